@@ -1,0 +1,438 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ApprovalState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    APPROVAL_STATE_UNSPECIFIED: _ClassVar[ApprovalState]
+    APPROVAL_STATE_PENDING: _ClassVar[ApprovalState]
+    APPROVAL_STATE_APPROVED: _ClassVar[ApprovalState]
+    APPROVAL_STATE_DENIED: _ClassVar[ApprovalState]
+    APPROVAL_STATE_EXPIRED: _ClassVar[ApprovalState]
+    APPROVAL_STATE_USED: _ClassVar[ApprovalState]
+APPROVAL_STATE_UNSPECIFIED: ApprovalState
+APPROVAL_STATE_PENDING: ApprovalState
+APPROVAL_STATE_APPROVED: ApprovalState
+APPROVAL_STATE_DENIED: ApprovalState
+APPROVAL_STATE_EXPIRED: ApprovalState
+APPROVAL_STATE_USED: ApprovalState
+
+class Challenge(_message.Message):
+    __slots__ = ("header", "body", "age_ms")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    AGE_MS_FIELD_NUMBER: _ClassVar[int]
+    header: str
+    body: bytes
+    age_ms: int
+    def __init__(self, header: _Optional[str] = ..., body: _Optional[bytes] = ..., age_ms: _Optional[int] = ...) -> None: ...
+
+class Terms(_message.Message):
+    __slots__ = ("network", "asset", "payee", "amount")
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    ASSET_FIELD_NUMBER: _ClassVar[int]
+    PAYEE_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    network: str
+    asset: str
+    payee: str
+    amount: str
+    def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., payee: _Optional[str] = ..., amount: _Optional[str] = ...) -> None: ...
+
+class AuthorizeRequest(_message.Message):
+    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    BODY_HASH_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    MAX_AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    url: str
+    challenge: Challenge
+    terms: Terms
+    agent: str
+    method: str
+    body_hash: str
+    reason: str
+    labels: _containers.ScalarMap[str, str]
+    max_amount: str
+    context: str
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ...) -> None: ...
+
+class AuthorizeResponse(_message.Message):
+    __slots__ = ("signed", "pending", "denied")
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    DENIED_FIELD_NUMBER: _ClassVar[int]
+    signed: Signed
+    pending: Pending
+    denied: Denied
+    def __init__(self, signed: _Optional[_Union[Signed, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ...) -> None: ...
+
+class TransferAuthorization(_message.Message):
+    __slots__ = ("payer", "payee", "value", "valid_after", "valid_before", "nonce", "network", "asset", "domain_name", "domain_version")
+    PAYER_FIELD_NUMBER: _ClassVar[int]
+    PAYEE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    VALID_AFTER_FIELD_NUMBER: _ClassVar[int]
+    VALID_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    ASSET_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_NAME_FIELD_NUMBER: _ClassVar[int]
+    DOMAIN_VERSION_FIELD_NUMBER: _ClassVar[int]
+    payer: str
+    payee: str
+    value: str
+    valid_after: int
+    valid_before: int
+    nonce: str
+    network: str
+    asset: str
+    domain_name: str
+    domain_version: str
+    def __init__(self, payer: _Optional[str] = ..., payee: _Optional[str] = ..., value: _Optional[str] = ..., valid_after: _Optional[int] = ..., valid_before: _Optional[int] = ..., nonce: _Optional[str] = ..., network: _Optional[str] = ..., asset: _Optional[str] = ..., domain_name: _Optional[str] = ..., domain_version: _Optional[str] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("payment_id", "policy_hash", "journal_head")
+    PAYMENT_ID_FIELD_NUMBER: _ClassVar[int]
+    POLICY_HASH_FIELD_NUMBER: _ClassVar[int]
+    JOURNAL_HEAD_FIELD_NUMBER: _ClassVar[int]
+    payment_id: str
+    policy_hash: str
+    journal_head: str
+    def __init__(self, payment_id: _Optional[str] = ..., policy_hash: _Optional[str] = ..., journal_head: _Optional[str] = ...) -> None: ...
+
+class Note(_message.Message):
+    __slots__ = ("tag", "message")
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    tag: str
+    message: str
+    def __init__(self, tag: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Signed(_message.Message):
+    __slots__ = ("eip3009", "signature", "payment_json", "header_name", "header_value", "receipt", "cost", "currency", "offer_index", "repeated", "warnings")
+    EIP3009_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    PAYMENT_JSON_FIELD_NUMBER: _ClassVar[int]
+    HEADER_NAME_FIELD_NUMBER: _ClassVar[int]
+    HEADER_VALUE_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    OFFER_INDEX_FIELD_NUMBER: _ClassVar[int]
+    REPEATED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    eip3009: TransferAuthorization
+    signature: str
+    payment_json: str
+    header_name: str
+    header_value: str
+    receipt: Receipt
+    cost: str
+    currency: str
+    offer_index: int
+    repeated: bool
+    warnings: _containers.RepeatedCompositeFieldContainer[Note]
+    def __init__(self, eip3009: _Optional[_Union[TransferAuthorization, _Mapping]] = ..., signature: _Optional[str] = ..., payment_json: _Optional[str] = ..., header_name: _Optional[str] = ..., header_value: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., cost: _Optional[str] = ..., currency: _Optional[str] = ..., offer_index: _Optional[int] = ..., repeated: bool = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ...) -> None: ...
+
+class Pending(_message.Message):
+    __slots__ = ("approval_id", "code", "message", "expires_at", "holds")
+    APPROVAL_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
+    approval_id: str
+    code: str
+    message: str
+    expires_at: int
+    holds: _containers.RepeatedCompositeFieldContainer[Note]
+    def __init__(self, approval_id: _Optional[str] = ..., code: _Optional[str] = ..., message: _Optional[str] = ..., expires_at: _Optional[int] = ..., holds: _Optional[_Iterable[_Union[Note, _Mapping]]] = ...) -> None: ...
+
+class Denied(_message.Message):
+    __slots__ = ("code", "tag", "message", "retry_at", "transaction")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AT_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    tag: str
+    message: str
+    retry_at: int
+    transaction: str
+    def __init__(self, code: _Optional[str] = ..., tag: _Optional[str] = ..., message: _Optional[str] = ..., retry_at: _Optional[int] = ..., transaction: _Optional[str] = ...) -> None: ...
+
+class InspectRequest(_message.Message):
+    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    PAYMENT_HEADER_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    BODY_HASH_FIELD_NUMBER: _ClassVar[int]
+    MAX_AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    url: str
+    challenge: Challenge
+    terms: Terms
+    payment_header: str
+    agent: str
+    method: str
+    body_hash: str
+    max_amount: str
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("index", "scheme", "terms", "readable", "symbol", "cost", "timeout_seconds", "denied", "warnings")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    SCHEME_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    READABLE_FIELD_NUMBER: _ClassVar[int]
+    SYMBOL_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DENIED_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    scheme: str
+    terms: Terms
+    readable: bool
+    symbol: str
+    cost: str
+    timeout_seconds: int
+    denied: Denied
+    warnings: _containers.RepeatedCompositeFieldContainer[Note]
+    def __init__(self, index: _Optional[int] = ..., scheme: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., readable: bool = ..., symbol: _Optional[str] = ..., cost: _Optional[str] = ..., timeout_seconds: _Optional[int] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ...) -> None: ...
+
+class InspectResponse(_message.Message):
+    __slots__ = ("allowed", "pending", "denied", "offers", "offer_index", "warnings", "x402_version", "origin", "payee_name", "description", "currency", "authorization")
+    ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    DENIED_FIELD_NUMBER: _ClassVar[int]
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    OFFER_INDEX_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    X402_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    PAYEE_NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    AUTHORIZATION_FIELD_NUMBER: _ClassVar[int]
+    allowed: bool
+    pending: Pending
+    denied: Denied
+    offers: _containers.RepeatedCompositeFieldContainer[Offer]
+    offer_index: int
+    warnings: _containers.RepeatedCompositeFieldContainer[Note]
+    x402_version: int
+    origin: str
+    payee_name: str
+    description: str
+    currency: str
+    authorization: TransferAuthorization
+    def __init__(self, allowed: bool = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., offer_index: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., x402_version: _Optional[int] = ..., origin: _Optional[str] = ..., payee_name: _Optional[str] = ..., description: _Optional[str] = ..., currency: _Optional[str] = ..., authorization: _Optional[_Union[TransferAuthorization, _Mapping]] = ...) -> None: ...
+
+class WaitForApprovalRequest(_message.Message):
+    __slots__ = ("approval_id", "agent", "timeout_seconds")
+    APPROVAL_ID_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    approval_id: str
+    agent: str
+    timeout_seconds: int
+    def __init__(self, approval_id: _Optional[str] = ..., agent: _Optional[str] = ..., timeout_seconds: _Optional[int] = ...) -> None: ...
+
+class WaitForApprovalResponse(_message.Message):
+    __slots__ = ("state", "expires_at")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    state: ApprovalState
+    expires_at: int
+    def __init__(self, state: _Optional[_Union[ApprovalState, str]] = ..., expires_at: _Optional[int] = ...) -> None: ...
+
+class ReportSettlementRequest(_message.Message):
+    __slots__ = ("payment_id", "agent", "success", "transaction", "error")
+    PAYMENT_ID_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    payment_id: str
+    agent: str
+    success: bool
+    transaction: str
+    error: str
+    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+
+class ReportSettlementResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetStatusRequest(_message.Message):
+    __slots__ = ("agent",)
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    def __init__(self, agent: _Optional[str] = ...) -> None: ...
+
+class Budget(_message.Message):
+    __slots__ = ("scope", "window", "limit", "spent", "left")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    window: str
+    limit: str
+    spent: str
+    left: str
+    def __init__(self, scope: _Optional[str] = ..., window: _Optional[str] = ..., limit: _Optional[str] = ..., spent: _Optional[str] = ..., left: _Optional[str] = ...) -> None: ...
+
+class Pin(_message.Message):
+    __slots__ = ("name", "origin", "pay_to", "category", "max_payment")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    PAY_TO_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_FIELD_NUMBER: _ClassVar[int]
+    MAX_PAYMENT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    origin: str
+    pay_to: _containers.RepeatedScalarFieldContainer[str]
+    category: str
+    max_payment: str
+    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ...) -> None: ...
+
+class GetStatusResponse(_message.Message):
+    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    MAX_PAYMENT_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_AT_FIELD_NUMBER: _ClassVar[int]
+    BUDGETS_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    ASKS_ABOUT_UNKNOWN_PAYEES_FIELD_NUMBER: _ClassVar[int]
+    NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    ASSETS_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_HASH_FIELD_NUMBER: _ClassVar[int]
+    APPROVALS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMS_ON_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    address: str
+    active: bool
+    frozen: bool
+    currency: str
+    max_payment: str
+    approval_at: str
+    budgets: _containers.RepeatedCompositeFieldContainer[Budget]
+    pins: _containers.RepeatedCompositeFieldContainer[Pin]
+    asks_about_unknown_payees: bool
+    networks: _containers.RepeatedScalarFieldContainer[str]
+    assets: _containers.RepeatedScalarFieldContainer[str]
+    purpose: str
+    policy_hash: str
+    approvals_waiting: int
+    expires_at: int
+    confirms_on_device: bool
+    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ...) -> None: ...
+
+class ListPaymentsRequest(_message.Message):
+    __slots__ = ("agent", "page_size", "page_token")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    page_size: int
+    page_token: str
+    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class Payment(_message.Message):
+    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PAYMENT_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    VALID_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    payment_id: str
+    request_id: str
+    at: int
+    state: str
+    origin: str
+    method: str
+    path: str
+    terms: Terms
+    cost: str
+    valid_before: int
+    transaction: str
+    reason: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ListPaymentsResponse(_message.Message):
+    __slots__ = ("payments", "next_page_token")
+    PAYMENTS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    payments: _containers.RepeatedCompositeFieldContainer[Payment]
+    next_page_token: str
+    def __init__(self, payments: _Optional[_Iterable[_Union[Payment, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class FreezeRequest(_message.Message):
+    __slots__ = ("agent", "payee", "reason")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PAYEE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    payee: str
+    reason: str
+    def __init__(self, agent: _Optional[str] = ..., payee: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class FreezeResponse(_message.Message):
+    __slots__ = ("spendable_count", "spendable_cost", "spendable_until")
+    SPENDABLE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SPENDABLE_COST_FIELD_NUMBER: _ClassVar[int]
+    SPENDABLE_UNTIL_FIELD_NUMBER: _ClassVar[int]
+    spendable_count: int
+    spendable_cost: str
+    spendable_until: int
+    def __init__(self, spendable_count: _Optional[int] = ..., spendable_cost: _Optional[str] = ..., spendable_until: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""The owner's policy and every decision taken under it. Pure: no I/O, clock or randomness."""

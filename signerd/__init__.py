@@ -1,0 +1,1 @@
+"""The signer daemon and the commands that operate it."""
