@@ -1,0 +1,112 @@
+"""A policy after it has been read: names resolved, defaults filled in, every value typed.
+
+Times are Unix milliseconds and durations are milliseconds. Money is millionths of the currency.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from policy.address import Address
+from policy.assets import Asset
+from policy.money import Money
+from policy.origin import Origin
+from policy.prices import Price
+from policy.verdict import Action
+from policy.window import Window
+
+Limits = Mapping[Window, Money]
+
+
+@dataclass(frozen=True, slots=True)
+class Payee:
+    name: str
+    origin: Origin
+    pay_to: frozenset[Address] | None  # None for `pay_to = "any"`
+    category: str | None
+    max_payment: Money | None
+    budgets: Limits
+    prices: tuple[Price, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    at: Money | None
+    expires_after: int
+    max_payment: Money | None
+    budgets: Limits
+    two_approvers_above: Money | None
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    count: int
+    window: Window
+
+
+@dataclass(frozen=True, slots=True)
+class Structuring:
+    action: Action
+    total: Money | None  # None: twice `approval.at`, and off for an agent that has no threshold
+    within: Window
+
+
+@dataclass(frozen=True, slots=True)
+class PriceJump:
+    action: Action
+    factor: int
+    above: Money  # cheaper payments are never a jump
+
+
+@dataclass(frozen=True, slots=True)
+class Probing:
+    action: Action
+    denials: int
+    within: int
+
+
+@dataclass(frozen=True, slots=True)
+class Risk:
+    structuring: Structuring
+    price_jump: PriceJump
+    lookalike: Action
+    probing: Probing
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    name: str
+    purpose: str
+    payees: frozenset[str]  # names; agents with the same list share one set
+    networks: frozenset[int]  # chain ids
+    assets: frozenset[str]  # symbols
+    max_payment: Money
+    budgets: Limits
+    payee_budgets: Limits
+    category_budgets: Mapping[str, Limits]
+    approval: Approval
+    rate: Rate | None
+    expires: int | None  # the first moment at which it no longer holds
+    active: bool
+    max_quote_age: int
+    max_validity: int
+    unknown_payee: Literal["deny", "ask"]
+    duplicates: Action
+    duplicates_within: int
+    risk: Risk
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    hash: str
+    text: str = field(repr=False)
+    currency: str
+    timezone: str
+    budgets: Limits
+    payees: Mapping[str, Payee]
+    pins: Mapping[Origin, Payee]
+    agents: Mapping[str, Agent]
+    assets: Mapping[tuple[int, Address], Asset]  # built in and declared, by chain id and contract
+    recovery_address: Address | None
+    signer: str | None  # with `serial`, what makes a signed policy good for one signer, once
+    serial: int | None

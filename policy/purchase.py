@@ -1,0 +1,71 @@
+"""What is put to the rules: who asks for what, on which terms, and what has happened before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from policy.address import Address
+from policy.budgets import Budget, Tally, Usage
+from policy.money import Money
+from policy.origin import Target
+from policy.verdict import Denial, Note
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A well-formed request for an EIP-3009 transfer. Whether it may be paid is for the rules to say."""
+
+    index: int
+    chain_id: int
+    asset: Address
+    payee: Address
+    amount: int  # the token's base units
+    timeout: int | None = None  # the seller's maxTimeoutSeconds
+    domain_name: str | None = None  # the seller's claims: compared with the asset table, never signed
+    domain_version: str | None = None
+    warnings: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """An entry of a challenge that could never be signed, with the seller's own text, cut short."""
+
+    index: int
+    denial: Denial
+    scheme: str = ""
+    network: str = ""
+    asset: str = ""
+    payee: str = ""
+    amount: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Purchase:
+    agent: str
+    target: Target
+    method: str = "GET"
+    body_hash: str = ""
+    quote_age: int = 0  # milliseconds
+    max_amount: Money | None = None
+
+
+class History(Protocol):
+    """The past, as of one moment. Only payments that count against budgets are in it."""
+
+    def usage(self, tally: Tally) -> Usage:
+        """Exactly what is in the tally's window."""
+
+    def ceiling(self, tally: Tally) -> Usage:
+        """At least `usage`, and cheaper to know."""
+
+    def frees_at(self, budget: Budget, needed: int) -> int | None:
+        """When `needed` more of the budget will be free."""
+
+    def last_bought(self, purchase: Purchase) -> int | None:
+        """When the agent last paid for this very request under another request id."""
+
+    def earlier_costs(self, purchase: Purchase) -> Sequence[Money]:
+        """What the agent paid the last few times for this origin, method and path."""
+
+    def denials_since(self, agent: str, since: int, enough: int) -> int:
+        """How often the agent was denied, counting no further than `enough`."""
