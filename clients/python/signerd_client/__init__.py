@@ -1,0 +1,36 @@
+"""Pay x402 sellers through a signerd daemon, holding nothing but a credential file."""
+
+from signerd_client.errors import (
+    CredentialError,
+    Denied,
+    InvalidRequest,
+    NotFound,
+    PaymentUnconfirmed,
+    Pending,
+    PermissionDenied,
+    SignerError,
+    Throttled,
+    Unauthenticated,
+    Unavailable,
+)
+from signerd_client.gen.signer_pb2 import Terms
+from signerd_client.payment import Payment
+from signerd_client.signer import AsyncSigner, Signer
+
+__all__ = [
+    "AsyncSigner",
+    "CredentialError",
+    "Denied",
+    "InvalidRequest",
+    "NotFound",
+    "Payment",
+    "PaymentUnconfirmed",
+    "Pending",
+    "PermissionDenied",
+    "Signer",
+    "SignerError",
+    "Terms",
+    "Throttled",
+    "Unauthenticated",
+    "Unavailable",
+]

@@ -1,0 +1,135 @@
+"""One gRPC channel to one daemon, in a blocking and an asyncio form with the same coroutines."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import Any
+
+import grpc
+
+from signerd_client.credential import Credential
+from signerd_client.gen.signer_pb2_grpc import SignerStub
+
+#: A watched call that is unanswered this long has its daemon probed, and the probe gets as long again.
+PATIENCE = 2.0
+
+# Called with raw bytes, which spares a dependency: an empty request asks about the whole server.
+_HEALTH = "/grpc.health.v1.Health/Check"
+_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # Pings end calls on a dead connection, however long their deadline.
+    ("grpc.keepalive_time_ms", 5000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # The status of an agent with many thousand pins is over gRPC's default of 4 MB.
+    ("grpc.max_receive_message_length", 64 * 1024 * 1024),
+)
+
+
+class Hung(Exception):
+    """The daemon answered neither the call nor a health check."""
+
+
+class Endpoint(ABC):
+    _secure_channel: Any
+
+    def __init__(self, address: str, credential: Credential) -> None:
+        self.address = address
+        tls = grpc.ssl_channel_credentials(credential.ca, credential.key, credential.certificate)
+        options = (*_OPTIONS, ("grpc.ssl_target_name_override", credential.server_name))
+        self._channel = self._secure_channel(f"dns:///{address}", tls, options)
+        self._stub = SignerStub(self._channel)  # type: ignore[no-untyped-call]
+        self._health = self._channel.unary_unary(_HEALTH)
+
+    @staticmethod
+    def owner() -> object:
+        """What a channel made now would be tied to."""
+        return None
+
+    async def send(self, method: str, request: object, timeout: float, *, watched: bool) -> Any:
+        """Makes one call. A watched one raises Hung once the daemon stops answering health checks.
+
+        Pings would not do: gRPC's own threads answer them while the daemon's event loop is stuck.
+        """
+        rpc = getattr(self._stub, method)
+        if not watched:
+            return await self._call(rpc, request, timeout=timeout)
+        call = self._start(rpc, request, timeout)
+        try:
+            while not await self._finishes(call):
+                if not await self.answers(PATIENCE) and not call.done():
+                    raise Hung
+            return call.result()
+        finally:
+            call.cancel()
+
+    async def answers(self, within: float) -> bool:
+        """Whether the daemon is there. One that says it is not serving may still finish the calls that it has."""
+        try:
+            await self._call(self._health, b"", timeout=within, wait_for_ready=True)
+        except grpc.RpcError as error:
+            return error.code() not in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
+        return True
+
+    @abstractmethod
+    async def _call(self, rpc: Any, request: object, **options: object) -> Any: ...
+
+    @abstractmethod
+    def _start(self, rpc: Any, request: object, timeout: float) -> Any: ...
+
+    @abstractmethod
+    async def _finishes(self, call: Any) -> bool: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class BlockingEndpoint(Endpoint):
+    """Its coroutines block and never suspend, so `blocking.run` can drive them without an event loop."""
+
+    _secure_channel = staticmethod(grpc.secure_channel)
+
+    async def _call(self, rpc: Any, request: object, **options: object) -> Any:
+        return rpc(request, **options)
+
+    def _start(self, rpc: Any, request: object, timeout: float) -> Any:
+        return rpc.future(request, timeout=timeout)
+
+    async def _finishes(self, call: Any) -> bool:
+        try:
+            call.exception(PATIENCE)
+        except grpc.FutureTimeoutError:
+            return False
+        return True
+
+    async def close(self) -> None:
+        self._channel.close()
+
+
+class AsyncioEndpoint(Endpoint):
+    _secure_channel = staticmethod(grpc.aio.secure_channel)
+
+    @staticmethod
+    def owner() -> object:
+        return asyncio.get_running_loop()
+
+    async def _call(self, rpc: Any, request: object, **options: object) -> Any:
+        return await rpc(request, **options)
+
+    def _start(self, rpc: Any, request: object, timeout: float) -> Any:
+        return asyncio.ensure_future(rpc(request, timeout=timeout))
+
+    async def _finishes(self, call: Any) -> bool:
+        done, _ = await asyncio.wait([call], timeout=PATIENCE)
+        return bool(done)
+
+    async def close(self) -> None:
+        await self._channel.close()

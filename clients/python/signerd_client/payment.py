@@ -1,0 +1,48 @@
+"""A signed payment, as the signer released it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from signerd_client.gen import signer_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class Payment:
+    """Send `header_name: header_value` to the origin that asked for it. Whoever holds it can spend it."""
+
+    request_id: str
+    cost: str
+    currency: str
+    repeated: bool
+    authorization: pb.TransferAuthorization
+    receipt: pb.Receipt
+    warnings: tuple[pb.Note, ...]
+    offer_index: int
+    header_name: str
+    header_value: str = field(repr=False)
+    signature: str = field(repr=False)
+    payment_json: str = field(repr=False)
+
+    @classmethod
+    def read(cls, signed: pb.Signed, request_id: str) -> Payment:
+        return cls(
+            request_id=request_id,
+            cost=signed.cost,
+            currency=signed.currency,
+            repeated=signed.repeated,
+            authorization=signed.eip3009,
+            receipt=signed.receipt,
+            warnings=tuple(signed.warnings),
+            offer_index=signed.offer_index,
+            header_name=signed.header_name,
+            header_value=signed.header_value,
+            signature=signed.signature,
+            payment_json=signed.payment_json,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<Payment {self.receipt.payment_id}: {self.cost} {self.currency} to {self.authorization.payee}, "
+            f"request id {self.request_id!r}>"
+        )
