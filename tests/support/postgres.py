@@ -1,0 +1,99 @@
+"""A real PostgreSQL server of the test's own, in a temporary folder."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+from tests.support.tools import free_port, tool, wait_for
+
+
+class Postgres:
+    """Use as a context manager. `settings` are the server's: `Postgres(max_connections=200)`."""
+
+    def __init__(self, **settings):
+        self.port = free_port()
+        self._settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", **settings}
+        self._numbers = itertools.count(1)
+        self._process = None
+
+    def __enter__(self):
+        # PostgreSQL refuses to run as root, and pytest's own folders are closed to other users.
+        self._folder = Path(tempfile.mkdtemp(prefix="postgres-"))
+        self._as_owner = {"cwd": self._folder}
+        if os.geteuid() == 0:
+            shutil.chown(self._folder, "nobody")
+            self._as_owner["user"] = "nobody"
+        try:
+            initdb = [tool("initdb"), "-D", "data", "-U", "signerd", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
+            subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._as_owner)
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def new_database(self):
+        """The URL of a new, empty database."""
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def start(self):
+        """Returns once it takes connections, on the same port as before."""
+        if self._process is None:
+            settings = [f"--{name}={value}" for name, value in self._settings.items()]
+            with (self._folder / "log").open("w") as log:
+                self._process = subprocess.Popen(
+                    [tool("postgres"), "-D", "data", *settings], stdout=log, stderr=log, **self._as_owner
+                )
+        wait_for(self._ready, "PostgreSQL")
+
+    def stop(self):
+        """Stops as in a crash: connections are cut, and the next start recovers from the log."""
+        if self._process is not None:
+            self.resume()
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+            self._process = None
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def pause(self):
+        """Hangs the server: connections stay open and nothing answers."""
+        self._signal_all(signal.SIGSTOP)
+
+    def resume(self):
+        self._signal_all(signal.SIGCONT)
+
+    def _signal_all(self, number):
+        # Each backend has a process group of its own. The parent goes first, so that a pause misses no new child.
+        self._process.send_signal(number)
+        children = subprocess.run([tool("pgrep"), "-P", str(self._process.pid)], capture_output=True).stdout
+        for pid in children.split():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), number)
+
+    def _url(self, database):
+        return f"postgresql://signerd@127.0.0.1:{self.port}/{database}"
+
+    def _ready(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+        try:
+            psycopg.connect(self._url("postgres"), connect_timeout=10).close()
+        except psycopg.OperationalError:
+            return False
+        return True
