@@ -1,0 +1,106 @@
+"""Origins and requested URLs, read as browsers read them."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NewType
+
+from ada_url import URL
+
+from policy.quoting import quote
+
+Origin = NewType("Origin", str)
+
+MAX_URL = 8192
+MAX_HOST = 253
+
+_AUTHORITY = re.compile(r"(https?)://(?:([^/?#]*)@)?([^/?#]*)", re.IGNORECASE | re.ASCII)
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*\.?|\[[0-9a-f:]+\]")
+_LOOPBACK = re.compile(r"http://(localhost|127\.[0-9]+\.[0-9]+\.[0-9]+|\[::1\])(:[0-9]+)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A requested URL without the parts that can hold secrets."""
+
+    origin: Origin
+    path: str
+    secret_hash: str  # SHA-256 of the query and user part; empty when there is neither
+
+
+def parse_origin(text: str) -> Origin:
+    """An origin as an owner pins it."""
+    text = text.strip()
+    if "://" not in text:
+        raise ValueError('The origin has no scheme. Start it with https://, as in "https://api.shop.example".')
+    if "*" in text:
+        raise ValueError("An origin cannot hold a wildcard. Pin each host as a payee of its own.")
+    target = parse_target(text)
+    if "@" in text.split("/")[2]:
+        raise ValueError(f"An origin has no user part: this is really {target.origin}. Remove everything up to the @.")
+    if target.path != "/" or "?" in text or "#" in text:
+        raise ValueError(
+            f'An origin has no path, query or fragment. Write "{target.origin}"; `prices` can cap single paths.'
+        )
+    if not is_secure(target.origin):
+        raise ValueError(f'Plain http is for loopback only. Write "https{target.origin.removeprefix("http")}".')
+    return target.origin
+
+
+def parse_target(url: str) -> Target:
+    """The URL that an agent says it requested. No error quotes it, since it may hold a secret."""
+    if len(url) > MAX_URL:
+        raise ValueError(f"The URL is longer than {MAX_URL} characters. Send a shorter one.")
+    return _target(url)
+
+
+def is_secure(origin: Origin) -> bool:
+    return origin.startswith("https://") or _LOOPBACK.fullmatch(origin) is not None
+
+
+def hostname(origin: Origin) -> str:
+    return _without_port(origin.partition("://")[2])
+
+
+@lru_cache(maxsize=1024)
+def _target(url: str) -> Target:
+    if _UNSAFE.search(url):
+        raise ValueError("The URL holds a control character or broken Unicode. Remove or percent-encode it.")
+    parts = _AUTHORITY.match(url)
+    if not parts:
+        raise ValueError("The URL does not start with https:// or http://. Give it in full.")
+    if "\\" in re.split("[?#]", url, maxsplit=1)[0]:
+        raise ValueError("The URL holds a backslash, which HTTP clients read in different ways. Write / or %5C.")
+    scheme, user, host = parts.groups("")
+    origin = _origin(scheme, host) if len(host) <= 2 * MAX_HOST else None
+    if origin is None:
+        raise ValueError("The URL has no valid host and port. Write them as in https://api.shop.example:8443.")
+    rest = URL(origin + url[parts.end() :])
+    query = rest.search
+    secret_hash = hashlib.sha256(f"{user}\n{query}".encode()).hexdigest() if user or query else ""
+    return Target(origin, rest.pathname, secret_hash)
+
+
+@lru_cache(maxsize=1024)
+def _origin(scheme: str, host: str) -> Origin | None:
+    try:
+        parsed = URL(f"{scheme}://{host}/")
+        name = parsed.hostname
+        if len(name) > MAX_HOST or not _HOST.fullmatch(name):
+            return None
+        # Browsers decode %41 and 0x7f.1 in a host; httpx does not, and lowers the case of international names first.
+        if host.isascii():
+            agreed = name.startswith("[") or name == _without_port(host).lower()
+        else:
+            agreed = "%" not in host and name == URL(f"{scheme}://{host.lower()}/").hostname
+    except ValueError:
+        return None
+    if not agreed:
+        raise ValueError(f"HTTP clients disagree about the host as it is spelled. Write it as {quote(name, MAX_HOST)}.")
+    return Origin(f"{parsed.protocol}//{parsed.host}")
+
+
+def _without_port(host: str) -> str:
+    return re.sub(r":[0-9]*\Z", "", host)

@@ -1,0 +1,1 @@
+"""The x402 wire formats: challenges in, payments out. Pure."""

@@ -1,0 +1,181 @@
+"""Reads a seller's 402 response, plain terms, or a payment that is already signed, into offers."""
+
+import re
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from policy.address import Address, parse_address
+from policy.assets import BUILT_IN, NETWORKS, network_id, parse_network
+from policy.purchase import Offer, Unreadable
+from policy.quoting import printable, quote
+from policy.verdict import Note
+from signerd.x402.offer import read_offer, whole_number
+from signerd.x402.wire import InvalidChallenge, decode_header, decode_json
+
+__all__ = ["Authorization", "Challenge", "InvalidChallenge", "from_terms", "read_challenge", "read_payment"]
+
+MAX_OFFERS = 256
+MAX_DESCRIPTION = 500
+_CACHED_SIZE = 8192  # larger challenges are read afresh, so that the cache stays small
+
+
+@dataclass(frozen=True, slots=True)
+class Challenge:
+    version: int
+    offers: tuple[Offer | Unreadable, ...]
+    description: str  # the seller's words, cut short and printable
+    resource_url: str  # the seller's claim, likewise, and without query or user part; no rule reads it
+    # The seller's JSON, for the payment to echo. Challenges are cached and shared: never change these.
+    entries: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    resource: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    extensions: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    plain_terms: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Authorization:
+    payer: Address
+    payee: Address
+    value: int
+    valid_after: int
+    valid_before: int
+    nonce: str  # 0x hex
+
+
+def read_challenge(header: str, body: bytes) -> Challenge:
+    """When there is a header, it alone counts."""
+    received = header if header and not header.isspace() else body
+    return _read_cached(received) if len(received) <= _CACHED_SIZE else _read(received)
+
+
+def from_terms(network: str, asset: str, payee: str, amount: str) -> Challenge:
+    try:
+        network = network_id(parse_network(network))
+    except ValueError:
+        network = network[:100]  # the offer will say what is wrong with it
+    entry = {"scheme": "exact", "network": network, "amount": amount, "asset": asset, "payTo": payee}
+    offer = read_offer(0, entry, 2)
+    if isinstance(offer, Offer):
+        offer = replace(offer, warnings=tuple(note for note in offer.warnings if note.tag != "offer.no_extra"))
+    return Challenge(2, (offer,), "", "", (entry,), plain_terms=True)
+
+
+def read_payment(header: str) -> tuple[Challenge, Authorization]:
+    """What a signed payment header would pay. The offer has the signed payee and value; the signature is not checked."""
+    payment = decode_header(header, "payment header")
+    version = _version(payment, "payment header")
+    authorization = _authorization(payment.get("payload"))
+    notes = []
+    if version == 1:
+        entry = {key: payment.get(key) for key in ("scheme", "network")}
+        entry |= {"asset": _usdc(entry["network"]), "maxAmountRequired": str(authorization.value)}
+        notes.append(Note("payment.asset_assumed", "A v1 payment names no asset. USDC on its network is assumed."))
+    elif isinstance(accepted := payment.get("accepted"), dict):
+        entry = {key: value for key, value in accepted.items() if key != "maxAmountRequired"}
+        same_payee = str(entry.get("payTo")).lower() == authorization.payee.lower()
+        if not same_payee or whole_number(entry.get("amount")) != authorization.value:
+            notes.append(Note("payment.mismatch", "The signed payee or value is not that of the accepted offer."))
+        entry["amount"] = str(authorization.value)
+    else:
+        raise InvalidChallenge("payment.malformed", "The v2 payment has no `accepted` offer.")
+    challenge = _challenge(payment, version, [entry | {"payTo": authorization.payee}])
+    if isinstance(offer := challenge.offers[0], Offer):
+        notes += [note for note in offer.warnings if version == 2 or note.tag != "offer.no_extra"]
+        challenge = replace(challenge, offers=(replace(offer, warnings=tuple(notes)),))
+    return challenge, authorization
+
+
+def without_secrets(url: str) -> str:
+    """Sellers often repeat the requested URL, whose query and user part must not be stored."""
+    return re.sub(r"\A([^/]*//)[^/]*@", r"\1", re.split("[?#]", url, maxsplit=1)[0])
+
+
+def _read(received: str | bytes) -> Challenge:
+    if isinstance(received, str):
+        what = "PAYMENT-REQUIRED header"
+        document = decode_header(received, what)
+    else:
+        what = "body of this 402, which has no PAYMENT-REQUIRED header,"
+        document = decode_json(received, what, "challenge.not_x402")
+    version = _version(document, what)
+    entries = document.get("accepts")
+    if not isinstance(entries, list):
+        raise InvalidChallenge("challenge.malformed", "The challenge has no `accepts` list of offers.")
+    if not entries:
+        message = "The challenge's `accepts` is empty: the seller wants a sign-in or the like, not a payment."
+        raise InvalidChallenge("challenge.no_offers", message)
+    if len(entries) > MAX_OFFERS:
+        message = f"The challenge has {len(entries)} offers, more than the limit of {MAX_OFFERS}."
+        raise InvalidChallenge("challenge.too_large", message)
+    return _challenge(document, version, entries)
+
+
+_read_cached = lru_cache(maxsize=256)(_read)
+
+
+def _version(document: object, what: str) -> int:
+    if not isinstance(document, dict) or "x402Version" not in document:
+        message = f"The {what} has no x402Version, so it is not x402. The seller may use another payment protocol."
+        raise InvalidChallenge("challenge.not_x402", message)
+    version = whole_number(document["x402Version"])
+    if version is None or version not in (1, 2):
+        message = f"The x402Version is {quote(document['x402Version'])}. signerd speaks versions 1 and 2."
+        raise InvalidChallenge("challenge.version", message)
+    return version
+
+
+def _challenge(document: dict[str, Any], version: int, entries: list[Any]) -> Challenge:
+    offers = tuple(read_offer(index, entry, version) for index, entry in enumerate(entries))
+    resource, extensions = (_table(document.get(key)) for key in ("resource", "extensions"))
+    about = (resource if version == 2 else _table(entries[0])) or {}
+    description, url = about.get("description"), about.get("url" if version == 2 else "resource")
+    return Challenge(
+        version,
+        offers,
+        printable(description, MAX_DESCRIPTION) if isinstance(description, str) else "",
+        printable(without_secrets(url), MAX_DESCRIPTION) if isinstance(url, str) else "",
+        tuple(entries),
+        resource,
+        extensions,
+    )
+
+
+def _table(value: object) -> dict[str, Any] | None:
+    return value if isinstance(value, dict) else None
+
+
+def _usdc(network: object) -> str:
+    for asset in BUILT_IN.values():
+        if isinstance(network, str) and (
+            NETWORKS.get(network) == asset.chain_id or network == network_id(asset.chain_id)
+        ):
+            return asset.address
+    return "USDC"  # refused as a ticker
+
+
+def _authorization(payload: object) -> Authorization:
+    fields = _table((_table(payload) or {}).get("authorization"))
+    if fields is None:
+        raise InvalidChallenge("payment.malformed", "The payment has no payload.authorization: it is not EIP-3009.")
+
+    def malformed(key: str) -> InvalidChallenge:
+        return InvalidChallenge(
+            "payment.malformed", f"The authorization's {key} is malformed: {quote(fields.get(key))}."
+        )
+
+    def hexadecimal(key: str, digits: int) -> str:
+        value = fields.get(key)
+        if not isinstance(value, str) or not re.fullmatch(f"0x[0-9a-fA-F]{{{digits}}}", value):
+            raise malformed(key)
+        return value.lower()
+
+    def number(key: str) -> int:
+        if (value := whole_number(fields.get(key))) is None:
+            raise malformed(key)
+        return value
+
+    payer, payee = parse_address(hexadecimal("from", 40)), parse_address(hexadecimal("to", 40))
+    return Authorization(
+        payer, payee, number("value"), number("validAfter"), number("validBefore"), hexadecimal("nonce", 64)
+    )

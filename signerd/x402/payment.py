@@ -1,0 +1,74 @@
+"""Writes a signed authorization as the x402 payment that the seller expects. The same input gives the same bytes."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from policy.assets import Asset
+from signerd.x402.challenge import MAX_DESCRIPTION, Authorization, Challenge, without_secrets
+from signerd.x402.wire import encode_json
+
+__all__ = ["Authorization", "Written", "write_payment"]
+
+_HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
+_IDENTIFIER = "payment-identifier"
+_USUAL_TIMEOUT = 300  # the official servers' default; plain terms do not say, and v2 requires one
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    json: str
+    header_name: str
+    header_value: str
+
+
+def write_payment(
+    challenge: Challenge, index: int, authorization: Authorization, signature: str, asset: Asset
+) -> Written:
+    entry = challenge.entries[index]
+    payload = {
+        "signature": signature,
+        "authorization": {
+            "from": authorization.payer,
+            "to": authorization.payee,
+            "value": str(authorization.value),
+            "validAfter": str(authorization.valid_after),
+            "validBefore": str(authorization.valid_before),
+            "nonce": authorization.nonce,
+        },
+    }
+    payment: dict[str, Any] = {"x402Version": challenge.version}
+    if challenge.version == 1:
+        payment |= {"scheme": entry["scheme"], "network": entry["network"], "payload": payload}
+    else:
+        if challenge.plain_terms:
+            extra = {"name": asset.eip712_name, "version": asset.eip712_version}
+            entry = entry | {"maxTimeoutSeconds": _USUAL_TIMEOUT, "extra": extra}
+        # Sellers compare `accepted` with what they sent, down to the case of an address.
+        payment |= {"accepted": entry, "payload": payload}
+        if challenge.resource is not None:
+            payment["resource"] = _resource(challenge.resource)
+        if challenge.extensions is not None:
+            payment["extensions"] = _extensions(challenge.extensions, authorization.nonce)
+    text = encode_json(payment)
+    return Written(text, _HEADERS[challenge.version], base64.b64encode(text.encode()).decode())
+
+
+def _resource(resource: dict[str, Any]) -> dict[str, Any]:
+    echoed = dict(resource)
+    if isinstance(url := resource.get("url"), str):
+        echoed["url"] = without_secrets(url)
+    if isinstance(description := resource.get("description"), str):
+        # A facilitator is reported to refuse longer ones. JavaScript would count UTF-16 units.
+        echoed["description"] = description.encode("utf-16-le")[: 2 * MAX_DESCRIPTION].decode("utf-16-le", "ignore")
+    return echoed
+
+
+def _extensions(extensions: dict[str, Any], nonce: str) -> dict[str, Any]:
+    declared = extensions.get(_IDENTIFIER)
+    if not isinstance(declared, dict):
+        return extensions
+    info = declared["info"] if isinstance(declared.get("info"), dict) else {}
+    identifier = "pay_" + hashlib.sha256(nonce.encode()).hexdigest()[:32]
+    return extensions | {_IDENTIFIER: declared | {"info": info | {"id": identifier}}}
