@@ -22,7 +22,7 @@ Amount = str | int | float | Decimal
 TIMEOUT = 30.0
 #: A key on a Ledger waits up to five minutes for its button.
 AUTHORIZE_TIMEOUT = 330.0
-#: Past the signer's limit for a challenge and within its limit for a message: a longer one is cut here, and denied there.
+#: Over the signer's limit for a challenge, within that for a message: a longer one is cut here and denied there.
 CHALLENGE_CUT = 300 * 1024
 
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from signerd_client import blocking, credential
 from signerd_client.calls import Calls
 from signerd_client.connection import Connection
 from signerd_client.endpoint import AsyncioEndpoint, BlockingEndpoint
 from signerd_client.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    import httpx
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,6 +63,12 @@ class Signer:
         """The same channel, speaking for one of a gateway's agents. Closing the result leaves the channel open."""
         return type(self)(self._connection, _named(name))
 
+    def httpx_client(self, **arguments: Any) -> httpx.Client:
+        """An httpx client that pays 402s. Takes httpx's arguments, and defaults for the options of payments."""
+        from signerd_client.transport import PayingClient
+
+        return PayingClient(self, **arguments)
+
     def close(self) -> None:
         """Closes the channel once the calls on it are over."""
         if not self._agent:
@@ -93,6 +102,12 @@ class AsyncSigner(Calls):
     def for_agent(self, name: str) -> Self:
         """The same channel, speaking for one of a gateway's agents. Closing the result leaves the channel open."""
         return type(self)(self._connection, _named(name))
+
+    def httpx_client(self, **arguments: Any) -> httpx.AsyncClient:
+        """An httpx client that pays 402s. Takes httpx's arguments, and defaults for the options of payments."""
+        from signerd_client.transport import AsyncPayingClient
+
+        return AsyncPayingClient(self, **arguments)
 
     async def close(self) -> None:
         """Closes the channel once the calls on it are over."""

@@ -1,0 +1,213 @@
+"""httpx transports and clients that pay a 402.
+
+They pay below httpx's handling of redirects. So the URL that the signer checks is the one that answered, and the
+payment header is on a copy of the request that no redirect is built from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from signerd_client import blocking, bodies
+from signerd_client.calls import CHALLENGE_CUT, Calls
+from signerd_client.errors import InvalidRequest
+from signerd_client.purchase import OPTIONS, Purchase
+from signerd_client.reply import PAYMENT_HEADERS, Reply
+from signerd_client.signer import AsyncSigner, Signer
+
+#: The key of the options in a request's extensions, and of `Paid` in a response's.
+EXTENSION = "signerd"
+#: httpx's own default of 5 s is less than a seller may need to settle on chain.
+TIMEOUT = 60.0
+
+# httpx copies a request's extensions to its redirects, and retrying layers send the same request again.
+_UNFINISHED = "signerd.unfinished"
+
+
+@dataclass
+class _Unfinished:
+    """Keeps a purchase on its request until a success, so that sending it again or following it pays no new id."""
+
+    purchase: Purchase | None
+
+
+class AsyncExchange:
+    """An `Exchange` on an httpx transport. `response` is the latest one, unread."""
+
+    failure: type[Exception] = httpx.TransportError
+    response: httpx.Response | None = None
+
+    def __init__(self, transport: Any, request: httpx.Request) -> None:
+        self._transport = transport
+        self._request = request
+        self.url, self.method, self.body = str(request.url), request.method, request.content
+
+    async def send(self, headers: Mapping[str, str]) -> Reply:
+        await self.drop()
+        request = self._request
+        if headers:
+            request = httpx.Request(
+                request.method,
+                request.url,
+                headers=request.headers,
+                stream=request.stream,
+                extensions=request.extensions,
+            )
+            request.headers.update(headers)
+        self.response = response = await self._handle(request)
+        body = await self._peek(response) if response.status_code == 402 else b""
+        return Reply(response.status_code, response.headers.get, body)
+
+    async def drop(self) -> None:
+        response, self.response = self.response, None
+        if response is not None:
+            await self._close(response)
+
+    async def _handle(self, request: httpx.Request) -> httpx.Response:
+        response: httpx.Response = await self._transport.handle_async_request(request)
+        return response
+
+    async def _peek(self, response: httpx.Response) -> bytes:
+        return await bodies.apeek(response, CHALLENGE_CUT)
+
+    async def _close(self, response: httpx.Response) -> None:
+        await response.aclose()
+
+
+class _BlockingExchange(AsyncExchange):
+    async def _handle(self, request: httpx.Request) -> httpx.Response:
+        response: httpx.Response = self._transport.handle_request(request)
+        return response
+
+    async def _peek(self, response: httpx.Response) -> bytes:
+        return bodies.peek(response, CHALLENGE_CUT)
+
+    async def _close(self, response: httpx.Response) -> None:
+        response.close()
+
+
+class _PaidBody(bodies.Resumed):
+    """A body that breaks off is a lost answer too, and must not look like an error that is free to retry."""
+
+    def __init__(self, source: Any, purchase: Purchase) -> None:
+        super().__init__(b"", source, source)
+        self._purchase = purchase
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            yield from super().__iter__()
+        except httpx.TransportError as error:
+            raise self._purchase.lost(error) from error
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in super().__aiter__():
+                yield chunk
+        except httpx.TransportError as error:
+            raise self._purchase.lost(error) from error
+
+
+async def _fetch(
+    calls: Calls, exchange: AsyncExchange, request: httpx.Request, defaults: Mapping[str, Any]
+) -> httpx.Response:
+    options = request.extensions.get(EXTENSION, {})
+    if not isinstance(options, Mapping):
+        raise InvalidRequest('extensions["signerd"] takes a dict, such as {"request_id": "order-18"}.')
+    unfinished = request.extensions.get(_UNFINISHED) or _Unfinished(None)
+    purchase = unfinished.purchase or Purchase.from_options({**defaults, **options})
+    try:
+        if any(name in request.headers for name in PAYMENT_HEADERS):
+            await exchange.send({})
+        else:
+            await purchase.make(calls, exchange)
+    except BaseException as error:
+        request.extensions[_UNFINISHED] = _Unfinished(purchase)
+        await exchange.drop()
+        if purchase.paid and isinstance(error, httpx.TransportError):
+            raise purchase.lost(error) from error
+        raise
+    response = exchange.response
+    assert response is not None
+    if response.is_success:
+        unfinished.purchase = None
+    elif purchase.paid and not unfinished.purchase:
+        request.extensions[_UNFINISHED] = _Unfinished(purchase)
+    if purchase.paid:
+        response.extensions[EXTENSION] = purchase.paid
+        response.stream = _PaidBody(response.stream, purchase)
+    return response
+
+
+def _checked(defaults: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "request_id" in defaults:
+        raise InvalidRequest('A request id names one purchase: give it as extensions={"signerd": {"request_id": …}}.')
+    Purchase.from_options(defaults)
+    return defaults
+
+
+class PayingTransport(httpx.BaseTransport):
+    """Pays the 402s that `transport` meets. `defaults` are options of every payment."""
+
+    def __init__(self, signer: Signer, transport: httpx.BaseTransport | None = None, **defaults: Any) -> None:
+        if not isinstance(signer, Signer):
+            raise TypeError("A blocking client needs a Signer: make one with Signer.from_file().")
+        self._calls = signer._calls
+        self._defaults = _checked(defaults)
+        self._transport = transport or httpx.HTTPTransport()
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        request.read()
+        return blocking.run(_fetch(self._calls, _BlockingExchange(self._transport, request), request, self._defaults))
+
+    def close(self) -> None:
+        self._transport.close()
+
+
+class AsyncPayingTransport(httpx.AsyncBaseTransport):
+    """Pays the 402s that `transport` meets. `defaults` are options of every payment."""
+
+    def __init__(self, signer: AsyncSigner, transport: httpx.AsyncBaseTransport | None = None, **defaults: Any) -> None:
+        if not isinstance(signer, AsyncSigner):
+            raise TypeError("A Signer would block the event loop: use AsyncSigner.from_file().")
+        self._calls = signer
+        self._defaults = _checked(defaults)
+        self._transport = transport or httpx.AsyncHTTPTransport()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        await request.aread()
+        return await _fetch(self._calls, AsyncExchange(self._transport, request), request, self._defaults)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+def _split(arguments: dict[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """The defaults of payments, and the arguments for httpx."""
+    defaults = {key: arguments.pop(key) for key in OPTIONS if key in arguments}
+    return _checked(defaults), {"timeout": TIMEOUT, **arguments}
+
+
+# Given a `transport`, httpx ignores `verify` and `limits`, and sends proxied and mounted URLs past it. So these two
+# let it choose as usual, and wrap its choice.
+class PayingClient(httpx.Client):
+    def __init__(self, signer: Signer, **arguments: Any) -> None:
+        self._signer = signer
+        self._defaults, arguments = _split(arguments)
+        super().__init__(**arguments)
+
+    def _transport_for_url(self, url: httpx.URL) -> httpx.BaseTransport:
+        return PayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)
+
+
+class AsyncPayingClient(httpx.AsyncClient):
+    def __init__(self, signer: AsyncSigner, **arguments: Any) -> None:
+        self._signer = signer
+        self._defaults, arguments = _split(arguments)
+        super().__init__(**arguments)
+
+    def _transport_for_url(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
+        return AsyncPayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)
