@@ -1,0 +1,1 @@
+"""Keys that sign EIP-3009 messages, in an HSM or a Ledger. Knows nothing of policy."""

@@ -1,0 +1,29 @@
+"""What a device can fail with. Each error's text says what to do about it."""
+
+
+class DeviceError(Exception):
+    """The device did not do what was asked."""
+
+
+class Rejected(DeviceError):
+    """A person said no on the device."""
+
+
+class WrongSignature(DeviceError):
+    """The device's signature is not the sender's over the message that was sent."""
+
+
+class Busy(DeviceError):
+    """A person is reviewing something else on the device, and any command would spoil that review."""
+
+
+class Unavailable(DeviceError):
+    """The whole device is out of use, not just one key or one request."""
+
+
+class Crashed(Unavailable):
+    """The worker process died."""
+
+
+class PinRejected(Unavailable):
+    """The token refused the PIN, or may have, so it is not tried again."""

@@ -1,0 +1,1 @@
+"""Keys in a Ledger, through its Ethereum app."""
