@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from heapq import nsmallest
 
 
 def printable(text: str, limit: int = 80) -> str:
@@ -35,3 +36,10 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     by_case = {name.lower(): name for name in known}
     close = get_close_matches(word[:80].lower(), by_case, n=1)
     return f" Did you mean {quote(by_case[close[0]])}?" if close else ""
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """In order, and counting those that there is no room for."""
+    every = list(names)
+    shown = ", ".join(nsmallest(most, every))
+    return shown if len(every) <= most else f"{shown} and {len(every) - most} more"

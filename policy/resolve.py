@@ -118,7 +118,7 @@ class Resolver:
                 self._problem((*key, "category_budgets", name), "An earlier entry means the same. Keep one of them.")
             seen.add(category)
         for chain_id in sorted((table.networks or frozenset()) - self._chains):
-            message = f"{network_name(chain_id)} is an unknown network. Check the id, or declare its token under [assets.NAME]."
+            message = f"{network_name(chain_id)} is an unknown network. Check the id, or declare an asset on it."
             self._problem((*key, "networks"), message)
         if "assets" in table.model_fields_set:
             self._check_assets((*key, "assets"), table.assets)

@@ -62,7 +62,7 @@ def from_terms(network: str, asset: str, payee: str, amount: str) -> Challenge:
 
 
 def read_payment(header: str) -> tuple[Challenge, Authorization]:
-    """What a signed payment header would pay. The offer has the signed payee and value; the signature is not checked."""
+    """What a signed header would pay: the offer has the signed payee and value. The signature is not checked."""
     payment = decode_header(header, "payment header")
     version = _version(payment, "payment header")
     authorization = _authorization(payment.get("payload"))
