@@ -68,6 +68,7 @@ class Purchase:
     #: Seconds, or True for as long as the approval lasts.
     wait_for_approval: float | bool = False
     paid: Paid | None = field(default=None, init=False)
+    _given: frozenset[str] = field(default=frozenset(), init=False, repr=False)
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Purchase:
@@ -77,10 +78,19 @@ class Purchase:
                 close = difflib.get_close_matches(str(key), OPTIONS, 1)
                 hint = f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(OPTIONS)}."
                 raise InvalidRequest(f"{key!r} is not an option of a payment. {hint}")
-        purchase = cls(**{key: value for key, value in options.items() if value is not None})
+        given = {key: value for key, value in options.items() if value is not None}
+        purchase = cls(**given)
+        purchase._given = frozenset(given)
         if not isinstance(purchase.wait_for_approval, int | float) or not purchase.wait_for_approval >= 0:
             raise InvalidRequest("`wait_for_approval` takes a number of seconds, or True.")
         return purchase
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Purchase:
+        """Fills in a client's options where the caller gave none."""
+        for key, value in defaults.items():
+            if key not in self._given and value is not None:
+                setattr(self, key, value)
+        return self
 
     async def make(self, calls: Calls, exchange: Exchange) -> None:
         """Sends the request and pays if asked to. The exchange is left with the response for the caller."""
@@ -181,6 +191,13 @@ class Purchase:
             message = f"Approval {held.approval_id} ended before the payment was made."
             raise Denied(message, code="PA_APPROVAL_EXPIRED", tag="approval.expired")
         return state != "pending"
+
+
+@dataclass
+class Unfinished:
+    """Keeps a purchase on its request until a success, so that a retry or a redirect is not paid under a new id."""
+
+    purchase: Purchase | None
 
 
 OPTIONS = tuple(option.name for option in fields(Purchase) if option.init)

@@ -7,7 +7,6 @@ payment header is on a copy of the request that no redirect is built from.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import httpx
@@ -15,7 +14,7 @@ import httpx
 from signerd_client import blocking, bodies
 from signerd_client.calls import CHALLENGE_CUT, Calls
 from signerd_client.errors import InvalidRequest
-from signerd_client.purchase import OPTIONS, Purchase
+from signerd_client.purchase import OPTIONS, Purchase, Unfinished
 from signerd_client.reply import PAYMENT_HEADERS, Reply
 from signerd_client.signer import AsyncSigner, Signer
 
@@ -25,14 +24,7 @@ EXTENSION = "signerd"
 TIMEOUT = 60.0
 
 # httpx copies a request's extensions to its redirects, and retrying layers send the same request again.
-_UNFINISHED = "signerd.unfinished"
-
-
-@dataclass
-class _Unfinished:
-    """Keeps a purchase on its request until a success, so that sending it again or following it pays no new id."""
-
-    purchase: Purchase | None
+UNFINISHED = "signerd.unfinished"
 
 
 class AsyncExchange:
@@ -117,15 +109,15 @@ async def _fetch(
     options = request.extensions.get(EXTENSION, {})
     if not isinstance(options, Mapping):
         raise InvalidRequest('extensions["signerd"] takes a dict, such as {"request_id": "order-18"}.')
-    unfinished = request.extensions.get(_UNFINISHED) or _Unfinished(None)
-    purchase = unfinished.purchase or Purchase.from_options({**defaults, **options})
+    unfinished = request.extensions.get(UNFINISHED) or Unfinished(None)
+    purchase = unfinished.purchase or Purchase.from_options(options).with_defaults(defaults)
     try:
         if any(name in request.headers for name in PAYMENT_HEADERS):
             await exchange.send({})
         else:
             await purchase.make(calls, exchange)
     except BaseException as error:
-        request.extensions[_UNFINISHED] = _Unfinished(purchase)
+        request.extensions[UNFINISHED] = Unfinished(purchase)
         await exchange.drop()
         if purchase.paid and isinstance(error, httpx.TransportError):
             raise purchase.lost(error) from error
@@ -135,7 +127,7 @@ async def _fetch(
     if response.is_success:
         unfinished.purchase = None
     elif purchase.paid and not unfinished.purchase:
-        request.extensions[_UNFINISHED] = _Unfinished(purchase)
+        request.extensions[UNFINISHED] = Unfinished(purchase)
     if purchase.paid:
         response.extensions[EXTENSION] = purchase.paid
         response.stream = _PaidBody(response.stream, purchase)
@@ -185,10 +177,10 @@ class AsyncPayingTransport(httpx.AsyncBaseTransport):
         await self._transport.aclose()
 
 
-def _split(arguments: dict[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
-    """The defaults of payments, and the arguments for httpx."""
+def split_defaults(arguments: dict[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """The defaults of payments, and the arguments for the HTTP library."""
     defaults = {key: arguments.pop(key) for key in OPTIONS if key in arguments}
-    return _checked(defaults), {"timeout": TIMEOUT, **arguments}
+    return _checked(defaults), arguments
 
 
 # Given a `transport`, httpx ignores `verify` and `limits`, and sends proxied and mounted URLs past it. So these two
@@ -196,8 +188,8 @@ def _split(arguments: dict[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]
 class PayingClient(httpx.Client):
     def __init__(self, signer: Signer, **arguments: Any) -> None:
         self._signer = signer
-        self._defaults, arguments = _split(arguments)
-        super().__init__(**arguments)
+        self._defaults, arguments = split_defaults(arguments)
+        super().__init__(**{"timeout": TIMEOUT, **arguments})
 
     def _transport_for_url(self, url: httpx.URL) -> httpx.BaseTransport:
         return PayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)
@@ -206,8 +198,8 @@ class PayingClient(httpx.Client):
 class AsyncPayingClient(httpx.AsyncClient):
     def __init__(self, signer: AsyncSigner, **arguments: Any) -> None:
         self._signer = signer
-        self._defaults, arguments = _split(arguments)
-        super().__init__(**arguments)
+        self._defaults, arguments = split_defaults(arguments)
+        super().__init__(**{"timeout": TIMEOUT, **arguments})
 
     def _transport_for_url(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         return AsyncPayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)

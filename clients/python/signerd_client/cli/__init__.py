@@ -1,0 +1,5 @@
+"""The `signerd-client` command."""
+
+from signerd_client.cli.commands import main
+
+__all__ = ["main"]

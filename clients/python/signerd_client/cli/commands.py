@@ -1,0 +1,89 @@
+"""Parses the command line, and turns errors into a message and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import os
+from collections.abc import Sequence
+
+import httpx
+
+from signerd_client.cli import inspect, output, pay, status
+from signerd_client.credential import VARIABLE
+from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError, Unavailable
+from signerd_client.purchase import describe
+from signerd_client.signer import AsyncSigner, Signer
+
+_EXIT_CODES = "exit codes: 0 done, 1 failed, 2 usage, 3 denied, 4 held for approval, 5 outcome unknown, 22 see --fail"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    flags = _parser().parse_args(arguments)
+    # gRPC logs each failed handshake by itself, and the error that follows says the same.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        if flags.command == "mcp":
+            return _serve_mcp(flags)
+        with Signer.from_file(flags.credential) as signer:
+            code: int = flags.run(signer.for_agent(flags.agent) if flags.agent else signer, flags)
+            return code
+    except (SignerError, httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError, KeyboardInterrupt) as error:
+        code, message = _explain(error)
+        output.warn(message, *getattr(error, "__notes__", ()))
+        return code
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    match error:
+        case Denied():
+            later = f" It could pass from {output.moment(error.retry_at)}." if error.retry_at else ""
+            sent = f" A payment under the request id {error.request_id} had already been sent." if error.payment else ""
+            return output.DENIED, f"Denied, {error.code} ({error.tag}): {error.message}{later}{sent}"
+        case Pending():
+            return output.HELD, f"Held: {error.message} The owner answers with `signerd approve {error.approval_id}`."
+        case SignerError():
+            unknown = isinstance(error, PaymentUnconfirmed | Unavailable) and error.request_id
+            return output.UNKNOWN if unknown or error.payment else output.FAILED, f"Error: {error}"
+        case OSError():
+            return output.FAILED, f"Error: {error.filename or 'output'}: {error.strerror}"
+        case KeyboardInterrupt():
+            return output.INTERRUPTED, "Interrupted."
+    return output.FAILED, f"Error: the seller gave no usable answer ({describe(error)})."
+
+
+def _serve_mcp(flags: argparse.Namespace) -> int:
+    signer = AsyncSigner.from_file(flags.credential)
+    if len(signer.agents) > 1 and not flags.agent:
+        raise InvalidRequest("This credential names several agents. Choose one with --agent NAME.")
+    try:
+        from signerd_client.mcp.server import serve
+    except ModuleNotFoundError as error:
+        raise SignerError(f"{error}. Install signerd-client with its extra: signerd-client[mcp]") from None
+    asyncio.run(serve(signer.for_agent(flags.agent) if flags.agent else signer))
+    return output.OK
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="signerd-client", description="Pay x402 sellers through a signerd daemon.", epilog=_EXIT_CODES
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    levels = [parser]
+    for name, module, summary in (
+        ("pay", pay, "fetch a URL as curl would, and pay if it answers 402"),
+        ("inspect", inspect, "explain a challenge or a signed payment, with the policy's verdict; signs nothing"),
+        ("status", status, "show the agent's limits, sellers and latest payments"),
+        ("mcp", None, "serve MCP tools on standard input and output"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False)
+        levels.append(command)
+        if module:
+            module.add_flags(command)
+            command.set_defaults(run=module.run)
+    for level in levels:
+        # With a default, the command's parser would overwrite a flag that came before the command.
+        unset = None if level is parser else argparse.SUPPRESS
+        level.add_argument("--credential", metavar="FILE", default=unset, help=f"default: ${VARIABLE}")
+        level.add_argument("--agent", metavar="NAME", default=unset, help="for a credential that names several")
+    return parser

@@ -1,0 +1,91 @@
+"""Lets the model fetch only what the policy could pay, and a private address only under a pin."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+
+import httpx
+
+from signerd_client.errors import Denied
+from signerd_client.gen import signer_pb2 as pb
+
+# IPv6 ranges that count as public, and that gateways translate to any IPv4 address.
+_TRANSLATED = tuple(ipaddress.ip_network(prefix) for prefix in ("64:ff9b::/96", "2002::/16", "::/96", "::ffff:0:0/96"))
+
+
+class Guard(httpx.AsyncBaseTransport):
+    """Checks each request, a redirect's too, against the agent's status. Raises Denied before connecting."""
+
+    def __init__(self, status: pb.GetStatusResponse, tls: ssl.SSLContext) -> None:
+        self._status = status
+        self._pinned = {_origin(httpx.URL(pin.origin)) for pin in status.pins}
+        self._usual = httpx.AsyncClient(verify=tls)
+        # No proxy, which would look the name up again. No reuse, since two names can share one checked address.
+        self._direct = httpx.AsyncHTTPTransport(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url, status = request.url, self._status
+        if status.frozen:
+            raise Denied(f"Agent {status.agent} is frozen.", code="PA_FROZEN", tag="fetch.frozen")
+        if not status.active:
+            raise Denied(f"Agent {status.agent} is not active.", code="PA_POLICY_INACTIVE", tag="fetch.inactive")
+        if _origin(url) in self._pinned:
+            return await self._usual.send(request, stream=True)
+        origin = f"{url.scheme}://{url.netloc.decode()}"
+        if not status.asks_about_unknown_payees:
+            raise _refused("fetch.unpinned", f"{origin} is not a seller that this agent may pay.")
+        if url.scheme != "https":
+            raise _refused("fetch.insecure", f"{origin} is neither pinned nor HTTPS.")
+        host = url.raw_host.decode()
+        addresses = await resolve(host)
+        if not all(map(is_public, addresses)):
+            raise _refused("fetch.private", f"{origin} is not pinned, and its address is not a public one.")
+        for address in addresses[:-1]:
+            try:
+                return await self._send_to(address, host, request)
+            except httpx.ConnectError:
+                continue
+        return await self._send_to(addresses[-1], host, request)
+
+    async def _send_to(self, address: str, host: str, request: httpx.Request) -> httpx.Response:
+        """Dials the address that was checked, since a second lookup could give another. TLS still checks the name."""
+        checked = httpx.Request(
+            request.method,
+            request.url.copy_with(host=address),
+            headers=request.headers,
+            stream=request.stream,
+            extensions={**request.extensions, "sni_hostname": host},
+        )
+        return await self._direct.handle_async_request(checked)
+
+    async def aclose(self) -> None:
+        await self._usual.aclose()
+        await self._direct.aclose()
+
+
+async def resolve(host: str) -> list[str]:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise httpx.ConnectError(f"cannot look up {host}: {error}") from None
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address) and (
+        address.is_site_local or any(address in network for network in _TRANSLATED)
+    ):
+        return False
+    return address.is_global and not address.is_multicast and not address.is_reserved
+
+
+def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
+    return url.scheme, url.raw_host, url.port or {"http": 80, "https": 443}.get(url.scheme)
+
+
+def _refused(tag: str, why: str) -> Denied:
+    return Denied(f"{why} It was not fetched.", code="PA_PAYEE_NOT_ALLOWED", tag=tag)
