@@ -40,9 +40,11 @@ class Reply:
     def asks_for_x402(self) -> bool:
         if self.status != 402:
             return False
-        # Not parsed: a body that is cut short or malformed should get the signer's explanation.
-        in_body = self.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"x402Version"' in self.body
-        return in_body or bool(self.header(CHALLENGE_HEADER))
+        # What looks like x402 but is cut short or malformed counts, so that it gets the signer's explanation.
+        if header := (self.header(CHALLENGE_HEADER) or "").strip():
+            fields = json_object(header)
+            return "x402Version" in fields if fields else header.startswith(("{", "ey"))
+        return self.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"x402Version"' in self.body
 
     def settlement(self) -> Settlement | None:
         """Of the reply to a paid request. None if the seller says nothing."""
