@@ -1,0 +1,147 @@
+// Gets a call to some replica of the signer, under the credential that is in the file now.
+
+import { type ServiceError, status } from "@grpc/grpc-js";
+import { type Credential, read, stamp } from "./credential.js";
+import { Endpoint, type Method } from "./endpoint.js";
+import {
+  InvalidRequest,
+  NotFound,
+  PermissionDenied,
+  SignerError,
+  Throttled,
+  Unauthenticated,
+  Unavailable,
+} from "./errors.js";
+
+const ANSWERS: Partial<Record<status, typeof SignerError>> = {
+  [status.RESOURCE_EXHAUSTED]: Throttled,
+  [status.INVALID_ARGUMENT]: InvalidRequest,
+  [status.UNAUTHENTICATED]: Unauthenticated,
+  [status.PERMISSION_DENIED]: PermissionDenied,
+  [status.NOT_FOUND]: NotFound,
+};
+
+const PATIENCE_MS = 2000;
+// With no other endpoint left to try, giving up early gains nothing.
+const LAST_PATIENCE_MS = 30_000;
+
+/** The channels of one version of the credential. They are closed when it is replaced and their calls are over. */
+class Replicas {
+  readonly credential: Credential;
+  readonly #endpoints: Endpoint[];
+  #preferred = 0;
+  #calls = 0;
+  #retired = false;
+
+  constructor(credential: Credential) {
+    this.credential = credential;
+    this.#endpoints = credential.endpoints.map((address) => new Endpoint(address, credential));
+  }
+
+  /** Tries each endpoint, from the one that answered last. Every call of the service is safe to repeat. */
+  async ask<Request, Answer>(
+    method: Method<Request, Answer>,
+    request: () => Request,
+    deadline: number,
+    signal?: AbortSignal,
+  ): Promise<Answer> {
+    const turns = [...this.#endpoints.slice(this.#preferred), ...this.#endpoints.slice(0, this.#preferred)];
+    const failures: string[] = [];
+    this.#calls++;
+    try {
+      for (const endpoint of turns) {
+        signal?.throwIfAborted();
+        const index = this.#endpoints.indexOf(endpoint);
+        const patienceMs = endpoint === turns.at(-1) ? LAST_PATIENCE_MS : PATIENCE_MS;
+        const message = request();
+        try {
+          const answer = await endpoint.send(method, message, { deadline, patienceMs, signal });
+          this.#preferred = index;
+          return answer;
+        } catch (error) {
+          signal?.throwIfAborted();
+          const { code, details = String(error) } = error as ServiceError;
+          const Kind = ANSWERS[code];
+          if (Kind) throw new Kind(details);
+          failures.push(`The signer at ${endpoint.address} failed: ${explain(details)}.`);
+          this.#preferred = (index + 1) % turns.length;
+          if (Date.now() >= deadline) break;
+        }
+      }
+      throw new Unavailable(failures.join(" "));
+    } finally {
+      this.#calls--;
+      if (this.#retired) this.retire();
+    }
+  }
+
+  retire(): void {
+    this.#retired = true;
+    if (this.#calls === 0) for (const endpoint of this.#endpoints) endpoint.close();
+  }
+}
+
+function explain(details: string): string {
+  if (details.includes("ECONNREFUSED")) return "connection refused. Check that `signerd serve` is running there";
+  const why = details.replace(/[.\s]*(Resolution note:\s*)?$/, "");
+  if (!why.startsWith("No connection established")) return why;
+  return `${why}. Check that \`signerd serve\` is running there, and that this credential is its own and not expired`;
+}
+
+export class Connection {
+  readonly #path: string;
+  #stamp: string;
+  #replicas: Replicas;
+  #closed = false;
+
+  constructor(path: string) {
+    this.#path = path;
+    this.#stamp = stamp(path);
+    this.#replicas = new Replicas(read(path));
+  }
+
+  get agents(): readonly string[] {
+    return this.#current().credential.agents;
+  }
+
+  /** `request` is built for each attempt, so that a challenge's age stays true. */
+  async call<Request, Answer>(
+    method: Method<Request, Answer>,
+    request: () => Request,
+    timeoutMs: number,
+    signal?: AbortSignal,
+  ): Promise<Answer> {
+    const deadline = Date.now() + timeoutMs;
+    for (;;) {
+      const replicas = this.#current();
+      try {
+        return await replicas.ask(method, request, deadline, signal);
+      } catch (error) {
+        // The old credential may have been replaced and revoked while this call was on its way.
+        if (!(error instanceof Unauthenticated) || this.#current() === replicas) throw error;
+      }
+    }
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.#replicas.retire();
+  }
+
+  #current(): Replicas {
+    if (this.#closed) throw new SignerError("This Signer is closed. Make another with Signer.fromFile().");
+    const now = stamp(this.#path);
+    if (now !== this.#stamp) {
+      this.#stamp = now;
+      try {
+        const fresh = new Replicas(read(this.#path));
+        this.#replicas.retire();
+        this.#replicas = fresh;
+      } catch (error) {
+        // A file that is being copied into place is missing or cut short for a moment.
+        process.emitWarning(`Keeping the credential in use. ${(error as Error).message}`);
+      }
+    }
+    return this.#replicas;
+  }
+}

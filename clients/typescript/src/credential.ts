@@ -1,0 +1,77 @@
+// Finds and reads a credential file.
+
+import { readFileSync, statSync } from "node:fs";
+import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+import { type ChannelCredentials, credentials } from "@grpc/grpc-js";
+import { CredentialError } from "./errors.js";
+
+const MAX_BYTES = 1024 * 1024;
+const ISSUE = "The signer's operator makes one with `signerd credential issue AGENT --out FILE`.";
+
+export interface Credential {
+  endpoints: string[];
+  serverName: string;
+  agents: string[];
+  tls: ChannelCredentials;
+}
+
+/** The given path, else the one in SIGNERD_CREDENTIAL. Links are kept, since secret stores renew by moving them. */
+export function locate(path?: string | URL): string {
+  const name = path instanceof URL ? fileURLToPath(path) : (path ?? process.env.SIGNERD_CREDENTIAL?.trim());
+  if (!name) {
+    throw new CredentialError(`No credential: give the path of its file, or set SIGNERD_CREDENTIAL to it. ${ISSUE}`);
+  }
+  if (name.includes("-----BEGIN")) {
+    throw new CredentialError("A credential's content was given where its path belongs. Save it, and give the path.");
+  }
+  return resolve(name);
+}
+
+/** Changes whenever the file does. */
+export function stamp(path: string): string {
+  try {
+    const { ino, size, ctimeNs } = statSync(path, { bigint: true });
+    return `${ino} ${size} ${ctimeNs}`;
+  } catch {
+    return "unreadable";
+  }
+}
+
+export function read(path: string): Credential {
+  try {
+    const file = statSync(path);
+    if (!file.isFile() || file.size > MAX_BYTES) throw new Error("it is not a file of at most 1 MB");
+    return parse(new TextDecoder().decode(readFileSync(path)));
+  } catch (error) {
+    // JSON.parse quotes the text around a mistake, and that could be the key.
+    const why = error instanceof SyntaxError ? "it is not JSON in UTF-8" : (error as Error).message;
+    throw new CredentialError(`Cannot use the credential ${path}: ${why}. ${ISSUE}`);
+  }
+}
+
+function parse(content: string): Credential {
+  const fields: Record<string, unknown> = JSON.parse(content) ?? {};
+  const text = (key: string): string => {
+    const value = fields[key];
+    if (typeof value !== "string" || !value) throw new Error(`it has no "${key}"`);
+    return value;
+  };
+  const pem = (key: string): Buffer => {
+    if (!text(key).includes("-----END")) throw new Error(`its "${key}" is not PEM`);
+    return Buffer.from(text(key));
+  };
+  const texts = (key: string): string[] => {
+    const value = fields[key] ?? [];
+    if (Array.isArray(value) && value.every((entry) => typeof entry === "string" && entry)) return value;
+    throw new Error(`its "${key}" is not a list of texts`);
+  };
+  const endpoints = texts("endpoints");
+  if (endpoints.length === 0) throw new Error('it has no "endpoints"');
+  return {
+    endpoints,
+    serverName: text("server_name"),
+    agents: texts("agents"),
+    tls: credentials.createSsl(pem("ca"), pem("key"), pem("certificate")),
+  };
+}

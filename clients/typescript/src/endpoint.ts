@@ -1,0 +1,119 @@
+// One gRPC channel to one daemon, which notices when that daemon hangs.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { Client, connectivityState, type MethodDefinition, type ServiceError, status } from "@grpc/grpc-js";
+import type { Credential } from "./credential.js";
+
+export type Method<Request, Answer> = Pick<
+  MethodDefinition<Request, Answer>,
+  "path" | "requestSerialize" | "responseDeserialize"
+>;
+
+export interface Limits {
+  /** In milliseconds since 1970. */
+  deadline: number;
+  /** How long a health check may take before the daemon counts as hung. */
+  patienceMs: number;
+  signal?: AbortSignal;
+}
+
+const PROBE_EVERY_MS = 2000;
+
+// An empty request asks about the whole server, and any answer shows that it is alive.
+const HEALTH: Method<void, void> = {
+  path: "/grpc.health.v1.Health/Check",
+  requestSerialize: () => Buffer.alloc(0),
+  responseDeserialize: () => undefined,
+};
+
+const OPTIONS = {
+  "grpc.enable_http_proxy": 0,
+  "grpc.enable_retries": 0,
+  "grpc.service_config_disable_resolution": 1,
+  "grpc.use_local_subchannel_pool": 1,
+  // The status of an agent with many thousand pins is over gRPC's default of 4 MB.
+  "grpc.max_receive_message_length": 64 * 1024 * 1024,
+};
+
+export class Endpoint {
+  readonly address: string;
+  readonly #credential: Credential;
+  #client?: Client;
+
+  constructor(address: string, credential: Credential) {
+    this.address = address;
+    this.#credential = credential;
+  }
+
+  /** A call may take minutes, as for a Ledger's button, so long as the daemon answers health checks meanwhile. */
+  async send<Request, Answer>(method: Method<Request, Answer>, request: Request, limits: Limits): Promise<Answer> {
+    const client = this.#connect();
+    const over = new AbortController();
+    const abort = () => over.abort();
+    limits.signal?.addEventListener("abort", abort);
+    try {
+      return await Promise.race([
+        unary(client, method, request, limits.deadline, over.signal),
+        this.#watch(client, limits.patienceMs, over.signal),
+      ]);
+    } finally {
+      limits.signal?.removeEventListener("abort", abort);
+      abort();
+    }
+  }
+
+  /** Calls that the daemon has received still finish. */
+  close(): void {
+    this.#client?.close();
+    this.#client = undefined;
+  }
+
+  #connect(): Client {
+    // Between its attempts to reconnect a channel fails calls at once, though the daemon may be back.
+    if (this.#client?.getChannel().getConnectivityState(false) === connectivityState.TRANSIENT_FAILURE) this.close();
+    const { tls, serverName } = this.#credential;
+    this.#client ??= new Client(`dns:${this.address}`, tls, {
+      ...OPTIONS,
+      "grpc.ssl_target_name_override": serverName,
+    });
+    return this.#client;
+  }
+
+  // Keepalive pings would not do: gRPC's own threads answer them while the daemon's event loop is stuck.
+  async #watch(client: Client, patienceMs: number, signal: AbortSignal): Promise<never> {
+    for (;;) {
+      await sleep(PROBE_EVERY_MS, undefined, { signal });
+      const failure = await unary(client, HEALTH, undefined, Date.now() + patienceMs, signal).catch((error) => error);
+      if (failure?.code === status.DEADLINE_EXCEEDED) {
+        // The connection may be what is dead, so the next call makes a new one.
+        if (this.#client === client) this.close();
+        throw Object.assign(failure as ServiceError, { details: "it answers no health check" });
+      }
+    }
+  }
+}
+
+function unary<Request, Answer>(
+  client: Client,
+  { path, requestSerialize, responseDeserialize }: Method<Request, Answer>,
+  request: Request,
+  deadline: number,
+  signal: AbortSignal,
+): Promise<Answer> {
+  return new Promise((resolve, reject) => {
+    const cancel = () => call.cancel();
+    const call = client.makeUnaryRequest(
+      path,
+      requestSerialize,
+      responseDeserialize,
+      request,
+      { deadline },
+      (error, answer) => {
+        signal.removeEventListener("abort", cancel);
+        if (error) reject(error);
+        else resolve(answer as Answer);
+      },
+    );
+    signal.addEventListener("abort", cancel);
+  });
+}

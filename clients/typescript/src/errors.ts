@@ -1,0 +1,88 @@
+// Everything that the client throws. Denied and Pending are the signer's decisions; the rest mean that there was none.
+
+import type * as pb from "./gen/signerd/v1/signer.js";
+import type { Payment, Settlement } from "./payment.js";
+
+export class SignerError extends Error {
+  override readonly name = this.constructor.name;
+  /** The id to retry with, if the call had one. */
+  requestId?: string;
+  /** Set if a signature for this purchase had been sent to the seller before the error. */
+  payment?: Payment;
+}
+
+/** The policy refused, and nothing was signed. */
+export class Denied extends SignerError {
+  /** Such as "PA_OVER_BUDGET". */
+  readonly code: string;
+  /** The rule's own stable name, such as "payee.changed". */
+  readonly tag: string;
+  /** When the same request could pass, in Unix seconds, or 0 if waiting will not help. */
+  readonly retryAt: number;
+  /** For PA_ALREADY_PAID, the transaction that paid. */
+  readonly transaction: string;
+
+  constructor(denied: pb.Denied) {
+    super(`${denied.code}: ${denied.message}`);
+    this.code = denied.code;
+    this.tag = denied.tag;
+    this.retryAt = denied.retryAt;
+    this.transaction = denied.transaction;
+  }
+}
+
+/** A person must approve first. Wait for `approvalId`, then ask again with the same request id. */
+export class Pending extends SignerError {
+  readonly code: string;
+  readonly approvalId: string;
+  readonly holds: pb.Note[];
+  readonly expiresAt: number;
+
+  constructor(pending: pb.Pending) {
+    super(`${pending.code}: ${pending.message} (approval ${pending.approvalId})`);
+    this.code = pending.code;
+    this.approvalId = pending.approvalId;
+    this.holds = pending.holds;
+    this.expiresAt = pending.expiresAt;
+  }
+}
+
+/** `payment` was sent, and the seller refused it or its answer was lost. The money may have moved. */
+export class PaymentUnconfirmed extends SignerError {
+  override requestId: string;
+  override payment: Payment;
+  /** The seller's second 402, if there was one. */
+  readonly response?: Response;
+  readonly settlement?: Settlement;
+
+  constructor(why: string, payment: Payment, seen: { cause?: unknown; response?: Response; settlement?: Settlement }) {
+    const id = JSON.stringify(payment.requestId);
+    super(`${why}. The money may have moved: retry with the same request id, ${id}, never a new one.`, seen);
+    this.requestId = payment.requestId;
+    this.payment = payment;
+    // Hidden from logs, since a seller may echo the payment in its headers.
+    Object.defineProperty(this, "response", { value: seen.response, enumerable: false });
+    this.settlement = seen.settlement;
+  }
+}
+
+/** No endpoint gave an answer, so the outcome is unknown. Retry with the same request id, never a new one. */
+export class Unavailable extends SignerError {}
+
+/** The credential is past its rate of calls, or the message is over 1 MB. */
+export class Throttled extends SignerError {}
+
+/** The credential is unknown, revoked or expired. */
+export class Unauthenticated extends SignerError {}
+
+/** The credential does not allow this, or does not name this agent. */
+export class PermissionDenied extends SignerError {}
+
+/** An argument is malformed or past its limit. */
+export class InvalidRequest extends SignerError {}
+
+/** The agent has no such approval or payment. */
+export class NotFound extends SignerError {}
+
+/** The credential file is missing or is not one. */
+export class CredentialError extends SignerError {}
