@@ -34,6 +34,7 @@ class App:
             if self._exchange(commands.RESET)[0] not in (OK, _REFUSED):
                 return
             # That was the late answer to an old review, and each answer on this connection would now be one behind.
+            time.sleep(0.5)  # lets the reset's own answer arrive here, not on the new connection
             self._reconnect()
         raise Unavailable(_GARBLED)
 
