@@ -91,6 +91,11 @@ class Device:
         reason: str | None = None if self.attended else await self._call("exposure", key)
         return reason
 
+    async def try_curve(self) -> None:
+        """Raises unless the device can make secp256k1 keys. Leaves no key behind."""
+        if not self.attended:
+            await self._call("try_curve")
+
     async def retry_pin(self) -> None:
         """Forgets that the token rejected PINs, and tries the present one once."""
         if self.attended:

@@ -26,7 +26,15 @@ class Hsm:
         self._missing: dict[str, float] = {}
 
     def check(self) -> DeviceState:
-        return self._in_session(self._probe)
+        try:
+            return self._in_session(self._probe)
+        except Unavailable:
+            raise
+        except DeviceError as error:
+            raise Unavailable(str(error)) from None
+
+    def try_curve(self) -> None:
+        self._in_session(keys.try_curve)
 
     def retry_pin(self) -> DeviceState:
         self._handles.clear()

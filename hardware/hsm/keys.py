@@ -18,7 +18,7 @@ from hardware.hsm.uri import attributes
 from hardware.signature import address_of, signed_by
 
 SECP256K1 = bytes.fromhex("06052b8104000a")  # the curve's object identifier, in DER
-NO_CURVE = "the token cannot make secp256k1 keys. Enable that curve and ECDSA on it, or use another HSM"
+_NO_CURVE = "the token cannot make secp256k1 keys. Enable that curve and ECDSA on it, or use another HSM"
 # Signed to show that a key works and matches its public half. No message is known that has this EIP-712 digest.
 _PROOF = hashlib.sha256(b"signerd key check").digest()
 
@@ -41,10 +41,17 @@ def sign(key: Any, digest: bytes) -> bytes:
 
 def generate(session: Any, label: str) -> Key:
     try:
-        private = _generate(session, label)[1]
+        private = _generate(session, label, store=True)[1]
     except (pkcs11.DeviceMemory, pkcs11.TokenWriteProtected) as error:
         raise DeviceError(f"the token is full or read-only ({cause(error)}). Make room, or add a device") from None
     return Key(ref := f"id:{private.id.hex()}", address(session, ref))
+
+
+def try_curve(session: Any) -> None:
+    """PKCS#11 has no way to ask for a token's curves, short of making a key."""
+    for half in _generate(session, "signerd curve check", store=False):
+        with contextlib.suppress(pkcs11.ObjectHandleInvalid):
+            half.destroy()  # smart cards store even a session's keys
 
 
 def adopt(session: Any, selector: str, allow_extractable: bool) -> Key:
@@ -89,20 +96,20 @@ def exposure(key: Any) -> str | None:
     return None
 
 
-def _generate(session: Any, label: str) -> Any:
+def _generate(session: Any, label: str, store: bool) -> Any:
     curve = session.create_domain_parameters(KeyType.EC, {Attribute.EC_PARAMS: SECP256K1}, local=True)
     try:
         return curve.generate_keypair(
             id=secrets.token_bytes(16),
             label=label,
-            store=True,
+            store=store,
             capabilities=MechanismFlag.SIGN | MechanismFlag.VERIFY,
             private_template={Attribute.SENSITIVE: True, Attribute.EXTRACTABLE: False},
         )
     except pkcs11.PKCS11Error as error:
         no_curve = (pkcs11.DomainParamsInvalid, pkcs11.MechanismInvalid, pkcs11.AttributeValueInvalid)
         if isinstance(error, no_curve) or "0x140" in str(error):  # the library has no name for CKR_CURVE_NOT_SUPPORTED
-            raise DeviceError(f"{NO_CURVE} ({cause(error)})") from None
+            raise DeviceError(f"{_NO_CURVE} ({cause(error)})") from None
         raise
 
 

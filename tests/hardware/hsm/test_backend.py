@@ -68,10 +68,14 @@ async def test_a_missing_key_neither_wears_the_token_with_logins_nor_stops_other
 
 
 async def test_a_token_without_the_curve_gives_no_blank_error(hsm, remote):
-    hsm.before[GENERATE_KEY_PAIR] = lambda: NO_SUCH_CURVE
     async with Device(remote) as device:
-        with pytest.raises(DeviceError, match="cannot make secp256k1 keys"):
-            await device.create_key("a", [])
+        await device.try_curve()
+        with pytest.raises(DeviceError, match="no private key"):
+            await device.adopt_key("signerd curve check", True)
+        hsm.before[GENERATE_KEY_PAIR] = lambda: NO_SUCH_CURVE
+        for attempt in (device.try_curve(), device.create_key("a", [])):
+            with pytest.raises(DeviceError, match="cannot make secp256k1 keys"):
+                await attempt
 
 
 @pytest.mark.parametrize(
