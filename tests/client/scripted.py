@@ -1,0 +1,121 @@
+"""A seller on loopback that answers as each test tells it to, and checks no signature."""
+
+import base64
+import json
+import threading
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.chain import NETWORK, USDC
+
+PAY_TO = "0x01989b6F69ED74b19FD01CDe2D4983b7995c5c69"
+TRANSACTION = "0x" + "ab" * 32
+LOST = None
+
+
+def encoded(value):
+    return base64.b64encode(json.dumps(value).encode()).decode()
+
+
+def challenge(amount="10000", offer=None, **fields):
+    entry = {"scheme": "exact", "network": NETWORK, "amount": amount, "asset": USDC, "payTo": PAY_TO}
+    entry |= {"maxTimeoutSeconds": 300, "extra": {"name": "USDC", "version": "2"}, **(offer or {})}
+    return {"x402Version": 2, "accepts": [entry], **fields}
+
+
+def asks(amount="10000", offer=None, **fields):
+    return 402, {"PAYMENT-REQUIRED": encoded(challenge(amount, offer, **fields))}, b"{}"
+
+
+def delivers(body=b"goods", **headers):
+    return 200, {"PAYMENT-RESPONSE": encoded({"success": True, "transaction": TRANSACTION}), **headers}, body
+
+
+def redirects(to, status=307):
+    return status, {"Location": to}, b""
+
+
+@dataclass
+class Visit:
+    method: str
+    headers: dict
+    body: bytes
+
+    @property
+    def payment(self):
+        return self.headers.get("payment-signature") or self.headers.get("x-payment")
+
+
+@dataclass
+class Route:
+    """Each list of answers is used in order, and its last one from then on."""
+
+    url: str
+    unpaid: list
+    paid: list
+    visits: list = field(default_factory=list)
+
+    @property
+    def payments(self):
+        return [visit.payment for visit in self.visits if visit.payment]
+
+    def answer(self, visit):
+        self.visits.append(visit)
+        answers = self.paid if visit.payment else self.unpaid
+        answer = answers.pop(0) if len(answers) > 1 else answers[0]
+        return answer() if callable(answer) else answer
+
+
+class Scripted:
+    def __init__(self, tls=None):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self._server.routes = {}
+        self.port = self._server.server_port
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def route(self, *unpaid, paid=None):
+        """A new path. An answer is (status, headers, bytes or an iterator of them), LOST, or a function giving one."""
+        path = f"/{uuid.uuid4().hex}"
+        route = self._server.routes[path] = Route(self.origin + path, list(unpaid or [asks()]), paid or [delivers()])
+        return route
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        visit = Visit(self.command, {name.lower(): value for name, value in self.headers.items()}, self._body())
+        answer = self.server.routes[self.path.partition("?")[0]].answer(visit)
+        if answer is LOST:
+            return
+        status, headers, body = answer
+        self.send_response(status)
+        for name, value in (({"Content-Length": len(body)} if isinstance(body, bytes) else {}) | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        with suppress(ConnectionError):
+            self.wfile.writelines([body] if isinstance(body, bytes) else body)
+
+    do_POST = do_PUT = do_GET
+
+    def _body(self):
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
+
+    def log_message(self, *_):
+        pass
