@@ -48,7 +48,7 @@ def _limits(agent: Agent) -> Iterator[str]:
             f" {format_money(most)} is denied. Lower it, or raise approval.max_payment or approval.budgets."
         )
     if approval.two_approvers_above is not None and approval.two_approvers_above >= most:
-        yield f"approval.two_approvers_above can never be reached, because a payment above {format_money(most)} is denied."
+        yield f"approval.two_approvers_above can never be reached: a payment above {format_money(most)} is denied."
     if agent.max_payment > (smallest := min(agent.budgets.values())):
         yield f"max_payment ({format_money(agent.max_payment)}) is above a whole budget ({format_money(smallest)})."
     if agent.risk.structuring.action != "flag" and agent.risk.structuring.total is None and not approval.at:

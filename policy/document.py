@@ -112,9 +112,8 @@ def _syntax_error(text: str, source: str, error: str) -> PolicyError:
         hint = "Save the file with LF or CRLF line endings."
     else:
         hint = next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line[:500])), hint)
-    return PolicyError(
-        f"{source}, line {number}: This is not valid TOML ({printable(cause)}): {printable(line)}\n  {hint}"
-    )
+    # The line is not quoted: the wrong file may have been given, and may hold a secret.
+    return PolicyError(f"{source}, line {number}: This is not valid TOML ({printable(cause)}). {hint}")
 
 
 def _lines(text: str) -> dict[Key, int]:

@@ -101,6 +101,7 @@ class Pins:
                         self._by_name[form].append(payee)
         self._letters = sorted(set("".join(self._by_name)))
         self._lengths = sorted({len(name) for name in self._by_name})
+        self.like_origin = lru_cache(maxsize=256)(self._like_origin)  # asked again for every offer of a challenge
 
     @staticmethod
     def of(policy: Policy) -> "Pins":
@@ -111,7 +112,7 @@ class Pins:
     def like_address(self, address: Address) -> list[Payee]:
         return [] if address in self._addresses else self._by_ends.get(_ends(address), [])
 
-    def like_origin(self, origin: Origin) -> Likeness | None:
+    def _like_origin(self, origin: Origin) -> Likeness | None:
         host = _host(origin)
         if host is None or host.exact in self._exact:
             return None  # another port of a pinned host is new, but imitates nobody

@@ -1,15 +1,24 @@
 """How a message shows text that someone else wrote: short, and with nothing hidden."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from heapq import nsmallest
 
+# Fillers and variation selectors count as printable, yet show nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def visible(text: str) -> str:
+    """The text with each control, hidden or direction-changing character spelled out, as in `<U+202E>`."""
+    if text.isprintable() and not _BLANK.search(text):
+        return text
+    return "".join(c if c.isprintable() and not _BLANK.match(c) else f"<U+{ord(c):04X}>" for c in text)
+
 
 def printable(text: str, limit: int = 80) -> str:
-    """At most `limit` characters and an ellipsis, with control, invisible and bidi characters spelled out."""
-    shown = text[: limit + 1]
-    if not shown.isprintable():
-        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
+    """Visible, and at most `limit` characters and an ellipsis."""
+    shown = visible(text[: limit + 1])
     return shown if len(shown) <= limit else shown[:limit] + "..."
 
 

@@ -1,5 +1,6 @@
 """Every key that a policy file can hold, and the JSON Schema made from them."""
 
+import json
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -196,5 +197,11 @@ def json_schema() -> dict[str, Any]:
             key.pop("default", None)
             key.pop("title", None)
             if {"type": "null"} in key.get("anyOf", ()):
-                key.update(key.pop("anyOf")[0])
+                key["anyOf"].remove({"type": "null"})
+                if len(key["anyOf"]) == 1:
+                    key.update(key.pop("anyOf")[0])
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+if __name__ == "__main__":
+    print(json.dumps(json_schema(), indent=2))

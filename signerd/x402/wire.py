@@ -3,6 +3,8 @@
 import base64
 import json
 import math
+import re
+from itertools import accumulate
 from typing import Any
 
 from policy.quoting import quote
@@ -11,6 +13,8 @@ from policy.verdict import Code, Denial
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_DIGITS = 100
+
+_ALL_BUT_BRACKETS = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
 
 class InvalidChallenge(Exception):
@@ -36,15 +40,12 @@ def decode_header(header: str, what: str) -> Any:
 
 def decode_json(data: bytes, what: str, tag_if_not_json: str) -> Any:
     _check_size(len(data), what)
+    _check_nesting(data, what)
     try:
         text = data.decode("utf-8-sig")
         value = _DECODER.decode(text)
-    except RecursionError:
-        raise _too_deep(what) from None
     except ValueError:
         raise InvalidChallenge(tag_if_not_json, f"The {what} is not JSON in UTF-8, so it is not x402.") from None
-    if text.count("{") + text.count("[") > MAX_NESTING and _is_too_deep(value):
-        raise _too_deep(what)
     if "\\u" in text:
         try:
             encode_json(value).encode()
@@ -64,17 +65,13 @@ def _check_size(size: int, what: str) -> None:
         raise InvalidChallenge("challenge.too_large", f"The {what} is larger than the limit of {MAX_BYTES // 1024} KB.")
 
 
-def _too_deep(what: str) -> InvalidChallenge:
-    return InvalidChallenge("challenge.too_large", f"The {what} is nested deeper than the limit of {MAX_NESTING}.")
-
-
-def _is_too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        tables = [each.values() for each in level if isinstance(each, dict)]
-        lists = [each for each in level if isinstance(each, list)]
-        level = [child for children in (*tables, *lists) for child in children if isinstance(child, dict | list)]
-    return bool(level)
+def _check_nesting(data: bytes, what: str) -> None:
+    """Comes before parsing: eth-account raises the recursion limit so far that the JSON parser overflows the stack."""
+    if data.count(b"{") + data.count(b"[") > MAX_NESTING and data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[":
+        steps = (1 if bracket in b"{[" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", data))
+        if any(depth > MAX_NESTING for depth in accumulate(steps)):
+            message = f"The {what} is nested deeper than the limit of {MAX_NESTING}."
+            raise InvalidChallenge("challenge.too_large", message)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,65 @@
+import json
+import re
+from dataclasses import replace
+
+from policy.assets import BUILT_IN
+from signerd.x402.challenge import from_terms, read_challenge
+from signerd.x402.payment import Authorization, write_payment
+from tests.support.challenges import document, encoded, entry
+from tests.support.deciding import PAY_TO, PAYER, USDC
+
+SIGNED = Authorization(PAYER, PAY_TO, 10000, 0, 1_800_000_300, "0x" + "ab" * 32)
+
+
+def written(challenge, authorization=SIGNED):
+    return json.loads(write_payment(challenge, 0, authorization, "0x22", BUILT_IN[84532, USDC]).json)
+
+
+def payment_for(authorization=SIGNED, **more):
+    return written(read_challenge(encoded(document(**more)), b""), authorization)
+
+
+def test_the_payload_holds_nothing_but_strings_under_the_names_that_sellers_read():
+    assert payment_for()["payload"] == {
+        "signature": "0x22",
+        "authorization": {
+            "from": PAYER,
+            "to": PAY_TO,
+            "value": "10000",
+            "validAfter": "0",
+            "validBefore": "1800000300",
+            "nonce": SIGNED.nonce,
+        },
+    }
+
+
+def test_the_payment_identifier_changes_with_the_purchase_and_not_with_a_retry():
+    extensions = {"payment-identifier": {"info": {"required": True, "id": "the-sellers-choice"}, "schema": {}}}
+    first, retry, other = (
+        payment_for(authorization, extensions=extensions)["extensions"]["payment-identifier"]
+        for authorization in (SIGNED, replace(SIGNED, valid_before=1), replace(SIGNED, nonce="0x" + "cd" * 32))
+    )
+    assert first == retry != other
+    assert re.fullmatch(r"[A-Za-z0-9_-]{16,128}", first["info"]["id"])
+    assert (first["info"]["required"], first["schema"]) == (True, {})
+
+
+def test_writing_does_not_change_the_cached_challenge():
+    sent = document(resource={"description": "x" * 600}, extensions={"payment-identifier": {"info": {}}})
+    written(read_challenge(encoded(sent), b""))
+    again = read_challenge(encoded(sent), b"")
+    assert (again.resource, again.extensions) == (sent["resource"], sent["extensions"])
+
+
+def test_a_long_description_is_not_echoed_whole_or_cut_inside_a_character():
+    resource = payment_for(resource={"description": "a" + "\U0001f600" * 400, "mimeType": "text/csv"})["resource"]
+    assert resource == {"description": "a" + "\U0001f600" * 249, "mimeType": "text/csv"}
+
+
+def test_a_secret_that_the_seller_repeats_is_not_passed_on():
+    resource = {"url": "https://me:SECRET@a.example/b?key=SECRET"}
+    assert payment_for(resource=resource)["resource"] == {"url": "https://a.example/b"}
+
+
+def test_plain_terms_do_not_give_a_payment_without_its_domain():
+    assert written(from_terms("base-sepolia", USDC, PAY_TO, "10000"))["accepted"] == entry()
