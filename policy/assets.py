@@ -84,12 +84,15 @@ _NAMES = {chain_id: name for name, chain_id in NETWORKS.items()}
 _CAIP2 = re.compile(r"eip155:([1-9][0-9]{0,14})")
 
 
+def find_network(name: str) -> int | None:
+    """For a name or CAIP-2 id spelled exactly."""
+    return int(found[1]) if (found := _CAIP2.fullmatch(name)) else NETWORKS.get(name)
+
+
 def parse_network(text: str) -> int:
     name = text.strip().lower().replace(" ", "-").replace("_", "-")
-    if name in NETWORKS:
-        return NETWORKS[name]
-    if found := _CAIP2.fullmatch(name):
-        return int(found[1])
+    if chain_id := find_network(name):
+        return chain_id
     raise ValueError(
         f"{quote(text)} is an unknown network.{did_you_mean(name, NETWORKS)}"
         ' Write a name such as "base", or "eip155:" and the chain id.'

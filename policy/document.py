@@ -27,6 +27,7 @@ _PART = r"""(?:[\w-]++|"(?:[^"\\]|\\.)*+"|'[^']*+')"""
 _STATEMENT = re.compile(rf"\s*+(\[*+)\s*+({_PART}(?:\s*+\.\s*+{_PART})*+)\s*+([=\]])")
 
 _SYNTAX_HINTS = (
+    ("^```", "Remove the lines of backticks: they belong to the page that this was copied from."),
     ("[“”‘’]", "Replace the curly quotes with straight ones."),  # noqa: RUF001
     (
         r"[\xa0\u2000-\u200f\u202f\u2060\ufeff]",

@@ -1,12 +1,13 @@
 """Reads a seller's 402 response, plain terms, or a payment that is already signed, into offers."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from policy.address import Address, parse_address
-from policy.assets import BUILT_IN, NETWORKS, network_id, parse_network
+from policy.assets import BUILT_IN, find_network, network_id, parse_network
 from policy.purchase import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Note
@@ -50,10 +51,8 @@ def read_challenge(header: str, body: bytes) -> Challenge:
 
 
 def from_terms(network: str, asset: str, payee: str, amount: str) -> Challenge:
-    try:
+    with suppress(ValueError):  # the offer will say what is wrong with it
         network = network_id(parse_network(network))
-    except ValueError:
-        network = network[:100]  # the offer will say what is wrong with it
     entry = {"scheme": "exact", "network": network, "amount": amount, "asset": asset, "payTo": payee}
     offer = read_offer(0, entry, 2)
     if isinstance(offer, Offer):
@@ -146,12 +145,9 @@ def _table(value: object) -> dict[str, Any] | None:
 
 
 def _usdc(network: object) -> str:
-    for asset in BUILT_IN.values():
-        if isinstance(network, str) and (
-            NETWORKS.get(network) == asset.chain_id or network == network_id(asset.chain_id)
-        ):
-            return asset.address
-    return "USDC"  # refused as a ticker
+    """Where none is built in, the ticker, which is then refused."""
+    chain_id = find_network(network) if isinstance(network, str) else None
+    return next((asset.address for asset in BUILT_IN.values() if asset.chain_id == chain_id), "USDC")
 
 
 def _authorization(payload: object) -> Authorization:

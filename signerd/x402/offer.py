@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from policy.address import ZERO_ADDRESS, Address, parse_address
-from policy.assets import NETWORKS, network_id, parse_network
+from policy.assets import NETWORKS, find_network, network_id
 from policy.purchase import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Code, Denial, Note
@@ -89,12 +89,8 @@ def _unsupported(cause: str) -> _Refused:
 def _network(network: object) -> int:
     if not isinstance(network, str):
         raise _Refused(Code.CHALLENGE_INVALID, "offer.malformed", "The offer names no network.")
-    try:
-        # The test for the prefix spares every Solana entry a search for a similar name.
-        if network in NETWORKS or (network.startswith("eip155:") and len(network) < 32):
-            return parse_network(network)
-    except ValueError:
-        pass
+    if chain_id := find_network(network):
+        return chain_id
     message = f"The offer's network {quote(network)} is not an EVM network that signerd knows."
     raise _Refused(Code.NETWORK_NOT_ALLOWED, "offer.network", message)
 

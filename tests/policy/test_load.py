@@ -78,6 +78,7 @@ def test_a_windows_file_means_the_same_and_has_its_own_hash():
         ("top", 'currency = "dollars"', "three letters"),
         ("top", 'timezone = "Berlin"', "unknown time zone"),
         ("top", 'networks = ["base"]', "It belongs under [agents.NAME] or [defaults]"),
+        ("top", "```toml", "Remove the lines of backticks"),
         ("top", "serial = true", "whole number"),
         ("top", f'recovery_address = "{ZERO_ADDRESS}"', "zero address"),
         ("more", "[agent.other]", 'Did you mean "agents"?'),
