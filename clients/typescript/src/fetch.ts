@@ -1,8 +1,9 @@
 // The paying fetch: one call is one purchase, under one request id.
 
 import { randomUUID } from "node:crypto";
+import { discard, failingWith } from "./body.js";
 import { Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError } from "./errors.js";
-import { discard, firstHop, follow, type Hop, PAYMENT_HEADERS, send } from "./hop.js";
+import { firstHop, follow, type Hop, PAYMENT_HEADERS, send } from "./hop.js";
 import type { Payment, Settlement } from "./payment.js";
 import type { AuthorizeOptions, Signer } from "./signer.js";
 import { readChallenge, readSettlement } from "./x402.js";
@@ -44,10 +45,11 @@ export function payingFetch(signer: Signer): PayingFetch {
     const signal = hop.init.signal ?? undefined;
     const paidByCaller = PAYMENT_HEADERS.some((name) => hop.headers.has(name));
     for (let challenges = 1; ; challenges++) {
-      let response: Response;
-      [hop, response] = await follow(hop, await send(hop));
+      const [answered, answer] = await follow(hop, await send(hop));
+      if (paidByCaller) return answer;
+      hop = answered;
       const received = performance.now();
-      const challenge = paidByCaller ? undefined : await readChallenge(response);
+      const [challenge, response] = await readChallenge(answer);
       if (!challenge) return response;
       discard(response);
 
@@ -102,13 +104,14 @@ async function deliver(
       payment = await sign();
       return sendPaid();
     });
-    settlement = await readSettlement(answer);
+    const [again, unread] = await readChallenge(answer);
+    settlement = readSettlement(unread, again);
     if (settlement) {
       // The report frees nothing, so its failure must not cost the caller what was bought.
       const limits = { timeoutMs: REPORT_TIMEOUT_MS, signal: hop.init.signal ?? undefined };
       await signer.reportSettlement(payment.receipt.paymentId, settlement, limits).catch(() => {});
     }
-    [, response] = await follow(hop, answer);
+    [, response] = await follow(hop, unread);
   } catch (error) {
     throw error instanceof SignerError ? Object.assign(error, { payment }) : lost(error);
   }
@@ -117,28 +120,8 @@ async function deliver(
     const why = `${hop.url.origin} answered the payment with another 402${said}`;
     throw new PaymentUnconfirmed(why, payment, { response, settlement });
   }
+  // A body that breaks off is a lost answer too, and must not look like an error that is free to retry.
   return Object.assign(failingWith(lost, response), { payment, settlement });
-}
-
-/** A body that breaks off is a lost answer too, and must not look like an error that is free to retry. */
-function failingWith(lost: (cause: unknown) => Error, response: Response): Response {
-  // The constructor refuses a status that HTTP does not define.
-  if (!response.body || response.status > 599) return response;
-  const reader = response.body.getReader();
-  const body = new ReadableStream({
-    pull: (stream) =>
-      reader.read().then(
-        ({ done, value }) => (done ? stream.close() : stream.enqueue(value)),
-        (cause) => stream.error(lost(cause)),
-      ),
-    cancel: (reason) => reader.cancel(reason),
-  });
-  // The constructor also refuses a status text that is not Latin-1, so that is copied with the rest.
-  const copy = new Response(body, { status: response.status, headers: response.headers });
-  for (const name of ["url", "redirected", "statusText"] as const) {
-    Object.defineProperty(copy, name, { value: response[name] });
-  }
-  return copy;
 }
 
 /** A seller's text, with nothing in it that a terminal or a log would obey. */

@@ -1,5 +1,7 @@
 // Sends a request and follows its redirects by hand, because `fetch` hides which request was answered in the end.
 
+import { discard } from "./body.js";
+
 /** One request of a chain of redirects. It can be sent any number of times. */
 export interface Hop {
   url: URL;
@@ -63,9 +65,4 @@ function redirected(hop: Hop, status: number, url: URL): Hop {
     return { ...next, method: "GET", body: undefined };
   }
   return next;
-}
-
-/** Frees the connection of a response that nobody will read. */
-export function discard(response: Response): void {
-  response.body?.cancel().catch(() => {});
 }

@@ -1,24 +1,25 @@
 // The little of x402 that the client reads itself: whether a 402 is a challenge, and the seller's settlement answer.
 
+import { peek } from "./body.js";
 import type { Settlement } from "./payment.js";
 
 const MAX_CHALLENGE_BYTES = 256 * 1024;
 
 export type Challenge = { header: string } | { body: Uint8Array };
 
-/** The response's challenge, if it has one. The response can still be read afterwards. */
-export async function readChallenge(response: Response): Promise<Challenge | undefined> {
-  if (response.status !== 402) return undefined;
+/** The challenge in a 402, if it has one, and the response to use from here on. */
+export async function readChallenge(response: Response): Promise<[Challenge | undefined, Response]> {
+  if (response.status !== 402) return [undefined, response];
   const header = response.headers.get("payment-required");
-  if (header) return { header: Buffer.from(header, "latin1").toString() };
-  const body = await peek(response);
+  if (header) return [{ header: Buffer.from(header, "latin1").toString() }, response];
+  const [body, unread] = await peek(response, MAX_CHALLENGE_BYTES + 1);
   // A challenge past the limit is cut short and cannot be parsed. The signer refuses it, and says why.
   const isX402 = body.length > MAX_CHALLENGE_BYTES ? body.includes('"x402Version"') : "x402Version" in object(body);
-  return isX402 ? { body } : undefined;
+  return [isX402 ? { body } : undefined, unread];
 }
 
 /** What the seller says became of a payment, if it says anything. */
-export async function readSettlement(response: Response): Promise<Settlement | undefined> {
+export function readSettlement(response: Response, challenge?: Challenge): Settlement | undefined {
   const header = response.headers.get("payment-response") ?? response.headers.get("x-payment-response");
   const answer = object(Buffer.from(header ?? "", "base64"));
   if (typeof answer.success === "boolean") {
@@ -28,25 +29,9 @@ export async function readSettlement(response: Response): Promise<Settlement | u
       error: text(answer.errorReason, 500),
     };
   }
-  if (response.status !== 402) return undefined;
-  const challenge = response.headers.get("payment-required");
-  const { error } = object(challenge ? Buffer.from(challenge, "base64") : await peek(response));
+  if (!challenge) return undefined;
+  const { error } = object("header" in challenge ? Buffer.from(challenge.header, "base64") : challenge.body);
   return { success: false, transaction: "", error: text(error, 500) };
-}
-
-/** The body, or its start if it is past the limit for a challenge. */
-async function peek(response: Response): Promise<Buffer> {
-  const reader = response.clone().body?.getReader();
-  const chunks: Uint8Array[] = [];
-  for (let size = 0; reader && size <= MAX_CHALLENGE_BYTES; ) {
-    const { done, value } = await reader.read();
-    if (done) break;
-    chunks.push(value);
-    size += value.length;
-  }
-  // Not awaited: a clone's cancellation ends only with that of the original.
-  reader?.cancel().catch(() => {});
-  return Buffer.concat(chunks).subarray(0, MAX_CHALLENGE_BYTES + 1);
 }
 
 function object(json: Uint8Array): Record<string, unknown> {

@@ -15,6 +15,8 @@ import { Signer } from "../src/index.js";
 const folder = mkdtempSync(join(tmpdir(), "signerd-"));
 process.on("exit", () => rmSync(folder, { recursive: true }));
 let files = 0;
+// Many tests here fail by hanging, and Node 18, which Debian 12 ships, has no flag for a time limit.
+setTimeout(() => process.exit(1), 300_000).unref();
 
 export const never = () => new Promise<never>(() => {});
 export const base64 = (value: unknown) => Buffer.from(JSON.stringify(value)).toString("base64");
@@ -146,6 +148,9 @@ export async function seller(t: TestContext, script: Script = paywall()) {
     script(one, response);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  t.after(() => server.close().closeAllConnections());
+  t.after(() => {
+    server.close();
+    server.closeAllConnections();
+  });
   return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, seen };
 }

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { type TestContext, test } from "node:test";
 import { inspect } from "node:util";
 import { ApprovalState } from "../src/gen/signerd/v1/signer.js";
@@ -66,12 +67,17 @@ test("a 402 that is not x402 comes back whole, and the signer is not asked", asy
   assert.deepEqual(daemon.asked, []);
 });
 
-test("an endless challenge is not read past the limit", async (t) => {
+test("an endless challenge is not read past the limit, nor left open", async (t) => {
   const { daemon, fetch } = await start(t);
   daemon.authorize = () => ({ denied: { code: "PA_CHALLENGE_INVALID" } });
-  const shop = await seller(t, (_, response) => response.writeHead(402).write('{"x402Version": 1'.padEnd(2_000_000)));
+  let closed: Promise<unknown> | undefined;
+  const shop = await seller(t, (_, response) => {
+    closed = once(response, "close");
+    response.writeHead(402).write('{"x402Version": 1'.padEnd(2_000_000));
+  });
   await assert.rejects(fetch(shop.url), { code: "PA_CHALLENGE_INVALID" });
   assert.equal(daemon.asked[0]?.challenge?.body.length, 256 * 1024 + 1);
+  await closed;
 });
 
 test("an origin that redirects is not named to the signer, and never sees the payment", async (t) => {
