@@ -12,11 +12,11 @@ from policy.document import Key, PolicyError, Problem, explain, read_toml
 from policy.fields import BadEntries, parse_currency
 from policy.model import Policy
 from policy.quoting import did_you_mean, quote
-from policy.resolve import AGENT_NAME, Resolver
+from policy.resolve import Resolver
 from policy.schema import AgentTable, PayeeTable, PolicyFile, Table
 from policy.window import parse_timezone
 
-__all__ = ["AGENT_NAME", "PolicyError", "load_policy"]
+__all__ = ["PolicyError", "load_policy"]
 
 _MAX_SUGGESTIONS = 100
 _HOMES: dict[str, type[Table]] = {

@@ -3,6 +3,7 @@
 Times are Unix milliseconds and durations are milliseconds. Money is millionths of the currency.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,6 +15,8 @@ from policy.origin import Origin
 from policy.prices import Price
 from policy.verdict import Action
 from policy.window import Window
+
+AGENT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}\Z")
 
 Limits = Mapping[Window, Money]
 

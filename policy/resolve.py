@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from policy.address import ZERO_ADDRESS, Address
 from policy.assets import BUILT_IN, NETWORKS, Asset, network_name
 from policy.document import MAX_PROBLEMS, Key, Problem
-from policy.model import Agent, Approval, Limits, Payee, PriceJump, Probing, Risk, Structuring
+from policy.model import AGENT_NAME, Agent, Approval, Limits, Payee, PriceJump, Probing, Risk, Structuring
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote
 from policy.schema import AgentTable, AssetTable, PayeeTable, PolicyFile, RiskTable
 
-AGENT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}\Z")
 MAX_GRANTS = 2_000_000  # payees, summed over the agents' different lists
 
 _NAME = re.compile(r"\w[\w .-]{0,252}(?<! )")

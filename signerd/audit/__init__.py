@@ -1,0 +1,1 @@
+"""Checking the journal, and the books against it."""

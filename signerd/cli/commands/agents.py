@@ -1,0 +1,100 @@
+"""`signerd agent`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, say, table
+from signerd.errors import SignerdError
+from signerd.gate import accounts
+from signerd.home import Home
+from signerd.text import iso
+
+app = typer.Typer()
+agent = typer.Typer(no_args_is_help=True, help="Add, list and remove agents.")
+app.add_typer(agent, name="agent", rich_help_panel=SET_UP)
+
+
+@agent.command()
+def add(
+    name: str,
+    out: Annotated[Path | None, typer.Option(help="Where its credential goes.", show_default="NAME.credential")] = None,
+    credential: Annotated[bool, typer.Option(help="Write a credential. A gateway's agents need none each.")] = True,
+    device: Annotated[str | None, typer.Option(help="The device for its key.", show_default="the first")] = None,
+    wallet: Annotated[str | None, typer.Option(metavar="AGENT|ADDRESS", help="Share this wallet.")] = None,
+    key: Annotated[str | None, typer.Option(help="Adopt this key from the token: a label, or a PKCS#11 URI.")] = None,
+    allow_extractable: Annotated[
+        bool, typer.Option("--allow-extractable", help="Adopt the key though copies of it may exist.")
+    ] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Make a key in the device for a new agent, and print its address."""
+    from signerd import enrolment
+
+    if wallet and (key or device):
+        raise SignerdError("--wallet shares a key that exists, so it takes neither --key nor --device.")
+    if out and not credential:
+        raise SignerdError("--no-credential writes no file, so it takes no --out.")
+    folder = Home(home)
+    store = folder.open_store()
+    with store.read() as books:
+        accounts.check_new_name(books, name)
+        shared = accounts.shared_wallet(books, wallet) if wallet else None
+    out = (out or Path(f"{name}.credential")) if credential else None
+    if out:
+        enrolment.check_destination(out, [name], renewing=False)
+    if shared is None:
+        spec = enrolment.choose_device(folder, device)
+        address, reference = enrolment.obtain_key(store, spec, name, key, allow_extractable)
+    with store.write(uses_policy=False) as books:
+        held = shared or accounts.add_wallet(books, address, spec.name, reference)
+        accounts.add_agent(books, operator(), name, held)
+        if out:
+            enrolment.issue_credential(folder, books, operator(), [name], out)
+    if as_json:
+        print_json({"name": name, "address": held.address, "device": held.device, "credential": out and str(out)})
+        return
+    say(f"Agent {name} pays from {held.address} (device {held.device}).")
+    if out:
+        say(f"Its credential is {out}. Copy it to the agent's host, and keep it as you would a password.")
+    say(f"It can pay once the policy has [agents.{name}] and that address holds USDC.")
+
+
+@agent.command("list")
+def list_agents(
+    everything: Annotated[bool, typer.Option("--all", help="Removed agents too.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """List agents and their addresses."""
+    with Home(home).open_store().read() as books:
+        rows = [
+            {
+                "name": account.name,
+                "address": account.wallet.address,
+                "device": account.wallet.device,
+                "key": account.wallet.key,
+                "added": iso(account.at),
+                "removed": None if account.removed_at is None else iso(account.removed_at),
+            }
+            for account in books.controls.accounts.values()
+            if everything or account.removed_at is None
+        ]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        columns = ["name", "address", "device", "added", *(["removed"] if everything else [])]
+        table(columns, ([row[column] or "" for column in columns] for row in rows))
+    else:
+        say("There are no agents. Add one: signerd agent add NAME")
+
+
+@agent.command()
+def remove(name: str, home: HomeOption = DEFAULT_HOME) -> None:
+    """Stop an agent for good. Its key and history stay, and its name is not reused."""
+    with Home(home).open_store().write(uses_policy=False) as books:
+        account = accounts.remove_agent(books, operator(), name)
+    say(f"Removed {name}. Its key and any money at {account.wallet.address} stay; `signerd sweep {name}` moves that.")

@@ -1,0 +1,79 @@
+"""`signerd approvals`, `approve` and `deny`."""
+
+from typing import Annotated
+
+import typer
+
+from policy.assets import network_name
+from policy.model import Policy
+from policy.money import format_money
+from policy.quoting import visible
+from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, say
+from signerd.cli.views import approval_json
+from signerd.gate import approvals as asking
+from signerd.home import Home
+from signerd.store import approvals
+from signerd.store.approvals import Approval
+from signerd.text import iso
+
+app = typer.Typer()
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@app.command("approvals", rich_help_panel=STOP)
+def list_approvals(
+    everything: Annotated[bool, typer.Option("--all", help="The last 100, answered or not.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """List the payments that wait for a person."""
+    with Home(home).open_store().read() as books:
+        waiting = [approval for approval in approvals.still_open(books) if approval.state == "pending"]
+        found, policy = approvals.find(books, limit=100) if everything else waiting, books.policy
+    if as_json:
+        print_json([approval_json(approval) for approval in found])
+        return
+    for approval in reversed(found):
+        _describe(approval, policy)
+    say("Answer with: signerd approve ID, or signerd deny ID" if waiting else "No approval is waiting.")
+
+
+@app.command(rich_help_panel=STOP)
+def approve(approval_id: IdArgument, home: HomeOption = DEFAULT_HOME) -> None:
+    """Allow one held payment, on exactly its terms. Every other rule is checked when the agent comes back."""
+    with Home(home).open_store().write() as books:
+        approval, policy = asking.approve(books, operator(), approval_id, overrides_quorum=True), books.policy
+    _describe(approval, policy)
+    say(f"Approved. The agent can collect it until {iso(approval.expires_at)}.")
+
+
+@app.command(rich_help_panel=STOP)
+def deny(
+    approval_id: IdArgument,
+    reason: Annotated[str, typer.Option(help="For the journal.")] = "",
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Refuse a held payment, or take back an approval that has not been used."""
+    with Home(home).open_store().write(uses_policy=False) as books:
+        approval = asking.deny(books, operator(), approval_id, reason)
+    say(f"Denied {approval.id}.")
+
+
+def _describe(approval: Approval, policy: Policy) -> None:
+    payee = policy.pins.get(approval.origin)
+    pinned = f"pinned as {payee.name}" if payee and approval.payee in (payee.pay_to or ()) else "NOT PINNED"
+    state = "approved, never collected" if approval.state == "uncollected" else approval.state
+    lines = [
+        ("Seller", approval.origin),
+        ("Payee", f"{approval.payee} on {network_name(approval.chain_id)}, {pinned}"),
+        *(("Held", message) for message in approval.holds.values()),
+        *(("Warning", message) for message in approval.warnings.values()),
+        ("Expires", iso(approval.expires_at)),
+        ("Agent asks for", f"{approval.method} {approval.path}"),
+        ("Agent says", approval.reason),
+        ("Seller says", approval.description),
+    ]
+    say(f"{approval.id}  {format_money(approval.cost)} {policy.currency}  agent {approval.agent}  ({state})")
+    say("".join(f"  {label + ':':16}{visible(text)}\n" for label, text in lines if text))

@@ -1,0 +1,76 @@
+"""`signerd credential`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, say, table
+from signerd.errors import SignerdError
+from signerd.gate import accounts
+from signerd.home import Home
+from signerd.store.controls import Credential
+from signerd.text import iso
+
+app = typer.Typer()
+credential = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the files by which agents connect.")
+app.add_typer(credential, name="credential", rich_help_panel=SET_UP)
+
+
+@credential.command()
+def issue(
+    out: Annotated[Path, typer.Option(help="The file to write. An older credential for these agents is replaced.")],
+    agents: Annotated[list[str] | None, typer.Argument(metavar="AGENT...", help="Several, for a gateway.")] = None,
+    guard: Annotated[bool, typer.Option("--guard", help="It may freeze anything. For monitoring.")] = False,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How long it lasts.")] = 365,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Write a credential. Older ones go on working until they are revoked."""
+    from signerd.enrolment import issue_credential
+
+    if not agents and not guard:
+        raise SignerdError("Name the agents that it may speak for, or give --guard.")
+    folder = Home(home)
+    with folder.open_store().write(uses_policy=False) as books:
+        made = issue_credential(folder, books, operator(), agents or [], out, guard, days)
+    if as_json:
+        print_json({**_json(made, books.now), "file": str(out)})
+    else:
+        say(f"Wrote credential {made.id} to {out}. It expires at {iso(made.expires_at)}.")
+
+
+@credential.command("list")
+def list_credentials(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
+    """List credentials, with their state and expiry."""
+    with Home(home).open_store().read() as books:
+        rows = [_json(each, books.now) for each in books.controls.credentials.values()]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        table(
+            ["id", "state", "expires", "agents"],
+            ([r["id"], r["state"], r["expires"], " ".join(r["agents"] + ["(guard)"] * r["guard"])] for r in rows),
+        )
+    else:
+        say("There are no credentials. Issue one: signerd credential issue AGENT --out FILE")
+
+
+@credential.command()
+def revoke(credential_id: Annotated[str, typer.Argument(metavar="ID")], home: HomeOption = DEFAULT_HOME) -> None:
+    """End a credential at once, on open connections too."""
+    with Home(home).open_store().write(uses_policy=False) as books:
+        revoked = accounts.revoke_credential(books, operator(), credential_id)
+    say(f"Credential {revoked.id} is revoked.")
+
+
+def _json(each: Credential, now: int) -> dict[str, Any]:
+    return {
+        "id": each.id,
+        "agents": sorted(each.agents),
+        "guard": each.guard,
+        "state": each.state(now),
+        "issued": iso(each.at),
+        "expires": iso(each.expires_at),
+    }

@@ -1,0 +1,46 @@
+"""`signerd init`."""
+
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Option, device_section
+from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
+from signerd.cli.output import say
+from signerd.errors import SignerdError
+from signerd.first_run import create_home
+from signerd.home import Home
+from signerd.settings.main import DEFAULT_LISTEN
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=SET_UP)
+def init(
+    softhsm: Annotated[bool, typer.Option("--softhsm", help="Make a SoftHSM token. It keeps keys in files.")] = False,
+    pkcs11: Pkcs11Option = None,
+    ledger: LedgerOption = False,
+    ledger_tcp: LedgerTcpOption = None,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the daemon listens.")] = DEFAULT_LISTEN,
+    advertise: Annotated[
+        list[str] | None, typer.Option(metavar="HOST:PORT", help="Where agents reach it. Repeat it for replicas.")
+    ] = None,
+    store: Annotated[str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database, not SQLite.")] = None,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Make a new signer: its folder, store and certificate authority."""
+    device = device_section(pkcs11, ledger, ledger_tcp)
+    if softhsm == (device is not None):
+        raise SignerdError("Say where keys are kept, with one of --softhsm, --pkcs11 URI, --ledger or --ledger-tcp.")
+    settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store}
+    folder = Home(home)
+    create_home(folder, operator(), {name: value for name, value in settings.items() if value}, device)
+    say(f"Made a signer in {folder.path}.")
+    if softhsm:
+        say("SoftHSM keeps its keys in files there: use it for trials and small sums.")
+    say("\nNext:")
+    if home != DEFAULT_HOME:
+        say(f"  export SIGNERD_HOME={shlex.quote(str(folder.path))}")
+    policy = shlex.quote(str(folder.policy_file))
+    say(f"  signerd agent add researcher\n  $EDITOR {policy}\n  signerd policy apply {policy}\n  signerd serve")

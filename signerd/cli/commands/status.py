@@ -1,0 +1,91 @@
+"""`signerd status`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
+from signerd.cli.output import print_json, say, table, warn
+from signerd.cli.views import freeze_json, freezes_table, gauge_json
+from signerd.gate.status import AgentStatus, shared_gauges, statuses
+from signerd.home import Home
+from signerd.store import daemons
+from signerd.store.books import Books
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=RUN)
+def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
+    """Show each agent: spent, left, frozen, waiting."""
+    folder = Home(home)
+    with folder.open_store().read() as books:
+        report, freezes = _report(folder, books), books.controls.freezes
+    if as_json:
+        print_json(report)
+        return
+    say(f"Signer {report['signer']}, policy {report['policy_hash'][:12]}, amounts in {report['currency']}.")
+    for daemon in report["daemons"]:
+        devices = ", ".join(f"{name} {'ok' if state['ok'] else 'DOWN'}" for name, state in daemon["devices"].items())
+        say(f"Daemon {daemon['name']} is running. Devices: {devices}.")
+    if not report["daemons"]:
+        say("No daemon is running. Start one: signerd serve")
+    say()
+    if report["agents"]:
+        table(["agent", "state", "waiting", "budget", "spent", "left", "address"], _rows(report))
+    else:
+        say("There are no agents. Add one: signerd agent add NAME")
+    if freezes:
+        say()
+        freezes_table(freezes)
+    for warning in report["warnings"]:
+        warn(warning)
+
+
+def _report(home: Home, books: Books) -> dict[str, Any]:
+    running = daemons.running(books)
+    warnings = [home.drift(books)]
+    if books.state.clock_fault:
+        warnings.append(f"{books.state.clock_fault} Nothing is signed until you run: signerd clock accept")
+    for daemon in running:
+        warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
+    return {
+        "signer": books.state.signer_id,
+        "policy_hash": books.state.policy_hash,
+        "currency": books.policy.currency,
+        "agents": [_agent(each) for each in statuses(books)],
+        "budgets": [gauge_json(gauge) for gauge in shared_gauges(books)],
+        "freezes": [freeze_json(freeze) for freeze in books.controls.freezes],
+        "daemons": [
+            {"name": d.name, "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()}}
+            for d in running
+        ],
+        "warnings": [warning for warning in warnings if warning],
+    }
+
+
+def _agent(each: AgentStatus) -> dict[str, Any]:
+    return {
+        "name": each.account.name,
+        "address": each.account.wallet.address,
+        "device": each.account.wallet.device,
+        "state": each.state,
+        "frozen": each.freeze is not None,
+        "waiting": each.waiting,
+        "budgets": [gauge_json(gauge) for gauge in each.gauges],
+    }
+
+
+def _rows(report: dict[str, Any]) -> Iterator[list[object]]:
+    def cells(budget: dict[str, str], own_scope: str) -> list[str]:
+        scope = "" if budget["scope"] == own_scope else f" ({budget['scope']})"
+        return [f"{budget['limit']} / {budget['window']}{scope}", budget["spent"], budget["left"]]
+
+    for agent in report["agents"]:
+        first, *others = [cells(budget, f"agent {agent['name']}") for budget in agent["budgets"]] or [["", "", ""]]
+        yield [agent["name"], agent["state"], agent["waiting"], *first, agent["address"]]
+        for other in others:
+            yield ["", "", "", *other, ""]
+    for budget in report["budgets"]:
+        yield ["(all agents)", "", "", *cells(budget, "all agents"), ""]

@@ -1,0 +1,104 @@
+"""Making a new signer's folder."""
+
+import asyncio
+import shutil
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from hardware.device import Device
+from hardware.errors import DeviceError
+from hardware.hsm.softhsm import create_token
+from hardware.specs import Spec
+from signerd.certificates import create_authority
+from signerd.errors import SignerdError
+from signerd.files import write_private
+from signerd.gate import policies
+from signerd.home import Home
+from signerd.settings.main import parse_settings
+from signerd.settings.section import split_endpoint
+from signerd.store import schema
+from signerd.store.sqlite import Sqlite
+
+STARTER_POLICY = """\
+# What agents may pay. Nothing here counts until: signerd policy apply
+currency = "USD"
+
+# Pin each seller: its origin, and the address that it has told you is its own.
+# [payees.shop]
+# origin = "https://api.shop.example"
+# pay_to = ["0x01989b6F69ED74b19FD01CDe2D4983b7995c5c69"]
+
+# Give each agent its limits, after: signerd agent add researcher
+# [agents.researcher]
+# payees = ["shop"]
+# networks = ["base-sepolia"]
+# assets = ["USDC"]
+# max_payment = "0.50"
+# budgets = { "24h" = "5.00" }
+"""
+
+
+def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> None:
+    """With no device given, makes a SoftHSM token. If any step fails, the folder is left as it was."""
+    made = [home.settings_file, home.ca_certificate, home.ca_key, home.path / "softhsm", home.path / "signerd.db"]
+    if taken := next((path for path in made if path.exists()), None):
+        raise SignerdError(f"{taken} exists, and signerd never overwrites a signer. Use another folder with --home.")
+    if not home.policy_file.exists():
+        made.append(home.policy_file)
+    try:
+        home.path.mkdir(parents=True, exist_ok=True)
+        home.path.chmod(0o700)
+        _fill(home, actor, settings, device)
+    except BaseException as error:
+        for path in made:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if isinstance(error, DeviceError):
+            raise SignerdError(str(error)) from error
+        raise
+
+
+def check_device(spec: Spec) -> None:
+    async def check() -> None:
+        async with Device(spec) as device:
+            await device.check()
+
+    try:
+        asyncio.run(check())
+    except DeviceError as error:
+        raise SignerdError(str(error)) from error
+
+
+def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> None:
+    checked = parse_settings(tomlkit.dumps(settings), "init")
+    if split_endpoint(checked.endpoints[0])[0] in ("0.0.0.0", "::"):
+        raise SignerdError(f"Agents cannot dial {checked.endpoints[0]}. Say where they can with --advertise HOST:PORT.")
+    name = "softhsm" if device is None else "hsm" if "pkcs11" in device else "ledger"
+    if device is None:
+        uri, conf = create_token(home.path / "softhsm")
+        device = {"pkcs11": uri, "softhsm_conf": str(conf.relative_to(home.path))}
+    text = tomlkit.dumps({**settings, "devices": {name: device}})
+    parse_settings(text, "init")
+    write_private(home.settings_file, text)
+    check_device(home.device_specs()[name])
+
+    database = home.database()
+    if isinstance(database, Sqlite):
+        _create_file(database.path)
+    schema.create(database)
+    database.close()
+    store = home.open_store()
+    with store.write(uses_policy=False) as books:
+        policies.apply(books, actor, policies.parse(STARTER_POLICY, "policy.toml"), "policy.toml")
+        create_authority(home.ca_certificate, home.ca_key, f"{books.state.signer_id} authority")
+    store.close()
+    if not home.policy_file.exists():
+        write_private(home.policy_file, STARTER_POLICY)
+
+
+def _create_file(path: Path) -> None:
+    try:
+        path.touch(0o600, exist_ok=False)
+    except OSError as error:
+        raise SignerdError(f"The store {path} cannot be made: {error.strerror}.") from error

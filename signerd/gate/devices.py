@@ -1,0 +1,46 @@
+"""The daemon's devices, which follow signerd.toml without a restart."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from hardware.device import Device
+from hardware.specs import Spec
+from signerd.errors import SignerdError, Unavailable
+
+
+class Devices:
+    def __init__(self, specs: Callable[[], Mapping[str, Spec]]) -> None:
+        self._specs = specs
+        self._open: dict[str, tuple[Spec, Device]] = {}
+        self._changing = asyncio.Lock()
+
+    async def get(self, name: str) -> Device:
+        if name not in self._open:
+            try:
+                await self.refresh()
+            except SignerdError as error:
+                raise Unavailable(f"Device {name} cannot be set up. {error}") from error
+        if name not in self._open:
+            raise Unavailable(f"This agent's key is on device {name}, which the signer's signerd.toml does not list.")
+        return self._open[name][1]
+
+    async def refresh(self) -> None:
+        async with self._changing:
+            specs = self._specs()
+            for name, (spec, device) in list(self._open.items()):
+                if specs.get(name) != spec:
+                    del self._open[name]
+                    await device.close()
+            for name in specs.keys() - self._open.keys():
+                device = Device(specs[name])
+                await device.start()
+                self._open[name] = specs[name], device
+
+    def states(self) -> dict[str, tuple[bool, str]]:
+        return {name: (device.state.ok, device.state.detail) for name, (_, device) in self._open.items()}
+
+    def is_attended(self, name: str) -> bool:
+        return name in self._open and self._open[name][1].attended
+
+    async def close(self) -> None:
+        await asyncio.gather(*(device.close() for _, device in self._open.values()))

@@ -1,0 +1,127 @@
+"""The kill switch."""
+
+import json
+from dataclasses import replace
+from typing import NamedTuple
+
+from sqlalchemy import delete, insert
+
+from policy.address import parse_address
+from policy.freezes import Freeze
+from policy.origin import parse_target
+from signerd.errors import NotFound, SignerdError, StoreError
+from signerd.gate import approvals as asking
+from signerd.gate.accounts import account
+from signerd.store import approvals, payments
+from signerd.store.books import Books, Store
+from signerd.store.payments import Payment
+from signerd.store.tables import core
+
+NOT_FROZEN = (
+    "NOT FROZEN. Stop every `signerd serve` that uses this store (systemctl stop signerd), or unplug the device, "
+    "then freeze again."
+)
+
+
+class Frozen(NamedTuple):
+    freezes: list[Freeze]
+    spendable: list[Payment]  # signed before the freeze, and not known to be spent or run out
+
+
+def target(books: Books, agent: str | None = None, payee: str | None = None) -> Freeze:
+    """What an operator's words mean. With neither, everything."""
+    if agent is not None and payee is not None:
+        raise SignerdError("Give an agent or a payee, not both.")
+    if agent is not None:
+        return Freeze("agent", account(books, agent).name)
+    return Freeze("all") if payee is None else _payee(books, payee.strip())
+
+
+def _payee(books: Books, text: str) -> Freeze:
+    try:
+        if text.lower().startswith("0x") and len(text) == 42:
+            return Freeze("payee", parse_address(text.lower()))
+        policy = books.policy
+        pinned = policy.payees.get(text)
+        if pinned is None and "://" not in text and "." not in text:
+            raise NotFound(f"The policy has no payee {text[:64]!a}. Give a payee's name, an origin or an address.")
+        origin = pinned.origin if pinned else parse_target(text if "://" in text else f"https://{text}").origin
+    except ValueError as error:
+        raise SignerdError(f"That is not a payee's name, an origin or an address: {error}") from error
+    if pinned := policy.pins.get(origin):
+        return Freeze("payee", origin, pinned.name, tuple(sorted(pinned.pay_to or ())))
+    return Freeze("payee", origin)
+
+
+def freeze(store: Store, actor: str, targets: list[Freeze], reason: str = "") -> Frozen:
+    """Once this returns, nothing that it covers is committed or served again."""
+    try:
+        with store.write(uses_policy=False) as books:
+            made = [put(books, actor, each, reason) for each in targets]
+            return Frozen(made, spendable(books, made))
+    except StoreError as error:
+        raise StoreError(f"{NOT_FROZEN} {error}") from error
+
+
+def put(books: Books, actor: str, wanted: Freeze, reason: str = "") -> Freeze:
+    """Adds a freeze within a transaction. One that is in place already is left as it is."""
+    earlier = _in_place(books, wanted)
+    if earlier and set(wanted.addresses) <= set(earlier.addresses):
+        return earlier
+    addresses = sorted({*wanted.addresses, *(earlier.addresses if earlier else ())})
+    made = replace(wanted, addresses=tuple(addresses), reason=reason, actor=actor, at=books.now)
+    _delete(books, made)
+    row = {"kind": made.kind, "subject": made.subject, "name": made.name, "addresses": json.dumps(addresses)}
+    books.session.execute(insert(core.freezes).values(**row, reason=reason, actor=actor, at=made.at))
+    _record(books, "freeze", actor, made, reason)
+    for approval in approvals.still_open(books):
+        if made.covers(approval.agent, approval.origin, approval.payee):
+            asking.end(books, actor, approval, "A freeze ended it.")
+    return made
+
+
+def unfreeze(books: Books, actor: str, agent: str | None = None, payee: str | None = None) -> Freeze:
+    """Lifts that one freeze. A payee's is also found by the name that it had, should the policy have changed since."""
+    in_place = books.controls.freezes
+    named = next((each for each in in_place if payee and agent is None and each.name == payee.strip()), None)
+    wanted = named or target(books, agent, payee)
+    lifted = _in_place(books, wanted)
+    if lifted is None:
+        others = f"These are frozen: {', '.join(map(str, in_place))}." if in_place else "Nothing is frozen."
+        raise NotFound(f"There is no freeze on {wanted}. {others}")
+    _delete(books, lifted)
+    _record(books, "unfreeze", actor, lifted, "")
+    return lifted
+
+
+def spendable(books: Books, freezes: list[Freeze]) -> list[Payment]:
+    """The signatures under these freezes that may still be spent, the longest-lived last."""
+    table = core.payments.c
+    # Whichever of the two times is wrong, the earlier one leaves nothing out.
+    live = table.state == "signed", table.valid_before >= min(books.now, books.wall) // 1000
+    return [
+        payment
+        for payment in payments.find(books, *live, order=[table.valid_before])
+        if any(each.covers(payment.agent, payment.origin, payment.payee) for each in freezes)
+    ]
+
+
+def _in_place(books: Books, wanted: Freeze) -> Freeze | None:
+    return next((f for f in books.controls.freezes if (f.kind, f.subject) == (wanted.kind, wanted.subject)), None)
+
+
+def _delete(books: Books, old: Freeze) -> None:
+    table = core.freezes
+    books.session.execute(delete(table).where(table.c.kind == old.kind, table.c.subject == old.subject))
+    books.controls_changed()
+
+
+def _record(books: Books, kind: str, actor: str, what: Freeze, reason: str) -> None:
+    books.record(
+        kind,
+        actor,
+        target=str(what),
+        agent=what.subject if what.kind == "agent" else None,
+        addresses=list(what.addresses) or None,
+        reason=reason or None,
+    )

@@ -1,0 +1,76 @@
+"""Where each agent stands: what it has spent, what is left, and what stops it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from policy import budgets, rules
+from policy.budgets import Budget
+from policy.freezes import Freeze
+from policy.model import Agent
+from policy.money import Money
+from policy.verdict import Denial
+from signerd.gate.ruling import removed
+from signerd.store import approvals
+from signerd.store.books import Books
+from signerd.store.controls import Account
+
+
+class Gauge(NamedTuple):
+    budget: Budget
+    spent: Money
+
+    @property
+    def left(self) -> Money:
+        return max(self.budget.limit - self.spent, 0)
+
+
+@dataclass(frozen=True)
+class AgentStatus:
+    account: Account
+    limits: Agent | None  # None if it is not in the policy
+    inactive: Denial | None
+    freeze: Freeze | None
+    gauges: list[Gauge]  # its own budgets, then those for approved payments and categories
+    waiting: int
+
+    @property
+    def state(self) -> str:
+        """One of: frozen, active, inactive, expired, not in policy, removed."""
+        if self.freeze and self.account.removed_at is None:
+            return "frozen"
+        return self.inactive.tag.removeprefix("agent.").replace("_", " ") if self.inactive else "active"
+
+
+def gauges(books: Books, measured: Iterable[Budget]) -> list[Gauge]:
+    return [Gauge(budget, books.totals.usage(budget.tally).spent) for budget in measured]
+
+
+def shared_gauges(books: Books) -> list[Gauge]:
+    return gauges(books, budgets.shared_budgets(books.policy))
+
+
+def statuses(books: Books, accounts: Iterable[Account] | None = None) -> list[AgentStatus]:
+    """Of the given agents, or of all that have not been removed."""
+    if accounts is None:
+        accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
+    waiting = [approval.agent for approval in approvals.still_open(books) if approval.state == "pending"]
+    return [_status(books, account, waiting.count(account.name)) for account in accounts]
+
+
+def _status(books: Books, account: Account, waiting: int) -> AgentStatus:
+    limits = books.policy.agents.get(account.name)
+    standing = removed(account) or rules.standing(books.policy, account.name, books.now)
+    measured: list[Budget] = []
+    if limits:
+        measured += [*budgets.own_budgets(limits), *budgets.allowance_budgets(limits)]
+        for category in limits.category_budgets:
+            measured += budgets.category_budgets(limits, category)
+    return AgentStatus(
+        account,
+        limits,
+        standing if isinstance(standing, Denial) else None,
+        next((freeze for freeze in books.controls.freezes if freeze.covers(account.name)), None),
+        gauges(books, measured),
+        waiting,
+    )

@@ -1,0 +1,1 @@
+"""The agents' gRPC port. It translates, and calls the gate."""

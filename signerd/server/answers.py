@@ -1,0 +1,156 @@
+"""Turns the gate's answers about a purchase into gRPC messages."""
+
+from collections.abc import Iterable
+
+from policy.assets import Asset, network_id
+from policy.decide import Refused, Verdict
+from policy.model import Policy
+from policy.money import format_money
+from policy.origin import is_secure
+from policy.purchase import Offer
+from policy.verdict import Code, Denial, Note
+from signerd.gate.enquiries import Inspection
+from signerd.gate.request import Answer, Signed
+from signerd.gate.ruling import Ask, BeingSigned, Deny, Repeat, Sign
+from signerd.server.reading import NO_URL, Read
+from signerd.store.approvals import Approval
+from signerd.x402.challenge import Authorization, Challenge
+from signerd.x402.payment import write_payment
+from signerd_client.gen import signer_pb2 as pb
+
+
+def authorize_response(answer: Answer, challenge: Challenge | None) -> pb.AuthorizeResponse:
+    if isinstance(answer, Denial):
+        return pb.AuthorizeResponse(denied=_denied(answer))
+    if isinstance(answer, Approval):
+        return pb.AuthorizeResponse(pending=_pending([Note(*hold) for hold in answer.holds.items()], answer))
+    assert challenge
+    return pb.AuthorizeResponse(signed=_signed(answer, challenge))
+
+
+def inspect_response(inspection: Inspection, read: Read, policy: Policy) -> pb.InspectResponse:
+    purchase, challenge = read.request.purchase, read.challenge
+    origin, warnings = purchase.target.origin, list(read.warnings)
+    response = pb.InspectResponse(currency=policy.currency)
+    if purchase.target is not NO_URL:
+        response.origin = origin
+        if not is_secure(origin):
+            warnings.append(Note("url.not_https", "Without HTTPS, anyone on the way could have written the challenge."))
+    agent, payee = policy.agents.get(purchase.agent), policy.pins.get(origin)
+    if agent and payee and payee.name in agent.payees:
+        response.payee_name = payee.name
+    if challenge:
+        response.x402_version, response.description = challenge.version, challenge.description
+        response.offers.extend(_offer(verdict, policy) for verdict in inspection.verdicts)
+    if read.authorization and isinstance(paid := read.request.offers[0], Offer):
+        asset = policy.assets.get((paid.chain_id, paid.asset))
+        response.authorization.CopyFrom(_authorization(read.authorization, paid, asset))
+    match inspection.ruling:
+        case Sign(verdict):
+            response.allowed, response.offer_index = True, verdict.offer.index
+        case Repeat(_, offer):
+            response.allowed, response.offer_index = True, offer.index
+            warnings.append(Note("request.signed", "This request id is signed already, and costs nothing more."))
+        case BeingSigned():
+            response.allowed = True
+            warnings.append(Note("request.signing", "This request id is being signed, and a retry would join that."))
+        case Ask(verdict):
+            response.pending.CopyFrom(_pending(verdict.holds, None))
+            response.offer_index = verdict.offer.index
+        case Deny(refused):
+            denial = refused.denial
+            if purchase.target is NO_URL and denial.code is Code.PAYEE_NOT_ALLOWED:
+                denial = Denial(denial.code, "url.missing", "Without the URL that was requested, no pin can match.")
+            response.denied.CopyFrom(_denied(denial))
+            response.offer_index = refused.offer.index
+    response.warnings.extend(_notes(warnings))
+    return response
+
+
+def _signed(signed: Signed, challenge: Challenge) -> pb.Signed:
+    payment = signed.payment
+    assert payment.signature
+    fields = Authorization(payment.wallet, payment.payee, int(payment.amount), 0, payment.valid_before, payment.nonce)
+    written = write_payment(challenge, signed.offer.index, fields, payment.signature, signed.asset)
+    return pb.Signed(
+        eip3009=_authorization(fields, signed.offer, signed.asset),
+        signature=payment.signature,
+        payment_json=written.json,
+        header_name=written.header_name,
+        header_value=written.header_value,
+        receipt=pb.Receipt(payment_id=str(payment.id), policy_hash=payment.policy_hash, journal_head=str(signed.head)),
+        cost=format_money(payment.cost),
+        currency=signed.asset.currency,
+        offer_index=signed.offer.index,
+        repeated=signed.repeated,
+        warnings=_notes(signed.warnings),
+    )
+
+
+def _authorization(fields: Authorization, offer: Offer, asset: Asset | None) -> pb.TransferAuthorization:
+    return pb.TransferAuthorization(
+        payer=fields.payer,
+        payee=fields.payee,
+        value=str(fields.value),
+        valid_after=_int64(fields.valid_after),
+        valid_before=_int64(fields.valid_before),
+        nonce=fields.nonce,
+        network=network_id(offer.chain_id),
+        asset=offer.asset,
+        domain_name=asset.eip712_name if asset else "",
+        domain_version=asset.eip712_version if asset else "",
+    )
+
+
+def _pending(holds: Iterable[Note], approval: Approval | None) -> pb.Pending:
+    notes = _notes(holds)
+    return pb.Pending(
+        approval_id=approval.id if approval else "",
+        code=Code.ESCALATION_REQUIRED,
+        message=" ".join(["A person must approve this payment.", *(note.message for note in notes)]),
+        expires_at=approval.expires_at // 1000 if approval else 0,
+        holds=notes,
+    )
+
+
+def _denied(denial: Denial) -> pb.Denied:
+    return pb.Denied(
+        code=denial.code,
+        tag=denial.tag,
+        message=denial.message,
+        retry_at=-(-denial.retry_at // 1000) if denial.retry_at else 0,
+        transaction=denial.transaction,
+    )
+
+
+def _offer(verdict: Verdict, policy: Policy) -> pb.Offer:
+    offer = verdict.offer
+    denied = _denied(verdict.denial) if isinstance(verdict, Refused) else None
+    if not isinstance(offer, Offer):
+        terms = pb.Terms(network=offer.network, asset=offer.asset, payee=offer.payee, amount=offer.amount)
+        return pb.Offer(index=offer.index, scheme=offer.scheme, terms=terms, denied=_denied(offer.denial))
+    warnings = list(offer.warnings if isinstance(verdict, Refused) else verdict.warnings)
+    asset = policy.assets.get((offer.chain_id, offer.asset))
+    if asset is None:
+        warnings.append(Note("asset.unknown", "The signer does not know this token, so the amount has no known value."))
+    return pb.Offer(
+        index=offer.index,
+        scheme="exact",
+        terms=pb.Terms(
+            network=network_id(offer.chain_id), asset=offer.asset, payee=offer.payee, amount=str(offer.amount)
+        ),
+        readable=True,
+        symbol=asset.symbol if asset else "",
+        cost=format_money(asset.cost(offer.amount)) if asset and asset.currency == policy.currency else "",
+        timeout_seconds=_int64(offer.timeout or 0),
+        denied=denied,
+        warnings=_notes(warnings),
+    )
+
+
+def _notes(notes: Iterable[Note]) -> list[pb.Note]:
+    return [pb.Note(tag=note.tag, message=note.message) for note in notes]
+
+
+def _int64(value: int) -> int:
+    return min(value, 2**63 - 1)

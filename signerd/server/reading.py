@@ -1,0 +1,138 @@
+"""Turns a gRPC message into the gate's typed request, and refuses any field that is past its limit."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from policy.money import parse_money
+from policy.origin import Target, parse_target
+from policy.purchase import Offer, Purchase, Unreadable
+from policy.verdict import Note
+from signerd.errors import SignerdError
+from signerd.gate.request import Request
+from signerd.x402.challenge import Authorization, Challenge, from_terms, read_challenge, read_payment
+from signerd.x402.wire import InvalidChallenge
+from signerd_client.gen import signer_pb2 as pb
+
+MAX_REQUEST_ID = 200
+MAX_REASON = 2_000
+MAX_CONTEXT = 65_536
+MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE = 16, 64, 256
+
+_METHOD = re.compile(r"[A-Z][A-Z_-]{0,19}")
+_HASH = re.compile(r"[0-9a-f]{64}")
+_MAX_AGE = 2**40
+# Stands in where Inspect has no URL at all. No policy can pin it, as it is neither HTTPS nor loopback.
+NO_URL = parse_target("http://unknown.invalid/")
+
+
+class Read(NamedTuple):
+    request: Request
+    challenge: Challenge | None  # None if it could not be read; the request's one offer says why
+    authorization: Authorization | None = None
+    warnings: tuple[Note, ...] = ()
+
+
+def read_authorize(message: pb.AuthorizeRequest, fingerprint: str, agent: str) -> Read:
+    if not message.request_id:
+        raise SignerdError("request_id is required. Choose one for each purchase, and send it again on every retry.")
+    context = message.context
+    if len(context) > MAX_CONTEXT:
+        raise SignerdError(f"context has {len(context):,} characters; the limit is {MAX_CONTEXT:,}.")
+    purchase = _purchase(message, agent, _target(message.url))
+    challenge, offers, _ = _offers(message)
+    request = Request(
+        fingerprint,
+        _request_id(message.request_id),
+        purchase,
+        offers,
+        text("reason", message.reason, MAX_REASON),
+        _labels(message.labels),
+        challenge.description if challenge else "",
+        context,
+    )
+    return Read(request, challenge)
+
+
+def read_inspect(message: pb.InspectRequest, fingerprint: str, agent: str) -> Read:
+    challenge, offers, authorization = _offers(message)
+    warnings: tuple[Note, ...] = ()
+    if message.url:
+        target = _target(message.url)
+    else:
+        try:
+            target = parse_target(challenge.resource_url if challenge else "")
+            warnings = (Note("url.assumed", "No URL was given, so this assumes the one that the seller's text names."),)
+        except ValueError:
+            target = NO_URL
+            warnings = (Note("url.missing", "No URL was given, so no pin can match. Give the URL that was requested."),)
+    request = Request(fingerprint, _request_id(message.request_id), _purchase(message, agent, target), offers)
+    return Read(request, challenge, authorization, warnings)
+
+
+def text(field: str, value: str, limit: int) -> str:
+    if len(value) > limit:
+        raise SignerdError(f"{field} has {len(value):,} characters; the limit is {limit:,}.")
+    return storable(value)
+
+
+def storable(value: str) -> str:
+    """PostgreSQL cannot hold a NUL."""
+    return value.replace("\0", "\ufffd")
+
+
+def number(field: str, value: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", value):
+        raise SignerdError(f"{field} must be one that this signer gave out.")
+    return int(value)
+
+
+def _offers(
+    message: pb.AuthorizeRequest | pb.InspectRequest,
+) -> tuple[Challenge | None, tuple[Offer | Unreadable, ...], Authorization | None]:
+    given, authorization = message.WhichOneof("price"), None
+    try:
+        if given == "challenge":
+            challenge = read_challenge(message.challenge.header, message.challenge.body)
+        elif given == "terms":
+            terms = message.terms
+            challenge = from_terms(terms.network, terms.asset, terms.payee, terms.amount)
+        elif given and isinstance(message, pb.InspectRequest):
+            challenge, authorization = read_payment(message.payment_header)
+        else:
+            raise SignerdError("Give either the seller's challenge or plain terms.")
+    except InvalidChallenge as error:
+        return None, (Unreadable(0, error.denial),), None
+    return challenge, challenge.offers, authorization
+
+
+def _purchase(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, target: Target) -> Purchase:
+    method, body_hash = message.method.strip().upper() or "GET", message.body_hash.lower()
+    if not _METHOD.fullmatch(method):
+        raise SignerdError("method must be an HTTP method, such as GET or POST.")
+    if body_hash and not _HASH.fullmatch(body_hash):
+        raise SignerdError("body_hash must be a SHA-256 in 64 hex digits.")
+    try:
+        max_amount = parse_money(text("max_amount", message.max_amount, 64)) if message.max_amount else None
+    except ValueError as error:
+        raise SignerdError(f"max_amount: {error}") from error
+    return Purchase(agent, target, method, body_hash, min(message.challenge.age_ms, _MAX_AGE), max_amount)
+
+
+def _target(url: str) -> Target:
+    try:
+        return parse_target(url)
+    except ValueError as error:
+        raise SignerdError(f"url: {error}") from error
+
+
+def _request_id(value: str) -> str:
+    if len(value) > MAX_REQUEST_ID or not value.isprintable():
+        raise SignerdError(f"request_id must be 1 to {MAX_REQUEST_ID} printable characters.")
+    return value
+
+
+def _labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise SignerdError(f"There are {len(labels):,} labels; the limit is {MAX_LABELS}.")
+    return {text("A label's key", k, MAX_LABEL_KEY): text("A label", v, MAX_LABEL_VALUE) for k, v in labels.items()}

@@ -1,0 +1,236 @@
+"""The Signer service. No call here edits policy, approves or unfreezes."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial, wraps
+from typing import Any, TypeVar
+
+import grpc
+import structlog
+
+from policy.freezes import Freeze
+from policy.money import format_money
+from signerd import certificates
+from signerd.errors import Forbidden, NotFound, SignerdError, Throttled, Unauthenticated, Unavailable
+from signerd.gate import enquiries, freezes
+from signerd.gate.gate import Gate
+from signerd.gate.request import Answer, Request, Signed, authenticate, caller, speaks_for
+from signerd.gate.status import statuses
+from signerd.server import reading
+from signerd.server.answers import authorize_response, inspect_response
+from signerd.server.reports import payment_message, status_response
+from signerd.server.throttle import Lane, Throttle
+from signerd.store.books import Books
+from signerd.store.controls import Credential
+from signerd_client.gen import signer_pb2 as pb
+
+T = TypeVar("T")
+Context = grpc.aio.ServicerContext[Any, Any]
+
+log = structlog.get_logger()
+
+MAX_WAIT = 60
+_POLL_APPROVAL = 0.25
+
+_STATUS = {
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    Forbidden: grpc.StatusCode.PERMISSION_DENIED,
+    Throttled: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Unavailable: grpc.StatusCode.UNAVAILABLE,
+    SignerdError: grpc.StatusCode.INVALID_ARGUMENT,
+}
+_APPROVAL_STATE = {
+    "pending": pb.APPROVAL_STATE_PENDING,
+    "approved": pb.APPROVAL_STATE_APPROVED,
+    "denied": pb.APPROVAL_STATE_DENIED,
+    "used": pb.APPROVAL_STATE_USED,
+    "expired": pb.APPROVAL_STATE_EXPIRED,
+    "uncollected": pb.APPROVAL_STATE_EXPIRED,
+}
+
+_fingerprint = lru_cache(maxsize=4096)(certificates.fingerprint)
+
+
+@dataclass(slots=True)
+class Call:
+    fingerprint: str
+    agent: str
+    lane: Lane
+
+
+def _rpc(
+    handler: Callable[["SignerService", Any, Call], Awaitable[T]],
+) -> Callable[["SignerService", Any, Context], Awaitable[T]]:
+    """Finds out who calls, holds them to their throttle, and turns errors into statuses."""
+
+    @wraps(handler)
+    async def method(self: "SignerService", message: Any, context: Context) -> T:
+        fingerprint, agent = _peer(context), ""
+        try:
+            credential = await self.credential(fingerprint)
+            # A freeze is for any number of agents, and has a lane of its own that no flood of payments fills.
+            agent = "" if isinstance(message, pb.FreezeRequest) else _agent(credential, message.agent)
+            lane, size = self.throttle.lane(fingerprint, agent), message.ByteSize()
+            lane.enter(size)
+            try:
+                return await handler(self, message, Call(fingerprint, agent, lane))
+            finally:
+                lane.leave(size)
+        except SignerdError as error:
+            status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+            self.throttle.count_refusal(fingerprint, agent, status.name)
+            details = str(error)
+        except Exception:
+            log.exception("call failed", call=handler.__name__)
+            status, details = grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id."
+        return await context.abort(status, details[:1500])
+
+    return method
+
+
+class SignerService:
+    def __init__(self, gate: Gate, throttle: Throttle, on_answer: Callable[[Request, Answer], None]) -> None:
+        self.throttle = throttle
+        self.closing = False
+        self._gate = gate
+        self._on_answer = on_answer
+
+    async def credential(self, fingerprint: str) -> Credential:
+        """As last seen. The transaction that answers the call checks it again."""
+        controls = self._gate.store.controls
+        credential = controls.credentials.get(fingerprint) if controls else None
+        if controls and credential:
+            return authenticate(controls, fingerprint, 0)
+        return await self._read(lambda books: authenticate(books.controls, fingerprint, books.now))
+
+    @_rpc
+    async def Authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
+        call.lane.check_unpaid()
+        async with call.lane.active:
+            call.lane.check_unpaid()
+            read = reading.read_authorize(message, call.fingerprint, call.agent)
+            # Charged first and given back, so that hanging up before the answer does not dodge it.
+            call.lane.unpaid.take()
+            answer = await self._gate.authorize(read.request)
+        if isinstance(answer, Signed) and answer.payment.cost and not answer.repeated:
+            call.lane.unpaid.take(-1)
+        self._on_answer(read.request, answer)
+        return authorize_response(answer, read.challenge)
+
+    @_rpc
+    async def Inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:
+        def answer(books: Books) -> pb.InspectResponse:
+            read = reading.read_inspect(message, call.fingerprint, call.agent)
+            return inspect_response(enquiries.inspect(books, read.request), read, books.policy)
+
+        return await self._read_for(call, answer)
+
+    @_rpc
+    async def WaitForApproval(self, message: pb.WaitForApprovalRequest, call: Call) -> pb.WaitForApprovalResponse:
+        look = partial(
+            enquiries.approval, fingerprint=call.fingerprint, agent=call.agent, approval_id=message.approval_id
+        )
+        deadline = time.monotonic() + min(message.timeout_seconds, MAX_WAIT)
+        while True:
+            approval = await self._read_for(call, look)
+            if approval.state != "pending" or time.monotonic() >= deadline or self.closing:
+                state = _APPROVAL_STATE[approval.state]
+                return pb.WaitForApprovalResponse(state=state, expires_at=approval.expires_at // 1000)
+            await asyncio.sleep(_POLL_APPROVAL)
+
+    @_rpc
+    async def ReportSettlement(self, message: pb.ReportSettlementRequest, call: Call) -> pb.ReportSettlementResponse:
+        report = partial(
+            enquiries.report_settlement,
+            fingerprint=call.fingerprint,
+            agent=call.agent,
+            payment_id=reading.number("payment_id", message.payment_id),
+            success=message.success,
+            transaction=message.transaction[:200],
+            error=message.error[:500],
+        )
+        async with call.lane.active:
+            call.lane.check_unpaid()
+            call.lane.unpaid.take()
+            if await self._gate.writer.run(report):
+                call.lane.unpaid.take(-1)
+        return pb.ReportSettlementResponse()
+
+    @_rpc
+    async def GetStatus(self, message: pb.GetStatusRequest, call: Call) -> pb.GetStatusResponse:
+        def answer(books: Books) -> pb.GetStatusResponse:
+            _, account = caller(books, call.fingerprint, call.agent)
+            attended = self._gate.devices.is_attended(account.wallet.device)
+            return status_response(books, statuses(books, [account])[0], attended)
+
+        return await self._read_for(call, answer)
+
+    @_rpc
+    async def ListPayments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
+        size = min(message.page_size or 50, 500)
+        before = reading.number("page_token", message.page_token) if message.page_token else None
+        found = await self._read_for(
+            call, lambda books: enquiries.history(books, call.fingerprint, call.agent, before, size + 1)
+        )
+        return pb.ListPaymentsResponse(
+            payments=map(payment_message, found[:size]),
+            next_page_token=str(found[size - 1].id) if len(found) > size else "",
+        )
+
+    @_rpc
+    async def Freeze(self, message: pb.FreezeRequest, call: Call) -> pb.FreezeResponse:
+        # A long reason is cut: it must not stand in the way of a freeze.
+        reason = reading.storable(message.reason[: reading.MAX_REASON])
+
+        def stop() -> freezes.Frozen:
+            with self._gate.store.read() as books:
+                credential = authenticate(books.controls, call.fingerprint, books.now)
+                targets = _freeze_targets(books, credential, message)
+            return freezes.freeze(self._gate.store, credential.actor, targets, reason)
+
+        async with call.lane.reading:
+            spendable = (await asyncio.to_thread(stop)).spendable
+        return pb.FreezeResponse(
+            spendable_count=len(spendable),
+            spendable_cost=format_money(sum(payment.cost for payment in spendable)),
+            spendable_until=spendable[-1].valid_before if spendable else 0,
+        )
+
+    async def _read_for(self, call: Call, work: Callable[[Books], T]) -> T:
+        async with call.lane.reading:
+            return await self._read(work)
+
+    async def _read(self, work: Callable[[Books], T]) -> T:
+        def read() -> T:
+            with self._gate.store.read() as books:
+                return work(books)
+
+        return await asyncio.to_thread(read)
+
+
+def _peer(context: Context) -> str:
+    return _fingerprint(next(iter(context.auth_context()["x509_pem_cert"])))
+
+
+def _agent(credential: Credential, named: str) -> str:
+    if named:
+        speaks_for(credential, named)
+        return named
+    if not credential.agents:
+        raise Forbidden(f"Credential {credential.id} names no agent. A guard's can only freeze.")
+    if len(credential.agents) > 1:
+        raise SignerdError(f"Credential {credential.id} names {len(credential.agents)} agents. Say which, in `agent`.")
+    return next(iter(credential.agents))
+
+
+def _freeze_targets(books: Books, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
+    if credential.guard:
+        return [freezes.target(books, message.agent or None, message.payee[:2048] or None)]
+    if message.payee:
+        raise Forbidden("Freezing a payee stops other agents too, so it needs a guard credential.")
+    if message.agent:
+        speaks_for(credential, message.agent)
+    return [Freeze("agent", name) for name in ([message.agent] if message.agent else sorted(credential.agents))]

@@ -1,0 +1,55 @@
+"""The whole of signerd.toml."""
+
+import tomllib
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
+
+from signerd.errors import SignerdError
+from signerd.settings.chain import ChainSettings
+from signerd.settings.console import ConsoleSettings
+from signerd.settings.devices import DeviceSettings
+from signerd.settings.review import ReviewSettings
+from signerd.settings.section import Endpoint, Section
+from signerd.settings.throttle import ThrottleSettings
+
+DEFAULT_LISTEN = "127.0.0.1:7402"
+
+DeviceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Settings(Section):
+    listen: Endpoint = DEFAULT_LISTEN
+    advertise: Annotated[list[Endpoint], BeforeValidator(_listed)] = Field(default_factory=list)
+    store: str = "signerd.db"
+    metrics: Endpoint | None = None
+    owners: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
+    devices: dict[DeviceName, DeviceSettings] = Field(default_factory=dict)
+    throttle: ThrottleSettings = Field(default_factory=ThrottleSettings)
+    console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    review: ReviewSettings = Field(default_factory=ReviewSettings)
+    chains: dict[str, ChainSettings] = Field(default_factory=dict)
+
+    @property
+    def endpoints(self) -> list[str]:
+        """Where agents find this signer."""
+        return self.advertise or [self.listen]
+
+
+def parse_settings(text: str, source: str) -> Settings:
+    try:
+        return Settings.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise SignerdError(f"{source} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        # Values are left out: a URL or a URI may hold a secret.
+        problems = [
+            f"{source}: {'.'.join(map(str, problem['loc']))}: "
+            + ("unknown key" if problem["type"] == "extra_forbidden" else problem["msg"].removeprefix("Value error, "))
+            for problem in error.errors()
+        ]
+        raise SignerdError("\n".join(problems)) from None

@@ -1,0 +1,188 @@
+"""The store as the rest of signerd sees it: `with store.write() as books`, or `store.read()`."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, select, update
+
+from policy.budgets import Tally
+from policy.model import Policy
+from signerd.errors import SignerdError, StoreError, Unavailable
+from signerd.store.clock import ClockWatch
+from signerd.store.controls import Controls, read_controls
+from signerd.store.database import Database
+from signerd.store.journal import Head, Journal
+from signerd.store.session import Prepared, Session
+from signerd.store.tables.core import policies, state
+from signerd.store.totals import Total, Totals
+
+_MAX_KNOWN_TOTALS = 50_000
+
+
+@dataclass(slots=True)
+class State:
+    signer_id: str
+    nonce_secret: str
+    stamp: str
+    controls_stamp: str
+    policy_id: int
+    policy_hash: str
+    journal_seq: int
+    journal_hash: str
+    last_payment: int
+    time: int
+    clock_fault: str | None
+
+
+class StoredPolicy(NamedTuple):
+    id: int
+    hash: str
+    text: str
+    signature: str | None
+    serial: int | None
+    currency: str
+    at: int
+    actor: str
+
+
+# Given the policy in force and the signer's id, returns it parsed or raises SignerdError.
+PolicyLoader = Callable[[StoredPolicy, str], Policy]
+
+_CHANGING = [field.name for field in fields(State)][2:]
+_READ_STATE = Prepared(select(state))
+_WRITE_STATE = Prepared(update(state).values({name: bindparam(f"new_{name}") for name in _CHANGING}))
+
+
+class Books:
+    """One transaction. It reads the time once."""
+
+    def __init__(self, store: "Store", session: Session, writing: bool) -> None:
+        rows = session.rows(_READ_STATE)
+        if len(rows) != 1:
+            raise StoreError(f"The store {store.database.name} is damaged. Restore a backup.")
+        self.store = store
+        self.session = session
+        self.state = State(*rows[0])
+        self.wall = store.clock() if store.clock else store.database.time(session)
+        self.journal = Journal(session, Head(self.state.journal_seq, self.state.journal_hash))
+        if writing and store.watch and (fault := store.watch.fault(self.wall, self.state.time)):
+            self._stop_the_clock(fault)
+        # Time never runs backward, and stands still while the clock is in doubt.
+        self.now = self.state.time if self.state.clock_fault else max(self.wall, self.state.time)
+        known = store.take_totals(self.state.stamp) if writing else {}
+        self.totals = Totals(session, lambda: self.policy, self.now, known, writing)
+
+    @property
+    def controls(self) -> Controls:
+        controls = self.store.controls
+        if controls is None or controls.stamp != self.state.controls_stamp:
+            controls = self.store.controls = read_controls(self.session, self.state.controls_stamp)
+        return controls
+
+    @property
+    def policy(self) -> Policy:
+        policy = self.store.parsed_policy(self)
+        if isinstance(policy, str):
+            raise Unavailable(f"The policy in force cannot be used, so nothing is signed. {policy}")
+        return policy
+
+    def stored_policy(self) -> StoredPolicy:
+        return StoredPolicy(*self.session.execute(select(policies).where(policies.c.id == self.state.policy_id)).one())
+
+    def controls_changed(self) -> None:
+        """To be called after each change to wallets, agents, credentials or freezes."""
+        self.state.controls_stamp = secrets.token_hex(8)
+
+    def record(self, kind: str, actor: str, **details: Any) -> Head:
+        """Adds to the journal. Details that are None are left out."""
+        entry = {name: value for name, value in details.items() if value is not None}
+        entry.update(at=self.now, kind=kind, actor=actor, policy=self.state.policy_hash)
+        return self.journal.append(entry)
+
+    def save(self) -> None:
+        self.journal.flush()
+        self.totals.flush()
+        self.state.stamp = secrets.token_hex(8)
+        self.state.time = self.now
+        self.state.journal_seq, self.state.journal_hash = self.journal.head
+        self.session.run(_WRITE_STATE, {f"new_{name}": getattr(self.state, name) for name in _CHANGING})
+
+    def _stop_the_clock(self, fault: str) -> None:
+        if not self.state.clock_fault:
+            self.state.clock_fault, self.now = fault, self.state.time
+            self.record("clock.fault", "signerd", message=fault)
+
+
+class Store:
+    """Holds only caches, and each is checked against the state row of the transaction that uses it."""
+
+    def __init__(
+        self,
+        database: Database,
+        load_policy: PolicyLoader,
+        watch: ClockWatch | None = None,
+        clock: Callable[[], int] | None = None,
+    ) -> None:
+        self.database = database
+        self.watch = watch
+        self.clock = clock
+        self.controls: Controls | None = None
+        self._load_policy = load_policy
+        self._policy: tuple[tuple[int, str], Policy | str] | None = None
+        self._parsing = threading.Lock()
+        self._totals: dict[str, dict[Tally, Total | None]] = {}
+
+    @contextmanager
+    def read(self) -> Iterator[Books]:
+        with self.database.transaction(write=False) as session:
+            yield Books(self, session, writing=False)
+
+    @contextmanager
+    def write(self, uses_policy: bool = True) -> Iterator[Books]:
+        """Commits when the block ends, durably, unless it raises."""
+        while True:
+            with self.database.transaction(write=True) as session:
+                books = Books(self, session, writing=True)
+                if not uses_policy or self._knows_policy(books):
+                    yield books
+                    books.save()
+                    break
+            # A large policy takes seconds to parse, which must not be spent holding the lock.
+            with self.read() as reading:
+                self.parsed_policy(reading)
+        if self.watch:
+            self.watch.committed()
+        if len(books.totals.known) < _MAX_KNOWN_TOTALS:
+            self._totals = {books.state.stamp: books.totals.known}
+
+    def take_totals(self, stamp: str) -> dict[Tally, Total | None]:
+        """The totals of this process's last commit, if nobody has written since. A rollback does not put them back."""
+        return self._totals.pop(stamp, {})
+
+    def parsed_policy(self, books: Books) -> Policy | str:
+        """The policy in force, or why it cannot be used."""
+        wanted = books.state.policy_id, books.state.policy_hash
+        if (cached := self._policy) and cached[0] == wanted:
+            return cached[1]
+        with self._parsing:
+            if not (self._policy and self._policy[0] == wanted):
+                try:
+                    self._policy = wanted, self._load_policy(books.stored_policy(), books.state.signer_id)
+                except SignerdError as error:
+                    self._policy = wanted, str(error)
+            return self._policy[1]
+
+    def forget_policy(self) -> None:
+        """Makes the next transaction load it again, as when the owners who may sign it have changed."""
+        with self._parsing:
+            self._policy = None
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _knows_policy(self, books: Books) -> bool:
+        return (cached := self._policy) is not None and cached[0] == (books.state.policy_id, books.state.policy_hash)

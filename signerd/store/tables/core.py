@@ -1,0 +1,197 @@
+"""The tables that signing depends on."""
+
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, Text, text
+
+from signerd.store.tables import metadata
+
+# SQLite keeps a table in the order of its key only if that is declared INTEGER.
+SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+# One row, which every transaction reads first.
+state = Table(
+    "state",
+    metadata,
+    Column("signer_id", Text, primary_key=True),
+    Column("nonce_secret", Text, nullable=False),
+    Column("stamp", Text, nullable=False),  # new at every commit, so a process can tell that nobody else wrote
+    Column("controls_stamp", Text, nullable=False),  # new when agents, credentials or freezes change
+    Column("policy_id", BigInteger, nullable=False),
+    Column("policy_hash", Text, nullable=False),
+    Column("journal_seq", BigInteger, nullable=False),
+    Column("journal_hash", Text, nullable=False),
+    Column("last_payment", BigInteger, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    Column("clock_fault", Text),
+)
+
+policies = Table(
+    "policies",
+    metadata,
+    Column("id", SERIAL, primary_key=True, autoincrement=False),
+    Column("hash", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("signature", Text),
+    Column("serial", BigInteger),
+    Column("currency", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+)
+
+wallets = Table(
+    "wallets",
+    metadata,
+    Column("address", Text, primary_key=True),
+    Column("device", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("wallet", Text, ForeignKey("wallets.address"), nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("removed_at", BigInteger),
+)
+
+credentials = Table(
+    "credentials",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),  # SHA-256 of the certificate
+    Column("agents", Text, nullable=False),  # JSON
+    Column("guard", Boolean, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("revoked_at", BigInteger),
+)
+
+freezes = Table(
+    "freezes",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("addresses", Text, nullable=False),  # JSON
+    Column("reason", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+)
+
+payments = Table(
+    "payments",
+    metadata,
+    Column("id", SERIAL, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    # For outside spending that no agent answers for, the wallet's address: it counts for all that wallet's agents.
+    Column("agent", Text, nullable=False),
+    Column("wallet", Text, nullable=False),
+    Column("request_id", Text, nullable=False),
+    Column("nonce", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("chain_id", BigInteger, nullable=False),
+    Column("asset", Text, nullable=False),
+    Column("payee", Text, nullable=False),
+    Column("amount", Text, nullable=False),  # base units, up to 256 bits
+    Column("cost", BigInteger, nullable=False),
+    Column("valid_before", BigInteger, nullable=False),
+    Column("policy_hash", Text, nullable=False),
+    Column("allowance", Boolean, nullable=False),
+    Column("approval", Text),
+    Column("route", BigInteger, nullable=False),  # hash of agent, origin, method and path
+    Column("purchase", BigInteger, nullable=False),  # and of query and body
+    Column("reason", Text, nullable=False),
+    Column("labels", Text, nullable=False),  # JSON
+    Column("daemon", Text, nullable=False),  # the one that reserved it
+    Column("outside", Boolean, nullable=False),
+    Column("signature", Text),
+    Column("seller_success", Boolean),  # the seller's claim, which frees nothing
+    Column("transaction", Text),  # the chain's evidence
+    Column("resolved_at", BigInteger),  # the time of the block that is the evidence
+    Index("payments_nonce", "nonce"),
+    Index("payments_at", "at"),
+    Index("payments_agent", "agent", "at"),
+    Index("payments_origin", "origin", "at"),
+    Index("payments_route", "route", "id"),
+    Index("payments_purchase", "purchase", "id"),
+    Index("payments_state", "state", "valid_before"),
+)
+
+# Each is the sum of the counted payments of one tally that were made at or after its tail.
+totals = Table(
+    "totals",
+    metadata,
+    Column("tally", Text, primary_key=True),
+    Column("tail", BigInteger, nullable=False),
+    Column("spent", BigInteger, nullable=False),
+    Column("payments", BigInteger, nullable=False),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),  # of the journal's entry for the request
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("request_id", Text, nullable=False),
+    Column("nonce", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("chain_id", BigInteger, nullable=False),
+    Column("asset", Text, nullable=False),
+    Column("payee", Text, nullable=False),
+    Column("amount", Text, nullable=False),
+    Column("cost", BigInteger, nullable=False),
+    Column("policy_hash", Text, nullable=False),
+    Column("holds", Text, nullable=False),  # JSON: tag to message
+    Column("warnings", Text, nullable=False),  # JSON: tag to message
+    Column("reason", Text, nullable=False),
+    Column("description", Text, nullable=False),
+    Column("approvers", Text, nullable=False),  # JSON
+    Column("told", Boolean, nullable=False),  # the agent has heard that it expired
+    Index("approvals_nonce", "nonce", "seq"),
+    Index("approvals_open", "state", "expires_at"),
+)
+
+# `entry` is what is hashed. The columns after it repeat some of its fields, for searching.
+journal = Table(
+    "journal",
+    metadata,
+    Column("seq", SERIAL, primary_key=True, autoincrement=False),
+    Column("hash", Text, nullable=False),
+    Column("entry", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("agent", Text),
+    Column("payment", BigInteger),
+    Column("nonce", Text),  # only where there is no payment, which has it already
+    Column("code", Text),  # only for a denial
+    Index("journal_kind", "kind", "seq"),
+    Index("journal_agent", "agent", "seq"),
+    Index("journal_payment", "payment"),
+    Index("journal_nonce", "nonce", sqlite_where=text("nonce IS NOT NULL"), postgresql_where=text("nonce IS NOT NULL")),
+    Index(
+        "journal_denials",
+        "agent",
+        "at",
+        sqlite_where=text("code IS NOT NULL"),
+        postgresql_where=text("code IS NOT NULL"),
+    ),
+)
+
+# Running daemons, each of which refreshes its row every few seconds.
+daemons = Table(
+    "daemons",
+    metadata,
+    Column("name", Text, primary_key=True),  # host and port
+    Column("id", Text, nullable=False),  # new at each start
+    Column("seen_at", BigInteger, nullable=False),
+    Column("devices", Text, nullable=False),  # JSON: name to [ok, detail]
+)
