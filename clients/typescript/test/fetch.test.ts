@@ -70,12 +70,10 @@ test("a 402 that is not x402 comes back whole, and the signer is not asked", asy
 test("an endless challenge is not read past the limit, nor left open", async (t) => {
   const { daemon, fetch } = await start(t);
   daemon.authorize = () => ({ denied: { code: "PA_CHALLENGE_INVALID" } });
-  // Node 18's own fetch throws if more of a body arrives after it was cancelled.
-  const size = process.version.startsWith("v18.") ? 256 * 1024 + 1 : 2_000_000;
   let closed: Promise<unknown> | undefined;
   const shop = await seller(t, (_, response) => {
     closed = once(response, "close");
-    response.writeHead(402).write('{"x402Version": 1'.padEnd(size));
+    response.writeHead(402).write('{"x402Version": 1'.padEnd(2_000_000));
   });
   await assert.rejects(fetch(shop.url), { code: "PA_CHALLENGE_INVALID" });
   assert.equal(daemon.asked[0]?.challenge?.body.length, 256 * 1024 + 1);
