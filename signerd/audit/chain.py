@@ -12,7 +12,7 @@ def verify_chain(books: Books, saved: Head | None) -> Head:
     head = Head(0, GENESIS)
     for row in books.session.execute(select(journal.c.seq, journal.c.hash, journal.c.entry).order_by(journal.c.seq)):
         head = Head(head.seq + 1, link(head.hash, row.entry))
-        if head != (row.seq, row.hash) or (saved and saved.seq == head.seq and saved != head):
+        if head != Head(row.seq, row.hash) or (saved and saved.seq == head.seq and saved != head):
             raise SignerdError(f"Journal entry {head.seq} was edited, removed or moved.")
     if head != books.journal.head or (saved and saved.seq > head.seq):
         raise SignerdError(f"The journal was cut short or rolled back: it ends at entry {head.seq}.")

@@ -37,7 +37,9 @@ class Devices:
                 self._open[name] = specs[name], device
 
     def states(self) -> dict[str, tuple[bool, str]]:
-        return {name: (device.state.ok, device.state.detail) for name, (_, device) in self._open.items()}
+        """Whether each works, and what it last said. One that has not answered yet is not called down."""
+        states = {name: device.state for name, (_, device) in self._open.items()}
+        return {name: (state.ok, state.detail) for name, state in states.items() if state.detail != "starting"}
 
     def is_attended(self, name: str) -> bool:
         return name in self._open and self._open[name][1].attended

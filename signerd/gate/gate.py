@@ -32,11 +32,11 @@ _POLL_DURING_PROMPT = 0.5
 
 
 class Gate:
-    def __init__(self, store: Store, devices: Devices, reviewer: Reviewer | None = None) -> None:
+    def __init__(self, store: Store, devices: Devices) -> None:
         self.id = secrets.token_hex(8)
         self.store = store
         self.devices = devices
-        self.reviewer = reviewer
+        self.reviewer: Reviewer | None = None
         self.writer = Writer(store)
         # Told the device's name and the seconds that a signature took.
         self.on_signature: Callable[[str, float], None] | None = None

@@ -13,12 +13,15 @@ from grpc_reflection.v1alpha import reflection
 
 from policy.verdict import Denial
 from signerd.certificates import Authority
+from signerd.chain.background import reconcile_forever
 from signerd.errors import SignerdError
 from signerd.gate import upkeep
 from signerd.gate.devices import Devices
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed
 from signerd.home import Home
+from signerd.review.panel import reviewer_for
+from signerd.server.metrics import Metrics
 from signerd.server.service import SignerService
 from signerd.server.throttle import Throttle, journal_refusals
 from signerd.settings.section import split_endpoint
@@ -50,8 +53,11 @@ class SignerDaemon:
         self._store = home.open_store(ClockWatch())
         self._gate = Gate(self._store, Devices(home.device_specs))
         self._throttle = Throttle(self._settings.throttle)
-        self._service = SignerService(self._gate, self._throttle, _log_answer)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._gate.reviewer = reviewer_for(home, self._gate)
+        self._metrics = Metrics(home, self._gate, self._throttle)
+        self._service = SignerService(self._gate, self._throttle, self._on_answer)
+        self._owners = self._settings.owners
+        self._health = health.aio.HealthServicer()
         self._trouble: dict[str, str | None] = {}
 
     async def run(self) -> None:
@@ -59,6 +65,7 @@ class SignerDaemon:
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)
         server = self._bind()
+        reconciling = asyncio.create_task(reconcile_forever(self._home))
         try:
             await self._gate.devices.refresh()
             await self._beat()
@@ -71,6 +78,7 @@ class SignerDaemon:
                 beat.cancel()
                 stopping.cancel()
         finally:
+            reconciling.cancel()
             await self._drain(server)
 
     def _bind(self) -> grpc.aio.Server:
@@ -96,6 +104,9 @@ class SignerDaemon:
         await asyncio.sleep(HEARTBEAT / 1000)
         try:
             await self._gate.devices.refresh()
+            if (owners := self._home.settings().owners) != self._owners:
+                self._owners = owners
+                self._store.forget_policy()
             self._report("settings", None)
         except SignerdError as error:
             self._report("settings", str(error))
@@ -127,6 +138,11 @@ class SignerDaemon:
         for service in ("", SERVICE):
             await self._health.set(service, serving)
 
+    def _on_answer(self, request: Request, answer: Answer) -> None:
+        self._metrics.count(request, answer)
+        result = "signed" if isinstance(answer, Signed) else answer.tag if isinstance(answer, Denial) else "pending"
+        log.debug("decided", agent=request.purchase.agent, request_id=request.request_id, result=result)
+
     def _report(self, part: str, trouble: str | None) -> None:
         """Logs each trouble once, and its end."""
         if trouble != self._trouble.get(part):
@@ -145,16 +161,9 @@ class SignerDaemon:
                 await self._gate.writer.run(partial(journal_refusals, refusals=self._throttle.refusals()))
                 await self._gate.writer.run(partial(upkeep.stop, name=self._name))
         self._gate.writer.close()
+        self._metrics.close()
         log.info("stopped")
 
 
 async def serve(home: Home) -> None:
     await SignerDaemon(home).run()
-
-
-def _log_answer(request: Request, answer: Answer) -> None:
-    result = "signed" if isinstance(answer, Signed) else answer.tag if isinstance(answer, Denial) else "pending"
-    purchase = request.purchase
-    log.debug(
-        "decided", agent=purchase.agent, request_id=request.request_id, origin=purchase.target.origin, result=result
-    )

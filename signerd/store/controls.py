@@ -70,7 +70,9 @@ def read_controls(session: Session, stamp: str) -> Controls:
             for row in session.execute(select(agents).order_by(agents.c.name))
         },
         {
-            row.fingerprint: Credential(row.fingerprint, frozenset(json.loads(row.agents)), *row[2:])
+            row.fingerprint: Credential(
+                row.fingerprint, frozenset(json.loads(row.agents)), row.guard, row.at, row.expires_at, row.revoked_at
+            )
             for row in session.execute(select(credentials).order_by(credentials.c.at))
         },
         tuple(

@@ -31,7 +31,7 @@ class Session:
         self._dialect = connection.dialect
         self._cursor = connection.connection.cursor()
 
-    def execute(self, statement: Executable, values: Any = None) -> CursorResult[Any]:
+    def execute(self, statement: Executable, values: Any = None) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, values)
 
     def rows(self, statement: Prepared, **values: object) -> list[Any]:

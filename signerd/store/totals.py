@@ -151,6 +151,7 @@ def lasting(policy: Policy) -> Iterator[Tally]:
             yield Tally(window, origin=payee.origin)
 
 
+_Select = Select[*tuple[Any, ...]]
 _Shape = tuple[bool, bool, bool, bool]
 
 
@@ -158,7 +159,7 @@ def _shape(tally: Tally) -> _Shape:
     return tally.agent is not None, tally.origin is not None, tally.category is not None, tally.allowance is not None
 
 
-def _matching(statement: Select[Any], shape: _Shape) -> Select[Any]:
+def _matching(statement: _Select, shape: _Shape) -> _Select:
     by_agent, by_origin, _, by_allowance = shape
     conditions: list[ColumnElement[bool]] = [
         payments.c.at >= bindparam("start"),
@@ -177,7 +178,7 @@ def _matching(statement: Select[Any], shape: _Shape) -> Select[Any]:
 
 @lru_cache
 def _sums(shape: _Shape) -> Prepared:
-    sums: Select[Any] = select(func.sum(payments.c.cost), func.count())
+    sums: _Select = select(func.sum(payments.c.cost), func.count())
     if shape[2]:
         sums = sums.add_columns(payments.c.origin).group_by(payments.c.origin)
     return Prepared(_matching(sums, shape))
@@ -185,5 +186,5 @@ def _sums(shape: _Shape) -> Prepared:
 
 @lru_cache
 def _oldest(shape: _Shape) -> Prepared:
-    oldest: Select[Any] = select(payments.c.at, payments.c.cost, payments.c.origin)
+    oldest: _Select = select(payments.c.at, payments.c.cost, payments.c.origin)
     return Prepared(_matching(oldest, shape).order_by(payments.c.at).limit(_MAX_WALK))

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from policy import resolve
 from policy.address import ZERO_ADDRESS
 from policy.document import MAX_BYTES, MAX_PROBLEMS
-from policy.load import AGENT_NAME, PolicyError, load_policy
+from policy.load import PolicyError, load_policy
+from policy.model import AGENT_NAME
 from tests.support.deciding import BASE_USDC, NEWS, PAY_TO, SHOP, TOKEN, USDC, declared, policy, policy_text
 from tests.support.policy_spellings import SAME, meaning
 

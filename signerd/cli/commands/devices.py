@@ -1,16 +1,24 @@
 """`signerd device`."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
 import tomlkit
 import typer
 
+from hardware.backend import DeviceState
+from hardware.device import Device
+from hardware.errors import DeviceError
+from hardware.specs import HsmSpec, Spec
 from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Option, device_section
-from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
-from signerd.cli.output import say
+from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, say, table, warn
 from signerd.errors import SignerdError
 from signerd.files import read_text, write_private
-from signerd.first_run import check_device
 from signerd.home import Home
 from signerd.settings.main import parse_settings
+from signerd.store import daemons
 
 app = typer.Typer()
 device = typer.Typer(no_args_is_help=True, help="Add and list the devices that hold keys.")
@@ -30,13 +38,78 @@ def add(
     section = device_section(pkcs11, ledger, ledger_tcp)
     if section is None:
         raise SignerdError("Say which device, with --pkcs11 URI, --ledger or --ledger-tcp HOST:PORT.")
-    if name in folder.settings().devices:
-        raise SignerdError(f"There is a device {name} already. Choose another name.")
-    document = tomlkit.parse(read_text(folder.settings_file))
-    document.setdefault("devices", tomlkit.table(is_super_table=True))[name] = section
-    text = tomlkit.dumps(document)
-    check_device(parse_settings(text, "device add").devices[name].spec(name, folder.path))
-    with folder.open_store().write(uses_policy=False) as books:
+    store = folder.open_store()
+    spec = parse_settings(_with_device(folder, name, section), "device add").devices[name].spec(name, folder.path)
+    state = _ask(spec, Device.check)
+    with store.write(uses_policy=False) as books:
         books.record("device.added", operator(), device=name)
-        write_private(folder.settings_file, text)
-    say(f"Added device {name}. Give an agent a key on it: signerd agent add NAME --device {name}")
+        # Read again under the lock: the file may have changed while the device was checked.
+        write_private(folder.settings_file, _with_device(folder, name, section))
+    say(f"Added device {name}: {state.detail}.\nGive an agent a key on it: signerd agent add NAME --device {name}")
+    for warning in state.warnings:
+        warn(warning)
+
+
+@device.command("list")
+def list_devices(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
+    """List devices, their agents, and how the daemon finds them. `signerd doctor` tries them itself."""
+    folder = Home(home)
+    with folder.open_store().read() as books:
+        accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
+        running = daemons.running(books)
+    rows: list[dict[str, Any]] = []
+    for name, section in folder.settings().devices.items():
+        # With replicas, the worst report.
+        ok, detail = min((each.devices[name] for each in running if name in each.devices), default=(None, None))
+        agents = [account.name for account in accounts if account.wallet.device == name]
+        kind = "ledger" if section.pkcs11 is None else "pkcs11"
+        rows.append({"name": name, "kind": kind, "agents": agents, "ok": ok, "detail": detail})
+    if as_json:
+        print_json(rows)
+    elif rows:
+        states = {True: "ok", False: "DOWN", None: "unknown"}
+        unknown = "no daemon has reported on it; `signerd doctor` checks it"
+        table(
+            ["name", "kind", "agents", "state", "detail"],
+            ([r["name"], r["kind"], len(r["agents"]), states[r["ok"]], r["detail"] or unknown] for r in rows),
+        )
+    else:
+        say("There are no devices. Add one: signerd device add NAME --pkcs11 URI")
+
+
+@device.command()
+def retry_pin(name: str, home: HomeOption = DEFAULT_HOME) -> None:
+    """Try a PIN once more after the HSM rejected it. A wrong one uses up one of the HSM's few tries."""
+    from signerd.enrolment import choose_device
+
+    folder = Home(home)
+    spec = choose_device(folder, name)
+    if not isinstance(spec, HsmSpec):
+        raise SignerdError(f"{name} is a Ledger. Its PIN is entered on the device, and signerd never sees it.")
+    with folder.open_store().write(uses_policy=False) as books:
+        books.record("device.pin_retried", operator(), device=name)
+    say(f"The PIN works for {_ask(spec, Device.retry_pin).detail}. A running daemon resumes by itself.")
+
+
+def _with_device(home: Home, name: str, section: dict[str, Any]) -> str:
+    """The text of signerd.toml with one more device, and its comments kept."""
+    if name.lower() in map(str.lower, home.settings().devices):
+        raise SignerdError(f"There is a device {name} already. Choose another name.")
+    document = tomlkit.parse(read_text(home.settings_file))
+    document.setdefault("devices", tomlkit.table(is_super_table=True))[name] = section
+    return tomlkit.dumps(document)
+
+
+def _ask(spec: Spec, question: Callable[[Device], Awaitable[None]]) -> DeviceState:
+    async def ask() -> DeviceState:
+        opened = Device(spec)  # not started: a check in the background could be a second try of the PIN
+        try:
+            await question(opened)
+            return opened.state
+        finally:
+            await opened.close()
+
+    try:
+        return asyncio.run(ask())
+    except DeviceError as error:
+        raise SignerdError(str(error)) from error

@@ -1,0 +1,1 @@
+"""Making the books agree with the chain."""

@@ -1,0 +1,1 @@
+"""Optional reviewers, which may hold or deny a payment and can never allow one."""
