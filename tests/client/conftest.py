@@ -1,0 +1,102 @@
+"""One real daemon, chain and set of sellers for all tests of the client."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from tests.client.scripted import PAY_TO, Scripted
+from tests.support.chain import Anvil
+from tests.support.official import Official
+from tests.support.signer import RunningSigner
+
+POLICY = """
+currency = "USD"
+
+[payees.official]
+origin = "{official.url}"
+pay_to = "{official.pay_to}"
+
+[payees.scripted]
+origin = "{seller.origin}"
+pay_to = "{pay_to}"
+
+[defaults]
+payees = ["*"]
+networks = ["base-sepolia"]
+assets = ["USDC"]
+max_payment = "1.00"
+budgets = {{ "24h" = "100.00" }}
+approval = {{ at = "0.50" }}
+
+[agents.researcher]
+
+[agents.writer]
+
+[agents.asker]
+unknown_payee = "ask"
+
+[agents.hasty]
+max_validity = "30s"
+"""
+
+
+@dataclass
+class World:
+    daemon: RunningSigner
+    chain: Anvil
+    official: Official
+    seller: Scripted
+    stranger: Scripted  # not pinned
+
+    def credential(self, name):
+        return self.daemon.credential(name)
+
+    def answer(self, approval_id, approved):
+        # The command runs an event loop of its own, and the test may be inside one.
+        with ThreadPoolExecutor() as pool:
+            pool.submit(self.daemon.cli, "approve" if approved else "deny", approval_id).result()
+
+    @contextmanager
+    def expecting(self, amount):
+        """Fails unless the official seller's balance rises by exactly this within the block."""
+        before = self.chain.balance(self.official.pay_to)
+        yield
+        assert self.chain.balance(self.official.pay_to) - before == amount
+
+    @contextmanager
+    def paused(self):
+        self.daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.daemon.process.send_signal(signal.SIGCONT)
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    with (
+        RunningSigner(tmp_path_factory.mktemp("client")) as daemon,
+        Anvil() as chain,
+        Official(chain) as official,
+        Scripted() as seller,
+        Scripted() as stranger,
+    ):
+        for name in ("researcher", "writer", "asker", "hasty"):
+            chain.mint(daemon.add_agent(name), 100_000_000)
+        daemon.cli("credential", "issue", "researcher", "writer", "--out", daemon.credential("gateway"))
+        daemon.apply(POLICY.format(official=official, seller=seller, pay_to=PAY_TO))
+        yield World(daemon.start(), chain, official, seller, stranger)
+
+
+@pytest.fixture
+def seller(world):
+    return world.seller
+
+
+@pytest.fixture
+def signer(world):
+    with world.daemon.client() as client:
+        yield client

@@ -1,0 +1,207 @@
+"""The MCP tools through the official MCP client: over stdio to the real command once, and in process after that."""
+
+import asyncio
+import base64
+import itertools
+import json
+import re
+import sys
+import threading
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from signerd_client import AsyncSigner
+from signerd_client.mcp import quotes
+from signerd_client.mcp.server import build
+from tests.client.scripted import LOST, PAY_TO, asks, delivers, redirects
+from tests.support.official import WEATHER
+from tests.support.tools import ROOT
+
+
+def calling(client):
+    async def call(tool, **arguments):
+        result = await client.call_tool(tool, arguments)
+        assert json.loads(result.content[0].text) == result.structured_content
+        assert result.is_error == (result.structured_content["status"] in ("denied", "unconfirmed", "error"))
+        return result.structured_content
+
+    return call
+
+
+@pytest.fixture
+def tools(world):
+    @asynccontextmanager
+    async def connect(agent="researcher"):
+        async with AsyncSigner.from_file(world.credential(agent)) as signer, Client(build(signer)) as client:
+            yield calling(client)
+
+    return connect
+
+
+async def quoted(call, route):
+    return (await call("get_quote", url=route.url))["quote_id"]
+
+
+async def test_the_documented_settings_buy_from_the_official_seller_and_not_twice(world):
+    settings = re.search(r"```json\n(.*?)```", (ROOT / "docs/mcp.md").read_text(), re.S)[1]
+    entry = json.loads(settings)["mcpServers"]["signerd"]
+    server = StdioServerParameters(
+        command=str(Path(sys.executable).with_name(entry["command"])),
+        args=entry["args"],
+        env=dict.fromkeys(entry["env"], str(world.credential("researcher"))),
+    )
+    async with Client(server) as client:
+        listed = {
+            tool.name: (
+                tool.annotations.read_only_hint,
+                tool.meta["consequentialHint"],
+                tool.meta["untrustedContentHint"],
+            )
+            for tool in (await client.list_tools()).tools
+        }
+        call = calling(client)
+        with world.expecting(0):
+            quote = await call("get_quote", url=f"{world.official.url}/weather")
+        with world.expecting(10_000):
+            paid = {"status": "in_progress"}
+            while paid["status"] == "in_progress":
+                paid = await call("pay_quote", quote_id=quote["quote_id"], reason="forecast")
+            assert await call("pay_quote", quote_id=quote["quote_id"]) == paid
+        status = await call("get_status")
+    assert listed == {
+        "get_quote": (True, False, True),
+        "pay_quote": (False, True, True),
+        "get_status": (True, False, True),
+    }
+    assert (quote["price"], quote["payee"], quote["verdict"]) == ("0.01", world.official.pay_to, "allowed")
+    assert json.loads(paid["untrusted_content"]) == WEATHER
+    assert [payment["request_id"] for payment in status["payments"]].count(quote["quote_id"]) == 1
+    assert world.official.payments[-1] not in json.dumps([quote, paid, status])
+
+
+async def test_a_quote_signs_nothing_and_racing_to_pay_it_pays_once(tools, seller):
+    route = seller.route()
+    async with tools() as call:
+        before = await call("get_status")
+        quote = await call("get_quote", url=route.url, method="POST", body='{"a": 1}')
+        assert await call("get_status") == before
+        answers = await asyncio.gather(*(call("pay_quote", quote_id=quote["quote_id"]) for _ in range(5)))
+    assert {answer["untrusted_content"] for answer in answers} == {"goods"}
+    assert len(route.payments) == 1
+    assert route.visits[-1].body == b'{"a": 1}'
+
+
+async def test_a_price_that_rose_after_the_quote_is_not_paid(tools, seller):
+    route = seller.route(asks("10000"), asks("10001"))
+    async with tools() as call:
+        answer = await call("pay_quote", quote_id=await quoted(call, route))
+    assert (answer["code"], route.payments) == ("PA_OVER_REQUEST_CAP", [])
+    assert "price rose" in answer["next"]
+
+
+async def test_a_held_payment_does_not_block_and_is_resumed_by_its_quote(tools, world, seller):
+    route = seller.route(asks("750000"))
+    async with tools() as call:
+        quote = await call("get_quote", url=route.url)
+        held = await call("pay_quote", quote_id=quote["quote_id"])
+        assert (quote["verdict"], held["status"], route.payments) == ("needs_approval", "held", [])
+        world.answer(held["approval_id"], True)
+        assert (await call("pay_quote", quote_id=quote["quote_id"]))["status"] == "paid"
+
+
+async def test_a_slow_seller_does_not_outlast_the_host_or_get_paid_again(tools, seller, monkeypatch):
+    ready = threading.Event()
+    route = seller.route(paid=[lambda: ready.wait(120) and delivers()])
+    async with tools() as call:
+        quote_id = await quoted(call, route)
+        with monkeypatch.context() as patch:
+            patch.setattr(quotes, "ANSWER_SECONDS", 0.05)
+            assert (await call("pay_quote", quote_id=quote_id))["status"] == "in_progress"
+        ready.set()
+        assert (await call("pay_quote", quote_id=quote_id))["status"] == "paid"
+    assert len(route.payments) == 1
+
+
+@pytest.mark.parametrize("failure", [LOST, (500, {}, b"oops"), asks()], ids=["lost", "500", "402"])
+async def test_a_failed_payment_is_not_retried_with_another_signature(tools, seller, failure):
+    route = seller.route(paid=[failure])
+    async with tools() as call:
+        quote_id = await quoted(call, route)
+        assert (await call("pay_quote", quote_id=quote_id))["status"] == "unconfirmed"
+        route.paid = [delivers()]
+        assert (await call("pay_quote", quote_id=quote_id))["status"] == "paid"
+    assert len(set(route.payments)) == 1
+
+
+async def test_a_denial_gives_no_quote_and_no_hope_of_rewording(tools, seller):
+    async with tools() as call:
+        answer = await call("get_quote", url=seller.route(asks("999000000")).url)
+    assert (answer["code"], answer["price"], answer["payee"]) == ("PA_OVER_REQUEST_CAP", "999.00", PAY_TO)
+    assert "quote_id" not in answer
+    assert "Rewording the request or its reason will not help" in answer["next"]
+
+
+@pytest.mark.parametrize("agent", ["researcher", "asker"])
+async def test_an_unpinned_private_origin_is_not_fetched_even_through_a_redirect(tools, world, seller, agent):
+    private = world.stranger.route((200, {}, b"secret"))
+    async with tools(agent) as call:
+        for url in (private.url, private.url.replace("http:", "https:"), seller.route(redirects(private.url)).url):
+            assert (await call("get_quote", url=url))["code"] == "PA_PAYEE_NOT_ALLOWED"
+        paid = await call("pay_quote", quote_id=await quoted(call, seller.route(paid=[redirects(private.url, 302)])))
+    assert (paid["status"], paid["untrusted_content"]) == ("paid", private.url)
+    assert not private.visits
+
+
+async def test_a_paid_redirect_within_the_pins_is_followed_without_the_payment(tools, seller):
+    download = seller.route((200, {}, b"\x89PNG\0"))
+    async with tools() as call:
+        paid = await call("pay_quote", quote_id=await quoted(call, seller.route(paid=[redirects(download.url, 303)])))
+    assert (paid["encoding"], base64.b64decode(paid["untrusted_content"])) == ("base64", b"\x89PNG\0")
+    assert not download.payments
+
+
+async def test_an_endless_resource_is_cut_and_no_page_of_the_rest_is_lost(tools, seller, monkeypatch):
+    monkeypatch.setattr(quotes, "MAX_RESOURCE_BYTES", 100_000)
+    route = seller.route(paid=[delivers(itertools.repeat(b"0123456789"))])
+    async with tools() as call:
+        quote_id, text, offset = await quoted(call, route), "", 0
+        while offset is not None:
+            page = await call("pay_quote", quote_id=quote_id, offset=offset)
+            text, offset = text + page["untrusted_content"], page["next_offset"]
+    assert (text, page["truncated"], len(route.payments)) == ("0123456789" * 10_000, True, 1)
+
+
+async def test_a_flood_of_quotes_is_bounded_and_does_not_push_out_a_held_one(tools, world, seller, monkeypatch):
+    monkeypatch.setattr(quotes, "MAX_QUOTES", 4)
+    async with tools() as call:
+        held = await quoted(call, seller.route(asks("750000")))
+        await call("pay_quote", quote_id=held)
+        flood = [await quoted(call, seller.route()) for _ in range(6)]
+        assert "no such quote" in (await call("pay_quote", quote_id=flood[0]))["message"]
+        still = await call("pay_quote", quote_id=held)
+    assert still["status"] == "held"
+    world.answer(still["approval_id"], False)
+
+
+async def test_a_quote_whose_content_is_gone_is_not_paid_again(tools, seller, monkeypatch):
+    monkeypatch.setattr(quotes, "MAX_KEPT_RESOURCES", 1)
+    route = seller.route()
+    async with tools() as call:
+        first = await quoted(call, route)
+        await call("pay_quote", quote_id=first)
+        await call("pay_quote", quote_id=await quoted(call, seller.route()))
+        assert "no longer kept" in (await call("pay_quote", quote_id=first))["next"]
+    assert len(route.payments) == 1
+
+
+async def test_no_bad_url_or_answer_escapes_as_an_exception(tools, seller):
+    loop = seller.route()
+    loop.unpaid = [redirects(loop.url)]
+    urls = ["", "shop.example/x", "file:///none", f"{seller.origin}x/", loop.url, seller.route(LOST).url]
+    async with tools() as call:
+        assert [(await call("get_quote", url=url))["status"] for url in urls] == ["error"] * len(urls)
+        free = await call("get_quote", url=seller.route((200, {}, b"free")).url)
+    assert (free["status"], free["untrusted_content"]) == ("not_for_sale", "free")
