@@ -183,11 +183,14 @@ def test_a_sellers_words_cannot_forge_a_line_or_drive_the_terminal(run, seller):
 
 
 @pytest.mark.parametrize("agent", ["researcher", "asker"])
-def test_an_unknown_seller_is_not_left_without_lines_to_pin_it(run, world, agent):
-    out = run("inspect", world.stranger.route().url, "--credential", str(world.credential(agent)))[1]
+@pytest.mark.parametrize("amount", ["10000", "999000000"])
+def test_an_unknown_seller_is_not_left_without_lines_to_pin_it(run, world, tmp_path, agent, amount):
+    out = run("inspect", world.stranger.route(asks(amount)).url, "--credential", str(world.credential(agent)))[1]
     *_, lines, caution = out.split("\n\n")
     assert list(tomllib.loads(lines)["payees"].values()) == [{"origin": world.stranger.origin, "pay_to": [PAY_TO]}]
     assert "confirm this address with the seller" in caution
+    (tmp_path / "policy.toml").write_text(f"{(world.daemon.home / 'policy.toml').read_text()}\n{lines}")
+    assert world.daemon.cli("policy", "check", tmp_path / "policy.toml").code == 0
 
 
 def test_a_swapped_payee_is_not_offered_for_pinning(run, world, seller):

@@ -7,9 +7,9 @@ import pytest
 from x402.http.clients import httpx as sdk_httpx
 from x402.http.clients import requests as sdk_requests
 
-from signerd_client import AsyncSigner, Denied, PaymentUnconfirmed, Signer
+from signerd_client import AsyncSigner, Denied, InvalidRequest, PaymentUnconfirmed, Signer
 from signerd_client.reply import json_object
-from signerd_client.x402 import SignerdClient, SignerdClientSync, purchase, x402_requests
+from signerd_client.x402 import SignerdClient, SignerdClientSync, purchase, x402_requests, x402HttpxClient
 from tests.client.scripted import LOST, asks, redirects
 from tests.support.official import WEATHER
 
@@ -88,6 +88,14 @@ async def test_a_signer_that_is_slow_does_not_block_the_event_loop(world, seller
                 await asyncio.sleep(0.01)
             assert not buying.done()
         assert (await buying).content == b"goods"
+
+
+async def test_a_maximum_given_in_the_other_place_is_not_ignored(world, seller):
+    route = seller.route()
+    async with AsyncSigner.from_file(world.credential("researcher")) as signer, x402HttpxClient(signer) as http:
+        with purchase(), pytest.raises(InvalidRequest, match="not both"):
+            await http.get(route.url, extensions={"signerd": {"max_amount": "0.001"}})
+    assert not route.visits
 
 
 def test_a_file_sent_with_requests_is_not_empty_the_second_time(signer, seller):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import os
+import sys
 from collections.abc import Sequence
 
 import httpx
@@ -29,6 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             code: int = flags.run(signer.for_agent(flags.agent) if flags.agent else signer, flags)
             return code
     except (SignerError, httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError, KeyboardInterrupt) as error:
+        if isinstance(error, BrokenPipeError):
+            # Python would try to flush into the closed pipe again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code, message = _explain(error)
         output.warn(message, *getattr(error, "__notes__", ()))
         return code
@@ -45,6 +49,8 @@ def _explain(error: BaseException) -> tuple[int, str]:
         case SignerError():
             unknown = isinstance(error, PaymentUnconfirmed | Unavailable) and error.request_id
             return output.UNKNOWN if unknown or error.payment else output.FAILED, f"Error: {error}"
+        case httpx.LocalProtocolError():
+            return output.FAILED, "Error: the method or a header holds a character that HTTP does not allow."
         case OSError():
             return output.FAILED, f"Error: {error.filename or 'output'}: {error.strerror}"
         case KeyboardInterrupt():

@@ -23,6 +23,15 @@ from signerd_client.signer import Signer
 
 # As `curl -i` and `curl -v` print them.
 _HEADER_LINE = re.compile(r"^[<> \t]*(payment-required|payment-signature|x-payment):[ \t]*(.+)", re.I | re.M)
+# The policy has a pin already, or should not get this one.
+_NO_PIN = {
+    "payee.changed",
+    "payee.not_for_agent",
+    "payee.insecure",
+    "payee.unspendable",
+    "offer.zero_payee",
+    "url.not_https",
+}
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -119,7 +128,9 @@ def _lines(seen: pb.InspectResponse) -> list[str]:
         lines.append(row("From", authorization.payer))
         lines.append(row("Valid until", output.moment(authorization.valid_before)))
         lines.append(row("Nonce", authorization.nonce))
-    lines += [row("Warning", note.message) for note in seen.warnings]
+    for note in seen.warnings:
+        hint = " (--url URL)" if note.tag in ("url.missing", "url.assumed") else ""
+        lines.append(row("Warning", note.message + hint))
     if seen.HasField("denied"):
         denied = seen.denied
         return [*lines, row("Verdict", f"denied, {denied.code} ({denied.tag})"), row("", denied.message)]
@@ -140,9 +151,9 @@ def _offer(offer: pb.Offer, currency: str) -> str:
 def _pin(seen: pb.InspectResponse) -> list[str]:
     """The policy lines for a seller that has no pin. A changed address never gets any: that is what an attack shows."""
     offer = next((offer for offer in seen.offers if offer.index == seen.offer_index), None)
-    if offer is None or not offer.readable or not seen.origin:
+    if offer is None or not offer.readable or not seen.origin or seen.payee_name:
         return []
-    if "payee.unknown" not in {seen.denied.tag, offer.denied.tag, *(hold.tag for hold in seen.pending.holds)}:
+    if _NO_PIN & {seen.denied.tag, *(note.tag for note in (*seen.warnings, *offer.warnings))}:
         return []
     name = re.sub(r"[^a-z0-9]+", "-", seen.origin.partition("://")[2].lower()).strip("-")[:60]
     return [

@@ -107,10 +107,9 @@ def _destination(name: str | None) -> Iterator[BinaryIO]:
     with path.open("ab") as file:
         try:
             yield file
-        except BaseException:
+        finally:
             if new and not file.tell():
                 path.unlink()
-            raise
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -136,7 +136,8 @@ class Quotes:
             response = exchange.response
             assert response is not None
             if quote.purchase.paid and response.has_redirect_location:
-                with suppress(Denied, httpx.InvalidURL):
+                # Where it leads is what was bought, so that is returned if it cannot be followed.
+                with suppress(Denied, httpx.HTTPError, httpx.InvalidURL):
                     target = quote.request.url.join(response.headers["location"])
                     response = await _follow(http, http.build_request("GET", target))
             return await _read(response)

@@ -12,10 +12,11 @@ from requests.adapters import BaseAdapter, HTTPAdapter
 
 from signerd_client import blocking
 from signerd_client.calls import CHALLENGE_CUT
+from signerd_client.errors import InvalidRequest
 from signerd_client.purchase import Purchase, Unfinished
 from signerd_client.reply import CHALLENGE_HEADER, PAYMENT_HEADERS, Reply
 from signerd_client.signer import AsyncSigner, Signer
-from signerd_client.transport import UNFINISHED, AsyncPayingClient, split_defaults
+from signerd_client.transport import EXTENSION, UNFINISHED, AsyncPayingClient, split_defaults
 from signerd_client.x402 import scope
 
 
@@ -23,9 +24,11 @@ class x402HttpxClient(AsyncPayingClient):
     """An httpx.AsyncClient that pays through an AsyncSigner."""
 
     async def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
-        if purchase := scope.current.get():
-            request.extensions[UNFINISHED] = Unfinished(purchase.with_defaults(self._defaults))
         with scope.as_sdk_errors():
+            if purchase := scope.current.get():
+                if EXTENSION in request.extensions:
+                    raise InvalidRequest('Give the options to purchase() or in extensions["signerd"], not both.')
+                request.extensions[UNFINISHED] = Unfinished(purchase.with_defaults(self._defaults))
             return await super().send(request, **arguments)
 
 
