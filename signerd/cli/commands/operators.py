@@ -1,0 +1,85 @@
+"""`signerd operator`."""
+
+from typing import Annotated
+
+import typer
+
+from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, say, table
+from signerd.console.site import Site
+from signerd.gate import operators as people
+from signerd.home import Home
+from signerd.store import operators
+from signerd.store.operators import Operator, Role
+from signerd.text import iso
+
+app = typer.Typer()
+group = typer.Typer(no_args_is_help=True, help="Say who may use the console.")
+app.add_typer(group, name="operator", rich_help_panel=SET_UP)
+
+
+@group.command()
+def add(
+    name: str,
+    role: Annotated[
+        Role, typer.Option(case_sensitive=False, help="All may look and freeze. Approvers approve. Admins unfreeze.")
+    ],
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Add a person, and print the one-time link that enrols their passkey."""
+    folder = Home(home)
+    with folder.open_store().write(uses_policy=False) as books:
+        added = people.add(books, operator(), name, role)
+        url = Site.last_known(folder.settings().console, books).link(people.invite(books, operator(), added))
+    _print_link(added, url, as_json)
+
+
+@group.command()
+def link(
+    name: str,
+    reset: Annotated[bool, typer.Option("--reset", help="First forget their passkeys and sign them out.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Print a new link, for another passkey or in place of a lost one."""
+    folder = Home(home)
+    with folder.open_store().write(uses_policy=False) as books:
+        found = people.lookup(books, name)
+        url = Site.last_known(folder.settings().console, books).link(people.invite(books, operator(), found, reset))
+    _print_link(found, url, as_json)
+
+
+@group.command("list")
+def list_operators(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
+    """List who may sign in."""
+    with Home(home).open_store().read() as books:
+        rows = [
+            {"name": each.name, "role": each.role.value, "passkeys": each.passkeys, "added": iso(each.at)}
+            for each in operators.operators(books)
+            if each.removed_at is None
+        ]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        table(list(rows[0]), (list(row.values()) for row in rows))
+    else:
+        say("There are no operators. Add one: signerd operator add NAME --role admin")
+
+
+@group.command()
+def remove(name: str, home: HomeOption = DEFAULT_HOME) -> None:
+    """End a person's access at once, and take back their approvals that no agent has used."""
+    with Home(home).open_store().write(uses_policy=False) as books:
+        found = people.lookup(books, name)
+        people.remove(books, operator(), found)
+    say(f"Removed {found.name}. Their passkeys, links and sessions no longer work.")
+
+
+def _print_link(invited: Operator, url: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"name": invited.name, "role": invited.role.value, "link": url})
+        return
+    say(f"Give this link to {invited.name} ({invited.role}) alone. It enrols one passkey, within 24 hours:")
+    say(f"  {url}")
+    say("It opens while `signerd console` runs.")
