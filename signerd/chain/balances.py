@@ -1,0 +1,88 @@
+"""Balances and the health of nodes, as reconciliation last left them in the store."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from policy.address import Address
+from policy.assets import network_name
+from policy.model import Agent, Limits
+from policy.money import UNIT, Money, format_money
+from policy.window import DAY, MINUTE
+from signerd.store import holdings
+from signerd.store.books import Books
+from signerd.text import iso
+
+_CALENDAR = {"day": DAY, "month": 30 * DAY}
+_GRACE = 5 * MINUTE
+
+
+class Balance(NamedTuple):
+    wallet: Address
+    chain_id: int
+    symbol: str
+    value: Money
+    at: int  # when the node was asked
+    warning: str | None
+
+
+def balances(books: Books) -> list[Balance]:
+    """On networks that have a node. An empty holding that no agent may spend from is left out."""
+    watched = {state.chain_id for state in holdings.node_states(books)}
+    agents: dict[Address, list[Agent]] = defaultdict(list)
+    for account in books.controls.accounts.values():
+        agent = books.policy.agents.get(account.name)
+        if agent and agent.active and account.removed_at is None and books.now < (agent.expires or books.now + 1):
+            agents[account.wallet.address].append(agent)
+    found = []
+    for each in holdings.every(books):
+        if each.chain_id not in watched or each.balance is None or each.balance_at is None:
+            continue
+        value = int(each.balance) * UNIT // 10**each.decimals
+        spenders = [a for a in agents[each.wallet] if each.chain_id in a.networks and each.symbol in a.assets]
+        if value or spenders:
+            holds = f"Wallet {each.wallet} holds {format_money(value)} {each.symbol} on {network_name(each.chain_id)}"
+            concern = _concern(value, spenders)
+            warning = concern and f"{holds}, {concern}"
+            found.append(Balance(each.wallet, each.chain_id, each.symbol, value, each.balance_at, warning))
+    return found
+
+
+def chain_warnings(books: Books) -> list[str]:
+    warnings = []
+    for state in holdings.node_states(books):
+        name = network_name(state.chain_id)
+        warnings += [f"{name}: {problem}" for problem in state.problems]
+        if books.wall - state.tried_at > 3 * state.poll + _GRACE:
+            warnings.append(
+                f"{name}: Nothing has been reconciled since {iso(state.tried_at)}. "
+                "Start the daemon, or run: signerd reconcile"
+            )
+    return warnings
+
+
+def lag(books: Books) -> dict[int, int]:
+    """Seconds since the last block at which all of a network's wallets agreed with the books."""
+    watched = {state.chain_id for state in holdings.node_states(books)}
+    found: dict[int, int] = {}
+    for each in holdings.every(books):
+        if each.chain_id in watched:
+            found[each.chain_id] = max(found.get(each.chain_id, 0), (books.wall - each.tied_at) // 1000)
+    return found
+
+
+def _concern(value: Money, spenders: list[Agent]) -> str | None:
+    if not spenders:
+        return "which no agent may spend. To move it: signerd sweep AGENT"
+    needed = sum(_in_30_days(agent.budgets) + _in_30_days(agent.approval.budgets) for agent in spenders)
+    # A wallet that is filled once a month needs some room above that month's budget.
+    if value > max(needed, 2 * sum(min(agent.budgets.values()) for agent in spenders)):
+        return f"far more than the {format_money(needed)} that its budgets allow in 30 days. A stolen key takes it all."
+    largest = max(min(agent.max_payment, *agent.budgets.values()) for agent in spenders)
+    if value < largest:
+        return f"too little for a payment of {format_money(largest)}, which the policy allows. Send it more."
+    return None
+
+
+def _in_30_days(limits: Limits) -> Money:
+    each = (limit * -(-30 * DAY // (window.length or _CALENDAR[window.calendar])) for window, limit in limits.items())
+    return min(each, default=0)

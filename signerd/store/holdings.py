@@ -1,0 +1,125 @@
+"""Each wallet's tokens as the chain has shown them, and the state of each node."""
+
+import json
+from collections.abc import Collection, Iterator
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Table, bindparam, delete, insert, select, update
+
+from policy.address import Address
+from signerd.store.books import Books
+from signerd.store.session import Prepared
+from signerd.store.tables.chain import holdings, movements, nodes
+
+# `other` is counted against no budget: a transfer from before the wallet was added, to itself, or of nothing.
+MovementKind = Literal["deposit", "payment", "outside", "sweep", "cancellation", "other", "unexplained"]
+
+
+class NodeState(NamedTuple):
+    chain_id: int
+    tried_at: int
+    poll: int
+    problems: list[str]
+
+
+class Place(NamedTuple):
+    chain_id: int
+    asset: Address
+    wallet: Address
+
+    def rows_of(self, table: Table) -> ColumnElement[bool]:
+        return (table.c.chain_id == self.chain_id) & (table.c.asset == self.asset) & (table.c.wallet == self.wallet)
+
+
+class Holding(NamedTuple):
+    chain_id: int
+    asset: Address
+    wallet: Address
+    symbol: str
+    decimals: int
+    first_block: int
+    first_at: int
+    read_block: int
+    read_hash: str
+    tied_block: int
+    tied_at: int
+    tied_balance: str | None
+    balance: str | None = None
+    balance_at: int | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.chain_id, self.asset, self.wallet)
+
+
+class Movement(NamedTuple):
+    chain_id: int
+    asset: Address
+    wallet: Address
+    block: int
+    position: int
+    incoming: bool
+    at: int
+    kind: MovementKind
+    amount: str
+    transaction: str
+    nonce: str | None = None
+
+    @property
+    def change(self) -> int:
+        return int(self.amount) if self.incoming else -int(self.amount)
+
+
+_ADD_MOVEMENT = Prepared(insert(movements))
+_HAS_MOVEMENT = Prepared(select(movements.c.at).where(*(key == bindparam(key.name) for key in movements.primary_key)))
+_BY_NONCE = Prepared(select(movements).where(movements.c.nonce == bindparam("nonce")))
+
+
+def node_states(books: Books) -> list[NodeState]:
+    rows = books.session.execute(select(nodes).order_by(nodes.c.chain_id))
+    return [NodeState(row.chain_id, row.tried_at, row.poll, json.loads(row.problems)) for row in rows]
+
+
+def save_node_state(books: Books, state: NodeState) -> None:
+    forget_nodes(books, [state.chain_id])
+    books.session.execute(insert(nodes), state._asdict() | {"problems": json.dumps(state.problems)})
+
+
+def forget_nodes(books: Books, chain_ids: Collection[int]) -> None:
+    books.session.execute(delete(nodes).where(nodes.c.chain_id.in_(chain_ids)))
+
+
+def every(books: Books, chain_id: int | None = None) -> list[Holding]:
+    statement = select(holdings).order_by(holdings.c.wallet, holdings.c.chain_id, holdings.c.asset)
+    if chain_id is not None:
+        statement = statement.where(holdings.c.chain_id == chain_id)
+    return [Holding(*row) for row in books.session.execute(statement)]
+
+
+def add(books: Books, holding: Holding) -> None:
+    """Does nothing if another replica was first."""
+    if not books.session.execute(select(holdings.c.wallet).where(holding.place.rows_of(holdings))).first():
+        books.session.execute(insert(holdings), holding._asdict())
+
+
+def change(books: Books, place: Place, *conditions: ColumnElement[bool], **values: Any) -> bool:
+    statement = update(holdings).where(place.rows_of(holdings), *conditions).values(**values)
+    return books.session.execute(statement).rowcount == 1
+
+
+def add_movement(books: Books, movement: Movement) -> None:
+    books.session.run(_ADD_MOVEMENT, movement._asdict())
+
+
+def has_movement(books: Books, place: Place, block: int, position: int, incoming: bool) -> bool:
+    return bool(books.session.rows(_HAS_MOVEMENT, **place._asdict(), block=block, position=position, incoming=incoming))
+
+
+def use_of(books: Books, place: Place, nonce: str) -> Movement | None:
+    """What used the nonce up, if a final block has shown it."""
+    return next((Movement(*row) for row in books.session.rows(_BY_NONCE, nonce=nonce) if row[:3] == place), None)
+
+
+def movements_of(books: Books, place: Place, *conditions: ColumnElement[bool]) -> Iterator[Movement]:
+    for row in books.session.execute(select(movements).where(place.rows_of(movements), *conditions)):
+        yield Movement(*row)
