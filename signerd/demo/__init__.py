@@ -1,0 +1,1 @@
+"""`signerd demo`: a throwaway signer, a seller and an agent, all on loopback."""
