@@ -1,0 +1,39 @@
+"""Fixtures that run a test on both databases."""
+
+import itertools
+
+import pytest
+
+from signerd.store.postgres import Postgres
+from signerd.store.sqlite import Sqlite
+from tests.support import postgres as server
+from tests.support.desk import Desk
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with server.Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def new_database(request, tmp_path):
+    made, numbers = [], itertools.count()
+
+    def make():
+        if request.param == "postgres":
+            made.append(Postgres(request.getfixturevalue("postgres_server").new_database()))
+        else:
+            path = tmp_path / f"{next(numbers)}.db"
+            path.touch()
+            made.append(Sqlite(path))
+        return made[-1]
+
+    yield make
+    for database in made:
+        database.close()
+
+
+@pytest.fixture
+def desk(new_database):
+    return Desk(new_database())

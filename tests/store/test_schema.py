@@ -1,0 +1,55 @@
+"""Promise 9 for the store."""
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from signerd.errors import SignerdError, StoreError, Unavailable
+from signerd.store import schema
+from signerd.store.sqlite import Sqlite
+from tests.support.desk import Desk
+
+
+def test_empty_store_is_an_error_and_no_fresh_budget(new_database):
+    with pytest.raises(StoreError, match="empty"):
+        schema.make_current(new_database())
+
+
+def test_missing_store_is_not_made_anew(tmp_path):
+    with pytest.raises(StoreError, match="restore a backup"):
+        schema.make_current(Sqlite(tmp_path / "gone.db"))
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_signed_into_a_file_that_was_deleted(tmp_path):
+    (path := tmp_path / "store.db").touch()
+    desk = Desk(Sqlite(path))
+    reserved = desk.reserve()
+    path.unlink()
+    with pytest.raises(StoreError):
+        desk.commit(reserved)
+
+
+def test_store_is_never_created_over_another(desk):
+    with pytest.raises(SignerdError, match="not empty"):
+        schema.create(desk.database)
+
+
+def test_store_of_a_newer_release_is_refused(desk):
+    desk.do(lambda books: books.session.command("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StoreError, match="newer signerd"):
+        schema.make_current(desk.database)
+
+
+def test_policy_that_was_edited_in_the_store_is_not_used(desk):
+    desk.do(lambda books: books.session.command("UPDATE policies SET text = replace(text, '1.00', '9.00')"))
+    desk.restart()
+    with pytest.raises(Unavailable, match="hash"):
+        desk.pay()
+
+
+def test_migrations_make_the_tables_that_the_code_uses(desk):
+    from signerd.store.tables import metadata
+
+    with desk.store.read() as books:
+        assert compare_metadata(MigrationContext.configure(books.session.connection), metadata) == []
