@@ -40,6 +40,7 @@ unknown_payee = "ask"
 
 [agents.hasty]
 max_validity = "30s"
+approval = {{ at = "0.50", expires_after = "2s" }}
 """
 
 

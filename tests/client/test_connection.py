@@ -127,8 +127,7 @@ async def test_a_wait_for_a_button_is_not_taken_for_a_hang(replica, credential, 
     assert not second.requests
 
 
-async def test_a_restarted_daemon_is_reached_by_the_very_next_call(replica, credential, connect, monkeypatch):
-    monkeypatch.setattr("signerd_client.connection._RECONNECT_SECONDS", 3)
+async def test_a_restarted_daemon_is_reached_by_the_very_next_call(replica, credential, connect):
     first = replica()
     signer = connect(credential(first.port))
     await signed_by(signer)

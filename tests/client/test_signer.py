@@ -18,20 +18,31 @@ from tests.support.tools import free_port, wait_for
 
 def test_a_retry_after_the_signature_expired_does_not_move_the_money_twice(world):
     """One answer is lost after it settled. Another payment never arrives, so its retry is the one that pays."""
-    weather, report = f"{world.official.url}/weather", f"{world.official.url}/weather?again"
+    weather, again = f"{world.official.url}/weather", f"{world.official.url}/weather?again"
     with world.daemon.client("hasty") as signer, signer.httpx_client() as http, world.expecting(20_000):
         world.official.lose_answers = 1
         with pytest.raises(PaymentUnconfirmed) as lost:
             http.get(weather)
-        header = httpx.get(report).headers["payment-required"]
-        unsent = signer.authorize(url=report, header=header, request_id="unsent")
+        header = httpx.get(again).headers["payment-required"]
+        unsent = signer.authorize(url=again, header=header, request_id="unsent")
         wait_for(lambda: time.time() > unsent.authorization.valid_before + 1, "the signatures to expire")
 
         with pytest.raises(PaymentUnconfirmed) as retried:
             http.get(weather, extensions={"signerd": {"request_id": lost.value.request_id}})
-        assert http.get(report, extensions={"signerd": {"request_id": "unsent"}}).status_code == 200
+        assert http.get(again, extensions={"signerd": {"request_id": "unsent"}}).status_code == 200
     assert retried.value.payment.signature != lost.value.payment.signature
     assert retried.value.payment.authorization.nonce == lost.value.payment.authorization.nonce
+
+
+def test_waiting_for_a_person_does_not_outlast_the_approval(world, seller):
+    route = seller.route(asks("750000"))
+    with (
+        world.daemon.client("hasty") as signer,
+        signer.httpx_client(wait_for_approval=True) as http,
+        pytest.raises(Denied, match="PA_APPROVAL_EXPIRED"),
+    ):
+        http.get(route.url)
+    assert (len(route.visits), route.payments) == (2, [])
 
 
 def test_the_sellers_claim_is_not_kept_from_the_journal(world, signer, seller):

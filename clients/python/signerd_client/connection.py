@@ -27,7 +27,7 @@ _ANSWERS: dict[grpc.StatusCode, type[errors.SignerError]] = {
 # gRPC gives its own failures the same code as the daemon's, so only its words tell them apart.
 _UNREACHED = re.compile(r"failed to connect|socket closed|connection reset|broken pipe|errors resolving", re.IGNORECASE)
 # Longer than the longest pause between two attempts to reconnect.
-_RECONNECT_SECONDS = 1.0
+_RECONNECT_SECONDS = 2.0
 
 
 @dataclass

@@ -105,7 +105,10 @@ class Purchase:
                     return
                 except Pending as held:
                     patience = deadline - time.monotonic()
-                    if not rounds_left or patience <= 0 or not await self._answered(calls, held, patience):
+                    if not rounds_left or patience <= 0:
+                        raise
+                    # After a no or an expiry too, the next round gets the signer's own answer.
+                    if await calls.wait_for_approval(held.approval_id, patience) == "pending":
                         raise
                 except Denied as denied:
                     if not rounds_left or denied.code != "PA_QUOTE_EXPIRED":
@@ -183,14 +186,6 @@ class Purchase:
             else:
                 await self.conclude(calls, payment, answer)
                 return
-
-    async def _answered(self, calls: Calls, held: Pending, patience: float) -> bool:
-        state = await calls.wait_for_approval(held.approval_id, patience)
-        if state == "expired":
-            # Asking again could queue a new approval, and wait for that one too.
-            message = f"Approval {held.approval_id} ended before the payment was made."
-            raise Denied(message, code="PA_APPROVAL_EXPIRED", tag="approval.expired")
-        return state != "pending"
 
 
 @dataclass
