@@ -5,6 +5,7 @@ import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type ChannelCredentials, credentials } from "@grpc/grpc-js";
 import { CredentialError } from "./errors.js";
+import { limitHandshakes } from "./handshake.js";
 
 const MAX_BYTES = 1024 * 1024;
 const ISSUE = "The signer's operator makes one with `signerd credential issue AGENT --out FILE`.";
@@ -72,6 +73,6 @@ function parse(content: string): Credential {
     endpoints,
     serverName: text("server_name"),
     agents: texts("agents"),
-    tls: credentials.createSsl(pem("ca"), pem("key"), pem("certificate")),
+    tls: limitHandshakes(credentials.createSsl(pem("ca"), pem("key"), pem("certificate"))),
   };
 }
