@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
 from hardware.specs import Spec
+from signerd.authority import authority_name
 from signerd.certificates import create_authority
 from signerd.errors import SignerdError
 from signerd.files import write_private
@@ -19,6 +21,8 @@ from signerd.home import Home
 from signerd.settings.main import parse_settings
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
+from signerd.store.books import Books, Store
+from signerd.store.session import Session
 from signerd.store.sqlite import Sqlite
 
 STARTER_POLICY = """\
@@ -42,7 +46,16 @@ currency = "USD"
 
 def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> None:
     """With no device given, makes a SoftHSM token. If any step fails, the folder is left as it was."""
-    made = [home.settings_file, home.ca_certificate, home.ca_key, home.path / "softhsm", home.path / "signerd.db"]
+    checked = parse_settings(tomlkit.dumps(settings), "init")
+    if split_endpoint(checked.endpoints[0])[0] in ("0.0.0.0", "::"):
+        raise SignerdError(f"Agents cannot dial {checked.endpoints[0]}. Say where they can with --advertise HOST:PORT.")
+    # A mistyped URL must not become the name of a file, password and all.
+    if "://" not in checked.store and set(checked.store) & set(":=@"):
+        raise SignerdError("A store is the path of a SQLite file, or a URL that starts with postgresql://.")
+    database = home.database(checked.store)
+    made = [home.settings_file, home.ca_certificate, home.ca_key, home.path / "softhsm"]
+    if isinstance(database, Sqlite):
+        made += [Path(f"{database.path}{suffix}") for suffix in ("", "-wal", "-shm")]
     if taken := next((path for path in made if path.exists()), None):
         raise SignerdError(f"{taken} exists, and signerd never overwrites a signer. Use another folder with --home.")
     if not home.policy_file.exists():
@@ -50,6 +63,8 @@ def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[s
     try:
         home.path.mkdir(parents=True, exist_ok=True)
         home.path.chmod(0o700)
+        if isinstance(database, Sqlite):
+            _create_file(database.path)
         _fill(home, actor, settings, device)
     except BaseException as error:
         for path in made:
@@ -71,9 +86,6 @@ def check_device(spec: Spec) -> None:
 
 
 def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> None:
-    checked = parse_settings(tomlkit.dumps(settings), "init")
-    if split_endpoint(checked.endpoints[0])[0] in ("0.0.0.0", "::"):
-        raise SignerdError(f"Agents cannot dial {checked.endpoints[0]}. Say where they can with --advertise HOST:PORT.")
     name = "softhsm" if device is None else "hsm" if "pkcs11" in device else "ledger"
     if device is None:
         uri, conf = create_token(home.path / "softhsm")
@@ -83,22 +95,24 @@ def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, An
     write_private(home.settings_file, text)
     check_device(home.device_specs()[name])
 
-    database = home.database()
-    if isinstance(database, Sqlite):
-        _create_file(database.path)
-    schema.create(database)
-    database.close()
-    store = home.open_store()
-    with store.write(uses_policy=False) as books:
-        policies.apply(books, actor, policies.parse(STARTER_POLICY, "policy.toml"), "policy.toml")
-        create_authority(home.ca_certificate, home.ca_key, f"{books.state.signer_id} authority")
-    store.close()
     if not home.policy_file.exists():
         write_private(home.policy_file, STARTER_POLICY)
+    starter, database = policies.parse(STARTER_POLICY, "policy.toml"), home.database()
+
+    def first_entries(session: Session) -> None:
+        books = Books(Store(database, policies.load_stored), session, writing=True)
+        policies.apply(books, actor, starter, "policy.toml")
+        books.save()
+        create_authority(home.ca_certificate, home.ca_key, authority_name(books))
+
+    # The commit comes last: files can be taken back, and a filled database cannot.
+    with closing(database):
+        schema.create(database, first_entries)
 
 
 def _create_file(path: Path) -> None:
     try:
+        path.parent.mkdir(0o700, exist_ok=True)
         path.touch(0o600, exist_ok=False)
     except OSError as error:
         raise SignerdError(f"The store {path} cannot be made: {error.strerror}.") from error

@@ -1,17 +1,195 @@
-"""Prometheus metrics."""
+"""Prometheus metrics. Every label's value is the operator's or signerd's own, never a caller's."""
 
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from wsgiref.simple_server import WSGIServer
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from policy.money import UNIT
+from policy.verdict import Code, Denial
+from signerd.chain.balances import balances, lag
+from signerd.errors import SignerdError
 from signerd.gate.gate import Gate
-from signerd.gate.request import Answer, Request
+from signerd.gate.request import Answer, Request, Signed
+from signerd.gate.status import shared_gauges, statuses
 from signerd.home import Home
 from signerd.server.throttle import Throttle
+from signerd.settings.section import split_endpoint
+from signerd.store import daemons
+from signerd.store.books import Books
+
+# However often it is scraped, the store is read no more often than this, in seconds.
+_FRESH = 2
+# From SoftHSM to a person at a Ledger.
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+_Samples = Iterable[tuple[tuple[object, ...], float]]
 
 
-class Metrics:
+class Metrics(Collector):
+    """A payment costs one addition here and one in a histogram. The rest is worked out on the scraper's thread."""
+
     def __init__(self, home: Home, gate: Gate, throttle: Throttle) -> None:
-        pass
+        self._home, self._gate, self._throttle = home, gate, throttle
+        self._decisions: Counter[tuple[str, str, str]] = Counter()
+        self._server: WSGIServer | None = None
+        self._reading = threading.Lock()
+        self._read: tuple[float, list[Metric]] | None = None
+
+    def start(self, troubles: Mapping[str, str | None], authority_expires: datetime) -> None:
+        """`troubles` is the daemon's own, and goes on changing."""
+        if (endpoint := self._home.settings().metrics) is None:
+            return
+        self._troubles, self._authority_expires = troubles, authority_expires
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        seconds = Histogram(
+            "signerd_device_sign_seconds",
+            "Time for a signature, with its wait in the device's queue.",
+            ["device"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        host, port = split_endpoint(endpoint)
+        try:
+            self._server, _ = start_http_server(port, host, registry)
+        except (OSError, UnicodeError) as error:
+            raise SignerdError(
+                f"Cannot serve metrics on {endpoint}: {error}. Change `metrics` in {self._home.settings_file}."
+            ) from error
+        self._gate.on_signature = lambda device, took: seconds.labels(device).observe(took)
 
     def count(self, request: Request, answer: Answer) -> None:
-        pass
+        if isinstance(answer, Signed):
+            result, code = "repeated" if answer.repeated else "signed", ""
+        elif isinstance(answer, Denial):
+            result, code = "denied", answer.code.value
+        else:
+            result, code = "pending", Code.ESCALATION_REQUIRED.value
+        self._decisions[request.purchase.agent, result, code] += 1
 
     def close(self) -> None:
-        pass
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+
+    def collect(self) -> Iterator[Metric]:
+        # Each is copied in one step, since the event loop goes on changing it.
+        decisions, refused, troubles = dict(self._decisions), dict(self._throttle.refused_ever), dict(self._troubles)
+        yield _counter("decisions", "Answers to Authorize.", "agent result code", decisions.items())
+        yield _counter("calls_refused", "Calls that ended in a gRPC error.", "agent status", refused.items())
+        yield _gauge(
+            "trouble",
+            "1 while a part of the daemon is not in order. The log says why.",
+            "part",
+            [((part,), bool(why)) for part, why in troubles.items() if not part.startswith("device ")],
+        )
+        yield _gauge(
+            "device_up",
+            "1 if the device answers.",
+            "device",
+            [
+                ((part.removeprefix("device "),), not why)
+                for part, why in troubles.items()
+                if part.startswith("device ")
+            ],
+        )
+        yield _single(
+            "authority_expiry_timestamp_seconds",
+            "When the authority, and the server's certificate with it, runs out.",
+            self._authority_expires.timestamp(),
+        )
+        with self._reading:
+            if self._read is None or time.monotonic() - self._read[0] > _FRESH:
+                found = self._from_store()
+                self._read = time.monotonic(), found
+            found = self._read[1]
+        yield from found
+
+    def _from_store(self) -> list[Metric]:
+        """Figures that cannot be read are left out, never served stale."""
+        try:
+            with self._gate.store.read() as books:
+                found = [*_of_controls(books)]
+                if not isinstance(books.store.parsed_policy(books), str):
+                    found += _of_money(books)
+        except SignerdError:
+            found = []
+        return [*found, _single("store_up", "1 if the store can be read.", bool(found))]
+
+
+def _of_controls(books: Books) -> Iterator[Metric]:
+    yield _single("daemons", "Daemons that are running on this store.", len(daemons.running(books)))
+    yield _single("journal_entries", "The journal's length. It never falls.", books.state.journal_seq)
+    yield _single("clock_fault", "1 until an operator runs `signerd clock accept`.", bool(books.state.clock_fault))
+    kinds = Counter[str](freeze.kind for freeze in books.controls.freezes)
+    yield _gauge("freezes", "Freezes in place.", "kind", [((kind,), kinds[kind]) for kind in ("all", "agent", "payee")])
+    yield _gauge(
+        "credential_expiry_timestamp_seconds",
+        "When a credential that is not revoked runs out.",
+        "credential agents",
+        [
+            ((each.id, " ".join(sorted(each.agents))[:200]), each.expires_at / 1000)
+            for each in books.controls.credentials.values()
+            if each.revoked_at is None
+        ],
+    )
+    yield _gauge(
+        "reconciliation_lag_seconds",
+        "Age of the last block at which a network agreed with the books.",
+        "network",
+        [((f"eip155:{chain}",), seconds) for chain, seconds in lag(books).items()],
+    )
+
+
+def _of_money(books: Books) -> Iterator[Metric]:
+    agents = statuses(books)
+    gauges = [("", gauge) for gauge in shared_gauges(books)]
+    gauges += [(agent.account.name, gauge) for agent in agents for gauge in agent.gauges]
+    budgets = {(name, gauge.budget.scope, gauge.budget.tally.window): gauge for name, gauge in gauges}
+    labels = "agent scope window"
+    yield _gauge(
+        "budget_limit",
+        "A budget, in the policy's currency.",
+        labels,
+        [(key, gauge.budget.limit / UNIT) for key, gauge in budgets.items()],
+    )
+    yield _gauge("budget_left", "What is left of it.", labels, [(key, g.left / UNIT) for key, g in budgets.items()])
+    yield _gauge(
+        "approvals_waiting",
+        "Approvals that wait for a person.",
+        "agent",
+        [((a.account.name,), a.waiting) for a in agents],
+    )
+    yield _gauge(
+        "wallet_balance",
+        "What a wallet held at the last reconciliation.",
+        "wallet network asset",
+        [((each.wallet, f"eip155:{each.chain_id}", each.symbol), each.value / UNIT) for each in balances(books)],
+    )
+
+
+def _counter(name: str, text: str, labels: str, samples: _Samples) -> Metric:
+    return _filled(CounterMetricFamily(f"signerd_{name}", text, labels=labels.split()), samples)
+
+
+def _gauge(name: str, text: str, labels: str, samples: _Samples) -> Metric:
+    return _filled(GaugeMetricFamily(f"signerd_{name}", text, labels=labels.split()), samples)
+
+
+def _single(name: str, text: str, value: float) -> Metric:
+    return _gauge(name, text, "", [((), value)])
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, samples: _Samples) -> Metric:
+    for labels, value in samples:
+        family.add_metric([str(label) for label in labels], value)
+    return family

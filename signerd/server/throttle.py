@@ -67,6 +67,7 @@ class Throttle:
         self._settings = settings
         self._lanes: dict[tuple[str, str], Lane] = {}
         self._refused: Counter[tuple[str, str, str]] = Counter()
+        self.refused_ever: Counter[tuple[str, str]] = Counter()  # by agent and status
 
     def lane(self, fingerprint: str, agent: str) -> Lane:
         """Only for an agent that the credential names, which bounds how many there are."""
@@ -76,6 +77,7 @@ class Throttle:
 
     def count_refusal(self, fingerprint: str, agent: str, status: str) -> None:
         self._refused[fingerprint[:12], agent, status] += 1
+        self.refused_ever[agent, status] += 1
 
     def refusals(self) -> Counter[tuple[str, str, str]]:
         return self._refused.copy()

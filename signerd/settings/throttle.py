@@ -6,8 +6,8 @@ from signerd.settings.section import Section
 
 
 class ThrottleSettings(Section):
-    calls_per_second: float = Field(2000, gt=0)
-    calls_burst: int = Field(5000, ge=1)
+    calls_per_second: float = Field(2000, gt=0, le=10**9)
+    calls_burst: int = Field(5000, ge=1, le=10**9)
     # Calls that add to the journal and spend nothing, so that no budget bounds them: denials, retries, free payments.
-    unpaid_per_second: float = Field(20, gt=0)
-    unpaid_burst: int = Field(2000, ge=1)
+    unpaid_per_second: float = Field(20, gt=0, le=10**9)
+    unpaid_burst: int = Field(2000, ge=1, le=10**9)

@@ -11,10 +11,25 @@ from pathlib import Path
 from sqlalchemy import QueuePool, create_engine
 
 from signerd.errors import StoreError
-from signerd.store.database import LOCK_TIMEOUT, Database
+from signerd.store.database import LOCK_TIMEOUT, Database, give_up_after, time_left
 from signerd.store.session import Session
 
 _POLL = 0.001
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "cache_size=-16000")
+
+_DAMAGED = "It is damaged. Keep the file, and restore a backup: a new store would forget what was spent."
+_ADVICE = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_FULL: "Nothing is signed until there is room on its disk.",
+    sqlite3.SQLITE_IOERR: "Nothing is signed until it works. Check that its disk is sound and has room.",
+    sqlite3.SQLITE_READONLY: "Nothing is signed until this account can write to it and to its folder.",
+    sqlite3.SQLITE_CANTOPEN: "Check that this account can read and write it and its folder.",
+}
+
+
+class _Replaced(StoreError):
+    pass
 
 
 class _Connection(sqlite3.Connection):
@@ -35,6 +50,7 @@ class Sqlite(Database):
             pool_use_lifo=True,
             paramstyle="named",
             isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
         )
 
     def begin(self, session: Session, write: bool) -> None:
@@ -42,15 +58,21 @@ class Sqlite(Database):
         assert isinstance(connection, _Connection)
         if connection.inode != self._inode():
             # SQLite would go on writing to the deleted file, where no record outlives this process.
-            self.engine.dispose()
-            raise StoreError(f"The store {self.path} was replaced while it was open. Try again.")
+            raise _Replaced(f"The store {self.path} was replaced while it was open. Try again.")
         if write:
-            self._lock(session)
+            with self._turnstile():
+                self._until_free(session.command, "BEGIN IMMEDIATE")
         else:
             session.command("BEGIN")
 
     def time(self, session: Session) -> int:
         return time.time_ns() // 1_000_000
+
+    def is_stale(self, error: BaseException) -> bool:
+        return isinstance(error, _Replaced)
+
+    def advice(self, error: BaseException) -> str:
+        return _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF) or super().advice(error)
 
     def _connect(self) -> _Connection:
         inode = self._inode()
@@ -59,9 +81,9 @@ class Sqlite(Database):
             uri, uri=True, timeout=0.25, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         connection.inode = inode
-        deadline = time.monotonic() + LOCK_TIMEOUT
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "cache_size=-16000"):
-            self._until_free(connection.execute, f"PRAGMA {pragma}", deadline)
+        with give_up_after(LOCK_TIMEOUT):
+            for pragma in _PRAGMAS:
+                self._until_free(connection.execute, f"PRAGMA {pragma}")
         return connection
 
     def _inode(self) -> int:
@@ -73,12 +95,7 @@ class Sqlite(Database):
                 "a new store would forget what was spent."
             ) from error
 
-    def _lock(self, session: Session) -> None:
-        deadline = time.monotonic() + LOCK_TIMEOUT
-        with self._turnstile():
-            self._until_free(session.command, "BEGIN IMMEDIATE", deadline)
-
-    def _until_free(self, execute: Callable[[str], object], sql: str, deadline: float) -> None:
+    def _until_free(self, execute: Callable[[str], object], sql: str) -> None:
         while True:
             try:
                 execute(sql)
@@ -86,7 +103,7 @@ class Sqlite(Database):
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
-                if time.monotonic() > deadline:
+                if time_left() <= 0:
                     raise StoreError(f"Another process holds the lock on the store {self.path}.") from error
                 time.sleep(_POLL)
 
@@ -99,7 +116,7 @@ class Sqlite(Database):
             raise StoreError(f"The store's folder {self.path.parent} cannot be opened: {error.strerror}.") from error
         try:
             # It only keeps the queue fair: one who is stuck in it must not keep others from the lock.
-            give_up = time.monotonic() + LOCK_TIMEOUT / 2
+            give_up = time.monotonic() + time_left() / 2
             while time.monotonic() < give_up:
                 with suppress(BlockingIOError):
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

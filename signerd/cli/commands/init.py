@@ -9,7 +9,6 @@ from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Opti
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
 from signerd.cli.output import say
 from signerd.errors import SignerdError
-from signerd.first_run import create_home
 from signerd.home import Home
 from signerd.settings.main import DEFAULT_LISTEN
 
@@ -26,14 +25,19 @@ def init(
     advertise: Annotated[
         list[str] | None, typer.Option(metavar="HOST:PORT", help="Where agents reach it. Repeat it for replicas.")
     ] = None,
-    store: Annotated[str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database, not SQLite.")] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database, or a path for the SQLite file.")
+    ] = None,
+    metrics: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where to serve Prometheus metrics.")] = None,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Make a new signer: its folder, store and certificate authority."""
+    from signerd.first_run import create_home
+
     device = device_section(pkcs11, ledger, ledger_tcp)
     if softhsm == (device is not None):
         raise SignerdError("Say where keys are kept, with one of --softhsm, --pkcs11 URI, --ledger or --ledger-tcp.")
-    settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store}
+    settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store, "metrics": metrics}
     folder = Home(home)
     create_home(folder, operator(), {name: value for name, value in settings.items() if value}, device)
     say(f"Made a signer in {folder.path}.")

@@ -1,6 +1,8 @@
 """`signerd serve`."""
 
 import asyncio
+import os
+import threading
 from typing import Annotated
 
 import typer
@@ -9,6 +11,8 @@ from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption
 from signerd.home import Home
 
 app = typer.Typer()
+
+EXIT_SECONDS = 15
 
 
 @app.command(rich_help_panel=RUN)
@@ -23,4 +27,17 @@ def serve(
     from signerd.server import daemon
 
     configure_logs(verbose)
-    asyncio.run(daemon.serve(Home(home)))
+    asyncio.run(daemon.serve(Home(home), _exit_in_time))
+
+
+def _exit_in_time() -> None:
+    """Python waits at exit for threads that may be stuck on a disk, a database or a node. A crash loses nothing."""
+    import structlog
+
+    def leave() -> None:
+        structlog.get_logger().warning("Something is still waiting for an answer. Exiting without it.")
+        os._exit(1)
+
+    timer = threading.Timer(EXIT_SECONDS, leave)
+    timer.daemon = True
+    timer.start()

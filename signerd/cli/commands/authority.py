@@ -1,0 +1,36 @@
+"""`signerd authority`."""
+
+from typing import Annotated
+
+import typer
+
+from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
+from signerd.cli.output import say
+from signerd.errors import SignerdError
+from signerd.home import Home
+from signerd.text import counted
+
+app = typer.Typer()
+authority = typer.Typer(no_args_is_help=True, help="Replace the certificate authority.")
+app.add_typer(authority, name="authority", rich_help_panel=SET_UP)
+
+
+@authority.command()
+def replace(
+    yes: Annotated[bool, typer.Option("--yes", help="Go ahead, though every agent is cut off.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Make a new authority, when ca.key has leaked, is lost or runs out. Every credential is revoked."""
+    from signerd.authority import replace_authority
+
+    folder = Home(home)
+    store = folder.open_store()
+    if not yes:
+        raise SignerdError("This cuts off every agent until it has a new credential. To go ahead, add --yes.")
+    with store.write(uses_policy=False) as books:
+        revoked = replace_authority(folder, books, operator())
+    say(
+        f"Made a new authority, and revoked {counted(revoked, 'credential')}. Keys and budgets are as they were.\n\n"
+        "Next:\n  copy ca.pem and ca.key to any other replica\n  restart every daemon\n"
+        "  signerd credential issue AGENT --out FILE"
+    )
