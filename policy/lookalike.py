@@ -170,12 +170,13 @@ def _host(origin: Origin) -> _Host | None:
 def _fold(label: str) -> str:
     if label.startswith("xn--"):
         with suppress(UnicodeError):
-            label = "".join(map(_plain_letter, unicodedata.normalize("NFKD", label[4:].encode().decode("punycode"))))
+            label = "".join(map(plain_letter, unicodedata.normalize("NFKD", label[4:].encode().decode("punycode"))))
     return label.translate(_ASCII_TWINS)
 
 
 @lru_cache(maxsize=1024)
-def _plain_letter(char: str) -> str:
+def plain_letter(char: str) -> str:
+    """The Latin letter that a decomposed, lower-case character passes for. An i is taken for an l."""
     if unicodedata.combining(char):
         return ""
     if char not in _TWINS and (latin := _LATIN.fullmatch(unicodedata.name(char, ""))):
