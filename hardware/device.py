@@ -98,9 +98,7 @@ class Device:
 
     async def retry_pin(self) -> None:
         """Forgets that the token rejected PINs, and tries the present one once."""
-        if self.attended:
-            raise DeviceError(f"{self.name} is a Ledger: its PIN is entered on the device, and signerd never sees it")
-        self.state = await self._call("retry_pin")
+        self.state = await self._call("check" if self.attended else "retry_pin")
 
     async def check(self) -> None:
         """Refreshes `state`. A Ledger that is showing a review is left alone, and counts as well."""

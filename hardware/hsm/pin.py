@@ -61,7 +61,8 @@ class Tries:
 
     def __init__(self, path: Path, device: str) -> None:
         self._path = path
-        self._retry = f"`signerd device retry-pin {device}`"
+        self._device = device
+        self._retry = f"`signerd device retry-pin {device}` (if the device is not added yet, delete {path})"
         try:
             saved = json.loads(path.read_bytes())
             self._salt: str = saved["salt"]
@@ -87,8 +88,8 @@ class Tries:
         proven = self._accepted == pin.edition
         if last_try:
             raise PinRejected(
-                f"the token will lock after one more wrong PIN. Make sure of the PIN in {pin.path}, "
-                f"then run {self._retry}"
+                f"the token will lock after one more wrong PIN. Make sure of the PIN in {pin.path}, then log in once "
+                f"with the vendor's tool, or run `signerd device retry-pin {self._device}`"
             )
         # A connection that drops during a login must not need an operator, so the PIN that the token accepted last
         # survives one unanswered try. The next is recorded like any other.

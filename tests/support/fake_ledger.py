@@ -74,8 +74,10 @@ class FakeLedger:
         self._decide(False)
 
     def _decide(self, approve):
+        """Does nothing if the review has been dismissed."""
         with self._lock:
-            self._send(self.app.decide(approve))
+            if self.app.reviewing:
+                self._send(self.app.decide(approve))
 
     def _send(self, answer):
         """As in the emulator, an answer goes to whoever connected last."""

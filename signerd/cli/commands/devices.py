@@ -6,6 +6,7 @@ from typing import Any
 
 import tomlkit
 import typer
+from pydantic import TypeAdapter, ValidationError
 
 from hardware.backend import DeviceState
 from hardware.device import Device
@@ -17,7 +18,7 @@ from signerd.cli.output import print_json, say, table, warn
 from signerd.errors import SignerdError
 from signerd.files import read_text, write_private
 from signerd.home import Home
-from signerd.settings.main import parse_settings
+from signerd.settings.main import DeviceName, parse_settings
 from signerd.store import daemons
 
 app = typer.Typer()
@@ -38,6 +39,12 @@ def add(
     section = device_section(pkcs11, ledger, ledger_tcp)
     if section is None:
         raise SignerdError("Say which device, with --pkcs11 URI, --ledger or --ledger-tcp HOST:PORT.")
+    try:
+        TypeAdapter(DeviceName).validate_python(name)
+    except ValidationError:
+        raise SignerdError(
+            "A device's name starts with a letter, and has up to 64 letters, digits, '_' and '-'."
+        ) from None
     store = folder.open_store()
     spec = parse_settings(_with_device(folder, name, section), "device add").devices[name].spec(name, folder.path)
     state = _ask(spec, Device.check)

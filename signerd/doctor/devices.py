@@ -1,0 +1,81 @@
+"""Checks each device, and that it still holds the key of every pinned address."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from hardware.device import Device
+from hardware.errors import Busy, DeviceError, Unavailable
+from policy.address import address_bytes, parse_address
+from signerd.doctor.finding import Finding
+from signerd.errors import SignerdError
+from signerd.home import Home
+from signerd.store.controls import Account, Wallet
+from signerd.text import counted
+
+Owners = dict[Wallet, list[str]]
+
+
+def check_devices(home: Home, accounts: Sequence[Account]) -> list[Finding]:
+    """All at once, so that hung ones cost one deadline between them. Removed agents' keys may still hold money."""
+    held: dict[str, Owners] = {name: {} for name in home.settings().devices}
+    for account in accounts:
+        held.setdefault(account.wallet.device, {}).setdefault(account.wallet, []).append(account.name)
+    if not held:
+        return [Finding("devices", "problem", "There is no device. Add one: signerd device add NAME --pkcs11 URI")]
+
+    async def collect(name: str) -> list[Finding]:
+        return [finding async for finding in _device(home, name, held[name])]
+
+    async def together() -> list[list[Finding]]:
+        return await asyncio.gather(*map(collect, held))
+
+    return [finding for findings in asyncio.run(together()) for finding in findings]
+
+
+async def _device(home: Home, name: str, owners: Owners) -> AsyncIterator[Finding]:
+    check, section = f"device {name}", home.settings().devices.get(name)
+    if section is None:
+        agents = ", ".join(agent for names in owners.values() for agent in names)
+        message = f"It holds the keys of {agents}, and signerd.toml does not list it. Add it: signerd device add {name}"
+        yield Finding(check, "problem", message)
+        return
+    try:
+        async with Device(section.spec(name, home.path)) as device:
+            await device.check()
+            state = device.state
+            if not owners:
+                await device.try_curve()
+            yield Finding(check, "ok", state.detail)
+            for warning in state.warnings:
+                yield Finding(check, "warning", warning)
+            if owners:
+                async for finding in _keys(device, owners):
+                    yield finding
+    except Busy:
+        yield Finding(f"keys on {name}", "warning", "Not checked during a review. Run this again afterwards.")
+    except (DeviceError, SignerdError) as error:
+        yield Finding(check, "problem", str(error))
+
+
+async def _keys(device: Device, owners: Owners) -> AsyncIterator[Finding]:
+    matching = 0
+    for wallet, agents in owners.items():
+        check = f"key of {', '.join(agents)}"
+        try:
+            address, exposure = await device.address(wallet.key), await device.exposure(wallet.key)
+        except (Busy, Unavailable):
+            raise
+        except DeviceError as error:
+            yield Finding(check, "problem", str(error))
+            continue
+        if address != address_bytes(wallet.address):
+            fix = "Connect the Ledger with its seed and passphrase" if device.attended else "Restore the original key"
+            found = parse_address("0x" + address.hex())
+            yield Finding(check, "problem", f"{wallet.key} is {found}, not the pinned {wallet.address}. {fix}.")
+            continue
+        matching += 1
+        if exposure:
+            fix = "To be rid of that risk, move its money to a new agent's key."
+            yield Finding(check, "warning", f"It {exposure}, so a copy could spend outside the policy. {fix}")
+    if matching:
+        yield Finding(f"keys on {device.name}", "ok", f"{counted(matching, 'key')} with the pinned address")

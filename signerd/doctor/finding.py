@@ -1,0 +1,11 @@
+"""The result of one check."""
+
+from typing import Literal, NamedTuple
+
+Level = Literal["ok", "warning", "problem"]
+
+
+class Finding(NamedTuple):
+    check: str
+    level: Level  # a problem stops payments or exposes a secret
+    message: str  # unless all is well, it ends with the fix
