@@ -11,10 +11,14 @@ from policy.quoting import visible
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say
 from signerd.cli.views import approval_json
+from signerd.errors import SignerdError
+from signerd.files import write_private
 from signerd.gate import approvals as asking
+from signerd.gate import policies
 from signerd.home import Home
 from signerd.store import approvals
 from signerd.store.approvals import Approval
+from signerd.store.books import Books
 from signerd.text import iso
 
 app = typer.Typer()
@@ -41,12 +45,18 @@ def list_approvals(
 
 
 @app.command(rich_help_panel=STOP)
-def approve(approval_id: IdArgument, home: HomeOption = DEFAULT_HOME) -> None:
+def approve(
+    approval_id: IdArgument,
+    pin: Annotated[bool, typer.Option("--pin", help="Also add its payee to policy.toml, and apply that.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
     """Allow one held payment, on exactly its terms. Every other rule is checked when the agent comes back."""
+    if pin:
+        _approve_and_pin(Home(home), approval_id)
+        return
     with Home(home).open_store().write() as books:
         approval, policy = asking.approve(books, operator(), approval_id, overrides_quorum=True), books.policy
-    _describe(approval, policy)
-    say(f"Approved. The agent can collect it until {iso(approval.expires_at)}.")
+    _say_approved(approval, policy)
 
 
 @app.command(rich_help_panel=STOP)
@@ -59,6 +69,44 @@ def deny(
     with Home(home).open_store().write(uses_policy=False) as books:
         approval = asking.deny(books, operator(), approval_id, reason)
     say(f"Denied {approval.id}.")
+
+
+def _approve_and_pin(home: Home, approval_id: str) -> None:
+    from policy.changes import changes
+    from signerd.gate.pinning import pin
+
+    store, source = home.open_store(), str(home.policy_file)
+    with store.read() as books:
+        approval, old, obstacle = asking.lookup(books, approval_id), books.policy, _obstacle_to_pinning(home, books)
+    added = pin(old, approval)
+    new = policies.parse(added.text, source) if added and not obstacle else None
+    with store.write() as books:
+        if books.state.policy_hash != old.hash:
+            raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
+        approval = asking.approve(books, operator(), approval_id, overrides_quorum=True)
+        if new:
+            policies.apply(books, operator(), new, source)
+    _say_approved(approval, new or old)
+    if added is None:
+        say("Its payee is pinned already.")
+    elif new is None:
+        say(f"Not pinned: {obstacle} Add these lines to {source}, then run `signerd policy apply`:\n\n{added.lines}")
+    else:
+        say("\n".join([f"Pinned. Policy {new.hash[:12]} is in force:", *(f"  {c.text}" for c in changes(old, new))]))
+        write_private(home.policy_file, new.text)
+
+
+def _obstacle_to_pinning(home: Home, books: Books) -> str | None:
+    if home.settings().owners:
+        return "a policy needs an owner's signature."
+    if home.drift(books):
+        return "policy.toml differs from the policy in force."
+    return None
+
+
+def _say_approved(approval: Approval, policy: Policy) -> None:
+    _describe(approval, policy)
+    say(f"Approved. The agent can collect it until {iso(approval.expires_at)}.")
 
 
 def _describe(approval: Approval, policy: Policy) -> None:

@@ -1,0 +1,60 @@
+"""The kill switch, and what can still be spent in spite of it."""
+
+from starlette.responses import Response
+
+from policy.freezes import Freeze
+from policy.origin import parse_target
+from policy.quoting import printable
+from signerd.console.visit import Visit, route
+from signerd.errors import SignerdError, StoreError, Unavailable
+from signerd.gate import freezes
+from signerd.store.books import Books
+from signerd.store.operators import Role
+
+
+def listing(visit: Visit) -> Response:
+    with visit.store.read() as books:
+        return visit.page(books, "freezes.html", spendable=freezes.spendable(books, list(books.controls.freezes)))
+
+
+def freeze(visit: Visit) -> Response:
+    try:
+        with visit.store.read() as books:
+            actor, target = visit.person(books).actor, _target(books, visit["what"], visit["agent"], visit["payee"])
+    except StoreError as error:
+        raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
+    except SignerdError as error:
+        raise SignerdError(f"NOT FROZEN. {error}") from error
+    freezes.freeze(visit.store, actor, [target], printable(visit["reason"], 500))
+    return visit.go_to("/freezes")
+
+
+def unfreeze(visit: Visit) -> Response:
+    kind, subject = visit["kind"], visit["subject"]
+    if kind not in ("agent", "payee") and (kind, subject) != ("all", ""):
+        raise SignerdError("The console cannot lift that freeze. After a restore, run: signerd restore confirm")
+    with visit.store.write() as books:
+        freezes.unfreeze(books, visit.person(books).actor, **({} if kind == "all" else {kind: subject}))
+    return visit.go_to("/freezes")
+
+
+def _target(books: Books, what: str, agent: str, payee: str) -> Freeze:
+    if what == "agent":
+        return freezes.target(books, agent=agent)
+    if what != "payee":
+        return freezes.target(books)
+    try:
+        return freezes.target(books, payee=payee)
+    except Unavailable:
+        # With no policy there are no names to look up, but an origin stands for itself.
+        try:
+            return Freeze("payee", parse_target(payee).origin)
+        except ValueError as error:
+            raise SignerdError("The policy cannot be read. Give the payee's full origin, or its address.") from error
+
+
+ROUTES = [
+    route("GET", "/freezes", listing),
+    route("POST", "/freeze", freeze),
+    route("POST", "/unfreeze", unfreeze, Role.ADMIN),
+]

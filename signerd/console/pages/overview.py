@@ -1,0 +1,90 @@
+"""The first page: what needs attention, what was spent, and where each agent stands."""
+
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from policy.money import format_money
+from policy.window import DAY
+from signerd.chain.balances import balances, chain_warnings
+from signerd.console import chart, search
+from signerd.console.notifier import failing_channels
+from signerd.console.rendering import usable_policy, zone
+from signerd.console.visit import Visit, route
+from signerd.gate.status import shared_gauges, statuses
+from signerd.store import approvals, daemons
+from signerd.store.books import Books
+from signerd.store.tables.core import payments
+from signerd.text import counted
+
+_AGENTS_SHOWN = 60
+_ENOUGH = 100
+
+
+class Alert(NamedTuple):
+    level: str
+    text: str
+    link: str = ""
+
+
+def overview(visit: Visit) -> Response:
+    span = visit["span"] if visit["span"] in chart.SPANS else "24h"
+    with visit.store.read() as books:
+        policy, periods = usable_policy(books), chart.periods(span, books.now, zone(books))
+        summary = visit.console.activity.summary(books, [period.start for period in periods])
+        accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
+        skipped = search.number(visit["skip"]) or 0
+        return visit.page(
+            books,
+            "overview.html",
+            alerts=_alerts(visit, books),
+            pending=[approval for approval in approvals.still_open(books) if approval.state == "pending"][::-1],
+            span=span,
+            spans=chart.SPANS,
+            periods=periods,
+            summary=summary,
+            top=chart.ceiling(max(summary.spent) or 10**6),
+            statuses=statuses(books, accounts[skipped : skipped + _AGENTS_SHOWN]) if policy else [],
+            more_agents=skipped + _AGENTS_SHOWN if len(accounts) > skipped + _AGENTS_SHOWN else None,
+            shared=shared_gauges(books) if policy else [],
+            balances=balances(books) if policy else [],
+        )
+
+
+def _alerts(visit: Visit, books: Books) -> list[Alert]:
+    running, currency = daemons.running(books), books.stored_policy().currency
+    alerts = [
+        Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
+        for daemon in running
+        for name, (ok, detail) in daemon.devices.items()
+        if not ok
+    ]
+    for state, level, what in (
+        ("outside", "bad", "left a wallet without signerd's authorization"),
+        ("disputed", "warn", "settled although the seller reported failure"),
+    ):
+        recent = [*search.PaymentFilter(state=state).conditions(books), payments.c.at >= books.now - 7 * DAY]
+        if found := search.payments_page(books, recent, None, _ENOUGH):
+            sums = f"{counted(len(found), 'payment')} ({format_money(sum(each.cost for each in found))} {currency})"
+            text = f"In the last 7 days, {'at least ' if len(found) == _ENOUGH else ''}{sums} {what}."
+            alerts.append(Alert(level, text, f"/payments?state={state}"))
+    if not running:
+        alerts.append(Alert("warn", "No daemon is running, so nothing is signed. Start one: signerd serve"))
+    if usable_policy(books):
+        alerts += [Alert("warn", warning) for warning in chain_warnings(books)]
+        alerts += [Alert("warn", balance.warning) for balance in balances(books) if balance.warning][:5]
+    if visit.console.home.drift(books):
+        alerts.append(Alert("warn", "policy.toml differs from the policy in force.", "/policy"))
+    failing = failing_channels(visit.console.home, books)
+    return alerts + [
+        Alert("warn", f"Notifications to {name} are failing, and will be tried again.") for name in failing
+    ]
+
+
+def banners(visit: Visit) -> Response:
+    """The frame of a page alone, with which a list keeps its banners up to date."""
+    with visit.store.read() as books:
+        return visit.page(books, "base.html", section=visit["at"])
+
+
+ROUTES = [route("GET", "/", overview), route("GET", "/banners", banners)]

@@ -1,0 +1,117 @@
+"""Turning values into pages. Whatever a template prints is escaped, with its hidden characters spelled out."""
+
+import re
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
+from starlette.responses import HTMLResponse
+
+from policy.assets import network_name
+from policy.model import Policy
+from policy.money import format_money
+from policy.quoting import visible
+from policy.verdict import Code
+from signerd.store import approvals
+from signerd.store.books import Books
+from signerd.store.operators import Role
+from signerd.text import counted, iso
+
+CAUSES = {
+    Code.POLICY_INACTIVE: "Agent not active",
+    Code.FROZEN: "Frozen",
+    Code.CHALLENGE_INVALID: "Invalid challenge",
+    Code.SCHEME_NOT_SUPPORTED: "Unsupported scheme",
+    Code.NETWORK_NOT_ALLOWED: "Network not allowed",
+    Code.ASSET_NOT_ALLOWED: "Token not allowed",
+    Code.PAYEE_NOT_ALLOWED: "Payee not allowed",
+    Code.OVER_REQUEST_CAP: "Above the cap for one payment",
+    Code.OVER_BUDGET: "Over budget",
+    Code.RATE_LIMITED: "Too many payments",
+    Code.QUOTE_EXPIRED: "Quote too old",
+    Code.REPLAY_DETECTED: "Repeated purchase",
+    Code.ALREADY_PAID: "Already paid",
+    Code.APPROVAL_DENIED: "Denied by a person",
+    Code.APPROVAL_EXPIRED: "Approval ran out",
+    Code.REVIEW_DENIED: "Denied by a reviewer or risk rule",
+    Code.DEVICE_REJECTED: "Refused on the device",
+}
+
+
+def render(template: str, status: int, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(values), status)
+
+
+def usable_policy(books: Books) -> Policy | None:
+    policy = books.store.parsed_policy(books)
+    return None if isinstance(policy, str) else policy
+
+
+def zone(books: Books) -> ZoneInfo:
+    policy = usable_policy(books)
+    return ZoneInfo(policy.timezone if policy else "UTC")
+
+
+def surroundings(books: Books) -> dict[str, Any]:
+    """What every page shows. It must not need the policy, since the freeze form is part of it."""
+    policy = usable_policy(books)
+    return {
+        "now": books.now,
+        "zone": zone(books),
+        "policy": policy,
+        "policy_fault": None if policy else books.store.parsed_policy(books),
+        "currency": policy.currency if policy else books.stored_policy().currency,
+        "signer": books.state.signer_id,
+        "clock_fault": books.state.clock_fault,
+        "freezes": books.controls.freezes,
+        "agents": [name for name, account in books.controls.accounts.items() if account.removed_at is None],
+        "waiting": sum(approval.state == "pending" for approval in approvals.still_open(books)),
+    }
+
+
+def _shown(value: object) -> object:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _foreign(text: str) -> Markup:
+    """An agent's or a seller's text, kept from changing the direction of what stands around it."""
+    marked = re.sub(r"&lt;U\+[0-9A-F]{4,6}&gt;", r"<mark>\g<0></mark>", escape(visible(text)))
+    return Markup("<bdi>{}</bdi>").format(Markup(marked))
+
+
+def _money(amount: int) -> str:
+    whole, _, fraction = format_money(amount).partition(".")
+    return f"{re.sub(r'(?<=[0-9])(?=([0-9]{3})+$)', ',', whole)}.{fraction}"
+
+
+@pass_context
+def _when(context: Context, at: int) -> Markup:
+    moment, today = (datetime.fromtimestamp(time // 1000, context["zone"]) for time in (at, context["now"]))
+    year = "" if moment.year == today.year else f" {moment.year}"
+    return Markup('<time datetime="{}">{}</time>').format(iso(at), f"{moment.day} {moment:%b}{year}, {moment:%H:%M:%S}")
+
+
+@pass_context
+def _time_left(context: Context, until: int) -> str:
+    minutes, seconds = divmod(max(until - context["now"], 0) // 1000, 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+_templates = Environment(
+    loader=PackageLoader("signerd.console"),
+    autoescape=True,
+    finalize=_shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(
+    foreign=_foreign, money=_money, when=_when, time_left=_time_left, network=network_name, counted=counted
+)
+_templates.globals.update(CAUSES=CAUSES, Role=Role)

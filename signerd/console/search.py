@@ -1,0 +1,149 @@
+"""Finding payments and journal entries a page at a time. A page starts after the last row of the one before."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any, get_args
+
+from sqlalchemy import BigInteger, ColumnElement, Text, func, literal, literal_column, select, tuple_
+
+from policy.address import parse_address
+from policy.origin import parse_target
+from policy.quoting import quote
+from policy.window import midnight
+from signerd.console.rendering import usable_policy, zone
+from signerd.errors import SignerdError
+from signerd.gate.request import nonce_for
+from signerd.store import payments
+from signerd.store.books import Books
+from signerd.store.payments import Payment, PaymentState
+from signerd.store.tables.console import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
+from signerd.store.tables.core import journal
+from signerd.store.tables.core import payments as table
+
+STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
+    "disputed": "Settled, said to have failed",
+    "outside": "Outside spending",
+}
+
+_FEW = 5_000
+# Adding to the column keeps a planner from sorting all that the index on `state` finds.
+_STATE = table.c.state + literal_column("''", Text)
+
+Conditions = list[ColumnElement[bool]]
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PaymentFilter:
+    """As typed. An empty field matches everything."""
+
+    agent: str = ""
+    state: str = ""
+    payee: str = ""
+    request_id: str = ""
+    since: str = ""
+    until: str = ""
+
+    def conditions(self, books: Books) -> Conditions:
+        found: Conditions = []
+        if self.agent:
+            found.append(table.c.agent == self.agent)
+        if self.state:
+            found += _in_state(books, self.state)
+        if self.payee:
+            found.append(_paid_to(books, self.payee))
+        if self.request_id:
+            found.append(
+                table.c.nonce.in_([nonce_for(books, name, self.request_id) for name in books.controls.accounts])
+            )
+        if self.since:
+            found.append(table.c.at >= _midnight(books, self.since, 0))
+        if self.until:
+            found.append(table.c.at < _midnight(books, self.until, 1))
+        return found
+
+
+@dataclass(frozen=True)
+class JournalFilter:
+    agent: str = ""
+    kind: str = ""
+    code: str = ""
+
+    def conditions(self) -> Conditions:
+        kind = self.kind or ("payment.denied" if self.code else "")
+        wanted = {"agent": self.agent, "kind": kind, "code": self.code}
+        return [journal.c[name] == value for name, value in wanted.items() if value]
+
+
+def payments_page(books: Books, conditions: Conditions, before: int | None, size: int) -> list[Payment]:
+    """Newest first. The indexes on agent and origin are in the order of time, so the pages are too."""
+    if before is not None:
+        last = payments.get(books, before)
+        at = last.at if last else 0
+        place = tuple_(table.c.at, table.c.id) < tuple_(literal(at, BigInteger), literal(before, BigInteger))
+        conditions = [*conditions, table.c.at <= at, place]
+    return payments.find(books, *conditions, order=[table.c.at.desc(), table.c.id.desc()], limit=size)
+
+
+def journal_page(books: Books, conditions: Conditions, before: int | None, size: int) -> list[Entry]:
+    """Newest first."""
+    statement = select(journal.c.entry, journal.c.hash).where(*conditions).order_by(journal.c.seq.desc()).limit(size)
+    rows = books.session.execute(statement if before is None else statement.where(journal.c.seq < before))
+    return [{**json.loads(row.entry), "hash": row.hash} for row in rows]
+
+
+def story(books: Books, nonce: str, payment_ids: list[int], most: int = 100) -> list[Entry]:
+    """What the journal says of one request id, oldest first. Of a long story, the beginning and the end."""
+    seqs = sorted(
+        seq
+        for about in (journal.c.nonce == nonce, journal.c.payment.in_(payment_ids))
+        for seq in books.session.execute(select(journal.c.seq).where(about)).scalars()
+    )
+    kept = seqs if len(seqs) <= most else seqs[: most // 2] + seqs[-most // 2 :]
+    return journal_page(books, [journal.c.seq.in_(kept)], None, most)[::-1]
+
+
+def kinds(books: Books) -> list[str]:
+    """One step through the index for each, where DISTINCT would read it all."""
+    found = [""]
+    while kind := books.session.execute(select(func.min(journal.c.kind)).where(journal.c.kind > found[-1])).scalar():
+        found.append(kind)
+    return found[1:]
+
+
+def number(text: str) -> int | None:
+    if text and not re.fullmatch(r"[0-9]{1,18}", text):
+        raise SignerdError(f"{quote(text)} is not the number of a payment or an entry.")
+    return int(text) if text else None
+
+
+def _in_state(books: Books, state: str) -> Conditions:
+    if state not in STATES:
+        raise SignerdError(f"{quote(state)} is not a state. These are: {', '.join(STATES)}.")
+    if state == "outside":
+        return [IS_OUTSIDE]
+    if state == "disputed":
+        return [IS_SAID_TO_HAVE_FAILED, _STATE == "settled"]
+    many = books.session.execute(select(table.c.id).where(table.c.state == state).offset(_FEW).limit(1)).first()
+    return [(_STATE if many else table.c.state) == state]
+
+
+def _paid_to(books: Books, text: str) -> ColumnElement[bool]:
+    policy = usable_policy(books)
+    if policy and text in policy.payees:
+        return table.c.origin == policy.payees[text].origin
+    try:
+        if text.lower().startswith("0x") and "." not in text:
+            return table.c.payee == parse_address(text.lower())
+        return table.c.origin == parse_target(text if "://" in text else f"https://{text}").origin
+    except ValueError as error:
+        raise SignerdError(f"That is not a payee's name, an origin or an address: {error}") from error
+
+
+def _midnight(books: Books, text: str, days_later: int) -> int:
+    try:
+        return midnight(date.fromisoformat(text) + timedelta(days=days_later), zone(books).key)
+    except (ValueError, OverflowError) as error:
+        raise SignerdError(f"{quote(text)} is not a date. Write it as in 2027-01-31.") from error

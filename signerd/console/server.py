@@ -1,0 +1,95 @@
+"""Running the console until it is told to stop."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+import uvicorn
+
+from signerd.console.activity import Activity
+from signerd.console.app import build
+from signerd.console.notifier import Notifier
+from signerd.console.site import LOOPBACK, Site
+from signerd.errors import SignerdError
+from signerd.home import Home
+from signerd.settings.section import split_endpoint
+from signerd.store import operators
+from signerd.store.books import Store
+
+log = structlog.get_logger()
+
+
+def serve(home: Home, listen: str | None, actor: str, say: Callable[[str], None]) -> None:
+    settings = home.settings().console
+    listen = (listen or settings.listen).strip()
+    site, store, activity = Site.of(settings, listen), home.open_store(), Activity()
+    config = uvicorn.Config(
+        build(home, store, site, activity),
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,  # a path can hold a one-time link
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=5,
+        ssl_certfile=settings.certificate and home.path / settings.certificate,
+        ssl_keyfile=settings.key and home.path / settings.key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise SignerdError(f"{home.settings_file}: console: the certificate or key cannot be used: {error}") from error
+    listener, server = _listen(listen), uvicorn.Server(config)
+    # uvicorn raises the signal again when it has stopped, which must not cut short a notification.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    notifier, stopped = Notifier(home, store, site), threading.Event()
+    notifier.follow_settings()
+    try:
+        say(_greeting(store, site, actor))
+        if split_endpoint(listen)[0] not in LOOPBACK and not settings.certificate:
+            log.warning("plain HTTP on a network address: let nothing but the proxy reach it", listen=listen)
+        threading.Thread(target=_in_background, args=(store, activity, notifier, stopped), daemon=True).start()
+        server.run([listener])
+    finally:
+        stopped.set()
+        notifier.stop()
+
+
+def _listen(listen: str) -> socket.socket:
+    host, port = split_endpoint(listen)
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise SignerdError(
+            f"The console cannot listen on {listen}: {error.strerror}. Choose another address with --listen."
+        ) from error
+
+
+def _greeting(store: Store, site: Site, actor: str) -> str:
+    with store.write(uses_policy=False) as books:
+        operators.note_origin(books, site.origin)
+        books.record("console.started", actor, url=site.origin)
+        if not site.is_local:
+            return f"The console is at {site.origin}\nTo let someone in: signerd operator add NAME --role admin"
+        greeting = f"Sign in with this link, which works once: {site.link(operators.issue(books, 'link', None))}"
+        if operators.operators(books):
+            return f"{greeting}\nIt can look and freeze. Operators sign in with their passkeys."
+        return f"{greeting}\nIt can approve until there are passkeys: signerd operator add NAME --role admin"
+
+
+def _in_background(store: Store, activity: Activity, notifier: Notifier, stopped: threading.Event) -> None:
+    # Adds up a long history now, so that the first page need not.
+    with suppress(SignerdError), store.read() as books:
+        activity.summary(books, [books.now])
+    complaint = ""
+    while not stopped.wait(2):
+        try:
+            notifier.follow_settings()
+            complaint = ""
+        except SignerdError as error:
+            if complaint != (complaint := str(error)):
+                log.warning("signerd.toml cannot be used as it is now", error=complaint)

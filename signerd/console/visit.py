@@ -1,0 +1,145 @@
+"""One request: who makes it, whether they may, and what they sent."""
+
+import hmac
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from signerd.console.activity import Activity
+from signerd.console.passkeys import Ceremonies
+from signerd.console.rendering import render, surroundings
+from signerd.console.site import Site
+from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
+from signerd.home import Home
+from signerd.store import operators
+from signerd.store.books import Books, Store
+from signerd.store.operators import Operator, Role
+
+MAX_FORM = 32 * 1024
+LOCAL_ACTOR = "console:local"
+
+_STATUS = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, Unavailable: 503, SignerdError: 400}
+
+
+@dataclass(frozen=True)
+class Console:
+    home: Home
+    store: Store
+    site: Site
+    ceremonies: Ceremonies
+    activity: Activity
+
+
+@dataclass(frozen=True)
+class Person:
+    operator: Operator | None  # None for whoever came by the local link
+    role: Role
+
+    @property
+    def actor(self) -> str:
+        return self.operator.actor if self.operator else LOCAL_ACTOR
+
+
+class Visit:
+    def __init__(self, request: Request, role: Role | None) -> None:
+        self.console: Console = request.app.state.console
+        self.store = self.console.store
+        self.request = request
+        self.fields: Mapping[str, str] = {}
+        self.session = request.cookies.get(self.console.site.cookie, "")
+        self._role = role
+
+    def __getitem__(self, name: str) -> str:
+        """From the path, then from the form or, for a GET, the query."""
+        return str(self.request.path_params.get(name) or self.fields.get(name, "")).strip()
+
+    @property
+    def csrf(self) -> str:
+        return hmac.new(self.session.encode(), b"form", "sha256").hexdigest()
+
+    def signed_in(self, books: Books) -> Person | None:
+        holder = operators.holder(books, "session", self.session) if self.session else None
+        if holder is None:
+            return None
+        if holder.operator:
+            return Person(holder.operator, holder.operator.role)
+        # The local link is for a first look. It must not be a way round passkeys once there are operators.
+        return Person(None, Role.VIEWER if operators.operators(books) else Role.ADMIN)
+
+    def person(self, books: Books) -> Person:
+        """Call it inside the transaction that acts, so that nothing is done after `operator remove` returns."""
+        person = self.signed_in(books)
+        if person is None:
+            raise Unauthenticated("You are not signed in, so nothing was done. Sign in and try again.")
+        if self._role and not person.role.includes(self._role):
+            raise Forbidden(f"Only an {self._role} can do that, and your role is {person.role}.")
+        return person
+
+    def page(self, books: Books, template: str, status: int = 200, **values: Any) -> Response:
+        person = self.signed_in(books)
+        around = surroundings(books) if person else {}
+        return render(template, status, visit=self, person=person, **around, **values)
+
+    def go_to(self, path: str, **query: str) -> Response:
+        safe = path if re.fullmatch(r"/(?!/)[\w/?=&%.+-]*", path, re.ASCII) else "/"
+        return RedirectResponse(safe + (f"?{urlencode(query)}" if query else ""), 303)
+
+    def answer(self, handler: "Handler", sent: bytes) -> Response:
+        try:
+            self.fields = _fields(sent)
+            if self._role:
+                with self.store.read() as books:
+                    self.person(books)
+                if self.request.method == "POST" and not hmac.compare_digest(self["csrf"].encode(), self.csrf.encode()):
+                    raise Forbidden("This page is from an earlier session, so nothing was done. Load it again.")
+            return handler(self)
+        except SignerdError as error:
+            return self._problem(error)
+
+    def _problem(self, error: SignerdError) -> Response:
+        status, url = next(code for kind, code in _STATUS.items() if isinstance(error, kind)), self.request.url
+        if self.request.headers.get("accept") == "application/json":
+            return JSONResponse({"error": str(error)}, status)
+        if status == 401 and self.request.method != "POST":
+            return self.go_to("/sign-in", next=url.path + (f"?{url.query}" if url.query else ""))
+        try:
+            with self.store.read() as books:
+                return self.page(books, "problem.html", status, message=str(error))
+        except SignerdError:
+            # The store's own error names its path or host, and nobody can be recognised without it.
+            message = "The store cannot be read, so nothing was changed and nothing is signed. Run: signerd status"
+            return render("problem.html", 503, visit=self, person=None, message=message)
+
+
+Handler = Callable[[Visit], Response]
+
+
+def route(method: str, path: str, handler: Handler, role: Role | None = Role.VIEWER) -> Route:
+    """With no role, it is open to all. Handlers run in threads, since the store blocks."""
+
+    async def endpoint(request: Request) -> Response:
+        sent = request.scope["query_string"] if method == "GET" else b""
+        try:
+            async for chunk in request.stream():
+                sent += chunk
+                if len(sent) > MAX_FORM:
+                    return Response(f"The request is larger than {MAX_FORM // 1024} KB.", 413, media_type="text/plain")
+        except ClientDisconnect:
+            return Response(status_code=400)
+        return await run_in_threadpool(Visit(request, role).answer, handler, sent)
+
+    return Route(path, endpoint, methods=[method])
+
+
+def _fields(sent: bytes) -> dict[str, str]:
+    fields = dict(parse_qsl(sent.decode(errors="replace")))
+    if any("\0" in value for value in fields.values()):
+        raise SignerdError("A field holds a NUL character. Type it again.")
+    return fields

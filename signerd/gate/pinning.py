@@ -1,0 +1,61 @@
+"""Writing an approval's unknown payee into a policy's text."""
+
+import re
+from itertools import count
+from typing import Any, NamedTuple
+
+import tomlkit
+from tomlkit.items import Array, InlineTable
+
+from policy.model import Policy
+from policy.origin import hostname
+from signerd.errors import SignerdError
+from signerd.store.approvals import Approval
+
+
+class Pin(NamedTuple):
+    name: str
+    text: str  # the whole policy, with its comments
+    lines: str  # what is new, to add by hand
+
+
+def pin(policy: Policy, approval: Approval) -> Pin | None:
+    """None if it is pinned already."""
+    if pinned := policy.pins.get(approval.origin):
+        if pinned.pay_to is None or approval.payee in pinned.pay_to:
+            return None
+        raise SignerdError(
+            f"{approval.origin} has since been pinned to another address, as {pinned.name}, so nothing was approved. "
+            f"Deny it: signerd deny {approval.id}"
+        )
+    if approval.agent not in policy.agents:
+        raise SignerdError(f"Agent {approval.agent} is no longer in the policy, so nothing was approved.")
+    name = _free_name(policy, hostname(approval.origin))
+    payee = {"origin": approval.origin, "pay_to": [approval.payee]}
+    lines = tomlkit.dumps({"payees": {name: payee}})
+
+    document: Any = tomlkit.parse(policy.text.replace("\r\n", "\n"))
+    agent = document["agents"][approval.agent]
+    listed = agent.get("payees", document.get("defaults", {}).get("payees", []))
+    names = [str(listed)] if isinstance(listed, str) else [str(each) for each in listed]
+    if "*" not in map(str.strip, names):
+        lines += f"\n# Under [agents.{tomlkit.key(approval.agent).as_string()}]:\n"
+        lines += tomlkit.dumps({"payees": [*names, name]})
+        if isinstance(agent.get("payees"), Array):
+            agent["payees"].append(name)
+        else:
+            # A list of its own, so that the agents with which it shared the default gain nothing.
+            agent["payees"] = [*names, name]
+    if isinstance(document.get("payees"), InlineTable):
+        document["payees"][name] = payee
+        text = document.as_string()
+    else:
+        text = f"{document.as_string().rstrip()}\n\n{tomlkit.dumps({'payees': {name: payee}})}"
+    return Pin(name, text.replace("\n", "\r\n") if "\r\n" in policy.text else text, lines)
+
+
+def _free_name(policy: Policy, host: str) -> str:
+    stem = re.sub(r"[^a-z0-9]+", "-", host).strip("-")[:48]
+    stem = stem if stem[:1].isalpha() else f"host-{stem}"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if name not in policy.payees)
