@@ -13,7 +13,7 @@ import structlog
 from policy.freezes import Freeze
 from policy.money import format_money
 from signerd import certificates
-from signerd.errors import Forbidden, NotFound, SignerdError, Throttled, Unauthenticated, Unavailable
+from signerd.errors import Forbidden, NotFound, SignerdError, StoreError, Throttled, Unauthenticated, Unavailable
 from signerd.gate import enquiries, freezes
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, authenticate, caller, speaks_for
@@ -24,6 +24,7 @@ from signerd.server.reports import payment_message, status_response
 from signerd.server.throttle import Lane, Throttle
 from signerd.store.books import Books
 from signerd.store.controls import Credential
+from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd_client.gen import signer_pb2 as pb
 
 T = TypeVar("T")
@@ -186,10 +187,14 @@ class SignerService:
         reason = reading.storable(message.reason[: reading.MAX_REASON])
 
         def stop() -> freezes.Frozen:
-            with self._gate.store.read() as books:
-                credential = authenticate(books.controls, call.fingerprint, books.now)
-                targets = _freeze_targets(books, credential, message)
-            return freezes.freeze(self._gate.store, credential.actor, targets, reason)
+            with give_up_after(LOCK_TIMEOUT):
+                try:
+                    with self._gate.store.read() as books:
+                        credential = authenticate(books.controls, call.fingerprint, books.now)
+                        targets = _freeze_targets(books, credential, message)
+                except StoreError as error:
+                    raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
+                return freezes.freeze(self._gate.store, credential.actor, targets, reason)
 
         async with call.lane.reading:
             spendable = (await asyncio.to_thread(stop)).spendable
