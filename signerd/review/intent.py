@@ -46,7 +46,10 @@ _FORMAT = {
         "strict": True,
         "schema": {
             "type": "object",
-            "properties": {"reason": {"type": "string"}, "serves_purpose": {"enum": ["yes", "no", "unsure"]}},
+            "properties": {
+                "reason": {"type": "string"},
+                "serves_purpose": {"type": "string", "enum": ["yes", "no", "unsure"]},
+            },
             "required": ["reason", "serves_purpose"],
             "additionalProperties": False,
         },

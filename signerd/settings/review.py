@@ -50,6 +50,13 @@ class IntentSettings(Section):
     parallel: int = Field(2, ge=1, le=64)
     calls_per_minute: int = Field(60, ge=1, le=100_000)  # for each agent
 
+    @model_validator(mode="before")
+    @classmethod
+    def _key_is_in_a_file(cls, given: object) -> object:
+        if isinstance(given, dict) and "api_key" in given:
+            raise ValueError('a key does not go in this file. Save it in one of its own, and set api_key_file = "FILE"')
+        return given
+
     @model_validator(mode="after")
     def _key_stays_secret(self) -> Self:
         if self.api_key_file and not is_secure(parse_target(self.url).origin):
