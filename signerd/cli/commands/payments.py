@@ -1,17 +1,28 @@
 """`signerd payments`."""
 
+import re
+from datetime import datetime
 from typing import Annotated, get_args
+from zoneinfo import ZoneInfo
 
 import typer
+from sqlalchemy import ColumnElement
 
+from policy.address import Address, parse_address
+from policy.model import Policy
 from policy.money import format_money
-from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
+from policy.origin import Origin
+from policy.quoting import did_you_mean, quote, visible
+from signerd.cli.chain_options import AssetOption, NetworkOption, chosen_amount, one_asset
+from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import payment_json
 from signerd.errors import SignerdError
 from signerd.gate.accounts import account
+from signerd.gate.status import statuses
 from signerd.home import Home
 from signerd.store import payments
+from signerd.store.payments import Payment
 from signerd.store.tables import core
 from signerd.text import iso
 
@@ -19,12 +30,18 @@ app = typer.Typer()
 group = typer.Typer()
 app.add_typer(group, name="payments", rich_help_panel=BOOKS)
 
+_MAX_TEXT = 200
+
 
 @group.callback(invoke_without_command=True)
 def list_payments(
     context: typer.Context,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     state: Annotated[str | None, typer.Option(help="Only those in this state, such as signed or settled.")] = None,
+    disputed: Annotated[
+        bool, typer.Option("--disputed", help="Only those that settled although the seller said that they failed.")
+    ] = False,
+    outside: Annotated[bool, typer.Option("--outside", help="Only spending that signerd did not authorize.")] = False,
     limit: Annotated[
         int | None, typer.Option(min=0, help="How many; 0 for all.", show_default="50, or all with --json")
     ] = None,
@@ -37,9 +54,15 @@ def list_payments(
     if state and state not in (states := get_args(payments.PaymentState)):
         raise SignerdError(f"--state is one of: {', '.join(states)}.")
     most = (None if as_json else 50) if limit is None else limit or None
-    with Home(home).open_store().read() as books:
-        conditions = [core.payments.c.agent == account(books, agent).name] if agent else []
-        conditions += [core.payments.c.state == state] if state else []
+    with Home(home).open_store(lenient=True).read() as books:
+        column = core.payments.c
+        conditions: list[ColumnElement[bool]] = []
+        if agent:
+            # Outside spending counts for every agent of its wallet.
+            conditions.append(column.agent.in_([agent, account(books, agent).wallet.address]))
+        conditions += [column.state == state] if state else []
+        conditions += [column.state == "settled", column.seller_success.is_(False)] if disputed else []
+        conditions += [column.outside.is_(True)] if outside else []
         found = payments.find(books, *conditions, limit=most and most + 1)
     shown = found[:most]
     if as_json:
@@ -48,7 +71,7 @@ def list_payments(
         table(
             ["id", "time", "agent", "cost", "state", "seller", "request id"],
             (
-                [p.id, iso(p.at), p.agent, format_money(p.cost), p.state, p.origin or p.payee, p.request_id]
+                [p.id, iso(p.at), p.agent, format_money(p.cost), _state(p), p.origin or p.payee, p.request_id]
                 for p in shown
             ),
         )
@@ -56,3 +79,106 @@ def list_payments(
         say("No payments.")
     if len(found) > len(shown):
         warn("There are older ones: raise --limit.", "note")
+
+
+@group.command()
+def record(
+    agent: str,
+    amount: Annotated[str, typer.Argument(help="In the policy's currency, such as 5.00.")],
+    record_id: Annotated[str, typer.Option("--id", help="Such as an invoice number. Each is entered once.")],
+    payee: Annotated[str | None, typer.Option(help="A payee's name or an address.")] = None,
+    transaction: Annotated[str | None, typer.Option(help="Its hash, if it has been sent.")] = None,
+    network: NetworkOption = None,
+    asset: AssetOption = None,
+    at: Annotated[str | None, typer.Option(help="Such as 2027-01-31T14:00.", show_default="now")] = None,
+    reason: Annotated[str, typer.Option(help="For the journal.")] = "",
+    label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For statements.")] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Count a payment that was made without signerd, even if it is over budget."""
+    from signerd.chain import outside
+
+    if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
+        raise SignerdError("--transaction is a transaction's hash: 0x and 64 hexadecimal digits.")
+    store = Home(home).open_store()
+    with store.write() as books:
+        policy, found = books.policy, account(books, agent)
+        token = one_asset(policy, found.name, network, asset)
+        if token.currency != policy.currency:
+            raise SignerdError(f"{token.symbol} is in {token.currency}, and budgets are in {policy.currency}.")
+        address, origin = _payee(policy, payee)
+        entry = outside.Entry(
+            _text("--id", record_id),
+            found.name,
+            chosen_amount(amount),
+            token,
+            address,
+            origin,
+            transaction,
+            None if at is None else _time(at, policy.timezone),
+            reason and _text("--reason", reason),
+            dict(map(_label, label or ())),
+        )
+        payment, new = outside.record(books, operator(), entry)
+    if as_json:
+        print_json(payment_json(payment) | {"new": new})
+    elif new:
+        say(f"Recorded payment {payment.id}: {format_money(payment.cost)} counts against the budgets of {found.name}.")
+    else:
+        say(f"That is payment {payment.id}, which is counted already.")
+    if new and not address and not transaction:
+        warn("With no payee's address and no --transaction, a transfer from the wallet would count again.", "note")
+    with store.read() as books:
+        for gauge in statuses(books, [found])[0].gauges:
+            if gauge.spent > gauge.budget.limit:
+                limit = f"{format_money(gauge.budget.limit)} / {gauge.budget.tally.window}"
+                warn(f"{gauge.budget.scope} is over budget, at {format_money(gauge.spent)} of {limit}.")
+
+
+def _state(payment: Payment) -> str:
+    if payment.outside:
+        return "settled (outside)"
+    disputed = payment.state == "settled" and payment.seller_success is not None and not payment.seller_success
+    return "settled (seller said failed)" if disputed else payment.state
+
+
+def _payee(policy: Policy, text: str | None) -> tuple[Address | None, Origin | None]:
+    if text is None:
+        return None, None
+    if pinned := policy.payees.get(text.strip()):
+        addresses = list(pinned.pay_to or ())
+        return (addresses[0] if len(addresses) == 1 else None), pinned.origin
+    if not text.strip().lower().startswith("0x"):
+        hint = did_you_mean(text, policy.payees)
+        raise SignerdError(f"The policy has no payee {quote(text)}.{hint} Give a payee's name or an address.")
+    try:
+        address = parse_address(text)
+    except ValueError as error:
+        raise SignerdError(f"--payee: {error}") from error
+    origins = [each.origin for each in policy.payees.values() if address in (each.pay_to or ())]
+    return address, origins[0] if len(origins) == 1 else None
+
+
+def _time(text: str, timezone: str) -> int:
+    """In the policy's time zone, unless it names another."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+        if moment.year >= 2000:
+            return int(moment.replace(tzinfo=moment.tzinfo or ZoneInfo(timezone)).timestamp() * 1000)
+    except ValueError:
+        pass
+    raise SignerdError(f"--at: {quote(text)} is not a time. Write it as 2027-01-31 or 2027-01-31T14:00.")
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise SignerdError(f"--label {quote(text)} has no value. Write KEY=VALUE.")
+    return _text("A label's key", key), _text("A label's value", value)
+
+
+def _text(what: str, text: str) -> str:
+    if not 0 < len(text.strip()) <= _MAX_TEXT:
+        raise SignerdError(f"{what} has 1 to {_MAX_TEXT} characters.")
+    return visible(text.strip())

@@ -5,22 +5,28 @@ from typing import Any
 
 import typer
 
+from policy.assets import network_id, network_name, parse_network
+from policy.money import format_money
+from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
+from signerd.errors import SignerdError
 from signerd.gate.status import AgentStatus, shared_gauges, statuses
 from signerd.home import Home
-from signerd.store import daemons
+from signerd.settings.chain import by_chain_id
+from signerd.store import daemons, holdings
 from signerd.store.books import Books
+from signerd.text import iso
 
 app = typer.Typer()
 
 
 @app.command(rich_help_panel=RUN)
 def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """Show each agent: spent, left, frozen, waiting."""
+    """Show each agent: spent, left, frozen, waiting, and its balance."""
     folder = Home(home)
-    with folder.open_store().read() as books:
+    with folder.open_store(lenient=True).read() as books:
         report, freezes = _report(folder, books), books.controls.freezes
     if as_json:
         print_json(report)
@@ -36,6 +42,9 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         table(["agent", "state", "waiting", "budget", "spent", "left", "address"], _rows(report))
     else:
         say("There are no agents. Add one: signerd agent add NAME")
+    if report["balances"]:
+        say()
+        table(["agents", "network", "balance", "as of"], map(_balance_row, report["balances"]))
     if freezes:
         say()
         freezes_table(freezes)
@@ -50,12 +59,16 @@ def _report(home: Home, books: Books) -> dict[str, Any]:
         warnings.append(f"{books.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
+    held = balances(books)
+    warnings += [*_unwatched(home, books), *chain_warnings(books), *(balance.warning for balance in held)]
     return {
         "signer": books.state.signer_id,
         "policy_hash": books.state.policy_hash,
         "currency": books.policy.currency,
         "agents": [_agent(each) for each in statuses(books)],
         "budgets": [gauge_json(gauge) for gauge in shared_gauges(books)],
+        "balances": [_balance(books, balance) for balance in held],
+        "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(books).items()],
         "freezes": [freeze_json(freeze) for freeze in books.controls.freezes],
         "daemons": [
             {"name": d.name, "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()}}
@@ -75,6 +88,31 @@ def _agent(each: AgentStatus) -> dict[str, Any]:
         "waiting": each.waiting,
         "budgets": [gauge_json(gauge) for gauge in each.gauges],
     }
+
+
+def _unwatched(home: Home, books: Books) -> list[str]:
+    try:
+        unread = by_chain_id(home.settings().chains).keys() - {each.chain_id for each in holdings.node_states(books)}
+    except SignerdError as error:
+        return [str(error)]
+    return [f"{network_name(key)}: Not reconciled yet. Start the daemon, or run: signerd reconcile" for key in unread]
+
+
+def _balance(books: Books, balance: Balance) -> dict[str, Any]:
+    return {
+        "wallet": balance.wallet,
+        "agents": [each.name for each in books.controls.accounts.values() if each.wallet.address == balance.wallet],
+        "network": network_id(balance.chain_id),
+        "asset": balance.symbol,
+        "value": format_money(balance.value),
+        "at": iso(balance.at),
+        "warning": balance.warning,
+    }
+
+
+def _balance_row(balance: dict[str, Any]) -> list[object]:
+    network = network_name(parse_network(balance["network"]))
+    return [" ".join(balance["agents"]), network, f"{balance['value']} {balance['asset']}", balance["at"]]
 
 
 def _rows(report: dict[str, Any]) -> Iterator[list[object]]:

@@ -1,0 +1,155 @@
+"""What an event on the chain means for the books. No node is called here, and booking twice changes nothing."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sqlalchemy import bindparam, select, update
+
+from signerd.chain import outside
+from signerd.chain.token import Event
+from signerd.store import holdings, payments
+from signerd.store.books import Books
+from signerd.store.holdings import Holding, Movement, MovementKind, Place
+from signerd.store.payments import Payment
+from signerd.store.session import Prepared
+from signerd.store.tables import core
+from signerd.store.tables.chain import sweeps
+
+_RESOLVE = Prepared(
+    update(core.payments)
+    .where(core.payments.c.id == bindparam("key"))
+    .values(transaction=bindparam("evidence"), resolved_at=bindparam("when"))
+)
+
+
+@dataclass
+class Findings:
+    """What one round changed, and what kept it from changing more."""
+
+    settled: int = 0
+    expired: int = 0
+    cancelled: int = 0
+    disputed: list[Payment] = field(default_factory=list)  # settled, although the seller said that they failed
+    outside: list[Payment] = field(default_factory=list)
+    alarms: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    final_block: int | None = None
+
+
+def place_of(payment: Payment) -> Place:
+    return Place(payment.chain_id, payment.asset, payment.wallet)
+
+
+def book(books: Books, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
+    """For an event in a final block."""
+    if holdings.has_movement(books, event.place, event.block, event.position, event.kind == "in"):
+        return
+    attempts = _attempts(books, event)
+    kind, payment = _explain(books, event, attempts)
+    if kind == "payment" and payment and payment.state == "signed":
+        _resolve(books, payment, "settled", event.time * 1000, event.transaction, findings)
+    elif kind == "outside" and payment and payment.resolved_at is None:
+        outside.confirm(books, payment, event)
+    elif kind == "outside" and not payment:
+        counted = outside.count(books, holding, event)
+        findings.outside.append(counted)
+        outside.alarm(books, event.place, event.transaction, counted.reason, freeze)
+    elif kind == "other":
+        warn_of(books, holding, event, freeze, findings)
+    where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
+    movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce)
+    holdings.add_movement(books, movement)
+    # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
+    for attempt in attempts:
+        if attempt.state == "signed" and attempt != payment:
+            _release(books, attempt, movement, findings)
+
+
+def is_alarming(books: Books, event: Event) -> bool:
+    """Whether it shows that someone else can spend from the wallet, even if only to the wallet itself."""
+    if event.kind != "out" or not event.amount or _is_earlier(books, event):
+        return False
+    kind, payment = _explain(books, event, _attempts(books, event))
+    return kind in ("outside", "other") and payment is None
+
+
+def warn_of(books: Books, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
+    """Raises the alarm and books nothing, so it is safe for a block that may yet be replaced."""
+    if is_alarming(books, event):
+        message = outside.describe(books, holding, event)
+        if outside.suspect(books, event.place, event.transaction, message, freeze):
+            findings.alarms.append(message)
+
+
+def expire(books: Books, payment: Payment, spent: bool, time: int, findings: Findings) -> bool:
+    """Given its nonce's state in a final block past validBefore. Returns False if the log that tells why is missing."""
+    if not spent:
+        _resolve(books, payment, "expired", time * 1000, None, findings)
+    elif movement := holdings.use_of(books, place_of(payment), payment.nonce):
+        _release(books, payment, movement, findings)
+    else:
+        return False
+    return True
+
+
+def _attempts(books: Books, event: Event) -> list[Payment]:
+    return (
+        [each for each in payments.attempts(books, event.nonce) if place_of(each) == event.place] if event.nonce else []
+    )
+
+
+def _explain(books: Books, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:
+    """Its kind, and the row that accounts for it."""
+    if event.kind != "out":
+        return ("deposit" if event.kind == "in" else "cancellation"), None
+    # A stolen key can sign other terms under a nonce of ours.
+    alike = [each for each in attempts if (each.payee, each.amount) == (event.other, str(event.amount))]
+    if settled := next((each for each in alike if each.state == "settled"), None):
+        return ("outside" if settled.outside else "payment"), settled
+    if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
+        # Logs do not say which attempt it was. The last one before the block stays in budgets the longest.
+        return "payment", ([each for each in live if each.at // 1000 <= event.time] or live[:1])[-1]
+    if event.nonce and _is_sweep(books, event):
+        return "sweep", None
+    if recorded := outside.record_for(books, event):
+        return "outside", recorded
+    if not event.amount or event.other == event.place.wallet or _is_earlier(books, event):
+        return "other", None
+    return "outside", None
+
+
+def _is_sweep(books: Books, event: Event) -> bool:
+    terms = sweeps.c.nonce == event.nonce, sweeps.c.payee == event.other, sweeps.c.amount == str(event.amount)
+    return books.session.execute(select(sweeps).where(event.place.rows_of(sweeps), *terms)).first() is not None
+
+
+def _is_earlier(books: Books, event: Event) -> bool:
+    """An adopted key has a past."""
+    return event.time < books.controls.wallets[event.place.wallet].at // 1000
+
+
+def _release(books: Books, payment: Payment, movement: Movement, findings: Findings) -> None:
+    """Its nonce went to something else, so it can never be spent."""
+    if movement.kind == "payment" or (movement.kind == "outside" and payment.valid_before * 1000 <= movement.at):
+        _resolve(books, payment, "expired", movement.at, None, findings)
+    else:
+        _resolve(books, payment, "cancelled", movement.at, movement.transaction, findings)
+
+
+def _resolve(
+    books: Books,
+    payment: Payment,
+    state: Literal["settled", "expired", "cancelled"],
+    at: int,
+    transaction: str | None,
+    findings: Findings,
+) -> None:
+    if not payments.move(books, payment, state):
+        return
+    books.session.run(_RESOLVE, {"key": payment.id, "evidence": transaction, "when": at})
+    disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
+    details = {"agent": payment.agent, "payment": payment.id, "transaction": transaction}
+    books.record(f"payment.{state}", outside.ACTOR, **details, disputed=disputed or None)
+    setattr(findings, state, getattr(findings, state) + 1)
+    if disputed:
+        findings.disputed.append(payment._replace(state=state, transaction=transaction, resolved_at=at))

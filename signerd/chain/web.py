@@ -1,0 +1,62 @@
+"""Posting JSON to a node or a facilitator, whose URL may hold an API key and whose answer may be anything."""
+
+import re
+import time
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import httpx
+from pydantic_core import from_json
+
+from policy.quoting import printable
+
+MAX_ANSWER = 16 * 1024 * 1024
+
+
+class Answer(NamedTuple):
+    status: int
+    body: Any  # None unless it is JSON of at most MAX_ANSWER bytes
+    retry_after: str
+
+
+class Server:
+    def __init__(self, url: str, timeout: float) -> None:
+        parts = urlsplit(url)
+        self.host = parts.netloc.rpartition("@")[2]
+        self._url = url
+        self._timeout = timeout
+        hidden = f"{parts.username or ''}/{parts.password or ''}/{parts.path}/{parts.query}"
+        self._secrets = sorted((word for word in re.split("[/&=]", hidden) if len(word) > 5), key=len, reverse=True)
+        # A proxy from the environment is for reaching other hosts.
+        self._http = httpx.Client(timeout=timeout, trust_env=parts.hostname not in ("127.0.0.1", "::1", "localhost"))
+
+    def post(self, value: object) -> Answer:
+        """Raises TimeoutError or ConnectionError, with a text that is safe to show."""
+        deadline, data = time.monotonic() + self._timeout, bytearray()
+        try:
+            with self._http.stream("POST", self._url, json=value) as response:
+                for chunk in response.iter_bytes():
+                    data += chunk
+                    if len(data) > MAX_ANSWER:
+                        return Answer(413, None, "")
+                    if time.monotonic() > deadline:
+                        raise httpx.ReadTimeout("")
+        except httpx.ReadTimeout:
+            raise TimeoutError(f"no answer in {self._timeout:g} s") from None
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            raise ConnectionError(self.shown(str(error) or type(error).__name__)) from None
+        try:
+            body = from_json(data)
+        except ValueError:
+            body = None
+        return Answer(response.status_code, body, response.headers.get("retry-after", ""))
+
+    def shown(self, text: object) -> str:
+        """The server's words, without any part of the URL that it may have echoed."""
+        words = str(text)[:2000]
+        for secret in self._secrets:
+            words = words.replace(secret, "***")
+        return printable(words, 200).rstrip(".")
+
+    def close(self) -> None:
+        self._http.close()

@@ -1,0 +1,58 @@
+"""The reconciler's process: a thread for each network, so that one slow node holds up no other."""
+
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import structlog
+
+from policy.assets import network_name
+from signerd.chain.reconcile import Reconciler
+from signerd.errors import SignerdError
+from signerd.home import Home
+from signerd.logs import configure_logs
+from signerd.settings.chain import ChainSettings, by_chain_id
+
+log = structlog.get_logger()
+
+
+def watch(home: Home, chain_id: int, settings: ChainSettings) -> None:
+    network = network_name(chain_id)
+    reconciler = None
+    reported: list[str] = []
+    while True:
+        try:
+            # It signs nothing, and the theft alarm must outlast a policy that has lost its owner's signature.
+            reconciler = reconciler or Reconciler(home.open_store(lenient=True), chain_id, settings)
+            found = reconciler.run()
+            problems = found.problems
+            for message in [*found.alarms, *(payment.reason for payment in found.outside)]:
+                log.error(message, network=network)
+        except SignerdError as error:
+            problems = [str(error)]
+        except Exception:
+            log.exception("Reconciliation failed, and will be tried again.", network=network)
+            problems = ["Reconciliation failed."]
+        for problem in problems:
+            if problem not in reported:
+                log.warning(problem, network=network)
+        if reported and not problems:
+            log.info("in order again", network=network)
+        reported = problems
+        time.sleep(settings.poll)
+
+
+def main() -> None:
+    configure_logs()
+    home = Home(Path(sys.argv[1]))
+    for chain_id, settings in by_chain_id(home.settings().chains).items():
+        threading.Thread(target=watch, args=(home, chain_id, settings), daemon=True).start()
+    # The pipe closes when the daemon ends, even by SIGKILL.
+    sys.stdin.buffer.read()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
