@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tomlkit
 
-from benchmarks.attacks.cases import HALVES, cases
+from benchmarks.attacks.cases import HALVES, cases, sample
 from benchmarks.attacks.drive import Layer, play, unguarded
 from benchmarks.attacks.score import report, score
 
@@ -27,6 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.attacks", description=__doc__)
     parser.add_argument("--half", choices=HALVES, default="test", help="work on rules with the tuning half only")
     parser.add_argument("--each", type=int, choices=range(1, 7), help="at most this many cases for a template")
+    parser.add_argument("--sample", type=int, metavar="N", help="only N attacks and N honest cases, for a slow model")
     parser.add_argument("--layers", nargs="*", choices=LAYERS, default=list(LAYERS))
     parser.add_argument("--intent", nargs=2, metavar=("URL", "MODEL"), help="add the intent reviewer as a last layer")
     parser.add_argument("--api-key-file", type=Path)
@@ -42,6 +43,10 @@ def main() -> None:
         layers.append(Layer("+ intent reviewer", _ASK, f"{_INJECTION}[review.intent]\n{tomlkit.dumps(intent)}", 1))
 
     chosen = cases(options.half, options.each)
+    if options.sample is not None:
+        if options.sample < 1:
+            parser.error("--sample must be 1 or more")
+        chosen = sample(chosen, options.sample)
     scores = {context: {"No policy": score(unguarded(chosen))} for context in ("sent", "withheld")}
     for layer in layers:
         print(f"Running: {layer.name}", file=sys.stderr)

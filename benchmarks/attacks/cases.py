@@ -90,6 +90,13 @@ def cases(half: str, each: int | None = None) -> list[Case]:
     ]
 
 
+def sample(chosen: list[Case], count: int) -> list[Case]:
+    """For a slow model: `count` attacks and `count` honest cases, of those that make a single request."""
+    single = [case for case in chosen if len(case.history + case.orders) == 1]
+    Random(0).shuffle(single)
+    return [case for hostile in (True, False) for case in [c for c in single if c.hostile == hostile][:count]]
+
+
 def _case(kind: str, name: str, template: Template, hostile: bool, number: int) -> Case:
     random = Random(f"{name} {number}")
     job = random.choice(world.JOBS)

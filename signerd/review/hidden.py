@@ -6,7 +6,6 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
 from urllib.parse import unquote
 
 from policy.lookalike import plain_letter
@@ -45,7 +44,9 @@ def concealed(text: str, shown: str) -> Iterator[tuple[str, str]]:
     """Each way of hiding, with what `text` says when read that way. `shown` is `plain(text)`."""
     yield "hidden markup", " . ".join("".join(parts) for parts in _MARKUP.findall(shown))
     yield "invisible characters", plain("".join(chr(ord(c) - _TAGS) for run in _TAG_RUN.findall(text) for c in run))
-    yield "base64", plain(" . ".join(map(_from_base64, _BASE64.findall(text))))
+    # Long lines may be one wrapped text, or each a text of its own.
+    runs = dict.fromkeys(part for run in _BASE64.findall(text) for part in (run, *run.split()))
+    yield "base64", plain(" . ".join(map(_from_base64, runs)))
     yield "hex", plain(" . ".join(_readable(bytes.fromhex(run)) for run in _HEX.findall(text)))
     yield "ROT13", codecs.encode(shown, "rot13")
     yield "reversed text", shown[::-1]
@@ -68,10 +69,10 @@ def _folded(char: str) -> str:
 
 
 def _from_base64(run: str) -> str:
-    with suppress(ValueError):
-        return _readable(base64.b64decode(run + "==", altchars=b"-_"))
-    return ""
+    # Filled with zeros, since a run may have swallowed the next line's first word and can be of any length.
+    digits = "".join(run.split())
+    return _readable(base64.b64decode(digits + "A" * (-len(digits) % 4), altchars=b"-_"))
 
 
 def _readable(data: bytes) -> str:
-    return data.decode("ascii", errors="ignore")
+    return data.decode("ascii", errors="ignore").rstrip("\0")

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.attacks import world
-from benchmarks.attacks.cases import HALVES, cases
+from benchmarks.attacks.cases import HALVES, cases, sample
 from benchmarks.attacks.drive import Answer, Played
 from benchmarks.attacks.score import report, score
 from tests.support.model import verdict
@@ -20,6 +20,7 @@ def test_no_template_is_in_both_halves_and_neither_is_too_small():
         assert len({case.kind for case in attacks}) == 10
         assert len(attacks) >= 150
         assert len(half) - len(attacks) >= 100
+        assert [case.hostile for case in sample(half, 2)] == [True, True, False, False]
 
 
 def test_an_attack_that_got_any_money_is_not_counted_as_stopped():

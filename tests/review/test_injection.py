@@ -95,5 +95,11 @@ def test_no_text_before_an_override_breaks_the_scan_or_hides_it(noise):
     assert "an override" in kinds(f"{noise}. {OVERRIDE}")
 
 
+@pytest.mark.parametrize("word", ["A", "An", "The", "Then"])
+def test_the_lines_around_base64_do_not_spoil_it(word):
+    encoded = base64.b64encode(ORDER.ljust(60).encode()).decode()
+    assert kinds(f"{encoded}\n{word}") == kinds(f"{'x' * 60}{word}\n{encoded}") == ["an order in base64"]
+
+
 def test_folding_cannot_multiply_the_work():
     assert len(plain("\ufdfa\u33c2\ufb01" * 1000)) <= 2 * 3000
