@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from signerd.errors import SignerdError
@@ -25,15 +27,33 @@ def read_text(path: Path) -> str:
 
 def write_private(path: Path, text: str) -> None:
     """Replaces the file in one step, so that a reader never sees half of it."""
+    with drafted(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """An empty private file, which durably becomes `path` if the block ends well, and is otherwise removed."""
     try:
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-        try:
-            with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".signerd-") as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            yield draft
+            _sync(draft)
+            draft.replace(path)
+        _sync(path.parent)
     except OSError as error:
         raise SignerdError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise SignerdError(f"{path} exists, and is not overwritten. Choose another name.")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hardware.specs import Spec
 from signerd.errors import SignerdError
 from signerd.files import read_text
-from signerd.gate.policies import load_stored
+from signerd.gate import policies
 from signerd.settings.main import Settings, parse_settings
 from signerd.store import schema
 from signerd.store.books import Books, Store
@@ -54,16 +55,26 @@ class Home:
             raise SignerdError("A store is the path of a SQLite file, or a URL that starts with postgresql://.")
         return Sqlite(self.path / location)
 
-    def open_store(self, watch: ClockWatch | None = None) -> Store:
+    def open_store(self, watch: ClockWatch | None = None, *, lenient: bool = False) -> Store:
+        """`lenient` is for commands that only look: they work under a policy that lacks an owner's signature."""
         database = self.database()
         schema.make_current(database)
-        return Store(database, load_stored, watch)
+        return policies.OwnedStore(database, self._owners, watch, lenient)
 
     def drift(self, books: Books) -> str | None:
-        """A warning if policy.toml is not the policy in force."""
+        """A warning if policy.toml is not the policy in force, or if that lacks an owner's signature."""
+        if unsigned := policies.overlooked(books):
+            return unsigned
         try:
             if hashlib.sha256(read_text(self.policy_file).encode()).hexdigest() == books.state.policy_hash:
                 return None
         except SignerdError as error:
             return f"{error} The policy in force stays, and `signerd policy show` prints it."
         return f"policy.toml differs from the policy in force. To apply it: signerd policy apply {self.policy_file}"
+
+    def _owners(self) -> list[str]:
+        """While signerd.toml has a mistake in it, those that it last listed."""
+        with suppress(SignerdError):
+            self.settings()
+        assert self._settings  # the store was opened from them
+        return self._settings[1].owners

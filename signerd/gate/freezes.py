@@ -8,12 +8,15 @@ from sqlalchemy import delete, insert
 
 from policy.address import parse_address
 from policy.freezes import Freeze
+from policy.model import Policy
 from policy.origin import parse_target
-from signerd.errors import NotFound, SignerdError, StoreError
+from signerd.errors import NotFound, SignerdError, StoreError, Unavailable
 from signerd.gate import approvals as asking
+from signerd.gate import policies
 from signerd.gate.accounts import account
 from signerd.store import approvals, payments
 from signerd.store.books import Books, Store
+from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.store.payments import Payment
 from signerd.store.tables import core
 
@@ -21,6 +24,10 @@ NOT_FROZEN = (
     "NOT FROZEN. Stop every `signerd serve` that uses this store (systemctl stop signerd), or unplug the device, "
     "then freeze again."
 )
+
+# Two freezes of everything that `unfreeze` cannot lift.
+RESTORED = Freeze("all", "restored", reason="This store comes from a backup. To sign again: signerd restore confirm")
+RETIRED = Freeze("all", "retired", reason="Another store has taken this one's place. Set `store` in signerd.toml.")
 
 
 class Frozen(NamedTuple):
@@ -41,22 +48,31 @@ def _payee(books: Books, text: str) -> Freeze:
     try:
         if text.lower().startswith("0x") and len(text) == 42:
             return Freeze("payee", parse_address(text.lower()))
-        policy = books.policy
-        pinned = policy.payees.get(text)
+        policy = _any_policy(books)
+        pinned = policy.payees.get(text) if policy else None
         if pinned is None and "://" not in text and "." not in text:
             raise NotFound(f"The policy has no payee {text[:64]!a}. Give a payee's name, an origin or an address.")
         origin = pinned.origin if pinned else parse_target(text if "://" in text else f"https://{text}").origin
     except ValueError as error:
         raise SignerdError(f"That is not a payee's name, an origin or an address: {error}") from error
-    if pinned := policy.pins.get(origin):
+    if policy and (pinned := policy.pins.get(origin)):
         return Freeze("payee", origin, pinned.name, tuple(sorted(pinned.pay_to or ())))
     return Freeze("payee", origin)
+
+
+def _any_policy(books: Books) -> Policy | None:
+    try:
+        return books.policy
+    except Unavailable:
+        return policies.readable(books)
 
 
 def freeze(store: Store, actor: str, targets: list[Freeze], reason: str = "") -> Frozen:
     """Once this returns, nothing that it covers is committed or served again."""
     try:
-        with store.write(uses_policy=False) as books:
+        with give_up_after(LOCK_TIMEOUT), store.write(uses_policy=False) as books:
+            if in_place(books, RETIRED):
+                raise SignerdError(f"NOT FROZEN. {RETIRED.reason}")
             made = [put(books, actor, each, reason) for each in targets]
             return Frozen(made, spendable(books, made))
     except StoreError as error:
@@ -65,7 +81,7 @@ def freeze(store: Store, actor: str, targets: list[Freeze], reason: str = "") ->
 
 def put(books: Books, actor: str, wanted: Freeze, reason: str = "") -> Freeze:
     """Adds a freeze within a transaction. One that is in place already is left as it is."""
-    earlier = _in_place(books, wanted)
+    earlier = in_place(books, wanted)
     if earlier and set(wanted.addresses) <= set(earlier.addresses):
         return earlier
     addresses = sorted({*wanted.addresses, *(earlier.addresses if earlier else ())})
@@ -82,15 +98,22 @@ def put(books: Books, actor: str, wanted: Freeze, reason: str = "") -> Freeze:
 
 def unfreeze(books: Books, actor: str, agent: str | None = None, payee: str | None = None) -> Freeze:
     """Lifts that one freeze. A payee's is also found by the name that it had, should the policy have changed since."""
-    in_place = books.controls.freezes
-    named = next((each for each in in_place if payee and agent is None and each.name == payee.strip()), None)
+    present = books.controls.freezes
+    named = next((each for each in present if payee and agent is None and each.name == payee.strip()), None)
     wanted = named or target(books, agent, payee)
-    lifted = _in_place(books, wanted)
-    if lifted is None:
-        others = f"These are frozen: {', '.join(map(str, in_place))}." if in_place else "Nothing is frozen."
-        raise NotFound(f"There is no freeze on {wanted}. {others}")
-    _delete(books, lifted)
-    _record(books, "unfreeze", actor, lifted, "")
+    if lifted := lift(books, actor, wanted):
+        return lifted
+    if special := in_place(books, RETIRED) or in_place(books, RESTORED):
+        raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {special.reason}")
+    others = f"These are frozen: {', '.join(map(str, present))}." if present else "Nothing is frozen."
+    raise NotFound(f"There is no freeze on {wanted}. {others}")
+
+
+def lift(books: Books, actor: str, wanted: Freeze) -> Freeze | None:
+    """Returns None if it was not in place."""
+    if lifted := in_place(books, wanted):
+        _delete(books, lifted)
+        _record(books, "unfreeze", actor, lifted, "")
     return lifted
 
 
@@ -106,7 +129,7 @@ def spendable(books: Books, freezes: list[Freeze]) -> list[Payment]:
     ]
 
 
-def _in_place(books: Books, wanted: Freeze) -> Freeze | None:
+def in_place(books: Books, wanted: Freeze) -> Freeze | None:
     return next((f for f in books.controls.freezes if (f.kind, f.subject) == (wanted.kind, wanted.subject)), None)
 
 
@@ -121,6 +144,8 @@ def _record(books: Books, kind: str, actor: str, what: Freeze, reason: str) -> N
         kind,
         actor,
         target=str(what),
+        scope=what.kind,
+        subject=what.subject or None,
         agent=what.subject if what.kind == "agent" else None,
         addresses=list(what.addresses) or None,
         reason=reason or None,

@@ -1,33 +1,74 @@
 """`signerd audit`."""
 
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from signerd.audit.chain import verify_chain
+from signerd.audit.export import lines, verify_file
+from signerd.audit.verify import verify_store
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json, say
+from signerd.cli.progress import progress_bars
+from signerd.files import drafted, require_new
 from signerd.home import Home
 from signerd.store.journal import Head
+from signerd.text import counted
 
 app = typer.Typer()
-audit = typer.Typer(no_args_is_help=True, help="Verify the journal.")
+audit = typer.Typer(no_args_is_help=True, help="Verify and export the journal.")
 app.add_typer(audit, name="audit", rich_help_panel=BOOKS)
 
 
 @audit.command()
 def verify(
     head: Annotated[str | None, typer.Option(help="A head from a receipt or from `audit head`.")] = None,
+    file: Annotated[Path | None, typer.Option(help="Check this export instead. It needs no signer.")] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Check that no entry of the journal was edited, removed or reordered."""
-    with Home(home).open_store().read() as books:
-        last = verify_chain(books, Head.parse(head) if head else None)
+    """Check that no entry of the journal was edited, removed or reordered, and that the books agree with it."""
+    saved = None if head is None else Head.parse(head)
+    with progress_bars() as progress:
+        if file:
+            found = verify_file(file, saved, progress)
+        else:
+            with Home(home).open_store(lenient=True).read() as books:
+                found = verify_store(books, saved, progress)
     if as_json:
-        print_json({"ok": True, "entries": last.seq, "head": str(last)})
+        problems = [problem._asdict() for problem in found.problems]
+        counts = {"entries": found.head.seq, "payments": None if file else found.payments}
+        print_json({"ok": found.ok, **counts, "head": str(found.head), "problems": problems, "more": found.unlisted})
+    elif found.ok:
+        say(f"The journal is intact: {found.head.seq:,} entries. Its head is {found.head}")
+        if not file:
+            say(f"So are the books: {counted(found.payments, 'payment')}, totals, policies, credentials, freezes.")
+        if not saved:
+            say("Only a head that was kept elsewhere shows a rollback or a complete rewrite. Give it with --head.")
     else:
-        say(f"The journal is intact: {last.seq:,} entries. Its head is {last}")
+        say("\n".join(problem.message for problem in found.problems))
+        more = f", of which the first {len(found.problems)} are shown" if found.unlisted else ""
+        say(f"The audit FAILED: {counted(len(found.problems) + found.unlisted, 'problem')}{more}.")
+    if not found.ok:
+        raise typer.Exit(1)
+
+
+@audit.command()
+def export(
+    out: Annotated[Path | None, typer.Option(help="A new file to write.", show_default="standard output")] = None,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Write the journal as JSON Lines, which can be verified without the store."""
+    if out:
+        require_new(out)
+    with Home(home).open_store().read() as books:
+        if out is None:
+            sys.stdout.writelines(lines(books))
+            return
+        with progress_bars() as progress, drafted(out) as draft, draft.open("w", encoding="utf-8") as file:
+            file.writelines(lines(books, progress))
+    say(f"Wrote {books.journal.head.seq:,} entries to {out}. The head is {books.journal.head}")
 
 
 @audit.command()

@@ -12,9 +12,12 @@ from signerd.cli.views import freeze_json, freezes_table, payment_json
 from signerd.errors import SignerdError, StoreError
 from signerd.gate import freezes
 from signerd.home import Home
+from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.text import counted, iso
 
 app = typer.Typer()
+
+_WITH_PARSING = 20  # seconds
 
 AgentArgument = Annotated[str | None, typer.Argument(show_default="everything")]
 PayeeOption = Annotated[str | None, typer.Option(metavar="X", help="A payee's name, origin or address.")]
@@ -29,15 +32,17 @@ def freeze(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Stop signing at once, for everything, an agent or a payee, and list what can still be spent."""
-    try:
-        store = Home(home).open_store()
-        with store.read() as books:
-            target = freezes.target(books, agent, payee)
-    except StoreError as error:
-        raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
-    except SignerdError as error:
-        raise SignerdError(f"NOT FROZEN. {error}") from error
-    (made,), spendable = freezes.freeze(store, operator(), [target], visible(reason))
+    # A payee is looked up in the policy, and the seconds that a large one takes to parse must not fail the freeze.
+    with give_up_after(LOCK_TIMEOUT if payee is None else _WITH_PARSING):
+        try:
+            store = Home(home).open_store(lenient=True)
+            with store.read() as books:
+                target = freezes.target(books, agent, payee)
+        except StoreError as error:
+            raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
+        except SignerdError as error:
+            raise SignerdError(f"NOT FROZEN. {error}") from error
+        (made,), spendable = freezes.freeze(store, operator(), [target], visible(reason))
     if as_json:
         print_json({"frozen": freeze_json(made), "spendable": [payment_json(payment) for payment in spendable]})
         return

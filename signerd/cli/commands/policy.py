@@ -1,6 +1,7 @@
 """`signerd policy`."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +12,17 @@ from policy.changes import Change, changes
 from policy.model import Policy
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
-from signerd.errors import SignerdError
+from signerd.cli.progress import progress_bars
+from signerd.cli.prompt import require_yes
+from signerd.errors import SignerdError, StoreError
 from signerd.files import read_text, write_private
 from signerd.gate import policies
 from signerd.home import Home
+from signerd.store.books import Books
 from signerd.text import counted, iso
 
 app = typer.Typer()
-policy = typer.Typer(no_args_is_help=True, help="Check, apply and show the policy.")
+policy = typer.Typer(no_args_is_help=True, help="Check, try out, apply and show the policy.")
 app.add_typer(policy, name="policy", rich_help_panel=SET_UP)
 
 FileArgument = Annotated[Path | None, typer.Argument(show_default="policy.toml in the signer's folder")]
@@ -30,21 +34,24 @@ def check(file: FileArgument = None, as_json: JsonOption = False, home: HomeOpti
     folder = Home(home)
     file = file or folder.policy_file
     draft = policies.parse(read_text(file), str(file))
+    notes = [*cautions(draft)]
     if folder.settings_file.exists():
         with folder.open_store().read() as books:
             policies.check_fits(books, draft, str(file))
+            notes += _unmet_mandate(books, draft, file)
     if as_json:
-        print_json(
-            {"hash": draft.hash, "agents": [*draft.agents], "payees": [*draft.payees], "cautions": cautions(draft)}
-        )
+        print_json({"hash": draft.hash, "agents": [*draft.agents], "payees": [*draft.payees], "cautions": notes})
         return
     say(f"{file} is valid: {counted(len(draft.agents), 'agent')}, {counted(len(draft.payees), 'payee')}.")
-    _print_cautions(draft)
+    _print_cautions(notes)
 
 
 @policy.command()
 def apply(
     file: FileArgument = None,
+    signature_file: Annotated[
+        Path | None, typer.Option("--signature", help="An owner's, if there are owners.", show_default="FILE.sig")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -55,18 +62,23 @@ def apply(
     draft = policies.parse(read_text(file), str(file))
     with store.read() as books:
         policies.check_fits(books, draft, str(file))
-        current, drifted = books.stored_policy(), folder.drift(books)
-    if current.text == draft.text:
-        say("That policy is in force already.")
-        return
-    _print_changes(changes(_parsed_or_none(current.text), draft))
-    _print_cautions(draft)
+        signature = _signature(books, file, signature_file)
+        if _is_in_force(books, draft, signature):
+            say("That policy is in force already.")
+            return
+        owner = policies.check_mandate(books, draft, str(file), signature)
+        current, before, drifted = books.stored_policy(), policies.readable(books), folder.drift(books)
+    _print_changes(changes(before, draft))
+    _print_cautions(cautions(draft))
+    if owner:
+        say(f"Signed by the owner {owner}, with serial {draft.serial}.")
     if not yes:
-        _confirm()
+        refusal = "Not applied: the policy in force stays. To apply without being asked, add --yes."
+        require_yes("Put this policy in force?", refusal)
     with store.write(uses_policy=False) as books:
         if books.state.policy_id != current.id:
             raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
-        policies.apply(books, operator(), draft, str(file))
+        policies.apply(books, operator(), draft, str(file), signature)
     say(f"Policy {draft.hash[:12]} is in force.")
     # policy.toml follows the policy in force, unless it holds edits that were never applied.
     if not drifted or not folder.policy_file.exists():
@@ -77,22 +89,76 @@ def apply(
 def show(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """Print the policy in force."""
     folder = Home(home)
-    with folder.open_store().read() as books:
+    with folder.open_store(lenient=True).read() as books:
         stored, drift = books.stored_policy(), folder.drift(books)
     if as_json:
-        print_json({"hash": stored.hash, "applied": iso(stored.at), "by": stored.actor, "text": stored.text})
+        facts = {"hash": stored.hash, "applied": iso(stored.at), "by": stored.actor, "serial": stored.serial}
+        print_json({**facts, "signature": stored.signature, "text": stored.text})
     else:
         sys.stdout.write(stored.text)
     if drift:
         warn(drift)
 
 
-def _parsed_or_none(text: str) -> Policy | None:
-    """A policy in force that cannot be read must not stand in the way of its replacement."""
-    try:
-        return policies.parse(text, "the policy in force")
-    except SignerdError:
+@policy.command()
+def replay(
+    file: FileArgument = None,
+    since: Annotated[str, typer.Option(help="How far back, as in 7d, or a date or time as in 2027-01-31.")] = "7d",
+    limit: Annotated[int, typer.Option(min=0, help="How many changed requests to list.")] = 20,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Run recorded requests through a draft, and show which verdicts and totals would change. Writes nothing."""
+    from signerd.cli import replay_view
+    from signerd.replay import run
+    from signerd.replay.since import parse_since
+
+    folder = Home(home)
+    file = file or folder.policy_file
+    store = folder.open_store()
+    draft = policies.parse(read_text(file), str(file))
+    with progress_bars() as progress, store.read() as books:
+        policies.check_fits(books, draft, str(file))
+        start = parse_since(since, books.now, draft.timezone)
+        report = run.replay(books, draft, start, limit, progress)
+    if as_json:
+        print_json(replay_view.report_json(report, draft, start))
+    else:
+        replay_view.print_report(report, draft, start)
+
+
+@policy.command()
+def schema() -> None:
+    """Print the policy file's JSON Schema, for editors."""
+    from policy.schema import json_schema
+
+    print_json(json_schema())
+
+
+def _signature(books: Books, file: Path, given: Path | None) -> str | None:
+    beside = Path(f"{file}.sig")
+    if given is None and not (policies.owners(books) and beside.exists()):
         return None
+    return read_text(given or beside)
+
+
+def _is_in_force(books: Books, draft: Policy, signature: str | None) -> bool:
+    """A signature that is new for the same text is a change. None at all is not, as long as the policy is usable."""
+    stored = books.stored_policy()
+    same = (stored.text, stored.hash) == (draft.text, draft.hash) and signature in (None, stored.signature)
+    return same and policies.objection(books, draft) is None
+
+
+def _unmet_mandate(books: Books, draft: Policy, file: Path) -> list[str]:
+    """A draft is checked before it is signed, so a missing signature is no mistake yet."""
+    try:
+        if not _is_in_force(books, draft, signature := _signature(books, file, None)):
+            policies.check_mandate(books, draft, str(file), signature)
+    except StoreError:
+        raise
+    except SignerdError as error:
+        return [str(error)]
+    return []
 
 
 def _print_changes(found: list[Change]) -> None:
@@ -103,15 +169,6 @@ def _print_changes(found: list[Change]) -> None:
             say("\n".join([f"{heading}:", *lines]))
 
 
-def _print_cautions(draft: Policy) -> None:
-    for caution in cautions(draft):
+def _print_cautions(found: Iterable[str]) -> None:
+    for caution in found:
         say(f"Caution: {caution}")
-
-
-def _confirm() -> None:
-    try:
-        agreed = typer.confirm("Put this policy in force?")
-    except typer.Abort:
-        agreed = False
-    if not agreed:
-        raise SignerdError("Not applied: the policy in force stays. To apply without being asked, add --yes.")

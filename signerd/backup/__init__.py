@@ -1,0 +1,1 @@
+"""Copying the whole store: backup, restore, and the move into PostgreSQL."""

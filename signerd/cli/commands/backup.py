@@ -1,0 +1,157 @@
+"""`signerd backup`, `restore` and `store move`."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from signerd.cli.options import BOOKS, DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, say, table, warn
+from signerd.cli.progress import progress_bars
+from signerd.cli.prompt import require_yes
+from signerd.cli.views import freezes_table
+from signerd.errors import SignerdError
+from signerd.home import Home
+from signerd.store.books import Books
+from signerd.text import counted, iso
+
+app = typer.Typer()
+store = typer.Typer(no_args_is_help=True, help="Move the store into PostgreSQL.")
+app.add_typer(store, name="store", rich_help_panel=SET_UP)
+
+_FORGOTTEN = (
+    "A backup knows nothing of what came after it: spending, freezes, revoked credentials, removed agents and "
+    "operators, newer policies and their serials."
+)
+
+
+@app.command(rich_help_panel=BOOKS)
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file, or a folder to put a dated one in.")],
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Copy the store, signerd.toml and the certificate authority into one file. The daemon may be running."""
+    from signerd.backup.save import save_backup
+
+    if file.is_dir():
+        file /= time.strftime("signerd-%Y%m%dT%H%M%SZ.backup", time.gmtime())
+    with progress_bars() as progress:
+        saved = save_backup(Home(home), file, operator(), progress)
+    if as_json:
+        print_json({"file": str(file), "head": str(saved.head), "payments": saved.audit.payments, "ok": saved.audit.ok})
+    else:
+        say(f"Wrote {file}, up to the head {saved.head}")
+        say("Keep it secret: it has the authority's key. It has no device keys and no PIN, so back those up apart.")
+    for warning in saved.warnings:
+        warn(warning)
+    if not saved.audit.ok:
+        first = saved.audit.problems[0].message
+        raise SignerdError(
+            f"The backup was kept, but it fails its audit. {first} Check the store: signerd audit verify"
+        )
+
+
+@app.command(rich_help_panel=BOOKS)
+def restore(
+    what: Annotated[str, typer.Argument(metavar="FILE | confirm")],
+    location: Annotated[
+        str | None, typer.Option("--store", metavar="LOCATION", help="An empty PostgreSQL database, or a new file.")
+    ] = None,
+    files_only: Annotated[bool, typer.Option("--files-only", help="Leave the store alone: it has survived.")] = False,
+    no_audit: Annotated[bool, typer.Option("--no-audit", help="Take a backup that fails its audit.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With confirm: do not ask.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Put a backup in the store's place, frozen. Then `restore confirm` shows what it holds, and lifts that freeze."""
+    from signerd.backup.restore import restore_backup, restore_files
+
+    folder = Home(home)
+    if location is not None and (files_only or what == "confirm" or not location.strip()):
+        raise SignerdError("--store takes a path or a URL, and goes with neither --files-only nor confirm.")
+    if what == "confirm":
+        _confirm(folder, yes)
+        return
+    if files_only:
+        written = restore_files(folder, Path(what))
+        say(f"Wrote {_names(written)} in {folder.path}." if written else f"{folder.path} lacks none of the files.")
+        return
+    with progress_bars() as progress:
+        done = restore_backup(folder, Path(what), operator(), location and location.strip(), not no_audit, progress)
+    say(f"Restored {done.signer} as of {iso(done.at)} into {done.store}. Everything is frozen.")
+    for kept in done.kept:
+        say(f"The store that it replaces is kept: {kept}")
+    if done.written:
+        say(f"Wrote {_names(done.written)} in {folder.path}.")
+    if folder.settings_file in done.written:
+        say("Device keys and PINs are not in a backup. Put them back, check the paths in signerd.toml: signerd doctor")
+    say(f"{_FORGOTTEN}\n\nNext, after restarting the console if one runs:")
+    say("  signerd reconcile          counts what was spent since, if there is a chain node\n  signerd restore confirm")
+    for warning in done.warnings:
+        warn(warning)
+
+
+@store.command()
+def move(
+    url: Annotated[str, typer.Argument(help="Of an empty PostgreSQL database.")], home: HomeOption = DEFAULT_HOME
+) -> None:
+    """Move the SQLite store into PostgreSQL, with its journal intact. Stop the daemon first."""
+    from signerd.backup.move import move_store
+
+    with progress_bars() as progress:
+        moved = move_store(Home(home), url.strip(), operator(), progress)
+    say(f"The store is now {moved.store}, and signerd.toml says so. Its journal goes on from {moved.head}")
+    say(f"The SQLite file can no longer sign, and is kept: {moved.kept}\nStart the daemon, and restart any console.")
+
+
+def _confirm(home: Home, yes: bool) -> None:
+    from signerd.backup.quarantine import confirm, require_unconfirmed
+
+    with closing(home.open_store(lenient=True)) as opened:
+        with opened.read() as books:
+            require_unconfirmed(books)
+            _show(books)
+            shown, drift = _what_was_shown(books), home.drift(books)
+        if drift:
+            warn(drift)
+        if not yes:
+            require_yes("Is all of this still right?", "Still frozen. To confirm without being asked, add --yes.")
+        with opened.write(uses_policy=False) as books:
+            if _what_was_shown(books) != shown:
+                raise SignerdError("Someone changed the store meanwhile, so it is still frozen. Run this again.")
+            confirm(books, operator())
+            others = books.controls.freezes
+    say("Confirmed. " + ("These freezes stay:" if others else "Nothing is frozen now."))
+    if others:
+        freezes_table(others)
+
+
+def _what_was_shown(books: Books) -> object:
+    from signerd.store.operators import operators
+
+    return books.state.policy_id, books.state.controls_stamp, operators(books)
+
+
+def _show(books: Books) -> None:
+    from signerd.store.operators import operators
+
+    policy = books.stored_policy()
+    serial = "" if policy.serial is None else f", serial {policy.serial}"
+    say(f"Policy {policy.hash[:12]}{serial}, applied at {iso(policy.at)}:")
+    say("".join(f"  {line.expandtabs()}\n" for line in policy.text.strip().splitlines()))
+    valid = [each for each in books.controls.credentials.values() if each.state(books.now) == "valid"]
+    say(f"{counted(len(valid), 'valid credential')}. To end one: signerd credential revoke ID")
+    if valid:
+        rows = ([c.id, iso(c.at), " ".join([*sorted(c.agents), *["(guard)"] * c.guard])] for c in valid)
+        table(["id", "issued", "agents"], rows)
+    people = [each for each in operators(books) if each.removed_at is None]
+    say(f"\n{counted(len(people), 'console operator')}. To remove one: signerd operator remove NAME")
+    if people:
+        table(["name", "role", "added"], ([each.name, each.role, iso(each.at)] for each in people))
+    say(f"\n{_FORGOTTEN} Do those again first. Later spending counts only after `signerd reconcile` has found it.")
+
+
+def _names(paths: list[Path]) -> str:
+    return ", ".join(path.name for path in paths)

@@ -1,0 +1,15 @@
+"""Asking before a change."""
+
+import typer
+
+from signerd.errors import SignerdError
+
+
+def require_yes(question: str, refusal: str) -> None:
+    """With no terminal and no answer on standard input, the answer is no."""
+    try:
+        agreed = typer.confirm(question)
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        raise SignerdError(refusal)

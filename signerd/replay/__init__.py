@@ -1,0 +1,1 @@
+"""Putting recorded requests to a draft policy. Nothing here writes."""
