@@ -1,0 +1,149 @@
+"""No input makes a parser raise anything but its documented error."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import tomlkit
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from signerd.errors import SignerdError
+from signerd.server import reading
+from signerd.settings.main import Settings, parse_settings
+from signerd.settings.section import split_endpoint
+from signerd.store.journal import Head
+from signerd.store.postgres import Postgres
+from signerd_client.gen import signer_pb2 as pb
+from tests.support.signer import PAYEE, SHOP, USDC, challenge
+
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=[*HealthCheck]
+)
+
+
+def near(*good):
+    """A good value, one with a piece replaced, or any text."""
+    piece = st.text(max_size=4) | st.sampled_from(["\0", "\n", "%", "[", ":", "@", "\u0663", "9" * 5000])
+    edit = st.builds(
+        lambda value, at, cut, new: value[: at % len(value)] + new + value[at % len(value) + cut :],
+        *(st.sampled_from(good), st.integers(0, 999), st.integers(0, 3), piece),
+    )
+    return st.one_of(st.sampled_from(good), edit, st.text(max_size=20))
+
+
+GOOD_TEXT = ("127.0.0.1:7402", "https://a.example", "pkcs11:token=a?module-path=/m.so&pin-source=/pin", "base")
+VALUES = st.one_of(near(*GOOD_TEXT), st.integers(), st.floats(), st.booleans(), st.dates(), st.lists(near(*GOOD_TEXT)))
+SCHEMA = Settings.model_json_schema()
+
+
+def key_paths(node, path=()):
+    if "$ref" in node:
+        node = SCHEMA["$defs"][node["$ref"].rpartition("/")[2]]
+    if path:
+        yield path
+    inner = [*node.get("patternProperties", {}).values(), node.get("additionalProperties")]
+    for name, child in [*node.get("properties", {}).items(), *(("base", each) for each in inner if each)]:
+        if isinstance(child, dict):
+            yield from key_paths(child, (*path, name))
+
+
+def use(text):
+    with suppress(SignerdError):
+        parsed = parse_settings(text, "signerd.toml")
+        for endpoint in parsed.endpoints:
+            split_endpoint(endpoint)
+        for name, device in parsed.devices.items():
+            device.spec(name, Path("/home"))
+        assert 0 < parsed.throttle.calls_per_second < float("inf")
+
+
+@seeded
+@given(st.sampled_from(list(key_paths(SCHEMA))), VALUES)
+@example(("throttle", "calls_per_second"), float("inf"))
+def test_no_value_of_any_setting_escapes_as_another_error(path, value):
+    for name in reversed(path):
+        value = {name: value}
+    use(tomlkit.dumps(value))
+
+
+@seeded
+@given(near('listen = "127.0.0.1:7402"\n[throttle]\ncalls_burst = 5\n[devices.a]\nledger = true\n'))
+@example("listen = " + "[" * 100_000)
+@example("[throttle]\ncalls_burst = " + "9" * 5000)
+def test_no_text_of_signerd_toml_escapes_as_another_error(text):
+    use(text)
+
+
+@seeded
+@given(near("127.0.0.1:7402", "[::1]:7402", "signer.example:443"))
+def test_an_endpoint_is_refused_or_means_what_it_says(text):
+    try:
+        host, port = split_endpoint(text)
+    except ValueError:
+        return
+    written, _, number = text.rpartition(":")
+    assert (written.strip("[]"), int(number)) == (host, port)
+    assert text.isascii() and 0 < port < 65536
+
+
+@seeded
+@given(near("17:" + "ab" * 32))
+def test_a_head_is_refused_or_survives_printing(text):
+    with suppress(SignerdError):
+        head = Head.parse(text)
+        assert Head.parse(str(head)) == head
+        assert 0 <= head.seq < 2**63
+
+
+@seeded
+@given(near("postgresql://user:pass@db.example:5432/signerd?sslmode=require"))
+def test_a_store_url_is_refused_or_named(text):
+    with suppress(SignerdError):
+        assert Postgres(text).name.startswith("postgresql://")
+
+
+BODY = json.dumps({"x402Version": 1, "accepts": [{"scheme": "exact", "network": "base", "description": "a\0b"}]})
+PRICES = st.fixed_dictionaries(
+    {"challenge": st.builds(pb.Challenge, header=near(challenge()), age_ms=st.integers(0, 2**32 - 1))}
+) | st.one_of(
+    st.fixed_dictionaries({"challenge": st.builds(pb.Challenge, body=near(BODY).map(str.encode) | st.binary())}),
+    st.fixed_dictionaries(
+        {"terms": st.builds(pb.Terms, network=near("base"), asset=near(USDC), payee=near(PAYEE), amount=near("100"))}
+    ),
+)
+FIELDS = st.fixed_dictionaries(
+    {},
+    optional={
+        "request_id": near("order-1"),
+        "url": near(f"{SHOP}/a/b?c=d"),
+        "method": near("POST"),
+        "body_hash": near("ab" * 32),
+        "max_amount": near("0.05"),
+    },
+)
+
+
+@seeded
+@given(PRICES, FIELDS, near("why"), st.dictionaries(near("team"), near("data"), max_size=2))
+@example({"challenge": {"body": BODY.encode()}}, {}, "\0", {"\0": "\0"})
+def test_a_request_is_refused_or_holds_only_text_that_both_databases_can_store(price, fields, reason, labels):
+    fields = {"request_id": "order-1", "url": SHOP, **fields, **price}
+    with suppress(SignerdError):
+        reading.read_inspect(pb.InspectRequest(**fields), "fingerprint", "researcher")
+    with suppress(SignerdError):
+        message = pb.AuthorizeRequest(**fields, reason=reason, labels=labels)
+        request = reading.read_authorize(message, "fingerprint", "researcher").request
+        target = request.purchase.target
+        stored = [request.request_id, request.reason, request.description, target.origin, target.path]
+        assert b"\0" not in "".join([*stored, *request.labels, *request.labels.values()]).encode()
+        assert request.offers
+
+
+@seeded
+@given(near(challenge()), near("12345"))
+def test_a_pasted_payment_or_a_page_token_is_refused_or_read(header, token):
+    with suppress(SignerdError):
+        assert reading.read_inspect(pb.InspectRequest(payment_header=header), "fingerprint", "a").request.offers
+    with suppress(SignerdError):
+        assert 0 <= reading.number("page_token", token) < 2**63

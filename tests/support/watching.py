@@ -1,0 +1,47 @@
+"""Looks at a running daemon as monitoring does: health, metrics and the log."""
+
+import json
+from contextlib import contextmanager
+
+import grpc
+import httpx
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from prometheus_client.parser import text_string_to_metric_families
+
+from signerd.home import Home
+
+
+@contextmanager
+def channel(signer, name="researcher"):
+    held = json.loads(signer.credential(name).read_text())
+    tls = grpc.ssl_channel_credentials(*(held[part].encode() for part in ("ca", "key", "certificate")))
+    options = [
+        ("grpc.ssl_target_name_override", "signerd"),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+    with grpc.secure_channel(f"127.0.0.1:{signer.port}", tls, options) as opened:
+        yield opened
+
+
+def is_serving(signer, name="researcher"):
+    with channel(signer, name) as opened:
+        answer = health_pb2_grpc.HealthStub(opened).Check(health_pb2.HealthCheckRequest(), timeout=60)
+    return answer.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def families(signer):
+    text = httpx.get(f"http://{Home(signer.home).settings().metrics}/metrics", timeout=60, trust_env=False).text
+    return list(text_string_to_metric_families(text))
+
+
+def metric(signer, name, **labels):
+    """The sum of the samples that have these labels, or None if there are none."""
+    samples = [sample for family in families(signer) for sample in family.samples if sample.name == name]
+    values = [sample.value for sample in samples if labels.items() <= sample.labels.items()]
+    return sum(values) if values else None
+
+
+def logged(signer):
+    """Fails on a line that is not JSON."""
+    return [json.loads(line) for line in signer.log.read_text().splitlines()]
