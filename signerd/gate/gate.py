@@ -27,6 +27,7 @@ from signerd.store.books import Store
 
 Reviewer = Callable[[Request, Unreviewed], Awaitable[Review]]
 
+_LINGER_EACH, _MAX_LINGER = 0.0005, 0.008
 _POLL_REPLICA = 0.05
 _POLL_DURING_PROMPT = 0.5
 
@@ -37,7 +38,8 @@ class Gate:
         self.store = store
         self.devices = devices
         self.reviewer: Reviewer | None = None
-        self.writer = Writer(store)
+        self.writer = Writer(store, self._linger)
+        self._at_devices = 0
         # Told the device's name and the seconds that a signature took.
         self.on_signature: Callable[[str, float], None] | None = None
         self._flights: dict[tuple[str, str], asyncio.Task[Answer]] = {}
@@ -67,6 +69,10 @@ class Gate:
         if self._flights:
             await asyncio.wait(list(self._flights.values()), timeout=1)
 
+    def _linger(self) -> float:
+        """A commit costs as much as four payments. While the HSM has a queue, waiting for a larger group is free."""
+        return min(self._at_devices * _LINGER_EACH, _MAX_LINGER)
+
     def _landed(self, key: tuple[str, str], flight: asyncio.Task[Answer]) -> None:
         del self._flights[key]
         if not flight.cancelled():
@@ -95,7 +101,11 @@ class Gate:
             device = await self.devices.get(reserved.wallet.device)
             started = time.perf_counter()
             if not device.attended:
-                raw = await device.sign(reserved.wallet.key, message)
+                self._at_devices += 1
+                try:
+                    raw = await device.sign(reserved.wallet.key, message)
+                finally:
+                    self._at_devices -= 1
             elif isinstance(pressed := await self._prompt(device, reserved, message), bytes):
                 raw = pressed
             else:

@@ -24,8 +24,11 @@ class _Job(NamedTuple):
 class Writer:
     """A job may raise SignerdError only before it has changed anything: the rest of its group is still committed."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, linger: Callable[[], float] = float) -> None:
+        """`linger` says for how many seconds work can now wait for more to join it."""
         self._store = store
+        self._linger = linger
+        self._gathering: list[_Job] = []
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="writer", daemon=True).start()
@@ -33,11 +36,21 @@ class Writer:
     def run(self, work: Callable[[Books], T]) -> asyncio.Future[T]:
         """Its result comes only once the transaction is durable."""
         future = self._loop.create_future()
-        self._jobs.put(_Job(work, future))
+        if not self._gathering:
+            if seconds := self._linger():
+                self._loop.call_later(seconds, self._hand_over)
+            else:
+                self._loop.call_soon(self._hand_over)
+        self._gathering.append(_Job(work, future))
         return future
 
     def close(self) -> None:
         self._jobs.put(None)
+
+    def _hand_over(self) -> None:
+        for job in self._gathering:
+            self._jobs.put(job)
+        self._gathering = []
 
     def _serve(self) -> None:
         while first := self._jobs.get():

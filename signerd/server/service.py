@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial, wraps
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 import structlog
@@ -33,6 +33,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 log = structlog.get_logger()
 
 MAX_WAIT = 60
+MAX_AT_ONCE = 64
 _POLL_APPROVAL = 0.25
 
 _STATUS = {
@@ -62,19 +63,39 @@ class Call:
     lane: Lane
 
 
+class _Failure(NamedTuple):
+    status: grpc.StatusCode
+    details: str
+
+
 def _rpc(
     handler: Callable[["SignerService", Any, Call], Awaitable[T]],
 ) -> Callable[["SignerService", Any, Context], Awaitable[T]]:
-    """Finds out who calls, holds them to their throttle, and turns errors into statuses."""
-
     @wraps(handler)
     async def method(self: "SignerService", message: Any, context: Context) -> T:
-        fingerprint, agent = _peer(context), ""
+        outcome = await self.handle(handler, message, _peer(context))
+        return await context.abort(*outcome) if isinstance(outcome, _Failure) else outcome
+
+    return method
+
+
+class SignerService:
+    def __init__(self, gate: Gate, throttle: Throttle, on_answer: Callable[[Request, Answer], None]) -> None:
+        self._throttle = throttle
+        self.closing = False
+        self._gate = gate
+        self._on_answer = on_answer
+
+    async def handle(
+        self, handler: Callable[["SignerService", Any, Call], Awaitable[T]], message: Any, fingerprint: str
+    ) -> T | _Failure:
+        """Finds out who calls, holds them to their throttle, and turns errors into statuses."""
+        agent = ""
         try:
-            credential = await self.credential(fingerprint)
+            credential = await self._credential(fingerprint)
             # A freeze is for any number of agents, and has a lane of its own that no flood of payments fills.
             agent = "" if isinstance(message, pb.FreezeRequest) else _agent(credential, message.agent)
-            lane, size = self.throttle.lane(fingerprint, agent), message.ByteSize()
+            lane, size = self._throttle.lane(fingerprint, agent), message.ByteSize()
             lane.enter(size)
             try:
                 return await handler(self, message, Call(fingerprint, agent, lane))
@@ -82,33 +103,20 @@ def _rpc(
                 lane.leave(size)
         except SignerdError as error:
             status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
-            self.throttle.count_refusal(fingerprint, agent, status.name)
-            details = str(error)
+            self._throttle.count_refusal(fingerprint, agent, status.name)
+            return _Failure(status, str(error)[:1500])
         except Exception:
             log.exception("call failed", call=handler.__name__)
-            status, details = grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id."
-        return await context.abort(status, details[:1500])
+            return _Failure(grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id.")
 
-    return method
-
-
-class SignerService:
-    def __init__(self, gate: Gate, throttle: Throttle, on_answer: Callable[[Request, Answer], None]) -> None:
-        self.throttle = throttle
-        self.closing = False
-        self._gate = gate
-        self._on_answer = on_answer
-
-    async def credential(self, fingerprint: str) -> Credential:
+    async def _credential(self, fingerprint: str) -> Credential:
         """As last seen. The transaction that answers the call checks it again."""
         controls = self._gate.store.controls
-        credential = controls.credentials.get(fingerprint) if controls else None
-        if controls and credential:
+        if controls and fingerprint in controls.credentials:
             return authenticate(controls, fingerprint, 0)
         return await self._read(lambda books: authenticate(books.controls, fingerprint, books.now))
 
-    @_rpc
-    async def Authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
+    async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
         call.lane.check_unpaid()
         async with call.lane.active:
             call.lane.check_unpaid()
@@ -120,6 +128,30 @@ class SignerService:
             call.lane.unpaid.take(-1)
         self._on_answer(read.request, answer)
         return authorize_response(answer, read.challenge)
+
+    Authorize = _rpc(_authorize)
+
+    async def AuthorizeMany(
+        self, message: pb.AuthorizeManyRequest, context: Context
+    ) -> AsyncIterator[pb.AuthorizeManyResponse]:
+        if len(message.requests) > MAX_AT_ONCE:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"requests may hold up to {MAX_AT_ONCE}.")
+        fingerprint = _peer(context)
+
+        async def one(index: int, request: pb.AuthorizeRequest) -> pb.AuthorizeOutcome:
+            outcome = await self.handle(SignerService._authorize, request, fingerprint)
+            if isinstance(outcome, _Failure):
+                return pb.AuthorizeOutcome(index=index, status=outcome.status.value[0], error=outcome.details)
+            return pb.AuthorizeOutcome(index=index, response=outcome)
+
+        waiting = {asyncio.create_task(one(*numbered)) for numbered in enumerate(message.requests)}
+        try:
+            while waiting:
+                done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                yield pb.AuthorizeManyResponse(outcomes=[task.result() for task in done])
+        finally:
+            for task in waiting:
+                task.cancel()
 
     @_rpc
     async def Inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:

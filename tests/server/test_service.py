@@ -1,5 +1,6 @@
 """The agents' port: who may call it, and what it refuses."""
 
+import asyncio
 import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,18 @@ from eth_account import Account
 from eth_account.messages import encode_typed_data
 
 from signerd.certificates import Authority, create_authority
-from signerd_client import Denied, NotFound, Pending, PermissionDenied, Signer, Unauthenticated, Unavailable
+from signerd_client import (
+    AsyncSigner,
+    Denied,
+    InvalidRequest,
+    NotFound,
+    Pending,
+    PermissionDenied,
+    Signer,
+    Unauthenticated,
+    Unavailable,
+)
+from signerd_client.batcher import Batcher
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.gen.signer_pb2_grpc import SignerStub
 from tests.support.signer import PAYEE, SHOP, USDC, RunningSigner, challenge, eventually, policy_text, unused_port
@@ -51,7 +63,7 @@ def credential(signer):
 
 def test_port_has_no_call_that_signs_callers_bytes_or_loosens_anything():
     calls = " ".join(pb.DESCRIPTOR.services_by_name["Signer"].methods_by_name)
-    assert calls == "Authorize Inspect WaitForApproval ReportSettlement GetStatus ListPayments Freeze"
+    assert calls == "Authorize AuthorizeMany Inspect WaitForApproval ReportSettlement GetStatus ListPayments Freeze"
 
 
 def test_signature_is_over_the_local_domain_and_is_never_logged(signer):
@@ -225,3 +237,16 @@ def test_pages_of_payments_skip_and_repeat_none(signer, credential):
             page = SignerStub(opened).ListPayments(pb.ListPaymentsRequest(page_size=2, page_token=token))
             seen, token = seen + [payment.payment_id for payment in page.payments], page.next_page_token
     assert seen == [payment["id"] for payment in signer.json("payments", "--agent", "researcher")]
+
+
+async def test_calls_sent_together_do_not_share_an_answer_an_error_or_a_credentials_reach(signer, monkeypatch):
+    sizes, send = [], Batcher._send
+    monkeypatch.setattr(Batcher, "_send", lambda self, calls: sizes.append(len(calls)) or send(self, calls))
+    async with AsyncSigner.from_file(signer.credential()) as client:
+        calls = [pay(client, f"together-{number}", 1000 + number) for number in range(70)]
+        calls += [pay(client, "dear", 2_000_000), pay(client, "a\nb"), pay(client.for_agent("writer"), "posing")]
+        calls += [pay(client, "hasty", timeout=0.000001)]
+        *paid, dear, malformed, posing, hasty = await asyncio.gather(*calls, return_exceptions=True)
+    assert sizes[0] == 64
+    assert [int(payment.authorization.value) for payment in paid] == list(range(1000, 1070))
+    assert list(map(type, (dear, malformed, posing, hasty))) == [Denied, InvalidRequest, PermissionDenied, Unavailable]

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from signerd_client.batcher import Batcher
 from signerd_client.credential import Credential
 from signerd_client.gen.signer_pb2_grpc import SignerStub
 
@@ -59,7 +60,7 @@ class Endpoint(ABC):
 
         Pings would not do: gRPC's own threads answer them while the daemon's event loop is stuck.
         """
-        rpc = getattr(self._stub, method)
+        rpc = self._rpc(method)
         if not watched:
             return await self._call(rpc, request, timeout=timeout)
         call = self._start(rpc, request, timeout)
@@ -78,6 +79,9 @@ class Endpoint(ABC):
         except grpc.RpcError as error:
             return error.code() not in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
         return True
+
+    def _rpc(self, method: str) -> Any:
+        return getattr(self._stub, method)
 
     @abstractmethod
     async def _call(self, rpc: Any, request: object, **options: object) -> Any: ...
@@ -116,6 +120,13 @@ class BlockingEndpoint(Endpoint):
 
 class AsyncioEndpoint(Endpoint):
     _secure_channel = staticmethod(grpc.aio.secure_channel)
+
+    def __init__(self, address: str, credential: Credential) -> None:
+        super().__init__(address, credential)
+        self._batcher = Batcher(self._stub)
+
+    def _rpc(self, method: str) -> Any:
+        return self._batcher.authorize if method == "Authorize" else super()._rpc(method)
 
     @staticmethod
     def owner() -> object:

@@ -86,6 +86,30 @@ class AuthorizeResponse(_message.Message):
     denied: Denied
     def __init__(self, signed: _Optional[_Union[Signed, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ...) -> None: ...
 
+class AuthorizeManyRequest(_message.Message):
+    __slots__ = ("requests",)
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    requests: _containers.RepeatedCompositeFieldContainer[AuthorizeRequest]
+    def __init__(self, requests: _Optional[_Iterable[_Union[AuthorizeRequest, _Mapping]]] = ...) -> None: ...
+
+class AuthorizeOutcome(_message.Message):
+    __slots__ = ("index", "response", "status", "error")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    response: AuthorizeResponse
+    status: int
+    error: str
+    def __init__(self, index: _Optional[int] = ..., response: _Optional[_Union[AuthorizeResponse, _Mapping]] = ..., status: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
+
+class AuthorizeManyResponse(_message.Message):
+    __slots__ = ("outcomes",)
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    outcomes: _containers.RepeatedCompositeFieldContainer[AuthorizeOutcome]
+    def __init__(self, outcomes: _Optional[_Iterable[_Union[AuthorizeOutcome, _Mapping]]] = ...) -> None: ...
+
 class TransferAuthorization(_message.Message):
     __slots__ = ("payer", "payee", "value", "valid_after", "valid_before", "nonce", "network", "asset", "domain_name", "domain_version")
     PAYER_FIELD_NUMBER: _ClassVar[int]

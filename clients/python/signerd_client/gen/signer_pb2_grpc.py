@@ -40,6 +40,11 @@ class SignerStub(object):
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeRequest.SerializeToString,
                 response_deserializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeResponse.FromString,
                 _registered_method=True)
+        self.AuthorizeMany = channel.unary_stream(
+                '/signerd.v1.Signer/AuthorizeMany',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeManyRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeManyResponse.FromString,
+                _registered_method=True)
         self.Inspect = channel.unary_unary(
                 '/signerd.v1.Signer/Inspect',
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.InspectRequest.SerializeToString,
@@ -79,6 +84,14 @@ class SignerServicer(object):
     def Authorize(self, request, context):
         """Decides one purchase and, if it is allowed, signs its EIP-3009 authorization. It never waits for an approval,
         but for a key on a Ledger it waits for the button: allow five minutes there.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AuthorizeMany(self, request, context):
+        """Several Authorize calls for the cost of one. Each is decided on its own, and answered as soon as it is ready.
+        No client needs this; the asyncio one uses it for calls that are made at the same moment.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +147,11 @@ def add_SignerServicer_to_server(servicer, server):
                     servicer.Authorize,
                     request_deserializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeRequest.FromString,
                     response_serializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeResponse.SerializeToString,
+            ),
+            'AuthorizeMany': grpc.unary_stream_rpc_method_handler(
+                    servicer.AuthorizeMany,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeManyRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.AuthorizeManyResponse.SerializeToString,
             ),
             'Inspect': grpc.unary_unary_rpc_method_handler(
                     servicer.Inspect,
@@ -194,6 +212,33 @@ class Signer(object):
             '/signerd.v1.Signer/Authorize',
             signerd__client_dot_gen_dot_signer__pb2.AuthorizeRequest.SerializeToString,
             signerd__client_dot_gen_dot_signer__pb2.AuthorizeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AuthorizeMany(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/signerd.v1.Signer/AuthorizeMany',
+            signerd__client_dot_gen_dot_signer__pb2.AuthorizeManyRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.AuthorizeManyResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,7 +6,7 @@
 
 /* eslint-disable */
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
-import type { handleUnaryCall, UntypedServiceImplementation } from "@grpc/grpc-js";
+import type { handleServerStreamingCall, handleUnaryCall, UntypedServiceImplementation } from "@grpc/grpc-js";
 
 export const protobufPackage = "signerd.v1";
 
@@ -140,6 +140,32 @@ export interface AuthorizeResponse {
     | undefined;
   /** Nothing was signed. */
   denied?: Denied | undefined;
+}
+
+/** Purchases that need have nothing in common. */
+export interface AuthorizeManyRequest {
+  /** Up to 64. */
+  requests: AuthorizeRequest[];
+}
+
+/** What Authorize would have returned for one of them. */
+export interface AuthorizeOutcome {
+  /** Its position in `requests`. */
+  index: number;
+  /** The decision, unless `status` is set. */
+  response:
+    | AuthorizeResponse
+    | undefined;
+  /** The number of the gRPC status with which Authorize would have failed, or 0. */
+  status: number;
+  /** That error's message. */
+  error: string;
+}
+
+/** If the stream fails, the outcome of each request that has none yet is unknown. */
+export interface AuthorizeManyResponse {
+  /** Those that have become ready, in any order. */
+  outcomes: AuthorizeOutcome[];
 }
 
 /** The fields of an EIP-3009 TransferWithAuthorization and of its EIP-712 domain. */
@@ -1054,6 +1080,209 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
     message.denied = (object.denied !== undefined && object.denied !== null)
       ? Denied.fromPartial(object.denied)
       : undefined;
+    return message;
+  },
+};
+
+function createBaseAuthorizeManyRequest(): AuthorizeManyRequest {
+  return { requests: [] };
+}
+
+export const AuthorizeManyRequest: MessageFns<AuthorizeManyRequest> = {
+  encode(message: AuthorizeManyRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.requests) {
+      AuthorizeRequest.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AuthorizeManyRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAuthorizeManyRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.requests.push(AuthorizeRequest.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<AuthorizeManyRequest>): AuthorizeManyRequest {
+    return AuthorizeManyRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<AuthorizeManyRequest>): AuthorizeManyRequest {
+    const message = createBaseAuthorizeManyRequest();
+    message.requests = object.requests?.map((e) => AuthorizeRequest.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseAuthorizeOutcome(): AuthorizeOutcome {
+  return { index: 0, response: undefined, status: 0, error: "" };
+}
+
+export const AuthorizeOutcome: MessageFns<AuthorizeOutcome> = {
+  encode(message: AuthorizeOutcome, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.index !== 0) {
+      writer.uint32(8).uint32(message.index);
+    }
+    if (message.response !== undefined) {
+      AuthorizeResponse.encode(message.response, writer.uint32(18).fork()).join();
+    }
+    if (message.status !== 0) {
+      writer.uint32(24).uint32(message.status);
+    }
+    if (message.error !== "") {
+      writer.uint32(34).string(message.error);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AuthorizeOutcome {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAuthorizeOutcome();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.index = reader.uint32();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.response = AuthorizeResponse.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.status = reader.uint32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.error = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<AuthorizeOutcome>): AuthorizeOutcome {
+    return AuthorizeOutcome.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<AuthorizeOutcome>): AuthorizeOutcome {
+    const message = createBaseAuthorizeOutcome();
+    message.index = object.index ?? 0;
+    message.response = (object.response !== undefined && object.response !== null)
+      ? AuthorizeResponse.fromPartial(object.response)
+      : undefined;
+    message.status = object.status ?? 0;
+    message.error = object.error ?? "";
+    return message;
+  },
+};
+
+function createBaseAuthorizeManyResponse(): AuthorizeManyResponse {
+  return { outcomes: [] };
+}
+
+export const AuthorizeManyResponse: MessageFns<AuthorizeManyResponse> = {
+  encode(message: AuthorizeManyResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.outcomes) {
+      AuthorizeOutcome.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AuthorizeManyResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAuthorizeManyResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.outcomes.push(AuthorizeOutcome.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<AuthorizeManyResponse>): AuthorizeManyResponse {
+    return AuthorizeManyResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<AuthorizeManyResponse>): AuthorizeManyResponse {
+    const message = createBaseAuthorizeManyResponse();
+    message.outcomes = object.outcomes?.map((e) => AuthorizeOutcome.fromPartial(e)) || [];
     return message;
   },
 };
@@ -3736,6 +3965,20 @@ export const SignerService = {
     responseSerialize: (value: AuthorizeResponse): Buffer => Buffer.from(AuthorizeResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): AuthorizeResponse => AuthorizeResponse.decode(value),
   },
+  /**
+   * Several Authorize calls for the cost of one. Each is decided on its own, and answered as soon as it is ready.
+   * No client needs this; the asyncio one uses it for calls that are made at the same moment.
+   */
+  authorizeMany: {
+    path: "/signerd.v1.Signer/AuthorizeMany" as const,
+    requestStream: false as const,
+    responseStream: true as const,
+    requestSerialize: (value: AuthorizeManyRequest): Buffer => Buffer.from(AuthorizeManyRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): AuthorizeManyRequest => AuthorizeManyRequest.decode(value),
+    responseSerialize: (value: AuthorizeManyResponse): Buffer =>
+      Buffer.from(AuthorizeManyResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): AuthorizeManyResponse => AuthorizeManyResponse.decode(value),
+  },
   /** The same decision, with the decoded offers. Signs, reserves and queues nothing, and asks no reviewer. */
   inspect: {
     path: "/signerd.v1.Signer/Inspect" as const,
@@ -3812,6 +4055,11 @@ export interface SignerServer extends UntypedServiceImplementation {
    * but for a key on a Ledger it waits for the button: allow five minutes there.
    */
   authorize: handleUnaryCall<AuthorizeRequest, AuthorizeResponse>;
+  /**
+   * Several Authorize calls for the cost of one. Each is decided on its own, and answered as soon as it is ready.
+   * No client needs this; the asyncio one uses it for calls that are made at the same moment.
+   */
+  authorizeMany: handleServerStreamingCall<AuthorizeManyRequest, AuthorizeManyResponse>;
   /** The same decision, with the decoded offers. Signs, reserves and queues nothing, and asks no reviewer. */
   inspect: handleUnaryCall<InspectRequest, InspectResponse>;
   /**
