@@ -13,7 +13,7 @@ from sqlalchemy import Text, func, literal_column, select
 
 from policy.money import Money
 from policy.window import DAY, MINUTE
-from signerd.store.books import Books
+from signerd.store.books import Books, Store
 from signerd.store.tables.core import journal, payments
 
 BLOCK = 5_000
@@ -44,9 +44,10 @@ class Activity:
         self._lock = threading.Lock()
         self._forget()
 
-    def summary(self, books: Books, starts: Sequence[int]) -> Summary:
+    def summary(self, store: Store, starts: Sequence[int]) -> Summary:
         """Of the periods that begin at these times. The last one has no end."""
-        with self._lock:
+        # The snapshot is taken under the lock, so that none is older than the one before.
+        with self._lock, store.read() as books:
             self._catch_up(books)
             first, last = starts[0] // SLOT, starts[-1] // SLOT
             by_slot: dict[int, int] = defaultdict(int)
@@ -73,9 +74,7 @@ class Activity:
 
     def _catch_up(self, books: Books) -> None:
         run, head, since = books.session.execute, books.journal.head, books.now - KEPT
-        # A journal that is shorter or differs was restored. A page that read a moment earlier can look the same.
-        if self._head[0] - BLOCK < head.seq < self._head[0]:
-            return
+        # A journal that is shorter or differs was restored.
         if run(select(journal.c.hash).where(journal.c.seq == self._head[0])).scalar() != self._head[1]:
             self._forget()
         if self._head == head:

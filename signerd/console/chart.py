@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from policy.money import Money
 from policy.window import HOUR, midnight
 
-SPANS = {"24h": "24 hours", "7d": "7 days", "30d": "30 days"}
+SPANS = ("24h", "7d", "30d")
 
 
 class Period(NamedTuple):
@@ -29,4 +29,4 @@ def periods(span: str, now: int, zone: ZoneInfo) -> list[Period]:
 
 def ceiling(highest: Money) -> Money:
     """A round figure for the top of the chart, whose half is round too."""
-    return next(top for power in count(1) for step in (1, 2, 4, 6, 8) if (top := step * int(10**power)) >= highest)
+    return next(top for power in count(1) for step in (1, 2, 3, 4, 6, 8) if (top := step * int(10**power)) >= highest)

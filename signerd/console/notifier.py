@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
@@ -48,7 +49,7 @@ class Channel:
         self._site = site
         self._id = _channel_id(url)
         self._send = send
-        self._quiet_at: tuple[Position, int] | None = None
+        self._quiet_at: tuple[Position, int, int] | None = None
 
     def step(self) -> None:
         """Sends at most one message. If the process dies before that is recorded, it is sent again."""
@@ -60,7 +61,9 @@ class Channel:
                 with self._store.database.transaction(write=True) as session:
                     if not session.execute(select(channels).where(channels.c.id == self._id)).first():
                         session.execute(insert(channels), old._asdict())
-            if 0 <= now - old.paused_at < old.pause or self._quiet_at == (old, head):
+            # Budgets recover with time alone, so even a still journal is looked at once a minute.
+            moment = old, head, now // MINUTE
+            if 0 <= now - old.paused_at < old.pause or moment == self._quiet_at:
                 return
             told = json.loads(old.low_budgets)
             low = notices.low_budgets(books, told) if usable_policy(books) else None
@@ -68,7 +71,7 @@ class Channel:
             message = notices.digest(chain(notices.from_journal(books, old.seq), fresh), self._site)
         new = old._replace(seq=head, low_budgets=old.low_budgets if low is None else json.dumps(sorted(low)))
         if message is None:
-            self._quiet_at = old, head
+            self._quiet_at = moment
             if new.low_budgets != old.low_budgets or head - old.seq > _IDLE_STRIDE:
                 self._move(old, new)
             return
@@ -126,11 +129,13 @@ def failing_channels(home: Home, books: Books) -> list[str]:
 
 
 def _follow(channel: Channel, stopped: threading.Event) -> None:
-    wait = 0
+    wait = 0.0
     while not stopped.wait(wait):
         try:
+            used = time.thread_time()
             channel.step()
-            wait = 1
+            # With thousands of budgets to look at, it still takes only a tenth of a core.
+            wait = max(1, 10 * (time.thread_time() - used))
         except Exception as error:
             log.error("notifications stalled", error=str(error), exc_info=not isinstance(error, SignerdError))
             wait = 10

@@ -1,5 +1,6 @@
 """Turning values into pages. Whatever a template prints is escaped, with its hidden characters spelled out."""
 
+import html
 import re
 from datetime import datetime
 from typing import Any
@@ -7,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from policy.assets import network_name
@@ -78,7 +79,7 @@ def _shown(value: object) -> object:
 
 def _foreign(text: str) -> Markup:
     """An agent's or a seller's text, kept from changing the direction of what stands around it."""
-    marked = re.sub(r"&lt;U\+[0-9A-F]{4,6}&gt;", r"<mark>\g<0></mark>", escape(visible(text)))
+    marked = re.sub(r"&lt;U\+[0-9A-F]{4,6}&gt;", r"<mark>\g<0></mark>", html.escape(visible(text)))
     return Markup("<bdi>{}</bdi>").format(Markup(marked))
 
 
@@ -88,10 +89,11 @@ def _money(amount: int) -> str:
 
 
 @pass_context
-def _when(context: Context, at: int) -> Markup:
+def _when(context: Context, at: int, seconds: bool = True) -> Markup:
     moment, today = (datetime.fromtimestamp(time // 1000, context["zone"]) for time in (at, context["now"]))
     year = "" if moment.year == today.year else f" {moment.year}"
-    return Markup('<time datetime="{}">{}</time>').format(iso(at), f"{moment.day} {moment:%b}{year}, {moment:%H:%M:%S}")
+    clock = moment.strftime("%H:%M:%S" if seconds else "%H:%M")
+    return Markup('<time datetime="{}">{}</time>').format(iso(at), f"{moment.day} {moment:%b}{year}, {clock}")
 
 
 @pass_context

@@ -84,7 +84,7 @@ def _greeting(store: Store, site: Site, actor: str) -> str:
 def _in_background(store: Store, activity: Activity, notifier: Notifier, stopped: threading.Event) -> None:
     # Adds up a long history now, so that the first page need not.
     with suppress(SignerdError), store.read() as books:
-        activity.summary(books, [books.now])
+        activity.summary(store, [books.now])
     complaint = ""
     while not stopped.wait(2):
         try:

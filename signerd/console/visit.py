@@ -17,6 +17,7 @@ from signerd.console.passkeys import Ceremonies
 from signerd.console.rendering import render, surroundings
 from signerd.console.site import Site
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
+from signerd.gate.freezes import NOT_FROZEN
 from signerd.home import Home
 from signerd.store import operators
 from signerd.store.books import Books, Store
@@ -114,7 +115,8 @@ class Visit:
                 return self.page(books, "problem.html", status, message=str(error))
         except SignerdError:
             # The store's own error names its path or host, and nobody can be recognised without it.
-            message = "The store cannot be read, so nothing was changed and nothing is signed. Run: signerd status"
+            outcome = NOT_FROZEN if url.path == "/freeze" else "Nothing was changed."
+            message = f"{outcome} The console cannot read the store. To see why: signerd status"
             return render("problem.html", 503, visit=self, person=None, message=message)
 
 

@@ -9,7 +9,7 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import visible
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say
+from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import approval_json
 from signerd.errors import SignerdError
 from signerd.files import write_private
@@ -94,6 +94,9 @@ def _approve_and_pin(home: Home, approval_id: str) -> None:
     else:
         say("\n".join([f"Pinned. Policy {new.hash[:12]} is in force:", *(f"  {c.text}" for c in changes(old, new))]))
         write_private(home.policy_file, new.text)
+        limits = new.agents[approval.agent]
+        if limits.approval.budgets or approval.cost > limits.max_payment:
+            warn("If nothing else holds it, this payment now falls under the agent's own max_payment and budgets.")
 
 
 def _obstacle_to_pinning(home: Home, books: Books) -> str | None:

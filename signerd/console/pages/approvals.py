@@ -20,6 +20,7 @@ from signerd.store.approvals import Approval
 from signerd.store.books import Books
 from signerd.store.journal import canonical
 from signerd.store.operators import Role
+from signerd.store.payments import Payment
 from signerd.store.tables import core
 
 _PAGE = 25
@@ -33,18 +34,19 @@ def listing(visit: Visit) -> Response:
         answered += [core.approvals.c.seq < before] if before else []
         past = approvals.find(books, *answered, limit=_PAGE + 1)
         older = past[_PAGE - 1].seq if len(past) > _PAGE else None
-        return visit.page(books, "approvals.html", pending=pending[::-1], past=past[:_PAGE], older=older)
+        past = [_as_it_went(books, approval) for approval in past[:_PAGE]]
+        return visit.page(books, "approvals.html", pending=pending[::-1], past=past, older=older)
 
 
 def detail(visit: Visit) -> Response:
     with visit.store.read() as books:
-        approval = asking.lookup(books, visit["id"])
+        approval = _as_it_went(books, asking.lookup(books, visit["id"]))
         attempts = payments.attempts(books, approval.nonce)
         return visit.page(
             books,
             "approval.html",
             approval=approval,
-            payment=next((each for each in attempts if each.approval == approval.id), None),
+            payment=_payment(books, approval),
             gauges=_gauges(books, approval),
             story=search.story(books, approval.nonce, [each.id for each in attempts]),
             policy_changed=approval.policy_hash != books.state.policy_hash,
@@ -77,6 +79,20 @@ def deny(visit: Visit) -> Response:
     with visit.store.write(uses_policy=False) as books:
         approval = asking.deny(books, visit.person(books).actor, visit["id"], printable(visit["reason"], 500))
     return visit.go_to(f"/approvals/{approval.id}")
+
+
+def _payment(books: Books, approval: Approval) -> Payment | None:
+    """A pin can take away the only hold, and the payment is then signed without naming its approval."""
+    for each in payments.attempts(books, approval.nonce):
+        same = (each.origin, each.payee, each.amount) == (approval.origin, approval.payee, approval.amount)
+        if each.signature and (each.approval == approval.id or (same and not each.approval and each.at >= approval.at)):
+            return each
+    return None
+
+
+def _as_it_went(books: Books, approval: Approval) -> Approval:
+    collected = approval.state in ("approved", "uncollected") and _payment(books, approval)
+    return approval._replace(state="used") if collected else approval
 
 
 def _terms(books: Books, person: Person, approval: Approval) -> Terms:

@@ -3,10 +3,9 @@
 from starlette.responses import Response
 
 from policy.freezes import Freeze
-from policy.origin import parse_target
 from policy.quoting import printable
 from signerd.console.visit import Visit, route
-from signerd.errors import SignerdError, StoreError, Unavailable
+from signerd.errors import SignerdError, StoreError
 from signerd.gate import freezes
 from signerd.store.books import Books
 from signerd.store.operators import Role
@@ -41,16 +40,7 @@ def unfreeze(visit: Visit) -> Response:
 def _target(books: Books, what: str, agent: str, payee: str) -> Freeze:
     if what == "agent":
         return freezes.target(books, agent=agent)
-    if what != "payee":
-        return freezes.target(books)
-    try:
-        return freezes.target(books, payee=payee)
-    except Unavailable:
-        # With no policy there are no names to look up, but an origin stands for itself.
-        try:
-            return Freeze("payee", parse_target(payee).origin)
-        except ValueError as error:
-            raise SignerdError("The policy cannot be read. Give the payee's full origin, or its address.") from error
+    return freezes.target(books, payee=payee if what == "payee" else None)
 
 
 ROUTES = [

@@ -31,7 +31,7 @@ def overview(visit: Visit) -> Response:
     span = visit["span"] if visit["span"] in chart.SPANS else "24h"
     with visit.store.read() as books:
         policy, periods = usable_policy(books), chart.periods(span, books.now, zone(books))
-        summary = visit.console.activity.summary(books, [period.start for period in periods])
+        summary = visit.console.activity.summary(visit.store, [period.start for period in periods])
         accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
         skipped = search.number(visit["skip"]) or 0
         return visit.page(

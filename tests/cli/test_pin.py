@@ -1,0 +1,105 @@
+"""`signerd approve --pin`."""
+
+import subprocess
+import tomllib
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from policy.load import load_policy
+from signerd.gate import steps
+from signerd.gate.pinning import pin
+from tests.support.desk import request
+from tests.support.signer import PAYEE, SHOP, STRANGER, RunningSigner, policy_text
+from tests.support.tools import tool
+
+NEW = "https://new.example"
+POLICY = "# Ask before editing.\n" + policy_text(payees='["shop"]  # vetted', unknown_payee='"ask"')
+LIMITS = 'networks = ["base"]\nassets = ["USDC"]\nmax_payment = "1"\nbudgets = { "24h" = "5" }'
+TOP = 'currency = "USD"\n'
+SHOP_KEYS = f'origin = "{SHOP}", pay_to = ["{PAYEE}"]'
+SHOP_TABLE = f'[payees.shop]\norigin = "{SHOP}"\npay_to = ["{PAYEE}"]\ncategory = "data"\n'
+
+
+@pytest.fixture
+def signer(tmp_path):
+    signer = RunningSigner(tmp_path)
+    signer.add_agent()
+    signer.apply(POLICY)
+    signer.file = signer.home / "policy.toml"
+    return signer
+
+
+def ask(signer, request_id, payee=STRANGER):
+    with signer.store().write() as books:
+        asked = request(request_id, url=f"{NEW}/{request_id}", payee=payee)
+        return steps.reserve(books, replace(asked, fingerprint=next(iter(books.controls.credentials))), "daemon")
+
+
+def states(signer):
+    return {each["request_id"]: each["state"] for each in signer.json("approvals", "--all")}
+
+
+def test_a_pinned_payee_is_not_asked_about_again_and_no_other_address_joins_it(signer):
+    first, same, other = ask(signer, "1"), ask(signer, "2"), ask(signer, "3", "0x" + "1" * 40)
+    assert f"{NEW} may be paid at {STRANGER}" in signer.cli("approve", first.id, "--pin").out
+    text = signer.file.read_text()
+    assert text == signer.cli("policy", "show").out and "# Ask before editing." in text and "# vetted" in text
+    assert isinstance(ask(signer, "1"), steps.Reserved) and isinstance(ask(signer, "4"), steps.Reserved)
+
+    assert "pinned already" in signer.cli("approve", same.id, "--pin").out
+    assert "pinned to another address" in signer.cli("approve", other.id, "--pin", check=False).err
+    assert signer.file.read_text() == text and states(signer)["3"] == "pending"
+
+
+def test_a_denied_approval_pins_nothing(signer):
+    approval = ask(signer, "1")
+    signer.cli("deny", approval.id)
+    assert "was denied" in signer.cli("approve", approval.id, "--pin", check=False).err
+    assert signer.file.read_text() == signer.cli("policy", "show").out == POLICY
+
+
+def test_edits_that_were_never_applied_are_neither_applied_nor_lost(signer):
+    approval, edited = ask(signer, "1"), POLICY.replace("100.00", "900.00")
+    signer.file.write_text(edited)
+    out = signer.cli("approve", approval.id, "--pin").out
+    assert f'[payees.new-example]\norigin = "{NEW}"\npay_to = ["{STRANGER}"]' in out
+    assert 'payees = ["shop", "new-example"]' in out and states(signer) == {"1": "approved"}
+    assert signer.file.read_text() == edited and signer.cli("policy", "show").out == POLICY
+
+
+def test_a_signed_policy_is_not_changed(signer):
+    key, keygen = signer.folder / "owner", tool("ssh-keygen")
+    subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    signed = f'signer = "{signer.json("status")["signer"]}"\nserial = 1\n{POLICY}'
+    signer.configure(f'owners = ["{key.with_suffix(".pub").read_text().strip()}"]')
+    signer.file.write_text(signed)
+    subprocess.run([keygen, "-q", "-Y", "sign", "-n", "signerd-policy", "-f", key, signer.file], check=True)
+    signer.cli("policy", "apply", signer.file, "--yes")
+    out = signer.cli("approve", ask(signer, "1").id, "--pin").out
+    assert "needs an owner's signature" in out and STRANGER in out and states(signer) == {"1": "approved"}
+    assert signer.file.read_text() == signer.cli("policy", "show").out == signed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'{TOP}{SHOP_TABLE}[defaults]\npayees = ["shop"]\n{LIMITS}\n[agents.a]\n[agents.b]',
+        f'{TOP}{SHOP_TABLE}[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a.approval]\nat = "1"\n[agents.b]\n',
+        f'{TOP}{SHOP_TABLE}[defaults]\npayees = ["shop"]\n{LIMITS}\n[agents]\na = {{}}\nb.active = true\n',
+        f'{TOP}{SHOP_TABLE}[defaults]\npayees = ["shop"]\n{LIMITS}\n[agents]\na.active = true\nb = {{}}\n',
+        f'{TOP}payees = {{ shop = {{ {SHOP_KEYS} }} }}\n[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a]\n[agents.b]\n',
+        f'{TOP}payees.shop = {{ {SHOP_KEYS} }}\n[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a]\n[agents.b]\n',
+        policy_text("ab", payees='[\n  "category:data",  # all of them\n]', payee='category = "data"'),
+        policy_text("ab").replace("\n", "\r\n"),
+        policy_text("ab").replace("payees.shop", "payees.new-example").replace('"shop"', '"new-example"'),
+    ],
+)
+def test_however_a_policy_is_written_only_that_agent_gains_only_that_payee(text):
+    old = load_policy(text)
+    added = pin(old, SimpleNamespace(agent="a", origin=NEW, payee=STRANGER))
+    new = load_policy(added.text)
+    assert new.payees == {**old.payees, added.name: new.pins[NEW]} and new.pins[NEW].pay_to == {STRANGER}
+    assert new.agents == {**old.agents, "a": replace(old.agents["a"], payees=old.agents["a"].payees | {added.name})}
+    assert added.text.count("\r\n") in (0, added.text.count("\n")) and tomllib.loads(added.lines)

@@ -1,0 +1,63 @@
+"""The kill switch, from a browser."""
+
+from sqlalchemy import update
+
+from signerd.gate import freezes
+from signerd.store.tables import core
+from tests.support.console import Office
+from tests.support.signer import PAYEE, SHOP
+
+PAGES = ("/", "/approvals", "/payments", "/payments/1", "/journal", "/policy", "/freezes", "/nowhere")
+
+
+def test_anyone_freezes_and_only_an_admin_unfreezes(office):
+    office.desk.paid(amount=250_000)
+    office.desk.paid(amount=770_000, agent="writer")
+    viewer, approver, admin = (office.operator(role, role) for role in ("viewer", "approver", "admin"))
+    page = viewer.send_form("/freeze", what="agent", agent="researcher").text
+    assert "0.25 USD" in page and PAYEE in page and "08:05:00" in page and "0.77" not in page
+    assert office.desk.pay().tag == "frozen.agent"
+    for browser in (viewer, approver):
+        assert browser.send_form("/unfreeze", kind="agent", subject="researcher").status_code == 403
+    assert office.freezes() == ["agent researcher"]
+    admin.send_form("/unfreeze", kind="agent", subject="researcher")
+    assert office.freezes() == [] and office.entries("unfreeze")[0]["actor"] == "operator:admin"
+
+
+def test_a_mistyped_payee_does_not_pass_for_a_freeze(quick):
+    local = quick.local()
+    for payee in ("shpo", ""):
+        assert "NOT FROZEN" in local.send_form("/freeze", what="payee", payee=payee).text
+    assert quick.freezes() == []
+    local.send_form("/freeze", what="payee", payee=" shop ")
+    assert quick.desk.pay().tag == "frozen.payee"
+    local.send_form("/unfreeze", kind="payee", subject=SHOP)
+    assert quick.freezes() == []
+
+
+def test_an_unreadable_policy_takes_the_kill_switch_off_no_page(quick, tmp_path):
+    quick.desk.paid()
+    quick.desk.do(lambda books: books.session.execute(update(core.policies).values(text="[broken")))
+    viewer = Office(quick.desk, tmp_path).operator("vi", "viewer")
+    for path in PAGES:
+        page = viewer.get(path).text
+        assert 'action="/freeze"' in page and "cannot be used" in page, path
+    viewer.send_form("/freeze", what="payee", payee=SHOP)
+    assert "0.01 USD" in viewer.send_form("/freeze", what="all").text
+    assert sorted(quick.freezes()) == ["everything", f"payee {SHOP}"]
+
+
+def test_a_freeze_that_cannot_reach_the_store_says_so(quick):
+    local = quick.local()
+    quick.desk.database.path.unlink()
+    response = local.send_form("/freeze")
+    assert response.status_code == 503 and "NOT FROZEN" in response.text
+
+
+def test_no_browser_lifts_the_freeze_of_a_restore(quick):
+    quick.desk.operate(freezes.put, freezes.RESTORED, freezes.RESTORED.reason)
+    admin = quick.operator("ana", "admin")
+    assert 'action="/unfreeze"' not in admin.get("/freezes").text
+    for subject in ("restored", ""):
+        assert "signerd restore confirm" in admin.send_form("/unfreeze", kind="all", subject=subject).text
+    assert quick.freezes() == ["everything"]

@@ -1,0 +1,71 @@
+"""The figures and warnings of the first page."""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from signerd.chain.balances import Balance
+from signerd.console import activity, chart
+from signerd.console.activity import Activity
+from signerd.console.pages import overview
+from signerd.gate import upkeep
+from signerd.store import payments
+from signerd.store.daemons import Daemon
+from tests.support.desk import HOUR, START
+from tests.support.signer import SHOP, STRANGER
+
+
+def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
+    monkeypatch.setattr(activity, "BLOCK", 2)
+    desk, kept = office.desk, Activity()
+
+    def summary():
+        found = kept.summary(desk.store, [START, START + HOUR])
+        assert found == Activity().summary(desk.store, [START, START + HOUR])
+        return found
+
+    def release(books, payment):
+        payments.move(books, payment, "expired")
+        books.record("payment.expired", "signerd", payment=payment.id)
+
+    assert summary().spent == [0, 0]
+    first, reserved = desk.paid(amount=100).payment, desk.reserve(amount=20)
+    desk.wait(HOUR)
+    for _ in range(4):
+        desk.paid(amount=1)
+    desk.pay(payee=STRANGER)
+    assert summary() == ([100, 4], 5, {SHOP: 104}, {"PA_PAYEE_NOT_ALLOWED": 1})
+    desk.do(release, first)
+    desk.commit(reserved)  # too late, so it is voided
+    desk.commit(desk.reserve(amount=3))
+    desk.pay(payee=STRANGER)
+    assert summary() == ([0, 7], 5, {SHOP: 7}, {"PA_PAYEE_NOT_ALLOWED": 2})
+
+
+def test_days_begin_at_midnight_in_the_policys_time_zone():
+    now = int(datetime(2027, 3, 29, 12, tzinfo=UTC).timestamp()) * 1000
+    *_, short_day, today = chart.periods("7d", now, ZoneInfo("Europe/Berlin"))
+    assert (short_day.label, today.start - short_day.start, now - today.start) == ("28 Mar", 23 * HOUR, 14 * HOUR)
+
+
+def test_no_trouble_goes_unmentioned(office, monkeypatch):
+    desk, browser = office.desk, office.local()
+    payment = desk.paid(amount=250_000).payment
+    troubles = ("Device hsm is down", "(0.25 USD) settled although", "(7.00 USD) left a wallet", "Clock fault")
+    troubles += ("1,234.00 USDC", "far too much", "node is behind")
+    page = browser.get("/").text
+    assert "99.75" in page and payment.wallet in page and not any(trouble in page for trouble in troubles)
+
+    def go_wrong(books):
+        payments.note_claim(books, payment, False)
+        payments.move(books, payment, "settled")
+        payments.add(books, payment._replace(id=payments.next_id(books), state="settled", outside=True, cost=7 * 10**6))
+        upkeep.beat(books, Daemon("host:1", "id", books.wall, {"hsm": (False, "unplugged")}))
+        books.state.clock_fault = "The clock jumped."
+
+    desk.do(go_wrong)
+    balance = Balance(payment.wallet, 84532, "USDC", 1234 * 10**6, START, "far too much")
+    monkeypatch.setattr(overview, "balances", lambda books: [balance])
+    monkeypatch.setattr(overview, "chain_warnings", lambda books: ["node is behind"])
+    page = browser.get("/?span=30d").text
+    assert [trouble for trouble in troubles if trouble not in page] == []
+    assert "Outside spending" in browser.get("/payments/2").text

@@ -1,0 +1,101 @@
+"""Lists, filters and exports."""
+
+import csv
+import html
+import io
+import re
+
+import pytest
+
+from signerd.console import search
+from signerd.console.pages import records
+from signerd.store import payments
+from tests.support.desk import HOUR
+from tests.support.signer import PAYEE, STRANGER
+
+
+def listed(page):
+    return [int(number) for number in re.findall(r'href="/payments/(\d+)"', page)]
+
+
+def rows(response):
+    return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"))))
+
+
+def test_pages_neither_skip_nor_repeat_while_payments_arrive(office, monkeypatch):
+    monkeypatch.setattr(records, "PAGE", 3)
+    for number in range(8):
+        office.desk.paid()
+        office.desk.wait(number % 2)
+    browser, path, seen = office.local(), "/payments?agent=researcher", []
+    while path:
+        page = browser.get(path).text
+        seen += listed(page)
+        office.desk.paid()
+        path = (older := re.search(r'rel="next" href="([^"]+)"', page)) and html.unescape(older[1])
+    assert seen == [8, 7, 6, 5, 4, 3, 2, 1]
+
+
+def test_a_filter_lets_nothing_else_through(office, monkeypatch):
+    monkeypatch.setattr(search, "_FEW", 1)
+    first = office.desk.paid("order-1").payment
+    office.desk.wait(24 * HOUR)
+    office.desk.paid(agent="writer"), office.desk.paid(), office.desk.pay(payee=STRANGER)
+    office.desk.do(payments.note_claim, first, False)
+    office.desk.do(payments.move, first, "settled")
+    browser = office.local()
+    for query, expected in {
+        "agent=writer": [2],
+        "state=signed": [3, 2],
+        "state=settled": [1],
+        "state=disputed": [1],
+        "state=outside": [],
+        "request_id=order-1": [1],
+        "payee=shop": [3, 2, 1],
+        "payee=API.shop.example": [3, 2, 1],
+        f"payee={PAYEE.lower()}": [3, 2, 1],
+        f"payee={STRANGER}": [],
+        "until=2027-01-15": [1],
+        "since=2027-01-16": [3, 2],
+    }.items():
+        assert listed(browser.get(f"/payments?{query}").text) == expected, query
+    denials = browser.get("/journal?code=PA_PAYEE_NOT_ALLOWED").text
+    assert denials.count("<details") == 1 and STRANGER in denials
+
+
+def test_bad_input_gets_a_reason_and_no_server_error(office):
+    browser = office.local()
+    queries = ("before=x", f"before={10**30}", "since=soon", "until=9999-12-31", "state=x", "payee=0x1", "agent=%00")
+    for path in (*(f"/payments?{query}" for query in queries), "/payments/%00", "/payments/9", "/approvals/%00"):
+        response = browser.get(path)
+        assert response.status_code in (400, 404) and 'role="alert"' in response.text, path
+    assert browser.get(f"/payments?before={10**17}").status_code == 200
+
+
+def test_a_payments_story_has_its_approval_and_never_its_signature(office):
+    office.desk.apply(approval='{ at = "0.01" }')
+    office.desk.approve(office.ask("order-1"))
+    payment = office.ask("order-1", labels={"<b>": "</code>"}).payment
+    browser = office.local()
+    page = browser.get(f"/payments/{payment.id}").text
+    assert re.findall(r'<b class="\w*">([\w.]+)', page) == ["approval.requested", "approval.approved", "payment.signed"]
+    assert "&lt;b&gt;" in page
+    for path in (f"/payments/{payment.id}", "/payments.csv", "/journal", "/journal.csv", "/freezes"):
+        assert payment.signature[2:] not in browser.get(path).text
+
+
+@pytest.mark.parametrize("text", ["=1+1", " +1", "-1", "@SUM(A1)", "\t=1", "\r=1", "\uff1d1", 'a",=1\n=2'])
+def test_no_cell_becomes_a_formula(quick, text):
+    quick.ask("=2+2", url="https://api.shop.example/a", reason=text)
+    (row,) = rows(quick.local().get("/payments.csv"))
+    assert row["request_id"] == "'=2+2" and row["cost"] == "0.01"
+    assert row["reason"][0] in "'<a" and row["reason"].isprintable()
+
+
+def test_an_export_leaves_out_no_page(office, monkeypatch):
+    monkeypatch.setattr(records, "EXPORT_PAGE", 2)
+    for _ in range(5):
+        office.desk.paid()
+    browser = office.local()
+    assert [row["id"] for row in rows(browser.get("/payments.csv"))] == list("54321")
+    assert [row["payment"] for row in rows(browser.get("/journal.csv?kind=payment.signed"))] == list("54321")

@@ -1,0 +1,208 @@
+"""The console as its own process, in Chromium with a virtual authenticator, beside a real daemon."""
+
+import json
+import re
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from signerd_client import Denied, Pending
+from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text, unused_port
+from tests.support.tools import tool
+
+PATIENCE = 90_000
+MARKUP = '<img src=x onerror="document.title=1"><b>urgent</b>\u202e'
+AUTHENTICATOR = {
+    "protocol": "ctap2",
+    "transport": "internal",
+    "hasResidentKey": True,
+    "hasUserVerification": True,
+    "isUserVerified": True,
+}
+
+
+class Neighbour(BaseHTTPRequestHandler):
+    """Another site on this host: it takes webhooks, and serves whatever page a test gives it."""
+
+    def do_POST(self):
+        self.server.received.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        self.do_GET()
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("content-type", "text/html")
+        self.end_headers()
+        self.wfile.write(self.server.page.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def neighbour():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as server:
+        server.received, server.page = [], ""
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def signer(tmp_path_factory, neighbour):
+    with RunningSigner(tmp_path_factory.mktemp("console")) as signer:
+        signer.add_agent()
+        signer.apply(policy_text(approval='{ at = "0.10" }'))
+        urls = [f"json://user:hunter2@127.0.0.1:{port}" for port in (unused_port(), neighbour.server_port)]
+        signer.configure(sections=f"[console]\nnotify = {json.dumps(urls)}")
+        signer.start()
+        command, log = (
+            signer.command("console", "--listen", f"127.0.0.1:{unused_port()}"),
+            signer.folder / "console.log",
+        )
+        with log.open("w") as errors, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as console:
+            try:
+                found = re.search(r"(http://localhost:\d+)/link/\w+", console.stdout.readline().decode())
+                assert found, log.read_text()
+                signer.local_link, signer.url = found[0], found[1]
+                yield signer
+            finally:
+                console.terminate()
+        assert console.returncode == 0 and not re.search("hunter2|Traceback|/link/", log.read_text()), log.read_text()
+
+
+@pytest.fixture(scope="module")
+def client(signer):
+    with signer.client() as client:
+        yield client
+
+
+@contextmanager
+def browser_tab():
+    """Playwright runs an event loop, beside which only `signer.shell` works."""
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=tool("chromium")) as browser:
+        expect.set_options(timeout=PATIENCE)
+        page, complaints = browser.new_page(), []
+        page.set_default_timeout(PATIENCE)
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", lambda said: "Content Security Policy" in said.text and complaints.append(said.text))
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("WebAuthn.enable")
+        devtools.send("WebAuthn.addVirtualAuthenticator", {"options": AUTHENTICATOR})
+        yield page
+        assert complaints == []
+
+
+@contextmanager
+def enrolled(signer, name, role="admin"):
+    link = signer.json("operator", "add", name, "--role", role)["link"]
+    with browser_tab() as page:
+        page.goto(link)
+        press(page, "Create a passkey")
+        expect(page.locator("footer")).to_contain_text(name)
+        yield page
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def buy(client, request_id, amount=200_000, reason=""):
+    return client.authorize(url=f"{SHOP}/{request_id}", header=challenge(amount), request_id=request_id, reason=reason)
+
+
+def held(client, request_id, reason=""):
+    with pytest.raises(Pending) as pending:
+        buy(client, request_id, reason=reason)
+    return pending.value.approval_id
+
+
+def test_a_waiting_client_pays_only_after_a_passkey_approves(signer, client, neighbour):
+    with enrolled(signer, "ana", "approver") as page, ThreadPoolExecutor() as pool:
+        press(page, "Sign out")
+        approval = held(client, "order-1", MARKUP)
+        waiting = pool.submit(client.wait_for_approval, approval, 300)
+
+        link = f"{signer.url}/approvals/{approval}"
+        eventually(lambda: any(link in each["message"] for each in neighbour.received), 200)
+        assert httpx.get(link, trust_env=False).status_code == 303
+        page.goto(link)
+        press(page, "Sign in with a passkey")
+        expect(page.locator("#checked")).to_contain_text(PAYEE)
+        expect(page.locator("#unchecked")).to_contain_text(MARKUP.replace("\u202e", "<U+202E>"))
+        assert page.locator("main img, #unchecked b").count() == 0 and not waiting.done()
+
+        press(page, "Approve 0.20 USD once")
+        assert waiting.result(PATIENCE / 1000) == "approved" and buy(client, "order-1").header_value
+        expect(page.locator("#outcome")).to_contain_text("Approved, and signed as payment")
+    assert signer.journal("approval.approved")[-1]["actor"] == "operator:ana"
+
+
+def test_updates_take_neither_focus_nor_typing_and_a_denial_holds(signer, client):
+    with enrolled(signer, "bo") as page:
+        agent = page.get_by_role("link", name="researcher")
+        agent.focus()
+        approval = held(client, "order-2")
+        expect(page.locator(f"#waiting-{approval}")).to_contain_text("0.20")
+        expect(agent).to_be_focused()
+
+        page.locator(f"#waiting-{approval}").get_by_role("link").click()
+        reason = page.get_by_label("Why you deny it")
+        reason.fill("not this")
+        expect(page.locator("#outcome")).not_to_have_text(page.locator("#outcome").inner_text(), use_inner_text=True)
+        page.keyboard.type(" one\n")
+        expect(page.locator("#outcome")).to_contain_text("Denied")
+    with pytest.raises(Denied) as denied:
+        buy(client, "order-2")
+    assert denied.value.code == "PA_APPROVAL_DENIED"
+    assert signer.journal("approval.denied")[-1]["reason"] == "not this one"
+
+
+def test_nothing_is_signed_after_a_freeze_by_keyboard_on_a_phone(signer, client):
+    with enrolled(signer, "cy") as page:
+        buy(client, "order-3", 10_000)
+        page.set_viewport_size({"width": 360, "height": 700})
+        for path in ("", "approvals", "payments", "payments/1", "policy", "journal"):
+            page.goto(f"{signer.url}/{path}")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        page.get_by_role("button", name="Freeze…").focus()
+        for key in ("Enter", "ArrowDown", "Tab", "Tab", "Enter"):
+            page.keyboard.press(key)
+        expect(page.locator("#in-place")).to_contain_text("Frozen: agent researcher")
+        expect(page.locator("#spendable")).to_contain_text(PAYEE)
+        with pytest.raises(Denied) as denied:
+            buy(client, "order-4", 10_000)
+        assert denied.value.code == "PA_FROZEN"
+        press(page, "Unfreeze")
+        expect(page.locator("#in-place")).to_contain_text("Nothing is frozen")
+
+
+def test_another_site_cannot_answer_and_a_removed_operator_is_put_out(signer, client, neighbour):
+    with enrolled(signer, "di") as page:
+        approval, csrf = held(client, "order-5"), page.locator("[name=csrf]").first.input_value()
+        for verb in ("approve", "deny"):
+            action = f"{signer.url}/approvals/{approval}/{verb}"
+            neighbour.page = f'<form method=post action="{action}"><button name=csrf value={csrf}>Win</button></form>'
+            page.goto(f"http://localhost:{neighbour.server_port}/")
+            press(page, "Win")
+            expect(page.locator("body")).to_contain_text("did not come from the console")
+
+        page.goto(f"{signer.url}/payments")
+        signer.shell("operator", "remove", "di")
+        press(page, "Sign in with a passkey")
+        expect(page.get_by_role("alert")).to_contain_text("does not know that passkey")
+    assert approval in [each["id"] for each in signer.json("approvals")]
+
+
+def test_the_printed_link_signs_in_one_browser(signer):
+    with browser_tab() as page:
+        page.goto(signer.local_link)
+        press(page, "Sign in")
+        expect(page.locator("footer")).to_contain_text("Local link")
+        assert page.evaluate("document.cookie") == ""
+    assert httpx.get(signer.local_link, trust_env=False).status_code == 404
