@@ -32,6 +32,7 @@ class Findings:
     disputed: list[Payment] = field(default_factory=list)  # settled, although the seller said that they failed
     outside: list[Payment] = field(default_factory=list)
     alarms: list[str] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     final_block: int | None = None
 
@@ -42,7 +43,7 @@ def place_of(payment: Payment) -> Place:
 
 def book(books: Books, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
     """For an event in a final block."""
-    if holdings.has_movement(books, event.place, event.block, event.position, event.kind == "in"):
+    if holdings.has_movement(books, event.place, event.block, event.position, event.kind == "in", event.transaction):
         return
     attempts = _attempts(books, event)
     kind, payment = _explain(books, event, attempts)

@@ -97,6 +97,7 @@ class Reconciler:
         for gap in gaps:
             if accepted_by:
                 tying.accept(self._store, accepted_by, gap, final)
+                self._found.accepted.append(f"{gap}. No budget counts the difference.")
             else:
                 tying.report(self._store, gap, self._freeze, self._found)
         if unexplained:
@@ -165,9 +166,9 @@ class Reconciler:
             (block,) = self._node.blocks([min(number, final.number)])
             with self._store.write(uses_policy=False) as books:
                 for each in group:
-                    tied = min(each.tied_block, block.number - 1)  # so that it is tied out again
-                    holdings.change(books, each.place, read_block=block.number, read_hash=block.hash, tied_block=tied)
+                    holdings.go_back(books, each, block.number, block.hash)
                 books.record("chain.accepted", accepted_by, network=network_id(self._chain_id), block=block.number)
+            self._found.accepted.append(f"{self._node.name} {trouble}.")
 
     def _peek(self, final: Block, head: Block) -> None:
         seen, after = self._peeked, final.number

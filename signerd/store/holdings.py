@@ -111,8 +111,15 @@ def add_movement(books: Books, movement: Movement) -> None:
     books.session.run(_ADD_MOVEMENT, movement._asdict())
 
 
-def has_movement(books: Books, place: Place, block: int, position: int, incoming: bool) -> bool:
-    return bool(books.session.rows(_HAS_MOVEMENT, **place._asdict(), block=block, position=position, incoming=incoming))
+def has_movement(books: Books, place: Place, block: int, position: int, incoming: bool, transaction: str) -> bool:
+    key = {"block": block, "position": position, "incoming": incoming, "transaction": transaction}
+    return bool(books.session.rows(_HAS_MOVEMENT, **place._asdict(), **key))
+
+
+def go_back(books: Books, holding: Holding, block: int, block_hash: str) -> None:
+    """Makes this block the last that was read, and forgets the movements after it."""
+    books.session.execute(delete(movements).where(holding.place.rows_of(movements), movements.c.block > block))
+    change(books, holding.place, read_block=block, read_hash=block_hash, tied_block=min(holding.tied_block, block))
 
 
 def use_of(books: Books, place: Place, nonce: str) -> Movement | None:

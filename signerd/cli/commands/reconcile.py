@@ -61,6 +61,8 @@ def reconcile(
             say(f"OUTSIDE SPENDING, counted as payment {each.id}: {each.reason}")
         for alarm in found.alarms:
             say(f"ALARM: {alarm}")
+        for difference in found.accepted:
+            say(f"Accepted: {difference}")
         for problem in found.problems:
             warn(f"{name}: {problem}", "error")
     if as_json:

@@ -47,7 +47,7 @@ movements = Table(
     Column("at", BigInteger, nullable=False),
     Column("kind", Text, nullable=False),
     Column("amount", Text, nullable=False),
-    Column("transaction", Text, nullable=False),
+    Column("transaction", Text, primary_key=True),
     Column("nonce", Text),
     Index("movements_nonce", "nonce"),
 )

@@ -1,0 +1,55 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from signerd.chain.recovery import Keyholder
+from signerd.home import Home
+from tests.support.chain import Anvil
+from tests.support.provider import Provider
+from tests.support.signer import RunningSigner
+from tests.support.treasury import FINAL_DEPTH, FUNDS, Treasury, policy
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    with RunningSigner(tmp_path_factory.mktemp("original")) as signer, ExitStack() as stack:
+        signer.add_agent("researcher")
+        signer.add_agent("writer")
+        signer.add_agent("editor", "--wallet", "writer")
+        signer.apply(policy())
+        with closing(signer.store()) as store, store.read() as books:
+            wallets = {name: each.wallet for name, each in books.controls.accounts.items()}
+        yield (
+            signer,
+            {name: stack.enter_context(closing(Keyholder(Home(signer.home), w))) for name, w in wallets.items()},
+        )
+
+
+@pytest.fixture
+def chain():
+    # A block is final two epochs later.
+    with Anvil("--slots-in-an-epoch", str(FINAL_DEPTH // 2), "--accounts", "1") as running:
+        yield running
+
+
+@pytest.fixture
+def provider(chain):
+    with Provider(chain) as running:
+        yield running
+
+
+@pytest.fixture
+def signer(original, chain, provider, tmp_path):
+    """Whatever a test does, the books must pass their audit afterwards."""
+    with Treasury(original[0], tmp_path / "signer", original[1], chain, provider) as copy:
+        for wallet in set(copy.wallets.values()):
+            chain.mint(wallet, FUNDS)
+        yield copy
+        copy.cli("audit", "verify")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def on_each_store(request, signer):
+    if request.param == "postgres":
+        signer.cli("store", "move", request.getfixturevalue("postgres_server").new_database())
+    return signer
