@@ -107,7 +107,10 @@ def _terms(payment: Payment, entry: Entry) -> dict[str, tuple[Any, Any]]:
         }
     if kind == "spending.outside":
         return {
-            **{name: (getattr(payment, name), entry[name]) for name in _SAME_NAME if name in entry},
+            **{name: (getattr(payment, name), entry[name]) for name in (*_SAME_NAME, "transaction") if name in entry},
+            "network": (network_id(payment.chain_id), get("network")),
+            "time": (payment.at, get("decided_at")),
+            "allowance": (payment.allowance, False),
             "outside": (payment.outside, True),
         }
     return {"transaction": (payment.transaction, entry["transaction"])} if "transaction" in entry else {}

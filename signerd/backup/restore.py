@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cryptography import x509
 from sqlalchemy import inspect, select
 
 from signerd.audit.verify import verify_store
@@ -71,6 +72,12 @@ def restore_backup(
         elif location:
             backup.files[home.settings_file.name] = with_store(backup.files[home.settings_file.name], location)
         done.written = _write_missing(home, backup)
+        ours = backup.files.get(home.ca_certificate.name)
+        if ours and home.ca_certificate.read_bytes() != ours.encode():
+            done.warnings.append(
+                f"{home.ca_certificate} is not the backup's, and was left. If the authority was replaced since, "
+                "do that again: signerd authority replace"
+            )
     return done
 
 
@@ -88,10 +95,18 @@ def _opened(home: Home, file: Path) -> Iterator[Backup]:
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.path, prefix=".signerd-") as folder:
         backup = _read(file, Path(folder, "backup"))
-        theirs = backup.files.get(home.ca_certificate.name)
-        if theirs and home.ca_certificate.exists() and read_text(home.ca_certificate).split() != theirs.split():
+        if _authority_is_anothers(home, backup):
             raise _another_signer(home)
         yield backup
+
+
+def _authority_is_anothers(home: Home, backup: Backup) -> bool:
+    """By its name, which tells even when the store is lost, and stays when the authority is replaced."""
+    try:
+        subject = x509.load_pem_x509_certificate(home.ca_certificate.read_bytes()).subject
+    except (OSError, ValueError):
+        return False
+    return backup.signer not in subject.rfc4514_string()
 
 
 def _read(file: Path, path: Path) -> Backup:
@@ -108,7 +123,7 @@ def _read(file: Path, path: Path) -> Backup:
             schema.make_current(store.database)
             with store.read() as books:
                 packed = inspect(books.session.connection).has_table(home_files.name)
-                files = {name: text for name, text in books.session.execute(select(home_files))} if packed else {}  # noqa: C416
+                files = {row.name: row.text for row in books.session.execute(select(home_files))} if packed else {}
                 files["policy.toml"] = books.stored_policy().text
                 return Backup(path, books.state.signer_id, books.state.time, books.journal.head, files)
     except sqlite3.Error as error:

@@ -1,0 +1,128 @@
+"""One agent floods the daemon, on a fast disk and a slow one."""
+
+import itertools
+import re
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import grpc
+import pytest
+
+from signerd_client import Denied, Payment
+from signerd_client.gen import signer_pb2 as pb
+from signerd_client.gen.signer_pb2_grpc import SignerStub
+from tests.support.faulty import FaultySigner
+from tests.support.signer import PAYEE, SHOP, STRANGER, challenge, eventually, policy_text
+from tests.support.traffic import check_books, pay
+from tests.support.watching import channel
+
+UNPAID_PER_SECOND, UNPAID_BURST = 5, 100
+MB = 2**20
+
+_numbers = itertools.count()
+
+
+class Flood:
+    """Keeps `width` calls open on one connection, and heeds no refusal."""
+
+    def __init__(self, signer, width, pay_to=PAYEE, body=b""):
+        self.outcomes, self.received = Counter(), []
+        self._challenge = {"header": challenge(1, pay_to), "body": body}
+        self._room, self._width, self._stop = threading.Semaphore(width), width, False
+        self._thread = threading.Thread(target=self._run, args=[signer])
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop = True
+        self._thread.join()
+
+    def _run(self, signer):
+        with channel(signer, "flooder") as opened:
+            authorize = SignerStub(opened).Authorize
+            while self._room.acquire() and not self._stop:
+                name = f"flood-{next(_numbers)}"
+                request = pb.AuthorizeRequest(request_id=name, url=f"{SHOP}/{name}", challenge=self._challenge)
+                authorize.future(request, timeout=120).add_done_callback(lambda call, name=name: self._end(call, name))
+            for _ in range(self._width - 1):
+                self._room.acquire()
+
+    def _end(self, call, name):
+        if call.code() != grpc.StatusCode.OK:
+            outcome = call.code().name
+        elif (outcome := call.result().WhichOneof("result")) == "signed":
+            self.received.append(Payment.read(call.result().signed, name))
+        self.outcomes[outcome] += 1
+        self._room.release()
+
+
+@pytest.fixture(scope="module")
+def flooded(tmp_path_factory):
+    with FaultySigner(tmp_path_factory.mktemp("floods")) as signer:
+        signer.configure(
+            sections=f"[throttle]\nunpaid_per_second = {UNPAID_PER_SECOND}\nunpaid_burst = {UNPAID_BURST}"
+        )
+        for name in ("flooder", "researcher"):
+            signer.add_agent(name)
+        signer.apply(policy_text(["flooder", "researcher"]))
+        yield signer.start()
+
+
+def peak_memory(signer):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{signer.process.pid}/status").read_text())[1]) * 1024
+
+
+@pytest.mark.parametrize("commit", [0, 0.3], ids=["fast disk", "slow disk"])
+@pytest.mark.parametrize(
+    ("width", "options", "expected"),
+    [
+        (600, {}, "signed"),
+        (600, {"pay_to": STRANGER}, "RESOURCE_EXHAUSTED"),
+        (300, {"body": b"[" * (MB - 4096)}, "RESOURCE_EXHAUSTED"),
+        (300, {"body": b"[" * (2 * MB)}, "RESOURCE_EXHAUSTED"),
+    ],
+    ids=["valid", "denied", "just under the size limit", "over the size limit"],
+)
+def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(flooded, commit, width, options, expected):
+    # A credential of its own is a throttle of its own.
+    flooded.cli("credential", "issue", "flooder", "--out", flooded.credential("flooder"))
+    entries, started = len(flooded.journal()), time.monotonic()
+    flooded.set("commit", commit)
+    try:
+        with Flood(flooded, width, **options) as flood, flooded.client() as other:
+            eventually(lambda: flood.outcomes[expected] >= 200, 120)
+            received = [pay(other) for _ in range(2)]
+            flooded.shell("freeze", "flooder")
+            received.append(pay(other))
+            other.freeze()
+            with pytest.raises(Denied):
+                pay(other)
+    finally:
+        flooded.set("commit", 0)
+    for name in ("flooder", "researcher"):
+        flooded.cli("unfreeze", name)
+
+    assert set(flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED"}
+    assert peak_memory(flooded) < 400 * MB
+    added = [entry for entry in flooded.journal()[entries:] if entry.get("agent") == "flooder"]
+    kinds = [entry["kind"] for entry in added]
+    assert "payment.signed" not in kinds[kinds.index("freeze") :]
+    seconds = time.monotonic() - started
+    assert kinds.count("payment.denied") <= UNPAID_BURST + UNPAID_PER_SECOND * seconds
+    assert kinds.count("calls.refused") <= seconds
+    check_books(flooded, received + flood.received)
+
+
+def test_no_throttled_call_is_missing_from_the_journals_counts(flooded):
+    def counted():
+        return sum(e["count"] for e in flooded.journal("calls.refused") if e["actor"] == f"credential:{issued['id']}")
+
+    issued = flooded.json("credential", "issue", "flooder", "--out", flooded.credential("flooder"))
+    with Flood(flooded, 100, pay_to=STRANGER) as flood:
+        eventually(counted)
+    eventually(lambda: counted() >= flood.outcomes["RESOURCE_EXHAUSTED"])
+    assert counted() == flood.outcomes["RESOURCE_EXHAUSTED"]
