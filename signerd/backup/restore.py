@@ -17,7 +17,7 @@ from signerd.backup.quarantine import quarantine
 from signerd.backup.save import home_files, kept_files
 from signerd.backup.succession import point_to, require_stopped, retire, set_aside, with_store
 from signerd.errors import SignerdError, StoreError
-from signerd.files import drafted, read_text, write_private
+from signerd.files import drafted, write_private
 from signerd.home import Home
 from signerd.settings.main import parse_settings
 from signerd.store import schema

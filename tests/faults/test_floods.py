@@ -63,9 +63,7 @@ class Flood:
 @pytest.fixture(scope="module")
 def flooded(tmp_path_factory):
     with FaultySigner(tmp_path_factory.mktemp("floods")) as signer:
-        signer.configure(
-            sections=f"[throttle]\nunpaid_per_second = {UNPAID_PER_SECOND}\nunpaid_burst = {UNPAID_BURST}"
-        )
+        signer.configure(sections=f"[throttle]\nunpaid_per_second = {UNPAID_PER_SECOND}\nunpaid_burst = {UNPAID_BURST}")
         for name in ("flooder", "researcher"):
             signer.add_agent(name)
         signer.apply(policy_text(["flooder", "researcher"]))
