@@ -89,7 +89,7 @@ def test_a_signed_policy_is_not_changed(signer):
         f'{TOP}{SHOP_TABLE}[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a.approval]\nat = "1"\n[agents.b]\n',
         f'{TOP}{SHOP_TABLE}[defaults]\npayees = ["shop"]\n{LIMITS}\n[agents]\na = {{}}\nb.active = true\n',
         f'{TOP}{SHOP_TABLE}[defaults]\npayees = ["shop"]\n{LIMITS}\n[agents]\na.active = true\nb = {{}}\n',
-        f'{TOP}payees = {{ shop = {{ {SHOP_KEYS} }} }}\n[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a]\n[agents.b]\n',
+        f'{TOP}payees = {{shop = {{ {SHOP_KEYS} }}}}\n[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a]\n[agents.b]\n',
         f'{TOP}payees.shop = {{ {SHOP_KEYS} }}\n[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a]\n[agents.b]\n',
         policy_text("ab", payees='[\n  "category:data",  # all of them\n]', payee='category = "data"'),
         policy_text("ab").replace("\n", "\r\n"),

@@ -4,6 +4,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from signerd.backup.copy import every_table
 from signerd.errors import SignerdError, StoreError, Unavailable
 from signerd.store import schema
 from signerd.store.sqlite import Sqlite
@@ -49,7 +50,6 @@ def test_policy_that_was_edited_in_the_store_is_not_used(desk):
 
 
 def test_migrations_make_the_tables_that_the_code_uses(desk):
-    from signerd.store.tables import metadata
-
+    metadata = every_table()[0].metadata
     with desk.store.read() as books:
         assert compare_metadata(MigrationContext.configure(books.session.connection), metadata) == []
