@@ -25,5 +25,9 @@ class Crashed(Unavailable):
     """The worker process died."""
 
 
-class PinRejected(Unavailable):
+class Misconfigured(Unavailable):
+    """Its text names files, tokens or addresses of this host, so it is for the operator alone."""
+
+
+class PinRejected(Misconfigured):
     """The token refused the PIN, or may have, so it is not tried again."""

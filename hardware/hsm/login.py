@@ -10,7 +10,7 @@ from typing import Any
 import pkcs11
 from pkcs11 import PKCS11Error, TokenFlag
 
-from hardware.errors import DeviceError, PinRejected, Unavailable
+from hardware.errors import DeviceError, Misconfigured, PinRejected, Unavailable
 from hardware.hsm.pin import Tries, read_pin
 from hardware.hsm.uri import TokenUri
 from hardware.specs import HsmSpec
@@ -57,13 +57,15 @@ class Login:
     def _load(self) -> None:
         module, conf = self._uri.module, self._spec.softhsm_conf
         if not Path(module).is_file():
-            raise Unavailable(f"there is no PKCS#11 module at {module}. Install it, or correct module-path in the URI")
+            raise Misconfigured(
+                f"there is no PKCS#11 module at {module}. Install it, or correct module-path in the URI"
+            )
         if conf and not conf.is_file():
-            raise Unavailable(f"SoftHSM's configuration {conf} is missing. Restore it, or correct the path to it")
+            raise Misconfigured(f"SoftHSM's configuration {conf} is missing. Restore it, or correct the path to it")
         try:
             self._library = pkcs11.lib(module)
         except PKCS11Error as error:
-            raise Unavailable(
+            raise Misconfigured(
                 f"the PKCS#11 module {module} did not start ({cause(error)}). Check that it is the vendor's PKCS#11 "
                 "library, that its own configuration is in place and that the HSM is connected"
             ) from None
@@ -80,9 +82,9 @@ class Login:
             return matches[0]
         present = ", ".join("token={token};serial={serial}".format(**_attributes(token)) for token in tokens)
         if matches:
-            raise Unavailable(f"several tokens match the URI. Name one of them in it: {present}")
+            raise Misconfigured(f"several tokens match the URI. Name one of them in it: {present}")
         if tokens:
-            raise Unavailable(f"no token matches the URI. Connect it, or name one that is present: {present}")
+            raise Misconfigured(f"no token matches the URI. Connect it, or name one that is present: {present}")
         raise Unavailable("the PKCS#11 module sees no token. Connect the HSM, start its service, or initialise a token")
 
     def _log_in(self, token: Any, forget_tries: bool) -> Any:

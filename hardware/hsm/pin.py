@@ -11,7 +11,7 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hardware.errors import PinRejected, Unavailable
+from hardware.errors import Misconfigured, PinRejected
 from hardware.hsm.uri import CREDENTIAL
 
 LONGEST_FILE = 1024
@@ -31,7 +31,7 @@ def pin_path(source: str) -> Path:
     name = source.removeprefix(CREDENTIAL)
     if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
         return Path(folder, name)
-    raise Unavailable(
+    raise Misconfigured(
         f"the PIN is the systemd credential {name!r}, and this process was given none. Add LoadCredential={name}:FILE "
         f"to the unit; for a command, set CREDENTIALS_DIRECTORY to a folder that holds the file {name!r}"
     )
@@ -43,16 +43,16 @@ def read_pin(source: str) -> Pin:
         with path.open(encoding="utf-8-sig") as file:
             content, status = file.read(LONGEST_FILE + 1), os.fstat(file.fileno())
     except OSError as error:
-        raise Unavailable(
+        raise Misconfigured(
             f"cannot read the PIN file {path}: {error.strerror}. Save the PIN there, readable by this account alone"
         ) from None
     except UnicodeDecodeError:
-        raise Unavailable(f"the PIN file {path} is not UTF-8 text. Save it as UTF-8") from None
+        raise Misconfigured(f"the PIN file {path} is not UTF-8 text. Save it as UTF-8") from None
     text = content.strip()
     if not text:
-        raise Unavailable(f"the PIN file {path} is empty. Save the token's user PIN there")
+        raise Misconfigured(f"the PIN file {path} is empty. Save the token's user PIN there")
     if len(content) > LONGEST_FILE or not text.isprintable():
-        raise Unavailable(f"the PIN file {path} must hold the PIN alone, on one line, as UTF-8")
+        raise Misconfigured(f"the PIN file {path} must hold the PIN alone, on one line, as UTF-8")
     return Pin(text, path, f"{status.st_ino}:{status.st_mtime_ns}")
 
 

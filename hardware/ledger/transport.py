@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hardware.errors import DeviceError, Unavailable
+from hardware.errors import DeviceError, Misconfigured, Unavailable
 from hardware.specs import host_and_port
 
 OK = 0x9000
@@ -25,7 +25,7 @@ class Connection:
 
             self._dongle = self._over_tcp(tcp) if tcp else self._over_usb()
         except ImportError as error:
-            raise Unavailable(
+            raise Misconfigured(
                 f"Ledger support is not installed ({error}). Install signerd with its `ledger` extra: "
                 "in a clone, `uv tool install --force '.[ledger]'`"
             ) from None
@@ -59,7 +59,7 @@ class Connection:
         try:
             dongle = DongleServer(*host_and_port(address))
         except CommException:
-            raise Unavailable(
+            raise Misconfigured(
                 f"cannot connect to the Ledger at {address}. Start the emulator, or correct its address"
             ) from None
         dongle.socket = _PatientSocket(dongle.socket, lambda: self._keep_waiting())

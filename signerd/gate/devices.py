@@ -1,11 +1,32 @@
 """The daemon's devices, which follow signerd.toml without a restart."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
 
 from hardware.device import Device
+from hardware.errors import DeviceError, Misconfigured, PinRejected
+from hardware.messages import Message
 from hardware.specs import Spec
 from signerd.errors import SignerdError, Unavailable
+
+_ASK = "The signer's operator can see the cause and its fix with `signerd doctor`."
+# The operating system and vendors' modules quote paths in errors of any kind.
+_PATH = re.compile(r"""(?<![^\s"'(=])/\S""")
+
+
+class _Discreet(Device):
+    """Agents read these errors, so they name nothing of this host. The whole text is in `state`, for the operator."""
+
+    async def sign(self, key: str, message: Message) -> bytes:
+        try:
+            return await super().sign(key, message)
+        except PinRejected as error:
+            raise Unavailable(f"Device {self.name} rejected the PIN, or could lock if given it. {_ASK}") from error
+        except DeviceError as error:
+            if isinstance(error, Misconfigured) or _PATH.search(str(error)):
+                raise Unavailable(f"Device {self.name} is not connected, or is set up wrongly. {_ASK}") from error
+            raise
 
 
 class Devices:
@@ -19,7 +40,7 @@ class Devices:
             try:
                 await self.refresh()
             except SignerdError as error:
-                raise Unavailable(f"Device {name} cannot be set up. {error}") from error
+                raise Unavailable(f"Device {name} cannot be set up. {_ASK}") from error
         if name not in self._open:
             raise Unavailable(f"This agent's key is on device {name}, which the signer's signerd.toml does not list.")
         return self._open[name][1]
@@ -32,14 +53,18 @@ class Devices:
                     del self._open[name]
                     await device.close()
             for name in specs.keys() - self._open.keys():
-                device = Device(specs[name])
+                device = _Discreet(specs[name])
                 await device.start()
                 self._open[name] = specs[name], device
 
     def states(self) -> dict[str, tuple[bool, str]]:
         """Whether each works, and what it last said. One that has not answered yet is not called down."""
         states = {name: device.state for name, (_, device) in self._open.items()}
-        return {name: (state.ok, state.detail) for name, state in states.items() if state.detail != "starting"}
+        return {
+            name: (state.ok, ". ".join([state.detail, *state.warnings]))
+            for name, state in states.items()
+            if state.detail != "starting"
+        }
 
     def is_attended(self, name: str) -> bool:
         return name in self._open and self._open[name][1].attended
