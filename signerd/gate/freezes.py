@@ -1,6 +1,8 @@
 """The kill switch."""
 
 import json
+import re
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from sqlalchemy import delete, insert
 from policy.address import parse_address
 from policy.freezes import Freeze
 from policy.model import Policy
-from policy.origin import parse_target
+from policy.origin import Origin, is_secure, parse_target
 from signerd.errors import NotFound, SignerdError, StoreError, Unavailable
 from signerd.gate import approvals as asking
 from signerd.gate import policies
@@ -47,17 +49,27 @@ def target(books: Books, agent: str | None = None, payee: str | None = None) -> 
 def _payee(books: Books, text: str) -> Freeze:
     try:
         if text.lower().startswith("0x") and len(text) == 42:
-            return Freeze("payee", parse_address(text.lower()))
+            return Freeze("payee", parse_address(text))
         policy = _any_policy(books)
         pinned = policy.payees.get(text) if policy else None
-        if pinned is None and "://" not in text and "." not in text:
+        if pinned is None and not re.search(r"\.|:[0-9/]", text):
             raise NotFound(f"The policy has no payee {text[:64]!a}. Give a payee's name, an origin or an address.")
-        origin = pinned.origin if pinned else parse_target(text if "://" in text else f"https://{text}").origin
+        origin = pinned.origin if pinned else _origin(text, policy.pins if policy else ())
     except ValueError as error:
         raise SignerdError(f"That is not a payee's name, an origin or an address: {error}") from error
     if policy and (pinned := policy.pins.get(origin)):
         return Freeze("payee", origin, pinned.name, tuple(sorted(pinned.pay_to or ())))
     return Freeze("payee", origin)
+
+
+def _origin(text: str, pins: Container[Origin]) -> Origin:
+    """A missing or wrong scheme must not freeze an origin that nobody pays, and leave the pinned one open."""
+    if "://" in text:
+        if is_secure(typed := parse_target(text).origin):
+            return typed
+        text = text.partition("://")[2]
+    secure, plain = (parse_target(f"{scheme}://{text}").origin for scheme in ("https", "http"))
+    return plain if plain in pins and secure not in pins else secure
 
 
 def _any_policy(books: Books) -> Policy | None:
@@ -99,7 +111,10 @@ def put(books: Books, actor: str, wanted: Freeze, reason: str = "") -> Freeze:
 def unfreeze(books: Books, actor: str, agent: str | None = None, payee: str | None = None) -> Freeze:
     """Lifts that one freeze. A payee's is also found by the name that it had, should the policy have changed since."""
     present = books.controls.freezes
-    named = next((each for each in present if payee and agent is None and each.name == payee.strip()), None)
+    typed = payee.strip() if payee and agent is None else ""
+    named = next(
+        (each for each in present if typed and each.kind == "payee" and typed in (each.name, each.subject)), None
+    )
     wanted = named or target(books, agent, payee)
     if lifted := lift(books, actor, wanted):
         return lifted

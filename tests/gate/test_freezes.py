@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from signerd.errors import NotFound, StoreError, Unauthenticated
+from signerd.errors import NotFound, SignerdError, StoreError, Unauthenticated
 from signerd.gate import accounts, freezes
 from signerd.gate.request import Signed
 from signerd.gate.steps import Again
@@ -25,6 +25,23 @@ def test_after_freeze_nothing_is_signed_committed_or_served_again(desk, target):
     assert desk.states() == ["signed", "voided"]
     desk.unfreeze(**target)
     desk.paid("c")
+
+
+@pytest.mark.parametrize(
+    ("pinned", "typed"),
+    [("http://127.0.0.1:8080", "127.0.0.1:8080"), ("http://localhost:81", "localhost:81"), (SHOP, "http" + SHOP[5:])],
+)
+def test_a_missing_or_wrong_scheme_does_not_leave_the_pinned_origin_open(desk, pinned, typed):
+    desk.apply(origin=pinned)
+    desk.freeze(payee=typed)
+    assert desk.pay(url=pinned).tag == "frozen.payee"
+    desk.unfreeze(payee=typed)
+    desk.paid(url=pinned)
+
+
+def test_a_mistyped_address_does_not_pass_for_a_freeze(desk):
+    with pytest.raises(SignerdError, match="bad checksum"):
+        desk.freeze(payee=PAYEE[:-1] + "8")
 
 
 def test_freezing_one_agent_stops_no_other_and_lifting_one_freeze_lifts_no_other(desk):
