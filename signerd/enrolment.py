@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 from pathlib import Path
+from typing import TypeVar
 
-from hardware.device import Device
+from hardware.device import Device, DeviceState
 from hardware.errors import DeviceError
 from hardware.specs import Spec
 from policy.address import Address, parse_address
@@ -17,6 +18,8 @@ from signerd.gate import accounts
 from signerd.home import Home
 from signerd.store.books import Books, Store
 from signerd.store.controls import Credential
+
+T = TypeVar("T")
 
 CREDENTIAL_DAYS = 365
 
@@ -31,17 +34,13 @@ def choose_device(home: Home, name: str | None) -> Spec:
     return specs[name or next(iter(specs))]
 
 
-def obtain_key(
-    store: Store, spec: Spec, agent: str, adopt: str | None = None, allow_extractable: bool = False
-) -> tuple[Address, str]:
-    """Makes a key in the device, or finds the one to adopt. Returns its address and the device's name for it."""
-    with store.read() as books:
-        taken = [wallet.key for wallet in books.controls.wallets.values()]
-
-    async def ask() -> tuple[Address, str]:
-        async with Device(spec) as device:
-            key = await (device.adopt_key(adopt, allow_extractable) if adopt else device.create_key(agent, taken))
-            return parse_address("0x" + key.address.hex()), key.ref
+def ask_device(spec: Spec, question: Callable[[Device], Awaitable[T]]) -> tuple[T, DeviceState]:
+    async def ask() -> tuple[T, DeviceState]:
+        device = Device(spec)  # not started: a check in the background could be a second try of the PIN
+        try:
+            return await question(device), device.state
+        finally:
+            await device.close()
 
     try:
         return asyncio.run(ask())
@@ -49,14 +48,27 @@ def obtain_key(
         raise SignerdError(str(error)) from error
 
 
-def check_destination(out: Path, agents: Collection[str], renewing: bool = True) -> None:
+def obtain_key(
+    store: Store, spec: Spec, agent: str, adopt: str | None = None, allow_extractable: bool = False
+) -> tuple[Address, str]:
+    """Makes a key in the device, or finds the one to adopt. Returns its address and the device's name for it."""
+    with store.read() as books:
+        taken = [wallet.key for wallet in books.controls.wallets.values()]
+    key, _ = ask_device(
+        spec, lambda device: device.adopt_key(adopt, allow_extractable) if adopt else device.create_key(agent, taken)
+    )
+    return parse_address("0x" + key.address.hex()), key.ref
+
+
+def check_destination(out: Path, agents: Collection[str], renewing: bool = True, guard: bool = False) -> None:
     """Only a credential for the same agents, or some of them, may be replaced: that is a renewal."""
     if not out.parent.is_dir():
         raise SignerdError(f"{out} cannot be written: there is no folder {out.parent}.")
     if not out.exists():
         return
     try:
-        renewal = renewing and set(json.loads(out.read_bytes())["agents"]) <= set(agents)
+        older = set(json.loads(out.read_bytes())["agents"])  # only a guard's names none
+        renewal = renewing and (older <= set(agents) if older else guard)
     except (OSError, ValueError, KeyError, TypeError):
         renewal = False
     if not renewal:
@@ -73,7 +85,7 @@ def issue_credential(
     days: int = CREDENTIAL_DAYS,
 ) -> Credential:
     """The last thing to do in its transaction: the file is written at once, and is good from the commit."""
-    check_destination(out, agents)
+    check_destination(out, agents, guard=guard)
     authority = Authority(home.ca_certificate, home.ca_key)
     issued = authority.for_client(timedelta(days=days))
     credential = accounts.add_credential(books, actor, issued.fingerprint, set(agents), guard, issued.expires_at)

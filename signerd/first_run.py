@@ -1,6 +1,6 @@
 """Making a new signer's folder."""
 
-import asyncio
+import shlex
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -8,12 +8,12 @@ from typing import Any
 
 import tomlkit
 
-from hardware.device import Device
+from hardware.device import Device, DeviceState
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
-from hardware.specs import Spec
 from signerd.authority import authority_name
 from signerd.certificates import create_authority
+from signerd.enrolment import ask_device
 from signerd.errors import SignerdError
 from signerd.files import write_private
 from signerd.gate import policies
@@ -44,11 +44,12 @@ currency = "USD"
 """
 
 
-def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> None:
-    """With no device given, makes a SoftHSM token. If any step fails, the folder is left as it was."""
+def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
+    """With no device given, makes a SoftHSM token. If any step fails, only the record of PIN tries is left."""
     checked = parse_settings(tomlkit.dumps(settings), "init")
-    if split_endpoint(checked.endpoints[0])[0] in ("0.0.0.0", "::"):
-        raise SignerdError(f"Agents cannot dial {checked.endpoints[0]}. Say where they can with --advertise HOST:PORT.")
+    for endpoint in checked.endpoints:
+        if not split_endpoint(endpoint)[0].strip("0.:"):
+            raise SignerdError(f"Agents cannot dial {endpoint}. Say where they can with --advertise HOST:PORT.")
     # A mistyped URL must not become the name of a file, password and all.
     if "://" not in checked.store and set(checked.store) & set(":=@"):
         raise SignerdError("A store is the path of a SQLite file, or a URL that starts with postgresql://.")
@@ -58,6 +59,7 @@ def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[s
         made += [Path(f"{database.path}{suffix}") for suffix in ("", "-wal", "-shm")]
     if taken := next((path for path in made if path.exists()), None):
         raise SignerdError(f"{taken} exists, and signerd never overwrites a signer. Use another folder with --home.")
+    _check_own(home)
     if not home.policy_file.exists():
         made.append(home.policy_file)
     try:
@@ -65,7 +67,7 @@ def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[s
         home.path.chmod(0o700)
         if isinstance(database, Sqlite):
             _create_file(database.path)
-        _fill(home, actor, settings, device)
+        return _fill(home, actor, settings, device)
     except BaseException as error:
         for path in made:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
@@ -74,18 +76,20 @@ def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[s
         raise
 
 
-def check_device(spec: Spec) -> None:
-    async def check() -> None:
-        async with Device(spec) as device:
-            await device.check()
+def _check_own(home: Home) -> None:
+    """The folder is about to be closed to other accounts, which must not happen to one such as /tmp or /srv."""
+    if not home.path.exists():
+        return
+    if not home.path.is_dir():
+        raise SignerdError(f"{home.path} is not a folder. Name one with --home.")
+    if home.path.stat().st_mode & 0o077 and any(path != home.policy_file for path in home.path.iterdir()):
+        raise SignerdError(
+            f"{home.path} holds other files and is open to other accounts. Name a new folder with --home, "
+            f"or run: chmod 700 {shlex.quote(str(home.path))}"
+        )
 
-    try:
-        asyncio.run(check())
-    except DeviceError as error:
-        raise SignerdError(str(error)) from error
 
-
-def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> None:
+def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
     name = "softhsm" if device is None else "hsm" if "pkcs11" in device else "ledger"
     if device is None:
         uri, conf = create_token(home.path / "softhsm")
@@ -93,7 +97,7 @@ def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, An
     text = tomlkit.dumps({**settings, "devices": {name: device}})
     parse_settings(text, "init")
     write_private(home.settings_file, text)
-    check_device(home.device_specs()[name])
+    _, state = ask_device(home.device_specs()[name], Device.check)
 
     if not home.policy_file.exists():
         write_private(home.policy_file, STARTER_POLICY)
@@ -108,6 +112,7 @@ def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, An
     # The commit comes last: files can be taken back, and a filled database cannot.
     with closing(database):
         schema.create(database, first_entries)
+    return state
 
 
 def _create_file(path: Path) -> None:

@@ -24,7 +24,10 @@ class Home:
     path: Path
 
     def __post_init__(self) -> None:
-        self.path = self.path.expanduser().absolute()
+        try:
+            self.path = self.path.expanduser().absolute()
+        except RuntimeError:
+            raise SignerdError(f"{self.path} is in no account's home folder. Give --home a full path.") from None
         self.settings_file = self.path / "signerd.toml"
         self.policy_file = self.path / "policy.toml"
         self.ca_certificate = self.path / "ca.pem"

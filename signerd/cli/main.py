@@ -47,3 +47,6 @@ def main() -> None:
     except (SignerdError, OSError) as error:
         warn(str(error), "error")
         sys.exit(1)
+    except UnicodeEncodeError as error:
+        warn(f"An argument or a path is not valid {error.encoding} text. Type it again, or check LANG.", "error")
+        sys.exit(1)

@@ -10,6 +10,7 @@ def require_yes(question: str, refusal: str) -> None:
     try:
         agreed = typer.confirm(question)
     except typer.Abort:
+        print()  # the question's line was never ended
         agreed = False
     if not agreed:
         raise SignerdError(refusal)

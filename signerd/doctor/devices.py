@@ -19,7 +19,9 @@ def check_devices(home: Home, accounts: Sequence[Account]) -> list[Finding]:
     """All at once, so that hung ones cost one deadline between them. Removed agents' keys may still hold money."""
     held: dict[str, Owners] = {name: {} for name in home.settings().devices}
     for account in accounts:
-        held.setdefault(account.wallet.device, {}).setdefault(account.wallet, []).append(account.name)
+        # A device whose agents are all removed may be retired.
+        if account.removed_at is None or account.wallet.device in home.settings().devices:
+            held.setdefault(account.wallet.device, {}).setdefault(account.wallet, []).append(account.name)
     if not held:
         return [Finding("devices", "problem", "There is no device. Add one: signerd device add NAME --pkcs11 URI")]
 

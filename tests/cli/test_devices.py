@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 from unittest import mock
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from hardware.hsm.softhsm import find_module
 from tests.support.fake_ledger import FakeLedger
 from tests.support.p11kit import LOGIN, RemoteHsm
-from tests.support.signer import RunningSigner
+from tests.support.signer import RunningSigner, eventually
 
 GENERATE = """
 import sys, pkcs11
@@ -46,6 +47,40 @@ def test_adding_a_device_loses_no_comment_and_is_not_left_out_of_the_journal(sig
         {"name": "desk", "kind": "ledger", "agents": [], "ok": None, "detail": None},
     ]
     assert "signerd doctor" in signer.cli("device", "list").out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'devices.first.ledger = true  # ours\nlisten = "127.0.0.1:1"\n',
+        'devices.first = { ledger = true }  # ours\nlisten = "127.0.0.1:1"',
+        'devices = { first = { ledger = true } }  # ours\nlisten = "127.0.0.1:1"\n',
+        "[devices]\r\nfirst.ledger = true  # ours\r\n[throttle]\r\n",
+        "[devices]\nfirst = { ledger = true }  # ours",
+    ],
+)
+def test_adding_a_device_changes_no_other_setting_however_the_file_is_written(signer, text):
+    kept, settings = signer.folder / "kept.toml", signer.home / "signerd.toml"
+    kept.write_bytes(text.encode())
+    settings.unlink()
+    settings.symlink_to(kept)
+    with FakeLedger() as ledger:
+        signer.cli("device", "add", "desk", "--ledger-tcp", ledger.tcp)
+    after = tomllib.loads(kept.read_text())
+    assert list(after["devices"]) == ["first", "desk"]
+    assert after["devices"].pop("desk") == {"ledger_tcp": ledger.tcp}
+    assert after == tomllib.loads(text)
+    assert "# ours" in kept.read_text()
+
+
+def test_neither_init_nor_the_daemon_is_silent_about_blind_signing(signer, tmp_path):
+    with FakeLedger() as ledger:
+        ledger.app.blind_signing = True
+        made = signer.cli("init", "--ledger-tcp", ledger.tcp, "--home", tmp_path / "other")
+        assert "Blind signing is on" in made.err
+        signer.cli("device", "add", "desk", "--ledger-tcp", ledger.tcp)
+        signer.start()
+        assert "Blind signing is on" in eventually(lambda: signer.json("device", "list")[1]["detail"])
 
 
 def test_a_device_that_cannot_work_is_not_added(signer):

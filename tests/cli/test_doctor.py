@@ -59,6 +59,17 @@ def test_a_healthy_signer_gets_no_complaint_and_is_not_changed(signer):
     assert signer.journal() == before
 
 
+def test_a_retired_device_is_no_problem_once_its_agents_are_removed(signer):
+    before = (signer.home / "signerd.toml").read_text()
+    with FakeLedger() as ledger:
+        signer.cli("device", "add", "desk", "--ledger-tcp", ledger.tcp)
+        signer.add_agent("buyer", "--device", "desk")
+    (signer.home / "signerd.toml").write_text(before)
+    assert any(line.startswith("problem device desk") for line in complaints(signer))
+    signer.cli("agent", "remove", "buyer")
+    assert complaints(signer) == []
+
+
 def test_bad_settings_give_no_traceback(signer):
     signer.configure(top="lisen = 1")
     only_complaint(signer, "problem settings", "lisen")

@@ -42,6 +42,20 @@ def test_init_that_fails_leaves_nothing_in_the_way(tmp_path):
     assert signerd("init", "--softhsm", "--home", tmp_path).returncode == 0
 
 
+def test_init_does_not_lock_others_out_of_a_shared_folder(tmp_path):
+    (theirs := tmp_path / "theirs").touch()
+    tmp_path.chmod(0o755)
+    assert "open to other accounts" in signerd("init", "--softhsm", "--home", tmp_path).stderr
+    assert "not a folder" in signerd("init", "--softhsm", "--home", theirs).stderr
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
+    assert list(tmp_path.iterdir()) == [theirs]
+
+
+def test_a_broken_character_or_a_huge_number_gives_no_traceback(signer, tmp_path):
+    assert signerd("init", "--softhsm", "--home", tmp_path / "caf\udce9").stderr.startswith("error: An argument")
+    assert signer.cli("payments", "--limit", 10**30, check=False).code == 2
+
+
 @pytest.mark.parametrize(
     ("command", "says"),
     [
@@ -52,6 +66,11 @@ def test_init_that_fails_leaves_nothing_in_the_way(tmp_path):
         ("agent add ../up", "starts with a letter"),
         ("agent add new --device nowhere", "softhsm"),
         ("agent add new --out /no/such/folder/file", "no folder"),
+        ("agent add new --key=", "is empty"),
+        ("agent add new --wallet=", "is empty"),
+        ("agent add new --allow-extractable", "goes with --key"),
+        ("init --softhsm --advertise a.example:1 --advertise [0::0]:1", "cannot dial"),
+        ("status --home ~nobody-at-all/signer", "full path"),
         ("agent remove reseacher", "Did you mean researcher"),
         ("credential revoke 123", "credential list"),
         ("freeze reseacher", "NOT FROZEN"),
@@ -76,6 +95,13 @@ def test_credential_replaces_only_its_own_older_self(signer, tmp_path):
     new = signer.json("credential", "issue", "researcher", "--out", signer.credential())["id"]
     states = {each["id"]: each["state"] for each in signer.json("credential", "list")}
     assert old != new and states[old] == states[new] == "valid"
+
+
+def test_an_agents_credential_does_not_replace_a_guards(signer, tmp_path):
+    for _ in range(2):
+        signer.cli("credential", "issue", "--guard", "--out", tmp_path / "guard")
+    ran = signer.cli("credential", "issue", "researcher", "--out", tmp_path / "guard", check=False)
+    assert "would not be a renewal" in ran.err
 
 
 def test_removed_agent_keeps_its_wallet_and_its_name_is_not_reused(signer):

@@ -24,7 +24,7 @@ def add(
     credential: Annotated[bool, typer.Option(help="Write a credential. A gateway's agents need none each.")] = True,
     device: Annotated[str | None, typer.Option(help="The device for its key.", show_default="the first")] = None,
     wallet: Annotated[str | None, typer.Option(metavar="AGENT|ADDRESS", help="Share this wallet.")] = None,
-    key: Annotated[str | None, typer.Option(help="Adopt this key from the token: a label, or a PKCS#11 URI.")] = None,
+    key: Annotated[str | None, typer.Option(help="Adopt this key: a label, a PKCS#11 URI or a Ledger path.")] = None,
     allow_extractable: Annotated[
         bool, typer.Option("--allow-extractable", help="Adopt the key though copies of it may exist.")
     ] = False,
@@ -34,6 +34,11 @@ def add(
     """Make a key in the device for a new agent, and print its address."""
     from signerd import enrolment
 
+    # An unset shell variable must not turn the adoption of a funded key into a new, empty one.
+    if "" in (key, wallet):
+        raise SignerdError("--key or --wallet is empty. Give it a value, or leave it out for a new key.")
+    if allow_extractable and not key:
+        raise SignerdError("--allow-extractable goes with --key. A key that signerd generates is never extractable.")
     if wallet and (key or device):
         raise SignerdError("--wallet shares a key that exists, so it takes neither --key nor --device.")
     if out and not credential:

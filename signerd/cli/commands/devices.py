@@ -1,17 +1,14 @@
 """`signerd device`."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import tomlkit
 import typer
 from pydantic import TypeAdapter, ValidationError
+from tomlkit.items import InlineTable
 
-from hardware.backend import DeviceState
 from hardware.device import Device
-from hardware.errors import DeviceError
-from hardware.specs import HsmSpec, Spec
+from hardware.specs import HsmSpec
 from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Option, device_section
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
@@ -35,6 +32,8 @@ def add(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Check a device and add it to signerd.toml. A running daemon picks it up."""
+    from signerd.enrolment import ask_device
+
     folder = Home(home)
     section = device_section(pkcs11, ledger, ledger_tcp)
     if section is None:
@@ -47,11 +46,11 @@ def add(
         ) from None
     store = folder.open_store()
     spec = parse_settings(_with_device(folder, name, section), "device add").devices[name].spec(name, folder.path)
-    state = _ask(spec, Device.check)
+    _, state = ask_device(spec, Device.check)
     with store.write(uses_policy=False) as books:
         books.record("device.added", operator(), device=name)
         # Read again under the lock: the file may have changed while the device was checked.
-        write_private(folder.settings_file, _with_device(folder, name, section))
+        write_private(folder.settings_file.resolve(), _with_device(folder, name, section))
     say(f"Added device {name}: {state.detail}.\nGive an agent a key on it: signerd agent add NAME --device {name}")
     for warning in state.warnings:
         warn(warning)
@@ -87,7 +86,7 @@ def list_devices(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -
 @device.command()
 def retry_pin(name: str, home: HomeOption = DEFAULT_HOME) -> None:
     """Try a PIN once more after the HSM rejected it. A wrong one uses up one of the HSM's few tries."""
-    from signerd.enrolment import choose_device
+    from signerd.enrolment import ask_device, choose_device
 
     folder = Home(home)
     spec = choose_device(folder, name)
@@ -95,28 +94,18 @@ def retry_pin(name: str, home: HomeOption = DEFAULT_HOME) -> None:
         raise SignerdError(f"{name} is a Ledger. Its PIN is entered on the device, and signerd never sees it.")
     with folder.open_store().write(uses_policy=False) as books:
         books.record("device.pin_retried", operator(), device=name)
-    say(f"The PIN works for {_ask(spec, Device.retry_pin).detail}. A running daemon resumes by itself.")
+    _, state = ask_device(spec, Device.retry_pin)
+    say(f"The PIN works for {state.detail}. A running daemon resumes by itself.")
 
 
 def _with_device(home: Home, name: str, section: dict[str, Any]) -> str:
     """The text of signerd.toml with one more device, and its comments kept."""
     if name.lower() in map(str.lower, home.settings().devices):
         raise SignerdError(f"There is a device {name} already. Choose another name.")
-    document = tomlkit.parse(read_text(home.settings_file))
-    document.setdefault("devices", tomlkit.table(is_super_table=True))[name] = section
-    return tomlkit.dumps(document)
-
-
-def _ask(spec: Spec, question: Callable[[Device], Awaitable[None]]) -> DeviceState:
-    async def ask() -> DeviceState:
-        opened = Device(spec)  # not started: a check in the background could be a second try of the PIN
-        try:
-            await question(opened)
-            return opened.state
-        finally:
-            await opened.close()
-
-    try:
-        return asyncio.run(ask())
-    except DeviceError as error:
-        raise SignerdError(str(error)) from error
+    text = read_text(home.settings_file)
+    document = tomlkit.parse(text)
+    if isinstance(devices := document.get("devices"), InlineTable):  # TOML lets no later section add to one
+        devices[name] = section
+        return tomlkit.dumps(document)
+    # At the end, because the first device is the default, and a section higher up would take in the keys below it.
+    return f"{text}\n{tomlkit.dumps({'devices': {name: section}})}"

@@ -7,7 +7,7 @@ import typer
 
 from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Option, device_section
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
-from signerd.cli.output import say
+from signerd.cli.output import say, warn
 from signerd.errors import SignerdError
 from signerd.home import Home
 from signerd.settings.main import DEFAULT_LISTEN
@@ -39,10 +39,12 @@ def init(
         raise SignerdError("Say where keys are kept, with one of --softhsm, --pkcs11 URI, --ledger or --ledger-tcp.")
     settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store, "metrics": metrics}
     folder = Home(home)
-    create_home(folder, operator(), {name: value for name, value in settings.items() if value}, device)
+    state = create_home(folder, operator(), {name: value for name, value in settings.items() if value}, device)
     say(f"Made a signer in {folder.path}.")
     if softhsm:
         say("SoftHSM keeps its keys in files there: use it for trials and small sums.")
+    for warning in state.warnings:
+        warn(warning)
     say("\nNext:")
     if home != DEFAULT_HOME:
         say(f"  export SIGNERD_HOME={shlex.quote(str(folder.path))}")

@@ -43,7 +43,7 @@ def list_payments(
     ] = False,
     outside: Annotated[bool, typer.Option("--outside", help="Only spending that signerd did not authorize.")] = False,
     limit: Annotated[
-        int | None, typer.Option(min=0, help="How many; 0 for all.", show_default="50, or all with --json")
+        int | None, typer.Option(min=0, max=10**9, help="How many; 0 for all.", show_default="50, or all with --json")
     ] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
