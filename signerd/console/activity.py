@@ -13,6 +13,7 @@ from sqlalchemy import Text, func, literal_column, select
 
 from policy.money import Money
 from policy.window import DAY, MINUTE
+from signerd.console.tallies import Tallies
 from signerd.store.books import Books, Store
 from signerd.store.tables.core import journal, payments
 
@@ -41,6 +42,7 @@ class Summary(NamedTuple):
 
 class Activity:
     def __init__(self) -> None:
+        self.tallies = Tallies()
         self._lock = threading.Lock()
         self._forget()
 
@@ -53,7 +55,8 @@ class Activity:
             by_slot: dict[int, int] = defaultdict(int)
             payees: dict[str, int] = defaultdict(int)
             count = 0
-            for slot, origin, cost, number in chain.from_iterable(self._blocks.values()):
+            recent = (sums for sums in self._blocks.values() if sums[-1].slot >= first)
+            for slot, origin, cost, number in chain.from_iterable(recent):
                 if slot >= first:
                     by_slot[slot] += cost
                     payees[origin] += cost

@@ -28,6 +28,7 @@ LINES_OF_A_KIND = 3
 # The most urgent first.
 TITLES = {
     "spending.outside": "money left a wallet",
+    "spending.suspected": "theft alarm",
     "freeze": "frozen",
     "payment.denied": "a seller's address changed",
     "device.down": "device down",
@@ -124,6 +125,9 @@ def _words(entry: dict[str, Any], currency: str) -> tuple[str, str]:
             pinned = ", ".join(map(inert, entry["pinned"][:5]))
             text = f"Denied: {said('origin')} asked to be paid at {said('payee')}, but is pinned to {pinned}."
             return text, f"/journal?code={Code.PAYEE_NOT_ALLOWED}"
+        case "spending.suspected":
+            text = f"The chain shows something at wallet {said('wallet')} that signerd did not authorize."
+            return text, "/journal?kind=spending.suspected"
         case "freeze":
             return f"Frozen: {said('target')}, by {said('actor')}.", "/freezes"
         case "unfreeze":

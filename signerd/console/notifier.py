@@ -19,6 +19,7 @@ from signerd.console import notices
 from signerd.console.notices import Message
 from signerd.console.rendering import usable_policy
 from signerd.console.site import Site
+from signerd.console.tallies import Tallies
 from signerd.errors import SignerdError
 from signerd.home import Home
 from signerd.store import approvals
@@ -49,11 +50,12 @@ class Channel:
         self._site = site
         self._id = _channel_id(url)
         self._send = send
+        self._tallies = Tallies()
         self._quiet_at: tuple[Position, int, int] | None = None
 
     def step(self) -> None:
         """Sends at most one message. If the process dies before that is recorded, it is sent again."""
-        with self._store.read() as books:
+        with self._tallies.read(self._store) as books:
             old, now, head = _position(books, self._id), books.wall, books.journal.head.seq
             if old is None:
                 waiting = [each.seq - 1 for each in approvals.still_open(books) if each.state == "pending"]

@@ -69,6 +69,7 @@ def surroundings(books: Books) -> dict[str, Any]:
         "clock_fault": books.state.clock_fault,
         "freezes": books.controls.freezes,
         "agents": [name for name, account in books.controls.accounts.items() if account.removed_at is None],
+        "accounts": books.controls.accounts,
         "waiting": sum(approval.state == "pending" for approval in approvals.still_open(books)),
     }
 

@@ -49,7 +49,7 @@ class PaymentFilter:
     def conditions(self, books: Books) -> Conditions:
         found: Conditions = []
         if self.agent:
-            found.append(table.c.agent == self.agent)
+            found.append(table.c.agent.in_(_with_wallet(books, self.agent)))
         if self.state:
             found += _in_state(books, self.state)
         if self.payee:
@@ -71,10 +71,10 @@ class JournalFilter:
     kind: str = ""
     code: str = ""
 
-    def conditions(self) -> Conditions:
+    def conditions(self, books: Books) -> Conditions:
         kind = self.kind or ("payment.denied" if self.code else "")
-        wanted = {"agent": self.agent, "kind": kind, "code": self.code}
-        return [journal.c[name] == value for name, value in wanted.items() if value]
+        found = [journal.c[name] == value for name, value in {"kind": kind, "code": self.code}.items() if value]
+        return [*found, journal.c.agent.in_(_with_wallet(books, self.agent))] if self.agent else found
 
 
 def payments_page(books: Books, conditions: Conditions, before: int | None, size: int) -> list[Payment]:
@@ -119,6 +119,12 @@ def number(text: str) -> int | None:
     return int(text) if text else None
 
 
+def _with_wallet(books: Books, agent: str) -> list[str]:
+    """What left a wallet without a signature of signerd's is booked under the wallet's address."""
+    account = books.controls.accounts.get(agent)
+    return [agent, account.wallet.address] if account else [agent]
+
+
 def _in_state(books: Books, state: str) -> Conditions:
     if state not in STATES:
         raise SignerdError(f"{quote(state)} is not a state. These are: {', '.join(STATES)}.")
@@ -126,8 +132,9 @@ def _in_state(books: Books, state: str) -> Conditions:
         return [IS_OUTSIDE]
     if state == "disputed":
         return [IS_SAID_TO_HAVE_FAILED, _STATE == "settled"]
-    many = books.session.execute(select(table.c.id).where(table.c.state == state).offset(_FEW).limit(1)).first()
-    return [(_STATE if many else table.c.state) == state]
+    ids = select(table.c.id).where(table.c.state == state).correlate(None)
+    many = books.session.execute(ids.offset(_FEW).limit(1)).first()
+    return [state == _STATE if many else table.c.id.in_(ids)]
 
 
 def _paid_to(books: Books, text: str) -> ColumnElement[bool]:

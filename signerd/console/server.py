@@ -14,6 +14,7 @@ from signerd.console.app import build
 from signerd.console.notifier import Notifier
 from signerd.console.site import LOOPBACK, Site
 from signerd.errors import SignerdError
+from signerd.gate.status import shared_gauges, statuses
 from signerd.home import Home
 from signerd.settings.section import split_endpoint
 from signerd.store import operators
@@ -83,8 +84,10 @@ def _greeting(store: Store, site: Site, actor: str) -> str:
 
 def _in_background(store: Store, activity: Activity, notifier: Notifier, stopped: threading.Event) -> None:
     # Adds up a long history now, so that the first page need not.
-    with suppress(SignerdError), store.read() as books:
+    with suppress(SignerdError), activity.tallies.read(store) as books:
         activity.summary(store, [books.now])
+        shared_gauges(books)
+        statuses(books)
     complaint = ""
     while not stopped.wait(2):
         try:

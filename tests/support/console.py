@@ -5,6 +5,7 @@ import json
 import re
 import secrets
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cbor2
 from cryptography.hazmat.primitives import hashes
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.testclient import TestClient
 from webauthn.helpers import bytes_to_base64url as encode
 
+from signerd.chain import outside
 from signerd.console.activity import Activity
 from signerd.console.app import build
 from signerd.console.site import Site
@@ -19,8 +21,10 @@ from signerd.gate import operators as people
 from signerd.gate import steps
 from signerd.home import Home
 from signerd.store import approvals, operators
+from signerd.store.holdings import Holding, Place
 from signerd.store.operators import Role
 from tests.support.desk import request
+from tests.support.signer import STRANGER
 
 ORIGIN = "http://localhost:7403"
 PRESENT, VERIFIED, ATTESTED = 0x01, 0x04, 0x40
@@ -102,6 +106,13 @@ class Office:
         asked = replace(request(*arguments, **keywords), reason=reason, description=description, labels=labels or {})
         outcome = self.desk.do(steps.reserve, asked, self.desk.daemon, review=review and review(asked))
         return self.desk.commit(outcome) if isinstance(outcome, steps.Reserved) else outcome
+
+    def lose(self, like, amount):
+        """Books a transfer out of that payment's wallet, as reconciliation does when it finds one."""
+        place = Place(like.chain_id, like.asset, like.wallet)
+        holding = Holding(*place, "USDC", 6, 0, 0, 0, "", 0, 0, None)
+        seen = {"time": self.desk.now // 1000, "transaction": "0x" + "ab" * 32, "position": 0, "nonce": None}
+        self.desk.do(outside.count, holding, SimpleNamespace(place=place, other=STRANGER, amount=amount, **seen))
 
     def state(self, approval):
         return self.desk.do(approvals.get, approval.id).state

@@ -21,7 +21,8 @@ def demo(
     from signerd.demo.stage import staged
     from signerd.demo.story import Story, own_signer
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     with staged() as stage:
         story = Story(stage, say)
         story.tell()

@@ -39,7 +39,7 @@ def listing(visit: Visit) -> Response:
 
 
 def detail(visit: Visit) -> Response:
-    with visit.store.read() as books:
+    with visit.console.activity.tallies.read(visit.store) as books:
         approval = _as_it_went(books, asking.lookup(books, visit["id"]))
         attempts = payments.attempts(books, approval.nonce)
         return visit.page(
@@ -48,6 +48,7 @@ def detail(visit: Visit) -> Response:
             approval=approval,
             payment=_payment(books, approval),
             gauges=_gauges(books, approval),
+            votes=_votes(books, approval),
             story=search.story(books, approval.nonce, [each.id for each in attempts]),
             policy_changed=approval.policy_hash != books.state.policy_hash,
         )
@@ -88,6 +89,18 @@ def _payment(books: Books, approval: Approval) -> Payment | None:
         if each.signature and (each.approval == approval.id or (same and not each.approval and each.at >= approval.at)):
             return each
     return None
+
+
+def _votes(books: Books, approval: Approval) -> list[dict[str, Any]]:
+    """Each reviewer's, and any hold that was carried over from an earlier approval of the same request."""
+    (entry,) = search.journal_page(books, [core.journal.c.seq == approval.seq], None, 1)
+    votes: list[dict[str, Any]] = entry.get("review", {}).get("votes", [])
+    against = {"failed" if vote["vote"] == "failed" else vote["reviewer"] for vote in votes if vote["vote"] != "clear"}
+    return votes + [
+        {"reviewer": name, "vote": "ask", "reason": message, "remembered": True}
+        for tag, message in approval.holds.items()
+        if (name := tag.removeprefix("review.")) != tag and name not in against
+    ]
 
 
 def _as_it_went(books: Books, approval: Approval) -> Approval:

@@ -31,7 +31,7 @@ def freeze(visit: Visit) -> Response:
 def unfreeze(visit: Visit) -> Response:
     kind, subject = visit["kind"], visit["subject"]
     if kind not in ("agent", "payee") and (kind, subject) != ("all", ""):
-        raise SignerdError("The console cannot lift that freeze. After a restore, run: signerd restore confirm")
+        raise SignerdError("The console cannot lift that freeze. The list of freezes says what does.")
     with visit.store.write() as books:
         freezes.unfreeze(books, visit.person(books).actor, **({} if kind == "all" else {kind: subject}))
     return visit.go_to("/freezes")

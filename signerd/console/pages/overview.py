@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from policy.money import format_money
 from policy.window import DAY
-from signerd.chain.balances import balances, chain_warnings
+from signerd.chain.balances import Balance, balances, chain_warnings
 from signerd.console import chart, search
 from signerd.console.notifier import failing_channels
 from signerd.console.rendering import usable_policy, zone
@@ -29,15 +29,16 @@ class Alert(NamedTuple):
 
 def overview(visit: Visit) -> Response:
     span = visit["span"] if visit["span"] in chart.SPANS else "24h"
-    with visit.store.read() as books:
+    with visit.console.activity.tallies.read(visit.store) as books:
         policy, periods = usable_policy(books), chart.periods(span, books.now, zone(books))
+        wallets = balances(books) if policy else []
         summary = visit.console.activity.summary(visit.store, [period.start for period in periods])
         accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
         skipped = search.number(visit["skip"]) or 0
         return visit.page(
             books,
             "overview.html",
-            alerts=_alerts(visit, books),
+            alerts=_alerts(visit, books, wallets),
             pending=[approval for approval in approvals.still_open(books) if approval.state == "pending"][::-1],
             span=span,
             spans=chart.SPANS,
@@ -47,11 +48,11 @@ def overview(visit: Visit) -> Response:
             statuses=statuses(books, accounts[skipped : skipped + _AGENTS_SHOWN]) if policy else [],
             more_agents=skipped + _AGENTS_SHOWN if len(accounts) > skipped + _AGENTS_SHOWN else None,
             shared=shared_gauges(books) if policy else [],
-            balances=balances(books) if policy else [],
+            balances=wallets,
         )
 
 
-def _alerts(visit: Visit, books: Books) -> list[Alert]:
+def _alerts(visit: Visit, books: Books, wallets: list[Balance]) -> list[Alert]:
     running, currency = daemons.running(books), books.stored_policy().currency
     alerts = [
         Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
@@ -72,7 +73,7 @@ def _alerts(visit: Visit, books: Books) -> list[Alert]:
         alerts.append(Alert("warn", "No daemon is running, so nothing is signed. Start one: signerd serve"))
     if usable_policy(books):
         alerts += [Alert("warn", warning) for warning in chain_warnings(books)]
-        alerts += [Alert("warn", balance.warning) for balance in balances(books) if balance.warning][:5]
+        alerts += [Alert("warn", balance.warning) for balance in wallets if balance.warning][:5]
     if visit.console.home.drift(books):
         alerts.append(Alert("warn", "policy.toml differs from the policy in force.", "/policy"))
     failing = failing_channels(visit.console.home, books)

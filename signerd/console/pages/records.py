@@ -46,7 +46,6 @@ def payment_list(visit: Visit) -> Response:
             wanted=wanted,
             query=_query(wanted),
             states=search.STATES,
-            every_agent=list(books.controls.accounts),
         )
 
 
@@ -66,7 +65,7 @@ def payment_detail(visit: Visit) -> Response:
 def journal_list(visit: Visit) -> Response:
     wanted = _journal_filter(visit)
     with visit.store.read() as books:
-        found = search.journal_page(books, wanted.conditions(), search.number(visit["before"]), PAGE + 1)
+        found = search.journal_page(books, wanted.conditions(books), search.number(visit["before"]), PAGE + 1)
         return visit.page(
             books,
             "journal.html",
@@ -75,7 +74,6 @@ def journal_list(visit: Visit) -> Response:
             wanted=wanted,
             query=_query(wanted),
             kinds=search.kinds(books),
-            every_agent=list(books.controls.accounts),
             head=books.journal.head,
         )
 
@@ -96,7 +94,8 @@ def payments_csv(visit: Visit) -> Response:
 
 
 def journal_csv(visit: Visit) -> Response:
-    conditions = _journal_filter(visit).conditions()
+    with visit.store.read() as books:
+        conditions = _journal_filter(visit).conditions(books)
 
     def page(books: Books, before: int | None) -> list[dict[str, Any]]:
         return [_entry_row(each) for each in search.journal_page(books, conditions, before, EXPORT_PAGE)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import pytest
 from sqlalchemy import update
@@ -128,6 +129,23 @@ def test_what_others_wrote_is_text_and_stands_apart(quick):
     for text in ("&lt;script&gt;x", "&lt;U+202E&gt;", "&lt;img src=x&gt;", "&lt;i&gt;trust me"):
         assert text in unchecked and text not in checked
     assert not any(markup in page for markup in ("<script>", "<img src=x", "<i>", "\u202e"))
+
+
+def test_no_reviewers_vote_is_left_off_the_page(quick):
+    def vote(asked):
+        votes = [
+            {"reviewer": "injection", "vote": "clear", "reason": "", "remembered": False},
+            {"reviewer": "intent", "vote": "failed", "reason": "It answered <b>503</b>.", "remembered": False},
+        ]
+        return Review(asked.offers[0], [Finding("ask", "review.failed", "The journal says why.")], {"votes": votes})
+
+    approval, _ = held(quick, review=vote)
+    shown = quick.local().get(f"/approvals/{approval.id}").text.split('id="votes"')[1].split("</section>")[0]
+    assert re.findall(r"<dt>(\w+) <span[^>]*>([^<]+)", shown) == [
+        ("Injection", "No objection"),
+        ("Intent", "Gave no vote"),
+    ]
+    assert "It answered &lt;b&gt;503" in shown
 
 
 def test_only_one_that_was_never_collected_says_so(quick):

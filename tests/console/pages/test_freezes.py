@@ -1,5 +1,6 @@
 """The kill switch, from a browser."""
 
+import pytest
 from sqlalchemy import update
 
 from signerd.gate import freezes
@@ -54,10 +55,12 @@ def test_a_freeze_that_cannot_reach_the_store_says_so(quick):
     assert response.status_code == 503 and "NOT FROZEN" in response.text
 
 
-def test_no_browser_lifts_the_freeze_of_a_restore(quick):
-    quick.desk.operate(freezes.put, freezes.RESTORED, freezes.RESTORED.reason)
+@pytest.mark.parametrize("freeze", [freezes.RESTORED, freezes.RETIRED], ids=lambda freeze: freeze.subject)
+def test_no_browser_lifts_the_freeze_of_a_restored_or_retired_store(quick, freeze):
+    quick.desk.operate(freezes.put, freeze, freeze.reason)
     admin = quick.operator("ana", "admin")
     assert 'action="/unfreeze"' not in admin.get("/freezes").text
-    for subject in ("restored", ""):
-        assert "signerd restore confirm" in admin.send_form("/unfreeze", kind="all", subject=subject).text
+    for subject in (freeze.subject, ""):
+        refusal = admin.send_form("/unfreeze", kind="all", subject=subject)
+        assert refusal.status_code == 400 and "cannot lift" in refusal.text
     assert quick.freezes() == ["everything"]

@@ -63,6 +63,16 @@ def test_a_filter_lets_nothing_else_through(office, monkeypatch):
     assert denials.count("<details") == 1 and STRANGER in denials
 
 
+def test_what_left_an_agents_wallet_is_not_missing_from_its_lists(office):
+    office.lose(office.desk.paid().payment, 7_000_000)
+    browser = office.local()
+    page = browser.get("/payments?agent=researcher").text
+    assert listed(page) == [2, 1] and "the wallet of researcher" in page
+    assert listed(browser.get("/payments?agent=writer").text) == []
+    assert '<b class="bad">spending.outside' in browser.get("/journal?agent=researcher").text
+    assert "Not checked" not in browser.get("/payments/2").text
+
+
 def test_bad_input_gets_a_reason_and_no_server_error(office):
     browser = office.local()
     queries = ("before=x", f"before={10**30}", "since=soon", "until=9999-12-31", "state=x", "payee=0x1", "agent=%00")

@@ -1,0 +1,124 @@
+"""Times the console's pages on a large store and on a small one: python -m benchmarks.console"""
+
+import argparse
+import os
+import random
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from sqlalchemy import insert
+
+from signerd.gate import accounts
+from signerd.store.payments import Payment
+from signerd.store.sqlite import Sqlite
+from signerd.store.tables import core
+from tests.support.console import Browser, Office
+from tests.support.desk import AGENTS, HOUR, START, Desk
+from tests.support.signer import STRANGER, USDC
+
+SMALL = 1_000
+SPAN = 29 * 24 * HOUR
+BUYERS = [f"a{number}" for number in range(20)]
+SELLERS = [(f"https://api.seller{number}.example", f"0x{number + 1:040}") for number in range(50)]
+PAGES = {
+    "Overview": "/",
+    "Overview, 30 days": "/?span=30d",
+    "Approvals": "/approvals",
+    "Freezes": "/freezes",
+    "Payments": "/payments",
+    "Payments, far back": "/payments?before=100",
+    "Payments of an agent": "/payments?agent=a3",
+    "Payments to a seller": "/payments?payee=p7",
+    "Payments to an address": f"/payments?payee={SELLERS[7][1]}",
+    "Payments to an address never paid": f"/payments?payee={STRANGER}",
+    "Payments in a common state": "/payments?state=settled",
+    "Payments of an agent in a rare state": "/payments?agent=a3&state=expired",
+    "Payments of an agent to a seller": "/payments?agent=a3&payee=p7",
+    "Payments by request id": "/payments?request_id=order-7",
+    "Payments of a day": "/payments?since=2027-01-20&until=2027-01-20",
+    "One payment": "/payments/500",
+    "Journal": "/journal",
+    "Journal, far back": "/journal?before=100",
+    "Journal of an agent": "/journal?agent=a3",
+    "Journal of an agent, a rare kind": "/journal?agent=a3&kind=freeze",
+    "Journal of an agent, its denials": "/journal?agent=a3&kind=payment.denied",
+    "Journal, a rare cause of denial": "/journal?code=PA_FROZEN",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--payments", type=int, default=1_000_000, help="in the large store")
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = filled(Path(folder, "small"), SMALL), filled(Path(folder, "large"), options.payments)
+        report(small, large, options.payments, options.rounds)
+
+
+def report(small: Office, large: Office, payments: int, rounds: int) -> None:
+    print(f"{os.cpu_count()} cores, SQLite, {payments:,} payments against {SMALL:,}, median of {rounds} rounds")
+    started = time.perf_counter()
+    browsers = small.local(), large.local()
+    print(f"The first overview, which adds up the history, took {time.perf_counter() - started:.1f} s")
+    for name, path in PAGES.items():
+        pairs = []
+        for _ in range(rounds):
+            # A new payment each time, so that no page is served from what was added up for the last one.
+            for office in (small, large):
+                office.desk.paid(url=SELLERS[0][0], payee=SELLERS[0][1])
+            pairs.append([seconds(browser, path) for browser in browsers])
+        ratio = median(slow / quick for quick, slow in pairs)
+        print(f"{name:40}{median(slow for _, slow in pairs) * 1000:7.0f} ms {ratio:6.1f} times the small store")
+
+
+def seconds(browser: Browser, path: str) -> float:
+    started = time.perf_counter()
+    browser.get(path, follow_redirects=False).raise_for_status()
+    return time.perf_counter() - started
+
+
+def filled(folder: Path, count: int) -> Office:
+    """29 days of payments, each with its journal entry, and a denial for every tenth. One in 1,000 ran out unused."""
+    folder.mkdir()
+    (folder / "store.db").touch()
+    desk, chance = Desk(Sqlite(folder / "store.db")), random.Random(0)
+    with desk.store.write() as books:
+        wallet = accounts.shared_wallet(books, AGENTS[0])
+        for name in BUYERS:
+            accounts.add_agent(books, "benchmark", name, wallet)
+    desk.apply(policy())
+    for first in range(1, count + 1, 20_000):
+        with desk.store.write() as books:
+            rows = []
+            for number in range(first, min(first + 20_000, count + 1)):
+                at = books.now = START + SPAN * number // count
+                agent, (origin, payee) = chance.choice(BUYERS), chance.choice(SELLERS)
+                whose = agent, wallet.address, f"order-{number}", f"0x{chance.getrandbits(256):064x}"
+                terms = origin, "GET", "/v1/report", 84532, USDC, payee, "10000", 10_000, at // 1000 + 300
+                state = "settled" if number % 1000 else "expired"
+                row = Payment(number, at, state, *whose, *terms, books.state.policy_hash, signature="0x" + "ab" * 65)
+                rows.append(row._asdict())
+                details = {name: rows[-1][name] for name in Payment._fields[3:16]}
+                books.record("payment.signed", "benchmark", payment=number, **details)
+                if number % 10 == 0:
+                    books.record("payment.denied", "benchmark", code="PA_OVER_BUDGET", **details)
+            books.session.execute(insert(core.payments), rows)
+            books.state.last_payment = number
+            books.totals.drop()
+        desk.wait(at - desk.now)
+    desk.freeze("a3")
+    return Office(desk, folder)
+
+
+def policy() -> str:
+    lines = ['currency = "USD"', 'budgets = { "30d" = "9000000" }', "[defaults]", 'payees = ["*"]']
+    lines += ['networks = ["base-sepolia"]', 'max_payment = "1"', 'budgets = { "24h" = "90000", "30d" = "900000" }']
+    lines += [f'[payees.p{n}]\norigin = "{origin}"\npay_to = "{payee}"' for n, (origin, payee) in enumerate(SELLERS)]
+    return "\n".join(lines + [f"[agents.{name}]" for name in (*AGENTS, *BUYERS)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Totals that the console remembers."""
+
+from signerd.console.tallies import Tallies
+from signerd.gate import steps
+from signerd.gate.status import shared_gauges, statuses
+from signerd.store.totals import Totals
+from tests.support.desk import HOUR
+
+ALL = 'budgets = { "24h" = "500" }'
+
+
+def spent(books):
+    gauges = [*shared_gauges(books), *(gauge for status in statuses(books) for gauge in status.gauges)]
+    return [gauge.spent for gauge in gauges]
+
+
+def test_a_remembered_total_is_never_out_of_date(office):
+    desk, tallies, store = office.desk, Tallies(), office.desk.elsewhere()
+
+    def look():
+        with tallies.read(store) as books:
+            return spent(books)
+
+    desk.apply(top=ALL)
+    assert look() == [0, 0, 0]
+    first = desk.paid(amount=100).payment
+    assert look() == [100, 100, 0]
+    desk.wait(HOUR)
+    reserved = desk.reserve(amount=20, agent="writer")
+    assert look() == [120, 100, 20]
+    desk.do(steps.void, reserved.payment, "The device is down.")
+    assert look() == [100, 100, 0]
+    office.lose(first, 7)
+    assert look() == [107, 107, 0]
+    desk.wait(23 * HOUR + 1)
+    assert look() == [7, 7, 0]
+    desk.wait(-HOUR)
+    assert look() == [107, 107, 0]
+    desk.apply(top=ALL, budgets='{ "30d" = "100" }')
+    desk.paid(amount=3)
+    desk.apply(top=ALL)
+    assert look() == [110, 110, 0]
+
+
+def test_an_idle_agents_history_is_not_added_up_again(quick, monkeypatch):
+    desk, tallies, counted = quick.desk, Tallies(), []
+    quick.lose(desk.paid(amount=100).payment, 7)
+    with tallies.read(desk.store) as books:
+        assert spent(books) == [107, 0]
+    desk.paid(amount=5, agent="writer")
+    monkeypatch.setattr(Totals, "recount", lambda *arguments: counted.append(arguments))
+    with tallies.read(desk.store) as books:
+        assert spent(books) == [107, 5] and counted == []
