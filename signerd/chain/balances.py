@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from policy.address import Address
 from policy.assets import network_name
+from policy.freezes import frozen
 from policy.model import Agent, Limits
 from policy.money import UNIT, Money, format_money
 from policy.window import DAY, MINUTE
@@ -41,7 +42,7 @@ def balances(books: Books) -> list[Balance]:
         spenders = [a for a in agents[each.wallet] if each.chain_id in a.networks and each.symbol in a.assets]
         if value or spenders:
             holds = f"Wallet {each.wallet} holds {format_money(value)} {each.symbol} on {network_name(each.chain_id)}"
-            concern = _concern(value, spenders)
+            concern = _concern(value, spenders, [a for a in spenders if not frozen(books.controls.freezes, a.name)])
             warning = concern and f"{holds}, {concern}"
             found.append(Balance(each.wallet, each.chain_id, each.symbol, value, each.balance_at, warning))
     return found
@@ -70,14 +71,15 @@ def lag(books: Books) -> dict[int, int]:
     return found
 
 
-def _concern(value: Money, spenders: list[Agent]) -> str | None:
+def _concern(value: Money, spenders: list[Agent], unfrozen: list[Agent]) -> str | None:
     if not spenders:
         return "which no agent may spend. To move it: signerd sweep AGENT"
     needed = sum(_in_30_days(agent.budgets) + _in_30_days(agent.approval.budgets) for agent in spenders)
     # A wallet that is filled once a month needs some room above that month's budget.
     if value > max(needed, 2 * sum(min(agent.budgets.values()) for agent in spenders)):
         return f"far more than the {format_money(needed)} that its budgets allow in 30 days. A stolen key takes it all."
-    largest = max(min(agent.max_payment, *agent.budgets.values()) for agent in spenders)
+    # A frozen wallet may have been robbed or swept, and nobody should be told to refill it.
+    largest = max((min(agent.max_payment, *agent.budgets.values()) for agent in unfrozen), default=0)
     if value < largest:
         return f"too little for a payment of {format_money(largest)}, which the policy allows. Send it more."
     return None

@@ -47,10 +47,13 @@ class Entry(NamedTuple):
 
 def count(books: Books, holding: Holding, event: Event) -> Payment:
     """Books a final transfer against all the wallet's agents, at the time of its block."""
+    origins = _origins(books, event.other)
     payment = _row(books, event.place, event.place.wallet, event.time * 1000)._replace(
         request_id=f"{event.transaction}:{event.position}",
         # With the nonce on record, a request that a restore forgot cannot be signed and counted again.
         nonce=event.nonce or "",
+        # So that it also counts against the budgets for that payee and its category.
+        origin=origins[0] if len(origins) == 1 else Origin(""),
         payee=event.other,
         amount=str(event.amount),
         cost=min(-(-event.amount * UNIT // 10**holding.decimals), MAX_MONEY),
@@ -58,7 +61,8 @@ def count(books: Books, holding: Holding, event: Event) -> Payment:
         transaction=event.transaction,
         resolved_at=event.time * 1000,
     )
-    _add(books, ACTOR, payment, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(books, event))
+    details = {"origin": payment.origin or None, "restored_at": _forgotten(books, event)}
+    _add(books, ACTOR, payment, nonce=event.nonce, message=payment.reason, **details)
     return payment
 
 
@@ -176,8 +180,14 @@ def _already_counted(books: Books, place: Place, entry: Entry, amount: int, at: 
     return next(iter(payments.find(books, *conditions, limit=1)), None)
 
 
+def _origins(books: Books, address: Address) -> list[Origin]:
+    return [payee.origin for payee in books.policy.payees.values() if address in (payee.pay_to or ())]
+
+
 def _forgotten(books: Books, event: Event) -> int | None:
-    """The time of a restore that may have lost the record of this authorization."""
+    """The time of a restore that may have lost the record of this authorization. No stranger gets that excuse."""
+    if event.other != books.policy.recovery_address and not _origins(books, event.other):
+        return None
     journal = core.journal.c
     restored = books.session.execute(select(func.max(journal.at)).where(journal.kind == "store.restored")).scalar()
     if not event.nonce or not restored:

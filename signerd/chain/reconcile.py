@@ -26,7 +26,7 @@ from signerd.chain.tying import Gap
 from signerd.settings.chain import ChainSettings
 from signerd.store import holdings, payments
 from signerd.store.books import Store
-from signerd.store.holdings import Holding, NodeState, Place
+from signerd.store.holdings import Holding, NodeState
 from signerd.store.payments import Payment
 from signerd.store.tables import chain, core
 from signerd.text import counted
@@ -53,7 +53,7 @@ class Reconciler:
         self._found = Findings()
         self._peeked: Block | None = None
         self._reread_at = 0.0
-        self._spent: set[tuple[Place, str]] = set()  # nonces that are spent, with no log to say how
+        self._spent: set[int] = set()  # payments whose nonce is spent, with no log to say how
         self.on_progress: Callable[[int, int], None] = lambda block, final: None
 
     def close(self) -> None:
@@ -217,20 +217,25 @@ class Reconciler:
         unexplained = []
         for batch in self._overdue(final):
             for group in _groups((each for each in batch if place_of(each) in read), lambda each: each.asset):
-                asked = [each for each in group if (place_of(each), each.nonce) not in self._spent]
-                nonces = [(each.wallet, each.nonce) for each in asked]
-                answers = Token(self._node, group[0].asset).finally_spent(nonces, final)
-                states = {each.id: state for each, state in zip(asked, answers, strict=True)}
-                with self._store.write() as books:
-                    for each in group:
-                        spent = states.get(each.id, True)
-                        if spent is None or booking.expire(books, each, spent, final.timestamp, self._found):
-                            continue
-                        self._spent.add((place_of(each), each.nonce))
-                        # Before `start_block`, no log was asked for.
-                        if not self.settings.start_block or each.at >= read[place_of(each)].first_at:
-                            unexplained.append(each)
+                # One that is known to be spent waits for its log, which `book` applies. It costs no call and no lock.
+                if asked := [each for each in group if each.id not in self._spent]:
+                    self._ask_about(asked, final)
+                unexplained += [
+                    each
+                    for each in group
+                    if each.id in self._spent
+                    # Before `start_block`, no log was asked for.
+                    and (not self.settings.start_block or each.at >= read[place_of(each)].first_at)
+                ]
         return unexplained
+
+    def _ask_about(self, overdue: Sequence[Payment], final: Block) -> None:
+        nonces = [(each.wallet, each.nonce) for each in overdue]
+        answers = Token(self._node, overdue[0].asset).finally_spent(nonces, final)
+        with self._store.write() as books:
+            for each, spent in zip(overdue, answers, strict=True):
+                if spent is not None and not booking.expire(books, each, spent, final.timestamp, self._found):
+                    self._spent.add(each.id)
 
     def _overdue(self, final: Block) -> Iterator[list[Payment]]:
         order, after = [_PAYMENTS.valid_before, _PAYMENTS.id], (0, 0)

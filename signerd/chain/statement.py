@@ -100,7 +100,8 @@ def _wallet(
             return None
         figures = {key: tokens(sums[key], holding.decimals) for key in figures}
         notes = []
-        if holding.first_at > max(start, books.controls.wallets[place.wallet].at):
+        # A new key has no past to miss. One that opens with money, or was read late, has.
+        if holding.first_at > start and (sums["opening"] or holding.first_at > books.controls.wallets[place.wallet].at):
             notes.append(f"Opens at {iso(holding.first_at)}, where its history starts.")
         if holding.tied_at < end:
             notes.append(f"Agrees with the chain up to {iso(holding.tied_at)}.")

@@ -99,6 +99,7 @@ class Token:
         ]
         receipts = self._node.receipts(list(dict.fromkeys(doubtful)))
         logs = self._tidy([*logs, *(log for receipt in receipts for log in receipt)])
+        whole = {log.transactionHash for receipt in receipts for log in receipt}
 
         def event(log: Log, kind: Literal["in", "out", "cancel"], nonce: str | None = None) -> Event:
             own, other = (2, 1) if kind == "in" else (1, 1 if kind == "cancel" else 2)
@@ -108,15 +109,17 @@ class Token:
 
         events = [event(log, "in") for log in logs if log.topics[0] == TRANSFER and log.topics[2] in wallets]
         for sent in _by_sender(logs, wallets).values():
-            nonce = None
+            use = None
             for log in sent:
                 if log.topics[0] == USED:
-                    nonce = log.topics[2]
+                    use = log
                 elif log.topics[0] == CANCELLED:
                     events.append(event(log, "cancel", log.topics[2]))
                 else:
-                    events.append(event(log, "out", nonce))
-                    nonce = None
+                    # With no receipt, the logs between the two may have been dropped, and this be another's transfer.
+                    paired = use and (log.transactionHash in whole or log.logIndex == use.logIndex + 1)
+                    events.append(event(log, "out", use.topics[2] if use and paired else None))
+                    use = None
         # Anyone can forge a transfer of nothing.
         return self._timed(sorted((e for e in events if e.amount or e.nonce), key=lambda e: (e.block, e.position)))
 

@@ -11,7 +11,7 @@ from signerd.chain.booking import Findings
 from signerd.chain.node import Block
 from signerd.store import holdings
 from signerd.store.books import Books, Store
-from signerd.store.holdings import Holding, Movement, Place
+from signerd.store.holdings import Holding, Movement
 from signerd.store.tables import chain, core
 
 
@@ -44,7 +44,7 @@ def tie(store: Store, balances: Mapping[Holding, int], final: Block) -> list[Gap
                 since = chain.movements.c.block.between(holding.tied_block + 1, final.number)
                 change = sum(each.change for each in holdings.movements_of(books, holding.place, since))
                 if excess := balance - int(holding.tied_balance) - change:
-                    gaps[holding] = Gap(holding, balance, excess, _authorized(books, holding.place))
+                    gaps[holding] = Gap(holding, balance, excess, _authorized(books, holding))
     with store.write(uses_policy=False) as books:
         for holding in balances.keys() - gaps:
             _save(books, holding, balances[holding], final)
@@ -77,10 +77,12 @@ def _save(books: Books, holding: Holding, balance: int, final: Block) -> bool:
     return holdings.change(books, holding.place, chain.holdings.c.tied_block == holding.tied_block, **tied)
 
 
-def _authorized(books: Books, place: Place) -> int:
-    payments, sweeps = core.payments, chain.sweeps
+def _authorized(books: Books, holding: Holding) -> int:
+    """A sweep or a record that had lapsed when the books last agreed excuses nothing."""
+    payments, sweeps, place, since = core.payments, chain.sweeps, holding.place, holding.tied_at
     signed = select(payments.c.amount).where(payments.c.state == "signed", place.rows_of(payments))
     seen = select(chain.movements.c.nonce).where(chain.movements.c.nonce == sweeps.c.nonce).exists()
-    swept = select(sweeps.c.amount).where(place.rows_of(sweeps), ~seen)
-    entered = [each.amount for each in outside.awaited(books, place) if each.payee or each.transaction]
+    swept = select(sweeps.c.amount).where(place.rows_of(sweeps), ~seen, sweeps.c.valid_before > since // 1000)
+    recent = outside.awaited(books, place, payments.c.at >= since - outside.MATCH_WITHIN)
+    entered = [each.amount for each in recent if each.payee or each.transaction]
     return sum(map(int, [*books.session.execute(signed.union_all(swept)).scalars(), *entered]))

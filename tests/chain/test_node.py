@@ -1,12 +1,14 @@
 """Nodes that are limited, pruned, forgetful, down, behind or on another chain."""
 
 import time
+from contextlib import closing
 
 import pytest
 
-from signerd.chain import node
+from signerd.chain import node, reconcile
 from signerd.chain.token import CANCELLED, TRANSFER, USED
-from tests.support.chain import Anvil
+from signerd.settings.chain import ChainSettings
+from tests.support.chain import CHAIN_ID, Anvil
 from tests.support.provider import API_KEY
 from tests.support.signer import unused_port
 
@@ -74,6 +76,61 @@ def test_theft_is_not_hidden_by_dropping_its_log(on_each_store, provider):
     assert signer.reconcile()["problems"] == []
     wallet = signer.line()
     assert (wallet["other"], wallet["closing"]) == ("3.00", "7.00")
+
+
+def test_lapsed_sweep_or_record_does_not_excuse_a_theft_whose_log_is_dropped(signer, provider):
+    signer.cli("sweep", "researcher")
+    signer.cli("payments", "record", "researcher", "4", "--id", "card", "--payee", "shop")
+    signer.warp(int(time.time()) + 8 * 86_400)
+    signer.reconcile()
+    signer.transfer(3_000_000)
+    provider.drops = lambda log: True
+
+    signer.reconcile(check=False)
+
+    assert signer.frozen() == {"researcher"}
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_settlements_in_one_transaction_are_not_mixed_up(signer, provider, chain, dropped):
+    signer.reconcile()
+    paid = signer.pay(amount=900_000), signer.pay(amount=1)
+    first, second = (chain.rpc("eth_getTransactionReceipt", signer.settle(each))["logs"] for each in paid)
+    places = {(log["transactionHash"], log["topics"][0]): n for n, log in enumerate(first + second)}
+
+    def as_one_transaction_with_no_receipt(log):
+        if (n := places.get((log["transactionHash"], log["topics"][0]))) is not None:
+            log.update(transactionHash="0x" + "ab" * 32, blockNumber=first[0]["blockNumber"], logIndex=hex(n))
+        return dropped and n in (1, 2)  # which leaves the first one's nonce, and the second one's transfer
+
+    provider.drops = as_one_transaction_with_no_receipt
+    signer.reconcile(check=False)
+
+    assert signer.states()[:2] == ["signed" if dropped else "settled"] * 2
+
+
+def test_payments_that_wait_for_a_log_do_not_take_the_lock_in_every_round(signer, provider, monkeypatch):
+    monkeypatch.setattr(reconcile, "BATCH", 2)
+    store, locks = signer.store(), []
+    write = store.write
+    monkeypatch.setattr(store, "write", lambda **options: locks.append(1) or write(**options))
+    provider.drops = lambda log: log["topics"][0] != TRANSFER or int(log["topics"][1], 16) != 0  # all but deposits
+
+    def locks_of_a_round():
+        signer.mine()
+        locks.clear()
+        reconciler.run()
+        return len(locks)
+
+    with closing(reconcile.Reconciler(store, CHAIN_ID, ChainSettings(url=provider.url))) as reconciler:
+        locks_of_a_round()
+        idle = locks_of_a_round()
+        paid = [signer.pay() for _ in range(6)]
+        assert all(map(signer.settle, paid))
+        signer.warp(paid[-1].valid_before + 1)
+        assert locks_of_a_round() > idle
+        assert locks_of_a_round() == idle
+    assert signer.states() == ["signed"] * 6
 
 
 def test_limits_on_range_batch_and_rate_lose_nothing(signer, provider):

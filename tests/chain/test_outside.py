@@ -8,6 +8,7 @@ from sqlalchemy import update
 from policy.verdict import Code, Denial
 from signerd.store.tables import core
 from tests.support.signer import PAYEE, STRANGER
+from tests.support.treasury import policy
 
 
 @pytest.mark.parametrize("way", ["transfer", "forge"])
@@ -194,3 +195,36 @@ def test_restore_forgets_no_spending_and_counts_none_twice(signer, retried):
 
     assert isinstance(signer.reserve("order", 1_000_000), Denial)
     assert (signer.spent(), signer.frozen()) == ("1.25", set())
+
+
+@pytest.mark.parametrize(
+    ("limits", "tag"),
+    [
+        ({"payee": 'budgets = { "24h" = "1.00" }'}, "budget.payee"),
+        ({"payee_budgets": '{ "24h" = "1.00" }'}, "budget.agent_payee"),
+        ({"payee": 'category = "data"', "category_budgets": '{ data = { "24h" = "1.00" } }'}, "budget.category"),
+    ],
+)
+def test_restore_does_not_refill_the_budgets_for_a_payee(signer, limits, tag):
+    signer.apply(policy(**limits))
+    signer.cli("backup", signer.folder / "backup")
+    signer.settle(signer.pay(amount=900_000))
+    signer.cli("restore", signer.folder / "backup")
+    signer.reconcile()
+    signer.cli("restore", "confirm", "--yes")
+    signer.cli("unfreeze", "researcher")
+
+    assert signer.reserve(amount=200_000).tag == tag
+
+
+def test_restore_does_not_excuse_a_theft_and_shows_how_far_spending_is_counted(signer):
+    signer.reconcile()
+    signer.cli("backup", signer.folder / "backup")
+    signer.settle(signer.pay())
+    signer.forge(1_000_000)
+    signer.cli("restore", signer.folder / "backup")
+
+    own, stolen = signer.reconcile()["outside"]
+
+    assert "this signer's own" in own["reason"] and "this signer's own" not in stolen["reason"]
+    assert "On base-sepolia, spending is counted up to 2" in signer.cli("restore", "confirm", "--yes").out

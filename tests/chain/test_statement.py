@@ -6,10 +6,12 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import update
 
 from policy.money import format_money, parse_money
 from policy.window import midnight
 from signerd.spreadsheet import safe_cell
+from signerd.store.tables import core
 from tests.support.treasury import policy
 
 ZONE = "Pacific/Auckland"
@@ -94,3 +96,24 @@ def test_status_warns_of_too_much_and_too_little(signer):
     ran = signer.cli("status")
     assert "1000.00 USDC" in ran.out and "0.50 USDC" in ran.out
     assert "far more than the 150.00" in ran.err and "too little for a payment of 1.00" in ran.err
+    signer.cli("freeze")
+    warnings = signer.cli("status").err
+    assert "far more" in warnings and "Send it more" not in warnings
+
+
+def test_opening_of_an_adopted_key_does_not_pass_for_the_months(signer):
+    month = (datetime.now(UTC).date().replace(day=1) + timedelta(days=32)).replace(day=1)
+    added = midnight(month, "UTC") // 1000 + 10 * 86_400
+
+    def adopt_later(books):
+        books.session.execute(update(core.wallets).values(at=added * 1000))
+        books.controls_changed()
+
+    signer.step(adopt_later)
+    signer.warp(added - 86_400)
+    signer.transfer(1_000_000)
+    signer.warp(added)
+    signer.reconcile()
+
+    line = signer.line("--month", f"{month:%Y-%m}")
+    assert (line["opening"], line["out"]) == ("9.00", "0.00") and "Opens at" in line["note"]

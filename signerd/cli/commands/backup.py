@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from policy.assets import network_name
 from signerd.cli.options import BOOKS, DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.progress import progress_bars
@@ -135,6 +136,7 @@ def _what_was_shown(books: Books) -> object:
 
 
 def _show(books: Books) -> None:
+    from signerd.chain.balances import lag
     from signerd.store.operators import operators
 
     policy = books.stored_policy()
@@ -151,6 +153,8 @@ def _show(books: Books) -> None:
     if people:
         table(["name", "role", "added"], ([each.name, each.role, iso(each.at)] for each in people))
     say(f"\n{_FORGOTTEN} Do those again first. Later spending counts only after `signerd reconcile` has found it.")
+    for chain_id, seconds in lag(books).items():
+        say(f"On {network_name(chain_id)}, spending is counted up to {iso(books.wall - seconds * 1000)}.")
 
 
 def _names(paths: list[Path]) -> str:
