@@ -63,6 +63,15 @@ def test_an_answer_cannot_be_used_for_another_approval_or_again(quick):
     assert (quick.state(first), quick.state(second)) == ("approved", "pending")
 
 
+def test_a_fresh_answer_revives_neither_a_used_nor_a_denied_approval(quick):
+    (used, path), (denied, other) = held(quick, "order-1"), held(quick)
+    ana, bo = quick.operator("ana"), quick.operator("bo")
+    ana.with_passkey(path), ana.send_form(f"/approvals/{denied.id}/deny")
+    quick.desk.paid("order-1", 200_000)
+    assert bo.with_passkey(path).status_code == bo.with_passkey(other).status_code == 400
+    assert (quick.state(used), quick.state(denied)) == ("used", "denied")
+
+
 @pytest.mark.parametrize("change", [{"payee": STRANGER}, {"amount": "200001"}, {"chain_id": 1}, {"holds": "{}"}])
 def test_an_answer_does_not_fit_other_terms(quick, change):
     approval, path = held(quick)
