@@ -11,7 +11,7 @@ from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
-from signerd.errors import SignerdError
+from signerd.errors import SignerdError, Unavailable
 from signerd.gate.status import AgentStatus, shared_gauges, statuses
 from signerd.home import Home
 from signerd.settings.chain import by_chain_id
@@ -31,7 +31,8 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
     if as_json:
         print_json(report)
         return
-    say(f"Signer {report['signer']}, policy {report['policy_hash'][:12]}, amounts in {report['currency']}.")
+    policy = f"amounts in {report['currency']}" if report["currency"] else "which cannot be used"
+    say(f"Signer {report['signer']}, policy {report['policy_hash'][:12]}, {policy}.")
     for daemon in report["daemons"]:
         devices = ", ".join(f"{name} {'ok' if state['ok'] else 'DOWN'}" for name, state in daemon["devices"].items())
         say(f"Daemon {daemon['name']} is running. Devices: {devices}.")
@@ -40,7 +41,7 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
     say()
     if report["agents"]:
         table(["agent", "state", "waiting", "budget", "spent", "left", "address"], _rows(report))
-    else:
+    elif report["currency"]:
         say("There are no agents. Add one: signerd agent add NAME")
     if report["balances"]:
         say()
@@ -59,14 +60,21 @@ def _report(home: Home, books: Books) -> dict[str, Any]:
         warnings.append(f"{books.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
-    held = balances(books)
+    try:
+        currency = books.policy.currency
+    except Unavailable as error:
+        # Budgets need the policy. Freezes and daemons do not, and matter most at such a time.
+        currency, agents, shared, held = None, [], [], []
+        warnings.append(str(error))
+    else:
+        agents, shared, held = statuses(books), shared_gauges(books), balances(books)
     warnings += [*_unwatched(home, books), *chain_warnings(books), *(balance.warning for balance in held)]
     return {
         "signer": books.state.signer_id,
         "policy_hash": books.state.policy_hash,
-        "currency": books.policy.currency,
-        "agents": [_agent(each) for each in statuses(books)],
-        "budgets": [gauge_json(gauge) for gauge in shared_gauges(books)],
+        "currency": currency,
+        "agents": [_agent(each) for each in agents],
+        "budgets": [gauge_json(gauge) for gauge in shared],
         "balances": [_balance(books, balance) for balance in held],
         "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(books).items()],
         "freezes": [freeze_json(freeze) for freeze in books.controls.freezes],
@@ -74,7 +82,7 @@ def _report(home: Home, books: Books) -> dict[str, Any]:
             {"name": d.name, "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()}}
             for d in running
         ],
-        "warnings": [warning for warning in warnings if warning],
+        "warnings": [warning for warning in dict.fromkeys(warnings) if warning],
     }
 
 
