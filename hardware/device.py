@@ -61,6 +61,10 @@ class Device:
         """r‖s as the device gave them: pass them through `signature.verified`."""
         self._signing += 1
         try:
+            if self.attended and not self.state.ok:
+                # No check can run during a review, so a Ledger that is back would count as down until that ends.
+                with contextlib.suppress(DeviceError):
+                    self.state = await self._call("check")
             raw: bytes = await self._call("sign", key, message)
         except Crashed:
             if self.attended:  # a person would be asked twice

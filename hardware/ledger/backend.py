@@ -49,10 +49,10 @@ class Ledger:
         with self._app(keep_waiting, review=True) as app:
             app.reset()
             app.identify()
-            if (found := app.address(key)) != message.sender:
+            if app.address(key) != message.sender:
                 raise DeviceError(
-                    f"this Ledger has another seed or passphrase: {key} is 0x{found.hex()} on it, "
-                    f"not 0x{message.sender.hex()}. Connect the Ledger that the agent was added with"
+                    f"this Ledger has another seed or passphrase: {key} is not 0x{message.sender.hex()} on it. "
+                    "Connect the Ledger that the agent was added with"
                 )
             if last_moment is not None and time.time() + REVIEWING > last_moment:
                 raise DeviceError(

@@ -11,8 +11,8 @@ from hardware.specs import Spec
 from signerd.errors import SignerdError, Unavailable
 
 _ASK = "The signer's operator can see the cause and its fix with `signerd doctor`."
-# The operating system and vendors' modules quote paths in errors of any kind.
-_PATH = re.compile(r"""(?<![^\s"'(=])/\S""")
+# The operating system and vendors' modules quote paths in errors of any kind. A derivation path is none.
+_PATH = re.compile(r"""(?<![^\s"'(=])/[^\s0-9]""")
 
 
 class _Discreet(Device):

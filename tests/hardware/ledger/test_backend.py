@@ -134,6 +134,21 @@ async def test_replugging_needs_no_restart(ledger, device, payment):
     await signs(device, payment(KEY))
 
 
+async def test_a_ledger_that_is_back_does_not_count_as_down_during_its_first_review(ledger, spec, payment):
+    device = Device(spec)  # not started, so no check in the background finds it first
+    try:
+        ledger.unplug()
+        with pytest.raises(Unavailable):
+            await signs(device, payment(KEY))
+        ledger.plug()
+        task = await on_screen(ledger, device, payment(KEY))
+        assert device.state.ok
+        ledger.approve()
+        await task
+    finally:
+        await device.close()
+
+
 @pytest.mark.parametrize("spec", ["usb"], indirect=True)
 async def test_no_usb_device_is_guessed_at(ledger, device):
     for ports, advice in (([ledger.port, "other"], "2 Ledgers"), (["forbidden"], "udev rule")):
