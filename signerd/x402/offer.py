@@ -40,7 +40,7 @@ def whole_number(value: object) -> int | None:
 
 def _offer(index: int, entry: dict[str, Any], version: int) -> Offer:
     warnings: list[Note] = []
-    extra = {} if entry.get("extra") is None else entry["extra"]
+    extra = {} if entry.get("extra") in (None, []) else entry["extra"]  # PHP writes an empty object as []
     if not isinstance(extra, dict):
         raise _Refused(
             Code.CHALLENGE_INVALID, "offer.malformed", f"The offer's extra is {quote(extra)}, not an object."

@@ -55,7 +55,7 @@ def test_a_harmless_variation_does_not_change_the_offer(changed):
 @pytest.mark.parametrize(
     ("tag", "changed"),
     [
-        *[("offer.no_extra", {"extra": extra}) for extra in (ABSENT, None, {}, {"name": "USDC"})],
+        *[("offer.no_extra", {"extra": extra}) for extra in (ABSENT, None, {}, [], {"name": "USDC"})],
         ("offer.long_window", {"maxTimeoutSeconds": 10**30}),
         ("offer.zero_payee", {"payTo": ZERO_ADDRESS}),
         ("offer.zero_amount", {"amount": "0"}),
