@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,13 @@ def test_the_wheel_lacks_nothing_that_the_demo_needs(repository, tmp_path):
 
 def test_a_git_url_with_the_newest_libraries_lacks_nothing_that_the_demo_needs(repository, tmp_path):
     assert_demo_runs(install(tmp_path, f"git+{repository.as_uri()}"))
+
+
+def test_a_fresh_clone_needs_only_one_command_and_is_left_clean(repository, tmp_path):
+    run("git", "clone", repository, "clone", cwd=tmp_path)
+    path = f"{Path(tool('uv')).parent}{os.pathsep}{os.environ['PATH']}"
+    assert "INTACT" in run("clone/scripts/demo", cwd=tmp_path, PATH=path)
+    assert run("git", "status", "--porcelain", cwd=tmp_path / "clone") == ""
 
 
 def test_the_client_wheel_needs_neither_the_daemons_package_nor_an_old_protobuf(repository, tmp_path):
