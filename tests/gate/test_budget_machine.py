@@ -90,6 +90,8 @@ class Gate(RuleBasedStateMachine):
             assert outcome.code == "PA_FROZEN"
         elif any(each.state == "settled" for each in earlier):
             assert outcome.code == "PA_ALREADY_PAID"
+        elif any(each.state == "cancelled" for each in earlier):
+            assert outcome.code == "PA_REPLAY_DETECTED"
         elif earlier and earlier[-1].state == "signed" and self.time_left(earlier[-1]) >= 6 * SECOND:
             assert outcome.payment.signature == earlier[-1].signed.payment.signature
         elif self.fits(request):
@@ -141,7 +143,7 @@ class Gate(RuleBasedStateMachine):
         attempt.state = "voided"
 
     @precondition(lambda self: self.having("signed"))
-    @rule(data=st.data(), state=st.sampled_from(["expired", "expired", "settled"]))
+    @rule(data=st.data(), state=st.sampled_from(["expired", "expired", "settled", "cancelled"]))
     def hear_from_the_chain(self, data, state):
         attempt = self.pick(data, "signed")
         with self.desk.elsewhere().write() as books:

@@ -20,8 +20,9 @@ def note(name, error=None):
 async def as_one_group(desk, *jobs):
     writer, busy, go = Writer(desk.store), threading.Event(), threading.Event()
     first = writer.run(lambda _: (busy.set(), go.wait()))
-    busy.wait()
+    await asyncio.to_thread(busy.wait)
     futures = [writer.run(job) for job in jobs]
+    await asyncio.sleep(0)  # hands them to the thread
     go.set()
     try:
         return (await asyncio.gather(first, *futures, return_exceptions=True))[1:]

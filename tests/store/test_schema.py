@@ -53,3 +53,9 @@ def test_migrations_make_the_tables_that_the_code_uses(desk):
     metadata = every_table()[0].metadata
     with desk.store.read() as books:
         assert compare_metadata(MigrationContext.configure(books.session.connection), metadata) == []
+
+
+def test_sqlite_commit_waits_for_the_disk(tmp_path):
+    (path := tmp_path / "store.db").touch()
+    with Desk(Sqlite(path)).store.write() as books:
+        assert books.session.connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
