@@ -134,7 +134,7 @@ def _in_state(books: Books, state: str) -> Conditions:
         return [IS_SAID_TO_HAVE_FAILED, _STATE == "settled"]
     ids = select(table.c.id).where(table.c.state == state).correlate(None)
     many = books.session.execute(ids.offset(_FEW).limit(1)).first()
-    return [state == _STATE if many else table.c.id.in_(ids)]
+    return [_STATE.in_([state]) if many else table.c.id.in_(ids)]
 
 
 def _paid_to(books: Books, text: str) -> ColumnElement[bool]:

@@ -42,7 +42,10 @@ def serve(home: Home, listen: str | None, actor: str, say: Callable[[str], None]
     try:
         config.load()
     except OSError as error:
-        raise SignerdError(f"{home.settings_file}: console: the certificate or key cannot be used: {error}") from error
+        raise SignerdError(
+            f"{home.settings_file}: console: {config.ssl_certfile} and {config.ssl_keyfile} must be a certificate "
+            f"and its key, in PEM and with no passphrase: {error.strerror}."
+        ) from error
     listener, server = _listen(listen), uvicorn.Server(config)
     # uvicorn raises the signal again when it has stopped, which must not cut short a notification.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -145,7 +145,7 @@ def test_a_waiting_client_pays_only_after_a_passkey_approves(signer, client, nei
 
 def test_updates_take_neither_focus_nor_typing_and_a_denial_holds(signer, client):
     with enrolled(signer, "bo") as page:
-        agent = page.get_by_role("link", name="researcher")
+        agent = page.get_by_role("link", name="researcher", exact=True)
         agent.focus()
         approval = held(client, "order-2")
         expect(page.locator(f"#waiting-{approval}")).to_contain_text("0.20")

@@ -25,6 +25,9 @@ def test_a_console_that_cannot_start_says_what_to_do(signer, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ran = signer.shell("console", "--listen", f"127.0.0.1:{taken.getsockname()[1]}", check=False)
     assert ran.code == 1 and "--listen" in ran.err and "Traceback" not in ran.err and ran.out == ""
+    signer.configure(sections='[console]\npublic_url = "https://localhost"\ncertificate = "c.pem"\nkey = "c.key"')
+    ran = signer.shell("console", check=False)
+    assert str(signer.home / "c.pem") in ran.err and "No such file" in ran.err and "Traceback" not in ran.err
     monkeypatch.setitem(sys.modules, "webauthn", None)
     assert "uv tool install --force '.[console]'" in signer.cli("console", check=False).err
 
