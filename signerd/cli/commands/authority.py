@@ -31,6 +31,6 @@ def replace(
         revoked = replace_authority(folder, books, operator())
     say(
         f"Made a new authority, and revoked {counted(revoked, 'credential')}. Keys and budgets are as they were.\n\n"
-        "Next:\n  copy ca.pem and ca.key to any other replica\n  restart every daemon\n"
+        "Next:\n  copy ca.pem and ca.key to any other replica\n  restart every daemon and console\n"
         "  signerd credential issue AGENT --out FILE"
     )
