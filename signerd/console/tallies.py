@@ -35,6 +35,12 @@ class Tallies:
             books.totals.known = self._known
             yield books
 
+    def is_busy(self) -> bool:
+        """Whether another caller keeps it for longer than a person should wait."""
+        if free := self._lock.acquire(timeout=2):
+            self._lock.release()
+        return not free
+
     def _forget_what_changed(self, books: Books) -> None:
         run, policy, table = books.session.execute, usable_policy(books), payments.c
         restored = run(select(journal.c.hash).where(journal.c.seq == self._head.seq)).scalar() != self._head.hash

@@ -81,7 +81,8 @@ class Office:
     def __init__(self, desk, folder, origin=ORIGIN):
         self.desk, self.site, self.home = desk, Site(origin), Home(folder)
         self.home.settings_file.write_text("")
-        self.app = build(self.home, desk.elsewhere(), self.site, Activity())
+        self.activity = Activity()
+        self.app = build(self.home, desk.elsewhere(), self.site, self.activity)
 
     def stranger(self):
         return Browser(self.app, self.site)

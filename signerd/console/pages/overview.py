@@ -28,6 +28,9 @@ class Alert(NamedTuple):
 
 
 def overview(visit: Visit) -> Response:
+    if visit.console.activity.tallies.is_busy():
+        with visit.store.read() as books:
+            return visit.page(books, "counting.html")
     span = visit["span"] if visit["span"] in chart.SPANS else "24h"
     with visit.console.activity.tallies.read(visit.store) as books:
         policy, periods = usable_policy(books), chart.periods(span, books.now, zone(books))

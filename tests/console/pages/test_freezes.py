@@ -48,6 +48,15 @@ def test_an_unreadable_policy_takes_the_kill_switch_off_no_page(quick, tmp_path)
     assert sorted(quick.freezes()) == ["everything", f"payee {SHOP}"]
 
 
+def test_adding_up_a_long_history_does_not_keep_the_kill_switch_waiting(quick):
+    local = quick.local()
+    with quick.activity.tallies.read(quick.desk.elsewhere()):
+        page = local.get("/").text
+        assert "Adding up" in page and 'action="/freeze"' in page
+        local.send_form("/freeze")
+    assert quick.freezes() == ["everything"] and "Top payees" in local.get("/").text
+
+
 def test_a_freeze_that_cannot_reach_the_store_says_so(quick):
     local = quick.local()
     quick.desk.database.path.unlink()
