@@ -9,6 +9,8 @@ import sys
 import httpx
 import pytest
 
+from tests.support.signer import eventually
+
 
 def until(demo, text):
     said = ""
@@ -32,7 +34,8 @@ def test_the_demo_waits_for_an_approval_and_leaves_nothing_behind(tmp_path):
             link = re.search(r"(http://localhost:\d+)/link/\w+", until(demo, "Ctrl-C"))
             options = {"headers": {"origin": link[1]}, "follow_redirects": True, "trust_env": False, "timeout": 60}
             with httpx.Client(base_url=link[1], **options) as browser:
-                overview = browser.post(link[0]).text
+                browser.post(link[0])
+                overview = eventually(lambda: "Adding up" not in (page := browser.get("/").text) and page)
                 assert "17 payments" in overview and "Over budget" in overview
                 (path,) = re.findall(r'href="(/approvals/\w+)"', overview)
                 browser.post(f"{path}/approve", data={"csrf": re.search(r'name="csrf" value="(\w+)"', overview)[1]})
