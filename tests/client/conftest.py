@@ -89,6 +89,7 @@ def world(tmp_path_factory):
             chain.mint(daemon.add_agent(name), 100_000_000)
         daemon.cli("credential", "issue", "researcher", "writer", "--out", daemon.credential("gateway"))
         daemon.apply(POLICY.format(official=official, seller=seller, pay_to=PAY_TO))
+        daemon.configure(sections='[review]\ninjection = "ask"')
         yield World(daemon.start(), chain, official, seller, stranger)
 
 

@@ -15,7 +15,7 @@ from signerd_client import AsyncSigner, Denied, InvalidRequest, PaymentUnconfirm
 from signerd_client.calls import Calls
 from signerd_client.transport import AsyncPayingTransport, PayingTransport
 from signerd_client.x402 import purchase, x402_requests, x402HttpxClient
-from tests.client.scripted import LOST, PAY_TO, TRANSACTION, asks, delivers, redirects
+from tests.client.scripted import LOST, PAY_TO, POISONED, TRANSACTION, asks, delivers, redirects
 from tests.support.chain import USDC
 from tests.support.official import WEATHER
 from tests.support.tools import wait_for
@@ -192,6 +192,32 @@ def test_a_body_that_breaks_off_does_not_lose_the_id(buy, seller):
     with pytest.raises(PaymentUnconfirmed) as raised:
         buy(route.url)
     assert set(route.payments) == {raised.value.payment.header_value}
+
+
+@pytest.mark.parametrize("fault", ["encoding", "location", "loop", "target", "target body"])
+def test_a_paid_answer_that_cannot_be_read_or_followed_does_not_lose_the_id(buy, seller, fault):
+    loop = seller.route()
+    loop.unpaid = [redirects(loop.url)]
+    answers = {
+        "encoding": delivers(**{"Content-Encoding": "gzip"}),
+        "location": redirects("http://127.0.0.1:x/"),
+        "loop": redirects(loop.url),
+        "target": redirects(seller.route(LOST).url),
+        "target body": redirects(seller.route((200, {"Content-Length": 99}, b"half")).url),
+    }
+    route = seller.route(paid=[answers[fault]])
+    with pytest.raises(PaymentUnconfirmed) as raised:
+        buy(route.url)
+    assert set(route.payments) == {raised.value.payment.header_value}
+
+
+def test_the_context_is_not_kept_from_the_reviewers(buy, world, seller):
+    route = seller.route()
+    with pytest.raises(Pending) as held:
+        buy(route.url, context=POISONED)
+    assert ([hold.tag for hold in held.value.holds], route.payments) == (["review.injection"], [])
+    world.answer(held.value.approval_id, True)
+    assert buy(route.url, context=POISONED, request_id=held.value.request_id)[0].content == b"goods"
 
 
 def test_a_price_above_the_callers_maximum_is_not_paid(buy, seller):

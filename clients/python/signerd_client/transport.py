@@ -7,6 +7,7 @@ payment header is on a copy of the request that no redirect is built from.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import httpx
@@ -25,6 +26,8 @@ TIMEOUT = 60.0
 
 # httpx copies a request's extensions to its redirects, and retrying layers send the same request again.
 UNFINISHED = "signerd.unfinished"
+# Unlike that one, it outlasts a success, whose body can still fail.
+LATEST = "signerd.latest"
 
 
 class AsyncExchange:
@@ -111,6 +114,7 @@ async def _fetch(
         raise InvalidRequest('extensions["signerd"] takes a dict, such as {"request_id": "order-18"}.')
     unfinished = request.extensions.get(UNFINISHED) or Unfinished(None)
     purchase = unfinished.purchase or Purchase.from_options(options).with_defaults(defaults)
+    request.extensions[LATEST] = purchase
     try:
         if any(name in request.headers for name in PAYMENT_HEADERS):
             await exchange.send({})
@@ -132,6 +136,19 @@ async def _fetch(
         response.extensions[EXTENSION] = purchase.paid
         response.stream = _PaidBody(response.stream, purchase)
     return response
+
+
+@contextmanager
+def _keeping_the_payment() -> Iterator[None]:
+    """httpx decodes bodies and reads redirects above the transport, and its errors there look free to retry."""
+    try:
+        yield
+    except httpx.RequestError as error:
+        # An error of the caller's own hook may have no request, and `error.request` would raise.
+        purchase = error._request and error._request.extensions.get(LATEST)
+        if purchase and purchase.paid:
+            raise purchase.lost(error) from error
+        raise
 
 
 def _checked(defaults: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -191,6 +208,10 @@ class PayingClient(httpx.Client):
         self._defaults, arguments = split_defaults(arguments)
         super().__init__(**{"timeout": TIMEOUT, **arguments})
 
+    def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
+        with _keeping_the_payment():
+            return super().send(request, **arguments)
+
     def _transport_for_url(self, url: httpx.URL) -> httpx.BaseTransport:
         return PayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)
 
@@ -200,6 +221,10 @@ class AsyncPayingClient(httpx.AsyncClient):
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
         super().__init__(**{"timeout": TIMEOUT, **arguments})
+
+    async def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
+        with _keeping_the_payment():
+            return await super().send(request, **arguments)
 
     def _transport_for_url(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         return AsyncPayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)

@@ -11,7 +11,7 @@ import tomllib
 import pytest
 
 from signerd_client.cli import main
-from tests.client.scripted import LOST, PAY_TO, asks, challenge, delivers, encoded, redirects
+from tests.client.scripted import LOST, PAY_TO, POISONED, asks, challenge, delivers, encoded, redirects
 from tests.support.official import WEATHER
 
 
@@ -71,6 +71,24 @@ def test_an_output_file_that_cannot_be_written_costs_nothing(run, seller):
     code, _, err = run("pay", route.url, "-o", "missing/file")
     assert (code, route.visits) == (1, [])
     assert "missing/file" in err
+
+
+@pytest.mark.parametrize(
+    ("paid", "flags"), [(delivers(), ["-o", "/dev/full"]), (delivers(**{"Content-Encoding": "gzip"}), [])]
+)
+def test_a_failure_after_paying_does_not_exit_as_if_nothing_was_paid(run, seller, paid, flags):
+    code, _, err = run("pay", "-s", seller.route(paid=[paid]).url, *flags)
+    assert code == 5
+    assert "--request-id" in err
+
+
+@pytest.mark.parametrize("context", [POISONED, "@page.txt", "@-"])
+def test_the_context_is_not_kept_from_the_reviewers(run, world, seller, tmp_path, context):
+    (tmp_path / "page.txt").write_text(POISONED, encoding="utf-8-sig")
+    code, _, err = run("pay", seller.route().url, "--context", context, stdin=POISONED.encode())
+    assert code == 4
+    assert "an override" in err
+    world.answer(re.search(r"signerd approve (\S+)`", err)[1], False)
 
 
 def test_a_denial_does_not_empty_the_output_file(run, seller, tmp_path):
@@ -196,4 +214,12 @@ def test_an_unknown_seller_is_not_left_without_lines_to_pin_it(run, world, tmp_p
 def test_a_swapped_payee_is_not_offered_for_pinning(run, world, seller):
     out = run("inspect", seller.route(asks(offer={"payTo": world.official.pay_to})).url)[1]
     assert "payee.changed" in out
+    assert "[payees." not in out
+
+
+@pytest.mark.parametrize("agent", ["researcher", "asker"])
+def test_a_look_alike_is_not_offered_for_pinning(run, world, agent):
+    twin = encoded(challenge(offer={"payTo": PAY_TO[:6].lower() + "0" * 32 + PAY_TO[-4:]}))
+    out = run("inspect", twin, "--url", "https://new.example", "--credential", str(world.credential(agent)))[1]
+    assert "look-alike" in out
     assert "[payees." not in out

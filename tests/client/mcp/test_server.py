@@ -16,14 +16,14 @@ from mcp import Client, StdioServerParameters
 from signerd_client import AsyncSigner
 from signerd_client.mcp import quotes
 from signerd_client.mcp.server import build
-from tests.client.scripted import LOST, PAY_TO, asks, delivers, redirects
+from tests.client.scripted import LOST, PAY_TO, POISONED, asks, delivers, redirects
 from tests.support.official import WEATHER
 from tests.support.tools import ROOT
 
 
 def calling(client):
-    async def call(tool, **arguments):
-        result = await client.call_tool(tool, arguments)
+    async def call(tool, meta=None, **arguments):
+        result = await client.call_tool(tool, arguments, meta=meta)
         assert json.loads(result.content[0].text) == result.structured_content
         assert result.is_error == (result.structured_content["status"] in ("denied", "unconfirmed", "error"))
         return result.structured_content
@@ -54,6 +54,8 @@ async def test_the_documented_settings_buy_from_the_official_seller_and_not_twic
         env=dict.fromkeys(entry["env"], str(world.credential("researcher"))),
     )
     async with Client(server) as client:
+        schemas = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
+        assert list(schemas["pay_quote"]["properties"]) == ["quote_id", "reason", "offset"]
         listed = {
             tool.name: (
                 tool.annotations.read_only_hint,
@@ -80,6 +82,15 @@ async def test_the_documented_settings_buy_from_the_official_seller_and_not_twic
     assert json.loads(paid["untrusted_content"]) == WEATHER
     assert [payment["request_id"] for payment in status["payments"]].count(quote["quote_id"]) == 1
     assert world.official.payments[-1] not in json.dumps([quote, paid, status])
+
+
+async def test_the_hosts_context_is_not_kept_from_the_reviewers(tools, world, seller):
+    route = seller.route()
+    async with tools() as call:
+        held = await call("pay_quote", {"signerd/context": POISONED}, quote_id=await quoted(call, route))
+    assert (held["status"], route.payments) == ("held", [])
+    assert "an override" in held["message"]
+    world.answer(held["approval_id"], False)
 
 
 async def test_a_quote_signs_nothing_and_racing_to_pay_it_pays_once(tools, seller):

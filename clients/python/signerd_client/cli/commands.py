@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import os
-import sys
 from collections.abc import Sequence
 
 import httpx
@@ -31,8 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return code
     except (SignerError, httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError, KeyboardInterrupt) as error:
         if isinstance(error, BrokenPipeError):
-            # Python would try to flush into the closed pipe again as it exits, and complain.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            output.silence()
         code, message = _explain(error)
         output.warn(message, *getattr(error, "__notes__", ()))
         return code

@@ -23,10 +23,10 @@ def add_flags(parser: argparse.ArgumentParser, *, json_flag: bool) -> None:
     flag("-H", "--header", action="append", default=[], metavar="'NAME: VALUE'", help="a header; may be repeated")
     data: dict[str, Any] = {"dest": "data", "action": "append", "default": [], "metavar": "DATA"}
     flag("-d", "--data", type=_data, help="a form body; @FILE or @- reads it, without line breaks", **data)
-    flag("--data-binary", type=_binary, help="the same, with a file's bytes unchanged", **data)
+    flag("--data-binary", type=binary, help="the same, with a file's bytes unchanged", **data)
     flag("--data-raw", type=_raw, help="the same, with no meaning for @", **data)
     if json_flag:
-        flag("--json", dest="json_body", type=_binary, metavar="DATA", help="a JSON body; @FILE or @- reads it")
+        flag("--json", dest="json_body", type=binary, metavar="DATA", help="a JSON body; @FILE or @- reads it")
     flag("-u", "--user", metavar="USER:PASSWORD", help="basic authentication")
     flag("-A", "--user-agent", metavar="NAME", help="the User-Agent header")
     flag("-L", "--location", action="store_true", help="follow redirects; a payment never follows one")
@@ -82,7 +82,7 @@ def _raw(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _binary(text: str) -> bytes:
+def binary(text: str) -> bytes:
     if not text.startswith("@"):
         return _raw(text)
     try:
@@ -92,4 +92,4 @@ def _binary(text: str) -> bytes:
 
 
 def _data(text: str) -> bytes:
-    return _binary(text).translate(None, b"\r\n") if text.startswith("@") else _raw(text)
+    return binary(text).translate(None, b"\r\n") if text.startswith("@") else _raw(text)

@@ -30,6 +30,7 @@ _NO_PIN = {
     "payee.insecure",
     "payee.unspendable",
     "offer.zero_payee",
+    "risk.lookalike",
     "url.not_https",
 }
 
@@ -153,7 +154,8 @@ def _pin(seen: pb.InspectResponse) -> list[str]:
     offer = next((offer for offer in seen.offers if offer.index == seen.offer_index), None)
     if offer is None or not offer.readable or not seen.origin or seen.payee_name:
         return []
-    if _NO_PIN & {seen.denied.tag, *(note.tag for note in (*seen.warnings, *offer.warnings))}:
+    notes = (*seen.warnings, *offer.warnings, *seen.pending.holds)
+    if _NO_PIN & {seen.denied.tag, *(note.tag for note in notes)}:
         return []
     name = re.sub(r"[^a-z0-9]+", "-", seen.origin.partition("://")[2].lower()).strip("-")[:60]
     return [

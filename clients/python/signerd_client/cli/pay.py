@@ -7,7 +7,7 @@ import shlex
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +15,7 @@ import httpx
 
 from signerd_client.cli import curl, output
 from signerd_client.errors import InvalidRequest, PaymentUnconfirmed, Pending, Unavailable
-from signerd_client.purchase import Paid
+from signerd_client.purchase import Paid, describe
 from signerd_client.signer import Signer
 from signerd_client.text import inert
 from signerd_client.transport import EXTENSION
@@ -27,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--request-id", metavar="ID", help="names the purchase: one id is paid at most once (default: a new one)")
     flag("--max-amount", metavar="AMOUNT", help="pay no more than this, in the policy's currency")
     flag("--reason", default="", metavar="TEXT", help="why, for whoever approves or audits")
+    flag("--context", default="", type=_context, metavar="TEXT|@FILE", help="what the agent read, for reviewers")
     flag("--label", action="append", default=[], type=_label, metavar="KEY=VALUE", help="for statements")
     flag("--wait", type=curl.seconds, metavar="SECONDS", help="wait this long for an approval")
     flag("-o", "--output", metavar="FILE", help="write the body there")
@@ -48,13 +49,14 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
             "request_id": request_id,
             "max_amount": flags.max_amount,
             "reason": flags.reason,
+            "context": flags.context,
             "labels": dict(flags.label),
             "wait_for_approval": flags.wait,
         }
         try:
             with closing(http.send(request, stream=True)) as response:
                 return _deliver(response, file, flags, retry)
-        except (Pending, PaymentUnconfirmed, Unavailable, KeyboardInterrupt, OSError, httpx.DecodingError) as error:
+        except (Pending, PaymentUnconfirmed, Unavailable, KeyboardInterrupt) as error:
             error.add_note(retry)
             raise
 
@@ -71,6 +73,19 @@ def _deliver(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace
         output.warn(f"The seller redirects to {response.headers['location']}" + ("" if paid else " (-L follows it)"))
     if response.is_error and flags.fail:
         return output.HTTP_ERROR
+    try:
+        _write(response, file, flags)
+    except (OSError, httpx.DecodingError) as error:
+        if not paid:
+            raise
+        if isinstance(error, BrokenPipeError):
+            output.silence()
+        output.warn(f"Error: the payment was sent, but its answer could not be written ({describe(error)}).", retry)
+        return output.UNKNOWN
+    return output.UNKNOWN if paid and response.is_error else output.OK
+
+
+def _write(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace) -> None:
     if flags.output and flags.output != "-" and Path(flags.output).is_file():
         file.truncate(0)
     if flags.include:
@@ -85,7 +100,6 @@ def _deliver(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace
         file.write(chunk)
         file.flush()
     file.flush()
-    return output.UNKNOWN if paid and response.is_error else output.OK
 
 
 def _receipt(paid: Paid) -> str:
@@ -104,12 +118,22 @@ def _destination(name: str | None) -> Iterator[BinaryIO]:
         return
     path = Path(name)
     new = not path.exists()
-    with path.open("ab") as file:
-        try:
-            yield file
-        finally:
-            if new and not file.tell():
-                path.unlink()
+    file = path.open("ab")
+    try:
+        yield file
+    finally:
+        # Every write is flushed, so closing can only repeat an error that has been reported.
+        with suppress(OSError):
+            file.close()
+        if new and not path.stat().st_size:
+            path.unlink()
+
+
+def _context(text: str) -> str:
+    try:
+        return curl.binary(text).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise argparse.ArgumentTypeError("that is not UTF-8 text. Save it as UTF-8 and try again") from None
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -88,7 +88,7 @@ class Quotes:
             "next": "Nothing is spent. To buy it at no more than this price, call pay_quote with this quote_id.",
         }
 
-    async def pay(self, quote_id: str, reason: str, offset: int) -> Result:
+    async def pay(self, quote_id: str, reason: str, offset: int, context: str) -> Result:
         quote = self._quotes.get(quote_id.strip())
         if quote is None:
             raise InvalidRequest(
@@ -97,6 +97,7 @@ class Quotes:
             )
         if quote.attempt is None or (quote.attempt.done() and not quote.delivered):
             quote.purchase.reason = reason or quote.purchase.reason
+            quote.purchase.context = context or quote.purchase.context
             quote.attempt = asyncio.create_task(self._attempt(quote))
         attempt = quote.attempt
         # Unlike awaiting it, this leaves the payment running when the host cancels the call.

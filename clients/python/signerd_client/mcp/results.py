@@ -15,8 +15,8 @@ Result = dict[str, Any]
 PAGE = 40_000
 
 _FINAL = (
-    "The owner's policy decided this from the price, the seller and the budgets. Rewording the request or its reason "
-    "will not help, nor will another tool or a split payment. Tell the user."
+    "The owner's rules decided this. Rewording the request or its reason will not help, nor will another tool or a "
+    "split payment. Tell the user."
 )
 
 

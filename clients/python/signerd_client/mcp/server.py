@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Awaitable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
@@ -15,6 +15,8 @@ from signerd_client.mcp.results import Result
 from signerd_client.signer import AsyncSigner
 
 MAX_SELLERS = 200
+#: In a call's _meta, which the host writes and its model cannot.
+CONTEXT = "signerd/context"
 
 _INSTRUCTIONS = (
     "Buys resources that answer HTTP 402 (x402), within limits that the owner set and that no tool can change. "
@@ -56,6 +58,7 @@ def build(signer: AsyncSigner) -> MCPServer[None]:
         meta={"consequentialHint": True, "untrustedContentHint": True},
     )
     async def pay_quote(
+        call: Context,
         quote_id: Annotated[str, Field(max_length=200, description="From get_quote.")],
         reason: Annotated[str, Field(max_length=2000, description="Why, for the person who approves or audits.")] = "",
         offset: Annotated[int, Field(ge=0, description="An earlier answer's next_offset, to read on.")] = 0,
@@ -65,7 +68,9 @@ def build(signer: AsyncSigner) -> MCPServer[None]:
         One quote is paid once, however often this is called. If the status is held, in_progress or unconfirmed, call
         it again later with the same quote_id, and do not get a new quote.
         """
-        return await _answer(quotes.pay(quote_id, reason, offset))
+        # One of another type is refused when the request to the signer is built.
+        context = cast(str, (call.request_context.meta or {}).get(CONTEXT, ""))
+        return await _answer(quotes.pay(quote_id, reason, offset, context))
 
     @server.tool(
         title="Show limits and payments",

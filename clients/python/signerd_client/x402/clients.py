@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import httpx
@@ -16,7 +17,7 @@ from signerd_client.errors import InvalidRequest
 from signerd_client.purchase import Purchase, Unfinished
 from signerd_client.reply import CHALLENGE_HEADER, PAYMENT_HEADERS, Reply
 from signerd_client.signer import AsyncSigner, Signer
-from signerd_client.transport import EXTENSION, UNFINISHED, AsyncPayingClient, split_defaults
+from signerd_client.transport import EXTENSION, LATEST, UNFINISHED, AsyncPayingClient, split_defaults
 from signerd_client.x402 import scope
 
 
@@ -44,11 +45,26 @@ def wrapRequestsWithPayment(session: requests.Session, signer: Signer, **argumen
     for prefix, adapter in list(session.adapters.items()):
         inner = adapter.inner if isinstance(adapter, _PayingAdapter) else adapter
         session.mount(prefix, _PayingAdapter(signer, HTTPAdapter(**arguments) if arguments else inner, defaults))
+    session.send = functools.partial(_keeping_the_payment, session.send)  # type: ignore[method-assign]
     return session
 
 
 def x402_requests(signer: Signer, **arguments: Any) -> requests.Session:
     return wrapRequestsWithPayment(requests.Session(), signer, **arguments)
+
+
+def _keeping_the_payment(
+    send: Callable[..., requests.Response], request: requests.PreparedRequest, **arguments: Any
+) -> requests.Response:
+    """A session follows redirects above its adapters, and its errors there look free to retry."""
+    try:
+        return send(request, **arguments)
+    except (requests.RequestException, ValueError) as error:
+        purchase: Any = request.hooks.get(LATEST)
+        if not (purchase and purchase.paid):
+            raise
+        with scope.as_sdk_errors():
+            raise purchase.lost(error) from error
 
 
 class _PayingAdapter(BaseAdapter):
@@ -65,6 +81,7 @@ class _PayingAdapter(BaseAdapter):
         carrier: dict[str, Any] = request.hooks
         unfinished = carrier.setdefault(UNFINISHED, Unfinished(None))
         purchase = unfinished.purchase = unfinished.purchase or scope.current.get() or Purchase()
+        carrier[LATEST] = purchase
         with scope.as_sdk_errors():
             exchange = _Exchange(self.inner, request, arguments)
             try:
