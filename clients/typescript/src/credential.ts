@@ -1,6 +1,7 @@
 // Finds and reads a credential file.
 
 import { readFileSync, statSync } from "node:fs";
+import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type ChannelCredentials, credentials } from "@grpc/grpc-js";
@@ -26,7 +27,8 @@ export function locate(path?: string | URL): string {
   if (name.includes("-----BEGIN")) {
     throw new CredentialError("A credential's content was given where its path belongs. Save it, and give the path.");
   }
-  return resolve(name);
+  // No shell expands the tilde of a path in a .env file or a host's settings.
+  return resolve(name.replace(/^~(?=\/)/, homedir));
 }
 
 /** Changes whenever the file does. */

@@ -38,8 +38,11 @@ export function payingFetch(signer: Signer): PayingFetch {
     // A misspelt maximum or request id must not be ignored.
     const unknown = Object.keys(options).find((key) => !OPTIONS.includes(key));
     if (unknown) throw new InvalidRequest(`\`signerd.${unknown}\` is not an option. These are: ${OPTIONS.join(", ")}.`);
-    const { requestId = randomUUID(), waitForApproval, ...details } = options;
-    const waitUntil = performance.now() + (waitForApproval === true ? Infinity : Number(waitForApproval ?? 0));
+    const { waitForApproval, ...details } = options;
+    const requestId = options.requestId ?? randomUUID();
+    const patience = waitForApproval === true ? Infinity : Number(waitForApproval ?? 0);
+    if (!(patience >= 0)) throw new InvalidRequest("`waitForApproval` takes a number of milliseconds, or true.");
+    const waitUntil = performance.now() + patience;
 
     let hop = await firstHop(input, init);
     const signal = hop.init.signal ?? undefined;
@@ -104,27 +107,21 @@ async function deliver(
       payment = await sign();
       return sendPaid();
     });
-    const [again, unread] = await readChallenge(answer);
-    settlement = readSettlement(unread, again);
+    [settlement, response] = await readSettlement(answer);
     if (settlement) {
       // The report frees nothing, so its failure must not cost the caller what was bought.
       const limits = { timeoutMs: REPORT_TIMEOUT_MS, signal: hop.init.signal ?? undefined };
       await signer.reportSettlement(payment.receipt.paymentId, settlement, limits).catch(() => {});
     }
-    [, response] = await follow(hop, unread);
+    [, response] = await follow(hop, response);
   } catch (error) {
     throw error instanceof SignerError ? Object.assign(error, { payment }) : lost(error);
   }
   if (response.status === 402) {
-    const said = settlement?.error ? `, saying ${quote(settlement.error)}` : "";
+    const said = settlement?.error ? `, saying ${JSON.stringify(settlement.error)}` : "";
     const why = `${hop.url.origin} answered the payment with another 402${said}`;
     throw new PaymentUnconfirmed(why, payment, { response, settlement });
   }
   // A body that breaks off is a lost answer too, and must not look like an error that is free to retry.
   return Object.assign(failingWith(lost, response), { payment, settlement });
-}
-
-/** A seller's text, with nothing in it that a terminal or a log would obey. */
-function quote(text: string): string {
-  return JSON.stringify(text).replace(/[\p{C}\p{Zl}\p{Zp}]/gu, "\ufffd");
 }

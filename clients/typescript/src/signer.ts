@@ -94,6 +94,8 @@ export class Signer {
   async authorize(options: AuthorizeOptions): Promise<Payment> {
     const { requestId, reason, labels, context, signal, timeoutMs = AUTHORIZE_TIMEOUT_MS } = options;
     try {
+      requireStrings({ requestId, reason, context });
+      requireStrings(labels ?? {}, "labels.");
       const purchase = purchaseFields(options);
       const { signed, pending, denied } = await this.#call(
         pb.SignerService.authorize,
@@ -172,6 +174,13 @@ export class Signer {
   ): Promise<Answer> {
     const request = () => kind.fromPartial(Object.assign(fields(), { agent: this.#agent || undefined }));
     return this.#connection.call(method, request, timeoutMs, signal);
+  }
+}
+
+/** Any object would be sent as "[object Object]": one id for all purchases, or a context that no reviewer can read. */
+function requireStrings(values: object, prefix = ""): void {
+  for (const [name, value] of Object.entries(values)) {
+    if (typeof (value ?? "") !== "string") throw new InvalidRequest(`\`${prefix}${name}\` must be a string.`);
   }
 }
 

@@ -26,7 +26,7 @@ test("the paid request repeats a streamed body, and its response carries the rec
   const { daemon, fetch } = await start(t);
   const shop = await seller(t);
   const request = new Request(`${shop.url}/a?b`, { method: "POST", body: new Blob(["hi"]).stream(), duplex: "half" });
-  const signerd = { requestId: "order-1", reason: "why", maxAmount: "0.05", labels: { job: "7" } };
+  const signerd = { requestId: "order-1", reason: "why", maxAmount: "0.05", labels: { job: "7" }, context: "page" };
   const response = await fetch(request, { signerd });
 
   assert.equal(await response.text(), "goods");
@@ -63,6 +63,50 @@ test("a 402 that is not x402 comes back whole, and the signer is not asked", asy
     const shop = await seller(t, (_, response) => response.writeHead(402).end(body));
     const response = await fetch(shop.url);
     assert.deepEqual([response.status, await response.text(), response.payment], [402, body, undefined]);
+  }
+  assert.deepEqual(daemon.asked, []);
+});
+
+test("another protocol's Payment-Required header is not taken for a challenge", async (t) => {
+  const { daemon, fetch } = await start(t);
+  for (const header of ["true", base64({ invoice: "7" })]) {
+    const shop = await seller(t, (_, response) => response.writeHead(402, { "payment-required": header }).end("hi"));
+    assert.equal(await (await fetch(shop.url)).text(), "hi");
+  }
+  assert.deepEqual(daemon.asked, []);
+});
+
+test("a damaged challenge does not go without the signer's explanation", async (t) => {
+  const { daemon, fetch } = await start(t);
+  daemon.authorize = () => ({ denied: { code: "PA_CHALLENGE_INVALID" } });
+  for (const headers of [{}, { "payment-required": CHALLENGE.slice(0, 20) }]) {
+    const shop = await seller(t, (_, response) => response.writeHead(402, headers).end('{"x402Version": 1, "acc'));
+    await assert.rejects(fetch(shop.url), { code: "PA_CHALLENGE_INVALID" });
+  }
+});
+
+test("a settlement in bare JSON, or in the body of a plain 402, is not left unreported", async (t) => {
+  const { daemon, fetch } = await start(t);
+  const bare = { "payment-response": '{"success": true, "transaction": "0x1\\u001b"}' };
+  const paying = (status: number, headers = {}) =>
+    paywall((_, response) => response.writeHead(status, headers).end('{"error": "no funds"}'));
+  await fetch((await seller(t, paying(200, bare))).url);
+  await unconfirmed(fetch((await seller(t, paying(402))).url));
+  assert.deepEqual(
+    daemon.reports.map(({ success, transaction, error }) => [success, transaction, error]),
+    [
+      [true, "0x1\ufffd", ""],
+      [false, "", "no funds"],
+    ],
+  );
+});
+
+test("an option of the wrong type is not paid with", async (t) => {
+  const { daemon, fetch } = await start(t);
+  const shop = await seller(t);
+  const mistakes = { context: [{ content: "page" }], requestId: {}, labels: { job: {} }, waitForApproval: "yes" };
+  for (const [name, value] of Object.entries(mistakes)) {
+    await assert.rejects(fetch(shop.url, { signerd: { [name]: value } }), new RegExp(`InvalidRequest.*${name}`));
   }
   assert.deepEqual(daemon.asked, []);
 });

@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
+import { homedir } from "node:os";
+import { relative } from "node:path";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import { status } from "@grpc/grpc-js";
@@ -153,6 +155,11 @@ test("SIGNERD_CREDENTIAL names the file, which may have a byte order mark", (t) 
   assert.throws(() => Signer.fromFile(), /set SIGNERD_CREDENTIAL/);
   process.env.SIGNERD_CREDENTIAL = save(`\ufeff${credential(["127.0.0.1:1"])}\r\n`);
   assert.deepEqual(Signer.fromFile().agents, ["researcher"]);
+});
+
+test("a path that no shell has seen still starts at the home folder", () => {
+  const path = save(credential(["127.0.0.1:1"]));
+  assert.deepEqual(Signer.fromFile(`~/${relative(homedir(), path)}`).agents, ["researcher"]);
 });
 
 test("a bad credential is named, and never quoted", () => {
