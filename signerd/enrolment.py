@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 from pathlib import Path
@@ -62,8 +63,8 @@ def obtain_key(
 
 def check_destination(out: Path, agents: Collection[str], renewing: bool = True, guard: bool = False) -> None:
     """Only a credential for the same agents, or some of them, may be replaced: that is a renewal."""
-    if not out.parent.is_dir():
-        raise SignerdError(f"{out} cannot be written: there is no folder {out.parent}.")
+    if not os.access(out.parent, os.W_OK | os.X_OK):
+        raise SignerdError(f"{out} cannot be written: there is no folder {out.parent} to write in. Give --out.")
     if not out.exists():
         return
     try:

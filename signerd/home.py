@@ -10,7 +10,7 @@ from hardware.specs import Spec
 from signerd.errors import SignerdError
 from signerd.files import read_text
 from signerd.gate import policies
-from signerd.settings.main import Settings, parse_settings
+from signerd.settings.main import Settings, parse_settings, store_in
 from signerd.store import schema
 from signerd.store.books import Books, Store
 from signerd.store.clock import ClockWatch
@@ -63,6 +63,12 @@ class Home:
         database = self.database()
         schema.make_current(database)
         return policies.OwnedStore(database, self._owners, watch, lenient)
+
+    def open_store_to_freeze(self) -> Store:
+        """A daemon goes on signing past a mistake in signerd.toml, so the kill switch must get past it too."""
+        database = self.database(store_in(read_text(self.settings_file)) if self.settings_file.exists() else None)
+        schema.make_current(database)
+        return Store(database, policies.load_stored)
 
     def drift(self, books: Books) -> str | None:
         """A warning if policy.toml is not the policy in force, or if that lacks an owner's signature."""

@@ -104,7 +104,8 @@ class SignerService:
         except SignerdError as error:
             status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
             self._throttle.count_refusal(fingerprint, agent, status.name)
-            return _Failure(status, str(error)[:1500])
+            # Where the store lies is no business of an agent's.
+            return _Failure(status, str(error).replace(f"store {self._gate.store.database.name}", "store")[:1500])
         except Exception:
             log.exception("call failed", call=handler.__name__)
             return _Failure(grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id.")

@@ -14,6 +14,7 @@ from signerd.settings.section import Endpoint, Section
 from signerd.settings.throttle import ThrottleSettings
 
 DEFAULT_LISTEN = "127.0.0.1:7402"
+DEFAULT_STORE = "signerd.db"
 
 DeviceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
 
@@ -25,7 +26,7 @@ def _listed(value: Any) -> Any:
 class Settings(Section):
     listen: Endpoint = DEFAULT_LISTEN
     advertise: Annotated[list[Endpoint], BeforeValidator(_listed)] = Field(default_factory=list)
-    store: str = "signerd.db"
+    store: str = DEFAULT_STORE
     metrics: Endpoint | None = None
     owners: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     devices: dict[DeviceName, DeviceSettings] = Field(default_factory=dict)
@@ -38,6 +39,15 @@ class Settings(Section):
     def endpoints(self) -> list[str]:
         """Where agents find this signer."""
         return self.advertise or [self.listen]
+
+
+def store_in(text: str) -> str | None:
+    """The one setting that `freeze` needs, whatever is wrong with the other keys."""
+    try:
+        store = tomllib.loads(text).get("store", DEFAULT_STORE)
+    except tomllib.TOMLDecodeError:
+        return None
+    return store if isinstance(store, str) else None
 
 
 def parse_settings(text: str, source: str) -> Settings:

@@ -104,6 +104,18 @@ def test_an_agents_credential_does_not_replace_a_guards(signer, tmp_path):
     assert "would not be a renewal" in ran.err
 
 
+def test_mistake_in_the_settings_does_not_disarm_the_kill_switch(tmp_path):
+    signer = RunningSigner(tmp_path)
+    store = signer.store()
+    signer.configure(sections="[throttle]\ncalls = 3")
+    assert "unknown key" in signer.cli("status", check=False).err
+    assert "No payee is pinned at https://shop.example" in signer.cli("freeze", "--payee", "shop.example").err
+    with store.read() as books:
+        assert [each.subject for each in books.controls.freezes] == ["https://shop.example"]
+    signer.configure(top="not toml")
+    assert "NOT FROZEN. Stop every" in signer.cli("freeze", check=False).err
+
+
 def test_removed_agent_keeps_its_wallet_and_its_name_is_not_reused(signer):
     address = signer.add_agent("intern")
     signer.cli("agent", "remove", "intern")

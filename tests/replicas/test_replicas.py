@@ -155,7 +155,7 @@ def test_with_the_database_frozen_nothing_is_signed_or_hangs_and_signing_resumes
         assert ran.code == 1
         assert "NOT FROZEN" in ran.err
         for call in (lambda: pay(pair.one, "while-frozen"), pair.one.status):
-            with pytest.raises(Unavailable, match="The store postgresql://"):
+            with pytest.raises(Unavailable, match="The store failed"):
                 call()
         eventually(lambda: not is_serving(pair.first))
         assert pair.second.stop() == 0

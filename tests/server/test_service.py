@@ -96,6 +96,7 @@ def test_agent_cannot_spend_see_or_freeze_for_another(signer):
         theirs = pay(writer, "theirs")
         with pytest.raises(Pending) as held:
             pay(writer, "held", 600_000)
+        assert held.value.code == "PA_ESCALATION_REQUIRED"
         posing = researcher.for_agent("writer")
         for call in (posing.status, posing.payments, posing.freeze, lambda: pay(posing, "x")):
             with pytest.raises(PermissionDenied):

@@ -114,7 +114,9 @@ def _shop(facilitator_url, pay_to, timeout_seconds):
 
 @contextmanager
 def _serving(app):
-    config = uvicorn.Config(app, interface="asgi3", lifespan="off", loop="asyncio", ws="none", log_config=None)
+    config = uvicorn.Config(
+        app, timeout_keep_alive=600, interface="asgi3", lifespan="off", loop="asyncio", ws="none", log_config=None
+    )
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

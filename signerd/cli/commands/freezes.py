@@ -7,7 +7,7 @@ import typer
 from policy.money import format_money
 from policy.quoting import visible
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say, table
+from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, payment_json
 from signerd.errors import SignerdError, StoreError
 from signerd.gate import freezes
@@ -35,7 +35,10 @@ def freeze(
     # A payee is looked up in the policy, and the seconds that a large one takes to parse must not fail the freeze.
     with give_up_after(LOCK_TIMEOUT if payee is None else _WITH_PARSING):
         try:
-            store = Home(home).open_store(lenient=True)
+            store = Home(home).open_store_to_freeze()
+        except SignerdError as error:
+            raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
+        try:
             with store.read() as books:
                 target = freezes.target(books, agent, payee)
         except StoreError as error:
@@ -43,6 +46,8 @@ def freeze(
         except SignerdError as error:
             raise SignerdError(f"NOT FROZEN. {error}") from error
         (made,), spendable = freezes.freeze(store, operator(), [target], visible(reason))
+    if made.kind == "payee" and not made.name and not made.subject.startswith("0x"):
+        warn(f"No payee is pinned at {made.subject}. `signerd policy show` lists those that are.")
     if as_json:
         print_json({"frozen": freeze_json(made), "spendable": [payment_json(payment) for payment in spendable]})
         return
