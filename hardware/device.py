@@ -12,8 +12,6 @@ from hardware.link import Link
 from hardware.messages import Message
 from hardware.specs import HsmSpec, LedgerSpec, Spec
 
-__all__ = ["Device", "DeviceState", "Key"]
-
 CHECK_WHEN_WELL = 5  # seconds of silence before a check; well under the 30 s that expire a YubiHSM session
 CHECK_WHEN_DOWN = 1
 RENEW_WHEN_DOWN = 30  # some modules recover only in a new process

@@ -8,13 +8,10 @@ from typing import Literal, TypeVar
 
 from policy.assets import BUILT_IN, Asset, network_name
 from policy.budgets import structuring_total
-from policy.cautions import cautions
 from policy.model import Agent, Limits, Payee, Policy, Rate
 from policy.money import format_money
 from policy.quoting import listed, quote
 from policy.window import SECOND, format_duration
-
-__all__ = ["Change", "cautions", "changes"]
 
 T = TypeVar("T")
 Direction = Literal["looser", "tighter", "neutral"]

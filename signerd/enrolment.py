@@ -8,7 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
-from hardware.device import Device, DeviceState
+from hardware.backend import DeviceState
+from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.specs import Spec
 from policy.address import Address, parse_address

@@ -8,7 +8,8 @@ from typing import Any
 
 import tomlkit
 
-from hardware.device import Device, DeviceState
+from hardware.backend import DeviceState
+from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
 from signerd.authority import authority_name

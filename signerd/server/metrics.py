@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, di
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from policy.assets import network_id
 from policy.money import UNIT
 from policy.verdict import Code, Denial
 from signerd.chain.balances import balances, lag
@@ -146,7 +147,7 @@ def _of_controls(books: Books) -> Iterator[Metric]:
         "reconciliation_lag_seconds",
         "Age of the last block at which a network agreed with the books.",
         "network",
-        [((f"eip155:{chain}",), seconds) for chain, seconds in lag(books).items()],
+        [((network_id(chain),), seconds) for chain, seconds in lag(books).items()],
     )
 
 
@@ -173,7 +174,7 @@ def _of_money(books: Books) -> Iterator[Metric]:
         "wallet_balance",
         "What a wallet held at the last reconciliation.",
         "wallet network asset",
-        [((each.wallet, f"eip155:{each.chain_id}", each.symbol), each.value / UNIT) for each in balances(books)],
+        [((each.wallet, network_id(each.chain_id), each.symbol), each.value / UNIT) for each in balances(books)],
     )
 
 

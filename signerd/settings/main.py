@@ -44,17 +44,15 @@ class Settings(Section):
 def store_in(text: str) -> str | None:
     """The one setting that `freeze` needs, whatever is wrong with the other keys."""
     try:
-        store = tomllib.loads(text).get("store", DEFAULT_STORE)
-    except tomllib.TOMLDecodeError:
+        store = _toml(text, "").get("store", DEFAULT_STORE)
+    except SignerdError:
         return None
     return store if isinstance(store, str) else None
 
 
 def parse_settings(text: str, source: str) -> Settings:
     try:
-        return Settings.model_validate(tomllib.loads(text))
-    except tomllib.TOMLDecodeError as error:
-        raise SignerdError(f"{source} is not valid TOML: {error}") from error
+        return Settings.model_validate(_toml(text, source))
     except ValidationError as error:
         # Values are left out: a URL or a URI may hold a secret.
         problems = [
@@ -63,3 +61,10 @@ def parse_settings(text: str, source: str) -> Settings:
             for problem in error.errors()
         ]
         raise SignerdError("\n".join(problems)) from None
+
+
+def _toml(text: str, source: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:  # tomllib has no error of its own for a huge number or deep nesting
+        raise SignerdError(f"{source} is not valid TOML: {error}") from error

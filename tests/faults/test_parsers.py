@@ -4,17 +4,31 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 import tomlkit
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from hardware.errors import DeviceError
+from hardware.hsm.pin import read_pin
+from hardware.hsm.uri import TokenUri
+from policy.address import parse_address
+from policy.assets import parse_network
+from policy.origin import parse_origin
+from policy.prices import parse_pattern
+from policy.window import parse_timezone, parse_window
+from signerd.audit.export import verify_file
 from signerd.errors import SignerdError
+from signerd.gate.sshsig import parse_key
+from signerd.replay.since import parse_since
 from signerd.server import reading
-from signerd.settings.main import Settings, parse_settings
+from signerd.settings.main import Settings, parse_settings, store_in
 from signerd.settings.section import split_endpoint
-from signerd.store.journal import Head
+from signerd.store.journal import GENESIS, Head, link
 from signerd.store.postgres import Postgres
+from signerd_client import CredentialError, credential
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.reply import Reply
 from tests.support.signer import PAYEE, SHOP, USDC, challenge
 
 seeded = settings(
@@ -49,6 +63,7 @@ def key_paths(node, path=()):
 
 
 def use(text):
+    assert isinstance(store_in(text), str | None)
     with suppress(SignerdError):
         parsed = parse_settings(text, "signerd.toml")
         for endpoint in parsed.endpoints:
@@ -147,3 +162,56 @@ def test_a_pasted_payment_or_a_page_token_is_refused_or_read(header, token):
         assert reading.read_inspect(pb.InspectRequest(payment_header=header), "fingerprint", "a").request.offers
     with suppress(SignerdError):
         assert 0 <= reading.number("page_token", token) < 2**63
+
+
+OWNER = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " laptop"
+ENTRY = '{"at":1,"kind":"freeze","seq":1}'
+PEM = "-----BEGIN X-----\nAA\n-----END X-----"
+CREDENTIAL = {"endpoints": ["127.0.0.1:7402"], "server_name": "signerd", "ca": PEM, "certificate": PEM, "key": PEM}
+TYPED = {
+    "address": (parse_address, ValueError, [PAYEE]),
+    "network": (parse_network, ValueError, ["base", "eip155:8453"]),
+    "origin": (parse_origin, ValueError, [SHOP, "http://[::1]:8080", "https://b\u00fccher.example"]),
+    "price pattern": (parse_pattern, ValueError, ["GET /v1/a%20b/*"]),
+    "window": (lambda text: parse_window(text, "UTC"), ValueError, ["1h 30m", "month"]),
+    "time zone": (parse_timezone, ValueError, ["Europe/Berlin", "Etc/GMT+1"]),
+    "owner": (parse_key, ValueError, [OWNER]),
+    "PKCS#11 URI": (TokenUri.parse, DeviceError, [GOOD_TEXT[2], "pkcs11:?module-path=~/m&pin-source=credential:pin"]),
+    "since": (lambda text: parse_since(text, 2 * 10**12, "Asia/Tokyo"), SignerdError, ["7d", "0001-01-01T00:00+01:00"]),
+}
+SAVED = {
+    "PIN": (lambda path: read_pin(str(path)), DeviceError, "123456\n"),
+    "credential": (credential.read, CredentialError, json.dumps(CREDENTIAL)),
+    "export": (verify_file, SignerdError, f'{{"hash":"{link(GENESIS, ENTRY)}","entry":{ENTRY}}}\n'),
+}
+
+
+@pytest.mark.parametrize(("parse", "refusal", "good"), TYPED.values(), ids=TYPED)
+@seeded
+@given(st.data())
+def test_what_an_operator_types_is_read_or_refused(parse, refusal, good, data):
+    assert all(parse(text) is not None for text in good)
+    with suppress(refusal):
+        parse(data.draw(near(*good)))
+
+
+@pytest.mark.parametrize(("read", "refusal", "good"), SAVED.values(), ids=SAVED)
+@seeded
+@given(st.data())
+def test_a_damaged_file_is_read_or_refused(tmp_path, read, refusal, good, data):
+    path = tmp_path / "file"
+    path.write_text(good)
+    assert read(path)
+    encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
+    path.write_bytes(data.draw(st.builds(str.encode, near(good), encodings) | st.binary()))
+    with suppress(refusal):
+        read(path)
+
+
+@seeded
+@given(st.sampled_from([200, 402]), near(challenge(), '{"success":true,"errorReason":"a\\u001b\\ud800"}'), near(BODY))
+def test_a_sellers_claim_is_never_more_than_short_printable_text(status, header, body):
+    reply = Reply(status, lambda _: header, body.encode())
+    assert status == 402 or not reply.asks_for_x402
+    if claim := reply.settlement():
+        assert (claim.error + claim.transaction).isprintable() and len(claim.error + claim.transaction) <= 700

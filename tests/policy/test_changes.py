@@ -2,7 +2,8 @@ from dataclasses import fields, is_dataclass, replace
 
 import pytest
 
-from policy.changes import cautions, changes
+from policy.cautions import cautions
+from policy.changes import changes
 from policy.load import load_policy
 from tests.support.deciding import NEWS, PAY_TO, STRANGER, declared, policy, policy_text
 from tests.support.policy_spellings import SAME

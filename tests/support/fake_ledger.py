@@ -3,7 +3,7 @@
 with FakeLedger() as ledger:
     ledger.tcp            # for --ledger-tcp
     ledger.usb(folder)    # or the environment in which a process finds it on USB
-    ledger.person = None  # nobody is there: reviews wait for approve() or reject()
+    ledger.person = None  # nobody is there: reviews wait for approve()
 """
 
 import contextlib
@@ -68,16 +68,10 @@ class FakeLedger:
         self.list_on_usb([self.port])
 
     def approve(self):
-        self._decide(True)
-
-    def reject(self):
-        self._decide(False)
-
-    def _decide(self, approve):
         """Does nothing if the review has been dismissed."""
         with self._lock:
             if self.app.reviewing:
-                self._send(self.app.decide(approve))
+                self._send(self.app.decide(approve=True))
 
     def _send(self, answer):
         """As in the emulator, an answer goes to whoever connected last."""

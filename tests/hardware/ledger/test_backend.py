@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from hardware.device import Device, Key
+from hardware.backend import Key
+from hardware.device import Device
 from hardware.errors import Busy, DeviceError, Rejected, Unavailable, WrongSignature
 from hardware.ledger import commands
 from hardware.messages import Cancel
