@@ -41,7 +41,7 @@ def test_a_store_that_is_moved_away_is_not_written_to_or_made_anew(faulty):
     with faulty.client() as client:
         received = [pay(client)]
         store.rename(aside)
-        with pytest.raises(Unavailable, match="The store cannot be opened.*would forget what was spent"):
+        with pytest.raises(Unavailable, match=r"The store cannot be opened.*would forget what was spent"):
             pay(client, "while-gone")
         assert not store.exists()
         aside.rename(store)
