@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 
 from policy import budgets
+from policy.assets import network_name
 from policy.budgets import Budget
 from policy.money import format_money
 from policy.quoting import printable
@@ -32,6 +33,7 @@ TITLES = {
     "freeze": "frozen",
     "payment.denied": "a seller's address changed",
     "device.down": "device down",
+    "chain.down": "theft alarm may be off",
     "clock.fault": "clock fault",
     "approval.requested": "approval waiting",
     "approval.endorsed": "second approval needed",
@@ -134,6 +136,10 @@ def _words(entry: dict[str, Any], currency: str) -> tuple[str, str]:
             return f"The freeze on {said('target')} was lifted by {said('actor')}.", "/freezes"
         case "device.down":
             return f"Device {said('device')} is down, and its agents cannot pay.", "/"
+        case "chain.down":
+            # The entry's message can quote the node.
+            network = inert(network_name(int(entry["network"].removeprefix("eip155:"))))
+            return f"Reconciling {network} has failed. Until it works again, a theft there may raise no alarm.", "/"
         case "clock.fault":
             return "The signer's clock cannot be trusted. Nothing is signed until an operator accepts the time.", "/"
     return f"{cost} left wallet {said('wallet')} without signerd's authorization.", "/payments?state=outside"

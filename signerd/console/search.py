@@ -8,12 +8,11 @@ from typing import Any, get_args
 
 from sqlalchemy import BigInteger, ColumnElement, Text, func, literal, literal_column, select, tuple_
 
-from policy.address import parse_address
-from policy.origin import parse_target
 from policy.quoting import quote
 from policy.window import midnight
-from signerd.console.rendering import usable_policy, zone
+from signerd.console.rendering import zone
 from signerd.errors import SignerdError
+from signerd.gate import freezes
 from signerd.gate.request import nonce_for
 from signerd.store import payments
 from signerd.store.books import Books
@@ -138,15 +137,9 @@ def _in_state(books: Books, state: str) -> Conditions:
 
 
 def _paid_to(books: Books, text: str) -> ColumnElement[bool]:
-    policy = usable_policy(books)
-    if policy and text in policy.payees:
-        return table.c.origin == policy.payees[text].origin
-    try:
-        if text.lower().startswith("0x") and "." not in text:
-            return table.c.payee == parse_address(text.lower())
-        return table.c.origin == parse_target(text if "://" in text else f"https://{text}").origin
-    except ValueError as error:
-        raise SignerdError(f"That is not a payee's name, an origin or an address: {error}") from error
+    """The words mean what they would to Freeze, where a mistyped name is an error and not an empty list."""
+    subject = freezes.target(books, payee=text).subject
+    return (table.c.origin if "://" in subject else table.c.payee) == subject
 
 
 def _midnight(books: Books, text: str, days_later: int) -> int:

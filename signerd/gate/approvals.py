@@ -6,9 +6,10 @@ from typing import Any
 from signerd.errors import NotFound, SignerdError
 from signerd.gate.request import Request, Review, particulars
 from signerd.gate.ruling import Ask
-from signerd.store import approvals
+from signerd.store import approvals, payments
 from signerd.store.approvals import Approval
 from signerd.store.books import Books
+from signerd.store.payments import Payment
 
 _NOT_OPEN = {
     "approved": "is already approved",
@@ -73,6 +74,20 @@ def lookup(books: Books, approval_id: str) -> Approval:
     return approval
 
 
+def payment_of(books: Books, approval: Approval) -> Payment | None:
+    """A new policy can take away the only hold, and the payment is then signed without naming its approval."""
+    for each in payments.attempts(books, approval.nonce):
+        same = (each.origin, each.payee, each.amount) == (approval.origin, approval.payee, approval.amount)
+        if each.signature and (each.approval == approval.id or (same and not each.approval and each.at >= approval.at)):
+            return each
+    return None
+
+
+def as_it_went(books: Books, approval: Approval) -> Approval:
+    collected = approval.state in ("approved", "uncollected") and payment_of(books, approval)
+    return approval._replace(state="used") if collected else approval
+
+
 def approve(books: Books, actor: str, approval_id: str, *, overrides_quorum: bool = False, **proof: Any) -> Approval:
     """Counts one person's yes. A shell on the host is fully trusted, and overrides a quorum."""
     approval = lookup(books, approval_id)
@@ -90,7 +105,7 @@ def approve(books: Books, actor: str, approval_id: str, *, overrides_quorum: boo
 
 def deny(books: Books, actor: str, approval_id: str, reason: str = "") -> Approval:
     """Also takes back a yes that the agent has not used yet."""
-    approval = lookup(books, approval_id)
+    approval = as_it_went(books, lookup(books, approval_id))
     if not approval.is_open:
         raise SignerdError(f"Approval {approval.id} {_NOT_OPEN[approval.state]}.")
     approval = approval._replace(state="denied")

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 import tomlkit
 from tomlkit.items import Array, InlineTable
 
+from policy.decide import Passed, Refused, judge
 from policy.model import Policy
-from policy.origin import hostname
+from policy.origin import Target, hostname
+from policy.purchase import Offer, Purchase
 from signerd.errors import SignerdError
+from signerd.gate.request import moment_for
 from signerd.store.approvals import Approval
+from signerd.store.books import Books
 
 
 class Pin(NamedTuple):
@@ -52,6 +56,15 @@ def pin(policy: Policy, approval: Approval) -> Pin | None:
     else:
         text = f"{document.as_string().rstrip()}\n\n{tomlkit.dumps({'payees': {name: payee}})}"
     return Pin(name, text.replace("\n", "\r\n") if "\r\n" in policy.text else text, lines)
+
+
+def spoils(books: Books, pinned: Policy, approval: Approval) -> str | None:
+    """Why the pin would get the approved payment denied. Once nothing holds it, it has no separate allowance."""
+    purchase = Purchase(approval.agent, Target(approval.origin, approval.path, ""), approval.method)
+    offer = Offer(0, approval.chain_id, approval.asset, approval.payee, int(approval.amount))
+    moment = moment_for(books, approval.nonce)
+    before, after = judge(moment, purchase, offer), judge(moment._replace(policy=pinned), purchase, offer)
+    return after.denial.message if isinstance(before, Passed) and isinstance(after, Refused) else None
 
 
 def _free_name(policy: Policy, host: str) -> str:

@@ -11,7 +11,7 @@ from policy.load import load_policy
 from signerd.gate import steps
 from signerd.gate.pinning import pin
 from tests.support.desk import request
-from tests.support.signer import PAYEE, SHOP, STRANGER, RunningSigner, policy_text
+from tests.support.signer import PAYEE, SHOP, STRANGER, RunningSigner, challenge, policy_text
 from tests.support.tools import tool
 
 NEW = "https://new.example"
@@ -51,6 +51,27 @@ def test_a_pinned_payee_is_not_asked_about_again_and_no_other_address_joins_it(s
     assert "pinned already" in signer.cli("approve", same.id, "--pin").out
     assert "pinned to another address" in signer.cli("approve", other.id, "--pin", check=False).err
     assert signer.file.read_text() == text and states(signer)["3"] == "pending"
+
+
+@pytest.mark.parametrize("own", [{"max_payment": '"0.005"'}, {"budgets": '{ "24h" = "0.005" }'}])
+def test_a_pin_does_not_cost_the_approved_payment_its_allowance(signer, own):
+    text = policy_text(unknown_payee='"ask"', approval='{ max_payment = "9", budgets = { "24h" = "9" } }', **own)
+    signer.apply(text)
+    out = signer.cli("approve", ask(signer, "1").id, "--pin").out
+    assert "Not pinned" in out and "0.005 USD" in out and "[payees.new-example]" in out
+    assert signer.file.read_text() == signer.cli("policy", "show").out == text
+    assert isinstance(ask(signer, "1"), steps.Reserved)
+
+
+def test_what_was_signed_under_a_pin_is_not_reported_as_uncollected_or_stopped(signer):
+    approved, waiting = ask(signer, "1"), ask(signer, "2")
+    signer.cli("approve", approved.id, "--pin")
+    with signer.start(), signer.client() as client:
+        for request_id in "12":
+            client.authorize(header=challenge(pay_to=STRANGER), url=f"{NEW}/{request_id}", request_id=request_id)
+    assert states(signer) == {"1": "used", "2": "pending"}
+    assert "the payment is signed" in signer.cli("deny", approved.id, check=False).err
+    assert "already signed, as payment 2" in signer.cli("deny", waiting.id).err
 
 
 def test_a_denied_approval_pins_nothing(signer):

@@ -57,6 +57,13 @@ def test_each_event_is_told_with_a_link(office):
     assert all(text in body for text in ("Frozen: agent writer", "Device hsm is down", "7.00 USD left wallet 0x01"))
 
 
+def test_a_node_that_fails_is_told_without_its_words(quick):
+    inbox = Inbox(quick)
+    quick.desk.do(lambda books: books.record("chain.down", "signerd", network="eip155:8453", message="@everyone"))
+    (body,) = inbox.news()
+    assert "Reconciling base has failed" in body and "no alarm" in body and "everyone" not in body
+
+
 def test_a_restart_neither_loses_nor_repeats(office):
     inbox = Inbox(office)
     office.desk.freeze("writer")

@@ -35,7 +35,8 @@ def list_approvals(
     """List the payments that wait for a person."""
     with Home(home).open_store().read() as books:
         waiting = [approval for approval in approvals.still_open(books) if approval.state == "pending"]
-        found, policy = approvals.find(books, limit=100) if everything else waiting, books.policy
+        listed = approvals.find(books, limit=100) if everything else waiting
+        found, policy = [asking.as_it_went(books, approval) for approval in listed], books.policy
     if as_json:
         print_json([approval_json(approval) for approval in found])
         return
@@ -68,18 +69,24 @@ def deny(
     """Refuse a held payment, or take back an approval that has not been used."""
     with Home(home).open_store().write(uses_policy=False) as books:
         approval = asking.deny(books, operator(), approval_id, reason)
+        payment = asking.payment_of(books, approval)
     say(f"Denied {approval.id}.")
+    if payment:
+        warn(f"The agent asked again when nothing held it, and it is already signed, as payment {payment.id}.")
 
 
 def _approve_and_pin(home: Home, approval_id: str) -> None:
     from policy.changes import changes
-    from signerd.gate.pinning import pin
+    from signerd.gate.pinning import pin, spoils
 
     store, source = home.open_store(), str(home.policy_file)
     with store.read() as books:
         approval, old, obstacle = asking.lookup(books, approval_id), books.policy, _obstacle_to_pinning(home, books)
-    added = pin(old, approval)
-    new = policies.parse(added.text, source) if added and not obstacle else None
+        added = pin(old, approval)
+        new = policies.parse(added.text, source) if added and not obstacle else None
+        if new and (denial := spoils(books, new, approval)):
+            obstacle = f"this payment would lose its allowance and be denied. {denial} Let it be collected first."
+            new = None
     with store.write() as books:
         if books.state.policy_hash != old.hash:
             raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
@@ -94,9 +101,8 @@ def _approve_and_pin(home: Home, approval_id: str) -> None:
     else:
         say("\n".join([f"Pinned. Policy {new.hash[:12]} is in force:", *(f"  {c.text}" for c in changes(old, new))]))
         write_private(home.policy_file, new.text)
-        limits = new.agents[approval.agent]
-        if limits.approval.budgets or approval.cost > limits.max_payment:
-            warn("If nothing else holds it, this payment now falls under the agent's own max_payment and budgets.")
+        if new.agents[approval.agent].approval.budgets:
+            warn("If nothing else holds it, this payment now counts against the agent's own budgets.")
 
 
 def _obstacle_to_pinning(home: Home, books: Books) -> str | None:

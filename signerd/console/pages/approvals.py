@@ -20,7 +20,6 @@ from signerd.store.approvals import Approval
 from signerd.store.books import Books
 from signerd.store.journal import canonical
 from signerd.store.operators import Role
-from signerd.store.payments import Payment
 from signerd.store.tables import core
 
 _PAGE = 25
@@ -34,19 +33,19 @@ def listing(visit: Visit) -> Response:
         answered += [core.approvals.c.seq < before] if before else []
         past = approvals.find(books, *answered, limit=_PAGE + 1)
         older = past[_PAGE - 1].seq if len(past) > _PAGE else None
-        past = [_as_it_went(books, approval) for approval in past[:_PAGE]]
+        past = [asking.as_it_went(books, approval) for approval in past[:_PAGE]]
         return visit.page(books, "approvals.html", pending=pending[::-1], past=past, older=older)
 
 
 def detail(visit: Visit) -> Response:
     with visit.console.activity.tallies.read(visit.store) as books:
-        approval = _as_it_went(books, asking.lookup(books, visit["id"]))
+        approval = asking.as_it_went(books, asking.lookup(books, visit["id"]))
         attempts = payments.attempts(books, approval.nonce)
         return visit.page(
             books,
             "approval.html",
             approval=approval,
-            payment=_payment(books, approval),
+            payment=asking.payment_of(books, approval),
             gauges=_gauges(books, approval),
             votes=_votes(books, approval),
             story=search.story(books, approval.nonce, [each.id for each in attempts]),
@@ -82,15 +81,6 @@ def deny(visit: Visit) -> Response:
     return visit.go_to(f"/approvals/{approval.id}")
 
 
-def _payment(books: Books, approval: Approval) -> Payment | None:
-    """A pin can take away the only hold, and the payment is then signed without naming its approval."""
-    for each in payments.attempts(books, approval.nonce):
-        same = (each.origin, each.payee, each.amount) == (approval.origin, approval.payee, approval.amount)
-        if each.signature and (each.approval == approval.id or (same and not each.approval and each.at >= approval.at)):
-            return each
-    return None
-
-
 def _votes(books: Books, approval: Approval) -> list[dict[str, Any]]:
     """Each reviewer's, and any hold that was carried over from an earlier approval of the same request."""
     (entry,) = search.journal_page(books, [core.journal.c.seq == approval.seq], None, 1)
@@ -101,11 +91,6 @@ def _votes(books: Books, approval: Approval) -> list[dict[str, Any]]:
         for tag, message in approval.holds.items()
         if (name := tag.removeprefix("review.")) != tag and name not in against
     ]
-
-
-def _as_it_went(books: Books, approval: Approval) -> Approval:
-    collected = approval.state in ("approved", "uncollected") and _payment(books, approval)
-    return approval._replace(state="used") if collected else approval
 
 
 def _terms(books: Books, person: Person, approval: Approval) -> Terms:

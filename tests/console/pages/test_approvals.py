@@ -169,3 +169,14 @@ def test_only_one_that_was_never_collected_says_so(quick):
     assert "never collected" in local.get(f"/approvals/{forgotten.id}").text
     assert "never collected" not in local.get(f"/approvals/{pinned.id}").text
     assert local.get("/approvals").text.count("never collected") == 1
+
+
+def test_an_outcome_hides_neither_a_first_yes_nor_a_payment_that_needed_none(quick):
+    quick.desk.apply(approval=LIMITS)
+    ana, halfway, overtaken = quick.operator("ana"), quick.ask(amount=600_000), quick.ask("order-1", amount=200_000)
+    ana.with_passkey(f"/approvals/{halfway.id}/approve")
+    quick.desk.apply()
+    payment = quick.ask("order-1", amount=200_000).payment
+    quick.desk.freeze()
+    assert "ended without a second approval" in ana.get(f"/approvals/{halfway.id}").text
+    assert f'it was signed as <a href="/payments/{payment.id}">' in ana.get(f"/approvals/{overtaken.id}").text

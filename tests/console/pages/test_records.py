@@ -82,6 +82,14 @@ def test_bad_input_gets_a_reason_and_no_server_error(office):
     assert browser.get(f"/payments?before={10**17}").status_code == 200
 
 
+def test_a_mistyped_payee_is_not_reported_as_never_paid(quick):
+    quick.desk.paid()
+    browser = quick.local()
+    for path in ("/payments?payee=Shop", "/payments.csv?payee=shpo"):
+        response = browser.get(path)
+        assert response.status_code == 404 and "The policy has no payee" in response.text
+
+
 def test_a_payments_story_has_its_approval_and_never_its_signature(office):
     office.desk.apply(approval='{ at = "0.01" }')
     office.desk.approve(office.ask("order-1"))
