@@ -1,6 +1,7 @@
 """The Signer service. No call here edits policy, approves or unfreezes."""
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -70,11 +71,16 @@ class _Failure(NamedTuple):
 
 def _rpc(
     handler: Callable[["SignerService", Any, Call], Awaitable[T]],
-) -> Callable[["SignerService", Any, Context], Awaitable[T]]:
+) -> Callable[["SignerService", Any, Context], Awaitable[T | None]]:
     @wraps(handler)
-    async def method(self: "SignerService", message: Any, context: Context) -> T:
+    async def method(self: "SignerService", message: Any, context: Context) -> T | None:
         outcome = await self.handle(handler, message, _peer(context))
-        return await context.abort(*outcome) if isinstance(outcome, _Failure) else outcome
+        if not isinstance(outcome, _Failure):
+            return outcome
+        # Not abort(), whose exception keeps the request in memory until the collector runs.
+        context.set_code(outcome.status)
+        context.set_details(outcome.details)
+        return None
 
     return method
 
@@ -123,7 +129,7 @@ class SignerService:
             call.lane.check_unpaid()
             read = reading.read_authorize(message, call.fingerprint, call.agent)
             # Charged first and given back, so that hanging up before the answer does not dodge it.
-            call.lane.unpaid.take()
+            call.lane.unpaid.take(1 + _stored_size(read.request) // 1024)
             answer = await self._gate.authorize(read.request)
         if isinstance(answer, Signed) and answer.payment.cost and not answer.repeated:
             call.lane.unpaid.take(-1)
@@ -247,6 +253,11 @@ class SignerService:
                 return work(books)
 
         return await asyncio.to_thread(read)
+
+
+def _stored_size(request: Request) -> int:
+    """The caller's own text, escaped as the journal holds it."""
+    return len(json.dumps([request.request_id, request.purchase.target.path, request.reason, request.labels]))
 
 
 def _peer(context: Context) -> str:

@@ -1,6 +1,7 @@
 """One agent floods the daemon, on a fast disk and a slow one."""
 
 import itertools
+import json
 import re
 import threading
 import time
@@ -125,3 +126,17 @@ def test_no_throttled_call_is_missing_from_the_journals_counts(flooded):
         eventually(counted)
     eventually(lambda: counted() >= flood.outcomes["RESOURCE_EXHAUSTED"])
     assert counted() == flood.outcomes["RESOURCE_EXHAUSTED"]
+
+
+def test_long_texts_do_not_multiply_what_a_denied_agent_adds_to_the_journal(flooded):
+    flooded.cli("credential", "issue", "flooder", "--out", flooded.credential("flooder"))
+    face, entries, started = "\U0001f600", len(flooded.journal()), time.monotonic()
+    long = {"reason": face * 2000, "labels": {str(number): face * 256 for number in range(16)}}
+    with channel(flooded, "flooder") as opened:
+        for number in range(UNPAID_BURST):
+            price = {"header": challenge(1, STRANGER)}
+            request = pb.AuthorizeRequest(request_id=f"long-{number}", url=SHOP, challenge=price, **long)
+            SignerStub(opened).Authorize.future(request, timeout=120).code()
+    added = sum(len(json.dumps(entry)) for entry in flooded.journal()[entries:])
+    allowed = UNPAID_BURST + UNPAID_PER_SECOND * (time.monotonic() - started)
+    assert 70_000 < added < 2048 * allowed + 100_000

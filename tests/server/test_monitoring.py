@@ -53,7 +53,7 @@ def test_metrics_count_each_kind_of_answer_and_follow_the_books(signer):
     assert metric(signer, "signerd_budget_limit", agent="counted", window="24h") == 100
     assert metric(signer, "signerd_budget_left", agent="counted", window="24h") == 99.5
     assert metric(signer, "signerd_device_sign_seconds_count", device="softhsm") >= 2
-    assert metric(signer, "signerd_device_up", device="softhsm") == 1
+    eventually(lambda: metric(signer, "signerd_device_up", device="softhsm") == 1)
     expires = metric(signer, "signerd_credential_expiry_timestamp_seconds", agents="counted")
     assert expires == pytest.approx(time.time() + YEAR, abs=86_400)
     assert metric(signer, "signerd_authority_expiry_timestamp_seconds") > expires

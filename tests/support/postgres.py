@@ -26,13 +26,14 @@ class Postgres:
     def __enter__(self):
         # PostgreSQL refuses to run as root, and pytest's own folders are closed to other users.
         self._folder = Path(tempfile.mkdtemp(prefix="postgres-"))
-        self._as_owner = {"cwd": self._folder}
+        self._as_owner = []
         if os.geteuid() == 0:
             shutil.chown(self._folder, "nobody")
-            self._as_owner["user"] = "nobody"
+            # Popen's own `user` needs a full fork, which gRPC's fork handlers abort while calls are under way.
+            self._as_owner = [tool("setpriv"), "--reuid=nobody"]
         try:
             initdb = [tool("initdb"), "-D", "data", "-U", "signerd", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
-            subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._as_owner)
+            subprocess.run([*self._as_owner, *initdb], check=True, stdout=subprocess.DEVNULL, cwd=self._folder)
             self.start()
         except BaseException:
             self.__exit__()
@@ -56,7 +57,10 @@ class Postgres:
             settings = [f"--{name}={value}" for name, value in self._settings.items()]
             with (self._folder / "log").open("w") as log:
                 self._process = subprocess.Popen(
-                    [tool("postgres"), "-D", "data", *settings], stdout=log, stderr=log, **self._as_owner
+                    [*self._as_owner, tool("postgres"), "-D", "data", *settings],
+                    stdout=log,
+                    stderr=log,
+                    cwd=self._folder,
                 )
         wait_for(self._ready, "PostgreSQL")
 

@@ -21,7 +21,7 @@ def demo(
     from signerd.demo.stage import staged
     from signerd.demo.story import Story, own_signer
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with staged() as stage:
         story = Story(stage, say)
