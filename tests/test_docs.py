@@ -43,7 +43,9 @@ def test_no_link_or_command_in_the_docs_leads_nowhere(page):
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     commands = typer.main.get_command(build()).commands
-    for first, second in re.findall(r"(?:^|`|\$ )signerd ([a-z]+)(?: ([a-z][a-z-]*))?(?=[^`\n]*`| |$)", text, re.MULTILINE):
+    for first, second in re.findall(
+        r"(?:^|`|\$ )signerd ([a-z]+)(?: ([a-z][a-z-]*))?(?=[^`\n]*`| |$)", text, re.MULTILINE
+    ):
         if f"\nsignerd {first}" not in re.sub(r"```.*?```", "", text, flags=re.DOTALL):
             assert first in commands
             assert not second or second in getattr(commands[first], "commands", [second])
