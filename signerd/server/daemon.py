@@ -44,7 +44,7 @@ _PATIENCE = 10
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", 1024 * 1024),
-    # gRPC cancels anyone's calls once 1,000 are waiting to be taken up. One connection's surplus waits at its sender.
+    # gRPC cancels anyone's calls once 1,000 are waiting to be taken up. One connection may not fill that queue.
     ("grpc.max_concurrent_streams", 512),
     ("grpc.server.max_pending_requests", 8192),
     ("grpc.server.max_pending_requests_hard_limit", 16384),
