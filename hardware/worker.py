@@ -23,6 +23,8 @@ from hardware.specs import HsmSpec, Spec
 
 # Seconds to finish a login, log out or dismiss a review once the parent has gone.
 GRACE = 2
+# Waking the daemon is dear, so an HSM's signatures that follow one another within these seconds are sent together.
+TOGETHER = 0.005
 
 
 class Inbox:
@@ -34,9 +36,13 @@ class Inbox:
         self._parent = parent
         self._buffer = bytearray()
         self._current = 0
+        self._unsent: list[bytes] = []
+        self._sent_at = 0.0
 
     def next(self) -> tuple[int, str, tuple[Any, ...]] | None:
         self._read(wait=False)
+        if self._unsent and not (self.requests and next(iter(self.requests.values()))[0] == "sign"):
+            self._send()
         while self.open and not self.requests:
             signal.alarm(0)
             self._read(wait=True)
@@ -50,12 +56,18 @@ class Inbox:
         self._read(wait=False)
         return not self.open or self._current not in self.requests
 
-    def answer(self, number: int, result: object) -> None:
+    def answer(self, number: int, result: object, may_wait: bool = False) -> None:
         self.requests.pop(number, None)
+        self._unsent.append(wire.frame((number, result)))
+        if not may_wait or time.monotonic() - self._sent_at > TOGETHER:
+            self._send()
+
+    def _send(self) -> None:
         try:
-            self._parent.sendall(wire.frame((number, result)))
+            self._parent.sendall(b"".join(self._unsent))
         except OSError:
             self.open = False
+        self._unsent, self._sent_at = [], time.monotonic()
 
     def _read(self, wait: bool) -> None:
         try:
@@ -86,7 +98,8 @@ def serve(inbox: Inbox) -> None:
         # The parent kills a hung worker. This ends one that has no parent and hangs with the GIL held.
         signal.alarm(math.ceil(patience) + GRACE)
         try:
-            inbox.answer(number, None if operation == wire.FENCE else getattr(backend, operation)(*arguments))
+            result = None if operation == wire.FENCE else getattr(backend, operation)(*arguments)
+            inbox.answer(number, result, may_wait=operation == "sign" and isinstance(spec, HsmSpec))
         except Unavailable as error:
             # Those that were already waiting would each take as long to learn the same.
             for queued in sorted({number, *(n for n in inbox.requests if n <= waiting)}):

@@ -74,6 +74,7 @@ def report(rounds, subjects, options):
         row(f"PostgreSQL, {CALLERS} callers", "postgres", "raw", "of raw", "target 0.3")
         row(f"{options.payments:,} payments, 1,000 agents", "large", "sqlite", "of the empty store", "target 0.9")
         print(f"  ready in {large.ready_after:.1f} s (target 10), at most {large.peak_megabytes():.0f} MB (target 250)")
+        print(f"  an agent's first payment, which rebuilds its totals: {large.first_payment * 1000:.0f} ms")
         row("open-wallet-standard with a cap", "ows", "signerd", "times signerd's", "target 3")
         row("eth-account in process, no policy", "eth-account", "signerd", "of signerd's")
     command, call = subjects["sqlite"].freeze_under_load()

@@ -50,6 +50,11 @@ class Subject:
         self.client = cleanup.enter_context(self.signer.client("gateway"))
         self.pay_once()
         self.ready_after = time.perf_counter() - started
+        # The filled store has no running totals, so each agent's first payment builds its own.
+        started = time.perf_counter()
+        for _ in self._agents:
+            self.pay_once()
+        self.first_payment = (time.perf_counter() - started) / agents
 
     def pay_once(self):
         return self._pay(self.client)
@@ -115,13 +120,13 @@ class Subject:
             return took
 
     def _fill(self, wallet, count):
-        """Signed payments and their journal entries, spread over the last 23 hours."""
-        chance, store = random.Random(0), self.signer.store()
+        """Signed payments and their journal entries, spread over the last day, so that some leave it as we measure."""
+        chance, store, now = random.Random(0), self.signer.store(), time.time_ns() // 1_000_000
         for first in range(0, count, 20_000):
             with store.write() as books:
                 rows = []
                 for number in range(first, min(first + 20_000, count)):
-                    at = books.now - DAY * 23 // 24 * (count - number) // count - 600_000
+                    at = now - DAY * (count - number) // count
                     terms = _origin(chance.randrange(self._pins)), "GET", "/v1/report", 84532, USDC, PAYEE, "10000"
                     whose = chance.choice(self._agents), wallet, f"old-{number}", f"0x{chance.getrandbits(256):064x}"
                     row = Payment(number + 1, at, "signed", *whose, *terms, 10_000, at // 1000, books.state.policy_hash)

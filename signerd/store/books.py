@@ -75,6 +75,7 @@ class Books:
         self.now = self.state.time if self.state.clock_fault else max(self.wall, self.state.time)
         known = store.take_totals(self.state.stamp) if writing else {}
         self.totals = Totals(session, lambda: self.policy, self.now, known, writing)
+        self.denial_counts: dict[tuple[str, int, int], int] = {}
 
     @property
     def controls(self) -> Controls:

@@ -74,4 +74,7 @@ class StoredHistory:
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:
         # Denials in this same transaction are not written yet, and count from the next one on.
-        return int(self._books.session.rows(_DENIALS, agent=agent, since=since, enough=enough)[0][0])
+        known, asked = self._books.denial_counts, (agent, since, enough)
+        if asked not in known:
+            known[asked] = int(self._books.session.rows(_DENIALS, agent=agent, since=since, enough=enough)[0][0])
+        return known[asked]

@@ -1,6 +1,7 @@
 """`signerd serve`."""
 
 import asyncio
+import gc
 import os
 import threading
 from typing import Annotated
@@ -27,6 +28,9 @@ def serve(
     from signerd.server import daemon
 
     configure_logs(verbose)
+    # By default the collector runs several times in each group of payments, and walks all that was imported.
+    gc.freeze()
+    gc.set_threshold(10_000)
     asyncio.run(daemon.serve(Home(home), _exit_in_time))
 
 
