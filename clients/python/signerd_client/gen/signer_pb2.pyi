@@ -22,14 +22,16 @@ APPROVAL_STATE_EXPIRED: ApprovalState
 APPROVAL_STATE_USED: ApprovalState
 
 class Challenge(_message.Message):
-    __slots__ = ("header", "body", "age_ms")
+    __slots__ = ("header", "body", "age_ms", "www_authenticate")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     AGE_MS_FIELD_NUMBER: _ClassVar[int]
+    WWW_AUTHENTICATE_FIELD_NUMBER: _ClassVar[int]
     header: str
     body: bytes
     age_ms: int
-    def __init__(self, header: _Optional[str] = ..., body: _Optional[bytes] = ..., age_ms: _Optional[int] = ...) -> None: ...
+    www_authenticate: str
+    def __init__(self, header: _Optional[str] = ..., body: _Optional[bytes] = ..., age_ms: _Optional[int] = ..., www_authenticate: _Optional[str] = ...) -> None: ...
 
 class Terms(_message.Message):
     __slots__ = ("network", "asset", "payee", "amount")
@@ -44,7 +46,7 @@ class Terms(_message.Message):
     def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., payee: _Optional[str] = ..., amount: _Optional[str] = ...) -> None: ...
 
 class AuthorizeRequest(_message.Message):
-    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context")
+    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context", "requote", "tool")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +65,8 @@ class AuthorizeRequest(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     MAX_AMOUNT_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    REQUOTE_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     url: str
     challenge: Challenge
@@ -74,7 +78,9 @@ class AuthorizeRequest(_message.Message):
     labels: _containers.ScalarMap[str, str]
     max_amount: str
     context: str
-    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ...) -> None: ...
+    requote: bool
+    tool: str
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ...) -> None: ...
 
 class AuthorizeResponse(_message.Message):
     __slots__ = ("signed", "pending", "denied")
@@ -153,7 +159,7 @@ class Note(_message.Message):
     def __init__(self, tag: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Signed(_message.Message):
-    __slots__ = ("eip3009", "signature", "payment_json", "header_name", "header_value", "receipt", "cost", "currency", "offer_index", "repeated", "warnings")
+    __slots__ = ("eip3009", "signature", "payment_json", "header_name", "header_value", "receipt", "cost", "currency", "offer_index", "repeated", "warnings", "delivered")
     EIP3009_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     PAYMENT_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -165,6 +171,7 @@ class Signed(_message.Message):
     OFFER_INDEX_FIELD_NUMBER: _ClassVar[int]
     REPEATED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_FIELD_NUMBER: _ClassVar[int]
     eip3009: TransferAuthorization
     signature: str
     payment_json: str
@@ -176,7 +183,8 @@ class Signed(_message.Message):
     offer_index: int
     repeated: bool
     warnings: _containers.RepeatedCompositeFieldContainer[Note]
-    def __init__(self, eip3009: _Optional[_Union[TransferAuthorization, _Mapping]] = ..., signature: _Optional[str] = ..., payment_json: _Optional[str] = ..., header_name: _Optional[str] = ..., header_value: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., cost: _Optional[str] = ..., currency: _Optional[str] = ..., offer_index: _Optional[int] = ..., repeated: bool = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ...) -> None: ...
+    delivered: bool
+    def __init__(self, eip3009: _Optional[_Union[TransferAuthorization, _Mapping]] = ..., signature: _Optional[str] = ..., payment_json: _Optional[str] = ..., header_name: _Optional[str] = ..., header_value: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., cost: _Optional[str] = ..., currency: _Optional[str] = ..., offer_index: _Optional[int] = ..., repeated: bool = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., delivered: bool = ...) -> None: ...
 
 class Pending(_message.Message):
     __slots__ = ("approval_id", "code", "message", "expires_at", "holds")
@@ -207,7 +215,7 @@ class Denied(_message.Message):
     def __init__(self, code: _Optional[str] = ..., tag: _Optional[str] = ..., message: _Optional[str] = ..., retry_at: _Optional[int] = ..., transaction: _Optional[str] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
-    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount")
+    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount", "requote", "tool")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
@@ -217,6 +225,8 @@ class InspectRequest(_message.Message):
     METHOD_FIELD_NUMBER: _ClassVar[int]
     BODY_HASH_FIELD_NUMBER: _ClassVar[int]
     MAX_AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    REQUOTE_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     url: str
     challenge: Challenge
@@ -226,7 +236,9 @@ class InspectRequest(_message.Message):
     method: str
     body_hash: str
     max_amount: str
-    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ...) -> None: ...
+    requote: bool
+    tool: str
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("index", "scheme", "terms", "readable", "symbol", "cost", "timeout_seconds", "denied", "warnings")
@@ -297,18 +309,20 @@ class WaitForApprovalResponse(_message.Message):
     def __init__(self, state: _Optional[_Union[ApprovalState, str]] = ..., expires_at: _Optional[int] = ...) -> None: ...
 
 class ReportSettlementRequest(_message.Message):
-    __slots__ = ("payment_id", "agent", "success", "transaction", "error")
+    __slots__ = ("payment_id", "agent", "success", "transaction", "error", "pending")
     PAYMENT_ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
     payment_id: str
     agent: str
     success: bool
     transaction: str
     error: str
-    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+    pending: bool
+    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ..., pending: bool = ...) -> None: ...
 
 class ReportSettlementResponse(_message.Message):
     __slots__ = ()
@@ -335,21 +349,23 @@ class Budget(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., window: _Optional[str] = ..., limit: _Optional[str] = ..., spent: _Optional[str] = ..., left: _Optional[str] = ...) -> None: ...
 
 class Pin(_message.Message):
-    __slots__ = ("name", "origin", "pay_to", "category", "max_payment")
+    __slots__ = ("name", "origin", "pay_to", "category", "max_payment", "sign_in")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     PAY_TO_FIELD_NUMBER: _ClassVar[int]
     CATEGORY_FIELD_NUMBER: _ClassVar[int]
     MAX_PAYMENT_FIELD_NUMBER: _ClassVar[int]
+    SIGN_IN_FIELD_NUMBER: _ClassVar[int]
     name: str
     origin: str
     pay_to: _containers.RepeatedScalarFieldContainer[str]
     category: str
     max_payment: str
-    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ...) -> None: ...
+    sign_in: bool
+    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ..., sign_in: bool = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device")
+    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -367,6 +383,8 @@ class GetStatusResponse(_message.Message):
     APPROVALS_WAITING_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     CONFIRMS_ON_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
     agent: str
     address: str
     active: bool
@@ -384,7 +402,9 @@ class GetStatusResponse(_message.Message):
     approvals_waiting: int
     expires_at: int
     confirms_on_device: bool
-    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ...) -> None: ...
+    team: str
+    task: Task
+    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ...) -> None: ...
 
 class ListPaymentsRequest(_message.Message):
     __slots__ = ("agent", "page_size", "page_token")
@@ -397,7 +417,7 @@ class ListPaymentsRequest(_message.Message):
     def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
 
 class Payment(_message.Message):
-    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels")
+    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels", "task", "spent")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -418,6 +438,8 @@ class Payment(_message.Message):
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
     payment_id: str
     request_id: str
     at: int
@@ -431,7 +453,9 @@ class Payment(_message.Message):
     transaction: str
     reason: str
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    task: str
+    spent: str
+    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., task: _Optional[str] = ..., spent: _Optional[str] = ...) -> None: ...
 
 class ListPaymentsResponse(_message.Message):
     __slots__ = ("payments", "next_page_token")
@@ -442,14 +466,16 @@ class ListPaymentsResponse(_message.Message):
     def __init__(self, payments: _Optional[_Iterable[_Union[Payment, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class FreezeRequest(_message.Message):
-    __slots__ = ("agent", "payee", "reason")
+    __slots__ = ("agent", "payee", "team", "reason")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     PAYEE_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     agent: str
     payee: str
+    team: str
     reason: str
-    def __init__(self, agent: _Optional[str] = ..., payee: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    def __init__(self, agent: _Optional[str] = ..., payee: _Optional[str] = ..., team: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class FreezeResponse(_message.Message):
     __slots__ = ("spendable_count", "spendable_cost", "spendable_until")
@@ -460,3 +486,173 @@ class FreezeResponse(_message.Message):
     spendable_cost: str
     spendable_until: int
     def __init__(self, spendable_count: _Optional[int] = ..., spendable_cost: _Optional[str] = ..., spendable_until: _Optional[int] = ...) -> None: ...
+
+class Routes(_message.Message):
+    __slots__ = ("prices",)
+    class PricesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PRICES_FIELD_NUMBER: _ClassVar[int]
+    prices: _containers.ScalarMap[str, str]
+    def __init__(self, prices: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class TaskTerms(_message.Message):
+    __slots__ = ("budget", "payees", "prices", "unlisted", "max_payment", "max_payments", "purpose", "labels")
+    class PricesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Routes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Routes, _Mapping]] = ...) -> None: ...
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    PAYEES_FIELD_NUMBER: _ClassVar[int]
+    PRICES_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FIELD_NUMBER: _ClassVar[int]
+    MAX_PAYMENT_FIELD_NUMBER: _ClassVar[int]
+    MAX_PAYMENTS_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    budget: str
+    payees: _containers.RepeatedScalarFieldContainer[str]
+    prices: _containers.MessageMap[str, Routes]
+    unlisted: str
+    max_payment: str
+    max_payments: int
+    purpose: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, budget: _Optional[str] = ..., payees: _Optional[_Iterable[str]] = ..., prices: _Optional[_Mapping[str, Routes]] = ..., unlisted: _Optional[str] = ..., max_payment: _Optional[str] = ..., max_payments: _Optional[int] = ..., purpose: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class OpenTaskRequest(_message.Message):
+    __slots__ = ("agent", "terms", "expires_after", "task_id")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AFTER_FIELD_NUMBER: _ClassVar[int]
+    TASK_ID_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    terms: TaskTerms
+    expires_after: str
+    task_id: str
+    def __init__(self, agent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., expires_after: _Optional[str] = ..., task_id: _Optional[str] = ...) -> None: ...
+
+class Task(_message.Message):
+    __slots__ = ("id", "task_id", "agent", "parent", "terms", "opened_at", "expires_at", "open", "spent", "left", "payments")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TASK_ID_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    OPENED_AT_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    PAYMENTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    task_id: str
+    agent: str
+    parent: str
+    terms: TaskTerms
+    opened_at: int
+    expires_at: int
+    open: bool
+    spent: str
+    left: str
+    payments: int
+    def __init__(self, id: _Optional[str] = ..., task_id: _Optional[str] = ..., agent: _Optional[str] = ..., parent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., opened_at: _Optional[int] = ..., expires_at: _Optional[int] = ..., open: bool = ..., spent: _Optional[str] = ..., left: _Optional[str] = ..., payments: _Optional[int] = ...) -> None: ...
+
+class OpenTaskResponse(_message.Message):
+    __slots__ = ("task", "credential")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    CREDENTIAL_FIELD_NUMBER: _ClassVar[int]
+    task: Task
+    credential: str
+    def __init__(self, task: _Optional[_Union[Task, _Mapping]] = ..., credential: _Optional[str] = ...) -> None: ...
+
+class CloseTaskRequest(_message.Message):
+    __slots__ = ("agent", "id")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    id: str
+    def __init__(self, agent: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class CloseTaskResponse(_message.Message):
+    __slots__ = ("task", "spendable_count", "spendable_cost", "spendable_until", "spent_at", "currency")
+    class SpentAtEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    SPENDABLE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SPENDABLE_COST_FIELD_NUMBER: _ClassVar[int]
+    SPENDABLE_UNTIL_FIELD_NUMBER: _ClassVar[int]
+    SPENT_AT_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    task: Task
+    spendable_count: int
+    spendable_cost: str
+    spendable_until: int
+    spent_at: _containers.ScalarMap[str, str]
+    currency: str
+    def __init__(self, task: _Optional[_Union[Task, _Mapping]] = ..., spendable_count: _Optional[int] = ..., spendable_cost: _Optional[str] = ..., spendable_until: _Optional[int] = ..., spent_at: _Optional[_Mapping[str, str]] = ..., currency: _Optional[str] = ...) -> None: ...
+
+class ListTasksRequest(_message.Message):
+    __slots__ = ("agent", "page_size", "page_token")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    page_size: int
+    page_token: str
+    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListTasksResponse(_message.Message):
+    __slots__ = ("tasks", "next_page_token")
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    tasks: _containers.RepeatedCompositeFieldContainer[Task]
+    next_page_token: str
+    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class SignInRequest(_message.Message):
+    __slots__ = ("url", "challenge", "agent")
+    URL_FIELD_NUMBER: _ClassVar[int]
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    url: str
+    challenge: Challenge
+    agent: str
+    def __init__(self, url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., agent: _Optional[str] = ...) -> None: ...
+
+class SignedIn(_message.Message):
+    __slots__ = ("header_name", "header_value", "expires_at")
+    HEADER_NAME_FIELD_NUMBER: _ClassVar[int]
+    HEADER_VALUE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    header_name: str
+    header_value: str
+    expires_at: int
+    def __init__(self, header_name: _Optional[str] = ..., header_value: _Optional[str] = ..., expires_at: _Optional[int] = ...) -> None: ...
+
+class SignInResponse(_message.Message):
+    __slots__ = ("signed", "denied")
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
+    DENIED_FIELD_NUMBER: _ClassVar[int]
+    signed: SignedIn
+    denied: Denied
+    def __init__(self, signed: _Optional[_Union[SignedIn, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ...) -> None: ...

@@ -75,6 +75,26 @@ class SignerStub(object):
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.FreezeRequest.SerializeToString,
                 response_deserializer=signerd__client_dot_gen_dot_signer__pb2.FreezeResponse.FromString,
                 _registered_method=True)
+        self.OpenTask = channel.unary_unary(
+                '/signerd.v1.Signer/OpenTask',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.OpenTaskRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.OpenTaskResponse.FromString,
+                _registered_method=True)
+        self.CloseTask = channel.unary_unary(
+                '/signerd.v1.Signer/CloseTask',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.CloseTaskRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.CloseTaskResponse.FromString,
+                _registered_method=True)
+        self.ListTasks = channel.unary_unary(
+                '/signerd.v1.Signer/ListTasks',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.ListTasksRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.ListTasksResponse.FromString,
+                _registered_method=True)
+        self.SignIn = channel.unary_unary(
+                '/signerd.v1.Signer/SignIn',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.SignInRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.SignInResponse.FromString,
+                _registered_method=True)
 
 
 class SignerServicer(object):
@@ -135,6 +155,35 @@ class SignerServicer(object):
 
     def Freeze(self, request, context):
         """Stops signing for the caller's own agents or, with a guard credential, for anything. Only an operator unfreezes.
+        With a task's credential, it closes that task and nothing else.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenTask(self, request, context):
+        """Opens a task under the caller's agent, or under the caller's own task. A task only narrows, and reserves nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseTask(self, request, context):
+        """Ends a task and those below it. Once this returns, nothing more is signed or served again for them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTasks(self, request, context):
+        """The agent's open tasks or, with a task's credential, that task and those below it. Newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SignIn(self, request, context):
+        """Answers a seller's sign-in-with-x, at a payee that has `sign_in = true`. It pays nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -182,6 +231,26 @@ def add_SignerServicer_to_server(servicer, server):
                     servicer.Freeze,
                     request_deserializer=signerd__client_dot_gen_dot_signer__pb2.FreezeRequest.FromString,
                     response_serializer=signerd__client_dot_gen_dot_signer__pb2.FreezeResponse.SerializeToString,
+            ),
+            'OpenTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenTask,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.OpenTaskRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.OpenTaskResponse.SerializeToString,
+            ),
+            'CloseTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseTask,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.CloseTaskRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.CloseTaskResponse.SerializeToString,
+            ),
+            'ListTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTasks,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.ListTasksRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.ListTasksResponse.SerializeToString,
+            ),
+            'SignIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.SignIn,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.SignInRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.SignInResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -401,6 +470,114 @@ class Signer(object):
             '/signerd.v1.Signer/Freeze',
             signerd__client_dot_gen_dot_signer__pb2.FreezeRequest.SerializeToString,
             signerd__client_dot_gen_dot_signer__pb2.FreezeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/OpenTask',
+            signerd__client_dot_gen_dot_signer__pb2.OpenTaskRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.OpenTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/CloseTask',
+            signerd__client_dot_gen_dot_signer__pb2.CloseTaskRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.CloseTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/ListTasks',
+            signerd__client_dot_gen_dot_signer__pb2.ListTasksRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.ListTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SignIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/SignIn',
+            signerd__client_dot_gen_dot_signer__pb2.SignInRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.SignInResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -76,6 +76,8 @@ export interface Challenge {
   body: Uint8Array;
   /** How long ago the response arrived, in milliseconds. */
   ageMs: number;
+  /** The value of the WWW-Authenticate header, if there was one, so that a method which is not x402 is refused by name. */
+  wwwAuthenticate: string;
 }
 
 /** What is paid, and to whom. */
@@ -121,6 +123,13 @@ export interface AuthorizeRequest {
   maxAmount: string;
   /** The text that the agent read before it chose to pay, for reviewers; up to 65,536 characters. Not stored whole. */
   context: string;
+  /**
+   * The seller refused this request id's payment and quoted another amount. Nothing else may differ, and the amount
+   * may rise only within `max_amount`. It is judged afresh and signed under the same nonce, so only one can settle.
+   */
+  requote: boolean;
+  /** For a paid MCP tool, its name; up to 128 characters. Prices, routes and duplicates then go by the tool. */
+  tool: string;
 }
 
 export interface AuthorizeRequest_LabelsEntry {
@@ -238,6 +247,8 @@ export interface Signed {
   repeated: boolean;
   /** Flags and oddities of the offer. */
   warnings: Note[];
+  /** True if the seller was reported to have accepted a payment under this request id. */
+  delivered: boolean;
 }
 
 /** The purchase waits for a person. Nothing is reserved meanwhile. */
@@ -313,6 +324,10 @@ export interface InspectRequest {
   bodyHash: string;
   /** The caller's own maximum. */
   maxAmount: string;
+  /** Whether the amount may differ from the one that was signed under this request id. */
+  requote: boolean;
+  /** For a paid MCP tool, its name. */
+  tool: string;
 }
 
 /** One entry of a challenge's `accepts`. Where `readable` is false, `scheme` and `terms` are the seller's own text. */
@@ -405,9 +420,11 @@ export interface ReportSettlementRequest {
   transaction: string;
   /** The seller's reason for failing; cut to 500 characters. */
   error: string;
+  /** The seller said that `transaction` was broadcast and is not confirmed yet. `success` is then not read. */
+  pending: boolean;
 }
 
-/** The claim is noted. */
+/** The claim is noted. A success stays, whatever is reported later. */
 export interface ReportSettlementResponse {
 }
 
@@ -443,6 +460,8 @@ export interface Pin {
   category: string;
   /** Its own cap for one payment, if it has one. */
   maxPayment: string;
+  /** True if the agent may sign in there. */
+  signIn: boolean;
 }
 
 /** What the agent may do now. */
@@ -481,6 +500,10 @@ export interface GetStatusResponse {
   expiresAt: number;
   /** True if its key is on a Ledger, where each signature waits for a button. */
   confirmsOnDevice: boolean;
+  /** The agent's team, if it has one. */
+  team: string;
+  /** For a task's credential, that task. The cap, budgets and pins above are then narrowed to it. */
+  task: Task | undefined;
 }
 
 /** Asks for one page. */
@@ -521,8 +544,12 @@ export interface Payment {
   transaction: string;
   /** As the caller sent it. */
   reason: string;
-  /** As the caller sent them. */
+  /** The caller's, under those of its tasks, and under the policy's. */
   labels: { [key: string]: string };
+  /** The id of the task that paid, if one did. */
+  task: string;
+  /** What it counts against budgets now: zero once the budget has come back, or a requote has taken its place. */
+  spent: string;
 }
 
 export interface Payment_LabelsEntry {
@@ -548,6 +575,10 @@ export interface FreezeRequest {
   payee?:
     | string
     | undefined;
+  /** A team: whoever is in it, now or later. Needs a guard credential. */
+  team?:
+    | string
+    | undefined;
   /** For the journal; up to 2,000 characters. */
   reason: string;
 }
@@ -562,8 +593,187 @@ export interface FreezeResponse {
   spendableUntil: number;
 }
 
+/** The routes that a task may buy at one payee. */
+export interface Routes {
+  /** From a pattern such as "GET /v1/quotes/*" to the most that such a request may cost. */
+  prices: { [key: string]: string };
+}
+
+export interface Routes_PricesEntry {
+  key: string;
+  value: string;
+}
+
+/** What a task may do, within all that its agent and the tasks above it may do. */
+export interface TaskTerms {
+  /** What it may spend in its whole life. Required. */
+  budget: string;
+  /** Names of the agent's payees. If empty, those in `prices`, or if that is empty too, all that its opener has. */
+  payees: string[];
+  /** By payee's name. At these payees, only these routes. */
+  prices: { [key: string]: Routes };
+  /** "deny", which empty also means, or "ask": another route, or another of the agent's payees, goes to a person. */
+  unlisted: string;
+  /** Its cap for one payment. */
+  maxPayment: string;
+  /** How many payments it may make. Not set means no limit. */
+  maxPayments?:
+    | number
+    | undefined;
+  /** What it is for, in its opener's words; up to 2,000 characters. */
+  purpose: string;
+  /** For each of its payments, over any that the worker sends. The limits are those of AuthorizeRequest. */
+  labels: { [key: string]: string };
+}
+
+export interface TaskTerms_PricesEntry {
+  key: string;
+  value: Routes | undefined;
+}
+
+export interface TaskTerms_LabelsEntry {
+  key: string;
+  value: string;
+}
+
+/** One task to open. Bad terms are INVALID_ARGUMENT, and the message names the field. */
+export interface OpenTaskRequest {
+  /** The agent that it spends for. */
+  agent: string;
+  /** Its limits. */
+  terms:
+    | TaskTerms
+    | undefined;
+  /** Such as "20m". Empty means "1h", and the most is "7d". It never outlasts its parent or the credential. */
+  expiresAfter: string;
+  /**
+   * The opener's own name for it: up to 200 printable characters. Opening it again with the same terms gives a new
+   * credential for the same task, and no new budget or time. Other terms, or a task that has ended, are refused.
+   */
+  taskId: string;
+}
+
+/** A task as it stands. */
+export interface Task {
+  /** The signer's name for it. */
+  id: string;
+  /** Its opener's name for it, if it has one. */
+  taskId: string;
+  /** The agent that it spends for. */
+  agent: string;
+  /** The id of the task that opened it, if one did. */
+  parent: string;
+  /** Its limits. */
+  terms:
+    | TaskTerms
+    | undefined;
+  /** When it was opened. */
+  openedAt: number;
+  /** When its time is up. */
+  expiresAt: number;
+  /** False once it has ended. */
+  open: boolean;
+  /** What counts against its budget, with the tasks below it. */
+  spent: string;
+  /** What its budget has left. The agent's budgets may have less. */
+  left: string;
+  /** How many payments count against it. */
+  payments: number;
+}
+
+/** The task is open. */
+export interface OpenTaskResponse {
+  /** The task. */
+  task:
+    | Task
+    | undefined;
+  /** The text of an ordinary credential file that speaks for this task alone. */
+  credential: string;
+}
+
+/** Closing a task that has ended is no error. */
+export interface CloseTaskRequest {
+  /** The agent that it spends for. */
+  agent: string;
+  /** Its `id`, or the `task_id` that this caller gave it. Empty means the caller's own task. */
+  id: string;
+}
+
+/** The task has ended. */
+export interface CloseTaskResponse {
+  /** The task, with what it spent. */
+  task:
+    | Task
+    | undefined;
+  /** How many of its signatures, and of the tasks below it, can still be spent. */
+  spendableCount: number;
+  /** Their cost together. */
+  spendableCost: string;
+  /** When the last of them runs out. */
+  spendableUntil: number;
+  /** What it spent, by origin. */
+  spentAt: { [key: string]: string };
+  /** The policy's currency. */
+  currency: string;
+}
+
+export interface CloseTaskResponse_SpentAtEntry {
+  key: string;
+  value: string;
+}
+
+/** Asks for one page. */
+export interface ListTasksRequest {
+  /** The agent. */
+  agent: string;
+  /** Up to 500. With 0, 50. */
+  pageSize: number;
+  /** From the previous page. */
+  pageToken: string;
+}
+
+/** One page. */
+export interface ListTasksResponse {
+  /** Newest first. */
+  tasks: Task[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
+/** A 402 that offers the extension sign-in-with-x. */
+export interface SignInRequest {
+  /** The URL that answered 402, after redirects. Its origin selects the pinned payee. */
+  url: string;
+  /** The 402 as it was received. */
+  challenge:
+    | Challenge
+    | undefined;
+  /** The agent whose wallet signs in. */
+  agent: string;
+}
+
+/** A proof of the wallet, ready to send to the origin of `url` and to no other. */
+export interface SignedIn {
+  /** "SIGN-IN-WITH-X". */
+  headerName: string;
+  /** The fields and the signature, as base64 of JSON. */
+  headerValue: string;
+  /** The proof is good until then. */
+  expiresAt: number;
+}
+
+/** The decision. */
+export interface SignInResponse {
+  /** Send the request again with this header. */
+  signed?:
+    | SignedIn
+    | undefined;
+  /** Nothing was signed. A client goes on to pay, if the 402 has offers. */
+  denied?: Denied | undefined;
+}
+
 function createBaseChallenge(): Challenge {
-  return { header: "", body: new Uint8Array(0), ageMs: 0 };
+  return { header: "", body: new Uint8Array(0), ageMs: 0, wwwAuthenticate: "" };
 }
 
 export const Challenge: MessageFns<Challenge> = {
@@ -576,6 +786,9 @@ export const Challenge: MessageFns<Challenge> = {
     }
     if (message.ageMs !== 0) {
       writer.uint32(24).uint64(message.ageMs);
+    }
+    if (message.wwwAuthenticate !== "") {
+      writer.uint32(34).string(message.wwwAuthenticate);
     }
     return writer;
   },
@@ -617,6 +830,14 @@ export const Challenge: MessageFns<Challenge> = {
             message.ageMs = longToNumber(reader.uint64());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.wwwAuthenticate = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -637,6 +858,7 @@ export const Challenge: MessageFns<Challenge> = {
     message.header = object.header ?? "";
     message.body = object.body ?? new Uint8Array(0);
     message.ageMs = object.ageMs ?? 0;
+    message.wwwAuthenticate = object.wwwAuthenticate ?? "";
     return message;
   },
 };
@@ -745,6 +967,8 @@ function createBaseAuthorizeRequest(): AuthorizeRequest {
     labels: {},
     maxAmount: "",
     context: "",
+    requote: false,
+    tool: "",
   };
 }
 
@@ -782,6 +1006,12 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
     }
     if (message.context !== "") {
       writer.uint32(90).string(message.context);
+    }
+    if (message.requote !== false) {
+      writer.uint32(96).bool(message.requote);
+    }
+    if (message.tool !== "") {
+      writer.uint32(106).string(message.tool);
     }
     return writer;
   },
@@ -890,6 +1120,22 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
             message.context = reader.string();
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.requote = reader.bool();
+            continue;
+          }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.tool = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -928,6 +1174,8 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
     );
     message.maxAmount = object.maxAmount ?? "";
     message.context = object.context ?? "";
+    message.requote = object.requote ?? false;
+    message.tool = object.tool ?? "";
     return message;
   },
 };
@@ -1620,6 +1868,7 @@ function createBaseSigned(): Signed {
     offerIndex: 0,
     repeated: false,
     warnings: [],
+    delivered: false,
   };
 }
 
@@ -1657,6 +1906,9 @@ export const Signed: MessageFns<Signed> = {
     }
     for (const v of message.warnings) {
       Note.encode(v!, writer.uint32(90).fork()).join();
+    }
+    if (message.delivered !== false) {
+      writer.uint32(96).bool(message.delivered);
     }
     return writer;
   },
@@ -1762,6 +2014,14 @@ export const Signed: MessageFns<Signed> = {
             message.warnings.push(Note.decode(reader, reader.uint32()));
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.delivered = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1794,6 +2054,7 @@ export const Signed: MessageFns<Signed> = {
     message.offerIndex = object.offerIndex ?? 0;
     message.repeated = object.repeated ?? false;
     message.warnings = object.warnings?.map((e) => Note.fromPartial(e)) || [];
+    message.delivered = object.delivered ?? false;
     return message;
   },
 };
@@ -2015,6 +2276,8 @@ function createBaseInspectRequest(): InspectRequest {
     method: "",
     bodyHash: "",
     maxAmount: "",
+    requote: false,
+    tool: "",
   };
 }
 
@@ -2046,6 +2309,12 @@ export const InspectRequest: MessageFns<InspectRequest> = {
     }
     if (message.maxAmount !== "") {
       writer.uint32(82).string(message.maxAmount);
+    }
+    if (message.requote !== false) {
+      writer.uint32(96).bool(message.requote);
+    }
+    if (message.tool !== "") {
+      writer.uint32(106).string(message.tool);
     }
     return writer;
   },
@@ -2135,6 +2404,22 @@ export const InspectRequest: MessageFns<InspectRequest> = {
             message.maxAmount = reader.string();
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.requote = reader.bool();
+            continue;
+          }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.tool = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2163,6 +2448,8 @@ export const InspectRequest: MessageFns<InspectRequest> = {
     message.method = object.method ?? "";
     message.bodyHash = object.bodyHash ?? "";
     message.maxAmount = object.maxAmount ?? "";
+    message.requote = object.requote ?? false;
+    message.tool = object.tool ?? "";
     return message;
   },
 };
@@ -2683,7 +2970,7 @@ export const WaitForApprovalResponse: MessageFns<WaitForApprovalResponse> = {
 };
 
 function createBaseReportSettlementRequest(): ReportSettlementRequest {
-  return { paymentId: "", agent: "", success: false, transaction: "", error: "" };
+  return { paymentId: "", agent: "", success: false, transaction: "", error: "", pending: false };
 }
 
 export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
@@ -2702,6 +2989,9 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
     }
     if (message.error !== "") {
       writer.uint32(42).string(message.error);
+    }
+    if (message.pending !== false) {
+      writer.uint32(48).bool(message.pending);
     }
     return writer;
   },
@@ -2759,6 +3049,14 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
             message.error = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.pending = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2781,6 +3079,7 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
     message.success = object.success ?? false;
     message.transaction = object.transaction ?? "";
     message.error = object.error ?? "";
+    message.pending = object.pending ?? false;
     return message;
   },
 };
@@ -2987,7 +3286,7 @@ export const Budget: MessageFns<Budget> = {
 };
 
 function createBasePin(): Pin {
-  return { name: "", origin: "", payTo: [], category: "", maxPayment: "" };
+  return { name: "", origin: "", payTo: [], category: "", maxPayment: "", signIn: false };
 }
 
 export const Pin: MessageFns<Pin> = {
@@ -3006,6 +3305,9 @@ export const Pin: MessageFns<Pin> = {
     }
     if (message.maxPayment !== "") {
       writer.uint32(42).string(message.maxPayment);
+    }
+    if (message.signIn !== false) {
+      writer.uint32(48).bool(message.signIn);
     }
     return writer;
   },
@@ -3063,6 +3365,14 @@ export const Pin: MessageFns<Pin> = {
             message.maxPayment = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.signIn = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3085,6 +3395,7 @@ export const Pin: MessageFns<Pin> = {
     message.payTo = object.payTo?.map((e) => e) || [];
     message.category = object.category ?? "";
     message.maxPayment = object.maxPayment ?? "";
+    message.signIn = object.signIn ?? false;
     return message;
   },
 };
@@ -3108,6 +3419,8 @@ function createBaseGetStatusResponse(): GetStatusResponse {
     approvalsWaiting: 0,
     expiresAt: 0,
     confirmsOnDevice: false,
+    team: "",
+    task: undefined,
   };
 }
 
@@ -3163,6 +3476,12 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     }
     if (message.confirmsOnDevice !== false) {
       writer.uint32(136).bool(message.confirmsOnDevice);
+    }
+    if (message.team !== "") {
+      writer.uint32(146).string(message.team);
+    }
+    if (message.task !== undefined) {
+      Task.encode(message.task, writer.uint32(154).fork()).join();
     }
     return writer;
   },
@@ -3316,6 +3635,22 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
             message.confirmsOnDevice = reader.bool();
             continue;
           }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.team = reader.string();
+            continue;
+          }
+          case 19: {
+            if (tag !== 154) {
+              break;
+            }
+
+            message.task = Task.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3350,6 +3685,8 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     message.approvalsWaiting = object.approvalsWaiting ?? 0;
     message.expiresAt = object.expiresAt ?? 0;
     message.confirmsOnDevice = object.confirmsOnDevice ?? false;
+    message.team = object.team ?? "";
+    message.task = (object.task !== undefined && object.task !== null) ? Task.fromPartial(object.task) : undefined;
     return message;
   },
 };
@@ -3448,6 +3785,8 @@ function createBasePayment(): Payment {
     transaction: "",
     reason: "",
     labels: {},
+    task: "",
+    spent: "",
   };
 }
 
@@ -3492,6 +3831,12 @@ export const Payment: MessageFns<Payment> = {
     globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
       Payment_LabelsEntry.encode({ key: key as any, value }, writer.uint32(106).fork()).join();
     });
+    if (message.task !== "") {
+      writer.uint32(114).string(message.task);
+    }
+    if (message.spent !== "") {
+      writer.uint32(122).string(message.spent);
+    }
     return writer;
   },
 
@@ -3615,6 +3960,22 @@ export const Payment: MessageFns<Payment> = {
             }
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.task = reader.string();
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.spent = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3653,6 +4014,8 @@ export const Payment: MessageFns<Payment> = {
       },
       {},
     );
+    message.task = object.task ?? "";
+    message.spent = object.spent ?? "";
     return message;
   },
 };
@@ -3792,7 +4155,7 @@ export const ListPaymentsResponse: MessageFns<ListPaymentsResponse> = {
 };
 
 function createBaseFreezeRequest(): FreezeRequest {
-  return { agent: undefined, payee: undefined, reason: "" };
+  return { agent: undefined, payee: undefined, team: undefined, reason: "" };
 }
 
 export const FreezeRequest: MessageFns<FreezeRequest> = {
@@ -3802,6 +4165,9 @@ export const FreezeRequest: MessageFns<FreezeRequest> = {
     }
     if (message.payee !== undefined) {
       writer.uint32(18).string(message.payee);
+    }
+    if (message.team !== undefined) {
+      writer.uint32(34).string(message.team);
     }
     if (message.reason !== "") {
       writer.uint32(26).string(message.reason);
@@ -3838,6 +4204,14 @@ export const FreezeRequest: MessageFns<FreezeRequest> = {
             message.payee = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.team = reader.string();
+            continue;
+          }
           case 3: {
             if (tag !== 26) {
               break;
@@ -3865,6 +4239,7 @@ export const FreezeRequest: MessageFns<FreezeRequest> = {
     const message = createBaseFreezeRequest();
     message.agent = object.agent ?? undefined;
     message.payee = object.payee ?? undefined;
+    message.team = object.team ?? undefined;
     message.reason = object.reason ?? "";
     return message;
   },
@@ -3945,6 +4320,1431 @@ export const FreezeResponse: MessageFns<FreezeResponse> = {
     message.spendableCount = object.spendableCount ?? 0;
     message.spendableCost = object.spendableCost ?? "";
     message.spendableUntil = object.spendableUntil ?? 0;
+    return message;
+  },
+};
+
+function createBaseRoutes(): Routes {
+  return { prices: {} };
+}
+
+export const Routes: MessageFns<Routes> = {
+  encode(message: Routes, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    globalThis.Object.entries(message.prices).forEach(([key, value]: [string, string]) => {
+      Routes_PricesEntry.encode({ key: key as any, value }, writer.uint32(10).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Routes {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRoutes();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            const entry1 = Routes_PricesEntry.decode(reader, reader.uint32());
+            if (entry1.value !== undefined) {
+              message.prices[entry1.key] = entry1.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Routes>): Routes {
+    return Routes.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Routes>): Routes {
+    const message = createBaseRoutes();
+    message.prices = (globalThis.Object.entries(object.prices ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseRoutes_PricesEntry(): Routes_PricesEntry {
+  return { key: "", value: "" };
+}
+
+export const Routes_PricesEntry: MessageFns<Routes_PricesEntry> = {
+  encode(message: Routes_PricesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Routes_PricesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRoutes_PricesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Routes_PricesEntry>): Routes_PricesEntry {
+    return Routes_PricesEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Routes_PricesEntry>): Routes_PricesEntry {
+    const message = createBaseRoutes_PricesEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseTaskTerms(): TaskTerms {
+  return {
+    budget: "",
+    payees: [],
+    prices: {},
+    unlisted: "",
+    maxPayment: "",
+    maxPayments: undefined,
+    purpose: "",
+    labels: {},
+  };
+}
+
+export const TaskTerms: MessageFns<TaskTerms> = {
+  encode(message: TaskTerms, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.budget !== "") {
+      writer.uint32(10).string(message.budget);
+    }
+    for (const v of message.payees) {
+      writer.uint32(18).string(v!);
+    }
+    globalThis.Object.entries(message.prices).forEach(([key, value]: [string, Routes]) => {
+      TaskTerms_PricesEntry.encode({ key: key as any, value }, writer.uint32(26).fork()).join();
+    });
+    if (message.unlisted !== "") {
+      writer.uint32(34).string(message.unlisted);
+    }
+    if (message.maxPayment !== "") {
+      writer.uint32(42).string(message.maxPayment);
+    }
+    if (message.maxPayments !== undefined) {
+      writer.uint32(48).uint32(message.maxPayments);
+    }
+    if (message.purpose !== "") {
+      writer.uint32(58).string(message.purpose);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      TaskTerms_LabelsEntry.encode({ key: key as any, value }, writer.uint32(66).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TaskTerms {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTaskTerms();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.budget = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.payees.push(reader.string());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            const entry3 = TaskTerms_PricesEntry.decode(reader, reader.uint32());
+            if (entry3.value !== undefined) {
+              message.prices[entry3.key] = entry3.value;
+            }
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.unlisted = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.maxPayment = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.maxPayments = reader.uint32();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.purpose = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            const entry8 = TaskTerms_LabelsEntry.decode(reader, reader.uint32());
+            if (entry8.value !== undefined) {
+              message.labels[entry8.key] = entry8.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TaskTerms>): TaskTerms {
+    return TaskTerms.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TaskTerms>): TaskTerms {
+    const message = createBaseTaskTerms();
+    message.budget = object.budget ?? "";
+    message.payees = object.payees?.map((e) => e) || [];
+    message.prices = (globalThis.Object.entries(object.prices ?? {}) as [string, Routes][]).reduce(
+      (acc: { [key: string]: Routes }, [key, value]: [string, Routes]) => {
+        if (value !== undefined) {
+          acc[key] = Routes.fromPartial(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.unlisted = object.unlisted ?? "";
+    message.maxPayment = object.maxPayment ?? "";
+    message.maxPayments = object.maxPayments ?? undefined;
+    message.purpose = object.purpose ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseTaskTerms_PricesEntry(): TaskTerms_PricesEntry {
+  return { key: "", value: undefined };
+}
+
+export const TaskTerms_PricesEntry: MessageFns<TaskTerms_PricesEntry> = {
+  encode(message: TaskTerms_PricesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== undefined) {
+      Routes.encode(message.value, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TaskTerms_PricesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTaskTerms_PricesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = Routes.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TaskTerms_PricesEntry>): TaskTerms_PricesEntry {
+    return TaskTerms_PricesEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TaskTerms_PricesEntry>): TaskTerms_PricesEntry {
+    const message = createBaseTaskTerms_PricesEntry();
+    message.key = object.key ?? "";
+    message.value = (object.value !== undefined && object.value !== null)
+      ? Routes.fromPartial(object.value)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseTaskTerms_LabelsEntry(): TaskTerms_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const TaskTerms_LabelsEntry: MessageFns<TaskTerms_LabelsEntry> = {
+  encode(message: TaskTerms_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TaskTerms_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTaskTerms_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TaskTerms_LabelsEntry>): TaskTerms_LabelsEntry {
+    return TaskTerms_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TaskTerms_LabelsEntry>): TaskTerms_LabelsEntry {
+    const message = createBaseTaskTerms_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseOpenTaskRequest(): OpenTaskRequest {
+  return { agent: "", terms: undefined, expiresAfter: "", taskId: "" };
+}
+
+export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
+  encode(message: OpenTaskRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.terms !== undefined) {
+      TaskTerms.encode(message.terms, writer.uint32(18).fork()).join();
+    }
+    if (message.expiresAfter !== "") {
+      writer.uint32(26).string(message.expiresAfter);
+    }
+    if (message.taskId !== "") {
+      writer.uint32(34).string(message.taskId);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): OpenTaskRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseOpenTaskRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.terms = TaskTerms.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.expiresAfter = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.taskId = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<OpenTaskRequest>): OpenTaskRequest {
+    return OpenTaskRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<OpenTaskRequest>): OpenTaskRequest {
+    const message = createBaseOpenTaskRequest();
+    message.agent = object.agent ?? "";
+    message.terms = (object.terms !== undefined && object.terms !== null)
+      ? TaskTerms.fromPartial(object.terms)
+      : undefined;
+    message.expiresAfter = object.expiresAfter ?? "";
+    message.taskId = object.taskId ?? "";
+    return message;
+  },
+};
+
+function createBaseTask(): Task {
+  return {
+    id: "",
+    taskId: "",
+    agent: "",
+    parent: "",
+    terms: undefined,
+    openedAt: 0,
+    expiresAt: 0,
+    open: false,
+    spent: "",
+    left: "",
+    payments: 0,
+  };
+}
+
+export const Task: MessageFns<Task> = {
+  encode(message: Task, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
+    }
+    if (message.taskId !== "") {
+      writer.uint32(18).string(message.taskId);
+    }
+    if (message.agent !== "") {
+      writer.uint32(26).string(message.agent);
+    }
+    if (message.parent !== "") {
+      writer.uint32(34).string(message.parent);
+    }
+    if (message.terms !== undefined) {
+      TaskTerms.encode(message.terms, writer.uint32(42).fork()).join();
+    }
+    if (message.openedAt !== 0) {
+      writer.uint32(48).int64(message.openedAt);
+    }
+    if (message.expiresAt !== 0) {
+      writer.uint32(56).int64(message.expiresAt);
+    }
+    if (message.open !== false) {
+      writer.uint32(64).bool(message.open);
+    }
+    if (message.spent !== "") {
+      writer.uint32(74).string(message.spent);
+    }
+    if (message.left !== "") {
+      writer.uint32(82).string(message.left);
+    }
+    if (message.payments !== 0) {
+      writer.uint32(88).uint64(message.payments);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Task {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTask();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.taskId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.parent = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.terms = TaskTerms.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.openedAt = longToNumber(reader.int64());
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.expiresAt = longToNumber(reader.int64());
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.open = reader.bool();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.spent = reader.string();
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.left = reader.string();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.payments = longToNumber(reader.uint64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Task>): Task {
+    return Task.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Task>): Task {
+    const message = createBaseTask();
+    message.id = object.id ?? "";
+    message.taskId = object.taskId ?? "";
+    message.agent = object.agent ?? "";
+    message.parent = object.parent ?? "";
+    message.terms = (object.terms !== undefined && object.terms !== null)
+      ? TaskTerms.fromPartial(object.terms)
+      : undefined;
+    message.openedAt = object.openedAt ?? 0;
+    message.expiresAt = object.expiresAt ?? 0;
+    message.open = object.open ?? false;
+    message.spent = object.spent ?? "";
+    message.left = object.left ?? "";
+    message.payments = object.payments ?? 0;
+    return message;
+  },
+};
+
+function createBaseOpenTaskResponse(): OpenTaskResponse {
+  return { task: undefined, credential: "" };
+}
+
+export const OpenTaskResponse: MessageFns<OpenTaskResponse> = {
+  encode(message: OpenTaskResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.task !== undefined) {
+      Task.encode(message.task, writer.uint32(10).fork()).join();
+    }
+    if (message.credential !== "") {
+      writer.uint32(18).string(message.credential);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): OpenTaskResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseOpenTaskResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.task = Task.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.credential = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<OpenTaskResponse>): OpenTaskResponse {
+    return OpenTaskResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<OpenTaskResponse>): OpenTaskResponse {
+    const message = createBaseOpenTaskResponse();
+    message.task = (object.task !== undefined && object.task !== null) ? Task.fromPartial(object.task) : undefined;
+    message.credential = object.credential ?? "";
+    return message;
+  },
+};
+
+function createBaseCloseTaskRequest(): CloseTaskRequest {
+  return { agent: "", id: "" };
+}
+
+export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
+  encode(message: CloseTaskRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.id !== "") {
+      writer.uint32(18).string(message.id);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CloseTaskRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCloseTaskRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CloseTaskRequest>): CloseTaskRequest {
+    return CloseTaskRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CloseTaskRequest>): CloseTaskRequest {
+    const message = createBaseCloseTaskRequest();
+    message.agent = object.agent ?? "";
+    message.id = object.id ?? "";
+    return message;
+  },
+};
+
+function createBaseCloseTaskResponse(): CloseTaskResponse {
+  return { task: undefined, spendableCount: 0, spendableCost: "", spendableUntil: 0, spentAt: {}, currency: "" };
+}
+
+export const CloseTaskResponse: MessageFns<CloseTaskResponse> = {
+  encode(message: CloseTaskResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.task !== undefined) {
+      Task.encode(message.task, writer.uint32(10).fork()).join();
+    }
+    if (message.spendableCount !== 0) {
+      writer.uint32(16).uint64(message.spendableCount);
+    }
+    if (message.spendableCost !== "") {
+      writer.uint32(26).string(message.spendableCost);
+    }
+    if (message.spendableUntil !== 0) {
+      writer.uint32(32).int64(message.spendableUntil);
+    }
+    globalThis.Object.entries(message.spentAt).forEach(([key, value]: [string, string]) => {
+      CloseTaskResponse_SpentAtEntry.encode({ key: key as any, value }, writer.uint32(42).fork()).join();
+    });
+    if (message.currency !== "") {
+      writer.uint32(50).string(message.currency);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CloseTaskResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCloseTaskResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.task = Task.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.spendableCount = longToNumber(reader.uint64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.spendableCost = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.spendableUntil = longToNumber(reader.int64());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            const entry5 = CloseTaskResponse_SpentAtEntry.decode(reader, reader.uint32());
+            if (entry5.value !== undefined) {
+              message.spentAt[entry5.key] = entry5.value;
+            }
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.currency = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CloseTaskResponse>): CloseTaskResponse {
+    return CloseTaskResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CloseTaskResponse>): CloseTaskResponse {
+    const message = createBaseCloseTaskResponse();
+    message.task = (object.task !== undefined && object.task !== null) ? Task.fromPartial(object.task) : undefined;
+    message.spendableCount = object.spendableCount ?? 0;
+    message.spendableCost = object.spendableCost ?? "";
+    message.spendableUntil = object.spendableUntil ?? 0;
+    message.spentAt = (globalThis.Object.entries(object.spentAt ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.currency = object.currency ?? "";
+    return message;
+  },
+};
+
+function createBaseCloseTaskResponse_SpentAtEntry(): CloseTaskResponse_SpentAtEntry {
+  return { key: "", value: "" };
+}
+
+export const CloseTaskResponse_SpentAtEntry: MessageFns<CloseTaskResponse_SpentAtEntry> = {
+  encode(message: CloseTaskResponse_SpentAtEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CloseTaskResponse_SpentAtEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCloseTaskResponse_SpentAtEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CloseTaskResponse_SpentAtEntry>): CloseTaskResponse_SpentAtEntry {
+    return CloseTaskResponse_SpentAtEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CloseTaskResponse_SpentAtEntry>): CloseTaskResponse_SpentAtEntry {
+    const message = createBaseCloseTaskResponse_SpentAtEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseListTasksRequest(): ListTasksRequest {
+  return { agent: "", pageSize: 0, pageToken: "" };
+}
+
+export const ListTasksRequest: MessageFns<ListTasksRequest> = {
+  encode(message: ListTasksRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.pageSize !== 0) {
+      writer.uint32(16).uint32(message.pageSize);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(26).string(message.pageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListTasksRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListTasksRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.pageSize = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListTasksRequest>): ListTasksRequest {
+    return ListTasksRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListTasksRequest>): ListTasksRequest {
+    const message = createBaseListTasksRequest();
+    message.agent = object.agent ?? "";
+    message.pageSize = object.pageSize ?? 0;
+    message.pageToken = object.pageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseListTasksResponse(): ListTasksResponse {
+  return { tasks: [], nextPageToken: "" };
+}
+
+export const ListTasksResponse: MessageFns<ListTasksResponse> = {
+  encode(message: ListTasksResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.tasks) {
+      Task.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(18).string(message.nextPageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListTasksResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListTasksResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.tasks.push(Task.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListTasksResponse>): ListTasksResponse {
+    return ListTasksResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListTasksResponse>): ListTasksResponse {
+    const message = createBaseListTasksResponse();
+    message.tasks = object.tasks?.map((e) => Task.fromPartial(e)) || [];
+    message.nextPageToken = object.nextPageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseSignInRequest(): SignInRequest {
+  return { url: "", challenge: undefined, agent: "" };
+}
+
+export const SignInRequest: MessageFns<SignInRequest> = {
+  encode(message: SignInRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.url !== "") {
+      writer.uint32(10).string(message.url);
+    }
+    if (message.challenge !== undefined) {
+      Challenge.encode(message.challenge, writer.uint32(18).fork()).join();
+    }
+    if (message.agent !== "") {
+      writer.uint32(26).string(message.agent);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SignInRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSignInRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.url = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.challenge = Challenge.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SignInRequest>): SignInRequest {
+    return SignInRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SignInRequest>): SignInRequest {
+    const message = createBaseSignInRequest();
+    message.url = object.url ?? "";
+    message.challenge = (object.challenge !== undefined && object.challenge !== null)
+      ? Challenge.fromPartial(object.challenge)
+      : undefined;
+    message.agent = object.agent ?? "";
+    return message;
+  },
+};
+
+function createBaseSignedIn(): SignedIn {
+  return { headerName: "", headerValue: "", expiresAt: 0 };
+}
+
+export const SignedIn: MessageFns<SignedIn> = {
+  encode(message: SignedIn, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.headerName !== "") {
+      writer.uint32(10).string(message.headerName);
+    }
+    if (message.headerValue !== "") {
+      writer.uint32(18).string(message.headerValue);
+    }
+    if (message.expiresAt !== 0) {
+      writer.uint32(24).int64(message.expiresAt);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SignedIn {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSignedIn();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.headerName = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.headerValue = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.expiresAt = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SignedIn>): SignedIn {
+    return SignedIn.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SignedIn>): SignedIn {
+    const message = createBaseSignedIn();
+    message.headerName = object.headerName ?? "";
+    message.headerValue = object.headerValue ?? "";
+    message.expiresAt = object.expiresAt ?? 0;
+    return message;
+  },
+};
+
+function createBaseSignInResponse(): SignInResponse {
+  return { signed: undefined, denied: undefined };
+}
+
+export const SignInResponse: MessageFns<SignInResponse> = {
+  encode(message: SignInResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.signed !== undefined) {
+      SignedIn.encode(message.signed, writer.uint32(10).fork()).join();
+    }
+    if (message.denied !== undefined) {
+      Denied.encode(message.denied, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SignInResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSignInResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.signed = SignedIn.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.denied = Denied.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SignInResponse>): SignInResponse {
+    return SignInResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SignInResponse>): SignInResponse {
+    const message = createBaseSignInResponse();
+    message.signed = (object.signed !== undefined && object.signed !== null)
+      ? SignedIn.fromPartial(object.signed)
+      : undefined;
+    message.denied = (object.denied !== undefined && object.denied !== null)
+      ? Denied.fromPartial(object.denied)
+      : undefined;
     return message;
   },
 };
@@ -4037,7 +5837,10 @@ export const SignerService = {
       Buffer.from(ListPaymentsResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListPaymentsResponse => ListPaymentsResponse.decode(value),
   },
-  /** Stops signing for the caller's own agents or, with a guard credential, for anything. Only an operator unfreezes. */
+  /**
+   * Stops signing for the caller's own agents or, with a guard credential, for anything. Only an operator unfreezes.
+   * With a task's credential, it closes that task and nothing else.
+   */
   freeze: {
     path: "/signerd.v1.Signer/Freeze" as const,
     requestStream: false as const,
@@ -4046,6 +5849,46 @@ export const SignerService = {
     requestDeserialize: (value: Buffer): FreezeRequest => FreezeRequest.decode(value),
     responseSerialize: (value: FreezeResponse): Buffer => Buffer.from(FreezeResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): FreezeResponse => FreezeResponse.decode(value),
+  },
+  /** Opens a task under the caller's agent, or under the caller's own task. A task only narrows, and reserves nothing. */
+  openTask: {
+    path: "/signerd.v1.Signer/OpenTask" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: OpenTaskRequest): Buffer => Buffer.from(OpenTaskRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): OpenTaskRequest => OpenTaskRequest.decode(value),
+    responseSerialize: (value: OpenTaskResponse): Buffer => Buffer.from(OpenTaskResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): OpenTaskResponse => OpenTaskResponse.decode(value),
+  },
+  /** Ends a task and those below it. Once this returns, nothing more is signed or served again for them. */
+  closeTask: {
+    path: "/signerd.v1.Signer/CloseTask" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: CloseTaskRequest): Buffer => Buffer.from(CloseTaskRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): CloseTaskRequest => CloseTaskRequest.decode(value),
+    responseSerialize: (value: CloseTaskResponse): Buffer => Buffer.from(CloseTaskResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): CloseTaskResponse => CloseTaskResponse.decode(value),
+  },
+  /** The agent's open tasks or, with a task's credential, that task and those below it. Newest first. */
+  listTasks: {
+    path: "/signerd.v1.Signer/ListTasks" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ListTasksRequest): Buffer => Buffer.from(ListTasksRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ListTasksRequest => ListTasksRequest.decode(value),
+    responseSerialize: (value: ListTasksResponse): Buffer => Buffer.from(ListTasksResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ListTasksResponse => ListTasksResponse.decode(value),
+  },
+  /** Answers a seller's sign-in-with-x, at a payee that has `sign_in = true`. It pays nothing. */
+  signIn: {
+    path: "/signerd.v1.Signer/SignIn" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: SignInRequest): Buffer => Buffer.from(SignInRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): SignInRequest => SignInRequest.decode(value),
+    responseSerialize: (value: SignInResponse): Buffer => Buffer.from(SignInResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): SignInResponse => SignInResponse.decode(value),
   },
 } as const;
 
@@ -4073,8 +5916,19 @@ export interface SignerServer extends UntypedServiceImplementation {
   getStatus: handleUnaryCall<GetStatusRequest, GetStatusResponse>;
   /** The agent's payments, newest first. */
   listPayments: handleUnaryCall<ListPaymentsRequest, ListPaymentsResponse>;
-  /** Stops signing for the caller's own agents or, with a guard credential, for anything. Only an operator unfreezes. */
+  /**
+   * Stops signing for the caller's own agents or, with a guard credential, for anything. Only an operator unfreezes.
+   * With a task's credential, it closes that task and nothing else.
+   */
   freeze: handleUnaryCall<FreezeRequest, FreezeResponse>;
+  /** Opens a task under the caller's agent, or under the caller's own task. A task only narrows, and reserves nothing. */
+  openTask: handleUnaryCall<OpenTaskRequest, OpenTaskResponse>;
+  /** Ends a task and those below it. Once this returns, nothing more is signed or served again for them. */
+  closeTask: handleUnaryCall<CloseTaskRequest, CloseTaskResponse>;
+  /** The agent's open tasks or, with a task's credential, that task and those below it. Newest first. */
+  listTasks: handleUnaryCall<ListTasksRequest, ListTasksResponse>;
+  /** Answers a seller's sign-in-with-x, at a payee that has `sign_in = true`. It pays nothing. */
+  signIn: handleUnaryCall<SignInRequest, SignInResponse>;
 }
 
 type Builtin = Date | Function | Uint8Array | string | number | boolean | undefined;
