@@ -1,0 +1,86 @@
+"""Reads table.toml, whose keys are the fields below."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One response. In `headers` and `text`, {url} is the row's base URL, {path} its path, {other} another origin's."""
+
+    status: int = 402
+    headers: dict = field(default_factory=dict)
+    text: str = "goods"
+    gzip: bool = False
+    # For a 402:
+    x402: bool = True
+    amount: int = 10_000
+    offer: dict = field(default_factory=dict)  # replaces keys of the offer
+    error: str = ""
+    # For a paid request:
+    settlement: str = ""  # "success", "pending" or "failed"
+    requires: dict = field(default_factory=dict)  # without these texts in these headers, the answer is 400
+    delay: float = 0
+    drop: str = ""  # cuts the connection in place of the "answer", or halfway through the "body"
+    rest: str = ""  # follows `text`, but only once the caller has received that
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request by the caller, and how it must end."""
+
+    outcome: str
+    method: str = "GET"
+    path: str = "/item"
+    headers: dict = field(default_factory=dict)
+    body: str = ""
+    id: str = ""  # calls with the same letter share a request id
+    max_amount: str = ""
+    default_timeout: float = 0  # stands in for a time limit that the way in has of its own accord
+    approve: bool = False  # a person then approves it
+    # Each of these is checked if the row gives it, and if the way in can show it.
+    status: int | None = None
+    text: str | None = None
+    code: str | None = None
+    held: bool | None = None
+    already: bool | None = None  # it is said to have been delivered before
+    transaction: str | None = None
+    pending: bool | None = None
+    unsupported: bool | None = None  # it is said to be for sale by a method that signerd does not sign
+    no_retry: bool | None = None  # the response has x-should-retry: false
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    calls: tuple
+    # The answers to requests without and with a payment, in turn. The last one repeats.
+    unpaid: tuple = (Answer(),)
+    paid: tuple = (Answer(status=200, settlement="success"),)
+    elsewhere: dict = field(default_factory=dict)  # answers by path, on either origin
+    version: int = 2
+    checks_echo: bool = False  # a payment whose resource.url is not the challenge's gets 402
+    # What a way in must have: a jar of "cookies", following of "redirects", "streams", or "memory" between calls.
+    needs: tuple = ()
+    # What the seller must have received in the end.
+    nonces: int = 1
+    sent: int | None = None  # requests with a payment
+    amounts: list | None = None
+
+
+def _row(name, keys):
+    read = {key: tuple(Answer(**answer) for answer in keys[key]) for key in ("unpaid", "paid") if key in keys}
+    read["elsewhere"] = {path: Answer(**answer) for path, answer in keys.get("elsewhere", {}).items()}
+    read["calls"] = tuple(Call(**call) for call in keys["calls"])
+    return Row(name, **keys | read)
+
+
+_TABLE = tomllib.loads(Path(__file__).with_name("table.toml").read_text(encoding="utf-8"))
+ROWS = {name: _row(name, keys) for name, keys in _TABLE.items()}
+
+
+def rows_for(*abilities):
+    """The names of the rows that apply to a way in with these abilities."""
+    return [name for name, row in ROWS.items() if set(row.needs) <= set(abilities)]
