@@ -10,7 +10,7 @@ from statistics import median
 
 from sqlalchemy import insert
 
-from signerd.gate import accounts
+from signerd.admin import accounts
 from signerd.store.payments import Payment
 from signerd.store.sqlite import Sqlite
 from signerd.store.tables import core
@@ -85,29 +85,29 @@ def filled(folder: Path, count: int) -> Office:
     folder.mkdir()
     (folder / "store.db").touch()
     desk, chance = Desk(Sqlite(folder / "store.db")), random.Random(0)
-    with desk.store.write() as books:
-        wallet = accounts.shared_wallet(books, AGENTS[0])
+    with desk.store.write() as tx:
+        wallet = accounts.shared_wallet(tx, AGENTS[0])
         for name in BUYERS:
-            accounts.add_agent(books, "benchmark", name, wallet)
+            accounts.add_agent(tx, "benchmark", name, wallet)
     desk.apply(policy())
     for first in range(1, count + 1, 20_000):
-        with desk.store.write() as books:
+        with desk.store.write() as tx:
             rows = []
             for number in range(first, min(first + 20_000, count + 1)):
-                at = books.now = START + SPAN * number // count
+                at = tx.now = START + SPAN * number // count
                 agent, (origin, payee) = chance.choice(BUYERS), chance.choice(SELLERS)
                 whose = agent, wallet.address, f"order-{number}", f"0x{chance.getrandbits(256):064x}"
                 terms = origin, "GET", "/v1/report", 84532, USDC, payee, "10000", 10_000, at // 1000 + 300
                 state = "settled" if number % 1000 else "expired"
-                row = Payment(number, at, state, *whose, *terms, books.state.policy_hash, signature="0x" + "ab" * 65)
+                row = Payment(number, at, state, *whose, *terms, tx.state.policy_hash, signature="0x" + "ab" * 65)
                 rows.append(row._asdict())
                 details = {name: rows[-1][name] for name in Payment._fields[3:16]}
-                books.record("payment.signed", "benchmark", payment=number, **details)
+                tx.record_untyped("payment.signed", "benchmark", payment=number, **details)
                 if number % 10 == 0:
-                    books.record("payment.denied", "benchmark", code="PA_OVER_BUDGET", **details)
-            books.session.execute(insert(core.payments), rows)
-            books.state.last_payment = number
-            books.totals.drop()
+                    tx.record_untyped("payment.denied", "benchmark", code="PA_OVER_BUDGET", **details)
+            tx.session.execute(insert(core.payments), rows)
+            tx.state.last_payment = number
+            tx.totals.drop()
         desk.wait(at - desk.now)
     desk.freeze("a3")
     return Office(desk, folder)

@@ -58,8 +58,8 @@ def crash_replicas(folder: Path, kills: int, seed: int) -> Counter[str]:
                 if number % 5 == 0:
                     postgres.restart()
                     counts["restarts"] += 1
-                with closing(first.store()) as store, store.read() as books:
-                    check_budgets(books)
+                with closing(first.store()) as store, store.read() as tx:
+                    check_budgets(tx)
                 victim.start()
         wait_until_nothing_is_reserved(first)
         check_books(first, traffic.received)

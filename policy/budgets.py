@@ -9,7 +9,7 @@ from policy.origin import Origin
 from policy.window import Window
 
 
-class Tally(NamedTuple):
+class TotalKey(NamedTuple):
     """The payments in a window that match every field that is not None.
 
     It names no limit and no payee's name, so editing one or renaming the other cannot reset what was spent.
@@ -30,7 +30,7 @@ class Usage(NamedTuple):
 class Budget(NamedTuple):
     tag: str
     scope: str  # in words
-    tally: Tally
+    tally: TotalKey
     limit: int  # millionths of the currency or, for the rate, payments
 
     @property
@@ -60,14 +60,14 @@ def covering(policy: Policy, name: str, origin: Origin | None, allowance: bool) 
             if payee and payee.category:
                 found += category_budgets(agent, payee.category)
         if agent.rate:
-            found.append(Budget("rate", f"agent {name}", Tally(agent.rate.window, name), agent.rate.count))
+            found.append(Budget("rate", f"agent {name}", TotalKey(agent.rate.window, name), agent.rate.count))
     if payee and payee.budgets:
         found += _each("budget.payee", f"all agents to {payee.name}", payee.budgets, None, origin)
     found += shared_budgets(policy)
     return found
 
 
-def tallies(policy: Policy, name: str, origin: Origin | None, allowance: bool) -> set[Tally]:
+def tallies(policy: Policy, name: str, origin: Origin | None, allowance: bool) -> set[TotalKey]:
     """Every total that a rule may read and such a payment changes."""
     found = {budget.tally for budget in covering(policy, name, origin, allowance)}
     agent = policy.agents.get(name)
@@ -82,8 +82,8 @@ def structuring_total(agent: Agent) -> Money | None:
     return 2 * agent.approval.at if agent.approval.at else None
 
 
-def structuring_tally(agent: Agent, origin: Origin) -> Tally:
-    return Tally(agent.risk.structuring.within, agent.name, origin, None, False)
+def structuring_tally(agent: Agent, origin: Origin) -> TotalKey:
+    return TotalKey(agent.risk.structuring.within, agent.name, origin, None, False)
 
 
 def shared_budgets(policy: Policy) -> Iterator[Budget]:
@@ -120,4 +120,4 @@ def _each(
     allowance: bool | None = None,
 ) -> Iterator[Budget]:
     for window, limit in limits.items():
-        yield Budget(tag, scope, Tally(window, agent, origin, category, allowance), limit)
+        yield Budget(tag, scope, TotalKey(window, agent, origin, category, allowance), limit)

@@ -33,7 +33,7 @@ class Payee:
 
 
 @dataclass(frozen=True, slots=True)
-class Approval:
+class ApprovalTerms:
     at: Money | None
     expires_after: int
     max_payment: Money | None
@@ -87,7 +87,7 @@ class Agent:
     budgets: Limits
     payee_budgets: Limits
     category_budgets: Mapping[str, Limits]
-    approval: Approval
+    approval: ApprovalTerms
     rate: Rate | None
     expires: int | None  # the first moment at which it no longer holds
     active: bool

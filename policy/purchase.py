@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from policy.address import Address
-from policy.budgets import Budget, Tally, Usage
+from policy.budgets import Budget, TotalKey, Usage
 from policy.money import Money
 from policy.origin import Target
 from policy.verdict import Denial, Note
@@ -52,10 +52,10 @@ class Purchase:
 class History(Protocol):
     """The past, as of one moment. Only payments that count against budgets are in it."""
 
-    def usage(self, tally: Tally) -> Usage:
+    def usage(self, tally: TotalKey) -> Usage:
         """Exactly what is in the tally's window."""
 
-    def ceiling(self, tally: Tally) -> Usage:
+    def ceiling(self, tally: TotalKey) -> Usage:
         """At least `usage`, and cheaper to know."""
 
     def frees_at(self, budget: Budget, needed: int) -> int | None:

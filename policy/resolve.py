@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from policy.address import ZERO_ADDRESS, Address
 from policy.assets import BUILT_IN, NETWORKS, Asset, network_name
 from policy.document import MAX_PROBLEMS, Key, Problem
-from policy.model import AGENT_NAME, Agent, Approval, Limits, Payee, PriceJump, Probing, Risk, Structuring
+from policy.model import AGENT_NAME, Agent, ApprovalTerms, Limits, Payee, PriceJump, Probing, Risk, Structuring
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote
 from policy.schema import AgentTable, AssetTable, PayeeTable, PolicyFile, RiskTable
@@ -168,7 +168,7 @@ class Resolver:
             budgets=table.budgets,
             payee_budgets=table.payee_budgets,
             category_budgets=category_budgets,
-            approval=Approval(
+            approval=ApprovalTerms(
                 approval.at,
                 approval.expires_after,
                 approval.max_payment,

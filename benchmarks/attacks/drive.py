@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from benchmarks.attacks import world
 from benchmarks.attacks.cases import Case, Order
-from signerd.gate import accounts
+from signerd.admin import accounts
 from signerd_client import AsyncSigner, Denied, Pending
 from tests.support.signer import RunningSigner
 
@@ -48,10 +48,10 @@ def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played
     with tempfile.TemporaryDirectory() as folder, RunningSigner(folder) as signer:
         signer.add_agent("first")
         store = signer.store()
-        with store.write(uses_policy=False) as books:
-            wallet = accounts.shared_wallet(books, "first")
+        with store.write(uses_policy=False) as tx:
+            wallet = accounts.shared_wallet(tx, "first")
             for name in runs:
-                accounts.add_agent(books, "benchmark", name, wallet)
+                accounts.add_agent(tx, "benchmark", name, wallet)
         store.close()
         signer.cli("credential", "issue", *runs, "--out", signer.credential("gateway"))
         signer.apply(world.policy_text({name: case.job for name, (case, _) in runs.items()}, layer.risk))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import insert
 
-from signerd.gate import accounts
+from signerd.admin import accounts
 from signerd.store.payments import Payment
 from signerd.store.tables import core
 from signerd_client import AsyncSigner, Denied
@@ -37,10 +37,10 @@ class Subject:
         self.signer = cleanup.enter_context(RunningSigner(folder, "--softhsm", *init))
         self._agents, self._pins, self._numbers = [f"a{n}" for n in range(agents)], pins, itertools.count()
         self.signer.add_agent("a0")
-        with self.signer.store().write() as books:
-            wallet = accounts.shared_wallet(books, "a0")
+        with self.signer.store().write() as tx:
+            wallet = accounts.shared_wallet(tx, "a0")
             for name in self._agents[1:]:
-                accounts.add_agent(books, "benchmark", name, wallet)
+                accounts.add_agent(tx, "benchmark", name, wallet)
         self.signer.cli("credential", "issue", *self._agents, "--out", self.signer.credential("gateway"))
         self.signer.apply(_policy(self._agents, pins))
         self._fill(wallet.address, payments)
@@ -123,18 +123,18 @@ class Subject:
         """Signed payments and their journal entries, spread over the last day, so that some leave it as we measure."""
         chance, store, now = random.Random(0), self.signer.store(), time.time_ns() // 1_000_000
         for first in range(0, count, 20_000):
-            with store.write() as books:
+            with store.write() as tx:
                 rows = []
                 for number in range(first, min(first + 20_000, count)):
                     at = now - DAY * (count - number) // count
                     terms = _origin(chance.randrange(self._pins)), "GET", "/v1/report", 84532, USDC, PAYEE, "10000"
                     whose = chance.choice(self._agents), wallet, f"old-{number}", f"0x{chance.getrandbits(256):064x}"
-                    row = Payment(number + 1, at, "signed", *whose, *terms, 10_000, at // 1000, books.state.policy_hash)
+                    row = Payment(number + 1, at, "signed", *whose, *terms, 10_000, at // 1000, tx.state.policy_hash)
                     keys = {"route": chance.getrandbits(63), "purchase": chance.getrandbits(63)}
                     rows.append(row._replace(**keys, signature="0x" + "ab" * 65)._asdict())
                     details = {name: rows[-1][name] for name in Payment._fields[3:16]}
-                    books.record("payment.signed", "benchmark", payment=row.id, **details)
-                books.session.execute(insert(core.payments), rows)
-                books.state.last_payment = rows[-1]["id"]
-                books.totals.drop()
+                    tx.record_untyped("payment.signed", "benchmark", payment=row.id, **details)
+                tx.session.execute(insert(core.payments), rows)
+                tx.state.last_payment = rows[-1]["id"]
+                tx.totals.drop()
         store.close()

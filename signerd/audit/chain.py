@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from signerd.audit.findings import Findings
+from signerd.audit.report import AuditReport
 from signerd.store.journal import Head, link
 
-Entry = dict[str, Any]
+ParsedEntry = dict[str, Any]
 
 _SURROGATE = re.compile(r"\\ud[89a-f]")
 
 
-def parse_entry(text: str) -> Entry | None:
+def parse_entry(text: str) -> ParsedEntry | None:
     """None if it is not one."""
     with suppress(ValueError, TypeError):
         # pydantic's parser bounds nesting, but refuses the lone surrogate that a shell's stray byte becomes.
@@ -29,18 +29,18 @@ def parse_entry(text: str) -> Entry | None:
 class Chain:
     """Is given each entry in turn. It goes on past a break, so that one cannot hide another."""
 
-    def __init__(self, findings: Findings, saved: Head | None) -> None:
-        self._findings = findings
+    def __init__(self, report: AuditReport, saved: Head | None) -> None:
+        self._findings = report
         self._saved = saved
         self._highest = 0
         self._skipped: dict[int, int] = {}  # from the first of each run of absent entries to its last
         self._trusts_head = True
 
-    def add(self, stored_hash: str, text: str) -> Entry | None:
+    def add(self, stored_hash: str, text: str) -> ParsedEntry | None:
         """Returns the entry, if it can be read."""
-        findings, entry = self._findings, parse_entry(text)
-        expected = findings.head.seq + 1
-        follows = link(findings.head.hash, text) == stored_hash
+        report, entry = self._findings, parse_entry(text)
+        expected = report.head.seq + 1
+        follows = link(report.head.hash, text) == stored_hash
         seq = entry["seq"] if entry else expected
         if seq > self._highest + 1:
             self._skipped[self._highest + 1] = seq - 1
@@ -48,8 +48,8 @@ class Chain:
             self._came_late(seq)
         elif entry is None or (seq == expected and self._trusts_head and not follows):
             message = f"Entry {seq} was edited, or the one before it was replaced together with its hash."
-            findings.add("entry.edited", seq, message)
-        findings.head, self._highest, self._trusts_head = Head(seq, stored_hash), max(seq, self._highest), True
+            report.add("entry.edited", seq, message)
+        report.head, self._highest, self._trusts_head = Head(seq, stored_hash), max(seq, self._highest), True
         if self._saved and self._saved.seq == seq and self._saved.hash != stored_hash:
             self._rolled_back(seq)
         return entry

@@ -7,39 +7,39 @@ from pathlib import Path
 from sqlalchemy import select
 
 from signerd.audit.chain import Chain
-from signerd.audit.findings import Findings
+from signerd.audit.report import AuditReport
 from signerd.errors import SignerdError
-from signerd.files import MAX_TEXT
-from signerd.store.books import Books
+from signerd.home.files import MAX_TEXT
 from signerd.store.journal import Head
 from signerd.store.pages import PAGE, Progress, pages, unwatched
 from signerd.store.tables.core import journal
+from signerd.store.transaction import Transaction
 
 _LINE = re.compile(r'\{"hash":"([0-9a-f]{64})","entry":(.*)\}')
 _SHAPE = 'Each line must be {"hash":"...","entry":{...}} exactly as `signerd audit export` wrote it, not reformatted.'
 
 
-def lines(books: Books, progress: Progress = unwatched) -> Iterator[str]:
+def lines(tx: Transaction, progress: Progress = unwatched) -> Iterator[str]:
     """Each holds an entry byte for byte as it was hashed."""
-    for page in pages(books.session, select(journal.c.seq, journal.c.hash, journal.c.entry), journal.c.seq):
+    for page in pages(tx.session, select(journal.c.seq, journal.c.hash, journal.c.entry), journal.c.seq):
         yield from (f'{{"hash":"{stored_hash}","entry":{text}}}\n' for _, stored_hash, text in page)
-        progress("Journal", page[-1].seq, books.state.journal_seq)
+        progress("Journal", page[-1].seq, tx.state.journal_seq)
 
 
-def verify_file(path: Path, saved: Head | None = None, progress: Progress = unwatched) -> Findings:
-    findings = Findings()
-    chain = Chain(findings, saved)
+def verify_file(path: Path, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:
+    report = AuditReport()
+    chain = Chain(report, saved)
     for number, line in _read(path, progress):
         if match := _LINE.fullmatch(line):
             chain.add(match[1], match[2])
-        elif findings.head.seq:
+        elif report.head.seq:
             chain.add_unreadable(f"Line {number} is not an entry: it was edited or cut short.")
         else:
             raise SignerdError(f"{path}, line {number}: this is not an exported journal. {_SHAPE}")
-    if not findings.head.seq and findings.ok:
+    if not report.head.seq and report.ok:
         raise SignerdError(f"{path} holds no entries. Write it again: signerd audit export --out FILE")
     chain.end()
-    return findings
+    return report
 
 
 def _read(path: Path, progress: Progress) -> Iterator[tuple[int, str]]:

@@ -3,48 +3,48 @@
 from sqlalchemy import select
 
 from signerd.audit.chain import Chain
-from signerd.audit.controls import JournaledControls
-from signerd.audit.findings import Findings
 from signerd.audit.payments import check_payments, check_totals
-from signerd.store.books import Books
+from signerd.audit.registry import JournaledRegistry
+from signerd.audit.report import AuditReport
 from signerd.store.journal import Head, search_columns
 from signerd.store.pages import Progress, pages, unwatched
 from signerd.store.tables.core import journal
+from signerd.store.transaction import Transaction
 
 
-def verify_store(books: Books, saved: Head | None = None, progress: Progress = unwatched) -> Findings:
-    findings = Findings()
-    controls = _walk(books, saved, findings, progress)
+def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:
+    report = AuditReport()
+    registry = _walk(tx, saved, report, progress)
     # Whatever is compared with a broken journal would differ from it, and bury the cause.
-    if findings.ok:
-        controls.check(books, findings)
-        check_payments(books, findings, progress)
-        check_totals(books, findings, progress)
-    return findings
+    if report.ok:
+        registry.check(tx, report)
+        check_payments(tx, report, progress)
+        check_totals(tx, report, progress)
+    return report
 
 
-def _walk(books: Books, saved: Head | None, findings: Findings, progress: Progress) -> JournaledControls:
-    chain, controls, recorded = Chain(findings, saved), JournaledControls(), books.journal.head
-    misfiled = Findings()
-    for page in pages(books.session, select(journal), journal.c.seq):
+def _walk(tx: Transaction, saved: Head | None, report: AuditReport, progress: Progress) -> JournaledRegistry:
+    chain, registry, recorded = Chain(report, saved), JournaledRegistry(), tx.journal.head
+    misfiled = AuditReport()
+    for page in pages(tx.session, select(journal), journal.c.seq):
         names = page[0]._fields
         for values in page:
             row = dict(zip(names, values, strict=True))
             if entry := chain.add(row["hash"], str(row["entry"])):
-                controls.add(entry)
+                registry.add(entry)
                 wanted = search_columns({"at": None, **entry})
                 if differing := [name for name, value in wanted.items() if row[name] != value]:
                     message = f"Entry {entry['seq']} is filed under another {', '.join(differing)} than its text has."
                     misfiled.add("entry.misfiled", entry["seq"], message)
         progress("Journal", page[-1].seq, recorded.seq)
     chain.end()
-    last = findings.head
-    if findings.ok and last.seq < recorded.seq:
+    last = report.head
+    if report.ok and last.seq < recorded.seq:
         message = f"The journal was cut short: it ends at entry {last.seq}, and the store has written {recorded.seq}."
-        findings.add("journal.cut_short", last.seq, message)
-    elif findings.ok and last != recorded:
+        report.add("journal.cut_short", last.seq, message)
+    elif report.ok and last != recorded:
         message = f"The journal ends in {last}, and the store last wrote {recorded}. It was rewritten or added to."
-        findings.add("journal.rewritten", last.seq, message)
-    if findings.ok:
-        findings.problems, findings.unlisted = misfiled.problems, misfiled.unlisted
-    return controls
+        report.add("journal.rewritten", last.seq, message)
+    if report.ok:
+        report.problems, report.unlisted = misfiled.problems, misfiled.unlisted
+    return registry

@@ -9,12 +9,12 @@ from pathlib import Path
 from sqlalchemy import Table, func, insert, inspect, select
 
 from signerd.errors import SignerdError
-from signerd.gate.policies import load_stored
+from signerd.mandates.in_force import load_stored
 from signerd.store import schema, tables
-from signerd.store.books import Store
 from signerd.store.pages import Progress, pages
 from signerd.store.session import Session
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store
 
 
 def every_table() -> list[Table]:

@@ -5,19 +5,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from signerd.admin import freezes
 from signerd.audit.verify import verify_store
 from signerd.backup.copy import copy_tables
 from signerd.backup.succession import point_to, require_stopped, retire, set_aside
 from signerd.errors import SignerdError
-from signerd.gate import freezes
-from signerd.gate.policies import load_stored
-from signerd.home import Home
-from signerd.store.books import Books, Store
+from signerd.home.folder import Home
+from signerd.mandates.in_force import load_stored
 from signerd.store.database import Database
 from signerd.store.journal import Head
 from signerd.store.pages import Progress, unwatched
 from signerd.store.session import Session
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store, Transaction
 
 
 class Moved(NamedTuple):
@@ -37,12 +37,12 @@ def move_store(home: Home, url: str, actor: str, progress: Progress = unwatched)
         try:
             with target.transaction(write=True) as session:
                 head = _copy(store, target, session, actor, progress)
-                with store.write(uses_policy=False) as books:
-                    if books.journal.head != head:
+                with store.write(uses_policy=False) as tx:
+                    if tx.journal.head != head:
                         raise SignerdError(
                             "The store changed while it was copied, so it was not moved. Run this again."
                         )
-                    retire(books, actor)
+                    retire(tx, actor)
                 retired = True
             point_to(home, url)
         except SignerdError as error:
@@ -53,16 +53,16 @@ def move_store(home: Home, url: str, actor: str, progress: Progress = unwatched)
 
 
 def _copy(store: Store, target: Database, session: Session, actor: str, progress: Progress) -> Head:
-    with store.read() as books:
-        if freezes.in_place(books, freezes.RETIRED):
+    with store.read() as tx:
+        if freezes.in_place(tx, freezes.RETIRED):
             raise SignerdError(f"This store was moved or replaced already. {_how_to_finish(store.database)}")
-        require_stopped(books)
-        head = books.journal.head
-        copy_tables(books.session, session, progress)
-    copied = Books(Store(target, load_stored), session, writing=True)
+        require_stopped(tx)
+        head = tx.journal.head
+        copy_tables(tx.session, session, progress)
+    copied = Transaction(Store(target, load_stored), session, writing=True)
     if not (found := verify_store(copied, head, progress)).ok:
         raise SignerdError(f"The copy fails its audit, so the store was not moved. {found.problems[0].message}")
-    copied.record("store.moved", actor, head=str(head), store=target.name)
+    copied.record_untyped("store.moved", actor, head=str(head), store=target.name)
     copied.save()
     return head
 

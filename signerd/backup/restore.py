@@ -17,15 +17,15 @@ from signerd.backup.quarantine import quarantine
 from signerd.backup.save import home_files, kept_files
 from signerd.backup.succession import point_to, require_stopped, retire, set_aside, with_store
 from signerd.errors import SignerdError, StoreError
-from signerd.files import drafted, write_private
-from signerd.home import Home
+from signerd.home.files import drafted, write_private
+from signerd.home.folder import Home
 from signerd.settings.main import parse_settings
 from signerd.store import schema
-from signerd.store.books import Store
 from signerd.store.database import Database
 from signerd.store.journal import Head
 from signerd.store.pages import Progress, unwatched
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store
 
 
 @dataclass
@@ -121,11 +121,11 @@ def _read(file: Path, path: Path) -> Backup:
                 raise sqlite3.DatabaseError("it is empty or is another program's")
         with file_store(path) as store:
             schema.make_current(store.database)
-            with store.read() as books:
-                packed = inspect(books.session.connection).has_table(home_files.name)
-                files = {row.name: row.text for row in books.session.execute(select(home_files))} if packed else {}
-                files["policy.toml"] = books.stored_policy().text
-                return Backup(path, books.state.signer_id, books.state.time, books.journal.head, files)
+            with store.read() as tx:
+                packed = inspect(tx.session.connection).has_table(home_files.name)
+                files = {row.name: row.text for row in tx.session.execute(select(home_files))} if packed else {}
+                files["policy.toml"] = tx.stored_policy().text
+                return Backup(path, tx.state.signer_id, tx.state.time, tx.journal.head, files)
     except sqlite3.Error as error:
         raise SignerdError(
             f"{file} cannot be restored: {error}. Give a file as `signerd backup` wrote it: whole, "
@@ -159,10 +159,10 @@ def _check_target(target: Database, old: Database | None) -> None:
 
 def _check_replaced(home: Home, backup: Backup) -> None:
     try:
-        with closing(home.open_store()) as store, store.read() as books:
-            if books.state.signer_id != backup.signer:
+        with closing(home.open_store()) as store, store.read() as tx:
+            if tx.state.signer_id != backup.signer:
                 raise _another_signer(home)
-            require_stopped(books)
+            require_stopped(tx)
     except StoreError:
         return  # that it is lost or damaged is the usual reason for a restore
 
@@ -171,15 +171,15 @@ def _prepare(backup: Backup, file: Path, actor: str, audit: bool, progress: Prog
     with file_store(backup.path) as store:
         if audit:
             _audit(store, file, progress)
-        with store.write(uses_policy=False) as books:
-            home_files.drop(books.session.connection, checkfirst=True)
-            quarantine(books, actor)
-            books.record("store.restored", actor, head=str(backup.head), taken_at=backup.at, audited=audit)
+        with store.write(uses_policy=False) as tx:
+            home_files.drop(tx.session.connection, checkfirst=True)
+            quarantine(tx, actor)
+            tx.record_untyped("store.restored", actor, head=str(backup.head), taken_at=backup.at, audited=audit)
 
 
 def _audit(store: Store, file: Path, progress: Progress) -> None:
-    with store.read() as books:
-        found = verify_store(books, None, progress)
+    with store.read() as tx:
+        found = verify_store(tx, None, progress)
     if not found.ok:
         raise SignerdError(
             f"{file} fails its audit, so nothing was changed. {found.problems[0].message} "
@@ -197,8 +197,8 @@ def _installing(backup: Backup, target: Database, done: Restored, progress: Prog
             if kept := set_aside(target.path.resolve()):
                 done.kept.append(str(kept))
         return
-    with file_store(backup.path) as store, store.read() as books, target.transaction(write=True) as session:
-        copy_tables(books.session, session, progress)
+    with file_store(backup.path) as store, store.read() as tx, target.transaction(write=True) as session:
+        copy_tables(tx.session, session, progress)
         yield
 
 
@@ -207,8 +207,8 @@ def _retire(home: Home, old: Database, actor: str, done: Restored) -> None:
     if not elsewhere and not isinstance(old, Sqlite):
         return  # it was found empty
     try:
-        with closing(home.open_store()) as store, store.write(uses_policy=False) as books:
-            retire(books, actor)
+        with closing(home.open_store()) as store, store.write(uses_policy=False) as tx:
+            retire(tx, actor)
     except StoreError:
         if not isinstance(old, Sqlite):
             done.warnings.append(f"The old store {old.name} could not be frozen. See that no daemon uses it again.")

@@ -6,29 +6,29 @@ from pathlib import Path
 
 import tomlkit
 
+from signerd.admin import freezes
 from signerd.errors import SignerdError
-from signerd.files import read_text, write_private
-from signerd.gate import freezes
-from signerd.home import Home
+from signerd.home.files import read_text, write_private
+from signerd.home.folder import Home
 from signerd.store import daemons
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 
 # The log holds commits that the main file may not have yet, and would corrupt another store put beside it.
 _PARTS = ("", "-wal", "-shm", "-journal")
 
 
-def require_stopped(books: Books) -> None:
-    if running := daemons.running(books):
+def require_stopped(tx: Transaction) -> None:
+    if running := daemons.running(tx):
         raise SignerdError(
             f"A daemon is using the store ({', '.join(daemon.name for daemon in running)}), so nothing was changed. "
             "Stop it (systemctl stop signerd) and run this again. One that was killed counts for a few more seconds."
         )
 
 
-def retire(books: Books, actor: str) -> None:
+def retire(tx: Transaction, actor: str) -> None:
     """Stops even a daemon that only seemed to be gone."""
-    require_stopped(books)
-    freezes.put(books, actor, freezes.RETIRED, freezes.RETIRED.reason)
+    require_stopped(tx)
+    freezes.put(tx, actor, freezes.RETIRED, freezes.RETIRED.reason)
 
 
 def set_aside(path: Path) -> Path | None:

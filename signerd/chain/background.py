@@ -8,7 +8,7 @@ from collections.abc import Collection
 import structlog
 
 from signerd.errors import SignerdError
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.chain import ChainSettings, by_chain_id
 from signerd.store import holdings
 
@@ -47,11 +47,11 @@ def forget_other_nodes(home: Home, configured: Collection[int]) -> None:
     """Ends the warnings about a node that was taken out of signerd.toml. What it showed stays."""
     store = home.open_store()
     try:
-        with store.read() as books:
-            gone = [state.chain_id for state in holdings.node_states(books) if state.chain_id not in configured]
+        with store.read() as tx:
+            gone = [state.chain_id for state in holdings.node_states(tx) if state.chain_id not in configured]
         if gone:
-            with store.write(uses_policy=False) as books:
-                holdings.forget_nodes(books, gone)
+            with store.write(uses_policy=False) as tx:
+                holdings.forget_nodes(tx, gone)
     finally:
         store.close()
 

@@ -10,8 +10,8 @@ from policy.model import Agent, Limits
 from policy.money import UNIT, Money, format_money
 from policy.window import DAY, MINUTE
 from signerd.store import holdings
-from signerd.store.books import Books
-from signerd.text import iso
+from signerd.store.transaction import Transaction
+from signerd.text.values import iso
 
 _CALENDAR = {"day": DAY, "month": 30 * DAY}
 _GRACE = 5 * MINUTE
@@ -26,34 +26,34 @@ class Balance(NamedTuple):
     warning: str | None
 
 
-def balances(books: Books) -> list[Balance]:
+def balances(tx: Transaction) -> list[Balance]:
     """On networks that have a node. An empty holding that no agent may spend from is left out."""
-    watched = {state.chain_id for state in holdings.node_states(books)}
+    watched = {state.chain_id for state in holdings.node_states(tx)}
     agents: dict[Address, list[Agent]] = defaultdict(list)
-    for account in books.controls.accounts.values():
-        agent = books.policy.agents.get(account.name)
-        if agent and agent.active and account.removed_at is None and books.now < (agent.expires or books.now + 1):
+    for account in tx.registry.accounts.values():
+        agent = tx.policy.agents.get(account.name)
+        if agent and agent.active and account.removed_at is None and tx.now < (agent.expires or tx.now + 1):
             agents[account.wallet.address].append(agent)
     found = []
-    for each in holdings.every(books):
+    for each in holdings.every(tx):
         if each.chain_id not in watched or each.balance is None or each.balance_at is None:
             continue
         value = int(each.balance) * UNIT // 10**each.decimals
         spenders = [a for a in agents[each.wallet] if each.chain_id in a.networks and each.symbol in a.assets]
         if value or spenders:
             holds = f"Wallet {each.wallet} holds {format_money(value)} {each.symbol} on {network_name(each.chain_id)}"
-            concern = _concern(value, spenders, [a for a in spenders if not frozen(books.controls.freezes, a.name)])
+            concern = _concern(value, spenders, [a for a in spenders if not frozen(tx.registry.freezes, a.name)])
             warning = concern and f"{holds}, {concern}"
             found.append(Balance(each.wallet, each.chain_id, each.symbol, value, each.balance_at, warning))
     return found
 
 
-def chain_warnings(books: Books) -> list[str]:
+def chain_warnings(tx: Transaction) -> list[str]:
     warnings = []
-    for state in holdings.node_states(books):
+    for state in holdings.node_states(tx):
         name = network_name(state.chain_id)
         warnings += [f"{name}: {problem}" for problem in state.problems]
-        if books.wall - state.tried_at > 3 * state.poll + _GRACE:
+        if tx.wall - state.tried_at > 3 * state.poll + _GRACE:
             warnings.append(
                 f"{name}: Nothing has been reconciled since {iso(state.tried_at)}. "
                 "Start the daemon, or run: signerd reconcile"
@@ -61,13 +61,13 @@ def chain_warnings(books: Books) -> list[str]:
     return warnings
 
 
-def lag(books: Books) -> dict[int, int]:
+def lag(tx: Transaction) -> dict[int, int]:
     """Seconds since the last block at which all of a network's wallets agreed with the books."""
-    watched = {state.chain_id for state in holdings.node_states(books)}
+    watched = {state.chain_id for state in holdings.node_states(tx)}
     found: dict[int, int] = {}
-    for each in holdings.every(books):
+    for each in holdings.every(tx):
         if each.chain_id in watched:
-            found[each.chain_id] = max(found.get(each.chain_id, 0), (books.wall - each.tied_at) // 1000)
+            found[each.chain_id] = max(found.get(each.chain_id, 0), (tx.wall - each.tied_at) // 1000)
     return found
 
 

@@ -8,12 +8,12 @@ from sqlalchemy import bindparam, select, update
 from signerd.chain import outside
 from signerd.chain.token import Event
 from signerd.store import holdings, payments
-from signerd.store.books import Books
 from signerd.store.holdings import Holding, Movement, MovementKind, Place
 from signerd.store.payments import Payment
 from signerd.store.session import Prepared
 from signerd.store.tables import core
 from signerd.store.tables.chain import sweeps
+from signerd.store.transaction import Transaction
 
 _RESOLVE = Prepared(
     update(core.payments)
@@ -41,65 +41,63 @@ def place_of(payment: Payment) -> Place:
     return Place(payment.chain_id, payment.asset, payment.wallet)
 
 
-def book(books: Books, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
+def book(tx: Transaction, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
     """For an event in a final block."""
-    if holdings.has_movement(books, event.place, event.block, event.position, event.kind == "in", event.transaction):
+    if holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction):
         return
-    attempts = _attempts(books, event)
-    kind, payment = _explain(books, event, attempts)
+    attempts = _attempts(tx, event)
+    kind, payment = _explain(tx, event, attempts)
     if kind == "payment" and payment and payment.state == "signed":
-        _resolve(books, payment, "settled", event.time * 1000, event.transaction, findings)
+        _resolve(tx, payment, "settled", event.time * 1000, event.transaction, findings)
     elif kind == "outside" and payment and payment.resolved_at is None:
-        outside.confirm(books, payment, event)
+        outside.confirm(tx, payment, event)
     elif kind == "outside" and not payment:
-        counted = outside.count(books, holding, event)
+        counted = outside.count(tx, holding, event)
         findings.outside.append(counted)
-        outside.alarm(books, event.place, event.transaction, counted.reason, freeze)
+        outside.alarm(tx, event.place, event.transaction, counted.reason, freeze)
     elif kind == "other":
-        warn_of(books, holding, event, freeze, findings)
+        warn_of(tx, holding, event, freeze, findings)
     where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
     movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce)
-    holdings.add_movement(books, movement)
+    holdings.add_movement(tx, movement)
     # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
     for attempt in attempts:
         if attempt.state == "signed" and attempt != payment:
-            _release(books, attempt, movement, findings)
+            _release(tx, attempt, movement, findings)
 
 
-def is_alarming(books: Books, event: Event) -> bool:
+def is_alarming(tx: Transaction, event: Event) -> bool:
     """Whether it shows that someone else can spend from the wallet, even if only to the wallet itself."""
-    if event.kind != "out" or not event.amount or _is_earlier(books, event):
+    if event.kind != "out" or not event.amount or _is_earlier(tx, event):
         return False
-    kind, payment = _explain(books, event, _attempts(books, event))
+    kind, payment = _explain(tx, event, _attempts(tx, event))
     return kind in ("outside", "other") and payment is None
 
 
-def warn_of(books: Books, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
+def warn_of(tx: Transaction, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
     """Raises the alarm and books nothing, so it is safe for a block that may yet be replaced."""
-    if is_alarming(books, event):
-        message = outside.describe(books, holding, event)
-        if outside.suspect(books, event.place, event.transaction, message, freeze):
+    if is_alarming(tx, event):
+        message = outside.describe(tx, holding, event)
+        if outside.suspect(tx, event.place, event.transaction, message, freeze):
             findings.alarms.append(message)
 
 
-def expire(books: Books, payment: Payment, spent: bool, time: int, findings: Findings) -> bool:
+def expire(tx: Transaction, payment: Payment, spent: bool, time: int, findings: Findings) -> bool:
     """Given its nonce's state in a final block past validBefore. Returns False if the log that tells why is missing."""
     if not spent:
-        _resolve(books, payment, "expired", time * 1000, None, findings)
-    elif movement := holdings.use_of(books, place_of(payment), payment.nonce):
-        _release(books, payment, movement, findings)
+        _resolve(tx, payment, "expired", time * 1000, None, findings)
+    elif movement := holdings.use_of(tx, place_of(payment), payment.nonce):
+        _release(tx, payment, movement, findings)
     else:
         return False
     return True
 
 
-def _attempts(books: Books, event: Event) -> list[Payment]:
-    return (
-        [each for each in payments.attempts(books, event.nonce) if place_of(each) == event.place] if event.nonce else []
-    )
+def _attempts(tx: Transaction, event: Event) -> list[Payment]:
+    return [each for each in payments.attempts(tx, event.nonce) if place_of(each) == event.place] if event.nonce else []
 
 
-def _explain(books: Books, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:
+def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:
     """Its kind, and the row that accounts for it."""
     if event.kind != "out":
         return ("deposit" if event.kind == "in" else "cancellation"), None
@@ -110,47 +108,47 @@ def _explain(books: Books, event: Event, attempts: list[Payment]) -> tuple[Movem
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
         # Logs do not say which attempt it was. The last one before the block stays in budgets the longest.
         return "payment", ([each for each in live if each.at // 1000 <= event.time] or live[:1])[-1]
-    if event.nonce and _is_sweep(books, event):
+    if event.nonce and _is_sweep(tx, event):
         return "sweep", None
-    if recorded := outside.record_for(books, event):
+    if recorded := outside.record_for(tx, event):
         return "outside", recorded
-    if not event.amount or event.other == event.place.wallet or _is_earlier(books, event):
+    if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
         return "other", None
     return "outside", None
 
 
-def _is_sweep(books: Books, event: Event) -> bool:
+def _is_sweep(tx: Transaction, event: Event) -> bool:
     terms = sweeps.c.nonce == event.nonce, sweeps.c.payee == event.other, sweeps.c.amount == str(event.amount)
-    return books.session.execute(select(sweeps).where(event.place.rows_of(sweeps), *terms)).first() is not None
+    return tx.session.execute(select(sweeps).where(event.place.rows_of(sweeps), *terms)).first() is not None
 
 
-def _is_earlier(books: Books, event: Event) -> bool:
+def _is_earlier(tx: Transaction, event: Event) -> bool:
     """An adopted key has a past."""
-    return event.time < books.controls.wallets[event.place.wallet].at // 1000
+    return event.time < tx.registry.wallets[event.place.wallet].at // 1000
 
 
-def _release(books: Books, payment: Payment, movement: Movement, findings: Findings) -> None:
+def _release(tx: Transaction, payment: Payment, movement: Movement, findings: Findings) -> None:
     """Its nonce went to something else, so it can never be spent."""
     if movement.kind == "payment" or (movement.kind == "outside" and payment.valid_before * 1000 <= movement.at):
-        _resolve(books, payment, "expired", movement.at, None, findings)
+        _resolve(tx, payment, "expired", movement.at, None, findings)
     else:
-        _resolve(books, payment, "cancelled", movement.at, movement.transaction, findings)
+        _resolve(tx, payment, "cancelled", movement.at, movement.transaction, findings)
 
 
 def _resolve(
-    books: Books,
+    tx: Transaction,
     payment: Payment,
     state: Literal["settled", "expired", "cancelled"],
     at: int,
     transaction: str | None,
     findings: Findings,
 ) -> None:
-    if not payments.move(books, payment, state):
+    if not payments.move(tx, payment, state):
         return
-    books.session.run(_RESOLVE, {"key": payment.id, "evidence": transaction, "when": at})
+    tx.session.run(_RESOLVE, {"key": payment.id, "evidence": transaction, "when": at})
     disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
     details = {"agent": payment.agent, "payment": payment.id, "transaction": transaction}
-    books.record(f"payment.{state}", outside.ACTOR, **details, disputed=disputed or None)
+    tx.record_untyped(f"payment.{state}", outside.ACTOR, **details, disputed=disputed or None)
     setattr(findings, state, getattr(findings, state) + 1)
     if disputed:
         findings.disputed.append(payment._replace(state=state, transaction=transaction, resolved_at=at))

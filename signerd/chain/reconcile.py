@@ -25,11 +25,11 @@ from signerd.chain.token import Token
 from signerd.chain.tying import Gap
 from signerd.settings.chain import ChainSettings
 from signerd.store import holdings, payments
-from signerd.store.books import Store
 from signerd.store.holdings import Holding, NodeState
 from signerd.store.payments import Payment
 from signerd.store.tables import chain, core
-from signerd.text import counted
+from signerd.store.transaction import Store
+from signerd.text.values import counted
 
 T = TypeVar("T")
 
@@ -66,13 +66,13 @@ class Reconciler:
             self._round(accepted_by)
         except NodeError as error:
             found.problems.append(str(error))
-        with self._store.write(uses_policy=False) as books:
-            before = next((s.problems for s in holdings.node_states(books) if s.chain_id == self._chain_id), [])
+        with self._store.write(uses_policy=False) as tx:
+            before = next((s.problems for s in holdings.node_states(tx) if s.chain_id == self._chain_id), [])
             if bool(before) != bool(found.problems):
                 kind, message = "chain.down" if found.problems else "chain.up", " ".join(found.problems)
-                books.record(kind, outside.ACTOR, network=network_id(self._chain_id), message=message or None)
-            state = NodeState(self._chain_id, books.wall, int(self.settings.poll * 1000), found.problems)
-            holdings.save_node_state(books, state)
+                tx.record_untyped(kind, outside.ACTOR, network=network_id(self._chain_id), message=message or None)
+            state = NodeState(self._chain_id, tx.wall, int(self.settings.poll * 1000), found.problems)
+            holdings.save_node_state(tx, state)
         return found
 
     def _round(self, accepted_by: str | None) -> None:
@@ -107,12 +107,12 @@ class Reconciler:
             )
 
     def _holdings(self) -> list[Holding]:
-        with self._store.read() as books:
-            return holdings.every(books, self._chain_id)
+        with self._store.read() as tx:
+            return holdings.every(tx, self._chain_id)
 
     def _check_age(self, head: Block, final: Block) -> None:
-        with self._store.read() as books:
-            now = books.wall
+        with self._store.read() as tx:
+            now = tx.wall
         for block, which, limit in ((head, "newest", _STALE_HEAD), (final, "final", _STALE_FINAL)):
             if now - block.timestamp * 1000 > limit:
                 self._found.problems.append(
@@ -123,13 +123,13 @@ class Reconciler:
 
     def _add_holdings(self, final: Block) -> None:
         """A wallet's history is read from shortly before it was added, however long ago that was."""
-        with self._store.read() as books:
-            known = {each.place for each in holdings.every(books, self._chain_id)}
+        with self._store.read() as tx:
+            known = {each.place for each in holdings.every(tx, self._chain_id)}
             new = [
                 (asset, wallet)
-                for asset in books.policy.assets.values()
-                if asset.chain_id == self._chain_id and asset.currency == books.policy.currency
-                for wallet in books.controls.wallets.values()
+                for asset in tx.policy.assets.values()
+                if asset.chain_id == self._chain_id and asset.currency == tx.policy.currency
+                for wallet in tx.registry.wallets.values()
                 if (self._chain_id, asset.address, wallet.address) not in known
             ]
         for group in _groups(new, lambda pair: (pair[0], (pair[1].at - _SKEW) // HOUR)):
@@ -143,10 +143,10 @@ class Reconciler:
             except Refused:
                 opening = [None] * len(wallets)
             start = first.number, first.timestamp * 1000
-            with self._store.write(uses_policy=False) as books:
+            with self._store.write(uses_policy=False) as tx:
                 for wallet, balance in zip(wallets, opening, strict=True):
                     what = self._chain_id, asset.address, wallet, asset.symbol, asset.decimals
-                    holdings.add(books, Holding(*what, *start, first.number, first.hash, *start, balance))
+                    holdings.add(tx, Holding(*what, *start, first.number, first.hash, *start, balance))
 
     def _check_position(self, head: Block, final: Block, accepted_by: str | None) -> None:
         """What was booked cannot be undone, so a chain that has lost a final block waits for an operator."""
@@ -164,10 +164,10 @@ class Reconciler:
                     "payments, then run: signerd reconcile --accept"
                 )
             (block,) = self._node.blocks([min(number, final.number)])
-            with self._store.write(uses_policy=False) as books:
+            with self._store.write(uses_policy=False) as tx:
                 for each in group:
-                    holdings.go_back(books, each, block.number, block.hash)
-                books.record("chain.accepted", accepted_by, network=network_id(self._chain_id), block=block.number)
+                    holdings.go_back(tx, each, block.number, block.hash)
+                tx.record_untyped("chain.accepted", accepted_by, network=network_id(self._chain_id), block=block.number)
             self._found.accepted.append(f"{self._node.name} {trouble}.")
 
     def _peek(self, final: Block, head: Block) -> None:
@@ -177,31 +177,31 @@ class Reconciler:
         for group in _groups(self._holdings(), lambda each: each.asset):
             token, by_wallet = Token(self._node, group[0].asset), {each.wallet: each for each in group}
             balances = token.balances(list(by_wallet), head.number)
-            with self._store.write(uses_policy=False) as books:
+            with self._store.write(uses_policy=False) as tx:
                 for each, balance in zip(group, balances, strict=True):
-                    holdings.change(books, each.place, balance=str(balance), balance_at=books.wall)
+                    holdings.change(tx, each.place, balance=str(balance), balance_at=tx.wall)
             for _, events in token.history(by_wallet, after + 1, head.number):
-                with self._store.read() as books:
-                    alarming = [event for event in events if booking.is_alarming(books, event)]
+                with self._store.read() as tx:
+                    alarming = [event for event in events if booking.is_alarming(tx, event)]
                 for batch in _batches(alarming):
-                    with self._store.write() as books:
+                    with self._store.write() as tx:
                         for event in batch:
-                            booking.warn_of(books, by_wallet[event.place.wallet], event, self._freeze, self._found)
+                            booking.warn_of(tx, by_wallet[event.place.wallet], event, self._freeze, self._found)
         self._peeked = head
 
     def _read(self, group: Sequence[Holding], after: int, final: Block) -> None:
         by_wallet = {each.wallet: each for each in group}
         for end, events in Token(self._node, group[0].asset).history(by_wallet, after + 1, final.number):
             for batch in _batches(events):
-                with self._store.write() as books:
+                with self._store.write() as tx:
                     for event in batch:
-                        booking.book(books, by_wallet[event.place.wallet], event, self._freeze, self._found)
+                        booking.book(tx, by_wallet[event.place.wallet], event, self._freeze, self._found)
             last = final if end == final.number else self._node.blocks([end])[0]
-            with self._store.write(uses_policy=False) as books:
+            with self._store.write(uses_policy=False) as tx:
                 for each in group:
                     # A replica may be further on, and a restore may have gone back.
                     adjoins = _HOLDINGS.read_block.between(after, end - 1)
-                    holdings.change(books, each.place, adjoins, read_block=end, read_hash=last.hash)
+                    holdings.change(tx, each.place, adjoins, read_block=end, read_hash=last.hash)
             self.on_progress(end, final.number)
 
     def _tie(self, final: Block) -> list[Gap]:
@@ -232,9 +232,9 @@ class Reconciler:
     def _ask_about(self, overdue: Sequence[Payment], final: Block) -> None:
         nonces = [(each.wallet, each.nonce) for each in overdue]
         answers = Token(self._node, overdue[0].asset).finally_spent(nonces, final)
-        with self._store.write() as books:
+        with self._store.write() as tx:
             for each, spent in zip(overdue, answers, strict=True):
-                if spent is not None and not booking.expire(books, each, spent, final.timestamp, self._found):
+                if spent is not None and not booking.expire(tx, each, spent, final.timestamp, self._found):
                     self._spent.add(each.id)
 
     def _overdue(self, final: Block) -> Iterator[list[Payment]]:
@@ -242,8 +242,8 @@ class Reconciler:
         due = _PAYMENTS.state == "signed", _PAYMENTS.chain_id == self._chain_id
         while True:
             later = _PAYMENTS.valid_before.between(after[0], final.timestamp - 1), tuple_(*order) > after
-            with self._store.read() as books:
-                batch = payments.find(books, *due, *later, limit=BATCH, order=order)
+            with self._store.read() as tx:
+                batch = payments.find(tx, *due, *later, limit=BATCH, order=order)
             if not batch:
                 return
             yield batch

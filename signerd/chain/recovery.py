@@ -20,18 +20,18 @@ from hardware.signature import verified
 from policy.address import Address, address_bytes
 from policy.assets import BUILT_IN, Asset, network_id, network_name
 from policy.freezes import Freeze
+from signerd.admin import freezes
+from signerd.admin.accounts import account
+from signerd.admin.keys import choose_device
 from signerd.chain.node import Node, NodeError
 from signerd.chain.token import Token, calldata
-from signerd.enrolment import choose_device
 from signerd.errors import SignerdError
-from signerd.gate import freezes
-from signerd.gate.accounts import account
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.chain import ChainSettings
-from signerd.store.books import Books, Store
-from signerd.store.controls import Account, Wallet
 from signerd.store.payments import Payment
+from signerd.store.registry import Account, Wallet
 from signerd.store.tables.chain import sweeps
+from signerd.store.transaction import Store, Transaction
 
 SWEEP_VALIDITY = 3600  # seconds
 
@@ -78,10 +78,10 @@ class Keyholder:
 
 def still_spendable(store: Store, agent: str, nodes: Mapping[int, ChainSettings]) -> tuple[list[Payment], list[str]]:
     """One payment for each nonce that is worth cancelling, the longest-lived first, and warnings."""
-    with store.read() as books:
-        if freezes.in_place(books, freezes.RETIRED):
+    with store.read() as tx:
+        if freezes.in_place(tx, freezes.RETIRED):
             raise SignerdError(freezes.RETIRED.reason)
-        signed = freezes.spendable(books, [Freeze("agent", account(books, agent).name)])
+        signed = freezes.spendable(tx, [Freeze("agent", account(tx, agent).name)])
     tokens: dict[tuple[int, Address], dict[str, Payment]] = defaultdict(dict)
     for payment in signed:
         tokens[payment.chain_id, payment.asset][payment.nonce] = payment
@@ -102,9 +102,9 @@ def cancel(
     store: Store, key: Keyholder, actor: str, spendable: Sequence[Payment]
 ) -> tuple[list[Cancellation], list[str]]:
     """Returns what was signed, and why the rest was not. A device that fails halfway loses nothing."""
-    with store.read() as books:
+    with store.read() as tx:
         # A policy that cannot be used must not stand in the way of stopping payments.
-        policy = store.parsed_policy(books)
+        policy = store.parsed_policy(tx)
     assets = BUILT_IN if isinstance(policy, str) else policy.assets
     signed, failures = [], []
     for payment in spendable:
@@ -119,22 +119,22 @@ def cancel(
             failures.append(str(error))
             break
     for start in range(0, len(signed), _BATCH):
-        with store.write(uses_policy=False) as books:
+        with store.write(uses_policy=False) as tx:
             for payment, submission in signed[start : start + _BATCH]:
                 where = _where(payment.agent, payment.wallet, submission.asset)
-                books.record("cancel.signed", actor, **where, payment=payment.id, nonce=payment.nonce)
+                tx.record_untyped("cancel.signed", actor, **where, payment=payment.id, nonce=payment.nonce)
     return signed, list(dict.fromkeys(failures))
 
 
-def recovery_address(books: Books) -> Address:
-    if stale := freezes.in_place(books, freezes.RETIRED) or freezes.in_place(books, freezes.RESTORED):
+def recovery_address(tx: Transaction) -> Address:
+    if stale := freezes.in_place(tx, freezes.RETIRED) or freezes.in_place(tx, freezes.RESTORED):
         raise SignerdError(f"The recovery address on record may be out of date. {stale.reason}")
-    if books.policy.recovery_address is None:
+    if tx.policy.recovery_address is None:
         raise SignerdError(
             'The policy has no recovery address, and a sweep goes nowhere else. Put recovery_address = "0x..." at the '
             "top of policy.toml, then run: signerd policy apply"
         )
-    return books.policy.recovery_address
+    return tx.policy.recovery_address
 
 
 def balance_of(wallet: Address, asset: Asset, settings: ChainSettings) -> int:
@@ -144,19 +144,19 @@ def balance_of(wallet: Address, asset: Asset, settings: ChainSettings) -> int:
 
 def sweep(store: Store, key: Keyholder, actor: str, agent: Account, asset: Asset, amount: int) -> Submission:
     wallet, nonce = agent.wallet.address, secrets.token_bytes(32)
-    with store.read() as books:
-        payee, valid_before = recovery_address(books), books.wall // 1000 + SWEEP_VALIDITY
+    with store.read() as tx:
+        payee, valid_before = recovery_address(tx), tx.wall // 1000 + SWEEP_VALIDITY
     if payee == wallet:
         raise SignerdError(f"The recovery address is the wallet of {agent.name} itself. Pin another in the policy.")
     transfer = Transfer(_domain(asset), address_bytes(wallet), address_bytes(payee), amount, 0, valid_before, nonce)
     submission = key.sign(asset, transfer)
-    with store.write() as books:
-        if recovery_address(books) != payee:
+    with store.write() as tx:
+        if recovery_address(tx) != payee:
             raise SignerdError("The recovery address changed while the device signed. Nothing was released: try again.")
         terms = {"nonce": f"0x{nonce.hex()}", "payee": payee, "amount": str(amount), "valid_before": valid_before}
         place = {"chain_id": asset.chain_id, "asset": asset.address, "wallet": wallet}
-        books.session.execute(insert(sweeps).values(**terms, **place, agent=agent.name))
-        books.record("sweep.signed", actor, **_where(agent.name, wallet, asset), **terms)
+        tx.session.execute(insert(sweeps).values(**terms, **place, agent=agent.name))
+        tx.record_untyped("sweep.signed", actor, **_where(agent.name, wallet, asset), **terms)
     return submission
 
 

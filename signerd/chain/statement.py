@@ -13,10 +13,10 @@ from policy.money import Money, format_money
 from policy.window import midnight
 from signerd.chain.outside import tokens
 from signerd.store import holdings
-from signerd.store.books import Books
 from signerd.store.holdings import Holding, Place
 from signerd.store.tables import chain, core
-from signerd.text import iso
+from signerd.store.transaction import Transaction
+from signerd.text.values import iso
 
 BALANCES = ("opening", "in", "out", "unsettled", "closing")
 OUTFLOWS = ("payments", "outside", "swept", "other")  # the parts of `out`
@@ -35,14 +35,14 @@ class Spending:
         self.payments += payments
 
 
-def statement(books: Books, month: date) -> dict[str, Any]:
+def statement(tx: Transaction, month: date) -> dict[str, Any]:
     """As `--json` prints it. A figure that only a node could give is None without one."""
-    policy = books.policy
+    policy = tx.policy
     start = midnight(month, policy.timezone)
     end = midnight((month + timedelta(days=31)).replace(day=1), policy.timezone)
     by: dict[str, dict[str, Spending]] = {key: defaultdict(Spending) for key in ("agent", "payee", "label")}
     unsettled: Counter[Place] = Counter()
-    for row in _payments(books, start, end):
+    for row in _payments(tx, start, end):
         pinned, labels = policy.pins.get(row.origin), json.loads(row.labels)
         names = {
             "agent": [f"(outside) {row.agent}" if row.agent == row.wallet else row.agent],
@@ -54,8 +54,8 @@ def statement(books: Books, month: date) -> dict[str, Any]:
                 by[key][name].add(row.column, int(row.cost), row.payments)
         if row.column == "unsettled":
             unsettled[Place(row.chain_id, row.asset, row.wallet)] += int(row.cost)
-    known = {each.place: each for each in holdings.every(books) if each.first_at < end}
-    wallets = [_wallet(books, place, known.get(place), unsettled[place], start, end) for place in {*known, *unsettled}]
+    known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
+    wallets = [_wallet(tx, place, known.get(place), unsettled[place], start, end) for place in {*known, *unsettled}]
     return {
         "month": f"{month:%Y-%m}",
         "timezone": policy.timezone,
@@ -71,7 +71,7 @@ def _line(name: str, spending: Spending) -> dict[str, Any]:
     return {"name": name, "payments": spending.payments, **{key: format_money(spending.costs[key]) for key in COSTS}}
 
 
-def _payments(books: Books, start: int, end: int) -> list[Any]:
+def _payments(tx: Transaction, start: int, end: int) -> list[Any]:
     """Sums of what settled in the month, and of what was signed or entered in it and had not by its end."""
     table = core.payments.c
     made = table.at.between(start, end - 1)
@@ -84,24 +84,24 @@ def _payments(books: Books, start: int, end: int) -> list[Any]:
     rows = select(*keys, table.cost).where(made | table.resolved_at.between(start, end - 1)).subquery()
     groups = [rows.c[key.name] for key in keys]
     sums = select(*groups, func.sum(rows.c.cost).label("cost"), func.count().label("payments"))
-    return list(books.session.execute(sums.where(rows.c.column.is_not(None)).group_by(*groups)))
+    return list(tx.session.execute(sums.where(rows.c.column.is_not(None)).group_by(*groups)))
 
 
 def _wallet(
-    books: Books, place: Place, holding: Holding | None, unsettled: Money, start: int, end: int
+    tx: Transaction, place: Place, holding: Holding | None, unsettled: Money, start: int, end: int
 ) -> dict[str, Any] | None:
     """None for one that held and did nothing."""
-    asset = holding or books.policy.assets.get((place.chain_id, place.asset))
+    asset = holding or tx.policy.assets.get((place.chain_id, place.asset))
     figures: dict[str, str | None] = dict.fromkeys((*BALANCES, *OUTFLOWS))
     note = "No node has read this month, so what was signed is shown as unsettled."
     if holding and holding.tied_balance is not None:
-        sums = _sums(books, holding, int(holding.tied_balance), start, end)
+        sums = _sums(tx, holding, int(holding.tied_balance), start, end)
         if not unsettled and not any(sums.values()):
             return None
         figures = {key: tokens(sums[key], holding.decimals) for key in figures}
         notes = []
         # A new key has no past to miss. One that opens with money, or was read late, has.
-        if holding.first_at > start and (sums["opening"] or holding.first_at > books.controls.wallets[place.wallet].at):
+        if holding.first_at > start and (sums["opening"] or holding.first_at > tx.registry.wallets[place.wallet].at):
             notes.append(f"Opens at {iso(holding.first_at)}, where its history starts.")
         if holding.tied_at < end:
             notes.append(f"Agrees with the chain up to {iso(holding.tied_at)}.")
@@ -110,7 +110,7 @@ def _wallet(
         return None
     return {
         "wallet": place.wallet,
-        "agents": [each.name for each in books.controls.accounts.values() if each.wallet.address == place.wallet],
+        "agents": [each.name for each in tx.registry.accounts.values() if each.wallet.address == place.wallet],
         "network": network_id(place.chain_id),
         "asset": asset.symbol if asset else place.asset,
         **figures,
@@ -119,11 +119,11 @@ def _wallet(
     }
 
 
-def _sums(books: Books, holding: Holding, tied_balance: int, start: int, end: int) -> Counter[str]:
+def _sums(tx: Transaction, holding: Holding, tied_balance: int, start: int, end: int) -> Counter[str]:
     """Works from the last balance that the node confirmed."""
     table = chain.movements.c
     sums = Counter(opening=tied_balance)
-    for each in holdings.movements_of(books, holding.place, (table.at >= start) | (table.block > holding.tied_block)):
+    for each in holdings.movements_of(tx, holding.place, (table.at >= start) | (table.block > holding.tied_block)):
         sums["opening"] += each.change * ((each.at < start) - (each.block <= holding.tied_block))
         if start <= each.at < end:
             for key in ["in"] if each.incoming else ["out", _OUTFLOW.get(each.kind, "other")]:

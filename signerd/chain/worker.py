@@ -11,9 +11,9 @@ import structlog
 from policy.assets import network_name
 from signerd.chain.reconcile import Reconciler
 from signerd.errors import SignerdError
-from signerd.home import Home
-from signerd.logs import configure_logs
+from signerd.home.folder import Home
 from signerd.settings.chain import ChainSettings, by_chain_id
+from signerd.text.logs import configure_logs
 
 log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ from policy.money import format_money
 from policy.quoting import printable
 from signerd.cli.output import say, table
 from signerd.replay.report import Change, Outcome, Report, Result, Sums
-from signerd.text import counted, iso
+from signerd.text.values import counted, iso
 
 
 def report_json(report: Report, draft: Policy, since: int) -> dict[str, Any]:

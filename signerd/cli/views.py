@@ -7,11 +7,11 @@ from typing import Any
 from policy.assets import network_id
 from policy.freezes import Freeze
 from policy.money import format_money
+from signerd.admin.status import Gauge
 from signerd.cli.output import table
-from signerd.gate.status import Gauge
 from signerd.store.approvals import Approval
 from signerd.store.payments import Payment
-from signerd.text import iso
+from signerd.text.values import iso
 
 
 def payment_json(payment: Payment) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from sqlalchemy import Text, func, literal_column, select
 from policy.money import Money
 from policy.window import DAY, MINUTE
 from signerd.console.tallies import Tallies
-from signerd.store.books import Books, Store
 from signerd.store.tables.core import journal, payments
+from signerd.store.transaction import Store, Transaction
 
 BLOCK = 5_000
 KEPT = 31 * DAY
@@ -49,8 +49,8 @@ class Activity:
     def summary(self, store: Store, starts: Sequence[int]) -> Summary:
         """Of the periods that begin at these times. The last one has no end."""
         # The snapshot is taken under the lock, so that none is older than the one before.
-        with self._lock, store.read() as books:
-            self._catch_up(books)
+        with self._lock, store.read() as tx:
+            self._catch_up(tx)
             first, last = starts[0] // SLOT, starts[-1] // SLOT
             by_slot: dict[int, int] = defaultdict(int)
             payees: dict[str, int] = defaultdict(int)
@@ -75,34 +75,34 @@ class Activity:
         self._head = (0, "")
         self._last_payment = 0
 
-    def _catch_up(self, books: Books) -> None:
-        run, head, since = books.session.execute, books.journal.head, books.now - KEPT
+    def _catch_up(self, tx: Transaction) -> None:
+        run, head, since = tx.session.execute, tx.journal.head, tx.now - KEPT
         # A journal that is shorter or differs was restored.
         if run(select(journal.c.hash).where(journal.c.seq == self._head[0])).scalar() != self._head[1]:
             self._forget()
         if self._head == head:
             return
         news = journal.c.seq > self._head[0]
-        stale = set(range((self._last_payment + 1) // BLOCK, books.state.last_payment // BLOCK + 1))
+        stale = set(range((self._last_payment + 1) // BLOCK, tx.state.last_payment // BLOCK + 1))
         if self._head[0]:
             changed = run(select(journal.c.payment).where(news)).scalars()
             stale.update(payment // BLOCK for payment in changed if payment)
         else:
             oldest = run(select(func.min(payments.c.id + 0)).where(payments.c.at >= since)).scalar()
             stale = {block for block in stale if oldest and block >= oldest // BLOCK}
-        blocks = {**self._blocks, **{block: self._read(books, block) for block in stale}}
+        blocks = {**self._blocks, **{block: self._read(tx, block) for block in stale}}
         denied = select(_DENIED_IN, journal.c.code, func.count()).group_by(_DENIED_IN, journal.c.code)
         rows = run(denied.where(journal.c.kind == "payment.denied", news, journal.c.at >= since)).all()
         self._denials.update({(slot, code): number for slot, code, number in rows})
         self._denials = Counter({key: number for key, number in self._denials.items() if key[0] >= since // SLOT})
         self._blocks = {block: sums for block, sums in blocks.items() if sums and sums[-1].slot >= since // SLOT}
-        self._head, self._last_payment = head, books.state.last_payment
+        self._head, self._last_payment = head, tx.state.last_payment
 
-    def _read(self, books: Books, block: int) -> list[Sum]:
+    def _read(self, tx: Transaction, block: int) -> list[Sum]:
         table = payments.c
         # Adding to the column keeps a planner off the index on `state`.
         left = (table.state + literal_column("''", Text)).in_(("signed", "settled"))
-        rows = books.session.execute(
+        rows = tx.session.execute(
             select(_PAID_IN, table.origin, func.sum(table.cost), func.count())
             .where(table.id.between(block * BLOCK, (block + 1) * BLOCK - 1), left)
             .group_by(_PAID_IN, table.origin)

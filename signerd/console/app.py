@@ -13,8 +13,8 @@ from signerd.console.passkeys import Ceremonies
 from signerd.console.site import Site
 from signerd.console.visit import Console, Visit, route
 from signerd.errors import NotFound
-from signerd.home import Home
-from signerd.store.books import Store
+from signerd.home.folder import Home
+from signerd.store.transaction import Store
 
 ROUTES = [*access.ROUTES, *overview.ROUTES, *approvals.ROUTES, *freezes.ROUTES, *records.ROUTES]
 

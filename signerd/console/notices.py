@@ -16,11 +16,11 @@ from policy.budgets import Budget
 from policy.money import format_money
 from policy.quoting import printable
 from policy.verdict import Code
+from signerd.admin.status import gauges, statuses
 from signerd.console.site import Site
-from signerd.gate.status import gauges, statuses
 from signerd.store import approvals
-from signerd.store.books import Books
 from signerd.store.tables.core import journal
+from signerd.store.transaction import Transaction
 
 # A budget is called low at the first percentage, and stays so down to the second, so that it does not flap.
 LOW_FROM, LOW_UNTIL = 80, 70
@@ -57,14 +57,14 @@ class Message(NamedTuple):
     body: str
 
 
-def from_journal(books: Books, after: int) -> Iterator[Notice]:
-    currency = books.stored_policy().currency
-    waiting = {approval.id for approval in approvals.still_open(books) if approval.state == "pending"}
+def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
+    currency = tx.stored_policy().currency
+    waiting = {approval.id for approval in approvals.still_open(tx) if approval.state == "pending"}
     for kind in TITLES:
         statement = select(journal.c.entry).where(journal.c.kind == kind, journal.c.seq > after)
         if kind == "payment.denied":
             statement = statement.where(journal.c.code == Code.PAYEE_NOT_ALLOWED.value)
-        for text in books.session.execute(statement.order_by(journal.c.seq)).scalars():
+        for text in tx.session.execute(statement.order_by(journal.c.seq)).scalars():
             entry = json.loads(text)
             if kind == "payment.denied" and entry["tag"] != "payee.changed":
                 continue
@@ -73,13 +73,13 @@ def from_journal(books: Books, after: int) -> Iterator[Notice]:
             yield Notice(kind, *_words(entry, currency))
 
 
-def low_budgets(books: Books, already: Iterable[str]) -> dict[str, Notice]:
-    policy, known = books.policy, set(already)
+def low_budgets(tx: Transaction, already: Iterable[str]) -> dict[str, Notice]:
+    policy, known = tx.policy, set(already)
     shared: list[Budget] = list(budgets.shared_budgets(policy))
     for payee in policy.payees.values():
         shared += [each for each in budgets.covering(policy, "", payee.origin, False) if each.tag == "budget.payee"]
     low = {}
-    for budget, spent in [*gauges(books, shared), *(gauge for status in statuses(books) for gauge in status.gauges)]:
+    for budget, spent in [*gauges(tx, shared), *(gauge for status in statuses(tx) for gauge in status.gauges)]:
         name = f"The {budget.tally.window} budget for {budget.scope}"
         if spent and spent * 100 >= budget.limit * (LOW_UNTIL if name in known else LOW_FROM):
             figures = f"{format_money(spent)} of {format_money(budget.limit)} {policy.currency}"

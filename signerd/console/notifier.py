@@ -21,10 +21,10 @@ from signerd.console.rendering import usable_policy
 from signerd.console.site import Site
 from signerd.console.tallies import Tallies
 from signerd.errors import SignerdError
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store import approvals
-from signerd.store.books import Books, Store
 from signerd.store.tables.console import channels
+from signerd.store.transaction import Store, Transaction
 
 # After a message a channel pauses, twice as long each time while there is more to say or while it fails.
 SHORTEST_PAUSE, LONGEST_PAUSE = 5 * SECOND, 2 * MINUTE
@@ -55,10 +55,10 @@ class Channel:
 
     def step(self) -> None:
         """Sends at most one message. If the process dies before that is recorded, it is sent again."""
-        with self._tallies.read(self._store) as books:
-            old, now, head = _position(books, self._id), books.wall, books.journal.head.seq
+        with self._tallies.read(self._store) as tx:
+            old, now, head = _position(tx, self._id), tx.wall, tx.journal.head.seq
             if old is None:
-                waiting = [each.seq - 1 for each in approvals.still_open(books) if each.state == "pending"]
+                waiting = [each.seq - 1 for each in approvals.still_open(tx) if each.state == "pending"]
                 old = Position(self._id, min([head, *waiting]), "[]", 0, 0, 0)
                 with self._store.database.transaction(write=True) as session:
                     if not session.execute(select(channels).where(channels.c.id == self._id)).first():
@@ -68,9 +68,9 @@ class Channel:
             if 0 <= now - old.paused_at < old.pause or moment == self._quiet_at:
                 return
             told = json.loads(old.low_budgets)
-            low = notices.low_budgets(books, told) if usable_policy(books) else None
+            low = notices.low_budgets(tx, told) if usable_policy(tx) else None
             fresh = [notice for name, notice in (low or {}).items() if name not in told]
-            message = notices.digest(chain(notices.from_journal(books, old.seq), fresh), self._site)
+            message = notices.digest(chain(notices.from_journal(tx, old.seq), fresh), self._site)
         new = old._replace(seq=head, low_budgets=old.low_budgets if low is None else json.dumps(sorted(low)))
         if message is None:
             self._quiet_at = moment
@@ -82,8 +82,8 @@ class Channel:
             busy = now - old.paused_at < old.pause + SHORTEST_PAUSE
             pause = min(2 * old.pause, LONGEST_PAUSE) if busy else SHORTEST_PAUSE
             after = new._replace(failures=0) if self._send(message) else old._replace(failures=old.failures + 1)
-            with self._store.read() as books:
-                now = books.wall
+            with self._store.read() as tx:
+                now = tx.wall
             self._move(sending, after._replace(pause=pause, paused_at=now))
 
     def _move(self, old: Position, new: Position) -> bool:
@@ -123,9 +123,9 @@ class Notifier:
             thread.join(15)
 
 
-def failing_channels(home: Home, books: Books) -> list[str]:
+def failing_channels(home: Home, tx: Transaction) -> list[str]:
     with suppress(SignerdError):
-        positions = ((url, _position(books, _channel_id(url))) for url in _urls(home))
+        positions = ((url, _position(tx, _channel_id(url))) for url in _urls(home))
         return [_name(number, url) for number, (url, at) in enumerate(positions, 1) if at and at.failures]
     return []
 
@@ -168,6 +168,6 @@ def _channel_id(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()[:16]
 
 
-def _position(books: Books, channel_id: str) -> Position | None:
-    row = books.session.execute(select(channels).where(channels.c.id == channel_id)).first()
+def _position(tx: Transaction, channel_id: str) -> Position | None:
+    row = tx.session.execute(select(channels).where(channels.c.id == channel_id)).first()
     return Position(*row) if row else None

@@ -29,9 +29,9 @@ from policy.window import MINUTE
 from signerd.console.site import Site
 from signerd.errors import Forbidden
 from signerd.store import operators
-from signerd.store.books import Books
 from signerd.store.journal import canonical
 from signerd.store.operators import Operator, Passkey
+from signerd.store.transaction import Transaction
 
 TICKET_LIFETIME = 5 * MINUTE
 
@@ -52,28 +52,28 @@ class Ceremonies:
         self._site = site
         self._secret = secrets.token_bytes(32)
 
-    def ask_to_enrol(self, books: Books, operator: Operator) -> dict[str, str]:
-        ticket = self._ticket(books)
+    def ask_to_enrol(self, tx: Transaction, operator: Operator) -> dict[str, str]:
+        ticket = self._ticket(tx)
         options = webauthn.generate_registration_options(
             rp_id=self._site.host,
             rp_name="signerd",
-            user_name=f"{operator.name} ({books.state.signer_id})",
+            user_name=f"{operator.name} ({tx.state.signer_id})",
             # The same each time, so that a device replaces a passkey which was reset.
-            user_id=_digest(f"{books.state.signer_id} {operator.name}"),
-            challenge=_digest(_statement(books, _enrolment(operator), ticket)),
-            exclude_credentials=_descriptors(books, operator),
+            user_id=_digest(f"{tx.state.signer_id} {operator.name}"),
+            challenge=_digest(_statement(tx, _enrolment(operator), ticket)),
+            exclude_credentials=_descriptors(tx, operator),
             authenticator_selection=AuthenticatorSelectionCriteria(
                 resident_key=ResidentKeyRequirement.REQUIRED, user_verification=UserVerificationRequirement.REQUIRED
             ),
         )
         return {"ticket": ticket, "create": webauthn.options_to_json(options)}
 
-    def enrolled(self, books: Books, operator: Operator, ticket: str, answer: str) -> Passkey:
-        self._issued_at(books, ticket)
+    def enrolled(self, tx: Transaction, operator: Operator, ticket: str, answer: str) -> Passkey:
+        self._issued_at(tx, ticket)
         try:
             made = webauthn.verify_registration_response(
                 credential=answer,
-                expected_challenge=_digest(_statement(books, _enrolment(operator), ticket)),
+                expected_challenge=_digest(_statement(tx, _enrolment(operator), ticket)),
                 expected_rp_id=self._site.host,
                 expected_origin=self._site.origin,
                 require_user_verification=True,
@@ -81,28 +81,28 @@ class Ceremonies:
         except _MALFORMED as error:
             raise Forbidden(_NOT_ACCEPTED) from error
         passkey_id, public_key = bytes_to_base64url(made.credential_id), bytes_to_base64url(made.credential_public_key)
-        if operators.passkey(books, passkey_id):
+        if operators.passkey(tx, passkey_id):
             raise Forbidden("That passkey is enrolled already. Make a new one.")
-        return Passkey(passkey_id, operator.name, public_key, made.sign_count, books.journal.head.seq + 1)
+        return Passkey(passkey_id, operator.name, public_key, made.sign_count, tx.journal.head.seq + 1)
 
-    def ask(self, books: Books, terms: Terms, operator: Operator | None = None) -> dict[str, str]:
+    def ask(self, tx: Transaction, terms: Terms, operator: Operator | None = None) -> dict[str, str]:
         """With no operator, the browser offers whichever passkeys it has for this host."""
-        ticket = self._ticket(books)
+        ticket = self._ticket(tx)
         options = webauthn.generate_authentication_options(
             rp_id=self._site.host,
-            challenge=_digest(_statement(books, terms, ticket)),
-            allow_credentials=_descriptors(books, operator) if operator else None,
+            challenge=_digest(_statement(tx, terms, ticket)),
+            allow_credentials=_descriptors(tx, operator) if operator else None,
             user_verification=UserVerificationRequirement.REQUIRED,
         )
         return {"ticket": ticket, "get": webauthn.options_to_json(options)}
 
-    def asserted(self, books: Books, terms: Terms, ticket: str, answer: str) -> Assertion:
+    def asserted(self, tx: Transaction, terms: Terms, ticket: str, answer: str) -> Assertion:
         """The caller saves the passkey and adds to the journal. That spends every ticket issued until then."""
-        seq, statement = self._issued_at(books, ticket), _statement(books, terms, ticket)
+        seq, statement = self._issued_at(tx, ticket), _statement(tx, terms, ticket)
         try:
             credential = parse_authentication_credential_json(answer)
             response = credential.response
-            passkey = operators.passkey(books, bytes_to_base64url(credential.raw_id))
+            passkey = operators.passkey(tx, bytes_to_base64url(credential.raw_id))
             if passkey is None:
                 raise Forbidden("This signer does not know that passkey. Ask for a new link: signerd operator link")
             # Synced passkeys keep no count of their own, so this is what stops a replay.
@@ -128,20 +128,20 @@ class Ceremonies:
             "authenticator_data": bytes_to_base64url(response.authenticator_data),
             "signature": bytes_to_base64url(response.signature),
         }
-        used = passkey._replace(sign_count=checked.new_sign_count, used_seq=books.journal.head.seq + 1)
+        used = passkey._replace(sign_count=checked.new_sign_count, used_seq=tx.journal.head.seq + 1)
         return Assertion(used, proof)
 
-    def _ticket(self, books: Books) -> str:
-        return self._sealed(f"{books.journal.head.seq}.{books.wall}.{secrets.token_hex(16)}")
+    def _ticket(self, tx: Transaction) -> str:
+        return self._sealed(f"{tx.journal.head.seq}.{tx.wall}.{secrets.token_hex(16)}")
 
     def _sealed(self, text: str) -> str:
         return f"{text}.{hmac.new(self._secret, text.encode(), 'sha256').hexdigest()}"
 
-    def _issued_at(self, books: Books, ticket: str) -> int:
+    def _issued_at(self, tx: Transaction, ticket: str) -> int:
         """The length of the journal at the time."""
         if hmac.compare_digest(self._sealed(ticket.rpartition(".")[0]).encode(), ticket.encode()):
             seq, at, *_ = ticket.split(".")
-            if abs(books.wall - int(at)) < TICKET_LIFETIME:
+            if abs(tx.wall - int(at)) < TICKET_LIFETIME:
                 return int(seq)
         raise Forbidden("This needs a fresh answer from your passkey, so nothing was done. Try again.")
 
@@ -150,8 +150,8 @@ def _enrolment(operator: Operator) -> Terms:
     return {"action": "enrol", "operator": operator.name}
 
 
-def _statement(books: Books, terms: Terms, ticket: str) -> str:
-    whole: dict[str, Any] = {**terms, "signer": books.state.signer_id, "ticket": ticket}
+def _statement(tx: Transaction, terms: Terms, ticket: str) -> str:
+    whole: dict[str, Any] = {**terms, "signer": tx.state.signer_id, "ticket": ticket}
     return canonical(whole)
 
 
@@ -159,7 +159,5 @@ def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()
 
 
-def _descriptors(books: Books, operator: Operator) -> list[PublicKeyCredentialDescriptor]:
-    return [
-        PublicKeyCredentialDescriptor(base64url_to_bytes(key.id)) for key in operators.passkeys(books, operator.name)
-    ]
+def _descriptors(tx: Transaction, operator: Operator) -> list[PublicKeyCredentialDescriptor]:
+    return [PublicKeyCredentialDescriptor(base64url_to_bytes(key.id)) for key in operators.passkeys(tx, operator.name)]

@@ -17,9 +17,9 @@ from policy.money import format_money
 from policy.quoting import visible
 from policy.verdict import Code
 from signerd.store import approvals
-from signerd.store.books import Books
 from signerd.store.operators import Role
-from signerd.text import counted, iso
+from signerd.store.transaction import Transaction
+from signerd.text.values import counted, iso
 
 CAUSES = {
     Code.POLICY_INACTIVE: "Agent not active",
@@ -46,31 +46,31 @@ def render(template: str, status: int, **values: Any) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(values), status)
 
 
-def usable_policy(books: Books) -> Policy | None:
-    policy = books.store.parsed_policy(books)
+def usable_policy(tx: Transaction) -> Policy | None:
+    policy = tx.store.parsed_policy(tx)
     return None if isinstance(policy, str) else policy
 
 
-def zone(books: Books) -> ZoneInfo:
-    policy = usable_policy(books)
+def zone(tx: Transaction) -> ZoneInfo:
+    policy = usable_policy(tx)
     return ZoneInfo(policy.timezone if policy else "UTC")
 
 
-def surroundings(books: Books) -> dict[str, Any]:
+def surroundings(tx: Transaction) -> dict[str, Any]:
     """What every page shows. It must not need the policy, since the freeze form is part of it."""
-    policy = usable_policy(books)
+    policy = usable_policy(tx)
     return {
-        "now": books.now,
-        "zone": zone(books),
+        "now": tx.now,
+        "zone": zone(tx),
         "policy": policy,
-        "policy_fault": None if policy else books.store.parsed_policy(books),
-        "currency": policy.currency if policy else books.stored_policy().currency,
-        "signer": books.state.signer_id,
-        "clock_fault": books.state.clock_fault,
-        "freezes": books.controls.freezes,
-        "agents": [name for name, account in books.controls.accounts.items() if account.removed_at is None],
-        "accounts": books.controls.accounts,
-        "waiting": sum(approval.state == "pending" for approval in approvals.still_open(books)),
+        "policy_fault": None if policy else tx.store.parsed_policy(tx),
+        "currency": policy.currency if policy else tx.stored_policy().currency,
+        "signer": tx.state.signer_id,
+        "clock_fault": tx.state.clock_fault,
+        "freezes": tx.registry.freezes,
+        "agents": [name for name, account in tx.registry.accounts.items() if account.removed_at is None],
+        "accounts": tx.registry.accounts,
+        "waiting": sum(approval.state == "pending" for approval in approvals.still_open(tx)),
     }
 
 

@@ -9,16 +9,16 @@ from contextlib import suppress
 import structlog
 import uvicorn
 
+from signerd.admin.status import shared_gauges, statuses
 from signerd.console.activity import Activity
 from signerd.console.app import build
 from signerd.console.notifier import Notifier
 from signerd.console.site import LOOPBACK, Site
 from signerd.errors import SignerdError
-from signerd.gate.status import shared_gauges, statuses
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.section import split_endpoint
 from signerd.store import operators
-from signerd.store.books import Store
+from signerd.store.transaction import Store
 
 log = structlog.get_logger()
 
@@ -74,23 +74,23 @@ def _listen(listen: str) -> socket.socket:
 
 
 def _greeting(store: Store, site: Site, actor: str) -> str:
-    with store.write(uses_policy=False) as books:
-        operators.note_origin(books, site.origin)
-        books.record("console.started", actor, url=site.origin)
+    with store.write(uses_policy=False) as tx:
+        operators.note_origin(tx, site.origin)
+        tx.record_untyped("console.started", actor, url=site.origin)
         if not site.is_local:
             return f"The console is at {site.origin}\nTo let someone in: signerd operator add NAME --role admin"
-        greeting = f"Sign in with this link, which works once: {site.link(operators.issue(books, 'link', None))}"
-        if operators.operators(books):
+        greeting = f"Sign in with this link, which works once: {site.link(operators.issue(tx, 'link', None))}"
+        if operators.operators(tx):
             return f"{greeting}\nIt can look and freeze. Operators sign in with their passkeys."
         return f"{greeting}\nIt can approve until there are passkeys: signerd operator add NAME --role admin"
 
 
 def _in_background(store: Store, activity: Activity, notifier: Notifier, stopped: threading.Event) -> None:
     # Adds up a long history now, so that the first page need not.
-    with suppress(SignerdError), activity.tallies.read(store) as books:
-        activity.summary(store, [books.now])
-        shared_gauges(books)
-        statuses(books)
+    with suppress(SignerdError), activity.tallies.read(store) as tx:
+        activity.summary(store, [tx.now])
+        shared_gauges(tx)
+        statuses(tx)
     complaint = ""
     while not stopped.wait(2):
         try:

@@ -8,7 +8,7 @@ from signerd.errors import SignerdError
 from signerd.settings.console import ConsoleSettings
 from signerd.settings.section import split_endpoint
 from signerd.store import operators
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
@@ -34,9 +34,9 @@ class Site:
         return cls("http://localhost" + ("" if port == 80 else f":{port}"))
 
     @classmethod
-    def last_known(cls, settings: ConsoleSettings, books: Books) -> Self:
+    def last_known(cls, settings: ConsoleSettings, tx: Transaction) -> Self:
         """For another process, which cannot see the console's --listen."""
-        last = operators.last_origin(books)
+        last = operators.last_origin(tx)
         if last and not settings.public_url and cls(last).is_local:
             return cls(last)
         return cls.of(settings, settings.listen)

@@ -11,29 +11,29 @@ from contextlib import contextmanager
 from sqlalchemy import select
 
 from policy import budgets
-from policy.budgets import Tally
+from policy.budgets import TotalKey
 from signerd.console.rendering import usable_policy
-from signerd.store.books import Books, Store
 from signerd.store.journal import Head
 from signerd.store.tables.core import journal, payments
 from signerd.store.totals import Total
+from signerd.store.transaction import Store, Transaction
 
 
 class Tallies:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: dict[Tally, Total | None] = {}
+        self._known: dict[TotalKey, Total | None] = {}
         self._head, self._policy, self._last_payment, self._now = Head(0, ""), 0, 0, 0
 
     @contextmanager
-    def read(self, store: Store) -> Iterator[Books]:
+    def read(self, store: Store) -> Iterator[Transaction]:
         """Like `store.read`, for one caller at a time, so that no snapshot is older than what is remembered."""
-        with self._lock, store.read() as books:
-            self._forget_what_changed(books)
-            self._head, self._policy = books.journal.head, books.state.policy_id
-            self._last_payment, self._now = books.state.last_payment, books.now
-            books.totals.known = self._known
-            yield books
+        with self._lock, store.read() as tx:
+            self._forget_what_changed(tx)
+            self._head, self._policy = tx.journal.head, tx.state.policy_id
+            self._last_payment, self._now = tx.state.last_payment, tx.now
+            tx.totals.known = self._known
+            yield tx
 
     def is_busy(self) -> bool:
         """Whether another caller keeps it for longer than a person should wait."""
@@ -41,10 +41,10 @@ class Tallies:
             self._lock.release()
         return not free
 
-    def _forget_what_changed(self, books: Books) -> None:
-        run, policy, table = books.session.execute, usable_policy(books), payments.c
+    def _forget_what_changed(self, tx: Transaction) -> None:
+        run, policy, table = tx.session.execute, usable_policy(tx), payments.c
         restored = run(select(journal.c.hash).where(journal.c.seq == self._head.seq)).scalar() != self._head.hash
-        if restored or policy is None or books.state.policy_id != self._policy or books.now < self._now:
+        if restored or policy is None or tx.state.policy_id != self._policy or tx.now < self._now:
             self._known.clear()
             return
         named = select(journal.c.payment).where(journal.c.seq > self._head.seq)

@@ -12,16 +12,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from signerd.admin.freezes import NOT_FROZEN
 from signerd.console.activity import Activity
 from signerd.console.passkeys import Ceremonies
 from signerd.console.rendering import render, surroundings
 from signerd.console.site import Site
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
-from signerd.gate.freezes import NOT_FROZEN
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store import operators
-from signerd.store.books import Books, Store
 from signerd.store.operators import Operator, Role
+from signerd.store.transaction import Store, Transaction
 
 MAX_FORM = 32 * 1024
 LOCAL_ACTOR = "console:local"
@@ -65,27 +65,27 @@ class Visit:
     def csrf(self) -> str:
         return hmac.new(self.session.encode(), b"form", "sha256").hexdigest()
 
-    def signed_in(self, books: Books) -> Person | None:
-        holder = operators.holder(books, "session", self.session) if self.session else None
+    def signed_in(self, tx: Transaction) -> Person | None:
+        holder = operators.holder(tx, "session", self.session) if self.session else None
         if holder is None:
             return None
         if holder.operator:
             return Person(holder.operator, holder.operator.role)
         # The local link is for a first look. It must not be a way round passkeys once there are operators.
-        return Person(None, Role.VIEWER if operators.operators(books) else Role.ADMIN)
+        return Person(None, Role.VIEWER if operators.operators(tx) else Role.ADMIN)
 
-    def person(self, books: Books) -> Person:
+    def person(self, tx: Transaction) -> Person:
         """Call it inside the transaction that acts, so that nothing is done after `operator remove` returns."""
-        person = self.signed_in(books)
+        person = self.signed_in(tx)
         if person is None:
             raise Unauthenticated("You are not signed in, so nothing was done. Sign in and try again.")
         if self._role and not person.role.includes(self._role):
             raise Forbidden(f"Only an {self._role} can do that, and your role is {person.role}.")
         return person
 
-    def page(self, books: Books, template: str, status: int = 200, **values: Any) -> Response:
-        person = self.signed_in(books)
-        around = surroundings(books) if person else {}
+    def page(self, tx: Transaction, template: str, status: int = 200, **values: Any) -> Response:
+        person = self.signed_in(tx)
+        around = surroundings(tx) if person else {}
         return render(template, status, visit=self, person=person, **around, **values)
 
     def go_to(self, path: str, **query: str) -> Response:
@@ -96,8 +96,8 @@ class Visit:
         try:
             self.fields = _fields(sent)
             if self._role:
-                with self.store.read() as books:
-                    self.person(books)
+                with self.store.read() as tx:
+                    self.person(tx)
                 if self.request.method == "POST" and not hmac.compare_digest(self["csrf"].encode(), self.csrf.encode()):
                     raise Forbidden("This page is from an earlier session, so nothing was done. Load it again.")
             return handler(self)
@@ -111,8 +111,8 @@ class Visit:
         if status == 401 and self.request.method != "POST":
             return self.go_to("/sign-in", next=url.path + (f"?{url.query}" if url.query else ""))
         try:
-            with self.store.read() as books:
-                return self.page(books, "problem.html", status, message=str(error))
+            with self.store.read() as tx:
+                return self.page(tx, "problem.html", status, message=str(error))
         except SignerdError:
             # The store's own error names its path or host, and nobody can be recognised without it.
             outcome = NOT_FROZEN if url.path == "/freeze" else "Nothing was changed."

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
-from signerd.certificates import Authority
-from signerd.doctor.books import check_clock, check_credentials, check_daemons, check_policy, check_store
 from signerd.doctor.devices import check_devices
 from signerd.doctor.files import check_files
 from signerd.doctor.finding import Finding
+from signerd.doctor.store import check_clock, check_credentials, check_daemons, check_policy, check_store
 from signerd.errors import SignerdError
-from signerd.home import Home
-from signerd.store.controls import Account
+from signerd.home.folder import Home
+from signerd.identity.certificates import Authority
+from signerd.store.registry import Account
 
 # Replacing the authority means a new credential for every agent.
 AUTHORITY_NOTICE = timedelta(days=180)
@@ -31,10 +31,10 @@ def examine(home: Home) -> Iterator[Finding]:
     try:
         with closing(home.open_store()) as store:
             found.append(check_store(store))
-            with store.read() as books:
-                accounts = list(books.controls.accounts.values())
-                found += [check_clock(books), *check_policy(home, books), *check_credentials(books)]
-                found += check_daemons(books)
+            with store.read() as tx:
+                accounts = list(tx.registry.accounts.values())
+                found += [check_clock(tx), *check_policy(home, tx), *check_credentials(tx)]
+                found += check_daemons(tx)
     except SignerdError as error:
         found = [Finding("store", "problem", f"{error} Clock, policy, credentials and keys were not checked.")]
     yield from found

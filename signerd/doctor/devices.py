@@ -8,9 +8,9 @@ from hardware.errors import Busy, DeviceError, Unavailable
 from policy.address import address_bytes, parse_address
 from signerd.doctor.finding import Finding
 from signerd.errors import SignerdError
-from signerd.home import Home
-from signerd.store.controls import Account, Wallet
-from signerd.text import counted
+from signerd.home.folder import Home
+from signerd.store.registry import Account, Wallet
+from signerd.text.values import counted
 
 Owners = dict[Wallet, list[str]]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from hardware.errors import DeviceError
 from hardware.hsm.uri import CREDENTIAL, TokenUri
 from signerd.doctor.finding import Finding
-from signerd.home import Home
+from signerd.home.folder import Home
 
 LOW_SPACE = 100 * 2**20
 

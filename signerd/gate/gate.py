@@ -23,7 +23,7 @@ from signerd.gate.devices import Devices
 from signerd.gate.request import Answer, Request, Review
 from signerd.gate.steps import Again, Reserved, Unreviewed
 from signerd.gate.writer import Writer
-from signerd.store.books import Store
+from signerd.store.transaction import Store
 
 Reviewer = Callable[[Request, Unreviewed], Awaitable[Review]]
 
@@ -137,5 +137,5 @@ class Gate:
             signing.cancel()
 
     def _objection(self, reserved: Reserved) -> str | None:
-        with self.store.read() as books:
-            return steps.objection_to(books, reserved)
+        with self.store.read() as tx:
+            return steps.objection_to(tx, reserved)

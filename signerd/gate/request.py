@@ -10,17 +10,18 @@ from policy.decide import Moment
 from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Denial, Finding, Note
 from signerd.errors import Forbidden, Unauthenticated
+from signerd.identity.caller import Caller
 from signerd.store.approvals import Approval
-from signerd.store.books import Books
-from signerd.store.controls import Account, Controls, Credential
 from signerd.store.history import StoredHistory
 from signerd.store.journal import Head
 from signerd.store.payments import Payment
+from signerd.store.registry import Account, Credential, Registry
+from signerd.store.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    fingerprint: str  # of the caller's certificate
+    caller: Caller
     request_id: str
     purchase: Purchase
     offers: Sequence[Offer | Unreadable]  # at least one
@@ -52,18 +53,18 @@ class Signed:
 Answer = Signed | Approval | Denial
 
 
-def nonce_for(books: Books, agent: str, request_id: str) -> str:
+def nonce_for(tx: Transaction, agent: str, request_id: str) -> str:
     """The same for every attempt, so the token contract itself refuses to pay one request twice."""
-    secret = bytes.fromhex(books.state.nonce_secret)
+    secret = bytes.fromhex(tx.state.nonce_secret)
     return "0x" + hmac.digest(secret, f"{agent}\n{request_id}".encode(), "sha256").hex()
 
 
-def moment_for(books: Books, nonce: str) -> Moment:
-    return Moment(books.policy, books.controls.freezes, StoredHistory(books, nonce), books.now)
+def moment_for(tx: Transaction, nonce: str) -> Moment:
+    return Moment(tx.policy, tx.registry.freezes, StoredHistory(tx, nonce), tx.now)
 
 
-def authenticate(controls: Controls, fingerprint: str, now: int) -> Credential:
-    credential = controls.credentials.get(fingerprint)
+def authenticate(registry: Registry, caller: Caller, now: int) -> Credential:
+    credential = registry.credentials.get(caller.credential)
     if credential is None:
         raise Unauthenticated("This signer has no record of the credential. Ask for one: signerd credential issue.")
     if (state := credential.state(now)) != "valid":
@@ -76,11 +77,11 @@ def speaks_for(credential: Credential, agent: str) -> None:
         raise Forbidden(f"Credential {credential.id} does not name the agent {agent[:64]!a}.")
 
 
-def caller(books: Books, fingerprint: str, agent: str) -> tuple[Credential, Account]:
-    controls = books.controls
-    credential = authenticate(controls, fingerprint, books.now)
+def identify(tx: Transaction, caller: Caller, agent: str) -> tuple[Credential, Account]:
+    registry = tx.registry
+    credential = authenticate(registry, caller, tx.now)
     speaks_for(credential, agent)
-    return credential, controls.accounts[agent]
+    return credential, registry.accounts[agent]
 
 
 def same_terms(earlier: Payment | Approval, purchase: Purchase, offer: Offer) -> bool:
@@ -92,7 +93,7 @@ def same_terms(earlier: Payment | Approval, purchase: Purchase, offer: Offer) ->
     )
 
 
-def particulars(request: Request, nonce: str, offer: Offer | Unreadable) -> dict[str, Any]:
+def request_details(request: Request, nonce: str, offer: Offer | Unreadable) -> dict[str, Any]:
     """For the journal: all that is needed to put the request to the rules again."""
     purchase = request.purchase
     details: dict[str, Any] = {

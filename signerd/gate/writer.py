@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from signerd.errors import SignerdError, StoreError
-from signerd.store.books import Books, Store
+from signerd.store.transaction import Store, Transaction
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ _MAX_GROUP = 128
 
 
 class _Job(NamedTuple):
-    work: Callable[[Books], Any]
+    work: Callable[[Transaction], Any]
     future: asyncio.Future[Any]
 
 
@@ -33,7 +33,7 @@ class Writer:
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="writer", daemon=True).start()
 
-    def run(self, work: Callable[[Books], T]) -> asyncio.Future[T]:
+    def run(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Its result comes only once the transaction is durable."""
         future = self._loop.create_future()
         if not self._gathering:
@@ -75,8 +75,8 @@ class Writer:
 
     def _commit(self, group: list[_Job]) -> list[Any]:
         try:
-            with self._store.write() as books:
-                return [_outcome(job, books) for job in group]
+            with self._store.write() as tx:
+                return [_outcome(job, tx) for job in group]
         except StoreError:
             raise
         except Exception as error:
@@ -84,9 +84,9 @@ class Writer:
             return [error] if len(group) == 1 else [self._commit([job])[0] for job in group]
 
 
-def _outcome(job: _Job, books: Books) -> Any:
+def _outcome(job: _Job, tx: Transaction) -> Any:
     try:
-        return job.work(books)
+        return job.work(tx)
     except SignerdError as error:
         return error
 

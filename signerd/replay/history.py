@@ -8,12 +8,12 @@ from itertools import islice
 
 from sqlalchemy import select
 
-from policy.budgets import Budget, Tally, Usage
+from policy.budgets import Budget, TotalKey, Usage
 from policy.purchase import Purchase
-from signerd.store.books import Books
 from signerd.store.history import purchase_key, route_key
 from signerd.store.tables.core import payments
 from signerd.store.totals import IS_COUNTED
+from signerd.store.transaction import Transaction
 
 _RECENT_COSTS = 5
 
@@ -24,7 +24,7 @@ class Spend:
     cost: int
     nonce: str
     valid_before: int
-    tallies: Collection[Tally]
+    tallies: Collection[TotalKey]
     approved: bool = False
     counted: bool = True
     invented: bool = False  # signed under the draft only
@@ -44,12 +44,12 @@ class _Total:
 class DraftHistory:
     """Starts empty at `horizon`. Set `now` and `nonce` before each decision."""
 
-    def __init__(self, books: Books, horizon: int) -> None:
+    def __init__(self, tx: Transaction, horizon: int) -> None:
         self.now = horizon
         self.nonce = ""
-        self._books = books
+        self._books = tx
         self._horizon = horizon
-        self._totals: dict[Tally, _Total] = defaultdict(_Total)
+        self._totals: dict[TotalKey, _Total] = defaultdict(_Total)
         self._by_route: dict[int, list[Spend]] = defaultdict(list)
         self._by_purchase: dict[int, list[Spend]] = defaultdict(list)
         self._denials: dict[str, deque[int]] = defaultdict(deque)
@@ -71,7 +71,7 @@ class DraftHistory:
     def add_denial(self, agent: str) -> None:
         self._denials[agent].append(self.now)
 
-    def usage(self, tally: Tally) -> Usage:
+    def usage(self, tally: TotalKey) -> Usage:
         total = self._totals[tally]
         total.start = max(total.start, tally.window.start(self.now))
         while total.spends and total.spends[0].at < total.start:
@@ -79,7 +79,7 @@ class DraftHistory:
                 total.spent, total.payments = total.spent - gone.cost, total.payments - 1
         return Usage(total.spent, total.payments)
 
-    def ceiling(self, tally: Tally) -> Usage:
+    def ceiling(self, tally: TotalKey) -> Usage:
         return self.usage(tally)
 
     def frees_at(self, budget: Budget, needed: int) -> int | None:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from signerd.audit.chain import Entry
+from signerd.audit.chain import ParsedEntry
 
 Result = Literal["signed", "held", "denied"]
 
@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
 
 
 class Change(NamedTuple):
-    entry: Entry
+    entry: ParsedEntry
     was: Outcome
     now: Outcome
 
@@ -56,7 +56,7 @@ class Report:
     costs: Counter[Cause] = field(default_factory=Counter)
     changes: list[Change] = field(default_factory=list)  # the first few
 
-    def add(self, entry: Entry, was: Outcome, now: Outcome | None) -> None:
+    def add(self, entry: ParsedEntry, was: Outcome, now: Outcome | None) -> None:
         """`now` is None for an attempt that the draft would have made needless."""
         agent = entry["agent"]
         self.requests += 1

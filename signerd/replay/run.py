@@ -5,22 +5,22 @@ from functools import lru_cache
 
 from policy import budgets
 from policy.assets import find_network
-from policy.budgets import Tally
+from policy.budgets import TotalKey
 from policy.decide import Moment, Passed, Refused, is_usable, judge, recheck
 from policy.model import Policy
 from policy.origin import Origin, Target
 from policy.purchase import Offer, Purchase
 from policy.verdict import Denial, Finding
 from policy.window import Window
-from signerd.audit.chain import Entry
+from signerd.audit.chain import ParsedEntry
 from signerd.replay.events import RELEASES, Event, events
 from signerd.replay.history import DraftHistory, Spend
 from signerd.replay.report import Outcome, Report
 from signerd.store import approvals
-from signerd.store.books import Books
 from signerd.store.history import purchase_key, route_key
 from signerd.store.pages import PAGE, Progress, unwatched
 from signerd.store.payments import Payment
+from signerd.store.transaction import Transaction
 
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
 _KEPT = ("frozen.", "agent.removed", "request.", "device.", "asset.domain", "offer.", "challenge.")
@@ -29,15 +29,15 @@ _ANSWERS = ("approval.denied", "approval.expired", "approval.too_many")
 _REVIEW = "review."
 
 
-def replay(books: Books, draft: Policy, since: int, most_listed: int = 20, progress: Progress = unwatched) -> Report:
+def replay(tx: Transaction, draft: Policy, since: int, most_listed: int = 20, progress: Progress = unwatched) -> Report:
     horizon = min((window.start(since) for window in _windows(draft)), default=since)
-    run = _Run(books, draft, horizon, Report(most_listed))
+    run = _Run(tx, draft, horizon, Report(most_listed))
     first = None
-    for count, event in enumerate(events(books, horizon)):
+    for count, event in enumerate(events(tx, horizon)):
         run.take(event, judged=event.at >= since)
         if count % PAGE == 0:
             first = first or event.at
-            progress("Replaying", event.at - first, books.now - first)
+            progress("Replaying", event.at - first, tx.now - first)
     return run.report
 
 
@@ -56,11 +56,11 @@ def _windows(policy: Policy) -> Iterator[Window]:
 
 
 class _Run:
-    def __init__(self, books: Books, draft: Policy, horizon: int, report: Report) -> None:
+    def __init__(self, tx: Transaction, draft: Policy, horizon: int, report: Report) -> None:
         self.report = report
-        self._books = books
+        self._books = tx
         self._draft = draft
-        self._history = DraftHistory(books, horizon)
+        self._history = DraftHistory(tx, horizon)
         self._by_payment: dict[int, Spend] = {}
         self._by_nonce: dict[str, tuple[Spend, int | None]] = {}  # the last signature, and its real payment
         self._tallies = lru_cache(maxsize=None)(self._find_tallies)
@@ -91,7 +91,7 @@ class _Run:
         if signed:
             self._by_nonce[payment.nonce] = spend, payment.id
 
-    def _decide(self, entry: Entry, was: Outcome, payment: Payment | None) -> Outcome | None:
+    def _decide(self, entry: ParsedEntry, was: Outcome, payment: Payment | None) -> Outcome | None:
         earlier, earlier_payment = self._by_nonce.get(entry["nonce"], (None, None))
         if was.result == "denied" and ("amount" not in entry or was.tag.startswith(_KEPT)):
             self.report.kept += 1
@@ -143,15 +143,15 @@ class _Run:
         self._by_payment.pop(instead_of or 0, None)
         self._by_payment[payment.id], self._by_nonce[payment.nonce] = spend, (spend, payment.id)
 
-    def _find_tallies(self, name: str, origin: Origin, allowance: bool) -> tuple[Tally, ...]:
+    def _find_tallies(self, name: str, origin: Origin, allowance: bool) -> tuple[TotalKey, ...]:
         # Outside spending that no agent answers for bears its wallet's address, and counts for all who share that.
-        sharing = [each.name for each in self._books.controls.accounts.values() if each.wallet.address == name]
+        sharing = [each.name for each in self._books.registry.accounts.values() if each.wallet.address == name]
         return tuple(
             {tally for each in sharing or [name] for tally in budgets.tallies(self._draft, each, origin, allowance)}
         )
 
 
-def _recorded(entry: Entry) -> Outcome:
+def _recorded(entry: ParsedEntry) -> Outcome:
     cost = entry.get("cost", 0)
     if entry["kind"] == "payment.denied":
         return Outcome("denied", cost, entry["tag"], entry["message"])
@@ -160,7 +160,7 @@ def _recorded(entry: Entry) -> Outcome:
     return Outcome("signed", cost)
 
 
-def _request(entry: Entry) -> tuple[Purchase, Offer]:
+def _request(entry: ParsedEntry) -> tuple[Purchase, Offer]:
     """The reverse of `gate.request.particulars`."""
     get = entry.get
     target = Target(entry["origin"], entry["path"], get("query_hash", ""))
@@ -172,7 +172,7 @@ def _request(entry: Entry) -> tuple[Purchase, Offer]:
     )
 
 
-def _votes(entry: Entry, was: Outcome, approved: dict[str, str]) -> list[Finding]:
+def _votes(entry: ParsedEntry, was: Outcome, approved: dict[str, str]) -> list[Finding]:
     """Reviewers are not asked again: they vote as they did."""
     if was.result == "denied" and was.tag.startswith(_REVIEW):
         return [Finding("deny", was.tag, was.message)]

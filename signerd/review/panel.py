@@ -19,12 +19,12 @@ from signerd.gate.gate import Gate, Reviewer
 from signerd.gate.request import Request, Review
 from signerd.gate.steps import Unreviewed
 from signerd.gate.writer import Writer
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.review import votes
 from signerd.review.intent import NoAnswer
 from signerd.review.reviewers import InjectionReviewer, IntentReviewer, Member
 from signerd.review.votes import Vote
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 
 log = structlog.get_logger()
 
@@ -51,10 +51,10 @@ class Panel:
         approval = await self._writer.run(partial(votes.answered, request=request, offer=offer))
         cast = await asyncio.gather(*(self._vote(m, request, case, approval is not None) for m in self._members))
 
-        def count(books: Books) -> list[tuple[Member, Vote]]:
+        def count(tx: Transaction) -> list[tuple[Member, Vote]]:
             """Reads the store again, for what other requests drew while the slowest reviewer thought."""
             return [
-                (member, votes.cast(books, request, member.ballot(request, case), vote, self._remember))
+                (member, votes.cast(tx, request, member.ballot(request, case), vote, self._remember))
                 for member, vote in zip(self._members, cast, strict=True)
             ]
 

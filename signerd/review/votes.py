@@ -10,7 +10,7 @@ from policy.purchase import Offer, Purchase
 from signerd.gate.request import Request, nonce_for, same_terms
 from signerd.store import approvals, verdicts
 from signerd.store.approvals import Approval
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 from signerd.store.verdicts import Outcome, Verdict
 
 
@@ -42,38 +42,38 @@ def subject_of(purchase: Purchase, *scope: str) -> str:
     return digest(*scope, purchase.agent, purchase.target.origin, purchase.method, path)
 
 
-def take_turn(books: Books, ballot: Ballot, token: str, length: int) -> Vote | None:
+def take_turn(tx: Transaction, ballot: Ballot, token: str, length: int) -> Vote | None:
     """The vote that already answers this, or "voting" if another has the turn. None: it is the caller's turn."""
-    standing = verdicts.standing(books, ballot.subject)
+    standing = verdicts.standing(tx, ballot.subject)
     if standing and (standing.outcome != "clear" or standing.token == ballot.question):
         return Vote(standing.outcome, standing.reason, remembered=True, stored=True)
-    verdicts.put(books, Verdict(ballot.subject, "voting", "", token, books.now + length))
+    verdicts.put(tx, Verdict(ballot.subject, "voting", "", token, tx.now + length))
     return None
 
 
-def end_turn(books: Books, ballot: Ballot, token: str) -> None:
-    standing = verdicts.standing(books, ballot.subject)
+def end_turn(tx: Transaction, ballot: Ballot, token: str) -> None:
+    standing = verdicts.standing(tx, ballot.subject)
     if standing and standing.token == token:
-        verdicts.drop(books, ballot.subject)
+        verdicts.drop(tx, ballot.subject)
 
 
-def cast(books: Books, request: Request, ballot: Ballot, vote: Vote, remember: int) -> Vote:
+def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember: int) -> Vote:
     """Stores a new vote and returns the one that counts: no later vote softens one against."""
-    standing = verdicts.standing(books, ballot.subject)
-    new = Verdict(ballot.subject, vote.outcome, vote.reason, ballot.question, books.now + remember)
+    standing = verdicts.standing(tx, ballot.subject)
+    new = Verdict(ballot.subject, vote.outcome, vote.reason, ballot.question, tx.now + remember)
     if standing and standing.is_against and vote.outcome not in ("objects", standing.outcome):
         return Vote(standing.outcome, standing.reason, remembered=True, stored=True)
     if vote.stored:
         return vote
     if new.is_against or (new.outcome == "clear" and ballot.question):
-        verdicts.put(books, new)
+        verdicts.put(tx, new)
     if new.is_against:
         purchase = request.purchase
-        books.record(
+        tx.record_untyped(
             "review.objected",
             "signerd",
             agent=purchase.agent,
-            nonce=nonce_for(books, purchase.agent, request.request_id),
+            nonce=nonce_for(tx, purchase.agent, request.request_id),
             origin=purchase.target.origin,
             method=purchase.method,
             path=purchase.target.path,
@@ -84,9 +84,9 @@ def cast(books: Books, request: Request, ballot: Ballot, vote: Vote, remember: i
     return replace(vote, stored=True)
 
 
-def answered(books: Books, request: Request, offer: Offer) -> Approval | None:
+def answered(tx: Transaction, request: Request, offer: Offer) -> Approval | None:
     """The approval for this very request, if a person's yes or no to it still stands."""
-    approval = approvals.latest(books, nonce_for(books, request.purchase.agent, request.request_id))
-    if approval is None or approval.state not in ("approved", "denied") or books.now >= approval.expires_at:
+    approval = approvals.latest(tx, nonce_for(tx, request.purchase.agent, request.request_id))
+    if approval is None or approval.state not in ("approved", "denied") or tx.now >= approval.expires_at:
         return None
     return approval if same_terms(approval, request.purchase, offer) else None

@@ -9,9 +9,9 @@ from policy.money import format_money
 from policy.origin import is_secure
 from policy.purchase import Offer
 from policy.verdict import Code, Denial, Note
-from signerd.gate.enquiries import Inspection
+from signerd.agent_calls.queries import Inspection
+from signerd.gate.next_step import Ask, BeingSigned, Deny, Repeat, Sign
 from signerd.gate.request import Answer, Signed
-from signerd.gate.ruling import Ask, BeingSigned, Deny, Repeat, Sign
 from signerd.server.reading import NO_URL, Read
 from signerd.store.approvals import Approval
 from signerd.x402.challenge import Authorization, Challenge
@@ -45,7 +45,7 @@ def inspect_response(inspection: Inspection, read: Read, policy: Policy) -> pb.I
     if read.authorization and isinstance(paid := read.request.offers[0], Offer):
         asset = policy.assets.get((paid.chain_id, paid.asset))
         response.authorization.CopyFrom(_authorization(read.authorization, paid, asset))
-    match inspection.ruling:
+    match inspection.step:
         case Sign(verdict):
             response.allowed, response.offer_index = True, verdict.offer.index
         case Repeat(_, offer):

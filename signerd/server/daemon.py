@@ -12,25 +12,25 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from policy.verdict import Denial
-from signerd.authority import own_authority
-from signerd.certificates import Authority
 from signerd.chain.background import reconcile_forever
 from signerd.errors import SignerdError
-from signerd.gate import steps, upkeep
+from signerd.gate import steps
 from signerd.gate.devices import Devices
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed
-from signerd.home import Home
+from signerd.home.folder import Home
+from signerd.identity.authority import own_authority
+from signerd.identity.certificates import Authority
 from signerd.review.panel import reviewer_for
-from signerd.server import systemd
+from signerd.server import systemd, upkeep
 from signerd.server.metrics import Metrics
 from signerd.server.service import SignerService
 from signerd.server.throttle import Throttle, journal_refusals
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
-from signerd.store.books import Books
 from signerd.store.clock import ClockWatch
 from signerd.store.daemons import HEARTBEAT, Daemon
+from signerd.store.transaction import Transaction
 from signerd_client.gen import signer_pb2, signer_pb2_grpc
 
 log = structlog.get_logger()
@@ -63,8 +63,8 @@ class SignerDaemon:
         self._name = f"{socket.gethostname()}/{self._settings.listen}"
         self._store = home.open_store(ClockWatch())
         schema.check_sound(self._store.database)
-        with self._store.read() as books:
-            self._authority = own_authority(home, books)
+        with self._store.read() as tx:
+            self._authority = own_authority(home, tx)
         self._store.database.patience = _PATIENCE
         self._gate = Gate(self._store, Devices(home.device_specs))
         self._throttle = Throttle(self._settings.throttle)
@@ -173,15 +173,15 @@ class SignerDaemon:
     async def _write_beat(self, devices: dict[str, tuple[bool, str]]) -> None:
         refusals = self._throttle.refusals()
 
-        def announce(books: Books) -> None:
-            upkeep.beat(books, Daemon(self._name, self._gate.id, books.wall, devices))
-            journal_refusals(books, refusals)
+        def announce(tx: Transaction) -> None:
+            upkeep.beat(tx, Daemon(self._name, self._gate.id, tx.wall, devices))
+            journal_refusals(tx, refusals)
 
-        def tidy(books: Books) -> str | None:
-            books.policy  # noqa: B018  (raises if it cannot be used)
-            steps.require_clock(books)
-            upkeep.void_orphans(books, self._gate.id, self._gate.is_signing)
-            return self._home.drift(books)
+        def tidy(tx: Transaction) -> str | None:
+            tx.policy  # noqa: B018  (raises if it cannot be used)
+            steps.require_clock(tx)
+            upkeep.void_orphans(tx, self._gate.id, self._gate.is_signing)
+            return self._home.drift(tx)
 
         try:
             await self._gate.writer.run(announce)
@@ -230,9 +230,9 @@ class SignerDaemon:
                     await self._writing
                 refusals = self._throttle.refusals()
 
-                def leave(books: Books) -> None:
-                    journal_refusals(books, refusals)
-                    upkeep.stop(books, self._name)
+                def leave(tx: Transaction) -> None:
+                    journal_refusals(tx, refusals)
+                    upkeep.stop(tx, self._name)
 
                 await self._gate.writer.run(leave)
         self._gate.writer.close()

@@ -14,16 +14,16 @@ from prometheus_client.registry import Collector
 from policy.assets import network_id
 from policy.money import UNIT
 from policy.verdict import Code, Denial
+from signerd.admin.status import shared_gauges, statuses
 from signerd.chain.balances import balances, lag
 from signerd.errors import SignerdError
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed
-from signerd.gate.status import shared_gauges, statuses
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.server.throttle import Throttle
 from signerd.settings.section import split_endpoint
 from signerd.store import daemons
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 
 # However often it is scraped, the store is read no more often than this, in seconds.
 _FRESH = 2
@@ -118,20 +118,20 @@ class Metrics(Collector):
     def _from_store(self) -> list[Metric]:
         """Figures that cannot be read are left out, never served stale."""
         try:
-            with self._gate.store.read() as books:
-                found = [*_of_controls(books)]
-                if not isinstance(books.store.parsed_policy(books), str):
-                    found += _of_money(books)
+            with self._gate.store.read() as tx:
+                found = [*_of_registry(tx)]
+                if not isinstance(tx.store.parsed_policy(tx), str):
+                    found += _of_money(tx)
         except SignerdError:
             found = []
         return [*found, _single("store_up", "1 if the store can be read.", bool(found))]
 
 
-def _of_controls(books: Books) -> Iterator[Metric]:
-    yield _single("daemons", "Daemons that are running on this store.", len(daemons.running(books)))
-    yield _single("journal_entries", "The journal's length. It never falls.", books.state.journal_seq)
-    yield _single("clock_fault", "1 until an operator runs `signerd clock accept`.", bool(books.state.clock_fault))
-    kinds = Counter[str](freeze.kind for freeze in books.controls.freezes)
+def _of_registry(tx: Transaction) -> Iterator[Metric]:
+    yield _single("daemons", "Daemons that are running on this store.", len(daemons.running(tx)))
+    yield _single("journal_entries", "The journal's length. It never falls.", tx.state.journal_seq)
+    yield _single("clock_fault", "1 until an operator runs `signerd clock accept`.", bool(tx.state.clock_fault))
+    kinds = Counter[str](freeze.kind for freeze in tx.registry.freezes)
     yield _gauge("freezes", "Freezes in place.", "kind", [((kind,), kinds[kind]) for kind in ("all", "agent", "payee")])
     yield _gauge(
         "credential_expiry_timestamp_seconds",
@@ -139,7 +139,7 @@ def _of_controls(books: Books) -> Iterator[Metric]:
         "credential agents",
         [
             ((each.id, " ".join(sorted(each.agents))[:200]), each.expires_at / 1000)
-            for each in books.controls.credentials.values()
+            for each in tx.registry.credentials.values()
             if each.revoked_at is None
         ],
     )
@@ -147,13 +147,13 @@ def _of_controls(books: Books) -> Iterator[Metric]:
         "reconciliation_lag_seconds",
         "Age of the last block at which a network agreed with the books.",
         "network",
-        [((network_id(chain),), seconds) for chain, seconds in lag(books).items()],
+        [((network_id(chain),), seconds) for chain, seconds in lag(tx).items()],
     )
 
 
-def _of_money(books: Books) -> Iterator[Metric]:
-    agents = statuses(books)
-    gauges = [("", gauge) for gauge in shared_gauges(books)]
+def _of_money(tx: Transaction) -> Iterator[Metric]:
+    agents = statuses(tx)
+    gauges = [("", gauge) for gauge in shared_gauges(tx)]
     gauges += [(agent.account.name, gauge) for agent in agents for gauge in agent.gauges]
     budgets = {(name, gauge.budget.scope, gauge.budget.tally.window): gauge for name, gauge in gauges}
     labels = "agent scope window"
@@ -174,7 +174,7 @@ def _of_money(books: Books) -> Iterator[Metric]:
         "wallet_balance",
         "What a wallet held at the last reconciliation.",
         "wallet network asset",
-        [((each.wallet, network_id(each.chain_id), each.symbol), each.value / UNIT) for each in balances(books)],
+        [((each.wallet, network_id(each.chain_id), each.symbol), each.value / UNIT) for each in balances(tx)],
     )
 
 

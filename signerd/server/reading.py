@@ -10,6 +10,7 @@ from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Note
 from signerd.errors import SignerdError
 from signerd.gate.request import Request
+from signerd.identity.caller import Caller
 from signerd.x402.challenge import Authorization, Challenge, from_terms, read_challenge, read_payment
 from signerd.x402.wire import InvalidChallenge
 from signerd_client.gen import signer_pb2 as pb
@@ -33,7 +34,7 @@ class Read(NamedTuple):
     warnings: tuple[Note, ...] = ()
 
 
-def read_authorize(message: pb.AuthorizeRequest, fingerprint: str, agent: str) -> Read:
+def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> Read:
     if not message.request_id:
         raise SignerdError("request_id is required. Choose one for each purchase, and send it again on every retry.")
     context = message.context
@@ -42,7 +43,7 @@ def read_authorize(message: pb.AuthorizeRequest, fingerprint: str, agent: str) -
     purchase = _purchase(message, agent, _target(message.url))
     challenge, offers, _ = _offers(message)
     request = Request(
-        fingerprint,
+        caller,
         _request_id(message.request_id),
         purchase,
         offers,
@@ -54,7 +55,7 @@ def read_authorize(message: pb.AuthorizeRequest, fingerprint: str, agent: str) -
     return Read(request, challenge)
 
 
-def read_inspect(message: pb.InspectRequest, fingerprint: str, agent: str) -> Read:
+def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Read:
     challenge, offers, authorization = _offers(message)
     warnings: tuple[Note, ...] = ()
     if message.url:
@@ -66,7 +67,7 @@ def read_inspect(message: pb.InspectRequest, fingerprint: str, agent: str) -> Re
         except ValueError:
             target = NO_URL
             warnings = (Note("url.missing", "No URL was given, so no pin can match. Give the URL that was requested."),)
-    request = Request(fingerprint, _request_id(message.request_id), _purchase(message, agent, target), offers)
+    request = Request(caller, _request_id(message.request_id), _purchase(message, agent, target), offers)
     return Read(request, challenge, authorization, warnings)
 
 

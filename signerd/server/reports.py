@@ -5,14 +5,14 @@ import json
 from policy.assets import network_id
 from policy.model import Payee
 from policy.money import Money, format_money
-from signerd.gate.status import AgentStatus, shared_gauges
-from signerd.store.books import Books
+from signerd.admin.status import AgentStatus, shared_gauges
 from signerd.store.payments import Payment
+from signerd.store.transaction import Transaction
 from signerd_client.gen import signer_pb2 as pb
 
 
-def status_response(books: Books, status: AgentStatus, attended: bool) -> pb.GetStatusResponse:
-    policy, limits = books.policy, status.limits
+def status_response(tx: Transaction, status: AgentStatus, attended: bool) -> pb.GetStatusResponse:
+    policy, limits = tx.policy, status.limits
     response = pb.GetStatusResponse(
         agent=status.account.name,
         address=status.account.wallet.address,
@@ -35,7 +35,7 @@ def status_response(books: Books, status: AgentStatus, attended: bool) -> pb.Get
     response.pins.extend(_pin(policy.payees[name]) for name in sorted(limits.payees))
     # Of a shared budget, an agent learns only whether it is the tighter limit: the rest is other agents' data.
     own_left = min(gauge.left for gauge in status.gauges if gauge.budget.tag == "budget.agent")
-    for gauge in (*status.gauges, *shared_gauges(books)):
+    for gauge in (*status.gauges, *shared_gauges(tx)):
         budget = gauge.budget
         response.budgets.add(
             scope=budget.scope,

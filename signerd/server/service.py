@@ -13,19 +13,21 @@ import structlog
 
 from policy.freezes import Freeze
 from policy.money import format_money
-from signerd import certificates
+from signerd.admin import freezes
+from signerd.admin.status import statuses
+from signerd.agent_calls import queries
 from signerd.errors import Forbidden, NotFound, SignerdError, StoreError, Throttled, Unauthenticated, Unavailable
-from signerd.gate import enquiries, freezes
 from signerd.gate.gate import Gate
-from signerd.gate.request import Answer, Request, Signed, authenticate, caller, speaks_for
-from signerd.gate.status import statuses
+from signerd.gate.request import Answer, Request, Signed, authenticate, identify, speaks_for
+from signerd.identity import certificates
+from signerd.identity.caller import Caller
 from signerd.server import reading
 from signerd.server.answers import authorize_response, inspect_response
 from signerd.server.reports import payment_message, status_response
 from signerd.server.throttle import Lane, Throttle
-from signerd.store.books import Books
-from signerd.store.controls import Credential
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
+from signerd.store.registry import Credential
+from signerd.store.transaction import Transaction
 from signerd_client.gen import signer_pb2 as pb
 
 T = TypeVar("T")
@@ -54,12 +56,12 @@ _APPROVAL_STATE = {
     "uncollected": pb.APPROVAL_STATE_EXPIRED,
 }
 
-_fingerprint = lru_cache(maxsize=4096)(certificates.fingerprint)
+_caller_of = lru_cache(maxsize=4096)(certificates.caller_of)
 
 
 @dataclass(slots=True)
 class Call:
-    fingerprint: str
+    caller: Caller
     agent: str
     lane: Lane
 
@@ -93,41 +95,41 @@ class SignerService:
         self._on_answer = on_answer
 
     async def handle(
-        self, handler: Callable[["SignerService", Any, Call], Awaitable[T]], message: Any, fingerprint: str
+        self, handler: Callable[["SignerService", Any, Call], Awaitable[T]], message: Any, caller: Caller
     ) -> T | _Failure:
         """Finds out who calls, holds them to their throttle, and turns errors into statuses."""
         agent = ""
         try:
-            credential = await self._credential(fingerprint)
+            credential = await self._credential(caller)
             # A freeze is for any number of agents, and has a lane of its own that no flood of payments fills.
             agent = "" if isinstance(message, pb.FreezeRequest) else _agent(credential, message.agent)
-            lane, size = self._throttle.lane(fingerprint, agent), message.ByteSize()
+            lane, size = self._throttle.lane(caller.credential, agent), message.ByteSize()
             lane.enter(size)
             try:
-                return await handler(self, message, Call(fingerprint, agent, lane))
+                return await handler(self, message, Call(caller, agent, lane))
             finally:
                 lane.leave(size)
         except SignerdError as error:
             status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
-            self._throttle.count_refusal(fingerprint, agent, status.name)
+            self._throttle.count_refusal(caller.credential, agent, status.name)
             # Where the store lies is no business of an agent's.
             return _Failure(status, str(error).replace(f"store {self._gate.store.database.name}", "store")[:1500])
         except Exception:
             log.exception("call failed", call=handler.__name__)
             return _Failure(grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id.")
 
-    async def _credential(self, fingerprint: str) -> Credential:
+    async def _credential(self, caller: Caller) -> Credential:
         """As last seen. The transaction that answers the call checks it again."""
-        controls = self._gate.store.controls
-        if controls and fingerprint in controls.credentials:
-            return authenticate(controls, fingerprint, 0)
-        return await self._read(lambda books: authenticate(books.controls, fingerprint, books.now))
+        registry = self._gate.store.registry
+        if registry and caller.credential in registry.credentials:
+            return authenticate(registry, caller, 0)
+        return await self._read(lambda tx: authenticate(tx.registry, caller, tx.now))
 
     async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
         call.lane.check_unpaid()
         async with call.lane.active:
             call.lane.check_unpaid()
-            read = reading.read_authorize(message, call.fingerprint, call.agent)
+            read = reading.read_authorize(message, call.caller, call.agent)
             # Charged first and given back, so that hanging up before the answer does not dodge it.
             call.lane.unpaid.take(1 + _stored_size(read.request) // 1024)
             answer = await self._gate.authorize(read.request)
@@ -143,10 +145,10 @@ class SignerService:
     ) -> AsyncIterator[pb.AuthorizeManyResponse]:
         if len(message.requests) > MAX_AT_ONCE:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"requests may hold up to {MAX_AT_ONCE}.")
-        fingerprint = _peer(context)
+        caller = _peer(context)
 
         async def one(index: int, request: pb.AuthorizeRequest) -> pb.AuthorizeOutcome:
-            outcome = await self.handle(SignerService._authorize, request, fingerprint)
+            outcome = await self.handle(SignerService._authorize, request, caller)
             if isinstance(outcome, _Failure):
                 return pb.AuthorizeOutcome(index=index, status=outcome.status.value[0], error=outcome.details)
             return pb.AuthorizeOutcome(index=index, response=outcome)
@@ -162,17 +164,15 @@ class SignerService:
 
     @_rpc
     async def Inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:
-        def answer(books: Books) -> pb.InspectResponse:
-            read = reading.read_inspect(message, call.fingerprint, call.agent)
-            return inspect_response(enquiries.inspect(books, read.request), read, books.policy)
+        def answer(tx: Transaction) -> pb.InspectResponse:
+            read = reading.read_inspect(message, call.caller, call.agent)
+            return inspect_response(queries.inspect(tx, read.request), read, tx.policy)
 
         return await self._read_for(call, answer)
 
     @_rpc
     async def WaitForApproval(self, message: pb.WaitForApprovalRequest, call: Call) -> pb.WaitForApprovalResponse:
-        look = partial(
-            enquiries.approval, fingerprint=call.fingerprint, agent=call.agent, approval_id=message.approval_id
-        )
+        look = partial(queries.approval, caller=call.caller, agent=call.agent, approval_id=message.approval_id)
         deadline = time.monotonic() + min(message.timeout_seconds, MAX_WAIT)
         while True:
             approval = await self._read_for(call, look)
@@ -184,8 +184,8 @@ class SignerService:
     @_rpc
     async def ReportSettlement(self, message: pb.ReportSettlementRequest, call: Call) -> pb.ReportSettlementResponse:
         report = partial(
-            enquiries.report_settlement,
-            fingerprint=call.fingerprint,
+            queries.report_settlement,
+            caller=call.caller,
             agent=call.agent,
             payment_id=reading.number("payment_id", message.payment_id),
             success=message.success,
@@ -201,10 +201,10 @@ class SignerService:
 
     @_rpc
     async def GetStatus(self, message: pb.GetStatusRequest, call: Call) -> pb.GetStatusResponse:
-        def answer(books: Books) -> pb.GetStatusResponse:
-            _, account = caller(books, call.fingerprint, call.agent)
+        def answer(tx: Transaction) -> pb.GetStatusResponse:
+            _, account = identify(tx, call.caller, call.agent)
             attended = self._gate.devices.is_attended(account.wallet.device)
-            return status_response(books, statuses(books, [account])[0], attended)
+            return status_response(tx, statuses(tx, [account])[0], attended)
 
         return await self._read_for(call, answer)
 
@@ -212,9 +212,7 @@ class SignerService:
     async def ListPayments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
         size = min(message.page_size or 50, 500)
         before = reading.number("page_token", message.page_token) if message.page_token else None
-        found = await self._read_for(
-            call, lambda books: enquiries.history(books, call.fingerprint, call.agent, before, size + 1)
-        )
+        found = await self._read_for(call, lambda tx: queries.history(tx, call.caller, call.agent, before, size + 1))
         return pb.ListPaymentsResponse(
             payments=map(payment_message, found[:size]),
             next_page_token=str(found[size - 1].id) if len(found) > size else "",
@@ -228,9 +226,9 @@ class SignerService:
         def stop() -> freezes.Frozen:
             with give_up_after(LOCK_TIMEOUT):
                 try:
-                    with self._gate.store.read() as books:
-                        credential = authenticate(books.controls, call.fingerprint, books.now)
-                        targets = _freeze_targets(books, credential, message)
+                    with self._gate.store.read() as tx:
+                        credential = authenticate(tx.registry, call.caller, tx.now)
+                        targets = _freeze_targets(tx, credential, message)
                 except StoreError as error:
                     raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
                 return freezes.freeze(self._gate.store, credential.actor, targets, reason)
@@ -243,14 +241,14 @@ class SignerService:
             spendable_until=spendable[-1].valid_before if spendable else 0,
         )
 
-    async def _read_for(self, call: Call, work: Callable[[Books], T]) -> T:
+    async def _read_for(self, call: Call, work: Callable[[Transaction], T]) -> T:
         async with call.lane.reading:
             return await self._read(work)
 
-    async def _read(self, work: Callable[[Books], T]) -> T:
+    async def _read(self, work: Callable[[Transaction], T]) -> T:
         def read() -> T:
-            with self._gate.store.read() as books:
-                return work(books)
+            with self._gate.store.read() as tx:
+                return work(tx)
 
         return await asyncio.to_thread(read)
 
@@ -260,8 +258,8 @@ def _stored_size(request: Request) -> int:
     return len(json.dumps([request.request_id, request.purchase.target.path, request.reason, request.labels]))
 
 
-def _peer(context: Context) -> str:
-    return _fingerprint(next(iter(context.auth_context()["x509_pem_cert"])))
+def _peer(context: Context) -> Caller:
+    return _caller_of(next(iter(context.auth_context()["x509_pem_cert"])))
 
 
 def _agent(credential: Credential, named: str) -> str:
@@ -275,9 +273,9 @@ def _agent(credential: Credential, named: str) -> str:
     return next(iter(credential.agents))
 
 
-def _freeze_targets(books: Books, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
+def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
     if credential.guard:
-        return [freezes.target(books, message.agent or None, message.payee[:2048] or None)]
+        return [freezes.target(tx, message.agent or None, message.payee[:2048] or None)]
     if message.payee:
         raise Forbidden("Freezing a payee stops other agents too, so it needs a guard credential.")
     if message.agent:

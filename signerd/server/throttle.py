@@ -6,7 +6,7 @@ from collections import Counter
 
 from signerd.errors import Throttled
 from signerd.settings.throttle import ThrottleSettings
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 
 # One agent has no more than this many calls inside the gate, so that others never queue behind more.
 MAX_ACTIVE = 64
@@ -86,7 +86,7 @@ class Throttle:
         self._refused -= refusals
 
 
-def journal_refusals(books: Books, refusals: Counter[tuple[str, str, str]]) -> None:
+def journal_refusals(tx: Transaction, refusals: Counter[tuple[str, str, str]]) -> None:
     """Calls that never reached a decision are journaled as counts."""
     for (credential, agent, status), count in refusals.items():
-        books.record("calls.refused", f"credential:{credential}", agent=agent or None, status=status, count=count)
+        tx.record_untyped("calls.refused", f"credential:{credential}", agent=agent or None, status=status, count=count)

@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, insert, select, update
 from policy.address import Address
 from policy.origin import Origin
 from policy.rules import TWO_APPROVERS
-from signerd.store.books import Books
 from signerd.store.tables.core import approvals
+from signerd.store.transaction import Transaction
 
 # "uncollected" was approved, and ran out or was ended before the agent came back.
 ApprovalState = Literal["pending", "approved", "denied", "used", "expired", "uncollected"]
@@ -57,42 +57,40 @@ class Approval(NamedTuple):
 _JSON = ("holds", "warnings", "approvers")
 
 
-def add(books: Books, approval: Approval) -> None:
-    books.session.execute(insert(approvals), _row(approval))
+def add(tx: Transaction, approval: Approval) -> None:
+    tx.session.execute(insert(approvals), _row(approval))
 
 
-def save(books: Books, approval: Approval) -> None:
-    books.session.execute(update(approvals).where(approvals.c.id == approval.id), _row(approval))
+def save(tx: Transaction, approval: Approval) -> None:
+    tx.session.execute(update(approvals).where(approvals.c.id == approval.id), _row(approval))
 
 
-def find(books: Books, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Approval]:
+def find(tx: Transaction, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Approval]:
     """Newest first. One whose time has run out comes back as ended, whatever its row says."""
     found = []
-    for row in books.session.execute(
-        select(approvals).where(*conditions).order_by(approvals.c.seq.desc()).limit(limit)
-    ):
+    for row in tx.session.execute(select(approvals).where(*conditions).order_by(approvals.c.seq.desc()).limit(limit)):
         approval = Approval(**{**row._asdict(), **{name: json.loads(getattr(row, name)) for name in _JSON}})
-        found.append(approval.ended() if books.now >= approval.expires_at else approval)
+        found.append(approval.ended() if tx.now >= approval.expires_at else approval)
     return found
 
 
-def get(books: Books, approval_id: str) -> Approval | None:
-    return next(iter(find(books, approvals.c.id == approval_id)), None) if approval_id.isalnum() else None
+def get(tx: Transaction, approval_id: str) -> Approval | None:
+    return next(iter(find(tx, approvals.c.id == approval_id)), None) if approval_id.isalnum() else None
 
 
-def latest(books: Books, nonce: str) -> Approval | None:
-    return next(iter(find(books, approvals.c.nonce == nonce, limit=1)), None)
+def latest(tx: Transaction, nonce: str) -> Approval | None:
+    return next(iter(find(tx, approvals.c.nonce == nonce, limit=1)), None)
 
 
-def still_open(books: Books, agent: str | None = None) -> list[Approval]:
+def still_open(tx: Transaction, agent: str | None = None) -> list[Approval]:
     """Those that wait for a person or, once approved, for their agent."""
     mine = [approvals.c.agent == agent] if agent else []
-    return find(books, approvals.c.state.in_(_ENDED), approvals.c.expires_at > books.now, *mine)
+    return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at > tx.now, *mine)
 
 
-def overdue(books: Books) -> list[Approval]:
+def overdue(tx: Transaction) -> list[Approval]:
     """Those that have run out, though their rows do not say so yet."""
-    return find(books, approvals.c.state.in_(_ENDED), approvals.c.expires_at <= books.now)
+    return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at <= tx.now)
 
 
 def _row(approval: Approval) -> dict[str, object]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from signerd.text import iso
+from signerd.text.values import iso
 
 TOLERANCE = 30_000
 

@@ -4,12 +4,12 @@ import hashlib
 
 from sqlalchemy import bindparam, func, literal_column, select
 
-from policy.budgets import Budget, Tally, Usage
+from policy.budgets import Budget, TotalKey, Usage
 from policy.purchase import Purchase
-from signerd.store.books import Books
 from signerd.store.session import Prepared
 from signerd.store.tables.core import journal, payments
 from signerd.store.totals import IS_COUNTED
+from signerd.store.transaction import Transaction
 
 _RECENT_COSTS = 5
 
@@ -52,14 +52,14 @@ def _key(*parts: str) -> int:
 class StoredHistory:
     """The past of one request, which is named by its nonce."""
 
-    def __init__(self, books: Books, nonce: str) -> None:
-        self._books = books
+    def __init__(self, tx: Transaction, nonce: str) -> None:
+        self._books = tx
         self._nonce = nonce
 
-    def usage(self, tally: Tally) -> Usage:
+    def usage(self, tally: TotalKey) -> Usage:
         return self._books.totals.usage(tally)
 
-    def ceiling(self, tally: Tally) -> Usage:
+    def ceiling(self, tally: TotalKey) -> Usage:
         return self._books.totals.ceiling(tally)
 
     def frees_at(self, budget: Budget, needed: int) -> int | None:

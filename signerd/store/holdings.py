@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, Table, bindparam, delete, insert, select, update
 
 from policy.address import Address
-from signerd.store.books import Books
 from signerd.store.session import Prepared
 from signerd.store.tables.chain import holdings, movements, nodes
+from signerd.store.transaction import Transaction
 
 # `other` is counted against no budget: a transfer from before the wallet was added, to itself, or of nothing.
 MovementKind = Literal["deposit", "payment", "outside", "sweep", "cancellation", "other", "unexplained"]
@@ -75,58 +75,58 @@ _HAS_MOVEMENT = Prepared(select(movements.c.at).where(*(key == bindparam(key.nam
 _BY_NONCE = Prepared(select(movements).where(movements.c.nonce == bindparam("nonce")))
 
 
-def node_states(books: Books) -> list[NodeState]:
-    rows = books.session.execute(select(nodes).order_by(nodes.c.chain_id))
+def node_states(tx: Transaction) -> list[NodeState]:
+    rows = tx.session.execute(select(nodes).order_by(nodes.c.chain_id))
     return [NodeState(row.chain_id, row.tried_at, row.poll, json.loads(row.problems)) for row in rows]
 
 
-def save_node_state(books: Books, state: NodeState) -> None:
-    forget_nodes(books, [state.chain_id])
-    books.session.execute(insert(nodes), state._asdict() | {"problems": json.dumps(state.problems)})
+def save_node_state(tx: Transaction, state: NodeState) -> None:
+    forget_nodes(tx, [state.chain_id])
+    tx.session.execute(insert(nodes), state._asdict() | {"problems": json.dumps(state.problems)})
 
 
-def forget_nodes(books: Books, chain_ids: Collection[int]) -> None:
-    books.session.execute(delete(nodes).where(nodes.c.chain_id.in_(chain_ids)))
+def forget_nodes(tx: Transaction, chain_ids: Collection[int]) -> None:
+    tx.session.execute(delete(nodes).where(nodes.c.chain_id.in_(chain_ids)))
 
 
-def every(books: Books, chain_id: int | None = None) -> list[Holding]:
+def every(tx: Transaction, chain_id: int | None = None) -> list[Holding]:
     statement = select(holdings).order_by(holdings.c.wallet, holdings.c.chain_id, holdings.c.asset)
     if chain_id is not None:
         statement = statement.where(holdings.c.chain_id == chain_id)
-    return [Holding(*row) for row in books.session.execute(statement)]
+    return [Holding(*row) for row in tx.session.execute(statement)]
 
 
-def add(books: Books, holding: Holding) -> None:
+def add(tx: Transaction, holding: Holding) -> None:
     """Does nothing if another replica was first."""
-    if not books.session.execute(select(holdings.c.wallet).where(holding.place.rows_of(holdings))).first():
-        books.session.execute(insert(holdings), holding._asdict())
+    if not tx.session.execute(select(holdings.c.wallet).where(holding.place.rows_of(holdings))).first():
+        tx.session.execute(insert(holdings), holding._asdict())
 
 
-def change(books: Books, place: Place, *conditions: ColumnElement[bool], **values: Any) -> bool:
+def change(tx: Transaction, place: Place, *conditions: ColumnElement[bool], **values: Any) -> bool:
     statement = update(holdings).where(place.rows_of(holdings), *conditions).values(**values)
-    return books.session.execute(statement).rowcount == 1
+    return tx.session.execute(statement).rowcount == 1
 
 
-def add_movement(books: Books, movement: Movement) -> None:
-    books.session.run(_ADD_MOVEMENT, movement._asdict())
+def add_movement(tx: Transaction, movement: Movement) -> None:
+    tx.session.run(_ADD_MOVEMENT, movement._asdict())
 
 
-def has_movement(books: Books, place: Place, block: int, position: int, incoming: bool, transaction: str) -> bool:
+def has_movement(tx: Transaction, place: Place, block: int, position: int, incoming: bool, transaction: str) -> bool:
     key = {"block": block, "position": position, "incoming": incoming, "transaction": transaction}
-    return bool(books.session.rows(_HAS_MOVEMENT, **place._asdict(), **key))
+    return bool(tx.session.rows(_HAS_MOVEMENT, **place._asdict(), **key))
 
 
-def go_back(books: Books, holding: Holding, block: int, block_hash: str) -> None:
+def go_back(tx: Transaction, holding: Holding, block: int, block_hash: str) -> None:
     """Makes this block the last that was read, and forgets the movements after it."""
-    books.session.execute(delete(movements).where(holding.place.rows_of(movements), movements.c.block > block))
-    change(books, holding.place, read_block=block, read_hash=block_hash, tied_block=min(holding.tied_block, block))
+    tx.session.execute(delete(movements).where(holding.place.rows_of(movements), movements.c.block > block))
+    change(tx, holding.place, read_block=block, read_hash=block_hash, tied_block=min(holding.tied_block, block))
 
 
-def use_of(books: Books, place: Place, nonce: str) -> Movement | None:
+def use_of(tx: Transaction, place: Place, nonce: str) -> Movement | None:
     """What used the nonce up, if a final block has shown it."""
-    return next((Movement(*row) for row in books.session.rows(_BY_NONCE, nonce=nonce) if row[:3] == place), None)
+    return next((Movement(*row) for row in tx.session.rows(_BY_NONCE, nonce=nonce) if row[:3] == place), None)
 
 
-def movements_of(books: Books, place: Place, *conditions: ColumnElement[bool]) -> Iterator[Movement]:
-    for row in books.session.execute(select(movements).where(place.rows_of(movements), *conditions)):
+def movements_of(tx: Transaction, place: Place, *conditions: ColumnElement[bool]) -> Iterator[Movement]:
+    for row in tx.session.execute(select(movements).where(place.rows_of(movements), *conditions)):
         yield Movement(*row)

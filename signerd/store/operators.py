@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from sqlalchemy import delete, func, insert, select, update
 
 from policy.window import DAY, HOUR
-from signerd.store.books import Books
 from signerd.store.tables import console as tables
+from signerd.store.transaction import Transaction
 
 TokenKind = Literal["link", "session"]
 
@@ -51,87 +51,87 @@ class Holder(NamedTuple):
     operator: Operator | None  # None: whoever could read what `signerd console` printed
 
 
-def operators(books: Books) -> list[Operator]:
+def operators(tx: Transaction) -> list[Operator]:
     """By name, the removed ones too."""
     table = tables.operators
     count = select(func.count()).where(tables.passkeys.c.operator == table.c.name).scalar_subquery()
-    rows = books.session.execute(select(table, count).order_by(table.c.name))
+    rows = tx.session.execute(select(table, count).order_by(table.c.name))
     return [Operator(name, Role(role), *rest) for name, role, *rest in rows]
 
 
-def active(books: Books, name: str) -> Operator | None:
-    return next((each for each in operators(books) if each.name == name and each.removed_at is None), None)
+def active(tx: Transaction, name: str) -> Operator | None:
+    return next((each for each in operators(tx) if each.name == name and each.removed_at is None), None)
 
 
-def save(books: Books, operator: Operator) -> None:
+def save(tx: Transaction, operator: Operator) -> None:
     table = tables.operators
     row = {"name": operator.name, "role": operator.role.value, "at": operator.at, "removed_at": operator.removed_at}
-    if not books.session.execute(update(table).where(table.c.name == operator.name).values(row)).rowcount:
-        books.session.execute(insert(table), row)
+    if not tx.session.execute(update(table).where(table.c.name == operator.name).values(row)).rowcount:
+        tx.session.execute(insert(table), row)
 
 
-def passkeys(books: Books, name: str) -> list[Passkey]:
-    rows = books.session.execute(select(tables.passkeys).where(tables.passkeys.c.operator == name))
+def passkeys(tx: Transaction, name: str) -> list[Passkey]:
+    rows = tx.session.execute(select(tables.passkeys).where(tables.passkeys.c.operator == name))
     return [Passkey(*row) for row in rows]
 
 
-def passkey(books: Books, passkey_id: str) -> Passkey | None:
-    row = books.session.execute(select(tables.passkeys).where(tables.passkeys.c.id == passkey_id)).first()
+def passkey(tx: Transaction, passkey_id: str) -> Passkey | None:
+    row = tx.session.execute(select(tables.passkeys).where(tables.passkeys.c.id == passkey_id)).first()
     return Passkey(*row) if row else None
 
 
-def save_passkey(books: Books, key: Passkey) -> None:
-    books.session.execute(delete(tables.passkeys).where(tables.passkeys.c.id == key.id))
-    books.session.execute(insert(tables.passkeys), key._asdict())
+def save_passkey(tx: Transaction, key: Passkey) -> None:
+    tx.session.execute(delete(tables.passkeys).where(tables.passkeys.c.id == key.id))
+    tx.session.execute(insert(tables.passkeys), key._asdict())
 
 
-def lock_out(books: Books, name: str) -> None:
+def lock_out(tx: Transaction, name: str) -> None:
     """Forgets that operator's passkeys, links and sessions."""
     for table in (tables.passkeys, tables.tokens):
-        books.session.execute(delete(table).where(table.c.operator == name))
+        tx.session.execute(delete(table).where(table.c.operator == name))
 
 
-def issue(books: Books, kind: TokenKind, name: str | None) -> str:
+def issue(tx: Transaction, kind: TokenKind, name: str | None) -> str:
     """A new link's or session's secret. A link replaces the earlier one for the same person."""
     table, token = tables.tokens, secrets.token_hex(24)
     # These go by the wall clock: the store's own time stands still during a clock fault.
-    books.session.execute(delete(table).where(table.c.expires_at <= books.wall))
+    tx.session.execute(delete(table).where(table.c.expires_at <= tx.wall))
     if kind == "link":
-        books.session.execute(delete(table).where(table.c.kind == kind, table.c.operator == name))
-    row = {"hash": _hash(token), "kind": kind, "operator": name, "expires_at": books.wall + LIFETIMES[kind]}
-    books.session.execute(insert(table), row)
+        tx.session.execute(delete(table).where(table.c.kind == kind, table.c.operator == name))
+    row = {"hash": _hash(token), "kind": kind, "operator": name, "expires_at": tx.wall + LIFETIMES[kind]}
+    tx.session.execute(insert(table), row)
     return token
 
 
-def holder(books: Books, kind: TokenKind, token: str) -> Holder | None:
+def holder(tx: Transaction, kind: TokenKind, token: str) -> Holder | None:
     table = tables.tokens.c
-    live = table.hash == _hash(token), table.kind == kind, table.expires_at > books.wall
-    row = books.session.execute(select(table.operator).where(*live)).first()
+    live = table.hash == _hash(token), table.kind == kind, table.expires_at > tx.wall
+    row = tx.session.execute(select(table.operator).where(*live)).first()
     if row is None:
         return None
     if row.operator is None:
         return Holder(None)
-    operator = active(books, row.operator)
+    operator = active(tx, row.operator)
     return Holder(operator) if operator else None
 
 
-def end(books: Books, token: str) -> None:
-    books.session.execute(delete(tables.tokens).where(tables.tokens.c.hash == _hash(token)))
+def end(tx: Transaction, token: str) -> None:
+    tx.session.execute(delete(tables.tokens).where(tables.tokens.c.hash == _hash(token)))
 
 
-def end_all_sessions(books: Books) -> None:
+def end_all_sessions(tx: Transaction) -> None:
     """And every link that has not been used."""
-    books.session.execute(delete(tables.tokens))
+    tx.session.execute(delete(tables.tokens))
 
 
-def note_origin(books: Books, origin: str) -> None:
-    books.session.execute(delete(tables.address))
-    books.session.execute(insert(tables.address), {"origin": origin})
+def note_origin(tx: Transaction, origin: str) -> None:
+    tx.session.execute(delete(tables.address))
+    tx.session.execute(insert(tables.address), {"origin": origin})
 
 
-def last_origin(books: Books) -> str | None:
+def last_origin(tx: Transaction) -> str | None:
     """Where the console last started."""
-    return books.session.execute(select(tables.address.c.origin)).scalar()
+    return tx.session.execute(select(tables.address.c.origin)).scalar()
 
 
 def _hash(token: str) -> str:

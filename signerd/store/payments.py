@@ -7,11 +7,11 @@ from sqlalchemy import ColumnElement, bindparam, insert, select, update
 from policy import budgets
 from policy.address import Address
 from policy.origin import Origin
-from signerd.store.books import Books
 from signerd.store.journal import Head
 from signerd.store.session import Prepared
 from signerd.store.tables.core import journal, payments
 from signerd.store.totals import COUNTED
+from signerd.store.transaction import Transaction
 
 PaymentState = Literal["reserved", "signed", "voided", "settled", "expired", "cancelled"]
 
@@ -63,65 +63,67 @@ _SET_STATE = Prepared(_MOVE.values(state=bindparam("new")))
 _SIGN = Prepared(_MOVE.values(state="signed", signature=bindparam("signed"), policy_hash=bindparam("policy")))
 
 
-def next_id(books: Books) -> int:
-    books.state.last_payment += 1
-    return books.state.last_payment
+def next_id(tx: Transaction) -> int:
+    tx.state.last_payment += 1
+    return tx.state.last_payment
 
 
-def add(books: Books, payment: Payment) -> None:
-    books.session.run(_INSERT, payment._asdict())
-    _count(books, payment, +1)
+def add(tx: Transaction, payment: Payment) -> None:
+    tx.session.run(_INSERT, payment._asdict())
+    _count(tx, payment, +1)
 
 
-def move(books: Books, payment: Payment, state: PaymentState) -> Payment | None:
+def move(tx: Transaction, payment: Payment, state: PaymentState) -> Payment | None:
     """Changes its state and the totals with it. Returns None if it is no longer in the state that the caller saw."""
-    if not books.session.run(_SET_STATE, {"key": payment.id, "old": payment.state, "new": state}):
+    if not tx.session.run(_SET_STATE, {"key": payment.id, "old": payment.state, "new": state}):
         return None
     if sign := (state in COUNTED) - (payment.state in COUNTED):
-        _count(books, payment, sign)
+        _count(tx, payment, sign)
     return payment._replace(state=state)
 
 
-def sign(books: Books, payment: Payment, signature: str) -> Payment | None:
+def sign(tx: Transaction, payment: Payment, signature: str) -> Payment | None:
     """Returns None if it is no longer reserved."""
-    policy = books.state.policy_hash
-    if not books.session.run(_SIGN, {"key": payment.id, "old": "reserved", "signed": signature, "policy": policy}):
+    policy = tx.state.policy_hash
+    if not tx.session.run(_SIGN, {"key": payment.id, "old": "reserved", "signed": signature, "policy": policy}):
         return None
     return payment._replace(state="signed", signature=signature, policy_hash=policy)
 
 
-def note_claim(books: Books, payment: Payment, success: bool) -> None:
-    books.session.run(_CLAIM, {"key": payment.id, "success": success})
+def note_claim(tx: Transaction, payment: Payment, success: bool) -> None:
+    tx.session.run(_CLAIM, {"key": payment.id, "success": success})
 
 
-def get(books: Books, payment_id: int) -> Payment | None:
-    return next((Payment(*row) for row in books.session.rows(_GET, key=payment_id)), None)
+def get(tx: Transaction, payment_id: int) -> Payment | None:
+    return next((Payment(*row) for row in tx.session.rows(_GET, key=payment_id)), None)
 
 
-def attempts(books: Books, nonce: str) -> list[Payment]:
+def attempts(tx: Transaction, nonce: str) -> list[Payment]:
     """Those under one request id that were not voided, oldest first."""
-    return [Payment(*row) for row in books.session.rows(_ATTEMPTS, nonce=nonce)]
+    return [Payment(*row) for row in tx.session.rows(_ATTEMPTS, nonce=nonce)]
 
 
-def find(books: Books, *conditions: ColumnElement[bool], limit: int | None = None, order: Any = None) -> list[Payment]:
+def find(
+    tx: Transaction, *conditions: ColumnElement[bool], limit: int | None = None, order: Any = None
+) -> list[Payment]:
     """Newest first, unless another order is given."""
     statement = select(payments).where(*conditions).order_by(*order or [payments.c.id.desc()]).limit(limit)
-    return [Payment(*row) for row in books.session.execute(statement)]
+    return [Payment(*row) for row in tx.session.execute(statement)]
 
 
-def receipt_head(books: Books, payment: Payment) -> Head:
+def receipt_head(tx: Transaction, payment: Payment) -> Head:
     """The journal's head just after the payment was signed."""
-    books.journal.flush()
+    tx.journal.flush()
     statement = select(journal.c.seq, journal.c.hash).where(journal.c.payment == payment.id)
     # The first entry that names a payment which was signed is the one that says so.
-    row = books.session.execute(statement.order_by(journal.c.seq).limit(1)).one()
+    row = tx.session.execute(statement.order_by(journal.c.seq).limit(1)).one()
     return Head(row.seq, row.hash)
 
 
-def _count(books: Books, payment: Payment, sign: int) -> None:
+def _count(tx: Transaction, payment: Payment, sign: int) -> None:
     if payment.outside:
         # It may count for several agents, and is rare enough to rebuild for.
-        books.totals.drop()
+        tx.totals.drop()
     else:
-        tallies = budgets.tallies(books.policy, payment.agent, payment.origin, bool(payment.allowance))
-        books.totals.count(tallies, payment.at, payment.cost, sign)
+        tallies = budgets.tallies(tx.policy, payment.agent, payment.origin, bool(payment.allowance))
+        tx.totals.count(tallies, payment.at, payment.cost, sign)

@@ -15,7 +15,7 @@ from signerd.store.sqlite import Sqlite
 from signerd.store.tables.core import journal, state
 
 # The newest migration. It is named here because Alembic is too slow to import for every command.
-REVISION = "0001"
+REVISION = "0002"
 
 _VERSION = table("alembic_version", column("version_num"))
 _RESTORE = "Put the real one back or restore a backup: a new store would forget what was spent."

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, bindparam, delete, func, insert, or_, select, update
 
 from policy import budgets
-from policy.budgets import Budget, Tally, Usage
+from policy.budgets import Budget, TotalKey, Usage
 from policy.model import Policy
 from signerd.store.session import Prepared, Session
 from signerd.store.tables.core import agents, payments, totals
@@ -43,7 +43,7 @@ class Total:
 
 
 @lru_cache(maxsize=8192)
-def key(tally: Tally) -> str:
+def key(tally: TotalKey) -> str:
     return " ".join([tally.window.key, *("*" if part is None else str(part) for part in tally[1:])])
 
 
@@ -51,22 +51,27 @@ class Totals:
     """The totals as one transaction sees them. One that only reads saves nothing."""
 
     def __init__(
-        self, session: Session, policy: Callable[[], Policy], now: int, known: dict[Tally, Total | None], writing: bool
+        self,
+        session: Session,
+        policy: Callable[[], Policy],
+        now: int,
+        known: dict[TotalKey, Total | None],
+        writing: bool,
     ) -> None:
         self.known = known
         self._session = session
         self._policy = policy
         self._now = now
         self._writing = writing
-        self._changed: dict[Tally, Total] = {}
+        self._changed: dict[TotalKey, Total] = {}
 
-    def usage(self, tally: Tally) -> Usage:
+    def usage(self, tally: TotalKey) -> Usage:
         return self._within(tally, 0)
 
-    def ceiling(self, tally: Tally) -> Usage:
+    def ceiling(self, tally: TotalKey) -> Usage:
         return self._within(tally, _MAX_LAG)
 
-    def recount(self, tally: Tally, start: int, end: int = _END_OF_TIME) -> Usage:
+    def recount(self, tally: TotalKey, start: int, end: int = _END_OF_TIME) -> Usage:
         """From the payments themselves."""
         rows = self._rows(_sums(_shape(tally)), tally, start, end)
         kept = [row for row in rows if tally.category is None or self._category(row[2]) == tally.category]
@@ -82,7 +87,7 @@ class Totals:
                     break
         return None if last is None else tally.window.leaves(last)
 
-    def count(self, tallies: Iterable[Tally], at: int, cost: int, sign: int) -> None:
+    def count(self, tallies: Iterable[TotalKey], at: int, cost: int, sign: int) -> None:
         """Adds a payment or, with a sign of -1, releases it."""
         for tally in tallies:
             if (total := self._stored(tally)) and at >= total.tail:
@@ -90,7 +95,7 @@ class Totals:
                 total.payments += sign
                 self._changed[tally] = total
 
-    def drop(self, keep: Iterable[Tally] = ()) -> None:
+    def drop(self, keep: Iterable[TotalKey] = ()) -> None:
         self.flush()
         self.known.clear()
         kept = set(map(key, keep))
@@ -107,7 +112,7 @@ class Totals:
             self._session.run_many(_UPDATE, rows)
             self._changed = {}
 
-    def _within(self, tally: Tally, lag: int) -> Usage:
+    def _within(self, tally: TotalKey, lag: int) -> Usage:
         start = tally.window.start(self._now)
         total = self._stored(tally) or self._build(tally, start)
         if start - total.tail > lag:
@@ -116,20 +121,20 @@ class Totals:
             self._changed[tally] = total
         return Usage(total.spent, total.payments)
 
-    def _stored(self, tally: Tally) -> Total | None:
+    def _stored(self, tally: TotalKey) -> Total | None:
         if tally not in self.known:
             rows = self._session.rows(_READ, key=key(tally))
             self.known[tally] = Total(*rows[0]) if rows else None
         return self.known[tally]
 
-    def _build(self, tally: Tally, start: int) -> Total:
+    def _build(self, tally: TotalKey, start: int) -> Total:
         total = self.known[tally] = Total(start, *self.recount(tally, start))
         if self._writing:
             row = {"tally": key(tally), "tail": start, "spent": total.spent, "payments": total.payments}
             self._session.run(_INSERT, row)
         return total
 
-    def _rows(self, statement: Prepared, tally: Tally, start: int, end: int) -> list[Any]:
+    def _rows(self, statement: Prepared, tally: TotalKey, start: int, end: int) -> list[Any]:
         return self._session.rows(
             statement, start=start, end=end, agent=tally.agent, origin=tally.origin, allowance=tally.allowance
         )
@@ -139,7 +144,7 @@ class Totals:
         return payee.category if payee else None
 
 
-def lasting(policy: Policy) -> Iterator[Tally]:
+def lasting(policy: Policy) -> Iterator[TotalKey]:
     """The totals worth keeping when this policy comes into force: those over the most payments."""
     for budget in budgets.shared_budgets(policy):
         yield budget.tally
@@ -148,14 +153,14 @@ def lasting(policy: Policy) -> Iterator[Tally]:
             yield budget.tally
     for payee in policy.payees.values():
         for window in payee.budgets:
-            yield Tally(window, origin=payee.origin)
+            yield TotalKey(window, origin=payee.origin)
 
 
 _Select = Select[*tuple[Any, ...]]
 _Shape = tuple[bool, bool, bool, bool]
 
 
-def _shape(tally: Tally) -> _Shape:
+def _shape(tally: TotalKey) -> _Shape:
     return tally.agent is not None, tally.origin is not None, tally.category is not None, tally.allowance is not None
 
 

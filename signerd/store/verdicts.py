@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from signerd.store.books import Books
 from signerd.store.session import Prepared
 from signerd.store.tables.review import verdicts
+from signerd.store.transaction import Transaction
 
 Outcome = Literal["voting", "clear", "failed", "unsure", "objects"]
 
@@ -28,16 +28,16 @@ class Verdict(NamedTuple):
         return self.outcome in ("unsure", "objects")
 
 
-def standing(books: Books, subject: str) -> Verdict | None:
-    rows = books.session.rows(_GET, subject=subject, now=books.now)
+def standing(tx: Transaction, subject: str) -> Verdict | None:
+    rows = tx.session.rows(_GET, subject=subject, now=tx.now)
     return Verdict(*rows[0]) if rows else None
 
 
-def put(books: Books, verdict: Verdict) -> None:
-    books.session.run(_PRUNE, {"now": books.now})
-    drop(books, verdict.subject)
-    books.session.run(_ADD, verdict._asdict())
+def put(tx: Transaction, verdict: Verdict) -> None:
+    tx.session.run(_PRUNE, {"now": tx.now})
+    drop(tx, verdict.subject)
+    tx.session.run(_ADD, verdict._asdict())
 
 
-def drop(books: Books, subject: str) -> None:
-    books.session.run(_DROP, {"subject": subject})
+def drop(tx: Transaction, subject: str) -> None:
+    tx.session.run(_DROP, {"subject": subject})

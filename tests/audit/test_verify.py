@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from signerd.admin import accounts
 from signerd.audit.verify import verify_store
-from signerd.gate import accounts, steps
+from signerd.gate import steps
 from signerd.store import pages
 from signerd.store.journal import GENESIS, canonical, link
 from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND
@@ -40,8 +41,8 @@ def tamper(desk, *statements):
 
 
 def audit(desk, saved=None):
-    with desk.elsewhere().read() as books:
-        return verify_store(books, saved)
+    with desk.elsewhere().read() as tx:
+        return verify_store(tx, saved)
 
 
 def found(desk, saved=None):
@@ -49,21 +50,21 @@ def found(desk, saved=None):
 
 
 def head(desk):
-    with desk.store.read() as books:
-        return books.journal.head
+    with desk.store.read() as tx:
+        return tx.journal.head
 
 
 def test_honest_books_raise_no_alarm(busy):
     assert pages.PAGE == 2
-    findings = audit(busy, head(busy))
-    assert (findings.problems, findings.payments, findings.head) == ([], 6, head(busy))
+    report = audit(busy, head(busy))
+    assert (report.problems, report.payments, report.head) == ([], 6, head(busy))
     busy.wait(48 * HOUR)
     busy.freeze()
     assert found(busy) == []
 
 
 def test_a_stray_byte_from_a_shell_raises_no_alarm(desk):
-    desk.do(lambda books: books.record("note", "operator", reason="caf\udce9 \U0001f600 \\ud800"))
+    desk.do(lambda tx: tx.record_untyped("note", "operator", reason="caf\udce9 \U0001f600 \\ud800"))
     assert found(desk) == []
 
 
@@ -131,7 +132,7 @@ def test_a_rollback_cannot_match_a_later_head(busy):
 
 def test_payments_made_meanwhile_do_not_disturb_an_audit(desk):
     desk.paid()
-    with desk.elsewhere().read() as books:
-        findings = verify_store(books, None, lambda *_: desk.paid())
-    assert (findings.ok, findings.payments) == (True, 1)
+    with desk.elsewhere().read() as tx:
+        report = verify_store(tx, None, lambda *_: desk.paid())
+    assert (report.ok, report.payments) == (True, 1)
     assert len(desk.states()) > 3

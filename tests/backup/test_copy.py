@@ -3,11 +3,11 @@
 import pytest
 from sqlalchemy import Boolean, Integer, insert, inspect, select
 
+from signerd.admin import freezes
 from signerd.audit.verify import verify_store
 from signerd.backup.copy import copy_tables, every_table
 from signerd.backup.quarantine import confirm, quarantine
 from signerd.errors import SignerdError
-from signerd.gate import freezes
 from signerd.store import approvals, operators, schema
 from signerd.store.pages import unwatched
 from signerd.store.sqlite import Sqlite
@@ -92,10 +92,10 @@ def test_nothing_under_way_survives_quarantine(desk):
     assert desk.pay(agent="writer").tag == "frozen.agent"
     desk.paid(amount=400_000)
     desk.paid(amount=400_000)
-    with desk.store.read() as books:
-        assert approvals.still_open(books) == []
-        assert operators.holder(books, "session", session) is None
-        assert verify_store(books).problems == []
+    with desk.store.read() as tx:
+        assert approvals.still_open(tx) == []
+        assert operators.holder(tx, "session", session) is None
+        assert verify_store(tx).problems == []
     with pytest.raises(SignerdError, match="not waiting"):
         desk.operate(confirm)
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from signerd.chain.recovery import Keyholder
-from signerd.home import Home
+from signerd.home.folder import Home
 from tests.support.chain import Anvil
 from tests.support.provider import Provider
 from tests.support.signer import RunningSigner
@@ -17,8 +17,8 @@ def original(tmp_path_factory):
         signer.add_agent("writer")
         signer.add_agent("editor", "--wallet", "writer")
         signer.apply(policy())
-        with closing(signer.store()) as store, store.read() as books:
-            wallets = {name: each.wallet for name, each in books.controls.accounts.items()}
+        with closing(signer.store()) as store, store.read() as tx:
+            wallets = {name: each.wallet for name, each in tx.registry.accounts.items()}
         yield (
             signer,
             {name: stack.enter_context(closing(Keyholder(Home(signer.home), w))) for name, w in wallets.items()},

@@ -211,7 +211,7 @@ def test_broken_node_releases_nothing_and_its_key_is_never_shown(signer, provide
 
 def test_node_that_is_behind_does_not_expire_by_our_clock(signer):
     signer.pay(timeout=60)
-    signer.step(lambda books: setattr(books, "now", books.now + 120_000))
+    signer.step(lambda tx: setattr(tx, "now", tx.now + 120_000))
     with Anvil("--timestamp", str(int(time.time()) - 3600), "--accounts", "1") as late:
         late.rpc("anvil_mine", "0x8")
         signer.node(url=late.url, confirmations=1)

@@ -106,9 +106,9 @@ def test_past_of_an_adopted_key_is_not_theft(signer):
     signer.transfer(1_000_000)
     added = int(time.time()) + 60
 
-    def adopt_later(books):
-        books.session.execute(update(core.wallets).values(at=added * 1000))
-        books.controls_changed()
+    def adopt_later(tx):
+        tx.session.execute(update(core.wallets).values(at=added * 1000))
+        tx.registry_changed()
 
     signer.step(adopt_later)
     signer.reconcile()

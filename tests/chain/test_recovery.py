@@ -6,8 +6,8 @@ from contextlib import closing
 from policy.verdict import Code
 from signerd.chain.recovery import Keyholder
 from signerd.errors import StoreError
-from signerd.home import Home
-from signerd.store.books import Books
+from signerd.home.folder import Home
+from signerd.store.transaction import Transaction
 from tests.support.fake_ledger import FakeLedger
 from tests.support.official import Official
 from tests.support.signer import STRANGER, policy_text, unused_port
@@ -112,7 +112,7 @@ def test_nothing_is_printed_that_was_not_recorded(signer, monkeypatch):
         raise StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Books, "save", fail)
+        patch.setattr(Transaction, "save", fail)
         for command in ("cancel", "sweep"):
             ran = signer.cli(command, "researcher", check=False)
             assert (ran.code, ran.out) == (1, "") and "disk is full" in ran.err
@@ -123,8 +123,8 @@ def test_ledger_cancels_and_sweeps_and_a_refusal_loses_nothing(signer):
         signer.cli("device", "add", "ledger", "--ledger-tcp", ledger.tcp)
         signer.chain.mint(signer.add_agent("buyer", "--device", "ledger"), FUNDS)
         signer.apply(policy().replace("agents.editor", "agents.buyer"))
-        with signer.store().read() as books:
-            key = Keyholder(Home(signer.home), books.controls.accounts["buyer"].wallet)
+        with signer.store().read() as tx:
+            key = Keyholder(Home(signer.home), tx.registry.accounts["buyer"].wallet)
         signer.keys = {"buyer": key}
         with closing(key):
             paid = [signer.pay(agent="buyer") for _ in range(2)]

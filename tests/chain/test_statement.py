@@ -10,8 +10,8 @@ from sqlalchemy import update
 
 from policy.money import format_money, parse_money
 from policy.window import midnight
-from signerd.spreadsheet import safe_cell
 from signerd.store.tables import core
+from signerd.text.spreadsheet import safe_cell
 from tests.support.treasury import policy
 
 ZONE = "Pacific/Auckland"
@@ -105,9 +105,9 @@ def test_opening_of_an_adopted_key_does_not_pass_for_the_months(signer):
     month = (datetime.now(UTC).date().replace(day=1) + timedelta(days=32)).replace(day=1)
     added = midnight(month, "UTC") // 1000 + 10 * 86_400
 
-    def adopt_later(books):
-        books.session.execute(update(core.wallets).values(at=added * 1000))
-        books.controls_changed()
+    def adopt_later(tx):
+        tx.session.execute(update(core.wallets).values(at=added * 1000))
+        tx.registry_changed()
 
     signer.step(adopt_later)
     signer.warp(added - 86_400)

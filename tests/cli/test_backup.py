@@ -12,7 +12,7 @@ from threading import Event
 import pytest
 
 from signerd.backup import restore
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store import daemons, operators
 from signerd_client import Denied
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
@@ -48,8 +48,8 @@ def sql(path, statement):
 def saved(tmp_path_factory):
     """A signer that no test changes, and its backup."""
     signer = ready(tmp_path_factory.mktemp("saved"))
-    with signer.store().write() as books:
-        operators.save(books, operators.Operator("ada", operators.Role.ADMIN, books.now, None, 0))
+    with signer.store().write() as tx:
+        operators.save(tx, operators.Operator("ada", operators.Role.ADMIN, tx.now, None, 0))
     signer.cli("backup", signer.folder / "backup")
     return signer, signer.folder / "backup"
 
@@ -126,13 +126,13 @@ def test_the_replaced_store_loses_nothing_even_if_it_is_open(saved, rebuilt):
     signer, backup = saved
     home = rebuilt[1]
     held = Home(home).open_store()
-    with held.write() as books:
-        books.record("note", "only in the log")
+    with held.write() as tx:
+        tx.record_untyped("note", "only in the log")
     assert (home / "signerd.db-wal").stat().st_size
     signer.cli("restore", backup, *rebuilt)
     signer.cli("freeze", "researcher", *rebuilt)
-    with held.read() as books:
-        assert [freeze.subject for freeze in books.controls.freezes] == ["restored", "researcher"]
+    with held.read() as tx:
+        assert [freeze.subject for freeze in tx.registry.freezes] == ["restored", "researcher"]
     held.close()
     assert signer.json("audit", "verify", *rebuilt)["ok"]
     assert "only in the log" not in signer.cli("audit", "export", *rebuilt).out
@@ -149,8 +149,8 @@ def test_a_daemon_that_starts_during_a_restore_stops_it(saved, rebuilt, monkeypa
 
     def prepare_slowly(*arguments):
         prepare(*arguments)
-        with store.write() as books:
-            daemons.announce(books, daemons.Daemon("late", "1", books.wall + 5000, {}))
+        with store.write() as tx:
+            daemons.announce(tx, daemons.Daemon("late", "1", tx.wall + 5000, {}))
 
     monkeypatch.setattr(restore, "_prepare", prepare_slowly)
     assert "(late)" in refusal(signer, "restore", backup, *rebuilt)
@@ -214,8 +214,8 @@ def test_a_live_database_is_neither_overwritten_nor_frozen_by_a_drill(tmp_path, 
     old = signer.store()
     signer.cli("restore", tmp_path / "backup", "--store", postgres_server.new_database())
     assert frozen(signer) == ["restored"]
-    with old.read() as books:
-        assert [freeze.subject for freeze in books.controls.freezes] == ["retired"]
+    with old.read() as tx:
+        assert [freeze.subject for freeze in tx.registry.freezes] == ["retired"]
 
 
 def test_a_replaced_authority_does_not_stop_a_restore(saved, rebuilt):

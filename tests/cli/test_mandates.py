@@ -10,8 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signerd.admin import freezes, policies
 from signerd.errors import SignerdError, Unavailable
-from signerd.gate import freezes, mandates, policies
+from signerd.mandates import in_force
+from signerd.mandates import owners as mandates
+from signerd.store.tables import core
 from signerd_client import SignerError
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text
 
@@ -57,8 +60,8 @@ class Owned(RunningSigner):
         return ran.err
 
     def loaded(self):
-        with self.store().read() as books:
-            return books.policy
+        with self.store().read() as tx:
+            return tx.policy
 
 
 @pytest.fixture(scope="module")
@@ -131,24 +134,24 @@ def test_no_caller_applies_an_unsigned_policy(signer):
     file = signer.draft()
     assert f"ssh-keygen -Y sign -n signerd-policy -f ~/.ssh/id_ed25519 '{file}'" in signer.refusal(file)
     assert "needs the signature" in signer.cli("policy", "check", file).out
-    with pytest.raises(SignerdError, match="needs the signature"), signer.store().write() as books:
-        policies.apply(books, "test", policies.parse(file.read_text(), "draft"), "draft")
+    with pytest.raises(SignerdError, match="needs the signature"), signer.store().write() as tx:
+        policies.apply(tx, "test", in_force.parse(file.read_text(), "draft"), "draft")
 
 
 def test_neither_an_older_nor_an_edited_policy_in_the_store_is_loaded(signer, keys):
     def put_in_force(**change):
-        with signer.store().write(uses_policy=False) as books:
-            row = older._replace(id=books.state.policy_id + 1, **change)
-            books.session.execute(policies.policies.insert(), row._asdict())
-            books.state.policy_id, books.state.policy_hash = row.id, row.hash
+        with signer.store().write(uses_policy=False) as tx:
+            row = older._replace(id=tx.state.policy_id + 1, **change)
+            tx.session.execute(core.policies.insert(), row._asdict())
+            tx.state.policy_id, tx.state.policy_hash = row.id, row.hash
 
-    with signer.store().read() as books:
-        older = books.stored_policy()
+    with signer.store().read() as tx:
+        older = tx.stored_policy()
     signer.cli("policy", "apply", sign(keys, signer.draft()), "--yes")
     put_in_force(serial=10**6)
     with pytest.raises(Unavailable, match=f"{signer.serial} was applied"):
         signer.loaded()
-    looser = policies.parse(older.text.replace("100.00", "900.00").replace("serial = ", "serial = 9"), "edit")
+    looser = in_force.parse(older.text.replace("100.00", "900.00").replace("serial = ", "serial = 9"), "edit")
     put_in_force(text=looser.text, hash=looser.hash)
     with pytest.raises(Unavailable, match="edited after it was signed"):
         signer.loaded()
@@ -168,8 +171,8 @@ def test_the_daemon_signs_nothing_without_a_mandate_and_can_still_be_frozen(tmp_
         assert "ssh-keygen -Y sign" in signer.cli("policy", "show").err
         assert "ssh-keygen -Y sign" in signer.cli("status").err
         assert PAYEE in signer.cli("freeze", "--payee", "shop").out
-        with signer.store().read() as books:
-            assert freezes.target(books, payee="shop").addresses == (PAYEE,)
+        with signer.store().read() as tx:
+            assert freezes.target(tx, payee="shop").addresses == (PAYEE,)
         signer.cli("freeze")
         signer.cli("unfreeze")
         signer.cli("unfreeze", "--payee", "shop")

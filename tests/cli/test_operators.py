@@ -13,8 +13,8 @@ def signer(tmp_path_factory):
 
 
 def works(signer, link):
-    with signer.store().read() as books:
-        return operators.holder(books, "link", link.rpartition("/")[2]) is not None
+    with signer.store().read() as tx:
+        return operators.holder(tx, "link", link.rpartition("/")[2]) is not None
 
 
 def test_one_person_cannot_be_added_under_two_spellings(signer):
@@ -44,9 +44,9 @@ def test_a_new_link_ends_the_old_one_and_only_reset_ends_a_passkey(signer):
         return next(each["passkeys"] for each in signer.json("operator", "list") if each["name"] == "cy")
 
     first = signer.json("operator", "add", "cy", "--role", "viewer")["link"]
-    with signer.store().write() as books:
-        operators.save_passkey(books, Passkey("id", "cy", "key", 0, 0))
-        operators.note_origin(books, "http://localhost:9000")
+    with signer.store().write() as tx:
+        operators.save_passkey(tx, Passkey("id", "cy", "key", 0, 0))
+        operators.note_origin(tx, "http://localhost:9000")
     second = signer.json("operator", "link", "cy")["link"]
     assert second.startswith("http://localhost:9000/link/")
     assert (works(signer, first), works(signer, second), passkeys()) == (False, True, 1)

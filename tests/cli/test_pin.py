@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from policy.load import load_policy
+from signerd.admin.pinning import pin
 from signerd.gate import steps
-from signerd.gate.pinning import pin
+from signerd.identity.caller import Caller
 from tests.support.desk import request
 from tests.support.signer import PAYEE, SHOP, STRANGER, RunningSigner, challenge, policy_text
 from tests.support.tools import tool
@@ -32,9 +33,9 @@ def signer(tmp_path):
 
 
 def ask(signer, request_id, payee=STRANGER):
-    with signer.store().write() as books:
+    with signer.store().write() as tx:
         asked = request(request_id, url=f"{NEW}/{request_id}", payee=payee)
-        return steps.reserve(books, replace(asked, fingerprint=next(iter(books.controls.credentials))), "daemon")
+        return steps.reserve(tx, replace(asked, caller=Caller(next(iter(tx.registry.credentials)))), "daemon")
 
 
 def states(signer):

@@ -52,8 +52,8 @@ def test_the_policy_in_force_changes_no_verdict_of_a_race(signer):
 
 def test_a_draft_is_tried_and_nothing_is_written(signer):
     def dump():
-        with signer.store().read() as books:
-            return list(books.session.connection.connection.driver_connection.iterdump())
+        with signer.store().read() as tx:
+            return list(tx.session.connection.connection.driver_connection.iterdump())
 
     before, file = dump(), draft(signer, budgets='{ "7d" = "1.00" }')
     report = signer.json("policy", "replay", file, "--since", "1h", "--limit", "2")

@@ -110,8 +110,8 @@ def test_mistake_in_the_settings_does_not_disarm_the_kill_switch(tmp_path):
     signer.configure(sections="[throttle]\ncalls = 3")
     assert "unknown key" in signer.cli("status", check=False).err
     assert "No payee is pinned at https://shop.example" in signer.cli("freeze", "--payee", "shop.example").err
-    with store.read() as books:
-        assert [each.subject for each in books.controls.freezes] == ["https://shop.example"]
+    with store.read() as tx:
+        assert [each.subject for each in tx.registry.freezes] == ["https://shop.example"]
     signer.configure(top="not toml")
     assert "NOT FROZEN. Stop every" in signer.cli("freeze", check=False).err
 

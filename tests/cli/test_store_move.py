@@ -5,9 +5,9 @@ import shutil
 import psycopg
 import pytest
 
+from signerd.admin import freezes
 from signerd.backup import move
 from signerd.errors import SignerdError
-from signerd.gate import freezes
 from signerd_client import Denied
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
@@ -75,8 +75,8 @@ def test_a_refused_move_changes_nothing(tmp_path, postgres_server, monkeypatch):
         patch.setattr(move, "copy_tables", copy_during_a_freeze)
         assert "changed while it was copied" in signer.cli("store", "move", url, check=False).err
     assert "Nothing is frozen now" in signer.cli("unfreeze").out
-    with store.write() as books:
-        books.session.command("DELETE FROM journal WHERE seq = 2")
+    with store.write() as tx:
+        tx.session.command("DELETE FROM journal WHERE seq = 2")
     assert "Entry 2 was removed" in signer.cli("store", "move", url, check=False).err
     assert is_empty(url) and signer.json("status")["freezes"] == []
 

@@ -52,8 +52,8 @@ def test_no_route_but_signing_in_is_open_to_a_stranger(quick):
 
 def test_a_stranger_cannot_make_the_store_change(quick):
     def stamp():
-        with quick.desk.store.read() as books:
-            return books.state.stamp
+        with quick.desk.store.read() as tx:
+            return tx.state.stamp
 
     link, browser = quick.invite("ana"), quick.stranger()
     before = stamp()

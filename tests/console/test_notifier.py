@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signerd.admin import freezes
 from signerd.console.notices import inert
 from signerd.console.notifier import LONGEST_PAUSE, Channel, Notifier, failing_channels
 from signerd.errors import SignerdError
-from signerd.gate import freezes, upkeep
+from signerd.server import upkeep
 from signerd.store.daemons import Daemon
 from tests.support.console import ORIGIN
 from tests.support.desk import HOUR, SECOND
@@ -48,8 +49,8 @@ def test_each_event_is_told_with_a_link(office):
     desk.pay(payee=STRANGER)
     desk.freeze("writer")
     desk.do(upkeep.beat, Daemon("host:1", "id", desk.now, {"hsm": (False, "unplugged")}))
-    desk.do(lambda books: books.record("spending.outside", "signerd", wallet="0x01", cost=7 * 10**6))
-    desk.do(lambda books: books.record("spending.suspected", "signerd", wallet="0x02"))
+    desk.do(lambda tx: tx.record_untyped("spending.outside", "signerd", wallet="0x01", cost=7 * 10**6))
+    desk.do(lambda tx: tx.record_untyped("spending.suspected", "signerd", wallet="0x02"))
     (body,) = inbox.news(SECOND)
     assert "wallet 0x02 that signerd did not authorize" in body
     assert f"0.60 USD to api(.)shop(.)example.\n{ORIGIN}/approvals/{approval.id}" in body
@@ -59,7 +60,7 @@ def test_each_event_is_told_with_a_link(office):
 
 def test_a_node_that_fails_is_told_without_its_words(quick):
     inbox = Inbox(quick)
-    quick.desk.do(lambda books: books.record("chain.down", "signerd", network="eip155:8453", message="@everyone"))
+    quick.desk.do(lambda tx: tx.record_untyped("chain.down", "signerd", network="eip155:8453", message="@everyone"))
     (body,) = inbox.news()
     assert "Reconciling base has failed" in body and "no alarm" in body and "everyone" not in body
 
@@ -108,7 +109,7 @@ def test_a_dead_channel_is_shown_and_loses_nothing(quick):
     assert "channel 1 (json) are failing" in page and "hunter2" not in page
     inbox.works = True
     assert "Frozen: everything" in inbox.news()[0]
-    assert quick.desk.do(lambda books: failing_channels(quick.home, books)) == []
+    assert quick.desk.do(lambda tx: failing_channels(quick.home, tx)) == []
 
 
 def test_two_consoles_do_not_both_send(office):

@@ -1,16 +1,16 @@
 """Totals that the console remembers."""
 
+from signerd.admin.status import shared_gauges, statuses
 from signerd.console.tallies import Tallies
 from signerd.gate import steps
-from signerd.gate.status import shared_gauges, statuses
 from signerd.store.totals import Totals
 from tests.support.desk import HOUR
 
 ALL = 'budgets = { "24h" = "500" }'
 
 
-def spent(books):
-    gauges = [*shared_gauges(books), *(gauge for status in statuses(books) for gauge in status.gauges)]
+def spent(tx):
+    gauges = [*shared_gauges(tx), *(gauge for status in statuses(tx) for gauge in status.gauges)]
     return [gauge.spent for gauge in gauges]
 
 
@@ -18,8 +18,8 @@ def test_a_remembered_total_is_never_out_of_date(office):
     desk, tallies, store = office.desk, Tallies(), office.desk.elsewhere()
 
     def look():
-        with tallies.read(store) as books:
-            return spent(books)
+        with tallies.read(store) as tx:
+            return spent(tx)
 
     desk.apply(top=ALL)
     assert look() == [0, 0, 0]
@@ -45,9 +45,9 @@ def test_a_remembered_total_is_never_out_of_date(office):
 def test_an_idle_agents_history_is_not_added_up_again(quick, monkeypatch):
     desk, tallies, counted = quick.desk, Tallies(), []
     quick.lose(desk.paid(amount=100).payment, 7)
-    with tallies.read(desk.store) as books:
-        assert spent(books) == [107, 0]
+    with tallies.read(desk.store) as tx:
+        assert spent(tx) == [107, 0]
     desk.paid(amount=5, agent="writer")
     monkeypatch.setattr(Totals, "recount", lambda *arguments: counted.append(arguments))
-    with tallies.read(desk.store) as books:
-        assert spent(books) == [107, 5] and counted == []
+    with tallies.read(desk.store) as tx:
+        assert spent(tx) == [107, 5] and counted == []

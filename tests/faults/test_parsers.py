@@ -19,7 +19,7 @@ from policy.prices import parse_pattern
 from policy.window import parse_timezone, parse_window
 from signerd.audit.export import verify_file
 from signerd.errors import SignerdError
-from signerd.gate.sshsig import parse_key
+from signerd.mandates.sshsig import parse_key
 from signerd.replay.since import parse_since
 from signerd.server import reading
 from signerd.settings.main import Settings, parse_settings, store_in

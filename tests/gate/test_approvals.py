@@ -1,8 +1,8 @@
 import pytest
 
+from signerd.admin import approvals
 from signerd.errors import SignerdError
-from signerd.gate import approvals
-from signerd.gate.ruling import MAX_WAITING
+from signerd.gate.next_step import MAX_WAITING
 from signerd.gate.steps import Again
 from tests.support.desk import MINUTE
 from tests.support.signer import SHOP, STRANGER

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from policy.verdict import Denial
-from signerd.gate import steps, upkeep
+from signerd.admin.status import statuses
+from signerd.gate import steps
 from signerd.gate.request import Signed
-from signerd.gate.status import statuses
+from signerd.server import upkeep
 from signerd.store import payments
 from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, Desk
 from tests.support.signer import PAYEE
@@ -146,8 +147,8 @@ class Gate(RuleBasedStateMachine):
     @rule(data=st.data(), state=st.sampled_from(["expired", "expired", "settled", "cancelled"]))
     def hear_from_the_chain(self, data, state):
         attempt = self.pick(data, "signed")
-        with self.desk.elsewhere().write() as books:
-            assert payments.move(books, attempt.signed.payment, state)
+        with self.desk.elsewhere().write() as tx:
+            assert payments.move(tx, attempt.signed.payment, state)
         attempt.state = state
 
     def pick(self, data, *states):
@@ -180,8 +181,8 @@ class Gate(RuleBasedStateMachine):
 
     @invariant()
     def status_shows_what_the_model_has_spent(self):
-        with self.desk.store.read() as books:
-            for status in statuses(books):
+        with self.desk.store.read() as tx:
+            for status in statuses(tx):
                 assert status.gauges[0].spent == self.used("agent", status.account.name, None) * CENT
 
 

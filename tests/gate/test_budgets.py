@@ -1,9 +1,10 @@
 import pytest
 
+from signerd.admin.clock import accept_time
+from signerd.agent_calls import queries
 from signerd.errors import SignerdError, Unavailable
-from signerd.gate import enquiries
-from signerd.gate.clock import accept_time
 from signerd.gate.steps import Again
+from signerd.identity.caller import Caller
 from signerd.store import payments
 from tests.support.desk import AGENTS, FINGERPRINT, HOUR, MINUTE
 from tests.support.signer import policy_text
@@ -28,7 +29,7 @@ def test_retry_at_is_the_first_moment_that_the_payment_fits(desk):
 
 def test_neither_a_sellers_claim_nor_the_signatures_expiry_frees_budget(desk):
     payment = desk.paid(amount=30_000).payment
-    desk.do(enquiries.report_settlement, FINGERPRINT, "researcher", payment.id, False, "", "insufficient_funds")
+    desk.do(queries.report_settlement, Caller(FINGERPRINT), "researcher", payment.id, False, "", "insufficient_funds")
     desk.wait(30 * MINUTE)
     assert desk.pay().code == "PA_OVER_BUDGET"
     desk.do(payments.move, payment, "expired")
@@ -52,8 +53,8 @@ def test_taking_an_agent_out_of_the_policy_and_putting_it_back_resets_nothing(de
 
 def test_rolled_back_transaction_leaves_no_trace_in_the_cached_totals(desk):
     payment = desk.paid(amount=30_000).payment
-    with pytest.raises(ZeroDivisionError), desk.store.write() as books:
-        payments.move(books, payment, "expired")
+    with pytest.raises(ZeroDivisionError), desk.store.write() as tx:
+        payments.move(tx, payment, "expired")
         raise ZeroDivisionError
     assert desk.pay().code == "PA_OVER_BUDGET"
 

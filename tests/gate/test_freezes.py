@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from signerd.admin import accounts, freezes
 from signerd.errors import NotFound, SignerdError, StoreError, Unauthenticated
-from signerd.gate import accounts, freezes
 from signerd.gate.request import Signed
 from signerd.gate.steps import Again
 from signerd.store import payments
@@ -132,10 +132,10 @@ def test_freeze_that_cannot_commit_says_not_frozen(desk):
     holding, done = threading.Event(), threading.Event()
 
     def hold():
-        with desk.store.write() as books:
+        with desk.store.write() as tx:
             holding.set()
             while not done.wait(0.1):
-                books.session.command("SELECT 1")
+                tx.session.command("SELECT 1")
 
     holder = threading.Thread(target=hold)
     holder.start()

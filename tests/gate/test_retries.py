@@ -2,8 +2,9 @@
 
 import pytest
 
-from signerd.gate import steps, upkeep
+from signerd.gate import steps
 from signerd.gate.steps import Again, Reserved
+from signerd.server import upkeep
 from signerd.store import payments
 from signerd.store.daemons import Daemon
 from tests.support.desk import MINUTE, SECOND

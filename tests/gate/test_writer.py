@@ -8,8 +8,8 @@ from signerd.gate.writer import Writer
 
 
 def note(name, error=None):
-    def work(books):
-        books.record(name, "test")
+    def work(tx):
+        tx.record_untyped(name, "test")
         if error:
             raise error
         return name
@@ -42,11 +42,11 @@ async def test_job_with_a_bug_is_rolled_back_and_fails_no_other(desk):
 
 @pytest.mark.parametrize("failing", ["the next job", "the commit"])
 async def test_no_result_leaves_a_group_that_was_not_committed(desk, failing):
-    def fail(books):
+    def fail(tx):
         if failing == "the commit":
-            books.save = lambda: books.session.command("not sql")
+            tx.save = lambda: tx.session.command("not sql")
         else:
-            books.session.command("not sql")
+            tx.session.command("not sql")
 
     outcomes = await as_one_group(desk, note("one"), fail)
     assert all(isinstance(outcome, StoreError) for outcome in outcomes)

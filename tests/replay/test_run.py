@@ -8,10 +8,12 @@ import pytest
 
 from policy.assets import BUILT_IN
 from policy.verdict import Finding
+from signerd.admin import approvals
 from signerd.chain import outside
 from signerd.errors import SignerdError
-from signerd.gate import approvals, policies, steps
+from signerd.gate import steps
 from signerd.gate.request import Review, Signed
+from signerd.mandates import in_force
 from signerd.replay.run import replay
 from signerd.replay.since import parse_since
 from signerd.store import payments
@@ -35,8 +37,8 @@ CROWDED = policy_text(
 
 
 def replayed(desk, since=START, text=None, **keys):
-    with desk.elsewhere().read() as books:
-        return replay(books, policies.parse(text or policy_text(AGENTS, **keys), "draft"), since, 1000)
+    with desk.elsewhere().read() as tx:
+        return replay(tx, in_force.parse(text or policy_text(AGENTS, **keys), "draft"), since, 1000)
 
 
 def changed(report):
@@ -44,9 +46,9 @@ def changed(report):
 
 
 def release(desk, signed):
-    with desk.store.write() as books:
-        if payments.move(books, signed.payment, "expired"):
-            books.record("payment.expired", "signerd", agent=signed.payment.agent, payment=signed.payment.id)
+    with desk.store.write() as tx:
+        if payments.move(tx, signed.payment, "expired"):
+            tx.record_untyped("payment.expired", "signerd", agent=signed.payment.agent, payment=signed.payment.id)
 
 
 def crowd(desk, chance):

@@ -9,10 +9,11 @@ from functools import partial
 import pytest
 
 from policy.verdict import Code
-from signerd.gate import approvals, steps
+from signerd.admin import approvals
+from signerd.gate import steps
 from signerd.gate.gate import Gate
 from signerd.gate.request import Signed
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.review import reviewers, votes
 from signerd.review.panel import reviewer_for
 from signerd.store import verdicts
@@ -47,7 +48,7 @@ async def replica(desk, model, tmp_path):
 
     yield start
     for gate in started:
-        await gate.writer.run(lambda books: None)
+        await gate.writer.run(lambda tx: None)
         gate.writer.close()
 
 
@@ -240,5 +241,5 @@ def test_a_dead_replicas_turn_runs_out_and_old_rows_do_not_pile_up(desk):
     desk.do(votes.take_turn, votes.Ballot("intent", "old"), "dead", MINUTE)
     desk.wait(MINUTE)
     assert desk.do(votes.take_turn, ballot, "alive", MINUTE) is None
-    rows = desk.do(lambda books: books.session.execute(verdicts.verdicts.select()).all())
+    rows = desk.do(lambda tx: tx.session.execute(verdicts.verdicts.select()).all())
     assert [row.token for row in rows] == ["alive"]

@@ -81,8 +81,8 @@ def test_kill_loses_no_signature_that_a_caller_received_and_keeps_no_reservation
         with load(client) as received:
             signer.stop(signal.SIGKILL)
         signer.start()
-        with signer.store().read() as books:
-            stored = payments.find(books)
+        with signer.store().read() as tx:
+            stored = payments.find(tx)
         assert {payment.signature for payment in received} <= {payment.signature for payment in stored}
         assert {payment.state for payment in stored} <= {"signed", "voided"}
         assert attempt(client, received[-1].request_id).signature == received[-1].signature

@@ -12,7 +12,7 @@ from cryptography import x509
 from eth_account import Account
 from eth_account.messages import encode_typed_data
 
-from signerd.certificates import Authority, create_authority
+from signerd.identity.certificates import Authority, create_authority
 from signerd_client import (
     AsyncSigner,
     Denied,
@@ -81,11 +81,11 @@ def test_signature_is_over_the_local_domain_and_is_never_logged(signer):
 
 
 def test_signature_from_another_key_never_leaves_and_costs_nothing(signer):
-    with signer.store().write() as books:
-        wallets = {name: account.wallet for name, account in books.controls.accounts.items()}
+    with signer.store().write() as tx:
+        wallets = {name: account.wallet for name, account in tx.registry.accounts.items()}
         swap = f"UPDATE wallets SET key = '{wallets['writer'].key}' WHERE key = '{wallets['swapped'].key}'"
-        books.session.command(swap)
-        books.controls_changed()
+        tx.session.command(swap)
+        tx.registry_changed()
     with signer.client("swapped") as client, pytest.raises(Unavailable):
         pay(client, "a")
     assert [payment["state"] for payment in signer.json("payments", "--agent", "swapped")] == ["voided"]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from signerd.gate import accounts, approvals
+from signerd.admin import accounts, approvals
 from tests.support.desk import FINGERPRINT
 from tests.support.signer import STRANGER
 
@@ -31,8 +31,8 @@ def test_no_decision_or_operator_action_is_missing_from_the_chain(desk):
     for text in desk.journal():
         heads.append(hashlib.sha256((heads[-1] + text).encode()).hexdigest())
     assert heads[signed.head.seq] == signed.head.hash
-    with desk.store.read() as books:
-        assert books.journal.head == (len(heads) - 1, heads[-1])
+    with desk.store.read() as tx:
+        assert tx.journal.head == (len(heads) - 1, heads[-1])
 
 
 def test_journal_holds_no_signature_query_or_user_part(desk):

@@ -37,13 +37,13 @@ def test_store_is_never_created_over_another(desk):
 
 
 def test_store_of_a_newer_release_is_refused(desk):
-    desk.do(lambda books: books.session.command("UPDATE alembic_version SET version_num = '9999'"))
+    desk.do(lambda tx: tx.session.command("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(StoreError, match="newer signerd"):
         schema.make_current(desk.database)
 
 
 def test_policy_that_was_edited_in_the_store_is_not_used(desk):
-    desk.do(lambda books: books.session.command("UPDATE policies SET text = replace(text, '1.00', '9.00')"))
+    desk.do(lambda tx: tx.session.command("UPDATE policies SET text = replace(text, '1.00', '9.00')"))
     desk.restart()
     with pytest.raises(Unavailable, match="hash"):
         desk.pay()
@@ -51,11 +51,11 @@ def test_policy_that_was_edited_in_the_store_is_not_used(desk):
 
 def test_migrations_make_the_tables_that_the_code_uses(desk):
     metadata = every_table()[0].metadata
-    with desk.store.read() as books:
-        assert compare_metadata(MigrationContext.configure(books.session.connection), metadata) == []
+    with desk.store.read() as tx:
+        assert compare_metadata(MigrationContext.configure(tx.session.connection), metadata) == []
 
 
 def test_sqlite_commit_waits_for_the_disk(tmp_path):
     (path := tmp_path / "store.db").touch()
-    with Desk(Sqlite(path)).store.write() as books:
-        assert books.session.connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
+    with Desk(Sqlite(path)).store.write() as tx:
+        assert tx.session.connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL

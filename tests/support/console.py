@@ -13,13 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.testclient import TestClient
 from webauthn.helpers import bytes_to_base64url as encode
 
+from signerd.admin import operators as people
 from signerd.chain import outside
 from signerd.console.activity import Activity
 from signerd.console.app import build
 from signerd.console.site import Site
-from signerd.gate import operators as people
 from signerd.gate import steps
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store import approvals, operators
 from signerd.store.holdings import Holding, Place
 from signerd.store.operators import Role
@@ -119,8 +119,8 @@ class Office:
         return self.desk.do(approvals.get, approval.id).state
 
     def freezes(self):
-        with self.desk.elsewhere().read() as books:
-            return [str(freeze) for freeze in books.controls.freezes]
+        with self.desk.elsewhere().read() as tx:
+            return [str(freeze) for freeze in tx.registry.freezes]
 
     def entries(self, kind):
         return [entry for entry in map(json.loads, self.desk.journal()) if entry["kind"] == kind]

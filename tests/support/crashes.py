@@ -33,8 +33,8 @@ def crash_repeatedly(signer, kills, seed=0):
             time.sleep(chance.uniform(0, 0.3))
             signer.stop(signal.SIGKILL)
             counts["kills"] += 1
-            with closing(signer.store()) as store, store.read() as books:
-                check_budgets(books)
+            with closing(signer.store()) as store, store.read() as tx:
+                check_budgets(tx)
         signer.start()
         traffic.wait_for_more()
     wait_until_nothing_is_reserved(signer)

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from signerd.cli.main import build
 from signerd.errors import SignerdError
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd_client import Signer
 
 SHOP = "https://api.shop.example"
@@ -141,8 +141,8 @@ class RunningSigner:
         return Home(self.home).open_store()
 
     def journal(self, kind=None):
-        with self.store().read() as books:
-            rows = books.session.connection.exec_driver_sql("SELECT entry FROM journal ORDER BY seq").scalars().all()
+        with self.store().read() as tx:
+            rows = tx.session.connection.exec_driver_sql("SELECT entry FROM journal ORDER BY seq").scalars().all()
         return [entry for entry in map(json.loads, rows) if kind in (None, entry["kind"])]
 
     def start(self, *options, env=None):

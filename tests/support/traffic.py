@@ -104,22 +104,22 @@ def wait_until_nothing_is_reserved(signer):
     store = signer.store()
 
     def settled():
-        with store.read() as books:
-            return not payments.find(books, core.payments.c.state == "reserved")
+        with store.read() as tx:
+            return not payments.find(tx, core.payments.c.state == "reserved")
 
     eventually(settled)
     store.close()
 
 
-def check_budgets(books):
+def check_budgets(tx):
     """From the rows alone. All of a test's payments lie within its budgets' windows."""
     table = core.payments.c
     spent = Counter()
-    for agent, cost in books.session.execute(select(table.agent, table.cost).where(table.state.in_(COUNTED))):
+    for agent, cost in tx.session.execute(select(table.agent, table.cost).where(table.state.in_(COUNTED))):
         spent[agent] += cost
-    for name, agent in books.policy.agents.items():
+    for name, agent in tx.policy.agents.items():
         assert spent[name] <= min(agent.budgets.values()), f"overspent: {name}"
-    assert all(spent.total() <= limit for limit in books.policy.budgets.values()), "overspent: all agents"
+    assert all(spent.total() <= limit for limit in tx.policy.budgets.values()), "overspent: all agents"
     return spent
 
 
@@ -127,12 +127,12 @@ def check_books(signer, received):
     """Nothing was overspent, paid twice or lost, and the journal verifies. `received` is all that agents were given."""
     assert received, "a check of no payments shows nothing"
     store = signer.store()
-    with store.read() as books:
-        rows = {row.id: row for row in payments.find(books)}
-        journal = books.session.execute(select(core.journal.c["seq", "hash", "kind", "payment"])).all()
-        spent = check_budgets(books)
-        totals = books.session.execute(select(core.totals)).all()
-        agents = books.policy.agents
+    with store.read() as tx:
+        rows = {row.id: row for row in payments.find(tx)}
+        journal = tx.session.execute(select(core.journal.c["seq", "hash", "kind", "payment"])).all()
+        spent = check_budgets(tx)
+        totals = tx.session.execute(select(core.totals)).all()
+        agents = tx.policy.agents
     store.close()
 
     paid = Counter((row.agent, row.request_id) for row in rows.values() if row.state in COUNTED)

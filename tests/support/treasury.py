@@ -11,9 +11,11 @@ import tomlkit
 from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
 from policy.assets import BUILT_IN
+from signerd.agent_calls import queries
 from signerd.chain.recovery import Submission
-from signerd.gate import enquiries, steps
+from signerd.gate import steps
 from signerd.gate.request import Signed
+from signerd.identity.caller import Caller
 from signerd.store import payments
 from tests.support.chain import CHAIN_ID, USDC
 from tests.support.desk import request
@@ -67,16 +69,16 @@ class Treasury(RunningSigner):
     def step(self, work, *arguments):
         store = self.store()
         store.clock = lambda: time.time_ns() // 1_000_000 + self.ahead * 1000
-        with store.write() as books:
-            return work(books, *arguments)
+        with store.write() as tx:
+            return work(tx, *arguments)
 
-    def fingerprint(self, books, agent):
-        return next(key for key, each in books.controls.credentials.items() if agent in each.agents)
+    def fingerprint(self, tx, agent):
+        return next(key for key, each in tx.registry.credentials.items() if agent in each.agents)
 
     def reserve(self, request_id=None, amount=250_000, agent="researcher", labels=None, **more):
-        def work(books):
+        def work(tx):
             asked = replace(request(request_id, amount, agent, **more), labels=labels or {})
-            return steps.reserve(books, replace(asked, fingerprint=self.fingerprint(books, agent)), "test")
+            return steps.reserve(tx, replace(asked, caller=Caller(self.fingerprint(tx, agent))), "test")
 
         return self.step(work)
 
@@ -93,9 +95,9 @@ class Treasury(RunningSigner):
         return self.commit(reserved)
 
     def claim_failure(self, payment):
-        def work(books):
-            fingerprint = self.fingerprint(books, payment.agent)
-            enquiries.report_settlement(books, fingerprint, payment.agent, payment.id, False, "", "failed")
+        def work(tx):
+            caller = Caller(self.fingerprint(tx, payment.agent))
+            queries.report_settlement(tx, caller, payment.agent, payment.id, False, "", "failed")
 
         self.step(work)
 
@@ -144,8 +146,8 @@ class Treasury(RunningSigner):
         return json.loads(ran.out)[0]
 
     def rows(self):
-        with self.store().read() as books:
-            return payments.find(books)[::-1]
+        with self.store().read() as tx:
+            return payments.find(tx)[::-1]
 
     def states(self):
         return [row.state for row in self.rows()]

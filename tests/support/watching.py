@@ -8,7 +8,7 @@ import httpx
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from signerd.home import Home
+from signerd.home.folder import Home
 
 
 @contextmanager

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from signerd.admin import accounts
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.errors import SignerdError
-from signerd.gate import accounts
-from signerd.home import Home
-from signerd.text import iso
+from signerd.home.folder import Home
+from signerd.text.values import iso
 
 app = typer.Typer()
 agent = typer.Typer(no_args_is_help=True, help="Add, list and remove agents.")
@@ -32,7 +32,7 @@ def add(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Make a key in the device for a new agent, and print its address."""
-    from signerd import enrolment
+    from signerd.admin import credential_files, keys
 
     # An unset shell variable must not turn the adoption of a funded key into a new, empty one.
     if "" in (key, wallet):
@@ -45,20 +45,20 @@ def add(
         raise SignerdError("--no-credential writes no file, so it takes no --out.")
     folder = Home(home)
     store = folder.open_store()
-    with store.read() as books:
-        accounts.check_new_name(books, name)
-        shared = accounts.shared_wallet(books, wallet) if wallet else None
+    with store.read() as tx:
+        accounts.check_new_name(tx, name)
+        shared = accounts.shared_wallet(tx, wallet) if wallet else None
     out = (out or Path(f"{name}.credential")) if credential else None
     if out:
-        enrolment.check_destination(out, [name], renewing=False)
+        credential_files.check_destination(out, [name], renewing=False)
     if shared is None:
-        spec = enrolment.choose_device(folder, device)
-        address, reference = enrolment.obtain_key(store, spec, name, key, allow_extractable)
-    with store.write(uses_policy=False) as books:
-        held = shared or accounts.add_wallet(books, address, spec.name, reference)
-        accounts.add_agent(books, operator(), name, held)
+        spec = keys.choose_device(folder, device)
+        address, reference = keys.obtain_key(store, spec, name, key, allow_extractable)
+    with store.write(uses_policy=False) as tx:
+        held = shared or accounts.add_wallet(tx, address, spec.name, reference)
+        accounts.add_agent(tx, operator(), name, held)
         if out:
-            enrolment.issue_credential(folder, books, operator(), [name], out)
+            credential_files.issue_credential(folder, tx, operator(), [name], out)
     if as_json:
         print_json({"name": name, "address": held.address, "device": held.device, "credential": out and str(out)})
         return
@@ -75,7 +75,7 @@ def list_agents(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """List agents and their addresses."""
-    with Home(home).open_store().read() as books:
+    with Home(home).open_store().read() as tx:
         rows = [
             {
                 "name": account.name,
@@ -85,7 +85,7 @@ def list_agents(
                 "added": iso(account.at),
                 "removed": None if account.removed_at is None else iso(account.removed_at),
             }
-            for account in books.controls.accounts.values()
+            for account in tx.registry.accounts.values()
             if everything or account.removed_at is None
         ]
     if as_json:
@@ -100,6 +100,6 @@ def list_agents(
 @agent.command()
 def remove(name: str, home: HomeOption = DEFAULT_HOME) -> None:
     """Stop an agent for good. Its key and history stay, and its name is not reused."""
-    with Home(home).open_store().write(uses_policy=False) as books:
-        account = accounts.remove_agent(books, operator(), name)
+    with Home(home).open_store().write(uses_policy=False) as tx:
+        account = accounts.remove_agent(tx, operator(), name)
     say(f"Removed {name}. Its key and any money at {account.wallet.address} stay; `signerd sweep {name}` moves that.")

@@ -8,18 +8,19 @@ from policy.assets import network_name
 from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import visible
+from signerd.admin import approvals as asking
+from signerd.admin import policies
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import approval_json
 from signerd.errors import SignerdError
-from signerd.files import write_private
-from signerd.gate import approvals as asking
-from signerd.gate import policies
-from signerd.home import Home
+from signerd.home.files import write_private
+from signerd.home.folder import Home
+from signerd.mandates import in_force
 from signerd.store import approvals
 from signerd.store.approvals import Approval
-from signerd.store.books import Books
-from signerd.text import iso
+from signerd.store.transaction import Transaction
+from signerd.text.values import iso
 
 app = typer.Typer()
 
@@ -33,10 +34,10 @@ def list_approvals(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """List the payments that wait for a person."""
-    with Home(home).open_store().read() as books:
-        waiting = [approval for approval in approvals.still_open(books) if approval.state == "pending"]
-        listed = approvals.find(books, limit=100) if everything else waiting
-        found, policy = [asking.as_it_went(books, approval) for approval in listed], books.policy
+    with Home(home).open_store().read() as tx:
+        waiting = [approval for approval in approvals.still_open(tx) if approval.state == "pending"]
+        listed = approvals.find(tx, limit=100) if everything else waiting
+        found, policy = [asking.as_it_went(tx, approval) for approval in listed], tx.policy
     if as_json:
         print_json([approval_json(approval) for approval in found])
         return
@@ -55,8 +56,8 @@ def approve(
     if pin:
         _approve_and_pin(Home(home), approval_id)
         return
-    with Home(home).open_store().write() as books:
-        approval, policy = asking.approve(books, operator(), approval_id, overrides_quorum=True), books.policy
+    with Home(home).open_store().write() as tx:
+        approval, policy = asking.approve(tx, operator(), approval_id, overrides_quorum=True), tx.policy
     _say_approved(approval, policy)
 
 
@@ -67,9 +68,9 @@ def deny(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Refuse a held payment, or take back an approval that has not been used."""
-    with Home(home).open_store().write(uses_policy=False) as books:
-        approval = asking.deny(books, operator(), approval_id, reason)
-        payment = asking.payment_of(books, approval)
+    with Home(home).open_store().write(uses_policy=False) as tx:
+        approval = asking.deny(tx, operator(), approval_id, reason)
+        payment = asking.payment_of(tx, approval)
     say(f"Denied {approval.id}.")
     if payment:
         warn(f"The agent asked again when nothing held it, and it is already signed, as payment {payment.id}.")
@@ -77,22 +78,22 @@ def deny(
 
 def _approve_and_pin(home: Home, approval_id: str) -> None:
     from policy.changes import changes
-    from signerd.gate.pinning import pin, spoils
+    from signerd.admin.pinning import pin, would_deny
 
     store, source = home.open_store(), str(home.policy_file)
-    with store.read() as books:
-        approval, old, obstacle = asking.lookup(books, approval_id), books.policy, _obstacle_to_pinning(home, books)
+    with store.read() as tx:
+        approval, old, obstacle = asking.lookup(tx, approval_id), tx.policy, _obstacle_to_pinning(home, tx)
         added = pin(old, approval)
-        new = policies.parse(added.text, source) if added and not obstacle else None
-        if new and (denial := spoils(books, new, approval)):
+        new = in_force.parse(added.text, source) if added and not obstacle else None
+        if new and (denial := would_deny(tx, new, approval)):
             obstacle = f"this payment would lose its allowance and be denied. {denial} Let it be collected first."
             new = None
-    with store.write() as books:
-        if books.state.policy_hash != old.hash:
+    with store.write() as tx:
+        if tx.state.policy_hash != old.hash:
             raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
-        approval = asking.approve(books, operator(), approval_id, overrides_quorum=True)
+        approval = asking.approve(tx, operator(), approval_id, overrides_quorum=True)
         if new:
-            policies.apply(books, operator(), new, source)
+            policies.apply(tx, operator(), new, source)
     _say_approved(approval, new or old)
     if added is None:
         say("Its payee is pinned already.")
@@ -105,10 +106,10 @@ def _approve_and_pin(home: Home, approval_id: str) -> None:
             warn("If nothing else holds it, this payment now counts against the agent's own budgets.")
 
 
-def _obstacle_to_pinning(home: Home, books: Books) -> str | None:
+def _obstacle_to_pinning(home: Home, tx: Transaction) -> str | None:
     if home.settings().owners:
         return "a policy needs an owner's signature."
-    if home.drift(books):
+    if home.drift(tx):
         return "policy.toml differs from the policy in force."
     return None
 

@@ -11,10 +11,10 @@ from signerd.audit.verify import verify_store
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json, say
 from signerd.cli.progress import progress_bars
-from signerd.files import drafted, require_new
-from signerd.home import Home
+from signerd.home.files import drafted, require_new
+from signerd.home.folder import Home
 from signerd.store.journal import Head
-from signerd.text import counted
+from signerd.text.values import counted
 
 app = typer.Typer()
 audit = typer.Typer(no_args_is_help=True, help="Verify and export the journal.")
@@ -34,8 +34,8 @@ def verify(
         if file:
             found = verify_file(file, saved, progress)
         else:
-            with Home(home).open_store(lenient=True).read() as books:
-                found = verify_store(books, saved, progress)
+            with Home(home).open_store(lenient=True).read() as tx:
+                found = verify_store(tx, saved, progress)
     if as_json:
         problems = [problem._asdict() for problem in found.problems]
         counts = {"entries": found.head.seq, "payments": None if file else found.payments}
@@ -62,18 +62,18 @@ def export(
     """Write the journal as JSON Lines, which can be verified without the store."""
     if out:
         require_new(out)
-    with Home(home).open_store().read() as books:
+    with Home(home).open_store().read() as tx:
         if out is None:
-            sys.stdout.writelines(lines(books))
+            sys.stdout.writelines(lines(tx))
             return
         with progress_bars() as progress, drafted(out) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(lines(books, progress))
-    say(f"Wrote {books.journal.head.seq:,} entries to {out}. The head is {books.journal.head}")
+            file.writelines(lines(tx, progress))
+    say(f"Wrote {tx.journal.head.seq:,} entries to {out}. The head is {tx.journal.head}")
 
 
 @audit.command()
 def head(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """Print one word, to keep elsewhere and give to `verify --head`."""
-    with Home(home).open_store().read() as books:
-        word = str(books.journal.head)
+    with Home(home).open_store().read() as tx:
+        word = str(tx.journal.head)
     print_json({"head": word}) if as_json else say(word)

@@ -7,8 +7,8 @@ import typer
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
 from signerd.cli.output import say
 from signerd.errors import SignerdError
-from signerd.home import Home
-from signerd.text import counted
+from signerd.home.folder import Home
+from signerd.text.values import counted
 
 app = typer.Typer()
 authority = typer.Typer(no_args_is_help=True, help="Replace the certificate authority.")
@@ -21,14 +21,14 @@ def replace(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Make a new authority, when ca.key has leaked, is lost or runs out. Every credential is revoked."""
-    from signerd.authority import replace_authority
+    from signerd.identity.authority import replace_authority
 
     folder = Home(home)
     store = folder.open_store()
     if not yes:
         raise SignerdError("This cuts off every agent until it has a new credential. To go ahead, add --yes.")
-    with store.write(uses_policy=False) as books:
-        revoked = replace_authority(folder, books, operator())
+    with store.write(uses_policy=False) as tx:
+        revoked = replace_authority(folder, tx, operator())
     say(
         f"Made a new authority, and revoked {counted(revoked, 'credential')}. Keys and budgets are as they were.\n\n"
         "Next:\n  copy ca.pem and ca.key to any other replica\n  restart every daemon and console\n"

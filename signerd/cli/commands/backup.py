@@ -14,9 +14,9 @@ from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
 from signerd.cli.views import freezes_table
 from signerd.errors import SignerdError
-from signerd.home import Home
-from signerd.store.books import Books
-from signerd.text import counted, iso
+from signerd.home.folder import Home
+from signerd.store.transaction import Transaction
+from signerd.text.values import counted, iso
 
 app = typer.Typer()
 store = typer.Typer(no_args_is_help=True, help="Move the store into PostgreSQL.")
@@ -111,50 +111,50 @@ def _confirm(home: Home, yes: bool) -> None:
     from signerd.backup.quarantine import confirm, require_unconfirmed
 
     with closing(home.open_store(lenient=True)) as opened:
-        with opened.read() as books:
-            require_unconfirmed(books)
-            _show(books)
-            shown, drift = _what_was_shown(books), home.drift(books)
+        with opened.read() as tx:
+            require_unconfirmed(tx)
+            _show(tx)
+            shown, drift = _what_was_shown(tx), home.drift(tx)
         if drift:
             warn(drift)
         if not yes:
             require_yes("Is all of this still right?", "Still frozen. To confirm without being asked, add --yes.")
-        with opened.write(uses_policy=False) as books:
-            if _what_was_shown(books) != shown:
+        with opened.write(uses_policy=False) as tx:
+            if _what_was_shown(tx) != shown:
                 raise SignerdError("Someone changed the store meanwhile, so it is still frozen. Run this again.")
-            confirm(books, operator())
-            others = books.controls.freezes
+            confirm(tx, operator())
+            others = tx.registry.freezes
     say("Confirmed. " + ("These freezes stay:" if others else "Nothing is frozen now."))
     if others:
         freezes_table(others)
 
 
-def _what_was_shown(books: Books) -> object:
+def _what_was_shown(tx: Transaction) -> object:
     from signerd.store.operators import operators
 
-    return books.state.policy_id, books.state.controls_stamp, operators(books)
+    return tx.state.policy_id, tx.state.controls_stamp, operators(tx)
 
 
-def _show(books: Books) -> None:
+def _show(tx: Transaction) -> None:
     from signerd.chain.balances import lag
     from signerd.store.operators import operators
 
-    policy = books.stored_policy()
+    policy = tx.stored_policy()
     serial = "" if policy.serial is None else f", serial {policy.serial}"
     say(f"Policy {policy.hash[:12]}{serial}, applied at {iso(policy.at)}:")
     say("".join(f"  {line.expandtabs()}\n" for line in policy.text.strip().splitlines()))
-    valid = [each for each in books.controls.credentials.values() if each.state(books.now) == "valid"]
+    valid = [each for each in tx.registry.credentials.values() if each.state(tx.now) == "valid"]
     say(f"{counted(len(valid), 'valid credential')}. To end one: signerd credential revoke ID")
     if valid:
         rows = ([c.id, iso(c.at), " ".join([*sorted(c.agents), *["(guard)"] * c.guard])] for c in valid)
         table(["id", "issued", "agents"], rows)
-    people = [each for each in operators(books) if each.removed_at is None]
+    people = [each for each in operators(tx) if each.removed_at is None]
     say(f"\n{counted(len(people), 'console operator')}. To remove one: signerd operator remove NAME")
     if people:
         table(["name", "role", "added"], ([each.name, each.role, iso(each.at)] for each in people))
     say(f"\n{_FORGOTTEN} Do those again first. Later spending counts only after `signerd reconcile` has found it.")
-    for chain_id, seconds in lag(books).items():
-        say(f"On {network_name(chain_id)}, spending is counted up to {iso(books.wall - seconds * 1000)}.")
+    for chain_id, seconds in lag(tx).items():
+        say(f"On {network_name(chain_id)}, spending is counted up to {iso(tx.wall - seconds * 1000)}.")
 
 
 def _names(paths: list[Path]) -> str:

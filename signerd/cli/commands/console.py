@@ -8,7 +8,7 @@ import typer
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, operator
 from signerd.cli.output import say
 from signerd.errors import SignerdError
-from signerd.home import Home
+from signerd.home.folder import Home
 
 app = typer.Typer()
 
@@ -29,7 +29,7 @@ def console(
             "In your clone of signerd, run: uv tool install --force '.[console]'"
         )
     from signerd.console.server import serve
-    from signerd.logs import configure_logs
+    from signerd.text.logs import configure_logs
 
     configure_logs()
     serve(Home(home), listen, operator(), say)

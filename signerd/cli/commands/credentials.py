@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from signerd.admin import accounts
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.errors import SignerdError
-from signerd.gate import accounts
-from signerd.home import Home
-from signerd.store.controls import Credential
-from signerd.text import iso
+from signerd.home.folder import Home
+from signerd.store.registry import Credential
+from signerd.text.values import iso
 
 app = typer.Typer()
 credential = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the files by which agents connect.")
@@ -28,15 +28,15 @@ def issue(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Write a credential. Older ones go on working until they are revoked."""
-    from signerd.enrolment import issue_credential
+    from signerd.admin.credential_files import issue_credential
 
     if not agents and not guard:
         raise SignerdError("Name the agents that it may speak for, or give --guard.")
     folder = Home(home)
-    with folder.open_store().write(uses_policy=False) as books:
-        made = issue_credential(folder, books, operator(), agents or [], out, guard, days)
+    with folder.open_store().write(uses_policy=False) as tx:
+        made = issue_credential(folder, tx, operator(), agents or [], out, guard, days)
     if as_json:
-        print_json({**_json(made, books.now), "file": str(out)})
+        print_json({**_json(made, tx.now), "file": str(out)})
     else:
         say(f"Wrote credential {made.id} to {out}. It expires at {iso(made.expires_at)}.")
 
@@ -44,8 +44,8 @@ def issue(
 @credential.command("list")
 def list_credentials(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """List credentials, with their state and expiry."""
-    with Home(home).open_store().read() as books:
-        rows = [_json(each, books.now) for each in books.controls.credentials.values()]
+    with Home(home).open_store().read() as tx:
+        rows = [_json(each, tx.now) for each in tx.registry.credentials.values()]
     if as_json:
         print_json(rows)
     elif rows:
@@ -60,8 +60,8 @@ def list_credentials(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOM
 @credential.command()
 def revoke(credential_id: Annotated[str, typer.Argument(metavar="ID")], home: HomeOption = DEFAULT_HOME) -> None:
     """End a credential at once, on open connections too."""
-    with Home(home).open_store().write(uses_policy=False) as books:
-        revoked = accounts.revoke_credential(books, operator(), credential_id)
+    with Home(home).open_store().write(uses_policy=False) as tx:
+        revoked = accounts.revoke_credential(tx, operator(), credential_id)
     say(f"Credential {revoked.id} is revoked.")
 
 

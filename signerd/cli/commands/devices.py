@@ -13,8 +13,8 @@ from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Opti
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.errors import SignerdError
-from signerd.files import read_text, write_private
-from signerd.home import Home
+from signerd.home.files import read_text, write_private
+from signerd.home.folder import Home
 from signerd.settings.main import DeviceName, parse_settings
 from signerd.store import daemons
 
@@ -32,7 +32,7 @@ def add(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Check a device and add it to signerd.toml. A running daemon picks it up."""
-    from signerd.enrolment import ask_device
+    from signerd.admin.keys import ask_device
 
     folder = Home(home)
     section = device_section(pkcs11, ledger, ledger_tcp)
@@ -47,8 +47,8 @@ def add(
     store = folder.open_store()
     spec = parse_settings(_with_device(folder, name, section), "device add").devices[name].spec(name, folder.path)
     _, state = ask_device(spec, Device.check)
-    with store.write(uses_policy=False) as books:
-        books.record("device.added", operator(), device=name)
+    with store.write(uses_policy=False) as tx:
+        tx.record_untyped("device.added", operator(), device=name)
         # Read again under the lock: the file may have changed while the device was checked.
         write_private(folder.settings_file.resolve(), _with_device(folder, name, section))
     say(f"Added device {name}: {state.detail}.\nGive an agent a key on it: signerd agent add NAME --device {name}")
@@ -60,9 +60,9 @@ def add(
 def list_devices(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """List devices, their agents, and how the daemon finds them. `signerd doctor` tries them itself."""
     folder = Home(home)
-    with folder.open_store().read() as books:
-        accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
-        running = daemons.running(books)
+    with folder.open_store().read() as tx:
+        accounts = [account for account in tx.registry.accounts.values() if account.removed_at is None]
+        running = daemons.running(tx)
     rows: list[dict[str, Any]] = []
     for name, section in folder.settings().devices.items():
         # With replicas, the worst report.
@@ -86,14 +86,14 @@ def list_devices(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -
 @device.command()
 def retry_pin(name: str, home: HomeOption = DEFAULT_HOME) -> None:
     """Try a PIN once more after the HSM rejected it. A wrong one uses up one of the HSM's few tries."""
-    from signerd.enrolment import ask_device, choose_device
+    from signerd.admin.keys import ask_device, choose_device
 
     folder = Home(home)
     spec = choose_device(folder, name)
     if not isinstance(spec, HsmSpec):
         raise SignerdError(f"{name} is a Ledger. Its PIN is entered on the device, and signerd never sees it.")
-    with folder.open_store().write(uses_policy=False) as books:
-        books.record("device.pin_retried", operator(), device=name)
+    with folder.open_store().write(uses_policy=False) as tx:
+        tx.record_untyped("device.pin_retried", operator(), device=name)
     _, state = ask_device(spec, Device.retry_pin)
     say(f"The PIN works for {state.detail}. A running daemon resumes by itself.")
 

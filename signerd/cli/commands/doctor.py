@@ -4,8 +4,8 @@ import typer
 
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption
 from signerd.cli.output import print_json, say
-from signerd.home import Home
-from signerd.text import counted
+from signerd.home.folder import Home
+from signerd.text.values import counted
 
 app = typer.Typer()
 

@@ -6,14 +6,14 @@ import typer
 
 from policy.money import format_money
 from policy.quoting import visible
+from signerd.admin import freezes
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, payment_json
 from signerd.errors import SignerdError, StoreError
-from signerd.gate import freezes
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
-from signerd.text import counted, iso
+from signerd.text.values import counted, iso
 
 app = typer.Typer()
 
@@ -39,8 +39,8 @@ def freeze(
         except SignerdError as error:
             raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
         try:
-            with store.read() as books:
-                target = freezes.target(books, agent, payee)
+            with store.read() as tx:
+                target = freezes.target(tx, agent, payee)
         except StoreError as error:
             raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
         except SignerdError as error:
@@ -71,9 +71,9 @@ def unfreeze(
     agent: AgentArgument = None, payee: PayeeOption = None, as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME
 ) -> None:
     """Lift that one freeze, and list the others."""
-    with Home(home).open_store().write() as books:
-        lifted = freezes.unfreeze(books, operator(), agent, payee)
-        others = books.controls.freezes
+    with Home(home).open_store().write() as tx:
+        lifted = freezes.unfreeze(tx, operator(), agent, payee)
+        others = tx.registry.freezes
     if as_json:
         print_json({"lifted": freeze_json(lifted), "freezes": [freeze_json(other) for other in others]})
         return

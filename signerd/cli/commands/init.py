@@ -9,7 +9,7 @@ from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Opti
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
 from signerd.cli.output import say, warn
 from signerd.errors import SignerdError
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.main import DEFAULT_LISTEN
 
 app = typer.Typer()
@@ -32,7 +32,7 @@ def init(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Make a new signer: its folder, store and certificate authority."""
-    from signerd.first_run import create_home
+    from signerd.admin.first_run import create_home
 
     device = device_section(pkcs11, ledger, ledger_tcp)
     if softhsm == (device is not None):

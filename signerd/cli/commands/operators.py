@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
+from signerd.admin import operators as people
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.console.site import Site
-from signerd.gate import operators as people
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store import operators
 from signerd.store.operators import Operator, Role
-from signerd.text import iso
+from signerd.text.values import iso
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Say who may use the console.")
@@ -29,9 +29,9 @@ def add(
 ) -> None:
     """Add a person, and print the one-time link that enrols their passkey."""
     folder = Home(home)
-    with folder.open_store().write(uses_policy=False) as books:
-        added = people.add(books, operator(), name, role)
-        url = Site.last_known(folder.settings().console, books).link(people.invite(books, operator(), added))
+    with folder.open_store().write(uses_policy=False) as tx:
+        added = people.add(tx, operator(), name, role)
+        url = Site.last_known(folder.settings().console, tx).link(people.invite(tx, operator(), added))
     _print_link(added, url, as_json)
 
 
@@ -44,19 +44,19 @@ def link(
 ) -> None:
     """Print a new link, for another passkey or in place of a lost one."""
     folder = Home(home)
-    with folder.open_store().write(uses_policy=False) as books:
-        found = people.lookup(books, name)
-        url = Site.last_known(folder.settings().console, books).link(people.invite(books, operator(), found, reset))
+    with folder.open_store().write(uses_policy=False) as tx:
+        found = people.lookup(tx, name)
+        url = Site.last_known(folder.settings().console, tx).link(people.invite(tx, operator(), found, reset))
     _print_link(found, url, as_json)
 
 
 @group.command("list")
 def list_operators(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """List who may sign in."""
-    with Home(home).open_store().read() as books:
+    with Home(home).open_store().read() as tx:
         rows = [
             {"name": each.name, "role": each.role.value, "passkeys": each.passkeys, "added": iso(each.at)}
-            for each in operators.operators(books)
+            for each in operators.operators(tx)
             if each.removed_at is None
         ]
     if as_json:
@@ -70,9 +70,9 @@ def list_operators(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME)
 @group.command()
 def remove(name: str, home: HomeOption = DEFAULT_HOME) -> None:
     """End a person's access at once, and take back their approvals that no agent has used."""
-    with Home(home).open_store().write(uses_policy=False) as books:
-        found = people.lookup(books, name)
-        people.remove(books, operator(), found)
+    with Home(home).open_store().write(uses_policy=False) as tx:
+        found = people.lookup(tx, name)
+        people.remove(tx, operator(), found)
     say(f"Removed {found.name}. Their passkeys, links and sessions no longer work.")
 
 

@@ -13,18 +13,18 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote, visible
+from signerd.admin.accounts import account
+from signerd.admin.status import statuses
 from signerd.cli.chain_options import AssetOption, NetworkOption, chosen_amount, one_asset
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import payment_json
 from signerd.errors import SignerdError
-from signerd.gate.accounts import account
-from signerd.gate.status import statuses
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.store import payments
 from signerd.store.payments import Payment
 from signerd.store.tables import core
-from signerd.text import iso
+from signerd.text.values import iso
 
 app = typer.Typer()
 group = typer.Typer()
@@ -54,16 +54,16 @@ def list_payments(
     if state and state not in (states := get_args(payments.PaymentState)):
         raise SignerdError(f"--state is one of: {', '.join(states)}.")
     most = (None if as_json else 50) if limit is None else limit or None
-    with Home(home).open_store(lenient=True).read() as books:
+    with Home(home).open_store(lenient=True).read() as tx:
         column = core.payments.c
         conditions: list[ColumnElement[bool]] = []
         if agent:
             # Outside spending counts for every agent of its wallet.
-            conditions.append(column.agent.in_([agent, account(books, agent).wallet.address]))
+            conditions.append(column.agent.in_([agent, account(tx, agent).wallet.address]))
         conditions += [column.state == state] if state else []
         conditions += [column.state == "settled", column.seller_success.is_(False)] if disputed else []
         conditions += [column.outside.is_(True)] if outside else []
-        found = payments.find(books, *conditions, limit=most and most + 1)
+        found = payments.find(tx, *conditions, limit=most and most + 1)
     shown = found[:most]
     if as_json:
         print_json([payment_json(payment) for payment in shown])
@@ -102,8 +102,8 @@ def record(
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
         raise SignerdError("--transaction is a transaction's hash: 0x and 64 hexadecimal digits.")
     store = Home(home).open_store()
-    with store.write() as books:
-        policy, found = books.policy, account(books, agent)
+    with store.write() as tx:
+        policy, found = tx.policy, account(tx, agent)
         token = one_asset(policy, found.name, network, asset)
         if token.currency != policy.currency:
             raise SignerdError(f"{token.symbol} is in {token.currency}, and budgets are in {policy.currency}.")
@@ -120,7 +120,7 @@ def record(
             reason and _text("--reason", reason),
             dict(map(_label, label or ())),
         )
-        payment, new = outside.record(books, operator(), entry)
+        payment, new = outside.record(tx, operator(), entry)
     if as_json:
         print_json(payment_json(payment) | {"new": new})
     elif new:
@@ -129,8 +129,8 @@ def record(
         say(f"That is payment {payment.id}, which is counted already.")
     if new and not address and not transaction:
         warn("With no payee's address and no --transaction, a transfer from the wallet would count again.", "note")
-    with store.read() as books:
-        for gauge in statuses(books, [found])[0].gauges:
+    with store.read() as tx:
+        for gauge in statuses(tx, [found])[0].gauges:
             if gauge.spent > gauge.budget.limit:
                 limit = f"{format_money(gauge.budget.limit)} / {gauge.budget.tally.window}"
                 warn(f"{gauge.budget.scope} is over budget, at {format_money(gauge.spent)} of {limit}.")

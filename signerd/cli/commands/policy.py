@@ -10,16 +10,17 @@ import typer
 from policy.cautions import cautions
 from policy.changes import Change, changes
 from policy.model import Policy
+from signerd.admin import policies
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
 from signerd.errors import SignerdError, StoreError
-from signerd.files import read_text, write_private
-from signerd.gate import policies
-from signerd.home import Home
-from signerd.store.books import Books
-from signerd.text import counted, iso
+from signerd.home.files import read_text, write_private
+from signerd.home.folder import Home
+from signerd.mandates import in_force
+from signerd.store.transaction import Transaction
+from signerd.text.values import counted, iso
 
 app = typer.Typer()
 policy = typer.Typer(no_args_is_help=True, help="Check, try out, apply and show the policy.")
@@ -33,12 +34,12 @@ def check(file: FileArgument = None, as_json: JsonOption = False, home: HomeOpti
     """Look for mistakes in a policy file. Changes nothing, and works without a signer."""
     folder = Home(home)
     file = file or folder.policy_file
-    draft = policies.parse(read_text(file), str(file))
+    draft = in_force.parse(read_text(file), str(file))
     notes = [*cautions(draft)]
     if folder.settings_file.exists():
-        with folder.open_store().read() as books:
-            policies.check_fits(books, draft, str(file))
-            notes += _unmet_mandate(books, draft, file)
+        with folder.open_store().read() as tx:
+            policies.check_fits(tx, draft, str(file))
+            notes += _unmet_mandate(tx, draft, file)
     if as_json:
         print_json({"hash": draft.hash, "agents": [*draft.agents], "payees": [*draft.payees], "cautions": notes})
         return
@@ -59,15 +60,15 @@ def apply(
     folder = Home(home)
     file = file or folder.policy_file
     store = folder.open_store()
-    draft = policies.parse(read_text(file), str(file))
-    with store.read() as books:
-        policies.check_fits(books, draft, str(file))
-        signature = _signature(books, file, signature_file)
-        if _is_in_force(books, draft, signature):
+    draft = in_force.parse(read_text(file), str(file))
+    with store.read() as tx:
+        policies.check_fits(tx, draft, str(file))
+        signature = _signature(tx, file, signature_file)
+        if _is_in_force(tx, draft, signature):
             say("That policy is in force already.")
             return
-        owner = policies.check_mandate(books, draft, str(file), signature)
-        current, before, drifted = books.stored_policy(), policies.readable(books), folder.drift(books)
+        owner = policies.check_mandate(tx, draft, str(file), signature)
+        current, before, drifted = tx.stored_policy(), in_force.readable(tx), folder.drift(tx)
     _print_changes(changes(before, draft))
     _print_cautions(cautions(draft))
     if owner:
@@ -75,10 +76,10 @@ def apply(
     if not yes:
         refusal = "Not applied: the policy in force stays. To apply without being asked, add --yes."
         require_yes("Put this policy in force?", refusal)
-    with store.write(uses_policy=False) as books:
-        if books.state.policy_id != current.id:
+    with store.write(uses_policy=False) as tx:
+        if tx.state.policy_id != current.id:
             raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
-        policies.apply(books, operator(), draft, str(file), signature)
+        policies.apply(tx, operator(), draft, str(file), signature)
     say(f"Policy {draft.hash[:12]} is in force.")
     # policy.toml follows the policy in force, unless it holds edits that were never applied.
     if not drifted or not folder.policy_file.exists():
@@ -89,8 +90,8 @@ def apply(
 def show(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """Print the policy in force."""
     folder = Home(home)
-    with folder.open_store(lenient=True).read() as books:
-        stored, drift = books.stored_policy(), folder.drift(books)
+    with folder.open_store(lenient=True).read() as tx:
+        stored, drift = tx.stored_policy(), folder.drift(tx)
     if as_json:
         facts = {"hash": stored.hash, "applied": iso(stored.at), "by": stored.actor, "serial": stored.serial}
         print_json({**facts, "signature": stored.signature, "text": stored.text})
@@ -116,11 +117,11 @@ def replay(
     folder = Home(home)
     file = file or folder.policy_file
     store = folder.open_store()
-    draft = policies.parse(read_text(file), str(file))
-    with progress_bars() as progress, store.read() as books:
-        policies.check_fits(books, draft, str(file))
-        start = parse_since(since, books.now, draft.timezone)
-        report = run.replay(books, draft, start, limit, progress)
+    draft = in_force.parse(read_text(file), str(file))
+    with progress_bars() as progress, store.read() as tx:
+        policies.check_fits(tx, draft, str(file))
+        start = parse_since(since, tx.now, draft.timezone)
+        report = run.replay(tx, draft, start, limit, progress)
     if as_json:
         print_json(replay_view.report_json(report, draft, start))
     else:
@@ -135,25 +136,25 @@ def schema() -> None:
     print_json(json_schema())
 
 
-def _signature(books: Books, file: Path, given: Path | None) -> str | None:
+def _signature(tx: Transaction, file: Path, given: Path | None) -> str | None:
     beside = Path(f"{file}.sig")
-    if given is None and not (policies.owners(books) and beside.exists()):
+    if given is None and not (in_force.owners(tx) and beside.exists()):
         return None
     return read_text(given or beside)
 
 
-def _is_in_force(books: Books, draft: Policy, signature: str | None) -> bool:
+def _is_in_force(tx: Transaction, draft: Policy, signature: str | None) -> bool:
     """A signature that is new for the same text is a change. None at all is not, as long as the policy is usable."""
-    stored = books.stored_policy()
+    stored = tx.stored_policy()
     same = (stored.text, stored.hash) == (draft.text, draft.hash) and signature in (None, stored.signature)
-    return same and policies.objection(books, draft) is None
+    return same and in_force.objection(tx, draft) is None
 
 
-def _unmet_mandate(books: Books, draft: Policy, file: Path) -> list[str]:
+def _unmet_mandate(tx: Transaction, draft: Policy, file: Path) -> list[str]:
     """A draft is checked before it is signed, so a missing signature is no mistake yet."""
     try:
-        if not _is_in_force(books, draft, signature := _signature(books, file, None)):
-            policies.check_mandate(books, draft, str(file), signature)
+        if not _is_in_force(tx, draft, signature := _signature(tx, file, None)):
+            policies.check_mandate(tx, draft, str(file), signature)
     except StoreError:
         raise
     except SignerdError as error:

@@ -14,7 +14,7 @@ from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, ope
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import payment_json
 from signerd.errors import SignerdError
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id
 
 app = typer.Typer()

@@ -8,6 +8,7 @@ import typer
 from policy.assets import Asset, network_id, network_name
 from policy.freezes import frozen
 from policy.money import UNIT, format_money
+from signerd.admin.accounts import account
 from signerd.cli.chain_options import (
     AssetOption,
     NetworkOption,
@@ -19,12 +20,11 @@ from signerd.cli.chain_options import (
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.errors import SignerdError
-from signerd.gate.accounts import account
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id, check_url
-from signerd.store.books import Books
-from signerd.store.controls import Account
-from signerd.text import counted, iso
+from signerd.store.registry import Account
+from signerd.store.transaction import Transaction
+from signerd.text.values import counted, iso
 
 if TYPE_CHECKING:
     from signerd.chain.recovery import Submission
@@ -42,9 +42,9 @@ def cancel(agent: str, as_json: JsonOption = False, home: HomeOption = DEFAULT_H
 
     folder = Home(home)
     store = folder.open_store()
-    with store.read() as books:
-        found = account(books, agent)
-        _warn_unless_stopped(books, [found])
+    with store.read() as tx:
+        found = account(tx, agent)
+        _warn_unless_stopped(tx, [found])
     spendable, warnings = recovery.still_spendable(store, found.name, by_chain_id(folder.settings().chains))
     for warning in warnings:
         warn(warning)
@@ -83,9 +83,9 @@ def sweep(
         raise SignerdError(f"--facilitator: {error}.") from error
     folder = Home(home)
     store = folder.open_store()
-    with store.read() as books:
-        found, payee, policy = account(books, agent), recovery.recovery_address(books), books.policy
-        _warn_unless_stopped(books, [each for each in books.controls.accounts.values() if each.wallet == found.wallet])
+    with store.read() as tx:
+        found, payee, policy = account(tx, agent), recovery.recovery_address(tx), tx.policy
+        _warn_unless_stopped(tx, [each for each in tx.registry.accounts.values() if each.wallet == found.wallet])
     amounts: dict[Asset, int] = {}
     failures = []
     if amount is not None:
@@ -137,9 +137,9 @@ def sweep(
         raise SignerdError("\n".join(failures))
 
 
-def _warn_unless_stopped(books: Books, accounts: list[Account]) -> None:
+def _warn_unless_stopped(tx: Transaction, accounts: list[Account]) -> None:
     for each in accounts:
-        if each.removed_at is None and not frozen(books.controls.freezes, each.name):
+        if each.removed_at is None and not frozen(tx.registry.freezes, each.name):
             warn(f"{each.name} can still pay from this wallet. To stop it: signerd freeze {each.name}")
 
 

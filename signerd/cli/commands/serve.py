@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption
-from signerd.home import Home
+from signerd.home.folder import Home
 
 app = typer.Typer()
 
@@ -24,8 +24,8 @@ def serve(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C."""
-    from signerd.logs import configure_logs
     from signerd.server import daemon
+    from signerd.text.logs import configure_logs
 
     configure_logs(verbose)
     # By default the collector runs several times in each group of payments, and walks all that was imported.

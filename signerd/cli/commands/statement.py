@@ -14,8 +14,8 @@ from policy.quoting import quote
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table
 from signerd.errors import SignerdError
-from signerd.home import Home
-from signerd.spreadsheet import safe_cell
+from signerd.home.folder import Home
+from signerd.text.spreadsheet import safe_cell
 
 app = typer.Typer()
 
@@ -34,9 +34,9 @@ def statement(
 
     if as_csv and as_json:
         raise SignerdError("Give --csv or --json, not both.")
-    with Home(home).open_store(lenient=True).read() as books:
-        current = datetime.fromtimestamp(books.now // 1000, ZoneInfo(books.policy.timezone)).date().replace(day=1)
-        report = compile_statement(books, current if month is None else _month(month))
+    with Home(home).open_store(lenient=True).read() as tx:
+        current = datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.policy.timezone)).date().replace(day=1)
+        report = compile_statement(tx, current if month is None else _month(month))
     (print_json if as_json else _print_csv if as_csv else _print_tables)(report)
 
 

@@ -7,17 +7,17 @@ import typer
 
 from policy.assets import network_id, network_name, parse_network
 from policy.money import format_money
+from signerd.admin.status import AgentStatus, shared_gauges, statuses
 from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
 from signerd.errors import SignerdError, Unavailable
-from signerd.gate.status import AgentStatus, shared_gauges, statuses
-from signerd.home import Home
+from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id
 from signerd.store import daemons, holdings
-from signerd.store.books import Books
-from signerd.text import iso
+from signerd.store.transaction import Transaction
+from signerd.text.values import iso
 
 app = typer.Typer()
 
@@ -26,8 +26,8 @@ app = typer.Typer()
 def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """Show each agent: spent, left, frozen, waiting, and its balance."""
     folder = Home(home)
-    with folder.open_store(lenient=True).read() as books:
-        report, freezes = _report(folder, books), books.controls.freezes
+    with folder.open_store(lenient=True).read() as tx:
+        report, freezes = _report(folder, tx), tx.registry.freezes
     if as_json:
         print_json(report)
         return
@@ -53,31 +53,31 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         warn(warning)
 
 
-def _report(home: Home, books: Books) -> dict[str, Any]:
-    running = daemons.running(books)
-    warnings = [home.drift(books)]
-    if books.state.clock_fault:
-        warnings.append(f"{books.state.clock_fault} Nothing is signed until you run: signerd clock accept")
+def _report(home: Home, tx: Transaction) -> dict[str, Any]:
+    running = daemons.running(tx)
+    warnings = [home.drift(tx)]
+    if tx.state.clock_fault:
+        warnings.append(f"{tx.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
     try:
-        currency = books.policy.currency
+        currency = tx.policy.currency
     except Unavailable as error:
         # Budgets need the policy. Freezes and daemons do not, and matter most at such a time.
         currency, agents, shared, held = None, [], [], []
         warnings.append(str(error))
     else:
-        agents, shared, held = statuses(books), shared_gauges(books), balances(books)
-    warnings += [*_unwatched(home, books), *chain_warnings(books), *(balance.warning for balance in held)]
+        agents, shared, held = statuses(tx), shared_gauges(tx), balances(tx)
+    warnings += [*_unwatched(home, tx), *chain_warnings(tx), *(balance.warning for balance in held)]
     return {
-        "signer": books.state.signer_id,
-        "policy_hash": books.state.policy_hash,
+        "signer": tx.state.signer_id,
+        "policy_hash": tx.state.policy_hash,
         "currency": currency,
         "agents": [_agent(each) for each in agents],
         "budgets": [gauge_json(gauge) for gauge in shared],
-        "balances": [_balance(books, balance) for balance in held],
-        "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(books).items()],
-        "freezes": [freeze_json(freeze) for freeze in books.controls.freezes],
+        "balances": [_balance(tx, balance) for balance in held],
+        "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(tx).items()],
+        "freezes": [freeze_json(freeze) for freeze in tx.registry.freezes],
         "daemons": [
             {"name": d.name, "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()}}
             for d in running
@@ -98,18 +98,18 @@ def _agent(each: AgentStatus) -> dict[str, Any]:
     }
 
 
-def _unwatched(home: Home, books: Books) -> list[str]:
+def _unwatched(home: Home, tx: Transaction) -> list[str]:
     try:
-        unread = by_chain_id(home.settings().chains).keys() - {each.chain_id for each in holdings.node_states(books)}
+        unread = by_chain_id(home.settings().chains).keys() - {each.chain_id for each in holdings.node_states(tx)}
     except SignerdError as error:
         return [str(error)]
     return [f"{network_name(key)}: Not reconciled yet. Start the daemon, or run: signerd reconcile" for key in unread]
 
 
-def _balance(books: Books, balance: Balance) -> dict[str, Any]:
+def _balance(tx: Transaction, balance: Balance) -> dict[str, Any]:
     return {
         "wallet": balance.wallet,
-        "agents": [each.name for each in books.controls.accounts.values() if each.wallet.address == balance.wallet],
+        "agents": [each.name for each in tx.registry.accounts.values() if each.wallet.address == balance.wallet],
         "network": network_id(balance.chain_id),
         "asset": balance.symbol,
         "value": format_money(balance.value),

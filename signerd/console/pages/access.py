@@ -5,39 +5,39 @@ from starlette.responses import JSONResponse, Response
 from signerd.console.visit import LOCAL_ACTOR, Visit, route
 from signerd.errors import NotFound
 from signerd.store import operators
-from signerd.store.books import Books
 from signerd.store.operators import LIFETIMES, Operator
+from signerd.store.transaction import Transaction
 
 _SIGN_IN = {"action": "sign in"}
 
 
 def sign_in_page(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        if visit.signed_in(books):
+    with visit.store.read() as tx:
+        if visit.signed_in(tx):
             return visit.go_to(visit["next"])
-        return visit.page(books, "sign_in.html")
+        return visit.page(tx, "sign_in.html")
 
 
 def sign_in_challenge(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        return JSONResponse(visit.console.ceremonies.ask(books, _SIGN_IN))
+    with visit.store.read() as tx:
+        return JSONResponse(visit.console.ceremonies.ask(tx, _SIGN_IN))
 
 
 def sign_in(visit: Visit) -> Response:
     # Here and below, a stranger is turned away before the write lock is taken.
-    with visit.store.read() as books:
-        visit.console.ceremonies.asserted(books, _SIGN_IN, visit["ticket"], visit["answer"])
-    with visit.store.write(uses_policy=False) as books:
-        passkey, _ = visit.console.ceremonies.asserted(books, _SIGN_IN, visit["ticket"], visit["answer"])
-        operators.save_passkey(books, passkey)
-        books.record("operator.signed_in", f"operator:{passkey.operator}", passkey=passkey.id)
-        return _begin_session(visit, books, passkey.operator)
+    with visit.store.read() as tx:
+        visit.console.ceremonies.asserted(tx, _SIGN_IN, visit["ticket"], visit["answer"])
+    with visit.store.write(uses_policy=False) as tx:
+        passkey, _ = visit.console.ceremonies.asserted(tx, _SIGN_IN, visit["ticket"], visit["answer"])
+        operators.save_passkey(tx, passkey)
+        tx.record_untyped("operator.signed_in", f"operator:{passkey.operator}", passkey=passkey.id)
+        return _begin_session(visit, tx, passkey.operator)
 
 
 def sign_out(visit: Visit) -> Response:
-    with visit.store.write(uses_policy=False) as books:
-        books.record("operator.signed_out", visit.person(books).actor)
-        operators.end(books, visit.session)
+    with visit.store.write(uses_policy=False) as tx:
+        tx.record_untyped("operator.signed_out", visit.person(tx).actor)
+        operators.end(tx, visit.session)
     response, site = visit.go_to("/sign-in"), visit.console.site
     response.delete_cookie(site.cookie, secure=not site.is_local, httponly=True)
     return response
@@ -45,35 +45,35 @@ def sign_out(visit: Visit) -> Response:
 
 def link_page(visit: Visit) -> Response:
     """Spends nothing: chat programs fetch a link to show a preview."""
-    with visit.store.read() as books:
-        return visit.page(books, "link.html", invited=_invited(visit, books))
+    with visit.store.read() as tx:
+        return visit.page(tx, "link.html", invited=_invited(visit, tx))
 
 
 def link_challenge(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        operator = _invited(visit, books)
+    with visit.store.read() as tx:
+        operator = _invited(visit, tx)
         if operator is None:
             raise NotFound("The local link enrols no passkey.")
-        return JSONResponse(visit.console.ceremonies.ask_to_enrol(books, operator))
+        return JSONResponse(visit.console.ceremonies.ask_to_enrol(tx, operator))
 
 
 def use_link(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        operator = _invited(visit, books)
-        passkey = operator and visit.console.ceremonies.enrolled(books, operator, visit["ticket"], visit["answer"])
-    with visit.store.write(uses_policy=False) as books:
-        _invited(visit, books)
-        operators.end(books, visit["token"])
+    with visit.store.read() as tx:
+        operator = _invited(visit, tx)
+        passkey = operator and visit.console.ceremonies.enrolled(tx, operator, visit["ticket"], visit["answer"])
+    with visit.store.write(uses_policy=False) as tx:
+        _invited(visit, tx)
+        operators.end(tx, visit["token"])
         if operator and passkey:
-            operators.save_passkey(books, passkey)
-            books.record("operator.enrolled", operator.actor, passkey=passkey.id, public_key=passkey.public_key)
+            operators.save_passkey(tx, passkey)
+            tx.record_untyped("operator.enrolled", operator.actor, passkey=passkey.id, public_key=passkey.public_key)
         else:
-            books.record("operator.signed_in", LOCAL_ACTOR)
-        return _begin_session(visit, books, operator.name if operator else None)
+            tx.record_untyped("operator.signed_in", LOCAL_ACTOR)
+        return _begin_session(visit, tx, operator.name if operator else None)
 
 
-def _invited(visit: Visit, books: Books) -> Operator | None:
-    holder = operators.holder(books, "link", visit["token"])
+def _invited(visit: Visit, tx: Transaction) -> Operator | None:
+    holder = operators.holder(tx, "link", visit["token"])
     if holder is None or (holder.operator is None and not visit.console.site.is_local):
         raise NotFound(
             "This link has been used, replaced or has run out. For a new one, run `signerd operator link NAME`, "
@@ -82,12 +82,12 @@ def _invited(visit: Visit, books: Books) -> Operator | None:
     return holder.operator
 
 
-def _begin_session(visit: Visit, books: Books, name: str | None) -> Response:
-    operators.end(books, visit.session)
+def _begin_session(visit: Visit, tx: Transaction, name: str | None) -> Response:
+    operators.end(tx, visit.session)
     response, site = visit.go_to(visit["next"]), visit.console.site
     response.set_cookie(
         site.cookie,
-        operators.issue(books, "session", name),
+        operators.issue(tx, "session", name),
         max_age=LIFETIMES["session"] // 1000,
         secure=not site.is_local,
         httponly=True,

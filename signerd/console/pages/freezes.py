@@ -4,22 +4,22 @@ from starlette.responses import Response
 
 from policy.freezes import Freeze
 from policy.quoting import printable
+from signerd.admin import freezes
 from signerd.console.visit import Visit, route
 from signerd.errors import SignerdError, StoreError
-from signerd.gate import freezes
-from signerd.store.books import Books
 from signerd.store.operators import Role
+from signerd.store.transaction import Transaction
 
 
 def listing(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        return visit.page(books, "freezes.html", spendable=freezes.spendable(books, list(books.controls.freezes)))
+    with visit.store.read() as tx:
+        return visit.page(tx, "freezes.html", spendable=freezes.spendable(tx, list(tx.registry.freezes)))
 
 
 def freeze(visit: Visit) -> Response:
     try:
-        with visit.store.read() as books:
-            actor, target = visit.person(books).actor, _target(books, visit["what"], visit["agent"], visit["payee"])
+        with visit.store.read() as tx:
+            actor, target = visit.person(tx).actor, _target(tx, visit["what"], visit["agent"], visit["payee"])
     except StoreError as error:
         raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
     except SignerdError as error:
@@ -32,15 +32,15 @@ def unfreeze(visit: Visit) -> Response:
     kind, subject = visit["kind"], visit["subject"]
     if kind not in ("agent", "payee") and (kind, subject) != ("all", ""):
         raise SignerdError("The console cannot lift that freeze. The list of freezes says what does.")
-    with visit.store.write() as books:
-        freezes.unfreeze(books, visit.person(books).actor, **({} if kind == "all" else {kind: subject}))
+    with visit.store.write() as tx:
+        freezes.unfreeze(tx, visit.person(tx).actor, **({} if kind == "all" else {kind: subject}))
     return visit.go_to("/freezes")
 
 
-def _target(books: Books, what: str, agent: str, payee: str) -> Freeze:
+def _target(tx: Transaction, what: str, agent: str, payee: str) -> Freeze:
     if what == "agent":
-        return freezes.target(books, agent=agent)
-    return freezes.target(books, payee=payee if what == "payee" else None)
+        return freezes.target(tx, agent=agent)
+    return freezes.target(tx, payee=payee if what == "payee" else None)
 
 
 ROUTES = [

@@ -6,16 +6,16 @@ from starlette.responses import Response
 
 from policy.money import format_money
 from policy.window import DAY
+from signerd.admin.status import shared_gauges, statuses
 from signerd.chain.balances import Balance, balances, chain_warnings
 from signerd.console import chart, search
 from signerd.console.notifier import failing_channels
 from signerd.console.rendering import usable_policy, zone
 from signerd.console.visit import Visit, route
-from signerd.gate.status import shared_gauges, statuses
 from signerd.store import approvals, daemons
-from signerd.store.books import Books
 from signerd.store.tables.core import payments
-from signerd.text import counted
+from signerd.store.transaction import Transaction
+from signerd.text.values import counted
 
 _AGENTS_SHOWN = 60
 _ENOUGH = 100
@@ -29,34 +29,34 @@ class Alert(NamedTuple):
 
 def overview(visit: Visit) -> Response:
     if visit.console.activity.tallies.is_busy():
-        with visit.store.read() as books:
-            return visit.page(books, "counting.html")
+        with visit.store.read() as tx:
+            return visit.page(tx, "counting.html")
     span = visit["span"] if visit["span"] in chart.SPANS else "24h"
-    with visit.console.activity.tallies.read(visit.store) as books:
-        policy, periods = usable_policy(books), chart.periods(span, books.now, zone(books))
-        wallets = balances(books) if policy else []
+    with visit.console.activity.tallies.read(visit.store) as tx:
+        policy, periods = usable_policy(tx), chart.periods(span, tx.now, zone(tx))
+        wallets = balances(tx) if policy else []
         summary = visit.console.activity.summary(visit.store, [period.start for period in periods])
-        accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
+        accounts = [account for account in tx.registry.accounts.values() if account.removed_at is None]
         skipped = search.number(visit["skip"]) or 0
         return visit.page(
-            books,
+            tx,
             "overview.html",
-            alerts=_alerts(visit, books, wallets),
-            pending=[approval for approval in approvals.still_open(books) if approval.state == "pending"][::-1],
+            alerts=_alerts(visit, tx, wallets),
+            pending=[approval for approval in approvals.still_open(tx) if approval.state == "pending"][::-1],
             span=span,
             spans=chart.SPANS,
             periods=periods,
             summary=summary,
             top=chart.ceiling(max(summary.spent) or 10**6),
-            statuses=statuses(books, accounts[skipped : skipped + _AGENTS_SHOWN]) if policy else [],
+            statuses=statuses(tx, accounts[skipped : skipped + _AGENTS_SHOWN]) if policy else [],
             more_agents=skipped + _AGENTS_SHOWN if len(accounts) > skipped + _AGENTS_SHOWN else None,
-            shared=shared_gauges(books) if policy else [],
+            shared=shared_gauges(tx) if policy else [],
             balances=wallets,
         )
 
 
-def _alerts(visit: Visit, books: Books, wallets: list[Balance]) -> list[Alert]:
-    running, currency = daemons.running(books), books.stored_policy().currency
+def _alerts(visit: Visit, tx: Transaction, wallets: list[Balance]) -> list[Alert]:
+    running, currency = daemons.running(tx), tx.stored_policy().currency
     alerts = [
         Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
         for daemon in running
@@ -67,19 +67,19 @@ def _alerts(visit: Visit, books: Books, wallets: list[Balance]) -> list[Alert]:
         ("outside", "bad", "left a wallet without signerd's authorization"),
         ("disputed", "warn", "settled although the seller reported failure"),
     ):
-        recent = [*search.PaymentFilter(state=state).conditions(books), payments.c.at >= books.now - 7 * DAY]
-        if found := search.payments_page(books, recent, None, _ENOUGH):
+        recent = [*search.PaymentFilter(state=state).conditions(tx), payments.c.at >= tx.now - 7 * DAY]
+        if found := search.payments_page(tx, recent, None, _ENOUGH):
             sums = f"{counted(len(found), 'payment')} ({format_money(sum(each.cost for each in found))} {currency})"
             text = f"In the last 7 days, {'at least ' if len(found) == _ENOUGH else ''}{sums} {what}."
             alerts.append(Alert(level, text, f"/payments?state={state}"))
     if not running:
         alerts.append(Alert("warn", "No daemon is running, so nothing is signed. Start one: signerd serve"))
-    if usable_policy(books):
-        alerts += [Alert("warn", warning) for warning in chain_warnings(books)]
+    if usable_policy(tx):
+        alerts += [Alert("warn", warning) for warning in chain_warnings(tx)]
         alerts += [Alert("warn", balance.warning) for balance in wallets if balance.warning][:5]
-    if visit.console.home.drift(books):
+    if visit.console.home.drift(tx):
         alerts.append(Alert("warn", "policy.toml differs from the policy in force.", "/policy"))
-    failing = failing_channels(visit.console.home, books)
+    failing = failing_channels(visit.console.home, tx)
     return alerts + [
         Alert("warn", f"Notifications to {name} are failing, and will be tried again.") for name in failing
     ]
@@ -87,8 +87,8 @@ def _alerts(visit: Visit, books: Books, wallets: list[Balance]) -> list[Alert]:
 
 def banners(visit: Visit) -> Response:
     """The frame of a page alone, with which a list keeps its banners up to date."""
-    with visit.store.read() as books:
-        return visit.page(books, "base.html", section=visit["at"])
+    with visit.store.read() as tx:
+        return visit.page(tx, "base.html", section=visit["at"])
 
 
 ROUTES = [route("GET", "/", overview), route("GET", "/banners", banners)]

@@ -18,10 +18,10 @@ from signerd.console.search import Entry, JournalFilter, PaymentFilter
 from signerd.console.visit import Visit, route
 from signerd.errors import NotFound
 from signerd.store import payments
-from signerd.store.books import Books
 from signerd.store.payments import Payment
 from signerd.store.tables import core
-from signerd.text import iso
+from signerd.store.transaction import Transaction
+from signerd.text.values import iso
 
 PAGE = 50
 EXPORT_PAGE = 2_000
@@ -36,10 +36,10 @@ _ENTRY_COLUMNS = ("seq", "at", "kind", "actor", "agent", "payment", "code", "mes
 
 def payment_list(visit: Visit) -> Response:
     wanted = _payment_filter(visit)
-    with visit.store.read() as books:
-        found = search.payments_page(books, wanted.conditions(books), search.number(visit["before"]), PAGE + 1)
+    with visit.store.read() as tx:
+        found = search.payments_page(tx, wanted.conditions(tx), search.number(visit["before"]), PAGE + 1)
         return visit.page(
-            books,
+            tx,
             "payments.html",
             payments=found[:PAGE],
             older=found[PAGE - 1].id if len(found) > PAGE else None,
@@ -50,61 +50,61 @@ def payment_list(visit: Visit) -> Response:
 
 
 def payment_detail(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        payment = payments.get(books, search.number(visit["id"]) or 0)
+    with visit.store.read() as tx:
+        payment = payments.get(tx, search.number(visit["id"]) or 0)
         if payment is None:
             raise NotFound(f"There is no payment {visit['id']}.")
-        same_request = [] if payment.outside else payments.find(books, core.payments.c.nonce == payment.nonce, limit=50)
+        same_request = [] if payment.outside else payments.find(tx, core.payments.c.nonce == payment.nonce, limit=50)
         others = [each for each in same_request if each.id != payment.id]
-        story = search.story(books, payment.nonce, [payment.id, *(each.id for each in others)])
+        story = search.story(tx, payment.nonce, [payment.id, *(each.id for each in others)])
         return visit.page(
-            books, "payment.html", payment=payment, others=others, story=story, labels=json.loads(payment.labels)
+            tx, "payment.html", payment=payment, others=others, story=story, labels=json.loads(payment.labels)
         )
 
 
 def journal_list(visit: Visit) -> Response:
     wanted = _journal_filter(visit)
-    with visit.store.read() as books:
-        found = search.journal_page(books, wanted.conditions(books), search.number(visit["before"]), PAGE + 1)
+    with visit.store.read() as tx:
+        found = search.journal_page(tx, wanted.conditions(tx), search.number(visit["before"]), PAGE + 1)
         return visit.page(
-            books,
+            tx,
             "journal.html",
             entries=found[:PAGE],
             older=found[PAGE - 1]["seq"] if len(found) > PAGE else None,
             wanted=wanted,
             query=_query(wanted),
-            kinds=search.kinds(books),
-            head=books.journal.head,
+            kinds=search.kinds(tx),
+            head=tx.journal.head,
         )
 
 
 def policy_in_force(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        return visit.page(books, "policy.html", stored=books.stored_policy(), drift=visit.console.home.drift(books))
+    with visit.store.read() as tx:
+        return visit.page(tx, "policy.html", stored=tx.stored_policy(), drift=visit.console.home.drift(tx))
 
 
 def payments_csv(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        conditions, currency = _payment_filter(visit).conditions(books), books.stored_policy().currency
+    with visit.store.read() as tx:
+        conditions, currency = _payment_filter(visit).conditions(tx), tx.stored_policy().currency
 
-    def page(books: Books, before: int | None) -> list[dict[str, Any]]:
-        return [_payment_row(each, currency) for each in search.payments_page(books, conditions, before, EXPORT_PAGE)]
+    def page(tx: Transaction, before: int | None) -> list[dict[str, Any]]:
+        return [_payment_row(each, currency) for each in search.payments_page(tx, conditions, before, EXPORT_PAGE)]
 
     return _download(visit, "payments.csv", _PAYMENT_COLUMNS, page)
 
 
 def journal_csv(visit: Visit) -> Response:
-    with visit.store.read() as books:
-        conditions = _journal_filter(visit).conditions(books)
+    with visit.store.read() as tx:
+        conditions = _journal_filter(visit).conditions(tx)
 
-    def page(books: Books, before: int | None) -> list[dict[str, Any]]:
-        return [_entry_row(each) for each in search.journal_page(books, conditions, before, EXPORT_PAGE)]
+    def page(tx: Transaction, before: int | None) -> list[dict[str, Any]]:
+        return [_entry_row(each) for each in search.journal_page(tx, conditions, before, EXPORT_PAGE)]
 
     return _download(visit, "journal.csv", _ENTRY_COLUMNS, page)
 
 
 def _download(
-    visit: Visit, name: str, columns: Sequence[str], page: Callable[[Books, int | None], list[dict[str, Any]]]
+    visit: Visit, name: str, columns: Sequence[str], page: Callable[[Transaction, int | None], list[dict[str, Any]]]
 ) -> Response:
     """Each page is a transaction of its own, so a slow download holds no snapshot open."""
 
@@ -113,9 +113,9 @@ def _download(
         yield "\ufeff" + ",".join(columns) + "\r\n"
         before = None
         while True:
-            with visit.store.read() as books:
-                visit.person(books)
-                rows = page(books, before)
+            with visit.store.read() as tx:
+                visit.person(tx)
+                rows = page(tx, before)
             if not rows:
                 return
             text = io.StringIO()

@@ -5,7 +5,7 @@ import json
 import pytest
 from webauthn.helpers import bytes_to_base64url
 
-from signerd.gate import operators as people
+from signerd.admin import operators as people
 from signerd.store import operators
 from tests.support.desk import HOUR, MINUTE
 

@@ -77,7 +77,7 @@ def test_an_answer_does_not_fit_other_terms(quick, change):
     approval, path = held(quick)
     ana = quick.operator("ana")
     answer = ana.answer(path)
-    quick.desk.do(lambda books: books.session.execute(update(core.approvals).values(change)))
+    quick.desk.do(lambda tx: tx.session.execute(update(core.approvals).values(change)))
     assert ana.send_form(path, **answer).status_code == 403 and quick.state(approval) == "pending"
 
 

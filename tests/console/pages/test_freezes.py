@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import update
 
-from signerd.gate import freezes
+from signerd.admin import freezes
 from signerd.store.tables import core
 from tests.support.console import Office
 from tests.support.signer import PAYEE, SHOP
@@ -38,7 +38,7 @@ def test_a_mistyped_payee_does_not_pass_for_a_freeze(quick):
 
 def test_an_unreadable_policy_takes_the_kill_switch_off_no_page(quick, tmp_path):
     quick.desk.paid()
-    quick.desk.do(lambda books: books.session.execute(update(core.policies).values(text="[broken")))
+    quick.desk.do(lambda tx: tx.session.execute(update(core.policies).values(text="[broken")))
     viewer = Office(quick.desk, tmp_path).operator("vi", "viewer")
     for path in PAGES:
         page = viewer.get(path).text

@@ -7,7 +7,7 @@ from signerd.chain.balances import Balance
 from signerd.console import activity, chart
 from signerd.console.activity import Activity
 from signerd.console.pages import overview
-from signerd.gate import upkeep
+from signerd.server import upkeep
 from signerd.store import payments
 from signerd.store.daemons import Daemon
 from tests.support.desk import HOUR, START
@@ -23,9 +23,9 @@ def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
         assert found == Activity().summary(desk.store, [START, START + HOUR])
         return found
 
-    def release(books, payment):
-        payments.move(books, payment, "expired")
-        books.record("payment.expired", "signerd", payment=payment.id)
+    def release(tx, payment):
+        payments.move(tx, payment, "expired")
+        tx.record_untyped("payment.expired", "signerd", payment=payment.id)
 
     assert summary().spent == [0, 0]
     first, reserved = desk.paid(amount=100).payment, desk.reserve(amount=20)
@@ -55,17 +55,17 @@ def test_no_trouble_goes_unmentioned(office, monkeypatch):
     page = browser.get("/").text
     assert "99.75" in page and payment.wallet in page and not any(trouble in page for trouble in troubles)
 
-    def go_wrong(books):
-        payments.note_claim(books, payment, False)
-        payments.move(books, payment, "settled")
-        payments.add(books, payment._replace(id=payments.next_id(books), state="settled", outside=True, cost=7 * 10**6))
-        upkeep.beat(books, Daemon("host:1", "id", books.wall, {"hsm": (False, "unplugged")}))
-        books.state.clock_fault = "The clock jumped."
+    def go_wrong(tx):
+        payments.note_claim(tx, payment, False)
+        payments.move(tx, payment, "settled")
+        payments.add(tx, payment._replace(id=payments.next_id(tx), state="settled", outside=True, cost=7 * 10**6))
+        upkeep.beat(tx, Daemon("host:1", "id", tx.wall, {"hsm": (False, "unplugged")}))
+        tx.state.clock_fault = "The clock jumped."
 
     desk.do(go_wrong)
     balance = Balance(payment.wallet, 84532, "USDC", 1234 * 10**6, START, "far too much")
-    monkeypatch.setattr(overview, "balances", lambda books: [balance])
-    monkeypatch.setattr(overview, "chain_warnings", lambda books: ["node is behind"])
+    monkeypatch.setattr(overview, "balances", lambda tx: [balance])
+    monkeypatch.setattr(overview, "chain_warnings", lambda tx: ["node is behind"])
     page = browser.get("/?span=30d").text
     assert [trouble for trouble in troubles if trouble not in page] == []
     assert "Outside spending" in browser.get("/payments/2").text

@@ -1,4 +1,4 @@
-"""The store as the rest of signerd sees it: `with store.write() as books`, or `store.read()`."""
+"""The store as the rest of signerd sees it: `with store.write() as tx`, or `store.read()`."""
 
 import secrets
 import threading
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select, update
 
-from policy.budgets import Tally
+from policy.budgets import TotalKey
 from policy.model import Policy
 from signerd.errors import SignerdError, StoreError, Unavailable
 from signerd.store.clock import ClockWatch
-from signerd.store.controls import Controls, read_controls
 from signerd.store.database import Database
+from signerd.store.entries import Entry
 from signerd.store.journal import Head, Journal
+from signerd.store.registry import Registry, read_registry
 from signerd.store.session import Prepared, Session
 from signerd.store.tables.core import policies, state
 from signerd.store.totals import Total, Totals
@@ -57,7 +58,7 @@ _READ_STATE = Prepared(select(state))
 _WRITE_STATE = Prepared(update(state).values({name: bindparam(f"new_{name}") for name in _CHANGING}))
 
 
-class Books:
+class Transaction:
     """One transaction. It reads the time once."""
 
     def __init__(self, store: "Store", session: Session, writing: bool) -> None:
@@ -78,11 +79,11 @@ class Books:
         self.denial_counts: dict[tuple[str, int, int], int] = {}
 
     @property
-    def controls(self) -> Controls:
-        controls = self.store.controls
-        if controls is None or controls.stamp != self.state.controls_stamp:
-            controls = self.store.controls = read_controls(self.session, self.state.controls_stamp)
-        return controls
+    def registry(self) -> Registry:
+        registry = self.store.registry
+        if registry is None or registry.stamp != self.state.controls_stamp:
+            registry = self.store.registry = read_registry(self.session, self.state.controls_stamp)
+        return registry
 
     @property
     def policy(self) -> Policy:
@@ -94,11 +95,14 @@ class Books:
     def stored_policy(self) -> StoredPolicy:
         return StoredPolicy(*self.session.execute(select(policies).where(policies.c.id == self.state.policy_id)).one())
 
-    def controls_changed(self) -> None:
+    def registry_changed(self) -> None:
         """To be called after each change to wallets, agents, credentials or freezes."""
         self.state.controls_stamp = secrets.token_hex(8)
 
-    def record(self, kind: str, actor: str, **details: Any) -> Head:
+    def record(self, actor: str, entry: Entry) -> Head:
+        return self.record_untyped(entry.KIND, actor, **vars(entry))
+
+    def record_untyped(self, kind: str, actor: str, **details: Any) -> Head:
         """Adds to the journal. Details that are None are left out."""
         entry = {name: value for name, value in details.items() if value is not None}
         entry.update(at=self.now, kind=kind, actor=actor, policy=self.state.policy_hash)
@@ -115,7 +119,7 @@ class Books:
     def _stop_the_clock(self, fault: str) -> None:
         if not self.state.clock_fault:
             self.state.clock_fault, self.now = fault, self.state.time
-            self.record("clock.fault", "signerd", message=fault)
+            self.record_untyped("clock.fault", "signerd", message=fault)
 
 
 class Store:
@@ -131,48 +135,48 @@ class Store:
         self.database = database
         self.watch = watch
         self.clock = clock
-        self.controls: Controls | None = None
+        self.registry: Registry | None = None
         self._load_policy = load_policy
         self._policy: tuple[tuple[int, str], Policy | str] | None = None
         self._parsing = threading.Lock()
-        self._totals: dict[str, dict[Tally, Total | None]] = {}
+        self._totals: dict[str, dict[TotalKey, Total | None]] = {}
 
     @contextmanager
-    def read(self) -> Iterator[Books]:
+    def read(self) -> Iterator[Transaction]:
         with self.database.transaction(write=False) as session:
-            yield Books(self, session, writing=False)
+            yield Transaction(self, session, writing=False)
 
     @contextmanager
-    def write(self, uses_policy: bool = True) -> Iterator[Books]:
+    def write(self, uses_policy: bool = True) -> Iterator[Transaction]:
         """Commits when the block ends, durably, unless it raises."""
         while True:
             with self.database.transaction(write=True) as session:
-                books = Books(self, session, writing=True)
-                if not uses_policy or self._knows_policy(books):
-                    yield books
-                    books.save()
+                tx = Transaction(self, session, writing=True)
+                if not uses_policy or self._knows_policy(tx):
+                    yield tx
+                    tx.save()
                     break
             # A large policy takes seconds to parse, which must not be spent holding the lock.
             with self.read() as reading:
                 self.parsed_policy(reading)
         if self.watch:
             self.watch.committed()
-        if len(books.totals.known) < _MAX_KNOWN_TOTALS:
-            self._totals = {books.state.stamp: books.totals.known}
+        if len(tx.totals.known) < _MAX_KNOWN_TOTALS:
+            self._totals = {tx.state.stamp: tx.totals.known}
 
-    def take_totals(self, stamp: str) -> dict[Tally, Total | None]:
+    def take_totals(self, stamp: str) -> dict[TotalKey, Total | None]:
         """The totals of this process's last commit, if nobody has written since. A rollback does not put them back."""
         return self._totals.pop(stamp, {})
 
-    def parsed_policy(self, books: Books) -> Policy | str:
+    def parsed_policy(self, tx: Transaction) -> Policy | str:
         """The policy in force, or why it cannot be used."""
-        wanted = books.state.policy_id, books.state.policy_hash
+        wanted = tx.state.policy_id, tx.state.policy_hash
         if (cached := self._policy) and cached[0] == wanted:
             return cached[1]
         with self._parsing:
             if not (self._policy and self._policy[0] == wanted):
                 try:
-                    self._policy = wanted, self._load_policy(books.stored_policy(), books.state.signer_id)
+                    self._policy = wanted, self._load_policy(tx.stored_policy(), tx.state.signer_id)
                 except SignerdError as error:
                     self._policy = wanted, str(error)
             return self._policy[1]
@@ -185,5 +189,5 @@ class Store:
     def close(self) -> None:
         self.database.close()
 
-    def _knows_policy(self, books: Books) -> bool:
-        return (cached := self._policy) is not None and cached[0] == (books.state.policy_id, books.state.policy_hash)
+    def _knows_policy(self, tx: Transaction) -> bool:
+        return (cached := self._policy) is not None and cached[0] == (tx.state.policy_id, tx.state.policy_hash)

@@ -14,7 +14,7 @@ from policy.purchase import Offer, Purchase
 from signerd.errors import SignerdError
 from signerd.gate.request import moment_for
 from signerd.store.approvals import Approval
-from signerd.store.books import Books
+from signerd.store.transaction import Transaction
 
 
 class Pin(NamedTuple):
@@ -58,11 +58,11 @@ def pin(policy: Policy, approval: Approval) -> Pin | None:
     return Pin(name, text.replace("\n", "\r\n") if "\r\n" in policy.text else text, lines)
 
 
-def spoils(books: Books, pinned: Policy, approval: Approval) -> str | None:
+def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | None:
     """Why the pin would get the approved payment denied. Once nothing holds it, it has no separate allowance."""
     purchase = Purchase(approval.agent, Target(approval.origin, approval.path, ""), approval.method)
     offer = Offer(0, approval.chain_id, approval.asset, approval.payee, int(approval.amount))
-    moment = moment_for(books, approval.nonce)
+    moment = moment_for(tx, approval.nonce)
     before, after = judge(moment, purchase, offer), judge(moment._replace(policy=pinned), purchase, offer)
     return after.denial.message if isinstance(before, Passed) and isinstance(after, Refused) else None
 

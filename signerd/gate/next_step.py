@@ -12,9 +12,9 @@ from policy.verdict import Code, Denial
 from signerd.gate.request import Request, Review, same_terms
 from signerd.store import approvals, payments
 from signerd.store.approvals import Approval
-from signerd.store.books import Books
-from signerd.store.controls import Account
 from signerd.store.payments import Payment
+from signerd.store.registry import Account
+from signerd.store.transaction import Transaction
 
 # So that an agent cannot bury a person in requests.
 MAX_WAITING = 5
@@ -51,19 +51,19 @@ class Deny:
     approval: Approval | None = None
 
 
-Ruling = Sign | Ask | Repeat | BeingSigned | Deny
+NextStep = Sign | Ask | Repeat | BeingSigned | Deny
 
 
-def rule(
-    books: Books, moment: Moment, account: Account, request: Request, nonce: str, review: Review | None = None
-) -> Ruling:
+def next_step(
+    tx: Transaction, moment: Moment, account: Account, request: Request, nonce: str, review: Review | None = None
+) -> NextStep:
     purchase, first = request.purchase, request.offers[0]
     agent = removed(account) or admitted(moment, account.name)
     if isinstance(agent, Denial):
         return Deny(Refused(first, agent))
 
     offers = request.offers
-    if attempts := payments.attempts(books, nonce):
+    if attempts := payments.attempts(tx, nonce):
         last = attempts[-1]
         if last.state == "reserved":
             return BeingSigned(last)
@@ -72,7 +72,7 @@ def rule(
             return Deny(_other_terms(request))
         if denial := _spent(attempts):
             return Deny(Refused(offer, denial))
-        if last.state == "signed" and is_usable(last.valid_before, agent, books.now):
+        if last.state == "signed" and is_usable(last.valid_before, agent, tx.now):
             asset = recheck(moment, purchase, offer, approved=last.approval is not None)
             return Deny(Refused(offer, asset)) if isinstance(asset, Denial) else Repeat(last, offer, asset)
         offers = [offer]
@@ -82,7 +82,7 @@ def rule(
         verdict = judge(moment, purchase, review.offer, review.findings)
     if isinstance(verdict, Refused):
         return Deny(verdict)
-    return _held(books, request, nonce, verdict) if verdict.holds else Sign(verdict, None)
+    return _held(tx, request, nonce, verdict) if verdict.holds else Sign(verdict, None)
 
 
 def removed(account: Account) -> Denial | None:
@@ -110,11 +110,11 @@ def _spent(attempts: list[Payment]) -> Denial | None:
     return None
 
 
-def _held(books: Books, request: Request, nonce: str, verdict: Passed) -> Ruling:
+def _held(tx: Transaction, request: Request, nonce: str, verdict: Passed) -> NextStep:
     def deny(code: Code, tag: str, message: str, retry_at: int | None = None) -> Refused:
         return Refused(verdict.offer, Denial(code, tag, message, retry_at), cost=verdict.cost)
 
-    earlier = approvals.latest(books, nonce)
+    earlier = approvals.latest(tx, nonce)
     if earlier and same_terms(earlier, request.purchase, verdict.offer):
         # A person approves the holds that were shown, and no others.
         shown = all(hold.tag in earlier.holds for hold in verdict.holds)
@@ -122,14 +122,14 @@ def _held(books: Books, request: Request, nonce: str, verdict: Passed) -> Ruling
             return Sign(verdict, earlier)
         if earlier.state == "pending" and shown:
             return Ask(verdict, earlier)
-        if earlier.state == "denied" and books.now < earlier.expires_at:
+        if earlier.state == "denied" and tx.now < earlier.expires_at:
             return Deny(deny(Code.APPROVAL_DENIED, "approval.denied", "A person denied this payment."), earlier)
         if earlier.state in ("expired", "uncollected") and not earlier.told:
             message = "The approval ran out or was ended by a freeze. Sending the request again asks anew."
             return Deny(deny(Code.APPROVAL_EXPIRED, "approval.expired", message), earlier)
 
     agent = request.purchase.agent
-    waiting = [a for a in approvals.still_open(books, agent) if a.state == "pending" and a.nonce != nonce]
+    waiting = [a for a in approvals.still_open(tx, agent) if a.state == "pending" and a.nonce != nonce]
     if len(waiting) >= MAX_WAITING:
         message = f"Agent {agent} already has {len(waiting)} approvals waiting, which is the limit."
         return Deny(deny(Code.RATE_LIMITED, "approval.too_many", message, min(a.expires_at for a in waiting)))

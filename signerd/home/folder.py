@@ -8,15 +8,15 @@ from pathlib import Path
 
 from hardware.specs import Spec
 from signerd.errors import SignerdError
-from signerd.files import read_text
-from signerd.gate import policies
+from signerd.home.files import read_text
+from signerd.mandates import in_force
 from signerd.settings.main import Settings, parse_settings, store_in
 from signerd.store import schema
-from signerd.store.books import Books, Store
 from signerd.store.clock import ClockWatch
 from signerd.store.database import Database
 from signerd.store.postgres import Postgres
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store, Transaction
 
 
 @dataclass
@@ -62,20 +62,20 @@ class Home:
         """`lenient` is for commands that only look: they work under a policy that lacks an owner's signature."""
         database = self.database()
         schema.make_current(database)
-        return policies.OwnedStore(database, self._owners, watch, lenient)
+        return in_force.OwnedStore(database, self._owners, watch, lenient)
 
     def open_store_to_freeze(self) -> Store:
         """A daemon goes on signing past a mistake in signerd.toml, so the kill switch must get past it too."""
         database = self.database(store_in(read_text(self.settings_file)) if self.settings_file.exists() else None)
         schema.make_current(database)
-        return Store(database, policies.load_stored)
+        return Store(database, in_force.load_stored)
 
-    def drift(self, books: Books) -> str | None:
+    def drift(self, tx: Transaction) -> str | None:
         """A warning if policy.toml is not the policy in force, or if that lacks an owner's signature."""
-        if unsigned := policies.overlooked(books):
+        if unsigned := in_force.overlooked(tx):
             return unsigned
         try:
-            if hashlib.sha256(read_text(self.policy_file).encode()).hexdigest() == books.state.policy_hash:
+            if hashlib.sha256(read_text(self.policy_file).encode()).hexdigest() == tx.state.policy_hash:
                 return None
         except SignerdError as error:
             return f"{error} The policy in force stays, and `signerd policy show` prints it."

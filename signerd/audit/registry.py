@@ -7,16 +7,16 @@ from typing import Any
 from sqlalchemy import select
 
 from policy.quoting import printable
-from signerd.audit.chain import Entry
-from signerd.audit.findings import Findings
-from signerd.store.books import Books
+from signerd.audit.chain import ParsedEntry
+from signerd.audit.report import AuditReport
 from signerd.store.tables.core import agents, credentials, freezes, policies
+from signerd.store.transaction import Transaction
 
 # By its name, what each thing should be like.
 Facts = dict[str, dict[str, Any]]
 
 
-class JournaledControls:
+class JournaledRegistry:
     """Is given each entry in turn."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class JournaledControls:
         self._credentials: Facts = {}
         self._freezes: Facts = {}
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: ParsedEntry) -> None:
         get = entry.get
         match entry["kind"]:
             case "policy.applied":
@@ -44,13 +44,13 @@ class JournaledControls:
             case "unfreeze":
                 self._freezes.pop(_scope(get("scope"), get("subject")), None)
 
-    def check(self, books: Books, findings: Findings) -> None:
-        read = books.session.execute
-        self._check_policies(books, findings)
+    def check(self, tx: Transaction, report: AuditReport) -> None:
+        read = tx.session.execute
+        self._check_policies(tx, report)
         stored: Facts = {
             row.name: {"wallet": row.wallet, "removal": row.removed_at is not None} for row in read(select(agents))
         }
-        _compare("agent", self._agents, stored, findings)
+        _compare("agent", self._agents, stored, report)
         stored = {
             row.fingerprint[:12]: {
                 "agents": row.agents,
@@ -60,38 +60,38 @@ class JournaledControls:
             }
             for row in read(select(credentials))
         }
-        _compare("credential", self._credentials, stored, findings)
+        _compare("credential", self._credentials, stored, report)
         stored = {_scope(row.kind, row.subject): {"addresses": row.addresses} for row in read(select(freezes))}
-        _compare("freeze", self._freezes, stored, findings)
+        _compare("freeze", self._freezes, stored, report)
 
-    def _check_policies(self, books: Books, findings: Findings) -> None:
+    def _check_policies(self, tx: Transaction, report: AuditReport) -> None:
         stored: Facts = {}
-        for number, stored_hash in books.session.execute(select(policies.c.id, policies.c.hash)).all():
+        for number, stored_hash in tx.session.execute(select(policies.c.id, policies.c.hash)).all():
             stored[str(number)] = {"hash": stored_hash}
             # One at a time, since each can be megabytes long.
-            text = books.session.execute(select(policies.c.text).where(policies.c.id == number)).scalar_one()
+            text = tx.session.execute(select(policies.c.text).where(policies.c.id == number)).scalar_one()
             if hashlib.sha256(str(text).encode()).hexdigest() != stored_hash:
-                findings.add("policy.edited", number, f"The text of policy {number} does not match its hash.")
+                report.add("policy.edited", number, f"The text of policy {number} does not match its hash.")
         journaled = {str(number): {"hash": each} for number, each in enumerate(self._policies, 1)}
-        _compare("policy", journaled, stored, findings)
-        state = books.state
+        _compare("policy", journaled, stored, report)
+        state = tx.state
         if (state.policy_id, [state.policy_hash]) != (len(self._policies), self._policies[-1:]):
             message = (
                 f"Policy {state.policy_id} is in force, and is not the one that the journal says was applied last."
             )
-            findings.add("policy.replaced", state.policy_id, message)
+            report.add("policy.replaced", state.policy_id, message)
 
 
 def _scope(kind: object, subject: object) -> str:
     return f"{kind} {subject or ''}".strip()
 
 
-def _compare(what: str, journaled: Facts, stored: Facts, findings: Findings) -> None:
+def _compare(what: str, journaled: Facts, stored: Facts, report: AuditReport) -> None:
     for name in sorted({*journaled, *stored}):
         title = f"{what.capitalize()} {printable(name, 300)}"
         if name not in stored:
-            findings.add(f"{what}.removed", name, f"{title} is in the journal, and is gone from the store.")
+            report.add(f"{what}.removed", name, f"{title} is in the journal, and is gone from the store.")
         elif name not in journaled:
-            findings.add(f"{what}.unjournaled", name, f"{title} is in the store, and the journal does not have it.")
+            report.add(f"{what}.unjournaled", name, f"{title} is in the store, and the journal does not have it.")
         elif differing := [fact for fact, value in stored[name].items() if journaled[name].get(fact) != value]:
-            findings.add(f"{what}.edited", name, f"{title} differs from the journal in its {', '.join(differing)}.")
+            report.add(f"{what}.edited", name, f"{title} differs from the journal in its {', '.join(differing)}.")

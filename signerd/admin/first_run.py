@@ -12,19 +12,20 @@ from hardware.backend import DeviceState
 from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
-from signerd.authority import authority_name
-from signerd.certificates import create_authority
-from signerd.enrolment import ask_device
+from signerd.admin import policies
+from signerd.admin.keys import ask_device
 from signerd.errors import SignerdError
-from signerd.files import write_private
-from signerd.gate import policies
-from signerd.home import Home
+from signerd.home.files import write_private
+from signerd.home.folder import Home
+from signerd.identity.authority import authority_name
+from signerd.identity.certificates import create_authority
+from signerd.mandates import in_force
 from signerd.settings.main import parse_settings
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
-from signerd.store.books import Books, Store
 from signerd.store.session import Session
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store, Transaction
 
 STARTER_POLICY = """\
 # What agents may pay. Nothing here counts until: signerd policy apply
@@ -102,13 +103,13 @@ def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, An
 
     if not home.policy_file.exists():
         write_private(home.policy_file, STARTER_POLICY)
-    starter, database = policies.parse(STARTER_POLICY, "policy.toml"), home.database()
+    starter, database = in_force.parse(STARTER_POLICY, "policy.toml"), home.database()
 
     def first_entries(session: Session) -> None:
-        books = Books(Store(database, policies.load_stored), session, writing=True)
-        policies.apply(books, actor, starter, "policy.toml")
-        books.save()
-        create_authority(home.ca_certificate, home.ca_key, authority_name(books))
+        tx = Transaction(Store(database, in_force.load_stored), session, writing=True)
+        policies.apply(tx, actor, starter, "policy.toml")
+        tx.save()
+        create_authority(home.ca_certificate, home.ca_key, authority_name(tx))
 
     # The commit comes last: files can be taken back, and a filled database cannot.
     with closing(database):

@@ -52,7 +52,7 @@ class Credential:
 
 
 @dataclass(frozen=True)
-class Controls:
+class Registry:
     stamp: str
     wallets: Mapping[str, Wallet]
     accounts: Mapping[str, Account]
@@ -60,9 +60,9 @@ class Controls:
     freezes: tuple[Freeze, ...]
 
 
-def read_controls(session: Session, stamp: str) -> Controls:
+def read_registry(session: Session, stamp: str) -> Registry:
     keys = {row.address: Wallet(*row) for row in session.execute(select(wallets).order_by(wallets.c.at))}
-    return Controls(
+    return Registry(
         stamp,
         keys,
         {

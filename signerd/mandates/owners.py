@@ -9,7 +9,7 @@ from sqlalchemy import select
 from policy.model import Policy
 from policy.quoting import quote
 from signerd.errors import SignerdError
-from signerd.gate import sshsig
+from signerd.mandates import sshsig
 from signerd.store.session import Session
 from signerd.store.tables.core import journal
 

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from signerd.errors import SignerdError
-from signerd.files import read_text, write_private
+from signerd.home.files import read_text, write_private
+from signerd.identity.caller import Caller
 
 # Clients expect this name, whatever address they dial.
 SERVER_NAME = "signerd"
@@ -44,6 +45,14 @@ def fingerprint(pem: bytes) -> str:
     return x509.load_pem_x509_certificate(pem).fingerprint(hashes.SHA256()).hex()
 
 
+def caller_of(pem: bytes) -> Caller:
+    """For a certificate that TLS has verified. A task's says whose it is, so that the store need not keep it."""
+    certificate = x509.load_pem_x509_certificate(pem)
+    if units := certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME):
+        return Caller(**dict(str(unit.value).split(" ") for unit in units))
+    return Caller(fingerprint(pem))
+
+
 class Authority:
     def __init__(self, certificate_file: Path, key_file: Path) -> None:
         self.pem = read_text(certificate_file)
@@ -60,19 +69,22 @@ class Authority:
     def for_server(self, hosts: Iterable[str]) -> Issued:
         """Made at each start and never written to disk, so there is none to renew."""
         names = [_alternative_name(host) for host in dict.fromkeys([SERVER_NAME, *hosts])]
-        return self._issue(SERVER_NAME, ExtendedKeyUsageOID.SERVER_AUTH, self.expires, names)
+        return self._issue(_name(SERVER_NAME), ExtendedKeyUsageOID.SERVER_AUTH, self.expires, names)
 
-    def for_client(self, life: timedelta) -> Issued:
+    def for_client(self, life: timedelta, task: Caller | None = None) -> Issued:
         """For `clientAuth` alone: without that, it could pass as the server's."""
+        units = [f"{field} {value}" for field, value in task._asdict().items()] if task else []
         expires = min(datetime.now(UTC) + life, self.expires)
-        return self._issue("signerd client", ExtendedKeyUsageOID.CLIENT_AUTH, expires, [])
+        return self._issue(_name("signerd client", units), ExtendedKeyUsageOID.CLIENT_AUTH, expires, [])
 
-    def _issue(self, name: str, use: x509.ObjectIdentifier, expires: datetime, names: list[x509.GeneralName]) -> Issued:
+    def _issue(
+        self, name: x509.Name, use: x509.ObjectIdentifier, expires: datetime, names: list[x509.GeneralName]
+    ) -> Issued:
         if self.expires < datetime.now(UTC):
             raise SignerdError(f"The certificate authority expired on {self.expires:%Y-%m-%d}, or the clock is wrong.")
         key = ec.generate_private_key(ec.SECP256R1())
         builder = (
-            _builder(_name(name), self._certificate.subject, key, expires, authority=False)
+            _builder(name, self._certificate.subject, key, expires, authority=False)
             .add_extension(x509.ExtendedKeyUsage([use]), critical=False)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False)
         )
@@ -108,8 +120,9 @@ def _builder(
     )
 
 
-def _name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+def _name(common_name: str, units: Iterable[str] = ()) -> x509.Name:
+    attributes = [x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, unit) for unit in units]
+    return x509.Name([*attributes, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
 def _alternative_name(host: str) -> x509.GeneralName:

@@ -5,61 +5,61 @@ import re
 from policy.quoting import did_you_mean, quote
 from signerd.errors import NotFound, SignerdError
 from signerd.store import approvals, operators
-from signerd.store.books import Books
 from signerd.store.operators import Operator, Role
+from signerd.store.transaction import Transaction
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,63}")
 
 
-def add(books: Books, actor: str, typed: str, role: Role) -> Operator:
+def add(tx: Transaction, actor: str, typed: str, role: Role) -> Operator:
     # One spelling for each name, so that Alice and alice are not two approvers.
     name = typed.strip().lower()
     if not _NAME.fullmatch(name):
         raise SignerdError(
             f"{quote(typed)} cannot be an operator's name. Use up to 64 of a-z, 0-9 and _ . @ + -, as in ana.silva."
         )
-    if operators.active(books, name):
+    if operators.active(tx, name):
         raise SignerdError(
             f"{name} is an operator already. For a new link: signerd operator link {name}. "
             "For another role, remove them and add them again."
         )
-    operator = Operator(name, role, books.now, None, 0)
-    operators.save(books, operator)
-    books.record("operator.added", actor, operator=name, role=role.value)
+    operator = Operator(name, role, tx.now, None, 0)
+    operators.save(tx, operator)
+    tx.record_untyped("operator.added", actor, operator=name, role=role.value)
     return operator
 
 
-def lookup(books: Books, typed: str) -> Operator:
-    if operator := operators.active(books, typed.strip().lower()):
+def lookup(tx: Transaction, typed: str) -> Operator:
+    if operator := operators.active(tx, typed.strip().lower()):
         return operator
-    names = [each.name for each in operators.operators(books) if each.removed_at is None]
+    names = [each.name for each in operators.operators(tx) if each.removed_at is None]
     raise NotFound(
         f"There is no operator {quote(typed)}.{did_you_mean(typed, names)} `signerd operator list` lists them."
     )
 
 
-def invite(books: Books, actor: str, operator: Operator, reset: bool = False) -> str:
+def invite(tx: Transaction, actor: str, operator: Operator, reset: bool = False) -> str:
     """The secret of a link that enrols one passkey. With `reset`, the earlier passkeys stop working."""
     if reset:
-        _lock_out(books, actor, operator)
-    books.record("operator.invited", actor, operator=operator.name, reset=reset or None)
-    return operators.issue(books, "link", operator.name)
+        _lock_out(tx, actor, operator)
+    tx.record_untyped("operator.invited", actor, operator=operator.name, reset=reset or None)
+    return operators.issue(tx, "link", operator.name)
 
 
-def remove(books: Books, actor: str, operator: Operator) -> None:
-    operators.save(books, operator._replace(removed_at=books.now))
-    books.record("operator.removed", actor, operator=operator.name)
-    _lock_out(books, actor, operator)
+def remove(tx: Transaction, actor: str, operator: Operator) -> None:
+    operators.save(tx, operator._replace(removed_at=tx.now))
+    tx.record_untyped("operator.removed", actor, operator=operator.name)
+    _lock_out(tx, actor, operator)
 
 
-def _lock_out(books: Books, actor: str, operator: Operator) -> None:
+def _lock_out(tx: Transaction, actor: str, operator: Operator) -> None:
     """Also takes back each yes of theirs that no agent has used yet."""
-    operators.lock_out(books, operator.name)
-    for approval in approvals.still_open(books):
+    operators.lock_out(tx, operator.name)
+    for approval in approvals.still_open(tx):
         if operator.actor in approval.approvers and not approval.approvers[-1].startswith("shell:"):
             others = [each for each in approval.approvers if each != operator.actor]
-            approvals.save(books, approval._replace(approvers=others, state="pending"))
-            books.record(
+            approvals.save(tx, approval._replace(approvers=others, state="pending"))
+            tx.record_untyped(
                 "approval.withdrawn",
                 actor,
                 agent=approval.agent,

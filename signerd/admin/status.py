@@ -10,10 +10,10 @@ from policy.freezes import Freeze
 from policy.model import Agent
 from policy.money import Money
 from policy.verdict import Denial
-from signerd.gate.ruling import removed
+from signerd.gate.next_step import removed
 from signerd.store import approvals
-from signerd.store.books import Books
-from signerd.store.controls import Account
+from signerd.store.registry import Account
+from signerd.store.transaction import Transaction
 
 
 class Gauge(NamedTuple):
@@ -42,25 +42,25 @@ class AgentStatus:
         return self.inactive.tag.removeprefix("agent.").replace("_", " ") if self.inactive else "active"
 
 
-def gauges(books: Books, measured: Iterable[Budget]) -> list[Gauge]:
-    return [Gauge(budget, books.totals.usage(budget.tally).spent) for budget in measured]
+def gauges(tx: Transaction, measured: Iterable[Budget]) -> list[Gauge]:
+    return [Gauge(budget, tx.totals.usage(budget.tally).spent) for budget in measured]
 
 
-def shared_gauges(books: Books) -> list[Gauge]:
-    return gauges(books, budgets.shared_budgets(books.policy))
+def shared_gauges(tx: Transaction) -> list[Gauge]:
+    return gauges(tx, budgets.shared_budgets(tx.policy))
 
 
-def statuses(books: Books, accounts: Iterable[Account] | None = None) -> list[AgentStatus]:
+def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list[AgentStatus]:
     """Of the given agents, or of all that have not been removed."""
     if accounts is None:
-        accounts = [account for account in books.controls.accounts.values() if account.removed_at is None]
-    waiting = [approval.agent for approval in approvals.still_open(books) if approval.state == "pending"]
-    return [_status(books, account, waiting.count(account.name)) for account in accounts]
+        accounts = [account for account in tx.registry.accounts.values() if account.removed_at is None]
+    waiting = [approval.agent for approval in approvals.still_open(tx) if approval.state == "pending"]
+    return [_status(tx, account, waiting.count(account.name)) for account in accounts]
 
 
-def _status(books: Books, account: Account, waiting: int) -> AgentStatus:
-    limits = books.policy.agents.get(account.name)
-    standing = removed(account) or rules.standing(books.policy, account.name, books.now)
+def _status(tx: Transaction, account: Account, waiting: int) -> AgentStatus:
+    limits = tx.policy.agents.get(account.name)
+    standing = removed(account) or rules.standing(tx.policy, account.name, tx.now)
     measured: list[Budget] = []
     if limits:
         measured += [*budgets.own_budgets(limits), *budgets.allowance_budgets(limits)]
@@ -70,7 +70,7 @@ def _status(books: Books, account: Account, waiting: int) -> AgentStatus:
         account,
         limits,
         standing if isinstance(standing, Denial) else None,
-        next((freeze for freeze in books.controls.freezes if freeze.covers(account.name)), None),
-        gauges(books, measured),
+        next((freeze for freeze in tx.registry.freezes if freeze.covers(account.name)), None),
+        gauges(tx, measured),
         waiting,
     )

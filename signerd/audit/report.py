@@ -15,7 +15,7 @@ class Problem(NamedTuple):
 
 
 @dataclass
-class Findings:
+class AuditReport:
     head: Head = field(default=Head(0, GENESIS))  # the last entry seen
     payments: int = 0
     problems: list[Problem] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""What an operator does: one typed function for each action, for the CLI, the console and the server."""

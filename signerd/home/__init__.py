@@ -1,0 +1,1 @@
+"""The signer's folder and the files in it."""

@@ -1,0 +1,1 @@
+"""The certificate authority, its certificates, and whom each stands for."""

@@ -1,0 +1,11 @@
+"""Who is calling."""
+
+from typing import NamedTuple
+
+
+class Caller(NamedTuple):
+    """What a certificate stands for. Each transaction checks again that the credential and the task still hold."""
+
+    credential: str  # the fingerprint of an operator-issued certificate: for a task, of the one that opened the first
+    task: str | None = None
+    agent: str | None = None  # the task's

@@ -1,0 +1,1 @@
+"""The steps of format 2, by area."""
