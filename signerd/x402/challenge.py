@@ -12,7 +12,8 @@ from policy.purchase import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Note
 from signerd.x402.offer import read_offer, whole_number
-from signerd.x402.wire import InvalidChallenge, decode_header, decode_json
+from signerd.x402.unsigned import read_mpp
+from signerd.x402.wire import MAX_BYTES, InvalidChallenge, decode_header, decode_json
 
 __all__ = ["Authorization", "Challenge", "InvalidChallenge", "from_terms", "read_challenge", "read_payment"]
 
@@ -44,10 +45,20 @@ class Authorization:
     nonce: str  # 0x hex
 
 
-def read_challenge(header: str, body: bytes) -> Challenge:
-    """When there is a header, it alone counts."""
-    received = header if header and not header.isspace() else body
-    return _read_cached(received) if len(received) <= _CACHED_SIZE else _read(received)
+def read_challenge(header: str, body: bytes, www_authenticate: str = "") -> Challenge:
+    """When there is a PAYMENT-REQUIRED header, the body is not read. A 402 that offers only MPP has version 0."""
+    received = _header_or_body(header, body)
+    try:
+        return _read_cached(received) if len(received) <= _CACHED_SIZE else _read(received)
+    except InvalidChallenge as error:
+        if error.denial.tag == "challenge.not_x402" and (offer := read_mpp(www_authenticate[:MAX_BYTES])):
+            return Challenge(0, (offer,), "", "")
+        raise
+
+
+def read_document(header: str, body: bytes) -> dict[str, Any]:
+    """A challenge's JSON, whatever its offers are."""
+    return _document(_header_or_body(header, body))[0]
 
 
 def from_terms(network: str, asset: str, payee: str, amount: str) -> Challenge:
@@ -90,14 +101,22 @@ def without_secrets(url: str) -> str:
     return re.sub(r"\A([^/]*//)[^/]*@", r"\1", re.split("[?#]", url, maxsplit=1)[0])
 
 
-def _read(received: str | bytes) -> Challenge:
+def _header_or_body(header: str, body: bytes) -> str | bytes:
+    return header if header and not header.isspace() else body
+
+
+def _document(received: str | bytes) -> tuple[dict[str, Any], int]:
     if isinstance(received, str):
         what = "PAYMENT-REQUIRED header"
         document = decode_header(received, what)
     else:
         what = "body of this 402, which has no PAYMENT-REQUIRED header,"
         document = decode_json(received, what, "challenge.not_x402")
-    version = _version(document, what)
+    return document, _version(document, what)
+
+
+def _read(received: str | bytes) -> Challenge:
+    document, version = _document(received)
     entries = document.get("accepts")
     if not isinstance(entries, list):
         raise InvalidChallenge("challenge.malformed", "The challenge has no `accepts` list of offers.")

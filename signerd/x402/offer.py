@@ -4,20 +4,23 @@ import re
 from typing import Any
 
 from policy.address import ZERO_ADDRESS, Address, parse_address
-from policy.assets import NETWORKS, find_network, network_id
+from policy.assets import BUILT_IN, NETWORKS, find_network, network_id
 from policy.purchase import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Code, Denial, Note
+from signerd.x402.unsigned import ONLY_EXACT, Unsigned, UnsignedKind
 
 LONG_WINDOW = 3600  # seconds
+SMALLEST_SETTLED = 1000  # base units of USDC: 0.001
 
 _DIGITS = re.compile(r"[0-9]{1,78}")
 _AMOUNT_KEYS = {1: "maxAmountRequired", 2: "amount"}
 
 
 class _Refused(Exception):
-    def __init__(self, code: Code, tag: str, message: str) -> None:
+    def __init__(self, code: Code, tag: str, message: str, kind: UnsignedKind | None = None) -> None:
         self.denial = Denial(code, tag, message)
+        self.kind = kind
 
 
 def read_offer(index: int, entry: object, version: int) -> Offer | Unreadable:
@@ -29,7 +32,10 @@ def read_offer(index: int, entry: object, version: int) -> Offer | Unreadable:
     except _Refused as refused:
         amount_key = "amount" if "amount" in entry else "maxAmountRequired"
         shown = (_shown(entry.get(key)) for key in ("scheme", "network", "asset", "payTo", amount_key))
-        return Unreadable(index, refused.denial, *shown)
+        scheme, network, asset, payee, amount = shown
+        if refused.kind:
+            return Unsigned(index, refused.denial, scheme, network, asset, payee, amount, refused.kind)
+        return Unreadable(index, refused.denial, scheme, network, asset, payee, amount)
 
 
 def whole_number(value: object) -> int | None:
@@ -67,23 +73,30 @@ def _offer(index: int, entry: dict[str, Any], version: int) -> Offer:
         warnings.append(
             Note("offer.zero_amount", "The amount is zero. The signature still shows the wallet's address.")
         )
+    elif amount < SMALLEST_SETTLED and (chain_id, asset) in BUILT_IN:
+        message = "The price is under 0.001 USDC, which Coinbase's facilitator refuses to settle."
+        warnings.append(Note("offer.tiny_amount", message))
     return Offer(index, chain_id, asset, payee, amount, timeout, name, domain_version, tuple(warnings))
 
 
 def _check_scheme(scheme: object, extra: dict[str, Any]) -> None:
     if not isinstance(scheme, str):
         raise _Refused(Code.CHALLENGE_INVALID, "offer.malformed", "The offer names no scheme.")
+    if scheme == "upto":
+        raise _unsupported('The offer\'s scheme is "upto", which needs a standing allowance.', UnsignedKind.UPTO)
     if scheme != "exact":
         raise _unsupported(f"The offer's scheme is {quote(scheme)}.")
-    if (method := extra.get("assetTransferMethod")) not in (None, "eip3009"):
+    if (method := extra.get("assetTransferMethod")) == "permit2":
+        cause = 'The offer\'s assetTransferMethod is "permit2". Permit2 needs a standing allowance.'
+        raise _unsupported(cause, UnsignedKind.PERMIT2)
+    if method not in (None, "eip3009"):
         raise _unsupported(f"The offer's assetTransferMethod is {quote(method)}.")
     if (flow := extra.get("paymentFlow")) not in (None, "authorization", "upfront"):
         raise _unsupported(f"The offer's paymentFlow is {quote(flow)}.")
 
 
-def _unsupported(cause: str) -> _Refused:
-    message = f'{cause} signerd signs only the scheme "exact", as an EIP-3009 transfer on the token itself.'
-    return _Refused(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", message)
+def _unsupported(cause: str, kind: UnsignedKind = UnsignedKind.OTHER_SCHEME) -> _Refused:
+    return _Refused(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", f"{cause} {ONLY_EXACT}", kind)
 
 
 def _network(network: object) -> int:
@@ -91,8 +104,11 @@ def _network(network: object) -> int:
         raise _Refused(Code.CHALLENGE_INVALID, "offer.malformed", "The offer names no network.")
     if chain_id := find_network(network):
         return chain_id
+    if network == "solana" or network.startswith(("solana:", "solana-")):
+        message = f"The offer is on Solana ({quote(network)}), which is not an EVM network. {ONLY_EXACT}"
+        raise _Refused(Code.NETWORK_NOT_ALLOWED, "offer.network", message, UnsignedKind.SOLANA)
     message = f"The offer's network {quote(network)} is not an EVM network that signerd knows."
-    raise _Refused(Code.NETWORK_NOT_ALLOWED, "offer.network", message)
+    raise _Refused(Code.NETWORK_NOT_ALLOWED, "offer.network", message, UnsignedKind.OTHER_NETWORK)
 
 
 def _check_version(entry: dict[str, Any], version: int, chain_id: int) -> None:

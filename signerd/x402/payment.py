@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from policy.assets import Asset
-from signerd.x402.challenge import MAX_DESCRIPTION, Authorization, Challenge, without_secrets
+from signerd.x402.challenge import MAX_DESCRIPTION, Authorization, Challenge
 from signerd.x402.wire import encode_json
 
 __all__ = ["Authorization", "Written", "write_payment"]
@@ -56,9 +56,8 @@ def write_payment(
 
 
 def _resource(resource: dict[str, Any]) -> dict[str, Any]:
+    """Sellers compare the URL exactly, query and all. It is the seller's own text, and a payment is never stored."""
     echoed = dict(resource)
-    if isinstance(url := resource.get("url"), str):
-        echoed["url"] = without_secrets(url)
     if isinstance(description := resource.get("description"), str):
         # A facilitator is reported to refuse longer ones. JavaScript would count UTF-16 units.
         echoed["description"] = description.encode("utf-16-le")[: 2 * MAX_DESCRIPTION].decode("utf-16-le", "ignore")

@@ -56,9 +56,12 @@ def test_a_long_description_is_not_echoed_whole_or_cut_inside_a_character():
     assert resource == {"description": "a" + "\U0001f600" * 249, "mimeType": "text/csv"}
 
 
-def test_a_secret_that_the_seller_repeats_is_not_passed_on():
-    resource = {"url": "https://me:SECRET@a.example/b?key=SECRET"}
-    assert payment_for(resource=resource)["resource"] == {"url": "https://a.example/b"}
+def test_the_sellers_url_goes_back_unchanged_and_its_secrets_go_nowhere_else():
+    resource = {"url": "https://me:SECRET@a.example/b?key=SECRET&city=Troms%c3%b8#top"}
+    challenge = read_challenge(encoded(document(resource=resource)), b"")
+    assert written(challenge)["resource"] == resource
+    assert challenge.resource_url == "https://a.example/b"
+    assert "SECRET" not in repr(challenge)
 
 
 def test_plain_terms_do_not_give_a_payment_without_its_domain():

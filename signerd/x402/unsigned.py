@@ -1,0 +1,47 @@
+"""Names the ways to pay that signerd recognises and does not sign."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from policy.purchase import Offer, Unreadable
+from policy.verdict import Code, Denial
+
+ONLY_EXACT = 'signerd signs only the x402 scheme "exact", as an EIP-3009 transfer on the token itself.'
+
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_PAYMENT_SCHEME = re.compile(r"payment(?:\Z|\s++(?!=))", re.IGNORECASE | re.ASCII)
+
+
+class UnsignedKind(StrEnum):
+    """A metric's label, so no seller's text may become one."""
+
+    UPTO = "upto"
+    PERMIT2 = "permit2"
+    MPP = "mpp"
+    SOLANA = "solana"
+    OTHER_SCHEME = "other_scheme"
+    OTHER_NETWORK = "other_network"
+
+
+@dataclass(frozen=True, slots=True)
+class Unsigned(Unreadable):
+    """An offer that may well be valid, for a way to pay that signerd leaves out."""
+
+    kind: UnsignedKind = UnsignedKind.OTHER_SCHEME
+
+
+def missed_kinds(offers: Sequence[Offer | Unreadable]) -> frozenset[UnsignedKind]:
+    """The ways to pay that a challenge asks for, if it has no offer that signerd could sign."""
+    if any(isinstance(offer, Offer) for offer in offers):
+        return frozenset()
+    return frozenset(offer.kind for offer in offers if isinstance(offer, Unsigned))
+
+
+def read_mpp(www_authenticate: str) -> Unsigned | None:
+    """The offer in a WWW-Authenticate header, if one of its challenges has the scheme Payment."""
+    if not any(_PAYMENT_SCHEME.match(part.strip()) for part in _QUOTED.sub('""', www_authenticate).split(",")):
+        return None
+    message = f"This is for sale by MPP (WWW-Authenticate: Payment), where the seller chooses the nonce. {ONLY_EXACT}"
+    return Unsigned(0, Denial(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", message), "mpp", kind=UnsignedKind.MPP)
