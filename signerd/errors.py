@@ -27,3 +27,11 @@ class Unavailable(SignerdError):
 
 class StoreError(Unavailable):
     pass
+
+
+def unexpected(error: Exception) -> str:
+    """For any other error. Its own text is left out, since that could quote a row, and a row can hold a signature."""
+    return (
+        f"signerd failed in a way that it did not expect ({type(error).__name__}). "
+        "The store may hold a damaged row, which `signerd audit verify` would find."
+    )

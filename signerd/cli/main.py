@@ -1,17 +1,16 @@
 """The `signerd` command."""
 
-import importlib
+import gc
 import os
-import pkgutil
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from signerd.cli import commands
 from signerd.cli.output import warn
-from signerd.errors import SignerdError
+from signerd.cli.root import Root
+from signerd.errors import SignerdError, unexpected
 
 
 def _show_version(asked: bool) -> None:
@@ -32,21 +31,35 @@ def _root(
 
 
 def build() -> typer.Typer:
-    # A traceback that shows local variables could show a signature.
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, callback=_root)
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
-    return app
+    return typer.Typer(
+        cls=Root,
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,  # a traceback that shows local variables could show a signature
+    )
 
 
 def main() -> None:
     os.umask(0o077)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Most of a short command's time goes to imports, which make many objects and no garbage.
+    gc.set_threshold(100_000)
     try:
         build()(prog_name="signerd")
-    except (SignerdError, OSError) as error:
-        warn(str(error), "error")
+    except Exception as error:
+        if os.environ.get("SIGNERD_TRACEBACK"):
+            raise
+        warn(_explain(error), "error")
         sys.exit(1)
-    except UnicodeEncodeError as error:
-        warn(f"An argument or a path is not valid {error.encoding} text. Type it again, or check LANG.", "error")
-        sys.exit(1)
+    finally:
+        gc.freeze()  # or Python would walk all of those objects again, several times, as it exits
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, SignerdError | OSError):
+        return str(error)
+    if isinstance(error, UnicodeEncodeError):
+        return f"An argument or a path is not valid {error.encoding} text. Type it again, or check LANG."
+    return f"{unexpected(error)} To see where it failed, set SIGNERD_TRACEBACK=1."

@@ -12,8 +12,15 @@ DEFAULT_HOME = Path("~/.signerd")
 HomeOption = Annotated[Path, typer.Option("--home", envvar="SIGNERD_HOME", help="The signer's folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-# Headings in `signerd --help`.
-SET_UP, RUN, STOP, BOOKS = "Set up", "Run", "Approve and stop", "Books"
+# Each command gives one of these headings of `signerd --help` as its `rich_help_panel`.
+SET_UP = "Set up a signer"
+ALLOW = "Say who may pay for what"
+RUN = "Run it and watch it"
+ANSWER = "Answer held payments"
+STOP = "Stop spending"
+BOOKS = "Account for the money"
+REPAIR = "Back up and repair"
+HEADINGS = SET_UP, ALLOW, RUN, ANSWER, STOP, BOOKS, REPAIR
 
 
 def operator() -> str:

@@ -1,4 +1,35 @@
-"""One module for each group of commands. Each has a Typer `app`, which `main` finds.
+"""One module for each group of commands, each with a Typer `app`. Only the module of the command that is run is loaded.
 
-All are imported for every command, so each imports what is slow only inside the command that needs it.
+`signerd --help` loads them all, so a module imports an optional extra only inside the command that needs it.
 """
+
+# Each word after `signerd`, in the order of `--help`, and the module that has it.
+MODULES = {
+    "demo": "demo",
+    "init": "init",
+    "device": "devices",
+    "operator": "operators",
+    "agent": "agents",
+    "credential": "credentials",
+    "policy": "policy",
+    "serve": "serve",
+    "console": "console",
+    "status": "status",
+    "doctor": "doctor",
+    "approvals": "approvals",
+    "approve": "approvals",
+    "deny": "approvals",
+    "freeze": "freezes",
+    "unfreeze": "freezes",
+    "cancel": "recovery",
+    "sweep": "recovery",
+    "payments": "payments",
+    "statement": "statement",
+    "reconcile": "reconcile",
+    "audit": "audit",
+    "backup": "backup",
+    "restore": "backup",
+    "store": "backup",
+    "authority": "authority",
+    "clock": "clock",
+}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from signerd.admin import accounts
-from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -14,7 +14,7 @@ from signerd.text.values import iso
 
 app = typer.Typer()
 agent = typer.Typer(no_args_is_help=True, help="Add, list and remove agents.")
-app.add_typer(agent, name="agent", rich_help_panel=SET_UP)
+app.add_typer(agent, name="agent", rich_help_panel=ALLOW)
 
 
 @agent.command()

@@ -10,7 +10,7 @@ from policy.money import format_money
 from policy.quoting import visible
 from signerd.admin import approvals as asking
 from signerd.admin import policies
-from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
+from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import approval_json
 from signerd.errors import SignerdError
@@ -27,7 +27,7 @@ app = typer.Typer()
 IdArgument = Annotated[str, typer.Argument(metavar="ID")]
 
 
-@app.command("approvals", rich_help_panel=STOP)
+@app.command("approvals", rich_help_panel=ANSWER)
 def list_approvals(
     everything: Annotated[bool, typer.Option("--all", help="The last 100, answered or not.")] = False,
     as_json: JsonOption = False,
@@ -46,7 +46,7 @@ def list_approvals(
     say("Answer with: signerd approve ID, or signerd deny ID" if waiting else "No approval is waiting.")
 
 
-@app.command(rich_help_panel=STOP)
+@app.command(rich_help_panel=ANSWER)
 def approve(
     approval_id: IdArgument,
     pin: Annotated[bool, typer.Option("--pin", help="Also add its payee to policy.toml, and apply that.")] = False,
@@ -61,7 +61,7 @@ def approve(
     _say_approved(approval, policy)
 
 
-@app.command(rich_help_panel=STOP)
+@app.command(rich_help_panel=ANSWER)
 def deny(
     approval_id: IdArgument,
     reason: Annotated[str, typer.Option(help="For the journal.")] = "",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
+from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -12,7 +12,7 @@ from signerd.text.values import counted
 
 app = typer.Typer()
 authority = typer.Typer(no_args_is_help=True, help="Replace the certificate authority.")
-app.add_typer(authority, name="authority", rich_help_panel=SET_UP)
+app.add_typer(authority, name="authority", rich_help_panel=REPAIR)
 
 
 @authority.command()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from policy.assets import network_name
-from signerd.cli.options import BOOKS, DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
@@ -20,7 +20,7 @@ from signerd.text.values import counted, iso
 
 app = typer.Typer()
 store = typer.Typer(no_args_is_help=True, help="Move the store into PostgreSQL.")
-app.add_typer(store, name="store", rich_help_panel=SET_UP)
+app.add_typer(store, name="store", rich_help_panel=REPAIR)
 
 _FORGOTTEN = (
     "A backup knows nothing of what came after it: spending, freezes, revoked credentials, removed agents and "
@@ -28,7 +28,7 @@ _FORGOTTEN = (
 )
 
 
-@app.command(rich_help_panel=BOOKS)
+@app.command(rich_help_panel=REPAIR)
 def backup(
     file: Annotated[Path, typer.Argument(help="A new file, or a folder to put a dated one in.")],
     as_json: JsonOption = False,
@@ -55,7 +55,7 @@ def backup(
         )
 
 
-@app.command(rich_help_panel=BOOKS)
+@app.command(rich_help_panel=REPAIR)
 def restore(
     what: Annotated[str, typer.Argument(metavar="FILE | confirm")],
     location: Annotated[

@@ -3,14 +3,14 @@
 import typer
 
 from signerd.admin.clock import accept_time
-from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, operator
+from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
 from signerd.home.folder import Home
 from signerd.text.values import iso
 
 app = typer.Typer()
 clock = typer.Typer(no_args_is_help=True, help="Resume signing after the clock has jumped.")
-app.add_typer(clock, name="clock", rich_help_panel=STOP)
+app.add_typer(clock, name="clock", rich_help_panel=REPAIR)
 
 
 @clock.command()

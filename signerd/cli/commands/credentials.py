@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from signerd.admin import accounts
-from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -15,7 +15,7 @@ from signerd.text.values import iso
 
 app = typer.Typer()
 credential = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the files by which agents connect.")
-app.add_typer(credential, name="credential", rich_help_panel=SET_UP)
+app.add_typer(credential, name="credential", rich_help_panel=ALLOW)
 
 
 @credential.command()

@@ -2,7 +2,7 @@
 
 import typer
 
-from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption
+from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say
 from signerd.home.folder import Home
 from signerd.text.values import counted
@@ -10,7 +10,7 @@ from signerd.text.values import counted
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=SET_UP)
+@app.command(rich_help_panel=RUN)
 def doctor(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """Check devices, keys, files, certificates, clock, store and policy. Exits with 1 if there is a problem."""
     from signerd.doctor.checkup import examine

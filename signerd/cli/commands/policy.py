@@ -11,7 +11,7 @@ from policy.cautions import cautions
 from policy.changes import Change, changes
 from policy.model import Policy
 from signerd.admin import policies
-from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
+from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
@@ -24,7 +24,7 @@ from signerd.text.values import counted, iso
 
 app = typer.Typer()
 policy = typer.Typer(no_args_is_help=True, help="Check, try out, apply and show the policy.")
-app.add_typer(policy, name="policy", rich_help_panel=SET_UP)
+app.add_typer(policy, name="policy", rich_help_panel=ALLOW)
 
 FileArgument = Annotated[Path | None, typer.Argument(show_default="policy.toml in the signer's folder")]
 
