@@ -1,5 +1,6 @@
-"""The two EIP-3009 messages that a key can sign, and their EIP-712 digests."""
+"""Every message that a key can sign, and its digest. Each is built from typed fields, never from a caller's bytes."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
@@ -11,6 +12,14 @@ Value = str | int | bytes
 
 def keccak256(data: bytes) -> bytes:
     return keccak.new(data=data, digest_bits=256).digest()
+
+
+def _fits(kind: str, value: Value) -> bool:
+    if kind == "uint256":
+        return isinstance(value, int) and 0 <= value < 1 << 256
+    if kind == "string":
+        return isinstance(value, str)
+    return isinstance(value, bytes) and len(value) == (20 if kind == "address" else 32)
 
 
 class Struct:
@@ -93,7 +102,86 @@ class Cancel(Struct):
         return keccak256(_prefix(self.domain) + self.struct_hash())
 
 
-Message = Transfer | Cancel
+@dataclass(frozen=True)
+class KeyProof(Struct):
+    """Shows that a key signs. No token has this type, and its domain names no chain and no contract."""
+
+    TYPE = "KeyProof"
+    FIELDS = (("address", "wallet"), ("bytes32", "nonce"))
+    domain: ClassVar[Domain] = Domain("signerd key proof", "1", 0, bytes(20))
+
+    sender: bytes
+    nonce: bytes
+
+    def values(self) -> tuple[Value, ...]:
+        return self.sender, self.nonce
+
+    def digest(self) -> bytes:
+        return keccak256(_prefix(self.domain) + self.struct_hash())
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignIn:
+    """An EIP-4361 sign-in. A field that could forge a line, or name another site, raises ValueError with its name."""
+
+    sender: bytes
+    domain: str  # the host, with its port if the URL has one
+    uri: str
+    chain_id: int
+    nonce: str
+    issued_at: str  # times are RFC 3339 text, since the seller rebuilds the message from the same characters
+    expiration_time: str
+    not_before: str | None = None
+    statement: str | None = None
+    request_id: str | None = None
+    resources: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        on_domain = rf"https?://{re.escape(str(self.domain))}([/?#][\w.~:/?#\[\]@!$&'()*+,;=%-]{{0,2000}})?"
+        time = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)"
+        valid = {
+            "sender": _fits("address", self.sender),
+            "domain": _matches(r"([\w.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\])(:\d{1,5})?", self.domain),
+            "uri": _matches(on_domain, self.uri),
+            "chain_id": type(self.chain_id) is int and 0 < self.chain_id < 1 << 64,
+            "nonce": _matches("[A-Za-z0-9]{8,128}", self.nonce),
+            "issued_at": _matches(time, self.issued_at),
+            "expiration_time": _matches(time, self.expiration_time),
+            "not_before": self.not_before is None or _matches(time, self.not_before),
+            "statement": self.statement is None or _matches("[ -~]{1,200}", self.statement),
+            "request_id": self.request_id is None or _matches(r"[\w.~:@!$&'()*+,;=%-]{1,200}", self.request_id),
+            "resources": self.resources is None
+            or (len(self.resources) <= 20 and all(_matches(on_domain, each) for each in self.resources)),
+        }
+        if wrong := [name for name, fits in valid.items() if not fits]:
+            raise ValueError(f"the sign-in's {wrong[0]} is not valid")
+
+    def text(self) -> str:
+        fields = {
+            "URI": self.uri,
+            "Version": 1,
+            "Chain ID": self.chain_id,
+            "Nonce": self.nonce,
+            "Issued At": self.issued_at,
+            "Expiration Time": self.expiration_time,
+            "Not Before": self.not_before,
+            "Request ID": self.request_id,
+        }
+        lines = [f"{self.domain} wants you to sign in with your Ethereum account:", _checksummed(self.sender), ""]
+        lines += [""] if self.statement is None else [self.statement, ""]
+        lines += [f"{name}: {value}" for name, value in fields.items() if value is not None]
+        if self.resources is not None:
+            lines += ["Resources:", *(f"- {resource}" for resource in self.resources)]
+        return "\n".join(lines)
+
+    def digest(self) -> bytes:
+        """Of an EIP-191 personal message, whose prefix no transaction or EIP-712 message has."""
+        text = self.text().encode()
+        return keccak256(b"\x19Ethereum Signed Message:\n%d%b" % (len(text), text))
+
+
+TypedMessage = Transfer | Cancel | KeyProof
+Message = TypedMessage | SignIn
 
 
 @lru_cache(maxsize=256)
@@ -101,12 +189,13 @@ def _prefix(domain: Domain) -> bytes:
     return b"\x19\x01" + domain.struct_hash()
 
 
-def _fits(kind: str, value: Value) -> bool:
-    if kind == "uint256":
-        return isinstance(value, int) and 0 <= value < 1 << 256
-    if kind == "string":
-        return isinstance(value, str)
-    return isinstance(value, bytes) and len(value) == (20 if kind == "address" else 32)
+def _matches(pattern: str, value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(pattern, value, re.ASCII) is not None
+
+
+def _checksummed(address: bytes) -> str:
+    marks = keccak256(address.hex().encode()).hex()
+    return "0x" + "".join(digit.upper() if marks[at] >= "8" else digit for at, digit in enumerate(address.hex()))
 
 
 def _word(value: Value) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from hardware.errors import DeviceError, Rejected, Unavailable
 from hardware.ledger import commands
 from hardware.ledger.transport import OK, Connection
-from hardware.messages import Message
+from hardware.messages import TypedMessage
 from hardware.signature import address_of
 
 OLDEST = (1, 10, 0)  # the first that takes EIP-712 field by field
@@ -68,7 +68,7 @@ class App:
             raise Unavailable(_GARBLED)
         return address
 
-    def sign(self, path: str, message: Message, keep_waiting: Callable[[], None]) -> bytes:
+    def sign(self, path: str, message: TypedMessage, keep_waiting: Callable[[], None]) -> bytes:
         """r‖s. Before 1.19.0 any of these commands may wait for the person, not only the last."""
         for command in (*commands.typed_data(message), commands.sign(path)):
             try:

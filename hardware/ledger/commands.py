@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hardware.errors import DeviceError
-from hardware.messages import Message, Struct, Value
+from hardware.messages import TypedMessage, Struct, Value
 
 RUNNING_APP = bytes.fromhex("b001000000")
 CONFIGURATION = bytes.fromhex("e006000000")
@@ -29,7 +29,7 @@ def get_address(path: str) -> bytes:
     return _command("e0020000", _packed(path))
 
 
-def typed_data(message: Message) -> Iterator[bytes]:
+def typed_data(message: TypedMessage) -> Iterator[bytes]:
     """The message field by field, so that the device shows payee and amount and hashes them itself."""
     structs: tuple[Struct, ...] = (message.domain, message)
     for struct in structs:
