@@ -15,10 +15,11 @@ from signerd_client.errors import (
 )
 from signerd_client.gen.signer_pb2 import Terms
 from signerd_client.payment import Payment
-from signerd_client.signer import AsyncSigner, Signer
+from signerd_client.signer import AsyncSigner, AsyncTask, Signer, Task
 
 __all__ = [
     "AsyncSigner",
+    "AsyncTask",
     "CredentialError",
     "Denied",
     "InvalidRequest",
@@ -29,6 +30,7 @@ __all__ = [
     "PermissionDenied",
     "Signer",
     "SignerError",
+    "Task",
     "Terms",
     "Throttled",
     "Unauthenticated",

@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import time
-from collections.abc import Mapping
-from decimal import Decimal
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Protocol
 
-from google.protobuf.message import Message
-
+from signerd_client import arguments
+from signerd_client.arguments import Amount, PlainTerms, message
 from signerd_client.connection import Connection
 from signerd_client.errors import Denied, InvalidRequest, Pending, Unavailable
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.payment import Payment
 
-M = TypeVar("M", bound=Message)
-Amount = str | int | float | Decimal
-
 TIMEOUT = 30.0
 #: A key on a Ledger waits up to five minutes for its button.
 AUTHORIZE_TIMEOUT = 330.0
-#: Over the signer's limit for a challenge, within that for a message: a longer one is cut here and denied there.
-CHALLENGE_CUT = 300 * 1024
 
 
 class Calls:
     """The calls of one agent. An empty name stands for the only agent of the credential."""
 
     def __init__(self, connection: Connection, agent: str = "") -> None:
-        self._connection = connection
-        self._agent = agent
+        self.connection = connection
+        self.agent = agent
 
     async def authorize(
         self,
@@ -40,9 +34,13 @@ class Calls:
         request_id: str,
         header: str | None = None,
         body: bytes | str | None = None,
-        terms: pb.Terms | Mapping[str, str | int] | None = None,
+        www_authenticate: str | None = None,
+        terms: PlainTerms | None = None,
         method: str = "GET",
         request_body: bytes | str | None = None,
+        body_hash: str = "",
+        tool: str = "",
+        requote: bool = False,
         reason: str = "",
         labels: Mapping[str, str] | None = None,
         max_amount: Amount | None = None,
@@ -55,21 +53,25 @@ class Calls:
         `url` is the one that answered 402. Give that answer's PAYMENT-REQUIRED `header` and `body`, received `age`
         seconds ago, or plain `terms`: network, asset, payee, and amount in base units. `max_amount` is in the
         policy's currency. `reason` is for whoever approves or audits, `labels` for statements, `context` for reviewers.
+        `body_hash` stands for a `request_body` that is not in memory, and `tool` names a paid MCP tool. `requote` says
+        that the seller refused this id's payment and asks for another amount.
         """
-        request = _message(
+        request = message(
             pb.AuthorizeRequest,
             request_id=request_id,
             url=str(url),
-            agent=self._agent,
+            agent=self.agent,
             method=method,
-            body_hash=_hash(request_body),
+            body_hash=body_hash or arguments.hash_body(request_body),
+            tool=tool,
+            requote=requote,
             reason=reason,
             labels=labels,
-            max_amount=_decimal(max_amount),
+            max_amount=arguments.decimal(max_amount),
             context=context,
-            **_price(header, body, terms, age),
+            **arguments.price(header, body, www_authenticate, terms, age),
         )
-        answer: pb.AuthorizeResponse = await self._connection.call("Authorize", request, timeout, request_id)
+        answer: pb.AuthorizeResponse = await self.connection.call("Authorize", request, timeout, request_id)
         match answer.WhichOneof("result"):
             case "signed":
                 return Payment.read(answer.signed, request_id)
@@ -92,89 +94,175 @@ class Calls:
         url: str = "",
         header: str | None = None,
         body: bytes | str | None = None,
-        terms: pb.Terms | Mapping[str, str | int] | None = None,
+        www_authenticate: str | None = None,
+        terms: PlainTerms | None = None,
         payment_header: str | None = None,
         request_id: str = "",
         method: str = "GET",
         request_body: bytes | str | None = None,
+        body_hash: str = "",
+        tool: str = "",
+        requote: bool = False,
         max_amount: Amount | None = None,
         age: float = 0.0,
         timeout: float = TIMEOUT,
     ) -> pb.InspectResponse:
         """What `authorize` would answer now, with the decoded offers. Signs nothing; a denial is not raised."""
-        price = {"payment_header": payment_header} if payment_header else _price(header, body, terms, age)
-        request = _message(
+        price = (
+            {"payment_header": payment_header}
+            if payment_header
+            else arguments.price(header, body, www_authenticate, terms, age)
+        )
+        request = message(
             pb.InspectRequest,
             request_id=request_id,
             url=str(url),
-            agent=self._agent,
+            agent=self.agent,
             method=method,
-            body_hash=_hash(request_body),
-            max_amount=_decimal(max_amount),
+            body_hash=body_hash or arguments.hash_body(request_body),
+            tool=tool,
+            requote=requote,
+            max_amount=arguments.decimal(max_amount),
             **price,
         )
-        answer: pb.InspectResponse = await self._connection.call("Inspect", request, timeout)
+        answer: pb.InspectResponse = await self.connection.call("Inspect", request, timeout)
         return answer
 
     async def status(self, *, timeout: float = TIMEOUT) -> pb.GetStatusResponse:
         """The agent's address, limits, pins and what is left of its budgets."""
-        request = _message(pb.GetStatusRequest, agent=self._agent)
-        answer: pb.GetStatusResponse = await self._connection.call("GetStatus", request, timeout)
+        request = message(pb.GetStatusRequest, agent=self.agent)
+        answer: pb.GetStatusResponse = await self.connection.call("GetStatus", request, timeout)
         return answer
 
     async def payments(self, limit: int | None = 50, *, timeout: float = TIMEOUT) -> list[pb.Payment]:
         """The agent's latest payments, newest first; all of them with `limit=None`."""
-        found: list[pb.Payment] = []
-        token = ""
-        while limit is None or len(found) < limit:
-            size = 500 if limit is None else min(500, limit - len(found))
-            request = _message(pb.ListPaymentsRequest, agent=self._agent, page_size=size, page_token=token)
-            page: pb.ListPaymentsResponse = await self._connection.call("ListPayments", request, timeout)
-            found += page.payments
-            if not (token := page.next_page_token):
-                break
-        return found
+        return await self._pages("ListPayments", pb.ListPaymentsRequest, "payments", limit, timeout)
+
+    async def sign_in(
+        self, *, url: str, header: str | None = None, body: bytes | str | None = None, timeout: float = TIMEOUT
+    ) -> pb.SignedIn:
+        """A proof of the wallet for a 402 that offers sign-in-with-x, or raises Denied. It pays nothing."""
+        challenge = arguments.price(header, body, None, None, 0)
+        request = message(pb.SignInRequest, url=str(url), agent=self.agent, **challenge)
+        answer: pb.SignInResponse = await self.connection.call("SignIn", request, timeout)
+        if answer.HasField("denied"):
+            raise denial(answer.denied)
+        return answer.signed
 
     async def wait_for_approval(self, approval_id: str, timeout: float | None = None) -> str:
         """Returns "approved", "denied", "expired" or "used", or "pending" once `timeout` seconds have passed."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             seconds = math.ceil(max(0, min(60, deadline - time.monotonic())))
-            request = _message(
-                pb.WaitForApprovalRequest, approval_id=approval_id, agent=self._agent, timeout_seconds=seconds
+            request = message(
+                pb.WaitForApprovalRequest, approval_id=approval_id, agent=self.agent, timeout_seconds=seconds
             )
-            answer = await self._connection.call("WaitForApproval", request, seconds + TIMEOUT)
+            answer = await self.connection.call("WaitForApproval", request, seconds + TIMEOUT)
             if answer.state != pb.APPROVAL_STATE_PENDING or time.monotonic() >= deadline:
                 return pb.ApprovalState.Name(answer.state).removeprefix("APPROVAL_STATE_").lower()
 
     async def report_settlement(
-        self, payment_id: str, *, success: bool, transaction: str = "", error: str = "", timeout: float = TIMEOUT
+        self,
+        payment_id: str,
+        *,
+        success: bool,
+        transaction: str = "",
+        error: str = "",
+        pending: bool = False,
+        timeout: float = TIMEOUT,
     ) -> None:
         """Notes what the seller answered to a payment. It frees no budget."""
-        request = _message(
+        request = message(
             pb.ReportSettlementRequest,
             payment_id=payment_id,
-            agent=self._agent,
+            agent=self.agent,
             success=success,
             transaction=transaction,
             error=error,
+            pending=pending,
         )
-        await self._connection.call("ReportSettlement", request, timeout)
+        await self.connection.call("ReportSettlement", request, timeout)
 
     async def freeze(
-        self, agent: str | None = None, *, payee: str | None = None, reason: str = "", timeout: float = TIMEOUT
+        self,
+        agent: str | None = None,
+        *,
+        payee: str | None = None,
+        team: str | None = None,
+        reason: str = "",
+        timeout: float = TIMEOUT,
     ) -> pb.FreezeResponse:
         """Stops signing until an operator unfreezes.
 
         With no target: the agent of `for_agent`, else all that the credential names, or everything for a guard's.
         """
-        if agent is not None and payee is not None:
-            raise InvalidRequest("Freeze an agent or a payee, not both in one call.")
-        if agent is None and payee is None:
-            agent = self._agent or None
-        request = _message(pb.FreezeRequest, agent=agent, payee=payee, reason=reason)
-        answer: pb.FreezeResponse = await self._connection.call("Freeze", request, timeout)
+        targets = [name for name in (agent, payee, team) if name is not None]
+        if len(targets) > 1:
+            raise InvalidRequest("Freeze an agent, a payee or a team, not both or all in one call.")
+        if not targets:
+            agent = self.agent or None
+        request = message(pb.FreezeRequest, agent=agent, payee=payee, team=team, reason=reason)
+        answer: pb.FreezeResponse = await self.connection.call("Freeze", request, timeout)
         return answer
+
+    async def request_task(
+        self,
+        budget: Amount,
+        *,
+        expires_after: str | timedelta | int | None = None,
+        payees: Sequence[str] | None = None,
+        prices: Mapping[str, Mapping[str, Amount]] | None = None,
+        unlisted: str = "deny",
+        max_payment: Amount | None = None,
+        max_payments: int | None = None,
+        purpose: str = "",
+        labels: Mapping[str, str] | None = None,
+        task_id: str = "",
+        timeout: float = TIMEOUT,
+    ) -> pb.OpenTaskResponse:
+        """Opens a task that may spend `budget` in its whole life, within all that this signer may do.
+
+        `expires_after` is like "20m", or seconds; the default is an hour. `prices` lists, by payee, the only routes
+        that it may buy there. With `unlisted="ask"`, another route or payee goes to a person. Opening the same
+        `task_id` again gives no new budget.
+        """
+        terms = message(
+            pb.TaskTerms,
+            budget=arguments.decimal(budget, "budget"),
+            payees=arguments.payees(payees),
+            prices=arguments.routes(prices),
+            unlisted=unlisted,
+            max_payment=arguments.decimal(max_payment, "max_payment"),
+            max_payments=max_payments,
+            purpose=purpose,
+            labels=labels,
+        )
+        lasting = arguments.duration(expires_after)
+        request = message(pb.OpenTaskRequest, agent=self.agent, terms=terms, expires_after=lasting, task_id=task_id)
+        answer: pb.OpenTaskResponse = await self.connection.call("OpenTask", request, timeout)
+        return answer
+
+    async def close_task(self, id: str = "", *, timeout: float = TIMEOUT) -> pb.CloseTaskResponse:
+        """Ends a task and those below it, by its `id` or `task_id`. With none, the task of this credential."""
+        request = message(pb.CloseTaskRequest, agent=self.agent, id=id)
+        answer: pb.CloseTaskResponse = await self.connection.call("CloseTask", request, timeout)
+        return answer
+
+    async def list_tasks(self, limit: int | None = None, *, timeout: float = TIMEOUT) -> list[pb.Task]:
+        """The agent's open tasks, newest first. A task sees itself and those below it."""
+        return await self._pages("ListTasks", pb.ListTasksRequest, "tasks", limit, timeout)
+
+    async def _pages(self, method: str, kind: type, field: str, limit: int | None, timeout: float) -> list[Any]:
+        found: list[Any] = []
+        token = ""
+        while limit is None or len(found) < limit:
+            size = 500 if limit is None else min(500, limit - len(found))
+            request: object = message(kind, agent=self.agent, page_size=size, page_token=token)
+            page = await self.connection.call(method, request, timeout)
+            found += getattr(page, field)
+            if not (token := page.next_page_token):
+                break
+        return found
 
 
 def denial(denied: pb.Denied, request_id: str = "") -> Denied:
@@ -188,44 +276,20 @@ def denial(denied: pb.Denied, request_id: str = "") -> Denied:
     )
 
 
-def _message(kind: type[M], **fields: Any) -> M:
-    try:
-        return kind(**fields)
-    except (TypeError, ValueError):
-        # protobuf's error does not name the field.
-        for name, value in fields.items():
-            try:
-                kind(**{name: value})
-            except (TypeError, ValueError) as error:
-                raise InvalidRequest(f"`{name}` has the wrong type or is not valid text: {error}") from None
-        raise
+class HasCalls(Protocol):
+    """A Signer or an AsyncSigner, to the modules that those two import."""
+
+    @property
+    def calls(self) -> Calls: ...
 
 
-def _price(
-    header: str | None, body: bytes | str | None, terms: pb.Terms | Mapping[str, str | int] | None, age: float
-) -> dict[str, Any]:
-    if (terms is None) == (header is None and body is None):
-        raise InvalidRequest("Give either the 402's `header` and `body`, or plain `terms`.")
-    if terms is not None:
-        return {"terms": terms if isinstance(terms, pb.Terms) else {key: str(value) for key, value in terms.items()}}
-    part = {"header": header[:CHALLENGE_CUT]} if header else {"body": _bytes(body or b"")[:CHALLENGE_CUT]}
-    return {"challenge": {**part, "age_ms": max(0, round(age * 1000))}}
+def blocking_calls(signer: HasCalls) -> Calls:
+    if not hasattr(signer, "calls") or not signer.calls.connection.blocks:
+        raise TypeError("A blocking client needs a Signer: make one with Signer.from_file().")
+    return signer.calls
 
 
-def _bytes(content: bytes | str) -> bytes:
-    return content.encode(errors="replace") if isinstance(content, str) else content
-
-
-def _hash(content: bytes | str | None) -> str:
-    return hashlib.sha256(_bytes(content)).hexdigest() if content else ""
-
-
-def _decimal(amount: Amount | None) -> str:
-    if amount is None:
-        return ""
-    if isinstance(amount, float | Decimal):
-        return format(Decimal(str(amount)), "f")
-    if not str(amount).strip():
-        # An unset shell variable must not lift the caller's maximum.
-        raise InvalidRequest('`max_amount` is empty. Give a decimal such as "0.05", or leave it out.')
-    return str(amount)
+def asyncio_calls(signer: HasCalls) -> Calls:
+    if not hasattr(signer, "calls") or signer.calls.connection.blocks:
+        raise TypeError("An asyncio client needs an AsyncSigner, since a Signer would block the event loop.")
+    return signer.calls

@@ -13,7 +13,7 @@ from typing import Any
 import grpc
 
 from signerd_client import credential, errors
-from signerd_client.endpoint import Endpoint, Hung
+from signerd_client.endpoint import BlockingEndpoint, Endpoint, Hung
 
 _log = logging.getLogger("signerd_client")
 
@@ -44,14 +44,16 @@ class _Replicas:
 class Connection:
     """Shared by every thread, task and agent of one signer object."""
 
-    def __init__(self, path: Path, kind: type[Endpoint]) -> None:
-        self._path = path
+    def __init__(self, source: Path | credential.Credential, kind: type[Endpoint]) -> None:
+        """Nothing is dialled before the first call."""
+        self._path = source if isinstance(source, Path) else None
+        self.blocks = kind is BlockingEndpoint
         self._kind = kind
         self._lock = threading.Lock()
         self._stamp = self._file_stamp()
-        self.credential = credential.read(path)
+        self.credential = credential.read(source) if isinstance(source, Path) else source
         self._replicas: _Replicas | None = None
-        self._closed = False
+        self.closed = False
 
     async def call(self, method: str, request: object, timeout: float, request_id: str = "") -> Any:
         """Every call of the service is safe to repeat, which is what allows trying it elsewhere."""
@@ -71,15 +73,19 @@ class Connection:
                 await self._release(replicas)
 
     async def close(self) -> None:
+        self.closed = True
+        await self.disconnect()
+
+    async def disconnect(self) -> None:
+        """Closes the channels once their calls are over. A later call opens new ones."""
         with self._lock:
-            self._closed = True
             replicas, self._replicas = self._replicas, None
         await self._release(replicas)
 
     def _acquire(self) -> tuple[_Replicas, _Replicas | None]:
         owner = self._kind.owner()
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise errors.SignerError("This signer object is closed. Make another with from_file().")
             self._reload()
             current, replaced = self._replicas, None
@@ -102,7 +108,7 @@ class Connection:
 
     def _reload(self) -> None:
         stamp = self._file_stamp()
-        if stamp == self._stamp:
+        if self._path is None or stamp == self._stamp:
             return
         self._stamp = stamp
         try:
@@ -115,6 +121,8 @@ class Connection:
             self.credential = fresh
 
     def _file_stamp(self) -> tuple[int, ...]:
+        if self._path is None:
+            return ()
         try:
             status = self._path.stat()
         except OSError:

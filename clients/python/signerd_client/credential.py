@@ -22,6 +22,8 @@ class Credential:
     ca: bytes = field(repr=False)
     certificate: bytes = field(repr=False)
     key: bytes = field(repr=False)
+    #: The id of the task that it speaks for, if it is a task's.
+    task: str = ""
 
 
 def locate(path: str | os.PathLike[str] | None) -> Path:
@@ -40,10 +42,14 @@ def read(path: Path) -> Credential:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise CredentialError(f"Cannot read the credential {path}: {error.strerror}. {_ISSUE}") from None
+    return parse(content, str(path))
+
+
+def parse(content: bytes, name: str) -> Credential:
     try:
         return _parse(content)
     except (ValueError, RecursionError) as error:
-        raise CredentialError(f"{path} is not a signerd credential: {error}. {_ISSUE}") from None
+        raise CredentialError(f"{name} is not a signerd credential: {error}. {_ISSUE}") from None
 
 
 def _parse(content: bytes) -> Credential:
@@ -75,6 +81,7 @@ def _parse(content: bytes) -> Credential:
 
     if not names("endpoints"):
         raise ValueError('it has no "endpoints"')
+    task = text("task") if fields.get("task") else ""
     return Credential(
-        names("endpoints"), text("server_name"), names("agents"), pem("ca"), pem("certificate"), pem("key")
+        names("endpoints"), text("server_name"), names("agents"), pem("ca"), pem("certificate"), pem("key"), task
     )

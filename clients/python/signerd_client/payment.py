@@ -23,6 +23,8 @@ class Payment:
     header_value: str = field(repr=False)
     signature: str = field(repr=False)
     payment_json: str = field(repr=False)
+    #: The seller was reported to have accepted a payment under this request id before.
+    delivered: bool = False
 
     @classmethod
     def read(cls, signed: pb.Signed, request_id: str) -> Payment:
@@ -39,6 +41,7 @@ class Payment:
             header_value=signed.header_value,
             signature=signed.signature,
             payment_json=signed.payment_json,
+            delivered=signed.delivered,
         )
 
     def __repr__(self) -> str:

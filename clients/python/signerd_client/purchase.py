@@ -12,12 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, Protocol
 
-from signerd_client.calls import Amount, Calls
+from signerd_client.arguments import Amount
+from signerd_client.calls import Calls
 from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.payment import Payment
 from signerd_client.reply import CHALLENGE_HEADER, Reply, Settlement
-from signerd_client.text import inert
+from signerd_client.text import describe
 
 _log = logging.getLogger("signerd_client")
 
@@ -196,8 +197,3 @@ class Unfinished:
 
 
 OPTIONS = tuple(option.name for option in fields(Purchase) if option.init)
-
-
-def describe(error: BaseException) -> str:
-    """An HTTP library's error in one line. Some have no text, and some quote the seller."""
-    return inert(f"{type(error).__name__}: {error}".removesuffix(": ")[:300])

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from signerd_client.text import inert
+from signerd_client.text import visible
 
 CHALLENGE_HEADER = "PAYMENT-REQUIRED"
 PAYMENT_HEADERS = ("PAYMENT-SIGNATURE", "X-PAYMENT")
@@ -69,4 +69,4 @@ def json_object(value: str | bytes) -> dict[str, Any]:
 
 def _text(fields: dict[str, Any], key: str, limit: int) -> str:
     value = fields.get(key)
-    return inert(value[:limit])[:limit] if isinstance(value, str) else ""
+    return visible(value[:limit])[:limit] if isinstance(value, str) else ""

@@ -1,16 +1,18 @@
-"""Keeps a seller's text from acting on a terminal or a log."""
+"""Keeps a seller's text from acting on a terminal or a log, and from hiding anything there."""
 
-import unicodedata
+import re
 
-# Control codes, direction overrides and other invisible marks, lone surrogates, and line and paragraph separators.
-_ACTIVE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+# Fillers and variation selectors count as printable, yet show nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
-def inert(text: str, keep: str = "") -> str:
-    """The text with each character that does something, other than those in `keep`, written as its escape."""
-    if text.isprintable():
+def visible(text: str, keep: str = "") -> str:
+    """The text with each control, hidden or direction-changing character, but those in `keep`, as its escape."""
+    if text.isprintable() and not _BLANK.search(text):
         return text
-    return "".join(
-        ascii(letter)[1:-1] if letter not in keep and unicodedata.category(letter) in _ACTIVE else letter
-        for letter in text
-    )
+    return "".join(c if c in keep or (c.isprintable() and not _BLANK.match(c)) else ascii(c)[1:-1] for c in text)
+
+
+def describe(error: BaseException) -> str:
+    """An HTTP library's error in one line. Some have no text, and some quote the seller."""
+    return visible(f"{type(error).__name__}: {error}".removesuffix(": ")[:300])

@@ -13,11 +13,11 @@ from typing import Any
 import httpx
 
 from signerd_client import blocking, bodies
-from signerd_client.calls import CHALLENGE_CUT, Calls
+from signerd_client.arguments import CHALLENGE_CUT
+from signerd_client.calls import Calls, HasCalls, asyncio_calls, blocking_calls
 from signerd_client.errors import InvalidRequest
 from signerd_client.purchase import OPTIONS, Purchase, Unfinished
 from signerd_client.reply import PAYMENT_HEADERS, Reply
-from signerd_client.signer import AsyncSigner, Signer
 
 #: The key of the options in a request's extensions, and of `Paid` in a response's.
 EXTENSION = "signerd"
@@ -161,10 +161,8 @@ def _checked(defaults: Mapping[str, Any]) -> Mapping[str, Any]:
 class PayingTransport(httpx.BaseTransport):
     """Pays the 402s that `transport` meets. `defaults` are options of every payment."""
 
-    def __init__(self, signer: Signer, transport: httpx.BaseTransport | None = None, **defaults: Any) -> None:
-        if not isinstance(signer, Signer):
-            raise TypeError("A blocking client needs a Signer: make one with Signer.from_file().")
-        self._calls = signer._calls
+    def __init__(self, signer: HasCalls, transport: httpx.BaseTransport | None = None, **defaults: Any) -> None:
+        self._calls = blocking_calls(signer)
         self._defaults = _checked(defaults)
         self._transport = transport or httpx.HTTPTransport()
 
@@ -179,10 +177,8 @@ class PayingTransport(httpx.BaseTransport):
 class AsyncPayingTransport(httpx.AsyncBaseTransport):
     """Pays the 402s that `transport` meets. `defaults` are options of every payment."""
 
-    def __init__(self, signer: AsyncSigner, transport: httpx.AsyncBaseTransport | None = None, **defaults: Any) -> None:
-        if not isinstance(signer, AsyncSigner):
-            raise TypeError("A Signer would block the event loop: use AsyncSigner.from_file().")
-        self._calls = signer
+    def __init__(self, signer: HasCalls, transport: httpx.AsyncBaseTransport | None = None, **defaults: Any) -> None:
+        self._calls = asyncio_calls(signer)
         self._defaults = _checked(defaults)
         self._transport = transport or httpx.AsyncHTTPTransport()
 
@@ -203,7 +199,7 @@ def split_defaults(arguments: dict[str, Any]) -> tuple[Mapping[str, Any], dict[s
 # Given a `transport`, httpx ignores `verify` and `limits`, and sends proxied and mounted URLs past it. So these two
 # let it choose as usual, and wrap its choice.
 class PayingClient(httpx.Client):
-    def __init__(self, signer: Signer, **arguments: Any) -> None:
+    def __init__(self, signer: HasCalls, **arguments: Any) -> None:
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
         super().__init__(**{"timeout": TIMEOUT, **arguments})
@@ -217,7 +213,7 @@ class PayingClient(httpx.Client):
 
 
 class AsyncPayingClient(httpx.AsyncClient):
-    def __init__(self, signer: AsyncSigner, **arguments: Any) -> None:
+    def __init__(self, signer: HasCalls, **arguments: Any) -> None:
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
         super().__init__(**{"timeout": TIMEOUT, **arguments})

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import httpx
 
-from signerd_client.cli import inspect, output, pay, status
+from signerd_client.cli import freeze, inspect, output, pay, status
 from signerd_client.credential import VARIABLE
 from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError, Unavailable
-from signerd_client.purchase import describe
 from signerd_client.signer import AsyncSigner, Signer
+from signerd_client.text import describe
 
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 usage, 3 denied, 4 held for approval, 5 outcome unknown, 22 see --fail"
 
@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(error, BrokenPipeError):
             output.silence()
         code, message = _explain(error)
+        if flags.command == "freeze":
+            message = f"NOT FROZEN. {message}"
         output.warn(message, *getattr(error, "__notes__", ()))
         return code
 
@@ -78,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         ("pay", pay, "fetch a URL as curl would, and pay if it answers 402"),
         ("inspect", inspect, "explain a challenge or a signed payment, with the policy's verdict; signs nothing"),
         ("status", status, "show the agent's limits, sellers and latest payments"),
+        ("freeze", freeze, "stop signing until an operator unfreezes: the kill switch for a guard credential"),
         ("mcp", None, "serve MCP tools on standard input and output"),
     ):
         command = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False)

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from signerd_client.errors import InvalidRequest
-from signerd_client.purchase import describe
+from signerd_client.text import describe
 from signerd_client.transport import TIMEOUT
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from signerd_client import bodies
-from signerd_client.calls import CHALLENGE_CUT
+from signerd_client.arguments import CHALLENGE_CUT
 from signerd_client.cli import curl, output
 from signerd_client.cli.output import row
 from signerd_client.errors import InvalidRequest

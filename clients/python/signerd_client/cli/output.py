@@ -1,4 +1,4 @@
-"""Prints for the commands. Any line may quote a seller, so every line is made inert."""
+"""Prints for the commands. Any line may quote a seller, so every line has its hidden characters spelled out."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from signerd_client.text import inert
+from signerd_client.text import visible
 
 OK, FAILED, DENIED, HELD, UNKNOWN, HTTP_ERROR, INTERRUPTED = 0, 1, 3, 4, 5, 22, 130
 
 
 def say(*lines: str) -> None:
     for line in lines:
-        print(inert(line))
+        print(visible(line))
 
 
 def warn(*lines: str) -> None:
     for line in lines:
-        print(inert(line), file=sys.stderr)
+        print(visible(line), file=sys.stderr)
 
 
 def silence() -> None:

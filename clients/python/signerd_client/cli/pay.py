@@ -15,9 +15,9 @@ import httpx
 
 from signerd_client.cli import curl, output
 from signerd_client.errors import InvalidRequest, PaymentUnconfirmed, Pending, Unavailable
-from signerd_client.purchase import Paid, describe
+from signerd_client.purchase import Paid
 from signerd_client.signer import Signer
-from signerd_client.text import inert
+from signerd_client.text import describe, visible
 from signerd_client.transport import EXTENSION
 
 
@@ -91,9 +91,11 @@ def _write(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace) 
     if flags.include:
         head = [f"{response.http_version} {response.status_code} {response.reason_phrase}"]
         head += [f"{name}: {value}" for name, value in response.headers.multi_items()]
-        file.write("".join(f"{inert(line)}\r\n" for line in [*head, ""]).encode())
+        file.write("".join(f"{visible(line)}\r\n" for line in [*head, ""]).encode())
     if file.isatty():
-        chunks: Iterator[bytes] = (inert(text.replace("\r\n", "\n"), "\n\t").encode() for text in response.iter_text())
+        chunks: Iterator[bytes] = (
+            visible(text.replace("\r\n", "\n"), "\n\t").encode() for text in response.iter_text()
+        )
     else:
         chunks = response.iter_bytes()
     for chunk in chunks:

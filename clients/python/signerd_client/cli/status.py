@@ -30,9 +30,27 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
     return output.OK
 
 
+def _task(task: pb.Task, currency: str) -> list[str]:
+    name = f"{task.id} ({task.task_id})" if task.task_id else task.id
+    state = f"open until {output.moment(task.expires_at)}" if task.open else "ENDED"
+    count = f"{task.payments} of {task.terms.max_payments}" if task.terms.HasField("max_payments") else task.payments
+    lines = [f"{task.left} of {task.terms.budget} {currency} left; payments made: {count}"]
+    if task.terms.purpose:
+        lines.append(f"Its opener says: {task.terms.purpose}")
+    for payee, routes in sorted(task.terms.prices.items()):
+        lines += [f"{payee}: {route} up to {most}" for route, most in sorted(routes.prices.items())]
+    return [row("Task", f"{name}, {state}"), *(row("", line) for line in lines)]
+
+
 def _lines(status: pb.GetStatusResponse, payments: list[pb.Payment]) -> list[str]:
-    state = "FROZEN" if status.frozen else "active" if status.active else "inactive, expired or not in the policy"
+    ended = status.HasField("task") and not status.task.open
+    idle = "its task has ended" if ended else "inactive, expired or not in the policy"
+    state = "FROZEN" if status.frozen else "active" if status.active else idle
     lines = [row("Agent", f"{status.agent} ({state})"), row("Wallet", status.address)]
+    if status.team:
+        lines.append(row("Team", status.team))
+    if status.HasField("task"):
+        lines += _task(status.task, status.currency)
     if status.purpose:
         lines.append(row("Purpose", status.purpose))
     if status.expires_at:

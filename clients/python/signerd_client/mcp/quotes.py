@@ -12,15 +12,17 @@ from dataclasses import dataclass
 import httpx
 
 from signerd_client import bodies
-from signerd_client.calls import CHALLENGE_CUT, denial
+from signerd_client.arguments import CHALLENGE_CUT
+from signerd_client.calls import denial
 from signerd_client.errors import Denied, InvalidRequest, SignerError
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.mcp import results
 from signerd_client.mcp.guard import Guard
 from signerd_client.mcp.results import Resource, Result
-from signerd_client.purchase import Purchase, describe
+from signerd_client.purchase import Purchase
 from signerd_client.reply import CHALLENGE_HEADER, Reply
 from signerd_client.signer import AsyncSigner
+from signerd_client.text import describe
 from signerd_client.transport import TIMEOUT, AsyncExchange
 
 MAX_QUOTES = 256

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError
+from signerd_client.gen import signer_pb2 as pb
 from signerd_client.purchase import Paid
 
 Result = dict[str, Any]
@@ -64,6 +65,21 @@ def paid(purchase: Paid) -> Result:
         "payee": payment.authorization.payee,
         "payment_id": payment.receipt.payment_id,
         "transaction": claim.transaction if claim else "",
+    }
+
+
+def task(task: pb.Task) -> Result:
+    terms = task.terms
+    return {
+        "id": task.id,
+        "open": task.open,
+        "purpose": terms.purpose,
+        "budget": terms.budget,
+        "left": task.left,
+        "payments": task.payments,
+        "max_payments": terms.max_payments if terms.HasField("max_payments") else None,
+        "prices": {payee: dict(routes.prices) for payee, routes in terms.prices.items()},
+        "expires_at": moment(task.expires_at),
     }
 
 

@@ -112,6 +112,8 @@ async def _status(signer: AsyncSigner, count: int) -> Result:
         "status": "frozen" if status.frozen else "active" if status.active else "inactive",
         "agent": status.agent,
         "address": status.address,
+        "team": status.team or None,
+        "task": results.task(status.task) if status.HasField("task") else None,
         "purpose": status.purpose,
         "currency": status.currency,
         "max_payment": status.max_payment,

@@ -12,7 +12,7 @@ import requests
 from requests.adapters import BaseAdapter, HTTPAdapter
 
 from signerd_client import blocking
-from signerd_client.calls import CHALLENGE_CUT
+from signerd_client.arguments import CHALLENGE_CUT
 from signerd_client.errors import InvalidRequest
 from signerd_client.purchase import Purchase, Unfinished
 from signerd_client.reply import CHALLENGE_HEADER, PAYMENT_HEADERS, Reply
@@ -71,7 +71,7 @@ class _PayingAdapter(BaseAdapter):
     def __init__(self, signer: Signer, inner: BaseAdapter, defaults: Mapping[str, Any]) -> None:
         super().__init__()
         self.inner = inner
-        self._calls = signer._calls
+        self._calls = signer.calls
         self._defaults = defaults
 
     def send(self, request: requests.PreparedRequest, *args: Any, **arguments: Any) -> requests.Response:

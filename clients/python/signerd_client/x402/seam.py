@@ -97,7 +97,7 @@ class SignerdClientSync(_Seam, x402HTTPClientSync):
         if not isinstance(signer, Signer):
             raise TypeError("requests needs a Signer: make one with Signer.from_file().")
         x402HTTPClientSync.__init__(self, x402ClientSync())
-        self._calls, self._method = signer._calls, method
+        self._calls, self._method = signer.calls, method
 
     def handle_payment_required(self, payment_required: Any, request_url: str) -> dict[str, str] | None:
         _seen.get().url = request_url
