@@ -67,7 +67,7 @@ def lag(tx: Transaction) -> dict[int, int]:
     found: dict[int, int] = {}
     for each in holdings.every(tx):
         if each.chain_id in watched:
-            found[each.chain_id] = max(found.get(each.chain_id, 0), (tx.wall - each.tied_at) // 1000)
+            found[each.chain_id] = max(found.get(each.chain_id, 0), (tx.wall - each.checked_at) // 1000)
     return found
 
 

@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 from hardware.messages import Transfer
 from policy.address import parse_address
 from policy.assets import network_id
-from signerd.chain.recovery import SWEEP_VALIDITY, Submission
-from signerd.chain.web import Server
+from signerd.chain.web import JsonServer
 from signerd.errors import SignerdError
+from signerd.gate.recovery import SWEEP_VALIDITY, SignedCall
 
 TIMEOUT = 120  # it answers once the transaction is mined
 
 
-def settle(url: str, sweep: Submission) -> str:
+def settle(url: str, sweep: SignedCall) -> str:
     """Returns the transaction that the facilitator says it sent."""
     transfer, asset = sweep.message, sweep.asset
     assert isinstance(transfer, Transfer)
@@ -39,7 +39,7 @@ def settle(url: str, sweep: Submission) -> str:
     payment = {"x402Version": 2, "accepted": terms, "payload": payload}
     parts = urlsplit(url)
     endpoint = parts._replace(path=parts.path.rstrip("/").removesuffix("/settle") + "/settle").geturl()
-    with closing(Server(endpoint, TIMEOUT)) as server:
+    with closing(JsonServer(endpoint, TIMEOUT)) as server:
         name = f"The facilitator at {server.host}"
         try:
             answer = server.post({"x402Version": 2, "paymentPayload": payment, "paymentRequirements": terms})

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, StringConstraints, TypeAdapter, ValidationError
 
 from policy.assets import network_name
-from signerd.chain.web import Answer, Server
+from signerd.chain.web import JsonServer, Response
 from signerd.errors import Unavailable
 from signerd.settings.chain import ChainSettings
 
@@ -73,7 +73,7 @@ class Node:
     def __init__(self, chain_id: int, settings: ChainSettings) -> None:
         self.chain_id = chain_id
         self._settings = settings
-        self._server = Server(settings.url.get_secret_value(), TIMEOUT)
+        self._server = JsonServer(settings.url.get_secret_value(), TIMEOUT)
         self.name = f"The node at {self._server.host}"
         self._batch = _MAX_BATCH
         self._span = settings.max_range
@@ -195,7 +195,7 @@ class Node:
         except ValidationError:
             raise NodeError(f"{self.name} gave a malformed answer to {method}.") from None
 
-    def _post(self, method: str, questions: Sequence[list[Any]]) -> tuple[Answer, list[dict[str, Any]]]:
+    def _post(self, method: str, questions: Sequence[list[Any]]) -> tuple[Response, list[dict[str, Any]]]:
         """One reply for each question, in order. An error for the whole batch is the reply to each."""
         calls = [{"jsonrpc": "2.0", "id": n, "method": method, "params": each} for n, each in enumerate(questions)]
         try:
@@ -208,7 +208,7 @@ class Node:
         by_id = {str(reply.get("id")): reply for reply in listed if isinstance(reply, dict)}
         return answer, [by_id.get(str(n), {}) for n in range(len(calls))]
 
-    def _pause(self, seconds: float | None, answer: Answer) -> None:
+    def _pause(self, seconds: float | None, answer: Response) -> None:
         if seconds is None:
             raise NodeError(f"{self.name} keeps asking for fewer requests. Raise `poll` in signerd.toml.")
         asked = int(answer.retry_after) if re.fullmatch("[0-9]{1,6}", answer.retry_after) else 0

@@ -14,20 +14,19 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from sqlalchemy import tuple_
-
 from policy.assets import network_id
 from policy.window import HOUR, MINUTE, format_duration
-from signerd.chain import booking, outside, tying
-from signerd.chain.booking import Findings, place_of
+from signerd.chain import evidence, gaps, outside
+from signerd.chain.evidence import place_of
+from signerd.chain.gaps import Gap
 from signerd.chain.node import Block, Node, NodeError, Refused
+from signerd.chain.report import RoundReport
 from signerd.chain.token import Token
-from signerd.chain.tying import Gap
 from signerd.settings.chain import ChainSettings
-from signerd.store import holdings, payments
+from signerd.store import holdings, settlement
+from signerd.store.entries.chain import ChainAccepted, ChainDown, ChainUp
 from signerd.store.holdings import Holding, NodeState
 from signerd.store.payments import Payment
-from signerd.store.tables import chain, core
 from signerd.store.transaction import Store
 from signerd.text.values import counted
 
@@ -39,8 +38,6 @@ REREAD_AFTER = 600  # seconds between tries at logs that stay missing
 _SKEW = 10 * MINUTE  # between this host's clock and the chain's
 _STALE_HEAD = 5 * MINUTE
 _STALE_FINAL = 2 * HOUR
-_HOLDINGS = chain.holdings.c
-_PAYMENTS = core.payments.c
 
 
 class Reconciler:
@@ -50,7 +47,7 @@ class Reconciler:
         self._chain_id = chain_id
         self._node = Node(chain_id, settings)
         self._freeze = settings.outside_spending == "freeze"
-        self._found = Findings()
+        self._found = RoundReport()
         self._peeked: Block | None = None
         self._reread_at = 0.0
         self._spent: set[int] = set()  # payments whose nonce is spent, with no log to say how
@@ -59,9 +56,9 @@ class Reconciler:
     def close(self) -> None:
         self._node.close()
 
-    def run(self, accepted_by: str | None = None) -> Findings:
+    def run(self, accepted_by: str | None = None) -> RoundReport:
         """With an operator's name, takes the node's word for blocks and balances that the books disagree with."""
-        self._found = found = Findings()
+        self._found = found = RoundReport()
         try:
             self._round(accepted_by)
         except NodeError as error:
@@ -69,8 +66,10 @@ class Reconciler:
         with self._store.write(uses_policy=False) as tx:
             before = next((s.problems for s in holdings.node_states(tx) if s.chain_id == self._chain_id), [])
             if bool(before) != bool(found.problems):
-                kind, message = "chain.down" if found.problems else "chain.up", " ".join(found.problems)
-                tx.record_untyped(kind, outside.ACTOR, network=network_id(self._chain_id), message=message or None)
+                network, message = network_id(self._chain_id), " ".join(found.problems)
+                tx.record(
+                    outside.ACTOR, ChainDown(network=network, message=message) if message else ChainUp(network=network)
+                )
             state = NodeState(self._chain_id, tx.wall, int(self.settings.poll * 1000), found.problems)
             holdings.save_node_state(tx, state)
         return found
@@ -89,17 +88,17 @@ class Reconciler:
         for group in _groups(self._holdings(), lambda each: (each.asset, each.read_block)):
             self._read(group, group[0].read_block, final)  # 2
         self._found.final_block = final.number
-        gaps, unexplained = self._tie(final), self._expire(final)  # 3, 4
-        if (gaps or unexplained) and time.monotonic() >= self._reread_at:
-            self._reread(gaps, unexplained, final)  # 5
-            gaps, unexplained = self._tie(final), self._expire(final)
-            self._reread_at = time.monotonic() + REREAD_AFTER if gaps or unexplained else 0
-        for gap in gaps:
+        found_gaps, unexplained = self._tie(final), self._expire(final)  # 3, 4
+        if (found_gaps or unexplained) and time.monotonic() >= self._reread_at:
+            self._reread(found_gaps, unexplained, final)  # 5
+            found_gaps, unexplained = self._tie(final), self._expire(final)
+            self._reread_at = time.monotonic() + REREAD_AFTER if found_gaps or unexplained else 0
+        for gap in found_gaps:
             if accepted_by:
-                tying.accept(self._store, accepted_by, gap, final)
+                gaps.accept(self._store, accepted_by, gap, final)
                 self._found.accepted.append(f"{gap}. No budget counts the difference.")
             else:
-                tying.report(self._store, gap, self._freeze, self._found)
+                gaps.warn_of(self._store, gap, self._freeze, self._found)
         if unexplained:
             self._found.problems.append(
                 f"{self._node.name} has no log for {counted(len(unexplained), 'spent nonce')}, such as that of payment "
@@ -167,7 +166,7 @@ class Reconciler:
             with self._store.write(uses_policy=False) as tx:
                 for each in group:
                     holdings.go_back(tx, each, block.number, block.hash)
-                tx.record_untyped("chain.accepted", accepted_by, network=network_id(self._chain_id), block=block.number)
+                tx.record(accepted_by, ChainAccepted(network=network_id(self._chain_id), block=block.number))
             self._found.accepted.append(f"{self._node.name} {trouble}.")
 
     def _peek(self, final: Block, head: Block) -> None:
@@ -179,14 +178,14 @@ class Reconciler:
             balances = token.balances(list(by_wallet), head.number)
             with self._store.write(uses_policy=False) as tx:
                 for each, balance in zip(group, balances, strict=True):
-                    holdings.change(tx, each.place, balance=str(balance), balance_at=tx.wall)
+                    holdings.set_balance(tx, each.place, balance)
             for _, events in token.history(by_wallet, after + 1, head.number):
                 with self._store.read() as tx:
-                    alarming = [event for event in events if booking.is_alarming(tx, event)]
+                    alarming = [event for event in events if evidence.is_alarming(tx, event)]
                 for batch in _batches(alarming):
                     with self._store.write() as tx:
                         for event in batch:
-                            booking.warn_of(tx, by_wallet[event.place.wallet], event, self._freeze, self._found)
+                            evidence.warn_of(tx, by_wallet[event.place.wallet], event, self._freeze, self._found)
         self._peeked = head
 
     def _read(self, group: Sequence[Holding], after: int, final: Block) -> None:
@@ -195,21 +194,19 @@ class Reconciler:
             for batch in _batches(events):
                 with self._store.write() as tx:
                     for event in batch:
-                        booking.book(tx, by_wallet[event.place.wallet], event, self._freeze, self._found)
+                        evidence.apply_event(tx, by_wallet[event.place.wallet], event, self._freeze, self._found)
             last = final if end == final.number else self._node.blocks([end])[0]
             with self._store.write(uses_policy=False) as tx:
                 for each in group:
-                    # A replica may be further on, and a restore may have gone back.
-                    adjoins = _HOLDINGS.read_block.between(after, end - 1)
-                    holdings.change(tx, each.place, adjoins, read_block=end, read_hash=last.hash)
+                    holdings.mark_read(tx, each.place, after, end, last.hash)
             self.on_progress(end, final.number)
 
     def _tie(self, final: Block) -> list[Gap]:
-        gaps = []
-        for group in _groups((each for each in self._holdings() if tying.is_due(each, final)), lambda e: e.asset):
+        found_gaps = []
+        for group in _groups((each for each in self._holdings() if gaps.is_due(each, final)), lambda e: e.asset):
             balances = Token(self._node, group[0].asset).final_balances([each.wallet for each in group], final)
-            gaps += tying.tie(self._store, dict(zip(group, balances, strict=True)), final)
-        return gaps
+            found_gaps += gaps.check(self._store, dict(zip(group, balances, strict=True)), final)
+        return found_gaps
 
     def _expire(self, final: Block) -> list[Payment]:
         """Returns the payments whose nonce is spent although no log has said how."""
@@ -234,23 +231,21 @@ class Reconciler:
         answers = Token(self._node, overdue[0].asset).finally_spent(nonces, final)
         with self._store.write() as tx:
             for each, spent in zip(overdue, answers, strict=True):
-                if spent is not None and not booking.expire(tx, each, spent, final.timestamp, self._found):
+                if spent is not None and not evidence.expire(tx, each, spent, final.timestamp, self._found):
                     self._spent.add(each.id)
 
     def _overdue(self, final: Block) -> Iterator[list[Payment]]:
-        order, after = [_PAYMENTS.valid_before, _PAYMENTS.id], (0, 0)
-        due = _PAYMENTS.state == "signed", _PAYMENTS.chain_id == self._chain_id
+        after = None
         while True:
-            later = _PAYMENTS.valid_before.between(after[0], final.timestamp - 1), tuple_(*order) > after
             with self._store.read() as tx:
-                batch = payments.find(tx, *due, *later, limit=BATCH, order=order)
+                batch = settlement.overdue(tx, self._chain_id, final.timestamp, after, BATCH)
             if not batch:
                 return
             yield batch
-            after = batch[-1].valid_before, batch[-1].id
+            after = batch[-1]
 
-    def _reread(self, gaps: list[Gap], unexplained: list[Payment], final: Block) -> None:
-        starts = {gap.holding.place: gap.holding.tied_block for gap in gaps}
+    def _reread(self, found_gaps: list[Gap], unexplained: list[Payment], final: Block) -> None:
+        starts = {gap.holding.place: gap.holding.checked_block for gap in found_gaps}
         if unexplained:
             block = self._node.block_before((min(each.at for each in unexplained) - _SKEW) // 1000, final)
             for place in map(place_of, unexplained):

@@ -6,15 +6,12 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
 
-from sqlalchemy import case, func, select
-
 from policy.assets import network_id
 from policy.money import Money, format_money
 from policy.window import midnight
 from signerd.chain.outside import tokens
-from signerd.store import holdings
+from signerd.store import holdings, settlement
 from signerd.store.holdings import Holding, Place
-from signerd.store.tables import chain, core
 from signerd.store.transaction import Transaction
 from signerd.text.values import iso
 
@@ -42,7 +39,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     end = midnight((month + timedelta(days=31)).replace(day=1), policy.timezone)
     by: dict[str, dict[str, Spending]] = {key: defaultdict(Spending) for key in ("agent", "payee", "label")}
     unsettled: Counter[Place] = Counter()
-    for row in _payments(tx, start, end):
+    for row in settlement.month_sums(tx, start, end):
         pinned, labels = policy.pins.get(row.origin), json.loads(row.labels)
         names = {
             "agent": [f"(outside) {row.agent}" if row.agent == row.wallet else row.agent],
@@ -51,9 +48,9 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
         }
         for key, each in names.items():
             for name in each:
-                by[key][name].add(row.column, int(row.cost), row.payments)
+                by[key][name].add(row.column, row.cost, row.payments)
         if row.column == "unsettled":
-            unsettled[Place(row.chain_id, row.asset, row.wallet)] += int(row.cost)
+            unsettled[Place(row.chain_id, row.asset, row.wallet)] += row.cost
     known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
     wallets = [_wallet(tx, place, known.get(place), unsettled[place], start, end) for place in {*known, *unsettled}]
     return {
@@ -71,22 +68,6 @@ def _line(name: str, spending: Spending) -> dict[str, Any]:
     return {"name": name, "payments": spending.payments, **{key: format_money(spending.costs[key]) for key in COSTS}}
 
 
-def _payments(tx: Transaction, start: int, end: int) -> list[Any]:
-    """Sums of what settled in the month, and of what was signed or entered in it and had not by its end."""
-    table = core.payments.c
-    made = table.at.between(start, end - 1)
-    column = case(
-        ((table.state == "settled") & table.resolved_at.between(start, end - 1), "settled"),
-        (made & table.outside & table.resolved_at.is_(None), "recorded"),
-        (made & ((table.state == "signed") | (table.resolved_at >= end)), "unsettled"),
-    ).label("column")
-    keys = table.agent, table.wallet, table.chain_id, table.asset, table.origin, table.payee, table.labels, column
-    rows = select(*keys, table.cost).where(made | table.resolved_at.between(start, end - 1)).subquery()
-    groups = [rows.c[key.name] for key in keys]
-    sums = select(*groups, func.sum(rows.c.cost).label("cost"), func.count().label("payments"))
-    return list(tx.session.execute(sums.where(rows.c.column.is_not(None)).group_by(*groups)))
-
-
 def _wallet(
     tx: Transaction, place: Place, holding: Holding | None, unsettled: Money, start: int, end: int
 ) -> dict[str, Any] | None:
@@ -94,8 +75,8 @@ def _wallet(
     asset = holding or tx.policy.assets.get((place.chain_id, place.asset))
     figures: dict[str, str | None] = dict.fromkeys((*BALANCES, *OUTFLOWS))
     note = "No node has read this month, so what was signed is shown as unsettled."
-    if holding and holding.tied_balance is not None:
-        sums = _sums(tx, holding, int(holding.tied_balance), start, end)
+    if holding and holding.checked_balance is not None:
+        sums = _sums(tx, holding, int(holding.checked_balance), start, end)
         if not unsettled and not any(sums.values()):
             return None
         figures = {key: tokens(sums[key], holding.decimals) for key in figures}
@@ -103,8 +84,8 @@ def _wallet(
         # A new key has no past to miss. One that opens with money, or was read late, has.
         if holding.first_at > start and (sums["opening"] or holding.first_at > tx.registry.wallets[place.wallet].at):
             notes.append(f"Opens at {iso(holding.first_at)}, where its history starts.")
-        if holding.tied_at < end:
-            notes.append(f"Agrees with the chain up to {iso(holding.tied_at)}.")
+        if holding.checked_at < end:
+            notes.append(f"Agrees with the chain up to {iso(holding.checked_at)}.")
         note = " ".join(notes)
     elif not unsettled:
         return None
@@ -119,12 +100,11 @@ def _wallet(
     }
 
 
-def _sums(tx: Transaction, holding: Holding, tied_balance: int, start: int, end: int) -> Counter[str]:
+def _sums(tx: Transaction, holding: Holding, checked_balance: int, start: int, end: int) -> Counter[str]:
     """Works from the last balance that the node confirmed."""
-    table = chain.movements.c
-    sums = Counter(opening=tied_balance)
-    for each in holdings.movements_of(tx, holding.place, (table.at >= start) | (table.block > holding.tied_block)):
-        sums["opening"] += each.change * ((each.at < start) - (each.block <= holding.tied_block))
+    sums = Counter(opening=checked_balance)
+    for each in holdings.movements_since(tx, holding, start):
+        sums["opening"] += each.change * ((each.at < start) - (each.block <= holding.checked_block))
         if start <= each.at < end:
             for key in ["in"] if each.incoming else ["out", _OUTFLOW.get(each.kind, "other")]:
                 sums[key] += int(each.amount)

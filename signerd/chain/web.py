@@ -13,13 +13,13 @@ from policy.quoting import printable
 MAX_ANSWER = 16 * 1024 * 1024
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: int
     body: Any  # None unless it is JSON of at most MAX_ANSWER bytes
     retry_after: str
 
 
-class Server:
+class JsonServer:
     def __init__(self, url: str, timeout: float) -> None:
         parts = urlsplit(url)
         self.host = parts.netloc.rpartition("@")[2]
@@ -30,7 +30,7 @@ class Server:
         # A proxy from the environment is for reaching other hosts.
         self._http = httpx.Client(timeout=timeout, trust_env=parts.hostname not in ("127.0.0.1", "::1", "localhost"))
 
-    def post(self, value: object) -> Answer:
+    def post(self, value: object) -> Response:
         """Raises TimeoutError or ConnectionError, with a text that is safe to show."""
         deadline, data = time.monotonic() + self._timeout, bytearray()
         try:
@@ -38,7 +38,7 @@ class Server:
                 for chunk in response.iter_bytes():
                     data += chunk
                     if len(data) > MAX_ANSWER:
-                        return Answer(413, None, "")
+                        return Response(413, None, "")
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("")
         except httpx.ReadTimeout:
@@ -49,7 +49,7 @@ class Server:
             body = from_json(data)
         except ValueError:
             body = None
-        return Answer(response.status_code, body, response.headers.get("retry-after", ""))
+        return Response(response.status_code, body, response.headers.get("retry-after", ""))
 
     def shown(self, text: object) -> str:
         """The server's words, without any part of the URL that it may have echoed."""

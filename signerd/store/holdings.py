@@ -41,9 +41,9 @@ class Holding(NamedTuple):
     first_at: int
     read_block: int
     read_hash: str
-    tied_block: int
-    tied_at: int
-    tied_balance: str | None
+    checked_block: int
+    checked_at: int
+    checked_balance: str | None
     balance: str | None = None
     balance_at: int | None = None
 
@@ -102,9 +102,19 @@ def add(tx: Transaction, holding: Holding) -> None:
         tx.session.execute(insert(holdings), holding._asdict())
 
 
-def change(tx: Transaction, place: Place, *conditions: ColumnElement[bool], **values: Any) -> bool:
-    statement = update(holdings).where(place.rows_of(holdings), *conditions).values(**values)
-    return tx.session.execute(statement).rowcount == 1
+def mark_read(tx: Transaction, place: Place, after: int, block: int, block_hash: str) -> None:
+    """Only if these blocks adjoin what was read: a replica may be further on, and a restore may have gone back."""
+    _change(tx, place, holdings.c.read_block.between(after, block - 1), read_block=block, read_hash=block_hash)
+
+
+def mark_checked(tx: Transaction, holding: Holding, block: int, at: int, balance: int) -> bool:
+    """Returns False if another replica was first."""
+    unchanged = holdings.c.checked_block == holding.checked_block
+    return _change(tx, holding.place, unchanged, checked_block=block, checked_at=at, checked_balance=str(balance))
+
+
+def set_balance(tx: Transaction, place: Place, balance: int) -> None:
+    _change(tx, place, balance=str(balance), balance_at=tx.wall)
 
 
 def add_movement(tx: Transaction, movement: Movement) -> None:
@@ -119,7 +129,7 @@ def has_movement(tx: Transaction, place: Place, block: int, position: int, incom
 def go_back(tx: Transaction, holding: Holding, block: int, block_hash: str) -> None:
     """Makes this block the last that was read, and forgets the movements after it."""
     tx.session.execute(delete(movements).where(holding.place.rows_of(movements), movements.c.block > block))
-    change(tx, holding.place, read_block=block, read_hash=block_hash, tied_block=min(holding.tied_block, block))
+    _change(tx, holding.place, read_block=block, read_hash=block_hash, checked_block=min(holding.checked_block, block))
 
 
 def use_of(tx: Transaction, place: Place, nonce: str) -> Movement | None:
@@ -127,6 +137,20 @@ def use_of(tx: Transaction, place: Place, nonce: str) -> Movement | None:
     return next((Movement(*row) for row in tx.session.rows(_BY_NONCE, nonce=nonce) if row[:3] == place), None)
 
 
-def movements_of(tx: Transaction, place: Place, *conditions: ColumnElement[bool]) -> Iterator[Movement]:
+def movements_between(tx: Transaction, place: Place, after: int, last: int) -> Iterator[Movement]:
+    return _movements(tx, place, movements.c.block.between(after + 1, last))
+
+
+def movements_since(tx: Transaction, holding: Holding, at: int) -> Iterator[Movement]:
+    """Those from that time on, and any earlier ones that the checked balance does not yet include."""
+    return _movements(tx, holding.place, (movements.c.at >= at) | (movements.c.block > holding.checked_block))
+
+
+def _change(tx: Transaction, place: Place, *conditions: ColumnElement[bool], **values: Any) -> bool:
+    statement = update(holdings).where(place.rows_of(holdings), *conditions).values(**values)
+    return tx.session.execute(statement).rowcount == 1
+
+
+def _movements(tx: Transaction, place: Place, *conditions: ColumnElement[bool]) -> Iterator[Movement]:
     for row in tx.session.execute(select(movements).where(place.rows_of(movements), *conditions)):
         yield Movement(*row)

@@ -15,6 +15,8 @@ from tests.support.signer import SHOP, challenge, eventually
 from tests.support.tools import ROOT, tool
 from tests.support.treasury import FUNDS, RECOVERY, policy
 
+pytestmark = pytest.mark.slow
+
 
 def reconcilers(signer):
     found = subprocess.run([tool("pgrep"), "-f", f"signerd.chain.worker {signer.home}"], capture_output=True)

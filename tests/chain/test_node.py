@@ -5,17 +5,14 @@ from contextlib import closing
 
 import pytest
 
-from signerd.chain import node, reconcile
+from signerd.chain import reconcile
 from signerd.chain.token import CANCELLED, TRANSFER, USED
 from signerd.settings.chain import ChainSettings
 from tests.support.chain import CHAIN_ID, Anvil
 from tests.support.provider import API_KEY
 from tests.support.signer import unused_port
 
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(node, "PAUSES", (0, 0, 0, 0, 0))
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("depth", [None, 1], ids=["archive", "pruned"])

@@ -10,6 +10,8 @@ from signerd.store.tables import core
 from tests.support.signer import PAYEE, STRANGER
 from tests.support.treasury import policy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("way", ["transfer", "forge"])
 def test_theft_is_counted_for_every_agent_of_the_wallet_and_freezes_them(on_each_store, way):
@@ -165,6 +167,7 @@ def test_mistaken_record_counts_nothing(signer):
         (["1", "--payee", "0x12"], "not an address"),
         (["1", "--transaction", "0x12"], "64 hexadecimal"),
         (["1", "--at", "2999-01-01"], "in the future"),
+        (["1", "--at", "9999-12-31T23:59-23:59"], "in the future"),
         (["1", "--at", "1/2/27"], "not a time"),
         (["1", "--network", "bse"], "unknown network"),
         (["1", "--asset", "DAI"], "has no asset"),

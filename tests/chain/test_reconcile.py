@@ -3,12 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
+
 from policy.verdict import Code
 from signerd.chain import reconcile
 from signerd.chain.reconcile import Reconciler
 from signerd.settings.chain import ChainSettings
 from tests.support.chain import CHAIN_ID
 from tests.support.treasury import FINAL_DEPTH
+
+pytestmark = pytest.mark.slow
 
 
 def test_settled_payment_keeps_its_transaction_and_is_not_paid_again(on_each_store):

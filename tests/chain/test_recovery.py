@@ -3,15 +3,19 @@
 import json
 from contextlib import closing
 
+import pytest
+
 from policy.verdict import Code
-from signerd.chain.recovery import Keyholder
 from signerd.errors import StoreError
+from signerd.gate.recovery import WalletKey
 from signerd.home.folder import Home
 from signerd.store.transaction import Transaction
 from tests.support.fake_ledger import FakeLedger
 from tests.support.official import Official
 from tests.support.signer import STRANGER, policy_text, unused_port
 from tests.support.treasury import AGENTS, FUNDS, RECOVERY, policy
+
+pytestmark = pytest.mark.slow
 
 
 def test_cancel_makes_the_sellers_settlement_revert(on_each_store):
@@ -89,14 +93,14 @@ def test_sweep_through_a_facilitator_needs_no_gas_and_survives_its_failure(signe
 
 
 def test_sweep_goes_nowhere_but_to_the_address_in_force(signer, monkeypatch):
-    sign = Keyholder.sign
+    sign = WalletKey.sign
 
     def sign_while_the_policy_changes(*arguments):
         (signer.folder / "new.toml").write_text(policy().replace(RECOVERY, STRANGER))
         signer.shell("policy", "apply", "new.toml", "--yes")
         return sign(*arguments)
 
-    monkeypatch.setattr(Keyholder, "sign", sign_while_the_policy_changes)
+    monkeypatch.setattr(WalletKey, "sign", sign_while_the_policy_changes)
     ran = signer.cli("sweep", "researcher", check=False)
     assert (ran.out, signer.journal("sweep.signed")) == ("", []) and "changed" in ran.err
 
@@ -124,7 +128,7 @@ def test_ledger_cancels_and_sweeps_and_a_refusal_loses_nothing(signer):
         signer.chain.mint(signer.add_agent("buyer", "--device", "ledger"), FUNDS)
         signer.apply(policy().replace("agents.editor", "agents.buyer"))
         with signer.store().read() as tx:
-            key = Keyholder(Home(signer.home), tx.registry.accounts["buyer"].wallet)
+            key = WalletKey(Home(signer.home).device_specs()["ledger"], tx.registry.accounts["buyer"].wallet)
         signer.keys = {"buyer": key}
         with closing(key):
             paid = [signer.pay(agent="buyer") for _ in range(2)]

@@ -14,6 +14,8 @@ from signerd.store.tables import core
 from signerd.text.spreadsheet import safe_cell
 from tests.support.treasury import policy
 
+pytestmark = pytest.mark.slow
+
 ZONE = "Pacific/Auckland"
 
 

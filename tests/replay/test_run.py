@@ -9,7 +9,7 @@ import pytest
 from policy.assets import BUILT_IN
 from policy.verdict import Finding
 from signerd.admin import approvals
-from signerd.chain import outside
+from signerd.chain import manual
 from signerd.errors import SignerdError
 from signerd.gate import steps
 from signerd.gate.request import Review, Signed
@@ -148,7 +148,9 @@ def test_a_release_frees_no_budget_before_its_time(desk):
 def test_outside_spending_is_not_overlooked(desk):
     desk.wait(HOUR)
     asset = BUILT_IN[84532, USDC]
-    desk.operate(outside.record, outside.Entry("card", "researcher", 600_000, asset, None, None, None, START, "", {}))
+    desk.operate(
+        manual.record, manual.ManualPayment("card", "researcher", 600_000, asset, None, None, None, START, "", {})
+    )
     desk.paid("after", 600_000)
     assert changed(replayed(desk, budgets='{ "24h" = "1.00" }')) == [("after", "signed", "denied")]
     assert changed(replayed(desk, budgets='{ "30m" = "1.00" }')) == []

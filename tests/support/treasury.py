@@ -12,7 +12,7 @@ from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
 from policy.assets import BUILT_IN
 from signerd.agent_calls import queries
-from signerd.chain.recovery import Submission
+from signerd.chain.token import calldata
 from signerd.gate import steps
 from signerd.gate.request import Signed
 from signerd.identity.caller import Caller
@@ -106,7 +106,7 @@ class Treasury(RunningSigner):
         parties = address_bytes(payment.wallet), address_bytes(payment.payee)
         nonce = bytes.fromhex(payment.nonce[2:])
         message = Transfer(DOMAIN, *parties, int(payment.amount), 0, payment.valid_before, nonce)
-        return self.send({"to": USDC, "data": Submission(ASSET, message, bytes.fromhex(payment.signature[2:])).data})
+        return self.send({"to": USDC, "data": calldata(message, bytes.fromhex(payment.signature[2:]))})
 
     def send(self, call):
         receipt = self.chain.submit(call["to"], call["data"])
@@ -116,7 +116,7 @@ class Treasury(RunningSigner):
         """An authorization made with the key, and without the gate."""
         nonce = bytes.fromhex(nonce[2:]) if nonce else secrets.token_bytes(32)
         message = Transfer(DOMAIN, address_bytes(self.wallets[agent]), address_bytes(to), amount, 0, 2**40, nonce)
-        return self.send({"to": USDC, "data": self.keys[agent].sign(ASSET, message).data})
+        return self.send({"to": USDC, "data": calldata(message, self.keys[agent].sign(ASSET, message).signature)})
 
     def transfer(self, amount, to=STRANGER, agent="researcher"):
         """A plain ERC-20 transfer from the wallet."""

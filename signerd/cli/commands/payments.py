@@ -97,7 +97,7 @@ def record(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Count a payment that was made without signerd, even if it is over budget."""
-    from signerd.chain import outside
+    from signerd.chain import manual
 
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
         raise SignerdError("--transaction is a transaction's hash: 0x and 64 hexadecimal digits.")
@@ -108,7 +108,7 @@ def record(
         if token.currency != policy.currency:
             raise SignerdError(f"{token.symbol} is in {token.currency}, and budgets are in {policy.currency}.")
         address, origin = _payee(policy, payee)
-        entry = outside.Entry(
+        entry = manual.ManualPayment(
             _text("--id", record_id),
             found.name,
             chosen_amount(amount),
@@ -120,7 +120,7 @@ def record(
             reason and _text("--reason", reason),
             dict(map(_label, label or ())),
         )
-        payment, new = outside.record(tx, operator(), entry)
+        payment, new = manual.record(tx, operator(), entry)
     if as_json:
         print_json(payment_json(payment) | {"new": new})
     elif new:

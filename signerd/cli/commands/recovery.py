@@ -1,7 +1,7 @@
 """`signerd cancel` and `sweep`."""
 
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,8 @@ from policy.assets import Asset, network_id, network_name
 from policy.freezes import frozen
 from policy.money import UNIT, format_money
 from signerd.admin.accounts import account
+from signerd.admin.keys import choose_device
+from signerd.chain.token import calldata
 from signerd.cli.chain_options import (
     AssetOption,
     NetworkOption,
@@ -20,14 +22,12 @@ from signerd.cli.chain_options import (
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.errors import SignerdError
+from signerd.gate.recovery import SignedCall
 from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id, check_url
 from signerd.store.registry import Account
 from signerd.store.transaction import Transaction
 from signerd.text.values import counted, iso
-
-if TYPE_CHECKING:
-    from signerd.chain.recovery import Submission
 
 app = typer.Typer()
 
@@ -38,17 +38,18 @@ _BY_HAND = "To sweep without a node, give --network and --amount."
 @app.command(rich_help_panel=STOP)
 def cancel(agent: str, as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """Sign the cancellation of all that an agent's sellers can still spend, and print the transactions."""
-    from signerd.chain import recovery
+    from signerd.chain.recovery import still_spendable
+    from signerd.gate import recovery
 
     folder = Home(home)
     store = folder.open_store()
     with store.read() as tx:
         found = account(tx, agent)
         _warn_unless_stopped(tx, [found])
-    spendable, warnings = recovery.still_spendable(store, found.name, by_chain_id(folder.settings().chains))
+    spendable, warnings = still_spendable(store, found.name, by_chain_id(folder.settings().chains))
     for warning in warnings:
         warn(warning)
-    with closing(recovery.Keyholder(folder, found.wallet)) as key:
+    with closing(recovery.WalletKey(choose_device(folder, found.wallet.device), found.wallet)) as key:
         signed, failures = recovery.cancel(store, key, operator(), spendable)
     if as_json:
         print_json([_json(call) | {"payment": str(p.id), "cost": format_money(p.cost)} for p, call in signed])
@@ -73,9 +74,10 @@ def sweep(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Sign an agent's balance over to the policy's recovery_address, and print the transactions."""
-    from signerd.chain import recovery
     from signerd.chain.facilitator import settle
     from signerd.chain.outside import tokens
+    from signerd.chain.recovery import balance_of
+    from signerd.gate import recovery
 
     try:
         url = facilitator if facilitator is None else check_url(facilitator)
@@ -100,11 +102,11 @@ def sweep(
                 warn(f"{network_name(chain_id)} has no node, and is not swept. {_BY_HAND}")
         for token in chosen_assets(policy, chain_ids, asset):
             try:
-                amounts[token] = recovery.balance_of(found.wallet.address, token, nodes[token.chain_id])
+                amounts[token] = balance_of(found.wallet.address, token, nodes[token.chain_id])
             except SignerdError as error:
                 failures.append(f"{error} {_BY_HAND}")
     reports = []
-    with closing(recovery.Keyholder(folder, found.wallet)) as key:
+    with closing(recovery.WalletKey(choose_device(folder, found.wallet.device), found.wallet)) as key:
         for token, units in amounts.items():
             if not units:
                 continue
@@ -143,11 +145,12 @@ def _warn_unless_stopped(tx: Transaction, accounts: list[Account]) -> None:
             warn(f"{each.name} can still pay from this wallet. To stop it: signerd freeze {each.name}")
 
 
-def _json(call: "Submission") -> dict[str, Any]:
+def _json(call: SignedCall) -> dict[str, Any]:
     asset = call.asset
     where = {"network": network_id(asset.chain_id), "chain_id": asset.chain_id, "to": asset.address}
-    return where | {"data": call.data, "nonce": f"0x{call.message.nonce.hex()}"}
+    return where | {"data": calldata(call.message, call.signature), "nonce": f"0x{call.message.nonce.hex()}"}
 
 
-def _print(what: str, call: "Submission") -> None:
-    say(f"{what} on {network_name(call.asset.chain_id)}:\n  to    {call.asset.address}\n  data  {call.data}")
+def _print(what: str, call: SignedCall) -> None:
+    data = calldata(call.message, call.signature)
+    say(f"{what} on {network_name(call.asset.chain_id)}:\n  to    {call.asset.address}\n  data  {data}")

@@ -27,9 +27,9 @@ holdings = Table(
     Column("first_at", BigInteger, nullable=False),
     Column("read_block", BigInteger, nullable=False),
     Column("read_hash", Text, nullable=False),
-    Column("tied_block", BigInteger, nullable=False),  # the last at which the movements added up to the balance
-    Column("tied_at", BigInteger, nullable=False),
-    Column("tied_balance", Text),  # unknown at first, if the node keeps no old state
+    Column("checked_block", BigInteger, nullable=False),  # the last at which the movements added up to the balance
+    Column("checked_at", BigInteger, nullable=False),
+    Column("checked_balance", Text),  # unknown at first, if the node keeps no old state
     Column("balance", Text),  # at the newest block, final or not
     Column("balance_at", BigInteger),
 )

@@ -1,69 +1,49 @@
-"""What an event on the chain means for the books. No node is called here, and booking twice changes nothing."""
+"""What an event on the chain means for the books. No node is called here, and applying one twice changes nothing."""
 
-from dataclasses import dataclass, field
 from typing import Literal
 
-from sqlalchemy import bindparam, select, update
-
-from signerd.chain import outside
+from signerd.chain import manual, outside
+from signerd.chain.report import RoundReport
 from signerd.chain.token import Event
-from signerd.store import holdings, payments
+from signerd.store import holdings, payments, settlement, sweeps
+from signerd.store.entries.chain import PaymentCancelled, PaymentExpired, PaymentSettled, SpendingConfirmed
 from signerd.store.holdings import Holding, Movement, MovementKind, Place
 from signerd.store.payments import Payment
-from signerd.store.session import Prepared
-from signerd.store.tables import core
-from signerd.store.tables.chain import sweeps
 from signerd.store.transaction import Transaction
 
-_RESOLVE = Prepared(
-    update(core.payments)
-    .where(core.payments.c.id == bindparam("key"))
-    .values(transaction=bindparam("evidence"), resolved_at=bindparam("when"))
-)
-
-
-@dataclass
-class Findings:
-    """What one round changed, and what kept it from changing more."""
-
-    settled: int = 0
-    expired: int = 0
-    cancelled: int = 0
-    disputed: list[Payment] = field(default_factory=list)  # settled, although the seller said that they failed
-    outside: list[Payment] = field(default_factory=list)
-    alarms: list[str] = field(default_factory=list)
-    accepted: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    final_block: int | None = None
+_ENTRIES = {"settled": PaymentSettled, "expired": PaymentExpired, "cancelled": PaymentCancelled}
 
 
 def place_of(payment: Payment) -> Place:
     return Place(payment.chain_id, payment.asset, payment.wallet)
 
 
-def book(tx: Transaction, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
+def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
     """For an event in a final block."""
     if holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction):
         return
     attempts = _attempts(tx, event)
     kind, payment = _explain(tx, event, attempts)
     if kind == "payment" and payment and payment.state == "signed":
-        _resolve(tx, payment, "settled", event.time * 1000, event.transaction, findings)
+        _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report)
     elif kind == "outside" and payment and payment.resolved_at is None:
-        outside.confirm(tx, payment, event)
+        settlement.set_evidence(tx, payment, event.transaction, event.time * 1000)
+        tx.record(
+            outside.ACTOR, SpendingConfirmed(agent=payment.agent, payment=payment.id, transaction=event.transaction)
+        )
     elif kind == "outside" and not payment:
         counted = outside.count(tx, holding, event)
-        findings.outside.append(counted)
+        report.outside.append(counted)
         outside.alarm(tx, event.place, event.transaction, counted.reason, freeze)
     elif kind == "other":
-        warn_of(tx, holding, event, freeze, findings)
+        warn_of(tx, holding, event, freeze, report)
     where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
     movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce)
     holdings.add_movement(tx, movement)
     # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
     for attempt in attempts:
         if attempt.state == "signed" and attempt != payment:
-            _release(tx, attempt, movement, findings)
+            _release(tx, attempt, movement, report)
 
 
 def is_alarming(tx: Transaction, event: Event) -> bool:
@@ -74,20 +54,20 @@ def is_alarming(tx: Transaction, event: Event) -> bool:
     return kind in ("outside", "other") and payment is None
 
 
-def warn_of(tx: Transaction, holding: Holding, event: Event, freeze: bool, findings: Findings) -> None:
+def warn_of(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
     """Raises the alarm and books nothing, so it is safe for a block that may yet be replaced."""
     if is_alarming(tx, event):
         message = outside.describe(tx, holding, event)
         if outside.suspect(tx, event.place, event.transaction, message, freeze):
-            findings.alarms.append(message)
+            report.alarms.append(message)
 
 
-def expire(tx: Transaction, payment: Payment, spent: bool, time: int, findings: Findings) -> bool:
+def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: RoundReport) -> bool:
     """Given its nonce's state in a final block past validBefore. Returns False if the log that tells why is missing."""
     if not spent:
-        _resolve(tx, payment, "expired", time * 1000, None, findings)
+        _resolve(tx, payment, "expired", time * 1000, None, report)
     elif movement := holdings.use_of(tx, place_of(payment), payment.nonce):
-        _release(tx, payment, movement, findings)
+        _release(tx, payment, movement, report)
     else:
         return False
     return True
@@ -108,9 +88,9 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
         # Logs do not say which attempt it was. The last one before the block stays in budgets the longest.
         return "payment", ([each for each in live if each.at // 1000 <= event.time] or live[:1])[-1]
-    if event.nonce and _is_sweep(tx, event):
+    if _is_sweep(tx, event):
         return "sweep", None
-    if recorded := outside.record_for(tx, event):
+    if recorded := manual.record_for(tx, event):
         return "outside", recorded
     if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
         return "other", None
@@ -118,8 +98,10 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
 
 
 def _is_sweep(tx: Transaction, event: Event) -> bool:
-    terms = sweeps.c.nonce == event.nonce, sweeps.c.payee == event.other, sweeps.c.amount == str(event.amount)
-    return tx.session.execute(select(sweeps).where(event.place.rows_of(sweeps), *terms)).first() is not None
+    if not event.nonce or not (sweep := sweeps.get(tx, event.nonce)):
+        return False
+    place = Place(sweep.chain_id, sweep.asset, sweep.wallet)
+    return (place, sweep.payee, sweep.amount) == (event.place, event.other, str(event.amount))
 
 
 def _is_earlier(tx: Transaction, event: Event) -> bool:
@@ -127,12 +109,12 @@ def _is_earlier(tx: Transaction, event: Event) -> bool:
     return event.time < tx.registry.wallets[event.place.wallet].at // 1000
 
 
-def _release(tx: Transaction, payment: Payment, movement: Movement, findings: Findings) -> None:
+def _release(tx: Transaction, payment: Payment, movement: Movement, report: RoundReport) -> None:
     """Its nonce went to something else, so it can never be spent."""
     if movement.kind == "payment" or (movement.kind == "outside" and payment.valid_before * 1000 <= movement.at):
-        _resolve(tx, payment, "expired", movement.at, None, findings)
+        _resolve(tx, payment, "expired", movement.at, None, report)
     else:
-        _resolve(tx, payment, "cancelled", movement.at, movement.transaction, findings)
+        _resolve(tx, payment, "cancelled", movement.at, movement.transaction, report)
 
 
 def _resolve(
@@ -141,14 +123,14 @@ def _resolve(
     state: Literal["settled", "expired", "cancelled"],
     at: int,
     transaction: str | None,
-    findings: Findings,
+    report: RoundReport,
 ) -> None:
     if not payments.move(tx, payment, state):
         return
-    tx.session.run(_RESOLVE, {"key": payment.id, "evidence": transaction, "when": at})
+    settlement.set_evidence(tx, payment, transaction, at)
     disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
-    details = {"agent": payment.agent, "payment": payment.id, "transaction": transaction}
-    tx.record_untyped(f"payment.{state}", outside.ACTOR, **details, disputed=disputed or None)
-    setattr(findings, state, getattr(findings, state) + 1)
+    entry = _ENTRIES[state](agent=payment.agent, payment=payment.id, transaction=transaction, disputed=disputed or None)
+    tx.record(outside.ACTOR, entry)
+    setattr(report, state, getattr(report, state) + 1)
     if disputed:
-        findings.disputed.append(payment._replace(state=state, transaction=transaction, resolved_at=at))
+        report.disputed.append(payment._replace(state=state, transaction=transaction, resolved_at=at))

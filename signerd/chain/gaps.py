@@ -1,0 +1,97 @@
+"""Checking that what was booked adds up to each wallet's balance, which shows when a node has dropped logs."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from policy.assets import network_id
+from signerd.chain import outside
+from signerd.chain.manual import MATCH_WITHIN
+from signerd.chain.node import Block
+from signerd.chain.report import RoundReport
+from signerd.store import holdings, settlement, sweeps
+from signerd.store.entries.chain import ChainAccepted
+from signerd.store.holdings import Holding, Movement, Place
+from signerd.store.outside import awaited
+from signerd.store.transaction import Store, Transaction
+
+
+class Gap(NamedTuple):
+    holding: Holding
+    balance: int  # the node's
+    excess: int  # of that over the books'
+    authorized: int  # the most that could have left, unseen, with signerd's knowledge
+
+    def __str__(self) -> str:
+        return describe(self.holding, self.excess, self.holding.checked_block)
+
+
+class Authorized:
+    """What may have left each wallet with signerd's knowledge, and is not booked. For one transaction."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        self._signed: dict[tuple[int, int], dict[Place, dict[str, int]]] = {}
+
+    def since(self, place: Place, at: int, seen: Collection[str | None] = ()) -> int:
+        """What had lapsed by that time excuses nothing, and neither does a nonce whose use was `seen`."""
+        key = place.chain_id, at // 1000
+        if key not in self._signed:
+            signed = self._signed[key] = settlement.largest_signed(self._tx, *key)
+            for sweep in sweeps.valid_after(self._tx, *key):
+                if not holdings.use_of(
+                    self._tx, swept := Place(sweep.chain_id, sweep.asset, sweep.wallet), sweep.nonce
+                ):
+                    signed.setdefault(swept, {})[sweep.nonce] = int(sweep.amount)
+        entered = [each for each in awaited(self._tx, place) if each.at >= at - MATCH_WITHIN]
+        return sum(amount for nonce, amount in self._signed[key].get(place, {}).items() if nonce not in seen) + sum(
+            int(each.amount) for each in entered if each.payee or each.transaction
+        )
+
+
+def describe(holding: Holding, excess: int, since: int) -> str:
+    amount, side = outside.tokens(abs(excess), holding.decimals), "more" if excess > 0 else "less"
+    return (
+        f"Wallet {holding.wallet} holds {amount} {holding.symbol} {side} "
+        f"than the node's logs since block {since} explain"
+    )
+
+
+def is_due(holding: Holding, final: Block) -> bool:
+    return holding.checked_block + (holding.checked_balance is not None) <= final.number <= holding.read_block
+
+
+def check(store: Store, balances: Mapping[Holding, int], final: Block) -> list[Gap]:
+    """Given the node's balances at a final block, saves those that agree with the books and returns the others."""
+    gaps = {}
+    # One snapshot: a payment that a replica books meanwhile is either a movement or still authorized.
+    with store.read() as tx:
+        authorized = Authorized(tx)
+        for holding, balance in balances.items():
+            if holding.checked_balance is not None:
+                moved = holdings.movements_between(tx, holding.place, holding.checked_block, final.number)
+                if excess := balance - int(holding.checked_balance) - sum(each.change for each in moved):
+                    gaps[holding] = Gap(holding, balance, excess, authorized.since(holding.place, holding.checked_at))
+    with store.write(uses_policy=False) as tx:
+        for holding in balances.keys() - gaps:
+            holdings.mark_checked(tx, holding, final.number, final.timestamp * 1000, balances[holding])
+    return list(gaps.values())
+
+
+def warn_of(store: Store, gap: Gap, freeze: bool, report: RoundReport) -> None:
+    report.problems.append(f"{gap}. Give another node's url in signerd.toml, or run: signerd reconcile --accept")
+    if -gap.excess > gap.authorized:
+        message = f"{gap}, and what signerd signed cannot account for that."
+        with store.write(uses_policy=False) as tx:
+            if outside.suspect(tx, gap.holding.place, f"{gap.holding.checked_block} {gap.excess}", message, freeze):
+                report.alarms.append(message)
+
+
+def accept(store: Store, actor: str, gap: Gap, final: Block) -> None:
+    """Enters the difference so that statements add up. It changes no payment and no budget."""
+    place, at = gap.holding.place, final.timestamp * 1000
+    with store.write(uses_policy=False) as tx:
+        if holdings.mark_checked(tx, gap.holding, final.number, at, gap.balance):
+            position = -tx.journal.head.seq  # no log has it
+            where = *place, final.number, position, gap.excess > 0, at
+            holdings.add_movement(tx, Movement(*where, "unexplained", str(abs(gap.excess)), ""))
+            tx.record(actor, ChainAccepted(network=network_id(place.chain_id), wallet=place.wallet, message=f"{gap}."))

@@ -1,0 +1,58 @@
+"""Spending that signerd did not authorize: what was entered by hand, and what has raised the alarm."""
+
+from typing import NamedTuple
+
+from sqlalchemy import func, insert, select
+
+from policy.address import Address
+from signerd.store import payments
+from signerd.store.holdings import Place
+from signerd.store.payments import Payment
+from signerd.store.tables import core
+from signerd.store.tables.chain import alarms, records
+from signerd.store.transaction import Transaction
+
+_COLUMN = core.payments.c
+
+
+class Record(NamedTuple):
+    id: str
+    payment: int
+    terms: str
+
+
+def get_record(tx: Transaction, record_id: str) -> Record | None:
+    return next((Record(*row) for row in tx.session.execute(select(records).where(records.c.id == record_id))), None)
+
+
+def add_record(tx: Transaction, record: Record) -> None:
+    tx.session.execute(insert(records), record._asdict())
+
+
+def awaited(tx: Transaction, place: Place) -> list[Payment]:
+    """What was entered by hand and has not been seen on the chain, oldest first."""
+    entered = _COLUMN.id.in_(select(records.c.payment)), _COLUMN.resolved_at.is_(None)
+    return payments.find(tx, *entered, place.rows_of(core.payments), order=[_COLUMN.id])
+
+
+def unexplained_transfers(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
+    """Those of this amount that reconciliation counted and no record has claimed, newest first."""
+    # The index on agent and time finds the rows that reconciliation made.
+    conditions = [_COLUMN.agent == place.wallet, _COLUMN.amount == str(amount), place.rows_of(core.payments)]
+    conditions += [_COLUMN.payee == payee] if payee else []
+    return payments.find(tx, *conditions, _COLUMN.id.not_in(select(records.c.payment)))
+
+
+def add_alarm(tx: Transaction, place: Place, evidence: str) -> bool:
+    """Returns False if this evidence has raised one before."""
+    key = " ".join([str(place.chain_id), place.wallet, evidence])
+    if tx.session.execute(select(alarms).where(alarms.c.evidence == key)).first():
+        return False
+    tx.session.execute(insert(alarms).values(evidence=key))
+    return True
+
+
+def last_restore(tx: Transaction) -> int | None:
+    journal = core.journal.c
+    at = tx.session.execute(select(func.max(journal.at)).where(journal.kind == "store.restored")).scalar()
+    return int(at) if at else None
