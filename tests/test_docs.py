@@ -7,34 +7,43 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
 from policy.verdict import Code
-from signerd.cli.main import build
+from tests.release.surface import codes_and_tags, walk
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md"))]
+DECIDING = ("x402", "gate", "agent_calls", "server", "review")
 
 
 def text_of(*patterns):
     return "\n".join(path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
 
 
-@pytest.mark.parametrize("code", Code)
-def test_no_code_lacks_a_line_in_the_docs_and_the_proto_or_a_test(code):
-    assert f"| `{code}` |" in text_of("docs/api.md")
-    assert code in text_of("proto/**/*.proto")
-    assert re.search(rf"{code}|Code\.{code.name}", text_of("tests/**/*.py"))
+def test_the_docs_and_the_proto_have_each_code():
+    """tests/release/test_codes.py provokes them."""
+    assert set(codes_and_tags(ROOT)) - {"warnings"} == set(Code)
+    assert [code for code in Code if code not in text_of("proto/**/*.proto")] == []
 
 
-def test_no_tag_is_missing_from_the_docs():
-    source = text_of("policy/[brd]*.py", "signerd/x402/*.py", "signerd/gate/ruling.py", "signerd/server/[ar]*.py")
-    tags = set(re.findall(r'"([a-z]+\.[a-z_0-9]+)"', source))
-    assert len(tags) > 50 and {tag for tag in tags if f"`{tag}`" not in text_of("docs/api.md")} == set()
+def test_the_docs_and_the_source_have_the_same_tags():
+    source = text_of("policy/**/*.py", *(f"signerd/{room}/**/*.py" for room in DECIDING))
+    written = set(re.findall(r'"(?!grpc\.)([a-z_]+\.(?!toml")[a-z_0-9]+)"', source))
+    computed = tuple(re.findall(r'f"([a-z_]+\.){', source))  # as in f"frozen.{kind}"
+    listed = {tag for each in codes_and_tags(ROOT).values() for tag in each["has"]}
+    # The source also names reviewers' tags and kinds of journal entry, which have pages of their own.
+    elsewhere = set(re.findall(r"`([a-z_.]+)`", text_of("docs/review.md", "docs/audit.md")))
+    assert written - listed - elsewhere == set()
+    assert {tag for tag in listed - written if not tag.startswith(computed)} == set()
+
+
+@pytest.fixture(scope="module")
+def commands():
+    return {words[1:]: command for words, command in walk()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_no_link_or_command_in_the_docs_leads_nowhere(page):
+def test_no_link_or_command_in_the_docs_leads_nowhere(page, commands):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)", text):
         linked = page.parent / target if target else page
@@ -42,15 +51,15 @@ def test_no_link_or_command_in_the_docs_leads_nowhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-    commands = typer.main.get_command(build()).commands
     for first, second in re.findall(
         r"(?:^|`|\$ )signerd ([a-z]+)(?: ([a-z][a-z-]*))?(?=[^`\n]*`| |$)", text, re.MULTILINE
     ):
         if f"\nsignerd {first}" not in re.sub(r"```.*?```", "", text, flags=re.DOTALL):
-            assert first in commands
-            assert not second or second in getattr(commands[first], "commands", [second])
+            assert (first,) in commands
+            assert not second or (first, second) in commands or not hasattr(commands[first,], "list_commands")
 
 
+@pytest.mark.slow
 def test_readmes_commands_make_a_signer_whose_agent_is_active(tmp_path):
     block = re.search(r"```sh\n(signerd init.*?)```", text_of("README.md"), re.DOTALL)[1]
     environment = {**os.environ, "HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

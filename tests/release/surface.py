@@ -1,7 +1,7 @@
 """Reads the public surface of the signerd that is installed, so that the release and today are read the same way.
 
-A surface maps each subject, such as a command, to what it `has` and what it `needs` from its caller. A later version may
-have more and need less.
+A surface maps each subject, such as a command, to what it `has` and what it `needs` from its caller. A later version
+may have more and need less.
 """
 
 import argparse
@@ -123,6 +123,7 @@ def python_client():
 def _class(path, kind):
     own = [base for base in kind.__mro__ if base.__module__.startswith("signerd_client")]
     names = {name for base in own for name in vars(base) if re.fullmatch("[a-z].*|__a?(enter|exit)__", name)}
+    names -= {"read"}  # Payment's, which only the client itself calls
     found = {
         f"{path}.{name}()": _signature(getattr(kind, name)) for name in names if inspect.isroutine(getattr(kind, name))
     }
@@ -133,7 +134,7 @@ def _class(path, kind):
     # A signer comes from `from_file`, and a payment from a signer.
     if not hasattr(kind, "from_file") and not dataclasses.is_dataclass(kind):
         found[f"{path}()"] = _signature(kind)
-    return {**found, path: subject(names - {"read"})}
+    return {**found, path: subject(names)}
 
 
 def _signature(function):
@@ -197,3 +198,17 @@ def _section(page, heading):
 
 def _tags(text):
     return re.findall(r"`([a-z_]+\.[a-z_0-9]+)`", text)
+
+
+def json_keys(value, path=""):
+    """The path of each value in a JSON document, with its type. A null has none: it may come to be filled in."""
+    kinds = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
+    yield path or "."
+    if value is not None:
+        yield f"{path or '.'} is {kinds[type(value)]}"
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from json_keys(inner, f"{path}.{key}")
+    elif isinstance(value, list):
+        for inner in value:
+            yield from json_keys(inner, f"{path}[]")

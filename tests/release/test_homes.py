@@ -1,0 +1,152 @@
+"""A home, a backup, an export and the credentials that the first release made all open whole."""
+
+import json
+import shutil
+from decimal import Decimal
+
+import pytest
+
+from signerd_client import Unauthenticated
+from tests.release.released import LISTINGS, ReleasedSigner, released_client
+from tests.release.story import MAPS, NEWS, YEARS, buy
+from tests.support.signer import SHOP, challenge, eventually
+
+pytestmark = pytest.mark.slow
+
+# Of the moment, not of the store.
+PASSING = {"lag_seconds", "daemons", "warnings", "warning"}
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def empty_database(request, kind):
+    return lambda: request.getfixturevalue("postgres_server").new_database() if kind == "postgres" else None
+
+
+@pytest.fixture
+def signer(kind, empty_database, tmp_path):
+    with ReleasedSigner(tmp_path, kind, empty_database()) as released:
+        yield released
+
+
+def as_released(today, was):
+    """What is printed today, without the keys that have been added, and with what is passing as it was."""
+    if isinstance(was, dict) and isinstance(today, dict):
+        return {key: was[key] if key in PASSING else as_released(today[key], was[key]) for key in was if key in today}
+    if isinstance(was, list) and isinstance(today, list) and len(today) == len(was):
+        return list(map(as_released, today, was))
+    return today
+
+
+def assert_same(signer, command):
+    assert as_released(signer.json(*command.split()), signer.said[command]) == signer.said[command], command
+
+
+def spent(client):
+    return Decimal(next(each.spent for each in client.status().budgets if each.scope == "agent researcher"))
+
+
+def nonce(signer, request_id):
+    return next(each["nonce"] for each in signer.said["payments"] if each["request_id"] == request_id)
+
+
+def test_a_home_says_what_it_said_and_keeps_its_journal(signer):
+    states = {each["state"] for each in signer.said["payments"]}
+    assert states == {"reserved", "signed", "voided", "settled", "expired", "cancelled"}
+    for command in LISTINGS:
+        if command != "audit head":  # an upgrade may add entries
+            assert_same(signer, command)
+    assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
+    assert signer.json("audit", "verify", "--file", signer.export)["ok"]
+    assert signer.cli("audit", "export").out.startswith(signer.export.read_text())
+
+
+def test_a_home_goes_on_signing_and_forgets_no_answer(signer):
+    signer.start()
+    with signer.client() as researcher, signer.client("gateway") as gateway, signer.client("revoked") as revoked:
+        eventually(lambda: signer.json("payments")[0]["state"] == "voided")  # the reservation of a dead daemon
+        before = spent(researcher)
+        assert buy(researcher, "new", 20_000).authorization.payer == signer.said["agent list --all"][0]["address"]
+        assert spent(researcher) == before + Decimal("0.02")
+
+        assert buy(researcher, "settled", 250_000).tag == "request.settled"
+        assert buy(researcher, "ran-out", 310_001).tag == "request.other_terms"
+        assert buy(researcher, "ran-out", 310_000).authorization.nonce == nonce(signer, "ran-out")
+        assert buy(researcher, "reserved", 200_000).authorization.nonce == nonce(signer, "reserved")
+        again = buy(gateway.for_agent("writer"), "lasting", 500_000, timeout=YEARS)
+        assert (again.repeated, again.signature) == (True, signer.said["signatures"]["lasting"])
+
+        approvals = {each["request_id"]: each["id"] for each in signer.said["approvals --all"]}
+        assert buy(researcher, "denied", 1_200_000).tag == "approval.denied"
+        assert buy(researcher, "pending", 1_100_000).approval_id == approvals["pending"]
+        assert buy(researcher, "approved", 1_500_000).cost == "1.50"
+
+        assert buy(gateway.for_agent("paused"), "new", 10_000).tag == "frozen.agent"
+        assert buy(gateway.for_agent("retired"), "new", 10_000).tag == "agent.removed"
+        assert buy(researcher, "map", 10_000, **MAPS).tag == "frozen.payee"
+        with pytest.raises(Unauthenticated):
+            revoked.status()
+        with signer.client("guard") as guard:
+            guard.freeze(payee="news")
+        assert buy(researcher, "news", 10_000, **NEWS).tag == "frozen.payee"
+
+    said = released_client(signer.credential(), OLD_PROGRAM, f"{SHOP}/v1/old", challenge(), challenge(1_000_000))
+    assert json.loads(said) == ["0.01", True, "old", "PA_OVER_REQUEST_CAP", "pending", "PA_FROZEN"]
+    assert signer.json("audit", "verify")["ok"]
+
+
+OLD_PROGRAM = """
+import asyncio, json, sys
+from signerd_client import AsyncSigner, Denied, Pending, Signer
+
+url, cheap, large = sys.argv[1:]
+signer = Signer.from_file()
+
+def refusal(**more):
+    try:
+        signer.authorize(url=url, request_id="refused", **more)
+    except (Denied, Pending) as answer:
+        return answer
+
+async def repeat():
+    async with AsyncSigner.from_file() as other:
+        return await other.authorize(url=url, request_id="old", header=cheap)
+
+assert signer.inspect(url=url, header=cheap).allowed and signer.status().active
+payment = signer.authorize(url=url, request_id="old", header=cheap)
+signer.report_settlement(payment.receipt.payment_id, success=True)
+said = [payment.cost, asyncio.run(repeat()).repeated, signer.payments()[0].request_id]
+said += [refusal(header=cheap, max_amount="0.001").code, signer.wait_for_approval(refusal(header=large).approval_id, 0)]
+signer.freeze()
+print(json.dumps([*said, refusal(header=cheap).code]))
+"""
+
+
+def test_a_backup_is_restored_on_a_new_host(signer, empty_database):
+    keys = shutil.move(signer.home / "softhsm", signer.folder)
+    shutil.rmtree(signer.home)
+    database = empty_database()
+    signer.cli("restore", signer.backup, *(["--store", database] if database else []))
+    shutil.move(keys, signer.home)
+    signer.move_in(database)
+    assert all(agent["frozen"] for agent in signer.json("status")["agents"])
+    signer.cli("restore", "confirm", "--yes")
+
+    signer.said["payments"][0]["state"] = "voided"  # a restore gives reservations back
+    for command in ("payments", "agent list --all", "credential list", "operator list", "policy show"):
+        assert_same(signer, command)
+    assert signer.json("audit", "verify")["ok"]
+    with signer.start().client() as researcher:
+        assert buy(researcher, "settled", 250_000).tag == "request.settled"
+        assert buy(researcher, "ran-out", 310_000).authorization.nonce == nonce(signer, "ran-out")
+
+
+def test_a_sqlite_home_moves_into_postgres(postgres_server, tmp_path):
+    signer = ReleasedSigner(tmp_path)
+    signer.cli("store", "move", postgres_server.new_database())
+    assert_same(signer, "status")
+    assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
