@@ -116,7 +116,7 @@ class Story(RunningSigner):
         buy(editor, "expired", 30_000, timeout=60)
         # The chain's clock passes the end of that signature alone.
         self.chain.rpc("evm_increaseTime", 90)
-        self.signatures["ran-out"] = buy(researcher, "ran-out", 310_000, timeout=290)
+        buy(researcher, "ran-out", 310_000, timeout=290)
         self.signatures["lasting"] = buy(writer, "lasting", 500_000, timeout=YEARS)
         buy(writer, "deposit", 90_000, "https://pay.rotating.example", STRANGER, method="POST", request_body="{}")
         buy(retired, "last", 10_000, **MAPS)

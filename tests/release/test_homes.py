@@ -70,7 +70,8 @@ def test_a_home_goes_on_signing_and_forgets_no_answer(signer):
     with signer.client() as researcher, signer.client("gateway") as gateway, signer.client("revoked") as revoked:
         eventually(lambda: signer.json("payments")[0]["state"] == "voided")  # the reservation of a dead daemon
         before = spent(researcher)
-        assert buy(researcher, "new", 20_000).authorization.payer == signer.said["agent list --all"][0]["address"]
+        wallets = {each["name"]: each["address"] for each in signer.said["agent list --all"]}
+        assert buy(researcher, "new", 20_000).authorization.payer == wallets["researcher"]
         assert spent(researcher) == before + Decimal("0.02")
 
         assert buy(researcher, "settled", 250_000).tag == "request.settled"
