@@ -1,1 +1,1 @@
-"""Keys that sign EIP-3009 messages, in an HSM or a Ledger. Knows nothing of policy."""
+"""Keys that sign typed messages, in an HSM, a Ledger or AWS KMS. Knows nothing of policy."""

@@ -1,19 +1,18 @@
-"""An HSM or a Ledger as the rest of signerd sees it: asynchronous calls that never load or wait on vendor code."""
+"""A device as the rest of signerd sees it: asynchronous calls that never load or wait on vendor code."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from hardware.backend import DeviceState, Key
-from hardware.errors import Crashed, DeviceError, Unavailable
+from hardware.errors import Crashed, DeviceError, Unavailable, Unsupported
 from hardware.link import Link
-from hardware.messages import Message
-from hardware.specs import HsmSpec, LedgerSpec, Spec
+from hardware.messages import Message, SignIn
+from hardware.specs import Spec
 
-CHECK_WHEN_WELL = 5  # seconds of silence before a check; well under the 30 s that expire a YubiHSM session
-CHECK_WHEN_DOWN = 1
+TICK = 1  # seconds between looks at whether a check is due
 RENEW_WHEN_DOWN = 30  # some modules recover only in a new process
 
 
@@ -23,9 +22,9 @@ class Device:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self.name = spec.name
-        self.attended = isinstance(spec, LedgerSpec)
+        self.attended = spec.PROMPT is not None
         self.state = DeviceState(False, "starting")
-        self._links: list[Link | None] = [None] * (spec.workers if isinstance(spec, HsmSpec) else 1)
+        self._links: list[Link | None] = [None] * spec.workers
         self._tasks: set[asyncio.Task[None]] = set()
         self._monitors: list[asyncio.Task[None]] = []
         self._signing = 0
@@ -57,6 +56,11 @@ class Device:
 
     async def sign(self, key: str, message: Message) -> bytes:
         """r‖s as the device gave them: pass them through `signature.verified`."""
+        if isinstance(message, SignIn) and not self.spec.SIGNS_IN:
+            raise Unsupported(
+                f"this agent's key is on a {self.spec.KIND} device, which does not sign in to sellers. "
+                "Pay without signing in, or use an agent whose key is on another kind of device"
+            )
         self._signing += 1
         try:
             if self.attended and not self.state.ok:
@@ -74,33 +78,25 @@ class Device:
             self.state = DeviceState(True, "signing")
         return raw
 
-    async def create_key(self, label: str, taken: Collection[str]) -> Key:
-        """`taken` is every ref ever used on any device, because two Ledgers can hold one seed."""
-        key: Key = await self._call("create_key", label, frozenset(taken))
-        return key
+    # These are Backend's calls, and do what it says of them.
 
-    async def adopt_key(self, selector: str, allow_extractable: bool) -> Key:
-        """A key that exists already: by label or id in an HSM, by derivation path on a Ledger."""
-        key: Key = await self._call("adopt_key", selector, allow_extractable)
-        return key
+    async def create_key(self, label: str, taken: Collection[str]) -> str:
+        return cast(str, await self._call("create_key", label, frozenset(taken)))
 
-    async def address(self, key: str) -> bytes:
-        address: bytes = await self._call("address", key)
-        return address
+    async def find_key(self, selector: str) -> str:
+        return cast(str, await self._call("find_key", selector))
 
-    async def exposure(self, key: str) -> str | None:
-        """Why a copy of the key could exist outside the device, if one could."""
-        reason: str | None = None if self.attended else await self._call("exposure", key)
-        return reason
+    async def examine(self, key: str) -> Key:
+        return cast(Key, await self._call("examine", key))
+
+    async def discard_key(self, key: str) -> None:
+        await self._call("discard_key", key)
 
     async def try_curve(self) -> None:
-        """Raises unless the device can make secp256k1 keys. Leaves no key behind."""
-        if not self.attended:
-            await self._call("try_curve")
+        await self._call("try_curve")
 
     async def retry_pin(self) -> None:
-        """Forgets that the token rejected PINs, and tries the present one once."""
-        self.state = await self._call("check" if self.attended else "retry_pin")
+        self.state = await self._call("retry_pin")
 
     async def check(self) -> None:
         """Refreshes `state`. A Ledger that is showing a review is left alone, and counts as well."""
@@ -110,10 +106,7 @@ class Device:
             self.state = await self._call("check")
 
     async def _call(self, operation: str, *arguments: object) -> Any:
-        if len(self._links) == 1:
-            link = self._link(0)
-        else:
-            link = min(map(self._link, range(len(self._links))), key=lambda each: len(each.pending))
+        link = min(map(self._link, range(len(self._links))), key=lambda each: len(each.pending))
         return await link.call(operation, *arguments)
 
     def _link(self, slot: int) -> Link:
@@ -132,13 +125,18 @@ class Device:
     async def _monitor(self, slot: int) -> None:
         """Checks only a worker that has nothing to do: one that is busy shows its health by answering."""
         checked: Link | None = None
+        pause = due = 0.0
         while True:
-            link = self._link(slot)
-            quiet = time.monotonic() - link.progress >= CHECK_WHEN_WELL
-            if not link.pending and (link is not checked or quiet or not self.state.ok):
-                checked = link
+            link, now = self._link(slot), time.monotonic()
+            if self.state.ok:
+                pause, due = 0, link.progress + self.spec.CHECK_WHEN_WELL
+            elif not pause:
+                due = now
+            if not link.pending and (link is not checked or now >= due):
+                checked, pause = link, min(2 * pause or TICK, self.spec.CHECK_WHEN_DOWN)
+                due = now + pause
                 with contextlib.suppress(DeviceError):
                     self.state = await link.call("check")
                 if not self.state.ok and not link.pending and time.monotonic() - link.started > RENEW_WHEN_DOWN:
                     link.stop()
-            await asyncio.sleep(CHECK_WHEN_DOWN)
+            await asyncio.sleep(TICK)

@@ -13,6 +13,10 @@ class WrongSignature(DeviceError):
     """The device's signature is not the sender's over the message that was sent."""
 
 
+class Unsupported(DeviceError):
+    """This kind of device never signs that kind of message."""
+
+
 class Busy(DeviceError):
     """A person is reviewing something else on the device, and any command would spoil that review."""
 

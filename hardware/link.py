@@ -11,10 +11,9 @@ from typing import Any
 
 from hardware import wire
 from hardware.errors import Crashed, DeviceError, Unavailable
-from hardware.specs import HsmSpec, Spec
+from hardware.specs import Spec
 
 STARTUP = 60  # seconds for Python to start, on a machine under any load
-LEDGER_SLACK = 15  # a Ledger's worker keeps the deadline itself, then needs time to dismiss the review
 FAREWELL = 1.5  # seconds for a worker to log out or dismiss a review before it is killed
 
 
@@ -27,13 +26,13 @@ class Link(asyncio.Protocol):
         self.failure: Unavailable | None = None
         self._spec = spec
         self._on_failure = on_failure
-        self._patience = spec.deadline if isinstance(spec, HsmSpec) else spec.deadline + LEDGER_SLACK
+        self._patience = spec.deadline + spec.SLACK
         self._ready = False
         self._count = 0
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.WriteTransport | None = None
         self._incoming = bytearray()
-        self._outgoing = [wire.frame((wire.READY, "start", (spec, self._patience)))]
+        self._outgoing = [wire.frame((wire.READY, "start", (spec,)))]
         self._ended: asyncio.Future[float] = self._loop.create_future()  # holds the seconds left to the process
         self.task = self._loop.create_task(self._run())
 
@@ -48,10 +47,9 @@ class Link(asyncio.Protocol):
         try:
             return await answer
         except asyncio.CancelledError:
-            # It stays pending until the worker answers or passes it, so that a hang is still noticed.
+            # It stays pending until the worker answers, so that a hang is still noticed.
             if number in self.pending:
                 self._send(number, wire.CANCEL, ())
-                self._fence()
             raise
 
     def stop(self) -> None:
@@ -63,9 +61,6 @@ class Link(asyncio.Protocol):
         self._ready = True
         self._incoming += data
         for number, result in wire.take_frames(self._incoming):
-            # Answers come in order, so anything older was cancelled and dropped.
-            while self.pending and (oldest := next(iter(self.pending))) < number:
-                self.pending.pop(oldest).cancel()
             answer = self.pending.pop(number, None)
             if isinstance(result, Unavailable):
                 self._on_failure(result)
@@ -78,13 +73,6 @@ class Link(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fail(Crashed("the device's worker crashed, and is being restarted. If it recurs, run `signerd doctor`"))
-
-    def _fence(self) -> None:
-        """A request that does nothing. Its answer shows that the worker is past all before it."""
-        self._count += 1
-        self.pending[self._count] = unheard = self._loop.create_future()
-        unheard.cancel()
-        self._send(self._count, wire.FENCE, ())
 
     def _send(self, number: int, operation: str, arguments: tuple[object, ...]) -> None:
         if not self._outgoing:
@@ -147,10 +135,7 @@ class Link(asyncio.Protocol):
 
 
 def _spawn(spec: Spec) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    environment = dict(os.environ)
-    environment.pop("APDUGEN", None)  # makes ledgerblue print commands instead of sending them
-    if isinstance(spec, HsmSpec) and spec.softhsm_conf:
-        environment["SOFTHSM2_CONF"] = str(spec.softhsm_conf)
+    environment = {name: value for name, value in {**os.environ, **spec.environment()}.items() if value is not None}
     ours, theirs = socket.socketpair()
     with theirs:
         try:

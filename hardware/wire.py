@@ -8,7 +8,6 @@ from typing import Any
 
 READY = 0  # the number on a worker's first frame; requests count from 1
 CANCEL = "cancel"
-FENCE = "fence"
 
 
 def frame(content: object) -> bytes:

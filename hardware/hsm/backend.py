@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 from pkcs11 import Attribute, Mechanism, PKCS11Error
 
-from hardware.backend import DeviceState, Key
+from hardware.backend import Backend, DeviceState, Key
 from hardware.errors import DeviceError, Unavailable
 from hardware.hsm import keys
+from hardware.hsm.listing import Listing
 from hardware.hsm.login import Login, cause
+from hardware.hsm.spec import HsmSpec
 from hardware.messages import Message
-from hardware.specs import HsmSpec
 
 T = TypeVar("T")
 
@@ -19,11 +20,13 @@ T = TypeVar("T")
 MISSING_FOR = 60
 
 
-class Hsm:
+class Hsm(Backend):
     def __init__(self, spec: HsmSpec, abandoned: Callable[[], bool]) -> None:
         self._login = Login(spec, abandoned)
         self._handles: dict[str, Any] = {}
         self._missing: dict[str, float] = {}
+        self._made: dict[str, str] = {}  # the label of each key that this worker generated
+        self._listing = Listing(spec.deadline / 4)
 
     def check(self) -> DeviceState:
         try:
@@ -37,7 +40,7 @@ class Hsm:
         self._in_session(keys.try_curve)
 
     def retry_pin(self) -> DeviceState:
-        self._handles.clear()
+        self._forget_handles()
         self._login.open(forget_tries=True)
         return self.check()
 
@@ -45,20 +48,40 @@ class Hsm:
         digest = message.digest()
         return self._in_session(lambda session: keys.sign(self._handle(session, key), digest))
 
-    def create_key(self, label: str, taken: Collection[str]) -> Key:
-        return self._in_session(lambda session: keys.generate(session, label))  # a random id is never taken
+    def create_key(self, label: str, taken: Collection[str]) -> str:
+        ref = self._in_session(lambda session: keys.unused_ref(session, taken))
+        self._made[ref] = label
+        try:
+            keys.generate_as(self._login.session, ref, label)  # once only: one that fails may still have stored a key
+        except (PKCS11Error, DeviceError) as error:
+            failure = str(error)
+            if isinstance(error, PKCS11Error):
+                failure = f"the HSM did not make a key ({cause(error)}). Check that this login may generate keys"
+            try:
+                self.discard_key(ref)
+            except DeviceError:
+                failure += f". If the HSM now has a key {ref}, nothing uses it"
+            raise DeviceError(failure) from None
+        return ref
 
-    def adopt_key(self, selector: str, allow_extractable: bool) -> Key:
-        return self._in_session(lambda session: keys.adopt(session, selector, allow_extractable))
+    def discard_key(self, key: str) -> None:
+        if key not in self._made:
+            raise DeviceError("this worker did not make that key")
+        self._forget_handles()
+        self._in_session(lambda session: keys.destroy(session, key, self._made[key]))
 
-    def address(self, key: str) -> bytes:
-        return self._in_session(lambda session: keys.address(session, key))
+    def find_key(self, selector: str) -> str:
+        return self._in_session(lambda session: keys.find(session, selector))
 
-    def exposure(self, key: str) -> str | None:
-        return self._in_session(lambda session: keys.exposure(self._handle(session, key)))
+    def examine(self, key: str) -> Key:
+        return self._in_session(lambda session: keys.examine(key, *self._listing.halves(session, key)))
 
     def close(self) -> None:
         self._login.close()
+
+    def _forget_handles(self) -> None:
+        self._handles.clear()
+        self._listing.clear()
 
     def _handle(self, session: Any, ref: str) -> Any:
         if ref not in self._handles:
@@ -67,11 +90,10 @@ class Hsm:
 
     def _probe(self, session: Any) -> DeviceState:
         token = session.token.slot.get_token()
-        # Something that needs the session: reading a known key, or else a search that finds nothing.
-        if self._handles:
+        # A module may answer all else from its cache, but it has to ask the device what is there.
+        list(session.get_objects({Attribute.LABEL: "signerd health check"}))
+        if self._handles:  # a search also works once the login is lost, and this does not
             next(iter(self._handles.values()))[Attribute.SIGN]
-        else:
-            list(session.get_objects({Attribute.LABEL: "signerd health check"}))
         if Mechanism.ECDSA not in token.slot.get_mechanisms():
             raise Unavailable(f"token {token.label!r} does not offer ECDSA. Enable it, or use another HSM")
         return DeviceState(True, f"token {token.label!r} ({token.model})")
@@ -86,7 +108,7 @@ class Hsm:
                     raise
             except PKCS11Error:
                 pass
-        self._handles.clear()
+        self._forget_handles()
         self._login.open()
         try:
             return action(self._login.session)

@@ -6,6 +6,7 @@ A key's ref is "id:HEX", or "label:TEXT" for an adopted key that has no id of it
 import contextlib
 import hashlib
 import secrets
+from collections.abc import Collection
 from typing import Any
 
 import pkcs11
@@ -21,6 +22,8 @@ SECP256K1 = bytes.fromhex("06052b8104000a")  # the curve's object identifier, in
 _NO_CURVE = "the token cannot make secp256k1 keys. Enable that curve and ECDSA on it, or use another HSM"
 # Signed to show that a key works and matches its public half. No message is known that has this EIP-712 digest.
 _PROOF = hashlib.sha256(b"signerd key check").digest()
+# A YubiHSM keeps a longer id or label in an extra object, which its login may not be allowed to write or read.
+_ID_SIZE, _LABEL_SIZE = 2, 40
 
 Template = dict[Any, Any]
 
@@ -30,7 +33,10 @@ class NoSuchKey(DeviceError):
 
 
 def private_key(session: Any, ref: str) -> Any:
-    return _only(_search(session, ObjectClass.PRIVATE_KEY, _template(ref)), ref)
+    found = _search(session, ObjectClass.PRIVATE_KEY, template := _template(ref))
+    if not found and len(template.get(Attribute.ID, b"")) > _ID_SIZE and session.token.model == "YubiHSM":
+        raise NoSuchKey(f"the YubiHSM shows no private key {ref!r}. For so long an id, its login needs get-opaque")
+    return _only(found, ref)
 
 
 def sign(key: Any, digest: bytes) -> bytes:
@@ -39,22 +45,52 @@ def sign(key: Any, digest: bytes) -> bytes:
     return bytes(key.sign(digest, mechanism=Mechanism.ECDSA, buffer_size=256))
 
 
+def public_keys(session: Any, ref: str) -> list[Any]:
+    return _search(session, ObjectClass.PUBLIC_KEY, _template(ref))
+
+
+def unused_ref(session: Any, taken: Collection[str]) -> str:
+    for _ in range(100):
+        # Zero asks a YubiHSM to choose, and it reserves the highest.
+        ref = f"id:{(1 + secrets.randbelow(0xFEFF)).to_bytes(_ID_SIZE).hex()}"
+        if ref not in taken and not list(session.get_objects(_template(ref))):
+            return ref
+    raise DeviceError("the token has almost no key ids left. Add a device, or share a wallet")
+
+
 def generate(session: Any, label: str) -> Key:
+    generate_as(session, ref := unused_ref(session, ()), label)
+    return examine(ref, private_key(session, ref), public_keys(session, ref))
+
+
+def generate_as(session: Any, ref: str, label: str) -> None:
     try:
-        private = _generate(session, label, store=True)[1]
+        _generate(session, _template(ref)[Attribute.ID], label, store=True)
     except (pkcs11.DeviceMemory, pkcs11.TokenWriteProtected) as error:
         raise DeviceError(f"the token is full or read-only ({cause(error)}). Make room, or add a device") from None
-    return Key(ref := f"id:{private.id.hex()}", address(session, ref))
+
+
+def destroy(session: Any, ref: str, label: str) -> None:
+    # Searched for one after the other: on some devices the two halves are one object.
+    for kind in (ObjectClass.PRIVATE_KEY, ObjectClass.PUBLIC_KEY):
+        for half in _search(session, kind, {**_template(ref), Attribute.LABEL: label[:_LABEL_SIZE]}):
+            half.destroy()
 
 
 def try_curve(session: Any) -> None:
-    """PKCS#11 has no way to ask for a token's curves, short of making a key."""
-    for half in _generate(session, "signerd curve check", store=False):
+    """PKCS#11 has no way to ask for a token's curves, short of making a key. Some tokens make no session keys."""
+    if Mechanism.EC_KEY_PAIR_GEN not in session.token.slot.get_mechanisms():
+        raise DeviceError(_NO_CURVE)
+    try:
+        halves = _generate(session, _template(unused_ref(session, ()))[Attribute.ID], "signerd curve check", False)
+    except pkcs11.PKCS11Error:
+        return
+    for half in halves:
         with contextlib.suppress(pkcs11.ObjectHandleInvalid):
             half.destroy()  # smart cards store even a session's keys
 
 
-def adopt(session: Any, selector: str, allow_extractable: bool) -> Key:
+def find(session: Any, selector: str) -> str:
     matches = {
         key.handle: key
         for template in _readings(selector.strip())
@@ -62,31 +98,23 @@ def adopt(session: Any, selector: str, allow_extractable: bool) -> Key:
     }
     key = _only(list(matches.values()), selector)
     has_own_id = key.id and len(_search(session, ObjectClass.PRIVATE_KEY, {Attribute.ID: key.id})) == 1
-    ref = f"id:{key.id.hex()}" if has_own_id else f"label:{key.label}"
-    adopted = Key(ref, address(session, ref))
-    if (reason := exposure(key)) and not allow_extractable:
-        raise DeviceError(
-            f"the key {selector!r} {reason}, so a copy of it could spend outside the policy. "
-            "Leave out --key to generate a new one, or add --allow-extractable to accept the risk"
-        )
-    return adopted
+    return f"id:{key.id.hex()}" if has_own_id else f"label:{key.label}"
 
 
-def address(session: Any, ref: str) -> bytes:
-    """Proven by a signature: anyone can store a public key under a private key's id."""
-    private = private_key(session, ref)
+def examine(ref: str, private: Any, publics: list[Any]) -> Key:
+    """The address is proven by a signature: anyone can store a public key under a private key's id."""
     if private.key_type != KeyType.EC or _attribute(private, Attribute.EC_PARAMS) not in (SECP256K1, None):
         raise DeviceError(f"the key {ref!r} is not on the curve secp256k1. Choose another, or generate a new one")
     proof = sign(private, _PROOF)
-    for holder in (*_search(session, ObjectClass.PUBLIC_KEY, _template(ref)), private):
+    for holder in (*publics, private):
         # 65 bytes, or 67 when wrapped in DER.
         point = _attribute(holder, Attribute.EC_POINT) or b""
         if len(point) in (65, 67) and signed_by(candidate := address_of(point[-65:]), _PROOF, proof):
-            return candidate
+            return Key(ref, candidate, _exposure(private))
     raise DeviceError(f"the token has no public key that matches {ref!r}. Import it under the same id and label")
 
 
-def exposure(key: Any) -> str | None:
+def _exposure(key: Any) -> str | None:
     if _attribute(key, Attribute.EXTRACTABLE):
         return "is extractable"
     if not _attribute(key, Attribute.LOCAL):
@@ -96,18 +124,20 @@ def exposure(key: Any) -> str | None:
     return None
 
 
-def _generate(session: Any, label: str, store: bool) -> Any:
+def _generate(session: Any, key_id: bytes, label: str, store: bool) -> Any:
     curve = session.create_domain_parameters(KeyType.EC, {Attribute.EC_PARAMS: SECP256K1}, local=True)
     try:
         return curve.generate_keypair(
-            id=secrets.token_bytes(16),
-            label=label,
+            id=key_id,
+            label=label[:_LABEL_SIZE],
             store=store,
             capabilities=MechanismFlag.SIGN | MechanismFlag.VERIFY,
             private_template={Attribute.SENSITIVE: True, Attribute.EXTRACTABLE: False},
         )
     except pkcs11.PKCS11Error as error:
-        no_curve = (pkcs11.DomainParamsInvalid, pkcs11.MechanismInvalid, pkcs11.AttributeValueInvalid)
+        no_curve: tuple[type[Exception], ...] = (pkcs11.DomainParamsInvalid, pkcs11.MechanismInvalid)
+        if store:  # otherwise, the value that it dislikes may be "not stored"
+            no_curve += (pkcs11.AttributeValueInvalid,)
         if isinstance(error, no_curve) or "0x140" in str(error):  # the library has no name for CKR_CURVE_NOT_SUPPORTED
             raise DeviceError(f"{_NO_CURVE} ({cause(error)})") from None
         raise

@@ -12,8 +12,8 @@ from pkcs11 import PKCS11Error, TokenFlag
 
 from hardware.errors import DeviceError, Misconfigured, PinRejected, Unavailable
 from hardware.hsm.pin import Tries, read_pin
+from hardware.hsm.spec import HsmSpec
 from hardware.hsm.uri import TokenUri
-from hardware.specs import HsmSpec
 
 
 def cause(error: Exception) -> str:
@@ -25,7 +25,7 @@ class Login:
     def __init__(self, spec: HsmSpec, abandoned: Callable[[], bool]) -> None:
         self.session: Any = None
         self._spec = spec
-        self._uri = TokenUri.parse(spec.uri)
+        self._uri = TokenUri.parse(spec.pkcs11)
         self._abandoned = abandoned
         self._library: Any = None
 

@@ -81,7 +81,8 @@ class App:
             if status == _BAD_DATA:
                 raise DeviceError(
                     "the Ledger's settings do not let it show the request. In the Ethereum app's Settings, turn on "
-                    "Raw messages (Verbose EIP712 in older apps) and leave Blind signing off"
+                    "Raw messages (Verbose EIP712 in older apps) and leave Blind signing off. If its screen says "
+                    '"Blind signing must be enabled", ignore that: it would then sign a hash, with no payee or amount'
                 )
             if status != OK:
                 raise _failure(status)

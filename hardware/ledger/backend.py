@@ -12,12 +12,12 @@ import socket
 import time
 from collections.abc import Callable, Collection, Iterator
 
-from hardware.backend import DeviceState, Key
+from hardware.backend import Backend, DeviceState, Key
 from hardware.errors import Busy, DeviceError
 from hardware.ledger import commands
 from hardware.ledger.app import App
-from hardware.messages import Message, Transfer
-from hardware.specs import LedgerSpec, host_and_port
+from hardware.ledger.spec import LedgerSpec, host_and_port
+from hardware.messages import Message, SignIn, Transfer
 
 SETTLING = 6  # facilitators refuse an authorization with fewer seconds than this left
 REVIEWING = 2  # nobody approves in less
@@ -29,7 +29,7 @@ _BLIND = (
 )
 
 
-class Ledger:
+class Ledger(Backend):
     def __init__(self, spec: LedgerSpec, abandoned: Callable[[], bool]) -> None:
         self._spec = spec
         self._abandoned = abandoned
@@ -44,6 +44,7 @@ class Ledger:
         return DeviceState(True, f"Ethereum app {version}", (_BLIND,) if blind else ())
 
     def sign(self, key: str, message: Message) -> bytes:
+        assert not isinstance(message, SignIn)  # its spec says that it signs none
         last_moment = message.valid_before - SETTLING if isinstance(message, Transfer) else None
         keep_waiting = self._patience(last_moment)
         with self._app(keep_waiting, review=True) as app:
@@ -65,21 +66,19 @@ class Ledger:
             raise _too_late()
         return raw
 
-    def create_key(self, label: str, taken: Collection[str]) -> Key:
-        path = next(path for path in map(commands.agent_path, itertools.count()) if path not in taken)
-        return Key(path, self.address(path))
+    def create_key(self, label: str, taken: Collection[str]) -> str:
+        return next(path for path in map(commands.agent_path, itertools.count()) if path not in taken)
 
-    def adopt_key(self, selector: str, allow_extractable: bool) -> Key:
-        path = commands.canonical_path(selector)
-        return Key(path, self.address(path))
+    def discard_key(self, key: str) -> None:
+        """A path stores nothing."""
 
-    def address(self, key: str) -> bytes:
+    def find_key(self, selector: str) -> str:
+        return commands.canonical_path(selector)
+
+    def examine(self, key: str) -> Key:
         with self._app(self._patience(None), review=False) as app:
             app.identify()
-            return app.address(key)
-
-    def close(self) -> None:
-        """Nothing stays open between operations."""
+            return Key(key, app.address(key))
 
     def _patience(self, last_moment: float | None) -> Callable[[], None]:
         """A function that raises once there is no more point in waiting."""

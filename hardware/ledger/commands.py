@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hardware.errors import DeviceError
-from hardware.messages import TypedMessage, Struct, Value
+from hardware.messages import Struct, TypedMessage, Value
 
 RUNNING_APP = bytes.fromhex("b001000000")
 CONFIGURATION = bytes.fromhex("e006000000")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hardware.errors import DeviceError, Misconfigured, Unavailable
-from hardware.specs import host_and_port
+from hardware.ledger.spec import host_and_port
 
 OK = 0x9000
 VENDOR = 0x2C97

@@ -20,6 +20,7 @@ from signerd.home.folder import Home
 from signerd.identity.authority import authority_name
 from signerd.identity.certificates import create_authority
 from signerd.mandates import in_force
+from signerd.settings.devices import CHOICES
 from signerd.settings.main import parse_settings
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
@@ -30,6 +31,13 @@ from signerd.store.transaction import Store, Transaction
 STARTER_POLICY = """\
 # What agents may pay. Nothing here counts until: signerd policy apply
 currency = "USD"
+
+# For every agent that does not say otherwise. "ask" holds a payment until a person approves it.
+[defaults]
+# The same request again under a new request id: a seller that took the money and gave nothing is not paid twice.
+duplicates = "ask"
+# A request that costs several times what it has cost lately.
+risk.price_jump = "ask"
 
 # Pin each seller: its origin, and the address that it has told you is its own.
 # [payees.shop]
@@ -92,8 +100,10 @@ def _check_own(home: Home) -> None:
 
 
 def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
-    name = "softhsm" if device is None else "hsm" if "pkcs11" in device else "ledger"
-    if device is None:
+    if device is not None:
+        name = next(kind.FIRST_NAME for option, kind in CHOICES.items() if option.name in device)
+    else:
+        name = "softhsm"
         uri, conf = create_token(home.path / "softhsm")
         device = {"pkcs11": uri, "softhsm_conf": str(conf.relative_to(home.path))}
     text = tomlkit.dumps({**settings, "devices": {name: device}})

@@ -1,17 +1,20 @@
 """Giving an agent its key."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
-from hardware.backend import DeviceState
+from hardware.backend import DeviceState, Key
 from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.specs import Spec
 from policy.address import Address, parse_address
 from signerd.errors import SignerdError
+from signerd.gate.key_proof import prove
 from signerd.home.folder import Home
-from signerd.store.transaction import Store
+from signerd.store.transaction import Store, Transaction
 
 T = TypeVar("T")
 
@@ -40,13 +43,74 @@ def ask_device(spec: Spec, question: Callable[[Device], Awaitable[T]]) -> tuple[
         raise SignerdError(str(error)) from error
 
 
+@contextmanager
+def proven_key(
+    store: Store,
+    spec: Spec,
+    agent: str,
+    adopt: str | None = None,
+    allow_extractable: bool = False,
+    tell: Callable[[str], None] = lambda _: None,
+) -> Iterator[tuple[Transaction, Address, str]]:
+    """Makes a key, or finds the one to adopt, and proves it. Yields a transaction to record its address and ref in.
+
+    If anything fails, a key that was made is taken back. `tell` hears when a person's button is awaited.
+    """
+    with store.read() as tx:
+        taken = [wallet.key for wallet in tx.registry.wallets.values()]
+    # One worker, since only the one that made a key will discard it. Not started, as in `ask_device`.
+    device = Device(replace(spec, workers=1))
+    made, committing = None, False
+    with asyncio.Runner() as loop, ExitStack() as cleanup:
+        cleanup.callback(lambda: loop.run(device.close()))
+        try:
+            if adopt:
+                ref = loop.run(device.find_key(adopt))
+            else:
+                ref = made = loop.run(device.create_key(agent, taken))
+            key = loop.run(device.examine(ref))
+            if adopt and not allow_extractable:
+                _refuse_exposed(key, adopt)
+            if spec.PROMPT:
+                tell(f"The new wallet must sign a KeyProof, which moves no money. {spec.PROMPT}")
+            loop.run(prove(device.spec, key))
+            with store.write(uses_policy=False) as tx:
+                yield tx, parse_address("0x" + key.address.hex()), ref
+                committing = True
+        except BaseException as error:
+            left = ""
+            if made and committing and _may_be_recorded(store, spec, made):
+                left = f"The key {made} stays, since the agent may have been added: see `signerd agent list`."
+            elif made:
+                try:
+                    loop.run(device.discard_key(made))
+                except DeviceError as refusal:
+                    left = (
+                        f"The new key {made} could not be removed ({refusal}). It holds no money: "
+                        f"delete it on the device, or use it with --key {made}"
+                    )
+            if left or isinstance(error, DeviceError):
+                raise SignerdError(f"{str(error) or 'Interrupted.'}\n{left}".strip()) from error
+            raise
+
+
+def _refuse_exposed(key: Key, selector: str) -> None:
+    if key.exposure:
+        raise SignerdError(
+            f"The key {selector!r} {key.exposure}, so a copy of it could spend outside the policy. "
+            "Leave out --key to generate a new one, or add --allow-extractable to accept the risk."
+        )
+
+
+def _may_be_recorded(store: Store, spec: Spec, ref: str) -> bool:
+    """A commit that gave an error can still have happened. Taking the write lock waits for one that is under way."""
+    with suppress(SignerdError), store.write(uses_policy=False) as tx:
+        return any((wallet.device, wallet.key) == (spec.name, ref) for wallet in tx.registry.wallets.values())
+    return True
+
+
 def obtain_key(
     store: Store, spec: Spec, agent: str, adopt: str | None = None, allow_extractable: bool = False
 ) -> tuple[Address, str]:
-    """Makes a key in the device, or finds the one to adopt. Returns its address and the device's name for it."""
-    with store.read() as tx:
-        taken = [wallet.key for wallet in tx.registry.wallets.values()]
-    key, _ = ask_device(
-        spec, lambda device: device.adopt_key(adopt, allow_extractable) if adopt else device.create_key(agent, taken)
-    )
-    return parse_address("0x" + key.address.hex()), key.ref
+    with proven_key(store, spec, agent, adopt, allow_extractable) as (_, address, ref):
+        return address, ref

@@ -61,23 +61,23 @@ async def _device(home: Home, name: str, owners: Owners) -> AsyncIterator[Findin
 
 async def _keys(device: Device, owners: Owners) -> AsyncIterator[Finding]:
     matching = 0
-    for wallet, agents in owners.items():
+    # All are asked at once, for a device that answers in parallel.
+    keys = await asyncio.gather(*(device.examine(wallet.key) for wallet in owners), return_exceptions=True)
+    for (wallet, agents), key in zip(owners.items(), keys, strict=True):
         check = f"key of {', '.join(agents)}"
-        try:
-            address, exposure = await device.address(wallet.key), await device.exposure(wallet.key)
-        except (Busy, Unavailable):
-            raise
-        except DeviceError as error:
-            yield Finding(check, "problem", str(error))
+        if isinstance(key, BaseException):
+            if isinstance(key, Busy | Unavailable) or not isinstance(key, DeviceError):
+                raise key
+            yield Finding(check, "problem", str(key))
             continue
-        if address != address_bytes(wallet.address):
-            fix = "Connect the Ledger with its seed and passphrase" if device.attended else "Restore the original key"
-            found = parse_address("0x" + address.hex())
+        if key.address != address_bytes(wallet.address):
+            fix = device.spec.WRONG_KEY
+            found = parse_address("0x" + key.address.hex())
             yield Finding(check, "problem", f"{wallet.key} is {found}, not the pinned {wallet.address}. {fix}.")
             continue
         matching += 1
-        if exposure:
+        if key.exposure:
             fix = "To be rid of that risk, move its money to a new agent's key."
-            yield Finding(check, "warning", f"It {exposure}, so a copy could spend outside the policy. {fix}")
+            yield Finding(check, "warning", f"It {key.exposure}, so a copy could spend outside the policy. {fix}")
     if matching:
         yield Finding(f"keys on {device.name}", "ok", f"{counted(matching, 'key')} with the pinned address")

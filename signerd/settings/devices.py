@@ -1,36 +1,53 @@
-"""A `[devices.NAME]` section."""
+"""A `[devices.NAME]` section. Its keys come from the table of device kinds."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from hardware.errors import DeviceError
-from hardware.specs import HsmSpec, LedgerSpec, Spec
+from hardware.kinds import KINDS
+from hardware.specs import Option, Spec
 from signerd.errors import SignerdError
 from signerd.settings.section import Endpoint, Section
 
+# The options that choose a kind.
+CHOICES: dict[Option, type[Spec]] = {option: kind for kind in KINDS for option in kind.OPTIONS if option.help}
 
-class DeviceSettings(Section):
-    pkcs11: str | None = None  # an RFC 7512 URI
-    softhsm_conf: Path | None = None
-    ledger: bool = False
-    ledger_tcp: Endpoint | None = None
+_TYPES: dict[str, Any] = {"PATH": Path, "HOST:PORT": Endpoint}
+_FIELDS: dict[str, Any] = {
+    option.name: (_TYPES.get(option.takes, str) | None, None) if option.takes else (bool, False)
+    for kind in KINDS
+    for option in kind.OPTIONS
+}
+_Options: Any = create_model("DeviceOptions", __base__=Section, **_FIELDS)
+
+
+class DeviceSettings(_Options):  # type: ignore[misc]
     deadline: float | None = Field(None, gt=0, le=3600)  # seconds
     workers: int = Field(1, ge=1, le=64)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.pkcs11 is not None) == (self.ledger or self.ledger_tcp is not None):
-            raise ValueError('a device has either pkcs11 = "URI", or ledger = true, or ledger_tcp = "HOST:PORT"')
+        if len(self._kinds()) != 1:
+            ways = (
+                f'{option.name} = "{option.takes}"' if option.takes else f"{option.name} = true" for option in CHOICES
+            )
+            raise ValueError(f"a device has either {', or '.join(ways)}")
         return self
 
+    @property
+    def kind(self) -> type[Spec]:
+        return self._kinds().pop()
+
     def spec(self, name: str, home: Path) -> Spec:
-        state = home / "devices"
-        conf = home / self.softhsm_conf if self.softhsm_conf else None
+        keys = ["deadline", "workers", *(option.name for option in self.kind.OPTIONS)]
+        given = {key: value for key in keys if (value := getattr(self, key)) is not None}
+        given |= {key: home / value for key, value in given.items() if isinstance(value, Path)}
         try:
-            if self.pkcs11 is None:
-                return LedgerSpec(name, state, self.ledger_tcp, self.deadline or LedgerSpec.deadline)
-            return HsmSpec(name, self.pkcs11, state, conf, self.deadline or HsmSpec.deadline, self.workers)
+            return self.kind.from_settings(name, home / "devices", given)
         except DeviceError as error:
             raise SignerdError(f"devices.{name}: {error}") from error
+
+    def _kinds(self) -> set[type[Spec]]:
+        return {kind for option, kind in CHOICES.items() if getattr(self, option.name) not in (None, False)}

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from hardware.hsm.softhsm import create_token
+from hardware.hsm.spec import HsmSpec
+from hardware.ledger.spec import LedgerSpec
 from hardware.messages import Domain, Transfer
-from hardware.specs import HsmSpec, LedgerSpec
 from signerd.errors import SignerdError, Unavailable
 from signerd.gate.devices import Devices
 from tests.support.signer import unused_port
@@ -18,7 +19,7 @@ MESSAGE = Transfer(Domain("USDC", "2", 84532, bytes(20)), bytes(20), bytes(20), 
 def broken(fault, folder):
     """A device with that fault, and a part of its error that is for the operator alone."""
     uri, conf = create_token(folder / "softhsm")
-    spec = HsmSpec("vault", uri, folder / "state", conf)
+    spec = HsmSpec("vault", folder / "state", pkcs11=uri, softhsm_conf=conf)
     match fault:
         case "wrong PIN":
             (folder / "softhsm/pin").write_text("not the PIN")
@@ -29,9 +30,9 @@ def broken(fault, folder):
         case "unusable state folder":
             spec.state_dir.touch()
         case "another token":
-            return replace(spec, uri=uri.replace("token=signerd", "token=other")), "serial="
+            return replace(spec, pkcs11=uri.replace("token=signerd", "token=other")), "serial="
         case "no emulator":
-            return LedgerSpec("vault", spec.state_dir, f"127.0.0.1:{unused_port()}"), "127.0.0.1"
+            return LedgerSpec("vault", spec.state_dir, tcp=f"127.0.0.1:{unused_port()}"), "127.0.0.1"
     return spec, str(folder)
 
 

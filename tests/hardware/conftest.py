@@ -4,8 +4,8 @@ import time
 import pytest
 
 from hardware.hsm.softhsm import create_token
+from hardware.hsm.spec import HsmSpec
 from hardware.messages import Domain, Transfer
-from hardware.specs import HsmSpec
 from tests.support.p11kit import RemoteHsm
 
 
@@ -25,7 +25,7 @@ def payment():
 @pytest.fixture
 def softhsm(tmp_path):
     uri, conf = create_token(tmp_path / "softhsm")
-    return HsmSpec("main", uri, tmp_path / "state", conf, deadline=60)
+    return HsmSpec("main", tmp_path / "state", pkcs11=uri, softhsm_conf=conf, deadline=60)
 
 
 @pytest.fixture
@@ -38,4 +38,4 @@ def hsm(tmp_path, monkeypatch):
 
 @pytest.fixture
 def remote(hsm, tmp_path):
-    return HsmSpec("remote", hsm.uri, tmp_path / "state", deadline=60)
+    return HsmSpec("remote", tmp_path / "state", pkcs11=hsm.uri, deadline=60)

@@ -15,6 +15,7 @@ import pytest
 from hardware.device import Device
 from hardware.errors import DeviceError, Unavailable
 from hardware.signature import verified
+from tests.support.keys import new_key
 from tests.support.p11kit import LOGIN, SIGN_INIT, eventually, is_running, workers_of
 
 SHORT = 3  # a deadline that a loaded machine still keeps
@@ -23,7 +24,7 @@ SHORT = 3  # a deadline that a loaded machine still keeps
 async def test_answers_are_never_mixed_up_between_callers_keys_or_workers(softhsm, payment):
     before = set(workers_of(os.getpid()))
     async with Device(replace(softhsm, workers=2)) as device:
-        keys = [await device.create_key(label, []) for label in "abc"]
+        keys = [await new_key(device, label) for label in "abc"]
         jobs = [(key, payment(key)) for key in keys * 400]  # more than a socket's buffer holds
         raws = await asyncio.gather(*(device.sign(key.ref, message) for key, message in jobs))
         assert len(set(workers_of(os.getpid())) - before) == 2
@@ -49,7 +50,7 @@ async def test_a_device_that_is_down_at_start_does_not_stay_down(hsm, remote):
 
 async def test_a_long_queue_on_a_slow_hsm_is_not_taken_for_a_hang(hsm, remote, payment):
     async with Device(replace(remote, deadline=SHORT)) as device:
-        key = await device.create_key("a", [])
+        key = await new_key(device, "a")
         hsm.before[SIGN_INIT] = lambda: time.sleep(0.1)
         messages = [payment(key) for _ in range(15 * SHORT)]
         raws = await asyncio.gather(*(device.sign(key.ref, message) for message in messages))
@@ -59,7 +60,7 @@ async def test_a_long_queue_on_a_slow_hsm_is_not_taken_for_a_hang(hsm, remote, p
 
 async def test_a_cancelled_request_never_reaches_the_hsm(hsm, remote, payment):
     async with Device(remote) as device:
-        key = await device.create_key("a", [])
+        key = await new_key(device, "a")
         hsm.calls.clear()
         release = threading.Event()
         hsm.before[SIGN_INIT] = lambda: release.wait(60) and None
@@ -77,7 +78,7 @@ async def test_a_cancelled_request_never_reaches_the_hsm(hsm, remote, payment):
 
 async def test_a_hung_hsm_keeps_no_caller_and_no_other_device_waiting(hsm, remote, softhsm, payment):
     async with Device(replace(remote, deadline=SHORT)) as device, Device(softhsm) as other:
-        key, other_key = await device.create_key("a", []), await other.create_key("b", [])
+        key, other_key = await new_key(device, "a"), await new_key(other, "b")
         hsm.pause()
         stuck = asyncio.gather(*(device.sign(key.ref, payment(key)) for _ in range(10)), return_exceptions=True)
         verified(message := payment(other_key), await other.sign(other_key.ref, message))
@@ -91,7 +92,7 @@ async def test_a_hung_hsm_keeps_no_caller_and_no_other_device_waiting(hsm, remot
 
 async def test_a_hang_is_not_missed_because_its_caller_gave_up(hsm, remote, payment):
     async with Device(replace(remote, deadline=SHORT)) as device:
-        key = await device.create_key("a", [])
+        key = await new_key(device, "a")
         hsm.pause()
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(device.sign(key.ref, payment(key)), 0.2)
@@ -101,7 +102,7 @@ async def test_a_hang_is_not_missed_because_its_caller_gave_up(hsm, remote, paym
 async def test_a_hung_hsm_does_not_hold_up_closing(hsm, remote, payment):
     before = set(workers_of(os.getpid()))
     device = Device(replace(remote, deadline=3600))
-    key = await device.create_key("a", [])
+    key = await new_key(device, "a")
     hsm.before[SIGN_INIT] = hsm.pause
     stuck = asyncio.create_task(device.sign(key.ref, payment(key)))
     await eventually(lambda: hsm.calls[SIGN_INIT] == 2)
@@ -114,7 +115,7 @@ async def test_a_hung_hsm_does_not_hold_up_closing(hsm, remote, payment):
 async def test_a_crashed_worker_loses_no_request(softhsm, payment):
     before = set(workers_of(os.getpid()))
     async with Device(softhsm) as device:
-        key = await device.create_key("a", [])
+        key = await new_key(device, "a")
         (worker,) = set(workers_of(os.getpid())) - before
         os.kill(worker, signal.SIGSTOP)
         task = asyncio.create_task(device.sign(key.ref, message := payment(key)))
@@ -162,7 +163,7 @@ async def test_losing_the_hsm_under_load_gives_no_wrong_signature(hsm, remote, p
 
     async with Device(replace(remote, deadline=SHORT)) as device, asyncio.TaskGroup() as group:
         # After a reconnection, one key's old handle is another's.
-        keys = [await device.create_key(label, []) for label in "abcd"]
+        keys = [await new_key(device, label) for label in "abcd"]
         callers = [group.create_task(caller(device, key)) for key in keys * 2]
         await eventually(lambda: len(signed) > 30)
         getattr(hsm, fault)()

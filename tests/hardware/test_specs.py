@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from hardware.errors import DeviceError
+from hardware.hsm.spec import HsmSpec
 from hardware.hsm.uri import TokenUri
-from hardware.specs import HsmSpec, LedgerSpec, host_and_port
+from hardware.ledger.spec import LedgerSpec, host_and_port
 
 QUERY = "?module-path=/m.so&pin-source=/pin"
 
@@ -40,14 +41,14 @@ def test_the_way_a_uri_is_spelled_does_not_change_it(uri):
 )
 def test_a_bad_uri_makes_no_spec_and_no_pin_is_echoed(uri, advice):
     with pytest.raises(DeviceError, match=advice) as caught:
-        HsmSpec("main", uri, Path("state"))
+        HsmSpec("main", Path("state"), pkcs11=uri)
     assert "648219" not in str(caught.value)
 
 
 @pytest.mark.parametrize("address", ["9999", "localhost", "localhost:", ":9999", "localhost:99999", "http://a:1", ""])
 def test_an_emulator_needs_host_and_port(address):
     with pytest.raises(DeviceError, match="HOST:PORT"):
-        LedgerSpec("ledger", Path("state"), address)
+        LedgerSpec("ledger", Path("state"), tcp=address)
 
 
 def test_the_way_an_address_is_spelled_does_not_change_it():

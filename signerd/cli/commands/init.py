@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from signerd.cli.device_options import LedgerOption, LedgerTcpOption, Pkcs11Option, device_section
+from signerd.cli.device_options import FLAGS, device_section, with_device_flags
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, operator
 from signerd.cli.output import say, warn
 from signerd.errors import SignerdError
@@ -16,11 +16,9 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel=SET_UP)
+@with_device_flags
 def init(
     softhsm: Annotated[bool, typer.Option("--softhsm", help="Make a SoftHSM token. It keeps keys in files.")] = False,
-    pkcs11: Pkcs11Option = None,
-    ledger: LedgerOption = False,
-    ledger_tcp: LedgerTcpOption = None,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the daemon listens.")] = DEFAULT_LISTEN,
     advertise: Annotated[
         list[str] | None, typer.Option(metavar="HOST:PORT", help="Where agents reach it. Repeat it for replicas.")
@@ -30,13 +28,14 @@ def init(
     ] = None,
     metrics: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where to serve Prometheus metrics.")] = None,
     home: HomeOption = DEFAULT_HOME,
+    **flags: Any,
 ) -> None:
     """Make a new signer: its folder, store and certificate authority."""
     from signerd.admin.first_run import create_home
 
-    device = device_section(pkcs11, ledger, ledger_tcp)
+    device = device_section(flags)
     if softhsm == (device is not None):
-        raise SignerdError("Say where keys are kept, with one of --softhsm, --pkcs11 URI, --ledger or --ledger-tcp.")
+        raise SignerdError(f"Say where keys are kept, with one of --softhsm, {FLAGS}.")
     settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store, "metrics": metrics}
     folder = Home(home)
     state = create_home(folder, operator(), {name: value for name, value in settings.items() if value}, device)

@@ -8,8 +8,9 @@ import pytest
 from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token, find_module
+from hardware.hsm.spec import HsmSpec
 from hardware.signature import verified
-from hardware.specs import HsmSpec
+from tests.support.keys import adopted_key, new_key
 
 FILL = """
 import sys, coincurve, pkcs11
@@ -48,13 +49,13 @@ def spec(tmp_path_factory):
     uri, conf = create_token(folder)
     pin = (folder / "pin").read_bytes()
     subprocess.run([sys.executable, "-c", FILL, find_module()], input=pin, env={"SOFTHSM2_CONF": str(conf)}, check=True)
-    return HsmSpec("main", uri, folder / "state", conf, deadline=60)
+    return HsmSpec("main", folder / "state", pkcs11=uri, softhsm_conf=conf, deadline=60)
 
 
 async def test_a_generated_key_can_never_have_left_the_token(spec):
     async with Device(spec) as device:
-        key, namesake = await device.create_key("agent", []), await device.create_key("agent", [])
-        assert await device.exposure(key.ref) is None
+        key, namesake = await new_key(device, "agent"), await new_key(device, "agent")
+        assert key.exposure is None
         assert key.ref != namesake.ref
         assert key.address != namesake.address
 
@@ -62,21 +63,19 @@ async def test_a_generated_key_can_never_have_left_the_token(spec):
 async def test_the_way_a_key_is_named_does_not_change_which_is_adopted(spec, payment):
     names = ["good key", " good key ", "label:good key", "0a0b", "0x0A0B", "0a:0b", "id:0a0b", "pkcs11:id=%0A%0B"]
     async with Device(spec) as device:
-        (key,) = {await device.adopt_key(name, False) for name in [*names, "pkcs11:object=good%20key;type=private"]}
-        without_id = await device.adopt_key("no id", False)
+        (key,) = {await adopted_key(device, name) for name in [*names, "pkcs11:object=good%20key;type=private"]}
+        without_id = await adopted_key(device, "no id")
         assert (key.ref, without_id.ref) == ("id:0a0b", "label:no id")
         for adopted in (key, without_id):
             verified(message := payment(adopted), await device.sign(adopted.ref, message))
 
 
-async def test_a_key_that_may_have_a_copy_is_not_adopted_unless_the_operator_says_so(spec, payment):
+async def test_a_key_that_may_have_a_copy_is_not_taken_for_a_sealed_one(spec, payment):
     reasons = {"extractable": "is extractable", "once extractable": "has been", "imported": "was not generated"}
     async with Device(spec) as device:
         for label, reason in reasons.items():
-            with pytest.raises(DeviceError, match=f"{reason}.*--allow-extractable"):
-                await device.adopt_key(label, False)
-            key = await device.adopt_key(label, True)
-            assert reason in await device.exposure(key.ref)
+            key = await adopted_key(device, label)
+            assert reason in key.exposure
             verified(message := payment(key), await device.sign(key.ref, message))
 
 
@@ -94,4 +93,4 @@ async def test_a_key_that_could_never_pay_is_not_adopted(spec):
     async with Device(spec) as device:
         for selector, reason in refusals.items():
             with pytest.raises(DeviceError, match=reason):
-                await device.adopt_key(selector, True)
+                await adopted_key(device, selector)

@@ -43,7 +43,7 @@ def test_a_doubtful_pin_file_gives_no_pin_to_try(tmp_path, saved):
 
 
 async def test_a_systemd_credential_is_not_looked_for_anywhere_else(softhsm, monkeypatch):
-    spec = replace(softhsm, uri=softhsm.uri.partition("pin-source=")[0] + "pin-source=credential:pin")
+    spec = replace(softhsm, pkcs11=softhsm.pkcs11.partition("pin-source=")[0] + "pin-source=credential:pin")
     monkeypatch.delenv("CREDENTIALS_DIRECTORY", raising=False)
     with pytest.raises(Unavailable, match="LoadCredential=pin:"):
         await check(spec)

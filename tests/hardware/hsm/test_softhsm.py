@@ -5,14 +5,15 @@ import pytest
 from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.hsm import softhsm
-from hardware.specs import HsmSpec
+from hardware.hsm.spec import HsmSpec
+from tests.support.keys import new_key
 
 
 async def test_a_new_token_is_not_readable_by_others_and_works_under_an_awkward_path(tmp_path):
     folder = tmp_path / "Zoë's 100% home; a&b?"
     uri, conf = softhsm.create_token(folder)
-    async with Device(HsmSpec("main", uri, folder / "state", conf, deadline=60)) as device:
-        await device.create_key("a", [])
+    async with Device(HsmSpec("main", folder / "state", pkcs11=uri, softhsm_conf=conf, deadline=60)) as device:
+        await new_key(device, "a")
     assert [path for path in [folder, *folder.rglob("*")] if path.stat().st_mode & 0o077] == []
     assert (folder / "pin").read_text() != (folder / "so-pin").read_text()
 

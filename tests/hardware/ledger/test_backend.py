@@ -13,10 +13,11 @@ from hardware.backend import Key
 from hardware.device import Device
 from hardware.errors import Busy, DeviceError, Rejected, Unavailable, WrongSignature
 from hardware.ledger import commands
+from hardware.ledger.spec import LedgerSpec
 from hardware.messages import Cancel
 from hardware.signature import verified
-from hardware.specs import LedgerSpec
 from tests.support.fake_ledger import FakeLedger
+from tests.support.keys import adopted_key, new_key
 from tests.support.p11kit import eventually
 
 KEY = Key("m/44'/60'/0'/0/0", bytes.fromhex("f39Fd6e51aad88F6F4ce6aB8827279cffFb92266"))
@@ -32,7 +33,7 @@ def ledger():
 @pytest.fixture
 def spec(request, ledger, tmp_path, monkeypatch):
     if getattr(request, "param", "tcp") == "tcp":
-        return LedgerSpec("desk", tmp_path / "state", ledger.tcp)
+        return LedgerSpec("desk", tmp_path / "state", tcp=ledger.tcp)
     monkeypatch.setenv("PYTHONPATH", ledger.usb(tmp_path / "usb")["PYTHONPATH"])
     monkeypatch.setenv("APDUGEN", "1")  # would stop ledgerblue from sending anything
     return LedgerSpec("desk", tmp_path / "state")
@@ -69,17 +70,17 @@ async def test_nothing_is_signed_without_showing_payee_and_amount(ledger, device
 async def test_a_derivation_path_is_never_given_out_twice(device):
     keys = []
     for label in "abc":
-        keys.append(await device.create_key(label, [key.ref for key in keys] + ["id:01"]))
+        keys.append(await new_key(device, label, [key.ref for key in keys] + ["id:01"]))
     assert [key.ref for key in keys] == [f"m/44'/60'/402'/0/{index}" for index in range(3)]
     assert len({key.address for key in keys}) == 3
 
 
 async def test_the_way_a_path_is_spelled_does_not_make_it_another_key(device):
     for path in (KEY.ref, "44'/60'/0'/0/0", " M/44h/60H/0h/0/00 "):
-        assert await device.adopt_key(path, False) == KEY
+        assert await adopted_key(device, path) == KEY
     for path in ("", "m/44/60/0/0/0", "m/44'/0'/0'/0/0", "m/44'/60'/2147483648", "m/44'/60'/x", "agent"):
         with pytest.raises(DeviceError, match="not an Ethereum derivation path"):
-            await device.adopt_key(path, False)
+            await adopted_key(device, path)
 
 
 @over_both
@@ -155,7 +156,7 @@ async def test_no_usb_device_is_guessed_at(ledger, device):
     for ports, advice in (([ledger.port, "other"], "2 Ledgers"), (["forbidden"], "udev rule")):
         ledger.list_on_usb(ports)
         with pytest.raises(Unavailable, match=advice):
-            await device.address(KEY.ref)
+            await device.examine(KEY.ref)
 
 
 async def test_an_emulator_that_is_not_running_gives_no_blank_error(spec):
@@ -255,7 +256,7 @@ async def test_nothing_is_sent_during_a_review_by_this_process_or_another(ledger
             await checked.check()
             assert "review is waiting" in checked.state.detail
         with pytest.raises(Busy):
-            await other.address(KEY.ref)
+            await other.examine(KEY.ref)
         second = asyncio.create_task(signs(other, payment(KEY)))
         await asyncio.wait([second], timeout=0.3)
         assert len(ledger.commands) == sent

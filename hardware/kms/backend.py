@@ -1,0 +1,135 @@
+"""Signs with keys in AWS KMS, from many threads. A key's ref is its ARN, since an alias can be pointed elsewhere."""
+
+import contextlib
+import re
+import threading
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+import boto3
+from botocore import xform_name
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_public_key
+
+from hardware.backend import Backend, DeviceState, Key
+from hardware.errors import DeviceError, Unavailable
+from hardware.kms.causes import BadCredentials, Forbidden, NoSuchKey, Throttled, cause, unusable
+from hardware.kms.spec import KmsSpec
+from hardware.messages import Message
+from hardware.signature import address_of
+
+_SECP256K1 = {"KeySpec": "ECC_SECG_P256K1", "KeyUsage": "SIGN_VERIFY"}
+_SOONEST_DELETION = 7  # days
+_KEEP_BAD_CREDENTIALS = 1  # seconds; a new client costs as much as a hundred requests
+_NEW_KEY_TRIES = 4
+
+
+class Kms(Backend):
+    def __init__(self, spec: KmsSpec, abandoned: Callable[[], bool]) -> None:
+        self._spec = spec
+        self._lock = threading.Lock()
+        self._shared: Any = None
+        self._made_at = 0.0
+        self._made: set[str] = set()
+
+    def check(self) -> DeviceState:
+        try:
+            # AWS says either only to credentials that it has accepted.
+            with contextlib.suppress(Forbidden, Throttled):
+                self._call("ListKeys", Limit=1)
+        except Unavailable:
+            raise
+        except DeviceError as error:
+            raise Unavailable(str(error)) from None
+        return DeviceState(True, f"AWS KMS in {self._spec.region}")
+
+    def sign(self, key: str, message: Message) -> bytes:
+        answer = self._call(
+            "Sign", KeyId=key, Message=message.digest(), MessageType="DIGEST", SigningAlgorithm="ECDSA_SHA_256"
+        )
+        try:
+            return b"".join(half.to_bytes(32) for half in decode_dss_signature(answer["Signature"]))
+        except (KeyError, ValueError, OverflowError):
+            raise DeviceError("AWS KMS answered with no signature. Check the signer's AWS endpoint") from None
+
+    def create_key(self, label: str, taken: Collection[str]) -> str:
+        request: dict[str, Any] = {**_SECP256K1, "Description": f"signerd agent {label}"}
+        if path := self._spec.kms_key_policy:
+            try:
+                # Without the bypass, KMS insists on a policy that its maker, the signer, can change.
+                request |= {"Policy": path.read_text("utf-8-sig"), "BypassPolicyLockoutSafetyCheck": True}
+            except (OSError, UnicodeError) as error:
+                raise DeviceError(f"cannot read kms_key_policy {path} as UTF-8 text: {error}") from None
+        self.check()
+        try:
+            arn: str = self._call("CreateKey", repeatable=False, **request)["KeyMetadata"]["Arn"]
+        except Unavailable as error:
+            raise Unavailable(f"{error}. If it made a key, its description is {request['Description']!r}") from None
+        self._made.add(arn)
+        return arn
+
+    def discard_key(self, key: str) -> None:
+        if key not in self._made:
+            raise DeviceError("this worker did not make that key")
+        self._call("ScheduleKeyDeletion", KeyId=key, PendingWindowInDays=_SOONEST_DELETION)
+
+    def find_key(self, selector: str) -> str:
+        name = selector.strip()
+        if name.startswith("arn:"):
+            if name.split(":")[3:4] != [self._spec.region]:
+                raise DeviceError(f"that ARN is not in {self._spec.region}. Add a device for its region")
+        elif not name.startswith("alias/") and not re.fullmatch(r"[0-9a-f-]{36}|mrk-[0-9a-f]{32}", name):
+            name = f"alias/{name}"
+        arn: str = self._call("DescribeKey", KeyId=name)["KeyMetadata"]["Arn"]
+        return arn
+
+    def examine(self, key: str) -> Key:
+        for _ in range(_NEW_KEY_TRIES if key in self._made else 0):  # KMS is eventually consistent
+            with contextlib.suppress(NoSuchKey):
+                return self._examine(key)
+            time.sleep(self._spec.deadline / 10)
+        return self._examine(key)
+
+    def _examine(self, key: str) -> Key:
+        facts = self._call("DescribeKey", KeyId=key)["KeyMetadata"]
+        if not _SECP256K1.items() <= facts.items():
+            raise DeviceError(
+                "the key is not an ECC_SECG_P256K1 key for SIGN_VERIFY. Choose another, or make a new one"
+            )
+        if facts["KeyState"] != "Enabled":
+            raise unusable(facts["KeyState"])
+        public = load_der_public_key(self._call("GetPublicKey", KeyId=key)["PublicKey"])
+        address = address_of(public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint))
+        return Key(key, address, None if facts["Origin"] == "AWS_KMS" else "has material that was imported into KMS")
+
+    def _call(self, action: str, repeatable: bool = True, **request: object) -> Any:
+        try:
+            client = self._client() if repeatable else self._new_client(attempts=1)
+            return getattr(client, xform_name(action))(**request)
+        except (BotoCoreError, ClientError, RuntimeError, ValueError, OSError) as error:
+            failure = cause(error, action)
+        # boto3 never reads a credentials file twice, so a renewed one needs a new client.
+        if isinstance(failure, BadCredentials) and time.monotonic() - self._made_at > _KEEP_BAD_CREDENTIALS:
+            self._shared = None
+        raise failure
+
+    def _client(self) -> Any:
+        with self._lock:
+            if (client := self._shared) is None:
+                client = self._shared = self._new_client(attempts=2)
+                self._made_at = time.monotonic()
+            return client
+
+    def _new_client(self, attempts: int) -> Any:
+        config = Config(
+            # Two attempts, each of which connects and reads, end within the deadline.
+            connect_timeout=self._spec.deadline / 5,
+            read_timeout=self._spec.deadline / 5,
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            max_pool_connections=self._spec.THREADS,
+            parameter_validation=False,
+        )
+        return boto3.Session().client("kms", region_name=self._spec.region, config=config)
