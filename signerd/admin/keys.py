@@ -14,7 +14,8 @@ from policy.address import Address, parse_address
 from signerd.errors import SignerdError
 from signerd.gate.key_proof import prove
 from signerd.home.folder import Home
-from signerd.store.transaction import Store, Transaction
+from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store
 
 T = TypeVar("T")
 
@@ -51,16 +52,16 @@ def proven_key(
     adopt: str | None = None,
     allow_extractable: bool = False,
     tell: Callable[[str], None] = lambda _: None,
-) -> Iterator[tuple[Transaction, Address, str]]:
-    """Makes a key, or finds the one to adopt, and proves it. Yields a transaction to record its address and ref in.
+) -> Iterator[tuple[Address, str]]:
+    """Makes a key, or finds the one to adopt, and proves it. Yields its address and ref, for the block to record.
 
-    If anything fails, a key that was made is taken back. `tell` hears when a person's button is awaited.
+    After a failure, a new key is taken back unless it was recorded. `tell` hears when a person's button is awaited.
     """
     with store.read() as tx:
         taken = [wallet.key for wallet in tx.registry.wallets.values()]
     # One worker, since only the one that made a key will discard it. Not started, as in `ask_device`.
     device = Device(replace(spec, workers=1))
-    made, committing = None, False
+    made, given_out = None, False
     with asyncio.Runner() as loop, ExitStack() as cleanup:
         cleanup.callback(lambda: loop.run(device.close()))
         try:
@@ -74,12 +75,11 @@ def proven_key(
             if spec.PROMPT:
                 tell(f"The new wallet must sign a KeyProof, which moves no money. {spec.PROMPT}")
             loop.run(prove(device.spec, key))
-            with store.write(uses_policy=False) as tx:
-                yield tx, parse_address("0x" + key.address.hex()), ref
-                committing = True
+            given_out = True
+            yield parse_address("0x" + key.address.hex()), ref
         except BaseException as error:
             left = ""
-            if made and committing and _may_be_recorded(store, spec, made):
+            if made and given_out and _may_be_recorded(store, spec, made):
                 left = f"The key {made} stays, since the agent may have been added: see `signerd agent list`."
             elif made:
                 try:
@@ -103,8 +103,9 @@ def _refuse_exposed(key: Key, selector: str) -> None:
 
 
 def _may_be_recorded(store: Store, spec: Spec, ref: str) -> bool:
-    """A commit that gave an error can still have happened. Taking the write lock waits for one that is under way."""
-    with suppress(SignerdError), store.write(uses_policy=False) as tx:
+    """A commit that gave an error can still have happened, and a server may still be at it, under the write lock."""
+    local = isinstance(store.database, Sqlite)
+    with suppress(SignerdError), store.read() if local else store.write(uses_policy=False) as tx:
         return any((wallet.device, wallet.key) == (spec.name, ref) for wallet in tx.registry.wallets.values())
     return True
 
@@ -112,5 +113,5 @@ def _may_be_recorded(store: Store, spec: Spec, ref: str) -> bool:
 def obtain_key(
     store: Store, spec: Spec, agent: str, adopt: str | None = None, allow_extractable: bool = False
 ) -> tuple[Address, str]:
-    with proven_key(store, spec, agent, adopt, allow_extractable) as (_, address, ref):
+    with proven_key(store, spec, agent, adopt, allow_extractable) as (address, ref):
         return address, ref
