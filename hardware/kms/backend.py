@@ -25,6 +25,10 @@ _SECP256K1 = {"KeySpec": "ECC_SECG_P256K1", "KeyUsage": "SIGN_VERIFY"}
 _SOONEST_DELETION = 7  # days
 _KEEP_BAD_CREDENTIALS = 1  # seconds; a new client costs as much as a hundred requests
 _NEW_KEY_TRIES = 4
+_OPEN_POLICY = (
+    "New keys get AWS's default policy, under which the account's administrators can sign too. "
+    "Set kms_key_policy for this device in signerd.toml, as docs/kms.md shows"
+)
 
 
 class Kms(Backend):
@@ -44,7 +48,9 @@ class Kms(Backend):
             raise
         except DeviceError as error:
             raise Unavailable(str(error)) from None
-        return DeviceState(True, f"AWS KMS in {self._spec.region}")
+        return DeviceState(
+            True, f"AWS KMS in {self._spec.region}", () if self._spec.kms_key_policy else (_OPEN_POLICY,)
+        )
 
     def sign(self, key: str, message: Message) -> bytes:
         answer = self._call(

@@ -24,7 +24,7 @@ from hardware.hsm.softhsm import create_token, find_module
 from tests.support.tools import tool, wait_for
 
 # Numbers of calls in p11-kit's protocol.
-TOKEN_INFO, LOGIN, SIGN_INIT, GENERATE_KEY_PAIR = 6, 18, 42, 59
+TOKEN_INFO, LOGIN, DESTROY, SEARCH, SIGN_INIT, GENERATE_KEY_PAIR = 6, 18, 22, 26, 42, 59
 
 
 def client_module():
@@ -109,6 +109,13 @@ class RemoteHsm:
 
         self.before[call] = fail
 
+    def answer(self, call, body, forward):
+        """The bytes of the answer, or a CKR_ code."""
+        if code := self.before.get(call, lambda: None)():
+            return code
+        head, body = forward(body)
+        return head + (_with_flags(body, self.token_flags) if int.from_bytes(body[:4]) == TOKEN_INFO else body)
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -119,19 +126,19 @@ class RemoteHsm:
             server.connect(str(self._sockets / "server"))
             server.sendall(_read(client, 1))  # each side's protocol version
             client.sendall(_read(server, 1))
+
+            def forward(request):
+                server.sendall(head + request)
+                return _message(server)
+
             while True:
                 head, body = _message(client)
                 call = int.from_bytes(body[:4])
                 self.calls[call] += 1
-                if code := self.before.get(call, lambda: None)():
-                    error = struct.pack(">II1sQ", 0, 1, b"u", code)
-                    client.sendall(head[:4] + struct.pack(">II", 0, len(error)) + error)
-                    continue
-                server.sendall(head + body)
-                head, body = _message(server)
-                if int.from_bytes(body[:4]) == TOKEN_INFO:
-                    body = _with_flags(body, self.token_flags)
-                client.sendall(head + body)
+                if isinstance(answer := self.answer(call, body, forward), int):
+                    error = struct.pack(">II1sQ", 0, 1, b"u", answer)
+                    answer = head[:4] + struct.pack(">II", 0, len(error)) + error
+                client.sendall(answer)
 
 
 def _listening(path):

@@ -1,0 +1,83 @@
+"""Parallel signing on emulated KMS, or `doctor` with many keys: python -m benchmarks.devices [--doctor] [--quick]"""
+
+import asyncio
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from hardware.device import Device
+from policy.address import parse_address
+from signerd.admin import accounts
+from signerd.admin.keys import ask_device, choose_device
+from signerd.home.folder import Home
+from signerd_client import AsyncSigner
+from tests.support.kms import FLAG, Kms
+from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
+
+LATENCY, CALLERS = 0.030, 32
+_HEADER, _NUMBERS = challenge(), itertools.count()
+
+
+async def _rate(credential, callers, seconds):
+    async def pay():
+        number = next(_NUMBERS)
+        await client.authorize(url=f"{SHOP}/report?page={number}", header=_HEADER, request_id=f"order-{number}")
+
+    async def caller():
+        count = 0
+        while time.perf_counter() < start + seconds:
+            await pay()
+            count += 1
+        return count
+
+    async with AsyncSigner.from_file(credential) as client:
+        await asyncio.gather(*(pay() for _ in range(callers)))
+        start = time.perf_counter()
+        return sum(await asyncio.gather(*(caller() for _ in range(callers)))) / (time.perf_counter() - start)
+
+
+def _peak_megabytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def kms(folder, rounds, seconds):
+    with Kms(LATENCY), RunningSigner(folder, *FLAG) as signer:
+        signer.add_agent()
+        signer.apply(policy_text(budgets='{ "24h" = "90000" }'))
+        signer.configure(sections="[throttle]\ncalls_per_second = 100000")
+        pid, ratios = signer.start().process.pid, []
+        for _ in range(rounds):
+            one, many = (asyncio.run(_rate(signer.credential(), callers, seconds)) for callers in (1, CALLERS))
+            ratios.append(many / one)
+            print(f"1 caller: {one:.1f} a second. {CALLERS} callers: {many:.0f}. Ratio: {many / one:.1f}")
+        workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        print(f"Median ratio: {statistics.median(ratios):.1f}. Workers' peak MB: {list(map(_peak_megabytes, workers))}")
+
+
+def doctor(folder, count):
+    async def fill(device: Device):
+        refs = [await device.create_key(f"a{number}", []) for number in range(count)]
+        return [await device.examine(ref) for ref in refs]
+
+    signer = RunningSigner(folder)
+    keys, _ = ask_device(choose_device(Home(signer.home), None), fill)
+    with signer.store().write() as tx:
+        for number, key in enumerate(keys):
+            wallet = accounts.add_wallet(tx, parse_address("0x" + key.address.hex()), "softhsm", key.ref)
+            accounts.add_agent(tx, "benchmark", f"a{number}", wallet)
+    start = time.perf_counter()
+    assert f"{count} keys with the pinned address" in signer.shell("doctor").out.replace(",", "")
+    print(f"doctor with {count} keys in SoftHSM: {time.perf_counter() - start:.1f} s")
+
+
+if __name__ == "__main__":
+    quick = "--quick" in sys.argv
+    with tempfile.TemporaryDirectory() as scratch:
+        if "--doctor" in sys.argv:
+            doctor(Path(scratch), 20 if quick else 1000)
+        else:
+            kms(Path(scratch), *((1, 1) if quick else (5, 3)))
