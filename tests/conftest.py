@@ -10,6 +10,14 @@ from tests.support import postgres as server
 from tests.support.desk import Desk
 
 
+@pytest.fixture(scope="session", autouse=True)
+def client_state(tmp_path_factory):
+    """Where the clients keep unfinished purchases, which must not be the real home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     with server.Postgres() as running:

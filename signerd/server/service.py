@@ -29,6 +29,7 @@ from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.store.registry import Credential
 from signerd.store.transaction import Transaction
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.gen import signer_pb2_grpc
 
 T = TypeVar("T")
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -87,7 +88,7 @@ def _rpc(
     return method
 
 
-class SignerService:
+class SignerService(signer_pb2_grpc.SignerServicer):
     def __init__(self, gate: Gate, throttle: Throttle, on_answer: Callable[[Request, Answer], None]) -> None:
         self._throttle = throttle
         self.closing = False

@@ -82,6 +82,8 @@ def migrate(session: Session) -> None:
     from alembic import command
     from alembic.config import Config
 
+    if not session.connection.in_transaction():
+        session.connection.begin()  # or Alembic begins one of its own, and commits it
     config = Config(attributes={"connection": session.connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(config, REVISION)
