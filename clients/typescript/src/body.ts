@@ -14,13 +14,19 @@ export async function peek(response: Response, limit: number): Promise<[Buffer, 
     chunks.push(value);
     size += value.length;
   }
-  return [Buffer.concat(chunks).subarray(0, limit), resumed(response, chunks, reader, (cause) => cause)];
+  return [
+    Buffer.concat(chunks).subarray(0, limit),
+    copied(
+      response,
+      resumed(chunks, reader, (cause) => cause),
+      response.headers,
+    ),
+  ];
 }
 
-/** The response, with a body that throws `explain(cause)` if it breaks off. */
-export function failingWith(explain: (cause: unknown) => Error, response: Response): Response {
-  // Response's constructor refuses a status that HTTP does not define.
-  return response.body && response.status < 600 ? resumed(response, [], response.body.getReader(), explain) : response;
+/** The response with other headers, and with a body that throws `explain(cause)` if it breaks off. */
+export function amended(response: Response, headers: Headers, explain = (cause: unknown) => cause): Response {
+  return copied(response, response.body && resumed([], response.body.getReader(), explain), headers);
 }
 
 /** Frees the connection of a response that nobody will read. */
@@ -28,8 +34,8 @@ export function discard(response: Response): void {
   response.body?.cancel().catch(() => {});
 }
 
-function resumed(response: Response, read: Uint8Array[], rest: Reader, explain: (cause: unknown) => unknown): Response {
-  const body = new ReadableStream({
+function resumed(read: Uint8Array[], rest: Reader, explain: (cause: unknown) => unknown): ReadableStream {
+  return new ReadableStream({
     start(stream) {
       for (const chunk of read) stream.enqueue(chunk);
     },
@@ -40,8 +46,12 @@ function resumed(response: Response, read: Uint8Array[], rest: Reader, explain: 
       ),
     cancel: (reason) => rest.cancel(reason),
   });
-  const copy = new Response(body, { status: response.status, headers: response.headers });
-  for (const name of ["url", "redirected", "statusText"] as const) {
+}
+
+function copied(response: Response, body: ReadableStream | null, headers: Headers): Response {
+  // Response's constructor refuses a status that HTTP does not define.
+  const copy = new Response(body, { status: Math.min(response.status, 599), headers });
+  for (const name of ["status", "url", "redirected", "statusText"] as const) {
     Object.defineProperty(copy, name, { value: response[name], configurable: true });
   }
   return copy;

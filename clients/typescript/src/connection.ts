@@ -1,7 +1,7 @@
 // Gets a call to some replica of the signer, under the credential that is in the file now.
 
 import { type ServiceError, status } from "@grpc/grpc-js";
-import { type Credential, read, stamp } from "./credential.js";
+import type { Credential, CredentialSource } from "./credential.js";
 import { Endpoint, type Method } from "./endpoint.js";
 import {
   InvalidRequest,
@@ -89,19 +89,23 @@ function explain(details: string): string {
 }
 
 export class Connection {
-  readonly #path: string;
+  readonly #source: CredentialSource;
   #stamp: string;
   #replicas: Replicas;
   #closed = false;
 
-  constructor(path: string) {
-    this.#path = path;
-    this.#stamp = stamp(path);
-    this.#replicas = new Replicas(read(path));
+  constructor(source: CredentialSource) {
+    this.#source = source;
+    this.#stamp = source.stamp();
+    this.#replicas = new Replicas(source.read());
   }
 
   get agents(): readonly string[] {
     return this.#current().credential.agents;
+  }
+
+  get endpoints(): readonly string[] {
+    return this.#current().credential.endpoints;
   }
 
   /** `request` is built for each attempt, so that a challenge's age stays true. */
@@ -123,6 +127,11 @@ export class Connection {
     }
   }
 
+  /** Keeps no channel open between calls from now on. */
+  release(): void {
+    this.#replicas.retire();
+  }
+
   close(): void {
     this.#closed = true;
     this.#replicas.retire();
@@ -130,11 +139,11 @@ export class Connection {
 
   #current(): Replicas {
     if (this.#closed) throw new SignerError("This Signer is closed. Make another with Signer.fromFile().");
-    const now = stamp(this.#path);
+    const now = this.#source.stamp();
     if (now !== this.#stamp) {
       this.#stamp = now;
       try {
-        const fresh = new Replicas(read(this.#path));
+        const fresh = new Replicas(this.#source.read());
         this.#replicas.retire();
         this.#replicas = fresh;
       } catch (error) {

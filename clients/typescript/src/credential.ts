@@ -1,4 +1,4 @@
-// Finds and reads a credential file.
+// Finds and reads a credential, in its file or as the text that opening a task gave.
 
 import { readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
@@ -18,8 +18,28 @@ export interface Credential {
   tls: ChannelCredentials;
 }
 
+export interface CredentialSource {
+  /** Changes whenever the credential does. */
+  stamp(): string;
+  read(): Credential;
+}
+
+export function inFile(given?: string | URL): CredentialSource {
+  const path = locate(given);
+  return { stamp: () => stamp(path), read: () => read(path) };
+}
+
+/** The signer may not know the addresses by which it is reached, and the task's opener does. */
+export function ofTask(text: string, task: string, opener: readonly string[]): string {
+  return `${JSON.stringify({ ...JSON.parse(text), endpoints: opener, task }, null, 2)}\n`;
+}
+
+export function inText(text: string): CredentialSource {
+  return { stamp: () => "", read: () => parse(text) };
+}
+
 /** The given path, else the one in SIGNERD_CREDENTIAL. Links are kept, since secret stores renew by moving them. */
-export function locate(path?: string | URL): string {
+function locate(path?: string | URL): string {
   const name = path instanceof URL ? fileURLToPath(path) : (path ?? process.env.SIGNERD_CREDENTIAL?.trim());
   if (!name) {
     throw new CredentialError(`No credential: give the path of its file, or set SIGNERD_CREDENTIAL to it. ${ISSUE}`);
@@ -31,8 +51,7 @@ export function locate(path?: string | URL): string {
   return resolve(name.replace(/^~(?=\/)/, homedir));
 }
 
-/** Changes whenever the file does. */
-export function stamp(path: string): string {
+function stamp(path: string): string {
   try {
     const { ino, size, ctimeNs } = statSync(path, { bigint: true });
     return `${ino} ${size} ${ctimeNs}`;
@@ -41,7 +60,7 @@ export function stamp(path: string): string {
   }
 }
 
-export function read(path: string): Credential {
+function read(path: string): Credential {
   try {
     const file = statSync(path);
     if (!file.isFile() || file.size > MAX_BYTES) throw new Error("it is not a file of at most 1 MB");

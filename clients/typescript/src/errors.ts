@@ -1,10 +1,11 @@
 // Everything that the client throws. Denied and Pending are the signer's decisions; the rest mean that there was none.
 
 import type * as pb from "./gen/signerd/v1/signer.js";
-import type { Payment, Settlement } from "./payment.js";
+import type { Outcome, Payment, Settlement } from "./payment.js";
 
 export class SignerError extends Error {
   override readonly name = this.constructor.name;
+  outcome: Outcome = "not_paid";
   /** The id to retry with, if the call had one. */
   requestId?: string;
   /** Set if a signature for this purchase had been sent to the seller before the error. */
@@ -28,6 +29,7 @@ export class Denied extends SignerError {
     this.tag = denied.tag;
     this.retryAt = denied.retryAt;
     this.transaction = denied.transaction;
+    if (denied.code === "PA_ALREADY_PAID") this.outcome = "refused";
   }
 }
 
@@ -47,15 +49,24 @@ export class Pending extends SignerError {
   }
 }
 
+interface Seen {
+  cause?: unknown;
+  response?: Response;
+  settlement?: Settlement;
+}
+
 /** `payment` was sent, and the seller refused it or its answer was lost. The money may have moved. */
 export class PaymentUnconfirmed extends SignerError {
+  override outcome: Outcome = "unknown";
   override requestId: string;
   override payment: Payment;
   /** The seller's second 402, if there was one. */
   readonly response?: Response;
   readonly settlement?: Settlement;
+  /** The transaction that the seller named, if it named one. */
+  readonly transaction: string;
 
-  constructor(why: string, payment: Payment, seen: { cause?: unknown; response?: Response; settlement?: Settlement }) {
+  constructor(why: string, payment: Payment, seen: Seen) {
     const id = JSON.stringify(payment.requestId);
     super(`${why}. The money may have moved: retry with the same request id, ${id}, never a new one.`, seen);
     this.requestId = payment.requestId;
@@ -63,6 +74,25 @@ export class PaymentUnconfirmed extends SignerError {
     // Hidden from logs, since a seller may echo the payment in its headers.
     Object.defineProperty(this, "response", { value: seen.response, enumerable: false });
     this.settlement = seen.settlement;
+    this.transaction = seen.settlement?.transaction ?? "";
+  }
+}
+
+/** The seller has the money, and answered 402 all the same. */
+export function finallyRefused(why: string, payment: Payment, seen: Seen): PaymentUnconfirmed {
+  const message = `${why}. Retrying will not help, and a new request id would pay again.`;
+  return Object.assign(new PaymentUnconfirmed(why, payment, seen), { outcome: "refused" as const, message });
+}
+
+/** The seller accepted a payment under this request id before, and does not serve it again. */
+export class AlreadyDelivered extends PaymentUnconfirmed {
+  override outcome: Outcome = "delivered";
+
+  constructor(origin: string, payment: Payment, seen: Seen) {
+    super("", payment, seen);
+    this.message =
+      `The purchase ${JSON.stringify(payment.requestId)} was already delivered, and ${origin} does not serve it again. ` +
+      "Nothing more was paid. A new request id buys it again.";
   }
 }
 

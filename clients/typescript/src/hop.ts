@@ -1,13 +1,18 @@
 // Sends a request and follows its redirects by hand, because `fetch` hides which request was answered in the end.
 
 import { discard } from "./body.js";
+import { keepBody, type RequestBody } from "./request-body.js";
+
+export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
 
 /** One request of a chain of redirects. It can be sent any number of times. */
 export interface Hop {
   url: URL;
   method: string;
   headers: Headers;
-  body?: Uint8Array;
+  body?: RequestBody;
+  /** What sends it. */
+  fetch: Fetch;
   /** The caller's other options, with its `redirect` and `signal`. */
   init: RequestInit;
 }
@@ -16,25 +21,45 @@ const MAX_REDIRECTS = 20;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const BODY_HEADERS = ["content-encoding", "content-language", "content-length", "content-location", "content-type"];
 export const PAYMENT_HEADERS = ["payment-signature", "x-payment"];
-const ORIGIN_HEADERS = ["authorization", "proxy-authorization", "cookie", "host", ...PAYMENT_HEADERS];
+export const SIGN_IN_HEADER = "sign-in-with-x";
+// How long Node's fetch waits for an answer.
+const USUAL_WAIT_MS = 300_000;
+const GLOBAL_DISPATCHER = Symbol.for("undici.globalDispatcher.1");
+const ORIGIN_HEADERS = ["authorization", "proxy-authorization", "cookie", "host", SIGN_IN_HEADER, ...PAYMENT_HEADERS];
 
-export async function firstHop(input: string | URL | Request, init: RequestInit): Promise<Hop> {
+export async function firstHop(fetch: Fetch, input: string | URL | Request, init: RequestInit): Promise<Hop> {
   const request = new Request(input, init);
   // A Request's own signal stops following the caller's once the Request is collected.
   const signal = init.signal ?? (input instanceof Request ? input.signal : undefined);
   return {
-    url: new URL(request.url),
+    fetch,
+    url: Object.assign(new URL(request.url), { hash: "" }),
     method: request.method,
     headers: request.headers,
-    body: request.body ? new Uint8Array(await request.arrayBuffer()) : undefined,
+    body: request.body
+      ? await keepBody(request.body, request.headers.get("content-type") ?? "", signal ?? undefined)
+      : undefined,
     init: { ...init, redirect: request.redirect, signal },
   };
 }
 
-/** `extra` headers go with this one request, and follow no redirect. */
-export function send(hop: Hop, extra: Record<string, string> = {}): Promise<Response> {
+/** `extra` headers go with this one request, and follow no redirect. `waitMs` can only make it wait longer. */
+export function send({ fetch, ...hop }: Hop, extra: Record<string, string> = {}, waitMs = 0): Promise<Response> {
   const headers = new Headers([...hop.headers, ...Object.entries(extra)]);
-  return fetch(hop.url, { ...hop.init, method: hop.method, headers, body: hop.body, redirect: "manual" });
+  const body = hop.body?.open();
+  if (body instanceof ReadableStream) headers.set("content-length", String(hop.body?.size));
+  const init = { ...waiting(waitMs), ...hop.init };
+  return fetch(hop.url, { ...init, method: hop.method, headers, body, duplex: "half", redirect: "manual" });
+}
+
+/** Node's fetch takes a longer time limit only from its dispatcher. */
+function waiting(waitMs: number): RequestInit {
+  type Dispatcher = NonNullable<RequestInit["dispatcher"]>;
+  const usual: Dispatcher | undefined = Reflect.get(globalThis, GLOBAL_DISPATCHER);
+  if (waitMs <= USUAL_WAIT_MS || !usual) return {};
+  const dispatch: Dispatcher["dispatch"] = (options, handler) =>
+    usual.dispatch({ ...options, headersTimeout: waitMs, bodyTimeout: waitMs }, handler);
+  return { dispatcher: { dispatch } as Dispatcher };
 }
 
 /** Follows the redirects that begin with `response`, the answer to `hop`, as `fetch` would. */
@@ -58,6 +83,7 @@ function redirected(hop: Hop, status: number, url: URL): Hop {
   if (url.protocol !== "https:" && url.protocol !== "http:") {
     throw new TypeError(`${hop.url.origin} redirected to a URL that is not HTTP`);
   }
+  url.hash = "";
   const next = { ...hop, url, headers: new Headers(hop.headers) };
   if (url.origin !== hop.url.origin) for (const name of ORIGIN_HEADERS) next.headers.delete(name);
   if (status === 303 ? hop.method !== "HEAD" : status < 303 && hop.method === "POST") {

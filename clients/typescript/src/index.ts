@@ -1,20 +1,49 @@
 // The package's public surface.
 
-export * from "./errors.js";
-export type { PaidResponse, PayingFetch, PayingRequestInit, PayOptions } from "./fetch.js";
+export type { ApprovalState } from "./calls.js";
+export {
+  AlreadyDelivered,
+  CredentialError,
+  Denied,
+  InvalidRequest,
+  NotFound,
+  PaymentUnconfirmed,
+  Pending,
+  PermissionDenied,
+  SignerError,
+  Throttled,
+  Unauthenticated,
+  Unavailable,
+} from "./errors.js";
+export type { PayingFetch, PayingRequestInit } from "./fetch.js";
 export type {
   Budget,
+  CloseTaskResponse as ClosedTask,
   FreezeResponse,
   GetStatusResponse as Status,
   InspectResponse as Inspection,
   ListPaymentsResponse as PaymentsPage,
+  ListTasksResponse as TasksPage,
   Note,
   Offer,
   Pin,
   Receipt,
+  SignedIn,
+  Task as TaskState,
   Terms,
   TransferAuthorization,
 } from "./gen/signerd/v1/signer.js";
-export type { Payment, Settlement } from "./payment.js";
-export type { ApprovalState, AuthorizeOptions, CallOptions, InspectOptions, Purchase } from "./signer.js";
-export { Signer } from "./signer.js";
+export type {
+  AuthorizeOptions,
+  CallOptions,
+  FreezeOptions,
+  InspectOptions,
+  PageOptions,
+  Purchase,
+  SignInOptions,
+} from "./options.js";
+export type { PaidResponse } from "./outcome.js";
+export type { Outcome, Payment, Settlement } from "./payment.js";
+export type { PayOptions } from "./purchase.js";
+export { Signer, Task } from "./signer.js";
+export type { TaskOptions } from "./task-terms.js";

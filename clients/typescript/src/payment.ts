@@ -14,7 +14,18 @@ export interface Settlement {
   success: boolean;
   transaction: string;
   error: string;
+  /** `transaction` was broadcast, and is not confirmed yet. */
+  pending?: boolean;
 }
+
+/**
+ * How a purchase ended.
+ * - delivered: the seller took the payment and answered. Asking again is a new purchase.
+ * - refused: the seller has the payment, and its no is final. Asking again will not help.
+ * - not_paid: this call sent no payment.
+ * - unknown: the money may have moved, or still may. Retry only with the same request id.
+ */
+export type Outcome = "delivered" | "refused" | "not_paid" | "unknown";
 
 /** What can be spent is not enumerable, so logging a payment, or an error that carries one, does not leak it. */
 export function hideSecrets(payment: Payment): Payment {

@@ -1,35 +1,102 @@
-// The little of x402 that the client reads itself: whether a 402 is a challenge, and the seller's settlement answer.
+// The little of x402 that the client reads itself: what a 402 asks for, and what a seller says of a payment.
+// Whether an offer may be paid is for the signer alone.
 
 import { peek } from "./body.js";
 import type { Settlement } from "./payment.js";
+import { visible } from "./text.js";
 
 // One byte past the signer's limit, so that it refuses a longer challenge and says why.
 const CHALLENGE_CUT = 256 * 1024 + 1;
+const JOB_CUT = 64 * 1024;
+const JOB_KEYS = ["poll_url", "pollUrl", "status_url", "statusUrl"];
+const MAX_WAIT_SECONDS = 3600;
 
-export type Challenge = { header: string } | { body: Uint8Array };
+type Received = { header: string } | { body: Uint8Array };
+
+export class Challenge {
+  readonly received: Received;
+  readonly #arrived = performance.now();
+  readonly #offers: (Record<string, unknown> | null)[];
+  readonly offersSignIn: boolean;
+
+  constructor(received: Received) {
+    const { accepts, extensions } = document(received) ?? {};
+    this.received = received;
+    this.#offers = Array.isArray(accepts) ? accepts : [];
+    this.offersSignIn = "sign-in-with-x" in Object(extensions);
+  }
+
+  get ageMs(): number {
+    return performance.now() - this.#arrived;
+  }
+
+  get hasOffers(): boolean {
+    return this.#offers.length > 0;
+  }
+
+  /** Whether it has offers, and none of them for this amount. */
+  quotesOtherThan(amount: string): boolean {
+    return (
+      this.hasOffers && !this.#offers.some((offer) => String(offer?.amount ?? offer?.maxAmountRequired) === amount)
+    );
+  }
+
+  /** How long an offer allows the seller for its answer. */
+  waitMs(index: number): number {
+    return 1000 * Math.min(Math.floor(Number(this.#offers[index]?.maxTimeoutSeconds)) || 0, MAX_WAIT_SECONDS);
+  }
+}
 
 /** The challenge in a 402, if it has one, and the response to use from here on. */
 export async function readChallenge(response: Response): Promise<[Challenge | undefined, Response]> {
   if (response.status !== 402) return [undefined, response];
   const [found, unread] = await headerOrBody(response);
-  return [isX402(found) ? found : undefined, unread];
+  return [isX402(found) ? new Challenge(found) : undefined, unread];
+}
+
+/** The WWW-Authenticate header of a 402 that asks for MPP. */
+export function readMpp(response: Response): string | undefined {
+  const value = response.status === 402 ? header(response, "www-authenticate") : "";
+  return /(^|,)\s*payment(\s*(,|$)|\s+[^\s=])/i.test(value.replace(/"([^"\\]|\\.)*"?/g, '""')) ? value : undefined;
 }
 
 /** What the seller says became of a payment, if it says anything, and the response to use from here on. */
 export async function readSettlement(response: Response): Promise<[Settlement | undefined, Response]> {
   const claim = object(header(response, "payment-response") || header(response, "x-payment-response"));
-  const settlement = {
-    success: claim?.success === true,
-    transaction: inert(claim?.transaction, 200),
-    error: inert(claim?.errorReason, 500),
-  };
-  if (response.status !== 402) return [claim && settlement, response];
-  const [found, unread] = await headerOrBody(response);
-  settlement.error ||= inert(object("header" in found ? found.header : decode(found.body))?.error, 500);
-  return [settlement, unread];
+  if (!claim && response.status !== 402) return [undefined, response];
+  let error = claim?.errorReason;
+  if (response.status === 402 && !error) {
+    const [found, unread] = await headerOrBody(response);
+    [error, response] = [document(found)?.error, unread];
+  }
+  const success = claim?.success === true;
+  const pending = !success && error === "settlement_pending";
+  return [{ success, transaction: visible(claim?.transaction, 200), error: visible(error, 500), pending }, response];
 }
 
-async function headerOrBody(response: Response): Promise<[Challenge, Response]> {
+/** The URLs on its own origin that a 202 names for polling, and the response to use from here on. */
+export async function readPollUrls(response: Response, from: URL): Promise<[string[], Response]> {
+  const named: unknown[] = [header(response, "location"), header(response, "content-location")];
+  if (/^application\/([\w.-]+\+)?json\s*(;|$)/i.test(header(response, "content-type"))) {
+    const [body, unread] = await peek(response, JOB_CUT);
+    const fields = document({ body });
+    named.push(...JOB_KEYS.map((key) => fields?.[key]));
+    response = unread;
+  }
+  const urls = named.flatMap((text) =>
+    typeof text === "string" && text && URL.canParse(text, from.href) ? [new URL(text, from)] : [],
+  );
+  return [
+    urls.filter((url) => url.origin === from.origin).map((url) => Object.assign(url, { hash: "" }).href),
+    response,
+  ];
+}
+
+function document(received: Received): Record<string, unknown> | undefined {
+  return object("header" in received ? received.header : decode(received.body));
+}
+
+async function headerOrBody(response: Response): Promise<[Received, Response]> {
   const value = header(response, "payment-required");
   if (value) return [{ header: value }, response];
   const [body, unread] = await peek(response, CHALLENGE_CUT);
@@ -37,7 +104,7 @@ async function headerOrBody(response: Response): Promise<[Challenge, Response]> 
 }
 
 /** What looks like x402 but is cut short or malformed counts, so that it gets the signer's explanation. */
-function isX402(found: Challenge): boolean {
+function isX402(found: Received): boolean {
   if ("body" in found) {
     const body = decode(found.body);
     return body.startsWith("{") && body.includes('"x402Version"');
@@ -63,9 +130,4 @@ function object(text: string): Record<string, unknown> | undefined {
   } catch {
     return undefined;
   }
-}
-
-/** A seller's text, with nothing in it that a terminal or a log would obey. */
-function inert(value: unknown, limit: number): string {
-  return typeof value === "string" ? value.slice(0, limit).replace(/[\p{C}\p{Zl}\p{Zp}]/gu, "\ufffd") : "";
 }

@@ -50,7 +50,7 @@ export function connect(t: TestContext, ...daemons: { address: string }[]): Sign
 
 export const SIGNED = {
   signed: {
-    eip3009: { value: "10000" },
+    eip3009: { value: "10000", validBefore: Math.floor(Date.now() / 1000) + 600 },
     signature: "0xspendable",
     paymentJson: '{"spendable":true}',
     headerName: "PAYMENT-SIGNATURE",
@@ -68,6 +68,9 @@ export class Daemon {
   readonly peers = new Set<string>();
   authorize: (request: pb.AuthorizeRequest) => Answer<pb.AuthorizeResponse> = () => SIGNED;
   waitForApproval: () => Answer<pb.WaitForApprovalResponse> = never;
+  signIn: () => Answer<pb.SignInResponse> = () => ({ signed: { headerName: "SIGN-IN-WITH-X", headerValue: "proof" } });
+  /** The requests of the task calls and of Freeze. */
+  readonly others: unknown[] = [];
   report: () => object = () => ({});
   health: () => unknown = () => ({});
   #server?: Server;
@@ -92,7 +95,16 @@ export class Daemon {
           done(error as Error);
         }
       };
+    const noting = <T>(kind: pb.MessageFns<T>, answer: () => object = () => ({})) =>
+      handle(kind, (request) => this.others.push(request) && answer());
     server.addService(pb.SignerService, {
+      signIn: handle(pb.SignInResponse, () => this.signIn()),
+      openTask: noting(pb.OpenTaskResponse, () => ({
+        task: { id: "task-1" },
+        credential: credential(["unreachable:1"]),
+      })),
+      closeTask: noting(pb.CloseTaskResponse),
+      freeze: noting(pb.FreezeResponse),
       authorize: handle(pb.AuthorizeResponse, (request: pb.AuthorizeRequest) => {
         this.asked.push(request);
         return this.authorize(request);

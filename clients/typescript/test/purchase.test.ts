@@ -1,0 +1,172 @@
+// What the table in tests/sellers cannot show, since it needs a clock, a scripted signer or a look inside.
+
+import assert from "node:assert/strict";
+import { createHash, randomBytes } from "node:crypto";
+import { Readable } from "node:stream";
+import { type TestContext, test } from "node:test";
+import { base64, connect, Daemon, paywall, type Script, SIGNED, sell, seller } from "./fakes.js";
+
+const sha256 = (data: string) => createHash("sha256").update(data).digest("hex");
+const failing = paywall((_, response) => response.writeHead(502).end());
+
+async function start(t: TestContext, script?: Script) {
+  const daemon = await Daemon.start(t);
+  const ids = () => daemon.asked.map((asked) => asked.requestId);
+  return { daemon, ids, signer: connect(t, daemon), shop: await seller(t, script) };
+}
+
+function admitting(accepts: object[], signedIn: Script): Script {
+  const header = base64({ x402Version: 2, accepts, extensions: { "sign-in-with-x": {} } });
+  return (seen, response) => {
+    if (seen.payment) return sell(seen, response);
+    if (seen.headers["sign-in-with-x"]) return signedIn(seen, response);
+    return response.writeHead(402, { "payment-required": header }).end();
+  };
+}
+
+test("an Idempotency-Key gives the id that the docs state", async (t) => {
+  const { signer, shop, ids } = await start(t);
+  await signer.fetch(`${shop.url}/a?b#c`, { method: "POST", body: "hi", headers: { "Idempotency-Key": "k" } });
+  assert.deepEqual(ids(), [`idem-${sha256(`k\nPOST\n${shop.url}/a?b\n${sha256("hi")}`)}`]);
+});
+
+test("a purchase is not continued by another agent, nor once its signature has ended", async (t) => {
+  const { signer, shop, ids } = await start(t, failing);
+  for (const name of ["a", "b", "a"]) await signer.forAgent(name).fetch(shop.url);
+  t.mock.method(Date, "now", () => SIGNED.signed.eip3009.validBefore * 1000);
+  await signer.forAgent("a").fetch(shop.url);
+  assert.deepEqual(
+    ids().map((id) => ids().indexOf(id)),
+    [0, 1, 0, 3],
+  );
+});
+
+test("equal requests that failed together are each continued once", async (t) => {
+  const waiting: (() => void)[] = [];
+  const { signer, shop, ids } = await start(
+    t,
+    paywall((_, response) => {
+      if (waiting.push(() => response.writeHead(502).end()) === 2) for (const answer of waiting.splice(0)) answer();
+    }),
+  );
+  for (const _ of [1, 2]) await Promise.all([signer.fetch(shop.url), signer.fetch(shop.url)]);
+  assert.equal(new Set(ids()).size, 2);
+  assert.deepEqual(ids().slice(2).sort(), ids().slice(0, 2).sort());
+});
+
+test("a denial of a retry does not say that nothing was paid, nor free the next retry to pay again", async (t) => {
+  const { daemon, signer, shop, ids } = await start(t, failing);
+  await signer.fetch(shop.url);
+  for (const [code, outcome] of [
+    ["PA_FROZEN", "unknown"],
+    ["PA_ALREADY_PAID", "refused"],
+    ["PA_FROZEN", "unknown"],
+  ]) {
+    daemon.authorize = () => ({ denied: { code } });
+    await assert.rejects(signer.fetch(shop.url), { code, outcome });
+  }
+  assert.equal(new Set(ids()).size, 1);
+});
+
+test("a purchase that the signer may have signed, though its answer was lost, is continued", async (t) => {
+  const { daemon, signer, shop, ids } = await start(t);
+  daemon.authorize = () => Promise.reject(new Error("the store is away"));
+  await assert.rejects(signer.fetch(shop.url), { name: "Unavailable", outcome: "unknown" });
+  daemon.authorize = () => SIGNED;
+  await signer.fetch(shop.url);
+  assert.deepEqual([ids().length, new Set(ids()).size], [2, 1]);
+});
+
+test("a multipart boundary is no part of the body's hash, wherever chunks cut it", async (t) => {
+  const { daemon, signer, shop } = await start(t);
+  const text = "--aab\r\naaab file aa\r\n--aab--aa";
+  const headers = { "content-type": 'multipart/form-data; boundary="aab"' };
+  for (const chunks of [[text], [...text]]) {
+    await signer.fetch(shop.url, {
+      method: "POST",
+      headers,
+      body: Readable.from(chunks.map((chunk) => Buffer.from(chunk))),
+      duplex: "half",
+    });
+    assert.deepEqual(
+      [daemon.asked.at(-1)?.bodyHash, shop.seen.at(-1)?.body],
+      [sha256(text.replaceAll("aab", "")), text],
+    );
+  }
+});
+
+test("an id that was signed for another amount is asked for again as a requote", async (t) => {
+  const { daemon, signer, shop } = await start(t);
+  daemon.authorize = ({ requote }) => (requote ? SIGNED : { denied: { tag: "request.other_terms" } });
+  assert.equal(
+    (await signer.fetch(shop.url, { signerd: { requestId: "førti ☃" } })).headers.get("signerd-request-id"),
+    "f%C3%B8rti %E2%98%83",
+  );
+});
+
+test("a seller that requotes for ever is not paid for ever", async (t) => {
+  const other = base64({ x402Version: 2, accepts: [{ amount: "9" }] });
+  const { signer, shop, ids } = await start(
+    t,
+    paywall((_, response) => response.writeHead(402, { "payment-required": other }).end()),
+  );
+  await assert.rejects(signer.fetch(shop.url), { name: "PaymentUnconfirmed" });
+  assert.deepEqual([ids().length, new Set(ids()).size], [3, 1]);
+});
+
+test("a body that is too large for memory is sent whole each time, with its length and hash", async (t) => {
+  const { daemon, signer, shop } = await start(t);
+  const text = randomBytes(1_500_000).toString("hex");
+  await signer.fetch(shop.url, { method: "PUT", body: new Blob([text]).stream(), duplex: "half" });
+  const sent = shop.seen.map((seen) => [sha256(seen.body), seen.headers["content-length"]]);
+  assert.deepEqual(
+    sent,
+    [1, 2].map(() => [sha256(text), "3000000"]),
+  );
+  assert.equal(daemon.asked[0]?.bodyHash, sha256(text));
+});
+
+test("a paid request waits as long as the offer allows, where that is longer than Node would", async (t) => {
+  const header = base64({ x402Version: 2, accepts: [{ maxTimeoutSeconds: 900 }] });
+  const { signer, shop } = await start(t, (seen, response) =>
+    seen.payment ? sell(seen, response) : response.writeHead(402, { "payment-required": header }).end(),
+  );
+  await fetch(shop.url);
+  const dispatch = t.mock.method(Reflect.get(globalThis, Symbol.for("undici.globalDispatcher.1")), "dispatch");
+  assert.equal(await (await signer.fetch(shop.url)).text(), "goods");
+  assert.deepEqual(
+    dispatch.mock.calls.map((call: { arguments: { headersTimeout?: number }[] }) => call.arguments[0]?.headersTimeout),
+    [undefined, 900_000],
+  );
+});
+
+test("a wrapped fetch keeps its defaults, which cannot name a purchase", async (t) => {
+  const { daemon, signer, shop } = await start(t);
+  assert.throws(() => signer.wrapFetch(fetch, { requestId: "one" } as object), /names one purchase/);
+  await signer.wrapFetch(fetch, { maxAmount: "0.02" })(shop.url, { signerd: { maxAmount: undefined, reason: "why" } });
+  assert.deepEqual([daemon.asked[0]?.maxAmount, daemon.asked[0]?.reason], ["0.02", "why"]);
+});
+
+test("a wallet that is admitted pays nothing, and its proof follows no redirect", async (t) => {
+  const storage = await seller(t, (_, response) => response.end("file"));
+  const { signer, shop, ids } = await start(
+    t,
+    admitting([{}], (_, response) => response.writeHead(302, { location: storage.url }).end()),
+  );
+  const response = await signer.fetch(shop.url);
+  assert.deepEqual([await response.text(), response.outcome, ids()], ["file", "not_paid", []]);
+  assert.equal(storage.seen[0]?.headers["sign-in-with-x"], undefined);
+});
+
+test("a sign-in that the seller or the signer refuses is followed by a payment without it", async (t) => {
+  const { daemon, signer, shop } = await start(
+    t,
+    admitting([{}], (_, response) => response.writeHead(401).end()),
+  );
+  await signer.fetch(shop.url);
+  daemon.signIn = () => ({ denied: { tag: "sign_in.origin" } });
+  await signer.fetch(shop.url);
+  const sent = shop.seen.map((seen) => [seen.headers["sign-in-with-x"], seen.payment].join(""));
+  assert.deepEqual(sent, ["", "proof", "spendable", "", "spendable"]);
+  await assert.rejects(signer.fetch((await seller(t, admitting([], sell))).url), { tag: "sign_in.origin" });
+});

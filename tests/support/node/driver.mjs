@@ -1,0 +1,92 @@
+// Runs one function for each line of JSON on standard input. See ../node_process.py.
+
+import { createInterface } from "node:readline";
+
+const { AlreadyDelivered, Pending, Signer, SignerError } = await import(process.argv[2]);
+const say = (value) => process.stdout.write(`${JSON.stringify(value)}\n`);
+// Standard output is the test's, whatever the libraries log.
+console.log = console.info = console.error;
+
+const signers = new Map();
+function signerOf(credential) {
+  if (!signers.has(credential)) signers.set(credential, Signer.fromFile(credential));
+  return signers.get(credential);
+}
+
+/** As the libraries that give `fetch` a cookie jar do it. */
+function withCookies(jar = new Map()) {
+  return async (url, init) => {
+    const headers = new Headers(init.headers);
+    if (jar.has(url.href)) headers.set("cookie", jar.get(url.href));
+    const response = await fetch(url, { ...init, headers });
+    for (const cookie of response.headers.getSetCookie()) jar.set(url.href, cookie.split(";")[0]);
+    return response;
+  };
+}
+
+const tasks = new Map();
+const WAYS = {
+  fetch: (signer, url, init, signerd) => signer.fetch(url, { ...init, signerd }),
+  wrapFetch: (signer, url, init, { requestId, ...defaults }) =>
+    signer.wrapFetch(withCookies(), defaults)(new Request(url, init), { signerd: { requestId } }),
+  async task(signer, url, init, signerd) {
+    if (!tasks.has(signer)) tasks.set(signer, await signer.openTask({ budget: "50" }));
+    return tasks.get(signer).fetch(url, { ...init, signerd });
+  },
+};
+
+/** What a caller can tell of a response or an error, in the words of tests/sellers/check.py. */
+function shown(ending) {
+  return {
+    outcome: ending.outcome,
+    code: ending.code ?? null,
+    tag: (ending.denied ?? ending).tag,
+    held: ending instanceof Pending,
+    approval_id: ending.approvalId,
+    already: ending instanceof AlreadyDelivered,
+    transaction: ending.settlement?.transaction ?? null,
+    pending: ending.settlement?.pending ?? null,
+    unsupported: ending.denied?.code === "PA_SCHEME_NOT_SUPPORTED",
+    warnings: ending.payment?.warnings.map((note) => note.tag) ?? [],
+    status: ending.status ?? null,
+    no_retry: ending.headers?.get("x-should-retry") === "false",
+  };
+}
+
+async function buy({ credential, way = "fetch", url, method, headers, body, request_id, max_amount }) {
+  const options = { requestId: request_id || undefined, maxAmount: max_amount || undefined };
+  try {
+    const response = await WAYS[way](signerOf(credential), url, { method, headers, body: body || undefined }, options);
+    const chunks = [];
+    for await (const chunk of response.body ?? []) if (chunks.push(chunk) === 1) say("first part");
+    const said = response.headers.get("signerd-outcome");
+    if (response.payment && said !== response.outcome) throw new Error(`The header says ${said}`);
+    return { ...shown(response), text: Buffer.concat(chunks).toString() };
+  } catch (error) {
+    if (!(error instanceof SignerError)) throw error;
+    return { ...shown(error), text: null, message: error.message };
+  }
+}
+
+/** One call of OpenAI's SDK, with its usual two retries. */
+async function chat({ credential, url, model, stream }) {
+  const { OpenAI } = await import("openai");
+  const client = new OpenAI({ apiKey: "none", baseURL: `${url}/v1`, fetch: signerOf(credential).fetch });
+  try {
+    const answer = await client.chat.completions.create({ model, stream, messages: [{ role: "user", content: "Hi" }] });
+    if (!stream) return { text: answer.choices[0].message.content };
+    let text = "";
+    for await (const chunk of answer) text += chunk.choices[0].delta.content;
+    return { text };
+  } catch (error) {
+    return { outcome: error.headers?.get("signerd-outcome") ?? error.cause?.outcome, status: error.status ?? null };
+  }
+}
+
+const FUNCTIONS = { buy, chat, sell: async (terms) => (await import("./sellers.mjs")).sell(terms) };
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const { name, ...values } = JSON.parse(line);
+  say(await FUNCTIONS[name](values).then((result) => ({ result }), (error) => ({ failed: error.stack })));
+}
+process.exit();
