@@ -1,6 +1,7 @@
 """`signerd serve`: starts the gate and its port, keeps them going, and drains them at the end."""
 
 import asyncio
+import resource
 import signal
 import socket
 from collections.abc import Callable
@@ -8,8 +9,6 @@ from contextlib import suppress
 
 import grpc
 import structlog
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from policy.verdict import Denial
 from signerd.chain.background import reconcile_forever
@@ -22,38 +21,27 @@ from signerd.home.folder import Home
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
 from signerd.review.panel import reviewer_for
-from signerd.server import systemd, upkeep
+from signerd.server import port, standard_services, systemd, upkeep
+from signerd.server.connections import Connections
+from signerd.server.health import Health
 from signerd.server.metrics import Metrics
-from signerd.server.service import SignerService
-from signerd.server.throttle import Throttle, journal_refusals
+from signerd.server.monitoring import MonitoringPort
+from signerd.server.refusals import Refusals, journal_refusals
+from signerd.server.service import SERVICE, SignerService
+from signerd.server.throttle import Throttle
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
 from signerd.store.clock import ClockWatch
 from signerd.store.daemons import HEARTBEAT, Daemon
 from signerd.store.transaction import Transaction
-from signerd_client.gen import signer_pb2, signer_pb2_grpc
 
 log = structlog.get_logger()
 
-SERVICE = signer_pb2.DESCRIPTOR.services_by_name["Signer"].full_name
 DRAIN_SECONDS = 5
 RESTART_SECONDS = 10
 _SLOW_BEAT = 5
 # Seconds that the database may be silent over one statement, while callers wait.
 _PATIENCE = 10
-
-_OPTIONS = (
-    ("grpc.max_receive_message_length", 1024 * 1024),
-    # gRPC cancels anyone's calls once 1,000 are waiting to be taken up. One connection may not fill that queue.
-    ("grpc.max_concurrent_streams", 512),
-    ("grpc.server.max_pending_requests", 8192),
-    ("grpc.server.max_pending_requests_hard_limit", 16384),
-    # Without this, a second daemon would share the port unnoticed.
-    ("grpc.so_reuseport", 0),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", 500),
-    ("grpc.http2.max_ping_strikes", 0),
-)
 
 
 class SignerDaemon:
@@ -67,13 +55,16 @@ class SignerDaemon:
             self._authority = own_authority(home, tx)
         self._store.database.patience = _PATIENCE
         self._gate = Gate(self._store, Devices(home.device_specs))
-        self._throttle = Throttle(self._settings.throttle)
         self._gate.reviewer = reviewer_for(home, self._gate)
-        self._metrics = Metrics(home, self._gate, self._throttle)
-        self._service = SignerService(self._gate, self._throttle, self._on_answer)
         self._owners = self._settings.owners
-        self._health = health.aio.HealthServicer()
+        self._health = Health()
         self._trouble: dict[str, str | None] = {}
+        self._refusals = Refusals()
+        self._metrics = Metrics(self._gate, self._refusals, self._trouble, self._authority.expires)
+        self._connections = Connections(split_endpoint(self._settings.listen)[1])
+        throttle = Throttle(self._settings.throttle)
+        self._port = port.Port(throttle, self._refusals, self._connections, self._store.database)
+        self._service = SignerService(self._gate, self._port, throttle, self._on_answer)
         self._writing: asyncio.Task[None] | None = None
 
     async def run(self, on_stop: Callable[[], None] | None = None) -> None:
@@ -82,32 +73,33 @@ class SignerDaemon:
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)
         # Both ports come first: a second daemon must fail before it takes the first one's place in the store.
         server = self._bind(self._authority)
-        self._metrics.start(self._trouble, self._authority.expires)
-        tasks: list[asyncio.Task[None]] = []
+        monitoring = MonitoringPort(self._home, self._metrics.registry, self._health)
+        tasks = [asyncio.create_task(self._health.tick()), asyncio.create_task(self._connections.watch())]
         try:
             await self._gate.devices.refresh()
-            tasks.append(asyncio.create_task(self._serve(server)))
-            tasks[0].add_done_callback(lambda _: stop.set())
+            tasks.append(serving := asyncio.create_task(self._serve(server)))
+            serving.add_done_callback(lambda _: stop.set())
             tasks.append(asyncio.create_task(self._reconcile()))
             await stop.wait()
-            if tasks[0].done():
-                tasks[0].result()
+            if serving.done():
+                serving.result()
         finally:
             if on_stop:
                 on_stop()
             for task in tasks:
                 task.cancel()
             await self._drain(server)
+            monitoring.close()
+            log.info("stopped")
 
     def _bind(self, authority: Authority) -> grpc.aio.Server:
         issued = authority.for_server(split_endpoint(endpoint)[0] for endpoint in self._settings.endpoints)
         credentials = grpc.ssl_server_credentials(
             [(issued.key.encode(), issued.certificate.encode())], authority.pem.encode(), require_client_auth=True
         )
-        server = grpc.aio.server(options=_OPTIONS)
-        signer_pb2_grpc.add_SignerServicer_to_server(self._service, server)  # type: ignore[no-untyped-call]
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
-        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        self._port.add(SERVICE, self._service.methods())
+        standard_services.add(self._port, self._health)
+        server = grpc.aio.server(handlers=[self._port], options=port.OPTIONS)
         try:
             server.add_secure_port(self._settings.listen, credentials)
         except RuntimeError as error:
@@ -120,6 +112,7 @@ class SignerDaemon:
     async def _serve(self, server: grpc.aio.Server) -> None:
         await self._beat()
         await server.start()
+        self._health.set("starting", False)
         log.info("listening", address=self._settings.listen)
         systemd.notify("READY=1")
         while True:
@@ -160,18 +153,18 @@ class SignerDaemon:
                 del self._trouble[part]
         for name, (ok, detail) in devices.items():
             self._report(f"device {name}", None if ok else detail)
-        no_device = bool(devices) and not any(ok for ok, _ in devices.values())
+        self._health.set("devices", bool(devices) and not any(ok for ok, _ in devices.values()))
 
-        # Not cancelled with its caller: counts that it commits must be taken off the throttle's.
+        # Not cancelled with its caller: counts that it commits must be taken off those that wait.
         self._writing = asyncio.create_task(self._write_beat(devices))
         if not (await asyncio.wait([self._writing], timeout=_SLOW_BEAT))[0]:
             self._report("signing", f"The store {self._store.database.name} has not answered for {_SLOW_BEAT}s.")
-            await self._set_health(False)
+            self._health.set("signing", True)
             await asyncio.wait([self._writing])
-        await self._set_health(not (self._trouble["signing"] or no_device))
+        self._health.set("signing", bool(self._trouble["signing"]))
 
     async def _write_beat(self, devices: dict[str, tuple[bool, str]]) -> None:
-        refusals = self._throttle.refusals()
+        refusals = self._refusals.due()
 
         def announce(tx: Transaction) -> None:
             upkeep.beat(tx, Daemon(self._name, self._gate.id, tx.wall, devices))
@@ -185,16 +178,11 @@ class SignerDaemon:
 
         try:
             await self._gate.writer.run(announce)
-            self._throttle.journaled(refusals)
+            self._refusals.journaled(refusals)
             self._report("policy", await self._gate.writer.run(tidy))
             self._report("signing", None)
         except Exception as error:
             self._report_failure("signing", error)
-
-    async def _set_health(self, well: bool) -> None:
-        status = health_pb2.HealthCheckResponse.SERVING if well else health_pb2.HealthCheckResponse.NOT_SERVING
-        for service in ("", SERVICE):
-            await self._health.set(service, status)
 
     def _on_answer(self, request: Request, answer: Answer) -> None:
         self._metrics.count(request, answer)
@@ -222,13 +210,13 @@ class SignerDaemon:
     async def _drain(self, server: grpc.aio.Server) -> None:
         systemd.notify("STOPPING=1")
         self._service.closing = True
-        await self._health.enter_graceful_shutdown()
+        self._health.set("stopping", True)
         await asyncio.gather(server.stop(DRAIN_SECONDS + 2), self._gate.drain(DRAIN_SECONDS))
         with suppress(SignerdError, TimeoutError):
             async with asyncio.timeout(2):
                 if self._writing:
                     await self._writing
-                refusals = self._throttle.refusals()
+                refusals = self._refusals.due(everything=True)
 
                 def leave(tx: Transaction) -> None:
                     journal_refusals(tx, refusals)
@@ -236,9 +224,11 @@ class SignerDaemon:
 
                 await self._gate.writer.run(leave)
         self._gate.writer.close()
-        self._metrics.close()
-        log.info("stopped")
 
 
 async def serve(home: Home, on_stop: Callable[[], None] | None = None) -> None:
+    # With the usual 1,024, one credential's connections could leave none for the store or for other agents.
+    with suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     await SignerDaemon(home).run(on_stop)

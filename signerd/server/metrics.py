@@ -5,9 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from wsgiref.simple_server import WSGIServer
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics, start_http_server
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -19,11 +18,10 @@ from signerd.chain.balances import balances, lag
 from signerd.errors import SignerdError
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed
-from signerd.home.folder import Home
-from signerd.server.throttle import Throttle
-from signerd.settings.section import split_endpoint
+from signerd.server.refusals import Refusals
 from signerd.store import daemons
 from signerd.store.transaction import Transaction
+from signerd.x402.unsigned import UnsignedKind, missed_kinds
 
 # However often it is scraped, the store is read no more often than this, in seconds.
 _FRESH = 2
@@ -36,56 +34,57 @@ _Samples = Iterable[tuple[tuple[object, ...], float]]
 class Metrics(Collector):
     """A payment costs one addition here and one in a histogram. The rest is worked out on the scraper's thread."""
 
-    def __init__(self, home: Home, gate: Gate, throttle: Throttle) -> None:
-        self._home, self._gate, self._throttle = home, gate, throttle
+    def __init__(
+        self, gate: Gate, refusals: Refusals, troubles: Mapping[str, str | None], authority_expires: datetime
+    ) -> None:
+        """`troubles` is the daemon's own, and goes on changing."""
+        self._gate, self._refusals = gate, refusals
+        self._troubles, self._authority_expires = troubles, authority_expires
         self._decisions: Counter[tuple[str, str, str]] = Counter()
-        self._server: WSGIServer | None = None
+        self._denials: Counter[tuple[str, str]] = Counter()
+        self._warnings: Counter[tuple[str, str]] = Counter()
+        self._unsigned = Counter(dict.fromkeys(UnsignedKind, 0))
         self._reading = threading.Lock()
         self._read: tuple[float, list[Metric]] | None = None
-
-    def start(self, troubles: Mapping[str, str | None], authority_expires: datetime) -> None:
-        """`troubles` is the daemon's own, and goes on changing."""
-        if (endpoint := self._home.settings().metrics) is None:
-            return
-        self._troubles, self._authority_expires = troubles, authority_expires
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        registry = CollectorRegistry()
-        registry.register(self)
-        ProcessCollector(registry=registry)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
         seconds = Histogram(
             "signerd_device_sign_seconds",
             "Time for a signature, with its wait in the device's queue.",
             ["device"],
             buckets=_BUCKETS,
-            registry=registry,
+            registry=self.registry,
         )
-        host, port = split_endpoint(endpoint)
-        try:
-            self._server, _ = start_http_server(port, host, registry)
-        except (OSError, UnicodeError) as error:
-            raise SignerdError(
-                f"Cannot serve metrics on {endpoint}: {error}. Change `metrics` in {self._home.settings_file}."
-            ) from error
-        self._gate.on_signature = lambda device, took: seconds.labels(device).observe(took)
+        gate.on_signature = lambda device, took: seconds.labels(device).observe(took)
 
     def count(self, request: Request, answer: Answer) -> None:
+        agent = request.purchase.agent
         if isinstance(answer, Signed):
             result, code = "repeated" if answer.repeated else "signed", ""
+            for tag in () if answer.repeated else {note.tag for note in answer.warnings}:
+                self._warnings[agent, tag] += 1
         elif isinstance(answer, Denial):
             result, code = "denied", answer.code.value
+            self._denials[agent, answer.tag] += 1
+            self._unsigned.update(missed_kinds(request.offers))
         else:
             result, code = "pending", Code.ESCALATION_REQUIRED.value
-        self._decisions[request.purchase.agent, result, code] += 1
-
-    def close(self) -> None:
-        if self._server:
-            self._server.shutdown()
-            self._server.server_close()
+        self._decisions[agent, result, code] += 1
 
     def collect(self) -> Iterator[Metric]:
         # Each is copied in one step, since the event loop goes on changing it.
-        decisions, refused, troubles = dict(self._decisions), dict(self._throttle.refused_ever), dict(self._troubles)
+        decisions, refused, troubles = dict(self._decisions), dict(self._refusals.ever), dict(self._troubles)
         yield _counter("decisions", "Answers to Authorize.", "agent result code", decisions.items())
+        yield _counter("denials", "Denials, by the rule that gave them.", "agent tag", dict(self._denials).items())
+        yield _counter("warnings", "Warnings on payments that were signed.", "agent tag", dict(self._warnings).items())
+        yield _counter(
+            "unsigned_offers",
+            "Purchases lost because every offer was of a kind that signerd does not sign.",
+            "kind",
+            [((kind,), count) for kind, count in dict(self._unsigned).items()],
+        )
         yield _counter("calls_refused", "Calls that ended in a gRPC error.", "agent status", refused.items())
         yield _gauge(
             "trouble",

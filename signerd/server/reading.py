@@ -94,7 +94,8 @@ def _offers(
     given, authorization = message.WhichOneof("price"), None
     try:
         if given == "challenge":
-            challenge = read_challenge(message.challenge.header, message.challenge.body)
+            received = message.challenge
+            challenge = read_challenge(received.header, received.body, received.www_authenticate)
         elif given == "terms":
             terms = message.terms
             challenge = from_terms(terms.network, terms.asset, terms.payee, terms.amount)

@@ -1,92 +1,229 @@
-"""Keeps one caller from filling the queues, the memory or the journal."""
+"""Keeps one credential, with its tasks, from filling the queues, the memory, the journal or the daemon's time.
+
+Two levels count each call. The credential's `Share` is known from the certificate, so it can refuse a call before its
+message is read. An agent's `Lane` within it keeps a gateway's agents from using up each other's allowance.
+"""
 
 import asyncio
+import math
 import time
-from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 from signerd.errors import Throttled
+from signerd.gate.turns import Turns
+from signerd.identity.caller import Caller
+from signerd.server.buckets import Bucket
 from signerd.settings.throttle import ThrottleSettings
-from signerd.store.transaction import Transaction
 
-# One agent has no more than this many calls inside the gate, so that others never queue behind more.
+T = TypeVar("T")
+
+# One agent has no more than this many calls inside the gate. A large call takes the place of several.
 MAX_ACTIVE = 64
-# The rest wait outside it, up to these limits.
-MAX_WAITING = 1024
-MAX_WAITING_BYTES = 32 * 1024 * 1024
+# The rest wait outside it, up to these limits. A credential has one agent's bytes, and two agents' calls.
+MAX_OPEN = 1024
+MAX_OPEN_BYTES = 32 * 1024 * 1024
+# A credential has the rates of as many agents as it has called for, up to this many.
+MAX_WIDENING = 4
+# For how many seconds after one credential's call the others are held to their part of the time.
+CONTENDED_FOR = 10
+
+_BYTES_PER_PLACE, _BYTES_PER_CALL = 8192, 4096
+_MESSAGES_AT_ONCE = 4
+# In seconds of the daemon's work: what may be had at once, and the debt past which calls are refused, not delayed.
+_TIME_BURST, _MAX_DEBT = 0.1, 2.0
+# What gRPC and the event loop spend on a call, which no timer here sees.
+_CALL_SECONDS = 0.0003
+_MEMORY = 0.98
+
+_TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
+_TOO_OFTEN = "This agent calls too often. Wait a moment, then retry with the same request id."
+_TOO_COSTLY = "This credential has had more than its share of the signer's time. Wait, then retry with the same id."
+_UNPAID = "Too many of this agent's calls were denied or repeated. Wait a moment, then retry with the same id."
 
 
-class _Bucket:
-    def __init__(self, per_second: float, burst: int) -> None:
-        self._rate, self._burst = per_second, burst
-        self._level, self._at = float(burst), time.monotonic()
+class Share:
+    """The limits of one credential. The writer serves shares in turn, and charges each for its jobs."""
 
-    def is_empty(self) -> bool:
-        now = time.monotonic()
-        self._level, self._at = min(self._burst, self._level + (now - self._at) * self._rate), now
-        return self._level < 1
+    def __init__(self, settings: ThrottleSettings, is_contended: Callable[[], bool]) -> None:
+        self.calls = Bucket(settings.calls_per_second, settings.calls_burst)
+        self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
+        # Calls that were refused or given up. The first few refusals are prompt; past `wasted`, connections are cut.
+        self.prompt_refusals = Bucket(20, 200)
+        self.wasted = Bucket(1000, 2000)
+        self.receiving = Turns(_MESSAGES_AT_ONCE)
+        self.thread = Turns(1)
+        self.gate = Turns(2 * MAX_ACTIVE)
+        self.is_paced = True
+        self.open = 0
+        self.bytes = 0
+        self._settings = settings
+        self._is_contended = is_contended
+        self._lanes: dict[str, Lane] = {}
+        self._time = Bucket(settings.time_share, _TIME_BURST)
+        self._pacing = Turns(1)
+        self._recent_seconds, self._recent_jobs = 0.0, 1.0
 
-    def take(self, count: int = 1) -> None:
-        self._level -= count
+    def lane(self, agent: str) -> "Lane":
+        """Only for an agent that the credential names, which bounds how many there are."""
+        if (lane := self._lanes.get(agent)) is None:
+            if 0 < len(self._lanes) < MAX_WIDENING:
+                self.calls.widen(self._settings.calls_per_second, self._settings.calls_burst)
+                self.unpaid.widen(self._settings.unpaid_per_second, self._settings.unpaid_burst)
+            lane = self._lanes[agent] = Lane(self, self._settings)
+        return lane
+
+    def only_agent(self) -> str:
+        """Whose call it must be, when it is refused unread. Empty for a gateway."""
+        return next(iter(self._lanes)) if len(self._lanes) == 1 else ""
+
+    def admit(self, writes: bool) -> None:
+        """At a call's arrival. If it returns, the caller must count the call in `open` while it lasts."""
+        if self.open >= MAX_OPEN * (2 if len(self._lanes) > 1 else 1):
+            raise Throttled(_TOO_MANY)
+        if self._time.level() < -_MAX_DEBT:
+            raise Throttled(_TOO_COSTLY)
+        self.check(writes)
+        self._take_time(_CALL_SECONDS)
+
+    def check(self, writes: bool) -> None:
+        """Whether another message may be read now."""
+        self.check_room()
+        if self.calls.is_empty():
+            raise Throttled(_TOO_OFTEN)
+        if writes and self.unpaid.is_empty():
+            raise Throttled(_UNPAID)
+
+    def check_room(self) -> None:
+        if self.bytes >= MAX_OPEN_BYTES:
+            raise Throttled(_TOO_MANY)
+
+    def received(self, size: int) -> None:
+        self.calls.take(1 + size // _BYTES_PER_CALL)
+
+    @contextmanager
+    def more_calls(self, count: int) -> Iterator[None]:
+        """For a message that holds several requests. Sending them together saves most of gRPC's work on each."""
+        self.calls.take(count)
+        self._take_time(count * _CALL_SECONDS / 2)
+        self.open += count
+        try:
+            yield
+        finally:
+            self.open -= count
+
+    def charge(self, seconds: float) -> None:
+        self._recent_seconds += seconds
+        self._take_time(seconds)
+
+    async def run(self, key: Hashable, queue: Turns, places: int, start: Callable[[], Awaitable[T]]) -> T:
+        """Starts the work when the credential has time and a place for it, serving keys in turn.
+
+        Work that has started goes on if its caller hangs up, so it keeps its place until it ends.
+        """
+        await queue.acquire(key, places)
+        try:
+            deposit = await self._wait_for_time(key)
+            work = asyncio.ensure_future(start())
+        except BaseException:
+            queue.release(places)
+            raise
+
+        def ended(_: object) -> None:
+            queue.release(places)
+            self._time.take(-deposit)
+            self._recent_seconds, self._recent_jobs = self._recent_seconds * _MEMORY, self._recent_jobs * _MEMORY + 1
+
+        work.add_done_callback(ended)
+        return await asyncio.shield(work)
+
+    async def _wait_for_time(self, key: Hashable) -> float:
+        """Takes what a job has lately cost as a deposit. Without one, all who wait would start at the same moment."""
+        if not (self.is_paced and self._is_contended()):
+            return 0
+        async with self._pacing.take(key):
+            while (level := self._time.level()) < 0:
+                await asyncio.sleep(min(-level / self._settings.time_share, 0.02))
+            deposit = self._recent_seconds / self._recent_jobs
+            self._time.take(deposit)
+            return deposit
+
+    def _take_time(self, seconds: float) -> None:
+        if self.is_paced and self._is_contended():
+            self._time.take(seconds)
 
 
 class Lane:
     """The limits of one agent on one credential."""
 
-    def __init__(self, settings: ThrottleSettings) -> None:
-        self.calls = _Bucket(settings.calls_per_second, settings.calls_burst)
-        self.unpaid = _Bucket(settings.unpaid_per_second, settings.unpaid_burst)
-        self.active = asyncio.Semaphore(MAX_ACTIVE)
-        # Reads run on a few shared threads.
-        self.reading = asyncio.Semaphore(1)
+    def __init__(self, share: Share, settings: ThrottleSettings) -> None:
+        self._share = share
+        self._calls = Bucket(settings.calls_per_second, settings.calls_burst)
+        self._unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
+        self._gate = Turns(MAX_ACTIVE)
         self._open = 0
-        self._bytes = 0
 
     def enter(self, size: int) -> None:
         """Each call that enters must `leave`."""
-        if self._open >= MAX_WAITING or self._bytes + size > MAX_WAITING_BYTES:
-            raise Throttled("This agent has too many calls under way. Wait for some, then retry with the same id.")
-        if self.calls.is_empty():
-            raise Throttled("This agent calls too often. Wait a moment, then retry with the same request id.")
-        self.calls.take(1 + size // 4096)
+        if self._open >= MAX_OPEN:
+            raise Throttled(_TOO_MANY)
+        if self._calls.is_empty():
+            raise Throttled(_TOO_OFTEN)
+        self._calls.take(1 + size // _BYTES_PER_CALL)
         self._open += 1
-        self._bytes += size
 
-    def leave(self, size: int) -> None:
+    def leave(self) -> None:
         self._open -= 1
-        self._bytes -= size
 
     def check_unpaid(self) -> None:
-        if self.unpaid.is_empty():
-            raise Throttled(
-                "Too many of this agent's calls were denied or repeated. Wait a moment, then retry with the same id."
-            )
+        if self._unpaid.is_empty() or self._share.unpaid.is_empty():
+            raise Throttled(_UNPAID)
+
+    def take_unpaid(self, count: int = 1) -> None:
+        self._unpaid.take(count)
+        self._share.unpaid.take(count)
+
+    async def in_gate(self, task: str | None, size: int, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs work that writes, holding places in the lane and in the share until it ends."""
+        places, entered = 1 + size // _BYTES_PER_PLACE, False
+
+        def start() -> asyncio.Future[T]:
+            nonlocal entered
+            started, entered = asyncio.ensure_future(work()), True
+            started.add_done_callback(lambda _: self._gate.release(places))
+            return started
+
+        await self._gate.acquire(task, places)
+        try:
+            return await self._share.run((self, task), self._share.gate, places, start)
+        finally:
+            if not entered:
+                self._gate.release(places)
 
 
 class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
-        self._lanes: dict[tuple[str, str], Lane] = {}
-        self._refused: Counter[tuple[str, str, str]] = Counter()
-        self.refused_ever: Counter[tuple[str, str]] = Counter()  # by agent and status
+        self._shares: dict[tuple[str, bool, bool], Share] = {}
+        self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
 
-    def lane(self, fingerprint: str, agent: str) -> Lane:
-        """Only for an agent that the credential names, which bounds how many there are."""
-        if (lane := self._lanes.get((fingerprint, agent))) is None:
-            lane = self._lanes[fingerprint, agent] = Lane(self._settings)
-        return lane
+    def share(self, caller: Caller, stops: bool) -> Share:
+        """Calls that stop spending have shares of their own, which no flood of payments uses up.
 
-    def count_refusal(self, fingerprint: str, agent: str, status: str) -> None:
-        self._refused[fingerprint[:12], agent, status] += 1
-        self.refused_ever[agent, status] += 1
+        The credential's is apart from its tasks', so that a worker cannot keep its opener from closing it.
+        """
+        key = caller.credential, stops, stops and caller.task is not None
+        if (share := self._shares.get(key)) is None:
+            share = self._shares[key] = Share(self._settings, lambda: self._is_contended(caller.credential))
+        return share
 
-    def refusals(self) -> Counter[tuple[str, str, str]]:
-        return self._refused.copy()
+    def saw(self, credential: str) -> None:
+        """Notes a call by a credential that is in force."""
+        if credential != self._latest:
+            self._latest, self._other_at = credential, self._latest_at
+        self._latest_at = time.monotonic()
 
-    def journaled(self, refusals: Counter[tuple[str, str, str]]) -> None:
-        self._refused -= refusals
-
-
-def journal_refusals(tx: Transaction, refusals: Counter[tuple[str, str, str]]) -> None:
-    """Calls that never reached a decision are journaled as counts."""
-    for (credential, agent, status), count in refusals.items():
-        tx.record_untyped("calls.refused", f"credential:{credential}", agent=agent or None, status=status, count=count)
+    def _is_contended(self, credential: str) -> bool:
+        other_at = self._other_at if credential == self._latest else self._latest_at
+        return self._settings.time_share < 1 and time.monotonic() - other_at < CONTENDED_FOR

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from signerd.gate import approvals, steps
 from signerd.store import daemons, payments
 from signerd.store.daemons import Daemon
+from signerd.store.entries.daemon import DaemonStarted, DaemonStopped, DeviceDown, DeviceUp
 from signerd.store.tables import core
 from signerd.store.transaction import Transaction
 
@@ -12,13 +13,11 @@ from signerd.store.transaction import Transaction
 def beat(tx: Transaction, daemon: Daemon) -> None:
     before = next((d.devices for d in daemons.running(tx) if d.id == daemon.id), None)
     if before is None:
-        tx.record_untyped("daemon.started", "signerd", daemon=daemon.name)
+        tx.record("signerd", DaemonStarted(daemon=daemon.name))
     daemons.announce(tx, daemon._replace(seen_at=tx.wall))
     for name, (ok, detail) in daemon.devices.items():
         if ok != (before or {}).get(name, (True,))[0]:
-            tx.record_untyped(
-                "device.up" if ok else "device.down", "signerd", device=name, daemon=daemon.name, message=detail
-            )
+            tx.record("signerd", (DeviceUp if ok else DeviceDown)(device=name, daemon=daemon.name, message=detail))
     approvals.end_overdue(tx)
 
 
@@ -36,4 +35,4 @@ def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], 
 
 def stop(tx: Transaction, name: str) -> None:
     daemons.leave(tx, name)
-    tx.record_untyped("daemon.stopped", "signerd", daemon=name)
+    tx.record("signerd", DaemonStopped(daemon=name))

@@ -22,6 +22,8 @@ from tests.support.watching import channel
 UNPAID_PER_SECOND, UNPAID_BURST = 5, 100
 MB = 2**20
 
+pytestmark = pytest.mark.slow
+
 _numbers = itertools.count()
 
 
@@ -82,8 +84,8 @@ def peak_memory(signer):
     [
         (600, {}, "signed"),
         (600, {"pay_to": STRANGER}, "RESOURCE_EXHAUSTED"),
-        (64, {"body": b"[" * (MB - 4096)}, "RESOURCE_EXHAUSTED"),
-        (64, {"body": b"[" * (2 * MB)}, "RESOURCE_EXHAUSTED"),
+        (300, {"body": b"[" * (MB - 4096)}, "RESOURCE_EXHAUSTED"),
+        (300, {"body": b"[" * (2 * MB)}, "RESOURCE_EXHAUSTED"),
     ],
     ids=["valid", "denied", "just under the size limit", "over the size limit"],
 )
@@ -107,7 +109,7 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
         flooded.cli("unfreeze", name)
 
     assert set(flood.outcomes) <= {"signed", "denied", "refused", "RESOURCE_EXHAUSTED"}
-    assert peak_memory(flooded) < 600 * MB  # it levels off near 440 under the largest calls
+    assert peak_memory(flooded) < 400 * MB
     added = [entry for entry in flooded.journal()[entries:] if entry.get("agent") == "flooder"]
     kinds = [entry["kind"] for entry in added]
     assert "payment.signed" not in kinds[kinds.index("freeze") :]

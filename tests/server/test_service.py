@@ -63,7 +63,10 @@ def credential(signer):
 
 def test_port_has_no_call_that_signs_callers_bytes_or_loosens_anything():
     calls = " ".join(pb.DESCRIPTOR.services_by_name["Signer"].methods_by_name)
-    assert calls == "Authorize AuthorizeMany Inspect WaitForApproval ReportSettlement GetStatus ListPayments Freeze"
+    assert calls == (
+        "Authorize AuthorizeMany Inspect WaitForApproval ReportSettlement GetStatus ListPayments Freeze "
+        "OpenTask CloseTask ListTasks SignIn"
+    )
 
 
 def test_signature_is_over_the_local_domain_and_is_never_logged(signer):
@@ -149,8 +152,9 @@ def test_no_certificate_a_strangers_or_an_unrecorded_one_gets_in(signer, credent
 def test_agents_certificate_cannot_pass_as_the_servers_even_under_its_name(signer, credential, monkeypatch):
     authority = Authority(signer.home / "ca.pem", signer.home / "ca.key")
     real, issue = authority.for_server([]), authority._issue
+    name = x509.Name.from_rfc4514_string("CN=signerd")
     monkeypatch.setattr(
-        authority, "_issue", lambda _, use, expires, __: issue("signerd", use, expires, [x509.DNSName("signerd")])
+        authority, "_issue", lambda _, use, expires, __: issue(name, use, expires, [x509.DNSName("signerd")])
     )
     for issued, status in ((real, "UNIMPLEMENTED"), (authority.for_client(timedelta(1)), "UNAVAILABLE")):
         impostor, address = grpc.server(ThreadPoolExecutor(1)), f"127.0.0.1:{unused_port()}"

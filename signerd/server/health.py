@@ -1,0 +1,37 @@
+"""Whether the daemon is alive, and whether it can sign. Both ports answer from here."""
+
+import asyncio
+import time
+
+# An event loop that has not run for this many seconds answers nobody, and only a restart will help after the second.
+_UNREADY_AFTER, _DEAD_AFTER = 10, 60
+
+
+class Health:
+    def __init__(self) -> None:
+        self._faults = frozenset({"starting"})
+        self._ticked = time.monotonic()
+        self._changed = asyncio.Event()
+
+    def set(self, fault: str, present: bool) -> None:
+        """Any fault makes the daemon unready. Its name is shown to whoever can reach the metrics."""
+        if present != (fault in self._faults):
+            self._faults ^= {fault}
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+    def faults(self) -> list[str]:
+        """From any thread. Empty when the daemon is ready."""
+        return sorted(self._faults) + ["stalled"] * (time.monotonic() - self._ticked > _UNREADY_AFTER)
+
+    def is_alive(self) -> bool:
+        """From any thread. Neither the store nor a device counts: a restart would not bring them back."""
+        return time.monotonic() - self._ticked <= _DEAD_AFTER
+
+    def next_change(self) -> asyncio.Event:
+        return self._changed
+
+    async def tick(self) -> None:
+        while True:
+            self._ticked = time.monotonic()
+            await asyncio.sleep(1)

@@ -1,0 +1,31 @@
+"""What a daemon records of itself, of its devices, and of calls that it turned away."""
+
+from signerd.store.entries import Entry
+
+
+class DaemonStarted(Entry, kind="daemon.started"):
+    daemon: str
+
+
+class DaemonStopped(Entry, kind="daemon.stopped"):
+    daemon: str
+
+
+class _DeviceChange(Entry):
+    device: str
+    daemon: str
+    message: str
+
+
+class DeviceUp(_DeviceChange, kind="device.up"):
+    pass
+
+
+class DeviceDown(_DeviceChange, kind="device.down"):
+    pass
+
+
+class CallsRefused(Entry, kind="calls.refused"):
+    agent: str | None
+    status: str
+    count: int
