@@ -1,6 +1,7 @@
 """Balances and the health of nodes, as reconciliation last left them in the store."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from policy.address import Address
@@ -9,6 +10,8 @@ from policy.freezes import frozen
 from policy.model import Agent, Limits
 from policy.money import UNIT, Money, format_money
 from policy.window import DAY, MINUTE
+from signerd.chain.obstacles import advice
+from signerd.store import balances as seen
 from signerd.store import holdings
 from signerd.store.transaction import Transaction
 from signerd.text.values import iso
@@ -34,18 +37,26 @@ def balances(tx: Transaction) -> list[Balance]:
         agent = tx.policy.agents.get(account.name)
         if agent and agent.active and account.removed_at is None and tx.now < (agent.expires or tx.now + 1):
             agents[account.wallet.address].append(agent)
+    free = set(unfrozen(tx, [agent.name for listed in agents.values() for agent in listed]))
     found = []
-    for each in holdings.every(tx):
-        if each.chain_id not in watched or each.balance is None or each.balance_at is None:
+    for each in seen.every(tx):
+        chain_id, _, wallet = each.place
+        if chain_id not in watched:
             continue
-        value = int(each.balance) * UNIT // 10**each.decimals
-        spenders = [a for a in agents[each.wallet] if each.chain_id in a.networks and each.symbol in a.assets]
+        value = each.balance * UNIT // 10**each.decimals
+        spenders = [a for a in agents[wallet] if chain_id in a.networks and each.symbol in a.assets]
         if value or spenders:
-            holds = f"Wallet {each.wallet} holds {format_money(value)} {each.symbol} on {network_name(each.chain_id)}"
-            concern = _concern(value, spenders, [a for a in spenders if not frozen(tx.registry.freezes, a.name)])
+            holds = f"Wallet {wallet} holds {format_money(value)} {each.symbol} on {network_name(chain_id)}"
+            concern = _concern(value, spenders, [a for a in spenders if a.name in free])
             warning = concern and f"{holds}, {concern}"
-            found.append(Balance(each.wallet, each.chain_id, each.symbol, value, each.balance_at, warning))
+            found.append(Balance(wallet, chain_id, each.symbol, value, each.seen_at, warning))
     return found
+
+
+def unfrozen(tx: Transaction, agents: Iterable[str]) -> list[str]:
+    named = {each.subject for each in tx.registry.freezes if each.kind == "agent"}
+    wider = [each for each in tx.registry.freezes if each.kind not in ("agent", "payee")]
+    return [name for name in agents if name not in named and not frozen(wider, name)]
 
 
 def chain_warnings(tx: Transaction) -> list[str]:
@@ -58,7 +69,13 @@ def chain_warnings(tx: Transaction) -> list[str]:
                 f"{name}: Nothing has been reconciled since {iso(state.tried_at)}. "
                 "Start the daemon, or run: signerd reconcile"
             )
-    return warnings
+    watched = {state.chain_id for state in holdings.node_states(tx)}
+    in_use = {each.wallet.address for each in tx.registry.accounts.values() if each.removed_at is None}
+    for each in seen.every(tx):
+        chain_id, _, wallet = each.place
+        if chain_id in watched and (each.balance or wallet in in_use):
+            warnings += [f"{network_name(chain_id)}: {advice(which, wallet, each.symbol)}" for which in each.obstacles]
+    return list(dict.fromkeys(warnings))
 
 
 def lag(tx: Transaction) -> dict[int, int]:
@@ -71,7 +88,7 @@ def lag(tx: Transaction) -> dict[int, int]:
     return found
 
 
-def _concern(value: Money, spenders: list[Agent], unfrozen: list[Agent]) -> str | None:
+def _concern(value: Money, spenders: list[Agent], free: list[Agent]) -> str | None:
     if not spenders:
         return "which no agent may spend. To move it: signerd sweep AGENT"
     needed = sum(_in_30_days(agent.budgets) + _in_30_days(agent.approval.budgets) for agent in spenders)
@@ -79,7 +96,7 @@ def _concern(value: Money, spenders: list[Agent], unfrozen: list[Agent]) -> str 
     if value > max(needed, 2 * sum(min(agent.budgets.values()) for agent in spenders)):
         return f"far more than the {format_money(needed)} that its budgets allow in 30 days. A stolen key takes it all."
     # A frozen wallet may have been robbed or swept, and nobody should be told to refill it.
-    largest = max((min(agent.max_payment, *agent.budgets.values()) for agent in unfrozen), default=0)
+    largest = max((min(agent.max_payment, *agent.budgets.values()) for agent in free), default=0)
     if value < largest:
         return f"too little for a payment of {format_money(largest)}, which the policy allows. Send it more."
     return None

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from policy.assets import Asset
 from signerd.chain import manual, outside
+from signerd.chain.events import Event
 from signerd.chain.report import RoundReport
-from signerd.chain.token import Event
-from signerd.store import holdings, payments, settlement, sweeps
+from signerd.store import balances, holdings, payments, settlement, sweeps
 from signerd.store.entries.chain import PaymentCancelled, PaymentExpired, PaymentSettled, SpendingConfirmed
 from signerd.store.holdings import Holding, Movement, MovementKind, Place
 from signerd.store.payments import Payment
@@ -20,8 +21,9 @@ def place_of(payment: Payment) -> Place:
 
 def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
     """For an event in a final block."""
-    if holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction):
+    if _is_booked(tx, event):
         return
+    event = _with_nonce(tx, event)
     attempts = _attempts(tx, event)
     kind, payment = _explain(tx, event, attempts)
     if kind == "payment" and payment and payment.state == "signed":
@@ -34,9 +36,9 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
     elif kind == "outside" and not payment:
         counted = outside.count(tx, holding, event)
         report.outside.append(counted)
-        outside.alarm(tx, event.place, event.transaction, counted.reason, freeze)
-    elif kind == "other":
-        warn_of(tx, holding, event, freeze, report)
+        outside.alarm(tx, event.place, event.transaction, counted.reason, freeze and not _was_alarmed(tx, event))
+    elif kind == "other" and (message := warn_of(tx, holding, event, freeze)):
+        report.alarms.append(message)
     where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
     movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce)
     holdings.add_movement(tx, movement)
@@ -48,18 +50,19 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
 
 def is_alarming(tx: Transaction, event: Event) -> bool:
     """Whether it shows that someone else can spend from the wallet, even if only to the wallet itself."""
-    if event.kind != "out" or not event.amount or _is_earlier(tx, event):
+    if event.kind != "out" or not event.amount or _is_earlier(tx, event) or _is_booked(tx, event):
         return False
+    event = _with_nonce(tx, event)
     kind, payment = _explain(tx, event, _attempts(tx, event))
     return kind in ("outside", "other") and payment is None
 
 
-def warn_of(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
-    """Raises the alarm and books nothing, so it is safe for a block that may yet be replaced."""
-    if is_alarming(tx, event):
-        message = outside.describe(tx, holding, event)
-        if outside.suspect(tx, event.place, event.transaction, message, freeze):
-            report.alarms.append(message)
+def warn_of(tx: Transaction, token: Holding | Asset, event: Event, freeze: bool) -> str | None:
+    """Books nothing, so it is safe for a block that may yet be replaced. Returns the alarm, if it raised one."""
+    if not is_alarming(tx, event) or _was_alarmed(tx, event):
+        return None
+    message = outside.describe(tx, token, event)
+    return message if outside.suspect(tx, event.place, event.transaction, message, freeze) else None
 
 
 def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: RoundReport) -> bool:
@@ -71,6 +74,24 @@ def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: Ro
     else:
         return False
     return True
+
+
+def _is_booked(tx: Transaction, event: Event) -> bool:
+    return holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction)
+
+
+def _was_alarmed(tx: Transaction, event: Event) -> bool:
+    """By the fall in the balance, before its log was seen. A second freeze would undo an operator's `unfreeze`."""
+    return event.block <= balances.alarmed_block(tx, event.place)
+
+
+def _with_nonce(tx: Transaction, event: Event) -> Event:
+    """A nonce that was used nearby is this transfer's if signerd signed these very terms under it."""
+    if event.nearby_nonce:
+        paired = event._replace(nonce=event.nearby_nonce)
+        if _explain(tx, paired, _attempts(tx, paired))[0] in ("payment", "sweep"):
+            return paired
+    return event
 
 
 def _attempts(tx: Transaction, event: Event) -> list[Payment]:

@@ -3,16 +3,25 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from policy.address import Address
 from policy.assets import network_id
 from signerd.chain import outside
+from signerd.chain.events import is_native
 from signerd.chain.manual import MATCH_WITHIN
-from signerd.chain.node import Block
 from signerd.chain.report import RoundReport
+from signerd.chain.shapes import Block
 from signerd.store import holdings, settlement, sweeps
+from signerd.store.balances import Seen, alarmed_block
 from signerd.store.entries.chain import ChainAccepted
 from signerd.store.holdings import Holding, Movement, Place
 from signerd.store.outside import awaited
 from signerd.store.transaction import Store, Transaction
+
+WAY_FORWARD = "Add another node's url in signerd.toml, or run: signerd reconcile --accept"
+BEYOND_SIGNED = ", and what signerd signed cannot account for that."
+
+# Base units. Where the token is the native coin, fractions of a unit add up without a log that shows a whole one.
+_DUST = 1000
 
 
 class Gap(NamedTuple):
@@ -22,7 +31,7 @@ class Gap(NamedTuple):
     authorized: int  # the most that could have left, unseen, with signerd's knowledge
 
     def __str__(self) -> str:
-        return describe(self.holding, self.excess, self.holding.checked_block)
+        return describe(self.holding.wallet, self.holding, self.excess, self.holding.checked_block)
 
 
 class Authorized:
@@ -48,12 +57,9 @@ class Authorized:
         )
 
 
-def describe(holding: Holding, excess: int, since: int) -> str:
-    amount, side = outside.tokens(abs(excess), holding.decimals), "more" if excess > 0 else "less"
-    return (
-        f"Wallet {holding.wallet} holds {amount} {holding.symbol} {side} "
-        f"than the node's logs since block {since} explain"
-    )
+def describe(wallet: Address, token: Holding | Seen, excess: int, since: int) -> str:
+    amount, side = outside.tokens(abs(excess), token.decimals), "more" if excess > 0 else "less"
+    return f"Wallet {wallet} holds {amount} {token.symbol} {side} than the node's logs since block {since} explain"
 
 
 def is_due(holding: Holding, final: Block) -> bool:
@@ -74,24 +80,36 @@ def check(store: Store, balances: Mapping[Holding, int], final: Block) -> list[G
     with store.write(uses_policy=False) as tx:
         for holding in balances.keys() - gaps:
             holdings.mark_checked(tx, holding, final.number, final.timestamp * 1000, balances[holding])
+        dust = [gap for gap in gaps.values() if 0 < gap.excess <= _DUST and is_native(*gap.holding.place[:2])]
+        for gap in dust:
+            _enter(tx, gaps.pop(gap.holding), final)
     return list(gaps.values())
 
 
 def warn_of(store: Store, gap: Gap, freeze: bool, report: RoundReport) -> None:
-    report.problems.append(f"{gap}. Give another node's url in signerd.toml, or run: signerd reconcile --accept")
+    report.problems.append(f"{gap}. {WAY_FORWARD}")
     if -gap.excess > gap.authorized:
-        message = f"{gap}, and what signerd signed cannot account for that."
+        message, place, since = f"{gap}{BEYOND_SIGNED}", gap.holding.place, gap.holding.checked_block
         with store.write(uses_policy=False) as tx:
-            if outside.suspect(tx, gap.holding.place, f"{gap.holding.checked_block} {gap.excess}", message, freeze):
+            # The alarm's own look at the balance usually comes first.
+            if alarmed_block(tx, place) <= since and outside.suspect(
+                tx, place, f"{since} {gap.excess}", message, freeze
+            ):
                 report.alarms.append(message)
 
 
 def accept(store: Store, actor: str, gap: Gap, final: Block) -> None:
     """Enters the difference so that statements add up. It changes no payment and no budget."""
-    place, at = gap.holding.place, final.timestamp * 1000
     with store.write(uses_policy=False) as tx:
-        if holdings.mark_checked(tx, gap.holding, final.number, at, gap.balance):
-            position = -tx.journal.head.seq  # no log has it
-            where = *place, final.number, position, gap.excess > 0, at
-            holdings.add_movement(tx, Movement(*where, "unexplained", str(abs(gap.excess)), ""))
-            tx.record(actor, ChainAccepted(network=network_id(place.chain_id), wallet=place.wallet, message=f"{gap}."))
+        if _enter(tx, gap, final):
+            network = network_id(gap.holding.chain_id)
+            tx.record(actor, ChainAccepted(network=network, wallet=gap.holding.wallet, message=f"{gap}."))
+
+
+def _enter(tx: Transaction, gap: Gap, final: Block) -> bool:
+    at = final.timestamp * 1000
+    if first := holdings.mark_checked(tx, gap.holding, final.number, at, gap.balance):
+        position = -tx.journal.head.seq  # no log has it
+        where = *gap.holding.place, final.number, position, gap.excess > 0, at
+        holdings.add_movement(tx, Movement(*where, "unexplained", str(abs(gap.excess)), ""))
+    return first

@@ -11,8 +11,8 @@ from policy.money import UNIT, Money
 from policy.origin import Origin
 from policy.window import DAY
 from signerd.admin.accounts import account
+from signerd.chain.events import Event
 from signerd.chain.outside import blank_payment, journal_entry
-from signerd.chain.token import Event
 from signerd.errors import SignerdError
 from signerd.store import outside, payments
 from signerd.store.entries.chain import SpendingExplained
@@ -72,7 +72,7 @@ def record_for(tx: Transaction, event: Event) -> Payment | None:
 
 
 def _already_counted(tx: Transaction, place: Place, given: ManualPayment, amount: int, at: int) -> Payment | None:
-    alike = outside.unexplained_transfers(tx, place, amount, given.payee)
+    alike = outside.unexplained_of(tx, place, amount, given.payee)
     if given.transaction:
         return next((each for each in alike if each.transaction == given.transaction), None)
     return next((each for each in alike if given.payee and abs(each.at - at) <= MATCH_WITHIN), None)

@@ -1,215 +1,212 @@
-"""A chain node's JSON-RPC, within whatever limits its provider sets."""
+"""A network's node: its urls tried in order, temporary errors waited out, and its provider's limits kept."""
 
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, StringConstraints, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from policy.assets import network_name
-from signerd.chain.web import JsonServer, Response
-from signerd.errors import Unavailable
+from policy.window import MINUTE
+from signerd.chain import shapes
+from signerd.chain.errors import (
+    NodeError,
+    NotAllowed,
+    RateLimited,
+    Reverted,
+    Temporary,
+    TimedOut,
+    TooLarge,
+    TooOld,
+    Unclear,
+)
+from signerd.chain.rpc import Rpc
+from signerd.chain.shapes import Block, Log
 from signerd.settings.chain import ChainSettings
 
 T = TypeVar("T")
 
 TIMEOUT = 20
-PAUSES = (0.5, 1, 2, 4, 8)  # seconds, while the provider asks for fewer requests
+HURRIED_TIMEOUT = 8
+PAUSES = (0.5, 1, 2, 4, 8)  # seconds before each further try
+STALE_HEAD = 5 * MINUTE
 
-_MAX_BATCH = 50
+_RETRIES: dict[type[NodeError], int] = {RateLimited: 5, Temporary: 3, Unclear: 1}
+_REST = 60  # seconds for which a url that timed out is tried last
 _WIDEN_AFTER = 20  # ranges in a row that were answered
-# Providers share no error code: -32005 means too many requests at one, and too many logs at another.
-_SLOW_DOWN = re.compile(r"\brate\b|rate.?limit|too many requests|per second|/second|throughput", re.IGNORECASE)
-
-
-def _number(text: object) -> int:
-    if not isinstance(text, str) or not re.fullmatch("0x[0-9a-fA-F]{1,12}", text):
-        raise ValueError("not a quantity")
-    return int(text, 16)
-
-
-Number = Annotated[int, BeforeValidator(_number)]
-Word = Annotated[str, StringConstraints(pattern="^0x[0-9a-fA-F]{64}$", to_lower=True)]
-
-
-class Block(BaseModel):
-    number: Number
-    hash: Word
-    timestamp: Number
-
-
-class Log(BaseModel):
-    address: Annotated[str, StringConstraints(to_lower=True)]
-    topics: list[Word]
-    data: str
-    blockNumber: Number
-    logIndex: Number
-    transactionHash: Word
-    blockTimestamp: Number | None = None
-    removed: bool = False
-
-
-class _Receipt(BaseModel):
-    logs: list[Log]
-
-
-_NUMBER: TypeAdapter[int] = TypeAdapter(Number)
-_BLOCK: TypeAdapter[Block | None] = TypeAdapter(Block | None)
-_RECEIPT: TypeAdapter[_Receipt | None] = TypeAdapter(_Receipt | None)
-_LOGS = TypeAdapter(list[Log])
-_RETURNED: TypeAdapter[str] = TypeAdapter(Annotated[str, StringConstraints(pattern="^0x([0-9a-fA-F]{64})?$")])
-
-
-class NodeError(Unavailable):
-    pass
-
-
-class Refused(NodeError):
-    """The node works, but not for this request: it may be too large, or about state that was pruned."""
 
 
 class Node:
-    def __init__(self, chain_id: int, settings: ChainSettings) -> None:
+    def __init__(self, chain_id: int, settings: ChainSettings, hurried: bool = False) -> None:
+        """`hurried` is for a person who waits in an emergency: it gives up sooner."""
         self.chain_id = chain_id
         self._settings = settings
-        self._server = JsonServer(settings.url.get_secret_value(), TIMEOUT)
-        self.name = f"The node at {self._server.host}"
-        self._batch = _MAX_BATCH
+        self._hurried = hurried
+        timeout = HURRIED_TIMEOUT if hurried else TIMEOUT
+        self._configured = [Rpc(chain_id, url.get_secret_value(), timeout) for url in settings.url]
+        self._order = list(self._configured)
+        self._rests_until: dict[Rpc, float] = {}
         self._span = settings.max_range
         self._answered = 0
 
-    def close(self) -> None:
-        self._server.close()
+    @property
+    def name(self) -> str:
+        return self._order[0].name
 
-    def check_network(self) -> None:
-        (found,) = self._ask("eth_chainId", [[]], _NUMBER)
-        if found != self.chain_id:
-            raise NodeError(
-                f"{self.name} is on the wrong chain: {network_name(found)}, not {network_name(self.chain_id)}. "
-                "Correct its url in signerd.toml."
-            )
+    def close(self) -> None:
+        for rpc in self._configured:
+            rpc.close()
+
+    def start(self, now: int) -> Block:
+        """Begins a round from the first url that is not behind at this time. Returns the newest block."""
+        self._order = sorted(self._configured, key=lambda rpc: self._rests_until.get(rpc, 0) > time.monotonic())
+        for rpc in self._order:
+            rpc.on_right_chain = False
+        stale: dict[Rpc, Block] = {}
+        for _ in self.each_url():
+            head = self.head()
+            if now - head.timestamp * 1000 <= STALE_HEAD:
+                return head
+            stale[self._order[0]] = head
+        best = max(stale, key=lambda rpc: stale[rpc].number)
+        self._order.sort(key=lambda rpc: rpc is not best)
+        return stale[best]
+
+    def each_url(self) -> Iterator[None]:
+        """Puts each url first in turn, for a caller that doubts an answer."""
+        for wanted in list(self._order):
+            self._order.remove(wanted)
+            self._order.insert(0, wanted)
+            yield
 
     def head(self) -> Block:
-        return self.blocks(["latest"])[0]
+        return self._ask("eth_getBlockByNumber", [["latest", False]], shapes.BLOCK)[0]
 
     def final(self, head: Block) -> Block:
         if self._settings.confirmations is not None:
-            return self.blocks([max(head.number - self._settings.confirmations, 0)])[0]
+            return self.block(max(head.number - self._settings.confirmations, 0))
         try:
-            return self.blocks(["finalized"])[0]
-        except Refused as error:
+            return self._ask("eth_getBlockByNumber", [["finalized", False]], shapes.BLOCK)[0]
+        except NodeError as error:
+            if not (error.said or isinstance(error, Unclear)) or isinstance(error, RateLimited):
+                raise
             raise NodeError(f"{error} If it knows no finalized block, set `confirmations` in signerd.toml.") from error
 
-    def blocks(self, which: Sequence[int | str]) -> list[Block]:
-        found = [block for block in self._blocks(which) if block]
-        if len(found) < len(which):
-            raise Refused(f"{self.name} lacks a block that it should have.")
-        return found
+    def block(self, number: int) -> Block:
+        return self.blocks([number])[0]
 
-    def block_before(self, seconds: int, newest: Block) -> Block:
-        """The last block before that time, or the oldest that the node has."""
-        if newest.timestamp < seconds:
-            return newest
-        low, before, after = -1, None, newest
-        while after.number - low > 1:
-            middle = (low + after.number) // 2
-            try:
-                (block,) = self._blocks([middle])
-            except Refused:
-                block = None
-            if block and block.timestamp >= seconds:
-                after = block
-            else:
-                low, before = middle, block
-        return before or after
+    def blocks(self, numbers: Sequence[int]) -> list[Block]:
+        def ask(which: Sequence[int]) -> list[Block]:
+            return self._ask("eth_getBlockByNumber", [[hex(number), False] for number in which], shapes.BLOCK)
+
+        return self._of_the_past(min(numbers), lambda: ask(numbers), lambda newest: ask([newest])) if numbers else []
 
     def read(self, contract: str, calls: Sequence[str], block: int) -> list[int | None]:
         """The word that each call returns. None where there was no contract."""
-        questions = [[{"to": contract, "data": data}, hex(block)] for data in calls]
-        return [None if word == "0x" else int(word, 16) for word in self._ask("eth_call", questions, _RETURNED)]
+
+        def ask(some: Sequence[str], at: int) -> list[str]:
+            return self._ask("eth_call", [[{"to": contract, "data": data}, hex(at)] for data in some], shapes.RETURNED)
+
+        words = self._of_the_past(block, lambda: ask(calls, block), lambda newest: ask(calls[:1], newest))
+        return [None if word == "0x" else int(word, 16) for word in words]
+
+    def have_code(self, addresses: Sequence[str], block: int) -> list[bool]:
+        found = self._ask("eth_getCode", [[address, hex(block)] for address in addresses], shapes.CODE)
+        return [code not in ("0x", "0x0") for code in found]
 
     def logs(self, contract: str, topics: list[Any], first: int, last: int) -> list[Log]:
-        wanted = {"address": contract, "topics": topics, "fromBlock": hex(first), "toBlock": hex(last)}
-        (logs,) = self._ask("eth_getLogs", [[wanted]], _LOGS)
+        def ask(start: int, end: int) -> list[Log]:
+            wanted = {"address": contract, "topics": topics, "fromBlock": hex(start), "toBlock": hex(end)}
+            return self._ask("eth_getLogs", [[wanted]], shapes.LOGS)[0]
+
+        if first < last:  # a refusal may be for its size, which `in_ranges` finds out
+            logs = ask(first, last)
+        else:
+            logs = self._of_the_past(first, lambda: ask(first, last), lambda newest: ask(newest, newest))
         return [log for log in logs if not log.removed and first <= log.blockNumber <= last]
 
     def receipts(self, transactions: Sequence[str]) -> list[list[Log]]:
         """The logs of each, or an empty list for one that the node no longer indexes."""
-        found = self._ask("eth_getTransactionReceipt", [[each] for each in transactions], _RECEIPT)
+        try:
+            found = self._ask("eth_getTransactionReceipt", [[each] for each in transactions], shapes.RECEIPT)
+        except TooOld:
+            return [self.receipts([each])[0] for each in transactions] if len(transactions) > 1 else [[]]
         return [receipt.logs if receipt else [] for receipt in found]
 
-    def in_ranges(self, first: int, last: int, fetch: Callable[[int, int], T]) -> Iterator[tuple[int, T]]:
-        """Covers the blocks in ranges that the provider accepts. Yields the end of each, and what was fetched."""
+    def in_ranges(
+        self, first: int, last: int, fetch: Callable[[int, int], T], newest_first: bool = False
+    ) -> Iterator[tuple[int, int, T]]:
+        """Covers the blocks in ranges that the provider accepts. Yields the ends of each, and what was fetched."""
         span = self._span
         while first <= last:
-            end = min(first + span - 1, last)
+            start, end = (max(last - span + 1, first), last) if newest_first else (first, min(first + span - 1, last))
             try:
-                fetched = fetch(first, end)
-            except Refused:
-                if end == first:
-                    raise
-                span, self._answered = (end - first + 1) // 2, 0
-                continue
-            except NodeError as error:
-                if isinstance(error.__cause__, TimeoutError):
-                    self._span, self._answered = max(span // 4, 1), 0
+                fetched = fetch(start, end)
+            except TimedOut:
+                self._span, self._answered = max(min(span, end - start + 1) // 4, 1), 0
                 raise
+            except NodeError as error:
+                if start == end or isinstance(error, Temporary):
+                    raise
+                span, self._answered = (end - start + 1) // 2, 0
+                continue
             self._answered += 1
             if self._answered % _WIDEN_AFTER == 0:
                 span = min(2 * span, self._settings.max_range)
-            first, self._span = end + 1, span
-            yield end, fetched
+            self._span = span
+            first, last = (first, start - 1) if newest_first else (end + 1, last)
+            yield start, end, fetched
 
-    def _blocks(self, which: Sequence[int | str]) -> list[Block | None]:
-        return self._ask("eth_getBlockByNumber", [[hex(n) if isinstance(n, int) else n, False] for n in which], _BLOCK)
+    def _of_the_past(self, block: int, ask: Callable[[], T], ask_at: Callable[[int], object]) -> T:
+        """Whatever its words, a node that answers for its newest block and keeps refusing an older one has lost it."""
+        try:
+            return ask()
+        except NodeError as error:
+            if not _may_be_too_old(error) or (newest := self.head().number) <= block:
+                raise
+        ask_at(newest)
+        try:
+            return ask()
+        except NodeError as error:
+            if _may_be_too_old(error):
+                raise TooOld(f"{self.name} answers for its newest block, but no longer for block {block}.") from error
+            raise
 
     def _ask(self, method: str, questions: Sequence[list[Any]], shape: TypeAdapter[T]) -> list[T]:
-        results: list[Any] = []
-        pauses = iter(PAUSES)
-        while waiting := questions[len(results) : len(results) + self._batch]:
-            answer, replies = self._post(method, waiting)
-            failed = next((n for n, reply in enumerate(replies) if "result" not in reply or reply.get("error")), None)
-            results += [reply["result"] for reply in replies[:failed]]
-            if failed is None:
-                pauses = iter(PAUSES)
-                continue
-            error = replies[failed].get("error")
-            said = error.get("message") if isinstance(error, dict) else error
-            if answer.status == 429 or _SLOW_DOWN.search(str(said)):
-                if failed:
-                    pauses = iter(PAUSES)
-                else:
-                    self._batch = max(min(self._batch, len(waiting)) // 2, 1) if len(waiting) > 1 else self._batch
-                self._pause(next(pauses, None), answer)
-            elif answer.status in (401, 403):
-                raise NodeError(f"{self.name} answered HTTP {answer.status}. Check the API key in its url.")
-            elif len(waiting) > 1 and (not isinstance(answer.body, list) or not said or "batch" in str(said).lower()):
-                self._batch = len(waiting) // 2
-            elif said or answer.status == 413:
-                raise Refused(f"{self.name} refused {method}: {self._server.shown(said or 'too large')}.")
+        results: list[T] = []
+        tries = 0
+        while len(results) < len(questions):
+            try:
+                results += self._ask_any(method, questions[len(results) :], shape)
+                tries = 0
+            except NodeError as error:
+                if tries >= min(_RETRIES.get(type(error), 0), 2 if self._hurried else len(PAUSES)):
+                    raise
+                asked = error.retry_after if isinstance(error, RateLimited) else 0
+                time.sleep(max(PAUSES[tries], min(asked, 2 if self._hurried else 60)))
+                tries += 1
+        return results
+
+    def _ask_any(self, method: str, questions: Sequence[list[Any]], shape: TypeAdapter[T]) -> list[T]:
+        errors: dict[Rpc, NodeError] = {}
+        for rpc in self._order:
+            try:
+                results = [shape.validate_python(result) for result in rpc.ask(method, questions)]
+            except (TooLarge, Reverted):
+                raise
+            except ValidationError:
+                errors[rpc] = rpc.malformed(method)
+            except NodeError as error:
+                errors[rpc] = error
+                if isinstance(error, TimedOut):
+                    self._rests_until[rpc] = time.monotonic() + _REST
             else:
-                raise NodeError(f"{self.name} is down, or is not a node: HTTP {answer.status} without a result.")
-        try:
-            return [shape.validate_python(result) for result in results]
-        except ValidationError:
-            raise NodeError(f"{self.name} gave a malformed answer to {method}.") from None
+                # One that only lacks old blocks stays ahead. The others go last for the rest of the round.
+                self._order.sort(key=lambda each: isinstance(errors.get(each), Temporary | NotAllowed))
+                return results
+        # History counts as gone only if no url that is down for now could have it.
+        ranks = (Temporary, Unclear, TooOld, NodeError)
+        raise next(error for rank in ranks for error in errors.values() if isinstance(error, rank))
 
-    def _post(self, method: str, questions: Sequence[list[Any]]) -> tuple[Response, list[dict[str, Any]]]:
-        """One reply for each question, in order. An error for the whole batch is the reply to each."""
-        calls = [{"jsonrpc": "2.0", "id": n, "method": method, "params": each} for n, each in enumerate(questions)]
-        try:
-            answer = self._server.post(calls if len(calls) > 1 else calls[0])
-        except (TimeoutError, ConnectionError) as error:
-            raise NodeError(f"{self.name} is down: {error}.") from error
-        if isinstance(answer.body, dict):
-            return answer, [answer.body if len(calls) == 1 else {"error": answer.body.get("error")}] * len(calls)
-        listed = answer.body if isinstance(answer.body, list) else []
-        by_id = {str(reply.get("id")): reply for reply in listed if isinstance(reply, dict)}
-        return answer, [by_id.get(str(n), {}) for n in range(len(calls))]
 
-    def _pause(self, seconds: float | None, answer: Response) -> None:
-        if seconds is None:
-            raise NodeError(f"{self.name} keeps asking for fewer requests. Raise `poll` in signerd.toml.")
-        asked = int(answer.retry_after) if re.fullmatch("[0-9]{1,6}", answer.retry_after) else 0
-        time.sleep(max(seconds, min(asked, 60)))
+def _may_be_too_old(error: NodeError) -> bool:
+    return isinstance(error, Unclear) or (type(error) is NotAllowed and bool(error.said))

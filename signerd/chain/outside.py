@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from policy.address import Address
-from policy.assets import network_id, network_name
+from policy.assets import Asset, network_id, network_name
 from policy.freezes import Freeze
 from policy.money import MAX_MONEY, UNIT
 from policy.origin import Origin
 from policy.window import DAY
 from signerd.admin import freezes
-from signerd.chain.token import Event
+from signerd.chain.events import Event
 from signerd.store import outside, payments
 from signerd.store.entries.chain import SpendingOutside, SpendingSuspected
 from signerd.store.holdings import Holding, Place
@@ -42,10 +42,11 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     return payment
 
 
-def describe(tx: Transaction, holding: Holding, event: Event) -> str:
+def describe(tx: Transaction, token: Holding | Asset, event: Event) -> str:
+    chain_id, _, wallet = event.place
     words = (
-        f"{tokens(event.amount, holding.decimals)} {holding.symbol} went from {holding.wallet} to {event.other} on "
-        f"{network_name(holding.chain_id)} in transaction {event.transaction}, which signerd has no record of signing."
+        f"{tokens(event.amount, token.decimals)} {token.symbol} went from {wallet} to {event.other} on "
+        f"{network_name(chain_id)} in transaction {event.transaction}, which signerd has no record of signing."
     )
     if restored := _forgotten(tx, event):
         words += f" It may be this signer's own payment, forgotten in the restore of {iso(restored)}."

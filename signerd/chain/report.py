@@ -15,4 +15,5 @@ class RoundReport:
     alarms: list[str] = field(default_factory=list)
     accepted: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    lasting: list[str] = field(default_factory=list)  # the problems that are on record
     final_block: int | None = None

@@ -1,30 +1,20 @@
 """An EIP-3009 token on a node: what happened to some wallets, their state, and the calls that spend or cancel."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import pairwise
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
-from hardware.messages import Cancel, Message, keccak256
-from policy.address import Address, parse_address
-from signerd.chain.node import Block, Log, Node, NodeError, Refused
-from signerd.store.holdings import Place
+from hardware.messages import Cancel, Transfer, keccak256
+from policy.address import Address
+from signerd.chain.errors import NodeError, Reverted, Temporary, TooOld, Unclear
+from signerd.chain.events import Event, EventReader
+from signerd.chain.node import Node
+from signerd.chain.shapes import Block
+from signerd.store.balances import Obstacle
 
-TRANSFER = "0x" + keccak256(b"Transfer(address,address,uint256)").hex()
-USED = "0x" + keccak256(b"AuthorizationUsed(address,bytes32)").hex()
-CANCELLED = "0x" + keccak256(b"AuthorizationCanceled(address,bytes32)").hex()
+T = TypeVar("T")
 
-
-class Event(NamedTuple):
-    place: Place
-    block: int
-    position: int
-    time: int  # of the block, in seconds
-    transaction: str
-    kind: Literal["in", "out", "cancel"]
-    other: Address  # the wallet at the other end
-    amount: int
-    nonce: str | None  # of the authorization, if there was one
+_SETTLED_IN = 16  # blocks after which each of a provider's backends should have the logs
 
 
 class Token:
@@ -34,145 +24,86 @@ class Token:
 
     def history(self, wallets: Collection[Address], first: int, last: int) -> Iterator[tuple[int, list[Event]]]:
         """Range by range: its last block, and its events in order."""
-        topics = {f"0x{_word(wallet)}": wallet for wallet in wallets}
-
-        def fetch(start: int, end: int) -> list[Log]:
-            sent = self._node.logs(self._asset, [[TRANSFER, USED, CANCELLED], list(topics)], start, end)
-            return sent + self._node.logs(self._asset, [TRANSFER, None, list(topics)], start, end)
-
-        for end, logs in self._node.in_ranges(first, last, fetch):
-            yield end, self._events(logs, topics)
+        reader = EventReader(self._node, self._asset, wallets)
+        for _, end, logs in self._node.in_ranges(first, last, reader.logs):
+            yield end, reader.events(logs)
 
     def balances(self, wallets: Sequence[Address], block: int) -> list[int]:
         """Nothing is held in a block before the contract existed."""
-        calls = [_call("balanceOf(address)", wallet) for wallet in wallets]
-        return [word or 0 for word in self._node.read(self._asset, calls, block)]
+        return [word or 0 for word in self.balances_if_deployed(wallets, block)]
+
+    def balances_if_deployed(self, wallets: Sequence[Address], block: int) -> list[int | None]:
+        return self._node.read(self._asset, [_call("balanceOf(address)", wallet) for wallet in wallets], block)
 
     def spent(self, nonces: Sequence[tuple[Address, str]], block: int) -> list[bool]:
         """Whether each wallet's nonce was used or cancelled."""
         calls = [_call("authorizationState(address,bytes32)", *each) for each in nonces]
         words = self._node.read(self._asset, calls, block)
         if None in words:
-            raise Refused(f"{self._node.name} has no contract at {self._asset} in block {block}.")
+            raise Unclear(f"{self._node.name} has no contract at {self._asset} in block {block}.")
         return [word != 0 for word in words]
 
+    def obstacles(self, wallets: Sequence[Address], block: int) -> list[list[Obstacle]]:
+        """For each wallet, what would make the token refuse its signatures."""
+        (paused,) = self._flags([_call("paused()")], block)
+        listed = self._flags([_call("isBlacklisted(address)", wallet) for wallet in wallets], block)
+        names: tuple[Obstacle, ...] = "paused", "blacklisted", "code"
+        return [
+            [name for name, present in zip(names, (paused, *flags), strict=True) if present]
+            for flags in zip(listed, self._node.have_code(wallets, block), strict=True)
+        ]
+
     def final_balances(self, wallets: Sequence[Address], final: Block) -> list[int]:
-        """A pruned node has forgotten the state of a final block, which is then worked back from the newest."""
-        try:
-            return self.balances(wallets, final.number)
-        except Refused:
-            head = self._newer_than(final)
-        found = dict(zip(wallets, self.balances(wallets, head.number), strict=True))
-        for event in self._since(wallets, final, head):
-            found[event.place.wallet] -= event.amount if event.kind == "in" else -event.amount
+        """A pruned node has forgotten the state of a final block, which is then worked back from a newer one."""
+        block, balances = self._from(final, lambda number: self.balances(wallets, number))
+        found = dict(zip(wallets, balances, strict=True))
+        for event in self._between(wallets, final, block):
+            found[event.place.wallet] -= event.change
         return list(found.values())
 
     def finally_spent(self, nonces: Sequence[tuple[Address, str]], final: Block) -> list[bool | None]:
         """None where that cannot be told yet. A nonce that is unspent in a later block was unspent in the final one."""
-        try:
-            return list(self.spent(nonces, final.number))
-        except Refused:
-            head = self._newer_than(final)
-        states = dict(zip(nonces, self.spent(nonces, head.number), strict=True))
-        wallets = {wallet for (wallet, _), spent in states.items() if spent}
-        recent = {(event.place.wallet, event.nonce) for event in self._since(wallets, final, head)} if wallets else ()
-        return [None if each in recent else states[each] for each in nonces]
+        block, states = self._from(final, lambda number: self.spent(nonces, number))
+        wallets = {wallet for (wallet, _), spent in zip(nonces, states, strict=True) if spent}
+        recent = {(event.place.wallet, event.nonce) for event in self._between(wallets, final, block)}
+        return [None if each in recent else spent for each, spent in zip(nonces, states, strict=True)]
 
-    def _newer_than(self, final: Block) -> Block:
+    def _flags(self, calls: Sequence[str], block: int) -> list[bool]:
+        """These are Circle's functions. A token without them reverts."""
+        try:
+            return [bool(word) for word in self._node.read(self._asset, calls, block)]
+        except (Reverted, Unclear):
+            return [False] * len(calls)
+
+    def _from(self, final: Block, ask: Callable[[int], T]) -> tuple[Block, T]:
+        """Asks at the final block or, failing that, at a later one."""
+        # Not only for TooOld: one url may be down while the next is pruned.
+        with suppress(NodeError):
+            return final, ask(final.number)
         head = self._node.head()
         if head.number < final.number:
-            raise NodeError(f"{self._node.name} is behind: its newest block is older than its final one.")
-        return head
+            raise Temporary(f"{self._node.name} is behind: its newest block is older than its final one.")
+        if head.number - _SETTLED_IN > final.number:
+            with suppress(TooOld):
+                block = self._node.block(head.number - _SETTLED_IN)
+                return block, ask(block.number)
+        return head, ask(head.number)
 
-    def _since(self, wallets: Collection[Address], final: Block, head: Block) -> list[Event]:
-        events = [event for _, found in self.history(wallets, final.number + 1, head.number) for event in found]
-        if self._node.blocks([head.number])[0].hash != head.hash:
-            raise NodeError(f"{self._node.name} changed its newest blocks while they were read. Try again.")
+    def _between(self, wallets: Collection[Address], final: Block, last: Block) -> list[Event]:
+        if not wallets or last.number == final.number:
+            return []
+        events = [event for _, found in self.history(wallets, final.number + 1, last.number) for event in found]
+        if self._node.block(last.number).hash != last.hash:
+            raise Temporary(f"{self._node.name} changed its newest blocks while they were read. Try again.")
         return events
 
-    def _events(self, logs: list[Log], wallets: dict[str, Address]) -> list[Event]:
-        # Half of a payment would look like a theft, so whatever is not a plain pair is read again from its receipt.
-        doubtful = [
-            transaction
-            for (transaction, _), sent in _by_sender(self._tidy(logs), wallets).items()
-            if not _is_plain(sent)
-        ]
-        receipts = self._node.receipts(list(dict.fromkeys(doubtful)))
-        logs = self._tidy([*logs, *(log for receipt in receipts for log in receipt)])
-        whole = {log.transactionHash for receipt in receipts for log in receipt}
 
-        def event(log: Log, kind: Literal["in", "out", "cancel"], nonce: str | None = None) -> Event:
-            own, other = (2, 1) if kind == "in" else (1, 1 if kind == "cancel" else 2)
-            place = Place(self._node.chain_id, self._asset, wallets[log.topics[own]])
-            where = log.blockNumber, log.logIndex, log.blockTimestamp or 0, log.transactionHash
-            return Event(place, *where, kind, parse_address("0x" + log.topics[other][-40:]), self._amount(log), nonce)
-
-        events = [event(log, "in") for log in logs if log.topics[0] == TRANSFER and log.topics[2] in wallets]
-        for sent in _by_sender(logs, wallets).values():
-            use = None
-            for log in sent:
-                if log.topics[0] == USED:
-                    use = log
-                elif log.topics[0] == CANCELLED:
-                    events.append(event(log, "cancel", log.topics[2]))
-                else:
-                    # With no receipt, the logs between the two may have been dropped, and this be another's transfer.
-                    paired = use and (log.transactionHash in whole or log.logIndex == use.logIndex + 1)
-                    events.append(event(log, "out", use.topics[2] if use and paired else None))
-                    use = None
-        # Anyone can forge a transfer of nothing.
-        return self._timed(sorted((e for e in events if e.amount or e.nonce), key=lambda e: (e.block, e.position)))
-
-    def _tidy(self, logs: Iterable[Log]) -> list[Log]:
-        """This token's three kinds of log, each once and in order."""
-        found = {
-            (log.blockNumber, log.logIndex): log
-            for log in logs
-            if log.address == self._asset.lower()
-            and len(log.topics) == 3
-            and log.topics[0] in (TRANSFER, USED, CANCELLED)
-        }
-        return [found[place] for place in sorted(found)]
-
-    def _amount(self, log: Log) -> int:
-        try:
-            return int.from_bytes(bytes.fromhex(log.data[2:66])) if log.topics[0] == TRANSFER else 0
-        except ValueError:
-            raise NodeError(f"{self._node.name} gave a malformed log.") from None
-
-    def _timed(self, events: list[Event]) -> list[Event]:
-        """Only some nodes put the block's time in a log."""
-        numbers = sorted({event.block for event in events if not event.time})
-        times = dict(zip(numbers, (block.timestamp for block in self._node.blocks(numbers)), strict=True))
-        return [event._replace(time=event.time or times[event.block]) for event in events]
-
-
-def calldata(message: Message, signature: bytes) -> str:
+def calldata(message: Transfer | Cancel, signature: bytes) -> str:
     """The call that submits a signed message, in the form with v, r and s that EIP-3009 defines."""
     types = ",".join(kind for kind, _ in message.FIELDS)
     name = "cancelAuthorization" if isinstance(message, Cancel) else "transferWithAuthorization"
     values = *message.values(), signature[64], signature[:32], signature[32:64]
     return _call(f"{name}({types},uint8,bytes32,bytes32)", *values)
-
-
-def _by_sender(logs: list[Log], wallets: Collection[str]) -> dict[tuple[str, str], list[Log]]:
-    found = defaultdict(list)
-    for log in logs:
-        if log.topics[1] in wallets:
-            found[log.transactionHash, log.topics[1]].append(log)
-    return found
-
-
-def _is_plain(sent: list[Log]) -> bool:
-    """Whether each use of a nonce is followed at once by its transfer, and no other transfer moves anything."""
-    paired = {
-        log.logIndex
-        for use, transfer in pairwise(sent)
-        if (use.topics[0], transfer.topics[0]) == (USED, TRANSFER) and transfer.logIndex == use.logIndex + 1
-        for log in (use, transfer)
-    }
-    lone = [log for log in sent if log.logIndex not in paired]
-    return not any(log.topics[0] == USED or log.data[2:].strip("0") for log in lone)
 
 
 def _call(function: str, *values: str | int | bytes) -> str:

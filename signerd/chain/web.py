@@ -1,7 +1,10 @@
 """Posting JSON to a node or a facilitator, whose URL may hold an API key and whose answer may be anything."""
 
 import re
+import ssl
 import time
+from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,16 +22,28 @@ class Response(NamedTuple):
     retry_after: str
 
 
+def is_local(url: str) -> bool:
+    return urlsplit(url).hostname in ("127.0.0.1", "::1", "localhost")
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """Loading the authorities takes longer than a round does."""
+    return httpx.create_ssl_context()
+
+
 class JsonServer:
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, headers: Mapping[str, str] | None = None) -> None:
         parts = urlsplit(url)
         self.host = parts.netloc.rpartition("@")[2]
         self._url = url
         self._timeout = timeout
-        hidden = f"{parts.username or ''}/{parts.password or ''}/{parts.path}/{parts.query}"
-        self._secrets = sorted((word for word in re.split("[/&=]", hidden) if len(word) > 5), key=len, reverse=True)
+        hidden = "/".join(
+            [parts.username or "", parts.password or "", parts.path, parts.query, *(headers or {}).values()]
+        )
+        self._secrets = sorted((word for word in re.split("[/&= ]", hidden) if len(word) > 5), key=len, reverse=True)
         # A proxy from the environment is for reaching other hosts.
-        self._http = httpx.Client(timeout=timeout, trust_env=parts.hostname not in ("127.0.0.1", "::1", "localhost"))
+        self._http = httpx.Client(timeout=timeout, headers=headers, verify=_tls(), trust_env=not is_local(url))
 
     def post(self, value: object) -> Response:
         """Raises TimeoutError or ConnectionError, with a text that is safe to show."""
@@ -52,7 +67,7 @@ class JsonServer:
         return Response(response.status_code, body, response.headers.get("retry-after", ""))
 
     def shown(self, text: object) -> str:
-        """The server's words, without any part of the URL that it may have echoed."""
+        """The server's words, without any part of the URL or a header that it may have echoed."""
         words = str(text)[:2000]
         for secret in self._secrets:
             words = words.replace(secret, "***")

@@ -17,6 +17,8 @@ from signerd.text.logs import configure_logs
 
 log = structlog.get_logger()
 
+PATIENCE = 2  # rounds in a row whose problems may yet pass
+
 
 def watch(home: Home, chain_id: int, settings: ChainSettings) -> None:
     network = network_name(chain_id)
@@ -25,11 +27,12 @@ def watch(home: Home, chain_id: int, settings: ChainSettings) -> None:
     while True:
         try:
             # It signs nothing, and the theft alarm must outlast a policy that has lost its owner's signature.
-            reconciler = reconciler or Reconciler(home.open_store(lenient=True), chain_id, settings)
+            reconciler = reconciler or Reconciler(home.open_store(lenient=True), chain_id, settings, PATIENCE)
+            reconciler.on_alarm = lambda message: log.error(message, network=network)
             found = reconciler.run()
-            problems = found.problems
-            for message in [*found.alarms, *(payment.reason for payment in found.outside)]:
-                log.error(message, network=network)
+            problems = found.lasting
+            for payment in found.outside:
+                log.error(payment.reason, network=network)
         except SignerdError as error:
             problems = [str(error)]
         except Exception:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from hardware.device import Device
 from hardware.errors import DeviceError
-from hardware.messages import Cancel, Domain, Message, Transfer
+from hardware.messages import Cancel, Domain, Transfer
 from hardware.signature import verified
 from hardware.specs import Spec
 from policy.address import Address, address_bytes
@@ -33,23 +33,23 @@ class SignedCall:
     """A call to the token, which any account that has gas can send."""
 
     asset: Asset
-    message: Message
+    message: Transfer | Cancel
     signature: bytes = field(repr=False)
 
 
 class WalletKey:
     """One wallet's key in its device, which is opened for the first signature."""
 
-    def __init__(self, spec: Spec, wallet: Wallet, on_prompt: Callable[[Message], None] = lambda message: None) -> None:
-        """`on_prompt` is told of each message that will wait for a person at the device."""
+    def __init__(self, spec: Spec, wallet: Wallet, on_prompt: Callable[[str], None] = lambda words: None) -> None:
+        """`on_prompt` is given words to show whenever a signature will wait for a person at the device."""
         self._wallet = wallet
         self._device = Device(spec)
         self._on_prompt = on_prompt
         self._loop = asyncio.Runner()
 
-    def sign(self, asset: Asset, message: Message) -> SignedCall:
-        if self._device.attended:
-            self._on_prompt(message)
+    def sign(self, asset: Asset, message: Transfer | Cancel) -> SignedCall:
+        if prompt := self._device.spec.PROMPT:
+            self._on_prompt(prompt)
         try:
             raw = self._loop.run(self._device.sign(self._wallet.key, message))
             return SignedCall(asset, message, verified(message, raw))

@@ -1,5 +1,6 @@
 """A `[chains.NETWORK]` section."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import urlsplit
@@ -9,6 +10,8 @@ from pydantic import Field, SecretStr, field_validator
 from policy.assets import network_name, parse_network
 from signerd.errors import SignerdError
 from signerd.settings.section import Section
+
+MAX_URLS = 10
 
 
 def check_url(text: str) -> str:
@@ -21,11 +24,13 @@ def check_url(text: str) -> str:
         usable = False
     if not usable or not url.isprintable() or " " in url:
         raise ValueError("write a whole URL that starts with https:// or http://")
+    if re.search(r"[,;]https?://", url):
+        raise ValueError('write several URLs as a list: ["https://...", "https://..."]')
     return url
 
 
 class ChainSettings(Section):
-    url: SecretStr
+    url: tuple[SecretStr, ...]  # tried in order
     # Without it, a block is final when the node calls it `finalized`.
     confirmations: int | None = Field(None, ge=0, strict=True)
     outside_spending: Literal["freeze", "notify"] = "freeze"
@@ -33,10 +38,13 @@ class ChainSettings(Section):
     max_range: int = Field(10_000, ge=1)  # blocks in one request for logs
     start_block: int = Field(0, ge=0)
 
-    @field_validator("url")
+    @field_validator("url", mode="before")
     @classmethod
-    def _usable(cls, url: SecretStr) -> SecretStr:
-        return SecretStr(check_url(url.get_secret_value()))
+    def _usable(cls, given: object) -> tuple[SecretStr, ...]:
+        urls = given if isinstance(given, list | tuple) else [given]
+        if not 0 < len(urls) <= MAX_URLS or not all(isinstance(url, str) for url in urls):
+            raise ValueError(f'write one URL in quotes, or a list of 1 to {MAX_URLS}: ["https://...", "https://..."]')
+        return tuple(map(SecretStr, dict.fromkeys(map(check_url, urls))))
 
 
 def by_chain_id(sections: Mapping[str, ChainSettings]) -> dict[int, ChainSettings]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Table, bindparam, delete, func, insert, select, update
 
 from policy.address import Address
 from signerd.store.session import Prepared
@@ -44,8 +44,7 @@ class Holding(NamedTuple):
     checked_block: int
     checked_at: int
     checked_balance: str | None
-    balance: str | None = None
-    balance_at: int | None = None
+    skipped_until: int | None = None
 
     @property
     def place(self) -> Place:
@@ -113,8 +112,8 @@ def mark_checked(tx: Transaction, holding: Holding, block: int, at: int, balance
     return _change(tx, holding.place, unchanged, checked_block=block, checked_at=at, checked_balance=str(balance))
 
 
-def set_balance(tx: Transaction, place: Place, balance: int) -> None:
-    _change(tx, place, balance=str(balance), balance_at=tx.wall)
+def mark_skipped(tx: Transaction, place: Place, until: int) -> None:
+    _change(tx, place, func.coalesce(holdings.c.skipped_until, 0) < until, skipped_until=until)
 
 
 def add_movement(tx: Transaction, movement: Movement) -> None:

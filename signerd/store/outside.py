@@ -35,12 +35,20 @@ def awaited(tx: Transaction, place: Place) -> list[Payment]:
     return payments.find(tx, *entered, place.rows_of(core.payments), order=[_COLUMN.id])
 
 
-def unexplained_transfers(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
+def unexplained_of(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
     """Those of this amount that reconciliation counted and no record has claimed, newest first."""
     # The index on agent and time finds the rows that reconciliation made.
     conditions = [_COLUMN.agent == place.wallet, _COLUMN.amount == str(amount), place.rows_of(core.payments)]
     conditions += [_COLUMN.payee == payee] if payee else []
     return payments.find(tx, *conditions, _COLUMN.id.not_in(select(records.c.payment)))
+
+
+def unexplained(tx: Transaction, since: int) -> list[Payment]:
+    """Transfers from that time on that reconciliation counted and no record has claimed, newest first."""
+    found = _COLUMN.at >= since, _COLUMN.outside, _COLUMN.agent == _COLUMN.wallet
+    # The journal's index finds these few rows among any number of payments.
+    entries = select(core.journal.c.payment).where(core.journal.c.kind == "spending.outside")
+    return payments.find(tx, _COLUMN.id.in_(entries), *found, _COLUMN.id.not_in(select(records.c.payment)))
 
 
 def add_alarm(tx: Transaction, place: Place, evidence: str) -> bool:

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from signerd.chain import reconcile
-from signerd.chain.token import CANCELLED, TRANSFER, USED
+from signerd.chain import batches, reconcile
+from signerd.chain.events import CANCELLED, TRANSFER, USED
 from signerd.settings.chain import ChainSettings
 from tests.support.chain import CHAIN_ID, Anvil
 from tests.support.provider import API_KEY
@@ -107,7 +107,7 @@ def test_settlements_in_one_transaction_are_not_mixed_up(signer, provider, chain
 
 
 def test_payments_that_wait_for_a_log_do_not_take_the_lock_in_every_round(signer, provider, monkeypatch):
-    monkeypatch.setattr(reconcile, "BATCH", 2)
+    monkeypatch.setattr(batches, "BATCH", 2)
     store, locks = signer.store(), []
     write = store.write
     monkeypatch.setattr(store, "write", lambda **options: locks.append(1) or write(**options))
@@ -223,6 +223,9 @@ def test_mistaken_settings_are_explained(signer):
     assert "no node to ask" in signer.cli("reconcile", check=False).err
     clean = file.read_text()
     for sections, words in [
+        ("[chains.base]\nurl = []", "a list of 1 to 10"),
+        ('[chains.base]\nurl = ["http://127.0.0.1:1", 2]', "one URL in quotes"),
+        ('[chains.base]\nurl = "http://127.0.0.1:1/,http://127.0.0.1:2/"', "as a list"),
         ('[chains.bse]\nurl = "http://127.0.0.1:1"', 'Did you mean "base"'),
         (f'[chains.base]\nurl = "wss://127.0.0.1/{API_KEY}"', "starts with https://"),
         (

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from policy.verdict import Code
-from signerd.chain import reconcile
+from signerd.chain import batches
 from signerd.chain.reconcile import Reconciler
 from signerd.settings.chain import ChainSettings
 from tests.support.chain import CHAIN_ID
@@ -137,7 +137,7 @@ def test_reorganisation_of_a_final_block_releases_nothing_until_it_is_accepted(s
 
 def test_replicas_that_reconcile_at_once_book_nothing_twice(on_each_store, monkeypatch):
     signer = on_each_store
-    monkeypatch.setattr(reconcile, "BATCH", 2)
+    monkeypatch.setattr(batches, "BATCH", 2)
     paid = [signer.pay() for _ in range(10)]
     for payment in paid[:5]:
         signer.settle(payment)

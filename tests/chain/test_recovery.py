@@ -12,6 +12,7 @@ from signerd.home.folder import Home
 from signerd.store.transaction import Transaction
 from tests.support.fake_ledger import FakeLedger
 from tests.support.official import Official
+from tests.support.provider import Provider
 from tests.support.signer import STRANGER, policy_text, unused_port
 from tests.support.treasury import AGENTS, FUNDS, RECOVERY, policy
 
@@ -141,10 +142,44 @@ def test_ledger_cancels_and_sweeps_and_a_refusal_loses_nothing(signer):
         ledger.app.decide = approve_one
         ran = signer.cli("cancel", "buyer", "--json", check=False)
         assert ran.code == 1 and "No cancellation for 1 payment" in ran.err
+        assert ran.err.count("Waiting for the button") == 2
         assert signer.send(json.loads(ran.out)[0])
 
         ledger.app.decide, ledger.person = decide, "approves"
         (rest,) = signer.json("cancel", "buyer")
         assert signer.send(rest) and [signer.settle(payment) for payment in paid] == [None, None]
-        assert signer.send(signer.json("sweep", "buyer")[0])
+        ran = signer.cli("sweep", "buyer", "--json")
+        assert "Waiting for the button" in ran.err and signer.send(json.loads(ran.out)[0])
     assert signer.chain.balance(RECOVERY) == FUNDS
+
+
+def test_facilitator_gets_its_header_and_a_pending_settlement_is_pending(signer, chain):
+    (signer.folder / "key").write_text("Authorization: Bearer t0ken-of-ours\n")
+    pending = {"success": False, "errorReason": "settlement_pending", "transaction": "0x" + "ab" * 32}
+    with Provider(chain) as facilitator:
+        sweep = "sweep", "researcher", "--facilitator", facilitator.url, "--facilitator-header", signer.folder / "key"
+        facilitator.reply = 200, pending
+        (report,), ran = signer.json(*sweep), signer.cli(*sweep)
+        assert facilitator.headers["authorization"] == "Bearer t0ken-of-ours"
+        facilitator.reply = 401, {"errorReason": "t0ken-of-ours is no key"}
+        refused = signer.cli(*sweep, check=False)
+
+    assert (report["status"], report["transaction"]) == ("pending", pending["transaction"])
+    assert "is pending" in ran.out and "refused" not in ran.err and signer.send(report)
+    assert "Check the header" in refused.err and "t0ken" not in str(refused)
+
+
+def test_sweep_of_a_shared_wallet_asks_a_person_and_tells_a_script(signer, monkeypatch):
+    assert "shares its wallet with editor" in signer.cli("sweep", "writer").err
+    monkeypatch.setattr("signerd.cli.commands.recovery._is_terminal", lambda: True)
+
+    for answer in ("n\n", ""):
+        refused = signer.cli("sweep", "writer", input=answer, check=False)
+        assert refused.code == 1 and "editor" in refused.err and "data" not in refused.out
+    assert len(signer.journal("sweep.signed")) == 1
+
+    assert "data" in signer.cli("sweep", "writer", input="y\n").out
+    assert signer.json("sweep", "writer", "--yes") and signer.json("sweep", "researcher")
+    signer.cli("agent", "remove", "writer")
+    assert signer.cli("sweep", "writer", check=False).code == 1
+    assert signer.json("sweep", "editor")

@@ -12,10 +12,12 @@ from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
 from policy.assets import BUILT_IN
 from signerd.agent_calls import queries
+from signerd.chain.reconcile import Reconciler
 from signerd.chain.token import calldata
 from signerd.gate import steps
 from signerd.gate.request import Signed
 from signerd.identity.caller import Caller
+from signerd.settings.chain import ChainSettings
 from signerd.store import payments
 from tests.support.chain import CHAIN_ID, USDC
 from tests.support.desk import request
@@ -44,23 +46,24 @@ class Treasury(RunningSigner):
         self.ahead = 0  # seconds by which the gate's clock leads
         self.wallets = {each["name"]: each["address"] for each in self.json("agent", "list")}
         self.wallet = self.wallets["researcher"]
-        self._stores = []
+        self.audited = True
+        self._stores, self._reconcilers = [], []
         self.node(url=provider.url)
 
     def __exit__(self, *_):
         super().__exit__()
-        for store in self._stores:
-            store.close()
+        for each in [*self._reconcilers, *self._stores]:
+            each.close()
 
     def store(self):
         self._stores.append(super().store())
         return self._stores[-1]
 
-    def node(self, **section):
-        """Sets the keys of [chains.base-sepolia], or with none removes it."""
+    def node(self, network="base-sepolia", **section):
+        """Sets the keys of [chains.NETWORK], or with none removes it."""
         file = self.home / "signerd.toml"
         settings = tomlkit.parse(file.read_text())
-        settings["chains"] = {"base-sepolia": {"url": self.provider.url, **section}} if section else {}
+        settings["chains"] = {network: {"url": self.provider.url, **section}} if section else {}
         draft = file.with_suffix(".new")
         draft.write_text(tomlkit.dumps(settings))
         draft.chmod(0o600)
@@ -144,6 +147,15 @@ class Treasury(RunningSigner):
         ran = self.cli("reconcile", "--json", *options, check=check)
         assert ran.out, ran.err
         return json.loads(ran.out)[0]
+
+    def reconciler(self, patience=0, **settings):
+        """One that lives for several rounds, as the daemon's does."""
+        settings = ChainSettings(url=self.provider.url, **settings)
+        self._reconcilers.append(Reconciler(self.store(), CHAIN_ID, settings, patience))
+        return self._reconcilers[-1]
+
+    def head(self):
+        return int(self.chain.rpc("eth_blockNumber"), 16)
 
     def rows(self):
         with self.store().read() as tx:

@@ -9,6 +9,7 @@ import typer
 
 from policy.assets import network_id, network_name
 from policy.money import format_money
+from signerd.chain.reconcile import Reconciler
 from signerd.cli.chain_options import NetworkOption, chosen_network
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
@@ -26,14 +27,13 @@ _PROGRESS_EVERY = 5  # seconds
 def reconcile(
     network: NetworkOption = None,
     accept: Annotated[
-        bool, typer.Option("--accept", help="Go on from the node's blocks and balances where the books disagree.")
+        bool,
+        typer.Option("--accept", help="Go on from what the node has, where blocks are gone or the books disagree."),
     ] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Bring the books up to the chain's last final block now. The daemon does this by itself."""
-    from signerd.chain.reconcile import Reconciler
-
     folder, only = Home(home), chosen_network(network)
     nodes = {key: node for key, node in by_chain_id(folder.settings().chains).items() if only in (None, key)}
     if not nodes:
@@ -44,11 +44,14 @@ def reconcile(
     for chain_id, settings in nodes.items():
         name = network_name(chain_id)
         with closing(Reconciler(store, chain_id, settings)) as reconciler:
-            reconciler.on_progress = _progress(name)
+            reconciler.books.on_progress = _progress(name)
+            if not as_json:
+                reconciler.on_alarm = lambda message: say(f"ALARM: {message}")
             found = reconciler.run(operator() if accept else None)
         lists = {"disputed": found.disputed, "outside": found.outside}
         reports.append(
-            {"network": network_id(chain_id), **vars(found)}
+            {"network": network_id(chain_id)}
+            | {key: value for key, value in vars(found).items() if key != "lasting"}
             | {key: [payment_json(payment) for payment in listed] for key, listed in lists.items()}
         )
         if as_json:
@@ -59,8 +62,6 @@ def reconcile(
             say(f"Payment {each.id} of {format_money(each.cost)} settled although {each.origin} said that it failed.")
         for each in found.outside:
             say(f"OUTSIDE SPENDING, counted as payment {each.id}: {each.reason}")
-        for alarm in found.alarms:
-            say(f"ALARM: {alarm}")
         for difference in found.accepted:
             say(f"Accepted: {difference}")
         for problem in found.problems:

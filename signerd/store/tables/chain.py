@@ -30,8 +30,23 @@ holdings = Table(
     Column("checked_block", BigInteger, nullable=False),  # the last at which the movements added up to the balance
     Column("checked_at", BigInteger, nullable=False),
     Column("checked_balance", Text),  # unknown at first, if the node keeps no old state
-    Column("balance", Text),  # at the newest block, final or not
-    Column("balance_at", BigInteger),
+    Column("skipped_until", BigInteger),  # no log is expected for a payment that was made before this time
+)
+
+# One token in one wallet at the newest block, final or not.
+balances = Table(
+    "balances",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("symbol", Text, nullable=False),
+    Column("decimals", Integer, nullable=False),
+    Column("balance", Text, nullable=False),
+    Column("seen_at", BigInteger, nullable=False),
+    Column("baseline", Text),  # JSON: the block, its hash, its time and the balance that the next is held against
+    Column("obstacles", Text, nullable=False),  # JSON
+    Column("alarmed_block", BigInteger),  # what left up to this block has raised the alarm as a fall in the balance
 )
 
 # Each event of a final block that moved a holding's money or used up one of its nonces.

@@ -1,0 +1,233 @@
+"""The theft alarm. It needs only a node's newest blocks, and books nothing, so it never waits for the books.
+
+Each look has two tests, and either works without the other:
+
+1. The logs, newest first: a transfer that signerd did not authorize.
+2. The balance: a fall since the baseline that neither the logs nor all that signerd has signed can account for.
+
+A wallet's baseline moves up to the newest block once the logs add up to its balance. Until then those blocks are read
+again, which finds what a lagging backend left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from policy.assets import Asset
+from policy.window import MINUTE
+from signerd.chain import evidence, gaps, outside
+from signerd.chain.batches import batched, grouped
+from signerd.chain.errors import NodeError, TooOld
+from signerd.chain.events import Event, EventReader
+from signerd.chain.node import Node
+from signerd.chain.positions import watched
+from signerd.chain.shapes import Block, Log
+from signerd.chain.token import Token
+from signerd.settings.chain import ChainSettings
+from signerd.store import balances, holdings
+from signerd.store.balances import Baseline, Obstacle, Seen
+from signerd.store.holdings import Holding, Place
+from signerd.store.transaction import Store
+
+_NEWEST = 10  # blocks that any provider gives in one request
+_RANGES = 20  # requested ranges in one look, so that the next is not late
+_REREAD_FOR = 2 * MINUTE  # of the chain's time, while logs do not add up
+_OBSTACLES_EVERY = 4  # looks
+
+
+class TheftAlarm:
+    def __init__(self, store: Store, node: Node, settings: ChainSettings, on_alarm: Callable[[str], None]) -> None:
+        self._store = store
+        self._node = node
+        self._settings = settings
+        self._freeze = settings.outside_spending == "freeze"
+        self._on_alarm = on_alarm
+        self._looks = 0
+        self.unread: tuple[int, int] | None = None  # the first and last of the blocks that a look had no time for
+        self.errors: list[NodeError] = []  # of the last look
+
+    def look(self) -> None:
+        errors: list[NodeError] = []
+        with _noting(errors):
+            self._look(errors)
+        self.errors = errors
+
+    def _look(self, errors: list[NodeError]) -> None:
+        with self._store.read() as tx:
+            now, assets = tx.wall, watched(tx, self._node.chain_id)
+            books = {each.place: each for each in holdings.every(tx, self._node.chain_id)}
+            before = {each.place: each for each in balances.every(tx, self._node.chain_id)}
+            # The past of an adopted key is no theft.
+            added = {place: tx.registry.wallets[place.wallet].at // 1000 * 1000 for place in assets}
+        head = self._node.start(now)
+        found: dict[Place, int] = {}
+        for group in grouped(assets, lambda place: place.asset):
+            with _noting(errors):
+                words = Token(self._node, group[0].asset).balances_if_deployed([p.wallet for p in group], head.number)
+                found |= {place: word for place, word in zip(group, words, strict=True) if word is not None}
+        bases = {
+            place: base
+            for place in assets
+            if (base := _newest_baseline(before.get(place), books.get(place))) and base.at >= added[place]
+        }
+        events: dict[Place, list[Event]] = defaultdict(list)
+        with _noting(errors):
+            floor = self._floor(head, [books.get(place) for place in assets])
+            since = [bases[place].block for place in found if place in bases]
+            after = max(floor, min(since)) if since and self._looks else floor
+            for event in self._read(assets, floor, after, head):
+                events[event.place].append(event)
+        bases, falls = self._compare(found, bases, events, head, errors)
+        self._looks += 1
+
+        def seen(place: Place, obstacles: list[Obstacle]) -> Seen:
+            asset = assets[place]
+            return Seen(place, asset.symbol, asset.decimals, found[place], now, bases[place], obstacles)
+
+        for place, (excess, old) in falls.items():
+            self._raise_for_fall(seen(place, before[place].obstacles if place in before else []), excess, old, head)
+        known = {place: each.obstacles for place, each in before.items()}
+        if self._looks % _OBSTACLES_EVERY == 1:
+            known |= self._obstacles(list(found), head)
+        for batch in batched(list(found)):
+            with self._store.write(uses_policy=False) as tx:
+                balances.save(tx, (seen(place, known.get(place, [])) for place in batch))
+
+    def _floor(self, head: Block, books: Sequence[Holding | None]) -> int:
+        """The blocks up to this one are left to the books."""
+        floor = head.number - _NEWEST
+        with suppress(NodeError):  # the books report it
+            final = self._node.final(head).number
+            floor = max(min(floor, final), min(self._settings.start_block - 1, final))
+        read = min((each.read_block if each else -1 for each in books), default=-1)
+        return max(floor, read if read <= head.number else -1, -1)
+
+    def _read(self, assets: Mapping[Place, Asset], floor: int, after: int, head: Block) -> Iterator[Event]:
+        """Raises the alarm range by range: the blocks after `after`, and then what earlier looks left unread."""
+        readers = [
+            EventReader(self._node, group[0].asset, [place.wallet for place in group])
+            for group in grouped(assets, lambda place: place.asset)
+        ]
+
+        def fetch(first: int, last: int) -> list[list[Log]]:
+            return [reader.logs(first, last) for reader in readers]
+
+        # Finding a provider's limit on a long range takes many requests, and the newest blocks should not wait.
+        split = head.number - _NEWEST if head.number - after > 10 * _NEWEST else after
+        parts = [(split + 1, head.number), (after + 1, split)]
+        if self.unread:
+            parts.append((max(self.unread[0], floor + 1), min(self.unread[1], after)))
+        left = _RANGES
+        try:
+            for index, (first, last) in enumerate(parts):
+                for start, _, fetched in self._node.in_ranges(first, last, fetch, newest_first=True):
+                    events = [e for reader, logs in zip(readers, fetched, strict=True) for e in reader.events(logs)]
+                    self._raise_for_transfers(assets, events)
+                    yield from events
+                    parts[index], left = (first, start - 1), left - 1
+                    if not left:
+                        return
+        except TooOld:
+            if parts[0][1] == head.number and split < head.number:
+                raise
+            parts = []  # the balance covers them, and the books say what to do
+        finally:
+            open_parts = [(first, last) for first, last in parts if first <= last]
+            self.unread = (min(open_parts)[0], max(last for _, last in open_parts)) if open_parts else None
+
+    def _compare(
+        self,
+        found: Mapping[Place, int],
+        bases: Mapping[Place, Baseline],
+        events: Mapping[Place, list[Event]],
+        head: Block,
+        errors: list[NodeError],
+    ) -> tuple[dict[Place, Baseline], dict[Place, tuple[int, Baseline]]]:
+        """Each wallet's next baseline, and for those that fell too far, by how much and from which."""
+        moved = {place: Baseline(head.number, head.hash, head.timestamp * 1000, found[place]) for place in found}
+        differing: dict[Place, tuple[int, int]] = {}
+        # One snapshot: a payment that is booked meanwhile is either a movement or still authorized.
+        with self._store.read() as tx:
+            authorized = gaps.Authorized(tx)
+            for place in found.keys() & bases.keys():
+                base = bases[place]
+                if base.block > head.number:  # a replica's node is further on
+                    moved[place] = base
+                    continue
+                logged = [event for event in events.get(place, ()) if event.block > base.block]
+                changes = {(e.block, e.position, e.kind == "in"): e.change for e in logged}
+                if found[place] == base.balance + sum(changes.values()):
+                    continue
+                for each in holdings.movements_between(tx, place, base.block, head.number):
+                    changes[each.block, each.position, bool(each.incoming)] = each.change
+                if excess := found[place] - base.balance - sum(changes.values()):
+                    differing[place] = excess, authorized.since(place, base.at, {event.nonce for event in logged})
+        falls = {}
+        stands: dict[tuple[int, str | None], bool] = {}
+        for place, (excess, allowed) in differing.items():
+            base, new = bases[place], moved[place]
+            moved[place] = base
+            with _noting(errors):
+                if not self._stands(new, stands):
+                    continue
+                if not self._stands(base, stands):
+                    moved[place], self._looks = new, -1  # after a reorganisation, the next look starts afresh
+                elif -excess > allowed:
+                    moved[place], falls[place] = new, (excess, base)
+                elif new.at - base.at > _REREAD_FOR:
+                    moved[place] = new
+        return moved, falls
+
+    def _stands(self, base: Baseline, known: dict[tuple[int, str | None], bool]) -> bool:
+        """Whether its block is still in the chain. One that is too old for the node is."""
+        key = base.block, base.hash
+        if key not in known:
+            try:
+                known[key] = base.hash is None or self._node.block(base.block).hash == base.hash
+            except TooOld:
+                known[key] = True
+        return known[key]
+
+    def _obstacles(self, places: Sequence[Place], head: Block) -> dict[Place, list[Obstacle]]:
+        found: dict[Place, list[Obstacle]] = {}
+        for group in grouped(places, lambda place: place.asset):
+            with suppress(NodeError):  # the alarm works without them, and `doctor` shows the error
+                listed = Token(self._node, group[0].asset).obstacles([place.wallet for place in group], head.number)
+                found.update(zip(group, listed, strict=True))
+        return found
+
+    def _raise_for_transfers(self, assets: Mapping[Place, Asset], events: Sequence[Event]) -> None:
+        with self._store.read() as tx:
+            alarming = [event for event in events if evidence.is_alarming(tx, event)]
+        for batch in batched(alarming):
+            with self._store.write() as tx:
+                raised = [evidence.warn_of(tx, assets[event.place], event, self._freeze) for event in batch]
+            for message in filter(None, raised):
+                self._on_alarm(message)
+
+    def _raise_for_fall(self, seen: Seen, excess: int, old: Baseline, head: Block) -> None:
+        message = gaps.describe(seen.place.wallet, seen, excess, old.block) + gaps.BEYOND_SIGNED
+        with self._store.write(uses_policy=False) as tx:
+            # A replica may have raised it already.
+            fresh = balances.alarmed_block(tx, seen.place) <= old.block
+            if raised := fresh and outside.suspect(tx, seen.place, f"fall {head.hash}", message, self._freeze):
+                balances.save(tx, [seen])
+                balances.mark_alarmed(tx, seen.place, head.number)
+        if raised:
+            self._on_alarm(message)
+
+
+@contextmanager
+def _noting(errors: list[NodeError]) -> Iterator[None]:
+    try:
+        yield
+    except NodeError as error:
+        errors.append(error)
+
+
+def _newest_baseline(seen: Seen | None, holding: Holding | None) -> Baseline | None:
+    """The alarm's own, or the balance that the books last agreed with."""
+    found = [seen.baseline] if seen and seen.baseline else []
+    if holding and holding.checked_balance is not None:
+        found.insert(0, Baseline(holding.checked_block, None, holding.checked_at, int(holding.checked_balance)))
+    return max(found, key=lambda each: each.block, default=None)

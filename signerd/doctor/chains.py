@@ -1,0 +1,74 @@
+"""Checks each url of each network's node, and whether the tokens would take the wallets' signatures."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+
+from policy.assets import Asset, network_name
+from policy.window import format_duration
+from signerd.chain.batches import grouped
+from signerd.chain.errors import NodeError
+from signerd.chain.node import STALE_HEAD, Node
+from signerd.chain.obstacles import advice
+from signerd.chain.positions import watched
+from signerd.chain.token import Token
+from signerd.doctor.finding import Finding
+from signerd.errors import SignerdError
+from signerd.home.folder import Home
+from signerd.settings.chain import ChainSettings, by_chain_id
+from signerd.store.holdings import Place
+
+
+def check_chains(home: Home) -> Iterator[Finding]:
+    try:
+        nodes = by_chain_id(home.settings().chains)
+    except SignerdError as error:
+        yield Finding("chain", "problem", str(error))
+        return
+    for chain_id, settings in nodes.items():
+        name, working = network_name(chain_id), []
+        for url in settings.url:
+            with closing(Node(chain_id, settings.model_copy(update={"url": (url,)}), hurried=True)) as node:
+                if trouble := _trouble(node):
+                    yield Finding("chain", "warning", f"{name}: {trouble}")
+                else:
+                    working.append(url)
+                    yield Finding("chain", "ok", f"{name}: {node.name} answers")
+        if working:
+            yield from _tokens(chain_id, settings.model_copy(update={"url": tuple(working)}), _in_use(home, chain_id))
+
+
+def _trouble(node: Node) -> str | None:
+    try:
+        node.final(head := node.head())
+    except NodeError as error:
+        return f"{error} Payments do not need a node, but the theft alarm does."
+    if (time.time() - head.timestamp) * 1000 > STALE_HEAD:
+        return f"{node.name} is over {format_duration(STALE_HEAD)} behind. Add another url in signerd.toml."
+    return None
+
+
+def _in_use(home: Home, chain_id: int) -> dict[Place, Asset]:
+    try:
+        with closing(home.open_store(lenient=True)) as store, store.read() as tx:
+            wallets = {each.wallet.address for each in tx.registry.accounts.values() if each.removed_at is None}
+            return {place: asset for place, asset in watched(tx, chain_id).items() if place.wallet in wallets}
+    except SignerdError:
+        return {}  # the checks of the store and the policy say why
+
+
+def _tokens(chain_id: int, settings: ChainSettings, assets: Mapping[Place, Asset]) -> Iterator[Finding]:
+    name, found = network_name(chain_id), []
+    with closing(Node(chain_id, settings)) as node:
+        try:
+            for group in grouped(assets, lambda place: place.asset):
+                listed = Token(node, group[0].asset).obstacles([place.wallet for place in group], node.head().number)
+                for place, obstacles in zip(group, listed, strict=True):
+                    found += [advice(each, place.wallet, assets[place].symbol) for each in obstacles]
+        except NodeError as error:
+            yield Finding("token", "warning", f"{name}: The token's state was not checked. {error}")
+        else:
+            if assets and not found:
+                yield Finding("token", "ok", f"{name}: no token is paused, and no wallet is blacklisted or has code")
+    for message in dict.fromkeys(found):
+        yield Finding("token", "problem", f"{name}: {message}")
