@@ -83,11 +83,11 @@ def url(data):
         assert target.path.startswith("/") and (target.origin + target.path).isascii()
         again = parse_target(target.origin + target.path)
         assert (again.origin, again.path) == (target.origin, target.path)
-        assert Price("*", 0).matches("GET", target.path)
+        assert Price("*", 0).caps("GET", target)
         if pattern:
-            Price(pattern, 0).matches("GET", target.path)
+            Price(pattern, 0).caps("GET", target)
         if exact := _read(parse_pattern, target.path):
-            assert Price(exact, 0).matches("GET", target.path)
+            assert Price(exact, 0).caps("GET", target)
 
 
 def _read(parse, text):

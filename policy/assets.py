@@ -81,6 +81,21 @@ BUILT_IN: dict[tuple[int, Address], Asset] = {
 }
 
 _NAMES = {chain_id: name for name, chain_id in NETWORKS.items()}
+_NOT_EVM = (
+    "solana",
+    "svm",
+    "algorand",
+    "aptos",
+    "bitcoin",
+    "cardano",
+    "hedera",
+    "lightning",
+    "near",
+    "stellar",
+    "sui",
+    "tron",
+    "xrpl",
+)
 _CAIP2 = re.compile(r"eip155:([1-9][0-9]{0,14})")
 
 
@@ -93,6 +108,8 @@ def parse_network(text: str) -> int:
     name = text.strip().lower().replace(" ", "-").replace("_", "-")
     if chain_id := find_network(name):
         return chain_id
+    if name.startswith(_NOT_EVM):
+        raise ValueError(f"{quote(text)} is not supported: signerd signs only EIP-3009 payments, on EVM networks.")
     raise ValueError(
         f"{quote(text)} is an unknown network.{did_you_mean(name, NETWORKS)}"
         ' Write a name such as "base", or "eip155:" and the chain id.'

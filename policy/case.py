@@ -1,24 +1,39 @@
 """One offer before the rules, with all that they may look at."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from policy.assets import Asset
 from policy.model import Agent, Payee, Policy
 from policy.money import Money, format_money
 from policy.purchase import History, Offer, Purchase
+from policy.scope import Scope, Spending
+from policy.scopes import scopes_over
+from policy.verdict import Finding
 
 
 @dataclass(slots=True)
 class Case:
-    policy: Policy
+    spending: Spending
     agent: Agent
     purchase: Purchase
     offer: Offer
     asset: Asset
     cost: Money
+    charge: Money  # what budgets must have room for: more than the cost if it takes a larger signature's place
     payee: Payee | None  # the pin for the purchase's origin
     now: int
     history: History
+    votes: Sequence[Finding]  # reviewers'
+    findings: list[Finding]  # of the rules so far
+
+    @property
+    def policy(self) -> Policy:
+        return self.spending.policy
+
+    @property
+    def scopes(self) -> Sequence[Scope]:
+        return scopes_over(self.spending)
 
     def money(self, amount: Money) -> str:
         return f"{format_money(amount)} {self.policy.currency}"

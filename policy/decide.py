@@ -4,10 +4,11 @@ Invariants:
 1. An offer is allowed only if no rule denies it. A finding can add a warning, a hold or a denial, and lifts none.
 2. The amount that is checked is the amount that is signed, and the asset comes from the policy's table.
 3. A held payment has passed every other rule, so a person is never asked about one that would be denied.
-4. The time is given, and nothing is changed.
+4. A scope only narrows: adding one never makes a verdict milder.
+5. The time is given, and nothing is changed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,9 +16,12 @@ from policy import rules
 from policy.assets import Asset
 from policy.case import Case
 from policy.freezes import Freeze, frozen
-from policy.model import Agent, Policy
+from policy.model import Agent, Policy, Task
 from policy.money import Money
+from policy.origin import Origin
 from policy.purchase import History, Offer, Purchase, Unreadable
+from policy.scope import Spending
+from policy.scopes import scope_keys, scopes_over
 from policy.verdict import Code, Denial, Finding, Note
 
 # Facilitators refuse an authorization that has fewer seconds left than this.
@@ -27,10 +31,10 @@ MIN_VALIDITY = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
+class Denied:
     offer: Offer | Unreadable
     denial: Denial
-    passed: int = 0  # how many rules it got past
+    passed: int = 0  # how far it got, to choose among a challenge's offers the one whose denial says most
     cost: Money | None = None
 
 
@@ -45,9 +49,10 @@ class Passed:
     allowance: bool
     holds: tuple[Note, ...]
     warnings: tuple[Note, ...]
+    scopes: frozenset[str]  # the keys that the payment records
 
 
-Verdict = Passed | Refused
+Verdict = Passed | Denied
 
 
 class Moment(NamedTuple):
@@ -57,59 +62,83 @@ class Moment(NamedTuple):
     freezes: Sequence[Freeze]
     history: History
     now: int
+    tasks: tuple[Task, ...] = ()  # the caller's and those above it, the outermost first
+    least_charge: Money = 0  # for a requote, the largest signature that it stands in for
 
 
 def decide(moment: Moment, purchase: Purchase, offers: Sequence[Offer | Unreadable]) -> Verdict:
     """The first offer that is allowed outright, else the first that a person could approve, else the closest."""
     held: Passed | None = None
-    refused: list[Refused] = []
+    denied: list[Denied] = []
     for offer in offers:
         verdict = judge(moment, purchase, offer)
-        if isinstance(verdict, Refused):
-            refused.append(verdict)
+        if isinstance(verdict, Denied):
+            denied.append(verdict)
         elif not verdict.holds:
             return verdict
         else:
             held = held or verdict
-    return held or max(refused, key=lambda verdict: verdict.passed)
+    return held or max(denied, key=lambda verdict: verdict.passed)
 
 
 def judge(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: Sequence[Finding] = ()) -> Verdict:
-    """One offer under every rule. `votes` are reviewers' findings."""
-    case = _check_terms(moment, purchase, offer)
-    if isinstance(case, Refused):
+    """One offer under every rule and every scope over it. `votes` are reviewers' findings."""
+    case = _case(moment, purchase, offer, votes)
+    if isinstance(case, Denied):
         return case
-    findings = [finding for rule in rules.FINDINGS if (finding := rule(case))]
-    findings += votes
-    holds = tuple(Note(f.tag, f.message) for f in findings if f.action == "ask")
-    allowance = bool(holds and case.agent.approval.budgets)
-    denial = (
-        rules.agents_cap(case, approved=bool(holds))
-        or rules.quote_age(case)
-        or rules.budgets(case, allowance)
-        or next((Denial(f.code, f.tag, f.message) for f in findings if f.action == "deny"), None)
-        or (rules.rotating(case, holds[0].message) if holds else None)
-    )
-    if denial:
-        return Refused(offer, denial, _PAST_TERMS, case.cost)
-    warnings = case.offer.warnings + tuple(Note(f.tag, f.message) for f in findings if f.action == "flag")
-    return Passed(case.offer, case.asset, case.cost, _valid_before(case), allowance, holds, warnings)
+    for passed, rule in enumerate(rules.RULES, _PAST_ASSET):
+        if isinstance(said := rule.check(case), Denial):
+            return Denied(offer, said, min(passed, _PAST_PINS), case.cost)
+        if said:
+            _note(case, said)
+    holds, flags = (tuple(Note(f.tag, f.message) for f in case.findings if f.action == to) for to in ("ask", "flag"))
+    allowance = case.spending.approved and bool(case.agent.approval.budgets)
+    warnings, scopes = case.offer.warnings + flags, scope_keys(case.spending)
+    return Passed(case.offer, case.asset, case.cost, _valid_before(case), allowance, holds, warnings, scopes)
 
 
-def recheck(moment: Moment, purchase: Purchase, offer: Offer, approved: bool) -> Asset | Denial:
-    """What must still hold for a payment that is already counted: freezes, standing, pins and caps."""
-    case = _check_terms(moment, purchase, offer)
-    if isinstance(case, Refused):
+def recheck(moment: Moment, purchase: Purchase, offer: Offer, approved: Collection[str] = ()) -> Asset | Denial:
+    """What must still hold for a payment that is already counted. `approved` are the holds that a person lifted."""
+    case = _case(moment, purchase, offer, ())
+    if isinstance(case, Denied):
         return case.denial
-    if case.payee is None and not approved:
-        # Its pin was taken away since, and nobody has been asked.
-        return rules.not_pinned(case)
-    return rules.agents_cap(case, approved) or case.asset
+    _note(case, [Finding("ask", tag, "") for tag in approved])
+    for rule in rules.RULES:
+        if isinstance(said := rule.check(case) if rule.always else None, Denial):
+            return said
+        for hold in [said] if isinstance(said, Finding) else said or ():
+            if hold.tag not in approved:
+                # Its pin or its route was taken away since, and nobody has been asked.
+                return Denial(hold.code, hold.tag, hold.message)
+    return case.asset
 
 
 def admitted(moment: Moment, name: str) -> Agent | Denial:
-    """Whether the agent may pay at all."""
-    return frozen(moment.freezes, name) or rules.standing(moment.policy, name, moment.now)
+    """Whether the agent, in the caller's task, may pay at all."""
+    agent = frozen(moment.freezes, name) or rules.standing(moment.policy, name, moment.now)
+    if isinstance(agent, Agent):
+        for scope in scopes_over(Spending(moment.policy, name, tasks=moment.tasks)):
+            if scope.ends is not None and moment.now >= scope.ends:
+                return Denial(Code.POLICY_INACTIVE, f"{scope.kind}.ended", f"The {scope.title} has ended.")
+    return agent
+
+
+def may_sign_in(moment: Moment, name: str, origin: Origin) -> Agent | Denial:
+    """Only at a payee that allows it, and that the agent could pay without a person."""
+    agent, pin = admitted(moment, name), moment.policy.pins.get(origin)
+    if isinstance(agent, Denial):
+        return agent
+    for address in (None, *(pin.pay_to or () if pin else ())):
+        if denial := frozen(moment.freezes, name, origin, address):
+            return denial
+    if pin is None or pin.name not in agent.payees or not pin.sign_in:
+        message = f"{origin} is not a payee of agent {name} with sign_in = true."
+        return Denial(Code.PAYEE_NOT_ALLOWED, "sign_in.not_allowed", message)
+    for scope in scopes_over(Spending(moment.policy, name, origin, tasks=moment.tasks)):
+        if scope.payees is not None and pin.name not in scope.payees:
+            message = f"{origin} is not among the payees of {scope.title}."
+            return Denial(Code.PAYEE_NOT_ALLOWED, f"payee.not_for_{scope.kind}", message)
+    return agent
 
 
 def is_usable(valid_before: int, agent: Agent, now: int) -> bool:
@@ -118,30 +147,36 @@ def is_usable(valid_before: int, agent: Agent, now: int) -> bool:
 
 
 _PAST_ASSET = 3
-_PAST_TERMS = _PAST_ASSET + len(rules.TERMS)
+_PAST_PINS = _PAST_ASSET + [rule.check for rule in rules.RULES].index(rules.caps)
 
 
-def _check_terms(moment: Moment, purchase: Purchase, offer: Offer | Unreadable) -> Case | Refused:
+def _case(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: Sequence[Finding]) -> Case | Denied:
+    """Finds the agent and the token, without which there is no cost for a rule to look at."""
     policy, origin = moment.policy, purchase.target.origin
     agent = admitted(moment, purchase.agent)
     if isinstance(agent, Denial):
-        return Refused(offer, agent)
+        return Denied(offer, agent)
     if isinstance(offer, Unreadable):
         # A malformed EVM offer says more than the Solana entry before it.
-        return Refused(offer, offer.denial, 0 if offer.denial.code is Code.NETWORK_NOT_ALLOWED else 1)
+        return Denied(offer, offer.denial, 0 if offer.denial.code is Code.NETWORK_NOT_ALLOWED else 1)
     if denial := frozen(moment.freezes, agent.name, origin, offer.payee):
-        return Refused(offer, denial, _PAST_TERMS + 1)
+        return Denied(offer, denial, _PAST_PINS + 1)
     if denial := rules.network(agent, offer):
-        return Refused(offer, denial, 1)
+        return Denied(offer, denial, 1)
     asset = rules.asset(policy, agent, offer)
     if isinstance(asset, Denial):
-        return Refused(offer, asset, 2)
-    cost = asset.cost(offer.amount)
-    case = Case(policy, agent, purchase, offer, asset, cost, policy.pins.get(origin), moment.now, moment.history)
-    for passed, rule in enumerate(rules.TERMS, _PAST_ASSET):
-        if denial := rule(case):
-            return Refused(offer, denial, passed, cost)
-    return case
+        return Denied(offer, asset, 2)
+    cost, spending = asset.cost(offer.amount), Spending(policy, agent.name, origin, tasks=moment.tasks)
+    charge, pin = max(cost, moment.least_charge), policy.pins.get(origin)
+    return Case(spending, agent, purchase, offer, asset, cost, charge, pin, moment.now, moment.history, votes, [])
+
+
+def _note(case: Case, said: Finding | Sequence[Finding]) -> None:
+    """A hold gives the payment the agent's terms for approved ones. A scope's hold must not: it would widen."""
+    for finding in [said] if isinstance(said, Finding) else said:
+        case.findings.append(finding)
+        if finding.action == "ask" and not rules.is_scopes_hold(finding.tag):
+            case.spending = case.spending._replace(approved=True)
 
 
 def _valid_before(case: Case) -> int:

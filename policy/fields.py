@@ -11,11 +11,12 @@ from pydantic_core import core_schema
 
 from policy.address import Address, parse_address
 from policy.assets import parse_network
-from policy.model import Rate
+from policy.model import Probe, Rate
 from policy.money import Money, parse_money
 from policy.origin import Origin, parse_origin
-from policy.prices import Price, parse_pattern
+from policy.prices import METHODS, Price, parse_pattern
 from policy.quoting import did_you_mean, quote
+from policy.task_terms import MAX_LABEL_KEY, MAX_LABEL_VALUE, MAX_LABELS
 from policy.verdict import Action
 from policy.window import SECOND, Window, midnight, parse_duration, parse_timezone, parse_window
 
@@ -26,6 +27,7 @@ Earlier = dict[str, str]  # the policy's currency and timezone, on which other v
 MIN_VALIDITY = 6 * SECOND  # facilitators refuse a signature with less time left
 MAX_WINDOWS = 16
 MAX_PRICES = 1000
+MAX_PROBE = 16_384
 
 _TEXT: Schema = {"type": "string"}
 _AMOUNT: Schema = {"type": ["string", "number"], "minimum": 0, "maximum": 10**9, "pattern": "^[^-]*[0-9][^-]*$"}
@@ -171,6 +173,32 @@ def _prices(value: object, earlier: Earlier) -> tuple[Price, ...]:
     return tuple(Price(pattern, cap) for pattern, cap in caps.items())
 
 
+def _probes(value: object) -> tuple[Probe, ...]:
+    texts = value if isinstance(value, list) else [value]
+    if len(texts) > MAX_PRICES:
+        raise ValueError(f"There are {len(texts)} probes. Keep at most {MAX_PRICES}.")
+    return tuple(parse_probe(_string(text, "GET /v1/reports/today")) for text in texts)
+
+
+def parse_probe(text: str) -> Probe:
+    found = re.fullmatch(r"(?:([A-Za-z]+) +)?(/[^\s#*\\]*)(?: +(.*))?", text.strip(), re.DOTALL)
+    if len(text) > MAX_PROBE or not found or not found[2].isprintable() or "{id}" in found[2]:
+        raise ValueError(
+            f"{quote(text)} is not one request. Write a method, a real path and any body, in up to {MAX_PROBE} "
+            'characters, as in "GET /v1/reports/today".'
+        )
+    if (method := (found[1] or "GET").upper()) not in METHODS:
+        raise ValueError(f"{quote(method)} is not an HTTP method.{did_you_mean(method, METHODS)}")
+    return Probe(method, found[2], found[3] or "")
+
+
+def _labels(value: object) -> dict[str, str]:
+    if not isinstance(value, dict) or len(value) > MAX_LABELS:
+        raise ValueError(f'Write a table of up to {MAX_LABELS} labels, such as {{ cost_center = "r-and-d" }}.')
+    key, text = _line("cost_center", MAX_LABEL_KEY), _line("r-and-d", MAX_LABEL_VALUE)
+    return {key(name): text(quote(label) if type(label) is int else label) for name, label in value.items()}
+
+
 def _window(value: object, earlier: Earlier) -> Window:
     return parse_window(_string(value, "24h"), earlier["timezone"])
 
@@ -242,6 +270,12 @@ def _domain_text(value: object) -> str:
 Amount = Annotated[Money, _kind(_amount, _AMOUNT)]
 Limits = Annotated[dict[Window, Money], _kind(_limits, _AMOUNTS)]
 Prices = Annotated[tuple[Price, ...], _kind(_prices, _AMOUNTS)]
+Probes = Annotated[tuple[Probe, ...], _plain(_probes, _one_or_list(_TEXT))]
+Labels = Annotated[
+    dict[str, str], _plain(_labels, {"type": "object", "additionalProperties": {"type": ["string", "integer"]}})
+]
+TeamName = Annotated[str, _plain(lambda value: _line("research", 64)(value).strip(), _TEXT)]
+Unlisted = Annotated[Literal["allow", "ask", "deny"], _choice("allow", "ask", "deny")]
 OneWindow = Annotated[Window, _kind(_window, _TEXT)]
 Duration = Annotated[int, _plain(_duration, _DURATION)]
 Validity = Annotated[int, _plain(_validity, _DURATION)]

@@ -6,24 +6,26 @@ from typing import Literal
 
 from policy.verdict import Code, Denial
 
-Kind = Literal["all", "agent", "payee"]
+Kind = Literal["all", "agent", "team", "payee"]
 
 
 @dataclass(frozen=True, slots=True)
 class Freeze:
     kind: Kind
-    subject: str = ""  # an agent's name, or a payee's origin or address
+    subject: str = ""  # an agent's or a team's name, or a payee's origin or address
     name: str = ""  # the payee's name when it was frozen
     # The addresses pinned for that origin. They are frozen too, since the origin is only the agent's claim.
     addresses: tuple[str, ...] = ()
     reason: str = ""
     actor: str = ""
     at: int = 0
+    # Whoever has been in the team since it was frozen. Each new policy adds to them, so that no edit lifts it.
+    agents: frozenset[str] = frozenset()
 
     def covers(self, agent: str, origin: str | None = None, payee: str | None = None) -> bool:
         if self.kind == "payee":
             return self.subject in (origin, payee) or payee in self.addresses
-        return self.kind == "all" or self.subject == agent
+        return agent in self.agents if self.kind == "team" else self.kind == "all" or self.subject == agent
 
     def __str__(self) -> str:
         if self.kind == "all":
@@ -34,6 +36,7 @@ class Freeze:
 def frozen(freezes: Iterable[Freeze], agent: str, origin: str | None = None, payee: str | None = None) -> Denial | None:
     for freeze in freezes:
         if freeze.covers(agent, origin, payee):
-            what = {"all": "All signing", "agent": f"Agent {agent}", "payee": "This payee"}[freeze.kind]
+            named = f"{freeze.kind.capitalize()} {freeze.subject}"
+            what = {"all": "All signing", "payee": "This payee"}.get(freeze.kind, named)
             return Denial(Code.FROZEN, f"frozen.{freeze.kind}", f"{what} is frozen until an operator lifts the freeze.")
     return None

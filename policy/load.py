@@ -13,15 +13,17 @@ from policy.fields import BadEntries, parse_currency
 from policy.model import Policy
 from policy.quoting import did_you_mean, quote
 from policy.resolve import Resolver
-from policy.schema import AgentTable, PayeeTable, PolicyFile, Table
+from policy.schema import AgentTable, PayeeTable, PolicyFile, Table, TeamTable
 from policy.window import parse_timezone
 
 __all__ = ["PolicyError", "load_policy"]
 
 _MAX_SUGGESTIONS = 100
+_LISTS = ("payees", "assets")
 _HOMES: dict[str, type[Table]] = {
     "under [agents.NAME] or [defaults]": AgentTable,
     "under [payees.NAME]": PayeeTable,
+    "under [teams.NAME]": TeamTable,
     "at the top of the file, above the first [table]": PolicyFile,
 }
 
@@ -45,6 +47,7 @@ def load_policy(text: str, source: str = "policy.toml") -> Policy:
         payees=resolver.payees,
         pins=resolver.pins,
         agents=resolver.agents,
+        teams=resolver.teams,
         assets=resolver.assets,
         recovery_address=file.recovery_address,
         signer=file.signer,
@@ -80,9 +83,9 @@ def _problems(error: ValidationError) -> Iterator[Problem]:
 
 
 def _table_hint(key: Key) -> str:
-    if key[0] in ("agents", "payees", "assets") and len(key) <= 2:
+    if key[0] in ("agents", "payees", "assets", "teams") and len(key) <= 2:
         hint = f" Start each one with [{key[0]}.NAME], in single brackets."
-        return hint + (" The list of allowed ones belongs under an agent or [defaults]." if key[0] != "agents" else "")
+        return hint + (" The list of allowed ones belongs under an agent or [defaults]." if key[0] in _LISTS else "")
     example = {
         "approval": '{ at = "0.50" }',
         "risk": '{ probing = "ask" }',

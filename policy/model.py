@@ -19,6 +19,16 @@ from policy.window import Window
 AGENT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}\Z")
 
 Limits = Mapping[Window, Money]
+Unlisted = Literal["allow", "ask", "deny"]
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A request that `payee check` sends to see a payee's price. No rule reads it."""
+
+    method: str
+    path: str  # with its query, if it has one
+    body: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +40,9 @@ class Payee:
     max_payment: Money | None
     budgets: Limits
     prices: tuple[Price, ...]
+    unlisted: Unlisted = "allow"
+    probes: tuple[Probe, ...] = ()
+    sign_in: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +93,7 @@ class Risk:
 class Agent:
     name: str
     purpose: str
-    payees: frozenset[str]  # names; agents with the same list share one set
+    payees: frozenset[str]  # names, within its team's; agents with the same list share one set
     networks: frozenset[int]  # chain ids
     assets: frozenset[str]  # symbols
     max_payment: Money
@@ -97,6 +110,50 @@ class Agent:
     duplicates: Action
     duplicates_within: int
     risk: Risk
+    team: str | None
+    labels: Mapping[str, str]  # its own, under its team's
+
+
+@dataclass(frozen=True, slots=True)
+class Team:
+    name: str
+    agents: frozenset[str]
+    digest: str  # of the agents' names
+    payees: frozenset[str] | None
+    max_payment: Money | None
+    budgets: Limits
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskTerms:
+    """What a task's opener chose. Unlike the rest of this module, it comes from a caller and not from the file."""
+
+    budget: Money
+    payees: frozenset[str] | None = None
+    prices: Mapping[str, tuple[Price, ...]] = field(default_factory=dict)  # by payee's name
+    unlisted: Literal["ask", "deny"] = "deny"
+    max_payment: Money | None = None
+    max_payments: int | None = None
+    purpose: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Task:
+    id: str
+    agent: str
+    terms: TaskTerms
+    opened_at: int
+    expires_at: int
+    parent: str | None = None
+    name: str | None = None  # its opener's own
+    credential: str = ""  # the fingerprint of the one that opened the outermost task
+    seq: int = 0  # of the journal's entry for its opening
+    ended_at: int | None = None
+
+    def is_open(self, now: int) -> bool:
+        return self.ended_at is None and now < self.expires_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +166,7 @@ class Policy:
     payees: Mapping[str, Payee]
     pins: Mapping[Origin, Payee]
     agents: Mapping[str, Agent]
+    teams: Mapping[str, Team]
     assets: Mapping[tuple[int, Address], Asset]  # built in and declared, by chain id and contract
     recovery_address: Address | None
     signer: str | None  # with `serial`, what makes a signed policy good for one signer, once

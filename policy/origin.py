@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NewType
 
@@ -14,10 +14,12 @@ Origin = NewType("Origin", str)
 
 MAX_URL = 8192
 MAX_HOST = 253
+MAX_TOOL = 128
 
 _AUTHORITY = re.compile(r"(https?)://(?:([^/?#]*)@)?([^/?#]*)", re.IGNORECASE | re.ASCII)
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*\.?|\[[0-9a-f:]+\]")
+_DOT_SEGMENT = re.compile(r"/(\.|%2e){1,2} *(/|\Z)", re.IGNORECASE)
 _LOOPBACK = re.compile(r"http://(localhost|127\.[0-9]+\.[0-9]+\.[0-9]+|\[::1\])(:[0-9]+)?")
 
 
@@ -26,8 +28,22 @@ class Target:
     """A requested URL without the parts that can hold secrets."""
 
     origin: Origin
-    path: str
+    path: str  # for a paid MCP tool, followed by # and the tool's name
     secret_hash: str  # SHA-256 of the query and user part; empty when there is neither
+    spelled: str = ""  # the path as it was written, if it had dot segments, which not every server resolves
+
+    @property
+    def url_path(self) -> str:
+        return self.path.partition("#")[0]
+
+    @property
+    def tool(self) -> str:
+        return self.path.partition("#")[2]
+
+    def for_tool(self, name: str) -> "Target":
+        if not (0 < len(name) <= MAX_TOOL and name.isprintable() and " " not in name):
+            raise ValueError(f"A tool's name has 1 to {MAX_TOOL} visible characters, and no space.")
+        return replace(self, path=f"{self.url_path}#{name}")
 
 
 def parse_origin(text: str) -> Origin:
@@ -80,7 +96,8 @@ def _target(url: str) -> Target:
     rest = URL(origin + url[parts.end() :])
     query = rest.search
     secret_hash = hashlib.sha256(f"{user}\n{query}".encode()).hexdigest() if user or query else ""
-    return Target(origin, rest.pathname, secret_hash)
+    spelled = re.split("[?#]", url[parts.end() :], maxsplit=1)[0]
+    return Target(origin, rest.pathname, secret_hash, spelled if _DOT_SEGMENT.search(spelled) else "")
 
 
 @lru_cache(maxsize=1024)

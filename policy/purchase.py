@@ -52,10 +52,10 @@ class Purchase:
 class History(Protocol):
     """The past, as of one moment. Only payments that count against budgets are in it."""
 
-    def usage(self, tally: TotalKey) -> Usage:
-        """Exactly what is in the tally's window."""
+    def usage(self, key: TotalKey) -> Usage:
+        """Exactly what is in that total's window."""
 
-    def ceiling(self, tally: TotalKey) -> Usage:
+    def ceiling(self, key: TotalKey) -> Usage:
         """At least `usage`, and cheaper to know."""
 
     def frees_at(self, budget: Budget, needed: int) -> int | None:

@@ -1,15 +1,17 @@
 """Ties the tables of a policy file together: fills in defaults, resolves names, and checks what spans several keys."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 
 from policy.address import ZERO_ADDRESS, Address
 from policy.assets import BUILT_IN, NETWORKS, Asset, network_name
 from policy.document import MAX_PROBLEMS, Key, Problem
-from policy.model import AGENT_NAME, Agent, ApprovalTerms, Limits, Payee, PriceJump, Probing, Risk, Structuring
+from policy.model import AGENT_NAME, Agent, ApprovalTerms, Limits, Payee, PriceJump, Probing, Risk, Structuring, Team
 from policy.origin import Origin
+from policy.prices import check_listable
 from policy.quoting import did_you_mean, quote
-from policy.schema import AgentTable, AssetTable, PayeeTable, PolicyFile, RiskTable
+from policy.schema import AgentTable, AssetTable, PayeeTable, PolicyFile, RiskTable, TeamTable
 
 MAX_GRANTS = 2_000_000  # payees, summed over the agents' different lists
 
@@ -25,7 +27,11 @@ class Resolver:
         self.payees: dict[str, Payee] = {}
         self.pins: dict[Origin, Payee] = {}
         self.agents: dict[str, Agent] = {}
+        self.teams: dict[str, Team] = {}
         self._file = file
+        self._ceilings: dict[str, frozenset[str] | None] = {}
+        self._members: dict[str, set[str]] = {name: set() for name in file.teams}
+        self._narrowed: dict[tuple[frozenset[str], str], frozenset[str]] = {}
         self._categories: dict[str, set[str]] = {}
         self._lists: dict[frozenset[str], frozenset[str]] = {}
         self._grants = 0
@@ -41,8 +47,15 @@ class Resolver:
             self._add_payee(name, payee)
         self._everyone = frozenset(self.payees)
         self._check_names(("defaults",), file.defaults)
+        for name, team in file.teams.items():
+            self._check_team(name, team)
         for name, agent in file.agents.items():
             self._add_agent(name, agent)
+        for name, team in file.teams.items():
+            members = frozenset(self._members[name])
+            digest = hashlib.sha256(" ".join(sorted(members)).encode()).hexdigest()[:32]
+            ceiling = self._ceilings[name]
+            self.teams[name] = Team(name, members, digest, ceiling, team.max_payment, team.budgets, team.labels)
 
     def _problem(self, key: Key, message: str) -> None:
         self.problems.append(Problem(key, message))
@@ -86,7 +99,12 @@ class Resolver:
     def _add_payee(self, name: str, table: PayeeTable) -> None:
         key = ("payees", name)
         self._check_name(key)
-        payee = Payee(name, table.origin, table.pay_to, table.category, table.max_payment, table.budgets, table.prices)
+        payee = Payee(name, **dict(table))
+        for price in payee.prices if payee.unlisted != "allow" else ():
+            try:
+                check_listable(price.pattern)
+            except ValueError as error:
+                self._problem((*key, "prices"), str(error))
         self.payees[name] = payee
         if (first := self.pins.setdefault(payee.origin, payee)) is not payee:
             message = (
@@ -103,13 +121,9 @@ class Resolver:
 
     def _check_names(self, key: Key, table: AgentTable) -> None:
         """Checks what one table says itself, so that a mistake in [defaults] is reported once, and there."""
-        for entry in sorted(table.payees - self._everyone - {"*"}):
-            if (category := _category(entry)) is None:
-                self._unknown(
-                    (*key, "payees"), "payee", entry, self.payees, "Pin it under [payees.NAME], or remove it."
-                )
-            else:
-                self._check_category((*key, "payees"), category)
+        self._check_payees((*key, "payees"), table.payees)
+        if table.team is not None and table.team not in self._file.teams:
+            self._unknown((*key, "team"), "team", table.team, self._file.teams, "Add [teams.NAME], or remove this.")
         seen = set()
         for name in table.category_budgets:
             self._check_category((*key, "category_budgets", name), category := name.strip().lower())
@@ -121,6 +135,23 @@ class Resolver:
             self._problem((*key, "networks"), message)
         if "assets" in table.model_fields_set:
             self._check_assets((*key, "assets"), table.assets)
+
+    def _check_payees(self, key: Key, entries: frozenset[str]) -> None:
+        for entry in sorted(entries - self._everyone - {"*"}):
+            if (category := _category(entry)) is None:
+                self._unknown(key, "payee", entry, self.payees, "Pin it under [payees.NAME], or remove it.")
+            else:
+                self._check_category(key, category)
+
+    def _check_team(self, name: str, table: TeamTable) -> None:
+        key = ("teams", name)
+        if not AGENT_NAME.match(name):
+            self._problem(key, "This cannot name a team. Use a letter, then up to 63 letters, digits, _, . or -.")
+        if table.defaults.team is not None:
+            self._problem((*key, "defaults", "team"), "A team cannot put its agents in another. Remove this.")
+        self._check_names((*key, "defaults"), table.defaults)
+        self._check_payees((*key, "payees"), table.payees or frozenset())
+        self._ceilings[name] = None if table.payees is None else self._payees_of((*key, "payees"), table.payees)
 
     def _check_category(self, key: Key, category: str) -> None:
         if category not in self._categories:
@@ -144,7 +175,14 @@ class Resolver:
         if not AGENT_NAME.match(name):
             self._problem(key, "This cannot name an agent. Use a letter, then up to 63 letters, digits, _, . or -.")
         self._check_names(key, own)
-        table = self._file.defaults.model_copy(update={field: getattr(own, field) for field in own.model_fields_set})
+        table, team_name = self._file.defaults, own.team or self._file.defaults.team
+        team = self._file.teams.get(team_name or "")
+        for layer in (team.defaults, own) if team else (own,):
+            table = table.model_copy(update={field: getattr(layer, field) for field in layer.model_fields_set})
+        payees = self._payees_of((*key, "payees"), table.payees)
+        if team and team_name:
+            self._members[team_name].add(name)
+            payees = self._within_team((*key, "payees"), payees, team_name)
         if "assets" not in table.model_fields_set:
             self._check_assets((*key, "assets"), table.assets)
         for field, missing, example in (
@@ -161,7 +199,7 @@ class Resolver:
         self.agents[name] = Agent(
             name=name,
             purpose=table.purpose,
-            payees=self._payees_of((*key, "payees"), table.payees),
+            payees=payees,
             networks=table.networks or frozenset(),
             assets=table.assets,
             max_payment=table.max_payment or 0,
@@ -184,20 +222,31 @@ class Resolver:
             duplicates=table.duplicates,
             duplicates_within=table.duplicates_within,
             risk=_risk(table.risk),
+            team=team_name,
+            labels={**table.labels, **team.labels} if team else table.labels,
         )
+
+    def _within_team(self, key: Key, payees: frozenset[str], team: str) -> frozenset[str]:
+        if (ceiling := self._ceilings[team]) is None:
+            return payees
+        if (payees, team) not in self._narrowed and self._grants <= MAX_GRANTS:
+            self._narrowed[payees, team] = self._granted(key, payees & ceiling)
+        return self._narrowed.get((payees, team), frozenset())
 
     def _payees_of(self, key: Key, entries: frozenset[str]) -> frozenset[str]:
         if "*" in entries:
             return self._everyone
         if entries not in self._lists and self._grants <= MAX_GRANTS:
             groups = (self._categories.get(_category(entry) or "", ()) for entry in entries)
-            self._lists[entries] = (entries & self._everyone).union(*groups)
-            self._grants += len(self._lists[entries])
-            if self._grants > MAX_GRANTS:
-                self._problem(
-                    key, f"The agents' different lists name over {MAX_GRANTS} payees in all. Let agents share lists."
-                )
+            self._lists[entries] = self._granted(key, (entries & self._everyone).union(*groups))
         return self._lists.get(entries, frozenset())
+
+    def _granted(self, key: Key, payees: frozenset[str]) -> frozenset[str]:
+        self._grants += len(payees)
+        if self._grants > MAX_GRANTS:
+            message = f"The agents' different lists name over {MAX_GRANTS} payees in all. Let agents share lists."
+            self._problem(key, message)
+        return payees
 
 
 def _category(entry: str) -> str | None:

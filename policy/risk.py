@@ -1,9 +1,8 @@
 """Signs of a hijacked agent that no limit shows. Each rule flags, asks or denies, as the policy says."""
 
-from collections.abc import Callable
 from statistics import median_low
 
-from policy.budgets import structuring_tally, structuring_total
+from policy.budgets import structuring_key, structuring_total
 from policy.case import Case
 from policy.lookalike import Pins
 from policy.verdict import Code, Finding
@@ -22,10 +21,10 @@ def structuring(case: Case) -> Finding | None:
     if rule.total is None and threshold and case.cost * MICRO_PAYMENT < threshold:
         return None
     origin = case.purchase.target.origin
-    tally = structuring_tally(case.agent, origin)
-    if case.history.ceiling(tally).spent + case.cost <= total:
+    key = structuring_key(case.agent, origin)
+    if case.history.ceiling(key).spent + case.cost <= total:
         return None
-    usage = case.history.usage(tally)
+    usage = case.history.usage(key)
     if usage.payments == 0 or usage.spent + case.cost <= total:
         return None
     message = (
@@ -68,6 +67,3 @@ def lookalike(case: Case) -> Finding | None:
     whom = f"pinned payee {own.name} ({own.origin})" if own else "a pinned payee"
     message = f"{subject} a look-alike of {whom}: {how}."
     return Finding(case.agent.risk.lookalike, "risk.lookalike", message, Code.PAYEE_NOT_ALLOWED)
-
-
-RULES: tuple[Callable[[Case], Finding | None], ...] = (structuring, price_jump, probing)

@@ -1,20 +1,25 @@
-"""The rules, one function each. `decide.py` runs them in the order in which they are listed at the end."""
+"""The rules, one function each. `decide.py` runs them in the order of the list at the end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from policy import risk
 from policy.address import ZERO_ADDRESS
 from policy.assets import Asset, network_name
-from policy.budgets import Budget, covering
+from policy.budgets import Budget
 from policy.case import Case
 from policy.model import Agent, Policy
 from policy.money import Money
 from policy.origin import is_secure
+from policy.prices import is_ambiguous
 from policy.purchase import Offer
+from policy.quoting import printable
+from policy.scopes import budgets_over
 from policy.verdict import Code, Denial, Finding
 from policy.window import format_duration
 
 TWO_APPROVERS = "approval.two_people"
+UNLISTED = "route.unlisted"
 
 
 def standing(policy: Policy, name: str, now: int) -> Agent | Denial:
@@ -66,7 +71,8 @@ def pinned(case: Case) -> Denial | None:
     if payee is None:
         return _unpinned(case) or _lost(case)
     if payee.name not in case.agent.payees:
-        message = f"{origin} is not among the payees of agent {case.agent.name}."
+        within = f", within those of team {case.agent.team}" if case.agent.team else ""
+        message = f"{origin} is not among the payees of agent {case.agent.name}{within}."
         return Denial(Code.PAYEE_NOT_ALLOWED, "payee.not_for_agent", message)
     if payee.pay_to is None:
         return _lost(case)
@@ -100,26 +106,41 @@ def _lost(case: Case) -> Denial | None:
     return Denial(Code.PAYEE_NOT_ALLOWED, "payee.unspendable", message)
 
 
+def listed(case: Case) -> Denial | list[Finding]:
+    """The payees and routes of each scope that lists them."""
+    method, target, holds = case.purchase.method, case.purchase.target, {}
+    for scope in case.scopes:
+        if scope.payees is not None and not (case.payee and case.payee.name in scope.payees):
+            tag, message = f"payee.not_for_{scope.kind}", f"{target.origin} is not among the payees of {scope.title}."
+        elif scope.prices is None or scope.unlisted == "allow" or any(p.lists(method, target) for p in scope.prices):
+            continue
+        else:
+            tag, route = UNLISTED, printable(f"{method} {target.spelled or target.path}", 200)
+            why = "is a path that servers read in different ways, so it is" if is_ambiguous(target) else "is"
+            message = f"{route} {why} not among the routes that are listed for {scope.title}."
+        if scope.unlisted != "ask" or case.payee is None:
+            return Denial(Code.PAYEE_NOT_ALLOWED, tag, message)
+        holds[tag] = Finding("ask", tag, message, Code.PAYEE_NOT_ALLOWED)
+    return list(holds.values())
+
+
+def is_scopes_hold(tag: str) -> bool:
+    return tag == UNLISTED or tag.startswith("payee.not_for_")
+
+
 def callers_cap(case: Case) -> Denial | None:
     return _over(case, case.purchase.max_amount, "cap.caller", "the caller's own maximum")
 
 
-def payees_cap(case: Case) -> Denial | None:
-    return _over(case, case.payee.max_payment, "cap.payee", "this payee's max_payment") if case.payee else None
-
-
-def price(case: Case) -> Denial | None:
-    if not (case.payee and case.payee.prices):
-        return None
-    method, path = case.purchase.method, case.purchase.target.path
-    lowest = min((p for p in case.payee.prices if p.matches(method, path)), key=lambda p: p.cap, default=None)
-    return _over(case, lowest.cap, "cap.price", f"the price set for {lowest.pattern}") if lowest else None
-
-
-def agents_cap(case: Case, approved: bool) -> Denial | None:
-    if approved and case.agent.approval.max_payment is not None:
-        return _over(case, case.agent.approval.max_payment, "cap.approved", "the max_payment for approved payments")
-    return _over(case, case.agent.max_payment, "cap.agent", "the agent's max_payment")
+def caps(case: Case) -> Denial | None:
+    for scope in case.scopes:
+        if denial := _over(case, scope.cap, f"cap.{scope.kind}", f"the max_payment of {scope.title}"):
+            return denial
+        for price in sorted((p for p in scope.prices or () if p.cap < case.cost), key=lambda p: p.cap):
+            if price.caps(case.purchase.method, case.purchase.target):
+                tag, whose = ("cap.price", "") if scope.kind == "payee" else (f"cap.{scope.kind}", f" by {scope.title}")
+                return _over(case, price.cap, tag, f"the price set{whose} for {price.pattern}")
+    return None
 
 
 def _over(case: Case, cap: Money | None, tag: str, what: str) -> Denial | None:
@@ -139,35 +160,38 @@ def quote_age(case: Case) -> Denial | None:
     return Denial(Code.QUOTE_EXPIRED, "quote.expired", message)
 
 
-def budgets(case: Case, allowance: bool) -> Denial | None:
-    """Of the budgets and the rate that this payment would overrun, the one that stays in the way longest."""
+def budgets(case: Case) -> Denial | None:
+    """Of the budgets that this payment would overrun, the one that stays in the way longest."""
     denials = []
-    for budget in covering(case.policy, case.agent.name, case.purchase.target.origin, allowance):
-        room = budget.limit - (1 if budget.is_rate else case.cost)
-        if budget.used(case.history.ceiling(budget.tally)) <= room:
+    for budget in budgets_over(case.spending):
+        room = budget.limit - (1 if budget.counts_payments else case.charge)
+        if budget.used(case.history.ceiling(budget.key)) <= room:
             continue
-        if (used := budget.used(case.history.usage(budget.tally))) > room:
+        if (used := budget.used(case.history.usage(budget.key))) > room:
             retry_at = case.history.frees_at(budget, used - room) if room >= 0 else None
             denials.append(_overrun(case, budget, used, retry_at))
     return max(denials, key=lambda denial: denial.retry_at or float("inf"), default=None)
 
 
 def _overrun(case: Case, budget: Budget, used: int, retry_at: int | None) -> Denial:
-    window = budget.tally.window
-    if budget.is_rate:
+    window = budget.key.window
+    if budget.tag == "rate":
         message = f"Agent {case.agent.name} has made {used} payments in {window}, and its rate is {budget.limit}."
         return Denial(Code.RATE_LIMITED, "rate.exceeded", message, retry_at)
+    if budget.counts_payments:
+        message = f"The limit for {budget.scope} is {budget.limit} payments, and {used} have been made."
+        return Denial(Code.OVER_BUDGET, budget.tag, message, retry_at)
     # What is left of a shared budget would tell one agent what the others spend.
     left = "too little" if budget.is_shared else case.money(max(budget.limit - used, 0))
     message = (
         f"The {window} budget for {budget.scope} is {case.money(budget.limit)} and has {left} left; "
-        f"this costs {case.money(case.cost)}."
+        f"this costs {case.money(case.charge)}."
     )
     return Denial(Code.OVER_BUDGET, budget.tag, message, retry_at)
 
 
 def unknown_payee(case: Case) -> Finding | None:
-    return None if case.payee else Finding("ask", "payee.unknown", not_pinned(case).message)
+    return None if case.payee else Finding("ask", "payee.unknown", not_pinned(case).message, Code.PAYEE_NOT_ALLOWED)
 
 
 def lookalike(case: Case) -> Finding | None:
@@ -196,23 +220,48 @@ def duplicate(case: Case) -> Finding | None:
     return Finding(case.agent.duplicates, "purchase.duplicate", message, Code.REPLAY_DETECTED)
 
 
-def rotating(case: Case, why: str) -> Denial | None:
+def votes(case: Case) -> Sequence[Finding]:
+    return case.votes
+
+
+def objection(case: Case) -> Denial | None:
+    """The first finding whose action is to deny. A limit's denial comes before it, since it says more."""
+    return next((Denial(f.code, f.tag, f.message) for f in case.findings if f.action == "deny"), None)
+
+
+def rotating(case: Case) -> Denial | None:
     """A person shown an address that changes with each request has nothing to check it against."""
-    if case.payee is None or case.payee.pay_to is not None:
+    hold = next((finding for finding in case.findings if finding.action == "ask"), None)
+    if hold is None or case.payee is None or case.payee.pay_to is not None:
         return None
-    message = f'{why} That needs a person, and a payee with pay_to = "any" is never put up for approval.'
+    message = f'{hold.message} That needs a person, and a payee with pay_to = "any" is never put up for approval.'
     return Denial(Code.PAYEE_NOT_ALLOWED, "payee.rotating", message)
 
 
-# These hold for every signature that is made or served again.
-TERMS: tuple[Callable[[Case], Denial | None], ...] = (domain, pinned, callers_cap, payees_cap, price)
+class Rule(NamedTuple):
+    check: Callable[[Case], Denial | Finding | Sequence[Finding] | None]
+    always: bool = False  # it also holds for a signature that is committed or served again
 
-# These flag, ask or deny, and only when a payment is first decided.
-FINDINGS: tuple[Callable[[Case], Finding | None], ...] = (
-    unknown_payee,
-    lookalike,
-    threshold,
-    two_approvers,
-    duplicate,
-    *risk.RULES,
-)
+
+RULES = [
+    Rule(domain, always=True),
+    Rule(pinned, always=True),
+    Rule(listed, always=True),
+    Rule(callers_cap, always=True),
+    # Findings, which flag, ask or deny.
+    Rule(unknown_payee, always=True),
+    Rule(lookalike),
+    Rule(threshold),
+    Rule(two_approvers),
+    Rule(duplicate),
+    Rule(risk.structuring),
+    Rule(risk.price_jump),
+    Rule(risk.probing),
+    Rule(votes),
+    # Limits. They follow the findings, because a held payment may have the agent's terms for approved ones.
+    Rule(caps, always=True),
+    Rule(quote_age),
+    Rule(budgets),
+    Rule(objection),
+    Rule(rotating),
+]

@@ -29,6 +29,12 @@ class PayeeTable(Table):
     """The most for all agents together, to this seller."""
     prices: fields.Prices = ()
     """Lower caps for matching requests, such as "GET /v1/reports/*". The lowest match holds."""
+    unlisted: fields.Unlisted = "allow"
+    """allow, ask or deny, for a request that matches none of `prices`. By default allow."""
+    probes: fields.Probes = ()
+    """What `signerd payee check` fetches, such as "GET /v1/reports/today". A body may follow the path."""
+    sign_in: fields.Switch = False
+    """true lets agents prove their wallet to this seller, by sign-in-with-x."""
 
 
 class AssetTable(Table):
@@ -163,6 +169,25 @@ class AgentTable(Table):
     duplicates_within: fields.Duration = 5 * MINUTE
     """How soon a repeat is a duplicate. By default 5m."""
     risk: RiskTable = Field(default_factory=RiskTable)
+    team: fields.TeamName | None = None
+    """The one team that it is in."""
+    labels: fields.Labels = Field(default_factory=dict)
+    """Recorded with each of its payments, over any that a caller sends."""
+
+
+class TeamTable(Table):
+    """Limits for several agents together. Each can only narrow what its agents may do."""
+
+    budgets: fields.Limits = Field(default_factory=dict)
+    """The most for all of its agents together."""
+    payees: fields.PayeeNames | None = None
+    """Its agents pay none but these: names, "category:NAME", or "*" for every pinned payee."""
+    max_payment: fields.Amount | None = None
+    """The most for one payment by any of its agents, approved or not."""
+    labels: fields.Labels = Field(default_factory=dict)
+    """Recorded with each payment of its agents, over any of their own."""
+    defaults: AgentTable = Field(default_factory=AgentTable)
+    """Keys for its agents, between [defaults] and their own."""
 
 
 class PolicyFile(Table):
@@ -185,6 +210,7 @@ class PolicyFile(Table):
     assets: dict[str, AssetTable] = Field(default_factory=dict)
     payees: dict[str, PayeeTable] = Field(default_factory=dict)
     defaults: AgentTable = Field(default_factory=AgentTable)
+    teams: dict[str, TeamTable] = Field(default_factory=dict)
     agents: dict[str, AgentTable] = Field(default_factory=dict)
 
 

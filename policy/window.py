@@ -29,26 +29,31 @@ _PART = re.compile(r"([0-9]{1,12}) *([A-Za-z]+) *")
 
 
 class Window(NamedTuple):
-    """Rolling when it has a length; otherwise the current calendar day or month."""
+    """Rolling when it has a length; otherwise the current calendar day or month, or all the time since a moment."""
 
     length: int
     calendar: str = ""
     timezone: str = ""
+    since: int = 0
 
     @property
     def key(self) -> str:
         """Names it in the store, so it must never change."""
+        if self.since:
+            return f"since {self.since}"
         return f"{self.calendar}@{self.timezone}" if self.calendar else f"{self.length}ms"
 
     def __str__(self) -> str:
-        return self.calendar or format_duration(self.length)
+        return "whole" if self.since else self.calendar or format_duration(self.length)
 
     def start(self, now: int) -> int:
         """A payment counts if it was made at or after this moment."""
-        return _period(self, now // SECOND)[0] if self.calendar else now - self.length + 1
+        return _period(self, now // SECOND)[0] if self.calendar else self.since or now - self.length + 1
 
-    def leaves(self, at: int) -> int:
+    def leaves(self, at: int) -> int | None:
         """The first moment at which a payment made at `at` no longer counts."""
+        if self.since:
+            return None
         return _period(self, at // SECOND)[1] if self.calendar else at + self.length
 
 

@@ -11,6 +11,7 @@ from policy.model import AGENT_NAME
 from signerd.errors import NotFound, SignerdError
 from signerd.gate import approvals as asking
 from signerd.store import approvals
+from signerd.store.approvals import Ending
 from signerd.store.registry import Account, Credential, Wallet
 from signerd.store.tables.core import agents, credentials, wallets
 from signerd.store.transaction import Transaction
@@ -69,7 +70,7 @@ def remove_agent(tx: Transaction, actor: str, name: str) -> Account:
     tx.registry_changed()
     tx.record_untyped("agent.removed", actor, agent=name)
     for approval in approvals.still_open(tx, name):
-        asking.end(tx, actor, approval, "The agent was removed.")
+        asking.end(tx, actor, approval, Ending.AGENT_REMOVED)
     return found
 
 

@@ -17,6 +17,7 @@ from signerd.errors import NotFound, SignerdError, StoreError, Unavailable
 from signerd.gate import approvals as asking
 from signerd.mandates import in_force
 from signerd.store import approvals, payments
+from signerd.store.approvals import Ending
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.store.payments import Payment
 from signerd.store.tables import core
@@ -104,7 +105,7 @@ def put(tx: Transaction, actor: str, wanted: Freeze, reason: str = "") -> Freeze
     _record(tx, "freeze", actor, made, reason)
     for approval in approvals.still_open(tx):
         if made.covers(approval.agent, approval.origin, approval.payee):
-            asking.end(tx, actor, approval, "A freeze ended it.")
+            asking.end(tx, actor, approval, Ending.FROZEN)
     return made
 
 

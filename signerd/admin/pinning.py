@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tomlkit
 from tomlkit.items import Array, InlineTable
 
-from policy.decide import Passed, Refused, judge
+from policy.decide import Denied, Passed, judge
 from policy.model import Policy
 from policy.origin import Target, hostname
 from policy.purchase import Offer, Purchase
@@ -64,7 +64,7 @@ def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | Non
     offer = Offer(0, approval.chain_id, approval.asset, approval.payee, int(approval.amount))
     moment = moment_for(tx, approval.nonce)
     before, after = judge(moment, purchase, offer), judge(moment._replace(policy=pinned), purchase, offer)
-    return after.denial.message if isinstance(before, Passed) and isinstance(after, Refused) else None
+    return after.denial.message if isinstance(before, Passed) and isinstance(after, Denied) else None
 
 
 def _free_name(policy: Policy, host: str) -> str:

@@ -9,7 +9,6 @@ from signerd.errors import SignerdError
 from signerd.mandates import in_force
 from signerd.mandates import owners as mandates
 from signerd.store.tables.core import policies
-from signerd.store.totals import lasting
 from signerd.store.transaction import StoredPolicy, Transaction
 
 
@@ -50,5 +49,5 @@ def apply(tx: Transaction, actor: str, policy: Policy, source: str, signature: s
     )
     tx.session.execute(insert(policies), stored._asdict())
     tx.state.policy_id, tx.state.policy_hash = stored.id, stored.hash
-    tx.totals.drop(keep=lasting(policy))
+    tx.totals.follow(policy)
     tx.record_untyped("policy.applied", actor, previous=previous or None, serial=policy.serial, owner=owner)

@@ -1,17 +1,18 @@
 """Where each agent stands: what it has spent, what is left, and what stops it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from policy import budgets, rules
+from policy import rules, scopes
 from policy.budgets import Budget
 from policy.freezes import Freeze
-from policy.model import Agent
+from policy.model import Agent, Team
 from policy.money import Money
 from policy.verdict import Denial
 from signerd.gate.next_step import removed
-from signerd.store import approvals
+from signerd.store import approvals, task_changes
 from signerd.store.registry import Account
 from signerd.store.transaction import Transaction
 
@@ -33,6 +34,7 @@ class AgentStatus:
     freeze: Freeze | None
     gauges: list[Gauge]  # its own budgets, then those for approved payments and categories
     waiting: int
+    open_tasks: int
 
     @property
     def state(self) -> str:
@@ -42,30 +44,46 @@ class AgentStatus:
         return self.inactive.tag.removeprefix("agent.").replace("_", " ") if self.inactive else "active"
 
 
+class TeamStatus(NamedTuple):
+    team: Team
+    freeze: Freeze | None
+    gauges: list[Gauge]
+
+
 def gauges(tx: Transaction, measured: Iterable[Budget]) -> list[Gauge]:
-    return [Gauge(budget, tx.totals.usage(budget.tally).spent) for budget in measured]
+    return [Gauge(budget, tx.totals.usage(budget.key).spent) for budget in measured]
 
 
 def shared_gauges(tx: Transaction) -> list[Gauge]:
-    return gauges(tx, budgets.shared_budgets(tx.policy))
+    return gauges(tx, scopes.shared_budgets(tx.policy))
 
 
 def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list[AgentStatus]:
     """Of the given agents, or of all that have not been removed."""
     if accounts is None:
         accounts = [account for account in tx.registry.accounts.values() if account.removed_at is None]
-    waiting = [approval.agent for approval in approvals.still_open(tx) if approval.state == "pending"]
-    return [_status(tx, account, waiting.count(account.name)) for account in accounts]
+    accounts = list(accounts)
+    only = accounts[0].name if len(accounts) == 1 else None
+    waiting = Counter(approval.agent for approval in approvals.still_open(tx, only) if approval.state == "pending")
+    tasks = {only: task_changes.count_open(tx, only)} if only else task_changes.open_by_agent(tx)
+    return [_status(tx, account, waiting[account.name], tasks.get(account.name, 0)) for account in accounts]
 
 
-def _status(tx: Transaction, account: Account, waiting: int) -> AgentStatus:
+def team_statuses(tx: Transaction, names: Iterable[str] | None = None) -> list[TeamStatus]:
+    """Of the given teams, or of all."""
+    frozen = {freeze.subject: freeze for freeze in tx.registry.freezes if freeze.kind == "team"}
+    teams = [tx.policy.teams[name] for name in (sorted(tx.policy.teams) if names is None else names)]
+    return [TeamStatus(team, frozen.get(team.name), gauges(tx, scopes.team_budgets(team))) for team in teams]
+
+
+def _status(tx: Transaction, account: Account, waiting: int, open_tasks: int) -> AgentStatus:
     limits = tx.policy.agents.get(account.name)
     standing = removed(account) or rules.standing(tx.policy, account.name, tx.now)
     measured: list[Budget] = []
     if limits:
-        measured += [*budgets.own_budgets(limits), *budgets.allowance_budgets(limits)]
+        measured += [*scopes.own_budgets(limits), *scopes.allowance_budgets(limits)]
         for category in limits.category_budgets:
-            measured += budgets.category_budgets(limits, category)
+            measured += scopes.category_budgets(limits, category)
     return AgentStatus(
         account,
         limits,
@@ -73,4 +91,5 @@ def _status(tx: Transaction, account: Account, waiting: int) -> AgentStatus:
         next((freeze for freeze in tx.registry.freezes if freeze.covers(account.name)), None),
         gauges(tx, measured),
         waiting,
+        open_tasks,
     )

@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlalchemy import select
-
 from signerd.audit.chain import Chain
 from signerd.audit.report import AuditReport
 from signerd.errors import SignerdError
 from signerd.home.files import MAX_TEXT
+from signerd.store import audited
 from signerd.store.journal import Head
-from signerd.store.pages import PAGE, Progress, pages, unwatched
-from signerd.store.tables.core import journal
+from signerd.store.pages import PAGE, Progress, unwatched
 from signerd.store.transaction import Transaction
 
 _LINE = re.compile(r'\{"hash":"([0-9a-f]{64})","entry":(.*)\}')
@@ -21,9 +19,9 @@ _SHAPE = 'Each line must be {"hash":"...","entry":{...}} exactly as `signerd aud
 
 def lines(tx: Transaction, progress: Progress = unwatched) -> Iterator[str]:
     """Each holds an entry byte for byte as it was hashed."""
-    for page in pages(tx.session, select(journal.c.seq, journal.c.hash, journal.c.entry), journal.c.seq):
-        yield from (f'{{"hash":"{stored_hash}","entry":{text}}}\n' for _, stored_hash, text in page)
-        progress("Journal", page[-1].seq, tx.state.journal_seq)
+    for page in audited.row_pages(tx, "journal"):
+        yield from (f'{{"hash":"{row["hash"]}","entry":{row["entry"]}}}\n' for row in page)
+        progress("Journal", page[-1]["seq"], tx.state.journal_seq)
 
 
 def verify_file(path: Path, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:

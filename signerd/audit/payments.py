@@ -4,21 +4,19 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from sqlalchemy import func, select
-
 from policy.assets import network_id
 from policy.budgets import TotalKey
 from policy.money import format_money
-from policy.origin import Origin
 from policy.quoting import printable
 from policy.window import Window, parse_window
 from signerd.audit.chain import ParsedEntry, parse_entry
+from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
 from signerd.errors import StoreError, Unavailable
-from signerd.store.pages import PAGE, Progress, pages
+from signerd.store import audited, payments
+from signerd.store.pages import PAGE, Progress
 from signerd.store.payments import Payment
-from signerd.store.tables.core import journal, payments, totals
-from signerd.store.totals import key
+from signerd.store.totals import name_of
 from signerd.store.transaction import Transaction
 
 # The state in which each kind of entry leaves a payment. One that is only reserved has no entry yet.
@@ -36,11 +34,8 @@ _SAME_NAME = ("agent", "wallet", "request_id", "nonce", "origin", "method", "pat
 
 def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list[ParsedEntry]]:
     """Those that set the state of the payments with these numbers, oldest first."""
-    # The empty text keeps a planner from walking the index on `kind`.
-    wanted = journal.c.payment.between(first, last), (journal.c.kind + "").in_(STATES)
     found = defaultdict(list)
-    statement = select(journal.c.payment, journal.c.entry).where(*wanted).order_by(journal.c.payment, journal.c.seq)
-    for payment, text in tx.session.execute(statement):
+    for payment, text in audited.entries_of_payments(tx, first, last, STATES):
         if (entry := parse_entry(text)) and entry["kind"] in STATES:
             found[payment].append(entry)
     return found
@@ -48,32 +43,16 @@ def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list
 
 def check_payments(tx: Transaction, report: AuditReport, progress: Progress) -> None:
     last = -(2**63)
-    while (first := _next_number(tx, last)) is not None:
+    while (first := audited.next_payment_number(tx, last)) is not None:
         last = min(first + PAGE, 2**63 - 1)
         entries = entries_by_payment(tx, first, last)
-        for row in tx.session.execute(select(payments).where(payments.c.id.between(first, last))):
+        for row in audited.payments_between(tx, first, last):
             report.payments += 1
-            _check(tx, Payment(*row), entries.pop(row.id, []), report)
+            _check(tx, row, entries.pop(row.id, []), report)
         for number, left in entries.items():
             message = f"Payment {number} is gone from the store, and entry {left[0]['seq']} records it."
             report.add("payment.removed", number, message)
         progress("Payments", min(last, tx.state.last_payment), tx.state.last_payment)
-
-
-def check_totals(tx: Transaction, report: AuditReport, progress: Progress) -> None:
-    count, done = tx.session.execute(select(func.count()).select_from(totals)).scalar_one(), 0
-    for page in pages(tx.session, select(totals), totals.c.tally):
-        for name, tail, spent, number in page:
-            if fault := _total_fault(tx, name, tail, spent, number):
-                report.add("total.wrong", name, f"The budget total `{printable(name, 400)}` {fault}")
-            progress("Budget totals", done := done + 1, count)
-
-
-def _next_number(tx: Transaction, after: int) -> int | None:
-    """The lowest that a payment or an entry has."""
-    columns = payments.c.id, journal.c.payment
-    lowest = [tx.session.execute(select(func.min(column)).where(column > after)).scalar() for column in columns]
-    return min((number for number in lowest if isinstance(number, int)), default=None)
 
 
 def _check(tx: Transaction, payment: Payment, entries: list[ParsedEntry], report: AuditReport) -> None:
@@ -85,10 +64,19 @@ def _check(tx: Transaction, payment: Payment, entries: list[ParsedEntry], report
     if entries and payment.state != (state := STATES[entries[-1]["kind"]]):
         message = f"Payment {number} is {printable(payment.state)}, and entry {entries[-1]['seq']} left it {state}."
         report.add("payment.state", number, message)
+    if payment.requote_of or payment.charge is not None:
+        wanted = payments.charges(payments.with_requotes(tx, payment)).get(number)
+        if payment.charge != wanted:
+            report.add("payment.edited", number, f"Payment {number} counts for more or less than it should.")
     for entry in entries:
         if differing := [name for name, (ours, theirs) in _terms(payment, entry).items() if ours != theirs]:
             message = f"Payment {number} differs from entry {entry['seq']} in its {', '.join(differing)}."
             report.add("payment.edited", number, message)
+
+
+def _journaled_scopes(payment: Payment, entry: ParsedEntry) -> list[str]:
+    """A payment of format 1 got its category from the migration, and its entry has none."""
+    return sorted(key for key in payment.scope_keys if "scopes" in entry or not key.startswith("category:"))
 
 
 def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
@@ -102,8 +90,11 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
             "policy": (payment.policy_hash, get("policy")),
             "allowance": (payment.allowance, get("allowance", False)),
             "reason": (payment.reason, get("reason", "")),
-            "labels": ({} if payment.labels == "{}" else _labels(payment.labels), get("labels", {})),
+            "labels": ({} if payment.labels == "{}" else parsed(payment.labels), get("labels", {})),
             "outside": (payment.outside, False),
+            **{name: (getattr(payment, name), get(name)) for name in ("team", "task", "requote_of")},
+            "label sources": (parsed(payment.label_sources), get("label_sources", {})),
+            "scopes": (_journaled_scopes(payment, entry), get("scopes", [])),
         }
     if kind == "spending.outside":
         return {
@@ -116,20 +107,21 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
     return {"transaction": (payment.transaction, entry["transaction"])} if "transaction" in entry else {}
 
 
-def _labels(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+def check_totals(tx: Transaction, report: AuditReport, progress: Progress) -> None:
+    count = audited.count(tx, "totals")
+    for done, row in enumerate(audited.rows(tx, "totals"), 1):
+        if fault := _total_fault(tx, row["name"], row["tail"], row["spent"], row["payments"]):
+            report.add("total.wrong", row["name"], f"The budget total `{printable(row['name'], 400)}` {fault}")
+        progress("Budget totals", done, count)
 
 
 def _total_fault(tx: Transaction, name: str, tail: int, spent: int, count: int) -> str | None:
-    if (tally := _tally(name)) is None or not isinstance(tail, int) or not isinstance(spent, int):
+    if (key := _key(name)) is None or not isinstance(tail, int) or not isinstance(spent, int):
         return "is not one that signerd keeps."
-    if tail > tally.window.start(tx.state.time):
+    if tail > key.window.start(tx.state.time):
         return "starts later than its window, so it leaves spending out."
     try:
-        real = tx.totals.recount(tally, tail)
+        real = tx.totals.recount(key, tail)
     except StoreError:
         raise
     except Unavailable:
@@ -139,14 +131,15 @@ def _total_fault(tx: Transaction, name: str, tail: int, spent: int, count: int) 
     return f"is {format_money(spent)} in {count} payments, and they add up to {format_money(real[0])} in {real[1]}."
 
 
-def _tally(name: str) -> TotalKey | None:
-    """The reverse of `totals.key`."""
+def _key(name: str) -> TotalKey | None:
+    """The reverse of `totals.name_of`."""
     try:
-        span, *words, side = name.split(" ")
-        agent, origin, category = (None if word == "*" else word for word in (words[0], words[1], " ".join(words[2:])))
-        window = parse_window(*span.split("@", 1)) if "@" in span else Window(int(span.removesuffix("ms")))
-        allowance = {"*": None, "True": True, "False": False}[side]
-    except (ValueError, LookupError):
+        span, *fields = json.loads(name)
+        if span.startswith("since "):
+            window = Window(0, since=int(span.removeprefix("since ")))
+        else:
+            window = parse_window(*span.split("@", 1)) if "@" in span else Window(int(span.removesuffix("ms")))
+        key = TotalKey(window, *fields)
+        return key if name_of(key) == name else None
+    except (ValueError, TypeError, AttributeError, RecursionError):
         return None
-    tally = TotalKey(window, agent, Origin(origin) if origin else None, category, allowance)
-    return tally if key(tally) == name else None

@@ -1,79 +1,98 @@
-"""Checks policies, agents, credentials and freezes against what the journal says of them."""
+"""Checks policies, agents, wallets, credentials, freezes, tasks and approvals against what the journal says of them."""
 
 import hashlib
 import json
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import select
-
+from policy.assets import network_id
 from policy.quoting import printable
 from signerd.audit.chain import ParsedEntry
 from signerd.audit.report import AuditReport
-from signerd.store.tables.core import agents, credentials, freezes, policies
+from signerd.store import audited
+from signerd.store.audited import Row
+from signerd.store.journal import canonical
 from signerd.store.transaction import Transaction
 
-# By its name, what each thing should be like.
-Facts = dict[str, dict[str, Any]]
+# What one thing should be like.
+Facts = dict[str, Any]
+
+_APPROVAL_TERMS = ("agent", "nonce", "origin", "method", "path", "asset", "payee", "amount", "expires_at", "task")
+_APPROVAL_STATES = {
+    "approval.approved": "approved",
+    "approval.withdrawn": "pending",
+    "approval.denied": "denied",
+    "approval.ended": "over",
+}
 
 
 class JournaledRegistry:
-    """Is given each entry in turn."""
+    """Is given each entry in turn. Of a task or an approval that is over, it keeps only that."""
 
     def __init__(self) -> None:
         self._policies: list[Any] = []
-        self._agents: Facts = {}
-        self._credentials: Facts = {}
-        self._freezes: Facts = {}
+        self._facts: dict[str, dict[str, Facts]] = defaultdict(dict)
 
     def add(self, entry: ParsedEntry) -> None:
-        get = entry.get
-        match entry["kind"]:
+        get, facts = entry.get, self._facts
+        match kind := entry["kind"]:
             case "policy.applied":
                 self._policies.append(get("policy"))
             case "agent.added":
-                self._agents[str(get("agent"))] = {"wallet": get("wallet"), "removal": False}
+                facts["agent"][str(get("agent"))] = {"wallet": get("wallet"), "removal": False}
+                facts["wallet"][str(get("wallet"))] = {"device": get("device"), "key": get("key")}
             case "agent.removed":
-                self._agents.setdefault(str(get("agent")), {})["removal"] = True
+                facts["agent"].setdefault(str(get("agent")), {})["removal"] = True
             case "credential.issued":
-                facts = {"agents": json.dumps(get("agents")), "guard": get("guard"), "expiry": get("expires_at")}
-                self._credentials[str(get("credential"))] = {**facts, "revocation": False}
+                terms = {"agents": json.dumps(get("agents")), "guard": get("guard"), "expiry": get("expires_at")}
+                facts["credential"][str(get("credential"))] = {**terms, "revocation": False}
             case "credential.revoked":
-                self._credentials.setdefault(str(get("credential")), {})["revocation"] = True
+                facts["credential"].setdefault(str(get("credential")), {})["revocation"] = True
             case "freeze":
-                self._freezes[_scope(get("scope"), get("subject"))] = {"addresses": json.dumps(get("addresses", []))}
+                held = {name: json.dumps(get(name, [])) for name in ("addresses", "agents")}
+                facts["freeze"][_freeze_name(get("scope"), get("subject"))] = held
             case "unfreeze":
-                self._freezes.pop(_scope(get("scope"), get("subject")), None)
+                facts["freeze"].pop(_freeze_name(get("scope"), get("subject")), None)
+            case "task.opened":
+                terms = {name: get(name) for name in ("agent", "parent", "name", "credential", "expires_at")}
+                facts["task"][str(get("task"))] = terms | {
+                    "terms": canonical(get("terms")),
+                    "start": get("at"),
+                    "end": False,
+                }
+            case "task.ended":
+                facts["task"][str(get("task"))] = _ENDED
+            case "approval.requested":
+                terms = {name: get(name) for name in (*_APPROVAL_TERMS, "network", "holds")}
+                facts["approval"][str(get("approval"))] = terms | {"state": "pending"}
+            case _ if approval := get("approval"):
+                state = "over" if kind == "payment.signed" else _APPROVAL_STATES.get(kind)
+                if state == "over":
+                    facts["approval"][str(approval)] = _OVER
+                elif state:
+                    facts["approval"][str(approval)] = facts["approval"].get(str(approval), {}) | {"state": state}
 
     def check(self, tx: Transaction, report: AuditReport) -> None:
-        read = tx.session.execute
         self._check_policies(tx, report)
-        stored: Facts = {
-            row.name: {"wallet": row.wallet, "removal": row.removed_at is not None} for row in read(select(agents))
-        }
-        _compare("agent", self._agents, stored, report)
-        stored = {
-            row.fingerprint[:12]: {
-                "agents": row.agents,
-                "guard": row.guard,
-                "expiry": row.expires_at,
-                "revocation": row.revoked_at is not None,
-            }
-            for row in read(select(credentials))
-        }
-        _compare("credential", self._credentials, stored, report)
-        stored = {_scope(row.kind, row.subject): {"addresses": row.addresses} for row in read(select(freezes))}
-        _compare("freeze", self._freezes, stored, report)
+        for what, stored in (
+            ("agent", map(_agent, audited.rows(tx, "agents"))),
+            ("wallet", map(_wallet, audited.rows(tx, "wallets"))),
+            ("credential", map(_credential, audited.rows(tx, "credentials"))),
+            ("freeze", map(_freeze, audited.rows(tx, "freezes"))),
+            ("task", map(_task, audited.rows(tx, "tasks"))),
+            ("approval", map(_approval, audited.rows(tx, "approvals"))),
+        ):
+            _compare(what, self._facts[what], stored, report)
 
     def _check_policies(self, tx: Transaction, report: AuditReport) -> None:
-        stored: Facts = {}
-        for number, stored_hash in tx.session.execute(select(policies.c.id, policies.c.hash)).all():
-            stored[str(number)] = {"hash": stored_hash}
-            # One at a time, since each can be megabytes long.
-            text = tx.session.execute(select(policies.c.text).where(policies.c.id == number)).scalar_one()
+        stored = []
+        for number, stored_hash, text in audited.stored_policies(tx):
+            stored.append((str(number), {"hash": stored_hash}))
             if hashlib.sha256(str(text).encode()).hexdigest() != stored_hash:
                 report.add("policy.edited", number, f"The text of policy {number} does not match its hash.")
         journaled = {str(number): {"hash": each} for number, each in enumerate(self._policies, 1)}
-        _compare("policy", journaled, stored, report)
+        _compare("policy", journaled, iter(stored), report)
         state = tx.state
         if (state.policy_id, [state.policy_hash]) != (len(self._policies), self._policies[-1:]):
             message = (
@@ -82,16 +101,60 @@ class JournaledRegistry:
             report.add("policy.replaced", state.policy_id, message)
 
 
-def _scope(kind: object, subject: object) -> str:
+_ENDED: Facts = {"end": True}
+_OVER: Facts = {"state": "over"}
+
+
+def _agent(row: Row) -> tuple[str, Facts]:
+    return str(row["name"]), {"wallet": row["wallet"], "removal": row["removed_at"] is not None}
+
+
+def _wallet(row: Row) -> tuple[str, Facts]:
+    return str(row["address"]), {"device": row["device"], "key": row["key"]}
+
+
+def _credential(row: Row) -> tuple[str, Facts]:
+    facts = {"agents": row["agents"], "guard": row["guard"], "expiry": row["expires_at"]}
+    return str(row["fingerprint"])[:12], facts | {"revocation": row["revoked_at"] is not None}
+
+
+def _freeze(row: Row) -> tuple[str, Facts]:
+    return _freeze_name(row["kind"], row["subject"]), {"addresses": row["addresses"], "agents": row["agents"]}
+
+
+def _task(row: Row) -> tuple[str, Facts]:
+    facts = {**row, "parent": row["parent"] or None, "credential": str(row["credential"])[:12]}
+    return str(row["id"]), facts | {"start": row["opened_at"], "end": row["ended_at"] is not None}
+
+
+def _approval(row: Row) -> tuple[str, Facts]:
+    state = "over" if row["state"] in ("used", "expired", "uncollected") else row["state"]
+    facts = {**row, "network": network_id(row["chain_id"]), "holds": parsed(row["holds"]), "state": state}
+    if not (isinstance(parsed(row["approvers"]), list) and isinstance(parsed(row["warnings"]), dict)):
+        facts["state"] = "damaged"
+    return str(row["id"]), facts
+
+
+def parsed(text: str) -> Any:
+    """None for a column that is no longer JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def _freeze_name(kind: object, subject: object) -> str:
     return f"{kind} {subject or ''}".strip()
 
 
-def _compare(what: str, journaled: Facts, stored: Facts, report: AuditReport) -> None:
-    for name in sorted({*journaled, *stored}):
-        title = f"{what.capitalize()} {printable(name, 300)}"
-        if name not in stored:
-            report.add(f"{what}.removed", name, f"{title} is in the journal, and is gone from the store.")
-        elif name not in journaled:
-            report.add(f"{what}.unjournaled", name, f"{title} is in the store, and the journal does not have it.")
-        elif differing := [fact for fact, value in stored[name].items() if journaled[name].get(fact) != value]:
-            report.add(f"{what}.edited", name, f"{title} differs from the journal in its {', '.join(differing)}.")
+def _compare(what: str, journaled: dict[str, Facts], stored: Iterator[tuple[str, Facts]], report: AuditReport) -> None:
+    def title(name: str) -> str:
+        return f"{what.capitalize()} {printable(name, 300)}"
+
+    for name, facts in stored:
+        if (wanted := journaled.pop(name, None)) is None:
+            report.add(f"{what}.unjournaled", name, f"{title(name)} is in the store, and the journal does not have it.")
+        elif differing := [fact for fact, value in wanted.items() if facts[fact] != value]:
+            report.add(f"{what}.edited", name, f"{title(name)} differs from the journal in its {', '.join(differing)}.")
+    for name in sorted(journaled):
+        report.add(f"{what}.removed", name, f"{title(name)} is in the journal, and is gone from the store.")

@@ -1,14 +1,12 @@
 """The whole audit of a store, on one snapshot."""
 
-from sqlalchemy import select
-
 from signerd.audit.chain import Chain
 from signerd.audit.payments import check_payments, check_totals
 from signerd.audit.registry import JournaledRegistry
 from signerd.audit.report import AuditReport
+from signerd.store import audited
 from signerd.store.journal import Head, search_columns
-from signerd.store.pages import Progress, pages, unwatched
-from signerd.store.tables.core import journal
+from signerd.store.pages import Progress, unwatched
 from signerd.store.transaction import Transaction
 
 
@@ -18,25 +16,26 @@ def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress 
     # Whatever is compared with a broken journal would differ from it, and bury the cause.
     if report.ok:
         registry.check(tx, report)
+        # Totals are added up by wallet and by scope, which a damaged registry cannot give.
+        sound = report.ok
         check_payments(tx, report, progress)
-        check_totals(tx, report, progress)
+        if sound:
+            check_totals(tx, report, progress)
     return report
 
 
 def _walk(tx: Transaction, saved: Head | None, report: AuditReport, progress: Progress) -> JournaledRegistry:
     chain, registry, recorded = Chain(report, saved), JournaledRegistry(), tx.journal.head
     misfiled = AuditReport()
-    for page in pages(tx.session, select(journal), journal.c.seq):
-        names = page[0]._fields
-        for values in page:
-            row = dict(zip(names, values, strict=True))
+    for page in audited.row_pages(tx, "journal"):
+        for row in page:
             if entry := chain.add(row["hash"], str(row["entry"])):
                 registry.add(entry)
                 wanted = search_columns({"at": None, **entry})
                 if differing := [name for name, value in wanted.items() if row[name] != value]:
                     message = f"Entry {entry['seq']} is filed under another {', '.join(differing)} than its text has."
                     misfiled.add("entry.misfiled", entry["seq"], message)
-        progress("Journal", page[-1].seq, recorded.seq)
+        progress("Journal", page[-1]["seq"], recorded.seq)
     chain.end()
     last = report.head
     if report.ok and last.seq < recorded.seq:

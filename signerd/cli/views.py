@@ -55,7 +55,7 @@ def freeze_json(freeze: Freeze) -> dict[str, Any]:
 def gauge_json(gauge: Gauge) -> dict[str, Any]:
     return {
         "scope": gauge.budget.scope,
-        "window": str(gauge.budget.tally.window),
+        "window": str(gauge.budget.key.window),
         "limit": format_money(gauge.budget.limit),
         "spent": format_money(gauge.spent),
         "left": format_money(gauge.left),

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from policy import budgets
+from policy import scopes
 from policy.assets import network_name
 from policy.budgets import Budget
 from policy.money import format_money
 from policy.quoting import printable
+from policy.scope import Spending
 from policy.verdict import Code
 from signerd.admin.status import gauges, statuses
 from signerd.console.site import Site
@@ -75,12 +76,14 @@ def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
 
 def low_budgets(tx: Transaction, already: Iterable[str]) -> dict[str, Notice]:
     policy, known = tx.policy, set(already)
-    shared: list[Budget] = list(budgets.shared_budgets(policy))
+    shared: list[Budget] = list(scopes.shared_budgets(policy))
     for payee in policy.payees.values():
-        shared += [each for each in budgets.covering(policy, "", payee.origin, False) if each.tag == "budget.payee"]
+        shared += [
+            each for each in scopes.budgets_over(Spending(policy, "", payee.origin)) if each.tag == "budget.payee"
+        ]
     low = {}
     for budget, spent in [*gauges(tx, shared), *(gauge for status in statuses(tx) for gauge in status.gauges)]:
-        name = f"The {budget.tally.window} budget for {budget.scope}"
+        name = f"The {budget.key.window} budget for {budget.scope}"
         if spent and spent * 100 >= budget.limit * (LOW_UNTIL if name in known else LOW_FROM):
             figures = f"{format_money(spent)} of {format_money(budget.limit)} {policy.currency}"
             low[name] = Notice("budget", f"{inert(name, 200)} is nearly spent: {figures}.", "/")

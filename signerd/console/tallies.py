@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
-from policy import budgets
+from policy import scopes
 from policy.budgets import TotalKey
+from policy.scope import Spending
 from signerd.console.rendering import usable_policy
 from signerd.store.journal import Head
 from signerd.store.tables.core import journal, payments
@@ -53,5 +54,7 @@ class Tallies:
         for changed in (table.id.in_(named), table.id > self._last_payment):
             for agent, origin, allowance, outside in run(kinds.where(changed)):
                 # What left a wallet counts for all of its agents.
-                for tally in list(self._known) if outside else budgets.tallies(policy, agent, origin, allowance):
+                for tally in (
+                    list(self._known) if outside else scopes.total_keys(Spending(policy, agent, origin, allowance))
+                ):
                     self._known.pop(tally, None)

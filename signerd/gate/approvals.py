@@ -1,22 +1,31 @@
 """Asking a person, and ending the question."""
 
 import secrets
-from typing import Any
+from typing import TypedDict
 
-from signerd.gate.next_step import Ask
+from policy.purchase import Offer
+from policy.verdict import Code, Denial
+from signerd.gate.next_step import Ask, Past, covers
 from signerd.gate.request import Request, Review, request_details
 from signerd.store import approvals
-from signerd.store.approvals import Approval
+from signerd.store.approvals import Approval, Ending
+from signerd.store.entries.payments import ApprovalEnded, ApprovalRepeated, ApprovalRequested
 from signerd.store.transaction import Transaction
 
 
-def ask(tx: Transaction, actor: str, request: Request, nonce: str, step: Ask, review: Review | None) -> Approval:
+class _Names(TypedDict):
+    agent: str
+    nonce: str
+    approval: str
+
+
+def ask(tx: Transaction, actor: str, request: Request, past: Past, step: Ask, review: Review | None) -> Approval:
     purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
     if step.waiting:
-        _record(tx, "approval.repeated", actor, step.waiting)
+        tx.record(actor, ApprovalRepeated(**named(step.waiting)))
         return step.waiting
-    if step.outdated:
-        end(tx, actor, step.outdated, "The agent asked for something else under the same request id.")
+    if past.approval and past.approval.is_open:
+        end(tx, actor, past.approval, Ending.OTHER_HOLDS if covers(past.approval, request, offer) else Ending.REPLACED)
     approval = Approval(
         id=secrets.token_hex(5),
         seq=tx.journal.head.seq + 1,
@@ -25,7 +34,7 @@ def ask(tx: Transaction, actor: str, request: Request, nonce: str, step: Ask, re
         state="pending",
         agent=purchase.agent,
         request_id=request.request_id,
-        nonce=nonce,
+        nonce=past.nonce,
         origin=purchase.target.origin,
         method=purchase.method,
         path=purchase.target.path,
@@ -41,42 +50,50 @@ def ask(tx: Transaction, actor: str, request: Request, nonce: str, step: Ask, re
         description=request.description,
         approvers=[],
         told=False,
+        task=request.caller.task,
     )
     approvals.add(tx, approval)
-    tx.record_untyped(
-        "approval.requested",
-        actor,
-        **request_details(request, nonce, offer),
+    entry = ApprovalRequested(
+        **request_details(tx, request, past.nonce, offer, review),
         approval=approval.id,
         cost=approval.cost,
         expires_at=approval.expires_at,
         holds=approval.holds,
         warnings=approval.warnings or None,
-        review=review.record if review else None,
     )
+    tx.record(actor, entry)
     return approval
 
 
-def use(tx: Transaction, approval_id: str) -> None:
-    if approval := approvals.get(tx, approval_id):
-        approvals.save(tx, approval._replace(state="used"))
+def close_with(tx: Transaction, actor: str, approval_id: str, request: Request, offer: Offer, needed: bool) -> None:
+    """A payment was signed under its request id, so nobody need answer it any more."""
+    if (approval := approvals.get(tx, approval_id)) and approval.is_open:
+        if needed:
+            approvals.save(tx, approval.ended(Ending.USED, actor, tx.now))
+        else:
+            end(tx, actor, approval, Ending.UNNEEDED if covers(approval, request, offer) else Ending.REPLACED)
 
 
-def end(tx: Transaction, actor: str, approval: Approval, why: str) -> None:
-    approvals.save(tx, approval.ended())
-    _record(tx, "approval.ended", actor, approval, message=why)
+def note_denial(tx: Transaction, approval: Approval, denial: Denial) -> None:
+    if denial.code is Code.APPROVAL_EXPIRED:
+        # The agent hears once that it expired. Its next attempt asks anew.
+        end_overdue(tx, approval.nonce)
+        approvals.save(tx, approval._replace(told=True))
+    elif approval.is_open and denial.code is not Code.REPLAY_DETECTED and approval.note != denial.message:
+        approvals.save(tx, approval._replace(note=denial.message))
 
 
-def end_overdue(tx: Transaction) -> None:
-    for approval in approvals.overdue(tx):
-        end(tx, "signerd", approval, "Its time ran out.")
+def end(tx: Transaction, actor: str, approval: Approval, ending: Ending) -> None:
+    approvals.save(tx, approval.ended(ending, actor, tx.now))
+    tx.record(actor, ApprovalEnded(**named(approval), message=approvals.ENDINGS[ending]))
 
 
-def tell_expired(tx: Transaction, approval: Approval) -> None:
-    """The agent hears once that it expired. Its next attempt asks anew."""
-    end_overdue(tx)
-    approvals.save(tx, approval._replace(told=True))
+def end_overdue(tx: Transaction, nonce: str | None = None) -> None:
+    for approval in approvals.overdue(tx, nonce):
+        approvals.save(tx, approval)
+        tx.record("signerd", ApprovalEnded(**named(approval), message=approvals.ENDINGS[Ending.TIMEOUT]))
 
 
-def _record(tx: Transaction, kind: str, actor: str, approval: Approval, **details: Any) -> None:
-    tx.record_untyped(kind, actor, agent=approval.agent, nonce=approval.nonce, approval=approval.id, **details)
+def named(approval: Approval) -> _Names:
+    """The fields that every entry about it has."""
+    return {"agent": approval.agent, "nonce": approval.nonce, "approval": approval.id}

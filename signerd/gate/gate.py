@@ -12,22 +12,27 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from hardware.device import Device
-from hardware.errors import DeviceError, Rejected
-from hardware.messages import Transfer
+from hardware.errors import DeviceError, Rejected, Unsupported
+from hardware.messages import Message
 from hardware.signature import verified
 from policy.verdict import Code, Denial
 from signerd.errors import Unavailable
-from signerd.gate import steps
+from signerd.gate import sign_in, steps
 from signerd.gate.devices import Devices
+from signerd.gate.outages import Outages
 from signerd.gate.request import Answer, Request, Review
+from signerd.gate.sign_in import SignedIn, SignInRequest
 from signerd.gate.steps import Again, Reserved, Unreviewed
-from signerd.gate.writer import Writer
+from signerd.gate.turns import Turns
+from signerd.gate.writer import Writer, payer
+from signerd.store.registry import Wallet
 from signerd.store.transaction import Store
 
 Reviewer = Callable[[Request, Unreviewed], Awaitable[Review]]
 
 _LINGER_EACH, _MAX_LINGER = 0.0005, 0.008
+# Signatures in the queue of one device. Callers with more take turns.
+_AT_A_DEVICE = 32
 _POLL_REPLICA = 0.05
 _POLL_DURING_PROMPT = 0.5
 
@@ -40,6 +45,8 @@ class Gate:
         self.reviewer: Reviewer | None = None
         self.writer = Writer(store, self._linger)
         self._at_devices = 0
+        self._turns: dict[str, Turns] = {}
+        self._outages = Outages()
         # Told the device's name and the seconds that a signature took.
         self.on_signature: Callable[[str, float], None] | None = None
         self._flights: dict[tuple[str, str], asyncio.Task[Answer]] = {}
@@ -57,6 +64,20 @@ class Gate:
         flight.add_done_callback(partial(self._landed, key))
         # It goes on if the caller hangs up, so that a retry finds it.
         return await asyncio.shield(flight)
+
+    async def sign_in(self, request: SignInRequest) -> SignedIn | Denial:
+        """The same four steps, with nothing to reserve."""
+        allowed = await self.writer.run(partial(sign_in.allow, request=request))
+        if isinstance(allowed, Denial):
+            return allowed
+        try:
+            signature = await self._sign(allowed.wallet, allowed.message)
+        except Unsupported as error:
+            denial = Denial(Code.SCHEME_NOT_SUPPORTED, "sign_in.device", str(error))
+            return await self.writer.run(partial(sign_in.deny, request=request, denial=denial))
+        except DeviceError as error:
+            raise Unavailable(str(error)) from error
+        return await self.writer.run(partial(sign_in.commit, request=request, allowed=allowed, signature=signature))
 
     def is_signing(self, agent: str, request_id: str) -> bool:
         return (agent, request_id) in self._flights
@@ -80,10 +101,13 @@ class Gate:
 
     async def _pay(self, request: Request) -> Answer:
         review, reviewer = None, self.reviewer
+        reserve = partial(
+            steps.reserve, request=request, daemon=self.id, reviewed=bool(reviewer), outage=self._outages.refusal
+        )
         while True:
             # 1. Decide and reserve.
-            reserve = partial(steps.reserve, request=request, daemon=self.id, reviewed=bool(reviewer), review=review)
-            outcome = await self.writer.run(reserve)
+            outcome = await self.writer.run(partial(reserve, review=review))
+            assert not isinstance(outcome, Exception)  # the writer raises those
             if isinstance(outcome, Reserved):
                 outcome = await self._sign_and_record(outcome)
             if isinstance(outcome, Unreviewed):
@@ -95,46 +119,47 @@ class Gate:
                 return outcome
 
     async def _sign_and_record(self, reserved: Reserved) -> Answer | Again:
-        message = reserved.message()
+        # 2 and 3. Sign and verify.
+        signing = asyncio.create_task(self._sign(reserved.wallet, reserved.message()))
         try:
-            # 2. Sign.
-            device = await self.devices.get(reserved.wallet.device)
-            started = time.perf_counter()
-            if not device.attended:
-                self._at_devices += 1
-                try:
-                    raw = await device.sign(reserved.wallet.key, message)
-                finally:
-                    self._at_devices -= 1
-            elif isinstance(pressed := await self._prompt(device, reserved, message), bytes):
-                raw = pressed
-            else:
-                await self.writer.run(partial(steps.void, payment=reserved.payment, why=pressed))
-                return Again()
-            if self.on_signature:
-                self.on_signature(device.name, time.perf_counter() - started)
-            # 3. Verify.
-            signature = verified(message, raw)
+            # A person may take minutes. The prompt is taken away if the payment is forbidden meanwhile.
+            while not (await asyncio.wait([signing], timeout=_POLL_DURING_PROMPT))[0]:
+                attended = self.devices.is_attended(reserved.wallet.device)
+                if attended and (objection := await asyncio.to_thread(self._objection, reserved)):
+                    signing.cancel()
+                    await self.writer.run(partial(steps.void, payment=reserved.payment, why=objection))
+                    return Again()
+            signature = signing.result()
         except Rejected:
-            return await self.writer.run(partial(steps.refused_on_device, reserved=reserved))
+            return await self.writer.run(partial(steps.rejected_on_device, reserved=reserved))
         except (DeviceError, Unavailable) as error:
+            self._outages.failed(reserved.wallet, reserved.payment.at, str(error))
             await self.writer.run(partial(steps.void, payment=reserved.payment, why=str(error)))
             raise Unavailable(str(error)) from error
+        finally:
+            signing.cancel()
         # 4. Check again and record.
         outcome = await self.writer.run(partial(steps.commit, reserved=reserved, signature=signature))
         assert not isinstance(outcome, Exception)  # the writer raises those
         return outcome
 
-    async def _prompt(self, device: Device, reserved: Reserved, message: Transfer) -> bytes | str:
-        """Waits for a person, and takes the prompt away, saying why, if the payment is forbidden meanwhile."""
-        signing = asyncio.create_task(device.sign(reserved.wallet.key, message))
+    async def _sign(self, wallet: Wallet, message: Message) -> bytes:
+        device = await self.devices.get(wallet.device)
+        started, queued = time.perf_counter(), not device.attended
+        turns = self._turns.setdefault(
+            device.name, Turns(1 if device.attended else max(_AT_A_DEVICE, device.spec.THREADS * device.spec.workers))
+        )
+        self._at_devices += queued
         try:
-            while not (await asyncio.wait([signing], timeout=_POLL_DURING_PROMPT))[0]:
-                if objection := await asyncio.to_thread(self._objection, reserved):
-                    return objection
-            return signing.result()
+            async with turns.take(id(payer.get())):
+                raw = await device.sign(wallet.key, message)
         finally:
-            signing.cancel()
+            self._at_devices -= queued
+        if self.on_signature:
+            self.on_signature(device.name, time.perf_counter() - started)
+        signature = verified(message, raw)
+        self._outages.worked(wallet)
+        return signature
 
     def _objection(self, reserved: Reserved) -> str | None:
         with self.store.read() as tx:

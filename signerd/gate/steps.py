@@ -1,19 +1,31 @@
 """Steps 1 and 4 of a payment, each of which runs inside one transaction. `gate.py` has all four."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
-from policy.decide import SETTLE_MARGIN, Passed, Refused, is_usable, judge, recheck
-from policy.model import Agent
+from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
+from policy.model import Agent, Task
 from policy.verdict import Code, Denial
 from signerd.errors import Unavailable
 from signerd.gate import approvals as asking
-from signerd.gate.next_step import Ask, BeingSigned, Deny, Repeat, Sign, next_step, removed
-from signerd.gate.request import Answer, Request, Review, Signed, identify, moment_for, nonce_for, request_details
-from signerd.store import approvals, daemons, payments
+from signerd.gate.next_step import Ask, BeingSigned, Repeat, Sign, next_step, past_of, removed
+from signerd.gate.request import (
+    Answer,
+    Request,
+    Review,
+    Signed,
+    identify,
+    labels_for,
+    moment_for,
+    nonce_for,
+    request_details,
+    require_clock,
+)
+from signerd.store import approvals, daemons, denials, payments, tasks
+from signerd.store.entries.payments import PaymentDenied, PaymentRepeated, PaymentSigned, PaymentVoided
 from signerd.store.history import purchase_key, route_key
 from signerd.store.payments import Payment
 from signerd.store.registry import Wallet
@@ -30,6 +42,9 @@ class Reserved:
     review: Review | None
     payment: Payment
     wallet: Wallet
+    policy_id: int
+    asked: str | None  # an approval under its request id that was still open, and that it turned out not to need
+    delivered: bool
 
     def message(self) -> Transfer:
         """Built from the reserved row and the policy's asset table, and from nothing that the caller wrote."""
@@ -51,6 +66,7 @@ class Unreviewed:
 
     verdict: Passed
     agent: Agent
+    tasks: tuple[Task, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,32 +75,41 @@ class Again:
 
 
 def reserve(
-    tx: Transaction, request: Request, daemon: str, reviewed: bool = False, review: Review | None = None
-) -> Answer | Reserved | Unreviewed | Again:
+    tx: Transaction,
+    request: Request,
+    daemon: str,
+    reviewed: bool = False,
+    review: Review | None = None,
+    outage: Callable[[Wallet, int], Unavailable | None] | None = None,
+) -> Answer | Reserved | Unreviewed | Again | Unavailable:
     """Step 1. The calling daemon must be signing nothing else under this request id."""
     agent = request.purchase.agent
     credential, account = identify(tx, request.caller, agent)
     require_clock(tx)
-    nonce = nonce_for(tx, agent, request.request_id)
-    step = next_step(tx, moment_for(tx, nonce), account, request, nonce, review)
+    past = past_of(tx, nonce_for(tx, agent, request.request_id))
+    step = next_step(tx, account, request, past, review)
+    delivered = any(attempt.seller_success for attempt in past.attempts)
 
     if reviewed and isinstance(step, Sign | Ask) and (review is None or review.offer != step.verdict.offer):
-        return Unreviewed(step.verdict, tx.policy.agents[agent])
+        return Unreviewed(step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
     match step:
         case Sign(verdict, approval):
-            payment = _row(tx, request, nonce, account.wallet, verdict, approval.id if approval else None, daemon)
-            payments.add(tx, payment)
-            return Reserved(request, credential.actor, verdict, review, payment, account.wallet)
+            if outage and (failure := outage(account.wallet, tx.now)):
+                return failure
+            payment = payments.add(tx, _row(tx, request, past.nonce, account.wallet, step, daemon))
+            asked = past.approval.id if past.approval and past.approval.is_open and not approval else None
+            actor, policy_id = credential.actor, tx.state.policy_id
+            return Reserved(request, actor, verdict, review, payment, account.wallet, policy_id, asked, delivered)
         case Repeat(payment, offer, asset):
             head = payments.receipt_head(tx, payment)
-            tx.record_untyped("payment.repeated", credential.actor, agent=agent, payment=payment.id)
-            return Signed(payment, offer, asset, head, repeated=True)
+            tx.record(credential.actor, PaymentRepeated(agent=agent, payment=payment.id, task=request.caller.task))
+            return Signed(payment, offer, asset, head, repeated=True, delivered=delivered)
         case Ask():
-            return asking.ask(tx, credential.actor, request, nonce, step, review)
-        case Deny(refused, approval):
-            if approval and refused.denial.code is Code.APPROVAL_EXPIRED:
-                asking.tell_expired(tx, approval)
-            return deny(tx, credential.actor, request, nonce, refused, review)
+            return asking.ask(tx, credential.actor, request, past, step, review)
+        case Denied(_, denial):
+            if past.approval:
+                asking.note_denial(tx, past.approval, denial)
+            return deny(tx, credential.actor, request, past.nonce, step, review)
         case BeingSigned(payment):
             if payment.daemon == daemon or payment.daemon not in {d.id for d in daemons.running(tx)}:
                 void(tx, payment, ORPHANED)
@@ -104,12 +129,8 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
     signed = payments.sign(tx, payment, "0x" + signature.hex())
     if signed is None:
         return Again()
-    if payment.approval:
-        asking.use(tx, payment.approval)
-    head = tx.record_untyped(
-        "payment.signed",
-        reserved.actor,
-        **request_details(request, payment.nonce, verdict.offer),
+    entry = PaymentSigned(
+        **request_details(tx, request, payment.nonce, verdict.offer, reserved.review, payment),
         payment=payment.id,
         decided_at=payment.at,
         wallet=payment.wallet,
@@ -117,10 +138,14 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         valid_before=payment.valid_before,
         approval=payment.approval,
         allowance=payment.allowance or None,
+        scopes=sorted(verdict.scopes) or None,
+        requote_of=payment.requote_of,
         warnings={note.tag: note.message for note in verdict.warnings} or None,
-        review=reserved.review.record if reserved.review else None,
     )
-    return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings)
+    head = tx.record(reserved.actor, entry)
+    if approval_id := payment.approval or reserved.asked:
+        asking.close_with(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
+    return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered)
 
 
 def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
@@ -131,15 +156,21 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
         return "Its credential is no longer valid."
     if tx.state.clock_fault:
         return tx.state.clock_fault
+    if isinstance(tx.store.parsed_policy(tx), str):
+        return "The policy in force cannot be used."
+    approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
+    moment, lifted = (
+        moment_for(tx, payment.nonce, payment.task),
+        approval.holds if approval and payment.approval else (),
+    )
     asset = removed(registry.accounts[payment.agent]) or recheck(
-        moment_for(tx, payment.nonce),
-        reserved.request.purchase,
-        reserved.verdict.offer,
-        payment.approval is not None,
+        moment, reserved.request.purchase, reserved.verdict.offer, lifted
     )
     if isinstance(asset, Denial):
         return asset.message
-    if payment.approval and not ((approval := approvals.get(tx, payment.approval)) and approval.state == "approved"):
+    if approval and approval.state == "denied":
+        return "A person denied it."
+    if payment.approval and not (approval and approval.state in ("approved", "used")):  # a requote's is used already
         return "Its approval has ended."
     if asset != reserved.verdict.asset:
         return "The policy now describes its token differently."
@@ -149,66 +180,53 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
 def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
     """If the policy changed while the device signed, the payment must pass the whole of the new one."""
     payment, review = reserved.payment, reserved.review
-    if payment.policy_hash == tx.state.policy_hash:
+    if reserved.policy_id == tx.state.policy_id:
         return None
-    # It is taken out of the totals while it is judged, so as not to count against itself.
-    released = payments.move(tx, payment, "voided")
-    if released is None:
-        return None
-    moment = moment_for(tx, payment.nonce)
+    moment = moment_for(tx, payment.nonce, payment.task, payments.get(tx, payment.id))
     verdict = judge(moment, reserved.request.purchase, reserved.verdict.offer, review.findings if review else ())
-    payments.move(tx, released, "reserved")
-    if isinstance(verdict, Refused):
+    if isinstance(verdict, Denied):
         return verdict.denial.message
     approved = {hold.tag for hold in reserved.verdict.holds}
     if verdict.allowance != payment.allowance or any(hold.tag not in approved for hold in verdict.holds):
         return "The new policy has other terms for approval."
+    if verdict.scopes != reserved.verdict.scopes:
+        return "The new policy puts it under other scopes."
     if not is_usable(payment.valid_before, moment.policy.agents[payment.agent], tx.now):
         return "The new policy has a shorter max_validity."
     return None
 
 
-def void(tx: Transaction, payment: Payment, why: str) -> None:
+def void(tx: Transaction, payment: Payment, why: str, actor: str = "signerd") -> None:
     """Gives back a reservation. Always safe: step 4 signs only a row that is still reserved."""
     if payments.move(tx, payment, "voided"):
-        tx.record_untyped("payment.voided", "signerd", agent=payment.agent, payment=payment.id, message=why)
+        tx.record(actor, PaymentVoided(agent=payment.agent, payment=payment.id, message=why))
 
 
-def refused_on_device(tx: Transaction, reserved: Reserved) -> Denial:
+def rejected_on_device(tx: Transaction, reserved: Reserved) -> Denial:
     denial = Denial(Code.DEVICE_REJECTED, "device.rejected", "A person refused this payment on the device.")
     void(tx, reserved.payment, denial.message)
-    refused = Refused(reserved.verdict.offer, denial, cost=reserved.verdict.cost)
-    return deny(tx, reserved.actor, reserved.request, reserved.payment.nonce, refused, reserved.review)
+    denied = Denied(reserved.verdict.offer, denial, cost=reserved.verdict.cost)
+    return deny(tx, reserved.actor, reserved.request, reserved.payment.nonce, denied, reserved.review)
 
 
-def deny(tx: Transaction, actor: str, request: Request, nonce: str, refused: Refused, review: Review | None) -> Denial:
-    denial = refused.denial
-    details: dict[str, Any] = request_details(request, nonce, refused.offer)
-    if denial.tag == "payee.changed":
-        details["pinned"] = sorted(tx.policy.pins[request.purchase.target.origin].pay_to or ())
-    tx.record_untyped(
-        "payment.denied",
-        actor,
-        **details,
+def deny(tx: Transaction, actor: str, request: Request, nonce: str, denied: Denied, review: Review | None) -> Denial:
+    denial, origin = denied.denial, request.purchase.target.origin
+    entry = PaymentDenied(
+        **request_details(tx, request, nonce, denied.offer, review),
         # A seller can ask for any amount, and JSON readers keep only 53 bits.
-        cost=refused.cost if refused.cost is not None and refused.cost < 2**53 else None,
+        cost=denied.cost if denied.cost is not None and denied.cost < 2**53 else None,
         code=denial.code.value,
         tag=denial.tag,
         message=denial.message,
-        review=review.record if review else None,
+        pinned=sorted(tx.policy.pins[origin].pay_to or ()) if denial.tag == "payee.changed" else None,
     )
+    denials.record(tx, actor, entry)
     return denial
 
 
-def require_clock(tx: Transaction) -> None:
-    if tx.state.clock_fault:
-        raise Unavailable(f"{tx.state.clock_fault} Nothing is signed until an operator runs: signerd clock accept")
-
-
-def _row(
-    tx: Transaction, request: Request, nonce: str, wallet: Wallet, verdict: Passed, approval: str | None, daemon: str
-) -> Payment:
-    purchase, offer = request.purchase, verdict.offer
+def _row(tx: Transaction, request: Request, nonce: str, wallet: Wallet, step: Sign, daemon: str) -> Payment:
+    purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
+    pin, (labels, sources) = tx.policy.pins.get(purchase.target.origin), labels_for(tx, request)
     return Payment(
         id=payments.next_id(tx),
         at=tx.now,
@@ -228,10 +246,16 @@ def _row(
         valid_before=verdict.valid_before,
         policy_hash=tx.state.policy_hash,
         allowance=verdict.allowance,
-        approval=approval,
+        approval=step.approval.id if step.approval else None,
         route=route_key(purchase),
         purchase=purchase_key(purchase),
         reason=request.reason,
-        labels=json.dumps(dict(request.labels)) if request.labels else "{}",
+        labels=json.dumps(labels),
         daemon=daemon,
+        scopes=payments.scopes_text(verdict.scopes),
+        team=tx.policy.agents[purchase.agent].team,
+        task=request.caller.task,
+        payee_name=pin.name if pin else None,
+        label_sources=json.dumps(sources),
+        requote_of=(step.replaces.requote_of or step.replaces.id) if step.replaces else None,
     )

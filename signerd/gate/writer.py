@@ -1,28 +1,44 @@
-"""One thread that commits all waiting work as a group, so that many payments share one write to disk."""
+"""One thread that commits waiting work as a group, so that many payments share one write to disk."""
 
 import asyncio
-import queue
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
-from signerd.errors import SignerdError, StoreError
+from signerd.errors import StoreError
 from signerd.store.transaction import Store, Transaction
 
 T = TypeVar("T")
 
-# Bounds how long the lock is held, which is how long `freeze` waits.
+# A group takes no more work past either. That bounds how long `freeze`, and every other caller, waits for the lock.
 _MAX_GROUP = 128
+_MAX_SECONDS = 0.02
 
 
-class _Job(NamedTuple):
+class Payer(Protocol):
+    def charge(self, seconds: float) -> None: ...
+
+
+# Whose work this is. Those with work waiting are served in turn, and each is charged for the time that it took.
+payer: ContextVar[Payer | None] = ContextVar("payer", default=None)
+
+
+@dataclass(slots=True)
+class _Job:
     work: Callable[[Transaction], Any]
     future: asyncio.Future[Any]
+    payer: Payer | None
+    outcome: Any = None
+    seconds: float = 0
 
 
 class Writer:
-    """A job may raise SignerdError only before it has changed anything: the rest of its group is still committed."""
+    """A job that raises leaves nothing behind, and fails no other. So the rest of its group may be run twice."""
 
     def __init__(self, store: Store, linger: Callable[[], float] = float) -> None:
         """`linger` says for how many seconds work can now wait for more to join it."""
@@ -30,72 +46,100 @@ class Writer:
         self._linger = linger
         self._gathering: list[_Job] = []
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._lines: dict[Payer | None, deque[_Job]] = {}
+        self._changed = threading.Condition()
+        self._closed = False
         threading.Thread(target=self._serve, name="writer", daemon=True).start()
 
     def run(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
-        """Its result comes only once the transaction is durable."""
+        """Its result comes only once the transaction is durable. An exception that it returns is raised then."""
         future = self._loop.create_future()
         if not self._gathering:
-            if seconds := self._linger():
-                self._loop.call_later(seconds, self._hand_over)
-            else:
-                self._loop.call_soon(self._hand_over)
-        self._gathering.append(_Job(work, future))
+            self._loop.call_later(self._linger(), self._hand_over)
+        self._gathering.append(_Job(work, future, payer.get()))
         return future
 
     def close(self) -> None:
-        self._jobs.put(None)
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def commit_next_group(self) -> None:
+        group: list[_Job] = []
+        self._commit(group, fill=True)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(_deliver, group)
 
     def _hand_over(self) -> None:
-        for job in self._gathering:
-            self._jobs.put(job)
+        with self._changed:
+            for job in self._gathering:
+                self._lines.setdefault(job.payer, deque()).append(job)
+            self._changed.notify()
         self._gathering = []
 
     def _serve(self) -> None:
-        while first := self._jobs.get():
-            group = [first, *self._waiting(_MAX_GROUP - 1)]
-            try:
-                outcomes = self._commit(group)
-            except StoreError as error:
-                # Those behind would only wait for the same failure in their turn.
-                group += self._waiting(self._jobs.qsize())
-                outcomes = [StoreError(str(error)) for _ in group]
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(_deliver, group, outcomes)
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._lines or self._closed)
+                if not self._lines:
+                    return
+            self.commit_next_group()
 
-    def _waiting(self, most: int) -> list[_Job]:
-        jobs: list[_Job] = []
-        while len(jobs) < most and not self._jobs.empty():
-            if (job := self._jobs.get()) is None:
-                self.close()
-                break
-            jobs.append(job)
-        return jobs
+    def _take(self) -> _Job | None:
+        with self._changed:
+            if not self._lines:
+                return None
+            line = self._lines.pop(whose := next(iter(self._lines)))
+            if len(line) > 1:
+                self._lines[whose] = line
+            return line.popleft()
 
-    def _commit(self, group: list[_Job]) -> list[Any]:
+    def _commit(self, group: list[_Job], fill: bool = False) -> None:
+        """Gives each job its outcome. With `fill`, it adds those that wait to the group as it goes."""
+        stage = "begin"
         try:
             with self._store.write() as tx:
-                return [_outcome(job, tx) for job in group]
-        except StoreError:
-            raise
+                stage, until, done = "work", time.monotonic() + _MAX_SECONDS, 0
+                while True:
+                    if fill and done < _MAX_GROUP and (not done or time.monotonic() < until) and (job := self._take()):
+                        group.append(job)
+                    if done == len(group):
+                        break
+                    _work(group[done], tx)
+                    done += 1
+                stage = "flush"
+                tx.flush()
+                stage = "commit"
         except Exception as error:
-            # All was rolled back. Alone, a job with a bug fails nobody else.
-            return [error] if len(group) == 1 else [self._commit([job])[0] for job in group]
+            if stage == "work":
+                group[done].outcome = error
+                if others := group[:done] + group[done + 1 :]:
+                    self._commit(others)
+            elif stage == "flush" and len(group) > 1:
+                for job in group:
+                    self._commit([job])
+            else:
+                # Those behind would only wait for the same failure in their turn.
+                group += iter(self._take, None) if fill else ()
+                for job in group:
+                    job.outcome = StoreError(str(error)) if isinstance(error, StoreError) else error
 
 
-def _outcome(job: _Job, tx: Transaction) -> Any:
+def _work(job: _Job, tx: Transaction) -> None:
+    started = time.thread_time()  # not the clock's, which also runs while another thread has the interpreter
     try:
-        return job.work(tx)
-    except SignerdError as error:
-        return error
+        job.outcome = job.work(tx)
+    finally:
+        job.seconds += time.thread_time() - started
 
 
-def _deliver(group: list[_Job], outcomes: list[Any]) -> None:
-    for job, outcome in zip(group, outcomes, strict=True):
+def _deliver(group: list[_Job]) -> None:
+    for job in group:
+        if job.payer:
+            job.payer.charge(job.seconds)
         if job.future.done():
             continue
-        if isinstance(outcome, Exception):
-            job.future.set_exception(outcome)
+        if isinstance(job.outcome, Exception):
+            job.future.set_exception(job.outcome)
         else:
-            job.future.set_result(outcome)
+            job.future.set_result(job.outcome)

@@ -9,3 +9,8 @@ class Caller(NamedTuple):
     credential: str  # the fingerprint of an operator-issued certificate: for a task, of the one that opened the first
     task: str | None = None
     agent: str | None = None  # the task's
+
+    @property
+    def actor(self) -> str:
+        """As the journal names it."""
+        return f"credential:{self.credential[:12]}"

@@ -25,7 +25,7 @@ class Spend:
     nonce: str
     valid_before: int
     tallies: Collection[TotalKey]
-    approved: bool = False
+    approved: Collection[str] = ()
     counted: bool = True
     invented: bool = False  # signed under the draft only
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from policy import budgets
+from policy import scopes
 from policy.assets import find_network
 from policy.budgets import TotalKey
-from policy.decide import Moment, Passed, Refused, is_usable, judge, recheck
+from policy.decide import Denied, Moment, Passed, is_usable, judge, recheck
 from policy.model import Policy
 from policy.origin import Origin, Target
 from policy.purchase import Offer, Purchase
+from policy.scope import Spending
 from policy.verdict import Denial, Finding
 from policy.window import Window
 from signerd.audit.chain import ParsedEntry
@@ -85,7 +86,7 @@ class _Run:
 
     def _count_as_recorded(self, payment: Payment, signed: bool) -> None:
         tallies = self._tallies(payment.agent, payment.origin, bool(payment.allowance))
-        spend = Spend(payment.at, payment.cost, payment.nonce, payment.valid_before, tallies, bool(payment.approval))
+        spend = Spend(payment.at, payment.cost, payment.nonce, payment.valid_before, tallies, self._approved(payment))
         self._history.add(spend, payment.route, payment.purchase)
         self._by_payment[payment.id] = spend
         if signed:
@@ -115,7 +116,7 @@ class _Run:
 
         approved = self._approved(payment)
         verdict = judge(moment, purchase, offer, _votes(entry, was, approved))
-        if isinstance(verdict, Refused):
+        if isinstance(verdict, Denied):
             return Outcome("denied", verdict.cost or 0, verdict.denial.tag, verdict.denial.message)
         if unanswered := [hold for hold in verdict.holds if hold.tag not in approved]:
             return (
@@ -131,7 +132,9 @@ class _Run:
 
     def _sign(self, nonce: str, purchase: Purchase, verdict: Passed, payment: Payment | None) -> None:
         tallies = self._tallies(purchase.agent, purchase.target.origin, verdict.allowance)
-        spend = Spend(self._history.now, verdict.cost, nonce, verdict.valid_before, tallies, bool(verdict.holds))
+        spend = Spend(
+            self._history.now, verdict.cost, nonce, verdict.valid_before, tallies, [hold.tag for hold in verdict.holds]
+        )
         self._history.add(spend, route_key(purchase), purchase_key(purchase))
         if payment:
             self._follow(spend, payment, None)
@@ -147,7 +150,11 @@ class _Run:
         # Outside spending that no agent answers for bears its wallet's address, and counts for all who share that.
         sharing = [each.name for each in self._books.registry.accounts.values() if each.wallet.address == name]
         return tuple(
-            {tally for each in sharing or [name] for tally in budgets.tallies(self._draft, each, origin, allowance)}
+            {
+                tally
+                for each in sharing or [name]
+                for tally in scopes.total_keys(Spending(self._draft, each, origin, allowance))
+            }
         )
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from policy.purchase import Offer, Purchase
-from signerd.gate.request import Request, nonce_for, same_terms
+from signerd.gate.next_step import covers
+from signerd.gate.request import Request, nonce_for
 from signerd.store import approvals, verdicts
 from signerd.store.approvals import Approval
 from signerd.store.transaction import Transaction
@@ -89,4 +90,4 @@ def answered(tx: Transaction, request: Request, offer: Offer) -> Approval | None
     approval = approvals.latest(tx, nonce_for(tx, request.purchase.agent, request.request_id))
     if approval is None or approval.state not in ("approved", "denied") or tx.now >= approval.expires_at:
         return None
-    return approval if same_terms(approval, request.purchase, offer) else None
+    return approval if covers(approval, request, offer) else None

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from policy.assets import Asset, network_id
-from policy.decide import Refused, Verdict
+from policy.decide import Denied, Verdict
 from policy.model import Policy
 from policy.money import format_money
 from policy.origin import is_secure
 from policy.purchase import Offer
 from policy.verdict import Code, Denial, Note
 from signerd.agent_calls.queries import Inspection
-from signerd.gate.next_step import Ask, BeingSigned, Deny, Repeat, Sign
+from signerd.gate.next_step import Ask, BeingSigned, Repeat, Sign
 from signerd.gate.request import Answer, Signed
 from signerd.server.reading import NO_URL, Read
 from signerd.store.approvals import Approval
@@ -57,7 +57,7 @@ def inspect_response(inspection: Inspection, read: Read, policy: Policy) -> pb.I
         case Ask(verdict):
             response.pending.CopyFrom(_pending(verdict.holds, None))
             response.offer_index = verdict.offer.index
-        case Deny(refused):
+        case Denied() as refused:
             denial = refused.denial
             if purchase.target is NO_URL and denial.code is Code.PAYEE_NOT_ALLOWED:
                 denial = Denial(denial.code, "url.missing", "Without the URL that was requested, no pin can match.")
@@ -125,11 +125,11 @@ def _denied(denial: Denial) -> pb.Denied:
 
 def _offer(verdict: Verdict, policy: Policy) -> pb.Offer:
     offer = verdict.offer
-    denied = _denied(verdict.denial) if isinstance(verdict, Refused) else None
+    denied = _denied(verdict.denial) if isinstance(verdict, Denied) else None
     if not isinstance(offer, Offer):
         terms = pb.Terms(network=offer.network, asset=offer.asset, payee=offer.payee, amount=offer.amount)
         return pb.Offer(index=offer.index, scheme=offer.scheme, terms=terms, denied=_denied(offer.denial))
-    warnings = list(offer.warnings if isinstance(verdict, Refused) else verdict.warnings)
+    warnings = list(offer.warnings if isinstance(verdict, Denied) else verdict.warnings)
     asset = policy.assets.get((offer.chain_id, offer.asset))
     if asset is None:
         warnings.append(Note("asset.unknown", "The signer does not know this token, so the amount has no known value."))

@@ -13,10 +13,9 @@ import structlog
 from policy.verdict import Denial
 from signerd.chain.background import reconcile_forever
 from signerd.errors import SignerdError
-from signerd.gate import steps
 from signerd.gate.devices import Devices
 from signerd.gate.gate import Gate
-from signerd.gate.request import Answer, Request, Signed
+from signerd.gate.request import Answer, Request, Signed, require_clock
 from signerd.home.folder import Home
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
@@ -172,7 +171,7 @@ class SignerDaemon:
 
         def tidy(tx: Transaction) -> str | None:
             tx.policy  # noqa: B018  (raises if it cannot be used)
-            steps.require_clock(tx)
+            require_clock(tx)
             upkeep.void_orphans(tx, self._gate.id, self._gate.is_signing)
             return self._home.drift(tx)
 

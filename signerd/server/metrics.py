@@ -154,7 +154,7 @@ def _of_money(tx: Transaction) -> Iterator[Metric]:
     agents = statuses(tx)
     gauges = [("", gauge) for gauge in shared_gauges(tx)]
     gauges += [(agent.account.name, gauge) for agent in agents for gauge in agent.gauges]
-    budgets = {(name, gauge.budget.scope, gauge.budget.tally.window): gauge for name, gauge in gauges}
+    budgets = {(name, gauge.budget.scope, gauge.budget.key.window): gauge for name, gauge in gauges}
     labels = "agent scope window"
     yield _gauge(
         "budget_limit",

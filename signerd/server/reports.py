@@ -39,7 +39,7 @@ def status_response(tx: Transaction, status: AgentStatus, attended: bool) -> pb.
         budget = gauge.budget
         response.budgets.add(
             scope=budget.scope,
-            window=str(budget.tally.window),
+            window=str(budget.key.window),
             limit=format_money(budget.limit),
             spent="" if budget.is_shared else format_money(gauge.spent),
             left=format_money(min(gauge.left, own_left) if budget.is_shared else gauge.left),

@@ -1,13 +1,16 @@
 """Approvals: the terms that a person was asked about, and the answer."""
 
 import json
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, insert, select, update
 
 from policy.address import Address
 from policy.origin import Origin
 from policy.rules import TWO_APPROVERS
+from signerd.store.session import Prepared
 from signerd.store.tables.core import approvals
 from signerd.store.transaction import Transaction
 
@@ -15,6 +18,34 @@ from signerd.store.transaction import Transaction
 ApprovalState = Literal["pending", "approved", "denied", "used", "expired", "uncollected"]
 
 _ENDED: dict[str, ApprovalState] = {"pending": "expired", "approved": "uncollected"}
+
+
+class Ending(StrEnum):
+    USED = "used"
+    UNNEEDED = "unneeded"
+    DENIED = "denied"
+    TIMEOUT = "timeout"
+    REFUSED = "refused"
+    FROZEN = "frozen"
+    REPLACED = "replaced"
+    OTHER_HOLDS = "other_holds"
+    AGENT_REMOVED = "agent_removed"
+    TASK_ENDED = "task_ended"
+
+
+ENDINGS = {
+    Ending.USED: "The payment was signed under it.",
+    Ending.UNNEEDED: "Nothing held the payment any more, and it was signed without this approval.",
+    Ending.DENIED: "A person denied it.",
+    Ending.TIMEOUT: "Its time ran out.",
+    Ending.REFUSED: "The agent came back and was denied by another rule, and then its time ran out.",
+    Ending.FROZEN: "A freeze ended it.",
+    Ending.REPLACED: "The agent asked for something else under the same request id.",
+    Ending.OTHER_HOLDS: "The same payment is now held for another reason too, so it was asked anew.",
+    Ending.AGENT_REMOVED: "The agent was removed.",
+    Ending.TASK_ENDED: "Its task ended.",
+}
+_STATES: dict[Ending, ApprovalState] = {Ending.USED: "used", Ending.UNNEEDED: "used", Ending.DENIED: "denied"}
 
 
 class Approval(NamedTuple):
@@ -41,6 +72,11 @@ class Approval(NamedTuple):
     description: str  # the seller's text
     approvers: list[str]
     told: bool
+    task: str | None = None
+    ending: Ending | None = None
+    ended_by: str | None = None
+    ended_at: int | None = None
+    note: str = ""  # the reason that a person gave for a no or, before that, the last denial that the agent met
 
     @property
     def is_open(self) -> bool:
@@ -50,11 +86,17 @@ class Approval(NamedTuple):
     def approvers_needed(self) -> int:
         return 2 if TWO_APPROVERS in self.holds else 1
 
-    def ended(self) -> "Approval":
-        return self._replace(state=_ENDED.get(self.state, self.state))
+    def ended(self, ending: Ending, actor: str, at: int) -> "Approval":
+        return self._replace(
+            state=_STATES.get(ending) or _ENDED[self.state], ending=ending, ended_by=actor, ended_at=at
+        )
 
 
 _JSON = ("holds", "warnings", "approvers")
+_GET = Prepared(select(approvals).where(approvals.c.id == bindparam("key")))
+_LATEST = Prepared(
+    select(approvals).where(approvals.c.nonce == bindparam("nonce")).order_by(approvals.c.seq.desc()).limit(1)
+)
 
 
 def add(tx: Transaction, approval: Approval) -> None:
@@ -66,20 +108,22 @@ def save(tx: Transaction, approval: Approval) -> None:
 
 
 def find(tx: Transaction, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Approval]:
-    """Newest first. One whose time has run out comes back as ended, whatever its row says."""
-    found = []
-    for row in tx.session.execute(select(approvals).where(*conditions).order_by(approvals.c.seq.desc()).limit(limit)):
-        approval = Approval(**{**row._asdict(), **{name: json.loads(getattr(row, name)) for name in _JSON}})
-        found.append(approval.ended() if tx.now >= approval.expires_at else approval)
-    return found
+    """Newest first."""
+    statement = select(approvals).where(*conditions).order_by(approvals.c.seq.desc()).limit(limit)
+    return [_from_row(tx, row) for row in tx.session.execute(statement)]
 
 
 def get(tx: Transaction, approval_id: str) -> Approval | None:
-    return next(iter(find(tx, approvals.c.id == approval_id)), None) if approval_id.isalnum() else None
+    rows = tx.session.rows(_GET, key=approval_id) if approval_id.isalnum() else []
+    return _from_row(tx, rows[0]) if rows else None
 
 
 def latest(tx: Transaction, nonce: str) -> Approval | None:
-    return next(iter(find(tx, approvals.c.nonce == nonce, limit=1)), None)
+    return next((_from_row(tx, row) for row in tx.session.rows(_LATEST, nonce=nonce)), None)
+
+
+def holds_of(tx: Transaction, approval_id: str | None) -> Collection[str]:
+    return found.holds if approval_id and (found := get(tx, approval_id)) else ()
 
 
 def still_open(tx: Transaction, agent: str | None = None) -> list[Approval]:
@@ -88,9 +132,22 @@ def still_open(tx: Transaction, agent: str | None = None) -> list[Approval]:
     return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at > tx.now, *mine)
 
 
-def overdue(tx: Transaction) -> list[Approval]:
+def overdue(tx: Transaction, nonce: str | None = None) -> list[Approval]:
     """Those that have run out, though their rows do not say so yet."""
-    return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at <= tx.now)
+    one = [approvals.c.nonce == nonce] if nonce else []
+    return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at <= tx.now, *one)
+
+
+def _from_row(tx: Transaction, row: Sequence[Any]) -> Approval:
+    """One whose time has run out comes back as ended, whatever its row says."""
+    stored: dict[str, Any] = dict(zip(Approval._fields, row, strict=True))
+    stored.update({name: json.loads(stored[name]) for name in _JSON}, told=bool(stored["told"]))
+    stored["ending"] = stored["ending"] and Ending(stored["ending"])
+    approval = Approval(**stored)
+    if approval.is_open and tx.now >= approval.expires_at:
+        refused = approval.state == "approved" and approval.note
+        return approval.ended(Ending.REFUSED if refused else Ending.TIMEOUT, "signerd", approval.expires_at)
+    return approval
 
 
 def _row(approval: Approval) -> dict[str, object]:

@@ -1,17 +1,23 @@
 """Payments: one row for each attempt, and the changes of state that budgets follow."""
 
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, insert, select, update
 
-from policy import budgets
+from policy import scopes
 from policy.address import Address
+from policy.budgets import TotalKey, Usage
+from policy.money import Money
 from policy.origin import Origin
+from policy.scope import Spending
+from signerd.errors import Unavailable
+from signerd.store import tasks
 from signerd.store.journal import Head
 from signerd.store.session import Prepared
 from signerd.store.tables.core import journal, payments
 from signerd.store.totals import COUNTED
-from signerd.store.transaction import Transaction
+from signerd.store.transaction import Transaction, scopes_covering
 
 PaymentState = Literal["reserved", "signed", "voided", "settled", "expired", "cancelled"]
 
@@ -46,6 +52,27 @@ class Payment(NamedTuple):
     seller_success: bool | None = None
     transaction: str | None = None
     resolved_at: int | None = None
+    scopes: str = ""
+    team: str | None = None
+    task: str | None = None
+    payee_name: str | None = None
+    label_sources: str = "{}"
+    requote_of: int | None = None
+    charge: int | None = None
+    seller_transaction: str | None = None
+
+    @property
+    def is_counted(self) -> bool:
+        return self.state in COUNTED and self.charge != 0
+
+    @property
+    def spent(self) -> Money:
+        """What it counts for in budgets now."""
+        return (self.charge or self.cost) if self.is_counted else 0
+
+    @property
+    def scope_keys(self) -> frozenset[str]:
+        return frozenset(filter(None, self.scopes.split("\n")))
 
     def __repr__(self) -> str:
         """Leaves out the signature, which is money."""
@@ -54,13 +81,25 @@ class Payment(NamedTuple):
 
 _INSERT = Prepared(insert(payments))
 _ATTEMPTS = Prepared(
-    select(payments).where(payments.c.nonce == bindparam("nonce"), payments.c.state != "voided").order_by(payments.c.id)
+    # A range of the index, which leaves out the voided ones however many there are.
+    select(payments).where(payments.c.nonce == bindparam("nonce"), payments.c.state < "voided").order_by(payments.c.id)
 )
 _GET = Prepared(select(payments).where(payments.c.id == bindparam("key")))
-_CLAIM = Prepared(update(payments).where(payments.c.id == bindparam("key")).values(seller_success=bindparam("success")))
-_MOVE = update(payments).where(payments.c.id == bindparam("key"), payments.c.state == bindparam("old"))
-_SET_STATE = Prepared(_MOVE.values(state=bindparam("new")))
-_SIGN = Prepared(_MOVE.values(state="signed", signature=bindparam("signed"), policy_hash=bindparam("policy")))
+_ONE = update(payments).where(payments.c.id == bindparam("key"))
+_CLAIM = Prepared(_ONE.values(seller_success=bindparam("success"), seller_transaction=bindparam("claimed")))
+_SET = Prepared(_ONE.values(state=bindparam("new_state"), charge=bindparam("new_charge")))
+_SIGN = Prepared(
+    _ONE.where(payments.c.state == "reserved").values(
+        state="signed", signature=bindparam("signed"), policy_hash=bindparam("policy")
+    )
+)
+# The first entry that names a payment which was signed is the one that says so.
+_RECEIPT = Prepared(
+    select(journal.c.seq, journal.c.hash, journal.c.kind)
+    .where(journal.c.payment == bindparam("key"))
+    .order_by(journal.c.seq)
+    .limit(1)
+)
 
 
 def next_id(tx: Transaction) -> int:
@@ -68,30 +107,64 @@ def next_id(tx: Transaction) -> int:
     return tx.state.last_payment
 
 
-def add(tx: Transaction, payment: Payment) -> None:
+def scopes_text(keys: Collection[str]) -> str:
+    return "\n".join(["", *sorted(keys), ""]) if keys else ""
+
+
+def add(tx: Transaction, payment: Payment) -> Payment:
+    if payment.outside and (policy := tx.counting_policy):
+        payment = payment._replace(
+            scopes=scopes_text(scopes_covering(policy, tx.registry, payment.agent, payment.origin))
+        )
     tx.session.run(_INSERT, payment._asdict())
-    _count(tx, payment, +1)
+    _count(tx, payment, Usage(payment.spent, payment.is_counted))
+    if payment.requote_of:
+        _share_charge(tx, payment)
+    return payment
 
 
 def move(tx: Transaction, payment: Payment, state: PaymentState) -> Payment | None:
     """Changes its state and the totals with it. Returns None if it is no longer in the state that the caller saw."""
-    if not tx.session.run(_SET_STATE, {"key": payment.id, "old": payment.state, "new": state}):
+    if (stored := get(tx, payment.id)) is None or stored.state != payment.state:
         return None
-    if sign := (state in COUNTED) - (payment.state in COUNTED):
-        _count(tx, payment, sign)
+    _change(tx, stored, stored._replace(state=state, charge=None))
+    if stored.requote_of or stored.charge is not None:
+        _share_charge(tx, stored)
     return payment._replace(state=state)
+
+
+def charges(quotes: Sequence[Payment]) -> dict[int, Money | None]:
+    """For a signature and its requotes, oldest first. Only one can settle, so the newest counts for the largest."""
+    live = [each for each in quotes if each.state in ("reserved", "signed")]
+    found: dict[int, Money | None] = {each.id: 0 if each in live else None for each in quotes}
+    if live and not any(each.state == "settled" for each in quotes):
+        largest = max(each.cost for each in live)
+        found[live[-1].id] = None if largest == live[-1].cost else largest
+    return found
+
+
+def with_requotes(tx: Transaction, payment: Payment) -> list[Payment]:
+    first = payment.requote_of or payment.id
+    return [each for each in attempts(tx, payment.nonce) if first in (each.id, each.requote_of)]
+
+
+def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
+    """The totals that it counts in: those of the scopes that it recorded, and of those that cover it now."""
+    policy, above = tx.counting_policy or tx.policy, tasks.chain(tx, payment.task)
+    spending = Spending(policy, payment.agent, payment.origin, bool(payment.allowance), above, payment.scope_keys)
+    return scopes.total_keys(spending)
 
 
 def sign(tx: Transaction, payment: Payment, signature: str) -> Payment | None:
     """Returns None if it is no longer reserved."""
     policy = tx.state.policy_hash
-    if not tx.session.run(_SIGN, {"key": payment.id, "old": "reserved", "signed": signature, "policy": policy}):
+    if not tx.session.run(_SIGN, {"key": payment.id, "signed": signature, "policy": policy}):
         return None
     return payment._replace(state="signed", signature=signature, policy_hash=policy)
 
 
-def note_claim(tx: Transaction, payment: Payment, success: bool) -> None:
-    tx.session.run(_CLAIM, {"key": payment.id, "success": success})
+def note_claim(tx: Transaction, payment: Payment, success: bool | None, transaction: str | None) -> None:
+    tx.session.run(_CLAIM, {"key": payment.id, "success": success, "claimed": transaction})
 
 
 def get(tx: Transaction, payment_id: int) -> Payment | None:
@@ -111,19 +184,36 @@ def find(
     return [Payment(*row) for row in tx.session.execute(statement)]
 
 
+def reserved(tx: Transaction) -> list[Payment]:
+    return find(tx, payments.c.state == "reserved", order=[payments.c.valid_before])
+
+
 def receipt_head(tx: Transaction, payment: Payment) -> Head:
     """The journal's head just after the payment was signed."""
     tx.journal.flush()
-    statement = select(journal.c.seq, journal.c.hash).where(journal.c.payment == payment.id)
-    # The first entry that names a payment which was signed is the one that says so.
-    row = tx.session.execute(statement.order_by(journal.c.seq).limit(1)).one()
-    return Head(row.seq, row.hash)
+    rows = tx.session.rows(_RECEIPT, key=payment.id)
+    if not rows or rows[0][2] != "payment.signed":
+        raise Unavailable(f"The journal has lost payment {payment.id}. An operator can check it: signerd audit verify")
+    return Head(*rows[0][:2])
 
 
-def _count(tx: Transaction, payment: Payment, sign: int) -> None:
-    if payment.outside:
-        # It may count for several agents, and is rare enough to rebuild for.
+def _share_charge(tx: Transaction, payment: Payment) -> None:
+    quotes = with_requotes(tx, payment)
+    for each, charge in zip(quotes, charges(quotes).values(), strict=True):
+        if each.charge != charge:
+            _change(tx, each, each._replace(charge=charge))
+
+
+def _change(tx: Transaction, old: Payment, new: Payment) -> None:
+    tx.session.run(_SET, {"key": old.id, "new_state": new.state, "new_charge": new.charge})
+    _count(tx, old, Usage(new.spent - old.spent, new.is_counted - old.is_counted))
+
+
+def _count(tx: Transaction, payment: Payment, change: Usage) -> None:
+    if change == (0, 0):
+        return
+    if payment.outside or tx.counting_policy is None:
+        # It counts for several agents, or for we know not whom. Both are rare enough to rebuild for.
         tx.totals.drop()
     else:
-        tallies = budgets.tallies(tx.policy, payment.agent, payment.origin, bool(payment.allowance))
-        tx.totals.count(tallies, payment.at, payment.cost, sign)
+        tx.totals.count(total_keys(tx, payment), payment.at, change)

@@ -76,7 +76,16 @@ def read_registry(session: Session, stamp: str) -> Registry:
             for row in session.execute(select(credentials).order_by(credentials.c.at))
         },
         tuple(
-            Freeze(row.kind, row.subject, row.name, tuple(json.loads(row.addresses)), row.reason, row.actor, row.at)
+            Freeze(
+                row.kind,
+                row.subject,
+                row.name,
+                tuple(json.loads(row.addresses)),
+                row.reason,
+                row.actor,
+                row.at,
+                frozenset(json.loads(row.agents)),
+            )
             for row in session.execute(select(freezes).order_by(freezes.c.at))
         ),
     )

@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, select, update
 
 from policy.budgets import TotalKey
-from policy.model import Policy
+from policy.model import Policy, Task
+from policy.origin import Origin
+from policy.scope import Spending
+from policy.scopes import scope_keys
 from signerd.errors import SignerdError, StoreError, Unavailable
 from signerd.store.clock import ClockWatch
 from signerd.store.database import Database
 from signerd.store.entries import Entry
+from signerd.store.entries.payments import ClockFault
 from signerd.store.journal import Head, Journal
 from signerd.store.registry import Registry, read_registry
 from signerd.store.session import Prepared, Session
@@ -29,7 +33,7 @@ class State:
     signer_id: str
     nonce_secret: str
     stamp: str
-    controls_stamp: str
+    registry_stamp: str
     policy_id: int
     policy_hash: str
     journal_seq: int
@@ -75,14 +79,15 @@ class Transaction:
         # Time never runs backward, and stands still while the clock is in doubt.
         self.now = self.state.time if self.state.clock_fault else max(self.wall, self.state.time)
         known = store.take_totals(self.state.stamp) if writing else {}
-        self.totals = Totals(session, lambda: self.policy, self.now, known, writing)
+        self.totals = Totals(session, self._scopes_now, self.now, known, writing)
+        self.tasks: dict[str, Task] = {}  # those that it has read
         self.denial_counts: dict[tuple[str, int, int], int] = {}
 
     @property
     def registry(self) -> Registry:
         registry = self.store.registry
-        if registry is None or registry.stamp != self.state.controls_stamp:
-            registry = self.store.registry = read_registry(self.session, self.state.controls_stamp)
+        if registry is None or registry.stamp != self.state.registry_stamp:
+            registry = self.store.registry = read_registry(self.session, self.state.registry_stamp)
         return registry
 
     @property
@@ -92,12 +97,18 @@ class Transaction:
             raise Unavailable(f"The policy in force cannot be used, so nothing is signed. {policy}")
         return policy
 
+    @property
+    def counting_policy(self) -> Policy | None:
+        """The policy in force, even without an owner's signature. Giving budget back must not wait for one."""
+        policy = self.store.loaded_policy(self)
+        return None if isinstance(policy, str) else policy
+
     def stored_policy(self) -> StoredPolicy:
         return StoredPolicy(*self.session.execute(select(policies).where(policies.c.id == self.state.policy_id)).one())
 
     def registry_changed(self) -> None:
         """To be called after each change to wallets, agents, credentials or freezes."""
-        self.state.controls_stamp = secrets.token_hex(8)
+        self.state.registry_stamp = secrets.token_hex(8)
 
     def record(self, actor: str, entry: Entry) -> Head:
         return self.record_untyped(entry.KIND, actor, **vars(entry))
@@ -108,18 +119,34 @@ class Transaction:
         entry.update(at=self.now, kind=kind, actor=actor, policy=self.state.policy_hash)
         return self.journal.append(entry)
 
-    def save(self) -> None:
+    def flush(self) -> None:
         self.journal.flush()
         self.totals.flush()
+
+    def save(self) -> None:
+        self.flush()
         self.state.stamp = secrets.token_hex(8)
         self.state.time = self.now
         self.state.journal_seq, self.state.journal_hash = self.journal.head
         self.session.run(_WRITE_STATE, {f"new_{name}": getattr(self.state, name) for name in _CHANGING})
 
+    def _scopes_now(self, agent: str, origin: Origin) -> Collection[str]:
+        return scopes_covering(self.counting_policy or self.policy, self.registry, agent, origin)
+
     def _stop_the_clock(self, fault: str) -> None:
         if not self.state.clock_fault:
             self.state.clock_fault, self.now = fault, self.state.time
-            self.record_untyped("clock.fault", "signerd", message=fault)
+            self.record("signerd", ClockFault(message=fault))
+
+
+def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin) -> set[str]:
+    """Outside spending that no agent answers for bears its wallet's address, and counts for all who share that."""
+    sharing = (
+        [each.name for each in registry.accounts.values() if each.wallet.address == agent]
+        if agent in registry.wallets
+        else [agent]
+    )
+    return {key for name in sharing for key in scope_keys(Spending(policy, name, origin))}
 
 
 class Store:
@@ -170,6 +197,9 @@ class Store:
 
     def parsed_policy(self, tx: Transaction) -> Policy | str:
         """The policy in force, or why it cannot be used."""
+        return self.loaded_policy(tx)
+
+    def loaded_policy(self, tx: Transaction) -> Policy | str:
         wanted = tx.state.policy_id, tx.state.policy_hash
         if (cached := self._policy) and cached[0] == wanted:
             return cached[1]

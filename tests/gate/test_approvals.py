@@ -97,11 +97,11 @@ def test_agent_cannot_queue_more_than_a_few(desk):
 def test_one_person_cannot_make_a_quorum(desk):
     desk.apply(approval='{ at = "0.10", two_approvers_above = "0.20" }')
     asked = desk.pay("a", LARGE)
-    assert desk.do(approvals.approve, "ann", asked.id).state == "pending"
+    assert desk.do(approvals.approve, "operator:ann", asked.id).state == "pending"
     with pytest.raises(SignerdError, match="second person"):
-        desk.do(approvals.approve, "ann", asked.id)
+        desk.do(approvals.approve, "operator:ann", asked.id)
     assert desk.pay("a", LARGE).state == "pending"
-    desk.do(approvals.approve, "bob", asked.id)
+    desk.do(approvals.approve, "operator:bob", asked.id)
     desk.paid("a", LARGE)
 
 

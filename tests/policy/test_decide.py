@@ -84,9 +84,9 @@ def test_a_reviewers_vote_cannot_lift_a_denial():
     ],
 )
 def test_a_retry_does_not_outlive_a_tighter_policy(parts, tag):
-    assert recheck(moment(policy(**parts)), purchase(), offer(), approved=False).tag == tag
+    assert recheck(moment(policy(**parts)), purchase(), offer()).tag == tag
 
 
 def test_a_retry_is_not_refused_for_the_budget_that_it_already_holds():
     spent = moment(policy('rate = "1/1m"'), Past([Paid("5")]))
-    assert recheck(spent, purchase(quote_age=10**6), offer(), approved=False).address == USDC
+    assert recheck(spent, purchase(quote_age=10**6), offer()).address == USDC

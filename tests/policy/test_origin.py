@@ -92,7 +92,8 @@ def test_a_target_keeps_only_a_hash_of_query_and_user_part():
     targets = [parse_target(url) for url in urls]
     assert "SECRET" not in repr(targets)
     assert len({target.secret_hash for target in targets} - {""}) == 3
-    assert parse_target("https://h.example/p#SECRET") == parse_target("https://h.example/x/../p")
+    assert parse_target("https://h.example/p#SECRET") == parse_target("https://h.example/p")
+    assert parse_target("https://h.example/x/../p?SECRET").spelled == "/x/../p"
     assert parse_target("https://h.example/p").secret_hash == ""
 
 

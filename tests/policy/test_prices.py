@@ -8,7 +8,7 @@ from tests.support.deciding import SHOP
 
 
 def matches(pattern, method, path):
-    return Price(parse_pattern(pattern), 1).matches(method, parse_target(SHOP + path).path)
+    return Price(parse_pattern(pattern), 1).caps(method, parse_target(SHOP + path))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,10 @@ def test_a_price_covers_its_requests_and_no_others(pattern, request_line, expect
     assert matches(pattern, *request_line.split()) is expected
 
 
-@pytest.mark.parametrize("pattern", ["", "GET", "v1/a", "GTE /a", "GET /a?b=1", "GET /{id}", "GET /:id", SHOP + "/a"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["", "GET", "v1/a", "GTE /a", "GET /a?b=1", "GET /{name}", "GET /a{id}", "/*/{id}", "GET /:id", SHOP + "/a"],
+)
 def test_a_pattern_that_could_never_match_is_refused(pattern):
     with pytest.raises(ValueError, match=r"Write|Remove|Leave"):
         parse_pattern(pattern)

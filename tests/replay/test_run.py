@@ -69,7 +69,7 @@ def crowd(desk, chance):
         elif roll < 0.8 and in_device:
             outcome = desk.commit(in_device.pop(chance.randrange(len(in_device))))
         elif roll < 0.83 and in_device:
-            desk.do(steps.refused_on_device, in_device.pop())
+            desk.do(steps.rejected_on_device, in_device.pop())
         elif roll < 0.92 and asked and (approval := asked.pop()).expires_at > desk.now:
             with suppress(SignerdError):  # a freeze has ended it
                 desk.operate(chance.choice([approvals.approve] * 3 + [approvals.deny]), approval.id)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from policy.address import parse_address
 from policy.budgets import Usage
-from policy.decide import Moment, Refused, decide
+from policy.decide import Denied, Moment, decide
 from policy.load import load_policy
 from policy.money import parse_money
 from policy.origin import parse_target
@@ -61,6 +61,7 @@ class Paid(NamedTuple):
     agent: str = "bot"
     category: str | None = None
     allowance: bool = False
+    scopes: tuple = ()
 
 
 @dataclass
@@ -69,18 +70,18 @@ class Past:
     denials_ago: list = field(default_factory=list)
     slack: int = 0  # how far the ceiling overstates
 
-    def usage(self, tally):
-        counted = self._in(tally)
+    def usage(self, key):
+        counted = self._in(key)
         return Usage(sum(parse_money(paid.cost) for paid in counted), len(counted))
 
-    def ceiling(self, tally):
-        return Usage(*(figure + self.slack for figure in self.usage(tally)))
+    def ceiling(self, key):
+        return Usage(*(figure + self.slack for figure in self.usage(key)))
 
     def frees_at(self, budget, needed):
-        for paid in sorted(self._in(budget.tally), key=lambda paid: -paid.ago):
-            needed -= 1 if budget.is_rate else parse_money(paid.cost)
+        for paid in sorted(self._in(budget.key), key=lambda paid: -paid.ago):
+            needed -= 1 if budget.counts_payments else parse_money(paid.cost)
             if needed <= 0:
-                return budget.tally.window.leaves(NOW - paid.ago)
+                return budget.key.window.leaves(NOW - paid.ago)
         return None
 
     def last_bought(self, purchase):
@@ -95,15 +96,15 @@ class Past:
     def _for(self, purchase):
         return [p for p in self.payments if p.agent == purchase.agent and parse_target(p.url) == purchase.target]
 
-    def _in(self, tally):
+    def _in(self, key):
         return [
             paid
             for paid in self.payments
-            if NOW - paid.ago >= tally.window.start(NOW)
-            and tally.agent in (None, paid.agent)
-            and tally.origin in (None, parse_target(paid.url).origin)
-            and tally.category in (None, paid.category)
-            and tally.allowance in (None, paid.allowance)
+            if NOW - paid.ago >= key.window.start(NOW)
+            and key.agent in (None, paid.agent)
+            and key.origin in (None, parse_target(paid.url).origin)
+            and key.scope in (None, f"category:{paid.category}", *paid.scopes)
+            and key.allowance in (None, paid.allowance)
         ]
 
 
@@ -113,24 +114,24 @@ def offer(cost="0.01", **changed):
     )
 
 
-def moment(rules=None, past=None, freezes=(), now=NOW):
-    return Moment(rules or policy(), freezes, past or Past(), now)
+def moment(rules=None, past=None, freezes=(), now=NOW, tasks=()):
+    return Moment(rules or policy(), freezes, past or Past(), now, tuple(tasks))
 
 
 def purchase(url=URL, agent="bot", **changed):
     return Purchase(agent, parse_target(url), **changed)
 
 
-def verdict(rules=None, *, past=None, freezes=(), now=NOW, offers=None, **changed):
+def verdict(rules=None, *, past=None, freezes=(), now=NOW, offers=None, tasks=(), **changed):
     """Decides the valid request, with any field of its offer or purchase changed."""
     of_offer = {key: changed.pop(key) for key in ("cost", *(f.name for f in fields(Offer))) if key in changed}
-    return decide(moment(rules, past, freezes, now), purchase(**changed), offers or [offer(**of_offer)])
+    return decide(moment(rules, past, freezes, now, tasks), purchase(**changed), offers or [offer(**of_offer)])
 
 
 def outcome(rules=None, **changed):
     """The verdict in a word or two: "allow", or "deny", "ask" or "flag" and the tags."""
     result = verdict(rules, **changed)
-    if isinstance(result, Refused):
+    if isinstance(result, Denied):
         return f"deny {result.denial.tag}"
     for action, notes in (("ask", result.holds), ("flag", result.warnings)):
         if notes:

@@ -148,7 +148,7 @@ def check_books(signer, received):
     journaled = sorted(entry.payment for entry in journal if entry.kind == "payment.signed")
     assert journaled == sorted(row.id for row in rows.values() if row.state == "signed"), "lost from the journal"
 
-    running = {total.tally: total.spent for total in totals}
+    running = {total.name: total.spent for total in totals}
     for name, agent in agents.items():
         for window in agent.budgets:
             assert running.get(f"{window.key} {name} * * *", spent[name]) == spent[name], f"miscounted: {name}"

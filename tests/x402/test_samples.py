@@ -6,7 +6,7 @@ import json
 import pytest
 from x402.http.utils import decode_payment_signature_header
 
-from policy.decide import Refused
+from policy.decide import Denied
 from signerd.x402.challenge import InvalidChallenge, read_challenge
 from signerd.x402.payment import Authorization, write_payment
 from tests.support.challenges import SAMPLES
@@ -58,7 +58,7 @@ def test_no_bad_challenge_is_signed_or_refused_without_its_cause(name):
     sample = SAMPLES[name]
     try:
         refused = verdict(url=sample["request_url"], offers=read(sample).offers)
-        assert isinstance(refused, Refused)
+        assert isinstance(refused, Denied)
         denial = refused.denial
     except InvalidChallenge as error:
         denial = error.denial

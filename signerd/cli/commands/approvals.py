@@ -37,7 +37,7 @@ def list_approvals(
     with Home(home).open_store().read() as tx:
         waiting = [approval for approval in approvals.still_open(tx) if approval.state == "pending"]
         listed = approvals.find(tx, limit=100) if everything else waiting
-        found, policy = [asking.as_it_went(tx, approval) for approval in listed], tx.policy
+        found, policy = listed, tx.policy
     if as_json:
         print_json([approval_json(approval) for approval in found])
         return
@@ -69,11 +69,10 @@ def deny(
 ) -> None:
     """Refuse a held payment, or take back an approval that has not been used."""
     with Home(home).open_store().write(uses_policy=False) as tx:
-        approval = asking.deny(tx, operator(), approval_id, reason)
-        payment = asking.payment_of(tx, approval)
+        approval, warnings = asking.deny(tx, operator(), approval_id, reason)
     say(f"Denied {approval.id}.")
-    if payment:
-        warn(f"The agent asked again when nothing held it, and it is already signed, as payment {payment.id}.")
+    for warning in warnings:
+        warn(warning)
 
 
 def _approve_and_pin(home: Home, approval_id: str) -> None:

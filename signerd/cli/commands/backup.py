@@ -132,7 +132,7 @@ def _confirm(home: Home, yes: bool) -> None:
 def _what_was_shown(tx: Transaction) -> object:
     from signerd.store.operators import operators
 
-    return tx.state.policy_id, tx.state.controls_stamp, operators(tx)
+    return tx.state.policy_id, tx.state.registry_stamp, operators(tx)
 
 
 def _show(tx: Transaction) -> None:

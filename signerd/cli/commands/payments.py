@@ -132,7 +132,7 @@ def record(
     with store.read() as tx:
         for gauge in statuses(tx, [found])[0].gauges:
             if gauge.spent > gauge.budget.limit:
-                limit = f"{format_money(gauge.budget.limit)} / {gauge.budget.tally.window}"
+                limit = f"{format_money(gauge.budget.limit)} / {gauge.budget.key.window}"
                 warn(f"{gauge.budget.scope} is over budget, at {format_money(gauge.spent)} of {limit}.")
 
 

@@ -4,10 +4,11 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from policy import budgets
+from policy import scopes
 from policy.assets import network_id
 from policy.money import format_money
 from policy.quoting import printable
+from policy.scope import Spending
 from signerd.admin import approvals as asking
 from signerd.admin.status import Gauge, gauges
 from signerd.console import search
@@ -33,13 +34,13 @@ def listing(visit: Visit) -> Response:
         answered += [core.approvals.c.seq < before] if before else []
         past = approvals.find(tx, *answered, limit=_PAGE + 1)
         older = past[_PAGE - 1].seq if len(past) > _PAGE else None
-        past = [asking.as_it_went(tx, approval) for approval in past[:_PAGE]]
+        past = past[:_PAGE]
         return visit.page(tx, "approvals.html", pending=pending[::-1], past=past, older=older)
 
 
 def detail(visit: Visit) -> Response:
     with visit.console.activity.tallies.read(visit.store) as tx:
-        approval = asking.as_it_went(tx, asking.lookup(tx, visit["id"]))
+        approval = asking.lookup(tx, visit["id"])
         attempts = payments.attempts(tx, approval.nonce)
         return visit.page(
             tx,
@@ -77,7 +78,7 @@ def approve(visit: Visit) -> Response:
 
 def deny(visit: Visit) -> Response:
     with visit.store.write(uses_policy=False) as tx:
-        approval = asking.deny(tx, visit.person(tx).actor, visit["id"], printable(visit["reason"], 500))
+        approval, _ = asking.deny(tx, visit.person(tx).actor, visit["id"], printable(visit["reason"], 500))
     return visit.go_to(f"/approvals/{approval.id}")
 
 
@@ -118,8 +119,8 @@ def _gauges(tx: Transaction, approval: Approval) -> list[Gauge]:
     policy = usable_policy(tx)
     if policy is None or not approval.is_open:
         return []
-    covering = budgets.covering(policy, approval.agent, approval.origin, allowance=True)
-    return gauges(tx, (budget for budget in covering if not budget.is_rate))
+    covering = scopes.budgets_over(Spending(policy, approval.agent, approval.origin, approved=True))
+    return gauges(tx, (budget for budget in covering if not budget.counts_payments))
 
 
 ROUTES = [

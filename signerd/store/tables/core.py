@@ -1,11 +1,15 @@
 """The tables that signing depends on."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, Text, text
 
 from signerd.store.tables import metadata
 
 # SQLite keeps a table in the order of its key only if that is declared INTEGER.
 SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+_IN_A_TASK = text("task IS NOT NULL")
 
 # One row, which every transaction reads first.
 state = Table(
@@ -14,7 +18,7 @@ state = Table(
     Column("signer_id", Text, primary_key=True),
     Column("nonce_secret", Text, nullable=False),
     Column("stamp", Text, nullable=False),  # new at every commit, so a process can tell that nobody else wrote
-    Column("controls_stamp", Text, nullable=False),  # new when agents, credentials or freezes change
+    Column("registry_stamp", Text, nullable=False),  # new when agents, credentials or freezes change
     Column("policy_id", BigInteger, nullable=False),
     Column("policy_hash", Text, nullable=False),
     Column("journal_seq", BigInteger, nullable=False),
@@ -76,6 +80,7 @@ freezes = Table(
     Column("reason", Text, nullable=False),
     Column("actor", Text, nullable=False),
     Column("at", BigInteger, nullable=False),
+    Column("agents", Text, nullable=False, server_default="[]"),  # JSON: for a team, those whom it holds
 )
 
 payments = Table(
@@ -111,7 +116,16 @@ payments = Table(
     Column("seller_success", Boolean),  # the seller's claim, which frees nothing
     Column("transaction", Text),  # the chain's evidence
     Column("resolved_at", BigInteger),  # the time of the block that is the evidence
-    Index("payments_nonce", "nonce"),
+    Column("scopes", Text, nullable=False, server_default=""),  # the keys that it recorded, each between line breaks
+    Column("team", Text),
+    Column("task", Text),
+    Column("payee_name", Text),  # as its origin was pinned then
+    Column("label_sources", Text, nullable=False, server_default="{}"),  # JSON: label to "policy" or "task"
+    Column("requote_of", BigInteger),  # the first of the signatures of which only the largest counts
+    Column("charge", BigInteger),  # among those, what this one counts for, if not its cost
+    Column("seller_transaction", Text),  # the seller's claim
+    Index("payments_task", "task", "at", sqlite_where=_IN_A_TASK, postgresql_where=_IN_A_TASK),
+    Index("payments_nonce", "nonce", "state"),
     Index("payments_at", "at"),
     Index("payments_agent", "agent", "at"),
     Index("payments_origin", "origin", "at"),
@@ -120,11 +134,11 @@ payments = Table(
     Index("payments_state", "state", "valid_before"),
 )
 
-# Each is the sum of the counted payments of one tally that were made at or after its tail.
+# Each is the sum of the counted payments of one key that were made at or after its tail.
 totals = Table(
     "totals",
     metadata,
-    Column("tally", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
     Column("tail", BigInteger, nullable=False),
     Column("spent", BigInteger, nullable=False),
     Column("payments", BigInteger, nullable=False),
@@ -156,8 +170,47 @@ approvals = Table(
     Column("description", Text, nullable=False),
     Column("approvers", Text, nullable=False),  # JSON
     Column("told", Boolean, nullable=False),  # the agent has heard that it expired
+    Column("task", Text),
+    Column("ending", Text),
+    Column("ended_by", Text),
+    Column("ended_at", BigInteger),
+    Column("note", Text, nullable=False, server_default=""),
     Index("approvals_nonce", "nonce", "seq"),
     Index("approvals_open", "state", "expires_at"),
+)
+
+# A row stays when its task has ended, so that it never opens again.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("terms", Text, nullable=False),  # JSON
+    Column("opened_at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("parent", Text, nullable=False),  # empty for none, since nulls are never equal in a unique index
+    Column("name", Text),
+    Column("credential", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("ended_at", BigInteger),
+    Index("tasks_name", "agent", "parent", "name", unique=True),
+)
+IS_UNENDED = tasks.c.ended_at.is_(None)
+_UNENDED: dict[str, Any] = {"sqlite_where": IS_UNENDED, "postgresql_where": IS_UNENDED}
+Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, **_UNENDED)
+Index("tasks_due", tasks.c.expires_at, **_UNENDED)
+
+# How often each agent was lately denied with each tag.
+denial_runs = Table(
+    "denial_runs",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("tag", Text, primary_key=True),
+    Column("code", Text),
+    Column("rested_at", BigInteger, nullable=False),
+    Column("denials", BigInteger, nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("until", BigInteger, nullable=False),
 )
 
 # `entry` is what is hashed. The columns after it repeat some of its fields, for searching.

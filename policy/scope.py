@@ -1,0 +1,38 @@
+"""A scope: something that limits a payment. `scopes.py` has the kinds that there are."""
+
+from typing import NamedTuple
+
+from policy.budgets import Budget
+from policy.model import Policy, Task, Unlisted
+from policy.money import Money
+from policy.origin import Origin
+from policy.prices import Price
+
+
+class Spending(NamedTuple):
+    """All that decides which scopes are over a payment."""
+
+    policy: Policy
+    agent: str
+    origin: Origin | None = None
+    approved: bool = False  # it has the terms of the agent's [approval] table
+    tasks: tuple[Task, ...] = ()  # the outermost first
+    recorded: frozenset[str] = frozenset()  # for a past payment, the keys of the scopes that it was made under
+
+    def recorded_names(self, kind: str) -> set[str]:
+        return {key.partition(":")[2] for key in self.recorded if key.startswith(f"{kind}:")}
+
+
+class Scope(NamedTuple):
+    """Each field can only narrow."""
+
+    kind: str  # names its tags, such as cap.KIND and KIND.ended
+    title: str  # in words
+    # "KIND:NAME". A payment records it, so that no edit of what the scope covers gives budget back.
+    key: str | None = None
+    payees: frozenset[str] | None = None  # by name; None for whatever the other scopes allow
+    prices: tuple[Price, ...] | None = None  # at this payee; None if it lists no routes here
+    unlisted: Unlisted = "deny"  # for a payee or a route that is in neither
+    cap: Money | None = None
+    budgets: tuple[Budget, ...] = ()
+    ends: int | None = None

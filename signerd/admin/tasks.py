@@ -1,0 +1,111 @@
+"""Looking at tasks, and ending them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from policy.budgets import Usage
+from policy.model import Task
+from policy.money import Money
+from policy.origin import Origin
+from policy.quoting import listed, quote
+from policy.scopes import task_key
+from signerd.errors import NotFound, SignerdError
+from signerd.gate import approvals as asking
+from signerd.store import approvals, task_changes, tasks
+from signerd.store.approvals import Ending
+from signerd.store.entries.tasks import TaskEnded
+from signerd.store.payments import Payment
+from signerd.store.transaction import Transaction
+
+_ENDED_AT_ONCE = 200
+
+
+class TaskStatus(NamedTuple):
+    task: Task
+    is_open: bool
+    usage: Usage  # with the tasks below it
+
+    @property
+    def left(self) -> Money:
+        return max(self.task.terms.budget - self.usage.spent, 0) if self.is_open else 0
+
+
+class Closed(NamedTuple):
+    status: TaskStatus
+    spent_at: dict[Origin, Usage]
+    spendable: Sequence[Payment]  # signed before it ended, and not known to be spent or run out
+
+
+def lookup(tx: Transaction, typed: str) -> Task:
+    """By its id or, among the open ones, by its opener's name for it."""
+    if task := tasks.get(tx, typed.strip().lower()):
+        return task
+    named = [task for task in task_changes.still_open(tx) if task.name == typed]
+    if len(named) > 1:
+        ids = listed(f"{task.id} ({task.agent})" for task in named)
+        raise SignerdError(f"Several open tasks are named {quote(typed)}. Give the id of one: {ids}.")
+    if not named:
+        raise NotFound(f"There is no task {quote(typed)}. `signerd task list` shows the open ones.")
+    return named[0]
+
+
+def status(tx: Transaction, task: Task) -> TaskStatus:
+    if task.is_open(tx.now):
+        return TaskStatus(task, True, tx.totals.usage(task_key(task)))
+    return TaskStatus(task, False, _sum(task_changes.usage_by_origin(tx, task).values()))
+
+
+def still_open(tx: Transaction, agent: str | None = None) -> list[TaskStatus]:
+    """Newest first."""
+    return [status(tx, task) for task in task_changes.still_open(tx, agent)]
+
+
+def close(tx: Transaction, actor: str, task: Task) -> None:
+    """Once this is committed, nothing is signed or served again for it, or for a task below it."""
+    end(tx, actor, [task], "It was closed.")
+
+
+def closed(tx: Transaction, task_id: str) -> Closed:
+    """What a task has left behind. It adds up all its payments, so it belongs in a transaction that only reads."""
+    task = lookup(tx, task_id)
+    spent_at = task_changes.usage_by_origin(tx, task)
+    return Closed(
+        TaskStatus(task, task.is_open(tx.now), _sum(spent_at.values())), spent_at, task_changes.spendable(tx, task)
+    )
+
+
+def end_all(
+    tx: Transaction, actor: str, why: str, agent: str | None = None, credential: str | None = None
+) -> list[Task]:
+    """Those of one agent, of the credential with that fingerprint, or all. Returns the ones that were still open."""
+    found = [task for task in task_changes.unended(tx, agent) if credential in (None, task.credential)]
+    end(tx, actor, found, why)
+    return [task for task in found if task.is_open(tx.now)]
+
+
+def end_overdue(tx: Transaction) -> None:
+    """The rules already deny their payments. This takes them out of the totals and the approvals."""
+    end(tx, "signerd", task_changes.overdue(tx, _ENDED_AT_ONCE), "Its time ran out.")
+
+
+def end(tx: Transaction, actor: str, chosen: Sequence[Task], why: str) -> None:
+    """With every task below them, and their open approvals."""
+    reasons = {task.id: why for task in chosen if task.ended_at is None}
+    for agent in sorted({task.agent for task in chosen if task.id in reasons}):
+        ending = [task for task in chosen if task.agent == agent and task.id in reasons]
+        # Oldest first, so that each comes after its parent.
+        for task in task_changes.unended_subtasks(tx, agent):
+            if task.parent in reasons and task.id not in reasons:
+                reasons[task.id] = f"Task {task.parent} ended."
+                ending.append(task)
+        for task in ending:
+            task_changes.mark_ended(tx, task)
+            tx.record(actor, TaskEnded(agent=agent, task=task.id, message=reasons[task.id]))
+        for approval in approvals.still_open(tx, agent):
+            if approval.task in reasons:
+                asking.end(tx, actor, approval, Ending.TASK_ENDED)
+
+
+def _sum(usages: Iterable[Usage]) -> Usage:
+    every = list(usages)
+    return Usage(sum(each.spent for each in every), sum(each.payments for each in every))

@@ -1,0 +1,102 @@
+"""Steps 1 and 4 of a sign-in, which proves a wallet to a pinned seller and pays nothing."""
+
+from dataclasses import dataclass
+
+from hardware.messages import SignIn
+from policy.address import address_bytes
+from policy.assets import network_id
+from policy.decide import may_sign_in
+from policy.origin import Origin
+from policy.verdict import Code, Denial
+from signerd.gate.next_step import removed
+from signerd.gate.request import identify, moment_for, require_clock
+from signerd.identity.caller import Caller
+from signerd.store import denials
+from signerd.store.entries.payments import SignInDenied, SignInSigned
+from signerd.store.registry import Wallet
+from signerd.store.transaction import Transaction
+from signerd.x402.sign_in import SignInFields
+
+
+@dataclass(frozen=True, slots=True)
+class SignInRequest:
+    caller: Caller
+    agent: str
+    origin: Origin
+    fields: SignInFields | Denial  # as `x402.sign_in` read them for that origin
+
+
+@dataclass(frozen=True, slots=True)
+class Allowed:
+    wallet: Wallet
+    fields: SignInFields
+    message: SignIn
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SignedIn:
+    allowed: Allowed
+    signature: str
+
+
+def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
+    """Step 1."""
+    _, account = identify(tx, request.caller, request.agent)
+    require_clock(tx)
+    fields = request.fields
+    agent = removed(account) or may_sign_in(moment_for(tx, "", request.caller.task), account.name, request.origin)
+    if isinstance(agent, Denial):
+        return deny(tx, request, agent)
+    if isinstance(fields, Denial):
+        return deny(tx, request, fields)
+    chain_id = next((each for each in fields.chain_ids if each in agent.networks), None)
+    if chain_id is None:
+        text = f"The seller takes no sign-in on a network that agent {agent.name} may pay on."
+        return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
+    try:
+        message = SignIn(
+            sender=address_bytes(account.wallet.address),
+            domain=request.origin.partition("://")[2],
+            uri=fields.uri,
+            chain_id=chain_id,
+            nonce=fields.nonce,
+            issued_at=fields.issued_at,
+            expiration_time=fields.expiration_time,
+            not_before=fields.not_before,
+            statement=fields.statement,
+            request_id=fields.request_id,
+            resources=fields.resources or None,
+        )
+    except ValueError as error:
+        return deny(tx, request, Denial(Code.CHALLENGE_INVALID, "sign_in.malformed", f"Not signed: {error}."))
+    return Allowed(account.wallet, fields, message)
+
+
+def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature: bytes) -> SignedIn | Denial:
+    """Step 4. A signature that is not returned from here never leaves."""
+    if isinstance(again := allow(tx, request), Denial):
+        return again
+    if again != allowed:
+        text = "The agent's networks changed while the device signed. Send the request again."
+        return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
+    entry = SignInSigned(
+        agent=request.agent,
+        task=request.caller.task,
+        wallet=allowed.wallet.address,
+        origin=request.origin,
+        network=network_id(allowed.message.chain_id),
+        statement=allowed.message.statement,
+        expires_at=allowed.fields.expires_at,
+    )
+    tx.record(request.caller.actor, entry)
+    return SignedIn(allowed, "0x" + signature.hex())
+
+
+def deny(tx: Transaction, request: SignInRequest, denial: Denial) -> Denial:
+    # Clients ask whenever a seller offers it, so these are no sign of probing, and are counted apart from payments'.
+    tag = denial.tag if denial.tag.startswith("sign_in.") else f"sign_in.{denial.tag}"
+    entry = SignInDenied(
+        agent=request.agent, task=request.caller.task, origin=request.origin, tag=tag, message=denial.message
+    )
+    denials.record(tx, request.caller.actor, entry)
+    return denial

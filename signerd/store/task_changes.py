@@ -1,0 +1,118 @@
+"""Opening, ending and listing tasks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+
+from policy.budgets import Usage
+from policy.model import Task, TaskTerms
+from policy.origin import Origin
+from policy.scopes import task_key
+from signerd.store import payments
+from signerd.store.journal import canonical
+from signerd.store.payments import Payment
+from signerd.store.session import Prepared
+from signerd.store.tables import core
+from signerd.store.tables.core import IS_UNENDED, tasks
+from signerd.store.tasks import from_row
+from signerd.store.totals import CHARGE, IS_COUNTED
+from signerd.store.transaction import Transaction
+
+# Here and below, adding "" or 0 to a column keeps a planner from an index that also holds all that has ended.
+_OF_AGENT = tasks.c.agent == bindparam("agent")
+_INSERT = Prepared(insert(tasks))
+_END = Prepared(update(tasks).where(tasks.c.id == bindparam("key")).values(ended_at=bindparam("now")))
+_NAMED = Prepared(
+    select(tasks).where(_OF_AGENT, tasks.c.parent == bindparam("parent"), tasks.c.name == bindparam("name"))
+)
+_SUBTASKS = Prepared(select(tasks).where(_OF_AGENT, IS_UNENDED, tasks.c.parent + "" != "").order_by(tasks.c.seq))
+_COUNT = Prepared(select(func.count()).where(_OF_AGENT, IS_UNENDED, tasks.c.expires_at + 0 > bindparam("now")))
+
+
+def terms_as_json(terms: TaskTerms) -> dict[str, Any]:
+    """The reverse of what `tasks.from_row` does."""
+    return {name: getattr(terms, name) for name in TaskTerms.__slots__} | {
+        "payees": sorted(terms.payees or ()),
+        "prices": {name: {price.pattern: price.cap for price in prices} for name, prices in terms.prices.items()},
+    }
+
+
+def add(tx: Transaction, task: Task) -> None:
+    row = {name: getattr(task, name) for name in Task.__slots__}
+    tx.session.run(_INSERT, row | {"parent": task.parent or "", "terms": canonical(terms_as_json(task.terms))})
+    tx.totals.usage(task_key(task))  # built now, while there is nothing to add up
+
+
+def mark_ended(tx: Transaction, task: Task) -> None:
+    tx.session.run(_END, {"key": task.id, "now": min(tx.now, task.expires_at)})
+    tx.tasks.pop(task.id, None)
+    tx.totals.forget(task_key(task))
+
+
+def named(tx: Transaction, agent: str, parent: str | None, name: str) -> Task | None:
+    return next((from_row(*row) for row in tx.session.rows(_NAMED, agent=agent, parent=parent or "", name=name)), None)
+
+
+def unended_subtasks(tx: Transaction, agent: str) -> list[Task]:
+    """Oldest first."""
+    return [from_row(*row) for row in tx.session.rows(_SUBTASKS, agent=agent)]
+
+
+def count_open(tx: Transaction, agent: str) -> int:
+    return int(tx.session.rows(_COUNT, agent=agent, now=tx.now)[0][0])
+
+
+def open_by_agent(tx: Transaction) -> dict[str, int]:
+    counts = select(tasks.c.agent, func.count()).where(IS_UNENDED, tasks.c.expires_at > tx.now).group_by(tasks.c.agent)
+    return {row[0]: row[1] for row in tx.session.execute(counts)}
+
+
+def still_open(tx: Transaction, agent: str | None = None) -> list[Task]:
+    """Newest first."""
+    return [task for task in unended(tx, agent) if task.is_open(tx.now)]
+
+
+def unended(tx: Transaction, agent: str | None = None) -> list[Task]:
+    """With those whose time is up, though their rows do not say so yet. Newest first."""
+    found = _find(tx, IS_UNENDED, *([tasks.c.agent == agent] if agent else []))
+    return sorted(found, key=lambda task: -task.seq)
+
+
+def overdue(tx: Transaction, limit: int) -> list[Task]:
+    return _find(tx, IS_UNENDED, tasks.c.expires_at <= tx.now, limit=limit)
+
+
+def is_paid_within(task: Task) -> ColumnElement[bool]:
+    """Selects the payments of that task and of those below it."""
+    found = select(tasks.c.id).where(tasks.c.id == task.id).cte(recursive=True, nesting=True)
+    found = found.union_all(select(tasks.c.id).where(tasks.c.agent == task.agent, tasks.c.parent == found.c.id))
+    return core.payments.c.task.in_(select(found.c.id))
+
+
+def usage_by_origin(tx: Transaction, task: Task) -> dict[Origin, Usage]:
+    origin = core.payments.c.origin
+    sums = select(origin, func.sum(CHARGE), func.count()).where(is_paid_within(task), IS_COUNTED).group_by(origin)
+    return {row[0]: Usage(int(row[1]), row[2]) for row in tx.session.execute(sums)}
+
+
+def spendable(tx: Transaction, task: Task) -> Sequence[Payment]:
+    """Its signatures that may still be spent, the longest-lived last."""
+    column = core.payments.c
+    live = column.state + "" == "signed", column.valid_before >= min(tx.now, tx.wall) // 1000
+    return payments.find(tx, is_paid_within(task), *live, order=[column.valid_before + 0])
+
+
+def page_of_payments(
+    tx: Transaction, agent: str, task: Task | None, after: Payment | None, limit: int
+) -> list[Payment]:
+    """Those of an agent or of one of its tasks, newest first."""
+    column = core.payments.c
+    conditions = [is_paid_within(task) if task else column.agent == agent]
+    if after:
+        conditions += [column.at <= after.at, (column.at < after.at) | (column.id < after.id)]
+    return payments.find(tx, *conditions, limit=limit, order=[column.at.desc(), column.id.desc()])
+
+
+def _find(tx: Transaction, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Task]:
+    return [from_row(*row) for row in tx.session.execute(select(tasks).where(*conditions).limit(limit))]
