@@ -107,9 +107,9 @@ def test_no_budget_total_can_be_lowered(busy, change):
     problems = found(busy)
     assert {tag for tag, _ in problems} == {"total.wrong"}
     assert {name for _, name in problems} == {
-        "86400000ms researcher * * *",
-        "60000ms researcher * * *",
-        "day@Asia/Tokyo researcher * market data *",
+        '["86400000ms", "researcher", null, null, null, ""]',
+        '["60000ms", "researcher", null, null, null, ""]',
+        '["day@Asia/Tokyo", "researcher", null, "category:market data", null, ""]',
     }
 
 

@@ -22,7 +22,7 @@ def test_the_spelling_of_a_network_does_not_change_it(typed):
     assert parse_network(typed) == 84532
 
 
-@pytest.mark.parametrize("typed", ["", "story", "solana", "eip155:", "eip155:0", "eip155:01", "eip155:" + "9" * 16])
+@pytest.mark.parametrize("typed", ["", "story", "eip155:", "eip155:0", "eip155:01", "eip155:" + "9" * 16])
 def test_no_network_is_guessed(typed):
     with pytest.raises(ValueError, match="unknown network"):
         parse_network(typed)
@@ -39,3 +39,10 @@ def test_a_network_is_never_shown_in_a_form_that_cannot_be_typed(chain_id):
 def test_a_cost_is_never_rounded_down(amount, decimals):
     cost = replace(BUILT_IN[84532, USDC], decimals=decimals).cost(amount)
     assert (cost - 1) * 10**decimals < amount * 10**6 <= cost * 10**decimals
+
+
+@pytest.mark.parametrize("typed", ["solana", "Solana Devnet", "solana:5eykt4UsFv8P8NJdTREpY1vzqKqZKvdp"])
+def test_a_network_that_is_not_evm_is_said_to_be_unsupported(typed):
+    with pytest.raises(ValueError, match="is not supported") as refusal:
+        parse_network(typed)
+    assert "Did you mean" not in str(refusal.value)

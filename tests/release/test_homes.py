@@ -151,3 +151,11 @@ def test_a_sqlite_home_moves_into_postgres(postgres_server, tmp_path):
     signer.cli("store", "move", postgres_server.new_database())
     assert_same(signer, "status")
     assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
+
+
+def test_a_void_that_the_release_half_committed_is_repaired(tmp_path):
+    signer = ReleasedSigner(tmp_path, "half-voided")
+    assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
+    signer.cli("backup", tmp_path / "new.backup")
+    (researcher,) = [each for each in signer.json("status")["agents"] if each["name"] == "researcher"]
+    assert researcher["budgets"][0]["spent"] == "1.28"  # 0.25 + 0.12 + 0.40 + 0.31 + 0.20, without the void of 0.20
