@@ -25,7 +25,11 @@ class Unavailable(DeviceError):
     """The whole device is out of use, not just one key or one request."""
 
 
-class Crashed(Unavailable):
+class WorkerLost(Unavailable):
+    """The worker hung or died, so nobody knows what became of the call."""
+
+
+class Crashed(WorkerLost):
     """The worker process died."""
 
 

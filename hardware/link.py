@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hardware import wire
-from hardware.errors import Crashed, DeviceError, Unavailable
+from hardware.errors import Crashed, DeviceError, Unavailable, WorkerLost
 from hardware.specs import Spec
 
 STARTUP = 60  # seconds for Python to start, on a machine under any load
@@ -127,7 +127,7 @@ class Link(asyncio.Protocol):
             allowed = self._patience if self._ready else STARTUP
             if self.pending and time.monotonic() - self.progress > allowed:
                 self._fail(
-                    Unavailable(
+                    WorkerLost(
                         f"the device did not answer within {allowed:g} s, so its worker is being restarted. "
                         "Check the device and its connection"
                     )

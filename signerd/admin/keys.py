@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from hardware.backend import DeviceState, Key
 from hardware.device import Device
-from hardware.errors import DeviceError
+from hardware.errors import DeviceError, WorkerLost
 from hardware.specs import Spec
 from policy.address import Address, parse_address
 from signerd.errors import SignerdError
@@ -61,14 +61,16 @@ def proven_key(
         taken = [wallet.key for wallet in tx.registry.wallets.values()]
     # One worker, since only the one that made a key will discard it. Not started, as in `ask_device`.
     device = Device(replace(spec, workers=1))
-    made, given_out = None, False
+    making, given_out = None, False
     with asyncio.Runner() as loop, ExitStack() as cleanup:
         cleanup.callback(lambda: loop.run(device.close()))
         try:
             if adopt:
                 ref = loop.run(device.find_key(adopt))
             else:
-                ref = made = loop.run(device.create_key(agent, taken))
+                making = loop.get_loop().create_task(device.create_key(agent, taken))
+                loop.run(asyncio.wait([making]))  # which Ctrl-C ends without cancelling the task
+                ref = making.result()
             key = loop.run(device.examine(ref))
             if adopt and not allow_extractable:
                 _refuse_exposed(key, adopt)
@@ -78,20 +80,30 @@ def proven_key(
             given_out = True
             yield parse_address("0x" + key.address.hex()), ref
         except BaseException as error:
-            left = ""
-            if made and given_out and _may_be_recorded(store, spec, made):
-                left = f"The key {made} stays, since the agent may have been added: see `signerd agent list`."
-            elif made:
-                try:
-                    loop.run(device.discard_key(made))
-                except DeviceError as refusal:
-                    left = (
-                        f"The new key {made} could not be removed ({refusal}). It holds no money: "
-                        f"delete it on the device, or use it with --key {made}"
-                    )
+            left = None
+            if making:
+                loop.run(asyncio.wait([making]))
+                if isinstance(making.exception(), WorkerLost):
+                    left = f"If the device made a key for {agent} all the same, nothing uses it."
+                elif not making.exception():
+                    left = _take_back(loop, device, making.result(), store if given_out else None)
             if left or isinstance(error, DeviceError):
-                raise SignerdError(f"{str(error) or 'Interrupted.'}\n{left}".strip()) from error
+                raise SignerdError(f"{str(error) or 'Interrupted.'}\n{left or ''}".strip()) from error
             raise
+
+
+def _take_back(loop: asyncio.Runner, device: Device, ref: str, store: Store | None) -> str | None:
+    """Says why the key stays, if it does. `store` is given if the key could have been recorded there."""
+    if store and _may_be_recorded(store, device.spec, ref):
+        return f"The key {ref} stays, since the agent may have been added: see `signerd agent list`."
+    try:
+        loop.run(device.discard_key(ref))
+    except DeviceError as error:
+        return (
+            f"The new key {ref} could not be removed ({error}). It holds no money: "
+            f"delete it on the device, or use it with --key {ref}"
+        )
+    return None
 
 
 def _refuse_exposed(key: Key, selector: str) -> None:

@@ -1,8 +1,10 @@
 """No address before a proof, and no key without an agent: on a token that behaves as a YubiHSM, and on a Ledger."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from unittest import mock
 
 import pytest
@@ -85,6 +87,20 @@ def test_a_key_that_the_token_stored_despite_an_error_does_not_stay(hsm, signer)
     hsm.answer = lambda call, *rest: [answer(call, *rest), 0x200][call == GENERATE_KEY_PAIR]
     assert "did not make a key" in refused(signer)
     assert objects(hsm) == 0
+
+
+def test_ctrl_c_while_the_token_makes_a_key_leaves_none(hsm, signer):
+    def interrupt():
+        command.send_signal(signal.SIGINT)
+        time.sleep(0.2)
+
+    hsm.before[GENERATE_KEY_PAIR] = interrupt
+    command = subprocess.Popen(
+        signer.command("agent", "add", "a", "--no-credential"),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    )
+    assert command.wait(120) != 0
+    assert (hsm.calls[GENERATE_KEY_PAIR], objects(hsm)) == (1, 0)
 
 
 def test_a_key_that_cannot_be_removed_is_named(hsm, signer):
