@@ -1,12 +1,18 @@
 """Parallel signing on emulated KMS, or `doctor` with many keys: python -m benchmarks.devices [--doctor] [--quick]"""
 
 import asyncio
+import base64
+import functools
 import itertools
+import json
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from coincurve import PrivateKey
+from ministack.services import kms as service
 
 from hardware.device import Device
 from policy.address import parse_address
@@ -39,13 +45,29 @@ async def _rate(credential, callers, seconds):
         return sum(await asyncio.gather(*(caller() for _ in range(callers)))) / (time.perf_counter() - start)
 
 
+class _CheapKms(Kms):
+    """Signs with libsecp256k1. AWS does that work elsewhere, and ministack's would take half a core from the daemon."""
+
+    async def handle(self, action, body):
+        if action != "Sign":
+            return await super().handle(action, body)
+        request = json.loads(body)
+        signature = _private_key(request["KeyId"]).sign(base64.b64decode(request["Message"]), hasher=None)
+        return 200, json.dumps({"Signature": base64.b64encode(signature).decode()}).encode()
+
+
+@functools.cache
+def _private_key(arn):
+    return PrivateKey.from_int(service._resolve_key(arn)["_private_key"].private_numbers().private_value)
+
+
 def _peak_megabytes(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def kms(folder, rounds, seconds):
-    with Kms(LATENCY), RunningSigner(folder, *FLAG) as signer:
+    with _CheapKms(LATENCY), RunningSigner(folder, *FLAG) as signer:
         signer.add_agent()
         signer.apply(policy_text(budgets='{ "24h" = "90000" }'))
         signer.configure(sections="[throttle]\ncalls_per_second = 100000")

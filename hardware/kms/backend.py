@@ -4,12 +4,10 @@ import contextlib
 import re
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import boto3
 from botocore import xform_name
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_public_key
@@ -17,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 from hardware.backend import Backend, DeviceState, Key
 from hardware.errors import DeviceError, Unavailable
 from hardware.kms.causes import BadCredentials, Forbidden, NoSuchKey, Throttled, cause, unusable
+from hardware.kms.connection import SIGNING, Connection
 from hardware.kms.spec import KmsSpec
 from hardware.messages import Message
 from hardware.signature import address_of
@@ -35,7 +34,7 @@ class Kms(Backend):
     def __init__(self, spec: KmsSpec, abandoned: Callable[[], bool]) -> None:
         self._spec = spec
         self._lock = threading.Lock()
-        self._shared: Any = None
+        self._shared: Connection | None = None
         self._made_at = 0.0
         self._made: set[str] = set()
 
@@ -53,12 +52,13 @@ class Kms(Backend):
         )
 
     def sign(self, key: str, message: Message) -> bytes:
-        answer = self._call(
-            "Sign", KeyId=key, Message=message.digest(), MessageType="DIGEST", SigningAlgorithm="ECDSA_SHA_256"
-        )
+        digest = message.digest()
+        with self._explained("Sign"):
+            der = self._connection().try_signing(key, digest)
+        der = der or self._call("Sign", KeyId=key, Message=digest, **SIGNING).get("Signature", b"")
         try:
-            return b"".join(half.to_bytes(32) for half in decode_dss_signature(answer["Signature"]))
-        except (KeyError, ValueError, OverflowError):
+            return b"".join(half.to_bytes(32) for half in decode_dss_signature(der))
+        except (ValueError, OverflowError):
             raise DeviceError("AWS KMS answered with no signature. Check the signer's AWS endpoint") from None
 
     def create_key(self, label: str, taken: Collection[str]) -> str:
@@ -112,30 +112,24 @@ class Kms(Backend):
         return Key(key, address, None if facts["Origin"] == "AWS_KMS" else "has material that was imported into KMS")
 
     def _call(self, action: str, repeatable: bool = True, **request: object) -> Any:
+        with self._explained(action):
+            connection = self._connection() if repeatable else Connection(self._spec, attempts=1)
+            return getattr(connection.client, xform_name(action))(**request)
+
+    @contextlib.contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
         try:
-            client = self._client() if repeatable else self._new_client(attempts=1)
-            return getattr(client, xform_name(action))(**request)
+            yield
         except (BotoCoreError, ClientError, RuntimeError, ValueError, OSError) as error:
             failure = cause(error, action)
-        # boto3 never reads a credentials file twice, so a renewed one needs a new client.
-        if isinstance(failure, BadCredentials) and time.monotonic() - self._made_at > _KEEP_BAD_CREDENTIALS:
-            self._shared = None
-        raise failure
+            # boto3 never reads a credentials file twice, so a renewed one needs a new client.
+            if isinstance(failure, BadCredentials) and time.monotonic() - self._made_at > _KEEP_BAD_CREDENTIALS:
+                self._shared = None
+            raise failure from None
 
-    def _client(self) -> Any:
+    def _connection(self) -> Connection:
         with self._lock:
-            if (client := self._shared) is None:
-                client = self._shared = self._new_client(attempts=2)
+            if (connection := self._shared) is None:
+                connection = self._shared = Connection(self._spec, attempts=2)
                 self._made_at = time.monotonic()
-            return client
-
-    def _new_client(self, attempts: int) -> Any:
-        config = Config(
-            # Two attempts, each of which connects and reads, end within the deadline.
-            connect_timeout=self._spec.deadline / 5,
-            read_timeout=self._spec.deadline / 5,
-            retries={"mode": "standard", "total_max_attempts": attempts},
-            max_pool_connections=self._spec.THREADS,
-            parameter_validation=False,
-        )
-        return boto3.Session().client("kms", region_name=self._spec.region, config=config)
+            return connection

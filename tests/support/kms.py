@@ -58,7 +58,7 @@ class Kms:
 
     def admin(self, action, **request):
         """A call by the account's administrator, which meets no fault and is not counted."""
-        status, body = asyncio.run_coroutine_threadsafe(_handle(action, json.dumps(request)), self._loop).result()
+        status, body = asyncio.run_coroutine_threadsafe(self.handle(action, json.dumps(request)), self._loop).result()
         assert status == 200, body
         return json.loads(body)
 
@@ -99,12 +99,12 @@ class Kms:
             fault = 400, "ExpiredTokenException"
         if fault != ():
             return fault and (fault[0], json.dumps({"__type": fault[1], "message": "account 123456789012"}).encode())
-        status, answer = await _handle(action, body)
+        status, answer = await self.handle(action, body)
         if action == "DescribeKey" and any(arn.encode() in answer for arn in self.imported):
             answer = answer.replace(b'"AWS_KMS"', b'"EXTERNAL"')  # ministack imports no material
         return status, answer
 
-
-async def _handle(action, body):
-    status, _, answer = await service.handle_request("POST", "/", {"x-amz-target": f"TrentService.{action}"}, body, {})
-    return status, answer
+    async def handle(self, action, body):
+        headers = {"x-amz-target": f"TrentService.{action}"}
+        status, _, answer = await service.handle_request("POST", "/", headers, body, {})
+        return status, answer
