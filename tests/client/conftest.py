@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.client.scripted import PAY_TO, Scripted
+from tests.sellers.server import Sellers
 from tests.support.chain import Anvil
 from tests.support.official import Official
 from tests.support.signer import RunningSigner
@@ -21,6 +22,10 @@ pay_to = "{official.pay_to}"
 
 [payees.scripted]
 origin = "{seller.origin}"
+pay_to = "{pay_to}"
+
+[payees.table]
+origin = "{table.url}"
 pay_to = "{pay_to}"
 
 [defaults]
@@ -51,6 +56,7 @@ class World:
     official: Official
     seller: Scripted
     stranger: Scripted  # not pinned
+    table: Sellers
 
     def credential(self, name):
         return self.daemon.credential(name)
@@ -84,13 +90,21 @@ def world(tmp_path_factory):
         Official(chain) as official,
         Scripted() as seller,
         Scripted() as stranger,
+        Sellers() as table,
     ):
         for name in ("researcher", "writer", "asker", "hasty"):
             chain.mint(daemon.add_agent(name), 100_000_000)
         daemon.cli("credential", "issue", "researcher", "writer", "--out", daemon.credential("gateway"))
-        daemon.apply(POLICY.format(official=official, seller=seller, pay_to=PAY_TO))
+        daemon.apply(POLICY.format(official=official, seller=seller, table=table, pay_to=PAY_TO))
         daemon.configure(sections='[review]\ninjection = "ask"')
-        yield World(daemon.start(), chain, official, seller, stranger)
+        yield World(daemon.start(), chain, official, seller, stranger, table)
+
+
+@pytest.fixture(autouse=True)
+def state(tmp_path, monkeypatch):
+    """Where the shell and MCP keep unfinished purchases, which one test must not leave to the next."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return tmp_path / "state/signerd-client"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from signerd_client.purchase import OPTIONS
+from signerd_client.options import OPTIONS
 from tests.support.tools import ROOT
 
 GUIDE = (ROOT / "docs/agents.md").read_text()

@@ -1,6 +1,7 @@
 """Pay x402 sellers through a signerd daemon, holding nothing but a credential file."""
 
 from signerd_client.errors import (
+    AlreadyDelivered,
     CredentialError,
     Denied,
     InvalidRequest,
@@ -14,16 +15,20 @@ from signerd_client.errors import (
     Unavailable,
 )
 from signerd_client.gen.signer_pb2 import Terms
-from signerd_client.payment import Payment
+from signerd_client.outcome import Outcome
+from signerd_client.payment import Paid, Payment
 from signerd_client.signer import AsyncSigner, AsyncTask, Signer, Task
 
 __all__ = [
+    "AlreadyDelivered",
     "AsyncSigner",
     "AsyncTask",
     "CredentialError",
     "Denied",
     "InvalidRequest",
     "NotFound",
+    "Outcome",
+    "Paid",
     "Payment",
     "PaymentUnconfirmed",
     "Pending",

@@ -14,6 +14,7 @@ import grpc
 
 from signerd_client import credential, errors
 from signerd_client.endpoint import BlockingEndpoint, Endpoint, Hung
+from signerd_client.memory import Memory
 
 _log = logging.getLogger("signerd_client")
 
@@ -48,6 +49,8 @@ class Connection:
         """Nothing is dialled before the first call."""
         self._path = source if isinstance(source, Path) else None
         self.blocks = kind is BlockingEndpoint
+        #: Where unfinished purchases are kept. A command that ends before they do puts one on disk here.
+        self.memory = Memory()
         self._kind = kind
         self._lock = threading.Lock()
         self._stamp = self._file_stamp()

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from signerd_client.gen.signer_pb2 import Note
-    from signerd_client.payment import Payment
+from signerd_client.gen.signer_pb2 import Note
+from signerd_client.outcome import Outcome
+from signerd_client.payment import Payment
+from signerd_client.reply import Settlement
 
 
 class SignerError(Exception):
     """The base of them all. `request_id` is the id to retry with, if the call had one."""
+
+    #: How the purchase stands.
+    outcome = Outcome.NOT_PAID
 
     def __init__(self, message: str, *, request_id: str = "") -> None:
         super().__init__(message)
@@ -39,6 +42,8 @@ class Denied(SignerError):
         self.tag = tag
         self.retry_at = retry_at
         self.transaction = transaction
+        if code == "PA_ALREADY_PAID":
+            self.outcome = Outcome.REFUSED
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
@@ -70,6 +75,11 @@ class Pending(SignerError):
 class Unavailable(SignerError):
     """No endpoint gave an answer, so the outcome is unknown. Retry with the same request id, never a new one."""
 
+    def __init__(self, message: str, *, request_id: str = "") -> None:
+        super().__init__(message, request_id=request_id)
+        if request_id:
+            self.outcome = Outcome.UNKNOWN
+
 
 class Throttled(SignerError):
     """The credential is past its rate of calls, or the message is over 1 MB."""
@@ -96,4 +106,18 @@ class CredentialError(SignerError):
 
 
 class PaymentUnconfirmed(SignerError):
-    """`payment` was sent, and the seller refused it or its answer was lost. Retry with the same request id."""
+    """`payment` was sent, and the seller refused it or its answer was lost. Retry only with the same request id."""
+
+    outcome = Outcome.UNKNOWN
+    #: What the seller said of the payment, if anything.
+    settlement: Settlement | None = None
+
+    @property
+    def transaction(self) -> str:
+        return self.settlement.transaction if self.settlement else ""
+
+
+class AlreadyDelivered(PaymentUnconfirmed):
+    """The seller delivered under this request id before, and does not do so again. Nothing more was paid."""
+
+    outcome = Outcome.DELIVERED

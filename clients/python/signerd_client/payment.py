@@ -1,10 +1,12 @@
-"""A signed payment, as the signer released it."""
+"""A signed payment, as the signer released it, and what came of sending it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.outcome import Outcome
+from signerd_client.reply import Settlement
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,3 +51,22 @@ class Payment:
             f"<Payment {self.receipt.payment_id}: {self.cost} {self.currency} to {self.authorization.payee}, "
             f"request id {self.request_id!r}>"
         )
+
+
+@dataclass(frozen=True)
+class Paid:
+    """What a paid response carries."""
+
+    payment: Payment
+    settlement: Settlement | None
+    outcome: Outcome
+    #: For a 202, where the seller says to ask for the result. A request there is not paid for again.
+    poll_url: str = ""
+
+    @property
+    def receipt(self) -> pb.Receipt:
+        return self.payment.receipt
+
+    @property
+    def request_id(self) -> str:
+        return self.payment.request_id

@@ -1,106 +1,75 @@
-"""Takes one HTTP request through a 402 to its paid answer, under one request id whatever goes wrong."""
+"""The one state machine under every way to pay. It takes a request through a 402 to an outcome, under one request id.
+
+1. Ask without a payment, and sign in if the seller offers that.
+2. Name the purchase: by the caller's id, by its Idempotency-Key, as an unfinished one that it continues, or anew.
+3. Have the signer authorize it. After an approval or a stale challenge, start again.
+4. Send the payment. If the seller answers with another price, requote under the same nonce.
+5. Report the seller's word, and remember the purchase if a later request may have to continue it.
+
+It knows no HTTP library and does no I/O itself: the seller is behind an `Exchange`, and the signer behind `Calls`.
+"""
 
 from __future__ import annotations
 
-import difflib
 import logging
 import math
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
-from signerd_client.arguments import Amount
 from signerd_client.calls import Calls
-from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError
+from signerd_client.errors import AlreadyDelivered, Denied, PaymentUnconfirmed, Pending, SignerError
+from signerd_client.exchange import Exchange, Order
 from signerd_client.gen import signer_pb2 as pb
-from signerd_client.payment import Payment
+from signerd_client.options import Options
+from signerd_client.outcome import Outcome
+from signerd_client.payment import Paid, Payment
 from signerd_client.reply import CHALLENGE_HEADER, Reply, Settlement
 from signerd_client.text import describe
+from signerd_client.unfinished import Earlier, Unfinished
 
 _log = logging.getLogger("signerd_client")
 
 # Approvals and stale quotes each cost a round; a seller that changes its price every time must not cost them forever.
 _ROUNDS = 4
+_REQUOTES = 2
 # The paid answer is held back for no longer than this by a signer that is away.
 _REPORT_SECONDS = 5.0
+# How long a purchase is continued if the signer's answer was lost, so that the signature's own end is not known.
+_UNANSWERED_SECONDS = 300
 
 
-class Exchange(Protocol):
-    """One request that can be sent several times, to its own URL and never on to another."""
-
-    url: str
-    method: str
-    body: bytes
-    #: What `send` raises when no answer comes.
-    failure: type[Exception]
-
-    async def send(self, headers: Mapping[str, str]) -> Reply:
-        """Sends it with these headers added, after dropping the previous response."""
-
-
-@dataclass(frozen=True)
-class Paid:
-    """What a paid response carries."""
-
-    payment: Payment
-    settlement: Settlement | None
-
-    @property
-    def receipt(self) -> pb.Receipt:
-        return self.payment.receipt
-
-    @property
-    def request_id(self) -> str:
-        return self.payment.request_id
-
-
-@dataclass
 class Purchase:
-    """The caller's options, and how far the purchase has come."""
+    """Takes the keys of `Options`. After `make`, read `outcome`, `paid` and `denial`."""
 
-    request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    reason: str = ""
-    labels: Mapping[str, str] | None = None
-    max_amount: Amount | None = None
-    context: str = ""
-    #: Seconds, or True for as long as the approval lasts.
-    wait_for_approval: float | bool = False
-    paid: Paid | None = field(default=None, init=False)
-    _given: frozenset[str] = field(default=frozenset(), init=False, repr=False)
-
-    @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Purchase:
-        """Refuses an unknown key: a misspelt `max_amount` must not mean no maximum."""
-        for key in options:
-            if key not in OPTIONS:
-                close = difflib.get_close_matches(str(key), OPTIONS, 1)
-                hint = f"Did you mean {close[0]!r}?" if close else f"The options are {', '.join(OPTIONS)}."
-                raise InvalidRequest(f"{key!r} is not an option of a payment. {hint}")
-        given = {key: value for key, value in options.items() if value is not None}
-        purchase = cls(**given)
-        purchase._given = frozenset(given)
-        if not isinstance(purchase.wait_for_approval, int | float) or not purchase.wait_for_approval >= 0:
-            raise InvalidRequest("`wait_for_approval` takes a number of seconds, or True.")
-        return purchase
-
-    def with_defaults(self, defaults: Mapping[str, Any]) -> Purchase:
-        """Fills in a client's options where the caller gave none."""
-        for key, value in defaults.items():
-            if key not in self._given and value is not None:
-                setattr(self, key, value)
-        return self
+    def __init__(self, **options: Any) -> None:
+        self.options = Options.read(options)
+        #: Unless the caller gave it, it may change at the first 402.
+        self.request_id = self.options.request_id or str(uuid.uuid4())
+        self.outcome = Outcome.NOT_PAID
+        self.paid: Paid | None = None
+        #: Set if the seller asks for a payment by a method that is not x402. Its 402 is the caller's to read.
+        self.denial: Denied | None = None
+        self._named: tuple[Unfinished, Order] | None = None
+        self._earlier: Earlier | None = None
+        self._signed_for: tuple[Order, Reply] | None = None
+        # While a signature may be out: when a request with no id stops continuing this purchase.
+        self._open_until = 0.0
 
     async def make(self, calls: Calls, exchange: Exchange) -> None:
         """Sends the request and pays if asked to. The exchange is left with the response for the caller."""
+        wait = self.options.wait_for_approval
+        deadline = time.monotonic() + (math.inf if wait is True else wait or 0)
         with self.explaining():
-            deadline = time.monotonic() + (math.inf if self.wait_for_approval is True else self.wait_for_approval)
             for rounds_left in reversed(range(_ROUNDS)):
-                challenge = await exchange.send({})
+                challenge = await ask(calls, exchange)
                 if not challenge.asks_for_x402:
+                    await self._pass_on(calls, exchange.order, challenge)
                     return
+                self._name(calls, exchange.order)
                 try:
                     await self._pay(calls, exchange, challenge)
                     return
@@ -115,85 +84,229 @@ class Purchase:
                     if not rounds_left or denied.code != "PA_QUOTE_EXPIRED":
                         raise
 
-    async def sign(self, calls: Calls, challenge: Reply, url: str, method: str, body: bytes) -> Payment:
-        payment = await calls.authorize(
-            url=url,
-            method=method,
-            request_body=body,
-            header=challenge.header(CHALLENGE_HEADER),
-            body=challenge.body,
-            age=time.monotonic() - challenge.received,
-            request_id=self.request_id,
-            reason=self.reason,
-            labels=self.labels,
-            max_amount=self.max_amount,
-            context=self.context,
-        )
-        self.paid = Paid(payment, None)
-        return payment
-
-    async def conclude(self, calls: Calls, payment: Payment, answer: Reply) -> None:
-        """Passes the seller's word on to the signer, and raises if the seller asks to be paid again."""
-        claim = answer.settlement()
-        self.paid = Paid(payment, claim)
-        if claim is None:
-            return
+    async def sign(self, calls: Calls, order: Order, challenge: Reply) -> Payment:
         try:
-            await calls.report_settlement(
-                payment.receipt.payment_id,
-                success=claim.success,
-                transaction=claim.transaction,
-                error=claim.error,
-                timeout=_REPORT_SECONDS,
-            )
-        except SignerError as error:
-            _log.warning("The seller's answer to payment %s was not reported. %s", payment.receipt.payment_id, error)
-        if answer.status == 402:
-            reason = f", saying {claim.error!r}" if claim.error else ""
+            return await self._authorize(calls, order, challenge, requote=False)
+        except Denied as denied:
+            # An earlier try under this id may have met another price. The signer checks that nothing else differs.
+            if denied.tag != "request.other_terms" or (self._signed_for and self._signed_for[0] != order):
+                raise
+        return await self._authorize(calls, order, challenge, requote=True)
+
+    async def conclude(self, calls: Calls, answer: Reply, *, may_requote: bool) -> Payment | None:
+        """Reads the answer to the payment. Returns another to send if the price has changed, and raises at a 402."""
+        assert self.paid and self._signed_for
+        payment, claim, (order, _) = self.paid.payment, answer.settlement(), self._signed_for
+        self.paid = replace(self.paid, settlement=claim)
+        if answer.status == 402 and payment.delivered:
+            raise self._already_accepted()
+        if claim:
+            await _report(calls, payment, claim)
+        if answer.status != 402:
+            self._end(answer.outcome, resumable=answer.status >= 500)
+            return None
+        if claim and claim.success:
+            raise self._refused("The seller says that it took the payment, yet answered with another 402.")
+        if claim and claim.pending:
+            raise self.unconfirmed(f"The seller has sent the transaction {claim.transaction}, which is not confirmed.")
+        reason = f", saying {claim.error!r}" if claim and claim.error else ""
+        if not (may_requote and answer.quotes_other_than(payment.authorization.value)):
             raise self.unconfirmed(f"The seller answered the payment with another 402{reason}.")
+        try:
+            return await self._authorize(calls, order, answer, requote=True)
+        except Denied as denied:
+            if denied.outcome is Outcome.REFUSED:
+                raise
+            what = f"The seller answered the payment with a new quote{reason}, which was denied: {denied}"
+            raise self.unconfirmed(what) from denied
+
+    def followed(self, answer: Reply) -> None:
+        """Takes an unpaid answer as the end of a paid purchase: a redirect led to it, or the seller knows the buyer."""
+        self._end(answer.outcome)
+
+    def headers(self, status: int) -> dict[str, str]:
+        """For the caller's response, in place of any of the seller's own that start with `signerd-`."""
+        # OpenAI's SDKs and their kind would send the request again.
+        final = {"x-should-retry": "false"} if status >= 400 else {}
+        if self.paid:
+            names = {"signerd-request-id": self.request_id, "signerd-payment-id": self.paid.receipt.payment_id}
+            return {"signerd-outcome": self.outcome.value, **names, **final}
+        return (
+            {"signerd-outcome": self.outcome.value, "signerd-denial": self.denial.tag, **final} if self.denial else {}
+        )
 
     def lost(self, error: BaseException) -> PaymentUnconfirmed:
+        """For a paid answer that failed to arrive whole, also after `make` has returned."""
         return self.unconfirmed(f"The seller's answer to the payment was lost ({describe(error)}).")
 
     def unconfirmed(self, what: str) -> PaymentUnconfirmed:
         error = PaymentUnconfirmed(
             f"{what} The money may have moved, or still may. Retry only with the request id {self.request_id!r}: "
-            "a new one could pay twice.",
-            request_id=self.request_id,
+            "a new one could pay twice."
         )
-        error.payment = self.paid.payment if self.paid else None
+        self.failed(error)
         return error
+
+    def failed(self, error: BaseException) -> None:
+        """Ends this try, and gives an error of ours the outcome, the id to retry with and any payment that has left."""
+        outcome = error.outcome if isinstance(error, SignerError) else Outcome.NOT_PAID
+        if outcome is Outcome.NOT_PAID and self._open_until:
+            outcome = Outcome.UNKNOWN
+        self._end(outcome)
+        if isinstance(error, SignerError):
+            error.outcome, error.request_id = outcome, self.request_id
+            error.payment = self.paid.payment if self.paid else None
+        if isinstance(error, PaymentUnconfirmed) and self.paid:
+            error.settlement = self.paid.settlement
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Gives every error of the signer the id to retry with, and the payment if one has left."""
         try:
             yield
-        except SignerError as error:
-            error.request_id = self.request_id
-            error.payment = self.paid.payment if self.paid else None
+        except BaseException as error:
+            self.failed(error)
             raise
 
+    def _name(self, calls: Calls, order: Order) -> None:
+        if self._named:
+            return
+        unfinished = Unfinished(calls)
+        self._named = unfinished, order
+        given = self.options.request_id or (order.idempotent_id if order.idempotency_key else None)
+        self._earlier = earlier = unfinished.find(order, given)
+        self.request_id = earlier.request_id if earlier else given or self.request_id
+        self._open_until = earlier.expires if earlier else 0
+
     async def _pay(self, calls: Calls, exchange: Exchange, challenge: Reply) -> None:
+        order = exchange.order
         # A seller may act on a request before it settles, so only one that changes nothing is sent again unasked.
-        for tries_left in (1, 0) if exchange.method in ("GET", "HEAD") else (0,):
-            # Asking the signer again, rather than keeping the header, lets a freeze stop the second try.
-            payment = await self.sign(calls, challenge, exchange.url, exchange.method, exchange.body)
+        resends, requotes = int(order.method in ("GET", "HEAD")), _REQUOTES
+        if self._earlier and self._earlier.job and self._named and self._named[1] == order:
+            order, challenge = self._earlier.job[0], replace(self._earlier.job[1], received=challenge.received)
+            requotes = 0
+        payment: Payment | None = await self.sign(calls, order, challenge)
+        while payment:
             try:
-                answer = await exchange.send({payment.header_name: payment.header_value})
+                answer = await exchange.send(payment, challenge.time_to_answer(payment.offer_index))
             except exchange.failure as error:
-                if not tries_left:
+                if not resends:
                     raise self.lost(error) from error
-            else:
-                await self.conclude(calls, payment, answer)
-                return
+                resends -= 1
+                # Asking the signer again, rather than keeping the header, lets a freeze stop the second try.
+                payment = await self.sign(calls, order, challenge)
+                continue
+            if payment := await self.conclude(calls, answer, may_requote=requotes > 0):
+                challenge, requotes = answer, requotes - 1
+        self._note_job(Unfinished(calls), exchange.order, order, challenge, answer)
+
+    async def _authorize(self, calls: Calls, order: Order, challenge: Reply, *, requote: bool) -> Payment:
+        payment = await calls.authorize(
+            url=order.url,
+            method=order.method,
+            body_hash=order.body_hash,
+            tool=order.tool,
+            header=challenge.header(CHALLENGE_HEADER),
+            body=challenge.body,
+            www_authenticate=challenge.header("WWW-Authenticate"),
+            age=time.monotonic() - challenge.received,
+            requote=requote,
+            request_id=self.request_id,
+            reason=self.options.reason or "",
+            labels=self.options.labels,
+            max_amount=self.options.max_amount,
+            context=self.options.context or "",
+        )
+        self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
+        self._signed_for = order, challenge
+        # Not moved by later signatures, or a caller that asks for one URL again and again could never buy it anew.
+        if self._open_until <= time.time():
+            self._open_until = payment.authorization.valid_before
+        if self._named:
+            # Before it is sent, for a process that is killed while it waits.
+            self._named[0].keep(self._named[1], self.request_id, self._open_until, busy=True)
+        return payment
+
+    async def _pass_on(self, calls: Calls, order: Order, answer: Reply) -> None:
+        """For an answer that asks for no x402 payment."""
+        if self.paid:
+            self.followed(answer)
+        elif answer.asks_by_another_method:
+            try:
+                await self._authorize(calls, order, answer, requote=False)
+            except Denied as denied:
+                self.denial = denied
+            except SignerError:
+                # The signer is asked only so that it can count what its agents cannot buy.
+                why = "The seller asks for a payment by MPP, which signerd does not sign."
+                self.denial = Denied(why, code="PA_SCHEME_NOT_SUPPORTED", tag="challenge.mpp")
+        elif self._open_until:
+            self._end(Outcome.UNKNOWN)
+
+    def _note_job(self, unfinished: Unfinished, sent: Order, bought: Order, challenge: Reply, answer: Reply) -> None:
+        assert self.paid
+        urls = answer.poll_urls(sent.url)
+        for url in urls:
+            unfinished.keep_job(url, self.request_id, bought, challenge)
+        if urls:
+            self.paid = replace(self.paid, poll_url=urls[0])
+        elif sent != bought and answer.status != 202 and self.paid.settlement and self.paid.settlement.success:
+            unfinished.keep_job(sent.url, self.request_id, bought, challenge, done=True)
+
+    def _end(self, outcome: Outcome, *, resumable: bool = False) -> None:
+        self.outcome = outcome
+        self.paid = self.paid and replace(self.paid, outcome=outcome)
+        if not self._named:
+            return
+        unfinished, order = self._named
+        if resumable or outcome is Outcome.UNKNOWN:
+            unfinished.keep(order, self.request_id, self._open_until or time.time() + _UNANSWERED_SECONDS, busy=False)
+        elif self._open_until:
+            unfinished.forget(order, self.request_id)
+
+    def _already_accepted(self) -> PaymentUnconfirmed:
+        if self._earlier and not self._earlier.job:
+            return self._refused("The seller took the payment on an earlier try, and does not answer it again.")
+        return AlreadyDelivered(
+            f"The purchase {self.request_id!r} was already delivered, and the seller does not deliver it again. "
+            "Nothing more was paid. A new request id would buy it again."
+        )
+
+    def _refused(self, what: str) -> PaymentUnconfirmed:
+        error = PaymentUnconfirmed(f"{what} Retrying will not help, and a new request id would pay again.")
+        error.outcome = Outcome.REFUSED
+        return error
 
 
-@dataclass
-class Unfinished:
-    """Keeps a purchase on its request until a success, so that a retry or a redirect is not paid under a new id."""
+async def ask(calls: Calls, exchange: Exchange) -> Reply:
+    """The seller's answer without a payment, after signing in if it offers that and the policy allows it."""
+    challenge = await exchange.send()
+    proof = await sign_in(calls, exchange.order, challenge)
+    if proof is None:
+        return challenge
+    answer = await exchange.send(proof)
+    return challenge if answer.status in (401, 402, 403) and not answer.offers and challenge.offers else answer
 
-    purchase: Purchase | None
+
+async def sign_in(calls: Calls, order: Order, challenge: Reply) -> pb.SignedIn | None:
+    if not challenge.offers_sign_in:
+        return None
+    try:
+        return await calls.sign_in(url=order.url, header=challenge.header(CHALLENGE_HEADER), body=challenge.body)
+    except SignerError:
+        if not challenge.offers:
+            raise
+        return None
 
 
-OPTIONS = tuple(option.name for option in fields(Purchase) if option.init)
+async def _report(calls: Calls, payment: Payment, claim: Settlement) -> None:
+    try:
+        await calls.report_settlement(
+            payment.receipt.payment_id,
+            success=claim.success,
+            pending=claim.pending,
+            transaction=claim.transaction,
+            error=claim.error,
+            timeout=_REPORT_SECONDS,
+        )
+    except SignerError as error:
+        _log.warning("The seller's answer to payment %s was not reported. %s", payment.receipt.payment_id, error)

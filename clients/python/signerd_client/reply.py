@@ -1,21 +1,32 @@
 """Reads what a client needs of a seller's reply: whether it asks for x402, and what it claims of a payment.
 
-Offers are read by the signer alone.
+Offers are judged by the signer alone.
 """
 
 from __future__ import annotations
 
 import base64
 import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
+from signerd_client.outcome import Outcome
 from signerd_client.text import visible
 
 CHALLENGE_HEADER = "PAYMENT-REQUIRED"
 PAYMENT_HEADERS = ("PAYMENT-SIGNATURE", "X-PAYMENT")
+#: The longest that an offer can make a client wait for the paid answer, in seconds.
+MAX_WAIT = 3600
+
+# Errors below 500 that say "not now" rather than "no".
+_TRY_AGAIN = (402, 408, 409, 425, 429)
+_POLL_KEYS = ("poll_url", "pollUrl", "status_url", "statusUrl")
+_MPP = re.compile(r"(^|,)\s*Payment(\s|,|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -25,11 +36,13 @@ class Settlement:
     success: bool
     transaction: str = ""
     error: str = ""
+    #: The transaction was broadcast, and is not confirmed yet.
+    pending: bool = False
 
 
 @dataclass(frozen=True)
 class Reply:
-    """`body` is the start of a 402's body, and empty for any other status."""
+    """`body` is the start of the body where `wants_body` says so, and empty otherwise."""
 
     status: int
     header: Callable[[str], str | None]
@@ -46,6 +59,50 @@ class Reply:
             return "x402Version" in fields if fields else header.startswith(("{", "ey"))
         return self.body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"x402Version"' in self.body
 
+    @property
+    def asks_by_another_method(self) -> bool:
+        return self.status == 402 and bool(_MPP.search(self.header("WWW-Authenticate") or ""))
+
+    @cached_property
+    def _challenge(self) -> dict[str, Any]:
+        return json_object(self.header(CHALLENGE_HEADER) or self.body) if self.status == 402 else {}
+
+    @property
+    def offers(self) -> list[dict[str, Any]]:
+        listed = self._challenge.get("accepts")
+        return [offer if isinstance(offer, dict) else {} for offer in listed] if isinstance(listed, list) else []
+
+    @property
+    def offers_sign_in(self) -> bool:
+        extensions = self._challenge.get("extensions")
+        return isinstance(extensions, dict) and bool(extensions.get("sign-in-with-x"))
+
+    def quotes_other_than(self, amount: str) -> bool:
+        amounts = [str(offer.get("amount", offer.get("maxAmountRequired"))) for offer in self.offers]
+        return bool(amounts) and amount not in amounts
+
+    def time_to_answer(self, offer_index: int) -> float:
+        """How many seconds that offer gives the seller."""
+        stated = str(self.offers[offer_index].get("maxTimeoutSeconds")) if offer_index < len(self.offers) else ""
+        return min(float(stated), MAX_WAIT) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", stated) else 300
+
+    @property
+    def outcome(self) -> Outcome:
+        """Of the reply to a paid request."""
+        if self.status < 400:
+            return Outcome.DELIVERED
+        claim = self.settlement()
+        undecided = self.status >= 500 or self.status in _TRY_AGAIN
+        return Outcome.UNKNOWN if undecided and not (claim and claim.success) else Outcome.REFUSED
+
+    def poll_urls(self, url: str) -> list[str]:
+        """Where a 202 from `url` says that its result will be, on the same origin only."""
+        if self.status != 202:
+            return []
+        named = [self.header("Location"), self.header("Content-Location"), *map(json_object(self.body).get, _POLL_KEYS)]
+        found = (_on_origin(url, link) for link in named if isinstance(link, str) and 0 < len(link) <= 8192)
+        return list(dict.fromkeys(filter(None, found)))
+
     def settlement(self) -> Settlement | None:
         """Of the reply to a paid request. None if the seller says nothing."""
         claim = json_object(self.header("PAYMENT-RESPONSE") or self.header("X-PAYMENT-RESPONSE") or "")
@@ -53,8 +110,28 @@ class Reply:
             return None
         error = _text(claim, "errorReason", 500)
         if self.status == 402 and not error:
-            error = _text(json_object(self.header(CHALLENGE_HEADER) or self.body), "error", 500)
-        return Settlement(claim.get("success") is True, _text(claim, "transaction", 200), error)
+            error = _text(self._challenge, "error", 500)
+        success = claim.get("success") is True
+        return Settlement(
+            success, _text(claim, "transaction", 200), error, not success and error == "settlement_pending"
+        )
+
+
+def wants_body(status: int, header: Callable[[str], str | None], *, paid: bool) -> bool:
+    """Whether a Reply needs the start of this response's body. Any other is left to stream."""
+    return status == 402 or (status == 202 and paid and "json" in (header("Content-Type") or "").lower())
+
+
+def _on_origin(base: str, link: str) -> str:
+    """The link as a whole URL, spelt with the origin of `base`. Empty if it leads elsewhere."""
+    try:
+        home, target = urlsplit(base), urlsplit(urljoin(base, link))
+        usual = 443 if home.scheme == "https" else 80
+        if (home.scheme, home.hostname, home.port or usual) != (target.scheme, target.hostname, target.port or usual):
+            return ""
+    except ValueError:
+        return ""
+    return target._replace(netloc=home.netloc, fragment="").geturl()
 
 
 def json_object(value: str | bytes) -> dict[str, Any]:

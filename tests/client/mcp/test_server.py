@@ -14,18 +14,21 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from signerd_client import AsyncSigner
-from signerd_client.mcp import quotes
+from signerd_client.mcp import quotes, store
 from signerd_client.mcp.server import build
+from signerd_client.memory import Memory
 from tests.client.scripted import LOST, PAY_TO, POISONED, asks, delivers, redirects
 from tests.support.official import WEATHER
 from tests.support.tools import ROOT
+
+ERRORS = ("denied", "refused", "unconfirmed", "error")
 
 
 def calling(client):
     async def call(tool, meta=None, **arguments):
         result = await client.call_tool(tool, arguments, meta=meta)
         assert json.loads(result.content[0].text) == result.structured_content
-        assert result.is_error == (result.structured_content["status"] in ("denied", "unconfirmed", "error"))
+        assert result.is_error == (result.structured_content["status"] in ERRORS)
         return result.structured_content
 
     return call
@@ -35,8 +38,10 @@ def calling(client):
 def tools(world):
     @asynccontextmanager
     async def connect(agent="researcher"):
-        async with AsyncSigner.from_file(world.credential(agent)) as signer, Client(build(signer)) as client:
-            yield calling(client)
+        async with AsyncSigner.from_file(world.credential(agent)) as signer:
+            signer.connection.memory = Memory.on_disk()
+            async with Client(build(signer)) as client:
+                yield calling(client)
 
     return connect
 
@@ -45,13 +50,13 @@ async def quoted(call, route):
     return (await call("get_quote", url=route.url))["quote_id"]
 
 
-async def test_the_documented_settings_buy_from_the_official_seller_and_not_twice(world):
+async def test_the_documented_settings_buy_from_the_official_seller_and_not_twice(world, state):
     settings = re.search(r"```json\n(.*?)```", (ROOT / "docs/mcp.md").read_text(), re.S)[1]
     entry = json.loads(settings)["mcpServers"]["signerd"]
     server = StdioServerParameters(
         command=str(Path(sys.executable).with_name(entry["command"])),
         args=entry["args"],
-        env=dict.fromkeys(entry["env"], str(world.credential("researcher"))),
+        env=dict.fromkeys(entry["env"], str(world.credential("researcher"))) | {"XDG_STATE_HOME": str(state.parent)},
     )
     async with Client(server) as client:
         schemas = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
@@ -73,8 +78,10 @@ async def test_the_documented_settings_buy_from_the_official_seller_and_not_twic
                 paid = await call("pay_quote", quote_id=quote["quote_id"], reason="forecast")
             assert await call("pay_quote", quote_id=quote["quote_id"]) == paid
         status = await call("get_status")
+    assert (state / "purchases.db").stat().st_mode & 0o077 == 0
     assert listed == {
-        "get_quote": (True, False, True),
+        "get_price": (True, False, True),
+        "get_quote": (False, False, True),
         "pay_quote": (False, True, True),
         "get_status": (True, False, True),
     }
@@ -121,6 +128,32 @@ async def test_a_held_payment_does_not_block_and_is_resumed_by_its_quote(tools, 
         assert (quote["verdict"], held["status"], route.payments) == ("needs_approval", "held", [])
         world.answer(held["approval_id"], True)
         assert (await call("pay_quote", quote_id=quote["quote_id"]))["status"] == "paid"
+
+
+async def test_a_restart_loses_no_held_unconfirmed_or_paid_quote(tools, world, seller):
+    routes = [seller.route(asks("750000")), seller.route(paid=[(502, {}, b""), delivers()]), seller.route()]
+    async with tools() as call:
+        ids = [(await call("get_quote", url=route.url, method="POST", body="order"))["quote_id"] for route in routes]
+        before = [await call("pay_quote", quote_id=quote_id) for quote_id in ids]
+    assert [answer["status"] for answer in before] == ["held", "unconfirmed", "paid"]
+    world.answer(before[0]["approval_id"], True)
+    async with tools("writer") as call:
+        assert "no such quote" in (await call("pay_quote", quote_id=ids[0]))["message"]
+    async with tools() as call:
+        after = [await call("pay_quote", quote_id=quote_id) for quote_id in ids]
+    assert [answer.get("untrusted_content") for answer in after] == ["goods", "goods", None]
+    assert [(len(route.payments), len(set(route.payments))) for route in routes] == [(1, 1), (2, 1), (1, 1)]
+    assert {route.visits[-1].body for route in routes} == {b"order"}
+
+
+async def test_paying_a_jobs_quote_again_polls_it_and_does_not_order_again(tools, seller):
+    job = seller.route(paid=[(202, {}, b"working"), delivers()])
+    route = seller.route(paid=[(202, {"Location": job.url}, b"queued")])
+    async with tools() as call:
+        quote_id = (await call("get_price", url=route.url))["quote_id"]
+        texts = [(await call("pay_quote", quote_id=quote_id))["untrusted_content"] for _ in range(4)]
+    assert texts == ["queued", "working", "goods", "goods"]
+    assert job.payments == route.payments * 2
 
 
 async def test_a_slow_seller_does_not_outlast_the_host_or_get_paid_again(tools, seller, monkeypatch):
@@ -186,7 +219,7 @@ async def test_an_endless_resource_is_cut_and_no_page_of_the_rest_is_lost(tools,
 
 
 async def test_a_flood_of_quotes_is_bounded_and_does_not_push_out_a_held_one(tools, world, seller, monkeypatch):
-    monkeypatch.setattr(quotes, "MAX_QUOTES", 4)
+    monkeypatch.setattr(store, "MAX_QUOTES", 4)
     async with tools() as call:
         held = await quoted(call, seller.route(asks("750000")))
         await call("pay_quote", quote_id=held)

@@ -11,7 +11,8 @@ import httpx
 
 from signerd_client.cli import freeze, inspect, output, pay, status
 from signerd_client.credential import VARIABLE
-from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError, Unavailable
+from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
+from signerd_client.outcome import Outcome
 from signerd_client.signer import AsyncSigner, Signer
 from signerd_client.text import describe
 
@@ -47,8 +48,7 @@ def _explain(error: BaseException) -> tuple[int, str]:
         case Pending():
             return output.HELD, f"Held: {error.message} The owner answers with `signerd approve {error.approval_id}`."
         case SignerError():
-            unknown = isinstance(error, PaymentUnconfirmed | Unavailable) and error.request_id
-            return output.UNKNOWN if unknown or error.payment else output.FAILED, f"Error: {error}"
+            return output.FAILED if error.outcome is Outcome.NOT_PAID else output.UNKNOWN, f"Error: {error}"
         case httpx.LocalProtocolError():
             return output.FAILED, "Error: the method or a header holds a character that HTTP does not allow."
         case OSError():

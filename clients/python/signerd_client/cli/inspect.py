@@ -18,6 +18,7 @@ from signerd_client.cli import curl, output
 from signerd_client.cli.output import row
 from signerd_client.errors import InvalidRequest
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.httpx_exchange import order_of
 from signerd_client.reply import CHALLENGE_HEADER, Reply, json_object
 from signerd_client.signer import Signer
 
@@ -71,9 +72,10 @@ def _fetched(flags: argparse.Namespace) -> dict[str, Any]:
     return {
         "url": str(request.url),
         "method": request.method,
-        "request_body": request.read(),
+        "body_hash": order_of(request).body_hash,
         "header": reply.header(CHALLENGE_HEADER),
         "body": reply.body,
+        "www_authenticate": reply.header("WWW-Authenticate"),
     }
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -14,17 +13,24 @@ from typing import BinaryIO
 import httpx
 
 from signerd_client.cli import curl, output
-from signerd_client.errors import InvalidRequest, PaymentUnconfirmed, Pending, Unavailable
-from signerd_client.purchase import Paid
+from signerd_client.errors import InvalidRequest, Pending, SignerError
+from signerd_client.memory import Memory
+from signerd_client.outcome import Outcome
+from signerd_client.payment import Paid
+from signerd_client.purchase import Purchase
 from signerd_client.signer import Signer
 from signerd_client.text import describe, visible
-from signerd_client.transport import EXTENSION
+from signerd_client.transport import CARRIED, Carried
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("url", metavar="URL")
-    flag("--request-id", metavar="ID", help="names the purchase: one id is paid at most once (default: a new one)")
+    flag(
+        "--request-id",
+        metavar="ID",
+        help="names the purchase: one id is paid at most once (default: an unfinished one's, or new)",
+    )
     flag("--max-amount", metavar="AMOUNT", help="pay no more than this, in the policy's currency")
     flag("--reason", default="", metavar="TEXT", help="why, for whoever approves or audits")
     flag("--context", default="", type=_context, metavar="TEXT|@FILE", help="what the agent read, for reviewers")
@@ -41,36 +47,48 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(signer: Signer, flags: argparse.Namespace) -> int:
     if flags.request_id == "":
         raise InvalidRequest("--request-id is empty. Give an id, or leave it out for a new one.")
-    request_id = flags.request_id or str(uuid.uuid4())
-    retry = f"To go on without paying twice, run the same command with --request-id {shlex.quote(request_id)}"
+    purchase = Purchase(
+        request_id=flags.request_id,
+        max_amount=flags.max_amount,
+        reason=flags.reason,
+        context=flags.context,
+        labels=dict(flags.label),
+        wait_for_approval=flags.wait,
+    )
+    signer.calls.connection.memory = Memory.on_disk()
     with signer.httpx_client(**curl.client_arguments(flags)) as http, _destination(flags.output) as file:
         request = curl.request(http, flags.url, flags)
-        request.extensions[EXTENSION] = {
-            "request_id": request_id,
-            "max_amount": flags.max_amount,
-            "reason": flags.reason,
-            "context": flags.context,
-            "labels": dict(flags.label),
-            "wait_for_approval": flags.wait,
-        }
+        request.extensions[CARRIED] = Carried(purchase)
         try:
             with closing(http.send(request, stream=True)) as response:
-                return _deliver(response, file, flags, retry)
-        except (Pending, PaymentUnconfirmed, Unavailable, KeyboardInterrupt) as error:
-            error.add_note(retry)
+                return _deliver(response, purchase, file, flags)
+        except (SignerError, KeyboardInterrupt) as error:
+            purchase.failed(error)
+            if purchase.outcome is Outcome.UNKNOWN or isinstance(error, Pending | KeyboardInterrupt):
+                error.add_note(_retry(purchase))
+            error.add_note(f"Outcome: {purchase.outcome}")
             raise
 
 
-def _deliver(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace, retry: str) -> int:
-    paid: Paid | None = response.extensions.get(EXTENSION)
+def _retry(purchase: Purchase) -> str:
+    return f"To go on without paying twice, run the same command with --request-id {shlex.quote(purchase.request_id)}"
+
+
+def _deliver(response: httpx.Response, purchase: Purchase, file: BinaryIO, flags: argparse.Namespace) -> int:
+    if purchase.denial:
+        raise purchase.denial
+    paid = purchase.paid
     if paid and (response.is_error or not flags.silent):
         output.warn(_receipt(paid), *(f"Warning: {note.message}" for note in paid.payment.warnings))
     if response.is_error and (paid or flags.fail):
-        output.warn(f"The seller answered with status {response.status_code}.", *([retry] if paid else []))
+        output.warn(f"The seller answered with status {response.status_code}.", *(_advice(purchase) if paid else []))
     elif response.status_code == 402 and not flags.silent:
         output.warn("The seller answered 402, but not with an x402 challenge. Nothing was paid.")
     elif response.has_redirect_location and not flags.silent:
         output.warn(f"The seller redirects to {response.headers['location']}" + ("" if paid else " (-L follows it)"))
+    elif paid and paid.poll_url and not flags.silent:
+        poll = shlex.join(["signerd-client", "pay", paid.poll_url, "--request-id", paid.request_id])
+        output.warn(f"The seller is still working. To ask for the result without paying again: {poll}")
     if response.is_error and flags.fail:
         return output.HTTP_ERROR
     try:
@@ -79,10 +97,19 @@ def _deliver(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace
         if not paid:
             raise
         if isinstance(error, BrokenPipeError):
+            # The reader had all that it wanted, so the same command is a new purchase.
             output.silence()
-        output.warn(f"Error: the payment was sent, but its answer could not be written ({describe(error)}).", retry)
+        else:
+            purchase.failed(error)
+        output.warn(f"Error: the payment was sent, but its answer could not be written ({describe(error)}).")
+        output.warn(_retry(purchase), f"Outcome: {Outcome.UNKNOWN}")
         return output.UNKNOWN
     return output.UNKNOWN if paid and response.is_error else output.OK
+
+
+def _advice(purchase: Purchase) -> list[str]:
+    final = "It has the payment and refused the request. Retrying is unlikely to help, and a new id would pay again."
+    return [final if purchase.outcome is Outcome.REFUSED else _retry(purchase), f"Outcome: {purchase.outcome}"]
 
 
 def _write(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace) -> None:
@@ -109,7 +136,8 @@ def _receipt(paid: Paid) -> str:
     verb = "Paid" if claim and claim.success else "Authorized"
     line = f"{verb} {payment.cost} {payment.currency} to {payment.authorization.payee}: "
     line += f"payment {paid.receipt.payment_id}, request id {paid.request_id}"
-    return line + (f", transaction {claim.transaction}" if claim and claim.transaction else "")
+    line += f", transaction {claim.transaction}" if claim and claim.transaction else ""
+    return line + (" (not confirmed yet)" if claim and claim.pending else "")
 
 
 @contextmanager
@@ -133,7 +161,7 @@ def _destination(name: str | None) -> Iterator[BinaryIO]:
 
 def _context(text: str) -> str:
     try:
-        return curl.binary(text).decode("utf-8-sig")
+        return b"".join(curl.binary(text)).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise argparse.ArgumentTypeError("that is not UTF-8 text. Save it as UTF-8 and try again") from None
 

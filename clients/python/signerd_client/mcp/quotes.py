@@ -4,171 +4,183 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 
 import httpx
 
-from signerd_client import bodies
-from signerd_client.arguments import CHALLENGE_CUT
+from signerd_client import bodies, httpx_exchange
 from signerd_client.calls import denial
 from signerd_client.errors import Denied, InvalidRequest, SignerError
+from signerd_client.exchange import Order
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.httpx_exchange import HttpxExchange
 from signerd_client.mcp import results
 from signerd_client.mcp.guard import Guard
 from signerd_client.mcp.results import Resource, Result
-from signerd_client.purchase import Purchase
-from signerd_client.reply import CHALLENGE_HEADER, Reply
+from signerd_client.mcp.store import Quote, QuoteStore
+from signerd_client.outcome import Outcome
+from signerd_client.purchase import Purchase, ask
+from signerd_client.reply import CHALLENGE_HEADER, MAX_WAIT, Reply
 from signerd_client.signer import AsyncSigner
 from signerd_client.text import describe
-from signerd_client.transport import TIMEOUT, AsyncExchange
+from signerd_client.unfinished import Unfinished
 
-MAX_QUOTES = 256
+MAX_PAYING = 256
 MAX_KEPT_RESOURCES = 16
 MAX_RESOURCE_BYTES = 4 * 1024 * 1024
 MAX_REDIRECTS = 5
 #: Hosts give up on a tool after about a minute. A payment that takes longer than this goes on behind the answer.
 ANSWER_SECONDS = 25.0
-#: Enough for a Ledger's button and a slow seller, and an end to one that sends a byte now and then.
-PAYMENT_SECONDS = 600.0
-
-
-@dataclass
-class _Quote:
-    request: httpx.Request
-    purchase: Purchase
-    attempt: asyncio.Task[Result] | None = None
-    delivered: bool = False
-    resource: Resource | None = None
+#: Enough for a Ledger's button and the slowest offer, and an end to one that sends a byte now and then.
+PAYMENT_SECONDS = 600.0 + MAX_WAIT
 
 
 class Quotes:
     def __init__(self, signer: AsyncSigner) -> None:
         self._signer = signer
         self._tls = httpx.create_ssl_context()
-        self._quotes: dict[str, _Quote] = {}
-        self._kept: deque[_Quote] = deque()
+        self._store = QuoteStore(signer)
+        self._attempts: dict[str, asyncio.Task[Result]] = {}
+        self._resources: dict[str, Resource] = {}
 
     async def get(self, url: str, method: str, body: str, content_type: str) -> Result:
-        async with self._fetching(ANSWER_SECONDS) as (_, http):
+        async with self._fetching(ANSWER_SECONDS) as (guard, http):
             response = await _follow(http, _request(http, url, method, body, content_type))
-            start = await bodies.apeek(response, CHALLENGE_CUT) if response.status_code == 402 else b""
-            if not Reply(response.status_code, response.headers.get, start).asks_for_x402:
-                return {"status": "not_for_sale", **(await _read(response)).start()}
-        request = response.request
+            exchange = HttpxExchange(guard, response.request)
+            exchange.begin_with(response)
+            challenge = await ask(self._signer, exchange)
+            assert exchange.response is not None
+            if not (challenge.asks_for_x402 or challenge.asks_by_another_method):
+                return {
+                    "status": "not_for_sale",
+                    "outcome": Outcome.NOT_PAID,
+                    **(await _read(exchange.response)).start(),
+                }
+        order = exchange.order
+        quote_id = f"mcp-{secrets.token_hex(12)}"
+        quote = Quote(quote_id, quote_id, "", order.method, order.url, body * bool(order.body_hash), content_type)
+        return await self._judge(quote, order, challenge)
+
+    async def _judge(self, quote: Quote, order: Order, challenge: Reply) -> Result:
+        if earlier := Unfinished(self._signer).find(order, take=False):
+            quote.request_id, quote.polls = earlier.request_id, bool(earlier.job)
+            order, challenge = earlier.job or (order, challenge)
         seen = await self._signer.inspect(
-            url=str(request.url),
-            method=request.method,
-            request_body=await request.aread(),
-            header=response.headers.get(CHALLENGE_HEADER),
-            body=start,
+            url=order.url,
+            method=order.method,
+            body_hash=order.body_hash,
+            header=challenge.header(CHALLENGE_HEADER),
+            body=challenge.body,
+            www_authenticate=challenge.header("WWW-Authenticate"),
+            request_id=earlier.request_id if earlier else "",
+            requote=bool(earlier),
         )
         offer = next((offer for offer in seen.offers if offer.index == seen.offer_index), pb.Offer())
-        quote = {
-            "url": str(request.url),
-            "price": offer.cost or None,
-            "currency": seen.currency,
-            "payee": offer.terms.payee,
-            "payee_name": seen.payee_name or None,
-            "network": offer.terms.network,
-            "untrusted_description": seen.description,
-            "warnings": [note.message for note in (*seen.warnings, *offer.warnings)],
-        }
+        terms = {"url": quote.url, **results.offer(seen, offer)}
         if seen.HasField("denied"):
-            return {**results.failure(denial(seen.denied)), "verdict": "denied", **quote}
-        quote_id = f"mcp-{secrets.token_hex(12)}"
-        self._make_room()
-        self._quotes[quote_id] = _Quote(request, Purchase(request_id=quote_id, max_amount=offer.cost))
+            denied = denial(seen.denied)
+            if earlier and denied.outcome is Outcome.NOT_PAID:
+                denied.outcome = Outcome.UNKNOWN
+            return {**results.failure(denied), "verdict": "denied", **terms}
+        quote.price = offer.cost
+        self._store.add(quote)
         return {
             "status": "quoted",
-            "quote_id": quote_id,
+            "quote_id": quote.id,
             "verdict": "allowed" if seen.allowed else "needs_approval",
             "holds": [hold.message for hold in seen.pending.holds],
-            **quote,
-            "next": "Nothing is spent. To buy it at no more than this price, call pay_quote with this quote_id.",
+            **terms,
+            "next": results.CONTINUES if earlier else results.QUOTED,
         }
 
     async def pay(self, quote_id: str, reason: str, offset: int, context: str) -> Result:
-        quote = self._quotes.get(quote_id.strip())
+        quote = self._store.get(quote_id.strip())
         if quote is None:
             raise InvalidRequest(
-                "There is no such quote: they end when this server restarts. If you tried to pay it, look for it as a "
-                "request_id in get_status before you pay a new one."
+                "There is no such quote, or it is no longer kept. If you tried to pay it, look for it as a request_id "
+                "in get_status before you pay a new one."
             )
-        if quote.attempt is None or (quote.attempt.done() and not quote.delivered):
-            quote.purchase.reason = reason or quote.purchase.reason
-            quote.purchase.context = context or quote.purchase.context
-            quote.attempt = asyncio.create_task(self._attempt(quote))
-        attempt = quote.attempt
-        # Unlike awaiting it, this leaves the payment running when the host cancels the call.
-        await asyncio.wait([attempt], timeout=ANSWER_SECONDS)
-        if not attempt.done():
-            result: Result = {"status": "in_progress", "next": "Call pay_quote again with the same quote_id."}
-        elif quote.resource:
-            result = attempt.result() | quote.resource.page(offset)
-        elif quote.delivered:
-            result = attempt.result() | {"next": "This quote was paid earlier, and its content is no longer kept."}
-        else:
-            result = attempt.result()
-        return {**result, "quote_id": quote.purchase.request_id}
+        result = quote.final
+        if result is None:
+            attempt = self._attempts.get(quote.id) or self._start(quote, reason, context)
+            # Unlike awaiting it, this leaves the payment running when the host cancels the call.
+            await asyncio.wait([attempt], timeout=ANSWER_SECONDS)
+            result = attempt.result() if attempt.done() else results.IN_PROGRESS
+        if resource := self._resources.get(quote.id):
+            result = result | resource.page(offset)
+        elif quote.final and result["status"] == "paid":
+            result = result | {"next": "This quote was paid earlier, and its content is no longer kept."}
+        return {**result, "quote_id": quote.id}
 
-    async def _attempt(self, quote: _Quote) -> Result:
-        purchase = quote.purchase
+    def _start(self, quote: Quote, reason: str, context: str) -> asyncio.Task[Result]:
+        if len(self._attempts) >= MAX_PAYING:
+            raise SignerError(f"{MAX_PAYING} payments are in progress. Wait for one to end.")
+        quote.reason, quote.tried = reason or quote.reason, True
+        quote.context = context or quote.context
+        self._store.save(quote)
+        attempt = self._attempts[quote.id] = asyncio.create_task(self._attempt(quote))
+        attempt.add_done_callback(lambda _: self._attempts.pop(quote.id))
+        return attempt
+
+    async def _attempt(self, quote: Quote) -> Result:
+        purchase = Purchase(
+            request_id=quote.request_id, max_amount=quote.price, reason=quote.reason, context=quote.context
+        )
         try:
-            with purchase.explaining():
-                resource = await self._buy(quote)
+            resource = await self._buy(quote, purchase)
         except SignerError as error:
-            lost = purchase.paid and isinstance(error, _Unreachable)
-            return results.failure(purchase.lost(error.__cause__ or error) if lost else error)
-        if not purchase.paid:
-            return {"status": "not_for_sale", **resource.start(), "next": "The seller asked for no payment this time."}
-        claim = purchase.paid.settlement
-        quote.delivered = resource.http_status < 400 or bool(claim and claim.success)
-        if quote.delivered:
-            self._keep(quote, resource)
-            return {"status": "paid", **results.paid(purchase.paid)}
-        what = f"The seller answered the payment with status {resource.http_status}."
-        return results.failure(purchase.unconfirmed(what)) | resource.start()
+            if purchase.paid and isinstance(error, _Unreachable):
+                return results.failure(purchase.lost(error.__cause__ or error))
+            purchase.failed(error)
+            return results.failure(error)
+        paid = purchase.paid
+        if not paid:
+            free = {"status": "not_for_sale", "outcome": purchase.outcome}
+            return {**free, **resource.start(), "next": "The seller asked for no payment this time."}
+        if paid.outcome is Outcome.UNKNOWN:
+            what = f"The seller answered the payment with status {resource.http_status}."
+            return results.failure(purchase.unconfirmed(what)) | resource.start()
+        result = results.paid(paid)
+        if paid.poll_url or (quote.polls and resource.http_status == 202):
+            quote.method, quote.url, quote.body, quote.polls = "GET", paid.poll_url or quote.url, "", True
+            self._store.save(quote)
+            return result | resource.start() | {"poll_url": quote.url, "next": results.WORKING}
+        quote.final, quote.body, quote.context = result, "", ""
+        self._store.save(quote)
+        self._resources[quote.id] = resource
+        if len(self._resources) > MAX_KEPT_RESOURCES:
+            del self._resources[next(iter(self._resources))]
+        return result
 
-    async def _buy(self, quote: _Quote) -> Resource:
+    async def _buy(self, quote: Quote, purchase: Purchase) -> Resource:
         async with self._fetching(PAYMENT_SECONDS) as (guard, http):
-            exchange = AsyncExchange(guard, quote.request)
-            await quote.purchase.make(self._signer, exchange)
+            request = _request(http, quote.url, quote.method, quote.body, quote.content_type)
+            exchange = HttpxExchange(guard, request, jar=http.cookies)
+            await purchase.make(self._signer, exchange)
+            if purchase.denial:
+                raise purchase.denial
             response = exchange.response
             assert response is not None
-            if quote.purchase.paid and response.has_redirect_location:
+            if purchase.paid and response.has_redirect_location:
+                response.request = request
+                http.cookies.extract_cookies(response)
                 # Where it leads is what was bought, so that is returned if it cannot be followed.
                 with suppress(Denied, httpx.HTTPError, httpx.InvalidURL):
-                    target = quote.request.url.join(response.headers["location"])
+                    target = request.url.join(response.headers["location"])
                     response = await _follow(http, http.build_request("GET", target))
+                    purchase.followed(Reply(response.status_code, response.headers.get))
             return await _read(response)
 
     @asynccontextmanager
     async def _fetching(self, seconds: float) -> AsyncIterator[tuple[Guard, httpx.AsyncClient]]:
         guard = Guard(await self._signer.status(), self._tls)
+        client = httpx.AsyncClient(transport=guard, timeout=httpx_exchange.TIMEOUT)
         try:
-            async with asyncio.timeout(seconds), httpx.AsyncClient(transport=guard, timeout=TIMEOUT) as http:
+            async with asyncio.timeout(seconds), client as http:
                 yield guard, http
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
             raise _Unreachable(f"The seller gave no usable answer ({describe(error)}).") from error
-
-    def _make_room(self) -> None:
-        """Forgets one of the older quotes, sparing those that are held or half paid while there are others."""
-        if len(self._quotes) < MAX_QUOTES:
-            return
-        idle = [(name, quote) for name, quote in self._quotes.items() if not quote.attempt or quote.attempt.done()]
-        if not idle:
-            raise SignerError(f"{MAX_QUOTES} payments are in progress. Wait for one to end.")
-        name, _ = min(idle[: MAX_QUOTES // 2], key=lambda entry: bool(entry[1].attempt) and not entry[1].delivered)
-        del self._quotes[name]
-
-    def _keep(self, quote: _Quote, resource: Resource) -> None:
-        self._kept.append(quote)
-        quote.resource = resource
-        if len(self._kept) > MAX_KEPT_RESOURCES:
-            self._kept.popleft().resource = None
 
 
 class _Unreachable(SignerError):

@@ -7,14 +7,23 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from signerd_client.errors import Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError
+from signerd_client.errors import AlreadyDelivered, Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError
 from signerd_client.gen import signer_pb2 as pb
-from signerd_client.purchase import Paid
+from signerd_client.outcome import Outcome
+from signerd_client.payment import Paid
+from signerd_client.reply import Settlement
 
 Result = dict[str, Any]
 
 PAGE = 40_000
 
+QUOTED = "Nothing is spent. To buy it at no more than this price, call pay_quote with this quote_id."
+CONTINUES = "This continues a purchase whose payment has left. Call pay_quote with this quote_id: it cannot pay twice."
+WORKING = "The seller is still working. Call pay_quote again later with the same quote_id, which costs nothing more."
+IN_PROGRESS = {"status": "in_progress", "next": "Call pay_quote again with the same quote_id."}
+_REFUSED = "The seller has the payment and refused the request. A new quote would pay again. Tell the user."
+_ALREADY = "This was paid and delivered earlier, and the seller does not deliver it again. A new quote would pay again."
+_UNSIGNED = "It is for sale, but by a method that signerd does not sign. Nothing was paid. Tell the user."
 _FINAL = (
     "The owner's rules decided this. Rewording the request or its reason will not help, nor will another tool or a "
     "split payment. Tell the user."
@@ -57,15 +66,34 @@ class Resource:
         return self.page() | {"next_offset": None, "truncated": len(self.content) > PAGE}
 
 
-def paid(purchase: Paid) -> Result:
-    payment, claim = purchase.payment, purchase.settlement
+def offer(seen: pb.InspectResponse, chosen: pb.Offer) -> Result:
     return {
+        "price": chosen.cost or None,
+        "currency": seen.currency,
+        "payee": chosen.terms.payee,
+        "payee_name": seen.payee_name or None,
+        "network": chosen.terms.network,
+        "untrusted_description": seen.description,
+        "warnings": [note.message for note in (*seen.warnings, *chosen.warnings)],
+    }
+
+
+def paid(purchase: Paid) -> Result:
+    payment, claim, delivered = purchase.payment, purchase.settlement, purchase.outcome is Outcome.DELIVERED
+    return {
+        "status": "paid" if delivered or (claim and claim.success) else "refused",
+        "outcome": purchase.outcome,
         "price": payment.cost,
         "currency": payment.currency,
         "payee": payment.authorization.payee,
         "payment_id": payment.receipt.payment_id,
-        "transaction": claim.transaction if claim else "",
+        **_claim(claim),
+        **({} if delivered else {"next": _REFUSED}),
     }
+
+
+def _claim(claim: Settlement | None) -> Result:
+    return {"transaction": claim.transaction if claim else "", "pending": bool(claim and claim.pending)}
 
 
 def task(task: pb.Task) -> Result:
@@ -84,6 +112,10 @@ def task(task: pb.Task) -> Result:
 
 
 def failure(error: SignerError) -> Result:
+    return {**_explained(error), "outcome": error.outcome}
+
+
+def _explained(error: SignerError) -> Result:
     match error:
         case Denied():
             return {
@@ -102,13 +134,18 @@ def failure(error: SignerError) -> Result:
                 "message": error.message,
                 "approval_id": error.approval_id,
                 "expires_at": moment(error.expires_at),
-                "next": "Nothing is paid yet. Tell the user that a person must approve this, then call pay_quote again "
-                "with the same quote_id.",
+                "next": "Tell the user that a person must approve this, then call pay_quote again with the same "
+                "quote_id.",
             }
+        case AlreadyDelivered():
+            return {"status": "already_delivered", "message": error.message, "next": _ALREADY}
+        case PaymentUnconfirmed(outcome=Outcome.REFUSED):
+            return {"status": "refused", "message": error.message, **_claim(error.settlement), "next": _REFUSED}
         case PaymentUnconfirmed():
             return {
                 "status": "unconfirmed",
                 "message": error.message,
+                **_claim(error.settlement),
                 "next": "Call pay_quote again with the same quote_id, which cannot pay twice. A new quote could.",
             }
         case InvalidRequest():
@@ -121,8 +158,10 @@ def moment(seconds: int) -> str | None:
 
 
 def _after_denial(denied: Denied) -> str:
-    if denied.code == "PA_ALREADY_PAID" or denied.payment:
+    if denied.outcome is not Outcome.NOT_PAID:
         return "A payment for this quote has already left, and a new quote would pay again. Rewording will not help."
+    if denied.code == "PA_SCHEME_NOT_SUPPORTED":
+        return _UNSIGNED
     if denied.tag == "cap.caller":
         return "The price rose after the quote, so nothing was paid. Rewording will not help; a new quote shows it."
     return _FINAL + (" The same purchase could pass from retry_at on." if denied.retry_at else "")

@@ -20,7 +20,7 @@ current: ContextVar[Purchase | None] = ContextVar("signerd_purchase", default=No
 @contextmanager
 def purchase(**options: Any) -> Iterator[Purchase]:
     """Whatever this thread or task requests inside the block is one purchase, with these options."""
-    bought = Purchase.from_options(options)
+    bought = Purchase(**options)
     token = current.set(bought)
     try:
         yield bought

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from x402 import x402Client, x402ClientSync
@@ -17,9 +17,11 @@ from x402.http.x402_http_client_base import ProcessPaymentResult, x402HTTPClient
 from x402.schemas.helpers import parse_payment_payload
 
 from signerd_client import blocking
-from signerd_client.calls import Calls
+from signerd_client.calls import Calls, asyncio_calls, blocking_calls
 from signerd_client.errors import InvalidRequest
-from signerd_client.purchase import Purchase
+from signerd_client.exchange import Order
+from signerd_client.payment import Payment
+from signerd_client.purchase import Purchase, sign_in
 from signerd_client.reply import Reply
 from signerd_client.signer import AsyncSigner, Signer
 from signerd_client.x402 import scope
@@ -31,7 +33,9 @@ GetHeader = Callable[[str], str | None]
 class _Seen:
     challenge: Reply
     purchase: Purchase
-    url: str = ""
+    order: Order = field(init=False)
+    #: For the one more try that the SDK allows.
+    requoted: Payment | None = None
 
 
 _seen: ContextVar[_Seen] = ContextVar("signerd_challenge")
@@ -52,34 +56,39 @@ class _Seam(x402HTTPClientBase):
         assert paid is not None
         return {paid.payment.header_name: paid.payment.header_value}
 
+    async def _sign_in(self, url: str, hooked: dict[str, str] | None) -> dict[str, str] | None:
+        """`hooked` is what the caller's own hooks want to try first."""
+        seen = _seen.get()
+        seen.order = Order(url, self._method)
+        with scope.as_sdk_errors():
+            proof = None if hooked else await sign_in(self._calls, seen.order, seen.challenge)
+        return {proof.header_name: proof.header_value} if proof else hooked
+
     async def _create(self) -> Any:
         seen = _seen.get()
         with scope.as_sdk_errors(), seen.purchase.explaining():
-            if seen.purchase.wait_for_approval:
+            if seen.purchase.options.wait_for_approval:
                 raise InvalidRequest("The SDK's own transports cannot wait for an approval: use signerd_client.x402's.")
-            payment = await seen.purchase.sign(self._calls, seen.challenge, seen.url, self._method, b"")
+            payment = seen.requoted or await seen.purchase.sign(self._calls, seen.order, seen.challenge)
         return parse_payment_payload(json.loads(payment.payment_json))
 
     async def _conclude(self, get_header: GetHeader, status: int) -> ProcessPaymentResult:
-        purchase = _seen.get().purchase
-        assert purchase.paid is not None
-        with scope.as_sdk_errors():
-            await purchase.conclude(self._calls, purchase.paid.payment, Reply(status, get_header))
-        return ProcessPaymentResult(recovered=False)
+        seen = _seen.get()
+        with scope.as_sdk_errors(), seen.purchase.explaining():
+            answer = Reply(status, get_header)
+            seen.requoted = await seen.purchase.conclude(self._calls, answer, may_requote=not seen.requoted)
+        return ProcessPaymentResult(recovered=seen.requoted is not None)
 
 
 class SignerdClient(_Seam, x402HTTPClient):
     """For the SDK's httpx clients. They do not pass on the request's method, so `method` is reported for all."""
 
     def __init__(self, signer: AsyncSigner, method: str = "GET") -> None:
-        if not isinstance(signer, AsyncSigner):
-            raise TypeError("A Signer would block the event loop: use AsyncSigner.from_file().")
         x402HTTPClient.__init__(self, x402Client())
-        self._calls, self._method = signer, method
+        self._calls, self._method = asyncio_calls(signer), method
 
     async def handle_payment_required(self, payment_required: Any, request_url: str) -> dict[str, str] | None:
-        _seen.get().url = request_url
-        return await super().handle_payment_required(payment_required, request_url)
+        return await self._sign_in(request_url, await super().handle_payment_required(payment_required, request_url))
 
     async def create_payment_payload(self, payment_required: Any) -> Any:
         return await self._create()
@@ -94,14 +103,11 @@ class SignerdClientSync(_Seam, x402HTTPClientSync):
     """For the SDK's requests clients. They do not pass on the request's method, so `method` is reported for all."""
 
     def __init__(self, signer: Signer, method: str = "GET") -> None:
-        if not isinstance(signer, Signer):
-            raise TypeError("requests needs a Signer: make one with Signer.from_file().")
         x402HTTPClientSync.__init__(self, x402ClientSync())
-        self._calls, self._method = signer.calls, method
+        self._calls, self._method = blocking_calls(signer), method
 
     def handle_payment_required(self, payment_required: Any, request_url: str) -> dict[str, str] | None:
-        _seen.get().url = request_url
-        return super().handle_payment_required(payment_required, request_url)
+        return blocking.run(self._sign_in(request_url, super().handle_payment_required(payment_required, request_url)))
 
     def create_payment_payload(self, payment_required: Any) -> Any:
         return blocking.run(self._create())

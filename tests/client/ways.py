@@ -1,0 +1,251 @@
+"""Every Python way in, as the `buy` that tests/sellers/check.py takes. Each is a context manager over a credential."""
+
+import asyncio
+import io
+import re
+import ssl
+import sys
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from unittest import mock
+
+import httpx
+from anyio.from_thread import start_blocking_portal
+from mcp import Client
+from x402.http.clients import httpx as sdk_httpx
+from x402.http.clients import requests as sdk_requests
+
+from signerd_client import AlreadyDelivered, AsyncSigner, Pending, Signer, SignerError, httpx_exchange
+from signerd_client.cli import main
+from signerd_client.mcp.server import build
+from signerd_client.transport import PayingTransport
+from signerd_client.x402 import SignerdClient, SignerdClientSync, purchase, x402_requests, x402HttpxClient
+
+# Loading the system's certificates would take longer than a purchase, and the sellers here speak plain HTTP.
+NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def options(request):
+    return {"request_id": request.request_id or None, "max_amount": request.max_amount or None}
+
+
+def limited(request):
+    return mock.patch.object(httpx_exchange, "TIMEOUT", request.default_timeout or httpx_exchange.TIMEOUT)
+
+
+def answered(response, paid, body):
+    claim = paid and paid.settlement
+    outcome = paid.outcome if paid else "not_paid"
+    assert response.headers.get("signerd-outcome", "not_paid") == outcome
+    return {
+        "outcome": outcome,
+        "status": response.status_code,
+        "text": body.decode(),
+        "transaction": claim and claim.transaction,
+        "pending": claim and claim.pending,
+        "unsupported": "signerd-denial" in response.headers,
+        "no_retry": response.headers.get("x-should-retry") == "false",
+        "warnings": [note.tag for note in paid.payment.warnings] if paid else [],
+    } | dict.fromkeys(("code", "held", "already"))
+
+
+def raised(error):
+    claim = getattr(error, "settlement", None)
+    return {
+        "outcome": error.outcome,
+        "error": str(error),
+        "code": getattr(error, "code", None),
+        "held": isinstance(error, Pending),
+        "approval_id": getattr(error, "approval_id", None),
+        "already": isinstance(error, AlreadyDelivered),
+        "transaction": getattr(error, "transaction", None),
+        "pending": claim and claim.pending,
+    } | dict.fromkeys(("status", "text", "unsupported", "no_retry"))
+
+
+def catching(buy):
+    def caught(request):
+        try:
+            with limited(request):
+                return buy(request)
+        except SignerError as error:
+            return raised(error)
+
+    return caught
+
+
+def arguments(request):
+    return {"method": request.method, "url": request.url, "headers": request.headers}
+
+
+def _blocking_httpx(client):
+    def buy(request):
+        given = arguments(request) | {"content": request.body, "extensions": {"signerd": options(request)}}
+        with client() as http, http.stream(**given, follow_redirects=True) as response:
+            body = b"".join(request.on_first_part() or part for part in response.iter_bytes())
+        return answered(response, response.extensions.get("signerd"), body)
+
+    return catching(buy)
+
+
+@contextmanager
+def httpx_client(credential):
+    with Signer.from_file(credential) as signer:
+        yield _blocking_httpx(lambda: signer.httpx_client(verify=NO_CERTIFICATES))
+
+
+@contextmanager
+def httpx_transport(credential):
+    def client():
+        transport = PayingTransport(signer, httpx.HTTPTransport(verify=NO_CERTIFICATES))
+        return httpx.Client(transport=transport, timeout=httpx_exchange.TIMEOUT)
+
+    with Signer.from_file(credential) as signer:
+        yield _blocking_httpx(client)
+
+
+@contextmanager
+def _asyncio(credential, buy):
+    signer = AsyncSigner.from_file(credential)
+    with asyncio.Runner() as runner:
+        yield catching(lambda request: runner.run(buy(signer, request)))
+        runner.run(signer.close())
+
+
+async def _streamed(client, request, **more):
+    given = arguments(request) | {"content": request.body, "follow_redirects": True} | more
+    async with client as http, http.stream(**given) as response:
+        body = b"".join([request.on_first_part() or part async for part in response.aiter_bytes()])
+    return response, body
+
+
+def async_httpx_client(credential):
+    async def buy(signer, request):
+        client = signer.httpx_client(verify=NO_CERTIFICATES)
+        response, body = await _streamed(client, request, extensions={"signerd": options(request)})
+        return answered(response, response.extensions.get("signerd"), body)
+
+    return _asyncio(credential, buy)
+
+
+def sdk_httpx_drop_in(credential):
+    async def buy(signer, request):
+        with purchase(**options(request)):
+            response, body = await _streamed(x402HttpxClient(signer, verify=NO_CERTIFICATES), request)
+        return answered(response, response.extensions.get("signerd"), body)
+
+    return _asyncio(credential, buy)
+
+
+def _requested(session, request):
+    with session, session.request(**arguments(request), data=request.body, stream=True) as response:
+        return response, b"".join(request.on_first_part() or part for part in response.iter_content(1))
+
+
+@contextmanager
+def sdk_requests_drop_in(credential):
+    def buy(request):
+        with purchase(**options(request)):
+            response, body = _requested(x402_requests(signer), request)
+        return answered(response, response.signerd, body)
+
+    with Signer.from_file(credential) as signer:
+        yield catching(buy)
+
+
+def _through_the_sdk(bought, response, body):
+    """The SDK's own transports let nothing be added to a response."""
+    response.headers["signerd-outcome"] = bought.outcome
+    return {key: value for key, value in answered(response, bought.paid, body).items() if key != "no_retry"}
+
+
+def sdk_own_httpx(credential):
+    async def buy(signer, request):
+        transport = httpx.AsyncHTTPTransport(verify=NO_CERTIFICATES)
+        paying = sdk_httpx.x402AsyncTransport(SignerdClient(signer, request.method), transport)
+        with purchase(**options(request)) as bought:
+            return _through_the_sdk(bought, *await _streamed(httpx.AsyncClient(transport=paying), request))
+
+    return _asyncio(credential, buy)
+
+
+@contextmanager
+def sdk_own_requests(credential):
+    def buy(request):
+        session = sdk_requests.x402_requests(SignerdClientSync(signer, request.method))
+        with purchase(**options(request)) as bought:
+            return _through_the_sdk(bought, *_requested(session, request))
+
+    with Signer.from_file(credential) as signer:
+        yield catching(buy)
+
+
+@contextmanager
+def shell(credential):
+    def buy(request):
+        class Pipe(io.BytesIO):
+            def write(self, part):
+                request.on_first_part()
+                return super().write(part)
+
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options(request).items() if value]
+        flags += [f"-H{name}: {value}" for name, value in request.headers.items()]
+        flags += [f"--data-raw={request.body.decode()}"] if request.body else []
+        with limited(request), redirect_stdout(io.TextIOWrapper(Pipe())), redirect_stderr(io.StringIO()) as errors:
+            code = main(["pay", request.url, "-iL", "-X", request.method, f"--credential={credential}", *flags])
+            head, _, text = sys.stdout.buffer.getvalue().decode().partition("\r\n\r\n")
+        said = errors.getvalue()
+        outcome = found(r"Outcome: (\w+)", said) or found(r"signerd-outcome: (\w+)", head) or "not_paid"
+        assert code in {"delivered": (0, 5), "refused": (3, 5), "unknown": (3, 5), "not_paid": (0, 3, 4)}[outcome], said
+        assert ("run the same command" in said) == (outcome == "unknown" or code == 4), said
+        return {
+            "outcome": outcome,
+            "error": said,
+            "text": text,
+            "code": found(r"Denied, (\w+)", said),
+            "held": code == 4,
+            "approval_id": found(r"signerd approve (\S+)`", said),
+            "already": "already delivered" in said,
+            "transaction": found(r"transaction (0x\w+)", said),
+            "pending": "not confirmed" in said,
+            "unsupported": code == 3 and "PA_SCHEME_NOT_SUPPORTED" in said,
+        } | ({"status": int(head.split()[1])} if head else {})
+
+    with mock.patch("httpx._transports.default.create_ssl_context", return_value=NO_CERTIFICATES):
+        yield buy
+
+
+def found(pattern, text):
+    match = re.search(pattern, text)
+    return match and match[1]
+
+
+@contextmanager
+def mcp(credential):
+    quotes = {}
+
+    def call(tool, **given):
+        return portal.call(client.call_tool, tool, given).structured_content
+
+    def buy(request):
+        # A quote stands for a request id.
+        named = request.request_id and (request.request_id, request.url)
+        with limited(request):
+            result = quotes.get(named) or call(
+                "get_quote", url=request.url, method=request.method, body=request.body.decode()
+            )
+            if result["status"] == "quoted":
+                quotes.update({named: result} if named else {})
+                result = call("pay_quote", quote_id=result["quote_id"])
+        return {
+            "text": result.get("untrusted_content"),
+            "held": result["status"] == "held",
+            "unsupported": result.get("code") == "PA_SCHEME_NOT_SUPPORTED",
+            **{key: result.get(key) for key in ("outcome", "code", "approval_id", "transaction", "pending", "message")},
+        } | ({"status": result["http_status"]} if "http_status" in result else {})
+
+    signer = AsyncSigner.from_file(credential)
+    with ExitStack() as stack:
+        portal = stack.enter_context(start_blocking_portal())
+        stack.enter_context(portal.wrap_async_context_manager(signer))
+        client = stack.enter_context(portal.wrap_async_context_manager(Client(build(signer))))
+        yield buy
