@@ -16,7 +16,7 @@ from tests.support.signer import RunningSigner
 POLICY = """
 currency = "USD"
 
-[payees.official]
+[payees.shop]
 origin = "{official.url}"
 pay_to = "{official.pay_to}"
 
@@ -27,6 +27,11 @@ pay_to = "{pay_to}"
 [payees.table]
 origin = "{table.url}"
 pay_to = "{pay_to}"
+
+[payees.club]
+origin = "{club.origin}"
+pay_to = "{pay_to}"
+sign_in = true
 
 [defaults]
 payees = ["*"]
@@ -56,6 +61,7 @@ class World:
     official: Official
     seller: Scripted
     stranger: Scripted  # not pinned
+    club: Scripted  # agents may sign in
     table: Sellers
 
     def credential(self, name):
@@ -90,14 +96,15 @@ def world(tmp_path_factory):
         Official(chain) as official,
         Scripted() as seller,
         Scripted() as stranger,
+        Scripted() as club,
         Sellers() as table,
     ):
         for name in ("researcher", "writer", "asker", "hasty"):
             chain.mint(daemon.add_agent(name), 100_000_000)
         daemon.cli("credential", "issue", "researcher", "writer", "--out", daemon.credential("gateway"))
-        daemon.apply(POLICY.format(official=official, seller=seller, table=table, pay_to=PAY_TO))
+        daemon.apply(POLICY.format(official=official, seller=seller, club=club, table=table, pay_to=PAY_TO))
         daemon.configure(sections='[review]\ninjection = "ask"')
-        yield World(daemon.start(), chain, official, seller, stranger, table)
+        yield World(daemon.start(), chain, official, seller, stranger, club, table)
 
 
 @pytest.fixture(autouse=True)

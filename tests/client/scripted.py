@@ -87,7 +87,7 @@ class Scripted:
         self._server.server_close()
 
     def route(self, *unpaid, paid=None):
-        """A new path. An answer is (status, headers, bytes or an iterator of them), LOST, or a function giving one."""
+        """A path and all below it. An answer is (status, headers, bytes or their iterator), LOST, or a function."""
         path = f"/{uuid.uuid4().hex}"
         route = self._server.routes[path] = Route(self.origin + path, list(unpaid or [asks()]), paid or [delivers()])
         return route
@@ -96,7 +96,7 @@ class Scripted:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         visit = Visit(self.command, {name.lower(): value for name, value in self.headers.items()}, self._body())
-        answer = self.server.routes[self.path.partition("?")[0]].answer(visit)
+        answer = self.server.routes[self.path[: 1 + 32]].answer(visit)
         if answer is LOST:
             return
         status, headers, body = answer

@@ -249,3 +249,16 @@ def mcp(credential):
         stack.enter_context(portal.wrap_async_context_manager(signer))
         client = stack.enter_context(portal.wrap_async_context_manager(Client(build(signer))))
         yield buy
+
+
+ALL = [
+    httpx_client,
+    httpx_transport,
+    async_httpx_client,
+    sdk_httpx_drop_in,
+    sdk_requests_drop_in,
+    sdk_own_httpx,
+    sdk_own_requests,
+    shell,
+    mcp,
+]
