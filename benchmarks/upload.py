@@ -26,7 +26,8 @@ WAYS = {
         "from signerd_client.x402 import x402_requests\n"
         "x402_requests(Signer.from_file()).post(url, data=file).raise_for_status()"
     ),
-    "shell": "from signerd_client.cli import main; assert not main(['pay', '-sf', url, '--data-binary', '@' + file.name])",
+    "shell": "from signerd_client.cli import main\n"
+    "assert not main(['pay', '-sf', url, '--data-binary', '@' + file.name])",
 }
 # Unlike getrusage, this does not count what the parent held when it forked.
 _PEAK = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"

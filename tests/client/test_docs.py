@@ -1,4 +1,4 @@
-"""Runs the examples of docs/agents.md, docs/orchestrator.md and the wheel's README, with the official seller as their shop."""
+"""Runs the examples of agents.md, orchestrator.md and the wheel's README, with the official seller as their shop."""
 
 import os
 import re

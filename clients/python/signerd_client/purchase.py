@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from urllib.parse import quote
 
 from signerd_client.calls import Calls
 from signerd_client.errors import AlreadyDelivered, Denied, PaymentUnconfirmed, Pending, SignerError
@@ -129,7 +130,8 @@ class Purchase:
         # OpenAI's SDKs and their kind would send the request again.
         final = {"x-should-retry": "false"} if status >= 400 else {}
         if self.paid:
-            names = {"signerd-request-id": self.request_id, "signerd-payment-id": self.paid.receipt.payment_id}
+            request_id = "".join(c if " " <= c <= "~" else quote(c) for c in self.request_id).strip()
+            names = {"signerd-request-id": request_id, "signerd-payment-id": self.paid.receipt.payment_id}
             return {"signerd-outcome": self.outcome.value, **names, **final}
         return (
             {"signerd-outcome": self.outcome.value, "signerd-denial": self.denial.tag, **final} if self.denial else {}
@@ -152,7 +154,8 @@ class Purchase:
         outcome = error.outcome if isinstance(error, SignerError) else Outcome.NOT_PAID
         if outcome is Outcome.NOT_PAID and self._open_until:
             outcome = Outcome.UNKNOWN
-        self._end(outcome)
+        # An SDK that retries whatever is raised must not come to a new id through a refusal.
+        self._end(outcome, resumable=outcome is Outcome.REFUSED and bool(self._open_until))
         if isinstance(error, SignerError):
             error.outcome, error.request_id = outcome, self.request_id
             error.payment = self.paid.payment if self.paid else None
@@ -238,7 +241,7 @@ class Purchase:
             except SignerError:
                 # The signer is asked only so that it can count what its agents cannot buy.
                 why = "The seller asks for a payment by MPP, which signerd does not sign."
-                self.denial = Denied(why, code="PA_SCHEME_NOT_SUPPORTED", tag="challenge.mpp")
+                self.denial = Denied(why, code="PA_SCHEME_NOT_SUPPORTED", tag="offer.scheme")
         elif self._open_until:
             self._end(Outcome.UNKNOWN)
 
