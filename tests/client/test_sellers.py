@@ -1,5 +1,7 @@
 """The table of what sellers do, against every Python way in."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.client import ways
@@ -12,9 +14,9 @@ EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory")
 
 
 def fits_mcp(row):
-    """Its tools take no headers, other methods or maximum of their own, and fetch nothing from a stranger."""
+    """Its tools take no headers or other methods, fetch nothing from a stranger, and pay no more than their quote."""
     plain = all(call.method in ("GET", "POST") and not call.headers and not call.max_amount for call in row.calls)
-    return plain and "streams" not in row.needs and "{other}" not in repr(row)
+    return plain and "streams" not in row.needs and "{other}" not in repr(row) and row.name != "approved_then_dearer"
 
 
 # What the SDK's own transports decide before the client is asked, or keep from it.
@@ -24,6 +26,8 @@ BEYOND_THE_SDK = {
     "mpp_only",
     "402_that_is_no_offer",
 }
+# What they add to a paid request.
+SDK_HEADERS = ("access-control-expose-headers", "payment-retry", "payment-recovery")
 SDK_ROWS = [name for name in rows_for("redirects", "streams") if name not in BEYOND_THE_SDK]
 
 WAYS = {
@@ -50,5 +54,21 @@ def buy(request, world):
     [pytest.param(way, row, id=f"{way.__name__}-{row}") for way, rows in WAYS.items() for row in rows],
     indirect=["buy"],
 )
-def test_no_way_in_has_an_outcome_of_its_own(world, buy, row):
-    check(world.table.play(row), buy, lambda approval_id: world.answer(approval_id, True))
+def test_no_way_in_has_an_outcome_of_its_own(world, buy, row, request):
+    way, play, seen = request.node.callspec.params["buy"], world.table.play(row), []
+    if way is ways.mcp:
+        # The quote is one more request, before those that the row counts.
+        play.row = replace(play.row, unpaid=(play.row.unpaid[0], *play.row.unpaid))
+
+    def buying(order):
+        seen.append(buy(order))
+        for received in play.received if way in (ways.sdk_own_httpx, ways.sdk_own_requests) else ():
+            for name in SDK_HEADERS:
+                received.headers.pop(name, None)
+        return seen[-1]
+
+    try:
+        check(play, buying, lambda approval_id: world.answer(approval_id, True))
+    finally:
+        if seen and seen[-1]["held"]:
+            world.answer(seen[-1]["approval_id"], False)

@@ -107,7 +107,8 @@ class Purchase:
             self._end(answer.outcome, resumable=answer.status >= 500)
             return None
         if claim and claim.success:
-            raise self._refused("The seller says that it took the payment, yet answered with another 402.")
+            named = f" in transaction {claim.transaction}" if claim.transaction else ""
+            raise self._refused(f"The seller says that it took the payment{named}, yet answered with another 402.")
         if claim and claim.pending:
             raise self.unconfirmed(f"The seller has sent the transaction {claim.transaction}, which is not confirmed.")
         reason = f", saying {claim.error!r}" if claim and claim.error else ""
