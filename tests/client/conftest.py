@@ -31,7 +31,7 @@ pay_to = "{pay_to}"
 [payees.club]
 origin = "{club.origin}"
 pay_to = "{pay_to}"
-# sign_in = true
+sign_in = true
 
 [defaults]
 payees = ["*"]
