@@ -72,9 +72,11 @@ class TheftAlarm:
         }
         events: dict[Place, list[Event]] = defaultdict(list)
         with _noting(errors):
-            floor = self._floor(head, [books.get(place) for place in assets])
+            read = min((books[place].read_block if place in books else -1 for place in assets), default=-1)
+            read = read if read <= head.number else -1
+            floor = max(self._floor(head), read)
             since = [bases[place].block for place in found if place in bases]
-            after = max(floor, min(since)) if since and self._looks else floor
+            after = max(read, min(since)) if since and self._looks else floor
             for event in self._read(assets, floor, after, head):
                 events[event.place].append(event)
         bases, falls = self._compare(found, bases, events, head, errors)
@@ -93,14 +95,13 @@ class TheftAlarm:
             with self._store.write(uses_policy=False) as tx:
                 balances.save(tx, (seen(place, known.get(place, [])) for place in batch))
 
-    def _floor(self, head: Block, books: Sequence[Holding | None]) -> int:
-        """The blocks up to this one are left to the books."""
+    def _floor(self, head: Block) -> int:
+        """A backlog up to this block is left to the books."""
         floor = head.number - _NEWEST
         with suppress(NodeError):  # the books report it
             final = self._node.final(head).number
             floor = max(min(floor, final), min(self._settings.start_block - 1, final))
-        read = min((each.read_block if each else -1 for each in books), default=-1)
-        return max(floor, read if read <= head.number else -1, -1)
+        return floor
 
     def _read(self, assets: Mapping[Place, Asset], floor: int, after: int, head: Block) -> Iterator[Event]:
         """Raises the alarm range by range: the blocks after `after`, and then what earlier looks left unread."""

@@ -111,6 +111,19 @@ def test_logs_that_a_lagging_backend_left_out_are_asked_for_again(signer, provid
     assert transaction in reconciler.run().alarms[0]
 
 
+def test_no_block_is_missed_between_looks_while_the_books_are_stuck(signer, provider):
+    signer.reconcile()
+    signer.mine(8)
+    provider.oldest_block = signer.head()
+    reconciler = signer.reconciler()
+    reconciler.run()
+    signer.pay()
+    transaction = signer.transfer(100_000)  # within what was signed, so only its log can tell
+    signer.mine(30)
+
+    assert transaction in reconciler.run().alarms[0]
+
+
 def test_deposit_that_is_reorganised_away_is_no_theft(signer, chain):
     signer.reconcile()
     fork = chain.rpc("evm_snapshot")
