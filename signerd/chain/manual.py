@@ -79,7 +79,8 @@ def _already_counted(tx: Transaction, place: Place, given: ManualPayment, amount
 
 
 def _add(tx: Transaction, actor: str, place: Place, given: ManualPayment, amount: int, at: int) -> Payment:
-    payment = blank_payment(tx, place, given.agent, at)._replace(
+    blank, pinned = blank_payment(tx, place, given.agent, at), tx.policy.pins.get(given.origin or Origin(""))
+    payment = blank._replace(
         request_id=given.id,
         nonce="0x" + hashlib.sha256(f"record {given.id}".encode()).hexdigest(),
         origin=given.origin or Origin(""),
@@ -87,13 +88,14 @@ def _add(tx: Transaction, actor: str, place: Place, given: ManualPayment, amount
         amount=str(amount),
         cost=given.cost,
         reason=given.reason,
-        labels=json.dumps(given.labels),
+        labels=json.dumps(given.labels | json.loads(blank.labels)),
+        payee_name=pinned.name if pinned else None,
         transaction=given.transaction,
     )
     payments.add(tx, payment)
     entry = journal_entry(payment)
     tx.record(
         actor,
-        replace(entry, by_hand=True, request_id=given.id, reason=given.reason or None, labels=given.labels or None),
+        replace(entry, by_hand=True, request_id=given.id, reason=given.reason or None),
     )
     return payment

@@ -1,5 +1,6 @@
 """Spending that signerd did not authorize: counting it, and raising the alarm."""
 
+import json
 from dataclasses import replace
 
 from policy.address import Address
@@ -30,6 +31,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
         # So that it also counts against the budgets for that payee and its category.
         origin=origins[0] if len(origins) == 1 else Origin(""),
         payee=event.other,
+        payee_name=tx.policy.pins[origins[0]].name if len(origins) == 1 else None,
         amount=str(event.amount),
         cost=min(-(-event.amount * UNIT // 10**holding.decimals), MAX_MONEY),
         reason=describe(tx, holding, event),
@@ -72,6 +74,13 @@ def suspect(tx: Transaction, place: Place, evidence: str, message: str, freeze: 
 
 
 def blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment:
+    """With the team and the labels that the policy gives the agent or, for a wallet, all of its agents alike."""
+    sharing = [
+        each.name for each in tx.registry.accounts.values() if each.wallet.address == agent and each.removed_at is None
+    ]
+    limits = [tx.policy.agents.get(name) for name in sharing or [agent]]
+    teams = {each.team if each else None for each in limits}
+    labels = dict(sorted(set.intersection(*(set(each.labels.items() if each else ()) for each in limits))))
     return Payment(
         id=payments.next_id(tx),
         at=min(at, tx.now),
@@ -91,6 +100,9 @@ def blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment
         valid_before=0,
         policy_hash=tx.state.policy_hash,
         outside=True,
+        team=teams.pop() if len(teams) == 1 else None,
+        labels=json.dumps(labels),
+        label_sources=json.dumps(dict.fromkeys(labels, "policy")),
     )
 
 
@@ -107,6 +119,8 @@ def journal_entry(payment: Payment) -> SpendingOutside:
         asset=payment.asset,
         transaction=payment.transaction,
         decided_at=payment.at,
+        team=payment.team,
+        labels=json.loads(payment.labels) or None,
     )
 
 

@@ -1,8 +1,7 @@
 """A calendar month's statement, from the store alone. Money moves at the time of its block."""
 
-import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any
 
@@ -10,62 +9,66 @@ from policy.assets import network_id
 from policy.money import Money, format_money
 from policy.window import midnight
 from signerd.chain.outside import tokens
+from signerd.chain.spending import NONE, Sum, labels_of, name_of, spending_by
 from signerd.store import holdings, settlement
 from signerd.store.holdings import Holding, Place
 from signerd.store.transaction import Transaction
 from signerd.text.values import iso
 
+SECTIONS = ("team", "agent", "payee", "label")
 BALANCES = ("opening", "in", "out", "unsettled", "closing")
 OUTFLOWS = ("payments", "outside", "swept", "other")  # the parts of `out`
-COSTS = ("settled", "unsettled", "recorded")
 
 _OUTFLOW = {"payment": "payments", "outside": "outside", "sweep": "swept"}
 
 
-@dataclass
-class Spending:
-    costs: Counter[str] = field(default_factory=Counter)
-    payments: int = 0
-
-    def add(self, column: str, cost: Money, payments: int) -> None:
-        self.costs[column] += cost
-        self.payments += payments
-
-
 def statement(tx: Transaction, month: date) -> dict[str, Any]:
     """As `--json` prints it. A figure that only a node could give is None without one."""
-    policy = tx.policy
-    start = midnight(month, policy.timezone)
-    end = midnight((month + timedelta(days=31)).replace(day=1), policy.timezone)
-    by: dict[str, dict[str, Spending]] = {key: defaultdict(Spending) for key in ("agent", "payee", "label")}
+    start, end, heading = _month(tx, month)
+    by: dict[str, dict[tuple[str, str], Sum]] = {key: defaultdict(Sum) for key in SECTIONS}
     unsettled: Counter[Place] = Counter()
     for row in settlement.month_sums(tx, start, end):
-        pinned, labels = policy.pins.get(row.origin), json.loads(row.labels)
-        names = {
-            "agent": [f"(outside) {row.agent}" if row.agent == row.wallet else row.agent],
-            "payee": [pinned.name if pinned else row.origin or row.payee or "(none)"],
-            "label": [f"{key}={value}" for key, value in labels.items()] or ["(none)"],
-        }
-        for key, each in names.items():
-            for name in each:
-                by[key][name].add(row.column, row.cost, row.payments)
+        for key in ("team", "agent", "payee"):
+            by[key][name_of(tx.policy, row, key), ""].add(row)
+        labels = [(f"{key}={value}", source or "") for key, (value, source) in labels_of(row).items()]
+        for label in labels or [(NONE, "")]:
+            by["label"][label].add(row)
         if row.column == "unsettled":
             unsettled[Place(row.chain_id, row.asset, row.wallet)] += row.cost
+    if list(by["team"]) == [(NONE, "")]:
+        by["team"].clear()
     known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
-    wallets = [_wallet(tx, place, known.get(place), unsettled[place], start, end) for place in {*known, *unsettled}]
+    agents = defaultdict(list)
+    for account in tx.registry.accounts.values():
+        agents[account.wallet.address].append(account.name)
+    wallets = [
+        {"wallet": place.wallet, "agents": agents[place.wallet], **figures}
+        for place in {*known, *unsettled}
+        if (figures := _wallet(tx, place, known.get(place), unsettled[place], start, end))
+    ]
     return {
-        "month": f"{month:%Y-%m}",
-        "timezone": policy.timezone,
-        "currency": policy.currency,
-        "from": iso(start),
-        "to": iso(end),
-        "wallets": sorted(filter(None, wallets), key=lambda each: (each["agents"], each["network"], each["asset"])),
-        **{f"by_{key}": [_line(name, found[name]) for name in sorted(found)] for key, found in by.items()},
+        **heading,
+        "wallets": sorted(wallets, key=lambda each: (each["agents"], each["network"], each["asset"])),
+        **{f"by_{key}": [_line(*name, found[name]) for name in sorted(found)] for key, found in by.items()},
     }
 
 
-def _line(name: str, spending: Spending) -> dict[str, Any]:
-    return {"name": name, "payments": spending.payments, **{key: format_money(spending.costs[key]) for key in COSTS}}
+def statement_by(tx: Transaction, month: date, keys: Sequence[str]) -> dict[str, Any]:
+    start, end, heading = _month(tx, month)
+    return heading | spending_by(tx, start, end, keys)
+
+
+def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
+    """Its start, its end, and what heads its statement."""
+    policy = tx.policy
+    start = midnight(month, policy.timezone)
+    end = midnight((month + timedelta(days=31)).replace(day=1), policy.timezone)
+    heading = {"month": f"{month:%Y-%m}", "timezone": policy.timezone, "currency": policy.currency}
+    return start, end, heading | {"from": iso(start), "to": iso(end)}
+
+
+def _line(name: str, source: str, found: Sum) -> dict[str, Any]:
+    return {"name": name, **found.figures(), **({"source": source} if source else {})}
 
 
 def _wallet(
@@ -90,8 +93,6 @@ def _wallet(
     elif not unsettled:
         return None
     return {
-        "wallet": place.wallet,
-        "agents": [each.name for each in tx.registry.accounts.values() if each.wallet.address == place.wallet],
         "network": network_id(place.chain_id),
         "asset": asset.symbol if asset else place.asset,
         **figures,

@@ -34,6 +34,10 @@ class MonthSum(NamedTuple):
     origin: Origin
     payee: Address
     labels: str
+    label_sources: str
+    team: str | None
+    task: str | None
+    payee_name: str | None
     column: str  # settled, unsettled or recorded
     cost: Money
     payments: int
@@ -65,13 +69,22 @@ def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, 
 def month_sums(tx: Transaction, start: int, end: int) -> Iterator[MonthSum]:
     """What settled in the month, and what was signed or entered in it and had not settled by its end."""
     made, resolved = _COLUMN.at.between(start, end - 1), _COLUMN.resolved_at.between(start, end - 1)
+    # Of a signature and its requotes only one can settle, so only one is shown as unsettled.
+    other = core.payments.alias().c
+    first = func.coalesce(other.requote_of, other.id) == func.coalesce(_COLUMN.requote_of, _COLUMN.id)
+    stands_for_it = (other.state == "settled") | ((other.id > _COLUMN.id) & (other.state != "voided"))
+    replaced = select(other.id).where(other.nonce == _COLUMN.nonce, first, stands_for_it).exists()
+    resolved_later = (_COLUMN.resolved_at >= end) & ((_COLUMN.state == "settled") | ~replaced)
+    charge = func.coalesce(_COLUMN.charge, _COLUMN.cost)
     column = case(
         ((_COLUMN.state == "settled") & resolved, "settled"),
         (made & _COLUMN.outside & _COLUMN.resolved_at.is_(None), "recorded"),
-        (made & ((_COLUMN.state == "signed") | (_COLUMN.resolved_at >= end)), "unsettled"),
+        (made & (((_COLUMN.state == "signed") & _COLUMN.charge.is_distinct_from(0)) | resolved_later), "unsettled"),
     ).label("column")
     names = MonthSum._fields[:-2]
-    rows = select(*(_COLUMN[name] for name in names[:-1]), column, _COLUMN.cost).where(made | resolved).subquery()
+    rows = (
+        select(*(_COLUMN[name] for name in names[:-1]), column, charge.label("cost")).where(made | resolved).subquery()
+    )
     groups = [rows.c[name] for name in names]
     sums = select(*groups, func.sum(rows.c.cost), func.count()).where(rows.c.column.is_not(None)).group_by(*groups)
     for row in tx.session.execute(sums):

@@ -87,13 +87,14 @@ def test_fall_beyond_what_was_signed_raises_it_without_logs_and_only_once(signer
     assert len(signer.reconcile(mine=False)["alarms"]) == 1
 
 
-def test_two_signatures_under_one_nonce_excuse_only_one_fall(signer, provider):
+def test_two_signatures_under_one_nonce_excuse_only_the_larger(signer, provider):
     signer.reconcile()
-    signer.pay("order", timeout=60)
-    signer.ahead = 58
-    signer.pay("order")
-    provider.log_lag = 3
-    signer.transfer(250_001)
+    signer.pay("order", 250_000)
+    signer.pay("order", 200_000, requote=True)
+    provider.log_lag = 5
+    signer.transfer(250_000)
+    assert signer.reconcile(mine=False)["alarms"] == []
+    signer.transfer(1)
 
     assert len(signer.reconcile(mine=False)["alarms"]) == 1
 

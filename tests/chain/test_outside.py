@@ -6,6 +6,7 @@ import pytest
 from sqlalchemy import update
 
 from policy.verdict import Code, Denial
+from signerd.store import outside
 from signerd.store.tables import core
 from tests.support.signer import PAYEE, STRANGER
 from tests.support.treasury import policy
@@ -231,3 +232,12 @@ def test_restore_does_not_excuse_a_theft_and_shows_how_far_spending_is_counted(s
 
     assert "this signer's own" in own["reason"] and "this signer's own" not in stolen["reason"]
     assert "On base-sepolia, spending is counted up to 2" in signer.cli("restore", "confirm", "--yes").out
+
+
+def test_only_a_transfer_that_no_record_claims_is_unexplained(signer):
+    signer.cli("payments", "record", "researcher", "3", "--id", "card")
+    invoice, theft = signer.transfer(1_000_000), signer.transfer(2_000_000)
+    signer.reconcile()
+    signer.cli("payments", "record", "researcher", "1", "--id", "inv-1", "--transaction", invoice)
+
+    assert [each.transaction for each in signer.step(outside.unexplained, 0)] == [theft]

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from policy.money import format_money
 from policy.verdict import Code
 from signerd.chain import batches
 from signerd.chain.reconcile import Reconciler
@@ -171,3 +172,21 @@ def test_payment_made_during_a_round_is_not_taken_for_theft(signer):
 
     assert signer.reconcile()["settled"] == 1
     assert signer.frozen() == set()
+
+
+@pytest.mark.parametrize("amounts", [(200_000, 300_000), (300_000, 200_000)], ids=["rises", "falls"])
+@pytest.mark.parametrize("settles", [0, 1], ids=["first", "requote"])
+def test_either_signature_of_a_requote_may_settle(signer, provider, amounts, settles):
+    signer.reconcile()
+    quotes = signer.pay("order", amounts[0]), signer.pay("order", amounts[1], requote=True, max_amount=300_000)
+    assert signer.spent() == signer.line()["unsettled"] == "0.30"
+    assert [each["cost"] for each in signer.json("cancel", "researcher")] == ["0.30"]
+    transaction = signer.settle(quotes[settles])
+
+    for provider.log_lag in (3, 0):
+        assert signer.reconcile(mine=False)["alarms"] == []
+    signer.reconcile()
+
+    assert signer.states() == (["expired", "settled"] if settles else ["settled", "expired"])
+    assert (signer.rows()[settles].transaction, signer.frozen()) == (transaction, set())
+    assert signer.spent() == signer.line()["payments"] == format_money(amounts[settles])

@@ -38,7 +38,8 @@ def test_statement_ties_out_across_a_month_end(on_each_store):
     signer.pay(amount=400_000)  # never used
     signer.transfer(1_000_000)
     go_to(turn - 200)
-    late = signer.pay(amount=50_001, labels={"team": "data"})
+    late = signer.pay("late", 50_001, labels={"team": "data"})
+    signer.pay("late", 40_000, requote=True)  # which counts in neither month
     balances.append(chain.balance(signer.wallet))
     signer.warp(turn)
     signer.settle(late)

@@ -78,10 +78,13 @@ class Treasury(RunningSigner):
     def fingerprint(self, tx, agent):
         return next(key for key, each in tx.registry.credentials.items() if agent in each.agents)
 
-    def reserve(self, request_id=None, amount=250_000, agent="researcher", labels=None, **more):
+    def reserve(
+        self, request_id=None, amount=250_000, agent="researcher", labels=None, task=None, requote=False, **more
+    ):
         def work(tx):
-            asked = replace(request(request_id, amount, agent, **more), labels=labels or {})
-            return steps.reserve(tx, replace(asked, caller=Caller(self.fingerprint(tx, agent))), "test")
+            asked = replace(request(request_id, amount, agent, **more), labels=labels or {}, requote=requote)
+            caller = Caller(self.fingerprint(tx, agent), task, agent if task else None)
+            return steps.reserve(tx, replace(asked, caller=caller), "test")
 
         return self.step(work)
 

@@ -1,9 +1,11 @@
 """`signerd statement`."""
 
 import csv
+import json
 import re
 import sys
 from datetime import date, datetime
+from itertools import chain
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
@@ -11,33 +13,45 @@ import typer
 
 from policy.assets import network_name, parse_network
 from policy.quoting import quote
+from signerd.chain.spending import COSTS, NONE, WHOSE, parse_keys
+from signerd.chain.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
+from signerd.chain.statement import statement as whole_statement
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
-from signerd.cli.output import print_json, say, table
+from signerd.cli.output import say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.text.spreadsheet import safe_cell
 
 app = typer.Typer()
 
-_SECTIONS = ("agent", "payee", "label")
-
 
 @app.command(rich_help_panel=BOOKS)
 def statement(
-    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", show_default="this month")] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="In the policy's time zone.", show_default="this month")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEYS", help="Only spending, by any of team, agent, payee, task, label and label:KEY."),
+    ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Show a month's balances for each wallet, and spending by agent, payee and label."""
-    from signerd.chain.statement import statement as compile_statement
-
+    """Show a month's balances for each wallet, and spending by team, agent, payee and label."""
     if as_csv and as_json:
         raise SignerdError("Give --csv or --json, not both.")
     with Home(home).open_store(lenient=True).read() as tx:
         current = datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.policy.timezone)).date().replace(day=1)
-        report = compile_statement(tx, current if month is None else _month(month))
-    (print_json if as_json else _print_csv if as_csv else _print_tables)(report)
+        first = current if month is None else _month(month)
+        report = statement_by(tx, first, parse_keys(by, tx.policy)) if by else whole_statement(tx, first)
+    if as_json:
+        json.dump(report, sys.stdout, indent=2)
+        print()
+    elif by:
+        _print_lines(report, as_csv)
+    else:
+        (_print_csv if as_csv else _print_tables)(report)
 
 
 def _month(text: str) -> date:
@@ -46,10 +60,32 @@ def _month(text: str) -> date:
     return date(int(found[1]), int(found[2]), 1)
 
 
-def _print_tables(report: dict[str, Any]) -> None:
-    from signerd.chain.statement import BALANCES, COSTS, OUTFLOWS
-
+def _print_heading(report: dict[str, Any]) -> None:
     say(f"Statement for {report['month']} ({report['timezone']}), amounts in {report['currency']}.\n")
+
+
+def _print_lines(report: dict[str, Any], as_csv: bool) -> None:
+    keys, lines = report["by"], report["lines"]
+    columns = [*keys, "payments", *COSTS, "spent", *["purpose"] * ("task" in keys)]
+    if as_csv:
+        writer = csv.writer(sys.stdout)
+        writer.writerow(["month", *map(safe_cell, columns)])
+        writer.writerows([report["month"], *(safe_cell(str(line[key])) for key in columns)] for line in lines)
+        return
+    _print_heading(report)
+    if not lines:
+        say("No payment is on record for this month.")
+        return
+    total = report["total"] | {keys[0]: "(total)"}
+    table(columns, ([line.get(key, "") for key in columns] for line in [*lines, total]))
+
+
+def _whose(section: str, line: dict[str, Any]) -> str:
+    return WHOSE[line.get("source")] or "the policy's" if section == "label" and line["name"] != NONE else ""
+
+
+def _print_tables(report: dict[str, Any]) -> None:
+    _print_heading(report)
     if not report["wallets"] and not report["by_agent"]:
         say("No balance or payment is on record for this month.")
         return
@@ -66,18 +102,17 @@ def _print_tables(report: dict[str, Any]) -> None:
         table(["agents", "network", "asset", *BALANCES, "wallet"], rows)
     for note in notes:
         say(note)
-    for section in _SECTIONS:
+    for section in SECTIONS:
         if lines := report[f"by_{section}"]:
             say()
             table(
-                [section, "payments", *COSTS], ([line[key] for key in ("name", "payments", *COSTS)] for line in lines)
+                [section, "payments", *COSTS, "source" if section == "label" else ""],
+                ([*(line[key] for key in ("name", "payments", *COSTS)), _whose(section, line)] for line in lines),
             )
 
 
 def _print_csv(report: dict[str, Any]) -> None:
     """One table, whose first column says what each row is about."""
-    from signerd.chain.statement import BALANCES, OUTFLOWS
-
     words = ["section", "month", "name", "agents", "network", "asset"]
     figures = [*BALANCES, *(f"out_{key}" for key in OUTFLOWS), "payments", "settled", "recorded"]
     rows = [
@@ -86,9 +121,9 @@ def _print_csv(report: dict[str, Any]) -> None:
         | {"section": "wallet", "name": each["wallet"], "agents": " ".join(each["agents"]), "payments": None}
         for each in report["wallets"]
     ]
-    rows += [line | {"section": section} for section in _SECTIONS for line in report[f"by_{section}"]]
+    lines = (line | {"section": key, "note": _whose(key, line)} for key in SECTIONS for line in report[f"by_{key}"])
     writer = csv.writer(sys.stdout)
     writer.writerow([*words, *figures, "note"])
-    for row in rows:
+    for row in chain(rows, lines):
         row["month"] = report["month"]
         writer.writerow([*(safe_cell(row.get(key, "")) for key in words), *map(row.get, figures), row.get("note")])

@@ -36,6 +36,7 @@ class SpendingOutside(Entry, kind="spending.outside"):
     asset: str
     transaction: str | None
     decided_at: int
+    team: str | None
     nonce: str | None = None
     message: str | None = None
     restored_at: int | None = None
