@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from policy.origin import hostname, parse_target
+from signerd.settings.notify import ChannelUrls
 from signerd.settings.section import Endpoint, Section
 
 
@@ -27,10 +28,8 @@ class ConsoleSettings(Section):
     # PEM files, to serve TLS without a proxy in front.
     certificate: str | None = None
     key: str | None = None
-    # Apprise URLs, which hold tokens and passwords.
-    notify: Annotated[list[SecretStr], BeforeValidator(lambda urls: [urls] if isinstance(urls, str) else urls)] = Field(
-        default_factory=list
-    )
+    # The same as `channels` under [notify].
+    notify: ChannelUrls = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _tls_is_whole(self) -> Self:
