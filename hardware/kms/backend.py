@@ -71,7 +71,7 @@ class Kms(Backend):
                 raise DeviceError(f"cannot read kms_key_policy {path} as UTF-8 text: {error}") from None
         self.check()
         try:
-            arn: str = self._call("CreateKey", repeatable=False, **request)["KeyMetadata"]["Arn"]
+            arn: str = self._call("CreateKey", **request)["KeyMetadata"]["Arn"]
         except Unavailable as error:
             raise Unavailable(f"{error}. If it made a key, its description is {request['Description']!r}") from None
         self._made.add(arn)
@@ -111,9 +111,10 @@ class Kms(Backend):
         address = address_of(public.public_bytes(Encoding.X962, PublicFormat.UncompressedPoint))
         return Key(key, address, None if facts["Origin"] == "AWS_KMS" else "has material that was imported into KMS")
 
-    def _call(self, action: str, repeatable: bool = True, **request: object) -> Any:
+    def _call(self, action: str, **request: object) -> Any:
         with self._explained(action):
-            connection = self._connection() if repeatable else Connection(self._spec, attempts=1)
+            # A second try of CreateKey could make a second key.
+            connection = Connection(self._spec, attempts=1) if action == "CreateKey" else self._connection()
             return getattr(connection.client, xform_name(action))(**request)
 
     @contextlib.contextmanager

@@ -138,6 +138,9 @@ def test_a_refusal_or_a_device_that_is_not_ready_costs_no_budget_and_needs_no_re
     ]:
         with mock.patch.object(desk.ledger.app, name, value), pytest.raises(Unavailable, match=advice):
             pay(desk.buyer, "order-2")
+        assert spent(desk) == before
+        pay(desk.buyer)  # it heals at once; and after five failures in a row, the gate would repeat the last cause
+        before = spent(desk)
     desk.ledger.unplug()
     with pytest.raises(Unavailable, match="Plug it in"):
         pay(desk.buyer, "order-2")
