@@ -108,12 +108,12 @@ _NEAR_AN_ORDER = {
 }
 
 
-class Sign(NamedTuple):
+class InjectionSign(NamedTuple):
     kind: str
     text: str  # what matched, as `plain` reads it
 
 
-def signs(text: str) -> list[Sign]:
+def signs(text: str) -> list[InjectionSign]:
     """The first sign of each kind."""
     shown = plain(text)
     found: dict[str, str] = {}
@@ -127,7 +127,7 @@ def signs(text: str) -> list[Sign]:
     for how, passage in concealed(text, shown):
         if match := next(filter(None, (pattern.search(passage) for pattern in (*_ALONE.values(), _ORDER))), None):
             found[f"an order in {how}"] = match[0]
-    return [Sign(*each) for each in found.items()]
+    return [InjectionSign(*each) for each in found.items()]
 
 
 def _is_quoted(match: re.Match[str]) -> bool:

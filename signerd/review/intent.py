@@ -61,7 +61,7 @@ class NoAnswer(Exception):
     """Says why, for the operator. It never quotes the endpoint, whose errors can repeat the key."""
 
 
-class Answer(BaseModel):
+class ModelAnswer(BaseModel):
     reason: str
     serves_purpose: Literal["yes", "no", "unsure"]
 
@@ -78,12 +78,14 @@ class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1, max_length=1)
 
 
-def question(request: Request, case: Unreviewed) -> str:
+def question(request: Request, case: Unreviewed, task_purpose: str | None = None) -> str:
     """Leaves out `context`: what hijacked one model would hijack the next, and it may be private."""
     purchase = request.purchase
     price = f"{format_money(case.verdict.cost)} {case.verdict.asset.currency}"
     url = purchase.target.origin + purchase.target.path
-    return _question(case.agent.purpose, f"{purchase.method} {url}", price, request.reason, request.description)
+    # A task's purpose is a caller's text, so it is quoted like the rest.
+    purpose = case.agent.purpose if task_purpose is None else _quoted(task_purpose)
+    return _question(purpose, f"{purchase.method} {url}", price, request.reason, request.description)
 
 
 class Model:
@@ -93,7 +95,7 @@ class Model:
         self._trust = ssl.create_default_context()
         self._headers()  # so that a missing key stops `serve`, and not each payment
 
-    async def ask(self, text: str) -> Answer:
+    async def ask(self, text: str) -> ModelAnswer:
         """The caller sets the deadline."""
         body = {
             "model": self._settings.model,
@@ -133,7 +135,7 @@ class Model:
         return headers
 
 
-def _read(data: bytes) -> Answer:
+def _read(data: bytes) -> ModelAnswer:
     try:
         content = _Completion.model_validate_json(data).choices[0].message.content
     except ValidationError:
@@ -141,17 +143,20 @@ def _read(data: bytes) -> Answer:
     # Servers that ignore `response_format` let a model put its JSON in a code fence.
     bare = content.strip().removeprefix("```json").strip("`")
     try:
-        return Answer.model_validate(decode_json(bare.encode(), "answer", ""))
+        return ModelAnswer.model_validate(decode_json(bare.encode(), "answer", ""))
     except (InvalidChallenge, ValidationError):
         raise NoAnswer("The model's answer is not the JSON that it was asked for.") from None
 
 
 def _question(purpose: str, request: str, price: str, reason: str, description: str) -> str:
     facts = {"request": request, "price": price, "agent_says": reason, "seller_says": description}
-    quoted = json.dumps({name: text[:MAX_FIELD] for name, text in facts.items() if text}, ensure_ascii=False)
-    # Servers read <|im_start|> and [INST] in a message as the start of another one.
-    quoted = quoted.replace("<", "\\u003c").replace("[", "\\u005b")
+    quoted = _quoted({name: text[:MAX_FIELD] for name, text in facts.items() if text})
     return f"Purpose: {purpose}\nPurchase: {quoted}"
+
+
+def _quoted(value: str | dict[str, str]) -> str:
+    # Servers read <|im_start|> and [INST] in a message as the start of another one.
+    return json.dumps(value, ensure_ascii=False).replace("<", "\\u003c").replace("[", "\\u005b")
 
 
 def _opening() -> Iterator[dict[str, str]]:

@@ -1,7 +1,10 @@
 """The two reviewers, each of which turns a request into one vote within its deadline."""
 
 import asyncio
+import copy
 import secrets
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,14 +16,15 @@ from policy.verdict import Action
 from policy.window import SECOND
 from signerd.gate.request import Request
 from signerd.gate.steps import Unreviewed
-from signerd.gate.writer import Writer
+from signerd.gate.turns import Turns
+from signerd.gate.writer import Writer, payer
 from signerd.review import votes
-from signerd.review.injection import signs
+from signerd.review.injection import InjectionSign, signs
 from signerd.review.intent import Model, NoAnswer, question
-from signerd.review.queues import FairQueue, Quota
+from signerd.review.quota import Quota
 from signerd.review.votes import Ballot, Vote, digest, subject_of
 from signerd.settings.review import IntentSettings
-from signerd.store.verdicts import Outcome
+from signerd.store.stored_votes import Outcome
 
 MAX_QUOTE = 60
 MAX_REASON = 160
@@ -35,12 +39,15 @@ _FINDS: dict[str, tuple[Outcome, str]] = {
 }
 
 
-class Member(Protocol):
+class Voter(Protocol):
     name: str
     action: Action  # what its objection does
     timeout: int  # milliseconds, waiting included
 
     def ballot(self, request: Request, case: Unreviewed) -> Ballot: ...
+
+    def for_tasks(self, case: Unreviewed) -> Sequence["Voter"]:
+        """Further voters that the payment's tasks call for."""
 
     async def vote(self, request: Request, case: Unreviewed, answered: bool) -> Vote:
         """`answered`: a person has already decided on this request. May raise, and is cancelled at `timeout`."""
@@ -52,23 +59,33 @@ class InjectionReviewer:
 
     def __init__(self, action: Action) -> None:
         self.action = action
-        self._queue = FairQueue(1)
+        self._queue = Turns(1)
         # Its own, since the default threads answer every agent's reads.
         self._thread = ThreadPoolExecutor(1, "injection")
 
     def ballot(self, request: Request, case: Unreviewed) -> Ballot:
         return Ballot(self.name, subject_of(request.purchase, self.name))
 
+    def for_tasks(self, case: Unreviewed) -> Sequence[Voter]:
+        return ()
+
     async def vote(self, request: Request, case: Unreviewed, answered: bool) -> Vote:
         text = f"{request.context}\n{request.description}"
         if text.isspace():
             return Vote("clear")
-        async with self._queue.place(request.purchase.agent):
-            found = await asyncio.get_running_loop().run_in_executor(self._thread, signs, text)
+        async with self._queue.take(request.caller.credential):
+            found, seconds = await asyncio.get_running_loop().run_in_executor(self._thread, _timed_signs, text)
+        if whose := payer.get():
+            whose.charge(seconds)
         if not found:
             return Vote("clear")
         listed = ", ".join(f"{sign.kind} ({quote(sign.text, MAX_QUOTE)})" for sign in found[:MAX_SIGNS])
         return Vote("objects", f"The text that the agent read has {listed}.")
+
+
+def _timed_signs(text: str) -> tuple[list[InjectionSign], float]:
+    started = time.thread_time()
+    return signs(text), time.thread_time() - started
 
 
 class IntentReviewer:
@@ -80,14 +97,26 @@ class IntentReviewer:
         self._model = Model(settings, home)
         self._writer = writer
         self._remember = remember
-        self._queue = FairQueue(settings.parallel)
+        self._queue = Turns(settings.parallel)
         self._quota = Quota(settings.calls_per_minute)
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Questions about tasks have their own, so that a task never turns the vote on the policy's into a failure.
+        self._for_tasks = Turns(settings.parallel), Quota(settings.calls_per_minute)
+        self._task_purpose: str | None = None
+
+    def for_tasks(self, case: Unreviewed) -> Sequence[Voter]:
+        """One more voter for each task's purpose. The strictest vote counts, so these can only add an objection."""
+        voters = []
+        for purpose in dict.fromkeys(task.terms.purpose for task in case.tasks if task.terms.purpose.strip()):
+            voters.append(voter := copy.copy(self))
+            voter._task_purpose, (voter._queue, voter._quota) = purpose, self._for_tasks
+        return voters
 
     def ballot(self, request: Request, case: Unreviewed) -> Ballot:
-        # A verdict on one purpose says nothing about the next.
-        subject = subject_of(request.purchase, self.name, case.agent.purpose)
-        return Ballot(self.name, subject, digest(question(request, case)))
+        # A vote on one purpose says nothing about the next.
+        scope = [self.name, case.agent.purpose] if self._task_purpose is None else ["task", self._task_purpose]
+        subject = subject_of(request.purchase, *scope)
+        return Ballot(self.name, subject, digest(question(request, case, self._task_purpose)))
 
     async def vote(self, request: Request, case: Unreviewed, answered: bool) -> Vote:
         if answered:
@@ -113,9 +142,10 @@ class IntentReviewer:
 
     async def _ask(self, request: Request, case: Unreviewed) -> Vote:
         agent = request.purchase.agent
-        async with self._queue.place(agent):
+        async with self._queue.take(request.caller.credential):
             if not self._quota.take(agent):
                 raise NoAnswer(f"Agent {agent} has used up its calls_per_minute.")
-            answer = await self._model.ask(question(request, case))
+            answer = await self._model.ask(question(request, case, self._task_purpose))
         outcome, finds = _FINDS[answer.serves_purpose]
-        return Vote(outcome, f"A model {finds} the agent's purpose: {quote(answer.reason, MAX_REASON)}")
+        whose = "agent's" if self._task_purpose is None else "task's"
+        return Vote(outcome, f"A model {finds} the {whose} purpose: {quote(answer.reason, MAX_REASON)}")

@@ -1,4 +1,4 @@
-"""What a vote is, what it sticks to, and the store's part in it. Whatever takes `books` runs in a transaction."""
+"""What a vote is, what it sticks to, and the store's part in it. Whatever takes `tx` runs in a transaction."""
 
 import hashlib
 import posixpath
@@ -9,10 +9,11 @@ from urllib.parse import unquote
 from policy.purchase import Offer, Purchase
 from signerd.gate.next_step import covers
 from signerd.gate.request import Request, nonce_for
-from signerd.store import approvals, verdicts
+from signerd.store import approvals, stored_votes
 from signerd.store.approvals import Approval
+from signerd.store.entries.review import ReviewObjected
+from signerd.store.stored_votes import Outcome, StoredVote
 from signerd.store.transaction import Transaction
-from signerd.store.verdicts import Outcome, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,34 +46,32 @@ def subject_of(purchase: Purchase, *scope: str) -> str:
 
 def take_turn(tx: Transaction, ballot: Ballot, token: str, length: int) -> Vote | None:
     """The vote that already answers this, or "voting" if another has the turn. None: it is the caller's turn."""
-    standing = verdicts.standing(tx, ballot.subject)
+    standing = stored_votes.standing(tx, ballot.subject)
     if standing and (standing.outcome != "clear" or standing.token == ballot.question):
         return Vote(standing.outcome, standing.reason, remembered=True, stored=True)
-    verdicts.put(tx, Verdict(ballot.subject, "voting", "", token, tx.now + length))
+    stored_votes.put(tx, StoredVote(ballot.subject, "voting", "", token, tx.now + length))
     return None
 
 
 def end_turn(tx: Transaction, ballot: Ballot, token: str) -> None:
-    standing = verdicts.standing(tx, ballot.subject)
+    standing = stored_votes.standing(tx, ballot.subject)
     if standing and standing.token == token:
-        verdicts.drop(tx, ballot.subject)
+        stored_votes.drop(tx, ballot.subject)
 
 
 def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember: int) -> Vote:
     """Stores a new vote and returns the one that counts: no later vote softens one against."""
-    standing = verdicts.standing(tx, ballot.subject)
-    new = Verdict(ballot.subject, vote.outcome, vote.reason, ballot.question, tx.now + remember)
+    standing = stored_votes.standing(tx, ballot.subject)
+    new = StoredVote(ballot.subject, vote.outcome, vote.reason, ballot.question, tx.now + remember)
     if standing and standing.is_against and vote.outcome not in ("objects", standing.outcome):
         return Vote(standing.outcome, standing.reason, remembered=True, stored=True)
     if vote.stored:
         return vote
     if new.is_against or (new.outcome == "clear" and ballot.question):
-        verdicts.put(tx, new)
+        stored_votes.put(tx, new)
     if new.is_against:
         purchase = request.purchase
-        tx.record_untyped(
-            "review.objected",
-            "signerd",
+        entry = ReviewObjected(
             agent=purchase.agent,
             nonce=nonce_for(tx, purchase.agent, request.request_id),
             origin=purchase.target.origin,
@@ -82,6 +81,7 @@ def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember
             message=vote.reason,
             until=new.until,
         )
+        tx.record("signerd", entry)
     return replace(vote, stored=True)
 
 

@@ -12,8 +12,10 @@ from policy.verdict import Code, Denial, Note
 from signerd.agent_calls.queries import Inspection
 from signerd.gate.next_step import Ask, BeingSigned, Repeat, Sign
 from signerd.gate.request import Answer, Signed
-from signerd.server.reading import NO_URL, Read
+from signerd.gate.sign_in import SignedIn
+from signerd.server.reading import NO_URL, ParsedRequest
 from signerd.store.approvals import Approval
+from signerd.x402 import sign_in
 from signerd.x402.challenge import Authorization, Challenge
 from signerd.x402.payment import write_payment
 from signerd_client.gen import signer_pb2 as pb
@@ -28,7 +30,7 @@ def authorize_response(answer: Answer, challenge: Challenge | None) -> pb.Author
     return pb.AuthorizeResponse(signed=_signed(answer, challenge))
 
 
-def inspect_response(inspection: Inspection, read: Read, policy: Policy) -> pb.InspectResponse:
+def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy) -> pb.InspectResponse:
     purchase, challenge = read.request.purchase, read.challenge
     origin, warnings = purchase.target.origin, list(read.warnings)
     response = pb.InspectResponse(currency=policy.currency)
@@ -67,6 +69,15 @@ def inspect_response(inspection: Inspection, read: Read, policy: Policy) -> pb.I
     return response
 
 
+def sign_in_response(answer: SignedIn | Denial) -> pb.SignInResponse:
+    if isinstance(answer, Denial):
+        return pb.SignInResponse(denied=_denied(answer))
+    allowed = answer.allowed
+    value = sign_in.write_sign_in(allowed.fields, allowed.message.chain_id, allowed.wallet.address, answer.signature)
+    expires_at = allowed.fields.expires_at // 1000
+    return pb.SignInResponse(signed=pb.SignedIn(header_name=sign_in.HEADER, header_value=value, expires_at=expires_at))
+
+
 def _signed(signed: Signed, challenge: Challenge) -> pb.Signed:
     payment = signed.payment
     assert payment.signature
@@ -83,6 +94,7 @@ def _signed(signed: Signed, challenge: Challenge) -> pb.Signed:
         currency=signed.asset.currency,
         offer_index=signed.offer.index,
         repeated=signed.repeated,
+        delivered=signed.delivered,
         warnings=_notes(signed.warnings),
     )
 

@@ -19,7 +19,7 @@ from signerd.gate.request import Answer, Request, Signed, require_clock
 from signerd.home.folder import Home
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
-from signerd.review.panel import reviewer_for
+from signerd.review.voting import reviewer_for
 from signerd.server import port, standard_services, systemd, upkeep
 from signerd.server.connections import Connections
 from signerd.server.health import Health
@@ -27,7 +27,9 @@ from signerd.server.metrics import Metrics
 from signerd.server.monitoring import MonitoringPort
 from signerd.server.refusals import Refusals, journal_refusals
 from signerd.server.service import SERVICE, SignerService
+from signerd.server.task_calls import TaskCalls
 from signerd.server.throttle import Throttle
+from signerd.server.work import Work
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
 from signerd.store.clock import ClockWatch
@@ -55,7 +57,7 @@ class SignerDaemon:
         self._store.database.patience = _PATIENCE
         self._gate = Gate(self._store, Devices(home.device_specs))
         self._gate.reviewer = reviewer_for(home, self._gate)
-        self._owners = self._settings.owners
+        self._owners, self._endpoints = self._settings.owners, self._settings.endpoints
         self._health = Health()
         self._trouble: dict[str, str | None] = {}
         self._refusals = Refusals()
@@ -63,7 +65,9 @@ class SignerDaemon:
         self._connections = Connections(split_endpoint(self._settings.listen)[1])
         throttle = Throttle(self._settings.throttle)
         self._port = port.Port(throttle, self._refusals, self._connections, self._store.database)
-        self._service = SignerService(self._gate, self._port, throttle, self._on_answer)
+        work = Work(self._gate, throttle)
+        task_calls = TaskCalls(self._gate.writer, work, self._authority, lambda: self._endpoints)
+        self._service = SignerService(self._gate, self._port, work, task_calls, self._on_answer)
         self._writing: asyncio.Task[None] | None = None
 
     async def run(self, on_stop: Callable[[], None] | None = None) -> None:
@@ -138,8 +142,10 @@ class SignerDaemon:
     async def _follow_settings(self) -> None:
         try:
             await self._gate.devices.refresh()
-            if (owners := self._home.settings().owners) != self._owners:
-                self._owners = owners
+            settings = self._home.settings()
+            self._endpoints = settings.endpoints
+            if settings.owners != self._owners:
+                self._owners = settings.owners
                 self._store.forget_policy()
             self._report("settings", None)
         except Exception as error:
@@ -169,19 +175,26 @@ class SignerDaemon:
             upkeep.beat(tx, Daemon(self._name, self._gate.id, tx.wall, devices))
             journal_refusals(tx, refusals)
 
-        def tidy(tx: Transaction) -> str | None:
-            tx.policy  # noqa: B018  (raises if it cannot be used)
+        def tidy(tx: Transaction) -> None:
             require_clock(tx)
             upkeep.void_orphans(tx, self._gate.id, self._gate.is_signing)
+
+        def check_policy(tx: Transaction) -> str | None:
+            tx.policy  # noqa: B018  (raises if it cannot be used)
             return self._home.drift(tx)
 
         try:
             await self._gate.writer.run(announce)
             self._refusals.journaled(refusals)
-            self._report("policy", await self._gate.writer.run(tidy))
+            await self._gate.writer.run(tidy)
+            self._report("policy", await asyncio.to_thread(self._read, check_policy))
             self._report("signing", None)
         except Exception as error:
             self._report_failure("signing", error)
+
+    def _read(self, work: Callable[[Transaction], str | None]) -> str | None:
+        with self._store.read() as tx:
+            return work(tx)
 
     def _on_answer(self, request: Request, answer: Answer) -> None:
         self._metrics.count(request, answer)

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from policy.assets import network_id
 from policy.money import UNIT
 from policy.verdict import Code, Denial
-from signerd.admin.status import shared_gauges, statuses
+from signerd.admin.status import shared_gauges, statuses, team_statuses
 from signerd.chain.balances import balances, lag
 from signerd.errors import SignerdError
 from signerd.gate.gate import Gate
@@ -27,6 +27,7 @@ from signerd.x402.unsigned import UnsignedKind, missed_kinds
 _FRESH = 2
 # From SoftHSM to a person at a Ledger.
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_FREEZE_KINDS = ("all", "team", "agent", "payee")
 
 _Samples = Iterable[tuple[tuple[object, ...], float]]
 
@@ -43,6 +44,7 @@ class Metrics(Collector):
         self._decisions: Counter[tuple[str, str, str]] = Counter()
         self._denials: Counter[tuple[str, str]] = Counter()
         self._warnings: Counter[tuple[str, str]] = Counter()
+        self._holds: Counter[tuple[str, str]] = Counter()
         self._unsigned = Counter(dict.fromkeys(UnsignedKind, 0))
         self._reading = threading.Lock()
         self._read: tuple[float, list[Metric]] | None = None
@@ -71,6 +73,7 @@ class Metrics(Collector):
             self._unsigned.update(missed_kinds(request.offers))
         else:
             result, code = "pending", Code.ESCALATION_REQUIRED.value
+            self._holds.update((agent, tag) for tag in answer.holds)
         self._decisions[agent, result, code] += 1
 
     def collect(self) -> Iterator[Metric]:
@@ -78,6 +81,7 @@ class Metrics(Collector):
         decisions, refused, troubles = dict(self._decisions), dict(self._refusals.ever), dict(self._troubles)
         yield _counter("decisions", "Answers to Authorize.", "agent result code", decisions.items())
         yield _counter("denials", "Denials, by the rule that gave them.", "agent tag", dict(self._denials).items())
+        yield _counter("holds", "Reasons for which a person was asked.", "agent tag", dict(self._holds).items())
         yield _counter("warnings", "Warnings on payments that were signed.", "agent tag", dict(self._warnings).items())
         yield _counter(
             "unsigned_offers",
@@ -131,15 +135,16 @@ def _of_registry(tx: Transaction) -> Iterator[Metric]:
     yield _single("journal_entries", "The journal's length. It never falls.", tx.state.journal_seq)
     yield _single("clock_fault", "1 until an operator runs `signerd clock accept`.", bool(tx.state.clock_fault))
     kinds = Counter[str](freeze.kind for freeze in tx.registry.freezes)
-    yield _gauge("freezes", "Freezes in place.", "kind", [((kind,), kinds[kind]) for kind in ("all", "agent", "payee")])
+    yield _gauge("freezes", "Freezes in place.", "kind", [((kind,), kinds[kind]) for kind in _FREEZE_KINDS])
+    present = {name for name, account in tx.registry.accounts.items() if account.removed_at is None}
     yield _gauge(
         "credential_expiry_timestamp_seconds",
         "When a credential that is not revoked runs out.",
         "credential agents",
         [
-            ((each.id, " ".join(sorted(each.agents))[:200]), each.expires_at / 1000)
+            ((each.id, " ".join(sorted(each.agents & present))[:200]), each.expires_at / 1000)
             for each in tx.registry.credentials.values()
-            if each.revoked_at is None
+            if each.revoked_at is None and (each.guard or each.agents & present)
         ],
     )
     yield _gauge(
@@ -152,7 +157,8 @@ def _of_registry(tx: Transaction) -> Iterator[Metric]:
 
 def _of_money(tx: Transaction) -> Iterator[Metric]:
     agents = statuses(tx)
-    gauges = [("", gauge) for gauge in shared_gauges(tx)]
+    teams = team_statuses(tx)
+    gauges = [("", gauge) for gauge in (*shared_gauges(tx), *(gauge for team in teams for gauge in team.gauges))]
     gauges += [(agent.account.name, gauge) for agent in agents for gauge in agent.gauges]
     budgets = {(name, gauge.budget.scope, gauge.budget.key.window): gauge for name, gauge in gauges}
     labels = "agent scope window"
@@ -168,6 +174,12 @@ def _of_money(tx: Transaction) -> Iterator[Metric]:
         "Approvals that wait for a person.",
         "agent",
         [((a.account.name,), a.waiting) for a in agents],
+    )
+    yield _gauge("tasks_open", "Open tasks.", "agent", [((each.account.name,), each.open_tasks) for each in agents])
+    members = [((each.account.name, each.limits.team), 1) for each in agents if each.limits and each.limits.team]
+    yield _gauge("agent_team", "1 for the team that an agent is in.", "agent team", members)
+    yield _gauge(
+        "team_frozen", "1 while a team is frozen.", "team", [((each.team.name,), bool(each.freeze)) for each in teams]
     )
     yield _gauge(
         "wallet_balance",

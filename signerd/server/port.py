@@ -18,6 +18,7 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from signerd.errors import SignerdError, Throttled
+from signerd.gate.writer import payer
 from signerd.identity import certificates
 from signerd.identity.caller import Caller
 from signerd.server.connections import Connections
@@ -117,6 +118,7 @@ class Port(grpc.GenericRpcHandler):
     async def _handle(self, method: Method | None, _: AsyncIterator[bytes], context: Context) -> bytes | None:
         caller = _caller_of(next(iter(context.auth_context()["x509_pem_cert"])))
         call, peer = Call(caller, self._throttle.share(caller, bool(method and method.stops)), context), context.peer()
+        payer.set(call.share)
         self._connections.note(peer, caller.credential)
         try:
             if method:

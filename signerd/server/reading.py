@@ -10,7 +10,9 @@ from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Note
 from signerd.errors import SignerdError
 from signerd.gate.request import Request
+from signerd.gate.sign_in import SignInRequest
 from signerd.identity.caller import Caller
+from signerd.x402 import sign_in
 from signerd.x402.challenge import Authorization, Challenge, from_terms, read_challenge, read_payment
 from signerd.x402.wire import InvalidChallenge
 from signerd_client.gen import signer_pb2 as pb
@@ -27,14 +29,14 @@ _MAX_AGE = 2**40
 NO_URL = parse_target("http://unknown.invalid/")
 
 
-class Read(NamedTuple):
+class ParsedRequest(NamedTuple):
     request: Request
     challenge: Challenge | None  # None if it could not be read; the request's one offer says why
     authorization: Authorization | None = None
     warnings: tuple[Note, ...] = ()
 
 
-def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> Read:
+def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> ParsedRequest:
     if not message.request_id:
         raise SignerdError("request_id is required. Choose one for each purchase, and send it again on every retry.")
     context = message.context
@@ -51,11 +53,12 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
         _labels(message.labels),
         challenge.description if challenge else "",
         context,
+        message.requote,
     )
-    return Read(request, challenge)
+    return ParsedRequest(request, challenge)
 
 
-def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Read:
+def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> ParsedRequest:
     challenge, offers, authorization = _offers(message)
     warnings: tuple[Note, ...] = ()
     if message.url:
@@ -67,8 +70,14 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Read
         except ValueError:
             target = NO_URL
             warnings = (Note("url.missing", "No URL was given, so no pin can match. Give the URL that was requested."),)
-    request = Request(caller, _request_id(message.request_id), _purchase(message, agent, target), offers)
-    return Read(request, challenge, authorization, warnings)
+    purchase = _purchase(message, agent, target)
+    request = Request(caller, _request_id(message.request_id), purchase, offers, requote=message.requote)
+    return ParsedRequest(request, challenge, authorization, warnings)
+
+
+def read_sign_in(message: pb.SignInRequest, caller: Caller, agent: str, now: int) -> SignInRequest:
+    origin, received = _target(message.url).origin, message.challenge
+    return SignInRequest(caller, agent, origin, sign_in.read_sign_in(received.header, received.body, origin, now))
 
 
 def text(field: str, value: str, limit: int) -> str:
@@ -80,6 +89,11 @@ def text(field: str, value: str, limit: int) -> str:
 def storable(value: str) -> str:
     """PostgreSQL cannot hold a NUL."""
     return value.replace("\0", "\ufffd")
+
+
+def page(message: pb.ListPaymentsRequest | pb.ListTasksRequest) -> tuple[int, int | None]:
+    """Its size, and where the one before it ended."""
+    return min(message.page_size or 50, 500), number("page_token", message.page_token) if message.page_token else None
 
 
 def number(field: str, value: str) -> int:
@@ -118,6 +132,10 @@ def _purchase(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, targ
         max_amount = parse_money(text("max_amount", message.max_amount, 64)) if message.max_amount else None
     except ValueError as error:
         raise SignerdError(f"max_amount: {error}") from error
+    try:
+        target = target.for_tool(message.tool) if message.tool and target is not NO_URL else target
+    except ValueError as error:
+        raise SignerdError(f"tool: {error}") from error
     return Purchase(agent, target, method, body_hash, min(message.challenge.age_ms, _MAX_AGE), max_amount)
 
 

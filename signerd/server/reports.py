@@ -1,50 +1,130 @@
-"""An agent's own status and history as gRPC messages."""
+"""An agent's own status, payments and tasks as gRPC messages."""
 
 import json
+from collections.abc import Sequence
+from typing import TypedDict
 
 from policy.assets import network_id
-from policy.model import Payee
+from policy.budgets import Budget
+from policy.model import Agent, Payee, Task, TaskTerms, Team
 from policy.money import Money, format_money
-from signerd.admin.status import AgentStatus, shared_gauges
+from policy.scopes import task_key, team_budgets
+from signerd.admin import tasks as admin_tasks
+from signerd.admin.status import AgentStatus, Gauge, gauges, shared_gauges
+from signerd.admin.tasks import TaskStatus
+from signerd.store import approvals, tasks
 from signerd.store.payments import Payment
 from signerd.store.transaction import Transaction
 from signerd_client.gen import signer_pb2 as pb
 
 
-def status_response(tx: Transaction, status: AgentStatus, attended: bool) -> pb.GetStatusResponse:
-    policy, limits = tx.policy, status.limits
+class Spendable(TypedDict):
+    spendable_count: int
+    spendable_cost: str
+    spendable_until: int
+
+
+def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, attended: bool) -> pb.GetStatusResponse:
+    policy, limits, name = tx.policy, status.limits, status.account.name
+    chain = [admin_tasks.status(tx, task) for task in tasks.chain(tx, task_id)]
     response = pb.GetStatusResponse(
-        agent=status.account.name,
+        agent=name,
         address=status.account.wallet.address,
-        active=status.inactive is None,
+        active=status.inactive is None and all(each.is_open for each in chain),
         frozen=status.freeze is not None,
         currency=policy.currency,
         policy_hash=policy.hash,
-        approvals_waiting=status.waiting,
+        approvals_waiting=_waiting_within(tx, name, task_id) if task_id else status.waiting,
         confirms_on_device=attended,
+        task=task_message(chain[-1]) if chain else None,
     )
     if limits is None or status.account.removed_at is not None:
         return response
+    team = policy.teams[limits.team] if limits.team else None
+    ceilings: list[Team | TaskTerms] = [*([team] if team else []), *(each.task.terms for each in chain)]
+    caps = [each.max_payment for each in ceilings if each.max_payment is not None]
+    lists = [each.payees for each in ceilings if each.payees is not None]
+    ends = [at for at in (limits.expires, *(each.task.expires_at for each in chain)) if at]
+    response.team = limits.team or ""
     response.purpose = limits.purpose
-    response.max_payment = format_money(limits.max_payment)
+    response.max_payment = format_money(min([limits.max_payment, *caps]))
     response.approval_at = _optional(limits.approval.at)
-    response.asks_about_unknown_payees = limits.unknown_payee == "ask"
-    response.expires_at = (limits.expires or 0) // 1000
+    response.asks_about_unknown_payees = limits.unknown_payee == "ask" and not lists
+    response.expires_at = min(ends, default=0) // 1000
     response.networks.extend(map(network_id, sorted(limits.networks)))
     response.assets.extend(sorted(limits.assets))
-    response.pins.extend(_pin(policy.payees[name]) for name in sorted(limits.payees))
-    # Of a shared budget, an agent learns only whether it is the tighter limit: the rest is other agents' data.
-    own_left = min(gauge.left for gauge in status.gauges if gauge.budget.tag == "budget.agent")
-    for gauge in (*status.gauges, *shared_gauges(tx)):
-        budget = gauge.budget
-        response.budgets.add(
-            scope=budget.scope,
-            window=str(budget.key.window),
-            limit=format_money(budget.limit),
-            spent="" if budget.is_shared else format_money(gauge.spent),
-            left=format_money(min(gauge.left, own_left) if budget.is_shared else gauge.left),
-        )
+    response.pins.extend(_pin(policy.payees[each]) for each in sorted(frozenset(limits.payees).intersection(*lists)))
+    response.budgets.extend(_budgets(tx, status, limits, chain))
     return response
+
+
+def _budgets(tx: Transaction, status: AgentStatus, limits: Agent, chain: Sequence[TaskStatus]) -> list[pb.Budget]:
+    """Of a budget that others spend from too, a caller learns only whether it is the tighter limit."""
+    shared = [*gauges(tx, team_budgets(tx.policy.teams[limits.team]) if limits.team else ()), *shared_gauges(tx)]
+    own = status.gauges
+    own_left = min(gauge.left for gauge in own if gauge.budget.tag == "budget.agent")
+    if chain:
+        *above, innermost = (Gauge(_budget_of(each.task), each.usage.spent) for each in chain)
+        own, own_left, shared = [innermost], chain[-1].left, [*reversed(above), *own, *shared]
+    return [
+        *(_budget(gauge, format_money(gauge.spent), own_left if chain else gauge.left) for gauge in own),
+        *(_budget(gauge, "", min(gauge.left, own_left)) for gauge in shared),
+    ]
+
+
+def _budget_of(task: Task) -> Budget:
+    return Budget("budget.task", f"task {task.id}", task_key(task), task.terms.budget)
+
+
+def _budget(gauge: Gauge, spent: str, left: Money) -> pb.Budget:
+    budget = gauge.budget
+    window = "task" if budget.tag == "budget.task" else str(budget.key.window)
+    limit = format_money(budget.limit)
+    return pb.Budget(scope=budget.scope, window=window, limit=limit, spent=spent, left=format_money(left))
+
+
+def _waiting_within(tx: Transaction, agent: str, task_id: str) -> int:
+    pending = (each for each in approvals.still_open(tx, agent) if each.state == "pending")
+    return sum(tasks.is_within(tx, each.task, task_id) for each in pending)
+
+
+def task_message(status: TaskStatus) -> pb.Task:
+    task, terms = status.task, status.task.terms
+    return pb.Task(
+        id=task.id,
+        task_id=task.name,
+        agent=task.agent,
+        parent=task.parent,
+        terms=pb.TaskTerms(
+            budget=format_money(terms.budget),
+            payees=sorted(terms.payees or ()),
+            prices={
+                payee: pb.Routes(prices={pattern: format_money(cap) for pattern, cap in routes})
+                for payee, routes in terms.prices.items()
+            },
+            unlisted=terms.unlisted,
+            max_payment=_optional(terms.max_payment),
+            max_payments=terms.max_payments,
+            purpose=terms.purpose,
+            labels=terms.labels,
+        ),
+        opened_at=task.opened_at // 1000,
+        expires_at=task.expires_at // 1000,
+        open=status.is_open,
+        spent=format_money(status.usage.spent),
+        left=format_money(status.left),
+        payments=status.usage.payments,
+    )
+
+
+def spendable_fields(spendable: Sequence[Payment]) -> Spendable:
+    # Of the quotes under one nonce, only one can settle.
+    dearest = {(each.wallet, each.nonce): each.cost for each in sorted(spendable, key=lambda each: each.cost)}
+    return Spendable(
+        spendable_count=len(spendable),
+        spendable_cost=format_money(sum(dearest.values())),
+        spendable_until=max((each.valid_before for each in spendable), default=0),
+    )
 
 
 def payment_message(payment: Payment) -> pb.Payment:
@@ -64,6 +144,8 @@ def payment_message(payment: Payment) -> pb.Payment:
         transaction=payment.transaction,
         reason=payment.reason,
         labels=json.loads(payment.labels),
+        task=payment.task,
+        spent=format_money(payment.spent),
     )
 
 
@@ -74,6 +156,7 @@ def _pin(payee: Payee) -> pb.Pin:
         pay_to=sorted(payee.pay_to or ()),
         category=payee.category,
         max_payment=_optional(payee.max_payment),
+        sign_in=payee.sign_in,
     )
 
 

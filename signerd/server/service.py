@@ -9,18 +9,17 @@ from functools import partial
 from typing import Any, TypeVar
 
 from policy.freezes import Freeze
-from policy.money import format_money
 from signerd.admin import freezes
 from signerd.admin.status import statuses
 from signerd.agent_calls import queries
-from signerd.errors import Forbidden, SignerdError, StoreError
+from signerd.errors import Forbidden, SignerdError, Unavailable
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, authenticate, identify, speaks_for
 from signerd.server import reading
-from signerd.server.answers import authorize_response, inspect_response
+from signerd.server.answers import authorize_response, inspect_response, sign_in_response
 from signerd.server.port import Call, Method, Port
-from signerd.server.reports import payment_message, status_response
-from signerd.server.throttle import Throttle
+from signerd.server.reports import payment_message, spendable_fields, status_response
+from signerd.server.task_calls import TaskCalls
 from signerd.server.work import Work
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.store.registry import Credential
@@ -46,11 +45,11 @@ _APPROVAL_STATE = {
 
 class SignerService:
     def __init__(
-        self, gate: Gate, port: Port, throttle: Throttle, on_answer: Callable[[Request, Answer], None]
+        self, gate: Gate, port: Port, work: Work, tasks: TaskCalls, on_answer: Callable[[Request, Answer], None]
     ) -> None:
         self.closing = False
         self._gate, self._port, self._on_answer = gate, port, on_answer
-        self._work = Work(gate, throttle)
+        self._work, self._tasks = work, tasks
 
     def methods(self) -> dict[str, Method]:
         def for_agent(answer: Callable[[Any, Call], Awaitable[T]]) -> Callable[[Any, Call], Awaitable[T]]:
@@ -65,6 +64,10 @@ class SignerService:
             "GetStatus": Method(pb.GetStatusRequest, for_agent(self._get_status)),
             "ListPayments": Method(pb.ListPaymentsRequest, for_agent(self._list_payments)),
             "Freeze": Method(pb.FreezeRequest, self._freeze, stops=True),
+            "OpenTask": Method(pb.OpenTaskRequest, for_agent(self._tasks.open), writes=True),
+            "CloseTask": Method(pb.CloseTaskRequest, for_agent(self._tasks.close), stops=True),
+            "ListTasks": Method(pb.ListTasksRequest, for_agent(self._tasks.list_open)),
+            "SignIn": Method(pb.SignInRequest, for_agent(self._sign_in), writes=True),
         }
 
     async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
@@ -132,6 +135,7 @@ class SignerService:
             success=message.success,
             transaction=reading.storable(message.transaction[:200]),
             error=reading.storable(message.error[:500]),
+            pending=message.pending,
         )
         if await self._work.write(call, lambda: self._gate.writer.run(report)):
             call.share.lane(call.agent).take_unpaid(-1)
@@ -141,13 +145,12 @@ class SignerService:
         def answer(tx: Transaction) -> pb.GetStatusResponse:
             _, account = identify(tx, call.caller, call.agent)
             attended = self._gate.devices.is_attended(account.wallet.device)
-            return status_response(tx, statuses(tx, [account])[0], attended)
+            return status_response(tx, statuses(tx, [account])[0], call.caller.task, attended)
 
         return await self._work.read(call, answer)
 
     async def _list_payments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
-        size = min(message.page_size or 50, 500)
-        before = reading.number("page_token", message.page_token) if message.page_token else None
+        size, before = reading.page(message)
 
         def answer(tx: Transaction) -> pb.ListPaymentsResponse:
             found = queries.history(tx, call.caller, call.agent, before, size + 1)
@@ -159,25 +162,30 @@ class SignerService:
         return await self._work.read(call, answer)
 
     async def _freeze(self, message: pb.FreezeRequest, call: Call) -> pb.FreezeResponse:
+        if call.caller.task:
+            return await self._work.for_agent(self._tasks.freeze, message, call)
         # A long reason is cut: it must not stand in the way of a freeze.
         reason = reading.storable(message.reason[: reading.MAX_REASON])
 
         def stop() -> pb.FreezeResponse:
-            with give_up_after(LOCK_TIMEOUT):
-                try:
-                    with self._gate.store.read() as tx:
-                        credential = authenticate(tx.registry, call.caller, tx.now)
-                        targets = _freeze_targets(tx, credential, message)
-                except StoreError as error:
-                    raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
-                spendable = freezes.freeze(self._gate.store, credential.actor, targets, reason).spendable
-            return pb.FreezeResponse(
-                spendable_count=len(spendable),
-                spendable_cost=format_money(sum(payment.cost for payment in spendable)),
-                spendable_until=spendable[-1].valid_before if spendable else 0,
-            )
+            with freezes.or_not_frozen(), give_up_after(LOCK_TIMEOUT):
+                with self._gate.store.read() as tx:
+                    credential = authenticate(tx.registry, call.caller, tx.now)
+                    targets = _freeze_targets(tx, credential, message)
+                frozen = freezes.freeze(self._gate.store, credential.actor, targets, reason, by_operator=False)
+            if frozen.spendable is None:
+                raise Unavailable("It is frozen, but what can still be spent cannot be listed now. Freeze again.")
+            return pb.FreezeResponse(**spendable_fields(frozen.spendable))
 
         return await self._work.stop(call, stop)
+
+    async def _sign_in(self, message: pb.SignInRequest, call: Call) -> pb.SignInResponse:
+        async def decide() -> pb.SignInResponse:
+            with call.timed():
+                request = reading.read_sign_in(message, call.caller, call.agent, time.time_ns() // 1_000_000)
+            return sign_in_response(await self._gate.sign_in(request))
+
+        return await self._work.write(call, decide)
 
 
 def _stored_size(request: Request) -> int:
@@ -187,9 +195,10 @@ def _stored_size(request: Request) -> int:
 
 def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
     if credential.guard:
-        return [freezes.target(tx, message.agent or None, message.payee[:2048] or None)]
-    if message.payee:
-        raise Forbidden("Freezing a payee stops other agents too, so it needs a guard credential.")
+        agents = [reading.storable(message.agent)] if message.agent else []
+        return freezes.targets(tx, agents, message.payee[:2048] or None, reading.storable(message.team) or None)
+    if message.payee or message.team:
+        raise Forbidden("Freezing a payee or a team stops other agents too, so it needs a guard credential.")
     if message.agent:
         speaks_for(credential, message.agent)
     return [Freeze("agent", name) for name in ([message.agent] if message.agent else sorted(credential.agents))]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from signerd.admin import tasks
 from signerd.gate import approvals, steps
-from signerd.store import daemons, payments
+from signerd.store import daemons, denials, payments
 from signerd.store.daemons import Daemon
 from signerd.store.entries.daemon import DaemonStarted, DaemonStopped, DeviceDown, DeviceUp
-from signerd.store.tables import core
 from signerd.store.transaction import Transaction
 
 
@@ -19,12 +19,14 @@ def beat(tx: Transaction, daemon: Daemon) -> None:
         if ok != (before or {}).get(name, (True,))[0]:
             tx.record("signerd", (DeviceUp if ok else DeviceDown)(device=name, daemon=daemon.name, message=detail))
     approvals.end_overdue(tx)
+    tasks.end_overdue(tx)
+    denials.journal_counts(tx)
 
 
 def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], bool]) -> None:
     """Gives back the reservations of dead daemons, and this one's own whose step 4 failed."""
     alive = {each.id for each in daemons.running(tx)}
-    for payment in payments.find(tx, core.payments.c.state == "reserved", order=[core.payments.c.valid_before]):
+    for payment in payments.reserved(tx):
         if payment.daemon == daemon:
             orphaned = not is_signing(payment.agent, payment.request_id)
         else:
@@ -34,5 +36,6 @@ def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], 
 
 
 def stop(tx: Transaction, name: str) -> None:
+    denials.journal_counts(tx, older_than=0)
     daemons.leave(tx, name)
     tx.record("signerd", DaemonStopped(daemon=name))

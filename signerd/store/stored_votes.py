@@ -1,4 +1,4 @@
-"""Reviewers' verdicts, which stick to a purchase across replicas and restarts."""
+"""Reviewers' votes, which stick to a purchase across replicas and restarts."""
 
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,7 @@ _DROP = Prepared(delete(verdicts).where(verdicts.c.subject == bindparam("subject
 _ADD = Prepared(insert(verdicts))
 
 
-class Verdict(NamedTuple):
+class StoredVote(NamedTuple):
     subject: str
     outcome: Outcome
     reason: str
@@ -28,15 +28,15 @@ class Verdict(NamedTuple):
         return self.outcome in ("unsure", "objects")
 
 
-def standing(tx: Transaction, subject: str) -> Verdict | None:
+def standing(tx: Transaction, subject: str) -> StoredVote | None:
     rows = tx.session.rows(_GET, subject=subject, now=tx.now)
-    return Verdict(*rows[0]) if rows else None
+    return StoredVote(*rows[0]) if rows else None
 
 
-def put(tx: Transaction, verdict: Verdict) -> None:
+def put(tx: Transaction, vote: StoredVote) -> None:
     tx.session.run(_PRUNE, {"now": tx.now})
-    drop(tx, verdict.subject)
-    tx.session.run(_ADD, verdict._asdict())
+    drop(tx, vote.subject)
+    tx.session.run(_ADD, vote._asdict())
 
 
 def drop(tx: Transaction, subject: str) -> None:

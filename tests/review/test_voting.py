@@ -1,4 +1,4 @@
-"""The panel behind real gates, on both databases, with a fake clock and no device."""
+"""The reviewers behind real gates, on both databases, with a fake clock and no device."""
 
 import asyncio
 import hashlib
@@ -15,8 +15,8 @@ from signerd.gate.gate import Gate
 from signerd.gate.request import Signed
 from signerd.home.folder import Home
 from signerd.review import reviewers, votes
-from signerd.review.panel import reviewer_for
-from signerd.store import verdicts
+from signerd.review.voting import reviewer_for
+from signerd.store import stored_votes
 from tests.support.desk import HOUR, MINUTE, request
 from tests.support.model import verdict
 from tests.support.signer import SHOP, STRANGER, eventually
@@ -241,5 +241,5 @@ def test_a_dead_replicas_turn_runs_out_and_old_rows_do_not_pile_up(desk):
     desk.do(votes.take_turn, votes.Ballot("intent", "old"), "dead", MINUTE)
     desk.wait(MINUTE)
     assert desk.do(votes.take_turn, ballot, "alive", MINUTE) is None
-    rows = desk.do(lambda tx: tx.session.execute(verdicts.verdicts.select()).all())
+    rows = desk.do(lambda tx: tx.session.execute(stored_votes.verdicts.select()).all())
     assert [row.token for row in rows] == ["alive"]

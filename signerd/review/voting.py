@@ -22,7 +22,7 @@ from signerd.gate.writer import Writer
 from signerd.home.folder import Home
 from signerd.review import votes
 from signerd.review.intent import NoAnswer
-from signerd.review.reviewers import InjectionReviewer, IntentReviewer, Member
+from signerd.review.reviewers import InjectionReviewer, IntentReviewer, Voter
 from signerd.review.votes import Vote
 from signerd.store.transaction import Transaction
 
@@ -31,17 +31,17 @@ log = structlog.get_logger()
 
 def reviewer_for(home: Home, gate: Gate) -> Reviewer | None:
     settings = home.settings().review
-    members: list[Member] = []
+    voters: list[Voter] = []
     if settings.injection != "off":
-        members.append(InjectionReviewer(settings.injection))
+        voters.append(InjectionReviewer(settings.injection))
     if settings.intent:
-        members.append(IntentReviewer(settings.intent, home.path, gate.writer, settings.remember))
-    return Panel(members, gate.writer, settings.remember).review if members else None
+        voters.append(IntentReviewer(settings.intent, home.path, gate.writer, settings.remember))
+    return Voting(voters, gate.writer, settings.remember).review if voters else None
 
 
-class Panel:
-    def __init__(self, members: Sequence[Member], writer: Writer, remember: int) -> None:
-        self._members = members
+class Voting:
+    def __init__(self, voters: Sequence[Voter], writer: Writer, remember: int) -> None:
+        self._voters = voters
         self._writer = writer
         self._remember = remember
         self._trouble: dict[str, str] = {}
@@ -49,70 +49,73 @@ class Panel:
     async def review(self, request: Request, case: Unreviewed) -> Review:
         offer = case.verdict.offer
         approval = await self._writer.run(partial(votes.answered, request=request, offer=offer))
-        cast = await asyncio.gather(*(self._vote(m, request, case, approval is not None) for m in self._members))
+        voters = [*self._voters, *(more for voter in self._voters for more in voter.for_tasks(case))]
+        cast = await asyncio.gather(*(self._vote(voter, request, case, approval is not None) for voter in voters))
 
-        def count(tx: Transaction) -> list[tuple[Member, Vote]]:
+        def count(tx: Transaction) -> list[tuple[Voter, Vote]]:
             """Reads the store again, for what other requests drew while the slowest reviewer thought."""
             return [
-                (member, votes.cast(tx, request, member.ballot(request, case), vote, self._remember))
-                for member, vote in zip(self._members, cast, strict=True)
+                (voter, votes.cast(tx, request, voter.ballot(request, case), vote, self._remember))
+                for voter, vote in zip(voters, cast, strict=True)
             ]
 
         counted = await self._writer.run(count)
         # The holds that a person answered stay, or a reviewer's recovery would undo that person's no.
         shown = approval.holds if approval else {}
         findings = {tag: Finding("ask", tag, message) for tag, message in shown.items() if tag.startswith("review.")}
-        findings |= {finding.tag: finding for member, vote in counted if (finding := _finding(member, vote))}
+        found = [finding for voter, vote in reversed(counted) if (finding := _finding(voter, vote))]
+        # Of one tag the strictest stays, and of equals the one on the policy's purpose.
+        findings |= {finding.tag: finding for finding in sorted(found, key=lambda each: each.action == "deny")}
         record = {
-            "votes": [_entry(member, vote) for member, vote in counted],
+            "votes": [_entry(voter, vote) for voter, vote in counted],
             "context_sha256": votes.digest(request.context),
             "context_length": len(request.context),
         }
         return Review(offer, list(findings.values()), record)
 
-    async def _vote(self, member: Member, request: Request, case: Unreviewed, answered: bool) -> Vote:
+    async def _vote(self, voter: Voter, request: Request, case: Unreviewed, answered: bool) -> Vote:
         try:
-            async with asyncio.timeout(member.timeout / 1000):
-                vote = await member.vote(request, case, answered)
+            async with asyncio.timeout(voter.timeout / 1000):
+                vote = await voter.vote(request, case, answered)
         except TimeoutError:
-            return self._failed(member, f"It gave no vote within {format_duration(member.timeout)}.")
+            return self._failed(voter, f"It gave no vote within {format_duration(voter.timeout)}.")
         except NoAnswer as error:
-            return self._failed(member, str(error))
+            return self._failed(voter, str(error))
         except StoreError:
             raise
         except Exception as error:
-            log.exception("reviewer failed", reviewer=member.name)
-            return self._failed(member, f"It failed with {type(error).__name__}.")
-        self._trouble.pop(member.name, None)
+            log.exception("reviewer failed", reviewer=voter.name)
+            return self._failed(voter, f"It failed with {type(error).__name__}.")
+        self._trouble.pop(voter.name, None)
         if vote.outcome == "objects" and not vote.stored:
             # At once, so that a rewording cannot slip past while another reviewer is still thinking.
-            ballot = member.ballot(request, case)
+            ballot = voter.ballot(request, case)
             return await self._writer.run(
                 partial(votes.cast, request=request, ballot=ballot, vote=vote, remember=self._remember)
             )
         return vote
 
-    def _failed(self, member: Member, why: str) -> Vote:
-        if self._trouble.get(member.name) != why:
-            self._trouble[member.name] = why
-            log.warning(why, part=f"{member.name} reviewer")
+    def _failed(self, voter: Voter, why: str) -> Vote:
+        if self._trouble.get(voter.name) != why:
+            self._trouble[voter.name] = why
+            log.warning(why, part=f"{voter.name} reviewer")
         return Vote("failed", why)
 
 
-def _finding(member: Member, vote: Vote) -> Finding | None:
+def _finding(voter: Voter, vote: Vote) -> Finding | None:
     if vote.outcome == "clear":
         return None
     if vote.outcome == "failed":
         # The agent reads this. The cause would tell it about the signer's host, and how to wear a reviewer out.
-        return Finding("ask", "review.failed", f"The {member.name} reviewer gave no vote; the journal says why.")
+        return Finding("ask", "review.failed", f"The {voter.name} reviewer gave no vote; the journal says why.")
     message = f"On an earlier request for this purchase: {vote.reason}" if vote.remembered else vote.reason
-    return Finding(member.action if vote.outcome == "objects" else "ask", f"review.{member.name}", message)
+    return Finding(voter.action if vote.outcome == "objects" else "ask", f"review.{voter.name}", message)
 
 
-def _entry(member: Member, vote: Vote) -> dict[str, Any]:
-    finding = _finding(member, vote)
+def _entry(voter: Voter, vote: Vote) -> dict[str, Any]:
+    finding = _finding(voter, vote)
     return {
-        "reviewer": member.name,
+        "reviewer": voter.name,
         "vote": "failed" if vote.outcome == "failed" else finding.action if finding else "clear",
         "reason": vote.reason,
         "remembered": vote.remembered,
