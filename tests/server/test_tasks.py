@@ -71,7 +71,7 @@ def refusal(call, *arguments, **keywords):
 
 def test_a_task_spends_its_budget_and_closing_it_says_what_is_left_to_settle(connect, open_task):
     agent = connect()
-    task, worker = open_task(agent, "0.02", task_id="job", prices={"shop": {"prices": {"GET /mcp": "0.01"}}})
+    task, worker = open_task(agent, "0.02", task_id="job", prices={"shop": pb.Routes(prices={"GET /mcp": "0.01"})})
     assert [pay(worker, f"job-{n}").denied.tag for n in range(3)] == ["", "", "budget.task"]
     assert dict(task.terms.prices["shop"].prices) == {"GET /mcp": "0.01"}
     closed = agent.CloseTask(pb.CloseTaskRequest(id="job"))
@@ -222,7 +222,7 @@ def test_sign_in_is_signed_only_where_the_policy_allows_it(connect):
 def test_a_removed_agents_credential_leaves_the_expiry_metric(signer):
     name = "signerd_credential_expiry_timestamp_seconds"
     assert metric(signer, name, agents="leaver")
-    signer.cli("agent", "remove", "leaver", "--yes")
+    signer.cli("agent", "remove", "leaver")
     eventually(lambda: metric(signer, name, agents="leaver") is None)
     assert metric(signer, name, agents="researcher writer")
 
