@@ -1,26 +1,24 @@
 """The kill switch."""
 
-import json
-import re
-from collections.abc import Container
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert
-
-from policy.address import parse_address
 from policy.freezes import Freeze
 from policy.model import Policy
-from policy.origin import Origin, is_secure, parse_target
-from signerd.admin.accounts import account
-from signerd.errors import NotFound, SignerdError, StoreError, Unavailable
-from signerd.gate import approvals as asking
-from signerd.mandates import in_force
-from signerd.store import approvals, payments
-from signerd.store.approvals import Ending
+from signerd.admin.freeze_targets import target as target
+from signerd.admin.freeze_targets import targets as targets
+from signerd.admin.freeze_targets import team_freeze, unmatched
+from signerd.errors import NotFound, SignerdError, StoreError, unexpected
+from signerd.store import freezes
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
+from signerd.store.entries.freezes import FreezeChanged, FreezeLifted, FreezePut
+from signerd.store.freezes import RESTORED as RESTORED
+from signerd.store.freezes import RETIRED as RETIRED
+from signerd.store.freezes import in_place as in_place
+from signerd.store.freezes import spendable as spendable
 from signerd.store.payments import Payment
-from signerd.store.tables import core
 from signerd.store.transaction import Store, Transaction
 
 NOT_FROZEN = (
@@ -28,141 +26,157 @@ NOT_FROZEN = (
     "then freeze again."
 )
 
-# Two freezes of everything that `unfreeze` cannot lift.
-RESTORED = Freeze("all", "restored", reason="This store comes from a backup. To sign again: signerd restore confirm")
-RETIRED = Freeze("all", "retired", reason="Another store has taken this one's place. Set `store` in signerd.toml.")
-
 
 class Frozen(NamedTuple):
     freezes: list[Freeze]
-    spendable: list[Payment]  # signed before the freeze, and not known to be spent or run out
+    # Signed before the freeze, and not known to be spent or run out. None if they cannot be read: a warning says why.
+    spendable: list[Payment] | None
+    warnings: list[str]
 
 
-def target(tx: Transaction, agent: str | None = None, payee: str | None = None) -> Freeze:
-    """What an operator's words mean. With neither, everything."""
-    if agent is not None and payee is not None:
-        raise SignerdError("Give an agent or a payee, not both.")
-    if agent is not None:
-        return Freeze("agent", account(tx, agent).name)
-    return Freeze("all") if payee is None else _payee(tx, payee.strip())
-
-
-def _payee(tx: Transaction, text: str) -> Freeze:
+@contextmanager
+def or_not_frozen() -> Iterator[None]:
+    """Around each step on the way to a freeze: whatever fails there says NOT FROZEN. A refusal keeps its class."""
     try:
-        if text.lower().startswith("0x") and len(text) == 42:
-            return Freeze("payee", parse_address(text))
-        policy = _any_policy(tx)
-        pinned = policy.payees.get(text) if policy else None
-        if pinned is None and not re.search(r"\.|:[0-9/]", text):
-            raise NotFound(f"The policy has no payee {text[:64]!a}. Give a payee's name, an origin or an address.")
-        origin = pinned.origin if pinned else _origin(text, policy.pins if policy else ())
-    except ValueError as error:
-        raise SignerdError(f"That is not a payee's name, an origin or an address: {error}") from error
-    if policy and (pinned := policy.pins.get(origin)):
-        return Freeze("payee", origin, pinned.name, tuple(sorted(pinned.pay_to or ())))
-    return Freeze("payee", origin)
+        yield
+    except SignerdError as error:
+        if not str(error).startswith("NOT FROZEN."):
+            error.args = (f"{NOT_FROZEN if isinstance(error, StoreError) else 'NOT FROZEN.'} {error}",)
+        raise
+    except UnicodeEncodeError as error:
+        raise SignerdError(f"NOT FROZEN. What was typed is not valid {error.encoding} text. Type it again.") from error
+    except Exception as error:
+        raise StoreError(f"{NOT_FROZEN} {error if isinstance(error, OSError) else unexpected(error)}") from error
 
 
-def _origin(text: str, pins: Container[Origin]) -> Origin:
-    """A missing or wrong scheme must not freeze an origin that nobody pays, and leave the pinned one open."""
-    if "://" in text:
-        if is_secure(typed := parse_target(text).origin):
-            return typed
-        text = text.partition("://")[2]
-    secure, plain = (parse_target(f"{scheme}://{text}").origin for scheme in ("https", "http"))
-    return plain if plain in pins and secure not in pins else secure
+def freeze(store: Store, actor: str, wanted: Sequence[Freeze], reason: str = "", *, by_operator: bool = True) -> Frozen:
+    """Once this returns, nothing that it covers is committed or served again.
 
-
-def _any_policy(tx: Transaction) -> Policy | None:
+    An operator's new reason replaces that of a freeze in place. A credential's repeat does not even take the lock.
+    """
+    with or_not_frozen(), give_up_after(LOCK_TIMEOUT):
+        made = None if by_operator else _all_in_place(store, wanted)
+        if made is None:
+            with store.write(uses_policy=any(each.kind == "team" for each in wanted)) as tx:
+                _require_in_use(tx)
+                # A policy that was applied since the team was looked up may have added to it.
+                wanted = [team_freeze(tx, each.subject) if each.kind == "team" else each for each in wanted]
+                made = [_put(tx, actor, each, reason, new_reason=by_operator) for each in wanted]
+                _end_approvals(tx, actor, made)
+    # Nothing that it covers is signed from here on, so the list is as complete without the lock.
     try:
-        return tx.policy
-    except Unavailable:
-        return in_force.readable(tx)
-
-
-def freeze(store: Store, actor: str, targets: list[Freeze], reason: str = "") -> Frozen:
-    """Once this returns, nothing that it covers is committed or served again."""
-    try:
-        with give_up_after(LOCK_TIMEOUT), store.write(uses_policy=False) as tx:
-            if in_place(tx, RETIRED):
-                raise SignerdError(f"NOT FROZEN. {RETIRED.reason}")
-            made = [put(tx, actor, each, reason) for each in targets]
-            return Frozen(made, spendable(tx, made))
-    except StoreError as error:
-        raise StoreError(f"{NOT_FROZEN} {error}") from error
+        with store.read() as tx:
+            return Frozen(made, spendable(tx, made), [warning for each in made if (warning := unmatched(tx, each))])
+    except Exception as error:
+        why = error if isinstance(error, SignerdError) else unexpected(error)
+        return Frozen(made, None, [f"It is frozen, but what can still be spent cannot be listed. {why}"])
 
 
 def put(tx: Transaction, actor: str, wanted: Freeze, reason: str = "") -> Freeze:
     """Adds a freeze within a transaction. One that is in place already is left as it is."""
-    earlier = in_place(tx, wanted)
-    if earlier and set(wanted.addresses) <= set(earlier.addresses):
-        return earlier
-    addresses = sorted({*wanted.addresses, *(earlier.addresses if earlier else ())})
-    made = replace(wanted, addresses=tuple(addresses), reason=reason, actor=actor, at=tx.now)
-    _delete(tx, made)
-    row = {"kind": made.kind, "subject": made.subject, "name": made.name, "addresses": json.dumps(addresses)}
-    tx.session.execute(insert(core.freezes).values(**row, reason=reason, actor=actor, at=made.at))
-    _record(tx, "freeze", actor, made, reason)
-    for approval in approvals.still_open(tx):
-        if made.covers(approval.agent, approval.origin, approval.payee):
-            asking.end(tx, actor, approval, Ending.FROZEN)
+    made = _put(tx, actor, wanted, reason, new_reason=False)
+    _end_approvals(tx, actor, [made])
     return made
 
 
-def unfreeze(tx: Transaction, actor: str, agent: str | None = None, payee: str | None = None) -> Freeze:
-    """Lifts that one freeze. A payee's is also found by the name that it had, should the policy have changed since."""
+def follow_teams(tx: Transaction, actor: str, policy: Policy) -> None:
+    """Holds whoever a new policy puts in a frozen team. Those that it takes out stay held."""
+    for name in freezes.of_teams(tx):
+        if name in policy.teams:
+            put(tx, actor, Freeze("team", name, agents=policy.teams[name].agents))
+
+
+def unfreeze(
+    tx: Transaction, actor: str, agent: str | None = None, payee: str | None = None, team: str | None = None
+) -> Freeze:
+    return unfreeze_all(tx, actor, [] if agent is None else [agent], payee, team)[0]
+
+
+def unfreeze_all(
+    tx: Transaction, actor: str, agents: Sequence[str] = (), payee: str | None = None, team: str | None = None
+) -> list[Freeze]:
+    """Lifts just the freezes that are named, or none if one of them is not in place."""
     present = tx.registry.freezes
-    typed = payee.strip() if payee and agent is None else ""
-    named = next(
-        (each for each in present if typed and each.kind == "payee" and typed in (each.name, each.subject)), None
-    )
-    wanted = named or target(tx, agent, payee)
-    if lifted := lift(tx, actor, wanted):
-        return lifted
-    if special := in_place(tx, RETIRED) or in_place(tx, RESTORED):
-        raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {special.reason}")
-    others = f"These are frozen: {', '.join(map(str, present))}." if present else "Nothing is frozen."
-    raise NotFound(f"There is no freeze on {wanted}. {others}")
+    # A payee's or a team's is also found by the name that it had, should the policy have changed since.
+    kind, typed = ("team", team) if payee is None else ("payee", payee if team is None else None)
+    typed = typed.strip() if typed and not agents else ""
+    named = [each for each in present if typed and each.kind == kind and typed in (each.name, each.subject)]
+    lifted = []
+    for wanted in named[:1] or targets(tx, agents, payee, team):
+        if found := lift(tx, actor, wanted):
+            lifted.append(found)
+        elif special := in_place(tx, RETIRED) or in_place(tx, RESTORED):
+            raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {special.reason}")
+        else:
+            others = f"These are frozen: {', '.join(map(str, present))}." if present else "Nothing is frozen."
+            raise NotFound(f"There is no freeze on {wanted}, so nothing was lifted. {others}")
+    return lifted
 
 
 def lift(tx: Transaction, actor: str, wanted: Freeze) -> Freeze | None:
     """Returns None if it was not in place."""
     if lifted := in_place(tx, wanted):
-        _delete(tx, lifted)
-        _record(tx, "unfreeze", actor, lifted, "")
+        freezes.remove(tx, lifted)
+        tx.record(actor, _entry(FreezeLifted, lifted, ""))
     return lifted
 
 
-def spendable(tx: Transaction, freezes: list[Freeze]) -> list[Payment]:
-    """The signatures under these freezes that may still be spent, the longest-lived last."""
-    table = core.payments.c
-    # Whichever of the two times is wrong, the earlier one leaves nothing out.
-    live = table.state == "signed", table.valid_before >= min(tx.now, tx.wall) // 1000
-    return [
-        payment
-        for payment in payments.find(tx, *live, order=[table.valid_before])
-        if any(each.covers(payment.agent, payment.origin, payment.payee) for each in freezes)
-    ]
+def _require_in_use(tx: Transaction) -> None:
+    if in_place(tx, RETIRED):
+        raise SignerdError(RETIRED.reason)
 
 
-def in_place(tx: Transaction, wanted: Freeze) -> Freeze | None:
-    return next((f for f in tx.registry.freezes if (f.kind, f.subject) == (wanted.kind, wanted.subject)), None)
+def _all_in_place(store: Store, wanted: Sequence[Freeze]) -> list[Freeze] | None:
+    with store.read() as tx:
+        _require_in_use(tx)
+        found = [earlier for each in wanted if (earlier := in_place(tx, each)) and _is_as_wide(earlier, each)]
+    return found if len(found) == len(wanted) else None
 
 
-def _delete(tx: Transaction, old: Freeze) -> None:
-    table = core.freezes
-    tx.session.execute(delete(table).where(table.c.kind == old.kind, table.c.subject == old.subject))
-    tx.registry_changed()
+def _is_as_wide(earlier: Freeze, wanted: Freeze) -> bool:
+    return set(wanted.addresses) <= set(earlier.addresses) and wanted.agents <= earlier.agents
 
 
-def _record(tx: Transaction, kind: str, actor: str, what: Freeze, reason: str) -> None:
-    tx.record_untyped(
-        kind,
-        actor,
+def _put(tx: Transaction, actor: str, wanted: Freeze, reason: str, new_reason: bool) -> Freeze:
+    made = replace(wanted, reason=reason, actor=actor, at=tx.now)
+    if earlier := in_place(tx, wanted):
+        kept = reason if reason and new_reason else earlier.reason
+        if kept == earlier.reason and _is_as_wide(earlier, wanted):
+            return earlier
+        addresses = tuple(sorted({*wanted.addresses, *earlier.addresses}))
+        made = replace(
+            earlier, name=wanted.name or earlier.name, addresses=addresses, agents=wanted.agents | earlier.agents
+        )
+        if kept != earlier.reason:
+            made = replace(made, reason=kept, actor=actor)
+    freezes.save(tx, made)
+    tx.record(actor, _entry(FreezePut, made, reason or made.reason))
+    return made
+
+
+def _end_approvals(tx: Transaction, actor: str, made: Sequence[Freeze]) -> None:
+    if not (covered := freezes.open_approvals(tx, made)):
+        return
+    # These bring in all the rules, which most freezes need not wait for.
+    from signerd.gate.approvals import end
+    from signerd.store import approvals
+
+    for approval_id in covered:
+        try:
+            approval = approvals.get(tx, approval_id)
+        except Exception:
+            continue  # a damaged one cannot be collected either, and a failure of the store shows at the commit
+        if approval:
+            end(tx, actor, approval, approvals.Ending.FROZEN)
+
+
+def _entry(kind: type[FreezeChanged], what: Freeze, reason: str) -> FreezeChanged:
+    return kind(
         target=str(what),
         scope=what.kind,
         subject=what.subject or None,
         agent=what.subject if what.kind == "agent" else None,
         addresses=list(what.addresses) or None,
+        agents=sorted(what.agents) or None,
         reason=reason or None,
     )

@@ -120,10 +120,3 @@ def _may_be_recorded(store: Store, spec: Spec, ref: str) -> bool:
     with suppress(SignerdError), store.read() if local else store.write(uses_policy=False) as tx:
         return any((wallet.device, wallet.key) == (spec.name, ref) for wallet in tx.registry.wallets.values())
     return True
-
-
-def obtain_key(
-    store: Store, spec: Spec, agent: str, adopt: str | None = None, allow_extractable: bool = False
-) -> tuple[Address, str]:
-    with proven_key(store, spec, agent, adopt, allow_extractable) as (address, ref):
-        return address, ref

@@ -11,8 +11,13 @@ from policy.decide import Denied, Passed, judge
 from policy.model import Policy
 from policy.origin import Target, hostname
 from policy.purchase import Offer, Purchase
+from signerd.admin import approvals, policies
+from signerd.admin.together import store_and_files
 from signerd.errors import SignerdError
 from signerd.gate.request import moment_for
+from signerd.home.files import fill
+from signerd.home.folder import Home
+from signerd.mandates import in_force
 from signerd.store.approvals import Approval
 from signerd.store.transaction import Transaction
 
@@ -21,6 +26,44 @@ class Pin(NamedTuple):
     name: str
     text: str  # the whole policy, with its comments
     lines: str  # what is new, to add by hand
+
+
+class Pinning(NamedTuple):
+    approval: Approval
+    old: Policy
+    new: Policy | None  # None if the policy stays as it was
+    pin: Pin | None  # None if the payee was pinned already
+    obstacle: str | None  # why the pin has to be added by hand
+
+
+def approve_and_pin(home: Home, actor: str, approval_id: str) -> Pinning:
+    """Approves, and pins the payee in the policy in force and in policy.toml, all or none of the three."""
+    store, source = home.open_store(), str(home.policy_file)
+    with store.read() as tx:
+        approval, old, obstacle = approvals.lookup(tx, approval_id), tx.policy, _obstacle(home, tx)
+        added = pin(old, approval)
+        new = in_force.parse(added.text, source) if added and not obstacle else None
+        if new and (denial := would_deny(tx, new, approval)):
+            obstacle = f"this payment would lose its allowance and be denied. {denial} Let it be collected first."
+            new = None
+        seen = tx.state.policy_id
+    files = [home.policy_file] if new else []
+    unplaced = "The payment is approved and its payee pinned. `signerd policy show` prints the policy in force."
+    with store_and_files(store, *files, if_unplaced=unplaced, uses_policy=True) as (tx, drafts):
+        policies.require_unchanged(tx, seen)
+        approval = approvals.approve(tx, actor, approval_id, overrides_quorum=True)
+        if new:
+            policies.apply(tx, actor, new, source)
+            fill(drafts[0], new.text)
+    return Pinning(approval, old, new, added, obstacle)
+
+
+def _obstacle(home: Home, tx: Transaction) -> str | None:
+    if home.settings().owners:
+        return "a policy needs an owner's signature."
+    if home.drift(tx):
+        return "policy.toml differs from the policy in force."
+    return None
 
 
 def pin(policy: Policy, approval: Approval) -> Pin | None:

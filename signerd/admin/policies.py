@@ -2,14 +2,14 @@
 
 import difflib
 
-from sqlalchemy import insert
-
 from policy.model import Policy
+from signerd.admin import freezes
 from signerd.errors import SignerdError
 from signerd.mandates import in_force
 from signerd.mandates import owners as mandates
-from signerd.store.tables.core import policies
-from signerd.store.transaction import StoredPolicy, Transaction
+from signerd.store import policies
+from signerd.store.entries.policies import PolicyApplied
+from signerd.store.transaction import Store, Transaction
 
 
 def check_mandate(tx: Transaction, policy: Policy, source: str, signature: str | None) -> str | None:
@@ -18,7 +18,7 @@ def check_mandate(tx: Transaction, policy: Policy, source: str, signature: str |
         if signature is not None:
             raise SignerdError("signerd.toml lists no owners to check a signature against. Add them: owners = [...]")
         return None
-    signer_id, newest = tx.state.signer_id, mandates.newest_serial(tx.session)
+    signer_id, newest = tx.state.signer_id, policies.newest_serial(tx)
     if signature is None:
         how = mandates.how_to_sign(signer_id, newest, source)
         raise SignerdError(f"signerd.toml lists owners, so {source} needs the signature of one. {how}")
@@ -44,10 +44,20 @@ def apply(tx: Transaction, actor: str, policy: Policy, source: str, signature: s
     check_fits(tx, policy, source)
     owner = check_mandate(tx, policy, source, signature)
     previous = tx.state.policy_hash
-    stored = StoredPolicy(
-        tx.state.policy_id + 1, policy.hash, policy.text, signature, policy.serial, policy.currency, tx.now, actor
-    )
-    tx.session.execute(insert(policies), stored._asdict())
-    tx.state.policy_id, tx.state.policy_hash = stored.id, stored.hash
-    tx.totals.follow(policy)
-    tx.record_untyped("policy.applied", actor, previous=previous or None, serial=policy.serial, owner=owner)
+    policies.put_in_force(tx, actor, policy, signature)
+    tx.record(actor, PolicyApplied(previous=previous or None, serial=policy.serial, owner=owner))
+    freezes.follow_teams(tx, actor, policy)
+
+
+def apply_reviewed(
+    store: Store, actor: str, policy: Policy, source: str, signature: str | None, compared_with: int
+) -> None:
+    """Only if the policy that the operator saw it compared with, by its id, is still in force."""
+    with store.write(uses_policy=False) as tx:
+        require_unchanged(tx, compared_with)
+        apply(tx, actor, policy, source, signature)
+
+
+def require_unchanged(tx: Transaction, policy_id: int) -> None:
+    if tx.state.policy_id != policy_id:
+        raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")

@@ -3,9 +3,9 @@
 from sqlalchemy import delete, update
 
 from signerd.admin import freezes
-from signerd.admin.freezes import RESTORED, RETIRED
 from signerd.errors import SignerdError
 from signerd.store import operators, payments
+from signerd.store.freezes import RESTORED, RETIRED
 from signerd.store.tables import core
 from signerd.store.transaction import Transaction
 

@@ -3,10 +3,12 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-
-from rich.cells import cell_len
+from itertools import chain, islice
 
 from policy.quoting import visible
+
+# A longer table is printed as it comes, and its columns widen where they have to.
+_ALIGNED_ROWS = 5000
 
 
 def say(text: str = "") -> None:
@@ -22,11 +24,23 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_json_list(values: Iterable[object]) -> None:
+    """As `print_json` would print them in a list, but one at a time."""
+    before = "["
+    for value in values:
+        sys.stdout.write(before + ("\n" + json.dumps(value, indent=2)).replace("\n", "\n  "))
+        before = ","
+    print("[]" if before == "[" else "\n]")
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """No cell is wrapped or cut, so that an address or an id can always be copied whole."""
-    lines = [[heading.upper() for heading in headings], *([visible(str(cell)) for cell in row] for row in rows)]
-    widths = [max(cell_len(line[column]) for line in lines) for column in range(len(headings))]
-    for line in lines:
-        print(
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
-        )
+    from rich.cells import cell_len
+
+    lines = chain([[heading.upper() for heading in headings]], ([visible(str(cell)) for cell in row] for row in rows))
+    widths = [0] * len(headings)
+    while batch := list(islice(lines, _ALIGNED_ROWS)):
+        widths = [max(width, *(cell_len(line[column]) for line in batch)) for column, width in enumerate(widths)]
+        for line in batch:
+            padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+            print("  ".join(padded).rstrip())

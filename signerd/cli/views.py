@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from policy.assets import network_id
 from policy.freezes import Freeze
 from policy.money import format_money
-from signerd.admin.status import Gauge
-from signerd.cli.output import table
-from signerd.store.approvals import Approval
+from signerd.cli.output import say, table
 from signerd.store.payments import Payment
-from signerd.text.values import iso
+from signerd.text.values import counted, iso
+
+if TYPE_CHECKING:
+    from signerd.admin.status import Gauge
+    from signerd.store.approvals import Approval
 
 
 def payment_json(payment: Payment) -> dict[str, Any]:
@@ -25,10 +27,14 @@ def payment_json(payment: Payment) -> dict[str, Any]:
         "outside": bool(payment.outside),
         "seller_success": None if payment.seller_success is None else bool(payment.seller_success),
         "transaction": payment.transaction,
+        "spent": format_money(payment.spent),
+        "team": payment.team,
+        "payee_name": payment.payee_name,
+        "label_sources": json.loads(payment.label_sources),
     }
 
 
-def approval_json(approval: Approval) -> dict[str, Any]:
+def approval_json(approval: "Approval") -> dict[str, Any]:
     return {
         "id": approval.id,
         **_terms(approval),
@@ -37,6 +43,10 @@ def approval_json(approval: Approval) -> dict[str, Any]:
         "warnings": approval.warnings,
         "description": approval.description,
         "approvers": approval.approvers,
+        "ending": approval.ending,
+        "ended_by": approval.ended_by,
+        "ended_at": None if approval.ended_at is None else iso(approval.ended_at),
+        "note": approval.note,
     }
 
 
@@ -46,13 +56,14 @@ def freeze_json(freeze: Freeze) -> dict[str, Any]:
         "subject": freeze.subject,
         "name": freeze.name,
         "addresses": list(freeze.addresses),
+        "agents": sorted(freeze.agents),
         "reason": freeze.reason,
         "by": freeze.actor,
         "at": iso(freeze.at),
     }
 
 
-def gauge_json(gauge: Gauge) -> dict[str, Any]:
+def gauge_json(gauge: "Gauge") -> dict[str, Any]:
     return {
         "scope": gauge.budget.scope,
         "window": str(gauge.budget.key.window),
@@ -69,7 +80,23 @@ def freezes_table(freezes: Sequence[Freeze]) -> None:
     )
 
 
-def _terms(record: Payment | Approval) -> dict[str, Any]:
+def print_spendable(spendable: Sequence[Payment], none: str = "No earlier signature") -> None:
+    """What a freeze or the end of a task cannot take back. The longest-lived is last."""
+    if not spendable:
+        say(f"{none} can still be spent.")
+        return
+    table(
+        ["payment", "agent", "request id", "cost", "payee", "spendable until"],
+        ([p.id, p.agent, p.request_id, format_money(p.cost), p.payee, iso(p.valid_before * 1000)] for p in spendable),
+    )
+    say(
+        f"{counted(len(spendable), 'earlier signature')}, for {format_money(sum(p.cost for p in spendable))} in all, "
+        f"can still be spent, the last until {iso(spendable[-1].valid_before * 1000)}. To stop that:\n"
+        "  signerd cancel AGENT"
+    )
+
+
+def _terms(record: "Payment | Approval") -> dict[str, Any]:
     return {
         "at": iso(record.at),
         "state": record.state,
@@ -86,4 +113,5 @@ def _terms(record: Payment | Approval) -> dict[str, Any]:
         "nonce": record.nonce,
         "reason": record.reason,
         "policy_hash": record.policy_hash,
+        "task": record.task,
     }

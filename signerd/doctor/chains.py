@@ -12,28 +12,28 @@ from signerd.chain.node import STALE_HEAD, Node
 from signerd.chain.obstacles import advice
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
-from signerd.doctor.finding import Finding
+from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.settings.chain import ChainSettings, by_chain_id
 from signerd.store.holdings import Place
 
 
-def check_chains(home: Home) -> Iterator[Finding]:
+def check_chains(home: Home) -> Iterator[Diagnosis]:
     try:
         nodes = by_chain_id(home.settings().chains)
     except SignerdError as error:
-        yield Finding("chain", "problem", str(error))
+        yield Diagnosis("chain", "problem", str(error))
         return
     for chain_id, settings in nodes.items():
         name, working = network_name(chain_id), []
         for url in settings.url:
             with closing(Node(chain_id, settings.model_copy(update={"url": (url,)}), hurried=True)) as node:
                 if trouble := _trouble(node):
-                    yield Finding("chain", "warning", f"{name}: {trouble}")
+                    yield Diagnosis("chain", "warning", f"{name}: {trouble}")
                 else:
                     working.append(url)
-                    yield Finding("chain", "ok", f"{name}: {node.name} answers")
+                    yield Diagnosis("chain", "ok", f"{name}: {node.name} answers")
         if working:
             yield from _tokens(chain_id, settings.model_copy(update={"url": tuple(working)}), _in_use(home, chain_id))
 
@@ -57,7 +57,7 @@ def _in_use(home: Home, chain_id: int) -> dict[Place, Asset]:
         return {}  # the checks of the store and the policy say why
 
 
-def _tokens(chain_id: int, settings: ChainSettings, assets: Mapping[Place, Asset]) -> Iterator[Finding]:
+def _tokens(chain_id: int, settings: ChainSettings, assets: Mapping[Place, Asset]) -> Iterator[Diagnosis]:
     name, found = network_name(chain_id), []
     with closing(Node(chain_id, settings)) as node:
         try:
@@ -66,9 +66,9 @@ def _tokens(chain_id: int, settings: ChainSettings, assets: Mapping[Place, Asset
                 for place, obstacles in zip(group, listed, strict=True):
                     found += [advice(each, place.wallet, assets[place].symbol) for each in obstacles]
         except NodeError as error:
-            yield Finding("token", "warning", f"{name}: The token's state was not checked. {error}")
+            yield Diagnosis("token", "warning", f"{name}: The token's state was not checked. {error}")
         else:
             if assets and not found:
-                yield Finding("token", "ok", f"{name}: no token is paused, and no wallet is blacklisted or has code")
+                yield Diagnosis("token", "ok", f"{name}: no token is paused, and no wallet is blacklisted or has code")
     for message in dict.fromkeys(found):
-        yield Finding("token", "problem", f"{name}: {message}")
+        yield Diagnosis("token", "problem", f"{name}: {message}")

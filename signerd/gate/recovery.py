@@ -15,10 +15,10 @@ from hardware.signature import verified
 from hardware.specs import Spec
 from policy.address import Address, address_bytes
 from policy.assets import BUILT_IN, Asset, network_id
-from signerd.admin.freezes import RESTORED, RETIRED, in_place
 from signerd.errors import SignerdError
 from signerd.store import sweeps
 from signerd.store.entries.chain import CancelSigned, SweepSigned
+from signerd.store.freezes import RESTORED, RETIRED, in_place
 from signerd.store.payments import Payment
 from signerd.store.registry import Account, Wallet
 from signerd.store.transaction import Store, Transaction

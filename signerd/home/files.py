@@ -31,6 +31,12 @@ def write_private(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="")
 
 
+def fill(draft: Path, text: str) -> None:
+    """Writes a draft through to the disk, so that a full one fails now and not when the draft is put in place."""
+    draft.write_text(text, encoding="utf-8", newline="")
+    _sync(draft)
+
+
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
     """An empty private file, which durably becomes `path` if the block ends well, and is otherwise removed."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from policy.lookalike import Pins
 from policy.model import Policy
 from signerd.errors import SignerdError
 from signerd.mandates import owners as mandates
+from signerd.store import policies
 from signerd.store.clock import ClockWatch
 from signerd.store.database import Database
 from signerd.store.transaction import Store, StoredPolicy, Transaction
@@ -25,16 +25,24 @@ class OwnedStore(Store):
         super().__init__(database, load_stored, watch)
         self.owners = owners
         self.lenient = lenient
-        self._checked: tuple[Policy, str | None] | None = None
+        self._listed: tuple[Transaction, Sequence[str]] | None = None
+        self._checked: tuple[Policy, Sequence[str], str | None] | None = None
 
     def parsed_policy(self, tx: Transaction) -> Policy | str:
-        """The signature is checked once each time that the policy is loaded."""
+        """The signature is checked again whenever the policy or the owners change."""
         policy = super().parsed_policy(tx)
         if self.lenient or isinstance(policy, str):
             return policy
-        if (checked := self._checked) is None or checked[0] is not policy:
-            checked = self._checked = policy, objection(tx, policy)
-        return checked[1] or policy
+        listed = self.owners_for(tx)
+        if (checked := self._checked) is None or checked[0] is not policy or checked[1] != listed:
+            checked = self._checked = policy, listed, _objection(tx, policy, listed)
+        return checked[2] or policy
+
+    def owners_for(self, tx: Transaction) -> Sequence[str]:
+        """Asked once for each transaction, since that reads a file."""
+        if (listed := self._listed) is None or listed[0] is not tx:
+            listed = self._listed = tx, tuple(self.owners())
+        return listed[1]
 
 
 def parse(text: str, source: str) -> Policy:
@@ -48,6 +56,8 @@ def parse(text: str, source: str) -> Policy:
 
 
 def load_stored(stored: StoredPolicy, signer_id: str) -> Policy:
+    from policy.lookalike import Pins
+
     policy = parse(stored.text, _IN_FORCE)
     if policy.hash != stored.hash:
         raise SignerdError("Its text in the store does not match its hash. Apply it again: signerd policy apply")
@@ -58,22 +68,27 @@ def load_stored(stored: StoredPolicy, signer_id: str) -> Policy:
 def readable(tx: Transaction) -> Policy | None:
     """The policy in force, signed or not. One that is unusable must not stand in the way of a freeze or a new one."""
     try:
-        return parse(tx.stored_policy().text, _IN_FORCE)
+        loaded = tx.store.loaded_policy(tx)
+        return parse(tx.stored_policy().text, _IN_FORCE) if isinstance(loaded, str) else loaded
     except SignerdError:
         return None
 
 
 def owners(tx: Transaction) -> Sequence[str]:
-    return tx.store.owners() if isinstance(tx.store, OwnedStore) else ()
+    return tx.store.owners_for(tx) if isinstance(tx.store, OwnedStore) else ()
 
 
 def objection(tx: Transaction, policy: Policy) -> str | None:
     """Why the policy in force lacks its owners' mandate."""
-    if not (listed := owners(tx)):
+    return _objection(tx, policy, owners(tx))
+
+
+def _objection(tx: Transaction, policy: Policy, listed: Sequence[str]) -> str | None:
+    if not listed:
         return None
     stored, signer_id = tx.stored_policy(), tx.state.signer_id
     try:
-        newest = mandates.newest_serial(tx.session)
+        newest = policies.newest_serial(tx)
         if stored.signature is None:
             return f"signerd.toml lists owners, and none of them signed it. {mandates.how_to_sign(signer_id, newest)}"
         mandates.owner_of(stored.text, stored.signature, listed, _IN_FORCE)

@@ -1,17 +1,12 @@
 """Signed policies. Once signerd.toml lists owners, a policy counts only with the signature of one of them."""
 
-import json
 import shlex
 from collections.abc import Sequence
-
-from sqlalchemy import select
 
 from policy.model import Policy
 from policy.quoting import quote
 from signerd.errors import SignerdError
 from signerd.mandates import sshsig
-from signerd.store.session import Session
-from signerd.store.tables.core import journal
 
 NAMESPACE = "signerd-policy"
 
@@ -28,16 +23,6 @@ def how_to_sign(signer_id: str, newest: int | None, file: str = "policy.toml") -
         f"  {sign_command(file)}\n"
         f"Then, with the .sig file beside it: signerd policy apply {shlex.quote(file)}"
     )
-
-
-def newest_serial(session: Session) -> int | None:
-    """Of the last signed policy. It is read from the journal, where `audit verify` would notice an edit."""
-    signed = journal.c.kind == "policy.applied", journal.c.entry.contains('"owner":')
-    entry = session.execute(select(journal.c.entry).where(*signed).order_by(journal.c.seq.desc()).limit(1)).scalar()
-    try:
-        return None if entry is None else int(json.loads(entry)["serial"])
-    except (ValueError, LookupError, TypeError) as error:
-        raise SignerdError("The journal's record of the last signed policy is damaged: signerd audit verify") from error
 
 
 def owner_of(text: str, signature: str, owners: Sequence[str], source: str) -> str:

@@ -1,6 +1,5 @@
 """The whole of signerd.toml."""
 
-import tomllib
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
@@ -9,12 +8,13 @@ from signerd.errors import SignerdError
 from signerd.settings.chain import ChainSettings
 from signerd.settings.console import ConsoleSettings
 from signerd.settings.devices import DeviceSettings
+from signerd.settings.document import DEFAULT_STORE, checked_store, read_toml
+from signerd.settings.notify import NotifySettings
 from signerd.settings.review import ReviewSettings
 from signerd.settings.section import Endpoint, Section
 from signerd.settings.throttle import ThrottleSettings
 
 DEFAULT_LISTEN = "127.0.0.1:7402"
-DEFAULT_STORE = "signerd.db"
 
 DeviceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
 
@@ -26,12 +26,13 @@ def _listed(value: Any) -> Any:
 class Settings(Section):
     listen: Endpoint = DEFAULT_LISTEN
     advertise: Annotated[list[Endpoint], BeforeValidator(_listed)] = Field(default_factory=list)
-    store: str = DEFAULT_STORE
+    store: Annotated[str, BeforeValidator(checked_store)] = DEFAULT_STORE
     metrics: Endpoint | None = None
     owners: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     devices: dict[DeviceName, DeviceSettings] = Field(default_factory=dict)
     throttle: ThrottleSettings = Field(default_factory=ThrottleSettings)
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    notify: NotifySettings = Field(default_factory=NotifySettings)
     review: ReviewSettings = Field(default_factory=ReviewSettings)
     chains: dict[str, ChainSettings] = Field(default_factory=dict)
 
@@ -41,18 +42,9 @@ class Settings(Section):
         return self.advertise or [self.listen]
 
 
-def store_in(text: str) -> str | None:
-    """The one setting that `freeze` needs, whatever is wrong with the other keys."""
-    try:
-        store = _toml(text, "").get("store", DEFAULT_STORE)
-    except SignerdError:
-        return None
-    return store if isinstance(store, str) else None
-
-
 def parse_settings(text: str, source: str) -> Settings:
     try:
-        return Settings.model_validate(_toml(text, source))
+        return Settings.model_validate(read_toml(text, source))
     except ValidationError as error:
         # Values are left out: a URL or a URI may hold a secret.
         problems = [
@@ -61,10 +53,3 @@ def parse_settings(text: str, source: str) -> Settings:
             for problem in error.errors()
         ]
         raise SignerdError("\n".join(problems)) from None
-
-
-def _toml(text: str, source: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:  # tomllib has no error of its own for a huge number or deep nesting
-        raise SignerdError(f"{source} is not valid TOML: {error}") from error

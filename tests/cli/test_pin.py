@@ -70,9 +70,10 @@ def test_what_was_signed_under_a_pin_is_not_reported_as_uncollected_or_stopped(s
     with signer.start(), signer.client() as client:
         for request_id in "12":
             client.authorize(header=challenge(pay_to=STRANGER), url=f"{NEW}/{request_id}", request_id=request_id)
-    assert states(signer) == {"1": "used", "2": "pending"}
-    assert "the payment is signed" in signer.cli("deny", approved.id, check=False).err
-    assert "already signed, as payment 2" in signer.cli("deny", waiting.id).err
+    assert states(signer) == {"1": "used", "2": "used"}
+    assert "signed without this approval" in signer.cli("approvals", "--all").out
+    for each in (approved, waiting):
+        assert "the payment is signed" in signer.cli("deny", each.id, check=False).err
 
 
 def test_a_denied_approval_pins_nothing(signer):

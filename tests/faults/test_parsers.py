@@ -22,7 +22,8 @@ from signerd.errors import SignerdError
 from signerd.mandates.sshsig import parse_key
 from signerd.replay.since import parse_since
 from signerd.server import reading
-from signerd.settings.main import Settings, parse_settings, store_in
+from signerd.settings.document import store_in
+from signerd.settings.main import Settings, parse_settings
 from signerd.settings.section import split_endpoint
 from signerd.store.journal import GENESIS, Head, link
 from signerd.store.postgres import Postgres
@@ -63,7 +64,8 @@ def key_paths(node, path=()):
 
 
 def use(text):
-    assert isinstance(store_in(text), str | None)
+    with suppress(SignerdError):
+        assert isinstance(store_in(text, "signerd.toml"), str)
     with suppress(SignerdError):
         parsed = parse_settings(text, "signerd.toml")
         for endpoint in parsed.endpoints:

@@ -21,6 +21,7 @@ MODULES = {
     "deny": "approvals",
     "freeze": "freezes",
     "unfreeze": "freezes",
+    "task": "tasks",
     "cancel": "recovery",
     "sweep": "recovery",
     "payments": "payments",

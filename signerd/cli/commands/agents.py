@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from policy.quoting import listed
 from signerd.admin import accounts
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say, table
+from signerd.cli.output import print_json, say, table, warn
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.text.values import iso
@@ -19,12 +20,15 @@ app.add_typer(agent, name="agent", rich_help_panel=ALLOW)
 
 @agent.command()
 def add(
-    name: str,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As in [agents.NAME] in the policy.")],
     out: Annotated[Path | None, typer.Option(help="Where its credential goes.", show_default="NAME.credential")] = None,
     credential: Annotated[bool, typer.Option(help="Write a credential. A gateway's agents need none each.")] = True,
     device: Annotated[str | None, typer.Option(help="The device for its key.", show_default="the first")] = None,
     wallet: Annotated[str | None, typer.Option(metavar="AGENT|ADDRESS", help="Share this wallet.")] = None,
-    key: Annotated[str | None, typer.Option(help="Adopt this key: a label, a PKCS#11 URI or a Ledger path.")] = None,
+    key: Annotated[
+        str | None,
+        typer.Option(help="Adopt this key: a label or PKCS#11 URI, a Ledger path, or a KMS key's ARN, id or alias."),
+    ] = None,
     allow_extractable: Annotated[
         bool, typer.Option("--allow-extractable", help="Adopt the key though copies of it may exist.")
     ] = False,
@@ -32,7 +36,7 @@ def add(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Make a key in the device for a new agent, and print its address."""
-    from signerd.admin import credential_files, keys
+    from signerd.admin.new_agent import create_agent
 
     # An unset shell variable must not turn the adoption of a funded key into a new, empty one.
     if "" in (key, wallet):
@@ -43,22 +47,18 @@ def add(
         raise SignerdError("--wallet shares a key that exists, so it takes neither --key nor --device.")
     if out and not credential:
         raise SignerdError("--no-credential writes no file, so it takes no --out.")
-    folder = Home(home)
-    store = folder.open_store()
-    with store.read() as tx:
-        accounts.check_new_name(tx, name)
-        shared = accounts.shared_wallet(tx, wallet) if wallet else None
     out = (out or Path(f"{name}.credential")) if credential else None
-    if out:
-        credential_files.check_destination(out, [name], renewing=False)
-    if shared is None:
-        spec = keys.choose_device(folder, device)
-        address, reference = keys.obtain_key(store, spec, name, key, allow_extractable)
-    with store.write(uses_policy=False) as tx:
-        held = shared or accounts.add_wallet(tx, address, spec.name, reference)
-        accounts.add_agent(tx, operator(), name, held)
-        if out:
-            credential_files.issue_credential(folder, tx, operator(), [name], out)
+    held = create_agent(
+        Home(home),
+        operator(),
+        name,
+        out,
+        lambda text: warn(text, "note"),
+        device=device,
+        share=wallet,
+        adopt=key,
+        allow_extractable=allow_extractable,
+    )
     if as_json:
         print_json({"name": name, "address": held.address, "device": held.device, "credential": out and str(out)})
         return
@@ -98,8 +98,15 @@ def list_agents(
 
 
 @agent.command()
-def remove(name: str, home: HomeOption = DEFAULT_HOME) -> None:
+def remove(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The agent.")], home: HomeOption = DEFAULT_HOME
+) -> None:
     """Stop an agent for good. Its key and history stay, and its name is not reused."""
     with Home(home).open_store().write(uses_policy=False) as tx:
         account = accounts.remove_agent(tx, operator(), name)
-    say(f"Removed {name}. Its key and any money at {account.wallet.address} stay; `signerd sweep {name}` moves that.")
+        others = accounts.others_on_wallet(tx, account)
+    address = account.wallet.address
+    if others:
+        say(f"Removed {name}. The money at {address} stays, for the agents that share it: {listed(others)}.")
+    else:
+        say(f"Removed {name}. Its key and any money at {address} stay; `signerd sweep {name}` moves that.")

@@ -1,30 +1,25 @@
 """`signerd approvals`, `approve` and `deny`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from policy.assets import network_name
-from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import visible
 from signerd.admin import approvals as asking
-from signerd.admin import policies
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import approval_json
-from signerd.errors import SignerdError
-from signerd.home.files import write_private
 from signerd.home.folder import Home
-from signerd.mandates import in_force
-from signerd.store import approvals
+from signerd.store import approvals, tasks
 from signerd.store.approvals import Approval
 from signerd.store.transaction import Transaction
 from signerd.text.values import iso
 
 app = typer.Typer()
 
-IdArgument = Annotated[str, typer.Argument(metavar="ID")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="From `signerd approvals`.")]
 
 
 @app.command("approvals", rich_help_panel=ANSWER)
@@ -36,13 +31,13 @@ def list_approvals(
     """List the payments that wait for a person."""
     with Home(home).open_store().read() as tx:
         waiting = [approval for approval in approvals.still_open(tx) if approval.state == "pending"]
-        listed = approvals.find(tx, limit=100) if everything else waiting
-        found, policy = listed, tx.policy
-    if as_json:
-        print_json([approval_json(approval) for approval in found])
-        return
-    for approval in reversed(found):
-        _describe(approval, policy)
+        found = approvals.find(tx, limit=100) if everything else waiting
+        if as_json:
+            print_json([approval_json(approval) | _task_json(tx, approval) for approval in found])
+            return
+        described = [_describe(tx, approval) for approval in reversed(found)]
+    for text in described:
+        say(text)
     say("Answer with: signerd approve ID, or signerd deny ID" if waiting else "No approval is waiting.")
 
 
@@ -57,8 +52,9 @@ def approve(
         _approve_and_pin(Home(home), approval_id)
         return
     with Home(home).open_store().write() as tx:
-        approval, policy = asking.approve(tx, operator(), approval_id, overrides_quorum=True), tx.policy
-    _say_approved(approval, policy)
+        approval = asking.approve(tx, operator(), approval_id, overrides_quorum=True)
+        described = _describe(tx, approval)
+    _say_approved(approval, described)
 
 
 @app.command(rich_help_panel=ANSWER)
@@ -77,60 +73,70 @@ def deny(
 
 def _approve_and_pin(home: Home, approval_id: str) -> None:
     from policy.changes import changes
-    from signerd.admin.pinning import pin, would_deny
+    from signerd.admin.pinning import approve_and_pin
 
-    store, source = home.open_store(), str(home.policy_file)
-    with store.read() as tx:
-        approval, old, obstacle = asking.lookup(tx, approval_id), tx.policy, _obstacle_to_pinning(home, tx)
-        added = pin(old, approval)
-        new = in_force.parse(added.text, source) if added and not obstacle else None
-        if new and (denial := would_deny(tx, new, approval)):
-            obstacle = f"this payment would lose its allowance and be denied. {denial} Let it be collected first."
-            new = None
-    with store.write() as tx:
-        if tx.state.policy_hash != old.hash:
-            raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
-        approval = asking.approve(tx, operator(), approval_id, overrides_quorum=True)
-        if new:
-            policies.apply(tx, operator(), new, source)
-    _say_approved(approval, new or old)
+    approval, old, new, added, obstacle = approve_and_pin(home, operator(), approval_id)
+    source = home.policy_file
+    with home.open_store().read() as tx:
+        _say_approved(approval, _describe(tx, approval))
     if added is None:
         say("Its payee is pinned already.")
     elif new is None:
         say(f"Not pinned: {obstacle} Add these lines to {source}, then run `signerd policy apply`:\n\n{added.lines}")
     else:
         say("\n".join([f"Pinned. Policy {new.hash[:12]} is in force:", *(f"  {c.text}" for c in changes(old, new))]))
-        write_private(home.policy_file, new.text)
         if new.agents[approval.agent].approval.budgets:
             warn("If nothing else holds it, this payment now counts against the agent's own budgets.")
 
 
-def _obstacle_to_pinning(home: Home, tx: Transaction) -> str | None:
-    if home.settings().owners:
-        return "a policy needs an owner's signature."
-    if home.drift(tx):
-        return "policy.toml differs from the policy in force."
-    return None
-
-
-def _say_approved(approval: Approval, policy: Policy) -> None:
-    _describe(approval, policy)
+def _say_approved(approval: Approval, described: str) -> None:
+    say(described)
     say(f"Approved. The agent can collect it until {iso(approval.expires_at)}.")
 
 
-def _describe(approval: Approval, policy: Policy) -> None:
-    payee = policy.pins.get(approval.origin)
-    pinned = f"pinned as {payee.name}" if payee and approval.payee in (payee.pay_to or ()) else "NOT PINNED"
-    state = "approved, never collected" if approval.state == "uncollected" else approval.state
+def _task_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
+    chain = tasks.chain(tx, approval.task)
+    return {"tasks": [{"id": t.id, "purpose": t.terms.purpose, "labels": dict(t.terms.labels)} for t in chain]}
+
+
+def _describe(tx: Transaction, approval: Approval) -> str:
+    state = "approved, not used" if approval.state == "uncollected" else approval.state
+    limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
+    warnings = [*approval.warnings.values(), *(asking.signed_before(tx, approval) if approval.is_open else ())]
     lines = [
         ("Seller", approval.origin),
-        ("Payee", f"{approval.payee} on {network_name(approval.chain_id)}, {pinned}"),
+        ("Payee", f"{approval.payee} on {network_name(approval.chain_id)}{_pin(tx, approval)}"),
+        ("Purpose", limits.purpose if limits else ""),
         *(("Held", message) for message in approval.holds.values()),
-        *(("Warning", message) for message in approval.warnings.values()),
-        ("Expires", iso(approval.expires_at)),
+        *(("Warning", message) for message in warnings),
+        ("Approved by", ", ".join(approval.approvers)),
+        *_ending(approval),
+        ("Request id", approval.request_id),
         ("Agent asks for", f"{approval.method} {approval.path}"),
         ("Agent says", approval.reason),
         ("Seller says", approval.description),
     ]
-    say(f"{approval.id}  {format_money(approval.cost)} {policy.currency}  agent {approval.agent}  ({state})")
-    say("".join(f"  {label + ':':16}{visible(text)}\n" for label, text in lines if text))
+    for task in tasks.chain(tx, approval.task):
+        labels = ", ".join(f"{key}={value}" for key, value in task.terms.labels.items())
+        lines += [("Task", task.id), ("Opener says", task.terms.purpose), ("Opener labels", labels)]
+    heading = f"{approval.id}  {format_money(approval.cost)} {tx.policy.currency}  agent {approval.agent}  ({state})\n"
+    return heading + "".join(f"  {label + ':':16}{visible(text)}\n" for label, text in lines if text)
+
+
+def _pin(tx: Transaction, approval: Approval) -> str:
+    """Today's policy says nothing about one that is over. Its holds say how its payee stood then."""
+    if not approval.is_open:
+        return ""
+    payee = tx.policy.pins.get(approval.origin)
+    return f", pinned as {payee.name}" if payee and approval.payee in (payee.pay_to or ()) else ", NOT PINNED"
+
+
+def _ending(approval: Approval) -> list[tuple[str, str]]:
+    if approval.is_open:
+        return [("Last denial", approval.note), ("Expires", iso(approval.expires_at))]
+    when = "" if approval.ended_at is None else f" at {iso(approval.ended_at)}"
+    return [
+        ("Ended", asking.how_it_ended(approval) or ""),
+        ("Ended by", f"{approval.ended_by}{when}" if approval.ended_by else ""),
+        ("Reason" if approval.state == "denied" else "Last denial", approval.note),
+    ]

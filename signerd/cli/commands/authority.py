@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from signerd.admin.authority import replace_authority
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
 from signerd.errors import SignerdError
@@ -21,14 +22,11 @@ def replace(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Make a new authority, when ca.key has leaked, is lost or runs out. Every credential is revoked."""
-    from signerd.identity.authority import replace_authority
-
     folder = Home(home)
-    store = folder.open_store()
+    folder.settings()  # a wrong --home is said first
     if not yes:
         raise SignerdError("This cuts off every agent until it has a new credential. To go ahead, add --yes.")
-    with store.write(uses_policy=False) as tx:
-        revoked = replace_authority(folder, tx, operator())
+    revoked = replace_authority(folder, operator())
     say(
         f"Made a new authority, and revoked {counted(revoked, 'credential')}. Keys and budgets are as they were.\n\n"
         "Next:\n  copy ca.pem and ca.key to any other replica\n  restart every daemon and console\n"

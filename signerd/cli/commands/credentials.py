@@ -7,11 +7,11 @@ import typer
 
 from signerd.admin import accounts
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say, table
+from signerd.cli.output import print_json, say, table, warn
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.store.registry import Credential
-from signerd.text.values import iso
+from signerd.text.values import counted, iso
 
 app = typer.Typer()
 credential = typer.Typer(no_args_is_help=True, help="Issue, list and revoke the files by which agents connect.")
@@ -28,15 +28,15 @@ def issue(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Write a credential. Older ones go on working until they are revoked."""
-    from signerd.admin.credential_files import issue_credential
+    from signerd.admin.credentials import issue_credential
 
     if not agents and not guard:
         raise SignerdError("Name the agents that it may speak for, or give --guard.")
-    folder = Home(home)
-    with folder.open_store().write(uses_policy=False) as tx:
-        made = issue_credential(folder, tx, operator(), agents or [], out, guard, days)
+    made, left_out = issue_credential(Home(home), operator(), agents or [], out, guard, days)
+    for name in left_out:
+        warn(f"Agent {name} was removed, so the new credential leaves it out.")
     if as_json:
-        print_json({**_json(made, tx.now), "file": str(out)})
+        print_json({**_json(made, "valid"), "file": str(out)})
     else:
         say(f"Wrote credential {made.id} to {out}. It expires at {iso(made.expires_at)}.")
 
@@ -45,7 +45,7 @@ def issue(
 def list_credentials(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
     """List credentials, with their state and expiry."""
     with Home(home).open_store().read() as tx:
-        rows = [_json(each, tx.now) for each in tx.registry.credentials.values()]
+        rows = [_json(each, accounts.credential_state(tx, each)) for each in tx.registry.credentials.values()]
     if as_json:
         print_json(rows)
     elif rows:
@@ -58,19 +58,25 @@ def list_credentials(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOM
 
 
 @credential.command()
-def revoke(credential_id: Annotated[str, typer.Argument(metavar="ID")], home: HomeOption = DEFAULT_HOME) -> None:
-    """End a credential at once, on open connections too."""
+def revoke(
+    credential_id: Annotated[str, typer.Argument(metavar="ID", help="From `credential list`.")],
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """End a credential at once, on open connections too, and the tasks that it opened."""
     with Home(home).open_store().write(uses_policy=False) as tx:
-        revoked = accounts.revoke_credential(tx, operator(), credential_id)
+        revoked, ended = accounts.revoke_credential(tx, operator(), credential_id)
     say(f"Credential {revoked.id} is revoked.")
+    if ended:
+        say(f"That ended {counted(len(ended), 'task')}:")
+        table(["task", "agent", "opener's name"], ([each.id, each.agent, each.name or ""] for each in ended))
 
 
-def _json(each: Credential, now: int) -> dict[str, Any]:
+def _json(each: Credential, state: str) -> dict[str, Any]:
     return {
         "id": each.id,
         "agents": sorted(each.agents),
         "guard": each.guard,
-        "state": each.state(now),
+        "state": state,
         "issued": iso(each.at),
         "expires": iso(each.expires_at),
     }

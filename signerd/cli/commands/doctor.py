@@ -15,15 +15,15 @@ def doctor(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
     """Check devices, keys, files, certificates, clock, store and policy. Exits with 1 if there is a problem."""
     from signerd.doctor.checkup import examine
 
-    findings = []
-    for finding in examine(Home(home)):
-        findings.append(finding)
+    results = []
+    for result in examine(Home(home)):
+        results.append(result)
         if not as_json:
-            level = finding.level.upper() if finding.level == "problem" else finding.level
-            say(f"{level:<8} {finding.check}: {finding.message}")
-    levels = [finding.level for finding in findings]
+            level = result.level.upper() if result.level == "problem" else result.level
+            say(f"{level:<8} {result.check}: {result.message}")
+    levels = [result.level for result in results]
     if as_json:
-        print_json({"ok": "problem" not in levels, "checks": [finding._asdict() for finding in findings]})
+        print_json({"ok": "problem" not in levels, "checks": [result._asdict() for result in results]})
     else:
         say(f"\n{counted(levels.count('problem'), 'problem')}, {counted(levels.count('warning'), 'warning')}.")
     if "problem" in levels:

@@ -1,29 +1,34 @@
 """`signerd payments`."""
 
 import re
+import sys
+from collections.abc import Iterator
 from datetime import datetime
+from itertools import chain, islice
 from typing import Annotated, get_args
 from zoneinfo import ZoneInfo
 
 import typer
-from sqlalchemy import ColumnElement
 
 from policy.address import Address, parse_address
 from policy.model import Policy
 from policy.money import format_money
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote, visible
+from signerd.admin import tasks
 from signerd.admin.accounts import account
-from signerd.admin.status import statuses
+from signerd.admin.export import Export
 from signerd.cli.chain_options import AssetOption, NetworkOption, chosen_amount, one_asset
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say, table, warn
+from signerd.cli.output import print_json, print_json_list, say, table, warn
 from signerd.cli.views import payment_json
-from signerd.errors import SignerdError
+from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
-from signerd.store import payments
+from signerd.mandates import in_force
+from signerd.store import listings, payments
 from signerd.store.payments import Payment
-from signerd.store.tables import core
+from signerd.store.transaction import Transaction
+from signerd.text.months import month_period, parse_month
 from signerd.text.values import iso
 
 app = typer.Typer()
@@ -37,14 +42,25 @@ _MAX_TEXT = 200
 def list_payments(
     context: typer.Context,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    team: Annotated[str | None, typer.Option(help="Only those made under this team, whoever is in it now.")] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this task's, and those of the tasks below it.")
+    ] = None,
     state: Annotated[str | None, typer.Option(help="Only those in this state, such as signed or settled.")] = None,
     disputed: Annotated[
         bool, typer.Option("--disputed", help="Only those that settled although the seller said that they failed.")
     ] = False,
     outside: Annotated[bool, typer.Option("--outside", help="Only spending that signerd did not authorize.")] = False,
-    limit: Annotated[
-        int | None, typer.Option(min=0, max=10**9, help="How many; 0 for all.", show_default="50, or all with --json")
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Only that month's, in the policy's time zone.")
     ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, max=10**9, help="How many; 0 for all.", show_default="50, or all with --json or --csv"),
+    ] = None,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV. Its column `spent` is zero where the budget came back.")
+    ] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -53,38 +69,36 @@ def list_payments(
         return
     if state and state not in (states := get_args(payments.PaymentState)):
         raise SignerdError(f"--state is one of: {', '.join(states)}.")
-    most = (None if as_json else 50) if limit is None else limit or None
+    if as_csv and as_json:
+        raise SignerdError("Give --csv or --json, not both.")
+    most = (None if as_json or as_csv else 50) if limit is None else limit or None
     with Home(home).open_store(lenient=True).read() as tx:
-        column = core.payments.c
-        conditions: list[ColumnElement[bool]] = []
-        if agent:
+        wanted = listings.Wanted(
             # Outside spending counts for every agent of its wallet.
-            conditions.append(column.agent.in_([agent, account(tx, agent).wallet.address]))
-        conditions += [column.state == state] if state else []
-        conditions += [column.state == "settled", column.seller_success.is_(False)] if disputed else []
-        conditions += [column.outside.is_(True)] if outside else []
-        found = payments.find(tx, *conditions, limit=most and most + 1)
-    shown = found[:most]
-    if as_json:
-        print_json([payment_json(payment) for payment in shown])
-    elif shown:
-        table(
-            ["id", "time", "agent", "cost", "state", "seller", "request id"],
-            (
-                [p.id, iso(p.at), p.agent, format_money(p.cost), _state(p), p.origin or p.payee, p.request_id]
-                for p in shown
-            ),
+            agents=(agent, account(tx, agent).wallet.address) if agent else (),
+            team=None if team is None else _team(tx, team.strip()),
+            task=None if task is None else tasks.lookup(tx, task),
+            state=state,
+            disputed=disputed,
+            outside=outside,
+            period=None if month is None else month_period(parse_month(month), Export.of(tx).timezone),
         )
-    else:
-        say("No payments.")
-    if len(found) > len(shown):
-        warn("There are older ones: raise --limit.", "note")
+        found = listings.newest_first(tx, wanted, most and most + 1)
+        shown = islice(found, most)
+        if as_json:
+            print_json_list(map(payment_json, shown))
+        elif as_csv:
+            sys.stdout.writelines(Export.of(tx).lines(shown))
+        else:
+            _print_table(shown)
+        if next(found, None):
+            warn("There are older ones: raise --limit.", "note")
 
 
 @group.command()
 def record(
-    agent: str,
-    amount: Annotated[str, typer.Argument(help="In the policy's currency, such as 5.00.")],
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="Whose budgets it counts against.")],
+    amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In the policy's currency, such as 5.00.")],
     record_id: Annotated[str, typer.Option("--id", help="Such as an invoice number. Each is entered once.")],
     payee: Annotated[str | None, typer.Option(help="A payee's name or an address.")] = None,
     transaction: Annotated[str | None, typer.Option(help="Its hash, if it has been sent.")] = None,
@@ -97,6 +111,7 @@ def record(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Count a payment that was made without signerd, even if it is over budget."""
+    from signerd.admin.status import statuses
     from signerd.chain import manual
 
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
@@ -134,6 +149,27 @@ def record(
             if gauge.spent > gauge.budget.limit:
                 limit = f"{format_money(gauge.budget.limit)} / {gauge.budget.key.window}"
                 warn(f"{gauge.budget.scope} is over budget, at {format_money(gauge.spent)} of {limit}.")
+
+
+def _team(tx: Transaction, name: str) -> str:
+    """A mistyped name must not pass for a team that spent nothing."""
+    teams = policy.teams if (policy := in_force.readable(tx)) else {}
+    if name not in teams and not listings.has_team(tx, name):
+        raise NotFound(f"Neither the policy nor any payment has a team {quote(name)}.{did_you_mean(name, teams)}")
+    return name
+
+
+def _print_table(shown: Iterator[Payment]) -> None:
+    if (first := next(shown, None)) is None:
+        say("No payments.")
+        return
+    table(
+        ["id", "time", "agent", "cost", "state", "seller", "request id"],
+        (
+            [p.id, iso(p.at), p.agent, format_money(p.cost), _state(p), p.origin or p.payee, p.request_id]
+            for p in chain([first], shown)
+        ),
+    )
 
 
 def _state(payment: Payment) -> str:

@@ -26,7 +26,9 @@ app = typer.Typer()
 policy = typer.Typer(no_args_is_help=True, help="Check, try out, apply and show the policy.")
 app.add_typer(policy, name="policy", rich_help_panel=ALLOW)
 
-FileArgument = Annotated[Path | None, typer.Argument(show_default="policy.toml in the signer's folder")]
+FileArgument = Annotated[
+    Path | None, typer.Argument(metavar="FILE", help="The policy.", show_default="policy.toml in the signer's folder")
+]
 
 
 @policy.command()
@@ -60,6 +62,7 @@ def apply(
     folder = Home(home)
     file = file or folder.policy_file
     store = folder.open_store()
+    store.require_not_bypassed()
     draft = in_force.parse(read_text(file), str(file))
     with store.read() as tx:
         policies.check_fits(tx, draft, str(file))
@@ -76,14 +79,14 @@ def apply(
     if not yes:
         refusal = "Not applied: the policy in force stays. To apply without being asked, add --yes."
         require_yes("Put this policy in force?", refusal)
-    with store.write(uses_policy=False) as tx:
-        if tx.state.policy_id != current.id:
-            raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
-        policies.apply(tx, operator(), draft, str(file), signature)
+    policies.apply_reviewed(store, operator(), draft, str(file), signature, current.id)
     say(f"Policy {draft.hash[:12]} is in force.")
     # policy.toml follows the policy in force, unless it holds edits that were never applied.
     if not drifted or not folder.policy_file.exists():
-        write_private(folder.policy_file, draft.text)
+        try:
+            write_private(folder.policy_file, draft.text)
+        except SignerdError as error:  # a copy for people to edit must not hold up a tighter policy
+            warn(f"{error} It still has the old policy, and `signerd policy show` prints the new one.")
 
 
 @policy.command()

@@ -1,5 +1,6 @@
 """`signerd status`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,8 @@ import typer
 
 from policy.assets import network_id, network_name, parse_network
 from policy.money import format_money
-from signerd.admin.status import AgentStatus, shared_gauges, statuses
+from policy.quoting import listed
+from signerd.admin.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
 from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
@@ -24,10 +26,13 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=RUN)
 def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """Show each agent: spent, left, frozen, waiting, and its balance."""
+    """Show each agent and team: spent, left, frozen, waiting, open tasks and balances."""
     folder = Home(home)
-    with folder.open_store(lenient=True).read() as tx:
+    store = folder.open_store(lenient=True)
+    with store.read() as tx:
         report, freezes = _report(folder, tx), tx.registry.freezes
+    if bypassed := store.bypassed():
+        report["warnings"].insert(0, bypassed)
     if as_json:
         print_json(report)
         return
@@ -43,6 +48,12 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         table(["agent", "state", "waiting", "budget", "spent", "left", "address"], _rows(report))
     elif report["currency"]:
         say("There are no agents. Add one: signerd agent add NAME")
+    if report["teams"]:
+        say()
+        table(["team", "state", "budget", "spent", "left", "agents"], _team_rows(report))
+    if busy := [agent for agent in report["agents"] if agent["open_tasks"]]:
+        counts = listed(f"{agent['name']} has {agent['open_tasks']:,}" for agent in busy)
+        say(f"\nOpen tasks: {counts}. To see them: signerd task list")
     if report["balances"]:
         say()
         table(["agents", "network", "balance", "as of"], map(_balance_row, report["balances"]))
@@ -64,18 +75,22 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         currency = tx.policy.currency
     except Unavailable as error:
         # Budgets need the policy. Freezes and daemons do not, and matter most at such a time.
-        currency, agents, shared, held = None, [], [], []
+        currency, agents, teams, shared, held = None, [], [], [], []
         warnings.append(str(error))
     else:
-        agents, shared, held = statuses(tx), shared_gauges(tx), balances(tx)
+        agents, teams, shared, held = statuses(tx), team_statuses(tx), shared_gauges(tx), balances(tx)
     warnings += [*_unwatched(home, tx), *chain_warnings(tx), *(balance.warning for balance in held)]
+    on_wallet: dict[str, list[str]] = defaultdict(list)
+    for account in tx.registry.accounts.values():
+        on_wallet[account.wallet.address].append(account.name)
     return {
         "signer": tx.state.signer_id,
         "policy_hash": tx.state.policy_hash,
         "currency": currency,
         "agents": [_agent(each) for each in agents],
+        "teams": [_team(each) for each in teams],
         "budgets": [gauge_json(gauge) for gauge in shared],
-        "balances": [_balance(tx, balance) for balance in held],
+        "balances": [_balance(balance, on_wallet[balance.wallet]) for balance in held],
         "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(tx).items()],
         "freezes": [freeze_json(freeze) for freeze in tx.registry.freezes],
         "daemons": [
@@ -94,6 +109,18 @@ def _agent(each: AgentStatus) -> dict[str, Any]:
         "state": each.state,
         "frozen": each.freeze is not None,
         "waiting": each.waiting,
+        "team": each.limits.team if each.limits else None,
+        "open_tasks": each.open_tasks,
+        "budgets": [gauge_json(gauge) for gauge in each.gauges],
+    }
+
+
+def _team(each: TeamStatus) -> dict[str, Any]:
+    return {
+        "name": each.team.name,
+        "agents": sorted(each.team.agents),
+        "state": "frozen" if each.freeze else "active",
+        "frozen": each.freeze is not None,
         "budgets": [gauge_json(gauge) for gauge in each.gauges],
     }
 
@@ -106,10 +133,10 @@ def _unwatched(home: Home, tx: Transaction) -> list[str]:
     return [f"{network_name(key)}: Not reconciled yet. Start the daemon, or run: signerd reconcile" for key in unread]
 
 
-def _balance(tx: Transaction, balance: Balance) -> dict[str, Any]:
+def _balance(balance: Balance, agents: list[str]) -> dict[str, Any]:
     return {
         "wallet": balance.wallet,
-        "agents": [each.name for each in tx.registry.accounts.values() if each.wallet.address == balance.wallet],
+        "agents": agents,
         "network": network_id(balance.chain_id),
         "asset": balance.symbol,
         "value": format_money(balance.value),
@@ -124,14 +151,25 @@ def _balance_row(balance: dict[str, Any]) -> list[object]:
 
 
 def _rows(report: dict[str, Any]) -> Iterator[list[object]]:
-    def cells(budget: dict[str, str], own_scope: str) -> list[str]:
-        scope = "" if budget["scope"] == own_scope else f" ({budget['scope']})"
-        return [f"{budget['limit']} / {budget['window']}{scope}", budget["spent"], budget["left"]]
-
     for agent in report["agents"]:
-        first, *others = [cells(budget, f"agent {agent['name']}") for budget in agent["budgets"]] or [["", "", ""]]
+        first, *others = _budget_cells(agent["budgets"], f"agent {agent['name']}")
         yield [agent["name"], agent["state"], agent["waiting"], *first, agent["address"]]
-        for other in others:
-            yield ["", "", "", *other, ""]
-    for budget in report["budgets"]:
-        yield ["(all agents)", "", "", *cells(budget, "all agents"), ""]
+        yield from (["", "", "", *other, ""] for other in others)
+    if report["budgets"]:
+        yield from (["(all agents)", "", "", *cells, ""] for cells in _budget_cells(report["budgets"], "all agents"))
+
+
+def _team_rows(report: dict[str, Any]) -> Iterator[list[object]]:
+    for team in report["teams"]:
+        first, *others = _budget_cells(team["budgets"], f"team {team['name']}")
+        yield [team["name"], team["state"], *first, listed(team["agents"])]
+        yield from (["", "", *other, ""] for other in others)
+
+
+def _budget_cells(budgets: list[dict[str, str]], own_scope: str) -> list[list[str]]:
+    """At least one row."""
+    rows = []
+    for budget in budgets:
+        scope = "" if budget["scope"] == own_scope else f" ({budget['scope']})"
+        rows.append([f"{budget['limit']} / {budget['window']}{scope}", budget["spent"], budget["left"]])
+    return rows or [["", "", ""]]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 Level = Literal["ok", "warning", "problem"]
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     check: str
     level: Level  # a problem stops payments or exposes a secret
     message: str  # unless all is well, it ends with the fix

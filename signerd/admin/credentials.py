@@ -1,0 +1,89 @@
+"""Issuing and renewing the files by which agents connect."""
+
+import json
+import os
+from collections.abc import Collection
+from datetime import timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from signerd.admin import accounts
+from signerd.admin.together import store_and_files
+from signerd.errors import SignerdError
+from signerd.home.files import fill, read_text
+from signerd.home.folder import Home
+from signerd.identity.certificates import SERVER_NAME, Authority
+from signerd.store.registry import Credential
+from signerd.store.transaction import Transaction
+
+CREDENTIAL_DAYS = 365
+
+
+class IssuedCredential(NamedTuple):
+    credential: Credential
+    left_out: list[str]  # removed agents, which the file that it renews still named
+
+
+def issue_credential(
+    home: Home, actor: str, agents: Collection[str], out: Path, guard: bool = False, days: int = CREDENTIAL_DAYS
+) -> IssuedCredential:
+    """A file that is there is replaced only by its renewal, and only once the store knows that."""
+    require_folder(out)
+    unplaced = "The store lists the new credential, which nobody holds. Any older one still works."
+    with store_and_files(home.open_store(), out, if_unplaced=unplaced) as (tx, (draft,)):
+        older = _renewed(tx, out, agents, guard)
+        # The command that renewed a gateway's credential goes on working after one of its agents is removed.
+        kept = {name for name in agents if name not in older or not accounts.is_removed(tx, name)}
+        credential = write_credential(home, tx, actor, kept, draft, guard, days)
+    return IssuedCredential(credential, sorted(set(agents) - kept))
+
+
+def write_credential(
+    home: Home,
+    tx: Transaction,
+    actor: str,
+    agents: Collection[str],
+    draft: Path,
+    guard: bool = False,
+    days: int = CREDENTIAL_DAYS,
+) -> Credential:
+    authority = Authority(home.ca_certificate, home.ca_key)
+    issued = authority.for_client(timedelta(days=days))
+    credential = accounts.add_credential(tx, actor, issued.fingerprint, agents, guard, issued.expires_at)
+    content = {
+        "version": 1,
+        "id": credential.id,
+        "agents": sorted(credential.agents),
+        "endpoints": home.settings().endpoints,
+        "server_name": SERVER_NAME,
+        "ca": authority.pem,
+        "certificate": issued.certificate,
+        "key": issued.key,
+    }
+    fill(draft, json.dumps(content, indent=2) + "\n")
+    return credential
+
+
+def require_folder(out: Path) -> None:
+    if not os.access(out.parent, os.W_OK | os.X_OK):
+        raise SignerdError(f"{out} cannot be written: there is no folder {out.parent} to write in. Give --out.")
+
+
+def not_a_renewal(out: Path) -> SignerdError:
+    return SignerdError(f"{out} exists, and this would not be a renewal of it. Choose another name with --out.")
+
+
+def _renewed(tx: Transaction, out: Path, agents: Collection[str], guard: bool) -> set[str]:
+    """The agents in the file that is there. A renewal names all of them that have not been removed."""
+    if not out.exists():
+        return set()
+    try:
+        older = set(json.loads(read_text(out) if out.is_file() else "")["agents"])
+    except (SignerdError, ValueError, KeyError, TypeError, RecursionError):
+        raise not_a_renewal(out) from None
+    remaining = {name for name in older if not accounts.is_removed(tx, name)}
+    if remaining <= set(agents) if remaining else guard:  # only a guard's is of use with no agent
+        return older
+    if not remaining and older & set(agents):
+        raise accounts.removed_for_good(min(older & set(agents)))
+    raise not_a_renewal(out)

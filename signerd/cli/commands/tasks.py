@@ -1,0 +1,84 @@
+"""`signerd task`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from policy.money import format_money
+from signerd.admin import tasks
+from signerd.admin.accounts import account
+from signerd.admin.tasks import TaskStatus
+from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, print_json_list, say, table
+from signerd.cli.views import payment_json, print_spendable
+from signerd.home.folder import Home
+from signerd.text.values import counted, iso
+
+app = typer.Typer()
+task = typer.Typer(no_args_is_help=True, help="List and close the tasks that agents have opened.")
+app.add_typer(task, name="task", rich_help_panel=STOP)
+
+
+@task.command("list")
+def list_tasks(
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """List the open tasks, newest first. A task's name, purpose and labels are its opener's words."""
+    with Home(home).open_store(lenient=True).read() as tx:
+        found = tasks.still_open(tx, None if agent is None else account(tx, agent).name)
+    if as_json:
+        print_json_list(map(_json, found))
+    elif found:
+        facts = ["id", "agent", "parent", "budget", "spent", "left", "expires"]
+        table(
+            [*facts, "opener's name", "opener's purpose"],
+            ([row[key] or "" for key in (*facts, "name", "purpose")] for row in map(_json, found)),
+        )
+    else:
+        say("No task is open.")
+
+
+@task.command()
+def close(
+    task_id: Annotated[str, typer.Argument(metavar="ID", help="From `task list`, or its opener's name for it.")],
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """End a task and those below it at once, and list what they can still spend."""
+    store = Home(home).open_store(lenient=True)
+    with store.write(uses_policy=False) as tx:
+        found = tasks.lookup(tx, task_id)
+        tasks.close(tx, operator(), found)
+    with store.read() as tx:
+        status, _, spendable = tasks.closed(tx, found.id)
+    if as_json:
+        print_json({"task": _json(status), "spendable": [payment_json(payment) for payment in spendable]})
+        return
+    spent = f"{format_money(status.usage.spent)} of {format_money(found.terms.budget)}"
+    say(
+        f"Task {found.id} of {found.agent} {'is closed' if found.is_open(tx.now) else 'had ended already'}. "
+        f"It spent {spent}, in {counted(status.usage.payments, 'payment')}."
+    )
+    print_spendable(spendable)
+
+
+def _json(status: TaskStatus) -> dict[str, Any]:
+    each = status.task
+    return {
+        "id": each.id,
+        "agent": each.agent,
+        "parent": each.parent,
+        "credential": each.credential[:12],
+        "open": status.is_open,
+        "opened": iso(each.opened_at),
+        "expires": iso(each.expires_at),
+        "budget": format_money(each.terms.budget),
+        "spent": format_money(status.usage.spent),
+        "left": format_money(status.left),
+        "payments": status.usage.payments,
+        "name": each.name,
+        "purpose": each.terms.purpose,
+        "labels": dict(each.terms.labels),
+    }
