@@ -19,7 +19,7 @@ from signerd_client.cli import main
 from signerd_client.exchange import Order
 from signerd_client.reply import json_object
 from signerd_client.transport import PayingTransport
-from signerd_client.x402 import x402_requests
+from signerd_client.x402 import purchase, x402_requests
 from tests.client import ways
 from tests.client.scripted import LOST, asks, delivers, redirects
 from tests.sellers.check import Request
@@ -142,6 +142,20 @@ def test_a_purchase_is_not_continued_once_its_signature_has_died(http, seller, m
     assert len(nonces(route)) == 2
 
 
+def test_a_poll_inside_the_purchases_own_block_is_not_another_purchase(signer, seller):
+    job = seller.route()
+    route = seller.route(paid=[(202, {"Location": job.url}, b"")])
+    with x402_requests(signer) as session, purchase():
+        assert session.get(session.post(route.url).signerd.poll_url).content == b"goods"
+    assert job.payments == route.payments
+
+
+def test_a_settled_jobs_result_that_has_a_price_of_its_own_can_still_be_bought(http, seller):
+    job = seller.route(asks("2000"), paid=[asks("2000"), delivers()])
+    http.post(seller.route(paid=[(202, delivers(Location=job.url)[1], b"")]).url)
+    assert http.get(job.url).extensions["signerd"].payment.cost == "0.002"
+
+
 def test_the_id_of_an_idempotency_key_never_changes():
     order = Order("https://shop.example/a?b#c", "POST", hashlib.sha256(b"x").hexdigest(), idempotency_key="k")
     text = f"k\nPOST\nhttps://shop.example/a?b\n{order.body_hash}"
@@ -161,7 +175,9 @@ def test_a_time_limit_that_the_caller_set_is_not_extended(signer, seller):
             http.get(seller.origin)
     with httpx.Client(transport=PayingTransport(signer, httpx.MockTransport(answer))) as http:
         http.get(seller.origin)
-    assert waits == [60, 300, 60, 60, 5, 5, 5, 300]
+    with signer.httpx_client(transport=httpx.MockTransport(answer)) as http:
+        openai.OpenAI(base_url=seller.origin, api_key="none", http_client=http).get("/", cast_to=str)
+    assert waits == [60, 300, 60, 60, 5, 5, 5, 300, 60, 300]
 
 
 def test_the_paid_request_does_not_replay_an_authentication_or_take_it_to_a_stranger(world, http, seller):

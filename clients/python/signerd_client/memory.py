@@ -42,6 +42,16 @@ class Record(NamedTuple):
         return True
 
 
+class _Result(NamedTuple):
+    rows: list[Any]
+    changed: int
+
+
+def _execute(database: sqlite3.Connection, statement: str, values: tuple[object, ...]) -> _Result:
+    cursor = database.execute(statement, values)
+    return _Result(cursor.fetchall(), cursor.rowcount)
+
+
 class Memory:
     """Several records, each with its own name, can share a key. Safe for threads and for processes."""
 
@@ -64,21 +74,21 @@ class Memory:
         """Oldest first."""
         query = "SELECT name, value, expires, holder FROM records WHERE key = ? AND expires > ?"
         query, names = (query, ()) if name is None else (f"{query} AND name = ?", (name,))
-        rows = self._run(f"{query} ORDER BY rowid", key, time.time(), *names)
+        rows = self._run(f"{query} ORDER BY rowid", key, time.time(), *names).rows
         return [Record(name, json.loads(value), expires, holder) for name, value, expires, holder in rows]
 
     def hold(self, key: str, record: Record) -> bool:
         """False if another took it after it was found."""
-        statement = "UPDATE records SET holder = ? WHERE key = ? AND name = ? AND holder = ? RETURNING name"
-        return bool(self._run(statement, os.getpid(), key, record.name, record.holder))
+        statement = "UPDATE records SET holder = ? WHERE key = ? AND name = ? AND holder = ?"
+        return self._run(statement, os.getpid(), key, record.name, record.holder).changed > 0
 
     def drop(self, key: str, name: str) -> None:
         self._run("DELETE FROM records WHERE key = ? AND name = ?", key, name)
 
-    def _run(self, statement: str, *values: object) -> list[Any]:
+    def _run(self, statement: str, *values: object) -> _Result:
         with self._lock:
             try:
-                return self._open().execute(statement, values).fetchall()
+                return _execute(self._open(), statement, values)
             except (sqlite3.Error, OSError) as error:
                 if self._path is None:
                     raise
@@ -90,7 +100,7 @@ class Memory:
                     error,
                 )
                 self._path = self._database = None
-                return self._open().execute(statement, values).fetchall()
+                return _execute(self._open(), statement, values)
 
     def _open(self) -> sqlite3.Connection:
         if self._database is None:

@@ -24,11 +24,11 @@ from urllib.parse import quote
 from signerd_client.calls import Calls
 from signerd_client.errors import AlreadyDelivered, Denied, PaymentUnconfirmed, Pending, SignerError
 from signerd_client.exchange import Exchange, Order
-from signerd_client.gen import signer_pb2 as pb
 from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid, Payment
 from signerd_client.reply import CHALLENGE_HEADER, Reply, Settlement
+from signerd_client.sign_in import ask
 from signerd_client.text import describe
 from signerd_client.unfinished import Earlier, Unfinished
 
@@ -48,6 +48,9 @@ class Purchase:
 
     def __init__(self, **options: Any) -> None:
         self.options = Options.read(options)
+        self._begin()
+
+    def _begin(self) -> None:
         #: Unless the caller gave it, it may change at the first 402.
         self.request_id = self.options.request_id or str(uuid.uuid4())
         self.outcome = Outcome.NOT_PAID
@@ -80,6 +83,9 @@ class Purchase:
                         raise
                     # After a no or an expiry too, the next round gets the signer's own answer.
                     if await calls.wait_for_approval(held.approval_id, patience) == "pending":
+                        raise
+                except AlreadyDelivered:
+                    if not (rounds_left and self._leave_job()):
                         raise
                 except Denied as denied:
                     if not rounds_left or denied.code != "PA_QUOTE_EXPIRED":
@@ -181,12 +187,22 @@ class Purchase:
         self.request_id = earlier.request_id if earlier else given or self.request_id
         self._open_until = earlier.expires if earlier else 0
 
+    def _leave_job(self) -> bool:
+        """A job has settled and its URL takes that payment no more. Asked for with no id, it has a price of its own."""
+        if not (self._named and self._earlier and self._earlier.job) or self.options.request_id:
+            return False
+        unfinished, order = self._named
+        unfinished.forget(order, self.request_id)
+        unfinished.keep_job(order.url, self.request_id, *self._earlier.job, done=True)
+        self._begin()
+        return True
+
     async def _pay(self, calls: Calls, exchange: Exchange, challenge: Reply) -> None:
         order = exchange.order
         # A seller may act on a request before it settles, so only one that changes nothing is sent again unasked.
         resends, requotes = int(order.method in ("GET", "HEAD")), _REQUOTES
-        if self._earlier and self._earlier.job and self._named and self._named[1] == order:
-            order, challenge = self._earlier.job[0], replace(self._earlier.job[1], received=challenge.received)
+        if job := Unfinished(calls).job(order, self.request_id):
+            order, challenge = job[0], replace(job[1], received=challenge.received)
             requotes = 0
         payment: Payment | None = await self.sign(calls, order, challenge)
         while payment:
@@ -279,27 +295,6 @@ class Purchase:
         error = PaymentUnconfirmed(f"{what} Retrying will not help, and a new request id would pay again.")
         error.outcome = Outcome.REFUSED
         return error
-
-
-async def ask(calls: Calls, exchange: Exchange) -> Reply:
-    """The seller's answer without a payment, after signing in if it offers that and the policy allows it."""
-    challenge = await exchange.send()
-    proof = await sign_in(calls, exchange.order, challenge)
-    if proof is None:
-        return challenge
-    answer = await exchange.send(proof)
-    return challenge if answer.status in (401, 402, 403) and not answer.offers and challenge.offers else answer
-
-
-async def sign_in(calls: Calls, order: Order, challenge: Reply) -> pb.SignedIn | None:
-    if not challenge.offers_sign_in:
-        return None
-    try:
-        return await calls.sign_in(url=order.url, header=challenge.header(CHALLENGE_HEADER), body=challenge.body)
-    except SignerError:
-        if not challenge.offers:
-            raise
-        return None
 
 
 async def _report(calls: Calls, payment: Payment, claim: Settlement) -> None:

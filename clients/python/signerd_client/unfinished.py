@@ -46,6 +46,11 @@ class Unfinished:
                 return Earlier(record.name, record.expires)
         return None
 
+    def job(self, order: Order, request_id: str) -> tuple[Order, Reply] | None:
+        """What was bought under that id, if this request polls for it."""
+        earlier = self._job(order, request_id)
+        return earlier.job if earlier and earlier.job and earlier.job[0] != order else None
+
     def keep(self, order: Order, request_id: str, expires: float, *, busy: bool) -> None:
         self._memory.put(self._order_key(order), request_id, {}, expires, hold=busy)
 

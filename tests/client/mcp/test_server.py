@@ -156,6 +156,15 @@ async def test_paying_a_jobs_quote_again_polls_it_and_does_not_order_again(tools
     assert job.payments == route.payments * 2
 
 
+async def test_a_jobs_result_that_is_free_to_fetch_is_not_cut_short_or_called_unsold(tools, seller):
+    job = seller.route((200, {}, b"running"), (200, {}, b"x" * 40_000 + b"end"))
+    async with tools() as call:
+        quote_id = await quoted(call, seller.route(paid=[(202, {"Location": job.url}, b"queued")]))
+        pages = [await call("pay_quote", quote_id=quote_id, offset=offset) for offset in (0, 0, 0, 40_000)]
+    assert [page["untrusted_content"][:7] for page in pages] == ["queued", "running", "xxxxxxx", "end"]
+    assert ({page["status"] for page in pages}, len(job.visits)) == ({"paid"}, 2)
+
+
 async def test_a_slow_seller_does_not_outlast_the_host_or_get_paid_again(tools, seller, monkeypatch):
     ready = threading.Event()
     route = seller.route(paid=[lambda: ready.wait(120) and delivers()])

@@ -20,8 +20,9 @@ from signerd_client.mcp.guard import Guard
 from signerd_client.mcp.results import Resource, Result
 from signerd_client.mcp.store import Quote, QuoteStore
 from signerd_client.outcome import Outcome
-from signerd_client.purchase import Purchase, ask
+from signerd_client.purchase import Purchase
 from signerd_client.reply import CHALLENGE_HEADER, MAX_WAIT, Reply
+from signerd_client.sign_in import ask
 from signerd_client.signer import AsyncSigner
 from signerd_client.text import describe
 from signerd_client.unfinished import Unfinished
@@ -101,7 +102,8 @@ class Quotes:
                 "There is no such quote, or it is no longer kept. If you tried to pay it, look for it as a request_id "
                 "in get_status before you pay a new one."
             )
-        result = quote.final
+        # Reading on in a job's answer must not poll for another.
+        result = quote.final or (quote.receipt if offset and quote.id in self._resources else None)
         if result is None:
             attempt = self._attempts.get(quote.id) or self._start(quote, reason, context)
             # Unlike awaiting it, this leaves the payment running when the host cancels the call.
@@ -119,6 +121,7 @@ class Quotes:
         quote.reason, quote.tried = reason or quote.reason, True
         quote.context = context or quote.context
         self._store.save(quote)
+        self._resources.pop(quote.id, None)
         attempt = self._attempts[quote.id] = asyncio.create_task(self._attempt(quote))
         attempt.add_done_callback(lambda _: self._attempts.pop(quote.id))
         return attempt
@@ -135,18 +138,22 @@ class Quotes:
             purchase.failed(error)
             return results.failure(error)
         paid = purchase.paid
-        if not paid:
-            free = {"status": "not_for_sale", "outcome": purchase.outcome}
-            return {**free, **resource.start(), "next": "The seller asked for no payment this time."}
-        if paid.outcome is Outcome.UNKNOWN:
+        if paid and paid.outcome is Outcome.UNKNOWN:
             what = f"The seller answered the payment with status {resource.http_status}."
             return results.failure(purchase.unconfirmed(what)) | resource.start()
-        result = results.paid(paid)
-        if paid.poll_url or (quote.polls and resource.http_status == 202):
-            quote.method, quote.url, quote.body, quote.polls = "GET", paid.poll_url or quote.url, "", True
-            self._store.save(quote)
-            return result | resource.start() | {"poll_url": quote.url, "next": results.WORKING}
-        quote.final, quote.body, quote.context = result, "", ""
+        result = results.paid(paid) if paid else quote.receipt
+        if result is None:
+            free = {"status": "not_for_sale", "outcome": purchase.outcome}
+            return {**free, **resource.start(), "next": "The seller asked for no payment this time."}
+        if paid and paid.poll_url:
+            quote.method, quote.url, quote.body, quote.polls = "GET", paid.poll_url, "", True
+        # Some sellers say "still running" under a 200, so only a settlement shows that a job is over.
+        settled = resource.http_status != 202 and paid and paid.settlement and paid.settlement.success
+        if quote.polls and not settled:
+            quote.receipt = result
+            result = {"next": results.POLL} | result | {"poll_url": quote.url}
+        else:
+            quote.final, quote.body, quote.context = result, "", ""
         self._store.save(quote)
         self._resources[quote.id] = resource
         if len(self._resources) > MAX_KEPT_RESOURCES:

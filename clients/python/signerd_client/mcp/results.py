@@ -19,7 +19,7 @@ PAGE = 40_000
 
 QUOTED = "Nothing is spent. To buy it at no more than this price, call pay_quote with this quote_id."
 CONTINUES = "This continues a purchase whose payment has left. Call pay_quote with this quote_id: it cannot pay twice."
-WORKING = "The seller is still working. Call pay_quote again later with the same quote_id, which costs nothing more."
+POLL = "If the job is not finished, call pay_quote again later with the same quote_id, which costs nothing more."
 IN_PROGRESS = {"status": "in_progress", "next": "Call pay_quote again with the same quote_id."}
 _REFUSED = "The seller has the payment and refused the request. A new quote would pay again. Tell the user."
 _ALREADY = "This was paid and delivered earlier, and the seller does not deliver it again. A new quote would pay again."

@@ -29,6 +29,8 @@ class Quote:
     tried: bool = False
     #: Whether `url` is where a paid job's result will be.
     polls: bool = False
+    #: What was paid for that job.
+    receipt: dict[str, Any] | None = None
     #: Its last result, without the content, once there is no more to do.
     final: dict[str, Any] | None = None
 

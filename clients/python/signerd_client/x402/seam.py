@@ -21,8 +21,9 @@ from signerd_client.calls import Calls, asyncio_calls, blocking_calls
 from signerd_client.errors import InvalidRequest
 from signerd_client.exchange import Order
 from signerd_client.payment import Payment
-from signerd_client.purchase import Purchase, sign_in
+from signerd_client.purchase import Purchase
 from signerd_client.reply import Reply
+from signerd_client.sign_in import sign_in
 from signerd_client.signer import AsyncSigner, Signer
 from signerd_client.x402 import scope
 
