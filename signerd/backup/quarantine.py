@@ -1,9 +1,10 @@
 """A copy of the books may be out of date, so it signs nothing until an operator has confirmed it."""
 
-from sqlalchemy import delete, update
+from sqlalchemy import delete
 
-from signerd.admin import freezes
+from signerd.admin import freezes, tasks
 from signerd.errors import SignerdError
+from signerd.gate import steps
 from signerd.store import operators, payments
 from signerd.store.freezes import RESTORED, RETIRED
 from signerd.store.tables import core
@@ -16,14 +17,10 @@ def quarantine(tx: Transaction, actor: str) -> None:
     freezes.lift(tx, actor, RETIRED)
     operators.end_all_sessions(tx)
     tx.session.execute(delete(core.daemons))
-    reserved = core.payments.c.state == "reserved"
-    for payment in payments.find(tx, reserved):
-        tx.record_untyped(
-            "payment.voided", actor, agent=payment.agent, payment=payment.id, message="The store was copied."
-        )
-    # Not one by one through `payments.move`, which needs a policy that can be read.
-    if tx.session.execute(update(core.payments).where(reserved).values(state="voided")).rowcount:
-        tx.totals.drop()
+    for payment in payments.reserved(tx):
+        steps.void(tx, payment, "The store was copied.", actor)
+    # What they spent after the copy was made is forgotten, so their budgets cannot be trusted.
+    tasks.end_all(tx, actor, "The store was copied.")
 
 
 def require_unconfirmed(tx: Transaction) -> None:

@@ -1,15 +1,20 @@
 """An audit names whatever was changed behind the journal's back, on both databases."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from signerd.admin import accounts
+from signerd.agent_calls import tasks
 from signerd.audit.verify import verify_store
 from signerd.gate import steps
 from signerd.store import pages
+from signerd.store.entries.payments import ClockFault
 from signerd.store.journal import GENESIS, canonical, link
-from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND
+from signerd.store.sqlite import Sqlite
+from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND, Desk
 from tests.support.signer import STRANGER, policy_text
 
 
@@ -64,7 +69,7 @@ def test_honest_books_raise_no_alarm(busy):
 
 
 def test_a_stray_byte_from_a_shell_raises_no_alarm(desk):
-    desk.do(lambda tx: tx.record_untyped("note", "operator", reason="caf\udce9 \U0001f600 \\ud800"))
+    desk.do(lambda tx: tx.record("operator", ClockFault(message="caf\udce9 \U0001f600 \\ud800")))
     assert found(desk) == []
 
 
@@ -94,6 +99,10 @@ SWAP = ["UPDATE journal SET seq = -seq WHERE seq IN (7, 8)", "UPDATE journal SET
         (["DELETE FROM freezes"], [("freeze.removed", "agent writer")]),
         (["UPDATE credentials SET revoked_at = NULL"], [("credential.edited", FINGERPRINT[:12])]),
         (["UPDATE agents SET removed_at = NULL"], [("agent.edited", "writer")]),
+        (["UPDATE wallets SET key = 'other' WHERE key = 'writer'"], [("wallet.edited", f"0x{2:040x}")]),
+        (["UPDATE payments SET charge = 0 WHERE id = 2", "DELETE FROM totals"], [("payment.edited", 2)]),
+        (["UPDATE payments SET scopes = '' WHERE id = 2", "DELETE FROM totals"], [("payment.edited", 2)]),
+        (["UPDATE payments SET team = 'other' WHERE id = 2"], [("payment.edited", 2)]),
     ],
 )
 def test_no_tampering_goes_unnamed(busy, statements, expected):
@@ -136,3 +145,37 @@ def test_payments_made_meanwhile_do_not_disturb_an_audit(desk):
         report = verify_store(tx, None, lambda *_: desk.paid())
     assert (report.ok, report.payments) == (True, 1)
     assert len(desk.states()) > 3
+
+
+def test_an_emptied_table_of_wallets_is_named(tmp_path):
+    (path := tmp_path / "store.db").touch()
+    desk = Desk(Sqlite(path))
+    desk.paid()
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute("DELETE FROM wallets")
+    assert [tag for tag, _ in found(desk)] == ["wallet.removed"] * 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "tag"),
+    [
+        ("UPDATE tasks SET terms = replace(terms, '5000000', '9000000') WHERE ended_at IS NULL", "task.edited"),
+        ("UPDATE tasks SET expires_at = expires_at + 1 WHERE ended_at IS NULL", "task.edited"),
+        ("UPDATE tasks SET ended_at = NULL", "task.edited"),
+        ("DELETE FROM tasks WHERE ended_at IS NOT NULL", "task.removed"),
+        ("UPDATE payments SET task = NULL", "payment.edited"),
+        ("UPDATE totals SET spent = 0 WHERE name LIKE '__since%%'", "total.wrong"),
+        ("UPDATE approvals SET state = 'approved'", "approval.edited"),
+        ("UPDATE approvals SET amount = '999999'", "approval.edited"),
+        ("UPDATE approvals SET approvers = '['", "approval.edited"),
+        ("DELETE FROM approvals", "approval.removed"),
+    ],
+)
+def test_no_task_or_approval_can_be_widened(desk, statement, tag):
+    desk.apply(approval='{ at = "0.50" }')
+    desk.do(tasks.close_task, desk.open_task(), "researcher", "")
+    desk.paid(by=desk.open_task())
+    desk.pay(amount=500_000)
+    assert found(desk) == []
+    tamper(desk, statement)
+    assert {each for each, _ in found(desk)} == {tag}

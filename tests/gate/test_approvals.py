@@ -1,7 +1,9 @@
 import pytest
 
 from signerd.admin import approvals
+from signerd.audit.verify import verify_store
 from signerd.errors import SignerdError
+from signerd.gate.approvals import end_overdue
 from signerd.gate.next_step import MAX_WAITING
 from signerd.gate.steps import Again
 from tests.support.desk import MINUTE
@@ -117,3 +119,70 @@ def test_allowance_widens_nothing_for_unattended_payments(desk):
     assert desk.pay().tag == "budget.agent"
     desk.apply(budgets='{ "24h" = "50" }')
     assert desk.pay().tag == "budget.agent"
+
+
+@pytest.mark.parametrize("change", ["time", "policy", "other terms", "in the device"])
+def test_a_no_stands_for_its_whole_time_whatever_becomes_of_the_hold(desk, change):
+    desk.paid(url=SHOP)
+    asked = desk.pay("a", url=SHOP)
+    if change in ("policy", "in the device"):
+        desk.apply()
+    reserved = desk.reserve("a", url=SHOP) if change == "in the device" else None
+    desk.operate(approvals.deny, asked.id)
+    if reserved:
+        assert desk.commit(reserved) == Again()
+    if change == "other terms":
+        assert desk.pay("a", LARGE).tag == "approval.denied"
+    desk.wait(15 * MINUTE - 1)
+    assert desk.pay("a", url=SHOP).tag == "approval.denied"
+    desk.wait(1)
+    desk.paid("a", url=SHOP)
+
+
+@pytest.mark.parametrize(
+    ("ending", "state", "by"),
+    [
+        ("used", "used", "credential:"),
+        ("unneeded", "used", "credential:"),
+        ("denied", "denied", "operator"),
+        ("timeout", "uncollected", "signerd"),
+        ("refused", "uncollected", "signerd"),
+        ("frozen", "uncollected", "operator"),
+        ("replaced", "uncollected", "credential:"),
+        ("other_holds", "uncollected", "credential:"),
+    ],
+)
+def test_an_approval_records_how_it_ended_and_by_whom(desk, ending, state, by):
+    desk.approve(asked := desk.pay("a", LARGE))
+    edits = {
+        "unneeded": {},
+        "refused": {"budgets": '{ "24h" = "0.10" }'},
+        "other_holds": {"approval": '{ at = "0.50", two_approvers_above = "0.10" }'},
+    }
+    if ending in edits:
+        desk.apply(**edits[ending])
+    if ending == "denied":
+        desk.operate(approvals.deny, asked.id)
+    elif ending == "frozen":
+        desk.freeze()
+    elif ending != "timeout":
+        desk.pay("a", LARGE + (ending == "replaced"))
+    desk.wait(15 * MINUTE)
+    for _ in ("as it is read", "as it is stored"):
+        found = desk.do(approvals.lookup, asked.id)
+        assert (found.ending, found.state) == (ending, state) and found.ended_by.startswith(by)
+        desk.do(end_overdue)
+    assert desk.do(verify_store).problems == []
+
+
+def test_a_yes_by_the_printed_link_is_no_part_of_a_quorum(desk):
+    desk.apply(approval='{ at = "0.10", two_approvers_above = "0.20" }')
+    with pytest.raises(SignerdError, match="two operators"):
+        desk.do(approvals.approve, "console:local", desk.pay("a", LARGE).id)
+    assert desk.do(approvals.approve, "console:local", desk.pay("b", 150_000).id).state == "approved"
+
+
+def test_a_no_warns_of_a_signature_that_has_left(desk):
+    desk.paid("a", 400_000)
+    asked = desk.pay("a", LARGE, requote=True, max_amount=LARGE)
+    assert "already signed" in desk.operate(approvals.deny, asked.id).warnings[0]

@@ -1,15 +1,19 @@
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 
-from signerd.errors import NotFound, StoreError
-from signerd.gate.writer import Writer
+from signerd.audit.verify import verify_store
+from signerd.errors import NotFound, StoreError, Unavailable
+from signerd.gate import steps, writer
+from signerd.store.entries.payments import ClockFault
+from tests.support.desk import request
 
 
 def note(name, error=None):
     def work(tx):
-        tx.record_untyped(name, "test")
+        tx.record("test", ClockFault(message=name))
         if error:
             raise error
         return name
@@ -18,36 +22,89 @@ def note(name, error=None):
 
 
 async def as_one_group(desk, *jobs):
-    writer, busy, go = Writer(desk.store), threading.Event(), threading.Event()
-    first = writer.run(lambda _: (busy.set(), go.wait()))
+    one, busy, go = writer.Writer(desk.store), threading.Event(), threading.Event()
+    first = one.run(lambda _: (busy.set(), go.wait()))
     await asyncio.to_thread(busy.wait)
-    futures = [writer.run(job) for job in jobs]
+    futures = [one.run(job) for job in jobs]
     await asyncio.sleep(0)  # hands them to the thread
     go.set()
     try:
         return (await asyncio.gather(first, *futures, return_exceptions=True))[1:]
     finally:
-        writer.close()
+        one.close()
 
 
-async def test_job_with_a_bug_is_rolled_back_and_fails_no_other(desk):
-    def refuse(_):
-        raise NotFound
-
-    outcomes = await as_one_group(desk, note("one"), note("two", KeyError()), refuse, note("three"))
-    assert [o if isinstance(o, str) else type(o) for o in outcomes] == ["one", KeyError, NotFound, "three"]
-    journal = "".join(desk.journal())
-    assert [journal.count(f'"{name}"') for name in ("one", "two", "three")] == [1, 0, 1]
+def bad_sql(tx):
+    note("two")(tx)
+    tx.session.command("not sql")
 
 
-@pytest.mark.parametrize("failing", ["the next job", "the commit"])
-async def test_no_result_leaves_a_group_that_was_not_committed(desk, failing):
+def bad_row(tx):
+    tx.record("test", ClockFault(message="two"))
+    tx.journal._unwritten[-1]["at"] = None
+
+
+@pytest.mark.parametrize(
+    ("job", "error"),
+    [
+        (note("two", KeyError()), KeyError),
+        (note("two", NotFound()), NotFound),
+        (bad_sql, StoreError),
+        (bad_row, StoreError),
+    ],
+)
+async def test_a_job_that_fails_leaves_nothing_behind_and_fails_no_other(desk, job, error):
+    outcomes = await as_one_group(desk, note("one"), job, note("three"))
+    assert [o if isinstance(o, str) else type(o) for o in outcomes] == ["one", error, "three"]
+    assert [entry["message"] for entry in desk.entries("clock.fault")] == ["one", "three"]
+
+
+async def test_no_result_leaves_a_group_that_was_not_committed(desk, monkeypatch):
+    monkeypatch.setattr(writer, "_MAX_SECONDS", 60)
+
     def fail(tx):
-        if failing == "the commit":
-            tx.save = lambda: tx.session.command("not sql")
-        else:
-            tx.session.command("not sql")
+        tx.save = lambda: tx.session.command("not sql")
 
     outcomes = await as_one_group(desk, note("one"), fail)
     assert all(isinstance(outcome, StoreError) for outcome in outcomes)
-    assert '"one"' not in "".join(desk.journal())
+    assert desk.entries("clock.fault") == []
+
+
+async def test_a_lost_entry_fails_only_the_retry_of_its_own_payment(desk):
+    desk.paid("a")
+    desk.do(lambda tx: tx.session.command("DELETE FROM journal WHERE kind = 'payment.signed'"))
+    asked = request(agent="writer"), request("a"), request()
+    outcomes = await as_one_group(desk, *(partial(steps.reserve, request=each, daemon="d") for each in asked))
+    assert [type(each) for each in outcomes] == [steps.Reserved, Unavailable, steps.Reserved]
+
+
+def test_a_reservation_is_given_back_whole_under_a_policy_that_cannot_be_used(desk):
+    timed_out, returned = desk.reserve(), desk.reserve()
+    desk.store.parsed_policy = lambda tx: "No owner has signed it."
+    desk.do(steps.void, timed_out.payment, "The device timed out.")
+    assert desk.commit(returned) == steps.Again()
+    desk.restart()
+    assert (desk.states(), desk.do(verify_store).problems) == (["voided"] * 2, [])
+
+
+async def test_callers_take_turns_and_pay_for_their_own_work(desk):
+    class Payer:
+        jobs = 0
+
+        def charge(self, seconds):
+            self.jobs += 1
+
+    flood, other, futures = Payer(), Payer(), []
+    one = writer.Writer(desk.store)
+    for payer, name in [(flood, "flood")] * 20 + [(other, "other")]:
+        writer.payer.set(payer)
+        futures.append(one.run(note(name)))
+    await asyncio.gather(*futures)
+    one.close()
+    assert [entry["message"] for entry in desk.entries("clock.fault")].index("other") == 1
+    assert (flood.jobs, other.jobs) == (20, 1)
+
+
+async def test_a_group_takes_no_more_work_once_its_time_is_up(desk, monkeypatch):
+    monkeypatch.setattr(writer, "_MAX_SECONDS", 0)
+    assert len(set(await as_one_group(desk, *[lambda tx: tx] * 3))) == 3

@@ -1,31 +1,38 @@
 """The gate's two transactions, driven by hand on a real store with a fake clock. No device is involved."""
 
+import json
 import secrets
 
 from policy.address import parse_address
 from policy.origin import parse_target
 from policy.purchase import Offer, Purchase
+from policy.task_terms import parse_life, parse_terms
 from signerd.admin import accounts, approvals, freezes, policies
+from signerd.agent_calls import tasks
 from signerd.gate import steps
 from signerd.gate.request import Request, Signed
 from signerd.identity.caller import Caller
 from signerd.mandates import in_force
 from signerd.store import payments, schema
 from signerd.store.clock import ClockWatch
+from signerd.store.entries import chain
 from signerd.store.transaction import Store
 from tests.support.signer import PAYEE, SHOP, USDC, policy_text
 
 SECOND, MINUTE, HOUR = 1000, 60_000, 3_600_000
 START = 1_800_000_000_000  # 2027-01-15T08:00:00Z
 FINGERPRINT = "f" * 64
+AGENT = Caller(FINGERPRINT)
 AGENTS = ("researcher", "writer")
 
 
-def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=PAYEE, timeout=300, **purchase):
+def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=PAYEE, timeout=300, by=AGENT, **more):
+    """`more` are other fields of the request or of its purchase."""
     request_id = request_id or secrets.token_hex(4)
     target = parse_target(url or f"{SHOP}/v1/{request_id}")
     offers = [Offer(0, 84532, USDC, payee, amount, timeout)]
-    return Request(Caller(FINGERPRINT), request_id, Purchase(agent, target, **purchase), offers)
+    own = {name: more.pop(name) for name in ("reason", "labels", "requote") if name in more}
+    return Request(by, request_id, Purchase(agent, target, **more), offers, **own)
 
 
 class Desk:
@@ -76,6 +83,12 @@ class Desk:
     def approve(self, approval):
         return self.operate(approvals.approve, approval.id)
 
+    def open_task(self, budget="5", by=AGENT, life="", name="", **terms):
+        """Returns the caller that its credential stands for."""
+        opening = tasks.Opening(parse_terms(budget, **terms), parse_life(life), name)
+        task = self.do(tasks.open_task, by, "researcher", opening).task
+        return Caller(task.credential, task.id, task.agent)
+
     def reserve(self, *arguments, **keywords):
         return self.do(steps.reserve, request(*arguments, **keywords), self.daemon)
 
@@ -91,6 +104,13 @@ class Desk:
         assert isinstance(outcome, Signed), outcome
         return outcome
 
+    def resolve(self, payment, state):
+        """As the chain's evidence does."""
+        entry = {"settled": chain.PaymentSettled, "expired": chain.PaymentExpired, "cancelled": chain.PaymentCancelled}
+        with self.store.write() as tx:
+            assert payments.move(tx, payment, state)
+            tx.record("chain", entry[state](agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
+
     def states(self):
         with self.store.read() as tx:
             return [payment.state for payment in reversed(payments.find(tx))]
@@ -98,3 +118,6 @@ class Desk:
     def journal(self):
         with self.store.read() as tx:
             return tx.session.connection.exec_driver_sql("SELECT entry FROM journal ORDER BY seq").scalars().all()
+
+    def entries(self, kind):
+        return [entry for entry in map(json.loads, self.journal()) if entry["kind"] == kind]

@@ -1,0 +1,195 @@
+"""Tasks at the gate: promises 3, 6, 8 and 11."""
+
+import pytest
+
+from policy.task_terms import parse_life
+from signerd.admin import accounts, clock
+from signerd.admin import tasks as admin
+from signerd.agent_calls import queries, tasks
+from signerd.audit.verify import verify_store
+from signerd.backup.quarantine import confirm, quarantine
+from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
+from signerd.gate.steps import Again
+from signerd.store import approvals, audited
+from tests.support.desk import AGENT, FINGERPRINT, HOUR, MINUTE
+from tests.support.signer import SHOP
+
+CENT = 10_000
+
+
+@pytest.fixture(autouse=True)
+def audited_afterwards(desk):
+    yield
+    assert desk.do(verify_store).problems == []
+
+
+def test_a_payment_counts_against_its_task_those_above_and_the_agent(desk):
+    desk.apply(budgets='{ "24h" = "0.04" }')
+    outer = desk.open_task("0.03")
+    first, second = desk.open_task("0.02", by=outer), desk.open_task("9", by=outer)
+    desk.paid(amount=2 * CENT, by=first)
+    assert desk.pay(by=first).tag == "budget.task"
+    desk.paid(by=second)
+    assert [desk.pay(by=each).tag for each in (second, outer)] == ["budget.task"] * 2
+    desk.paid(by=desk.open_task("9"))
+    assert desk.pay(by=desk.open_task("9")).tag == "budget.agent"
+
+
+@pytest.mark.parametrize("event", ["policy", "restart", "totals lost", "a day"])
+def test_nothing_refills_a_tasks_budget(desk, event):
+    task = desk.open_task("0.01", life="2d")
+    desk.paid(by=task)
+    match event:
+        case "policy":
+            desk.apply(max_payment='"2"')
+        case "restart":
+            desk.restart()
+        case "totals lost":
+            desk.do(lambda tx: tx.totals.drop())
+        case "a day":
+            desk.wait(25 * HOUR)
+    denial = desk.pay(by=task)
+    assert (denial.tag, denial.retry_at) == ("budget.task", None)
+
+
+def test_the_chains_proof_gives_a_task_its_budget_back(desk):
+    task = desk.open_task("0.01")
+    desk.resolve(desk.paid(by=task).payment, "expired")
+    desk.paid(by=task)
+
+
+def test_closing_is_exact_for_the_task_and_those_below(desk):
+    outer, sibling = desk.open_task(), desk.open_task()
+    inner = desk.open_task(by=outer)
+    signed, reserved = desk.paid("a", by=inner), desk.reserve("b", by=inner)
+    desk.do(tasks.close_task, AGENT, "researcher", outer.task)
+    assert desk.commit(reserved) == Again()
+    assert [desk.pay(each, by=inner).tag for each in "abc"] == ["task.ended"] * 3
+    closed = desk.do(admin.closed, outer.task)
+    assert [each.id for each in closed.spendable] == [signed.payment.id]
+    assert closed.spent_at == {SHOP: (CENT, 1)} and not closed.status.is_open
+    desk.paid(by=sibling)
+    with pytest.raises(Forbidden, match=r"task\.ended"):
+        desk.open_task(by=outer)
+
+
+def test_a_task_ends_with_its_time_and_leaves_no_total_or_approval(desk):
+    desk.apply(approval='{ at = "0.50", expires_after = "9h" }')
+    outer = desk.open_task(life="20m")
+    inner = desk.open_task(by=outer, life="7d")
+    asked = desk.pay(amount=50 * CENT, by=inner)
+    desk.wait(20 * MINUTE)
+    assert desk.pay(by=inner).tag == "task.ended"
+    assert desk.do(admin.still_open) == []
+    desk.do(admin.end_overdue)
+    assert desk.do(approvals.get, asked.id).ending == "task_ended"
+    assert not desk.do(lambda tx: [row for row in audited.rows(tx, "totals") if "task:" in row["name"]])
+
+
+@pytest.mark.parametrize("ending", ["revoked", "removed", "restored", "clock"])
+def test_a_task_ends_with_what_is_above_it(desk, ending):
+    task = desk.open_task()
+    match ending:
+        case "revoked":
+            desk.operate(accounts.revoke_credential, FINGERPRINT[:12])
+        case "removed":
+            desk.operate(accounts.remove_agent, "researcher")
+        case "restored":
+            desk.operate(quarantine)
+            desk.operate(confirm)
+        case "clock":
+            desk.now -= 10 * MINUTE
+            desk.operate(clock.accept_time)
+            desk.restart()
+    assert desk.do(admin.still_open) == []
+    if ending == "revoked":
+        with pytest.raises(Unauthenticated):
+            desk.pay(by=task)
+    else:
+        assert desk.pay(by=task).code == "PA_POLICY_INACTIVE"
+
+
+def test_opening_again_gives_no_new_budget_and_an_ended_task_never_opens(desk):
+    task = desk.open_task("0.01", name="job")
+    desk.paid(by=task)
+    assert desk.open_task("0.01", name="job", life="7d") == task
+    with pytest.raises(SignerdError, match="other terms"):
+        desk.open_task("5", name="job")
+    desk.operate(accounts.add_credential, "e" * 64, ["researcher"], False, desk.now + HOUR)
+    with pytest.raises(SignerdError, match="another credential"):
+        desk.open_task("0.01", name="job", by=AGENT._replace(credential="e" * 64))
+    desk.wait(HOUR)
+    with pytest.raises(SignerdError, match="never opens again"):
+        desk.open_task("0.01", name="job")
+
+
+def test_a_task_past_a_limit_is_refused(desk, monkeypatch):
+    task = AGENT
+    for _ in range(tasks.MAX_DEPTH):
+        task = desk.open_task(by=task)
+    with pytest.raises(SignerdError, match="nest 4 deep"):
+        desk.open_task(by=task)
+    with pytest.raises(SignerdError, match=r'payees: "shpo".*Did you mean "shop"'):
+        desk.open_task(payees=["shpo"])
+    with pytest.raises(ValueError, match="expires_after"):
+        parse_life("8d")
+    monkeypatch.setattr(tasks, "MAX_OPEN", tasks.MAX_DEPTH)
+    with pytest.raises(SignerdError, match="open tasks"):
+        desk.open_task()
+    desk.wait(HOUR)
+    desk.open_task()
+
+
+def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
+    desk.apply(approval='{ at = "0.50" }')
+    first, second = desk.open_task(), desk.open_task()
+    signed, own = desk.paid("a", by=first), desk.paid("own")
+    desk.approve(asked := desk.pay("b", 50 * CENT, by=first))
+    for request_id, amount in (("a", CENT), ("own", CENT), ("b", 50 * CENT)):
+        assert desk.pay(request_id, amount, by=second).tag == "request.other_task"
+    for call, *arguments in (
+        (queries.approval, asked.id),
+        (queries.report_settlement, signed.payment.id, True, "", ""),
+        (queries.history, own.payment.id, 5),
+        (tasks.close_task, first.task),
+        (tasks.closed, first.task),
+    ):
+        with pytest.raises(NotFound):
+            desk.do(call, second, "researcher", *arguments)
+    assert desk.do(queries.history, second, "researcher", None, 5) == []
+    assert [each.task.id for each in desk.do(tasks.list_tasks, second, "researcher", None, 5)] == [second.task]
+    with pytest.raises(Forbidden):
+        desk.pay(agent="writer", by=second)
+
+
+def test_a_task_sees_what_its_children_paid(desk):
+    outer = desk.open_task()
+    signed = desk.paid("a", by=desk.open_task(by=desk.open_task(by=outer)))
+    desk.paid()
+    assert [each.id for each in desk.do(queries.history, outer, "researcher", None, 5)] == [signed.payment.id]
+    assert desk.paid("a", by=outer).repeated
+    assert len(desk.do(tasks.list_tasks, outer, "researcher", None, 5)) == 3
+
+
+def test_a_job_that_is_restarted_in_a_new_task_pays_once_within_the_new_terms(desk):
+    first = desk.open_task()
+    signed = desk.paid("a", by=first)
+    desk.do(tasks.close_task, first, "researcher", "")
+    assert desk.pay("a", by=desk.open_task(max_payment="0.001")).tag == "cap.task"
+    assert desk.pay("a", by=desk.open_task(prices={"shop": {"/other": "1"}})).tag == "route.unlisted"
+    empty = desk.open_task("0")
+    assert desk.paid("a", by=empty).payment.signature == signed.payment.signature
+    desk.wait(6 * MINUTE)
+    assert desk.pay("a", by=empty).tag == "budget.task"
+    assert desk.paid("a", by=desk.open_task()).payment.nonce == signed.payment.nonce
+
+
+def test_a_worker_cannot_replace_its_openers_labels_nor_anyone_the_policys(desk):
+    desk.apply(top='[teams.lab]\nlabels = { cost_center = "lab" }', team='"lab"')
+    outer = desk.open_task(labels={"job": "42", "cost_center": "opener"})
+    inner = desk.open_task(by=outer, labels={"job": "mine", "step": "2"})
+    desk.paid(by=inner, labels={"job": "x", "step": "x", "cost_center": "x", "note": "hi"})
+    (entry,) = desk.entries("payment.signed")
+    assert entry["labels"] == {"job": "42", "step": "2", "cost_center": "lab", "note": "hi"}
+    assert entry["label_sources"] == {"job": "task", "step": "task", "cost_center": "policy"}
+    assert (entry["team"], entry["task"]) == ("lab", inner.task)
