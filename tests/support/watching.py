@@ -2,6 +2,7 @@
 
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import grpc
 import httpx
@@ -40,6 +41,14 @@ def metric(signer, name, **labels):
     samples = [sample for family in families(signer) for sample in family.samples if sample.name == name]
     values = [sample.value for sample in samples if labels.items() <= sample.labels.items()]
     return sum(values) if values else None
+
+
+def peak_megabytes(signer):
+    """Of the daemon and its workers together."""
+    pid = signer.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    status = "".join(Path(f"/proc/{each}/status").read_text() for each in (pid, *children))
+    return sum(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM")) / 1024
 
 
 def logged(signer):
