@@ -5,7 +5,7 @@ import resource
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import grpc
 import structlog
@@ -17,6 +17,7 @@ from signerd.gate.devices import Devices
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, require_clock
 from signerd.home.folder import Home
+from signerd.home.running import announced
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
 from signerd.review.voting import reviewer_for
@@ -78,7 +79,9 @@ class SignerDaemon:
         server = self._bind(self._authority)
         monitoring = MonitoringPort(self._home, self._metrics.registry, self._health)
         tasks = [asyncio.create_task(self._health.tick()), asyncio.create_task(self._connections.watch())]
+        announcement = ExitStack()
         try:
+            self._announce(announcement)
             await self._gate.devices.refresh()
             tasks.append(serving := asyncio.create_task(self._serve(server)))
             serving.add_done_callback(lambda _: stop.set())
@@ -92,8 +95,16 @@ class SignerDaemon:
             for task in tasks:
                 task.cancel()
             await self._drain(server)
+            announcement.close()
             monitoring.close()
             log.info("stopped")
+
+    def _announce(self, until: ExitStack) -> None:
+        """Tells `signerd freeze` which store this daemon signs from, whatever signerd.toml says by then."""
+        try:
+            until.enter_context(announced(self._home.path, self._store.location))
+        except SignerdError as error:
+            log.warning(str(error))
 
     def _bind(self, authority: Authority) -> grpc.aio.Server:
         issued = authority.for_server(split_endpoint(endpoint)[0] for endpoint in self._settings.endpoints)

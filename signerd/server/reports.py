@@ -99,7 +99,7 @@ def task_message(status: TaskStatus) -> pb.Task:
             budget=format_money(terms.budget),
             payees=sorted(terms.payees or ()),
             prices={
-                payee: pb.Routes(prices={pattern: format_money(cap) for pattern, cap in routes})
+                payee: pb.Routes(prices={route.pattern: format_money(route.cap) for route in routes})
                 for payee, routes in terms.prices.items()
             },
             unlisted=terms.unlisted,

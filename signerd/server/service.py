@@ -168,11 +168,11 @@ class SignerService:
         reason = reading.storable(message.reason[: reading.MAX_REASON])
 
         def stop() -> pb.FreezeResponse:
-            with give_up_after(LOCK_TIMEOUT):
+            with freezes.or_not_frozen(), give_up_after(LOCK_TIMEOUT):
                 with self._gate.store.read() as tx:
                     credential = authenticate(tx.registry, call.caller, tx.now)
                     targets = _freeze_targets(tx, credential, message)
-                frozen = freezes.freeze(self._gate.store, credential.actor, targets, reason)
+                frozen = freezes.freeze(self._gate.store, credential.actor, targets, reason, by_operator=False)
             if frozen.spendable is None:
                 raise Unavailable("It is frozen, but what can still be spent cannot be listed now. Freeze again.")
             return pb.FreezeResponse(**spendable_fields(frozen.spendable))
@@ -195,9 +195,10 @@ def _stored_size(request: Request) -> int:
 
 def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
     if credential.guard:
-        if message.team:
-            raise SignerdError("NOT FROZEN. This signer cannot freeze a team.")
-        return [freezes.target(tx, message.agent or None, message.payee[:2048] or None)]
+        agent, payee, team = (
+            reading.storable(each[:2048]) or None for each in (message.agent, message.payee, message.team)
+        )
+        return [freezes.target(tx, agent, payee, team)]
     if message.payee or message.team:
         raise Forbidden("Freezing a payee or a team stops other agents too, so it needs a guard credential.")
     if message.agent:
