@@ -12,7 +12,8 @@ from signerd.admin.together import store_and_files
 from signerd.errors import SignerdError
 from signerd.home.files import fill, read_text
 from signerd.home.folder import Home
-from signerd.identity.certificates import SERVER_NAME, Authority
+from signerd.identity.certificates import Authority
+from signerd.identity.credential_file import credential_text
 from signerd.store.registry import Credential
 from signerd.store.transaction import Transaction
 
@@ -50,17 +51,7 @@ def write_credential(
     authority = Authority(home.ca_certificate, home.ca_key)
     issued = authority.for_client(timedelta(days=days))
     credential = accounts.add_credential(tx, actor, issued.fingerprint, agents, guard, issued.expires_at)
-    content = {
-        "version": 1,
-        "id": credential.id,
-        "agents": sorted(credential.agents),
-        "endpoints": home.settings().endpoints,
-        "server_name": SERVER_NAME,
-        "ca": authority.pem,
-        "certificate": issued.certificate,
-        "key": issued.key,
-    }
-    fill(draft, json.dumps(content, indent=2) + "\n")
+    fill(draft, credential_text(credential.id, credential.agents, home.settings().endpoints, authority, issued))
     return credential
 
 

@@ -68,8 +68,12 @@ def freeze(store: Store, actor: str, wanted: Sequence[Freeze], reason: str = "",
         with store.read() as tx:
             return Frozen(made, spendable(tx, made), [warning for each in made if (warning := unmatched(tx, each))])
     except Exception as error:
-        why = error if isinstance(error, SignerdError) else unexpected(error)
-        return Frozen(made, None, [f"It is frozen, but what can still be spent cannot be listed. {why}"])
+        return Frozen(made, None, [unlisted(error)])
+
+
+def unlisted(error: Exception) -> str:
+    why = error if isinstance(error, SignerdError) else unexpected(error)
+    return f"It is frozen, but what can still be spent cannot be listed. {why}"
 
 
 def put(tx: Transaction, actor: str, wanted: Freeze, reason: str = "") -> Freeze:

@@ -34,16 +34,20 @@ def freeze(
     """Stop signing at once, for everything, agents, a team or a payee, and list what can still be spent."""
     with freezes.or_not_frozen():
         made, spendable, warnings = freeze_home(Home(home), operator(), agents or [], payee, team, visible(reason))
-    if as_json:
-        signatures = None if spendable is None else [payment_json(payment) for payment in spendable]
-        print_json({"frozen": freeze_json(made[0]), "freezes": [*map(freeze_json, made)], "spendable": signatures})
-    else:
+    if not as_json:
         addresses = ", ".join(made[0].addresses)
         say(f"Frozen: {', '.join(map(str, made))}." + (addresses and f" That covers every payment to {addresses}."))
         if team is not None:
             say(f"That holds {listed(made[0].agents) or 'nobody yet'}, and whoever joins it.")
-        if spendable is not None:
-            print_spendable(spendable, "No earlier signature" + (" under this freeze" if warnings else ""))
+    try:
+        signatures = None if spendable is None else [payment_json(payment) for payment in spendable]
+    except (ValueError, TypeError, OverflowError) as error:
+        spendable = signatures = None
+        warnings.append(freezes.unlisted(error))
+    if as_json:
+        print_json({"frozen": freeze_json(made[0]), "freezes": [*map(freeze_json, made)], "spendable": signatures})
+    elif spendable is not None:
+        print_spendable(spendable, "No earlier signature" + (" under this freeze" if warnings else ""))
     for warning in warnings:
         warn(warning)
 

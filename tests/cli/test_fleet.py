@@ -1,0 +1,174 @@
+"""Running many agents: their credentials, teams and tasks, and the export for finance."""
+
+import csv
+import errno
+import io
+import json
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from signerd.doctor.credentials import check_credentials
+from signerd.errors import StoreError
+from signerd.store import listings
+from signerd.store.transaction import Transaction
+from tests.support.fleet import fleet_policy
+from tests.support.signer import STRANGER
+
+DAY = 24 * 3600 * 1000
+
+
+def files(fleet):
+    paths = [path for path in fleet.folder.rglob("*") if path.is_file() and "signerd.db" not in path.name]
+    return {path: path.read_bytes() for path in paths if "devices" not in path.parts}
+
+
+def about_credentials(fleet):
+    with fleet.store().read() as tx:
+        return [(each.level, each.check) for each in check_credentials(tx) if each.level != "ok"]
+
+
+def full_store():
+    return mock.patch.object(Transaction, "save", side_effect=StoreError("The store is full."))
+
+
+def full_disk():
+    return mock.patch.object(os, "fsync", side_effect=OSError(errno.ENOSPC, "No space left on device"))
+
+
+@pytest.mark.parametrize("fault", [full_store, full_disk])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "credential issue ann --out {}/ann.credential",
+        "agent add dee --wallet ann --out {}/new",
+        "authority replace --yes",
+    ],
+)
+def test_a_command_that_cannot_write_the_store_or_its_file_changes_neither(fleet, command, fault):
+    before = files(fleet), fleet.journal()
+    with fault():
+        assert fleet.cli(*command.format(fleet.folder).split(), check=False).code == 1
+    assert (files(fleet), fleet.journal()) == before
+
+
+def test_a_file_that_cannot_be_put_in_place_says_what_the_store_has(fleet):
+    with mock.patch.object(Path, "replace", side_effect=OSError(errno.EBUSY, "Device or resource busy")):
+        ran = fleet.cli("agent", "add", "dee", "--wallet", "ann", "--out", fleet.folder / "dee", check=False)
+    assert ran.code == 1 and "was added all the same" in ran.err
+
+
+@pytest.mark.parametrize(
+    "text", ["[" * 100_000, '{"agents": 3}', '{"agents": [[]]}', "[]", "\0"], ids=lambda text: text[:14].strip("\0")
+)
+def test_a_file_that_is_no_credential_is_not_replaced(fleet, text):
+    (out := fleet.folder / "other").write_text(text)
+    assert "would not be a renewal" in fleet.cli("credential", "issue", "ann", "--out", out, check=False).err
+    assert out.read_text() == text
+
+
+@pytest.mark.parametrize("names", [["ann", "bob"], ["ann", "bob", "cy"]])
+def test_a_gateways_credential_is_renewed_in_place_after_one_of_its_agents_is_removed(fleet, names):
+    out = fleet.credential("gateway")
+    fleet.cli("credential", "issue", "ann", "bob", "cy", "--out", out)
+    fleet.cli("agent", "remove", "cy")
+    assert "would not be a renewal" in fleet.cli("credential", "issue", "ann", "--out", out, check=False).err
+    assert fleet.json("credential", "issue", *names, "--out", out)["agents"] == ["ann", "bob"]
+    assert "was removed" in fleet.cli("credential", "issue", "cy", "--out", fleet.credential("cy"), check=False).err
+
+
+def test_sweep_is_advised_only_for_the_last_agent_on_a_wallet(fleet):
+    said = [fleet.cli("agent", "remove", name).out for name in ("ann", "bob", "cy")]
+    assert ["sweep" in text for text in said] == [False, False, True] and "bob, cy" in said[0]
+
+
+def test_a_removed_agents_credential_is_not_called_valid_and_its_tasks_end(fleet):
+    fleet.cli("credential", "issue", "ann", "bob", "--out", fleet.credential("gateway"))
+    fleet.open_task("ann")
+    fleet.cli("agent", "remove", "ann")
+    states = {" ".join(each["agents"]): each["state"] for each in fleet.json("credential", "list")}
+    assert states == {"ann": "agent removed", "bob": "valid", "cy": "valid", "ann bob": "valid"}
+    assert fleet.json("task", "list") == []
+
+
+def test_doctor_lets_neither_a_gateways_credential_nor_an_agents_own_hide_the_other(fleet):
+    fleet.cli("credential", "issue", "ann", "bob", "--out", fleet.credential("gateway"))
+    fleet.sql(f"""UPDATE credentials SET expires_at = at + {DAY} WHERE agents = '["ann"]'""")
+    assert about_credentials(fleet) == [("warning", "credential of ann")]
+    fleet.cli("credential", "issue", "ann", "--out", fleet.credential("ann"))
+    assert about_credentials(fleet) == []
+    fleet.sql(f"""UPDATE credentials SET expires_at = at + {DAY} WHERE agents = '["ann", "bob"]'""")
+    fleet.cli("credential", "issue", "--guard", "--days", 3, "--out", fleet.credential("guard"))
+    assert about_credentials(fleet) == [("warning", "credential of ann, bob"), ("warning", "credential of (guard)")]
+
+
+def test_tasks_are_listed_found_by_payment_and_closed_with_what_they_can_still_spend(fleet):
+    outer = fleet.open_task("ann", name="job-42", purpose="Quotes\x1b[2J")
+    inner, other = fleet.open_task("ann", outer), fleet.open_task("cy")
+    for agent, task in ("ann", None), ("ann", outer), ("ann", inner), ("cy", other):
+        fleet.pay(agent, task=task)
+    assert [each["spent"] for each in fleet.json("task", "list", "--agent", "ann")] == ["0.01", "0.02"]
+    assert "Quotes<U+001B>[2J" in fleet.cli("task", "list").out and "ann has 2, cy has 1" in fleet.cli("status").out
+    assert [each["task"] for each in fleet.json("payments", "--task", outer.id)] == [inner.id, outer.id]
+    assert [each["id"] for each in fleet.json("task", "close", "job-42")["spendable"]] == ["2", "3"]
+    assert fleet.pay("ann", task=inner).tag == "task.ended"
+    assert "had ended already" in fleet.cli("task", "close", outer.id).out
+    assert other.id in fleet.cli("credential", "revoke", other.credential[:12]).out
+    assert fleet.json("task", "list") == []
+    fleet.cli("audit", "verify")
+
+
+def test_a_teams_payments_are_those_made_under_it_whoever_is_in_it_now(fleet):
+    fleet.pay("ann"), fleet.pay("cy")
+    (team,) = fleet.json("status")["teams"]
+    assert (team["agents"], team["budgets"][0]["spent"]) == (["ann", "bob"], "0.01")
+    fleet.apply(fleet_policy(red=[]).replace("[teams.red]", "[teams.blue]"))
+    assert [each["agent"] for each in fleet.json("payments", "--team", "red")] == ["ann"]
+    assert 'Did you mean "blue"' in fleet.cli("payments", "--team", "bleu", check=False).err
+
+
+def test_the_export_adds_up_keeps_letters_runs_no_formula_and_goes_by_the_policys_time_zone(fleet):
+    fleet.apply(fleet_policy(top='timezone = "Asia/Tokyo"'))
+    fleet.pay("ann"), fleet.pay("ann", void=True)
+    fleet.pay("bob", reason="line two;=1+1;x", labels={"projet": "données"})
+    fleet.sql("UPDATE payments SET at = 1801407599000 + (id > 1) * 1000")  # the last second of January there
+    (january,), february = (
+        list(csv.DictReader(io.StringIO(fleet.cli("payments", "--month", month, "--csv").out)))
+        for month in ("2027-01", "2027-02")
+    )
+    assert january["at"] == "2027-01-31T23:59:59+09:00"
+    assert [(row["cost"], row["spent"], row["team"]) for row in february] == [
+        ("0.01", "0.01", "red"),
+        ("0.01", "0.00", "red"),
+    ]
+    assert (february[0]["reason"], february[0]["labels"]) == ("line two;'=1+1;x", '{"projet": "données"}')
+
+
+@pytest.mark.parametrize(
+    ("options", "ids"), [("", "7654321"), ("--limit 5", "76543"), ("--agent bob", "642"), ("--agent cy", "")]
+)
+def test_a_listing_of_several_pages_has_each_payment_once(fleet, options, ids):
+    for agent in ["ann", "bob"] * 3 + ["ann"]:
+        fleet.pay(agent)
+    with mock.patch.object(listings, "PAGE", 2):
+        ran = fleet.cli("payments", "--json", *options.split())
+    assert "".join(each["id"] for each in json.loads(ran.out)) == ids and ("older ones" in ran.err) == ("5" in options)
+    assert ran.out == json.dumps(json.loads(ran.out), indent=2) + "\n"
+
+
+def test_an_approval_shows_its_openers_words_how_it_ended_and_no_verdict_by_todays_policy(fleet):
+    task = fleet.open_task("ann", purpose="Buy quotes", labels={"job": "42"})
+    denied, _ = fleet.pay("ann", 600_000, task), fleet.pay("bob", 600_000)
+    shown = fleet.cli("approvals").out
+    assert "Opener says:    Buy quotes" in shown and "Opener labels:  job=42" in shown
+    fleet.cli("deny", denied.id, "--reason", "too dear")
+    fleet.cli("freeze", "bob")
+    fleet.apply(fleet_policy(pay_to=STRANGER))
+    assert [(each["ending"], each["ended_by"][:6]) for each in fleet.json("approvals", "--all")] == [
+        ("frozen", "shell:"),
+        ("denied", "shell:"),
+    ]
+    shown = fleet.cli("approvals", "--all").out
+    assert "A freeze ended it." in shown and "too dear" in shown and "NOT PINNED" not in shown

@@ -1,0 +1,28 @@
+"""The table of commands, and their help."""
+
+import importlib
+import pkgutil
+
+import typer
+from typer.testing import CliRunner
+
+from signerd.cli import commands
+from signerd.cli.main import build
+from signerd.cli.options import HEADINGS
+
+
+def test_no_command_is_missing_from_the_table():
+    found = {}
+    for module in pkgutil.iter_modules(commands.__path__):
+        holder = typer.Typer()
+        holder.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+        found |= dict.fromkeys(typer.main.get_group(holder).commands, module.name)
+    assert found == commands.MODULES
+
+
+def test_help_has_every_command_under_a_heading_and_gives_no_flag_a_value():
+    shown = CliRunner().invoke(build(), ["--help"]).output
+    assert all(f"\n{heading}:\n" in shown for heading in HEADINGS)
+    assert all(f"\n  {name} " in shown for name in commands.MODULES)
+    shown = CliRunner().invoke(build(), ["agent", "add", "--help"]).output
+    assert "--json" in shown and "bool" not in shown.lower() and "[agents.NAME]" in shown
