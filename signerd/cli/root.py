@@ -8,6 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from signerd.cli.as_typed import as_typed
 from signerd.cli.commands import MODULES
 from signerd.cli.options import HEADINGS
 
@@ -34,6 +35,9 @@ class _Commands(Mapping[str, Any]):
 class Root(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**{**settings, "commands": _Commands()})
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return as_typed(super().get_params(ctx))
 
     def by_heading(self) -> dict[str, list[Any]]:
         listed: dict[str, list[Any]] = {heading: [] for heading in HEADINGS}

@@ -7,6 +7,7 @@ import typer
 from policy.quoting import listed, visible
 from signerd.admin import freezes
 from signerd.admin.home_freeze import freeze_home
+from signerd.cli.as_typed import AsTypedCommand
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import freeze_json, freezes_table, payment_json, print_spendable
@@ -22,7 +23,7 @@ TeamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Whoever is
 PayeeOption = Annotated[str | None, typer.Option(metavar="X", help="A payee's name, origin or address.")]
 
 
-@app.command(rich_help_panel=STOP)
+@app.command(cls=AsTypedCommand, rich_help_panel=STOP)
 def freeze(
     agents: AgentsArgument = None,
     team: TeamOption = None,
