@@ -92,6 +92,12 @@ async def test_like_calls_in_parallel_are_not_one_purchase_and_their_retries_are
     assert (len(route.payments), len(nonces(route))) == (6, 3)
 
 
+def test_a_call_does_not_take_the_payment_of_a_like_one_that_is_still_under_way(http, seller):
+    route = seller.route(paid=[lambda: delivers(http.get(route.url).content), delivers()])
+    assert http.get(route.url).content == b"goods"
+    assert len(nonces(route)) == 2
+
+
 @pytest.mark.parametrize("during", ["wait", "body"])
 async def test_a_call_that_is_cancelled_after_paying_is_not_paid_again(world, seller, during):
     over = threading.Event()
