@@ -4,8 +4,6 @@ import re
 from functools import lru_cache
 from typing import NewType
 
-from Crypto.Hash import keccak
-
 from policy.quoting import quote
 
 Address = NewType("Address", str)
@@ -33,5 +31,7 @@ def address_bytes(address: Address) -> bytes:
 
 @lru_cache(maxsize=16384)
 def _checksummed(digits: str) -> Address:
+    from Crypto.Hash import keccak  # slow to import, and `freeze` seldom needs it
+
     digest = keccak.new(digest_bits=256, data=digits.encode()).digest().hex()
     return Address("0x" + "".join([d.upper() if h >= "8" else d for d, h in zip(digits, digest, strict=False)]))

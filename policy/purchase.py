@@ -69,3 +69,20 @@ class History(Protocol):
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:
         """How often the agent was denied, counting no further than `enough`."""
+
+
+@dataclass(frozen=True, slots=True)
+class SignInFields:
+    """Times are RFC 3339 text, as they are signed. `uri` and `resources` may hold a query: do not store them."""
+
+    domain: str
+    uri: str
+    nonce: str
+    issued_at: str
+    expiration_time: str
+    not_before: str | None
+    request_id: str | None
+    statement: str | None
+    resources: tuple[str, ...]
+    chain_ids: tuple[int, ...]  # where the seller takes an eip191 signature: at least one, in its order
+    expires_at: int  # expiration_time, in Unix milliseconds

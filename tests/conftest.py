@@ -10,6 +10,12 @@ from tests.support import postgres as server
 from tests.support.desk import Desk
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "postgres_server" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def client_state(tmp_path_factory):
     """Where the clients keep unfinished purchases, which must not be the real home folder."""
@@ -24,7 +30,7 @@ def postgres_server():
         yield running
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def new_database(request, tmp_path):
     made, numbers = [], itertools.count()
 

@@ -1,13 +1,16 @@
 """Steps 1 and 4 of a sign-in, which proves a wallet to a pinned seller and pays nothing."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from hardware.messages import SignIn
 from policy.address import address_bytes
 from policy.assets import network_id
 from policy.decide import may_sign_in
 from policy.origin import Origin
+from policy.purchase import SignInFields
 from policy.verdict import Code, Denial
+from policy.window import MINUTE
 from signerd.gate.next_step import removed
 from signerd.gate.request import identify, moment_for, require_clock
 from signerd.identity.caller import Caller
@@ -15,7 +18,9 @@ from signerd.store import denials
 from signerd.store.entries.payments import SignInDenied, SignInSigned
 from signerd.store.registry import Wallet
 from signerd.store.transaction import Transaction
-from signerd.x402.sign_in import SignInFields
+
+# The reader gives it five minutes by this host's clock, which may be a little ahead of the store's.
+_LONGEST_LIFE = 6 * MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,8 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
         text = f"The seller takes no sign-in on a network that agent {agent.name} may pay on."
         return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
     try:
+        if datetime.fromisoformat(fields.expiration_time).timestamp() * 1000 > tx.wall + _LONGEST_LIFE:
+            raise ValueError("the sign-in would last too long")
         message = SignIn(
             sender=address_bytes(account.wallet.address),
             domain=request.origin.partition("://")[2],

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from policy.address import Address
 from policy.freezes import Freeze
+from signerd.errors import StoreError
 from signerd.store.session import Session
 from signerd.store.tables.core import agents, credentials, freezes, wallets
 
@@ -61,6 +62,16 @@ class Registry:
 
 
 def read_registry(session: Session, stamp: str) -> Registry:
+    try:
+        return _read(session, stamp)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise StoreError(
+            "A wallet, agent, credential or freeze in the store is damaged, so nothing is signed. "
+            "`signerd audit verify` names it."
+        ) from error
+
+
+def _read(session: Session, stamp: str) -> Registry:
     keys = {row.address: Wallet(*row) for row in session.execute(select(wallets).order_by(wallets.c.at))}
     return Registry(
         stamp,

@@ -6,12 +6,12 @@ proof opens no other seller and delegates nothing. The proof always ends within 
 
 import base64
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from policy.address import Address
 from policy.origin import MAX_URL, Origin
+from policy.purchase import SignInFields
 from policy.quoting import quote
 from policy.verdict import Denial
 from signerd.x402.challenge import read_document
@@ -30,23 +30,6 @@ _REQUEST_ID = re.compile(r"[A-Za-z0-9._~!$&'()*+,;=:@%-]{1,200}")
 _AFTER_ORIGIN = re.compile(rf"(?:[/?#][A-Za-z0-9._~!$&'()*+,;=:@%/?#\[\]-]{{0,{MAX_URL}}})?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
 _CHAIN = re.compile(r"eip155:([1-9][0-9]{0,17})")
-
-
-@dataclass(frozen=True, slots=True)
-class SignInFields:
-    """Times are RFC 3339 text, as they are signed. `uri` and `resources` may hold a query: do not store them."""
-
-    domain: str
-    uri: str
-    nonce: str
-    issued_at: str
-    expiration_time: str
-    not_before: str | None
-    request_id: str | None
-    statement: str | None
-    resources: tuple[str, ...]
-    chain_ids: tuple[int, ...]  # where the seller takes an eip191 signature: at least one, in its order
-    expires_at: int  # expiration_time, in Unix milliseconds
 
 
 def read_sign_in(header: str, body: bytes, origin: Origin, now: int) -> SignInFields | Denial:

@@ -1,6 +1,7 @@
-"""The tables that signing depends on."""
+"""The tables that signing depends on.
 
-from typing import Any
+The migrations make partial indexes on both databases. Only SQLite's dialect is named here: the other is slow to import.
+"""
 
 from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, Text, text
 
@@ -8,8 +9,6 @@ from signerd.store.tables import metadata
 
 # SQLite keeps a table in the order of its key only if that is declared INTEGER.
 SERIAL = BigInteger().with_variant(Integer, "sqlite")
-
-_IN_A_TASK = text("task IS NOT NULL")
 
 # One row, which every transaction reads first.
 state = Table(
@@ -124,7 +123,7 @@ payments = Table(
     Column("requote_of", BigInteger),  # the first of the signatures of which only the largest counts
     Column("charge", BigInteger),  # among those, what this one counts for, if not its cost
     Column("seller_transaction", Text),  # the seller's claim
-    Index("payments_task", "task", "at", sqlite_where=_IN_A_TASK, postgresql_where=_IN_A_TASK),
+    Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
     Index("payments_nonce", "nonce", "state"),
     Index("payments_at", "at"),
     Index("payments_agent", "agent", "at"),
@@ -196,9 +195,8 @@ tasks = Table(
     Index("tasks_name", "agent", "parent", "name", unique=True),
 )
 IS_UNENDED = tasks.c.ended_at.is_(None)
-_UNENDED: dict[str, Any] = {"sqlite_where": IS_UNENDED, "postgresql_where": IS_UNENDED}
-Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, **_UNENDED)
-Index("tasks_due", tasks.c.expires_at, **_UNENDED)
+Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)
+Index("tasks_due", tasks.c.expires_at, sqlite_where=IS_UNENDED)
 
 # How often each agent was lately denied with each tag.
 denial_runs = Table(
@@ -229,13 +227,12 @@ journal = Table(
     Index("journal_kind", "kind", "seq"),
     Index("journal_agent", "agent", "seq"),
     Index("journal_payment", "payment"),
-    Index("journal_nonce", "nonce", sqlite_where=text("nonce IS NOT NULL"), postgresql_where=text("nonce IS NOT NULL")),
+    Index("journal_nonce", "nonce", sqlite_where=text("nonce IS NOT NULL")),
     Index(
         "journal_denials",
         "agent",
         "at",
         sqlite_where=text("code IS NOT NULL"),
-        postgresql_where=text("code IS NOT NULL"),
     ),
 )
 

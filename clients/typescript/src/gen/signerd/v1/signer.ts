@@ -470,7 +470,7 @@ export interface GetStatusResponse {
   agent: string;
   /** Its wallet. */
   address: string;
-  /** False if it is inactive, expired or not in the policy. */
+  /** False if it is inactive, expired, removed or not in the policy, or its task has ended. */
   active: boolean;
   /** True if a freeze covers all its payments. */
   frozen: boolean;
@@ -503,7 +503,11 @@ export interface GetStatusResponse {
   /** The agent's team, if it has one. */
   team: string;
   /** For a task's credential, that task. The cap, budgets and pins above are then narrowed to it. */
-  task: Task | undefined;
+  task:
+    | Task
+    | undefined;
+  /** If `active` is false, why: the denial that a payment would get. */
+  inactive: Denied | undefined;
 }
 
 /** Asks for one page. */
@@ -3421,6 +3425,7 @@ function createBaseGetStatusResponse(): GetStatusResponse {
     confirmsOnDevice: false,
     team: "",
     task: undefined,
+    inactive: undefined,
   };
 }
 
@@ -3482,6 +3487,9 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     }
     if (message.task !== undefined) {
       Task.encode(message.task, writer.uint32(154).fork()).join();
+    }
+    if (message.inactive !== undefined) {
+      Denied.encode(message.inactive, writer.uint32(162).fork()).join();
     }
     return writer;
   },
@@ -3651,6 +3659,14 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
             message.task = Task.decode(reader, reader.uint32());
             continue;
           }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.inactive = Denied.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3687,6 +3703,9 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     message.confirmsOnDevice = object.confirmsOnDevice ?? false;
     message.team = object.team ?? "";
     message.task = (object.task !== undefined && object.task !== null) ? Task.fromPartial(object.task) : undefined;
+    message.inactive = (object.inactive !== undefined && object.inactive !== null)
+      ? Denied.fromPartial(object.inactive)
+      : undefined;
     return message;
   },
 };

@@ -1,0 +1,42 @@
+"""What import-linter cannot see of the trusted core."""
+
+import ast
+import re
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def trusted_files():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (modules,) = [contract["modules"] for contract in contracts if contract["type"] == "closed"]
+    paths = [module.replace(".", "/") for module in modules]
+    return {file for path in paths for pattern in (f"{path}.py", f"{path}/__init__.py") for file in ROOT.glob(pattern)}
+
+
+def users_of(attribute):
+    return {
+        str(file.relative_to(ROOT))
+        for file in ROOT.glob("signerd/**/*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr == attribute
+    }
+
+
+def test_only_the_gate_asks_a_device_to_sign():
+    # The authority signs certificates with a key of its own, which holds no money.
+    outside = {file for file in users_of("sign") if not file.startswith("signerd/gate/")}
+    assert outside == {"signerd/identity/certificates.py"}
+
+
+def test_only_the_store_runs_sql():
+    assert {
+        file for file in users_of("execute") | users_of("exec_driver_sql") if not file.startswith("signerd/store/")
+    } == set()
+
+
+def test_the_docs_state_the_cores_size_to_within_a_fiftieth():
+    lines = sum(len(file.read_text().splitlines()) for file in trusted_files())
+    stated = re.search(r"The trusted core is about ([0-9,]+) lines", (ROOT / "docs/architecture.md").read_text())[1]
+    assert abs(int(stated.replace(",", "")) - lines) <= lines / 50, lines
