@@ -8,13 +8,13 @@ from typing import NamedTuple
 from policy.address import Address
 from policy.assets import BUILT_IN, Asset, network_name
 from policy.freezes import Freeze
-from signerd.admin import freezes
 from signerd.admin.accounts import account
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Node
 from signerd.chain.obstacles import advice
 from signerd.chain.token import Token
 from signerd.settings.chain import ChainSettings
+from signerd.store import freezes
 from signerd.store.balances import Obstacle
 from signerd.store.payments import Payment
 from signerd.store.transaction import Store

@@ -2,17 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 
 from policy.assets import network_id
 from policy.money import Money, format_money
-from policy.window import midnight
 from signerd.chain.outside import tokens
 from signerd.chain.spending import NONE, Sum, labels_of, name_of, spending_by
 from signerd.store import holdings, settlement
 from signerd.store.holdings import Holding, Place
 from signerd.store.transaction import Transaction
+from signerd.text.months import month_period
 from signerd.text.values import iso
 
 SECTIONS = ("team", "agent", "payee", "label")
@@ -61,8 +61,7 @@ def statement_by(tx: Transaction, month: date, keys: Sequence[str]) -> dict[str,
 def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
     """Its start, its end, and what heads its statement."""
     policy = tx.policy
-    start = midnight(month, policy.timezone)
-    end = midnight((month + timedelta(days=31)).replace(day=1), policy.timezone)
+    start, end = month_period(month, policy.timezone)
     heading = {"month": f"{month:%Y-%m}", "timezone": policy.timezone, "currency": policy.currency}
     return start, end, heading | {"from": iso(start), "to": iso(end)}
 

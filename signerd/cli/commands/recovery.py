@@ -11,7 +11,7 @@ from policy.address import Address
 from policy.assets import Asset, network_id, network_name
 from policy.money import UNIT, format_money
 from policy.quoting import listed
-from signerd.admin.accounts import account
+from signerd.admin.accounts import account, others_on_wallet
 from signerd.admin.keys import choose_device
 from signerd.chain.balances import unfrozen
 from signerd.chain.facilitator import Settlement, read_headers, settle
@@ -92,9 +92,9 @@ def sweep(
     store = folder.open_store()
     with store.read() as tx:
         found, payee = account(tx, agent), recovery.recovery_address(tx)
-        sharing = [a for a in tx.registry.accounts.values() if a.wallet == found.wallet and a.removed_at is None]
-        _warn_unless_stopped(tx, sharing)
-    if others := [each.name for each in sharing if each.name != found.name]:
+        others = others_on_wallet(tx, found)
+        _warn_unless_stopped(tx, [found, *(tx.registry.accounts[name] for name in others)])
+    if others:
         _confirm_shared(found, others, yes)
     wanted, failures = _to_sweep(folder, store, found, payee, network, asset, amount)
     reports = []

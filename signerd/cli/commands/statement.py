@@ -2,9 +2,8 @@
 
 import csv
 import json
-import re
 import sys
-from datetime import date, datetime
+from datetime import datetime
 from itertools import chain
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -12,7 +11,6 @@ from zoneinfo import ZoneInfo
 import typer
 
 from policy.assets import network_name, parse_network
-from policy.quoting import quote
 from signerd.chain.spending import COSTS, NONE, WHOSE, parse_keys
 from signerd.chain.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
 from signerd.chain.statement import statement as whole_statement
@@ -20,6 +18,7 @@ from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.text.months import parse_month
 from signerd.text.spreadsheet import safe_cell
 
 app = typer.Typer()
@@ -43,7 +42,7 @@ def statement(
         raise SignerdError("Give --csv or --json, not both.")
     with Home(home).open_store(lenient=True).read() as tx:
         current = datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.policy.timezone)).date().replace(day=1)
-        first = current if month is None else _month(month)
+        first = current if month is None else parse_month(month)
         report = statement_by(tx, first, parse_keys(by, tx.policy)) if by else whole_statement(tx, first)
     if as_json:
         json.dump(report, sys.stdout, indent=2)
@@ -52,12 +51,6 @@ def statement(
         _print_lines(report, as_csv)
     else:
         (_print_csv if as_csv else _print_tables)(report)
-
-
-def _month(text: str) -> date:
-    if not (found := re.fullmatch(r"(2[0-9]{3})[-/.](0?[1-9]|1[0-2])", text.strip())):
-        raise SignerdError(f"{quote(text)} is not a month. Write the year and the month, as in --month 2027-01.")
-    return date(int(found[1]), int(found[2]), 1)
 
 
 def _print_heading(report: dict[str, Any]) -> None:
