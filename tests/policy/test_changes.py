@@ -4,7 +4,9 @@ import pytest
 
 from policy.cautions import cautions
 from policy.changes import changes
+from policy.changes.payees import may_overlap
 from policy.load import load_policy
+from policy.model import Team
 from tests.support.deciding import NEWS, PAY_TO, STRANGER, declared, policy, policy_text
 from tests.support.policy_spellings import SAME
 
@@ -20,6 +22,22 @@ STEPS = [
     ("payee", "max_payment = 1", ""),
     ("payee", "budgets.1h = 1", "budgets.1h = 2"),
     ("payee", 'prices = { "/a" = 1 }', 'prices = { "/a" = 2 }'),
+    ("payee", 'prices = { "/a" = 1 }', ""),
+    ("payee", 'unlisted = "deny"', 'unlisted = "ask"'),
+    ("payee", 'unlisted = "ask"', ""),
+    ("payee", 'unlisted = "deny"\nprices = { "/a" = 1 }', 'unlisted = "deny"\nprices = { "/a" = 1, "/b" = 2 }'),
+    ("payee", "", "sign_in = true"),
+    ("more", "[teams.t]\nbudgets.1h = 1", ""),
+    *[
+        ("more", f"[teams.t]\n{tight}", f"[teams.t]\n{loose}")
+        for tight, loose in [
+            ("budgets.1h = 1", "budgets.1h = 2"),
+            ("max_payment = 1", ""),
+            ("payees = []", 'payees = "shop"'),
+            ("payees = []", ""),
+        ]
+    ],
+    ("agent", 'team = "t"\n[teams.t]', "[teams.t]"),
     *[
         ("agent", f"{key} = {tight}", f"{key} = {loose}" if loose else "")
         for key, tight, loose in [
@@ -83,7 +101,9 @@ def variations(value):
     """The value with each one of its fields changed in turn, however deep."""
     if is_dataclass(value):
         for field in fields(value):
-            if field.name not in ("hash", "text", "name", "origin", "pins"):
+            if field.name not in ("hash", "text", "name", "origin", "pins", "digest") and not (
+                field.name == "agents" and isinstance(value, Team)  # follows from each agent's `team`
+            ):
                 for path, other in variations(getattr(value, field.name)):
                     yield f".{field.name}{path}", replace(value, **{field.name: other})
     elif isinstance(value, dict):
@@ -103,8 +123,10 @@ def variations(value):
 def test_no_field_of_the_model_can_change_unreported():
     full = policy(
         'payee_budgets.1h = 1\ncategory_budgets.data.1h = 1\nrate = "1/1m"\nexpires = 2099-01-01\n'
-        "approval = { at = 1, max_payment = 2, budgets.1h = 3, two_approvers_above = 1 }\nrisk.structuring.total = 1",
-        payee='category = "data"\nmax_payment = 1\nbudgets.1h = 1\nprices = { "/a" = 1 }',
+        "approval = { at = 1, max_payment = 2, budgets.1h = 3, two_approvers_above = 1 }\nrisk.structuring.total = 1\n"
+        'team = "t"\nlabels.a = "b"',
+        payee='category = "data"\nmax_payment = 1\nbudgets.1h = 1\nprices = { "/a" = 1 }\nprobes = "/a"',
+        more='[teams.t]\npayees = "shop"\nmax_payment = 1\nbudgets.1h = 1\nlabels.c = "d"',
         top=f'budgets.1h = 1\nrecovery_address = "{STRANGER}"\nsigner = "a"\nserial = 1',
     )
     varied = dict(variations(full))
@@ -160,6 +182,8 @@ def test_a_first_policy_hides_no_address_or_limit():
         ('max_validity = "7s"', "may run out"),
         ('risk.structuring = "deny"', "is off until"),
         ('unknown_payee = "ask"\nrisk.lookalike = "flag"', "imitation"),
+        ("[teams.t]", "no agent is in it"),
+        ('team = "t"\napproval.at = 0.5\n[teams.t]\nmax_payment = 0.4', "a payment above 0.40 is denied"),
     ],
 )
 def test_a_setting_that_defeats_itself_does_not_pass_in_silence(agent, said):
@@ -169,3 +193,37 @@ def test_a_setting_that_defeats_itself_does_not_pass_in_silence(agent, said):
 
 def test_a_sound_policy_gets_no_caution():
     assert cautions(policy("approval = { at = 2, max_payment = 50, budgets.month = 99 }")) == []
+
+
+def test_a_price_that_capped_a_wider_route_is_not_removed_as_tighter():
+    wide = 'unlisted = "deny"\nprices."GET /v1/*" = 1\n'
+    assert directions(policy(payee=wide + 'prices."/v1/{id}/x" = 0.1'), policy(payee=wide)) == {"looser"}
+    assert directions(policy(payee=wide + 'prices."/v2/x" = 0.1'), policy(payee=wide)) == {"tighter"}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "overlap"),
+    [
+        ("GET /a/{id}", "HEAD /A/b/", True),
+        ("/a/*", "POST /a", True),
+        ("*", "GET /", True),
+        ("/a/b*", "/a/{id}/c", True),
+        ("/a/%62", "/a/b", True),
+        ("TOOL x", "POST /mcp", True),
+        ("TOOL x", "TOOL y", False),
+        ("GET /a", "POST /a", False),
+        ("/a/{id}", "/a/b/c", False),
+        ("/a/b*", "/a/c", False),
+    ],
+)
+def test_patterns_that_share_a_request_are_known_to(one, other, overlap):
+    assert may_overlap(one, other) == may_overlap(other, one) == overlap
+
+
+def test_like_changes_and_cautions_are_told_once_and_lose_no_name():
+    fleet = "".join(f'[agents.a{number}]\npayees = "*"\nmax_payment = 6\n' for number in range(25))
+    old, new = policy(more=fleet), policy(more=fleet + NEWS)
+    payee, agents = changes(old, new)
+    assert payee.names == ("news",) and len(agents.names) == 25
+    assert agents.text.endswith("and 15 more: may now pay https://news.example.")
+    assert len(cautions(new)) == 1 and len(changes(None, new)) == 4

@@ -1,16 +1,16 @@
 """`signerd policy`."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from policy.cautions import cautions
-from policy.changes import Change, changes
+from policy.changes import changes
 from policy.model import Policy
-from signerd.admin import policies
+from signerd.admin import policies, room
+from signerd.cli.changes_view import changes_json, print_cautions, print_changes, print_markdown
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.progress import progress_bars
@@ -46,7 +46,7 @@ def check(file: FileArgument = None, as_json: JsonOption = False, home: HomeOpti
         print_json({"hash": draft.hash, "agents": [*draft.agents], "payees": [*draft.payees], "cautions": notes})
         return
     say(f"{file} is valid: {counted(len(draft.agents), 'agent')}, {counted(len(draft.payees), 'payee')}.")
-    _print_cautions(notes)
+    print_cautions(notes)
 
 
 @policy.command()
@@ -72,8 +72,9 @@ def apply(
             return
         owner = policies.check_mandate(tx, draft, str(file), signature)
         current, before, drifted = tx.stored_policy(), in_force.readable(tx), folder.drift(tx)
-    _print_changes(changes(before, draft))
-    _print_cautions(cautions(draft))
+        freed = list(room.gained(tx, before, draft))
+    print_changes(changes(before, draft, freed))
+    print_cautions(cautions(draft))
     if owner:
         say(f"Signed by the owner {owner}, with serial {draft.serial}.")
     if not yes:
@@ -87,6 +88,28 @@ def apply(
             write_private(folder.policy_file, draft.text)
         except SignerdError as error:  # a copy for people to edit must not hold up a tighter policy
             warn(f"{error} It still has the old policy, and `signerd policy show` prints the new one.")
+
+
+@policy.command()
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The policy as it was.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The policy as it would be.")],
+    as_json: JsonOption = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+) -> None:
+    """Show what NEW makes looser and tighter than OLD. Works without a signer, and exits with 0 whatever changes."""
+    if as_json and markdown:
+        raise typer.BadParameter("Choose one of --json and --markdown.")
+    before, after = (in_force.parse(read_text(file), str(file)) for file in (old, new))
+    found, known = changes(before, after), set(cautions(before))
+    notes = [caution for caution in cautions(after) if caution not in known]
+    if as_json:
+        print_json(changes_json(before, after, found, notes))
+    elif markdown:
+        print_markdown(found, notes)
+    else:
+        print_changes(found)
+        print_cautions(notes)
 
 
 @policy.command()
@@ -163,16 +186,3 @@ def _unmet_mandate(tx: Transaction, draft: Policy, file: Path) -> list[str]:
     except SignerdError as error:
         return [str(error)]
     return []
-
-
-def _print_changes(found: list[Change]) -> None:
-    if not found:
-        say("No rule changes.")
-    for direction, heading in (("looser", "Looser"), ("tighter", "Tighter"), ("neutral", "Also")):
-        if lines := [f"  {change.text}" for change in found if change.direction == direction]:
-            say("\n".join([f"{heading}:", *lines]))
-
-
-def _print_cautions(found: Iterable[str]) -> None:
-    for caution in found:
-        say(f"Caution: {caution}")
