@@ -3,11 +3,13 @@
 `Authorize` takes the step, and `Inspect` only reports it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from policy.assets import Asset
 from policy.decide import Denied, Moment, Passed, Verdict, admitted, decide, is_usable, judge, recheck
+from policy.model import Agent
 from policy.purchase import Offer, Unreadable
 from policy.verdict import Code, Denial
 from signerd.gate.request import Request, Review, moment_for, same_purchase
@@ -67,15 +69,35 @@ def past_of(tx: Transaction, nonce: str) -> Past:
 def next_step(
     tx: Transaction, account: Account, request: Request, past: Past, review: Review | None = None
 ) -> NextStep:
-    purchase, offers, attempts = request.purchase, request.offers, past.attempts
-    moment = moment_for(tx, past.nonce, request.caller.task)
+    moment_without = partial(moment_for, tx, past.nonce, request.caller.task)
+    moment = moment_without(None)
     agent = removed(account) or admitted(moment, account.name)
     if isinstance(agent, Denial):
-        return Denied(offers[0], agent)
+        return Denied(request.offers[0], agent)
     if denial := _of_another_task(tx, request, past):
-        return Denied(offers[0], denial)
+        return Denied(request.offers[0], denial)
 
-    replaces = None
+    step = by_the_rules(moment, agent, request, past.attempts, review, moment_without, partial(approvals.holds_of, tx))
+    if not isinstance(step, Sign):
+        return step
+    verdict, replaces = step.verdict, step.replaces
+    if (earlier := past.approval) and earlier.state == "denied" and tx.now < earlier.expires_at:
+        # It stands for its whole time, whatever has become of the holds and the terms.
+        return _denied(verdict, Code.APPROVAL_DENIED, "approval.denied", "A person denied this payment.")
+    return _held(tx, request, past, verdict, replaces) if verdict.holds else step
+
+
+def by_the_rules(
+    moment: Moment,
+    agent: Agent,
+    request: Request,
+    attempts: Sequence[Payment],
+    review: Review | None,
+    moment_without: Callable[[Payment], Moment],
+    holds_of: Callable[[str | None], Collection[str]],
+) -> Sign | Repeat | BeingSigned | Denied:
+    """The step before any person's answer: a `Sign` may still have holds. It reads no store, so replay shares it."""
+    purchase, offers, replaces = request.purchase, request.offers, None
     if attempts:
         if attempts[-1].state == "reserved":
             return BeingSigned(attempts[-1])
@@ -84,15 +106,15 @@ def next_step(
             return _other_terms(request)
         if denial := _spent(attempts):
             return Denied(offer, denial)
-        if same and same.state == "signed" and is_usable(same.valid_before, agent, tx.now):
-            asset = recheck(moment, purchase, offer, approvals.holds_of(tx, same.approval))
+        if same and same.state == "signed" and is_usable(same.valid_before, agent, moment.now):
+            asset = recheck(moment, purchase, offer, holds_of(same.approval))
             return Denied(offer, asset) if isinstance(asset, Denial) else Repeat(same, offer, asset)
         offers = [offer]
         replaces = next((each for each in reversed(attempts) if each.is_counted), None) if not same else None
 
     verdict = _decide(moment, request, offers, review)
     if replaces:
-        instead = _decide(moment_for(tx, past.nonce, request.caller.task, replaces), request, offers, review)
+        instead = _decide(moment_without(replaces), request, offers, review)
         # It stands in for the earlier signature only where both count against the same budgets. Otherwise both count.
         if isinstance(instead, Denied) or (instead.scopes, instead.allowance) == (
             replaces.scope_keys,
@@ -101,12 +123,7 @@ def next_step(
             verdict = instead
         else:
             replaces = None
-    if isinstance(verdict, Denied):
-        return verdict
-    if (earlier := past.approval) and earlier.state == "denied" and tx.now < earlier.expires_at:
-        # It stands for its whole time, whatever has become of the holds and the terms.
-        return _denied(verdict, Code.APPROVAL_DENIED, "approval.denied", "A person denied this payment.")
-    return _held(tx, request, past, verdict, replaces) if verdict.holds else Sign(verdict, None, replaces)
+    return verdict if isinstance(verdict, Denied) else Sign(verdict, None, replaces)
 
 
 def removed(account: Account) -> Denial | None:
