@@ -2,9 +2,12 @@
 
 import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { Readable } from "node:stream";
 import { type TestContext, test } from "node:test";
-import { base64, connect, Daemon, paywall, type Script, SIGNED, sell, seller } from "./fakes.js";
+import { base64, CHALLENGE, connect, Daemon, paywall, type Script, SIGNED, sell, seller } from "./fakes.js";
 
 const sha256 = (data: string) => createHash("sha256").update(data).digest("hex");
 const failing = paywall((_, response) => response.writeHead(502).end());
@@ -169,4 +172,17 @@ test("a sign-in that the seller or the signer refuses is followed by a payment w
   const sent = shop.seen.map((seen) => [seen.headers["sign-in-with-x"], seen.payment].join(""));
   assert.deepEqual(sent, ["", "proof", "spendable", "", "spendable"]);
   await assert.rejects(signer.fetch((await seller(t, admitting([], sell))).url), { tag: "sign_in.origin" });
+});
+
+test("a seller that answers 402 before it has read a large body is paid, and gets all of it", async (t) => {
+  const signer = connect(t, await Daemon.start(t));
+  const server = createServer(async (request, response) => {
+    if (!request.headers["payment-signature"]) return response.writeHead(402, { "payment-required": CHALLENGE }).end();
+    return response.end(String(Buffer.concat(await request.toArray()).length));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const response = await signer.fetch(url, { method: "POST", body: new Blob([Buffer.alloc(20_000_000)]) });
+  assert.equal(await response.text(), "20000000");
 });

@@ -83,7 +83,13 @@ async function chat({ credential, url, model, stream }) {
   }
 }
 
-const FUNCTIONS = { buy, chat, sell: async (terms) => (await import("./sellers.mjs")).sell(terms) };
+/** Those of the code points that the client does not let through in a seller's words. */
+async function hidden({ points }) {
+  const { visible } = await import(new URL("text.js", process.argv[2]));
+  return points.filter((point) => visible(String.fromCodePoint(point), 2) !== String.fromCodePoint(point));
+}
+
+const FUNCTIONS = { buy, chat, hidden, sell: async (terms) => (await import("./sellers.mjs")).sell(terms) };
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { name, ...values } = JSON.parse(line);
