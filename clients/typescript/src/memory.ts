@@ -19,8 +19,8 @@ export interface Unfinished {
 export interface Job {
   /** What to ask the signer, to get the same payment. */
   order: AuthorizeOptions;
-  /** The seller has taken the money, so a later 402 at that URL asks for another purchase. */
-  settled: boolean;
+  /** A later 402 at its URL asks for another purchase, unless the caller names this one. */
+  over: boolean;
 }
 
 export class Memory {
@@ -58,10 +58,10 @@ export class Memory {
     }
   }
 
-  /** The job that a request polls: under the job's request id or, until it is settled, as a GET with none. */
+  /** The job that a request polls: under the job's request id or, until it is over, as a GET with none. */
   job(agent: string, hop: Hop, requestId?: string): Job | undefined {
     const job = this.#jobs.get(pollKey(agent, hop.url.href, hop, requestId));
-    return requestId !== undefined || (hop.method === "GET" && !job?.settled) ? job : undefined;
+    return requestId !== undefined || (hop.method === "GET" && !job?.over) ? job : undefined;
   }
 
   #living(key: string): Unfinished[] {

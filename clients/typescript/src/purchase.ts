@@ -46,6 +46,7 @@ export class PurchaseRun {
   readonly #signal?: AbortSignal;
   /** The request that was answered last, until a payment is sent with it. */
   #hop: Hop;
+  readonly #givenId?: string;
   #requestId?: string;
   /** Where to remember it for a retry, until that has been done. */
   #memoryKey?: string;
@@ -61,7 +62,7 @@ export class PurchaseRun {
     this.#buyer = buyer;
     this.#hop = hop;
     this.#signal = hop.init.signal ?? undefined;
-    this.#requestId = requestId ?? undefined;
+    this.#requestId = this.#givenId = requestId ?? undefined;
     this.#details = details;
     this.#waitUntil = performance.now() + (waitForApproval === true ? Infinity : Number(waitForApproval ?? 0));
   }
@@ -75,6 +76,7 @@ export class PurchaseRun {
   }
 
   async #buy(): Promise<PaidResponse> {
+    let requestId: string | undefined;
     for (let round = 1; ; round++) {
       // 1. Ask without paying.
       let [challenge, response] = await this.#arrive(await send(this.#hop));
@@ -84,11 +86,16 @@ export class PurchaseRun {
       if (!challenge) return this.#payment ? this.#end(this.#payment, response) : this.#notForX402(response);
       discard(response);
       // 3. Pay.
-      const requestId = round === 1 ? this.#identify() : (this.#requestId as string);
+      requestId ??= this.#identify();
       try {
         return await this.#pay(challenge, requestId);
       } catch (error) {
-        if (round === MAX_CHALLENGES || !(await this.#worthAskingAgain(error))) throw error;
+        if (round === MAX_CHALLENGES) throw error;
+        if (error instanceof AlreadyDelivered && this.#job && this.#givenId === undefined) {
+          // The job was paid for in full, so its URL has a price of its own.
+          this.#job.over = true;
+          requestId = this.#requestId = this.#payment = this.#settlement = undefined;
+        } else if (!(await this.#worthAskingAgain(error))) throw error;
       }
     }
   }
@@ -216,8 +223,8 @@ export class PurchaseRun {
   async #collect(payment: Payment, answer: Response, order: AuthorizeOptions): Promise<PaidResponse> {
     let [hop, response] = await follow(this.#hop, answer);
     if (response.status === 402) throw this.#askedAgain(payment, response);
-    const job = this.#job ?? { order: { ...order, context: undefined }, settled: false };
-    job.settled ||= Boolean(this.#settlement?.success);
+    const job = this.#job ?? { order: { ...order, context: undefined }, over: false };
+    job.over ||= response.status !== 202 && Boolean(this.#settlement?.success);
     if (response.status === 202 && hop.url.origin === this.#hop.url.origin) {
       let urls: string[];
       [urls, response] = await readPollUrls(response, hop.url);
