@@ -1,7 +1,9 @@
-"""A key in SoftHSM pays the official x402 seller, through the official facilitator, on a real chain."""
+"""A key in SoftHSM pays real sellers from PyPI and npm, through the official facilitator, on a real chain."""
 
 import base64
 import json
+import uuid
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -9,18 +11,58 @@ import pytest
 
 from signerd_client import Denied
 from tests.support.chain import NETWORK, USDC, Anvil
+from tests.support.node_process import NodeProcess
 from tests.support.official import WEATHER, Official
 from tests.support.signer import RunningSigner, policy_text
+
+pytestmark = pytest.mark.slow
+
+SELLERS = ["x402", "@x402/express", "x402-express", "mppx"]
 
 
 @pytest.fixture(scope="module")
 def market(tmp_path_factory):
-    with Anvil() as chain, Official(chain) as shop, RunningSigner(tmp_path_factory.mktemp("signer")) as signer:
+    with (
+        Anvil() as chain,
+        Official(chain) as shop,
+        RunningSigner(tmp_path_factory.mktemp("signer")) as signer,
+        NodeProcess(tmp_path_factory.mktemp("client")) as node,
+    ):
         wallet = signer.add_agent()
         chain.mint(wallet, 10_000_000)
-        signer.apply(policy_text(origin=shop.url, pay_to=shop.pay_to))
+        origins = node.call("sell", facilitator=shop.facilitator_url, payTo=shop.pay_to)
+        pins = {f"npm{number}": origin for number, origin in enumerate(origins.values())}
+        lines = "sign_in = true\n" + "".join(
+            f'[payees.{name}]\norigin = "{origin}"\npay_to = ["{shop.pay_to}"]\nsign_in = true\n'
+            for name, origin in pins.items()
+        )
+        signer.apply(policy_text(origin=shop.url, pay_to=shop.pay_to, payee=lines, payees=json.dumps(["shop", *pins])))
         with signer.start().client() as client, httpx.Client(timeout=120, trust_env=False) as http:
-            yield SimpleNamespace(chain=chain, shop=shop, wallet=wallet, client=client, http=http)
+            parts = {"chain": chain, "shop": shop, "signer": signer, "node": node, "client": client, "http": http}
+            yield SimpleNamespace(**parts, wallet=wallet, origins=origins | {"x402": shop.url})
+
+
+@pytest.fixture(params=["python", "typescript"])
+def get(request, market):
+    """Fetches a URL with one language's client, and returns the status and the text."""
+
+    def with_python(url):
+        with market.client.httpx_client(trust_env=False) as http:
+            response = http.get(url)
+        return response.status_code, response.text
+
+    def with_typescript(url):
+        seen = market.node.call("buy", credential=market.signer.credential(), url=url)
+        return seen["status"], seen["text"] or seen["message"]
+
+    return with_python if request.param == "python" else with_typescript
+
+
+@contextmanager
+def paying(market, amount):
+    wallet, payee = balances(market)
+    yield
+    assert balances(market) == (wallet - amount, payee + amount)
 
 
 def authorize(market, request_id, path="/weather"):
@@ -74,3 +116,46 @@ def test_a_payment_for_plain_terms_is_not_refused_by_the_facilitator(market):
     body = {"x402Version": 2, "paymentPayload": payment, "paymentRequirements": payment["accepted"]}
     assert market.http.post(f"{market.shop.facilitator_url}/settle", json=body).json()["success"]
     assert balances(market) == (wallet - 10_000, payee + 10_000)
+
+
+@pytest.mark.parametrize("seller", SELLERS)
+def test_each_seller_is_paid_once_for_a_url_with_a_query_that_is_not_stored(market, get, seller):
+    with paying(market, 10_000):
+        status, text = get(f"{market.origins[seller]}/weather?city=Troms%C3%B8&key=SECRET")
+        assert (status, "sunny" in text) == (200, True), text
+    assert "SECRET" not in json.dumps(market.signer.journal())
+    assert not any(b"SECRET" in file.read_bytes() for file in market.signer.home.glob("*.db*"))
+
+
+def test_a_seller_that_must_choose_the_nonce_is_not_paid(market):
+    with paying(market, 0):
+        seen = market.node.call("buy", credential=market.signer.credential(), url=f"{market.origins['mppx']}/bound")
+    assert (seen["outcome"], "bind" in seen["message"]) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("model", "stream", "ending"),
+    [
+        ("good", False, {"text": "Hello"}),
+        ("good", True, {"text": "Hello"}),
+        ("bad-gateway", False, {"outcome": "unknown", "status": 502}),
+        ("no-answer", False, {"outcome": "unknown", "status": None}),
+    ],
+)
+def test_one_call_of_openais_typescript_sdk_is_paid_once(market, model, stream, ending):
+    where = {"credential": market.signer.credential(), "url": market.origins["@x402/express"]}
+    with paying(market, 10_000):
+        assert market.node.call("chat", **where, model=model, stream=stream) == ending
+
+
+@pytest.mark.parametrize("seller", ["x402", "@x402/express"])
+def test_a_wallet_that_has_paid_signs_in_and_does_not_pay_again(market, get, seller):
+    url = f"{market.origins[seller]}/members/{uuid.uuid4()}"
+    for amount in (10_000, 0):
+        with paying(market, amount):
+            assert get(url)[0] == 200
+
+
+def test_a_seller_that_wants_only_a_sign_in_gets_one(market, get):
+    with paying(market, 0):
+        assert get(f"{market.origins['@x402/express']}/lobby")[0] == 200

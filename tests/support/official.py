@@ -8,6 +8,7 @@ import uvicorn
 from eth_account import Account
 from fastapi import FastAPI, Request, Response
 from x402 import x402FacilitatorSync, x402ResourceServer
+from x402.extensions import sign_in_with_x as siwx
 from x402.http import FacilitatorConfig, HTTPFacilitatorClient
 from x402.http.middleware.fastapi import payment_middleware
 from x402.mechanisms.evm import FacilitatorWeb3Signer
@@ -25,6 +26,8 @@ REPORT = {"report": "the long one"}
 class Official:
     """Use as a context manager. It sells PRICES at `url`, to be paid to `pay_to`; `GET /free` costs nothing.
 
+    `GET /members/NAME` costs 0.01 once, and then admits that wallet when it signs in.
+
     While `lose_answers` is above 0, a request that has settled counts it down and has its connection cut.
     `payments` lists the payment headers that have arrived.
     """
@@ -39,8 +42,8 @@ class Official:
     def __enter__(self):
         with ExitStack() as stack:
             self.facilitator_url = stack.enter_context(_serving(_facilitator(self._chain)))
-            self._shop = _shop(self.facilitator_url, self.pay_to, self._timeout_seconds)
             self.url = stack.enter_context(_serving(self._answer))
+            self._shop = _shop(self.url, self.facilitator_url, self.pay_to, self._timeout_seconds)
             self._stack = stack.pop_all()
         return self
 
@@ -93,15 +96,19 @@ def _json(model):
     return model.model_dump(by_alias=True, exclude_none=True)
 
 
-def _shop(facilitator_url, pay_to, timeout_seconds):
+def _shop(origin, facilitator_url, pay_to, timeout_seconds):
     # Without a URL, the SDK would call a public facilitator.
     server = x402ResourceServer(HTTPFacilitatorClient(FacilitatorConfig(url=facilitator_url, timeout=120)))
     register_exact_evm_server(server, NETWORK)
     offer = {"scheme": "exact", "payTo": pay_to, "network": NETWORK, "maxTimeoutSeconds": timeout_seconds}
     routes = {route: {"accepts": {**offer, "price": price}} for route, price in PRICES.items()}
+    sign_in = siwx.CreateSIWxRequestHookOptions(storage=siwx.InMemorySIWxStorage(), origin=origin)
+    server.register_extension(siwx.create_siwx_resource_server_extension(sign_in))
+    routes["GET /members/*"] = {"accepts": {**offer, "price": "$0.01"}, "extensions": siwx.declare_siwx_extension()}
     app = FastAPI()
     app.middleware("http")(payment_middleware(routes, server))
     app.get("/weather")(lambda: WEATHER)
+    app.get("/members/{name}")(lambda: WEATHER)
     app.get("/report")(lambda: REPORT)
     app.get("/free")(lambda: {"free": True})
 
