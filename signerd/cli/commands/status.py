@@ -1,7 +1,7 @@
 """`signerd status`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import typer
@@ -150,7 +150,7 @@ def _balance_row(balance: dict[str, Any]) -> list[object]:
     return [" ".join(balance["agents"]), network, f"{balance['value']} {balance['asset']}", balance["at"]]
 
 
-def _rows(report: dict[str, Any]) -> Iterator[list[object]]:
+def _rows(report: dict[str, Any]) -> Iterator[Sequence[object]]:
     for agent in report["agents"]:
         first, *others = _budget_cells(agent["budgets"], f"agent {agent['name']}")
         yield [agent["name"], agent["state"], agent["waiting"], *first, agent["address"]]
@@ -159,7 +159,7 @@ def _rows(report: dict[str, Any]) -> Iterator[list[object]]:
         yield from (["(all agents)", "", "", *cells, ""] for cells in _budget_cells(report["budgets"], "all agents"))
 
 
-def _team_rows(report: dict[str, Any]) -> Iterator[list[object]]:
+def _team_rows(report: dict[str, Any]) -> Iterator[Sequence[object]]:
     for team in report["teams"]:
         first, *others = _budget_cells(team["budgets"], f"team {team['name']}")
         yield [team["name"], team["state"], *first, listed(team["agents"])]
