@@ -14,7 +14,7 @@ from tests.support.signer import RunningSigner
 
 pytestmark = pytest.mark.slow
 
-FETCH = ("redirects", "streams", "memory")
+FETCH = ("redirects", "streams", "memory", "nameless")
 WAYS = {"fetch": FETCH, "wrapFetch": (*FETCH, "cookies"), "task": FETCH}
 
 
