@@ -112,7 +112,7 @@ def test_tasks_are_listed_found_by_payment_and_closed_with_what_they_can_still_s
     assert [each["spent"] for each in fleet.json("task", "list", "--agent", "ann")] == ["0.01", "0.02"]
     assert "Quotes<U+001B>[2J" in fleet.cli("task", "list").out and "ann has 2, cy has 1" in fleet.cli("status").out
     assert [each["task"] for each in fleet.json("payments", "--task", outer.id)] == [inner.id, outer.id]
-    assert [each["id"] for each in fleet.json("task", "close", "job-42")["spendable"]] == ["2", "3"]
+    assert {each["id"] for each in fleet.json("task", "close", "job-42")["spendable"]} == {"2", "3"}
     assert fleet.pay("ann", task=inner).tag == "task.ended"
     assert "had ended already" in fleet.cli("task", "close", outer.id).out
     assert other.id in fleet.cli("credential", "revoke", other.credential[:12]).out

@@ -180,5 +180,5 @@ def test_freeze_waits_for_no_library_that_it_does_not_need(fleet):
         line.rpartition("|")[2].strip()
         for line in subprocess.run(arguments, capture_output=True, text=True).stderr.splitlines()
     }
-    slow = {"pydantic", "cryptography", "grpc", "rich", "alembic"}
+    slow = {"pydantic", "cryptography", "grpc", "rich", "alembic", "Crypto", "sqlalchemy.dialects.postgresql"}
     assert "sqlalchemy" in imported and imported & slow == set()

@@ -51,5 +51,5 @@ channels = Table(
 # The overview looks for these rare payments every few seconds. Other payments are in neither index.
 IS_OUTSIDE = payments.c.outside == true()
 IS_SAID_TO_HAVE_FAILED = payments.c.seller_success == false()
-Index("payments_outside_at", payments.c.at, sqlite_where=IS_OUTSIDE, postgresql_where=IS_OUTSIDE)
-Index("payments_failed_at", payments.c.at, sqlite_where=IS_SAID_TO_HAVE_FAILED, postgresql_where=IS_SAID_TO_HAVE_FAILED)
+Index("payments_outside_at", payments.c.at, sqlite_where=IS_OUTSIDE)
+Index("payments_failed_at", payments.c.at, sqlite_where=IS_SAID_TO_HAVE_FAILED)
