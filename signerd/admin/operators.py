@@ -4,7 +4,9 @@ import re
 
 from policy.quoting import did_you_mean, quote
 from signerd.errors import NotFound, SignerdError
+from signerd.gate.approvals import named
 from signerd.store import approvals, operators
+from signerd.store.entries.operators import ApprovalWithdrawn, OperatorAdded, OperatorInvited, OperatorRemoved
 from signerd.store.operators import Operator, Role
 from signerd.store.transaction import Transaction
 
@@ -25,7 +27,7 @@ def add(tx: Transaction, actor: str, typed: str, role: Role) -> Operator:
         )
     operator = Operator(name, role, tx.now, None, 0)
     operators.save(tx, operator)
-    tx.record_untyped("operator.added", actor, operator=name, role=role.value)
+    tx.record(actor, OperatorAdded(operator=name, role=role.value))
     return operator
 
 
@@ -42,13 +44,13 @@ def invite(tx: Transaction, actor: str, operator: Operator, reset: bool = False)
     """The secret of a link that enrols one passkey. With `reset`, the earlier passkeys stop working."""
     if reset:
         _lock_out(tx, actor, operator)
-    tx.record_untyped("operator.invited", actor, operator=operator.name, reset=reset or None)
+    tx.record(actor, OperatorInvited(operator=operator.name, reset=reset or None))
     return operators.issue(tx, "link", operator.name)
 
 
 def remove(tx: Transaction, actor: str, operator: Operator) -> None:
     operators.save(tx, operator._replace(removed_at=tx.now))
-    tx.record_untyped("operator.removed", actor, operator=operator.name)
+    tx.record(actor, OperatorRemoved(operator=operator.name))
     _lock_out(tx, actor, operator)
 
 
@@ -59,11 +61,4 @@ def _lock_out(tx: Transaction, actor: str, operator: Operator) -> None:
         if operator.actor in approval.approvers and not approval.approvers[-1].startswith("shell:"):
             others = [each for each in approval.approvers if each != operator.actor]
             approvals.save(tx, approval._replace(approvers=others, state="pending"))
-            tx.record_untyped(
-                "approval.withdrawn",
-                actor,
-                agent=approval.agent,
-                nonce=approval.nonce,
-                approval=approval.id,
-                operator=operator.name,
-            )
+            tx.record(actor, ApprovalWithdrawn(**named(approval), operator=operator.name))

@@ -13,7 +13,6 @@ from sqlalchemy import Text, func, literal_column, select
 
 from policy.money import Money
 from policy.window import DAY, MINUTE
-from signerd.console.tallies import Tallies
 from signerd.store.tables.core import journal, payments
 from signerd.store.transaction import Store, Transaction
 
@@ -42,7 +41,6 @@ class Summary(NamedTuple):
 
 class Activity:
     def __init__(self) -> None:
-        self.tallies = Tallies()
         self._lock = threading.Lock()
         self._forget()
 

@@ -2,22 +2,20 @@
 
 import signal
 import socket
-import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 import structlog
 import uvicorn
 
-from signerd.admin.status import shared_gauges, statuses
 from signerd.console.activity import Activity
 from signerd.console.app import build
-from signerd.console.notifier import Notifier
 from signerd.console.site import LOOPBACK, Site
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.notify.notifier import Notifier
 from signerd.settings.section import split_endpoint
 from signerd.store import operators
+from signerd.store.entries.operators import ConsoleStarted
 from signerd.store.transaction import Store
 
 log = structlog.get_logger()
@@ -50,16 +48,14 @@ def serve(home: Home, listen: str | None, actor: str, say: Callable[[str], None]
     # uvicorn raises the signal again when it has stopped, which must not cut short a notification.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    notifier, stopped = Notifier(home, store, site), threading.Event()
-    notifier.follow_settings()
+    notifier = Notifier(home, store)
+    notifier.start()
     try:
         say(_greeting(store, site, actor))
         if split_endpoint(listen)[0] not in LOOPBACK and not settings.certificate:
             log.warning("plain HTTP on a network address: let nothing but the proxy reach it", listen=listen)
-        threading.Thread(target=_in_background, args=(store, activity, notifier, stopped), daemon=True).start()
         server.run([listener])
     finally:
-        stopped.set()
         notifier.stop()
 
 
@@ -76,26 +72,10 @@ def _listen(listen: str) -> socket.socket:
 def _greeting(store: Store, site: Site, actor: str) -> str:
     with store.write(uses_policy=False) as tx:
         operators.note_origin(tx, site.origin)
-        tx.record_untyped("console.started", actor, url=site.origin)
+        tx.record(actor, ConsoleStarted(url=site.origin))
         if not site.is_local:
             return f"The console is at {site.origin}\nTo let someone in: signerd operator add NAME --role admin"
         greeting = f"Sign in with this link, which works once: {site.link(operators.issue(tx, 'link', None))}"
         if operators.operators(tx):
             return f"{greeting}\nIt can look and freeze. Operators sign in with their passkeys."
         return f"{greeting}\nIt can approve until there are passkeys: signerd operator add NAME --role admin"
-
-
-def _in_background(store: Store, activity: Activity, notifier: Notifier, stopped: threading.Event) -> None:
-    # Adds up a long history now, so that the first page need not.
-    with suppress(SignerdError), activity.tallies.read(store) as tx:
-        activity.summary(store, [tx.now])
-        shared_gauges(tx)
-        statuses(tx)
-    complaint = ""
-    while not stopped.wait(2):
-        try:
-            notifier.follow_settings()
-            complaint = ""
-        except SignerdError as error:
-            if complaint != (complaint := str(error)):
-                log.warning("signerd.toml cannot be used as it is now", error=complaint)

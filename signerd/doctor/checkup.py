@@ -9,6 +9,7 @@ from signerd.doctor.credentials import check_credentials
 from signerd.doctor.devices import check_devices
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.doctor.files import check_files
+from signerd.doctor.notifications import check_notifications
 from signerd.doctor.store import check_clock, check_daemons, check_policy, check_store
 from signerd.errors import SignerdError, unexpected
 from signerd.home.folder import Home
@@ -45,6 +46,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     yield from found
     yield from check_devices(home, accounts)
     yield from check_chains(home)
+    yield from check_notifications(home)
 
 
 def _authority(home: Home) -> Diagnosis:

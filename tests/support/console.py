@@ -13,21 +13,29 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.testclient import TestClient
 from webauthn.helpers import bytes_to_base64url as encode
 
+from policy.model import TaskTerms
 from signerd.admin import operators as people
+from signerd.agent_calls.tasks import Opening, open_task
 from signerd.chain import outside
 from signerd.console.activity import Activity
 from signerd.console.app import build
 from signerd.console.site import Site
 from signerd.gate import steps
 from signerd.home.folder import Home
+from signerd.identity.caller import Caller
 from signerd.store import approvals, operators
 from signerd.store.holdings import Holding, Place
 from signerd.store.operators import Role
-from tests.support.desk import request
+from tests.support.desk import FINGERPRINT, HOUR, request
 from tests.support.signer import STRANGER
 
 ORIGIN = "http://localhost:7403"
 PRESENT, VERIFIED, ATTESTED = 0x01, 0x04, 0x40
+
+
+def record(desk, kind, **fields):
+    """Journals an entry with just these fields."""
+    desk.do(lambda tx: tx.journal.append({"at": tx.now, "kind": kind, "actor": "signerd", **fields}))
 
 
 class SoftPasskey:
@@ -103,10 +111,16 @@ class Office:
     def remove(self, name):
         self.desk.operate(people.remove, self.desk.do(people.lookup, name))
 
-    def ask(self, *arguments, reason="", description="", labels=None, review=None, **keywords):
+    def ask(self, *arguments, reason="", description="", labels=None, review=None, task=None, **keywords):
         asked = replace(request(*arguments, **keywords), reason=reason, description=description, labels=labels or {})
+        if task:
+            asked = replace(asked, caller=Caller(FINGERPRINT, task.id, task.agent))
         outcome = self.desk.do(steps.reserve, asked, self.desk.daemon, review=review and review(asked))
         return self.desk.commit(outcome) if isinstance(outcome, steps.Reserved) else outcome
+
+    def open_task(self, name="", budget=5_000_000, agent="researcher", **terms):
+        opening = Opening(TaskTerms(budget, **terms), HOUR, name)
+        return self.desk.do(open_task, Caller(FINGERPRINT), agent, opening).task
 
     def lose(self, like, amount):
         """Books a transfer out of that payment's wallet, as reconciliation does when it finds one."""

@@ -16,6 +16,8 @@ MODULES = {
     "console": "console",
     "status": "status",
     "doctor": "doctor",
+    "events": "events",
+    "notify": "notify",
     "approvals": "approvals",
     "approve": "approvals",
     "deny": "approvals",

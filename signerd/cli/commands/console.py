@@ -18,11 +18,14 @@ _EXTRA = ("apprise", "jinja2", "starlette", "uvicorn", "webauthn")
 @app.command(rich_help_panel=RUN)
 def console(
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", show_default="127.0.0.1:7403, or as in signerd.toml")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Where to serve it.", show_default="127.0.0.1:7403, or as in signerd.toml"
+        ),
     ] = None,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Serve the web page that shows spending, approves and freezes, and send notifications."""
+    """Serve the web page that shows spending, approves and freezes."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         raise SignerdError(
             f"The console needs signerd's `console` extra ({', '.join(missing)} not found). "

@@ -17,10 +17,12 @@ app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Say who may use the console.")
 app.add_typer(group, name="operator", rich_help_panel=SET_UP)
 
+NameArgument = Annotated[str, typer.Argument(help="The person's name, as in ana.silva.")]
+
 
 @group.command()
 def add(
-    name: str,
+    name: NameArgument,
     role: Annotated[
         Role, typer.Option(case_sensitive=False, help="All may look and freeze. Approvers approve. Admins unfreeze.")
     ],
@@ -37,7 +39,7 @@ def add(
 
 @group.command()
 def link(
-    name: str,
+    name: NameArgument,
     reset: Annotated[bool, typer.Option("--reset", help="First forget their passkeys and sign them out.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -68,7 +70,7 @@ def list_operators(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME)
 
 
 @group.command()
-def remove(name: str, home: HomeOption = DEFAULT_HOME) -> None:
+def remove(name: NameArgument, home: HomeOption = DEFAULT_HOME) -> None:
     """End a person's access at once, and take back their approvals that no agent has used."""
     with Home(home).open_store().write(uses_policy=False) as tx:
         found = people.lookup(tx, name)

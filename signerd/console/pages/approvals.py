@@ -39,7 +39,7 @@ def listing(visit: Visit) -> Response:
 
 
 def detail(visit: Visit) -> Response:
-    with visit.console.activity.tallies.read(visit.store) as tx:
+    with visit.store.read() as tx:
         approval = asking.lookup(tx, visit["id"])
         attempts = payments.attempts(tx, approval.nonce)
         return visit.page(

@@ -9,9 +9,9 @@ from policy.window import DAY
 from signerd.admin.status import shared_gauges, statuses
 from signerd.chain.balances import Balance, balances, chain_warnings
 from signerd.console import chart, search
-from signerd.console.notifier import failing_channels
 from signerd.console.rendering import usable_policy, zone
 from signerd.console.visit import Visit, route
+from signerd.notify import destinations
 from signerd.store import approvals, daemons
 from signerd.store.tables.core import payments
 from signerd.store.transaction import Transaction
@@ -28,11 +28,8 @@ class Alert(NamedTuple):
 
 
 def overview(visit: Visit) -> Response:
-    if visit.console.activity.tallies.is_busy():
-        with visit.store.read() as tx:
-            return visit.page(tx, "counting.html")
     span = visit["span"] if visit["span"] in chart.SPANS else "24h"
-    with visit.console.activity.tallies.read(visit.store) as tx:
+    with visit.store.read() as tx:
         policy, periods = usable_policy(tx), chart.periods(span, tx.now, zone(tx))
         wallets = balances(tx) if policy else []
         summary = visit.console.activity.summary(visit.store, [period.start for period in periods])
@@ -79,7 +76,7 @@ def _alerts(visit: Visit, tx: Transaction, wallets: list[Balance]) -> list[Alert
         alerts += [Alert("warn", balance.warning) for balance in wallets if balance.warning][:5]
     if visit.console.home.drift(tx):
         alerts.append(Alert("warn", "policy.toml differs from the policy in force.", "/policy"))
-    failing = failing_channels(visit.console.home, tx)
+    failing = [each.name for each in destinations.failing(visit.console.home.settings(), tx)]
     return alerts + [
         Alert("warn", f"Notifications to {name} are failing, and will be tried again.") for name in failing
     ]

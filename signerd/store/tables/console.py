@@ -41,11 +41,13 @@ channels = Table(
     "console_channels",
     metadata,
     Column("id", Text, primary_key=True),  # a hash of its URL
-    Column("seq", BigInteger, nullable=False),  # it has been told of the journal up to here
-    Column("low_budgets", Text, nullable=False),  # JSON: and of these
+    Column("seq", BigInteger, nullable=False),  # it has read the journal up to here
+    Column("low_budgets", Text, nullable=False),  # JSON: those that it has been told of
     Column("pause", BigInteger, nullable=False),
     Column("paused_at", BigInteger, nullable=False),
     Column("failures", BigInteger, nullable=False),
+    Column("unsent", Text, nullable=False, server_default="[]"),  # JSON: notices from before `seq` that still wait
+    Column("claimed_at", BigInteger, nullable=False, server_default="0"),  # when a process began to send, or zero
 )
 
 # The overview looks for these rare payments every few seconds. Other payments are in neither index.

@@ -1,8 +1,8 @@
 """Totals that the console remembers."""
 
 from signerd.admin.status import shared_gauges, statuses
-from signerd.console.tallies import Tallies
 from signerd.gate import steps
+from signerd.store.remembered_totals import RememberedTotals
 from signerd.store.totals import Totals
 from tests.support.desk import HOUR
 
@@ -15,10 +15,10 @@ def spent(tx):
 
 
 def test_a_remembered_total_is_never_out_of_date(office):
-    desk, tallies, store = office.desk, Tallies(), office.desk.elsewhere()
+    desk, totals = office.desk, RememberedTotals(office.desk.elsewhere())
 
     def look():
-        with tallies.read(store) as tx:
+        with totals.read() as tx:
             return spent(tx)
 
     desk.apply(top=ALL)
@@ -43,11 +43,11 @@ def test_a_remembered_total_is_never_out_of_date(office):
 
 
 def test_an_idle_agents_history_is_not_added_up_again(quick, monkeypatch):
-    desk, tallies, counted = quick.desk, Tallies(), []
+    desk, totals, counted = quick.desk, RememberedTotals(quick.desk.store), []
     quick.lose(desk.paid(amount=100).payment, 7)
-    with tallies.read(desk.store) as tx:
+    with totals.read() as tx:
         assert spent(tx) == [107, 0]
     desk.paid(amount=5, agent="writer")
     monkeypatch.setattr(Totals, "recount", lambda *arguments: counted.append(arguments))
-    with tallies.read(desk.store) as tx:
+    with totals.read() as tx:
         assert spent(tx) == [107, 5] and counted == []

@@ -1,0 +1,25 @@
+"""Budgets as an operator watches them, measured by the gate's own scopes and totals."""
+
+from policy import scopes
+from policy.scope import Spending
+from signerd.admin.status import Gauge, gauges, shared_gauges, statuses, team_statuses
+from signerd.store.transaction import Transaction
+
+
+def payee_gauges(tx: Transaction) -> list[Gauge]:
+    """What all agents together may pay each payee."""
+    over = (scope for origin in tx.policy.pins for scope in scopes.payee(Spending(tx.policy, "", origin)))
+    return gauges(tx, (budget for scope in over for budget in scope.budgets))
+
+
+def agent_payee_gauges(tx: Transaction) -> list[Gauge]:
+    """What one agent may pay each of its payees."""
+    policy = tx.policy
+    limited = [agent for agent in policy.agents.values() if agent.payee_budgets]
+    pairs = ((agent, policy.payees[name].origin) for agent in limited for name in sorted(agent.payees))
+    return gauges(tx, (budget for pair in pairs for budget in scopes.own_budgets(*pair) if budget.key.origin))
+
+
+def every_gauge(tx: Transaction) -> list[Gauge]:
+    own = [gauge for status in (*team_statuses(tx), *statuses(tx)) for gauge in status.gauges]
+    return [*shared_gauges(tx), *payee_gauges(tx), *agent_payee_gauges(tx), *own]

@@ -1,0 +1,55 @@
+"""The journal's entries as events for machines, which all have the same fields."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from policy.money import format_money
+from signerd.store import approvals, following, payments
+from signerd.store.following import Recorded
+from signerd.store.transaction import Transaction
+from signerd.text.values import iso
+
+Event = dict[str, Any]
+
+PAGE = 500
+_OF_THE_REQUEST = "agent", "team", "task", "origin", "payee", "request_id", "cost"
+
+
+def after(tx: Transaction, seq: int, kinds: Sequence[str] = ("*",)) -> tuple[list[Event], int]:
+    """Those of the next page of the journal whose kind matches a pattern, and where that page ends."""
+    entries, currency = following.entries_after(tx, seq, PAGE), tx.stored_policy().currency
+    wanted = [entry for entry in entries if any(fnmatchcase(entry["kind"], pattern) for pattern in kinds)]
+    return [event(tx, entry, currency) for entry in wanted], entries[-1]["seq"] if entries else seq
+
+
+def event(tx: Transaction, entry: Recorded, currency: str) -> Event:
+    facts = {**_request(tx, entry), **entry}
+    if entry.get("scope") == "team":
+        facts["team"] = entry.get("subject")
+    cost = entry.get("now") if entry["kind"] == "price.rose" else facts.get("cost")
+    return {
+        # Unlike its number, an entry's hash is not used again after a restore.
+        "id": f"evt_{entry['hash'][:32]}",
+        "seq": entry["seq"],
+        "at": iso(entry["at"]),
+        "signer": tx.state.signer_id,
+        **{name: facts.get(name) for name in ("kind", "actor", "agent", "team", "task")},
+        "tag": entry.get("tag") or next(iter(entry.get("holds", ())), None),
+        "amount": format_money(cost) if isinstance(cost, int) else None,
+        "currency": currency,
+        **{name: facts.get(name) for name in ("origin", "payee", "request_id", "payment", "approval")},
+        "entry": entry,
+    }
+
+
+def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
+    """For an entry that only names a payment or an approval, the facts that were recorded with that."""
+    if "request_id" in entry:
+        return {}
+    if "payment" in entry and (payment := payments.get(tx, entry["payment"])):
+        return {name: getattr(payment, name) for name in _OF_THE_REQUEST}
+    if "approval" in entry and (approval := approvals.get(tx, entry["approval"])):
+        asked = following.entry(tx, approval.seq) or {}
+        return {name: asked.get(name) for name in _OF_THE_REQUEST}
+    return {}

@@ -1,0 +1,174 @@
+"""What is worth a notice to a person, and its words.
+
+No reason, path or description goes into one: a chat program would show it under signerd's name.
+"""
+
+import heapq
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from policy.assets import network_name
+from policy.money import format_money
+from policy.quoting import printable
+from policy.verdict import Code
+from signerd.admin.gauges import every_gauge
+from signerd.store import approvals, following
+from signerd.store.approvals import Approval
+from signerd.store.following import Recorded
+from signerd.store.transaction import Transaction
+
+# A budget is called low at the first percentage, and stays so down to the second, so that it does not flap.
+LOW_FROM, LOW_UNTIL = 80, 70
+
+
+class Topic(NamedTuple):
+    title: str
+    path: str  # the console's page that has all of it
+
+
+# The most urgent first.
+TOPICS = {
+    "outside": Topic("money left a wallet", "/payments?state=outside"),
+    "theft": Topic("theft alarm", "/journal?kind=spending.suspected"),
+    "freeze": Topic("freeze", "/freezes"),
+    "daemon": Topic("daemon", "/"),
+    "address": Topic("a seller's address changed", f"/journal?code={Code.PAYEE_NOT_ALLOWED}"),
+    "device": Topic("device down", "/"),
+    "chain": Topic("theft alarm may be off", "/"),
+    "clock": Topic("clock fault", "/"),
+    "price": Topic("a seller's price rose", "/journal?kind=price.rose"),
+    "approval": Topic("approval waiting", "/approvals"),
+    "budget": Topic("budget nearly spent", "/"),
+    "journal": Topic("see the journal", "/journal"),
+}
+
+_DAEMON_KINDS = "daemon.started", "daemon.stopped", "daemon.lost"
+_KINDS = (
+    *("spending.outside", "spending.suspected", "freeze", "unfreeze", "device.down", "chain.down", "clock.fault"),
+    *("price.rose", "approval.requested", "approval.endorsed", "approval.withdrawn", *_DAEMON_KINDS),
+)
+
+# What chat programs read as markup, a mention, an emoji or a link.
+_ACTIVE = re.compile(r"[^A-Za-z0-9 .,:()_-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=[^ 0-9])")
+_DOT_IN_HOST = re.compile(r"\.(?=[A-Za-z])|\.(?=[0-9]+\.)")
+
+
+class Notice(NamedTuple):
+    topic: str
+    text: str
+    approval: str = ""
+    more: int = 0  # with no text, it stands for this many that were left out
+    refusals: int = 0  # how often the channel did not take it, sent alone
+
+    @property
+    def path(self) -> str:
+        return f"/approvals/{self.approval}" if self.approval else TOPICS[self.topic].path
+
+
+def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
+    """Oldest first."""
+    currency = tx.stored_policy().currency
+    denials = following.of_kinds(tx, after, ("payment.denied", "denials.counted"), Code.PAYEE_NOT_ALLOWED.value)
+    for entry in heapq.merge(following.of_kinds(tx, after, _KINDS), denials, key=lambda each: each["seq"]):
+        try:
+            notice = _notice(tx, entry, currency)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            notice = Notice("journal", f"Entry {entry['seq']} ({inert(entry['kind'])}) cannot be put into words.")
+        if notice:
+            yield notice
+
+
+def waiting(tx: Transaction) -> list[Notice]:
+    currency = tx.stored_policy().currency
+    return [_waits(each, currency) for each in reversed(approvals.still_open(tx)) if each.state == "pending"]
+
+
+def low_budgets(tx: Transaction, already: list[str]) -> dict[str, Notice]:
+    known, low = set(already), {}
+    for budget, spent in every_gauge(tx):
+        name = f"The {budget.key.window} budget for {budget.scope}"
+        if spent and spent * 100 >= budget.limit * (LOW_UNTIL if name in known else LOW_FROM):
+            figures = f"{format_money(spent)} of {format_money(budget.limit)} {tx.policy.currency}"
+            low[name] = Notice("budget", f"{inert(name, 200)} is nearly spent: {figures}.")
+    return low
+
+
+def inert(value: object, limit: int = 120) -> str:
+    """A name or an origin that no channel turns into markup, a mention or a link."""
+    text = re.sub(r"https?://", "", printable(str(value), limit))
+    return _DOT_IN_HOST.sub("(.)", _ACTIVE.sub(" ", text))
+
+
+def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
+    def said(name: str) -> str:
+        return inert(entry.get(name, "unknown"))
+
+    match entry["kind"]:
+        case "approval.requested" | "approval.endorsed" | "approval.withdrawn":
+            return _approval(tx, entry, currency)
+        case "daemon.started" | "daemon.stopped" | "daemon.lost":
+            return _daemon(tx, entry)
+        case "payment.denied" if entry["tag"] == "payee.changed":
+            pinned = ", ".join(map(inert, entry["pinned"][:5]))
+            text = f"Denied: {said('origin')} asked to be paid at {said('payee')}, but is pinned to {pinned}."
+            return Notice("address", text)
+        case "denials.counted" if entry["tag"] == "payee.changed":
+            return Notice("address", "", more=entry["count"])
+        case "price.rose":
+            change = f"from {format_money(entry['was'])} to {format_money(entry['now'])} {currency}"
+            text = f"A price at {said('origin')} rose {change}, says agent {said('agent')}."
+            return Notice("price", f"{text} To see it yourself: signerd payee check")
+        case "spending.outside" if not entry.get("by_hand"):
+            cost = f"{format_money(entry['cost'])} {currency}"
+            return Notice("outside", f"{cost} left wallet {said('wallet')} without signerd's authorization.")
+        case "spending.suspected":
+            text = f"The chain shows something at wallet {said('wallet')} that signerd did not authorize."
+            return Notice("theft", text)
+        case "freeze":
+            return Notice("freeze", f"Frozen: {said('target')}, by {said('actor')}.")
+        case "unfreeze":
+            return Notice("freeze", f"The freeze on {said('target')} was lifted by {said('actor')}.")
+        case "device.down":
+            return Notice("device", f"Device {said('device')} is down, and its agents cannot pay.")
+        case "chain.down":
+            # The entry's message can quote the node.
+            network = inert(network_name(int(entry["network"].removeprefix("eip155:"))))
+            text = f"Reconciling {network} has failed. Until it works again, a theft there may raise no alarm."
+            return Notice("chain", text)
+        case "clock.fault":
+            text = "The signer's clock cannot be trusted. Nothing is signed until an operator accepts the time."
+            return Notice("clock", text)
+    return None
+
+
+def _approval(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
+    approval = approvals.get(tx, entry["approval"])
+    if approval is None or approval.state != "pending":
+        return None
+    news = ""
+    if entry["kind"] == "approval.endorsed":
+        news = f" It has the approval of {inert(entry['actor'])}, and needs a second."
+    elif entry["kind"] == "approval.withdrawn":
+        news = f" It waits again, since the approval of {inert(entry['operator'])} was taken back."
+    return _waits(approval, currency, news)
+
+
+def _waits(approval: Approval, currency: str, news: str = "") -> Notice:
+    pin = ", which is not pinned" if "payee.unknown" in approval.holds else ""
+    payment = f"{format_money(approval.cost)} {currency} to {inert(approval.origin)}{pin}"
+    text = f"Agent {inert(approval.agent)} is waiting for approval to pay {payment}.{news}"
+    return Notice("approval", text, approval.id)
+
+
+def _daemon(tx: Transaction, entry: Recorded) -> Notice | None:
+    name = f"The daemon at {inert(entry['daemon'])}"
+    if entry["kind"] == "daemon.stopped":
+        return Notice("daemon", f"{name} has stopped.")
+    if entry["kind"] == "daemon.lost":
+        return Notice("daemon", f"{name} has gone silent. It crashed, hangs, or cannot reach the store.")
+    earlier = following.latest(tx, _DAEMON_KINDS, entry["seq"], 200)
+    last = next((each["kind"] for each in earlier if each["daemon"] == entry["daemon"]), None)
+    if last == "daemon.started":
+        return Notice("daemon", f"{name} crashed or hung, and is running again.")
+    return Notice("daemon", f"{name} is running again.") if last else None

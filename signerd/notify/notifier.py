@@ -1,0 +1,151 @@
+"""Running every channel of signerd.toml, and watching the daemons. Any number of processes may do so at once."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import structlog
+
+from signerd.errors import SignerdError
+from signerd.home.folder import Home
+from signerd.notify import chat, destinations
+from signerd.notify.chat import Chat
+from signerd.notify.destinations import Destination
+from signerd.notify.webhook import Endpoint, Webhook
+from signerd.settings.main import Settings
+from signerd.store import channels, lost_daemons
+from signerd.store.channels import Position
+from signerd.store.transaction import Store
+
+log = structlog.get_logger()
+
+# In seconds.
+SILENT_FOR = 15
+LAST_WORDS = 4
+
+
+def register(store: Store, listed: list[Destination]) -> None:
+    """Gives each new channel its place in the journal. From there on it misses nothing."""
+    with store.read() as tx:
+        new = [
+            chat.beginning(tx, each.id) if isinstance(each.target, str) else Position(each.id, tx.journal.head.seq)
+            for each in listed
+            if channels.get(tx, each.id) is None
+        ]
+    for position in new:
+        channels.add(store, position)
+
+
+class DaemonWatch:
+    """Goes by its own looks, so that neither a step of the clock nor an outage of the store passes for a death."""
+
+    def __init__(self, store: Store, steady: Callable[[], float] = time.monotonic) -> None:
+        self._store = store
+        self._steady = steady
+        self._first_seen: dict[tuple[str, int], float] = {}
+
+    def look(self) -> None:
+        earlier, self._first_seen = self._first_seen, {}
+        with self._store.read() as tx:
+            beats = lost_daemons.last_beats(tx)
+        now = self._steady()
+        seen = {beat: earlier.get(beat, now) for beat in beats.items()}
+        for beat, since in seen.items():
+            if now - since >= SILENT_FOR:
+                with self._store.write(uses_policy=False) as tx:
+                    lost_daemons.give_up(tx, *beat)
+        self._first_seen = seen
+
+
+class _Follower(NamedTuple):
+    thread: threading.Thread
+    stopped: threading.Event
+
+
+class Notifier:
+    """A thread for each channel, so that a dead or mistyped one holds up no other."""
+
+    def __init__(self, home: Home, store: Store) -> None:
+        self._home = home
+        self._store = store
+        self._settings: Settings = home.settings()
+        self._followers: dict[Destination, _Follower] = {}
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Each channel sends what is due without a pause. One that takes too long is left to the next process."""
+        self._stopped.set()
+        deadline = time.monotonic() + LAST_WORDS
+        self._thread.join(LAST_WORDS)
+        followers = list(self._followers.values())
+        for follower in followers:
+            follower.stopped.set()
+        for follower in followers:
+            follower.thread.join(max(deadline - time.monotonic(), 0))
+
+    def _supervise(self) -> None:
+        watch, trouble = DaemonWatch(self._store), ""
+        while True:
+            try:
+                with suppress(SignerdError):  # the daemon and `doctor` report it. The last good list stays
+                    self._settings = self._home.settings()
+                self._follow(destinations.listed(self._settings))
+                watch.look()
+                trouble = ""
+            except Exception as error:
+                trouble = _log_once(trouble, error, "all channels")
+            if self._stopped.wait(2):
+                return
+
+    def _follow(self, listed: list[Destination]) -> None:
+        for gone in self._followers.keys() - set(listed):
+            self._followers.pop(gone).stopped.set()
+        register(self._store, listed)
+        for each in listed:
+            if each not in self._followers:
+                stopped = threading.Event()
+                thread = threading.Thread(target=self._run, args=(each, stopped), daemon=True)
+                thread.start()
+                self._followers[each] = _Follower(thread, stopped)
+
+    def _open(self, to: Destination) -> Chat | Webhook:
+        if isinstance(to.target, str):
+            sender = chat.sender(to.target)
+            return Chat(self._store, to.id, sender, lambda tx: destinations.console_url(self._settings, tx))
+        return Webhook(self._store, to.id, to.target.kinds, Endpoint(to.target).post)
+
+    def _run(self, to: Destination, stopped: threading.Event) -> None:
+        try:
+            channel = self._open(to)
+        except Exception as error:
+            _log_once("", error, to.name)
+            return
+        wait, trouble = 0.0, ""
+        while not stopped.wait(wait):
+            try:
+                used = time.thread_time()
+                sent = channel.step()
+                if sent is False:
+                    log.warning("notification failed", to=to.name)
+                # With thousands of budgets to look at, it still takes only a tenth of a core.
+                wait = 0.1 if sent else min(max(1, 10 * (time.thread_time() - used)), 30)
+                trouble = ""
+            except Exception as error:
+                wait, trouble = 5, _log_once(trouble, error, to.name)
+        with suppress(SignerdError):
+            while self._stopped.is_set() and channel.step(hurry=True):
+                pass
+
+
+def _log_once(before: str, error: Exception, name: str) -> str:
+    # Any other error's text could quote a URL.
+    said = str(error) if isinstance(error, SignerdError) else type(error).__name__
+    if said != before:
+        log.error("notifications stalled", to=name, error=said)
+    return said
