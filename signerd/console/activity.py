@@ -67,6 +67,11 @@ class Activity:
         spent = [sum(by_slot.get(slot, 0) for slot in range(edges[i], edges[i + 1])) for i in range(len(starts))]
         return Summary(spent, count, Counter(payees), denials)
 
+    def is_busy(self) -> bool:
+        if free := self._lock.acquire(timeout=2):
+            self._lock.release()
+        return not free
+
     def _forget(self) -> None:
         self._blocks: dict[int, list[Sum]] = {}
         self._denials: Counter[tuple[int, str]] = Counter()

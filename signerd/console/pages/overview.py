@@ -28,6 +28,9 @@ class Alert(NamedTuple):
 
 
 def overview(visit: Visit) -> Response:
+    if visit.console.activity.is_busy():
+        with visit.store.read() as tx:
+            return visit.page(tx, "counting.html")
     span = visit["span"] if visit["span"] in chart.SPANS else "24h"
     with visit.store.read() as tx:
         policy, periods = usable_policy(tx), chart.periods(span, tx.now, zone(tx))

@@ -50,7 +50,7 @@ def test_an_unreadable_policy_takes_the_kill_switch_off_no_page(quick, tmp_path)
 
 def test_adding_up_a_long_history_does_not_keep_the_kill_switch_waiting(quick):
     local = quick.local()
-    with quick.activity.tallies.read(quick.desk.elsewhere()):
+    with quick.activity._lock:
         page = local.get("/").text
         assert "Adding up" in page and 'action="/freeze"' in page
         local.send_form("/freeze")
