@@ -2,8 +2,10 @@
 
 import base64
 import json
+import socket
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -21,14 +23,25 @@ _TYPES = {
 }
 
 
-class Seller(ThreadingHTTPServer):
-    """No chain is involved: like the token contract, it takes each nonce once."""
+def dollars(price: int) -> str:
+    return f"{price / 1_000_000:.2f}"
 
-    def __init__(self, pay_to: str = PAYEE) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.origin = f"http://127.0.0.1:{self.server_port}"
+
+class Seller(ThreadingHTTPServer):
+    """No chain is involved: like the token contract, it counts each nonce once. It serves from when it is made."""
+
+    request_queue_size = 128
+
+    def __init__(
+        self, pay_to: str = PAYEE, host: str = "127.0.0.1", port: int = 0, say: Callable[[str], None] | None = None
+    ) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+        reached = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.origin = f"http://{f'[{reached}]' if ':' in reached else reached}:{self.server_port}"
         self.pay_to = pay_to
         self.paid: dict[str, int] = {}
+        self._say = say
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def offer(self, price: int) -> dict[str, Any]:
@@ -44,13 +57,18 @@ class Seller(ThreadingHTTPServer):
 
     def take(self, header: str, price: int) -> str | None:
         """Returns the payer, if the header pays the price."""
-        payload = json.loads(base64.b64decode(header))["payload"]
-        message = payload["authorization"]
-        signed = encode_typed_data(_DOMAIN, _TYPES, message)
-        payer: str = Account.recover_message(signed, signature=payload["signature"])
-        terms = message["from"], message["to"], int(message["value"])
-        if terms != (payer, self.pay_to, price) or int(message["validBefore"]) < time.time():
+        try:
+            payload = json.loads(base64.b64decode(header))["payload"]
+            message = payload["authorization"]
+            signed = encode_typed_data(_DOMAIN, _TYPES, message)
+            payer: str = Account.recover_message(signed, signature=payload["signature"])
+            terms = message["from"], message["to"], int(message["value"])
+            if terms != (payer, self.pay_to, price) or int(message["validBefore"]) < time.time():
+                return None
+        except Exception:  # eth-account's errors have no common base
             return None
+        if self._say and message["nonce"] not in self.paid:
+            self._say(f"Took a valid signature for {dollars(price)} USDC from {payer}.")
         self.paid[message["nonce"]] = price
         return payer
 
@@ -59,19 +77,21 @@ class _Handler(BaseHTTPRequestHandler):
     server: Seller
 
     def do_GET(self) -> None:
-        price = PRICES.get(self.path.partition("?")[0])
-        header = self.headers.get("PAYMENT-SIGNATURE")
+        path = self.path.partition("?")[0]
+        price, header = PRICES.get(path), self.headers.get("PAYMENT-SIGNATURE")
         if price is None:
-            self.send_error(404)
+            self._answer(200 if path == "/" else 404, {"for_sale": {p: dollars(n) for p, n in PRICES.items()}}, {})
         elif header and (payer := self.server.take(header, price)):
-            self._answer(200, {"payer": payer}, {})
+            self._answer(200, {"sold": path, "payer": payer}, {})
         else:
-            resource = {"url": self.server.origin + self.path, "description": "Market data, updated daily"}
+            # Behind a forwarded port, the buyer knows it by another address than its own.
+            origin = f"http://{self.headers['Host']}" if "Host" in self.headers else self.server.origin
+            resource = {"url": origin + self.path, "description": "Market data, updated daily"}
             challenge = {"x402Version": 2, "resource": resource, "accepts": [self.server.offer(price)]}
             self._answer(402, {}, {"PAYMENT-REQUIRED": base64.b64encode(json.dumps(challenge).encode()).decode()})
 
     def _answer(self, status: int, content: object, headers: dict[str, str]) -> None:
-        body = json.dumps(content).encode()
+        body = json.dumps(content).encode() + b"\n"
         self.send_response(status)
         for name, value in {**headers, "Content-Type": "application/json", "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
