@@ -14,7 +14,7 @@ from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
 from signerd.admin import policies
 from signerd.admin.keys import ask_device
-from signerd.errors import SignerdError
+from signerd.errors import SignerdError, StoreError
 from signerd.home.files import write_private
 from signerd.home.folder import Home
 from signerd.identity.authority import authority_name
@@ -23,8 +23,8 @@ from signerd.mandates import in_force
 from signerd.settings.devices import CHOICES
 from signerd.settings.main import parse_settings
 from signerd.settings.section import split_endpoint
-from signerd.store import schema
-from signerd.store.session import Session
+from signerd.store import creation
+from signerd.store.postgres import on_trial
 from signerd.store.sqlite import Sqlite
 from signerd.store.transaction import Store, Transaction
 
@@ -76,13 +76,15 @@ def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[s
         home.path.mkdir(parents=True, exist_ok=True)
         home.path.chmod(0o700)
         if isinstance(database, Sqlite):
-            _create_file(database.path)
+            create_file(database.path)
         return _fill(home, actor, settings, device)
     except BaseException as error:
         for path in made:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         if isinstance(error, DeviceError):
             raise SignerdError(str(error)) from error
+        if isinstance(error, StoreError):
+            raise SignerdError(f"{error}\nNo signer was made, and no other was changed. Run this again.") from error
         raise
 
 
@@ -113,21 +115,25 @@ def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, An
 
     if not home.policy_file.exists():
         write_private(home.policy_file, STARTER_POLICY)
-    starter, database = in_force.parse(STARTER_POLICY, "policy.toml"), home.database()
-
-    def first_entries(session: Session) -> None:
-        tx = Transaction(Store(database, in_force.load_stored), session, writing=True)
-        policies.apply(tx, actor, starter, "policy.toml")
-        tx.save()
-        create_authority(home.ca_certificate, home.ca_key, authority_name(tx))
-
     # The commit comes last: files can be taken back, and a filled database cannot.
-    with closing(database):
-        schema.create(database, first_entries)
+    create_store(home, actor)
     return state
 
 
-def _create_file(path: Path) -> None:
+def create_store(home: Home, actor: str, signer_id: str | None = None) -> None:
+    """With a new authority, unless `signer_id` is that of one which the folder has."""
+    starter = in_force.parse(STARTER_POLICY, "policy.toml")
+
+    def first_entries(tx: Transaction) -> None:
+        policies.apply(tx, actor, starter, "policy.toml")
+        if signer_id is None:
+            create_authority(home.ca_certificate, home.ca_key, authority_name(tx))
+
+    with closing(Store(on_trial(home.database()), in_force.load_stored)) as store:
+        creation.create(store, first_entries, signer_id)
+
+
+def create_file(path: Path) -> None:
     try:
         path.parent.mkdir(0o700, exist_ok=True)
         path.touch(0o600, exist_ok=False)

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from signerd.admin import freezes
 from signerd.audit.verify import verify_store
-from signerd.backup.copy import copy_tables
-from signerd.backup.succession import point_to, require_stopped, retire, set_aside
+from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.mandates.in_force import load_stored
+from signerd.store import copying
 from signerd.store.database import Database
+from signerd.store.entries.copies import StoreMoved
 from signerd.store.journal import Head
 from signerd.store.pages import Progress, unwatched
-from signerd.store.session import Session
+from signerd.store.postgres import on_trial
 from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store, Transaction
+from signerd.store.transaction import Store
 
 
 class Moved(NamedTuple):
@@ -27,44 +28,41 @@ class Moved(NamedTuple):
 
 
 def move_store(home: Home, url: str, actor: str, progress: Progress = unwatched) -> Moved:
-    with closing(home.open_store()) as store, closing(home.database(url)) as target:
-        source = store.database
+    with closing(home.open_store()) as store:
+        source, retired = store.database, False
         if not isinstance(source, Sqlite):
             raise SignerdError("This store is in PostgreSQL already. To take it elsewhere, back it up and restore it.")
-        if isinstance(target, Sqlite):
-            raise SignerdError("Give the URL of an empty database, as in postgresql://USER@HOST/DATABASE.")
-        retired = False
+        with store.read() as tx:
+            if freezes.in_place(tx, freezes.RETIRED):
+                raise SignerdError(f"This store was moved or replaced already. {_how_to_finish(source)}")
+            require_no_daemon(home)
+            require_stopped(tx)
         try:
-            with target.transaction(write=True) as session:
-                head = _copy(store, target, session, actor, progress)
+            target = on_trial(home.database(url))
+            if isinstance(target, Sqlite):
+                raise SignerdError("Give the URL of an empty database, as in postgresql://USER@HOST/DATABASE.")
+            with closing(target), copying.copied(store, Store(target, load_stored), progress) as copy:
+                head = copy.journal.head
+                if not (found := verify_store(copy, head, progress)).ok:
+                    raise SignerdError(f"The copy fails its audit. {found.problems[0].message}")
+                copy.record(actor, StoreMoved(head=str(head), store=target.name))
+                copy.flush()
                 with store.write(uses_policy=False) as tx:
                     if tx.journal.head != head:
-                        raise SignerdError(
-                            "The store changed while it was copied, so it was not moved. Run this again."
-                        )
+                        raise SignerdError("The store changed while it was copied. Run this again.")
                     retire(tx, actor)
                 retired = True
-            point_to(home, url)
         except SignerdError as error:
             if retired:
-                raise SignerdError(f"The move stopped at its last step. {error} {_how_to_finish(source)}") from error
-            raise
+                raise SignerdError(
+                    f"The move stopped at its last step, and the old store no longer signs. {error} "
+                    f"{_how_to_finish(source)}"
+                ) from error
+            raise SignerdError(
+                f"{error}\nNothing was moved. The old store {source.name} is unchanged and still works."
+            ) from error
+    point_to(home, url)
     return Moved(target.name, head, set_aside(source.path.resolve()))
-
-
-def _copy(store: Store, target: Database, session: Session, actor: str, progress: Progress) -> Head:
-    with store.read() as tx:
-        if freezes.in_place(tx, freezes.RETIRED):
-            raise SignerdError(f"This store was moved or replaced already. {_how_to_finish(store.database)}")
-        require_stopped(tx)
-        head = tx.journal.head
-        copy_tables(tx.session, session, progress)
-    copied = Transaction(Store(target, load_stored), session, writing=True)
-    if not (found := verify_store(copied, head, progress)).ok:
-        raise SignerdError(f"The copy fails its audit, so the store was not moved. {found.problems[0].message}")
-    copied.record_untyped("store.moved", actor, head=str(head), store=target.name)
-    copied.save()
-    return head
 
 
 def _how_to_finish(source: Database) -> str:

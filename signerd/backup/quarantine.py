@@ -1,13 +1,11 @@
 """A copy of the books may be out of date, so it signs nothing until an operator has confirmed it."""
 
-from sqlalchemy import delete
-
 from signerd.admin import freezes, tasks
 from signerd.errors import SignerdError
 from signerd.gate import steps
-from signerd.store import operators, payments
+from signerd.store import daemons, operators, payments
+from signerd.store.entries.copies import StoreConfirmed
 from signerd.store.freezes import RESTORED, RETIRED
-from signerd.store.tables import core
 from signerd.store.transaction import Transaction
 
 
@@ -16,7 +14,7 @@ def quarantine(tx: Transaction, actor: str) -> None:
     freezes.put(tx, actor, RESTORED, RESTORED.reason)
     freezes.lift(tx, actor, RETIRED)
     operators.end_all_sessions(tx)
-    tx.session.execute(delete(core.daemons))
+    daemons.forget_all(tx)
     for payment in payments.reserved(tx):
         steps.void(tx, payment, "The store was copied.", actor)
     # What they spent after the copy was made is forgotten, so their budgets cannot be trusted.
@@ -33,4 +31,4 @@ def require_unconfirmed(tx: Transaction) -> None:
 def confirm(tx: Transaction, actor: str) -> None:
     require_unconfirmed(tx)
     freezes.lift(tx, actor, RESTORED)
-    tx.record_untyped("store.confirmed", actor)
+    tx.record(actor, StoreConfirmed())

@@ -1,7 +1,5 @@
 """Putting a backup in a store's place. Nothing is changed until the backup has been read and checked."""
 
-import shutil
-import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,30 +7,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography import x509
-from sqlalchemy import inspect, select
 
 from signerd.audit.verify import verify_store
-from signerd.backup.copy import copy_tables, file_store
+from signerd.backup.encryption import decrypt, is_encrypted
 from signerd.backup.quarantine import quarantine
-from signerd.backup.save import home_files, kept_files
-from signerd.backup.succession import point_to, require_stopped, retire, set_aside, with_store
+from signerd.backup.save import kept_files
+from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside, with_store
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import drafted, write_private
 from signerd.home.folder import Home
+from signerd.mandates.in_force import load_stored
 from signerd.settings.main import parse_settings
-from signerd.store import schema
+from signerd.store import copying, creation, schema
 from signerd.store.database import Database
+from signerd.store.entries.copies import StoreRestored
 from signerd.store.journal import Head
 from signerd.store.pages import Progress, unwatched
+from signerd.store.postgres import on_trial
 from signerd.store.sqlite import Sqlite
 from signerd.store.transaction import Store
+from signerd.store.working_copy import WorkingCopy, copy_file
 
 
 @dataclass
 class Backup:
     """A working copy of one."""
 
-    path: Path
+    database: WorkingCopy
     signer: str
     at: int
     head: Head
@@ -50,15 +51,22 @@ class Restored:
 
 
 def restore_backup(
-    home: Home, file: Path, actor: str, location: str | None = None, audit: bool = True, progress: Progress = unwatched
+    home: Home,
+    file: Path,
+    actor: str,
+    location: str | None = None,
+    audit: bool = True,
+    progress: Progress = unwatched,
+    identity: Path | None = None,
 ) -> Restored:
     """Into `location` or, with none, the store that signerd.toml names."""
-    with _opened(home, file) as backup:
+    with _opened(home, file, identity) as backup:
         # A folder with no settings replaces nothing: the store that the backup's settings name may be in use.
         old = home.database() if home.settings_file.exists() else None
-        named = _settings_store(home, backup, file)
-        target = home.database(location or named)
+        _require_settings(home, backup, file)
+        target = on_trial(home.database(location or _named_store(home, backup, file)))
         with closing(target):
+            require_no_daemon(home)
             _check_target(target, old)
             if old:
                 _check_replaced(home, backup)
@@ -81,23 +89,31 @@ def restore_backup(
     return done
 
 
-def restore_files(home: Home, file: Path) -> list[Path]:
+def restore_files(home: Home, file: Path, identity: Path | None = None) -> list[Path]:
     """For a lost host whose PostgreSQL store has survived."""
-    with _opened(home, file) as backup:
-        _settings_store(home, backup, file)
+    with _opened(home, file, identity) as backup:
+        _require_settings(home, backup, file)
         return _write_missing(home, backup)
 
 
 @contextmanager
-def _opened(home: Home, file: Path) -> Iterator[Backup]:
+def _opened(home: Home, file: Path, identity: Path | None) -> Iterator[Backup]:
     if not file.is_file():
         raise SignerdError(f"There is no file {file}. Give one that `signerd backup` wrote, or the word confirm.")
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.path, prefix=".signerd-") as folder:
-        backup = _read(file, Path(folder, "backup"))
-        if _authority_is_anothers(home, backup):
-            raise _another_signer(home)
-        yield backup
+        path, encrypted = Path(folder, "backup"), is_encrypted(file)
+        path.touch(0o600)
+        if not encrypted:
+            copy_file(file, path)
+        with closing(WorkingCopy(path, str(file))) as database:
+            if encrypted:
+                path.unlink()  # so that not even a kill leaves what is decrypted behind
+                decrypt(file, database.file, identity)
+            backup = _read(database)
+            if _authority_is_anothers(home, backup):
+                raise _another_signer(home)
+            yield backup
 
 
 def _authority_is_anothers(home: Home, backup: Backup) -> bool:
@@ -109,38 +125,23 @@ def _authority_is_anothers(home: Home, backup: Backup) -> bool:
     return backup.signer not in subject.rfc4514_string()
 
 
-def _read(file: Path, path: Path) -> Backup:
-    path.touch(0o600)
-    try:
-        source = sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)
-        with closing(source), closing(sqlite3.connect(path)) as copy:
-            source.backup(copy)
-            if copy.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
-                raise sqlite3.DatabaseError("it is damaged")
-            if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'journal_nonce'").fetchone():
-                raise sqlite3.DatabaseError("it is empty or is another program's")
-        with file_store(path) as store:
-            schema.make_current(store.database)
-            with store.read() as tx:
-                packed = inspect(tx.session.connection).has_table(home_files.name)
-                files = {row.name: row.text for row in tx.session.execute(select(home_files))} if packed else {}
-                files["policy.toml"] = tx.stored_policy().text
-                return Backup(path, tx.state.signer_id, tx.state.time, tx.journal.head, files)
-    except sqlite3.Error as error:
-        raise SignerdError(
-            f"{file} cannot be restored: {error}. Give a file as `signerd backup` wrote it: whole, "
-            "and not compressed or encrypted."
-        ) from error
-    except StoreError as error:
-        raise SignerdError(str(error).replace(str(path), str(file))) from error
+def _read(database: WorkingCopy) -> Backup:
+    database.check()
+    schema.make_current(database)
+    with Store(database, load_stored).read() as tx:
+        files = {**copying.packed_files(tx), "policy.toml": tx.stored_policy().text}
+        return Backup(database, tx.state.signer_id, tx.state.time, tx.journal.head, files)
 
 
-def _settings_store(home: Home, backup: Backup, file: Path) -> str:
-    if home.settings_file.exists():
-        return home.settings().store
-    if (text := backup.files.get(home.settings_file.name)) is None:
+def _require_settings(home: Home, backup: Backup, file: Path) -> None:
+    if not home.settings_file.exists() and home.settings_file.name not in backup.files:
         raise SignerdError(f"{file} is a bare store with no settings in it. Restore it into its signer's own folder.")
-    return parse_settings(text, f"signerd.toml in {file}").store
+
+
+def _named_store(home: Home, backup: Backup, file: Path) -> str:
+    if home.settings_file.exists():
+        return home.store_location()
+    return parse_settings(backup.files[home.settings_file.name], f"signerd.toml in {file}").store
 
 
 def _another_signer(home: Home) -> SignerdError:
@@ -150,9 +151,8 @@ def _another_signer(home: Home) -> SignerdError:
 def _check_target(target: Database, old: Database | None) -> None:
     advice = "To restore elsewhere: --store LOCATION. To keep that store and get only the folder back: --files-only"
     if not isinstance(target, Sqlite):
-        with target.transaction(write=False) as session:
-            if inspect(session.connection).get_table_names():
-                raise SignerdError(f"The database {target.name} is not empty, and is never overwritten. {advice}")
+        if not creation.is_empty(target):
+            raise SignerdError(f"The database {target.name} is not empty, and is never overwritten. {advice}")
     elif target.path.exists() and not (old and old.name == target.name):
         raise SignerdError(f"{target.path} exists, and no signerd.toml in this folder names it. {advice}")
 
@@ -168,13 +168,13 @@ def _check_replaced(home: Home, backup: Backup) -> None:
 
 
 def _prepare(backup: Backup, file: Path, actor: str, audit: bool, progress: Progress) -> None:
-    with file_store(backup.path) as store:
-        if audit:
-            _audit(store, file, progress)
-        with store.write(uses_policy=False) as tx:
-            home_files.drop(tx.session.connection, checkfirst=True)
-            quarantine(tx, actor)
-            tx.record_untyped("store.restored", actor, head=str(backup.head), taken_at=backup.at, audited=audit)
+    store = Store(backup.database, load_stored)
+    if audit:
+        _audit(store, file, progress)
+    with store.write(uses_policy=False) as tx:
+        copying.drop_files(tx)
+        quarantine(tx, actor)
+        tx.record(actor, StoreRestored(head=str(backup.head), taken_at=backup.at, audited=audit))
 
 
 def _audit(store: Store, file: Path, progress: Progress) -> None:
@@ -192,13 +192,12 @@ def _installing(backup: Backup, target: Database, done: Restored, progress: Prog
     """The block runs when all is copied, and the target is left as it was if that raises."""
     if isinstance(target, Sqlite):
         with drafted(target.path.resolve()) as draft:
-            shutil.move(backup.path, draft)
+            backup.database.move_to(draft)
             yield
             if kept := set_aside(target.path.resolve()):
                 done.kept.append(str(kept))
         return
-    with file_store(backup.path) as store, store.read() as tx, target.transaction(write=True) as session:
-        copy_tables(tx.session, session, progress)
+    with copying.copied(Store(backup.database, load_stored), Store(target, load_stored), progress):
         yield
 
 

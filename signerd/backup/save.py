@@ -1,22 +1,25 @@
 """Writing a backup: a frozen SQLite store, with the files that a new host needs in one more table."""
 
-from contextlib import closing
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
-
-from sqlalchemy import Column, MetaData, Table, Text, insert
+from typing import Any, NamedTuple
 
 from signerd.audit.report import AuditReport
 from signerd.audit.verify import verify_store
-from signerd.backup.copy import copy_tables, file_store
+from signerd.backup.encryption import encrypt, parse_recipients
 from signerd.backup.quarantine import quarantine
-from signerd.errors import StoreError
+from signerd.errors import SignerdError, StoreError
 from signerd.home.files import drafted, read_text, require_new
 from signerd.home.folder import Home
+from signerd.mandates.in_force import load_stored
+from signerd.store import copying
+from signerd.store.entries.copies import StoreBackedUp
 from signerd.store.journal import Head
 from signerd.store.pages import Progress, unwatched
-
-home_files = Table("home_files", MetaData(), Column("name", Text, primary_key=True), Column("text", Text))
+from signerd.store.transaction import Store
+from signerd.store.working_copy import WorkingCopy
 
 
 class Saved(NamedTuple):
@@ -29,25 +32,45 @@ def kept_files(home: Home) -> tuple[Path, ...]:
     return home.ca_certificate, home.ca_key, home.settings_file
 
 
-def save_backup(home: Home, path: Path, actor: str, progress: Progress = unwatched) -> Saved:
+def save_backup(
+    home: Home, path: Path, actor: str, progress: Progress = unwatched, encrypt_to: Sequence[str] = ()
+) -> Saved:
     """It reads one snapshot, and takes the store's lock only to note that it is done."""
     require_new(path)
+    recipients = parse_recipients(encrypt_to)
     with closing(home.open_store()) as store:
-        files = [{"name": file.name, "text": read_text(file)} for file in kept_files(home)]
-        with drafted(path) as draft, file_store(draft) as copy:
-            with store.read() as tx, copy.database.transaction(write=True) as target:
+        files = {file.name: read_text(file) for file in kept_files(home)}
+        with _draft(home, path, recipients) as database:
+            copy = Store(database, load_stored)
+            with copying.copied(store, copy, progress) as tx:
                 head = tx.journal.head
-                copy_tables(tx.session, target, progress)
-                home_files.create(target.connection)
-                target.execute(insert(home_files), files)
+                copying.pack_files(tx, files)
             with copy.read() as tx:
                 audit = verify_store(tx, None, progress)
             with copy.write(uses_policy=False) as tx:
-                tx.record_untyped("store.backed_up", actor, head=str(head))
+                tx.record(actor, StoreBackedUp(head=str(head)))
                 quarantine(tx, actor)
         try:
             with store.write(uses_policy=False) as tx:
-                tx.record_untyped("store.backed_up", actor, head=str(head))
-        except StoreError as error:
+                tx.record(actor, StoreBackedUp(head=str(head)))
+        except SignerdError as error:
             return Saved(head, audit, [f"The backup is whole, but the journal could not be told of it. {error}"])
     return Saved(head, audit, [])
+
+
+@contextmanager
+def _draft(home: Home, path: Path, recipients: list[Any]) -> Iterator[WorkingCopy]:
+    with drafted(path) as draft:
+        if not recipients:
+            with closing(WorkingCopy(draft, str(path))) as database:
+                yield database
+            return
+        # The plain copy is never at the destination, and loses its name while empty: not even a kill leaves it behind.
+        try:
+            with tempfile.NamedTemporaryFile(dir=home.path, prefix=".signerd-") as empty:
+                database = WorkingCopy(Path(empty.name), f"copy in {home.path}")
+        except OSError as error:
+            raise StoreError(f"The backup is put together in {home.path}, which fails: {error.strerror}.") from error
+        with closing(database):
+            yield database
+            encrypt(database.file, draft, recipients)

@@ -8,6 +8,7 @@ import tomlkit
 
 from signerd.admin import freezes
 from signerd.errors import SignerdError
+from signerd.home import running
 from signerd.home.files import read_text, write_private
 from signerd.home.folder import Home
 from signerd.store import daemons
@@ -17,10 +18,19 @@ from signerd.store.transaction import Transaction
 _PARTS = ("", "-wal", "-shm", "-journal")
 
 
-def require_stopped(tx: Transaction) -> None:
-    if running := daemons.running(tx):
+def require_no_daemon(home: Home) -> None:
+    """One that hangs, or that has another store open than signerd.toml now names, is in no store's list."""
+    if locations := running.stores(home.path):
         raise SignerdError(
-            f"A daemon is using the store ({', '.join(daemon.name for daemon in running)}), so nothing was changed. "
+            f"A daemon is using the store {home.database(locations[0]).name}, so nothing was changed. "
+            "Stop it (systemctl stop signerd) and run this again."
+        )
+
+
+def require_stopped(tx: Transaction) -> None:
+    if found := daemons.running(tx):
+        raise SignerdError(
+            f"A daemon is using the store ({', '.join(daemon.name for daemon in found)}), so nothing was changed. "
             "Stop it (systemctl stop signerd) and run this again. One that was killed counts for a few more seconds."
         )
 
@@ -45,9 +55,22 @@ def set_aside(path: Path) -> Path | None:
 
 def with_store(settings: str, location: str) -> str:
     document = tomlkit.parse(settings)
+    document.pop("store_file", None)
     document["store"] = location
     return tomlkit.dumps(document)
 
 
 def point_to(home: Home, location: str) -> None:
-    write_private(home.settings_file, with_store(read_text(home.settings_file), location))
+    """Through a link, never over it: a mounted file is what the next start, and every other replica, will read."""
+    settings = read_text(home.settings_file)
+    if named := tomlkit.parse(settings).get("store_file"):
+        file, text = home.path / named, f"{location}\n"
+    else:
+        file, text = home.settings_file, with_store(settings, location)
+    try:
+        write_private(file.resolve(), text)
+    except SignerdError as error:
+        raise SignerdError(
+            f"The new store is ready, and the old one no longer signs. But {error} To finish, name the new store in "
+            f"{file}, or in what that is mounted from."
+        ) from error

@@ -36,5 +36,9 @@ def announce(tx: Transaction, daemon: Daemon) -> None:
     tx.session.execute(insert(daemons), {**daemon._asdict(), "devices": json.dumps(daemon.devices)})
 
 
+def forget_all(tx: Transaction) -> None:
+    tx.session.execute(delete(daemons))
+
+
 def leave(tx: Transaction, name: str) -> None:
     tx.session.execute(delete(daemons).where(daemons.c.name == name))

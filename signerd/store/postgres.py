@@ -41,6 +41,8 @@ _EVICT = f"""
 
 
 class Postgres(Database):
+    in_use = True
+
     def __init__(self, url: str) -> None:
         try:
             import psycopg
@@ -89,9 +91,18 @@ class Postgres(Database):
         return isinstance(error, self.driver_error)
 
     def advice(self, error: BaseException) -> str:
+        if not self.in_use:
+            return "Check the URL, and that it leads to a primary that is up and lets this role make tables."
         if re.search("read-only|standby", str(error)):
             return "Nothing is signed until `store` in signerd.toml leads to a primary that takes writes."
         return super().advice(error)
+
+
+def on_trial(database: Database) -> Database:
+    """For one that is to become the store. Signing does not depend on it yet, so its errors must not say so."""
+    if isinstance(database, Postgres):
+        database.in_use = False
+    return database
 
 
 def _link(session: Session) -> "Link":

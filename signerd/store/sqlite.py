@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import QueuePool, create_engine
@@ -15,7 +15,17 @@ from signerd.store.database import LOCK_TIMEOUT, Database, give_up_after, time_l
 from signerd.store.session import Session
 
 _POLL = 0.001
-_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "cache_size=-16000")
+_LOG_BYTES = 4 * 2**20
+_PRAGMAS = (
+    "wal_autocheckpoint=0",  # see _checkpoint
+    "journal_mode=WAL",
+    f"journal_size_limit={_LOG_BYTES}",
+    "synchronous=FULL",
+    "fullfsync=ON",
+    "checkpoint_fullfsync=ON",
+    "foreign_keys=ON",
+    "cache_size=-16000",
+)
 
 _DAMAGED = "It is damaged. Keep the file, and restore a backup: a new store would forget what was spent."
 _ADVICE = {
@@ -34,6 +44,7 @@ class _Replaced(StoreError):
 
 class _Connection(sqlite3.Connection):
     inode: int
+    log: Path
 
 
 class Sqlite(Database):
@@ -62,6 +73,10 @@ class Sqlite(Database):
         if write:
             with self._turnstile():
                 self._until_free(session.command, "BEGIN IMMEDIATE")
+                if self._checkpoint(connection.log):
+                    # Only a transaction that begins after a checkpoint starts the log over.
+                    session.command("ROLLBACK")
+                    self._until_free(session.command, "BEGIN IMMEDIATE")
         else:
             session.command("BEGIN")
 
@@ -74,13 +89,28 @@ class Sqlite(Database):
     def advice(self, error: BaseException) -> str:
         return _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF) or super().advice(error)
 
+    def _checkpoint(self, log: Path) -> bool:
+        """Writes a long log back, while the caller holds the write lock. Returns whether all of it was.
+
+        Before 3.51.3, SQLite can corrupt a file if one connection checkpoints while another writes. Its automatic
+        checkpoint runs after the lock is given up, and a FULL one goes on without the lock if that is taken. The one
+        at closing is safe: it runs only under a lock that shuts out every other connection.
+        """
+        # A full disk fails the write that follows, which says so.
+        with suppress(OSError, sqlite3.Error):
+            if log.stat().st_size > _LOG_BYTES:
+                with closing(self._connect()) as other:
+                    busy, frames, written = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                    return not busy and frames == written
+        return False
+
     def _connect(self) -> _Connection:
         inode = self._inode()
         uri = f"{self.path.absolute().as_uri()}?mode=rw"
         connection = sqlite3.connect(
             uri, uri=True, timeout=0.25, isolation_level=None, check_same_thread=False, factory=_Connection
         )
-        connection.inode = inode
+        connection.inode, connection.log = inode, Path(f"{self.path.resolve()}-wal")
         with give_up_after(LOCK_TIMEOUT):
             for pragma in _PRAGMAS:
                 self._until_free(connection.execute, f"PRAGMA {pragma}")

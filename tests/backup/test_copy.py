@@ -5,10 +5,10 @@ from sqlalchemy import Boolean, Integer, insert, inspect, select
 
 from signerd.admin import freezes
 from signerd.audit.verify import verify_store
-from signerd.backup.copy import copy_tables, every_table
 from signerd.backup.quarantine import confirm, quarantine
 from signerd.errors import SignerdError
 from signerd.store import approvals, operators, schema
+from signerd.store.copying import copy_tables, every_table
 from signerd.store.pages import unwatched
 from signerd.store.sqlite import Sqlite
 

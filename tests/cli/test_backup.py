@@ -14,7 +14,9 @@ import pytest
 from signerd.backup import restore
 from signerd.home.folder import Home
 from signerd.store import daemons, operators
+from signerd.store.entries.copies import StoreConfirmed
 from signerd_client import Denied
+from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
 
@@ -62,6 +64,7 @@ def rebuilt(saved, tmp_path):
     return "--home", tmp_path / "new"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_host_lost_under_load_is_rebuilt_without_a_new_credential(tmp_path, kind, request):
     def location():
@@ -111,6 +114,23 @@ def test_only_confirming_lifts_the_freeze(saved, rebuilt):
     assert frozen(signer, *rebuilt) == []
 
 
+def test_a_restore_ends_every_task_and_keeps_what_teams_spent_and_their_freezes(fleet):
+    parent = fleet.open_task("ann")
+    child = fleet.open_task("ann", parent)
+    fleet.pay("ann", task=child)
+    fleet.cli("freeze", "--team", "red")
+    fleet.cli("backup", fleet.folder / "backup")
+    assert len(fleet.journal("task.ended")) == 0
+    fleet.cli("restore", fleet.folder / "backup")
+    fleet.cli("restore", "confirm", "--yes")
+    assert fleet.pay("bob").tag == "frozen.team"
+    fleet.cli("unfreeze", "--team", "red")
+    assert [fleet.pay("ann", task=task).tag for task in (parent, child)] == ["task.ended"] * 2
+    fleet.apply(fleet_policy().replace('"50.00"', '"0.01"'))
+    assert fleet.pay("bob").tag == "budget.team"
+    assert fleet.json("audit", "verify")["ok"]
+
+
 def test_a_backup_used_as_the_store_does_not_sign(saved, tmp_path):
     signer, backup = saved
     assert backup.stat().st_mode & 0o077 == 0
@@ -127,7 +147,7 @@ def test_the_replaced_store_loses_nothing_even_if_it_is_open(saved, rebuilt):
     home = rebuilt[1]
     held = Home(home).open_store()
     with held.write() as tx:
-        tx.record_untyped("note", "only in the log")
+        tx.record("only in the log", StoreConfirmed())
     assert (home / "signerd.db-wal").stat().st_size
     signer.cli("restore", backup, *rebuilt)
     signer.cli("freeze", "researcher", *rebuilt)
@@ -190,8 +210,8 @@ def test_a_backup_that_fails_its_audit_is_not_restored_unasked(saved, tmp_path):
     assert (tmp_path / "again").exists()
 
 
-def test_another_signer_is_not_replaced(saved, tmp_path):
-    other = RunningSigner(tmp_path)
+def test_another_signer_is_not_replaced(saved, fleet):
+    other = fleet
     assert "another signer" in refusal(other, "restore", saved[1])
     (other.home / "ca.pem").unlink()
     assert "another signer" in refusal(other, "restore", saved[1])
@@ -203,8 +223,9 @@ def test_a_backup_overwrites_nothing(saved):
     assert "cannot be written" in refusal(signer, "backup", backup.parent / "absent/file")
 
 
-def test_a_live_database_is_neither_overwritten_nor_frozen_by_a_drill(tmp_path, postgres_server):
-    signer, drill = ready(tmp_path, "--store", postgres_server.new_database()), ("--home", tmp_path / "drill")
+def test_a_live_database_is_neither_overwritten_nor_frozen_by_a_drill(fleet, tmp_path, postgres_server):
+    signer, drill = fleet, ("--home", tmp_path / "drill")
+    signer.cli("store", "move", postgres_server.new_database())
     signer.cli("backup", tmp_path / "backup")
     for where in ((), drill):
         assert "never overwritten" in refusal(signer, "restore", tmp_path / "backup", *where)

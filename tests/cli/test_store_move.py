@@ -6,10 +6,12 @@ import psycopg
 import pytest
 
 from signerd.admin import freezes
-from signerd.backup import move
 from signerd.errors import SignerdError
+from signerd.home import running
+from signerd.store import copying
 from signerd_client import Denied
-from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
+from tests.support.fleet import fleet_policy
+from tests.support.signer import SHOP, RunningSigner, challenge, policy_text, unused_port
 
 
 def pay(client, request_id):
@@ -59,21 +61,30 @@ def test_a_move_forgets_nothing_and_the_old_file_cannot_sign(tmp_path, postgres_
             pay(client, "first")
 
 
-def test_a_refused_move_changes_nothing(tmp_path, postgres_server, monkeypatch):
-    signer, url, taken = RunningSigner(tmp_path), postgres_server.new_database(), postgres_server.new_database()
+def test_a_refused_move_changes_nothing(fleet, tmp_path, postgres_server, monkeypatch):
+    signer, url, taken = fleet, postgres_server.new_database(), postgres_server.new_database()
     with psycopg.connect(taken) as connection:
         connection.execute("CREATE TABLE other (id int)")
-    copy_tables, store = move.copy_tables, signer.store()
+    copy_tables, store = copying.copy_tables, signer.store()
 
     def copy_during_a_freeze(*arguments):
         copy_tables(*arguments)
         freezes.freeze(store, "operator", [freezes.Freeze("all")])
 
-    assert "not empty" in signer.cli("store", "move", taken, check=False).err
-    assert "postgresql://" in signer.cli("store", "move", "other.db", check=False).err
+    def refusal(where):
+        said = signer.cli("store", "move", where, check=False).err
+        assert "is unchanged and still works" in said and "Nothing is signed" not in said
+        return said
+
+    assert "not empty" in refusal(taken)
+    assert "postgresql://" in refusal("other.db")
+    assert "does not exist" in refusal(f"{url}_absent")
+    assert "Check the URL" in refusal(url.replace(str(postgres_server.port), str(unused_port())))
+    said = signer.cli("init", "--softhsm", "--store", f"{url}_absent", "--home", tmp_path / "new", check=False).err
+    assert "No signer was made" in said and "Nothing is signed" not in said
     with monkeypatch.context() as patch:
-        patch.setattr(move, "copy_tables", copy_during_a_freeze)
-        assert "changed while it was copied" in signer.cli("store", "move", url, check=False).err
+        patch.setattr(copying, "copy_tables", copy_during_a_freeze)
+        assert "changed while it was copied" in refusal(url)
     assert "Nothing is frozen now" in signer.cli("unfreeze").out
     with store.write() as tx:
         tx.session.command("DELETE FROM journal WHERE seq = 2")
@@ -81,8 +92,26 @@ def test_a_refused_move_changes_nothing(tmp_path, postgres_server, monkeypatch):
     assert is_empty(url) and signer.json("status")["freezes"] == []
 
 
-def test_a_move_cut_off_at_its_last_step_is_not_a_dead_end(tmp_path, postgres_server, monkeypatch):
-    signer, url = RunningSigner(tmp_path), postgres_server.new_database()
+def test_a_move_keeps_tasks_and_teams_with_what_they_spent(fleet, postgres_server):
+    task = fleet.open_task("ann", max_payments=2)
+    fleet.pay("ann", task=task)
+    fleet.cli("store", "move", postgres_server.new_database())
+    assert fleet.pay("ann", task=task).payment.team == "red"
+    assert fleet.pay("ann", task=task).tag == "budget.task"
+    fleet.apply(fleet_policy().replace('"50.00"', '"0.02"'))
+    assert fleet.pay("bob").tag == "budget.team"
+    assert fleet.json("audit", "verify")["ok"]
+
+
+def test_neither_a_move_nor_a_restore_passes_a_daemon_that_the_store_does_not_list(fleet):
+    fleet.cli("backup", fleet.folder / "backup")
+    with running.announced(fleet.home, "signerd.db"):
+        for command in (["store", "move", "postgresql://127.0.0.1:1/none"], ["restore", fleet.folder / "backup"]):
+            assert "A daemon is using" in fleet.cli(*command, check=False).err
+
+
+def test_a_move_cut_off_at_its_last_step_is_not_a_dead_end(fleet, postgres_server, monkeypatch):
+    signer, url = fleet, postgres_server.new_database()
 
     def fail(*_):
         raise SignerdError("The server went away.")

@@ -31,6 +31,10 @@ _FORGOTTEN = (
 @app.command(rich_help_panel=REPAIR)
 def backup(
     file: Annotated[Path, typer.Argument(help="A new file, or a folder to put a dated one in.")],
+    encrypt_to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RECIPIENT", help="An age or SSH public key, or a file of them. Repeat it for several."),
+    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -38,14 +42,15 @@ def backup(
     from signerd.backup.save import save_backup
 
     if file.is_dir():
-        file /= time.strftime("signerd-%Y%m%dT%H%M%SZ.backup", time.gmtime())
+        file /= time.strftime("signerd-%Y%m%dT%H%M%SZ.backup", time.gmtime()) + (".age" if encrypt_to else "")
     with progress_bars() as progress:
-        saved = save_backup(Home(home), file, operator(), progress)
+        saved = save_backup(Home(home), file, operator(), progress, encrypt_to or ())
     if as_json:
         print_json({"file": str(file), "head": str(saved.head), "payments": saved.audit.payments, "ok": saved.audit.ok})
     else:
         say(f"Wrote {file}, up to the head {saved.head}")
-        say("Keep it secret: it has the authority's key. It has no device keys and no PIN, so back those up apart.")
+        care = "Only a recipient's secret key opens it" if encrypt_to else "Keep it secret: it has the authority's key"
+        say(f"{care}. It has no device keys and no PIN, so back those up apart.")
     for warning in saved.warnings:
         warn(warning)
     if not saved.audit.ok:
@@ -57,9 +62,12 @@ def backup(
 
 @app.command(rich_help_panel=REPAIR)
 def restore(
-    what: Annotated[str, typer.Argument(metavar="FILE | confirm")],
+    what: Annotated[str, typer.Argument(metavar="FILE | confirm", help="A backup, or the word confirm.")],
     location: Annotated[
         str | None, typer.Option("--store", metavar="LOCATION", help="An empty PostgreSQL database, or a new file.")
+    ] = None,
+    identity: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The age or SSH secret key that opens an encrypted backup.")
     ] = None,
     files_only: Annotated[bool, typer.Option("--files-only", help="Leave the store alone: it has survived.")] = False,
     no_audit: Annotated[bool, typer.Option("--no-audit", help="Take a backup that fails its audit.")] = False,
@@ -76,12 +84,16 @@ def restore(
         _confirm(folder, yes)
         return
     if files_only:
-        written = restore_files(folder, Path(what))
+        written = restore_files(folder, Path(what), identity)
         say(f"Wrote {_names(written)} in {folder.path}." if written else f"{folder.path} lacks none of the files.")
         return
     with progress_bars() as progress:
-        done = restore_backup(folder, Path(what), operator(), location and location.strip(), not no_audit, progress)
-    say(f"Restored {done.signer} as of {iso(done.at)} into {done.store}. Everything is frozen.")
+        done = restore_backup(
+            folder, Path(what), operator(), location and location.strip(), not no_audit, progress, identity
+        )
+    say(
+        f"Restored {done.signer} as of {iso(done.at)} into {done.store}. Everything is frozen. No task is open."
+    )
     for kept in done.kept:
         say(f"The store that it replaces is kept: {kept}")
     if done.written:
@@ -136,6 +148,7 @@ def _what_was_shown(tx: Transaction) -> object:
 
 
 def _show(tx: Transaction) -> None:
+    from signerd.admin.accounts import credential_state
     from signerd.chain.balances import lag
     from signerd.store.operators import operators
 
@@ -143,7 +156,7 @@ def _show(tx: Transaction) -> None:
     serial = "" if policy.serial is None else f", serial {policy.serial}"
     say(f"Policy {policy.hash[:12]}{serial}, applied at {iso(policy.at)}:")
     say("".join(f"  {line.expandtabs()}\n" for line in policy.text.strip().splitlines()))
-    valid = [each for each in tx.registry.credentials.values() if each.state(tx.now) == "valid"]
+    valid = [each for each in tx.registry.credentials.values() if credential_state(tx, each) == "valid"]
     say(f"{counted(len(valid), 'valid credential')}. To end one: signerd credential revoke ID")
     if valid:
         rows = ([c.id, iso(c.at), " ".join([*sorted(c.agents), *["(guard)"] * c.guard])] for c in valid)
