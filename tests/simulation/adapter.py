@@ -1,0 +1,282 @@
+"""signerd as the simulation drives it. No other file here imports the daemon's modules."""
+
+import copy
+import hashlib
+import math
+import sqlite3
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from pathlib import Path
+from unittest import mock
+
+import psycopg
+from sqlalchemy import MetaData, event
+
+from hardware import errors as device_errors
+from policy import load, task_terms
+from policy.origin import parse_target
+from policy.purchase import Offer, Purchase
+from policy.verdict import Denial
+from signerd.admin import accounts, approvals, freezes, policies, tasks
+from signerd.agent_calls import tasks as own_tasks
+from signerd.audit.verify import verify_store
+from signerd.backup.quarantine import confirm, quarantine
+from signerd.chain import evidence
+from signerd.chain.events import Event
+from signerd.chain.report import RoundReport
+from signerd.errors import SignerdError, Unauthenticated, Unavailable
+from signerd.gate import writer
+from signerd.gate.gate import Gate
+from signerd.gate.request import Request, Signed
+from signerd.gate.sign_in import SignedIn, SignInRequest
+from signerd.identity.caller import Caller
+from signerd.mandates import in_force
+from signerd.server import upkeep
+from signerd.store import denials, holdings, payments, schema
+from signerd.store.clock import ClockWatch
+from signerd.store.daemons import Daemon
+from signerd.store.postgres import Postgres
+from signerd.store.sqlite import Sqlite
+from signerd.x402.sign_in import SignInFields
+from tests.simulation import world
+from tests.simulation.devices import CALL, OWNER, WALLETS, Device, owners_signature
+from tests.simulation.disk import Disk, Faults
+from tests.simulation.loop import SteppedLoop
+from tests.simulation.world import ADDRESSES, AGENTS, CENT, CHAIN, CREDENTIALS, ORIGINS, START, USDC, dollars
+
+Refusal = SignerdError
+DEVICE_ERRORS = {"timeout": device_errors.Unavailable, "rejected": device_errors.Rejected}
+
+_FINGERPRINTS = {name: hashlib.sha256(name.encode()).hexdigest() for name in CREDENTIALS}
+_ACTOR = "shell"
+_parse = lru_cache(maxsize=64)(load.load_policy)
+_CHANGED_FOR_THE_SIMULATION = (
+    # Every process parses every policy, which would take much of a seed's time.
+    (load, "load_policy", lambda text, _: copy.copy(_parse(text))),
+    # Real time must decide nothing, and a short run must reach the limits.
+    (writer, "_MAX_SECONDS", math.inf),
+    (writer, "_MAX_GROUP", 6),
+    (denials, "BURST", 2),
+)
+
+
+class Signer:
+    """One store, which is made once and put back for each seed, and what is done to it from outside a daemon."""
+
+    def __init__(self, location, first_policy):
+        self.now, self.owners, self._cleanup = START, [], ExitStack()
+        for change in _CHANGED_FOR_THE_SIMULATION:
+            self._cleanup.enter_context(mock.patch.object(*change))
+        if location.startswith("postgresql://"):
+            self.database, failure = Postgres(location), psycopg.OperationalError
+        else:
+            Path(location).touch()
+            self.database, failure = Sqlite(Path(location)), sqlite3.OperationalError
+        self._cleanup.callback(self.database.close)
+        self.database.time = lambda session: self.now
+        self.faults = Faults({"disk": failure, "bug": RuntimeError, "refusal": Unavailable})
+        event.listen(self.database.engine, "connect", self._plant_faults)
+        schema.create(self.database)
+        self._store = self.open_store()
+        self._fill(first_policy)
+        tables = MetaData()
+        tables.reflect(self.database.engine)
+        self.disk = Disk(location, [table.name for table in tables.sorted_tables])
+        self._cleanup.callback(self.disk.close)
+        self._template = self.disk.save()
+
+    def close(self):
+        self._cleanup.close()
+
+    def reset(self):
+        self.now, self.owners, self._serial, self._store = START, [], 0, self.open_store()
+        self.faults.arm()
+        self.disk.load(self._template)
+
+    def open_store(self, watch=None):
+        """As a new process has it."""
+        return in_force.OwnedStore(self.database, lambda: self.owners, watch, lenient=False)
+
+    def list_owners(self, listed):
+        self.owners = [OWNER] if listed else []
+
+    def apply(self, text):
+        signature = None
+        if self.owners:
+            self._serial += 1
+            text = f'signer = "{self._id}"\nserial = {self._serial}\n{text}'
+            signature = owners_signature(text)
+        self._operate(policies.apply, in_force.parse(text, "policy.toml"), "policy.toml", signature)
+
+    def freeze(self, kind, subject):
+        """The payments that it lists as still spendable."""
+        with self._store.read() as tx:
+            named = _target(kind, subject)
+            targets = freezes.targets(tx, [subject] if named.pop("agent", None) else [], **named)
+        return {payment.id for payment in freezes.freeze(self._store, _ACTOR, targets).spendable}
+
+    def unfreeze(self, kind, subject):
+        self._operate(freezes.unfreeze, **_target(kind, subject))
+
+    def approve(self, approval, person):
+        with self._store.write(uses_policy=False) as tx:
+            approvals.approve(tx, f"operator:{person}", approval, overrides_quorum=person == "shell")
+
+    def deny(self, approval):
+        self._operate(approvals.deny, approval)
+
+    def revoke(self, credential):
+        self._operate(accounts.revoke_credential, _FINGERPRINTS[credential][:12])
+
+    def remove(self, agent):
+        self._operate(accounts.remove_agent, agent)
+
+    def open_task(self, opener, name, terms):
+        prices = {payee: {r: dollars(cap) for r, cap in caps.items()} for payee, caps in (terms.prices or {}).items()}
+        cap = dollars(terms.max_payment) if terms.max_payment else ""
+        parsed = task_terms.parse_terms(
+            dollars(terms.budget), terms.payees, prices, terms.unlisted, cap, terms.max_payments
+        )
+        opening = own_tasks.Opening(parsed, task_terms.parse_life(terms.life), name)
+        with self._store.write() as tx:
+            return own_tasks.open_task(tx, _caller(opener), opener.agent, opening).task.id
+
+    def close_task(self, task, by):
+        with self._store.write(uses_policy=False) as tx:
+            if by == "operator":
+                tasks.close(tx, _ACTOR, tasks.lookup(tx, task.id))
+            else:
+                caller = Caller(_FINGERPRINTS[task.caller], *((task.id, task.agent) if by == "itself" else ()))
+                own_tasks.close_task(tx, caller, task.agent, task.id)
+
+    def restore(self, saved):
+        self.disk.load(saved)
+        self._store = self.open_store()
+        self._operate(quarantine)
+
+    def confirm(self):
+        self._operate(confirm)
+
+    def reconcile(self, events, spent):
+        """Applies the events, then ends the signatures that have run out. `spent` holds the nonces that are used."""
+        report = RoundReport()
+        with self._store.write() as tx:
+            for each in events:
+                holding = holdings.Holding(CHAIN, USDC, WALLETS[each.agent], "USDC", 6, 0, 0, 0, "", 0, 0, None)
+                what = ("out", ADDRESSES[each.pay_to]) if each.pay_to else ("cancel", "")
+                where = holding.place, each.block, 0, each.at // 1000, f"0x{each.block:064x}"
+                evidence.apply_event(tx, holding, Event(*where, *what, each.cents * CENT, each.nonce), False, report)
+            for payment in payments.find(tx):
+                if payment.state == "signed" and payment.valid_before < self.now // 1000:
+                    evidence.expire(tx, payment, payment.nonce in spent, self.now // 1000, report)
+
+    def audit(self):
+        with self.open_store().read() as tx:
+            return [problem.message for problem in verify_store(tx).problems]
+
+    def _operate(self, work, *arguments, **options):
+        with self._store.write(uses_policy=False) as tx:
+            work(tx, _ACTOR, *arguments, **options)
+
+    def _fill(self, first_policy):
+        with self._store.write(uses_policy=False) as tx:
+            self._id = tx.state.signer_id
+            for name in AGENTS:
+                device = "ledger" if name == world.ON_LEDGER else "hsm"
+                accounts.add_agent(tx, _ACTOR, name, accounts.add_wallet(tx, WALLETS[name], device, name))
+            for name, agents in CREDENTIALS.items():
+                accounts.add_credential(tx, _ACTOR, _FINGERPRINTS[name], agents, False, START + 365 * world.DAY)
+        self.apply(first_policy)
+
+    def _plant_faults(self, connection, _):
+        if isinstance(connection, sqlite3.Connection):
+            connection.cursor = partial(connection.cursor, self.faults.cursor_class(sqlite3.Cursor))
+        else:
+            connection.cursor_factory = self.faults.cursor_class(psycopg.Cursor)
+
+
+class Replica:
+    """A daemon without its port: the real gate and writer, which move only when told to."""
+
+    def __init__(self, signer, name, transfers):
+        self.name, self.prompts, self.loop = name, [], SteppedLoop()
+        self._signer, self._transfers = signer, transfers
+        self._payers = {name: _Payer() for name in CREDENTIALS}
+        self._store = signer.open_store(ClockWatch(lambda: signer.now))
+        with mock.patch("threading.Thread", _NoThread):
+            self._gate = self.loop.run(lambda: Gate(self._store, devices=self))
+
+    async def get(self, name):
+        return Device(name, self.prompts, self._transfers)
+
+    def is_attended(self, name):
+        return name == "ledger"
+
+    def commit(self):
+        if self._gate.writer._lines:
+            self._gate.writer.commit_next_group()
+
+    async def authorize(self, call):
+        CALL.set(call)
+        wanted = call.purchase
+        writer.payer.set(self._payers[wanted.caller])
+        try:
+            if wanted.sign_in:
+                answer = await self._gate.sign_in(_sign_in(wanted, self._signer.now))
+            else:
+                answer = await self._gate.authorize(_pay(wanted))
+        except Exception as error:
+            return world.Failed("unauthenticated" if isinstance(error, Unauthenticated) else "unavailable", repr(error))
+        match answer:
+            case Signed():
+                return world.Signed(answer.payment.id, answer.payment.signature)
+            case SignedIn():
+                return world.SignedIn(answer.allowed.message.text())
+            case Denial():
+                return world.Denied(answer.tag)
+        return world.Held(answer.id)
+
+    async def beat(self):
+        gate = self._gate
+        with suppress(Exception):
+            await gate.writer.run(lambda tx: upkeep.beat(tx, Daemon(self.name, gate.id, tx.wall, {})))
+            await gate.writer.run(lambda tx: upkeep.void_orphans(tx, gate.id, gate.is_signing))
+
+
+class _NoThread:
+    def __init__(self, **_):
+        self.start = lambda: None
+
+
+class _Payer:
+    def charge(self, seconds):
+        pass
+
+
+def _caller(purchase):
+    return Caller(_FINGERPRINTS[purchase.caller], purchase.task, purchase.task and purchase.agent)
+
+
+def _pay(wanted):
+    limit = None if wanted.max_cents is None else wanted.max_cents * CENT
+    purchase = Purchase(wanted.agent, _url(wanted.seller, wanted.path), "GET", "", wanted.quote_age, limit)
+    offer = Offer(0, CHAIN, USDC, ADDRESSES[wanted.pay_to], wanted.cents * CENT, wanted.timeout)
+    return Request(_caller(wanted), wanted.id, purchase, [offer], requote=wanted.requote)
+
+
+def _sign_in(wanted, now):
+    origin, time = ORIGINS[wanted.seller], datetime.fromtimestamp(now // 1000, UTC).isoformat()
+    fields = SignInFields(origin.partition("://")[2], origin, "12345678", time, time, None, None, None, (), (CHAIN,), 0)
+    return SignInRequest(_caller(wanted), wanted.agent, origin, fields)
+
+
+@lru_cache
+def _url(seller, path):
+    return parse_target(ORIGINS[seller] + path)
+
+
+def _target(kind, subject):
+    if kind in ("payee", "address"):
+        return {"payee": (ORIGINS if kind == "payee" else ADDRESSES)[subject]}
+    return {} if kind == "all" else {kind: subject}

@@ -1,0 +1,18 @@
+from contextlib import closing
+
+import pytest
+
+from tests.simulation.search import open_signer
+from tests.simulation.simulation import Simulation
+
+
+@pytest.fixture(scope="module")
+def signer():
+    with open_signer() as opened:
+        yield opened
+
+
+@pytest.fixture
+def sim(signer):
+    with closing(Simulation(signer)) as simulation:
+        yield simulation

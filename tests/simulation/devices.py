@@ -1,0 +1,78 @@
+"""Keys, and devices that answer only when the simulation says so."""
+
+import asyncio
+import base64
+import hashlib
+from contextvars import ContextVar
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from coincurve import PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from eth_utils import keccak, to_checksum_address
+
+from tests.simulation.world import AGENTS, Call, Transfer
+
+KEYS = {name: PrivateKey(hashlib.sha256(name.encode()).digest()) for name in (*AGENTS, "another")}
+WALLETS = {
+    name: to_checksum_address(keccak(KEYS[name].public_key.format(compressed=False)[1:])[12:]) for name in AGENTS
+}
+AGENT_OF = {address: name for name, address in WALLETS.items()}
+_AGENT_OF_BYTES = {bytes.fromhex(address[2:]): name for name, address in WALLETS.items()}
+_OWNER = Ed25519PrivateKey.from_private_bytes(bytes(32))
+
+# The call on whose behalf a task runs.
+CALL = ContextVar("call")
+
+
+class Prompt(NamedTuple):
+    call: Call
+    key: str
+    digest: bytes
+    future: asyncio.Future
+
+    def signature(self, key=None):
+        return KEYS[key or self.key].sign_recoverable(self.digest, hasher=None)[:64]
+
+
+class Device:
+    """Is made when a call first needs it. `transfers` hears of that, with no message yet, and of the message."""
+
+    def __init__(self, name, prompts, transfers):
+        self.name, self.attended = name, name == "ledger"
+        self.spec = SimpleNamespace(THREADS=1, workers=1)
+        self._prompts, self._transfers = prompts, transfers
+        if not CALL.get().purchase.sign_in:
+            transfers.append((CALL.get(), None))
+
+    async def sign(self, key, message):
+        if not CALL.get().purchase.sign_in:
+            self._transfers.append((CALL.get(), _transfer(message)))
+        prompt = Prompt(CALL.get(), key, message.digest(), asyncio.get_running_loop().create_future())
+        self._prompts.append(prompt)
+        try:
+            return await prompt.future
+        finally:
+            self._prompts.remove(prompt)
+
+
+def _transfer(message):
+    token, address, nonce = (f"0x{each.hex()}" for each in (message.domain.contract, message.recipient, message.nonce))
+    agent = _AGENT_OF_BYTES[message.sender]
+    return Transfer(message.domain.chain_id, token, agent, address, message.value, message.valid_before, nonce)
+
+
+def _ssh(*parts):
+    return b"".join(len(part).to_bytes(4) + part for part in parts)
+
+
+_OWNER_KEY = _ssh(b"ssh-ed25519", _OWNER.public_key().public_bytes_raw())
+OWNER = f"ssh-ed25519 {base64.b64encode(_OWNER_KEY).decode()}"
+
+
+def owners_signature(text):
+    """What `ssh-keygen -Y sign` would write."""
+    about = b"signerd-policy", b"", b"sha512"
+    value = _OWNER.sign(b"SSHSIG" + _ssh(*about, hashlib.sha512(text.encode()).digest()))
+    blob = b"SSHSIG" + (1).to_bytes(4) + _ssh(_OWNER_KEY, *about, _ssh(b"ssh-ed25519", value))
+    return f"-----BEGIN SSH SIGNATURE-----\n{base64.b64encode(blob).decode()}\n-----END SSH SIGNATURE-----\n"

@@ -1,0 +1,284 @@
+"""Draws a run's steps. Each seed dwells on a few subjects, so that rare steps meet each other often."""
+
+from tests.simulation import policies
+from tests.simulation.world import (
+    ADDRESSES,
+    AGENTS,
+    CREDENTIALS,
+    HOUR,
+    MINUTE,
+    ON_LEDGER,
+    REPLICAS,
+    SECOND,
+    SELLERS,
+    TEAMS,
+)
+
+MOVES = 36
+_PATHS = ("/a", "/a", "/b/1", "/b/1/2", "/c")
+_WAITS = (1, SECOND, 7 * SECOND, 15 * SECOND, 30 * SECOND, MINUTE - 1, MINUTE, 5 * MINUTE, 10 * MINUTE, HOUR)
+
+
+class Generator:
+    def __init__(self, chance, simulation):
+        self.chance, self.sim, self.pick = chance, simulation, chance.choice
+        self.subjects = chance.sample(list(policies.EDITS), chance.randint(1, 3))
+        self.agents = chance.sample(AGENTS, self.pick((1, 1, 2, 3)))
+        self.replicas = REPLICAS[: self.pick((1, 1, 2))]
+        self.haste = self.pick((0.1, 0.5, 0.9))  # how often a call is seen through before the next move
+        self.sent, self.opened = [], {}
+        always = {self.buy: 8, self.retry: 5, self.advance: 10, self.answer: 8, self.wait: 2, self.edit: 3}
+        sometimes = {
+            self.freeze: 2,
+            self.owners: 2,
+            self.chain: 5,
+            self.restart: 1,
+            self.beat: 2,
+            self.restore: 2,
+            self.hang_up: 1,
+            self.dismiss: 0.3,
+            self.lose_entry: 1,
+            self.flood: 0.5,
+            self.requote: 4,
+            self.task: 4,
+        }
+        self.moves = always | {move: weight for move, weight in sometimes.items() if chance.random() < 0.45}
+        if "routes" in self.subjects:
+            self.moves[self.sign_in] = 3
+        self.fault_rate, self.device_fault_rate = self.pick((0, 0, 0.1, 0.25)), self.pick((0, 0.1, 0.4))
+
+    @property
+    def records(self):
+        return self.sim.model.records
+
+    def run(self):
+        self.sim.apply(policies.opening(self.chance, self.subjects, self.agents))
+        for name in self.replicas if len(self.replicas) > 1 else ():
+            self.sim.beat(name)
+        for move in self.chance.choices(list(self.moves), self.moves.values(), k=MOVES):
+            move()
+            if self.odds(0.15):
+                self.unblock()
+
+    def unblock(self):
+        """Little can be learned while everything is refused."""
+        if ("all", "restored") in self.records.freezes:
+            self.sim.confirm()
+        elif ("all", "") in self.records.freezes:
+            self.sim.unfreeze("all")
+        elif self.sim.signer.owners and not self.records.mandated:
+            self.sim.apply({})
+
+    def odds(self, probability):
+        return self.chance.random() < probability
+
+    def maybe_fail(self):
+        if self.odds(self.fault_rate):
+            kind = self.pick(("disk", "bug", "refusal", "crash"))
+            late = kind in ("disk", "crash") and self.odds(0.3)
+            self.sim.fail(kind, "commit" if late else self.chance.randrange(self.pick((8, 16, 40))))
+
+    def buy(self, agent=None):
+        agent = agent or self.pick(self.agents)
+        purchase = {"agent": agent, "id": f"r{len(self.sent)}", "seller": self.pick(SELLERS)}
+        purchase |= {"cents": self.pick((10, 10, 10, 20, 20, 30)), "path": self.pick(_PATHS)}
+        purchase |= self.in_a_task(agent, 0.8)
+        if self.sent and self.odds(0.1):
+            purchase["id"] = self.pick(self.sent)["id"]  # perhaps another agent's
+        self.sent.append(purchase | self.oddity(agent) if self.odds(0.25) else purchase)
+        self.send(self.sent[-1])
+
+    def oddity(self, agent):
+        key, values = self.pick(
+            [
+                ("cents", (0, 1, 11, 21, 50, 51, 100)),
+                ("pay_to", list(ADDRESSES)),
+                ("path", _PATHS),
+                ("seller", SELLERS),
+                ("caller", [name for name, agents in CREDENTIALS.items() if agent in agents]),
+                ("timeout", (10, 60, 3600)),
+                ("max_cents", (10, 20)),
+                ("quote_age", (MINUTE, MINUTE + 1)),
+            ]
+        )
+        return {key: self.pick(values)}
+
+    def retry(self):
+        held = {each.key for each in self.records.approvals.values() if each.state != "used"}
+        likely = [each for each in self.sent if (each["agent"], each["id"]) in held] if self.odds(0.5) else []
+        if self.sent:
+            purchase = self.pick(likely or self.sent[-self.pick((2, 6, 99)) :])
+            purchase = purchase | self.in_a_task(purchase["agent"], 0.3)
+            self.send(purchase | self.oddity(purchase["agent"]) if self.odds(0.2) else purchase)
+
+    def requote(self):
+        if self.sent:
+            changes = {"cents": self.pick((5, 10, 15, 20, 30)), "requote": True}
+            self.sent.append(self.pick(self.sent[-3:]) | changes | ({"max_cents": 30} if self.odds(0.7) else {}))
+            self.send(self.sent[-1])
+
+    def sign_in(self):
+        agent = self.pick(self.agents)
+        asked = {"agent": agent, "id": f"s{len(self.sim.steps)}", "seller": self.pick(SELLERS), "sign_in": True}
+        self.send(asked | self.in_a_task(agent, 0.5))
+
+    def in_a_task(self, agent, probability):
+        names = [name for name, task in self.sim.tasks.items() if task.agent == agent]
+        if self.odds(0.85):
+            names = [name for name in names if not self.records.has_ended(self.sim.tasks[name].id, self.sim.signer.now)]
+        return {"task": self.pick(names[-self.pick((1, 3)) :])} if names and self.odds(probability) else {}
+
+    def task(self):
+        self.maybe_fail()
+        if self.opened and self.odds(0.25):
+            self.sim.close_task(self.pick(list(self.opened)), self.pick(("itself", "agent", "operator")))
+        elif self.opened and self.odds(0.15):
+            self.sim.open_task(**self.pick(list(self.opened.values())))
+        else:
+            agent, name = self.pick(self.agents), f"t{len(self.opened)}"
+            opening = {"name": name, "agent": agent, "budget": self.pick((20, 30, 50, 100))}
+            if parent := self.in_a_task(agent, 0.7).get("task"):
+                opening["parent"] = parent
+            names = [policies.payee_name(self.records.policy, seller) or seller for seller in SELLERS]
+            options = {
+                "life": ("1m", "10m"),
+                "payees": (tuple(names[:2]), tuple(names)),
+                "prices": ({names[0]: {"/a": 20}}, {names[0]: {"/b/{id}": 10, "/a": 30}, names[1]: {"/*": 20}}),
+                "unlisted": ("ask",),
+                "max_payment": (10, 20),
+                "max_payments": (1, 3),
+                "caller": [name for name, agents in CREDENTIALS.items() if agent in agents],
+            }
+            odds = {"unlisted": 0.5}
+            opening |= {key: self.pick(values) for key, values in options.items() if self.odds(odds.get(key, 0.2))}
+            self.opened[name] = opening
+            self.sim.open_task(**opening)
+            self.buy(agent)
+
+    def resend(self, agent, id):
+        for purchase in [each for each in self.sent if (each["agent"], each["id"]) == (agent, id)][-1:]:
+            change = self.pick((0, 0, 0, 0, -1, 1))
+            self.send(purchase | {"cents": max(purchase["cents"] + change, 0)})
+
+    def flood(self):
+        if self.sent:
+            purchase = self.pick(self.sent)
+            for number in range(self.pick((3, 7))):
+                self.sim.send(**purchase | {"id": f"{purchase['id']}-{number}"})
+
+    def send(self, purchase):
+        name = self.pick(self.replicas)
+        self.sim.send(**purchase | ({"to": name} if name != REPLICAS[0] else {}))
+        if self.odds(self.haste):
+            self.commit(name)
+            if self.odds(0.8) and (prompts := self.prompts()):
+                self.device(prompts[-1])
+                if self.odds(0.8):
+                    self.commit(name)
+
+    def prompts(self):
+        return [prompt for replica in self.sim.replicas.values() for prompt in replica.prompts]
+
+    def advance(self):
+        if (prompts := self.prompts()) and self.odds(0.5):
+            for prompt in self.chance.sample(prompts, self.chance.randint(1, len(prompts))):
+                self.device(prompt)
+        elif busy := [name for name, replica in self.sim.replicas.items() if replica.loop.is_busy]:
+            self.commit(self.pick(busy))
+
+    def commit(self, name):
+        self.maybe_fail()
+        self.sim.commit(name)
+
+    def device(self, prompt):
+        purchase = prompt.call.purchase
+        faults = ("timeout", "wrong key", *(["rejected"] * 2 if purchase.agent == ON_LEDGER else ()))
+        self.sim.device(purchase.id, *([self.pick(faults)] if self.odds(self.device_fault_rate) else ()))
+
+    def answer(self):
+        approvals = list(self.records.approvals.values())
+        waiting = [each for each in approvals if each.is_(self.sim.signer.now, "pending", "approved")]
+        if approvals := approvals if self.odds(0.1) else waiting:
+            agent, id = self.pick(approvals).key
+            self.maybe_fail()
+            if self.odds(0.3):
+                self.sim.deny(id)
+            else:
+                self.sim.approve(id, self.pick(("shell", "shell", "pat", "sam")))
+            if self.odds(0.3):
+                self.pick((self.wait, self.wait, self.edit))()
+            if self.odds(0.6):
+                self.resend(agent, id)
+
+    def wait(self):
+        self.sim.wait(self.pick(_WAITS))
+
+    def edit(self):
+        self.maybe_fail()
+        self.sim.apply(
+            policies.edit(self.chance, self.subjects if self.odds(0.8) else list(policies.EDITS), self.agents)
+        )
+
+    def freeze(self):
+        self.maybe_fail()
+        if (frozen := [each for each in self.records.freezes if each[1] != "restored"]) and self.odds(0.7):
+            self.sim.unfreeze(*self.pick(frozen))
+        else:
+            subjects = {"all": [""], "agent": self.agents, "payee": SELLERS, "address": SELLERS}
+            subjects |= {"team": TEAMS} if "teams" in self.subjects else {}
+            kind = self.pick([*subjects, *subjects.keys() & {"team"}])
+            self.sim.freeze(kind, self.pick(subjects[kind]))
+
+    def owners(self):
+        if self.sim.signer.owners and not self.records.mandated and self.odds(0.5):
+            self.sim.apply({})
+        else:
+            self.sim.owners(not self.sim.signer.owners)
+
+    def chain(self):
+        released, roll = self.sim.model.released, self.chance.random()
+        if roll < 0.4 and released:
+            self.sim.settle(self.pick(released[-4:]).key[1], self.pick((0, -1)))
+        elif roll < 0.5 and released:
+            self.sim.cancel(self.pick(released).key[1])
+        elif 0.5 <= roll < 0.55:
+            self.sim.steal(self.pick(self.agents), self.pick(list(ADDRESSES)), 10)
+        else:
+            self.maybe_fail()
+            self.sim.reconcile()
+
+    def restart(self):
+        self.sim.restart(name := self.pick(self.replicas))
+        self.sim.beat(name)
+
+    def beat(self):
+        self.sim.beat(self.pick(self.replicas))
+
+    def restore(self):
+        if ("all", "restored") in self.records.freezes:
+            self.sim.confirm()
+        elif not self.sim.backup or self.odds(0.3):
+            self.sim.back_up()
+        else:
+            self.sim.restore()
+            if self.odds(0.7):
+                self.sim.reconcile()
+            if self.odds(0.8):
+                self.sim.confirm()
+
+    def hang_up(self):
+        if self.sim.calls:
+            self.sim.hang_up(self.pick(list(self.sim.calls)).purchase.id)
+
+    def dismiss(self):
+        self.maybe_fail()
+        if self.odds(0.6):
+            self.sim.revoke(self.pick(list(CREDENTIALS)))
+        else:
+            self.sim.remove(self.pick(AGENTS))
+
+    def lose_entry(self):
+        if released := self.sim.model.released:
+            agent, id = self.pick(released[-4:]).key
+            self.sim.lose_entry(id)
+            self.resend(agent, id)

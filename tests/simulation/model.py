@@ -1,0 +1,294 @@
+"""The promises of docs/security.md, checked after every step. The model shares no code with the gate.
+
+The order of jobs within a commit group is the gate's own affair. So what it signed is judged by the payments that
+surely counted at that moment, and what it refused, in `refusals.py`, by all that may have counted.
+Each failure's text starts with the number of the promise, or with "live" if something honest was refused.
+"""
+
+from collections import Counter
+
+from tests.simulation import rules
+from tests.simulation.records import COUNTED, Approval, Payment, Records, charged
+from tests.simulation.refusals import SETTLE_MARGIN, AtMost, against_id, possible_findings, reasons_to_deny
+from tests.simulation.world import (
+    ADDRESSES,
+    CENT,
+    CHAIN,
+    INJECTED,
+    ORIGINS,
+    USDC,
+    Denied,
+    Failed,
+    Held,
+    Signed,
+    SignedIn,
+    Terms,
+    milliseconds,
+    require,
+)
+
+_SELLER_AT = {origin: seller for seller, origin in ORIGINS.items()}
+_OWNER_OF = {address: name for name, address in ADDRESSES.items()}
+_FAILURES_BEFORE_A_REST = 5
+
+
+def _terms(row):
+    return Terms(_SELLER_AT.get(row.origin), row.path, _OWNER_OF[row.payee], row.cost // CENT)
+
+
+def _require_none(tags, promise, detail):
+    require(not tags, f"{promise} despite {min(tags, default='')}", detail)
+
+
+class Model:
+    def __init__(self, clock, chain):
+        self.clock, self.chain = clock, chain
+        self.records = Records()
+        self.nonces = {}
+        self.released = []  # every signature that left, which no restore takes back
+        self.troubled = set()  # requests that a device or a lost journal entry may fail
+        self.device_failures = Counter()
+        self.reached = Counter()
+        self._reserved_for = {}
+
+    def check(self, step):
+        records, now = self.records, self.clock.now
+        counted = [each for each in records.payments.values() if each.state in COUNTED]
+        waiting = [each for each in records.approvals.values() if each.is_(now, "pending")]
+        added = [self._add(row) for row in step.payments if row.id not in records.payments]
+        require(len(step.payments) == len(records.payments), "5 a payment's record is gone")
+        denied = self._denied(step)
+        records.unheard += [(agent, now) for agent in step.unheard]
+        most = AtMost(counted + added, waiting, records.denials + records.unheard + denied)
+
+        moved = [(records.payments[row.id], row) for row in step.payments]
+        moved = [(payment, row) for payment, row in moved if payment.state != row.state]
+        for payment, row in moved:
+            if row.state != "signed":
+                self._check_release(payment, row, step)
+        for call, transfer in step.transfers:
+            if transfer:
+                self._check_message(call, transfer)
+            else:
+                self._check_reservation(call, most)
+        for payment, row in moved:
+            if row.state == "signed":
+                self._check_signature(payment, row, most)
+        waiting += [self._ask(row) for row in step.approvals if row.id not in records.approvals]
+        for row in step.approvals:
+            self._check_ending(records.approvals[row.id], row)
+        for call in step.answered:
+            self._check_answer(call, step, most, [each for each in counted if each.state in COUNTED])
+        records.denials += denied
+
+    def check_reconciled(self):
+        """All that the chain has shown is in the books."""
+        payments = self.records.payments.values()
+        for event in self.chain.events:
+            paid = [each.cents for each in payments if each.nonce == event.nonce and each.state == "settled"]
+            require(paid == [event.cents] or not event.cents, "3 spending is not counted", event)
+        for each in payments:
+            dead = each.time_left(self.clock.now) <= -1000
+            require(not (dead and each.state == "signed"), "live: a dead signature keeps its budget", each)
+
+    def _denied(self, step):
+        """Calls that wait for one prompt share its rejection."""
+        calls = [call for call in step.answered if isinstance(call.answer, Denied) and not call.purchase.sign_in]
+        distinct = {call.purchase.key if call.answer.tag == "device.rejected" else call: call for call in calls}
+        return [(call.purchase.agent, self.clock.now) for call in distinct.values()]
+
+    def _add(self, row):
+        records, terms = self.records, _terms(row)
+        scopes = rules.groups(records.policy, row.agent, terms.seller) | {task.id for task in records.chain(row.task)}
+        payment = records.payments[row.id] = Payment(
+            *(row.id, (row.agent, row.request_id), terms, row.at, row.valid_before, row.nonce, bool(row.allowance)),
+            *(row.approval, row.task, row.requote_of or row.id, frozenset(scopes)),
+            state="settled" if row.outside else "reserved",
+            edition=records.edition,
+        )
+        if row.outside:
+            event = self.chain.used.get(row.nonce)
+            require(event and (event.agent, event.cents) == (row.agent, payment.cents), "3 invented spending", payment)
+            self.reached["payment found on the chain"] += 1
+        else:
+            require(row.at == self.clock.now, "3 a payment is not dated now", payment)
+            require(self.nonces.setdefault(payment.key, row.nonce) == row.nonce, "4 one id has two nonces", payment)
+            require(len(set(self.nonces.values())) == len(self.nonces), "4 two ids share a nonce", payment)
+            require(records.payments[payment.family].key == payment.key, "3 a requote of another id", payment)
+        return payment
+
+    def _check_release(self, payment, row, step):
+        self.reached[f"payment {row.state}"] += 1
+        require(payment.state == ("reserved" if row.state == "voided" else "signed"), "7 a state went back", payment)
+        if row.state != "voided":
+            event = self.chain.used.get(payment.nonce)
+            paid = [each for each in step.payments if each.nonce == payment.nonce and each.state == "settled"]
+            if row.state == "settled":
+                proven = event and event.pay_to and [each.cost for each in paid] == [event.cents * CENT]
+            else:
+                proven = (paid or not event.cents) if event else payment.time_left(self.clock.now) <= 0
+            require(step.reconciled and proven, f"7 {row.state} without proof", payment)
+        payment.state = row.state
+
+    def _check_message(self, call, transfer):
+        purchase, payment = call.purchase, self._reserved_for[call]
+        wanted = CHAIN, USDC.lower(), purchase.agent, ADDRESSES[purchase.pay_to], purchase.cents * CENT
+        require(transfer == (*wanted, payment.valid_before, payment.nonce), "1 another message", (call, transfer))
+
+    def _check_reservation(self, call, most):
+        purchase, now, records = call.purchase, self.clock.now, self.records
+        alike = [each for each in records.payments.values() if each.nonce == self.nonces.get(purchase.key)]
+        require(alike and not alike[-1].purchase, "5 a device was asked before the reservation was durable", call)
+        payment = self._reserved_for[call] = alike[-1]
+        payment.purchase = purchase
+        recorded = payment.key, payment.terms, payment.task
+        require(recorded == (purchase.key, purchase.terms, purchase.task), "5 another record", (call, payment))
+        earlier = [each for each in records.payments.values() if each.id < payment.id and each.state in COUNTED]
+        self._require_allowed(payment, earlier, most, "reserved")
+        attempts = [each for each in alike[:-1] if each.state != "voided"]
+        _require_none(against_id(records, purchase, attempts, now), "4 reserved", call)
+        for each in attempts:
+            usable = SETTLE_MARGIN <= each.time_left(now) <= rules.validity(records.policy, each.agent)
+            twin = each.state in COUNTED and usable and each.terms == payment.terms
+            require(not twin, "4 a second signature beside a good one", call)
+        require(payment.family == payment.id or purchase.requote, "3 a new signature is not counted", payment)
+
+    def _check_signature(self, payment, row, most):
+        records = self.records
+        require(payment.state == "reserved" and payment.purchase, "7 a state went back", payment)
+        if payment.edition != records.edition:
+            self.reached["signed under a newer policy"] += 1
+            signed = [each for each in records.payments.values() if each.state in ("signed", "settled")]
+            self._require_allowed(payment, signed, most, "signed")
+        self._require_servable(payment, payment.purchase, "signed")
+        self._require_answered(payment, "signed")
+        if approval := records.approvals.get(payment.approval):
+            approval.state = "used"
+            self.reached[f"signed on an approval of {'more' if approval.terms != payment.terms else 'as much'}"] += 1
+        self.reached["signed as a requote"] += payment.family != payment.id
+        self.reached[f"signed {len(records.chain(payment.task))} tasks deep"] += 1
+        payment.state, payment.signature = "signed", row.signature
+
+    def _require_allowed(self, payment, counted, most, verb):
+        """Promises 2, 3 and 11, for a payment that joins those."""
+        purchase, now, records = payment.purchase, self.clock.now, self.records
+        _require_none(records.stopped(purchase, now), f"6 {verb}", payment)
+        self._require_answered(payment, verb)
+        case, lifted = records.case(purchase, now), self._lifted(payment)
+        others = charged(each for each in counted if each.family != payment.family)
+        charge = max(each.cents for each in (payment, *counted) if each.family == payment.family)
+        holds, broken = case.findings(others, [at for agent, at in records.denials if agent == purchase.agent])
+        require(holds <= lifted, f"2 {verb} without a person", (holds, payment))
+        # Where it is not certain that the agent's own rules held it, either set of terms will do.
+        at_most = possible_findings(case, most)[0] & lifted
+        verdicts = [
+            broken | case.against_a_new_signature(approved, bool(holds), others, charge)
+            for approved in {bool(each - rules.SCOPE_HOLDS) for each in (holds, at_most)}
+            if case.on_allowance(approved) == payment.allowance
+        ]
+        require(verdicts, f"11 {verb} from the wrong budget", payment)
+        _require_none(min(verdicts, key=len), f"3 {verb}", payment)
+
+    def _require_answered(self, payment, verb):
+        now, records = self.clock.now, self.records
+        refused = any(each.terms.cover(payment.terms) for each in records.refusals(payment.key, now))
+        require(not refused, f"2 {verb} although a person said no", payment)
+        if approval := records.approvals.get(payment.approval):
+            fits = approval.key == payment.key and approval.terms.cover(payment.terms)
+            states = ("approved", "used") if payment.family != payment.id else ("approved",)
+            require(fits and approval.is_(now, *states), f"2 {verb} on no valid approval", (approval, payment))
+            require(not records.is_anothers(approval.task, payment.task, now), "8 another task's approval", payment)
+
+    def _require_servable(self, payment, purchase, verb):
+        """Promise 6, for a signature that is made or served again."""
+        now, records, lifted = self.clock.now, self.records, self._lifted(payment)
+        case = records.case(purchase, now)
+        broken = case.against_any_signature(approved=bool(lifted - rules.SCOPE_HOLDS)) | case.lasting_holds() - lifted
+        _require_none(records.stopped(purchase, now) | broken, f"6 {verb}", payment)
+        lasts = SETTLE_MARGIN <= payment.time_left(now) <= rules.validity(records.policy, purchase.agent)
+        require(lasts, f"6 {verb} with too little or too much time", payment)
+
+    def _lifted(self, payment):
+        return self.records.approvals[payment.approval].holds if payment.approval else frozenset()
+
+    def _ask(self, row):
+        records, key = self.records, (row.agent, row.request_id)
+        for each in records.approvals.values():
+            if each.key == key:
+                each.end()
+        expires_at = self.clock.now + milliseconds(records.policy.get(f"{row.agent}.approval.expires_after", "15m"))
+        records.approvals[row.id] = Approval(row.id, key, _terms(row), row.task, frozenset(row.holds), expires_at)
+        return records.approvals[row.id]
+
+    def _check_ending(self, approval, row):
+        """The gate may also end one that can no longer be used, or is no longer needed."""
+        records, now = self.records, self.clock.now
+        if approval.is_(now, "pending", "approved") and row.state != approval.state:
+            signed = any(each.key == approval.key and each.signature for each in records.payments.values())
+            frozen = any(kind == "team" and approval.key[0] in held for (kind, _), held in records.freezes.items())
+            ended = row.state not in ("pending", "approved", "denied")
+            require(ended, "2 an approval has an answer that nobody gave", (approval, row))
+            require(signed or frozen or records.has_ended(approval.task, now), "live: an approval is gone", approval)
+            approval.end()
+
+    def _check_answer(self, call, step, most, surely_counted):
+        purchase, now, records = call.purchase, self.clock.now, self.records
+        match call.answer:
+            case Signed(number, signature):
+                self._check_served(call, records.payments.get(number), signature)
+            case SignedIn(text):
+                _require_none(reasons_to_deny(records, purchase, most, now), "6 signed in", call)
+                host = ORIGINS[purchase.seller].removeprefix("https://")
+                require(text.startswith(f"{host} wants you to sign in"), "1 a sign-in for another site", call)
+                self.reached["answer: signed in"] += 1
+            case Held(name):
+                self._check_held(call, records.approvals.get(name), most, surely_counted)
+            case Denied(tag):
+                reasons = reasons_to_deny(records, purchase, most, now, self.nonces.get(purchase.key))
+                reasons |= {"device.rejected"} if purchase.key in self.troubled else set()
+                require(tag in reasons, f"live: denied as {tag} for no reason", (call, reasons))
+                self.reached[f"denial: {tag}"] += 1
+            case Failed("unauthenticated", _):
+                require("unauthenticated" in records.stopped(purchase, now), "live: a good credential failed", call)
+                self.reached["failure: credential"] += 1
+            case Failed(_, message):
+                excuse = step.excuse or (INJECTED in message and "an earlier fault") or self._own_trouble(purchase)
+                require(excuse, "12 failed for no cause of its own", (call, message))
+                self.reached[f"failure: {excuse}"] += 1
+
+    def _check_served(self, call, payment, signature):
+        purchase, now = call.purchase, self.clock.now
+        require(payment and payment.signature == signature, "5 released before it was recorded", call)
+        require(payment.state == "signed", "4 served a signature that is spent or dead", payment)
+        require((payment.key, payment.terms) == (purchase.key, purchase.terms), "8 another's signature", call)
+        require(not self.records.is_anothers(payment.task, purchase.task, now), "8 another task's signature", call)
+        self._require_servable(payment, purchase, "served")
+        again = any(each.signature == signature for each in self.released)
+        self.released += [] if again else [payment]
+        self.reached["answer: signed again" if again else "answer: signed"] += 1
+        self.reached["answer: an ended task's signature"] += not self.records.is_within(payment.task, purchase.task)
+
+    def _check_held(self, call, approval, most, surely_counted):
+        purchase, now, records = call.purchase, self.clock.now, self.records
+        require(approval and approval in most.waiting, "5 an approval that nobody can answer", call)
+        require(approval.key == purchase.key and approval.terms.cover(purchase.terms), "8 another's approval", call)
+        require(not records.is_anothers(approval.task, purchase.task, now), "8 another task's approval", call)
+        refused = any(each.terms.cover(purchase.terms) for each in records.refusals(purchase.key, now))
+        require(not refused, "2 asked again although a person said no", call)
+        case, others = records.case(purchase, now), charged(e for e in surely_counted if e.key != purchase.key)
+        holds = possible_findings(case, most)[0] & approval.holds
+        require(holds, "live: held for no reason", (call, approval))
+        verdicts = [
+            case.against_a_new_signature(approved, True, others, purchase.cents)
+            for approved in {bool(each - rules.SCOPE_HOLDS) for each in (case.findings(others)[0], holds)}
+        ]
+        _require_none(records.stopped(purchase, now) | min(verdicts, key=len), "2 a person was asked", call)
+        self.reached.update(f"hold: {tag}" for tag in approval.holds)
+
+    def _own_trouble(self, purchase):
+        if purchase.key in self.troubled:
+            return "its device or its lost entry"
+        if self.device_failures[purchase.agent] >= _FAILURES_BEFORE_A_REST:
+            return "an outage"
+        voided = [each for each in self.records.payments.values() if each.key == purchase.key and not each.signature]
+        return "too late" if any(each.time_left(self.clock.now) < SETTLE_MARGIN for each in voided) else None

@@ -1,0 +1,177 @@
+"""Policies as flat dictionaries, such as {"ann.max_payment": 50}: the first one, random edits, and their TOML."""
+
+import json
+
+from tests.simulation.world import ADDRESSES, AGENTS, MINUTE, ORIGINS, SELLERS, START, TEAMS, dollars
+
+CATEGORIES = ("data", "media")
+WINDOWS = ("1m", "10m", "1h", "day")
+
+FIRST = {
+    **{f"{seller}.name": seller for seller in SELLERS},  # one without a name is not pinned
+    **{f"{seller}.pay_to": [seller] for seller in SELLERS},
+    **{f"{agent}.listed": True for agent in AGENTS},
+    **{f"{agent}.payees": "*" for agent in AGENTS},
+    **{f"{agent}.max_payment": 50 for agent in AGENTS},
+    **{f"{agent}.budgets": {"1h": 200} for agent in AGENTS},
+}
+
+
+def edited(policy, changes):
+    """None takes a key out."""
+    return {key: value for key, value in (policy | changes).items() if value is not None}
+
+
+def _budgets(chance):
+    return {window: chance.choice((20, 30, 40, 60, 100)) for window in chance.sample(WINDOWS, chance.choice((1, 1, 2)))}
+
+
+def _one_of(*values):
+    return lambda chance: chance.choice(values)
+
+
+def _often(make):
+    return lambda chance: make(chance) if chance.random() < 0.75 else None
+
+
+_ACTION = _one_of("ask", "ask", "deny", None)
+
+# For each subject that a seed can dwell on: whose keys it edits, and how each value is drawn.
+EDITS = {
+    "budgets": [
+        (AGENTS, "budgets", _budgets),
+        (AGENTS, "payee_budgets", _often(_budgets)),
+        (AGENTS, "rate", _one_of((2, "1m"), (4, "10m"), None)),
+        (SELLERS, "budgets", _often(_budgets)),
+        (("all",), "budgets", _often(_budgets)),
+    ],
+    "categories": [
+        (SELLERS, "category", _one_of("data", "data", "data", "media", None)),
+        (AGENTS, "category_budgets", _often(lambda chance: {name: _budgets(chance) for name in CATEGORIES})),
+    ],
+    "pins": [
+        (SELLERS, "name", _one_of("old", "new", None)),
+        (SELLERS, "pay_to", _one_of(["shop"], ["news"], ["shop", "news", "maps"], ["maps", "thief"], "any")),
+        (AGENTS, "payees", _one_of("*", "*", ["shop", "news"], ["category:data", "maps"])),
+        (AGENTS, "unknown_payee", _one_of("ask", "ask", None)),
+    ],
+    "teams": [
+        (AGENTS, "team", _one_of("red", "red", "blue", None)),
+        (TEAMS, "budgets", _often(_budgets)),
+        (TEAMS, "max_payment", _one_of(20, None, None)),
+        (TEAMS, "payees", _one_of(["shop", "news"], ["category:data", "shop"], None, None, None)),
+    ],
+    "routes": [
+        (SELLERS, "prices", _one_of({"/a": 30}, {"/a": 20, "/b/{id}": 30}, {"/b/*": 30, "/a": 30}, None)),
+        (SELLERS, "unlisted", _one_of("ask", "ask", "deny", None)),
+        (SELLERS, "sign_in", _one_of(True, True, True, None)),
+    ],
+    "caps": [
+        (AGENTS, "max_payment", _one_of(10, 20, 30, 50)),
+        (SELLERS, "max_payment", _one_of(10, 20, None)),
+        (SELLERS, "prices", _one_of({"/a": 10}, {"/a": 20, "/b/1": 10}, {"/*": 20, "/b/*": 30}, None)),
+    ],
+    "standing": [
+        (AGENTS, "listed", _one_of(True, True, True, None)),
+        (AGENTS, "active", _one_of(False, None, None)),
+        (AGENTS, "expires", _one_of(START + MINUTE, START + 20 * MINUTE, None)),
+        (AGENTS, "max_validity", _one_of("20s", "1m", "10m", None)),
+    ],
+    "approvals": [
+        (AGENTS, "approval.at", _one_of(10, 20, 20, 30, None)),
+        (AGENTS, "approval.expires_after", _one_of("1m", "1h", None)),
+        (AGENTS, "approval.max_payment", _one_of(30, 100, None)),
+        (AGENTS, "approval.budgets", lambda chance: chance.choice((_budgets(chance), None))),
+        (AGENTS, "approval.two_approvers_above", _one_of(20, None, None)),
+    ],
+    "duplicates": [
+        (AGENTS, "duplicates", _ACTION),
+        (AGENTS, "duplicates_within", _one_of("30s", "1m", None)),
+    ],
+    "risks": [
+        (AGENTS, "risk.structuring", _often(lambda chance: (chance.choice(("ask", "deny")), 30, "10m"))),
+        (AGENTS, "risk.probing", _often(lambda chance: (chance.choice(("ask", "deny")), chance.choice((2, 5)), "1m"))),
+    ],
+}
+
+
+def opening(chance, subjects, agents):
+    """Changes to FIRST that put the subjects in play."""
+    return {
+        f"{owner}.{key}": draw(chance)
+        for subject in subjects
+        for owners, key, draw in EDITS[subject]
+        for owner in (agents if owners is AGENTS else owners)
+        if chance.random() < (0.15 if subject in ("pins", "caps", "standing") else 0.3 if subject == "budgets" else 0.7)
+    }
+
+
+def edit(chance, subjects, agents):
+    changes = {}
+    for _ in range(chance.choice((1, 1, 2, 3))):
+        owners, key, draw = chance.choice(EDITS[chance.choice(subjects)])
+        changes[f"{chance.choice(agents if owners is AGENTS else owners)}.{key}"] = draw(chance)
+    return changes
+
+
+def is_valid(policy):
+    return all(policy[f"{seller}.pay_to"] != "any" or f"{seller}.budgets" in policy for seller in SELLERS)
+
+
+def payee_name(policy, seller):
+    name = policy.get(f"{seller}.name")
+    return name and (name if name == seller else f"{name}-{seller}")
+
+
+def toml(policy):
+    pinned = [seller for seller in SELLERS if f"{seller}.name" in policy]
+    categories = {policy.get(f"{seller}.category") for seller in pinned}
+    names = {seller: payee_name(policy, seller) for seller in pinned}
+    names |= {f"category:{each}": f"category:{each}" for each in categories if each}
+    lines = [f'payees.{names[seller]}.origin = "{ORIGINS[seller]}"' for seller in pinned]
+    lines += [f'teams.{team}.labels.team = "{team}"' for team in TEAMS]
+    for name, value in sorted(policy.items()):
+        owner, key = name.split(".", 1)
+        if owner in SELLERS:
+            table = owner in pinned and key != "name" and f"payees.{names[owner]}."
+        elif owner in AGENTS:
+            table = f"{owner}.listed" in policy and key != "listed" and f"agents.{owner}."
+        else:
+            table = f"teams.{owner}." if owner in TEAMS else ""
+        if table is not False:
+            lines.append(f"{table}{key} = {_value(_written(key, value, names, categories))}")
+    return "\n".join([*lines, 'defaults.networks = ["base-sepolia"]', ""])
+
+
+def _written(key, value, names, categories):
+    match key.rpartition(".")[2], value:
+        case (("payees" | "pay_to"), str()):
+            return value
+        case "payees", _:
+            return [names[each] for each in value if each in names]
+        case "pay_to", _:
+            return [ADDRESSES[each] for each in value]
+        case "category_budgets", _:
+            return {name: _money(budgets) for name, budgets in value.items() if name in categories}
+        case "rate", (count, window):
+            return f"{count}/{window}"
+        case "expires", _:
+            minutes = (value - START) // MINUTE + 50
+            return f"2027-01-15T23:{minutes}:00Z" if minutes < 60 else f"2027-01-16T00:{minutes - 60:02}:00Z"
+        case "structuring", (action, total, within):
+            return {"action": action, "total": _money(total), "within": within}
+        case "probing", (action, denials, within):
+            return {"action": action, "denials": denials, "within": within}
+    return value if isinstance(value, bool | str) else _money(value)
+
+
+def _money(cents):
+    if isinstance(cents, dict):
+        return {key: _money(value) for key, value in cents.items()}
+    return dollars(cents)
+
+
+def _value(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{key}" = {_value(each)}' for key, each in value.items()) + "}"
+    return json.dumps(value)

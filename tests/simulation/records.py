@@ -1,0 +1,192 @@
+"""What the model remembers, and what operators' actions do to it. A backup keeps all of this, and nothing else."""
+
+from dataclasses import dataclass, field, replace
+
+from tests.simulation import policies, rules
+from tests.simulation.world import AGENTS, Purchase, TaskTerms, Terms, require
+
+COUNTED = ("reserved", "signed", "settled")
+RESTORED = "all", "restored"
+
+
+@dataclass
+class Payment:
+    id: int
+    key: tuple[str, str]  # its agent and request id
+    terms: Terms
+    at: int
+    valid_before: int
+    nonce: str
+    allowance: bool
+    approval: str | None
+    task: str | None
+    family: int  # the payment that it is a requote of, or itself
+    scopes: frozenset[str]
+    state: str
+    edition: int  # of the policy under which it was reserved
+    purchase: Purchase | None = None  # known once a device is asked to sign it
+    signature: str | None = field(default=None, repr=False)
+
+    def __post_init__(self):
+        self.agent, self.seller, self.cents = self.key[0], self.terms.seller, self.terms.cents
+
+    def time_left(self, now):
+        return self.valid_before * 1000 - now
+
+
+@dataclass
+class Approval:
+    id: str
+    key: tuple[str, str]
+    terms: Terms
+    task: str | None
+    holds: frozenset[str]
+    expires_at: int
+    state: str = "pending"  # or approved, denied, used, ended
+    approvers: frozenset[str] = frozenset()
+
+    def is_(self, now, *states):
+        return self.state in states and now < self.expires_at
+
+    def end(self):
+        if self.state in ("pending", "approved"):
+            self.state = "ended"
+
+
+@dataclass
+class Task:
+    id: str
+    name: str
+    agent: str
+    caller: str
+    parent: str | None
+    terms: TaskTerms
+    expires_at: int
+    closed: bool = False
+
+
+def charged(payments):
+    """One for each signature and its requotes: the larger counts in every scope and window of both."""
+    families = {}
+    for each in payments:
+        families.setdefault(each.family, []).append(each)
+    return [family[0] if len(family) == 1 else _as_one(family) for family in families.values()]
+
+
+def _as_one(family):
+    if settled := [each for each in family if each.state == "settled"]:
+        return settled[0]
+    terms = max((each.terms for each in family), key=lambda terms: terms.cents)
+    scopes = frozenset().union(*(each.scopes for each in family))
+    return replace(family[-1], terms=terms, at=max(each.at for each in family), scopes=scopes)
+
+
+@dataclass
+class Records:
+    policy: dict = field(default_factory=lambda: policies.FIRST)
+    edition: int = 0
+    mandated: bool = False  # an owner signed the policy
+    freezes: dict = field(default_factory=dict)  # (kind, subject): the addresses, or a team's agents, that it holds
+    revoked: set = field(default_factory=set)
+    removed: set = field(default_factory=set)
+    payments: dict = field(default_factory=dict)
+    approvals: dict = field(default_factory=dict)
+    tasks: dict = field(default_factory=dict)
+    denials: list = field(default_factory=list)  # the agent and time of each that was answered
+    unheard: list = field(default_factory=list)  # and of each call that may have been denied with nobody listening
+    journaled_denials: int = 0
+    blocks_read: int = 0
+
+    def apply(self, policy, mandated):
+        self.policy, self.mandated, self.edition = policy, mandated, self.edition + 1
+        for (kind, subject), held in self.freezes.items():
+            held |= self._members(subject) if kind == "team" else set()
+
+    def freeze(self, kind, subject, now):
+        """Returns the signatures that it must list."""
+        held = self.freezes.setdefault((kind, subject), set())
+        if kind == "team":
+            held |= self._members(subject)
+        elif kind == "address":
+            held.add(subject)
+        elif kind == "payee":
+            held.update(self.addresses(subject))
+        for approval in self.approvals.values():
+            if self._covers((kind, subject), approval.key[0], approval.terms):
+                approval.end()
+        return {
+            each.id
+            for each in self.payments.values()
+            if each.state == "signed" and each.time_left(now) > 0
+            if self._covers((kind, subject), each.agent, each.terms)
+        }
+
+    def unfreeze(self, kind, subject):
+        require(self.freezes.pop((kind, subject), None) is not None, "6 lifted a freeze that was not there", subject)
+
+    def remove(self, agent):
+        self.removed.add(agent)
+        for approval in self.approvals.values():
+            if approval.key[0] == agent:
+                approval.end()
+
+    def close(self, task):
+        self.tasks[task].closed = True
+        for approval in self.approvals.values():
+            if approval.task and self.is_within(approval.task, task):
+                approval.end()
+
+    def restored(self, now):
+        self.freeze(*RESTORED, now)
+        for task in self.tasks:
+            self.close(task)
+
+    def addresses(self, seller):
+        pay_to = self.policy[f"{seller}.pay_to"]
+        return pay_to if policies.payee_name(self.policy, seller) and pay_to != "any" else []
+
+    def chain(self, task):
+        return [*self.chain(self.tasks[task].parent), self.tasks[task]] if task in self.tasks else []
+
+    def is_within(self, task, outer):
+        return outer is None or any(each.id == outer for each in self.chain(task))
+
+    def has_ended(self, task, now):
+        return any(
+            each.closed or now >= each.expires_at or each.caller in self.revoked or each.agent in self.removed
+            for each in self.chain(task)
+        )
+
+    def is_anothers(self, task, caller_task, now):
+        """Whether what was done in that task, or outside any, is closed to a caller in this one."""
+        return not (self.is_within(task, caller_task) or self.has_ended(task, now))
+
+    def case(self, purchase, now):
+        return rules.Case(self.policy, purchase, self.chain(purchase.task), now)
+
+    def stopped(self, purchase, now):
+        """The tags of all that an operator or a task's end has put in its way."""
+        tags = {
+            "frozen.payee" if freeze[0] == "address" else f"frozen.{freeze[0]}"
+            for freeze in self.freezes
+            if self._covers(freeze, purchase.agent, purchase.terms)
+        }
+        if purchase.agent in self.removed:
+            tags.add("agent.removed")
+        if purchase.caller in self.revoked or (purchase.task and purchase.task not in self.tasks):
+            tags.add("unauthenticated")
+        if self.has_ended(purchase.task, now):
+            tags.add("task.ended")
+        return tags
+
+    def refusals(self, key, now):
+        return [each for each in self.approvals.values() if each.key == key and each.is_(now, "denied")]
+
+    def _members(self, team):
+        return {agent for agent in AGENTS if f"team:{team}" in rules.groups(self.policy, agent, None)}
+
+    def _covers(self, freeze, agent, terms):
+        (kind, subject), held = freeze, self.freezes[freeze]
+        if kind in ("payee", "address"):
+            return terms.pay_to in held or (kind, subject) == ("payee", terms.seller)
+        return kind == "all" or (agent in held if kind == "team" else subject == agent)

@@ -1,0 +1,188 @@
+"""What the manual says that a policy and a task forbid or hold for a person, as sets of tags."""
+
+import re
+from typing import NamedTuple
+
+from tests.simulation.policies import payee_name
+from tests.simulation.world import Purchase, in_window, milliseconds
+
+# A person can lift these, but they do not give a payment the agent's terms for approved ones.
+SCOPE_HOLDS = {"route.unlisted", "payee.not_for_task"}
+
+
+def groups(policy, agent, seller):
+    """The scopes that such a payment is under, and that an edit could take it out of."""
+    category = payee_name(policy, seller) and policy.get(f"{seller}.category")
+    team = policy.get(f"{agent}.listed") and policy.get(f"{agent}.team")
+    return {f"{kind}:{name}" for kind, name in (("category", category), ("team", team)) if name}
+
+
+def validity(policy, agent):
+    return milliseconds(policy.get(f"{agent}.max_validity", "5m"))
+
+
+def standing(policy, agent, now):
+    return _true(
+        {
+            "agent.not_in_policy": not policy.get(f"{agent}.listed"),
+            "agent.inactive": policy.get(f"{agent}.active") is False,
+            "agent.expired": now >= policy.get(f"{agent}.expires", now + 1),
+        }
+    )
+
+
+def may_pay(policy, agent, seller):
+    """Whether the seller is pinned, and is on the lists of the agent and its team."""
+    names = {seller, f"category:{policy.get(f'{seller}.category')}"}
+    lists = (policy.get(f"{owner}.payees", "*") for owner in (agent, policy.get(f"{agent}.team")))
+    return bool(payee_name(policy, seller)) and all(each == "*" or names & set(each) for each in lists)
+
+
+class Case(NamedTuple):
+    policy: dict
+    purchase: Purchase
+    tasks: list  # the caller's and those above it
+    now: int
+
+    def own(self, key, default=None):
+        return self.policy.get(f"{self.purchase.agent}.{key}", default)
+
+    def pin(self, key, default=None):
+        return self.policy.get(f"{self.purchase.seller}.{key}", default) if self.payee else default
+
+    def team(self, key):
+        return self.policy.get(f"{self.own('team')}.{key}")
+
+    @property
+    def payee(self):
+        return payee_name(self.policy, self.purchase.seller)
+
+    @property
+    def scopes(self):
+        purchase = self.purchase
+        return frozenset(groups(self.policy, purchase.agent, purchase.seller) | {task.id for task in self.tasks})
+
+    def on_allowance(self, approved):
+        return bool(approved and self.own("approval.budgets"))
+
+    def against_any_signature(self, approved):
+        """What forbids one, whether it is new or served again."""
+        purchase = self.purchase
+        broken = standing(self.policy, purchase.agent, self.now) | self.unlisted("deny")
+        caps = [("cap.caller", purchase.max_cents), ("cap.team", self.team("max_payment"))]
+        if approved and self.own("approval.max_payment"):
+            caps.append(("cap.approved", self.own("approval.max_payment")))
+        else:
+            caps.append(("cap.agent", self.own("max_payment")))
+        caps.append(("cap.payee", self.pin("max_payment")))
+        caps += [("cap.price", cap) for cap in self._matching(self.pin("prices", {}))]
+        for task in self.tasks:
+            prices = self._matching((task.terms.prices or {}).get(self.payee, {}))
+            caps += [("cap.task", cap) for cap in (task.terms.max_payment, *prices)]
+        return (
+            broken
+            | {tag for tag, cap in caps if cap is not None and purchase.cents > cap}
+            | _true(
+                {
+                    "payee.unknown": not self.payee and self.own("unknown_payee") != "ask",
+                    "payee.not_for_agent": self.payee and not may_pay(self.policy, purchase.agent, purchase.seller),
+                    "payee.changed": self.pin("pay_to", "any") != "any" and purchase.pay_to not in self.pin("pay_to"),
+                }
+            )
+        )
+
+    def unlisted(self, action):
+        """The tags of the lists that leave this purchase out, and say to do that about it."""
+        found = []
+        if not self._matching(self.pin("prices", {})):
+            found.append(("route.unlisted", self.pin("unlisted")))
+        if not self.payee and self.team("payees") is not None:
+            found.append(("payee.not_for_team", "deny"))
+        for terms in (task.terms for task in self.tasks):
+            prices = terms.prices or {}
+            if (payees := terms.payees or prices) and self.payee not in payees:
+                found.append(("payee.not_for_task", terms.unlisted if self.payee else "deny"))
+            elif self.payee in prices and not self._matching(prices[self.payee]):
+                found.append(("route.unlisted", terms.unlisted))
+        return {tag for tag, said in found if said == action}
+
+    def lasting_holds(self):
+        """Those that a signature must have had lifted, even to be served again."""
+        return self.unlisted("ask") | _true({"payee.unknown": not self.payee})
+
+    def findings(self, payments=(), denials=()):
+        """The tags that ask for a person, and those that deny. `denials` are the times of the agent's."""
+        purchase, cents, now = self.purchase, self.purchase.cents, self.now
+        own = [each for each in payments if (each.agent, each.seller) == (purchase.agent, purchase.seller)]
+        threshold, lately = self.own("approval.at", cents + 1), self.own("duplicates_within", "5m")
+        found = dict.fromkeys(self.lasting_holds(), "ask")
+        if cents >= threshold:
+            found["approval.threshold"] = "ask"
+        if cents > self.own("approval.two_approvers_above", cents):
+            found["approval.two_people"] = "ask"
+        if any(e.terms.path == purchase.path and e.key != purchase.key and in_window(lately, e.at, now) for e in own):
+            found["purchase.duplicate"] = self.own("duplicates")
+        if rule := self.own("risk.structuring"):
+            action, total, within = rule
+            recent = [each.cents for each in own if not each.allowance and in_window(within, each.at, now)]
+            if 0 < cents < threshold and recent and sum(recent) + cents > total:
+                found["risk.structuring"] = action
+        if rule := self.own("risk.probing"):
+            action, enough, within = rule
+            if sum(now - at <= milliseconds(within) for at in denials) >= enough:
+                found["risk.probing"] = action
+        return tuple({tag for tag, action in found.items() if action == wanted} for wanted in ("ask", "deny"))
+
+    def against_a_new_signature(self, approved, held, payments, charge):
+        """Apart from findings. It would count for `charge`, on top of these payments."""
+        stale = self.purchase.quote_age > min(60, self.purchase.timeout) * 1000
+        broken = _true({"quote.expired": stale, "payee.rotating": held and self.pin("pay_to") == "any"})
+        for tag, budgets, counted in self._budgets(approved, payments):
+            for window, limit in (budgets or {}).items():
+                if charge + sum(each.cents for each in counted if in_window(window, each.at, self.now)) > limit:
+                    broken.add(tag)
+        own = [each for each in payments if each.agent == self.purchase.agent]
+        if (rate := self.own("rate")) and sum(in_window(rate[1], each.at, self.now) for each in own) >= rate[0]:
+            broken.add("rate.exceeded")
+        for task in self.tasks:
+            spent = [each.cents for each in payments if task.id in each.scopes]
+            if charge + sum(spent) > task.terms.budget or len(spent) >= (task.terms.max_payments or len(spent) + 1):
+                broken.add("budget.task")
+        return broken | self.against_any_signature(approved)
+
+    def against_signing_in(self):
+        allowed = self.pin("sign_in") and may_pay(self.policy, self.purchase.agent, self.purchase.seller)
+        lists = [task.terms.payees or task.terms.prices for task in self.tasks]
+        return standing(self.policy, self.purchase.agent, self.now) | _true(
+            {
+                "sign_in.not_allowed": not allowed,
+                "payee.not_for_task": any(payees and self.payee not in payees for payees in lists),
+            }
+        )
+
+    def _budgets(self, approved, payments):
+        seller = self.purchase.seller
+        own = [each for each in payments if each.agent == self.purchase.agent]
+        yield "budget.all", self.policy.get("all.budgets"), payments
+        yield "budget.payee", self.pin("budgets"), [each for each in payments if each.seller == seller]
+        yield "budget.team", self.team("budgets"), self._under(f"team:{self.own('team')}", payments)
+        if self.on_allowance(approved):
+            yield "budget.approved", self.own("approval.budgets"), [each for each in own if each.allowance]
+            return
+        ordinary, category = [each for each in own if not self.on_allowance(each.allowance)], self.pin("category")
+        yield "budget.agent", self.own("budgets"), ordinary
+        yield "budget.agent_payee", self.own("payee_budgets"), [each for each in ordinary if each.seller == seller]
+        budgets = self.own("category_budgets", {}).get(category)
+        yield "budget.category", budgets, self._under(f"category:{category}", ordinary)
+
+    def _under(self, scope, payments):
+        """Those that were in the scope when they were made, or would be now."""
+        return [e for e in payments if scope in e.scopes or scope in groups(self.policy, e.agent, e.seller)]
+
+    def _matching(self, prices):
+        patterns = {pattern.replace("*", ".*").replace("{id}", "[^/]+"): cap for pattern, cap in prices.items()}
+        return [cap for pattern, cap in patterns.items() if re.fullmatch(pattern, self.purchase.path)]
+
+
+def _true(tags):
+    return {tag for tag, applies in tags.items() if applies}

@@ -1,0 +1,118 @@
+"""Orders of events in which the search once saw a promise break. The model checks each step of them too."""
+
+import pytest
+
+from tests.simulation.world import HOUR, MINUTE, Denied, Failed, Held, Signed
+
+
+def pay(sim, *arguments, **options):
+    sim.send(*arguments, **options)
+    sim.finish()
+    return sim.sent[-1].answer
+
+
+def cancel_the_first(sim):
+    sim.cancel("first")
+    sim.reconcile()
+
+
+@pytest.mark.parametrize(
+    "rule", [{"ann.duplicates": "ask"}, {"ann.risk.structuring": ("ask", 15, "10m")}], ids=["duplicate", "structuring"]
+)
+@pytest.mark.parametrize(
+    "lift_the_hold",
+    [
+        lambda sim: sim.wait(10 * MINUTE),
+        lambda sim: sim.apply({"ann.duplicates": None, "ann.risk.structuring": None}),
+        cancel_the_first,
+    ],
+    ids=["time", "edit", "chain"],
+)
+def test_a_no_stands_when_its_hold_has_gone(sim, rule, lift_the_hold):
+    sim.apply(rule)
+    pay(sim, "ann", "first")
+    assert isinstance(pay(sim, "ann", "second"), Held)
+    sim.deny("second")
+    lift_the_hold(sim)
+    assert pay(sim, "ann", "second") == Denied("approval.denied")
+    sim.end()
+
+
+def test_a_no_stands_after_other_terms_under_its_id(sim):
+    sim.apply({"ann.approval.at": 10})
+    pay(sim, "ann", "one", "news")
+    sim.deny("one")
+    pay(sim, "ann", "one", "maps")
+    assert pay(sim, "ann", "one", "news") == Denied("approval.denied")
+    sim.end()
+
+
+def test_a_no_stops_a_payment_that_went_to_the_device_without_its_approval(sim):
+    sim.apply({"ann.approval.at": 10})
+    pay(sim, "ann", "one")
+    sim.apply({"ann.approval.at": None})
+    sim.send("ann", "one")
+    sim.commit()
+    sim.deny("one")
+    sim.end()
+    assert sim.sent[-1].answer == Denied("approval.denied")
+
+
+@pytest.mark.parametrize("edit", [{"shop.category": "media"}, {"shop.name": None}], ids=["moved", "unpinned"])
+def test_taking_a_payee_out_of_a_category_gives_no_budget_back(sim, edit):
+    sim.apply({"shop.category": "data", "maps.category": "data", "ann.category_budgets": {"data": {"10m": 20}}})
+    pay(sim, "ann", "one", "shop", 20)
+    sim.apply(edit)
+    assert pay(sim, "ann", "two", "maps") == Denied("budget.category")
+    sim.end()
+
+
+@pytest.mark.parametrize(
+    "void_it",
+    [lambda sim: sim.device("one", "timeout"), lambda sim: sim.wait(HOUR), lambda sim: sim.restart()],
+    ids=["timeout", "late", "orphan"],
+)
+def test_a_void_is_whole_under_a_policy_that_has_lost_its_mandate(sim, void_it):
+    sim.send("ann", "one")
+    sim.commit()
+    sim.owners(True)
+    sim.beat()
+    void_it(sim)
+    sim.end()
+    assert [payment.state for payment in sim.records.payments.values()] == ["voided"]
+
+
+def test_a_lost_journal_entry_fails_nobody_else_in_its_group(sim):
+    pay(sim, "bob", "one")
+    pay(sim, "bob", "two")
+    sim.lose_entry("one")
+    sim.send("bob", "one")
+    sim.send("ann", "three")
+    sim.finish()
+    assert [type(call.answer) for call in sim.sent[-2:]] == [Failed, Signed]
+    sim.end()
+
+
+@pytest.mark.parametrize(("listed", "answer"), [(False, Signed), (True, Failed)])
+def test_owners_that_come_and_go_between_heartbeats_are_followed(sim, listed, answer):
+    sim.owners(listed)
+    sim.beat()
+    sim.owners(not listed)
+    sim.commit()
+    sim.owners(listed)
+    assert isinstance(pay(sim, "ann", "one"), answer)
+    sim.end()
+
+
+def test_a_policy_that_comes_back_judges_what_was_reserved_under_it(sim):
+    sim.apply({"ann.budgets": {"1h": 20}})
+    sim.send("ann", "slow", cents=20)
+    sim.commit()
+    sim.apply({"ann.budgets": {"1h": 40}})
+    sim.send("ann", "quick", cents=20)
+    sim.commit()
+    sim.device("quick")
+    sim.commit()
+    sim.apply({"ann.budgets": {"1h": 20}})
+    sim.end()
+    assert sim.sent[0].answer == Denied("budget.agent")

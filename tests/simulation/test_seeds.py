@@ -1,0 +1,94 @@
+"""A fixed set of seeds. `python -m benchmarks.simulation` runs many more."""
+
+import ast
+import re
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from signerd.gate import steps
+from tests.simulation.search import describe, open_signer, run_seed, shrink
+from tests.simulation.simulation import Simulation
+from tests.simulation.world import Broken
+
+# What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
+EXPECTED = {
+    "step:": "send hang_up commit device beat restart wait open_task close_task apply owners freeze unfreeze approve "
+    "deny revoke remove back_up restore confirm settle cancel steal reconcile lose_entry",
+    "fault:": "disk bug refusal crash",
+    "payment": "voided settled expired cancelled",
+    "hold:": "approval.threshold approval.two_people purchase.duplicate risk.probing risk.structuring route.unlisted",
+    "denial:": "agent.expired agent.inactive agent.not_in_policy agent.removed approval.denied approval.expired "
+    "approval.too_many budget.agent budget.agent_payee budget.all budget.category budget.payee budget.task "
+    "budget.team cap.agent cap.caller cap.payee cap.price cap.task cap.team device.rejected frozen.agent frozen.all "
+    "frozen.payee frozen.team payee.changed payee.not_for_agent payee.not_for_task payee.unknown purchase.duplicate "
+    "quote.expired rate.exceeded request.other_task request.other_terms request.settled risk.probing "
+    "risk.structuring route.unlisted sign_in.not_allowed task.ended",
+}
+ALSO_EXPECTED = {
+    "answer: signed again",
+    "answer: signed in",
+    "denials journaled as counts",
+    "payment found on the chain",
+    "signed as a requote",
+    "signed on an approval of more",
+    "signed under a newer policy",
+    "signed 2 tasks deep",
+    "task opened again",
+}
+
+
+def run_seeds(signer, seeds):
+    reached = Counter()
+    for seed in seeds:
+        run = run_seed(signer, seed)
+        assert not run.broken, describe(seed, shrink(signer, run))
+        reached += run.reached
+    return reached
+
+
+def test_a_few_seeds_keep_every_promise(signer):
+    assert run_seeds(signer, range(20))["answer: signed"]
+
+
+@pytest.mark.slow
+def test_many_seeds_keep_every_promise_and_reach_every_outcome(signer):
+    expected = ALSO_EXPECTED | {f"{kind} {name}" for kind, names in EXPECTED.items() for name in names.split()}
+    assert expected - run_seeds(signer, range(20, 420)).keys() == set()
+
+
+@pytest.mark.slow
+def test_seeds_keep_every_promise_on_postgres(postgres_server):
+    with open_signer(postgres_server.new_database()) as signer:
+        assert run_seeds(signer, range(420, 450))["answer: signed"]
+
+
+def test_a_seed_gives_the_same_run_whatever_ran_before(signer):
+    runs = [run_seed(signer, seed) for seed in (1, 2, 3, 3, 1, 2)]
+    assert runs[:3] == [runs[4], runs[5], runs[3]]
+    assert runs[0] != runs[1]
+
+
+@pytest.mark.slow
+def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatch):
+    monkeypatch.setattr(steps, "objection_to", lambda *_: None)
+    runs = (run_seed(signer, seed) for seed in range(200))
+    run = shrink(signer, next(run for run in runs if run.broken))
+    program = describe(0, run).partition("\n")[2]
+    assert len(run.steps) < 12
+
+    with closing(Simulation(signer)) as sim, pytest.raises(Broken, match=re.escape(run.broken.promise)):
+        exec(f"if True:\n{program}\n    sim.end()", {"sim": sim})
+
+
+def test_only_the_adapter_knows_the_daemon():
+    importers = {
+        path.name
+        for path in Path(__file__).parent.glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        if re.match(r"(from|import) (signerd|policy|hardware)\b", ast.unparse(node))
+    }
+    assert importers == {"adapter.py", "test_seeds.py"}
