@@ -18,6 +18,7 @@ def report_json(report: Report, draft: Policy, since: int) -> dict[str, Any]:
         "requests": report.requests,
         "changed": report.counts.total(),
         "kept": report.kept,
+        "counted": report.counted,
         "spared": report.spared,
         "agents": [
             {"agent": agent, "was": _sums(report.was[agent]), "now": _sums(report.now[agent])}
@@ -59,6 +60,8 @@ def print_report(report: Report, draft: Policy, since: int) -> None:
         notes.append(
             f"Kept as they were: {counted(report.kept, 'denial')} that no policy decides, such as by a freeze."
         )
+    if report.counted:
+        notes.append(f"Not replayed: {counted(report.counted, 'repeated denial')} that the journal only counts.")
     if any(cause.now == "held" for cause in report.counts):
         notes.append("What is newly held is counted as not spent, since nobody knows what a person would have said.")
     if len(report.policies) > 1:

@@ -48,6 +48,7 @@ class Report:
     most_listed: int
     requests: int = 0
     kept: int = 0  # denied for a cause that no policy changes, or that cannot be judged again
+    counted: int = 0  # denials that the journal holds only as counts. They are not among the requests
     spared: int = 0  # later attempts at what the draft would have signed already
     policies: set[str] = field(default_factory=set)  # that decided them at the time
     was: dict[str, Sums] = field(default_factory=lambda: defaultdict(Sums))  # by agent

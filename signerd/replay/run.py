@@ -1,52 +1,72 @@
-"""Decides each recorded request again, with the gate's own rules, and spends what the draft would have signed."""
+"""Decides each recorded request again, with the gate's own step, and spends what the draft would have signed.
 
-from collections.abc import Iterator
-from functools import lru_cache
+Only what no policy decides is taken from the record: people's answers, reviewers' votes, freezes and the chain.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import count
 
 from policy import scopes
-from policy.assets import find_network
+from policy.address import ZERO_ADDRESS
 from policy.budgets import TotalKey
-from policy.decide import Denied, Moment, Passed, is_usable, judge, recheck
-from policy.model import Policy
-from policy.origin import Origin, Target
-from policy.purchase import Offer, Purchase
+from policy.decide import Denied, Moment, admitted
+from policy.model import Policy, Task
+from policy.origin import Origin
+from policy.purchase import History
 from policy.scope import Spending
-from policy.verdict import Denial, Finding
+from policy.verdict import Denial
 from policy.window import Window
 from signerd.audit.chain import ParsedEntry
-from signerd.replay.events import RELEASES, Event, events
+from signerd.gate.next_step import Sign, by_the_rules
+from signerd.gate.request import Request
+from signerd.replay import recorded
+from signerd.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
 from signerd.replay.history import DraftHistory, Spend
 from signerd.replay.report import Outcome, Report
-from signerd.store import approvals
+from signerd.store import approvals, past, payments, tasks
 from signerd.store.history import purchase_key, route_key
 from signerd.store.pages import PAGE, Progress, unwatched
-from signerd.store.payments import Payment
+from signerd.store.payments import Payment, PaymentState
 from signerd.store.transaction import Transaction
 
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
-_KEPT = ("frozen.", "agent.removed", "request.", "device.", "asset.domain", "offer.", "challenge.")
+_KEPT = ("frozen.", "agent.removed", "task.ended", "request.", "device.", "asset.domain", "offer.", "challenge.")
 # These stand if the draft asks a person too.
-_ANSWERS = ("approval.denied", "approval.expired", "approval.too_many")
-_REVIEW = "review."
+_UNANSWERED = ("approval.expired", "approval.too_many")
+
+# Is told each request, its outcome under the draft as in `Report.add`, and the past just after it.
+Observer = Callable[[ParsedEntry, Outcome | None, History], None]
 
 
-def replay(tx: Transaction, draft: Policy, since: int, most_listed: int = 20, progress: Progress = unwatched) -> Report:
-    horizon = min((window.start(since) for window in _windows(draft)), default=since)
-    run = _Run(tx, draft, horizon, Report(most_listed))
+def replay(
+    tx: Transaction,
+    draft: Policy,
+    since: int,
+    most_listed: int = 20,
+    progress: Progress = unwatched,
+    observer: Observer | None = None,
+) -> Report:
+    horizon = min([past.first_opening(tx, since), *(window.start(since) for window in set(_windows(draft)))])
+    run = _Run(tx, draft, horizon, Report(most_listed), observer)
     first = None
-    for count, event in enumerate(events(tx, horizon)):
+    for number, event in enumerate(events(tx, horizon)):
         run.take(event, judged=event.at >= since)
-        if count % PAGE == 0:
+        if number % PAGE == 0:
             first = first or event.at
             progress("Replaying", event.at - first, tx.now - first)
     return run.report
 
 
 def _windows(policy: Policy) -> Iterator[Window]:
-    """Every stretch of the past that a rule looks at."""
+    """Every stretch of the past that a rule looks at, but for the lives of tasks."""
     yield from policy.budgets
     for payee in policy.payees.values():
         yield from payee.budgets
+    for team in policy.teams.values():
+        yield from team.budgets
     for agent in policy.agents.values():
         for limits in (agent.budgets, agent.payee_budgets, agent.approval.budgets, *agent.category_budgets.values()):
             yield from limits
@@ -57,131 +77,157 @@ def _windows(policy: Policy) -> Iterator[Window]:
 
 
 class _Run:
-    def __init__(self, tx: Transaction, draft: Policy, horizon: int, report: Report) -> None:
+    def __init__(self, tx: Transaction, draft: Policy, horizon: int, report: Report, observer: Observer | None) -> None:
         self.report = report
-        self._books = tx
+        self._tx = tx
         self._draft = draft
+        self._observer = observer
         self._history = DraftHistory(tx, horizon)
-        self._by_payment: dict[int, Spend] = {}
-        self._by_nonce: dict[str, tuple[Spend, int | None]] = {}  # the last signature, and its real payment
-        self._tallies = lru_cache(maxsize=None)(self._find_tallies)
+        self._by_payment: dict[int, Spend] = {}  # by the real payment whose fate it shares
+        self._by_nonce: dict[str, list[Spend]] = defaultdict(list)
+        self._invented_ids = count(-1, -1)
+        self._keys = cache(self._find_keys)
+        self._open_task = cache(self._find_open_task)
 
     def take(self, event: Event, judged: bool) -> None:
         entry, payment, history = event.entry, event.payment, self._history
         history.now = event.at
-        if entry and entry["kind"] in RELEASES:
-            if spend := self._by_payment.pop(entry["payment"], None):
-                history.release(spend)
+        if entry and entry["kind"] in ENDINGS:
+            if spend := self._by_payment.get(entry["payment"]):
+                self._move(spend, ENDINGS[entry["kind"]])
+        elif entry and entry["kind"] == COUNTED_DENIALS:
+            history.add_denials(entry["agent"], entry["count"])
+            self.report.counted += entry["count"] if judged else 0
         elif entry and judged:
             history.nonce = entry["nonce"]
-            was = _recorded(entry)
+            was = self._recorded(entry, payment)
             now = self._decide(entry, was, payment)
             self.report.add(entry, was, now)
             if now and now.result == "denied":
-                history.add_denial(entry["agent"])
+                history.add_denials(entry["agent"])
+            if self._observer:
+                self._observer(entry, now, history)
         elif payment:
-            self._count_as_recorded(payment, signed=entry is not None)
+            state: PaymentState = "settled" if payment.outside else "signed" if entry else "reserved"
+            self._spend(payment._replace(state=state, charge=None, signature=None, reason="", labels=""), payment)
         elif entry and entry["kind"] == "payment.denied":
-            history.add_denial(entry["agent"])
+            history.add_denials(entry["agent"])
 
-    def _count_as_recorded(self, payment: Payment, signed: bool) -> None:
-        tallies = self._tallies(payment.agent, payment.origin, bool(payment.allowance))
-        spend = Spend(payment.at, payment.cost, payment.nonce, payment.valid_before, tallies, self._approved(payment))
-        self._history.add(spend, payment.route, payment.purchase)
-        self._by_payment[payment.id] = spend
-        if signed:
-            self._by_nonce[payment.nonce] = spend, payment.id
+    def _recorded(self, entry: ParsedEntry, payment: Payment | None) -> Outcome:
+        """A requote costs what it adds to the signatures that it stands in for."""
+        if not (payment and payment.requote_of):
+            return recorded.outcome(entry)
+        earlier = [each.cost for each in payments.with_requotes(self._tx, payment) if each.id < payment.id]
+        return Outcome("signed", max(payment.cost - max(earlier, default=0), 0))
 
     def _decide(self, entry: ParsedEntry, was: Outcome, payment: Payment | None) -> Outcome | None:
-        earlier, earlier_payment = self._by_nonce.get(entry["nonce"], (None, None))
         if was.result == "denied" and ("amount" not in entry or was.tag.startswith(_KEPT)):
             self.report.kept += 1
             return was
-        if earlier and earlier.invented:
+        signed = [
+            each for each in self._by_nonce.get(entry["nonce"], ()) if each.row.state not in ("reserved", "voided")
+        ]
+        if signed and not signed[-1].follows:
             # The agent would have had its payment, and would not have come back.
-            if payment:
-                earlier.invented = False
-                self._follow(earlier, payment, earlier_payment)
+            self._follow(signed[-1], payment)
             return None
 
-        moment = Moment(self._draft, (), self._history, self._history.now)
-        purchase, offer = _request(entry)
-        agent = self._draft.agents.get(purchase.agent)
-        if earlier and earlier.counted and agent and is_usable(earlier.valid_before, agent, moment.now):
-            if isinstance(denial := recheck(moment, purchase, offer, earlier.approved), Denial):
-                return Outcome("denied", was.cost, denial.tag, denial.message)
-            if payment:
-                self._follow(earlier, payment, earlier_payment)
+        request, spends = recorded.request(entry), {each.row.id: each for each in signed}
+        moment = Moment(self._draft, (), self._history, self._history.now, self._tasks(request.caller.task))
+        agent = admitted(moment, request.purchase.agent)
+        if isinstance(agent, Denial):
+            return Outcome("denied", 0, agent.tag, agent.message)
+        approval = approvals.get(self._tx, payment.approval) if payment and payment.approval else None
+        approved = approval.holds if approval else {}
+        step = by_the_rules(
+            moment,
+            agent,
+            request,
+            [each.row for each in signed],
+            recorded.review(entry, approved),
+            lambda row: moment._replace(history=self._history.without(spends[row.id]), least_charge=row.spent),
+            partial(approvals.holds_of, self._tx),
+        )
+        if isinstance(step, Denied):
+            return Outcome("denied", step.cost or 0, step.denial.tag, step.denial.message)
+        if not isinstance(step, Sign):
+            self._follow(spends[step.payment.id], payment)
             return Outcome("signed")  # the same signature again, at no cost
+        hold = next((hold for hold in step.verdict.holds if hold.tag not in approved), None)
+        if was.tag == "approval.denied" or (hold and was.tag in _UNANSWERED):
+            return was
+        if hold:
+            return Outcome("held", step.verdict.cost, hold.tag, hold.message)
+        self._spend(self._row(request, step, payment), payment)
+        return Outcome("signed", max(step.verdict.cost - (step.replaces.spent if step.replaces else 0), 0))
 
-        approved = self._approved(payment)
-        verdict = judge(moment, purchase, offer, _votes(entry, was, approved))
-        if isinstance(verdict, Denied):
-            return Outcome("denied", verdict.cost or 0, verdict.denial.tag, verdict.denial.message)
-        if unanswered := [hold for hold in verdict.holds if hold.tag not in approved]:
-            return (
-                was if was.tag in _ANSWERS else Outcome("held", verdict.cost, unanswered[0].tag, unanswered[0].message)
-            )
-        self._sign(entry["nonce"], purchase, verdict, payment)
-        return Outcome("signed", verdict.cost)
-
-    def _approved(self, payment: Payment | None) -> dict[str, str]:
-        """The holds that a person approved for it."""
-        approval = approvals.get(self._books, payment.approval) if payment and payment.approval else None
-        return approval.holds if approval else {}
-
-    def _sign(self, nonce: str, purchase: Purchase, verdict: Passed, payment: Payment | None) -> None:
-        tallies = self._tallies(purchase.agent, purchase.target.origin, verdict.allowance)
-        spend = Spend(
-            self._history.now, verdict.cost, nonce, verdict.valid_before, tallies, [hold.tag for hold in verdict.holds]
-        )
-        self._history.add(spend, route_key(purchase), purchase_key(purchase))
-        if payment:
-            self._follow(spend, payment, None)
-        else:
-            spend.invented, self._by_nonce[nonce] = True, (spend, None)
-
-    def _follow(self, spend: Spend, payment: Payment, instead_of: int | None) -> None:
-        """Its budget comes back when that real payment's did."""
-        self._by_payment.pop(instead_of or 0, None)
-        self._by_payment[payment.id], self._by_nonce[payment.nonce] = spend, (spend, payment.id)
-
-    def _find_tallies(self, name: str, origin: Origin, allowance: bool) -> tuple[TotalKey, ...]:
-        # Outside spending that no agent answers for bears its wallet's address, and counts for all who share that.
-        sharing = [each.name for each in self._books.registry.accounts.values() if each.wallet.address == name]
-        return tuple(
-            {
-                tally
-                for each in sharing or [name]
-                for tally in scopes.total_keys(Spending(self._draft, each, origin, allowance))
-            }
+    def _row(self, request: Request, step: Sign, real: Payment | None) -> Payment:
+        purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
+        return Payment(
+            id=real.id if real else next(self._invented_ids),
+            at=self._history.now,
+            state="signed",
+            agent=purchase.agent,
+            wallet=real.wallet if real else ZERO_ADDRESS,
+            request_id="",
+            nonce=self._history.nonce,
+            origin=purchase.target.origin,
+            method=purchase.method,
+            path=purchase.target.path,
+            chain_id=offer.chain_id,
+            asset=offer.asset,
+            payee=offer.payee,
+            amount=str(offer.amount),
+            cost=verdict.cost,
+            valid_before=verdict.valid_before,
+            policy_hash="",
+            allowance=verdict.allowance,
+            approval=real.approval if real else None,
+            route=route_key(purchase),
+            purchase=purchase_key(purchase),
+            scopes=payments.scopes_text(verdict.scopes),
+            task=request.caller.task,
+            requote_of=(step.replaces.requote_of or step.replaces.id) if step.replaces else None,
         )
 
+    def _spend(self, row: Payment, real: Payment | None) -> None:
+        spend = Spend(row, self._keys(row.agent, row.origin, bool(row.allowance), row.task, row.scope_keys))
+        self._history.add(spend)
+        self._by_nonce[row.nonce].append(spend)
+        self._follow(spend, real)
+        if row.requote_of:
+            self._share_charge(row)
 
-def _recorded(entry: ParsedEntry) -> Outcome:
-    cost = entry.get("cost", 0)
-    if entry["kind"] == "payment.denied":
-        return Outcome("denied", cost, entry["tag"], entry["message"])
-    if entry["kind"] == "approval.requested":
-        return Outcome("held", cost, *next(iter(entry["holds"].items())))
-    return Outcome("signed", cost)
+    def _follow(self, spend: Spend, real: Payment | None) -> None:
+        """From now on its budget comes back when that real payment's did."""
+        if real:
+            self._by_payment.pop(spend.follows, None)
+            self._by_payment[real.id], spend.follows = spend, real.id
 
+    def _move(self, spend: Spend, state: PaymentState) -> None:
+        before = spend.row
+        self._history.change(spend, before._replace(state=state, charge=None))
+        if before.requote_of or before.charge is not None:
+            self._share_charge(before)
 
-def _request(entry: ParsedEntry) -> tuple[Purchase, Offer]:
-    """The reverse of `gate.request.particulars`."""
-    get = entry.get
-    target = Target(entry["origin"], entry["path"], get("query_hash", ""))
-    return (
-        Purchase(entry["agent"], target, entry["method"], get("body_hash", ""), get("quote_age", 0), get("max_amount")),
-        Offer(
-            0, find_network(entry["network"]) or 0, entry["asset"], entry["payee"], int(entry["amount"]), get("timeout")
-        ),
-    )
+    def _share_charge(self, row: Payment) -> None:
+        first = row.requote_of or row.id
+        quotes = [each for each in self._by_nonce[row.nonce] if first in (each.row.id, each.row.requote_of)]
+        for each, charge in zip(quotes, payments.charges([each.row for each in quotes]).values(), strict=True):
+            self._history.change(each, each.row._replace(charge=charge))
 
+    def _tasks(self, task_id: str | None) -> tuple[Task, ...]:
+        return tuple(self._open_task(task.id) for task in tasks.chain(self._tx, task_id))
 
-def _votes(entry: ParsedEntry, was: Outcome, approved: dict[str, str]) -> list[Finding]:
-    """Reviewers are not asked again: they vote as they did."""
-    if was.result == "denied" and was.tag.startswith(_REVIEW):
-        return [Finding("deny", was.tag, was.message)]
-    holds = entry.get("holds", approved)
-    return [Finding("ask", tag, message) for tag, message in holds.items() if tag.startswith(_REVIEW)]
+    def _find_open_task(self, task_id: str) -> Task:
+        """As it was before it ended. What was denied because it had is kept."""
+        return replace(tasks.chain(self._tx, task_id)[-1], ended_at=None)
+
+    def _find_keys(
+        self, name: str, origin: Origin, allowance: bool, task: str | None, keys: frozenset[str]
+    ) -> tuple[TotalKey, ...]:
+        spendings = (
+            Spending(self._draft, each, origin, allowance, self._tasks(task), keys)
+            for each in past.answerable(self._tx, name)
+        )
+        return tuple({key for spending in spendings for key in scopes.total_keys(spending)})

@@ -8,7 +8,7 @@ import pytest
 
 from policy.assets import BUILT_IN
 from policy.verdict import Finding
-from signerd.admin import approvals
+from signerd.admin import approvals, tasks
 from signerd.chain import manual
 from signerd.errors import SignerdError
 from signerd.gate import steps
@@ -16,8 +16,9 @@ from signerd.gate.request import Review, Signed
 from signerd.mandates import in_force
 from signerd.replay.run import replay
 from signerd.replay.since import parse_since
-from signerd.store import payments
+from signerd.store import denials, payments
 from signerd.store.approvals import Approval
+from signerd.store.entries.chain import PaymentExpired, PaymentSettled
 from signerd.store.sqlite import Sqlite
 from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, START, Desk, request
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, policy_text
@@ -48,7 +49,11 @@ def changed(report):
 def release(desk, signed):
     with desk.store.write() as tx:
         if payments.move(tx, signed.payment, "expired"):
-            tx.record_untyped("payment.expired", "signerd", agent=signed.payment.agent, payment=signed.payment.id)
+            names = {"agent": signed.payment.agent, "payment": signed.payment.id}
+            tx.record(
+                "signerd",
+                PaymentExpired(**names, transaction=None, disputed=None),
+            )
 
 
 def crowd(desk, chance):
@@ -182,3 +187,75 @@ def test_since_is_not_misread(typed, hours):
 def test_since_is_not_guessed(typed):
     with pytest.raises(SignerdError, match="--since"):
         parse_since(typed, START, "UTC")
+
+
+def with_team(name, budget="1.00", members=AGENTS):
+    text = policy_text(AGENTS) + f'[teams.{name}]\nbudgets = {{ "30d" = "{budget}" }}\n'
+    for agent in members:
+        text = text.replace(f"[agents.{agent}]", f'[agents.{agent}]\nteam = "{name}"')
+    return text
+
+
+def test_a_team_is_charged_what_was_recorded_for_it_before_the_replay(desk):
+    desk.apply(with_team("a", "5.00"))
+    desk.paid("gone", 600_000)
+    desk.wait(100 * HOUR)
+    desk.paid("stays", 600_000, "writer")
+    report = replayed(desk, desk.now, with_team("a", members=["writer"]))
+    assert [(change.entry["request_id"], change.now.tag) for change in report.changes] == [("stays", "budget.team")]
+
+
+def test_a_task_keeps_its_terms_from_its_opening_to_its_end(desk):
+    task = desk.open_task("1.00", life="7d")
+    desk.paid("first", 600_000, by=task)
+    desk.wait(100 * HOUR)
+    assert desk.pay("over", 600_000, by=task).tag == "budget.task"
+    desk.paid("fits", 400_000, by=task)
+    desk.wait(SECOND)
+    desk.operate(lambda tx, actor: tasks.close(tx, actor, tasks.lookup(tx, task.task)))
+    assert desk.pay("late", 0, by=task).tag == "task.ended"
+    report = replayed(desk, desk.now - HOUR)
+    assert (changed(report), report.now["researcher"].requests) == ([], {"denied": 2, "signed": 1})
+
+
+def test_a_requote_counts_once_at_the_larger_amount_until_one_settles(desk):
+    budget = {"budgets": '{ "24h" = "1.00" }'}
+    desk.apply(**budget)
+    first = desk.paid("a", 600_000)
+    desk.wait(SECOND)
+    desk.paid("a", 700_000, requote=True, max_amount=900_000)
+    desk.wait(SECOND)
+    desk.paid("b", 300_000)
+    assert desk.pay("c", 100_000).tag == "budget.agent"
+    desk.wait(SECOND)
+    with desk.store.write() as tx:
+        payments.move(tx, first.payment, "settled")
+        tx.record(
+            "signerd", PaymentSettled(agent="researcher", payment=first.payment.id, transaction="0x", disputed=None)
+        )
+    desk.paid("d", 100_000)
+    for since in (START, START + 1, START + 2 * SECOND):
+        report = replayed(desk, since, **budget)
+        assert (changed(report), report.was) == ([], report.now)
+    assert replayed(desk, **budget).now["researcher"].spent == 1_100_000
+    assert changed(replayed(desk, budgets='{ "24h" = "0.65" }'))[0] == ("a", "signed", "denied")
+
+
+def test_a_path_is_judged_as_it_was_spelled(desk):
+    desk.paid("plain", url=f"{SHOP}/a")
+    desk.paid("dotted", url=f"{SHOP}/b/../a")
+    assert changed(replayed(desk, payee='unlisted = "deny"\nprices."/a" = 1')) == [("dotted", "signed", "denied")]
+
+
+def test_denials_that_were_only_counted_are_still_probing(desk, monkeypatch):
+    monkeypatch.setattr(denials, "BURST", 2)
+    for _ in range(10):
+        desk.wait(1)
+        desk.pay(amount=9_000_000)
+    desk.wait(1)
+    desk.paid("after")
+    desk.wait(MINUTE)
+    desk.do(denials.journal_counts)
+    report = replayed(desk, risk='{ probing = { action = "deny", denials = 10 } }')
+    assert (changed(report), report.requests + report.counted) == ([("after", "signed", "denied")], 11)
+    assert report.counted and not changed(replayed(desk, risk='{ probing = { action = "deny", denials = 11 } }'))
