@@ -1,23 +1,27 @@
-"""Writing an approval's unknown payee into a policy's text."""
+"""Writing an approval's unknown payee or unlisted route into a policy's text."""
 
-import re
-from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tomlkit
-from tomlkit.items import Array, InlineTable
 
 from policy.decide import Denied, Passed, judge
-from policy.model import Policy
-from policy.origin import Target, hostname
+from policy.fields import MAX_PRICES
+from policy.model import Payee, Policy
+from policy.money import format_money
+from policy.origin import Target
 from policy.purchase import Offer, Purchase
+from policy.quoting import listed
 from signerd.admin import approvals, policies
 from signerd.admin.together import store_and_files
+from signerd.audit.chain import parse_entry
 from signerd.errors import SignerdError
 from signerd.gate.request import moment_for
-from signerd.home.files import fill
 from signerd.home.folder import Home
 from signerd.mandates import in_force
+from signerd.payees.editing import PolicyText, fill_like
+from signerd.payees.pins import free_name, opened_to_others, set_prices
+from signerd.payees.routes import route_of
+from signerd.store import past
 from signerd.store.approvals import Approval
 from signerd.store.transaction import Transaction
 
@@ -32,30 +36,40 @@ class Pinning(NamedTuple):
     approval: Approval
     old: Policy
     new: Policy | None  # None if the policy stays as it was
-    pin: Pin | None  # None if the payee was pinned already
-    obstacle: str | None  # why the pin has to be added by hand
+    pin: Pin | None  # None if there is nothing to add
+    obstacle: str | None  # why the pin has to be added by hand, or cannot be made
+    others: str | None  # says which other agents the pin lets pay
 
 
 def approve_and_pin(home: Home, actor: str, approval_id: str) -> Pinning:
-    """Approves, and pins the payee in the policy in force and in policy.toml, all or none of the three."""
+    """Approves, and pins the payee or route in the policy in force and in policy.toml, all or none of the three."""
     store, source = home.open_store(), str(home.policy_file)
     with store.read() as tx:
         approval, old, obstacle = approvals.lookup(tx, approval_id), tx.policy, _obstacle(home, tx)
-        added = pin(old, approval)
-        new = in_force.parse(added.text, source) if added and not obstacle else None
+        # The approval has the path as it resolves. Only its entry says how it was spelled.
+        asked = parse_entry(past.entry_text(tx, approval.seq)) or {}
+        try:
+            added = pin(old, approval, asked.get("spelled_path", ""))
+        except ValueError as error:
+            added, obstacle = None, f"{error}."
+        else:
+            obstacle = obstacle if added else None
+        pinned = in_force.parse(added.text, source) if added else None
+        others = _others(old, pinned, added.name, approval.agent) if added and pinned else None
+        new = None if obstacle else pinned
         if new and (denial := would_deny(tx, new, approval)):
             obstacle = f"this payment would lose its allowance and be denied. {denial} Let it be collected first."
             new = None
         seen = tx.state.policy_id
-    files = [home.policy_file] if new else []
+    files = [home.policy_file.resolve()] if new else []
     unplaced = "The payment is approved and its payee pinned. `signerd policy show` prints the policy in force."
     with store_and_files(store, *files, if_unplaced=unplaced, uses_policy=True) as (tx, drafts):
         policies.require_unchanged(tx, seen)
         approval = approvals.approve(tx, actor, approval_id, overrides_quorum=True)
         if new:
             policies.apply(tx, actor, new, source)
-            fill(drafts[0], new.text)
-    return Pinning(approval, old, new, added, obstacle)
+            fill_like(drafts[0], files[0], new.text)
+    return Pinning(approval, old, new, added, obstacle, others)
 
 
 def _obstacle(home: Home, tx: Transaction) -> str | None:
@@ -66,39 +80,44 @@ def _obstacle(home: Home, tx: Transaction) -> str | None:
     return None
 
 
-def pin(policy: Policy, approval: Approval) -> Pin | None:
-    """None if it is pinned already."""
+def pin(policy: Policy, approval: Approval, spelled: str = "") -> Pin | None:
+    """None if there is nothing to add. Raises ValueError, which says why, for a route that cannot be listed."""
     if pinned := policy.pins.get(approval.origin):
         if pinned.pay_to is None or approval.payee in pinned.pay_to:
-            return None
+            return _pin_route(policy, pinned, approval, spelled)
         raise SignerdError(
             f"{approval.origin} has since been pinned to another address, as {pinned.name}, so nothing was approved. "
             f"Deny it: signerd deny {approval.id}"
         )
-    if approval.agent not in policy.agents:
+    if (agent := policy.agents.get(approval.agent)) is None:
         raise SignerdError(f"Agent {approval.agent} is no longer in the policy, so nothing was approved.")
-    name = _free_name(policy, hostname(approval.origin))
+    name, text = free_name(approval.origin, policy.payees), PolicyText(policy)
     payee = {"origin": approval.origin, "pay_to": [approval.payee]}
     lines = tomlkit.dumps({"payees": {name: payee}})
+    if names := text.grant(agent.name, agent.team, [name]):
+        lines += f"\n# Under [agents.{tomlkit.key(agent.name).as_string()}]:\n{tomlkit.dumps({'payees': names})}"
+    text.add_payee(name, payee)
+    return Pin(name, text.text(), lines)
 
-    document: Any = tomlkit.parse(policy.text.replace("\r\n", "\n"))
-    agent = document["agents"][approval.agent]
-    listed = agent.get("payees", document.get("defaults", {}).get("payees", []))
-    names = [str(listed)] if isinstance(listed, str) else [str(each) for each in listed]
-    if "*" not in map(str.strip, names):
-        lines += f"\n# Under [agents.{tomlkit.key(approval.agent).as_string()}]:\n"
-        lines += tomlkit.dumps({"payees": [*names, name]})
-        if isinstance(agent.get("payees"), Array):
-            agent["payees"].append(name)
-        else:
-            # A list of its own, so that the agents with which it shared the default gain nothing.
-            agent["payees"] = [*names, name]
-    if isinstance(document.get("payees"), InlineTable):
-        document["payees"][name] = payee
-        text = document.as_string()
-    else:
-        text = f"{document.as_string().rstrip()}\n\n{tomlkit.dumps({'payees': {name: payee}})}"
-    return Pin(name, text.replace("\n", "\r\n") if "\r\n" in policy.text else text, lines)
+
+def _pin_route(policy: Policy, payee: Payee, approval: Approval, spelled: str) -> Pin | None:
+    """The very path and price that the person saw, and no wider pattern."""
+    target = Target(approval.origin, approval.path, "", spelled)
+    if payee.unlisted == "allow" or any(price.lists(approval.method, target) for price in payee.prices):
+        return None
+    pattern, text = route_of(approval.method, target, exact=True), PolicyText(policy)
+    if len(payee.prices) >= MAX_PRICES:
+        raise ValueError(f"payee {payee.name} has {MAX_PRICES} prices already")
+    set_prices(text, payee.name, {pattern: approval.cost})
+    lines = f"# Among the prices of payee {payee.name}:\n{tomlkit.dumps({pattern: format_money(approval.cost)})}"
+    return Pin(payee.name, text.text(), lines)
+
+
+def _others(old: Policy, new: Policy, name: str, agent: str) -> str | None:
+    if name not in old.payees:
+        return opened_to_others(new, name, [agent])
+    others = [each.name for each in new.agents.values() if name in each.payees and each.name != agent]
+    return f"A route is listed for all who may pay {name}, so also for {listed(others)}." if others else None
 
 
 def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | None:
@@ -108,10 +127,3 @@ def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | Non
     moment = moment_for(tx, approval.nonce)
     before, after = judge(moment, purchase, offer), judge(moment._replace(policy=pinned), purchase, offer)
     return after.denial.message if isinstance(before, Passed) and isinstance(after, Denied) else None
-
-
-def _free_name(policy: Policy, host: str) -> str:
-    stem = re.sub(r"[^a-z0-9]+", "-", host).strip("-")[:48]
-    stem = stem if stem[:1].isalpha() else f"host-{stem}"
-    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(name for name in names if name not in policy.payees)

@@ -116,6 +116,7 @@ def test_a_signed_policy_is_not_changed(signer):
         f'{TOP}payees.shop = {{ {SHOP_KEYS} }}\n[defaults]\npayees = "shop"\n{LIMITS}\n[agents.a]\n[agents.b]\n',
         policy_text("ab", payees='[\n  "category:data",  # all of them\n]', payee='category = "data"'),
         policy_text("ab").replace("\n", "\r\n"),
+        f'{SHOP_TABLE}[defaults]\n{LIMITS}\n[teams.t.defaults]\npayees = "shop"\n[agents.a]\nteam = "t"\n[agents.b]\n',
         policy_text("ab").replace("payees.shop", "payees.new-example").replace('"shop"', '"new-example"'),
     ],
 )
@@ -126,3 +127,44 @@ def test_however_a_policy_is_written_only_that_agent_gains_only_that_payee(text)
     assert new.payees == {**old.payees, added.name: new.pins[NEW]} and new.pins[NEW].pay_to == {STRANGER}
     assert new.agents == {**old.agents, "a": replace(old.agents["a"], payees=old.agents["a"].payees | {added.name})}
     assert added.text.count("\r\n") in (0, added.text.count("\n")) and tomllib.loads(added.lines)
+
+
+LISTING = policy_text(("researcher", "other"), payee='unlisted = "ask"\nprices = { "GET /a" = "0.01" }  # agreed')
+
+
+def ask_for(signer, path, request_id="1", amount=20_000):
+    with signer.store().write() as tx:
+        asked = request(request_id, amount, url=SHOP + path)
+        return steps.reserve(tx, replace(asked, caller=Caller(next(iter(tx.registry.credentials)))), "daemon")
+
+
+def test_a_pinned_route_is_the_one_that_was_seen_and_a_link_stays_a_link(signer):
+    signer.add_agent("other")
+    signer.file.symlink_to(signer.file.rename(signer.folder / "in-git.toml"))
+    signer.apply(LISTING)
+    ran = signer.cli("approve", ask_for(signer, "/items/7").id, "--pin")
+    assert "GET /items/7 is now listed" in ran.out and "also for other" in ran.err
+    assert signer.file.is_symlink() and signer.file.read_text() == signer.cli("policy", "show").out
+    assert "# agreed" in signer.file.read_text() and isinstance(ask_for(signer, "/items/7", "2"), steps.Reserved)
+    assert ask_for(signer, "/items/7", "3", 20_001).tag == "cap.price"
+    assert "route.unlisted" in ask_for(signer, "/items/8", "4").holds
+
+    for number, path in enumerate(["/*", "/x/{id}", "/a/../b"], 5):
+        before = signer.file.read_text()
+        assert "not pinned" in signer.cli("approve", ask_for(signer, path, str(number)).id, "--pin").out
+        assert (signer.file.read_text(), states(signer)[str(number)]) == (before, "approved")
+
+
+def test_a_star_that_opens_the_seller_to_others_is_told(signer):
+    signer.add_agent("other")
+    signer.apply(policy_text(("researcher", "other"), payees='"*"', unknown_payee='"ask"'))
+    assert 'payees = "*" also lets other pay new-example' in signer.cli("approve", ask(signer, "1").id, "--pin").err
+
+
+def test_suggest_prints_a_policy_that_can_be_applied(signer):
+    with signer.store().write() as tx:
+        asked = replace(request(url=f"{SHOP}/a"), caller=Caller(next(iter(tx.registry.credentials))))
+        steps.commit(tx, steps.reserve(tx, asked, "daemon"), bytes(65))
+    ran = signer.cli("policy", "suggest", "--since", "30d")
+    applied = signer.apply(ran.out).out
+    assert "hijacked" in ran.err and "# vetted" in ran.out and "Tighter" in applied and "Looser" not in applied

@@ -2,39 +2,41 @@
 
 import json
 
-from typer.testing import CliRunner
+import pytest
 
 from signerd.admin import room
-from signerd.cli.main import build
 from signerd.mandates import in_force
 from tests.support.desk import AGENTS, HOUR
 from tests.support.signer import policy_text
 
 
-def diff(folder, old, new, *options):
-    (folder / "old").write_text(old)
-    (folder / "new").write_text(new)
-    arguments = ["policy", "diff", str(folder / "old"), str(folder / "new"), *options]
-    return CliRunner().invoke(build(), arguments, env={"SIGNERD_HOME": str(folder / "none")})
+@pytest.fixture
+def diff(cli, tmp_path):
+    def run(old, new, *options):
+        (tmp_path / "old").write_text(old)
+        (tmp_path / "new").write_text(new)
+        return cli("policy", "diff", tmp_path / "old", tmp_path / "new", *options)
+
+    return run
 
 
-def test_a_diff_needs_no_signer_and_a_looser_policy_is_no_failure(tmp_path):
+def test_a_diff_needs_no_signer_and_a_looser_policy_is_no_failure(diff):
     old, new = policy_text(AGENTS), policy_text(AGENTS, max_payment='"2"')
-    ran = diff(tmp_path, old, new)
-    assert (ran.exit_code, ran.stdout) == (
+    ran = diff(old, new)
+    assert (ran.code, ran.out) == (
         0,
         "Looser:\n  Agents researcher, writer: max_payment goes from 1.00 to 2.00.\n",
     )
-    found = json.loads(diff(tmp_path, old, new, "--json").stdout)
+    found = json.loads(diff(old, new, "--json").out)
     assert found["looser"] and found["changes"][0]["names"] == list(AGENTS)
-    assert diff(tmp_path, old, old, "--markdown").stdout == "No rule changes.\n"
-    assert diff(tmp_path, old, new, "--json", "--markdown").exit_code == 2
-    assert "new, line 1" in str(diff(tmp_path, old, "nonsense").exception)
+    assert diff(old, old, "--markdown").out == "No rule changes.\n"
+    assert diff(old, new, "--json", "--markdown").code == 2
+    assert "new, line 1" in diff(old, "nonsense").err
 
 
-def test_a_policys_text_is_no_markup(tmp_path):
+def test_a_policys_text_is_no_markup(diff):
     new = policy_text(purpose='"`` @all <img src=x> [a](b)"')
-    line = diff(tmp_path, policy_text(), new, "--markdown").stdout.splitlines()[-1]
+    line = diff(policy_text(), new, "--markdown").out.splitlines()[-1]
     assert line.startswith("- ``` Agent") and line.endswith(" ```") and line.count("```") == 2
 
 

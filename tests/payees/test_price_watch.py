@@ -6,17 +6,10 @@ import pytest
 
 from signerd.payees import price_watch
 from signerd.store import route_prices
-from signerd.store.sqlite import Sqlite
-from tests.support.desk import HOUR, SECOND, Desk
+from tests.support.desk import HOUR, SECOND
 from tests.support.signer import PAYEE, SHOP, STRANGER
 
 URL = f"{SHOP}/v1/report"
-
-
-@pytest.fixture
-def shop(tmp_path):
-    (tmp_path / "store").touch()
-    return Desk(Sqlite(tmp_path / "store"))
 
 
 def look(desk):

@@ -11,6 +11,7 @@ MODULES = {
     "operator": "operators",
     "agent": "agents",
     "credential": "credentials",
+    "payee": "payees",
     "policy": "policy",
     "serve": "serve",
     "console": "console",

@@ -44,7 +44,9 @@ def list_approvals(
 @app.command(rich_help_panel=ANSWER)
 def approve(
     approval_id: IdArgument,
-    pin: Annotated[bool, typer.Option("--pin", help="Also add its payee to policy.toml, and apply that.")] = False,
+    pin: Annotated[
+        bool, typer.Option("--pin", help="Also add its payee or route to policy.toml, and apply that.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Allow one held payment, on exactly its terms. Every other rule is checked when the agent comes back."""
@@ -75,18 +77,22 @@ def _approve_and_pin(home: Home, approval_id: str) -> None:
     from policy.changes import changes
     from signerd.admin.pinning import approve_and_pin
 
-    approval, old, new, added, obstacle = approve_and_pin(home, operator(), approval_id)
+    approval, old, new, added, obstacle, others = approve_and_pin(home, operator(), approval_id)
     source = home.policy_file
     with home.open_store().read() as tx:
         _say_approved(approval, _describe(tx, approval))
-    if added is None:
-        say("Its payee is pinned already.")
+    if added is None and obstacle:
+        say(f"Its route is not pinned: {obstacle}")
+    elif added is None:
+        say("Its payee is pinned already." + (" A task's own list cannot be changed." if approval.task else ""))
     elif new is None:
         say(f"Not pinned: {obstacle} Add these lines to {source}, then run `signerd policy apply`:\n\n{added.lines}")
     else:
         say("\n".join([f"Pinned. Policy {new.hash[:12]} is in force:", *(f"  {c.text}" for c in changes(old, new))]))
-        if new.agents[approval.agent].approval.budgets:
+        if added.name not in old.payees and new.agents[approval.agent].approval.budgets:
             warn("If nothing else holds it, this payment now counts against the agent's own budgets.")
+    if others:
+        warn(others)
 
 
 def _say_approved(approval: Approval, described: str) -> None:

@@ -1,6 +1,7 @@
 """`signerd policy`."""
 
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from signerd.cli.output import print_json, say, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import read_text, write_private
+from signerd.home.files import read_text
 from signerd.home.folder import Home
 from signerd.mandates import in_force
 from signerd.store.transaction import Transaction
@@ -29,6 +30,11 @@ app.add_typer(policy, name="policy", rich_help_panel=ALLOW)
 FileArgument = Annotated[
     Path | None, typer.Argument(metavar="FILE", help="The policy.", show_default="policy.toml in the signer's folder")
 ]
+
+
+class Unlisted(StrEnum):
+    DENY = "deny"
+    ASK = "ask"
 
 
 @policy.command()
@@ -83,9 +89,11 @@ def apply(
     policies.apply_reviewed(store, operator(), draft, str(file), signature, current.id)
     say(f"Policy {draft.hash[:12]} is in force.")
     # policy.toml follows the policy in force, unless it holds edits that were never applied.
-    if not drifted or not folder.policy_file.exists():
+    if file != folder.policy_file and (not drifted or not folder.policy_file.exists()):
+        from signerd.payees.editing import save
+
         try:
-            write_private(folder.policy_file, draft.text)
+            save(folder.policy_file, draft.text)
         except SignerdError as error:  # a copy for people to edit must not hold up a tighter policy
             warn(f"{error} It still has the old policy, and `signerd policy show` prints the new one.")
 
@@ -152,6 +160,34 @@ def replay(
         print_json(replay_view.report_json(report, draft, start))
     else:
         replay_view.print_report(report, draft, start)
+
+
+@policy.command()
+def suggest(
+    since: Annotated[str, typer.Option(help="How far back, as in 30d, or a date or time as in 2027-01-31.")] = "30d",
+    price_headroom: Annotated[int, typer.Option(min=0, max=10_000, help="Percent over the dearest payment.")] = 25,
+    budget_headroom: Annotated[int, typer.Option(min=0, max=10_000, help="Percent over the busiest window.")] = 100,
+    unlisted: Annotated[Unlisted, typer.Option(help="For a route that was not paid for.")] = Unlisted.DENY,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Print the policy in force, tightened to the payees, routes, prices and budgets that were used. Writes nothing.
+
+    If an agent was hijacked in that time, what it bought is learned too. Notes go to standard error.
+    """
+    from signerd.payees import suggest as drafting
+    from signerd.replay.since import parse_since
+
+    folder = Home(home)
+    with progress_bars() as progress, folder.open_store(lenient=True).read() as tx:
+        start = parse_since(since, tx.now, tx.policy.timezone)
+        terms = drafting.Terms(start, price_headroom, budget_headroom, "ask" if unlisted is Unlisted.ASK else "deny")
+        draft, notes = drafting.suggest(tx, tx.policy, terms, progress)
+        drift = folder.drift(tx)
+    sys.stdout.write(draft.text)
+    for note in notes:
+        warn(note, "note")
+    if drift:
+        warn(drift)
 
 
 @policy.command()

@@ -1,0 +1,138 @@
+"""Changes values in a policy file, and leaves its comments, layout, mode and links as they are."""
+
+import shutil
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array, InlineTable, Item, Table
+
+from policy.document import Key
+from policy.model import Policy
+from signerd.errors import SignerdError
+from signerd.home.files import drafted, fill
+
+
+class PolicyText:
+    """Each edit is also made to the plain data, and `text` refuses a result that says anything else."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._crlf = "\r\n" in policy.text
+        plain = policy.text.removeprefix("\ufeff").replace("\r\n", "\n")
+        self._data = tomllib.loads(plain)
+        self._tables: dict[Key, Any] = {(): tomlkit.parse(plain if plain[-1:] in "\n" else plain + "\n")}
+        self._appended: list[str] = []
+
+    def get(self, *key: str) -> Any:
+        """As it is written, or None."""
+        found: Any = self._data
+        for part in key:
+            found = found.get(part) if found is not None else None
+        return found
+
+    def set(self, key: Key, value: Any) -> None:
+        """The table that holds it must exist. A dict is added as a table of its own where the layout allows."""
+        parent = self._table(key[:-1])
+        is_section = isinstance(parent, Table) and not parent.is_super_table()
+        parent[key[-1]] = _inline(value) if isinstance(value, dict) and not is_section else value
+        self.get(*key[:-1])[key[-1]] = value
+
+    def set_entries(self, key: Key, entries: dict[str, str], inline: bool = False) -> None:
+        """In a table that may not exist yet."""
+        if self.get(*key) is not None:
+            for name, value in entries.items():
+                self.set((*key, name), value)
+        elif entries and inline:
+            self._table(key[:-1])[key[-1]] = _inline(entries)
+            self.get(*key[:-1])[key[-1]] = dict(entries)
+        elif entries:
+            self.set(key, dict(entries))
+
+    def remove(self, key: Key) -> None:
+        """A comment on its line stays behind."""
+        parent = self._table(key[:-1])
+        item = parent[key[-1]]
+        comment = item.trivia.comment if isinstance(item, Item) else ""
+        del parent[key[-1]], self.get(*key[:-1])[key[-1]]
+        if comment and isinstance(parent, Table):
+            parent.add(tomlkit.comment(comment.lstrip("# ")))
+
+    def set_list(self, key: Key, values: list[str]) -> None:
+        """A list that is there is changed in place, since its lines can have comments."""
+        written = self._table(key[:-1]).get(key[-1])
+        if not isinstance(written, Array):
+            self.set(key, values)
+            return
+        had, wanted = self.get(*key), set(values)
+        for index in reversed(range(len(had))):
+            if had[index] not in wanted:
+                del written[index], had[index]
+        for value in [value for value in values if value not in had]:
+            written.append(value)
+            had.append(value)
+
+    def add_to_list(self, key: Key, values: list[str]) -> None:
+        self.set_list(key, [*_as_list(self.get(*key)), *values])
+
+    def add_payee(self, name: str, keys: dict[str, Any]) -> None:
+        if isinstance(payees := self._tables[()].get("payees"), InlineTable):
+            payees[name] = _inline(keys)
+        else:
+            self._appended.append(tomlkit.dumps({"payees": {name: keys}}))
+        self._data.setdefault("payees", {})[name] = keys
+
+    def payees_of(self, agent: str, team: str | None) -> list[str]:
+        """As they are written, for it or in the defaults that it takes."""
+        places = ("agents", agent), ("teams", team or "", "defaults"), ("defaults",)
+        return _as_list(next((found for at in places if (found := self.get(*at, "payees")) is not None), None))
+
+    def grant(self, agent: str, team: str | None, payees: list[str]) -> list[str] | None:
+        """Gives it a list of its own, so that those who shared a default gain nothing. None if it has "*"."""
+        written = self.payees_of(agent, team)
+        if "*" in map(str.strip, written):
+            return None
+        names = list(dict.fromkeys([*written, *payees]))
+        self.set_list(("agents", agent, "payees"), names)
+        return names
+
+    def text(self) -> str:
+        text = self._tables[()].as_string()
+        if self._appended:
+            text = "\n".join([text.rstrip() + "\n"] * bool(text.strip()) + self._appended)
+        try:
+            if tomllib.loads(text) == self._data:
+                return text.replace("\n", "\r\n") if self._crlf else text
+        except tomllib.TOMLDecodeError:
+            pass
+        raise SignerdError(
+            "The policy is laid out in a way that signerd cannot edit safely, so nothing was changed. Give each payee "
+            "and agent a [payees.NAME] or [agents.NAME] section of its own."
+        )
+
+    def _table(self, key: Key) -> Any:
+        if key not in self._tables:
+            self._tables[key] = self._table(key[:-1])[key[-1]]
+        return self._tables[key]
+
+
+def save(path: Path, text: str) -> None:
+    """In one step, and through a symlink."""
+    with drafted(real := path.resolve()) as draft:
+        fill_like(draft, real, text)
+
+
+def fill_like(draft: Path, path: Path, text: str) -> None:
+    fill(draft, text)
+    if path.exists():
+        shutil.copymode(path, draft)
+
+
+def _inline(keys: dict[str, Any]) -> InlineTable:
+    table = tomlkit.inline_table()
+    table.update({key: _inline(value) if isinstance(value, dict) else value for key, value in keys.items()})
+    return table
+
+
+def _as_list(written: Any) -> list[str]:
+    return [written] if isinstance(written, str) else list(written or ())
