@@ -42,13 +42,31 @@ groups:
         annotations:
           summary: "Something is wrong with {{ $labels.part }}. See: journalctl -u signerd"
       - alert: SignerdPayeeRefused
-        # A series starts at its first denial, which increase() alone would miss.
+        # A series starts at its first count, which increase() alone would miss.
         expr: >-
-          increase(signerd_decisions_total{code="PA_PAYEE_NOT_ALLOWED"}[10m]) > 0
-          or (signerd_decisions_total{code="PA_PAYEE_NOT_ALLOWED"} unless signerd_decisions_total offset 10m)
+          increase(signerd_denials_total{tag=~"payee.(unknown|insecure|not_for_.*)|risk.lookalike|route.unlisted"}[10m]) > 0
+          or (signerd_denials_total{tag=~"payee.(unknown|insecure|not_for_.*)|risk.lookalike|route.unlisted"} unless signerd_denials_total offset 10m)
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.agent }} tried to pay someone who is not pinned for it. It may be hijacked"
+          summary: "{{ $labels.agent }} tried to pay for something that is not listed for it ({{ $labels.tag }}). It may be hijacked"
+      - alert: SignerdSellerChangedAddress
+        expr: >-
+          increase(signerd_denials_total{tag="payee.changed"}[10m]) > 0
+          or (signerd_denials_total{tag="payee.changed"} unless signerd_denials_total offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: "A pinned seller asked {{ $labels.agent }} to pay another address. See if it asks you too: signerd payee check"
+      - alert: SignerdPriceRose
+        expr: >-
+          increase(signerd_denials_total{tag=~"cap.price|risk.price_jump"}[10m]) > 0
+          or (signerd_denials_total{tag=~"cap.price|risk.price_jump"} unless signerd_denials_total offset 10m)
+          or increase(signerd_holds_total{tag="risk.price_jump"}[10m]) > 0
+          or (signerd_holds_total{tag="risk.price_jump"} unless signerd_holds_total offset 10m)
+          or increase(signerd_warnings_total{tag="risk.price_jump"}[10m]) > 0
+          or (signerd_warnings_total{tag="risk.price_jump"} unless signerd_warnings_total offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: "A seller asked {{ $labels.agent }} for more than its pinned or usual price. Run: signerd payee check"
       - alert: SignerdAgentThrottled
         expr: rate(signerd_calls_refused_total{status="RESOURCE_EXHAUSTED"}[5m]) > 0
         for: 10m

@@ -10,8 +10,13 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.speed import baselines
-from benchmarks.speed.signers import CALLERS, Subject
+from benchmarks.speed.signers import CALLERS, OtherCheckout, Subject
 from tests.support.postgres import Postgres
+from tests.support.signer import RunningSigner
+from tests.support.watching import peak_megabytes
+
+PARTS = ("tasks", "postgres", "large", "others", "freeze")
+ENDED_TASKS = 100_000
 
 
 def latency(sign, seconds):
@@ -27,21 +32,39 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=3, help="of each measure in each round")
     parser.add_argument("--payments", type=int, default=1_000_000, help="in the large store")
-    parser.add_argument("--quick", action="store_true", help="only the empty SQLite store")
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="besides the empty SQLite store")
+    parser.add_argument("--quick", action="store_const", dest="only", const=(), help="only the empty SQLite store")
+    parser.add_argument("--beside", type=Path, metavar="CLONE", help="another checkout, with a .venv, to compare with")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
         folder = Path(name)
         raw = baselines.raw_softhsm(folder / "raw")
-        subjects = {"sqlite": Subject(cleanup, folder / "sqlite")}
-        singles = {"signerd": subjects["sqlite"].pay_once}
-        if not options.quick:
-            url = cleanup.enter_context(Postgres()).new_database()
-            subjects["postgres"] = Subject(cleanup, folder / "postgres", "--store", url)
-            subjects["large"] = Subject(cleanup, folder / "large", agents=1000, pins=10_000, payments=options.payments)
+        subjects = start(cleanup, folder, options)
+        singles = {"one caller": subjects["sqlite"].pay_once}
+        if options.beside:
+            singles["one caller beside"] = subjects["beside"].pay_once
+        if "others" in options.only:
             singles["eth-account"] = baselines.eth_account_in_process()
             singles["ows"] = baselines.open_wallet_standard(folder / "ows")
-        rounds = measure(raw, subjects, singles, options)
-        report(rounds, subjects, options)
+        report(measure(raw, subjects, singles, options), subjects, options)
+
+
+def start(cleanup, folder, options):
+    def subject(name, *init, **keys):
+        subjects[name] = Subject(cleanup, RunningSigner(folder / name, "--softhsm", *init), **keys)
+
+    subjects = {}
+    subject("sqlite")
+    if options.beside:
+        subjects["beside"] = Subject(cleanup, OtherCheckout(options.beside, folder / "beside"))
+    if "tasks" in options.only:
+        subject("task", in_task=True)
+        subject("ended", in_task=True, ended_tasks=ENDED_TASKS)
+    if "postgres" in options.only:
+        subject("postgres", "--store", cleanup.enter_context(Postgres()).new_database())
+    if "large" in options.only:
+        subject("large", agents=1000, pins=10_000, payments=options.payments)
+    return subjects
 
 
 def measure(raw, subjects, singles, options):
@@ -56,29 +79,38 @@ def measure(raw, subjects, singles, options):
             rounds[name].append(subject.rate(options.seconds))
         for name, sign in singles.items():
             rounds[name].append(latency(sign, options.seconds / 3)[0])
+        for name in ("task", "ended") if "tasks" in options.only else ():
+            rounds[f"open {name}"].append(subjects[name].opening_time())
     return rounds
 
 
 def report(rounds, subjects, options):
-    def row(label, name, base, unit, target=""):
-        ratios = sorted(a / b for a, b in zip(rounds[name], rounds[base], strict=True))
-        value = median(rounds[name])
-        alone = f"{value:,.0f}/s" if value > 1 else f"{value * 1000:.1f} ms"
-        print(f"{label:42}{alone:>10}  {median(ratios):5.2f} {unit} ({ratios[0]:.2f} to {ratios[-1]:.2f})  {target}")
+    def row(label, name, base, unit):
+        if name in rounds and base in rounds:
+            ratios = sorted(a / b for a, b in zip(rounds[name], rounds[base], strict=True))
+            value = median(rounds[name])
+            alone = f"{value:,.0f}/s" if value > 1 else f"{value * 1000:.1f} ms"
+            print(f"{label:44}{alone:>10}  {median(ratios):5.2f} {unit} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 
     print(f"{os.cpu_count()} cores, {options.rounds} rounds. Raw SoftHSM on one thread: {median(rounds['raw']):,.0f}/s")
-    row(f"SQLite, {CALLERS} callers", "sqlite", "raw", "of raw", "target 0.55")
-    row("One caller's median latency", "signerd", "raw time", "raw signatures", "target 6")
-    if not options.quick:
-        large = subjects["large"]
-        row(f"PostgreSQL, {CALLERS} callers", "postgres", "raw", "of raw", "target 0.3")
-        row(f"{options.payments:,} payments, 1,000 agents", "large", "sqlite", "of the empty store", "target 0.9")
-        print(f"  ready in {large.ready_after:.1f} s (target 10), at most {large.peak_megabytes():.0f} MB (target 250)")
+    row(f"SQLite, {CALLERS} callers", "sqlite", "raw", "of raw")
+    row("", "sqlite", "beside", "of the other checkout's")
+    row("One caller's median latency", "one caller", "raw time", "raw signatures")
+    row("", "one caller", "one caller beside", "of the other checkout's")
+    row("Under a team and a task", "task", "sqlite", "of the rate with neither")
+    row(f"  with {ENDED_TASKS:,} ended tasks", "ended", "task", "of the rate with none")
+    row("Opening a task", "open task", "one caller", "payments")
+    row(f"  with {ENDED_TASKS:,} ended tasks", "open ended", "open task", "of the time with none")
+    row(f"PostgreSQL, {CALLERS} callers", "postgres", "raw", "of raw")
+    row(f"{options.payments:,} payments, 1,000 agents", "large", "sqlite", "of the empty store")
+    if large := subjects.get("large"):
+        print(f"  ready in {large.ready_after:.1f} s, at most {peak_megabytes(large.signer):.0f} MB")
         print(f"  an agent's first payment, which rebuilds its totals: {large.first_payment * 1000:.0f} ms")
-        row("open-wallet-standard with a cap", "ows", "signerd", "times signerd's", "target 3")
-        row("eth-account in process, no policy", "eth-account", "signerd", "of signerd's")
-    command, call = subjects["sqlite"].freeze_under_load()
-    print(f"Freeze under load: {command:.2f} s as a command, start-up included, and {call:.2f} s as a gRPC call")
+    row("open-wallet-standard with a cap", "ows", "one caller", "times signerd's")
+    row("eth-account in process, no policy", "eth-account", "one caller", "of signerd's")
+    if "freeze" in options.only:
+        command, call = subjects["sqlite"].freeze_under_load()
+        print(f"Freeze under load: {command:.2f} s as a command, start-up included, and {call:.2f} s as a gRPC call")
 
 
 main()

@@ -29,7 +29,8 @@ def raw_softhsm(folder):
     token = pkcs11.lib(str(find_module())).get_token(token_label=LABEL)
     session = token.open(rw=True, user_pin=(folder / "pin").read_text().strip())
     del os.environ["SOFTHSM2_CONF"]
-    key = keys.private_key(session, keys.generate(session, "raw").ref)
+    keys.generate_as(session, "id:0001", "raw")
+    key = keys.private_key(session, "id:0001")
     return lambda: key.sign(os.urandom(32), mechanism=pkcs11.Mechanism.ECDSA)
 
 

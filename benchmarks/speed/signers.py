@@ -2,52 +2,74 @@
 
 import asyncio
 import itertools
-import random
 import time
 from pathlib import Path
+from statistics import median
 
-from sqlalchemy import insert
-
+from benchmarks.speed import filling
 from signerd.admin import accounts
-from signerd.store.payments import Payment
-from signerd.store.tables import core
 from signerd_client import AsyncSigner, Denied
-from tests.support.signer import PAYEE, USDC, RunningSigner, challenge
+from tests.support.signer import PAYEE, RunningSigner, challenge
 
 CALLERS = 32
-DAY = 86_400_000
 _HEADER = challenge()
+_TERMS = {"budget": "90000", "max_payment": "1", "prices": {"p0": {"GET /v1/*": "0.01"}}, "labels": {"job": "1"}}
 
 
 def _origin(number):
     return f"https://api.seller{number}.example"
 
 
-def _policy(agents, pins):
+def _policy(agents, pins, in_team):
     lines = ['currency = "USD"', 'budgets = { "24h" = "9000000" }', "[defaults]", 'payees = ["*"]']
     lines += ['networks = ["base-sepolia"]', 'max_payment = "1"', 'budgets = { "24h" = "90000", "30d" = "900000" }']
     lines += [f'[payees.p{n}]\norigin = "{_origin(n)}"\npay_to = "{PAYEE}"' for n in range(pins)]
-    return "\n".join(lines + [f"[agents.{name}]" for name in agents])
+    if in_team:
+        lines.append('[teams.lab]\nbudgets = { month = "900000" }\nmax_payment = "1"\nlabels = { cost_center = "lab" }')
+    return "\n".join(lines + [f"[agents.{name}]" + '\nteam = "lab"' * in_team for name in agents])
+
+
+class OtherCheckout(RunningSigner):
+    """A signer that another clone's code makes and runs, with the Python in that clone's .venv."""
+
+    def __init__(self, checkout, *arguments):
+        self._python = Path(checkout).absolute() / ".venv" / "bin" / "python"
+        super().__init__(*arguments)
+
+    def command(self, *arguments):
+        return [self._python, "-P", *super().command(*arguments)[1:]]
+
+    def cli(self, *arguments, check=True):
+        return self.shell(*arguments, check=check)
 
 
 class Subject:
     """One daemon with one gateway credential. Its callers take turns among all its agents and sellers."""
 
-    def __init__(self, cleanup, folder, *init, agents=1, pins=1, payments=0):
-        self.signer = cleanup.enter_context(RunningSigner(folder, "--softhsm", *init))
+    def __init__(self, cleanup, signer, agents=1, pins=1, payments=0, in_task=False, ended_tasks=0):
+        self.signer = cleanup.enter_context(signer)
         self._agents, self._pins, self._numbers = [f"a{n}" for n in range(agents)], pins, itertools.count()
-        self.signer.add_agent("a0")
-        with self.signer.store().write() as tx:
-            wallet = accounts.shared_wallet(tx, "a0")
-            for name in self._agents[1:]:
-                accounts.add_agent(tx, "benchmark", name, wallet)
-        self.signer.cli("credential", "issue", *self._agents, "--out", self.signer.credential("gateway"))
-        self.signer.apply(_policy(self._agents, pins))
-        self._fill(wallet.address, payments)
-        self.signer.configure(sections="[throttle]\ncalls_per_second = 100000")
+        address = signer.add_agent("a0")
+        if agents > 1:
+            with signer.store().write() as tx:
+                wallet = accounts.shared_wallet(tx, "a0")
+                for name in self._agents[1:]:
+                    accounts.add_agent(tx, "benchmark", name, wallet)
+        self._credential = signer.credential("gateway")
+        signer.cli("credential", "issue", *self._agents, "--out", self._credential)
+        signer.apply(_policy(self._agents, pins, in_task))
+        if payments:
+            filling.add_payments(signer.store(), self._agents, address, [_origin(n) for n in range(pins)], payments)
+        if ended_tasks:
+            filling.add_ended_tasks(signer.store(), "a0", ended_tasks)
+        signer.configure(sections="[throttle]\ncalls_per_second = 100000\nunpaid_per_second = 100000")
         started = time.perf_counter()
-        self.signer.start()
-        self.client = cleanup.enter_context(self.signer.client("gateway"))
+        signer.start()
+        self.client = self._opener = cleanup.enter_context(signer.client("gateway"))
+        if in_task:
+            self.client = cleanup.enter_context(self._opener.open_task(**_TERMS))
+            self._credential = signer.credential("task")
+            self._credential.write_text(self.client.credential)
         self.pay_once()
         self.ready_after = time.perf_counter() - started
         # The filled store has no running totals, so each agent's first payment builds its own.
@@ -55,6 +77,15 @@ class Subject:
         for _ in self._agents:
             self.pay_once()
         self.first_payment = (time.perf_counter() - started) / agents
+
+    def opening_time(self, count=40):
+        """The median seconds that the client's `open_task` takes."""
+        times = []
+        for _ in range(count):
+            start = time.perf_counter()
+            with self._opener.open_task(**_TERMS):
+                times.append(time.perf_counter() - start)
+        return median(times)
 
     def pay_once(self):
         return self._pay(self.client)
@@ -75,13 +106,6 @@ class Subject:
             self.signer.cli("unfreeze", "a0")
         return times
 
-    def peak_megabytes(self):
-        """Of the daemon and its workers together."""
-        pid = self.signer.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        status = "".join(Path(f"/proc/{each}/status").read_text() for each in (pid, *children))
-        return sum(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM")) / 1024
-
     def _pay(self, client):
         number = next(self._numbers)
         url = f"{_origin(number * 7 % self._pins)}/v1/report?page={number}"
@@ -96,7 +120,7 @@ class Subject:
                 count += 1
             return count
 
-        async with AsyncSigner.from_file(self.signer.credential("gateway")) as client:
+        async with AsyncSigner.from_file(self._credential) as client:
             await self._pay(client)
             end = (start := time.perf_counter()) + seconds
             counts = await asyncio.gather(*(caller() for _ in range(CALLERS)))
@@ -110,7 +134,7 @@ class Subject:
             except Denied as denied:
                 return denied.code
 
-        async with AsyncSigner.from_file(self.signer.credential("gateway")) as client:
+        async with AsyncSigner.from_file(self._credential) as client:
             callers = asyncio.gather(*(caller() for _ in range(CALLERS)))
             await asyncio.sleep(1)
             start = time.perf_counter()
@@ -118,23 +142,3 @@ class Subject:
             took = time.perf_counter() - start
             assert set(await callers) == {"PA_FROZEN"}
             return took
-
-    def _fill(self, wallet, count):
-        """Signed payments and their journal entries, spread over the last day, so that some leave it as we measure."""
-        chance, store, now = random.Random(0), self.signer.store(), time.time_ns() // 1_000_000
-        for first in range(0, count, 20_000):
-            with store.write() as tx:
-                rows = []
-                for number in range(first, min(first + 20_000, count)):
-                    at = now - DAY * (count - number) // count
-                    terms = _origin(chance.randrange(self._pins)), "GET", "/v1/report", 84532, USDC, PAYEE, "10000"
-                    whose = chance.choice(self._agents), wallet, f"old-{number}", f"0x{chance.getrandbits(256):064x}"
-                    row = Payment(number + 1, at, "signed", *whose, *terms, 10_000, at // 1000, tx.state.policy_hash)
-                    keys = {"route": chance.getrandbits(63), "purchase": chance.getrandbits(63)}
-                    rows.append(row._replace(**keys, signature="0x" + "ab" * 65)._asdict())
-                    details = {name: rows[-1][name] for name in Payment._fields[3:16]}
-                    tx.record_untyped("payment.signed", "benchmark", payment=row.id, **details)
-                tx.session.execute(insert(core.payments), rows)
-                tx.state.last_payment = rows[-1]["id"]
-                tx.totals.drop()
-        store.close()

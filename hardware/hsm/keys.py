@@ -58,11 +58,6 @@ def unused_ref(session: Any, taken: Collection[str]) -> str:
     raise DeviceError("the token has almost no key ids left. Add a device, or share a wallet")
 
 
-def generate(session: Any, label: str) -> Key:
-    generate_as(session, ref := unused_ref(session, ()), label)
-    return examine(ref, private_key(session, ref), public_keys(session, ref))
-
-
 def generate_as(session: Any, ref: str, label: str) -> None:
     try:
         _generate(session, _template(ref)[Attribute.ID], label, store=True)

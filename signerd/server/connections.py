@@ -18,7 +18,7 @@ from urllib.parse import unquote
 
 # For one credential with its tasks, and for all connections together that have made no call.
 MAX_CONNECTIONS = 512
-_SWEEP_SECONDS, _MIN_PAUSE = 1, 0.02
+_SWEEP_SECONDS, _MIN_PAUSE = 1, 0.002
 # A new connection has this long to make its first call before it counts among the silent.
 _GRACE_SECONDS = 2
 

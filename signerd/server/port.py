@@ -29,8 +29,9 @@ from signerd.store.database import Database
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
+MAX_MESSAGE = 1024 * 1024
 OPTIONS = (
-    ("grpc.max_receive_message_length", 1024 * 1024),
+    ("grpc.max_receive_message_length", MAX_MESSAGE),
     # How much of a message a caller may send unasked. Probing would widen that to megabytes on a fast link.
     ("grpc.http2.lookahead_bytes", 8 * 1024),
     ("grpc.http2.bdp_probe", 0),
@@ -46,7 +47,7 @@ OPTIONS = (
     ("grpc.http2.max_ping_strikes", 0),
 )
 # A caller that heeds no refusal would send the next call at once, so past the first few each is answered this late.
-REFUSAL_DELAY = 1
+REFUSAL_DELAY = 3
 _RECEIVE_SECONDS = 30
 # Below this size, neither a message's parsed form nor an answer that is left unread is worth counting.
 _SMALL = 4096
@@ -168,6 +169,8 @@ class Port(grpc.GenericRpcHandler):
             except TimeoutError:
                 raise Throttled(f"The call's message did not arrive within {_RECEIVE_SECONDS} s.") from None
         if not isinstance(data, bytes):
+            # gRPC refuses an oversized message at once and by itself. This has the next ones refused unread.
+            share.received(0 if method.converses else MAX_MESSAGE)
             return None
         share.received(len(data))
         with call.timed():

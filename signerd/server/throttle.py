@@ -34,7 +34,7 @@ _MESSAGES_AT_ONCE = 4
 # In seconds of the daemon's work: what may be had at once, and the debt past which calls are refused, not delayed.
 _TIME_BURST, _MAX_DEBT = 0.1, 2.0
 # What gRPC and the event loop spend on a call, which no timer here sees.
-_CALL_SECONDS = 0.0003
+_CALL_SECONDS = 0.0006
 _MEMORY = 0.98
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
@@ -51,7 +51,7 @@ class Share:
         self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
         # Calls that were refused or given up. The first few refusals are prompt; past `wasted`, connections are cut.
         self.prompt_refusals = Bucket(20, 200)
-        self.wasted = Bucket(1000, 2000)
+        self.wasted = Bucket(250, 1024)
         self.receiving = Turns(_MESSAGES_AT_ONCE)
         self.thread = Turns(1)
         self.gate = Turns(2 * MAX_ACTIVE)
@@ -82,7 +82,7 @@ class Share:
         """At a call's arrival. If it returns, the caller must count the call in `open` while it lasts."""
         if self.open >= MAX_OPEN * (2 if len(self._lanes) > 1 else 1):
             raise Throttled(_TOO_MANY)
-        if self._time.level() < -_MAX_DEBT:
+        if self._debt() > _MAX_DEBT:
             raise Throttled(_TOO_COSTLY)
         self.check(writes)
         self._take_time(_CALL_SECONDS)
@@ -106,7 +106,7 @@ class Share:
     def more_calls(self, count: int) -> Iterator[None]:
         """For a message that holds several requests. Sending them together saves most of gRPC's work on each."""
         self.calls.take(count)
-        self._take_time(count * _CALL_SECONDS / 2)
+        self._take_time(count * _CALL_SECONDS / 3)
         self.open += count
         try:
             yield
@@ -143,11 +143,14 @@ class Share:
         if not (self.is_paced and self._is_contended()):
             return 0
         async with self._pacing.take(key):
-            while (level := self._time.level()) < 0:
-                await asyncio.sleep(min(-level / self._settings.time_share, 0.02))
+            while (debt := self._debt()) > 0:
+                await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
             deposit = self._recent_seconds / self._recent_jobs
             self._time.take(deposit)
             return deposit
+
+    def _debt(self) -> float:
+        return -self._time.level() if self.is_paced and self._is_contended() else 0
 
     def _take_time(self, seconds: float) -> None:
         if self.is_paced and self._is_contended():

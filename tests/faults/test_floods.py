@@ -6,6 +6,7 @@ import re
 import threading
 import time
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -117,6 +118,15 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
     assert kinds.count("payment.denied") <= UNPAID_BURST + UNPAID_PER_SECOND * seconds
     assert kinds.count("calls.refused") <= seconds
     check_books(flooded, received + flood.received)
+
+
+def test_many_connections_with_large_calls_do_not_fill_the_memory(flooded):
+    flooded.cli("credential", "issue", "flooder", "--out", flooded.credential("flooder"))
+    with flooded.client() as other, ExitStack() as cleanup:
+        floods = [cleanup.enter_context(Flood(flooded, 32, STRANGER, b" " * 900_000)) for _ in range(16)]
+        eventually(lambda: sum(flood.outcomes["RESOURCE_EXHAUSTED"] for flood in floods) >= 512, 120)
+        assert pay(other).signature
+    assert peak_memory(flooded) < 400 * MB
 
 
 def test_no_throttled_call_is_missing_from_the_journals_counts(flooded):

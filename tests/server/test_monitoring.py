@@ -5,22 +5,27 @@ import socket
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from signerd.server.health import Health
 from signerd_client import Denied, InvalidRequest, Pending, PermissionDenied, SignerError
 from signerd_client.gen import signer_pb2
 from tests.support.faulty import FaultySigner
 from tests.support.signer import SHOP, RunningSigner, challenge, eventually, policy_text, unused_port
 from tests.support.traffic import pay
-from tests.support.watching import channel, families, is_serving, logged, metric
+from tests.support.watching import channel, families, is_serving, logged, metric, probe
 
 AGENTS = ("researcher", "counted")
 POLICY = policy_text(AGENTS, approval='{ at = "0.50" }')
 YEAR = 365 * 86_400
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +53,8 @@ def test_metrics_count_each_kind_of_answer_and_follow_the_books(signer):
         return metric(signer, "signerd_decisions_total", agent="counted", **labels)
 
     assert [decided(result=result) for result in ("signed", "repeated", "denied", "pending")] == [2, 1, 1, 1]
-    assert decided(code="PA_OVER_REQUEST_CAP") == 1
+    assert decided(code="PA_OVER_REQUEST_CAP") == metric(signer, "signerd_denials_total", tag="cap.agent") == 1
+    assert metric(signer, "signerd_holds_total", agent="counted", tag="approval.threshold") == 1
     eventually(lambda: metric(signer, "signerd_approvals_waiting", agent="counted") == 1)
     assert metric(signer, "signerd_budget_limit", agent="counted", window="24h") == 100
     assert metric(signer, "signerd_budget_left", agent="counted", window="24h") == 99.5
@@ -72,18 +78,24 @@ def test_nothing_that_a_caller_wrote_becomes_a_label(signer):
 def test_a_freeze_shows_in_the_metrics_and_is_not_ill_health(signer):
     signer.cli("freeze")
     eventually(lambda: metric(signer, "signerd_freezes", kind="all") == 1)
-    assert is_serving(signer)
+    assert is_serving(signer) and probe(signer, "/readyz") == (200, "ok")
+    assert "signerd_freezes" in probe(signer, "/anything")[1]
     signer.cli("unfreeze")
     eventually(lambda: metric(signer, "signerd_freezes") == 0)
 
 
 def test_a_lost_store_is_ill_health_and_no_stale_figure_is_served(signer):
     store, away = signer.home / "signerd.db", signer.home / "away"
-    store.rename(away)
     try:
+        with channel(signer) as opened:
+            watched = health_pb2_grpc.HealthStub(opened).Watch(health_pb2.HealthCheckRequest(), timeout=60)
+            assert next(watched).status == health_pb2.HealthCheckResponse.SERVING
+            store.rename(away)
+            assert next(watched).status == health_pb2.HealthCheckResponse.NOT_SERVING
         eventually(lambda: not is_serving(signer) and metric(signer, "signerd_store_up") == 0)
         assert metric(signer, "signerd_trouble", part="signing") == 1
         assert metric(signer, "signerd_budget_left") is None
+        assert (probe(signer, "/readyz"), probe(signer, "/healthz")) == ((503, "signing"), (200, "ok"))
     finally:
         away.rename(store)
     eventually(lambda: is_serving(signer) and metric(signer, "signerd_store_up") == 1)
@@ -98,6 +110,16 @@ def test_a_failing_reconciliation_is_reported_once_and_stops_no_payment(signer):
     signer.set("reconciliation", 0)
     eventually(lambda: metric(signer, "signerd_trouble", part="reconciliation") == 0)
     assert [line["level"] for line in logged(signer) if line.get("part") == "reconciliation"] == ["error", "info"]
+
+
+def test_a_stalled_event_loop_is_first_unready_and_then_unhealthy(monkeypatch):
+    health, now = Health(), time.monotonic()
+    health.set("starting", False)
+    states = []
+    for seconds in (0, 20, 90):
+        monkeypatch.setattr("signerd.server.health.time", SimpleNamespace(monotonic=partial(float, now + seconds)))
+        states.append((health.faults(), health.is_alive()))
+    assert states == [([], True), (["stalled"], True), (["stalled"], False)]
 
 
 def test_reflection_describes_every_call(signer):

@@ -29,6 +29,8 @@ from signerd_client.gen import signer_pb2 as pb
 from signerd_client.gen.signer_pb2_grpc import SignerStub
 from tests.support.signer import PAYEE, SHOP, USDC, RunningSigner, challenge, eventually, policy_text, unused_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def signer(tmp_path_factory):
@@ -211,6 +213,13 @@ def test_bad_challenge_is_a_journaled_denial_and_inspect_agrees(signer, price, c
         with pytest.raises(Denied) as denied:
             client.authorize(url=SHOP, request_id="bad", **price)
     assert denied.value.code == signer.journal("payment.denied")[-1]["code"] == code
+
+
+def test_a_call_that_is_unknown_empty_or_not_protobuf_is_refused(credential):
+    with channel(**credential) as opened:
+        assert status_of(opened.unary_unary("/signerd.v1.Signer/Unfreeze"), b"")[0] == "UNIMPLEMENTED"
+        assert status_of(opened.unary_unary("/signerd.v1.Signer/Authorize"), b"\xff")[0] == "INVALID_ARGUMENT"
+        assert status_of(opened.stream_unary("/signerd.v1.Signer/Authorize"), iter([]))[0] == "RESOURCE_EXHAUSTED"
 
 
 def test_inspect_signs_reserves_and_queues_nothing(signer):

@@ -36,6 +36,11 @@ def families(signer):
     return list(text_string_to_metric_families(text))
 
 
+def probe(signer, path):
+    answer = httpx.get(f"http://{Home(signer.home).settings().metrics}{path}", timeout=60, trust_env=False)
+    return answer.status_code, answer.text.strip()
+
+
 def metric(signer, name, **labels):
     """The sum of the samples that have these labels, or None if there are none."""
     samples = [sample for family in families(signer) for sample in family.samples if sample.name == name]

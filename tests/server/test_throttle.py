@@ -1,0 +1,137 @@
+"""Each caller's share, the counts of refusals, and the closing of connections, with no daemon."""
+
+import asyncio
+import select
+import socket
+from contextlib import ExitStack
+from unittest import mock
+
+import pytest
+
+from signerd.errors import Throttled
+from signerd.identity.caller import Caller
+from signerd.server import connections, throttle
+from signerd.server.refusals import Refusals
+from signerd.server.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle
+from signerd.settings.throttle import ThrottleSettings
+
+OWN, WORKER, OTHER = Caller("a"), Caller("a", "t1", "researcher"), Caller("b")
+
+
+async def settle():
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+class Held:
+    """Work that starts when it is admitted, and ends when the test says."""
+
+    def __init__(self):
+        self.started, self.end = [], asyncio.Event()
+
+    def call(self, lane, task=None, size=0):
+        async def work():
+            self.started.append(task)
+            await self.end.wait()
+
+        return asyncio.create_task(lane.in_gate(task, size, work))
+
+
+async def test_a_caller_that_hangs_up_gets_no_more_places_in_the_gate():
+    lane, held = Throttle(ThrottleSettings()).share(OWN, False).lane("researcher"), Held()
+    for _ in range(3):
+        calls = [held.call(lane) for _ in range(2 * MAX_ACTIVE)]
+        await settle()
+        for call in calls:
+            call.cancel()
+        await settle()
+    assert len(held.started) == MAX_ACTIVE
+    held.end.set()
+    await asyncio.wait_for(held.call(lane, size=2**20), 10)  # which needs every place
+
+
+async def test_a_gateway_is_bounded_and_one_agent_or_task_does_not_shut_out_its_others():
+    share, held = Throttle(ThrottleSettings()).share(OWN, False), Held()
+    calls = [held.call(share.lane("first"), "greedy") for _ in range(3 * MAX_ACTIVE)]
+    calls.append(held.call(share.lane("first"), "modest"))
+    calls += [held.call(share.lane(f"agent{number}")) for number in range(500)]
+    await settle()
+    assert (held.started.count("greedy"), len(held.started)) == (MAX_ACTIVE, 2 * MAX_ACTIVE)
+    held.end.set()
+    await asyncio.gather(*calls)
+    assert [task for task in held.started if task].index("modest") <= MAX_ACTIVE + 1
+
+
+def test_a_gateway_has_the_allowance_of_only_a_few_agents():
+    share, allowed = Throttle(ThrottleSettings(unpaid_burst=10, unpaid_per_second=1e-6)).share(OWN, False), 0
+    with pytest.raises(Throttled):
+        for number in range(1000):
+            lane = share.lane(f"agent{number % 100}")
+            lane.check_unpaid()
+            lane.take_unpaid()
+            allowed += 1
+    assert allowed == 10 * MAX_WIDENING
+
+
+def test_tasks_share_their_credentials_throttle_but_cannot_use_up_its_means_to_close_them():
+    limits = Throttle(ThrottleSettings(calls_burst=1, calls_per_second=1e-6))
+    for stops in (False, True):
+        limits.share(WORKER, stops).received(0)
+    with pytest.raises(Throttled):
+        limits.share(OWN, False).admit(writes=False)
+    limits.share(OWN, True).admit(writes=False)
+    limits.share(OTHER, False).admit(writes=False)
+
+
+async def test_time_is_charged_only_while_another_credential_calls():
+    limits, held = Throttle(ThrottleSettings()), Held()
+    share = limits.share(OWN, False)
+    limits.saw("a")
+    share.charge(60)
+    share.admit(writes=True)
+    limits.saw("b"), limits.saw("a")
+    share.charge(60)
+    calls = held.call(share.lane("researcher"), "costly"), held.call(limits.share(OTHER, False).lane("writer"), "other")
+    await settle()
+    assert held.started == ["other"]
+    with pytest.raises(Throttled, match="share"):
+        share.admit(writes=True)
+    held.end.set()
+    # A debt is forgiven once nobody else is there to be protected.
+    with mock.patch.object(throttle, "CONTENDED_FOR", 0):
+        share.admit(writes=True)
+        await asyncio.wait_for(asyncio.gather(*calls), 10)
+
+
+def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
+    now, entries = 0, []
+    refusals = Refusals(lambda: now)
+    for now in range(0, 86_400, 5):
+        refusals.count("f" * 64, f"agent{now % 1000}", "RESOURCE_EXHAUSTED")
+        refusals.journaled(due := refusals.due())
+        entries += due.values()
+    assert len(entries) < 1500
+    assert sum(entries) + sum(refusals.due(everything=True).values()) == 86_400 // 5
+
+
+def test_only_unwanted_surplus_and_long_silent_connections_are_closed(monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
+    with ExitStack() as cleanup:
+        listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        watched, ends = connections.Connections(listener.getsockname()[1]), {}
+        for name in ("a1", "a2", "a3", "b1", "b2", "-1", "-2", "-3"):
+            ends[name] = cleanup.enter_context(socket.create_connection(listener.getsockname()))
+            accepted, (host, port) = listener.accept()
+            cleanup.enter_context(accepted)
+            if name[0] != "-":
+                watched.note(f"ipv4:{host}:{port}", name[0])
+            if name == "b2":
+                watched.close(f"ipv4:{host}:{port}")
+
+        def closed():
+            watched.sweep()
+            return [name for name, end in ends.items() if select.select([end], [], [], 0.01)[0]]
+
+        assert closed() == ["a1", "b2"]
+        monkeypatch.setattr(connections, "_GRACE_SECONDS", 0)
+        assert [name[0] for name in closed()] == ["a", "b", "-"]
