@@ -58,7 +58,8 @@ groups:
           summary: "A pinned seller asked {{ $labels.agent }} to pay another address. See if it asks you too: signerd payee check"
       - alert: SignerdPriceRose
         expr: >-
-          increase(signerd_denials_total{tag=~"cap.price|risk.price_jump"}[10m]) > 0
+          increase(signerd_price_rises_total[10m]) > 0
+          or increase(signerd_denials_total{tag=~"cap.price|risk.price_jump"}[10m]) > 0
           or (signerd_denials_total{tag=~"cap.price|risk.price_jump"} unless signerd_denials_total offset 10m)
           or increase(signerd_holds_total{tag="risk.price_jump"}[10m]) > 0
           or (signerd_holds_total{tag="risk.price_jump"} unless signerd_holds_total offset 10m)
@@ -66,7 +67,7 @@ groups:
           or (signerd_warnings_total{tag="risk.price_jump"} unless signerd_warnings_total offset 10m)
         labels: {severity: warning}
         annotations:
-          summary: "A seller asked {{ $labels.agent }} for more than its pinned or usual price. Run: signerd payee check"
+          summary: "A seller is asking for more than its pinned or usual price. Run: signerd payee check"
       - alert: SignerdAgentThrottled
         expr: rate(signerd_calls_refused_total{status="RESOURCE_EXHAUSTED"}[5m]) > 0
         for: 10m

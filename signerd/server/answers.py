@@ -23,7 +23,7 @@ from signerd_client.gen import signer_pb2 as pb
 
 def authorize_response(answer: Answer, challenge: Challenge | None) -> pb.AuthorizeResponse:
     if isinstance(answer, Denial):
-        return pb.AuthorizeResponse(denied=_denied(answer))
+        return pb.AuthorizeResponse(denied=denied_message(answer))
     if isinstance(answer, Approval):
         return pb.AuthorizeResponse(pending=_pending([Note(*hold) for hold in answer.holds.items()], answer))
     assert challenge
@@ -63,7 +63,7 @@ def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy
             denial = refused.denial
             if purchase.target is NO_URL and denial.code is Code.PAYEE_NOT_ALLOWED:
                 denial = Denial(denial.code, "url.missing", "Without the URL that was requested, no pin can match.")
-            response.denied.CopyFrom(_denied(denial))
+            response.denied.CopyFrom(denied_message(denial))
             response.offer_index = refused.offer.index
     response.warnings.extend(_notes(warnings))
     return response
@@ -71,7 +71,7 @@ def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy
 
 def sign_in_response(answer: SignedIn | Denial) -> pb.SignInResponse:
     if isinstance(answer, Denial):
-        return pb.SignInResponse(denied=_denied(answer))
+        return pb.SignInResponse(denied=denied_message(answer))
     allowed = answer.allowed
     value = sign_in.write_sign_in(allowed.fields, allowed.message.chain_id, allowed.wallet.address, answer.signature)
     expires_at = allowed.fields.expires_at // 1000
@@ -125,7 +125,7 @@ def _pending(holds: Iterable[Note], approval: Approval | None) -> pb.Pending:
     )
 
 
-def _denied(denial: Denial) -> pb.Denied:
+def denied_message(denial: Denial) -> pb.Denied:
     return pb.Denied(
         code=denial.code,
         tag=denial.tag,
@@ -137,10 +137,10 @@ def _denied(denial: Denial) -> pb.Denied:
 
 def _offer(verdict: Verdict, policy: Policy) -> pb.Offer:
     offer = verdict.offer
-    denied = _denied(verdict.denial) if isinstance(verdict, Denied) else None
+    denied = denied_message(verdict.denial) if isinstance(verdict, Denied) else None
     if not isinstance(offer, Offer):
         terms = pb.Terms(network=offer.network, asset=offer.asset, payee=offer.payee, amount=offer.amount)
-        return pb.Offer(index=offer.index, scheme=offer.scheme, terms=terms, denied=_denied(offer.denial))
+        return pb.Offer(index=offer.index, scheme=offer.scheme, terms=terms, denied=denied_message(offer.denial))
     warnings = list(offer.warnings if isinstance(verdict, Denied) else verdict.warnings)
     asset = policy.assets.get((offer.chain_id, offer.asset))
     if asset is None:

@@ -5,7 +5,9 @@ import resource
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TypeVar
 
 import grpc
 import structlog
@@ -20,6 +22,8 @@ from signerd.home.folder import Home
 from signerd.home.running import announced
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
+from signerd.notify.background import notifying
+from signerd.payees import price_watch
 from signerd.review.voting import reviewer_for
 from signerd.server import port, standard_services, systemd, upkeep
 from signerd.server.connections import Connections
@@ -36,6 +40,8 @@ from signerd.store import schema
 from signerd.store.clock import ClockWatch
 from signerd.store.daemons import HEARTBEAT, Daemon
 from signerd.store.transaction import Transaction
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -58,7 +64,7 @@ class SignerDaemon:
         self._store.database.patience = _PATIENCE
         self._gate = Gate(self._store, Devices(home.device_specs))
         self._gate.reviewer = reviewer_for(home, self._gate)
-        self._owners, self._endpoints = self._settings.owners, self._settings.endpoints
+        self._endpoints = self._settings.endpoints
         self._health = Health()
         self._trouble: dict[str, str | None] = {}
         self._refusals = Refusals()
@@ -79,13 +85,14 @@ class SignerDaemon:
         server = self._bind(self._authority)
         monitoring = MonitoringPort(self._home, self._metrics.registry, self._health)
         tasks = [asyncio.create_task(self._health.tick()), asyncio.create_task(self._connections.watch())]
-        announcement = ExitStack()
+        lifetime = AsyncExitStack()
         try:
-            self._announce(announcement)
+            self._announce(lifetime)
+            await lifetime.enter_async_context(notifying(self._home, self._gate.id))
             await self._gate.devices.refresh()
             tasks.append(serving := asyncio.create_task(self._serve(server)))
             serving.add_done_callback(lambda _: stop.set())
-            tasks.append(asyncio.create_task(self._reconcile()))
+            tasks += [asyncio.create_task(self._reconcile()), asyncio.create_task(self._watch_prices())]
             await stop.wait()
             if serving.done():
                 serving.result()
@@ -95,11 +102,11 @@ class SignerDaemon:
             for task in tasks:
                 task.cancel()
             await self._drain(server)
-            announcement.close()
+            await lifetime.aclose()
             monitoring.close()
             log.info("stopped")
 
-    def _announce(self, until: ExitStack) -> None:
+    def _announce(self, until: AsyncExitStack) -> None:
         """Tells `signerd freeze` which store this daemon signs from, whatever signerd.toml says by then."""
         try:
             until.enter_context(announced(self._home.path, self._store.location))
@@ -150,14 +157,20 @@ class SignerDaemon:
                 attempt.cancel()
             await asyncio.sleep(RESTART_SECONDS)
 
+    async def _watch_prices(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT / 1000)
+            try:
+                if seen := await asyncio.to_thread(self._read, price_watch.look):
+                    self._metrics.count_rises(await self._gate.writer.run(partial(price_watch.keep, seen=seen)))
+                self._report("prices", None)
+            except Exception as error:
+                self._report_failure("prices", error)
+
     async def _follow_settings(self) -> None:
         try:
             await self._gate.devices.refresh()
-            settings = self._home.settings()
-            self._endpoints = settings.endpoints
-            if settings.owners != self._owners:
-                self._owners = settings.owners
-                self._store.forget_policy()
+            self._endpoints = self._home.settings().endpoints
             self._report("settings", None)
         except Exception as error:
             self._report_failure("settings", error)
@@ -203,7 +216,7 @@ class SignerDaemon:
         except Exception as error:
             self._report_failure("signing", error)
 
-    def _read(self, work: Callable[[Transaction], str | None]) -> str | None:
+    def _read(self, work: Callable[[Transaction], T]) -> T:
         with self._store.read() as tx:
             return work(tx)
 

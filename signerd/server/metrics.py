@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics
@@ -45,6 +45,7 @@ class Metrics(Collector):
         self._denials: Counter[tuple[str, str]] = Counter()
         self._warnings: Counter[tuple[str, str]] = Counter()
         self._holds: Counter[tuple[str, str]] = Counter()
+        self._price_rises = 0
         self._unsigned = Counter(dict.fromkeys(UnsignedKind, 0))
         self._reading = threading.Lock()
         self._read: tuple[float, list[Metric]] | None = None
@@ -76,6 +77,9 @@ class Metrics(Collector):
             self._holds.update((agent, tag) for tag in answer.holds)
         self._decisions[agent, result, code] += 1
 
+    def count_rises(self, rises: Sized) -> None:
+        self._price_rises += len(rises)
+
     def collect(self) -> Iterator[Metric]:
         # Each is copied in one step, since the event loop goes on changing it.
         decisions, refused, troubles = dict(self._decisions), dict(self._refusals.ever), dict(self._troubles)
@@ -89,6 +93,7 @@ class Metrics(Collector):
             "kind",
             [((kind,), count) for kind, count in dict(self._unsigned).items()],
         )
+        yield _counter("price_rises", "Routes whose price rose, across agents.", "", [((), self._price_rises)])
         yield _counter("calls_refused", "Calls that ended in a gRPC error.", "agent status", refused.items())
         yield _gauge(
             "trouble",

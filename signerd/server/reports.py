@@ -12,6 +12,7 @@ from policy.scopes import task_key, team_budgets
 from signerd.admin import tasks as admin_tasks
 from signerd.admin.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.admin.tasks import TaskStatus
+from signerd.server.answers import denied_message
 from signerd.store import approvals, tasks
 from signerd.store.payments import Payment
 from signerd.store.transaction import Transaction
@@ -31,6 +32,7 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
         agent=name,
         address=status.account.wallet.address,
         active=status.inactive is None and all(each.is_open for each in chain),
+        inactive=denied_message(status.inactive) if status.inactive else None,
         frozen=status.freeze is not None,
         currency=policy.currency,
         policy_hash=policy.hash,

@@ -68,6 +68,7 @@ CASES = [
     ("signerd_denials_total payee.not_for_task", "1+1x20", ["SignerdPayeeRefused"]),
     ("signerd_denials_total budget.agent", "1+1x20", []),
     ("signerd_denials_total cap.price", "1+1x20", ["SignerdPriceRose"]),
+    ("signerd_price_rises_total", "1+1x20", ["SignerdPriceRose"]),
     ("signerd_holds_total risk.price_jump", "1+1x20", ["SignerdPriceRose"]),
     ("signerd_warnings_total risk.price_jump", "1+1x20", ["SignerdPriceRose"]),
     ("signerd_calls_refused_total", "1+50x20", ["SignerdAgentThrottled"]),

@@ -225,6 +225,8 @@ def test_a_removed_agents_credential_leaves_the_expiry_metric(signer):
     signer.cli("agent", "remove", "leaver")
     eventually(lambda: metric(signer, name, agents="leaver") is None)
     assert metric(signer, name, agents="researcher writer")
+    with channel(signer, "leaver") as opened:
+        assert SignerStub(opened).GetStatus(pb.GetStatusRequest()).inactive.tag == "agent.removed"
 
 
 def test_only_a_guard_freezes_a_team(signer, connect):
