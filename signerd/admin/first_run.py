@@ -1,5 +1,6 @@
 """Making a new signer's folder."""
 
+import secrets
 import shlex
 import shutil
 from contextlib import closing
@@ -15,13 +16,13 @@ from hardware.hsm.softhsm import create_token
 from signerd.admin import policies
 from signerd.admin.keys import ask_device
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import write_private
+from signerd.home.files import require_new, write_private
 from signerd.home.folder import Home
 from signerd.identity.authority import authority_name
 from signerd.identity.certificates import create_authority
 from signerd.mandates import in_force
 from signerd.settings.devices import CHOICES
-from signerd.settings.main import parse_settings
+from signerd.settings.main import Settings, parse_settings
 from signerd.settings.section import split_endpoint
 from signerd.store import creation
 from signerd.store.postgres import on_trial
@@ -57,9 +58,7 @@ risk.price_jump = "ask"
 def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
     """With no device given, makes a SoftHSM token. If any step fails, only the record of PIN tries is left."""
     checked = parse_settings(tomlkit.dumps(settings), "init")
-    for endpoint in checked.endpoints:
-        if not split_endpoint(endpoint)[0].strip("0.:"):
-            raise SignerdError(f"Agents cannot dial {endpoint}. Say where they can with --advertise HOST:PORT.")
+    require_dialable(checked)
     # A mistyped URL must not become the name of a file, password and all.
     if "://" not in checked.store and set(checked.store) & set(":=@"):
         raise SignerdError("A store is the path of a SQLite file, or a URL that starts with postgresql://.")
@@ -86,6 +85,26 @@ def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[s
         if isinstance(error, StoreError):
             raise SignerdError(f"{error}\nNo signer was made, and no other was changed. Run this again.") from error
         raise
+
+
+def require_dialable(settings: Settings) -> None:
+    for endpoint in settings.endpoints:
+        if not split_endpoint(endpoint)[0].strip("0.:"):
+            raise SignerdError(
+                f"Agents cannot dial {endpoint}. Say where they can with --advertise HOST:PORT, or `advertise` in "
+                "signerd.toml."
+            )
+
+
+def create_shared_authority(folder: Path) -> str:
+    """For replicas to mount. Returns the id of the signer, which the first of them gives to its store."""
+    files = Home(folder)
+    require_new(files.ca_certificate)
+    require_new(files.ca_key)
+    files.path.mkdir(0o700, parents=True, exist_ok=True)
+    signer_id = f"signer-{secrets.token_hex(6)}"
+    create_authority(files.ca_certificate, files.ca_key, f"{signer_id} authority")
+    return signer_id
 
 
 def _check_own(home: Home) -> None:

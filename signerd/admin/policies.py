@@ -54,6 +54,9 @@ def apply_reviewed(
 ) -> None:
     """Only if the policy that the operator saw it compared with, by its id, is still in force."""
     with store.write(uses_policy=False) as tx:
+        stored = tx.stored_policy()
+        if stored.id != compared_with and (stored.text, stored.signature) == (policy.text, signature):
+            return  # another job has just applied the same
         require_unchanged(tx, compared_with)
         apply(tx, actor, policy, source, signature)
 

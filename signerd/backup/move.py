@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from signerd.admin import freezes
 from signerd.audit.verify import verify_store
 from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside
 from signerd.errors import SignerdError
@@ -14,6 +13,7 @@ from signerd.mandates.in_force import load_stored
 from signerd.store import copying
 from signerd.store.database import Database
 from signerd.store.entries.copies import StoreMoved
+from signerd.store.freezes import RETIRED, in_place
 from signerd.store.journal import Head
 from signerd.store.pages import Progress, unwatched
 from signerd.store.postgres import on_trial
@@ -33,7 +33,7 @@ def move_store(home: Home, url: str, actor: str, progress: Progress = unwatched)
         if not isinstance(source, Sqlite):
             raise SignerdError("This store is in PostgreSQL already. To take it elsewhere, back it up and restore it.")
         with store.read() as tx:
-            if freezes.in_place(tx, freezes.RETIRED):
+            if in_place(tx, RETIRED):
                 raise SignerdError(f"This store was moved or replaced already. {_how_to_finish(source)}")
             require_no_daemon(home)
             require_stopped(tx)

@@ -3,9 +3,9 @@
 from signerd.admin import freezes, tasks
 from signerd.errors import SignerdError
 from signerd.gate import steps
-from signerd.store import daemons, operators, payments
+from signerd.store import daemons, operators, payments, safeguards
 from signerd.store.entries.copies import StoreConfirmed
-from signerd.store.freezes import RESTORED, RETIRED
+from signerd.store.freezes import RESTORED, RETIRED, in_place
 from signerd.store.transaction import Transaction
 
 
@@ -15,6 +15,7 @@ def quarantine(tx: Transaction, actor: str) -> None:
     freezes.lift(tx, actor, RETIRED)
     operators.end_all_sessions(tx)
     daemons.forget_all(tx)
+    safeguards.forget_all(tx)
     for payment in payments.reserved(tx):
         steps.void(tx, payment, "The store was copied.", actor)
     # What they spent after the copy was made is forgotten, so their budgets cannot be trusted.
@@ -22,7 +23,7 @@ def quarantine(tx: Transaction, actor: str) -> None:
 
 
 def require_unconfirmed(tx: Transaction) -> None:
-    if not freezes.in_place(tx, RESTORED):
+    if not in_place(tx, RESTORED):
         raise SignerdError(
             "This store is not waiting for a restore to be confirmed. `signerd status` shows its freezes."
         )

@@ -17,7 +17,7 @@ from signerd.errors import SignerdError, StoreError
 from signerd.home.files import drafted, write_private
 from signerd.home.folder import Home
 from signerd.mandates.in_force import load_stored
-from signerd.settings.main import parse_settings
+from signerd.settings.document import store_in
 from signerd.store import copying, creation, schema
 from signerd.store.database import Database
 from signerd.store.entries.copies import StoreRestored
@@ -141,7 +141,7 @@ def _require_settings(home: Home, backup: Backup, file: Path) -> None:
 def _named_store(home: Home, backup: Backup, file: Path) -> str:
     if home.settings_file.exists():
         return home.store_location()
-    return parse_settings(backup.files[home.settings_file.name], f"signerd.toml in {file}").store
+    return store_in(backup.files[home.settings_file.name], f"signerd.toml in {file}", home.path)
 
 
 def _another_signer(home: Home) -> SignerdError:

@@ -12,6 +12,7 @@ from signerd.home import running
 from signerd.home.files import read_text, write_private
 from signerd.home.folder import Home
 from signerd.store import daemons
+from signerd.store.freezes import RETIRED
 from signerd.store.transaction import Transaction
 
 # The log holds commits that the main file may not have yet, and would corrupt another store put beside it.
@@ -38,7 +39,7 @@ def require_stopped(tx: Transaction) -> None:
 def retire(tx: Transaction, actor: str) -> None:
     """Stops even a daemon that only seemed to be gone."""
     require_stopped(tx)
-    freezes.put(tx, actor, freezes.RETIRED, freezes.RETIRED.reason)
+    freezes.put(tx, actor, RETIRED, RETIRED.reason)
 
 
 def set_aside(path: Path) -> Path | None:
@@ -63,7 +64,7 @@ def with_store(settings: str, location: str) -> str:
 def point_to(home: Home, location: str) -> None:
     """Through a link, never over it: a mounted file is what the next start, and every other replica, will read."""
     settings = read_text(home.settings_file)
-    if named := tomlkit.parse(settings).get("store_file"):
+    if "://" in location and (named := tomlkit.parse(settings).get("store_file")):
         file, text = home.path / named, f"{location}\n"
     else:
         file, text = home.settings_file, with_store(settings, location)

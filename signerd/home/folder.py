@@ -51,14 +51,14 @@ class Home:
 
     def store_location(self) -> str:
         """Whatever is wrong with the other keys of signerd.toml."""
-        return store_in(self._settings_text(), str(self.settings_file))
+        return store_in(self._settings_text(), str(self.settings_file), self.path)
 
     def device_specs(self) -> Mapping[str, "Spec"]:
         return {name: device.spec(name, self.path) for name, device in self.settings().devices.items()}
 
     def database(self, location: str | None = None) -> Database:
         """A PostgreSQL URL, or a path from this folder."""
-        location = location or self.settings().store
+        location = location or self.store_location()
         if location.startswith(("postgresql://", "postgres://")):
             return Postgres(location)
         if "://" in location:
@@ -106,7 +106,8 @@ class HomeStore(in_force.OwnedStore):
     """The store that signerd.toml named when it was opened. It takes no change that a running daemon would not see."""
 
     def __init__(self, home: Home, watch: ClockWatch | None, lenient: bool) -> None:
-        self.location = home.settings().store
+        home.settings()
+        self.location = home.store_location()
         self._home = home
         database = home.database(self.location)
         schema.make_current(database)

@@ -1,9 +1,11 @@
 """signerd.toml as plain TOML, for `freeze`, which must neither wait for the other settings nor fail on them."""
 
 import tomllib
+from pathlib import Path
 from typing import Any
 
 from signerd.errors import SignerdError
+from signerd.home.files import read_text
 
 DEFAULT_STORE = "signerd.db"
 
@@ -21,8 +23,22 @@ def checked_store(value: object) -> str:
     return value
 
 
-def store_in(text: str, source: str) -> str:
-    try:
-        return checked_store(read_toml(text, source).get("store", DEFAULT_STORE))
-    except ValueError as error:
-        raise SignerdError(f"{source}: store: {error}") from None
+def store_in(text: str, source: str, home: Path) -> str:
+    """`store`, or what the file that `store_file` names holds now."""
+    document = read_toml(text, source)
+    if (named := document.get("store_file")) is None:
+        try:
+            return checked_store(document.get("store", DEFAULT_STORE))
+        except ValueError as error:
+            raise SignerdError(f"{source}: store: {error}") from None
+    if "store" in document or not isinstance(named, str) or "\0" in named:
+        raise SignerdError(
+            f"{source}: store_file: it names a file with the store's URL, and takes the place of `store`"
+        )
+    if "://" in named:
+        raise SignerdError(f"{source}: store_file: it names a file. Put the URL in that file, or under `store`")
+    url = read_text(home / named).strip()
+    # Anything else would become the name of a SQLite file, password and all.
+    if not (url.startswith(("postgresql://", "postgres://")) and url.isprintable()):
+        raise SignerdError(f"{home / named} must hold a URL that starts with postgresql://, alone on one line.")
+    return url

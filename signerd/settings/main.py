@@ -27,6 +27,8 @@ class Settings(Section):
     listen: Endpoint = DEFAULT_LISTEN
     advertise: Annotated[list[Endpoint], BeforeValidator(_listed)] = Field(default_factory=list)
     store: Annotated[str, BeforeValidator(checked_store)] = DEFAULT_STORE
+    store_file: str | None = None  # Home.store_location reads it
+    revision: int = Field(0, ge=0, le=2**53)
     metrics: Endpoint | None = None
     owners: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
     devices: dict[DeviceName, DeviceSettings] = Field(default_factory=dict)

@@ -10,7 +10,7 @@ from signerd.store.tables.core import daemons
 from signerd.store.transaction import Transaction
 
 HEARTBEAT = 1_500
-_PRESUMED_DEAD = 4 * HEARTBEAT
+PRESUMED_DEAD = 4 * HEARTBEAT
 
 
 class Daemon(NamedTuple):
@@ -21,7 +21,7 @@ class Daemon(NamedTuple):
 
 
 def running(tx: Transaction) -> list[Daemon]:
-    recent = daemons.c.seen_at.between(tx.wall - _PRESUMED_DEAD, tx.wall + _PRESUMED_DEAD)
+    recent = daemons.c.seen_at.between(tx.wall - PRESUMED_DEAD, tx.wall + PRESUMED_DEAD)
     return [
         Daemon(
             row.name, row.id, row.seen_at, {name: (ok, said) for name, (ok, said) in json.loads(row.devices).items()}

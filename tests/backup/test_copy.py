@@ -9,6 +9,7 @@ from signerd.backup.quarantine import confirm, quarantine
 from signerd.errors import SignerdError
 from signerd.store import approvals, operators, schema
 from signerd.store.copying import copy_tables, every_table
+from signerd.store.freezes import RETIRED
 from signerd.store.pages import unwatched
 from signerd.store.sqlite import Sqlite
 
@@ -101,6 +102,6 @@ def test_nothing_under_way_survives_quarantine(desk):
 
 
 def test_a_freeze_in_a_retired_store_does_not_claim_success(desk):
-    desk.operate(freezes.put, freezes.RETIRED)
+    desk.operate(freezes.put, RETIRED)
     with pytest.raises(SignerdError, match="NOT FROZEN"):
         desk.freeze()

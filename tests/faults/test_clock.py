@@ -8,6 +8,8 @@ from tests.support.signer import eventually, policy_text
 from tests.support.traffic import check_books, pay
 from tests.support.watching import is_serving
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400
 
 

@@ -6,8 +6,10 @@ from contextlib import closing
 import pytest
 
 from tests.support.crashes import crash_repeatedly
-from tests.support.signer import RunningSigner, policy_text
+from tests.support.signer import RunningSigner
 from tests.support.traffic import check_books, pay
+
+pytestmark = pytest.mark.slow
 
 
 def test_kills_at_random_moments_overspend_repeat_and_lose_nothing(tmp_path):
@@ -16,13 +18,11 @@ def test_kills_at_random_moments_overspend_repeat_and_lose_nothing(tmp_path):
     assert counts["retried"]
 
 
-def test_the_check_notices_each_kind_of_harm(tmp_path):
-    with RunningSigner(tmp_path) as signer:
-        signer.add_agent()
-        signer.apply(policy_text())
-        with signer.start().client() as client:
-            received = [pay(client), pay(client)]
-        signer.stop()
+def test_the_check_notices_each_kind_of_harm(faulty):
+    signer = faulty
+    with signer.client() as client:
+        received = [pay(client), pay(client)]
+    signer.stop()
     check_books(signer, received)
     store = signer.home / "signerd.db"
     with closing(sqlite3.connect(store)) as sound, closing(sqlite3.connect(":memory:")) as copy:

@@ -7,9 +7,12 @@ from contextlib import closing
 import pytest
 
 from signerd_client.errors import Unavailable
-from tests.support.signer import RunningSigner, eventually, policy_text
+from tests.support.fleet import Fleet
+from tests.support.signer import eventually
 from tests.support.traffic import Traffic, check_books, pay, pay_at_last, wait_until_nothing_is_reserved
 from tests.support.watching import is_serving
+
+pytestmark = pytest.mark.slow
 
 PAGE = 4096
 
@@ -50,10 +53,8 @@ def test_a_store_that_is_moved_away_is_not_written_to_or_made_anew(faulty):
 
 
 @pytest.fixture(scope="module")
-def used(tmp_path_factory):
-    with RunningSigner(tmp_path_factory.mktemp("used")) as signer:
-        signer.add_agent()
-        signer.apply(policy_text())
+def used(first_faulty, tmp_path_factory):
+    with Fleet.copy(first_faulty, tmp_path_factory.mktemp("used") / "signer") as signer:
         with signer.start().client() as client:
             signer.received = [pay(client) for _ in range(3)]
         signer.stop()

@@ -65,7 +65,7 @@ def key_paths(node, path=()):
 
 def use(text):
     with suppress(SignerdError):
-        assert isinstance(store_in(text, "signerd.toml"), str)
+        assert isinstance(store_in(text, "signerd.toml", Path("absent")), str)
     with suppress(SignerdError):
         parsed = parse_settings(text, "signerd.toml")
         for endpoint in parsed.endpoints:

@@ -9,22 +9,25 @@ from types import SimpleNamespace
 
 import pytest
 
+from signerd.store import payments
 from signerd_client import Denied, Pending, Signer
 from signerd_client.errors import Unavailable
-from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.replicas import Replica
 from tests.support.signer import RunningSigner, eventually, policy_text, unused_port
 from tests.support.traffic import PRICE, Traffic, check_books, pay, pay_at_last, wait_until_nothing_is_reserved
 from tests.support.watching import is_serving
 
+pytestmark = pytest.mark.slow
+
 AGENTS = ("researcher", "racer")
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, postgres_server):
     folder, port = tmp_path_factory.mktemp("replicas"), unused_port()
-    with Postgres() as postgres, Proxy(postgres.port) as proxy:
+    postgres = postgres_server
+    with Proxy(postgres.port) as proxy:
         url = postgres.new_database()
         with RunningSigner(folder / "first", "--softhsm", "--store", url) as first:
             endpoints = [f"127.0.0.1:{first.port}", f"127.0.0.1:{port}"]
@@ -80,23 +83,63 @@ def test_an_approval_or_a_freeze_at_one_replica_holds_at_the_other(pair):
     pair.second.cli("unfreeze", "researcher")
 
 
-def test_racing_replicas_do_not_overrun_a_budget_through_a_kill_and_a_database_restart(pair):
-    def allow(payments):
-        start, _, end = policy_text(AGENTS, budgets='{ "24h" = "1000.00" }').rpartition("1000.00")
-        pair.first.apply(f"{start}{payments * PRICE / 1e6:.2f}{end}")
+def test_a_tasks_budget_and_its_end_and_a_teams_budget_hold_at_the_other_replica(pair, tmp_path):
+    def at_the_second(task):
+        held = {**json.loads(task.credential), "endpoints": [f"127.0.0.1:{pair.second.port}"]}
+        (tmp_path / "task").write_text(json.dumps(held))
+        return Signer.from_file(tmp_path / "task")
 
-    def race_to(payments, fault):
+    def tag(client, amount=PRICE):
+        with pytest.raises(Denied) as denied:
+            pay(client, amount=amount)
+        return denied.value.tag
+
+    with pair.one.open_task(budget="0.03") as task, at_the_second(task) as there:
+        pair.received += [pay(task), pay(there)]
+        assert tag(there, 2 * PRICE) == "budget.task"
+        task.close()
+        assert tag(there) == "task.ended"
+    with pair.first.store().read() as tx:
+        left = sum(payment.spent for payment in payments.find(tx) if payment.agent == "researcher") + PRICE
+    team = f'[teams.red]\nbudgets = {{ "24h" = "{left / 1e6:.2f}" }}'
+    text = policy_text(AGENTS, top=team, budgets='{ "24h" = "1000.00" }')
+    pair.first.apply(text.replace("[agents.researcher]\n", '[agents.researcher]\nteam = "red"\n'))
+    pair.received.append(pay(pair.one))
+    assert tag(pair.two) == "budget.team"
+
+
+def test_owners_in_one_replicas_file_stop_both_from_signing_unsigned_even_in_the_wrong_place(pair):
+    file = pair.first.home / "signerd.toml"
+    sound = file.read_text()
+    try:
+        pair.first.configure(sections=f'owners = ["ssh-ed25519 {"A" * 68}"]')
+        with pytest.raises(Unavailable, match="above every"):
+            pay(pair.one)
+        eventually(lambda: not is_serving(pair.second))
+        with pytest.raises(Unavailable, match="settings for owners"):
+            pay(pair.two)
+    finally:
+        file.write_text(sound)
+    pair.received += [pay_at_last(pair.one), pay_at_last(pair.two)]
+
+
+def test_racing_replicas_do_not_overrun_a_budget_through_a_kill_and_a_database_restart(pair):
+    def allow(count):
+        start, _, end = policy_text(AGENTS, budgets='{ "24h" = "1000.00" }').rpartition("1000.00")
+        pair.first.apply(f"{start}{count * PRICE / 1e6:.2f}{end}")
+
+    def race_to(count, fault):
         """The fault strikes while the last of a budget is being spent."""
         before = len(racing.received)
-        allow(payments)
+        allow(count)
         eventually(lambda: len(racing.received) > before)
         fault()
         if pair.first.process is None:
             pair.first.start()
-        eventually(lambda: len({each.signature for each in racing.received}) >= payments, 120)
+        eventually(lambda: len({each.signature for each in racing.received}) >= count, 120)
         denied = racing.seen["denied"]
         eventually(lambda: racing.seen["denied"] > denied + 20)
-        assert len({each.signature for each in racing.received}) == payments
+        assert len({each.signature for each in racing.received}) == count
 
     def both():
         pair.first.stop(signal.SIGKILL)
@@ -178,10 +221,10 @@ def test_freeze_does_not_hang_on_a_database_that_goes_silent_half_way_through_it
 
 
 def test_a_replica_under_another_signers_authority_does_not_start(pair, tmp_path):
-    stranger = RunningSigner(tmp_path / "stranger")
     third = Replica(pair.first, tmp_path / "third", unused_port())
+    pair.first.cli("authority", "create", tmp_path)
     for name in ("ca.pem", "ca.key"):
-        (third.home / name).write_bytes((stranger.home / name).read_bytes())
+        (tmp_path / name).replace(third.home / name)
     ran = third.shell("serve", check=False)
     assert ran.code == 1
     assert "is not the authority of the store" in ran.err

@@ -32,8 +32,7 @@ class Postgres:
             # Popen's own `user` needs a full fork, which gRPC's fork handlers abort while calls are under way.
             self._as_owner = [tool("setpriv"), "--reuid=nobody"]
         try:
-            initdb = [tool("initdb"), "-D", "data", "-U", "signerd", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
-            subprocess.run([*self._as_owner, *initdb], check=True, stdout=subprocess.DEVNULL, cwd=self._folder)
+            self._make_data()
             self.start()
         except BaseException:
             self.__exit__()
@@ -47,9 +46,9 @@ class Postgres:
     def new_database(self):
         """The URL of a new, empty database."""
         name = f"test_{next(self._numbers)}"
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+        return self.url(name)
 
     def start(self):
         """Returns once it takes connections, on the same port as before."""
@@ -83,6 +82,13 @@ class Postgres:
     def resume(self):
         self._signal_all(signal.SIGCONT)
 
+    def _make_data(self):
+        options = "-D", "data", "-U", "signerd", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"
+        self._run_as_owner(tool("initdb"), *options)
+
+    def _run_as_owner(self, *command):
+        subprocess.run([*self._as_owner, *command], check=True, stdout=subprocess.DEVNULL, cwd=self._folder)
+
     def _signal_all(self, number):
         # Each backend has a process group of its own. The parent goes first, so that a pause misses no new child.
         self._process.send_signal(number)
@@ -91,13 +97,13 @@ class Postgres:
             with suppress(ProcessLookupError):
                 os.kill(int(pid), number)
 
-    def _url(self, database):
+    def url(self, database):
         return f"postgresql://signerd@127.0.0.1:{self.port}/{database}"
 
     def _ready(self):
         assert self._process.poll() is None, (self._folder / "log").read_text()
         try:
-            psycopg.connect(self._url("postgres"), connect_timeout=10).close()
+            psycopg.connect(self.url("postgres"), connect_timeout=10).close()
         except psycopg.OperationalError:
             return False
         return True

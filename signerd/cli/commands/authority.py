@@ -1,5 +1,6 @@
 """`signerd authority`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,8 +13,18 @@ from signerd.home.folder import Home
 from signerd.text.values import counted
 
 app = typer.Typer()
-authority = typer.Typer(no_args_is_help=True, help="Replace the certificate authority.")
+authority = typer.Typer(no_args_is_help=True, help="Make or replace the certificate authority.")
 app.add_typer(authority, name="authority", rich_help_panel=REPAIR)
+
+
+@authority.command()
+def create(folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where ca.pem and ca.key go.")]) -> None:
+    """Make the authority of a new signer whose replicas will mount it. `init` makes one for any other."""
+    from signerd.admin.first_run import create_shared_authority
+
+    signer_id = create_shared_authority(folder)
+    say(f"Wrote ca.pem and ca.key in {folder}, for {signer_id}. Keep ca.key secret.")
+    say("Mount both beside signerd.toml, then run in each replica: signerd init --from FOLDER")
 
 
 @authority.command()

@@ -1,6 +1,7 @@
 """`signerd init`."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -27,6 +28,15 @@ def init(
         str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database, or a path for the SQLite file.")
     ] = None,
     metrics: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where to serve Prometheus metrics.")] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="FOLDER", help="Use signerd.toml and the other files mounted there. Safe to repeat."
+        ),
+    ] = None,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="With --from: add the agents that policy.toml names, and apply it.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
     **flags: Any,
 ) -> None:
@@ -34,6 +44,13 @@ def init(
     from signerd.admin.first_run import create_home
 
     device = device_section(flags)
+    if source:
+        if device or advertise or store or metrics or listen != DEFAULT_LISTEN:
+            raise SignerdError("With --from, the device, the store and the addresses come from its signerd.toml.")
+        _from_mounted(Home(home), source, softhsm, apply)
+        return
+    if apply:
+        raise SignerdError("--apply goes with --from. Otherwise, after init: signerd policy apply")
     if softhsm == (device is not None):
         raise SignerdError(f"Say where keys are kept, with one of --softhsm, {FLAGS}.")
     settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store, "metrics": metrics}
@@ -49,3 +66,13 @@ def init(
         say(f"  export SIGNERD_HOME={shlex.quote(str(folder.path))}")
     policy = shlex.quote(str(folder.policy_file))
     say(f"  signerd agent add researcher\n  $EDITOR {policy}\n  signerd policy apply {policy}\n  signerd serve")
+
+
+def _from_mounted(home: Home, source: Path, softhsm: bool, apply: bool) -> None:
+    from signerd.admin import mounted
+
+    made = mounted.set_up(home, source, operator(), softhsm)
+    say(f"{'Made a new signer' if made else 'The signer exists'}, and {home.path} is set up from {source}.")
+    if apply:
+        changed = mounted.apply_policy(home, operator(), say)
+        say("Its policy is now in force." if changed else "Its policy is in force already.")

@@ -1,0 +1,140 @@
+"""Setting a signer up from a read-only folder, as a container does at each start. Every step can be repeated."""
+
+import fcntl
+import re
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from cryptography import x509
+
+from hardware.errors import DeviceError
+from hardware.hsm.softhsm import create_token
+from policy.model import Policy
+from signerd.admin import policies
+from signerd.admin.first_run import create_file, create_store, require_dialable
+from signerd.admin.new_agent import create_agent
+from signerd.errors import SignerdError, StoreError
+from signerd.home.files import read_text
+from signerd.home.folder import Home
+from signerd.identity.authority import own_authority
+from signerd.identity.certificates import Authority
+from signerd.mandates import in_force
+from signerd.store import creation
+from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Transaction
+
+
+def set_up(home: Home, source: Path, actor: str, softhsm: bool) -> bool:
+    """Links the folder's files into the home, and makes what is missing. Returns whether it made the store."""
+    mounted = Home(source)
+    if not mounted.settings_file.is_file():
+        raise SignerdError(f"There is no signerd.toml in {mounted.path}. Give --from the folder where that is mounted.")
+    require_dialable(mounted.settings())
+    try:
+        home.path.mkdir(0o700, parents=True, exist_ok=True)
+        lock = (home.path / "init.lock").open("a")
+    except OSError as error:
+        raise SignerdError(
+            f"{home.path} cannot be written: {error.strerror}. Name a folder on a writable volume with SIGNERD_HOME."
+        ) from error
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not home.path.samefile(mounted.path):
+            for file in sorted(mounted.path.glob("[!.]*")):
+                _link(home.path / file.name, file)
+        if softhsm and not (home.path / "softhsm").exists():
+            try:
+                create_token(home.path / "softhsm")
+            except DeviceError as error:
+                raise SignerdError(str(error)) from error
+        made = _make_store(home, actor)
+    with closing(home.open_store()) as store, store.read() as tx:
+        own_authority(home, tx)
+    return made
+
+
+def apply_policy(home: Home, actor: str, tell: Callable[[str], None]) -> bool:
+    """Adds the agents that policy.toml names, and puts it in force. Returns whether it was not in force yet."""
+    source, signature_file = str(home.policy_file), Path(f"{home.policy_file}.sig")
+    draft = in_force.parse(read_text(home.policy_file), source)
+    signature = read_text(signature_file) if home.settings().owners and signature_file.exists() else None
+    with closing(home.open_store()) as store:
+        with store.read() as tx:
+            if _is_in_force(tx, draft, signature):
+                return False
+            policies.check_mandate(tx, draft, source, signature)
+            missing = [name for name in draft.agents if name not in tx.registry.accounts]
+        for name in missing:
+            try:
+                tell(f"Agent {name} pays from {create_agent(home, actor, name, None, tell).address}.")
+            except SignerdError:
+                with store.read() as tx:
+                    if name not in tx.registry.accounts:  # or another job was quicker
+                        raise
+        with store.write(uses_policy=False) as tx:
+            if changes := not _is_in_force(tx, draft, signature):
+                policies.apply(tx, actor, draft, source, signature)
+    return changes
+
+
+def _is_in_force(tx: Transaction, draft: Policy, signature: str | None) -> bool:
+    stored = tx.stored_policy()
+    same = stored.text == draft.text and signature in (None, stored.signature)
+    return same and in_force.objection(tx, draft) is None
+
+
+def _link(link: Path, file: Path) -> None:
+    """To the file's own name, which is what stays when the platform puts a new version behind it."""
+    if link.is_symlink() and link.readlink() == file:
+        return
+    if link.exists() and not link.is_symlink():
+        # `policy apply` of another file leaves a copy of it here.
+        if link.name == "policy.toml":
+            link.replace(link.with_name("policy.toml.old"))
+        elif not (link.is_file() and file.is_file() and link.read_bytes() == file.read_bytes()):
+            raise SignerdError(f"{link} is not the same as {file}, and is not overwritten. Remove one of them.")
+    draft = link.with_name(".link")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(file)
+    draft.replace(link)
+
+
+def _make_store(home: Home, actor: str) -> bool:
+    with closing(home.database()) as database:
+        is_file = isinstance(database, Sqlite)
+        absent = isinstance(database, Sqlite) and not database.path.exists()
+        if not (absent or creation.is_empty(database)):
+            return False
+        shared = home.ca_certificate.is_symlink()
+        if not shared and home.ca_certificate.exists():
+            raise StoreError(
+                f"{home.path} has held a signer, and its store {database.name} is missing or empty. Put it back or "
+                "restore a backup: a new store would forget what was spent."
+            )
+        if not (shared or is_file):
+            raise SignerdError(
+                "Replicas need one certificate authority, which outlives them. Make it, and mount its ca.pem and "
+                "ca.key beside signerd.toml: signerd authority create FOLDER"
+            )
+        if absent:
+            create_file(Path(database.name))
+        try:
+            create_store(home, actor, _signer_of(home) if shared else None)
+        except BaseException as error:
+            with suppress(StoreError):
+                if not creation.is_empty(database):
+                    if isinstance(error, SignerdError):
+                        return False  # another replica was quicker
+                elif not shared:
+                    home.ca_certificate.unlink(missing_ok=True)
+            raise
+    return True
+
+
+def _signer_of(home: Home) -> str:
+    pem = Authority(home.ca_certificate, home.ca_key).pem.encode()
+    name = x509.load_pem_x509_certificate(pem).subject.rfc4514_string()
+    if not (match := re.fullmatch("CN=(signer-[0-9a-f]{12}) authority", name)):
+        raise SignerdError(f"{home.ca_certificate} is not signerd's own. Make one: signerd authority create FOLDER")
+    return match[1]

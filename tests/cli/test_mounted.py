@@ -1,0 +1,102 @@
+"""`signerd init --from` and `store_file`. tests/deploy/test_container.py runs them as a container does."""
+
+import pytest
+
+from signerd.admin import policies
+from signerd.errors import SignerdError
+from signerd.home.folder import Home
+from signerd.mandates import in_force
+from tests.support.fleet import fleet_policy
+
+URL = "postgresql://signerd:hunter2@127.0.0.1:1/signerd"
+
+
+@pytest.fixture
+def init(fleet, tmp_path):
+    """Runs it on the folder `mounted`, for the folder `new`."""
+    (tmp_path / "mounted").mkdir()
+    (tmp_path / "mounted/signerd.toml").write_text("")
+    (tmp_path / "mounted/policy.toml").write_text('currency = "USD"\n')
+    return lambda *more: fleet.cli(
+        "init", "--from", tmp_path / "mounted", "--home", tmp_path / "new", *more, check=False
+    )
+
+
+def test_a_second_run_changes_nothing_and_a_lost_store_is_not_made_anew(init, fleet, tmp_path):
+    home = tmp_path / "new"
+    assert init("--apply").code == 0
+    before = fleet.json("audit", "head", "--home", home), (home / "ca.key").read_text()
+    assert init("--apply").code == 0
+    assert (fleet.json("audit", "head", "--home", home), (home / "ca.key").read_text()) == before
+    (home / "signerd.db").rename(home / "lost")
+    assert "would forget what was spent" in init().err
+    assert not (home / "signerd.db").exists()
+
+
+def test_no_authority_is_overwritten_or_taken_for_another_stores(init, fleet, tmp_path):
+    init()
+    fleet.cli("authority", "create", tmp_path / "mounted")
+    assert "not overwritten" in fleet.cli("authority", "create", tmp_path / "mounted", check=False).err
+    assert "not overwritten" in init().err
+    for name in ("ca.pem", "ca.key"):
+        (tmp_path / "new" / name).unlink()
+    assert "is not the authority of the store" in init().err
+
+
+def test_a_policy_that_was_applied_by_hand_does_not_cut_the_link_for_good(init, fleet, tmp_path):
+    init("--apply")
+    (tmp_path / "other.toml").write_text('currency = "USD" # by hand\n')
+    fleet.cli("policy", "apply", tmp_path / "other.toml", "--yes", "--home", tmp_path / "new")
+    assert "now in force" in init("--apply").out
+    assert fleet.cli("policy", "show", "--home", tmp_path / "new").out == 'currency = "USD"\n'
+
+
+def test_replicas_need_a_mounted_authority_and_settings_come_from_the_file(init, tmp_path, postgres_server):
+    (tmp_path / "mounted/signerd.toml").write_text(f'store = "{postgres_server.new_database()}"')
+    assert "signerd authority create" in init().err
+    assert "come from its signerd.toml" in init("--store", "other.db").err
+
+
+def test_two_jobs_may_apply_one_policy_at_once(fleet):
+    store, draft = fleet.store(), in_force.parse(fleet_policy(red=["ann"]), "policy")
+    with store.read() as tx:
+        seen, before = tx.state.policy_id, len(fleet.journal("policy.applied"))
+    for _ in range(2):
+        policies.apply_reviewed(store, "job", draft, "policy", None, seen)
+    assert len(fleet.journal("policy.applied")) == before + 1
+
+
+@pytest.mark.parametrize("saved", [URL, f"{URL}\n", f"\ufeff {URL}\r\n\r\n"])
+def test_the_url_comes_from_a_file_however_that_was_saved(tmp_path, saved):
+    (tmp_path / "signerd.toml").write_text('store_file = "url"')
+    (tmp_path / "url").write_text(saved, newline="")
+    assert Home(tmp_path).store_location() == URL
+
+
+@pytest.mark.parametrize(
+    ("settings", "saved"),
+    [
+        ('store_file = "url"', ""),
+        ('store_file = "url"', f"URL={URL}"),
+        ('store_file = "url"', f"{URL}\n{URL}"),
+        ('store_file = "url"\nstore = "signerd.db"', URL),
+        ('store_file = "absent"', URL),
+        (f'store_file = "{URL}"', URL),
+    ],
+)
+def test_a_doubtful_url_is_refused_and_not_shown(tmp_path, settings, saved):
+    (tmp_path / "signerd.toml").write_text(settings)
+    (tmp_path / "url").write_text(saved)
+    with pytest.raises(SignerdError) as refused:
+        Home(tmp_path).store_location()
+    assert "hunter2" not in str(refused.value)
+
+
+def test_a_restore_names_its_new_store_in_the_urls_own_file(fleet, postgres_server):
+    old, new, settings = postgres_server.new_database(), postgres_server.new_database(), fleet.home / "signerd.toml"
+    fleet.cli("store", "move", old)
+    settings.write_text(text := settings.read_text().replace(f'store = "{old}"', 'store_file = "url"'))
+    (fleet.home / "url").write_text(old)
+    fleet.cli("backup", fleet.folder / "backup")
+    fleet.cli("restore", fleet.folder / "backup", "--store", new)
+    assert ((fleet.home / "url").read_text(), settings.read_text()) == (f"{new}\n", text)

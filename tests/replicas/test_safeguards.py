@@ -1,0 +1,203 @@
+"""No daemon signs under weaker owners or reviewers than another that lives, or past a misplaced `owners`."""
+
+import itertools
+import json
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from signerd.errors import Unavailable
+from signerd.home.folder import Home
+from signerd.home.replica import ReplicaStore
+from signerd.server import upkeep
+from signerd.settings.main import parse_settings
+from signerd.settings.safeguards import Safeguards, binding
+from signerd.store import daemons
+from signerd.store.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon
+from signerd.store.sqlite import Sqlite
+from tests.support.desk import Desk
+
+ADA, BOB = (
+    Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+    for _ in range(2)
+)
+ASK, DENY = (f'[review]\ninjection = "{action}"\n' for action in ("ask", "deny"))
+INTENT = '[review.intent]\nurl = "http://127.0.0.1:1"\nmodel = "one"\n'
+
+
+def owners(*keys):
+    return f"owners = {json.dumps(keys)}\n"
+
+
+def safeguards(text):
+    settings = parse_settings(text, "test")
+    return Safeguards.of(settings, settings.owners)
+
+
+@pytest.mark.parametrize(
+    ("weaker", "stricter", "key"),
+    [
+        ("", owners(ADA), "owners"),
+        (owners(ADA, BOB), owners(ADA), "owners"),
+        ("", ASK, "review.injection"),
+        (ASK, DENY, "review.injection"),
+        ("", INTENT, "review.intent"),
+        (INTENT, f'{INTENT}action = "deny"', "review.intent"),
+        (f'{ASK}remember = "1s"', ASK, "review.remember"),
+    ],
+)
+def test_what_is_weaker(weaker, stricter, key):
+    weaker, stricter = safeguards(weaker), safeguards(stricter)
+    assert (weaker.lacks(stricter), stricter.lacks(weaker)) == ([key], [])
+    assert binding([weaker, stricter]) == binding([stricter, weaker]) == stricter
+
+
+def test_order_comments_and_other_settings_make_no_difference():
+    other = owners(f" {BOB} bob@laptop\n", ADA, ADA) + f'listen = "127.0.0.1:1"\n{INTENT}parallel = 9'
+    assert safeguards(owners(ADA, BOB) + INTENT) == safeguards(other)
+
+
+def test_whatever_runs_together_one_serves_and_none_that_serves_is_weaker_than_it():
+    texts = [
+        "",
+        owners(ADA),
+        owners(BOB),
+        owners(ADA, BOB),
+        ASK,
+        owners(ADA) + DENY,
+        INTENT,
+        INTENT.replace("one", "2"),
+    ]
+    for running in itertools.product(map(safeguards, texts), repeat=3):
+        serving = {each for each in running if not each.lacks(binding(running))}
+        assert len(serving) == 1
+        assert not any(each.lacks(other) and not other.lacks(each) for each in serving for other in running)
+
+
+class Replicas(ExitStack):
+    """Daemons' stores on one file and one clock, all with the same host name and port."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self._numbers = folder, itertools.count()
+        (folder / "store").touch()
+        Desk(self.enter_context(closing(Sqlite(folder / "store"))))
+        self.now = time.time_ns() // 10**6
+
+    def start(self, text=""):
+        home = Home(self.folder / str(next(self._numbers)))
+        home.path.mkdir()
+        home.settings_file.write_text(f'store = "../store"\n{text}')
+        store = self.enter_context(closing(ReplicaStore(home)))
+        store.file, store.watch.fault, store.clock = home.settings_file, lambda *_: None, lambda: self.now
+        self.beat(store)
+        return store
+
+    def beat(self, *stores):
+        self.now += HEARTBEAT
+        for store in stores:
+            with store.write() as tx:
+                store.beat(tx, str(id(store)))
+                upkeep.beat(tx, Daemon(store.name, str(id(store)), tx.wall, {}))
+
+
+@pytest.fixture
+def replicas(tmp_path):
+    with Replicas(tmp_path) as made:
+        yield made
+
+
+def refusal(store):
+    with store.read() as tx:
+        try:
+            return tx.policy and ""
+        except Unavailable as error:
+            return str(error)
+
+
+def test_a_weaker_replica_waits_whichever_came_first_until_the_stricter_has_gone(replicas):
+    early, strict, late = replicas.start(), replicas.start(ASK), replicas.start()
+    assert ["review.injection" in refusal(each) for each in (early, strict, late)] == [True, False, True]
+    with strict.write() as tx:
+        strict.leave(tx)
+    replicas.beat(early, late)
+    assert refusal(early) == refusal(late) == ""
+
+
+def test_of_two_that_differ_the_older_serves_unless_the_newer_has_a_higher_revision(replicas):
+    old, other = replicas.start(INTENT), replicas.start(INTENT.replace("one", "two"))
+    assert not refusal(old) and "revision = 1" in refusal(other)
+    new = replicas.start("revision = 1\n" + INTENT.replace("one", "two"))
+    replicas.beat(old, other, new)
+    assert [bool(refusal(each)) for each in (old, other, new)] == [True, False, False]
+
+
+def test_a_reviewer_is_dropped_with_no_gap_and_an_edit_alone_raises_no_revision(replicas):
+    old, waiting = replicas.start(DENY), replicas.start()
+    waiting.file.write_text(f"revision = 1\n{waiting.file.read_text()}")
+    replicas.beat(old, waiting)
+    assert refusal(waiting)
+    new = replicas.start("revision = 1")
+    assert refusal(old) == refusal(new) == ""
+
+
+def test_owners_taken_out_of_one_file_stay_in_force_with_no_heartbeat_between(replicas):
+    one, two = replicas.start(owners(ADA)), replicas.start(owners(ADA))
+    assert "none of them signed" in refusal(two)
+    two.file.write_text('store = "../store"')
+    assert "settings for owners" in refusal(two)
+    one.file.write_text('store = "../store"')
+    replicas.beat(one, two)
+    assert refusal(one) == refusal(two) == ""
+
+
+def test_an_outage_of_the_store_does_not_make_the_stricter_replica_seem_dead(replicas):
+    _, weak = replicas.start(ASK), replicas.start()
+    replicas.now += 100 * PRESUMED_DEAD
+    for _ in range(PRESUMED_DEAD // HEARTBEAT):
+        replicas.beat(weak)
+        assert refusal(weak)
+    replicas.beat(weak)
+    assert not refusal(weak)
+
+
+def test_replicas_with_one_host_name_do_not_go_on_taking_each_others_place(replicas):
+    twins = replicas.start(), replicas.start()
+    for _ in range(2):
+        replicas.beat(*twins)
+        with twins[0].read() as tx:
+            assert len(daemons.running(tx)) == 2
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        f"[throttle]\n{owners(ADA)}".encode(),
+        f"[chains]\n{owners(ADA)}".encode(),
+        f'owner = "{ADA}"'.encode(),
+        f'[owners]\nada = "{ADA}"'.encode(),
+        f"owners = [{ADA}]".encode(),
+        f"{owners(ADA)}typo = 1".encode(),
+        f"{owners(ADA)}# caf\xe9".encode("latin-1"),
+    ],
+    ids=["in a section", "among the chains", "misspelt", "as a table", "unquoted", "beside a mistake", "not UTF-8"],
+)
+def test_owners_that_cannot_be_read_stop_a_running_daemon_until_the_file_is_put_right(replicas, added):
+    store = replicas.start()
+    sound = store.file.read_bytes()
+    store.file.write_bytes(sound + added)
+    assert "above every [section]" in refusal(store)
+    replicas.beat(store)
+    store.file.write_bytes(sound + f"# {owners(ADA)}another_mistake = 1".encode())
+    assert refusal(store) == ""
+
+
+def test_past_another_mistake_the_owners_stay_unless_they_were_edited_too(replicas):
+    store = replicas.start(owners(ADA))
+    store.file.write_text(f"{store.file.read_text()}typo = 1")
+    assert "none of them signed" in refusal(store)
+    store.file.write_text(store.file.read_text().replace(ADA, BOB))
+    assert "above every [section]" in refusal(store)
