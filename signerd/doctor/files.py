@@ -31,7 +31,8 @@ def _modes(home: Home) -> Iterator[Diagnosis]:
         if (status := _status(path)) and (mode := stat.S_IMODE(status.st_mode)) & 0o077:
             # Sharing with a group can be deliberate, and the policy and certificate need only be safe from changes.
             grave = mode & (0o007 if path in secrets else 0o002)
-            if not (mode & 0o007 or _is_ours_to_change(path, status)):
+            # A link leads to a mounted file, whose mode the platform chose and which only this container sees.
+            if not (mode & (0o002 if path.is_symlink() else 0o007) or _is_ours_to_change(path, status)):
                 continue
             fix = f"chmod go-rwx {shlex.quote(str(path))}"
             message = f"Other accounts have access to {path} (mode {mode:o}). Run: {fix}"
@@ -42,6 +43,8 @@ def _owners(home: Home) -> Iterator[Diagnosis]:
     """A command run under sudo leaves files that the daemon's own account cannot open."""
     owner = home.path.stat().st_uid
     for path in (*home.path.glob("*"), *home.path.glob("devices/*"), *home.path.glob("softhsm/**/*")):
+        if path.is_symlink() and os.access(path, os.R_OK) and os.geteuid() == owner:
+            continue
         if (status := _status(path)) and status.st_uid != owner and not status.st_mode & stat.S_IROTH:
             fix = f"sudo chown -R {owner} {shlex.quote(str(home.path))}"
             yield Diagnosis("files", "problem", f"{path} does not belong to the folder's owner. Run: {fix}")

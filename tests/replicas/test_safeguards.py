@@ -150,7 +150,7 @@ def test_owners_taken_out_of_one_file_stay_in_force_with_no_heartbeat_between(re
     two.file.write_text('store = "../store"')
     assert "settings for owners" in refusal(two)
     one.file.write_text('store = "../store"')
-    replicas.beat(one, two)
+    replicas.beat(one, two, one)
     assert refusal(one) == refusal(two) == ""
 
 
