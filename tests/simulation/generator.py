@@ -83,6 +83,8 @@ class Generator:
         purchase = {"agent": agent, "id": f"r{len(self.sent)}", "seller": self.pick(SELLERS)}
         purchase |= {"cents": self.pick((10, 10, 10, 20, 20, 30)), "path": self.pick(_PATHS)}
         purchase |= self.in_a_task(agent, 0.8)
+        if (pinned := self.records.addresses(purchase["seller"])) and pinned != [purchase["seller"]]:
+            purchase["pay_to"] = self.pick(pinned)
         if self.sent and self.odds(0.1):
             purchase["id"] = self.pick(self.sent)["id"]  # perhaps another agent's
         self.sent.append(purchase | self.oddity(agent) if self.odds(0.25) else purchase)
@@ -112,9 +114,10 @@ class Generator:
             self.send(purchase | self.oddity(purchase["agent"]) if self.odds(0.2) else purchase)
 
     def requote(self):
-        if self.sent:
-            changes = {"cents": self.pick((5, 10, 15, 20, 30)), "requote": True}
-            self.sent.append(self.pick(self.sent[-3:]) | changes | ({"max_cents": 30} if self.odds(0.7) else {}))
+        signed = {each.key for each in self.sim.model.released[-2:]}
+        if earlier := [each for each in self.sent if (each["agent"], each["id"]) in signed] or self.sent:
+            changes = {"cents": self.pick((5, 10, 15, 20, 30)), "max_cents": self.pick((30, 30, None))}
+            self.sent.append(self.pick(earlier) | changes | {"requote": True})
             self.send(self.sent[-1])
 
     def sign_in(self):

@@ -10,6 +10,7 @@ WINDOWS = ("1m", "10m", "1h", "day")
 FIRST = {
     **{f"{seller}.name": seller for seller in SELLERS},  # one without a name is not pinned
     **{f"{seller}.pay_to": [seller] for seller in SELLERS},
+    "maps.pay_to": ["maps", "news"],
     **{f"{agent}.listed": True for agent in AGENTS},
     **{f"{agent}.payees": "*" for agent in AGENTS},
     **{f"{agent}.max_payment": 50 for agent in AGENTS},
