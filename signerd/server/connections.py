@@ -45,9 +45,9 @@ class Connections:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), _SWEEP_SECONDS)
             self._wake.clear()
-            started = time.perf_counter()
+            started = time.thread_time()
             self.sweep()
-            await asyncio.sleep(max(_MIN_PAUSE, 10 * (time.perf_counter() - started)))
+            await asyncio.sleep(max(_MIN_PAUSE, 10 * (time.thread_time() - started)))
 
     def sweep(self) -> None:
         unwanted, self._unwanted = self._unwanted, set()

@@ -9,12 +9,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 from signerd.errors import Throttled
 from signerd.gate.turns import Turns
 from signerd.identity.caller import Caller
 from signerd.server.buckets import Bucket
+from signerd.server.slowdown import Slowdown
 from signerd.settings.throttle import ThrottleSettings
 
 T = TypeVar("T")
@@ -46,7 +48,7 @@ _UNPAID = "Too many of this agent's calls were denied or repeated. Wait a moment
 class Share:
     """The limits of one credential. The writer serves shares in turn, and charges each for its jobs."""
 
-    def __init__(self, settings: ThrottleSettings, is_contended: Callable[[], bool]) -> None:
+    def __init__(self, settings: ThrottleSettings, is_contended: Callable[[], bool], slowdown: Slowdown) -> None:
         self.calls = Bucket(settings.calls_per_second, settings.calls_burst)
         self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
         # Calls that were refused or given up. The first few refusals are prompt; past `wasted`, connections are cut.
@@ -59,7 +61,7 @@ class Share:
         self.open = 0
         self.bytes = 0
         self._settings = settings
-        self._is_contended = is_contended
+        self._is_contended, self._slowdown = is_contended, slowdown
         self._lanes: dict[str, Lane] = {}
         self._time = Bucket(settings.time_share, _TIME_BURST)
         self._pacing = Turns(1)
@@ -145,7 +147,7 @@ class Share:
         async with self._pacing.take(key):
             while (debt := self._debt()) > 0:
                 await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
-            deposit = self._recent_seconds / self._recent_jobs
+            deposit = self._slowdown.factor() * self._recent_seconds / self._recent_jobs
             self._time.take(deposit)
             return deposit
 
@@ -154,7 +156,7 @@ class Share:
 
     def _take_time(self, seconds: float) -> None:
         if self.is_paced and self._is_contended():
-            self._time.take(seconds)
+            self._time.take(self._slowdown.factor() * seconds)
 
 
 class Lane:
@@ -208,6 +210,7 @@ class Lane:
 class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
+        self._slowdown = Slowdown()
         self._shares: dict[tuple[str, bool, bool], Share] = {}
         self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
 
@@ -218,7 +221,9 @@ class Throttle:
         """
         key = caller.credential, stops, stops and caller.task is not None
         if (share := self._shares.get(key)) is None:
-            share = self._shares[key] = Share(self._settings, lambda: self._is_contended(caller.credential))
+            share = self._shares[key] = Share(
+                self._settings, partial(self._is_contended, caller.credential), self._slowdown
+            )
         return share
 
     def saw(self, credential: str) -> None:
