@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.client.paid_tools import paid_tools
 from tests.client.scripted import PAY_TO, Scripted
 from tests.sellers.server import Sellers
 from tests.support.chain import Anvil
@@ -32,6 +33,10 @@ pay_to = "{pay_to}"
 origin = "{club.origin}"
 pay_to = "{pay_to}"
 sign_in = true
+
+[payees.tools]
+origin = "{tools.origin}"
+pay_to = "{tools.pay_to}"
 
 [defaults]
 payees = ["*"]
@@ -63,6 +68,7 @@ class World:
     stranger: Scripted  # not pinned
     club: Scripted  # agents may sign in
     table: Sellers
+    tools: object  # a paid MCP server
 
     def credential(self, name):
         return self.daemon.credential(name)
@@ -98,13 +104,16 @@ def world(tmp_path_factory):
         Scripted() as stranger,
         Scripted() as club,
         Sellers() as table,
+        paid_tools(official.facilitator_url) as tools,
     ):
         for name in ("researcher", "writer", "asker", "hasty"):
             chain.mint(daemon.add_agent(name), 100_000_000)
         daemon.cli("credential", "issue", "researcher", "writer", "--out", daemon.credential("gateway"))
-        daemon.apply(POLICY.format(official=official, seller=seller, club=club, table=table, pay_to=PAY_TO))
+        daemon.apply(
+            POLICY.format(official=official, seller=seller, club=club, table=table, tools=tools, pay_to=PAY_TO)
+        )
         daemon.configure(sections='[review]\ninjection = "ask"')
-        yield World(daemon.start(), chain, official, seller, stranger, club, table)
+        yield World(daemon.start(), chain, official, seller, stranger, club, table, tools)
 
 
 @pytest.fixture(autouse=True)

@@ -10,13 +10,18 @@ from tests.sellers.table import ROWS, rows_for
 
 pytestmark = pytest.mark.slow
 
-EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory")
+EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless")
 
 
 def fits_mcp(row):
     """Its tools take no headers or other methods, fetch nothing from a stranger, and pay no more than their quote."""
     plain = all(call.method in ("GET", "POST") and not call.headers and not call.max_amount for call in row.calls)
-    return plain and "streams" not in row.needs and "{other}" not in repr(row) and row.name != "approved_then_dearer"
+    return (
+        plain
+        and not {"streams", "nameless"} & set(row.needs)
+        and "{other}" not in repr(row)
+        and row.name != "approved_then_dearer"
+    )
 
 
 # What the SDK's own transports decide before the client is asked, or keep from it.
@@ -38,6 +43,8 @@ WAYS = {
     ways.sdk_requests_drop_in: EVERY_ROW,
     ways.shell: EVERY_ROW,
     ways.mcp: [name for name in EVERY_ROW if fits_mcp(ROWS[name])],
+    # The caller follows a redirect to a stranger by itself, where the proxy does not see how it ends.
+    ways.proxy: [name for name in EVERY_ROW if name != "paid_redirect_to_another_paywall"],
     ways.sdk_own_httpx: SDK_ROWS,
     ways.sdk_own_requests: SDK_ROWS,
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import re
 import ssl
 import sys
@@ -19,6 +20,7 @@ from signerd_client.cli import main
 from signerd_client.mcp.server import build
 from signerd_client.transport import PayingTransport
 from signerd_client.x402 import SignerdClient, SignerdClientSync, purchase, x402_requests, x402HttpxClient
+from tests.client.proxying import proxying
 
 # Loading the system's certificates would take longer than a purchase, and the sellers here speak plain HTTP.
 NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -251,6 +253,47 @@ def mcp(credential):
         yield buy
 
 
+@contextmanager
+def proxy(credential):
+    """A caller that knows nothing of signerd but its headers."""
+
+    def buy(request):
+        origin = next((origin for origin in names if request.url.startswith(f"{origin}/")), None)
+        url = f"{base}/{names[origin]}{request.url.removeprefix(origin)}" if origin else request.url
+        told = {f"signerd-{name.replace('_', '-')}": value for name, value in options(request).items() if value}
+        given = {"headers": request.headers | told, "content": request.body, "follow_redirects": True}
+        with (
+            httpx.Client(verify=NO_CERTIFICATES, timeout=60) as http,
+            http.stream(request.method, url, **given) as last,
+        ):
+            try:
+                body = b"".join(request.on_first_part() or part for part in last.iter_bytes())
+            except httpx.RemoteProtocolError:
+                return {"outcome": "unknown", "held": False}
+        receipt = next((step.headers for step in [last, *last.history] if "signerd-outcome" in step.headers), {})
+        error = json.loads(body)["error"] if body.startswith(b'{"error": {"message"') else {}
+        return {
+            "outcome": receipt.get("signerd-outcome", "not_paid"),
+            "error": error.get("message"),
+            "status": None if error else last.status_code,
+            "text": None if error else body.decode(),
+            "code": error.get("code"),
+            "held": error.get("type") == "held",
+            "approval_id": error.get("approval_id"),
+            "already": error.get("type") == "already_delivered",
+            "transaction": receipt.get("signerd-transaction"),
+            "pending": receipt.get("signerd-settlement") == "pending",
+            "unsupported": receipt.get("signerd-denial") == "offer.scheme",
+            "no_retry": receipt.get("x-should-retry") == "false",
+            "warnings": receipt.get("signerd-warnings", "").split(", "),
+        }
+
+    with Signer.from_file(credential) as signer:
+        names = {pin.origin: pin.name for pin in signer.status().pins}
+    with proxying(credential) as base:
+        yield buy
+
+
 ALL = [
     httpx_client,
     httpx_transport,
@@ -261,4 +304,5 @@ ALL = [
     sdk_own_requests,
     shell,
     mcp,
+    proxy,
 ]

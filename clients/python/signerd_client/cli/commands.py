@@ -6,10 +6,11 @@ import argparse
 import asyncio
 import os
 from collections.abc import Sequence
+from inspect import iscoroutinefunction
 
 import httpx
 
-from signerd_client.cli import freeze, inspect, output, pay, status
+from signerd_client.cli import freeze, inspect, mcp, output, pay, proxy, run, status
 from signerd_client.credential import VARIABLE
 from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
 from signerd_client.outcome import Outcome
@@ -24,8 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # gRPC logs each failed handshake by itself, and the error that follows says the same.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
-        if flags.command == "mcp":
-            return _serve_mcp(flags)
+        if iscoroutinefunction(flags.run):
+            return asyncio.run(_run_for_one_agent(flags))
         with Signer.from_file(flags.credential) as signer:
             code: int = flags.run(signer.for_agent(flags.agent) if flags.agent else signer, flags)
             return code
@@ -58,16 +59,12 @@ def _explain(error: BaseException) -> tuple[int, str]:
     return output.FAILED, f"Error: the seller gave no usable answer ({describe(error)})."
 
 
-def _serve_mcp(flags: argparse.Namespace) -> int:
-    signer = AsyncSigner.from_file(flags.credential)
-    if len(signer.agents) > 1 and not flags.agent:
-        raise InvalidRequest("This credential names several agents. Choose one with --agent NAME.")
-    try:
-        from signerd_client.mcp.server import serve
-    except ModuleNotFoundError as error:
-        raise SignerError(f"{error}. Install signerd-client with its extra: signerd-client[mcp]") from None
-    asyncio.run(serve(signer.for_agent(flags.agent) if flags.agent else signer))
-    return output.OK
+async def _run_for_one_agent(flags: argparse.Namespace) -> int:
+    async with AsyncSigner.from_file(flags.credential) as signer:
+        if len(signer.agents) > 1 and not flags.agent:
+            raise InvalidRequest("This credential names several agents. Choose one with --agent NAME.")
+        code: int = await flags.run(signer.for_agent(flags.agent) if flags.agent else signer, flags)
+        return code
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -81,13 +78,15 @@ def _parser() -> argparse.ArgumentParser:
         ("inspect", inspect, "explain a challenge or a signed payment, with the policy's verdict; signs nothing"),
         ("status", status, "show the agent's limits, sellers and latest payments"),
         ("freeze", freeze, "stop signing until an operator unfreezes: the kill switch for a guard credential"),
-        ("mcp", None, "serve MCP tools on standard input and output"),
+        ("proxy", proxy, "pay for any program that takes a base URL: prints BASE, and serves BASE/PAYEE/path"),
+        ("run", run, "run a command within a budget of its own, and exit with its code"),
+        ("mcp", mcp, "serve MCP tools on standard input and output"),
     ):
-        command = commands.add_parser(name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False)
+        codes = None if module is run else _EXIT_CODES
+        command = commands.add_parser(name, help=summary, description=summary, epilog=codes, allow_abbrev=False)
         levels.append(command)
-        if module:
-            module.add_flags(command)
-            command.set_defaults(run=module.run)
+        module.add_flags(command)
+        command.set_defaults(run=module.run)
     for level in levels:
         # With a default, the command's parser would overwrite a flag that came before the command.
         unset = None if level is parser else argparse.SUPPRESS

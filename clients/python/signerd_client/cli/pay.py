@@ -34,7 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--max-amount", metavar="AMOUNT", help="pay no more than this, in the policy's currency")
     flag("--reason", default="", metavar="TEXT", help="why, for whoever approves or audits")
     flag("--context", default="", type=_context, metavar="TEXT|@FILE", help="what the agent read, for reviewers")
-    flag("--label", action="append", default=[], type=_label, metavar="KEY=VALUE", help="for statements")
+    flag("--label", action="append", default=[], type=label, metavar="KEY=VALUE", help="for statements")
     flag("--wait", type=curl.seconds, metavar="SECONDS", help="wait this long for an approval")
     flag("-o", "--output", metavar="FILE", help="write the body there")
     flag("-i", "--include", action="store_true", help="put the status line and headers before the body")
@@ -166,7 +166,7 @@ def _context(text: str) -> str:
         raise argparse.ArgumentTypeError("that is not UTF-8 text. Save it as UTF-8 and try again") from None
 
 
-def _label(text: str) -> tuple[str, str]:
+def label(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise argparse.ArgumentTypeError("write it as KEY=VALUE")

@@ -44,9 +44,11 @@ def _task(task: pb.Task, currency: str) -> list[str]:
 
 def _lines(status: pb.GetStatusResponse, payments: list[pb.Payment]) -> list[str]:
     ended = status.HasField("task") and not status.task.open
-    idle = "its task has ended" if ended else "inactive, expired or not in the policy"
+    idle = "its task has ended" if ended else "not active"
     state = "FROZEN" if status.frozen else "active" if status.active else idle
     lines = [row("Agent", f"{status.agent} ({state})"), row("Wallet", status.address)]
+    if status.HasField("inactive"):
+        lines.insert(1, row("", f"{status.inactive.message} ({status.inactive.tag})"))
     if status.team:
         lines.append(row("Team", status.team))
     if status.HasField("task"):

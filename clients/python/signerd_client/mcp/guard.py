@@ -21,18 +21,14 @@ class Guard(httpx.AsyncBaseTransport):
 
     def __init__(self, status: pb.GetStatusResponse, tls: ssl.SSLContext) -> None:
         self._status = status
-        self._pinned = {_origin(httpx.URL(pin.origin)) for pin in status.pins}
         self._usual = httpx.AsyncClient(verify=tls)
         # No proxy, which would look the name up again. No reuse, since two names can share one checked address.
         self._direct = httpx.AsyncHTTPTransport(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, status = request.url, self._status
-        if status.frozen:
-            raise Denied(f"Agent {status.agent} is frozen.", code="PA_FROZEN", tag="fetch.frozen")
-        if not status.active:
-            raise Denied(f"Agent {status.agent} is not active.", code="PA_POLICY_INACTIVE", tag="fetch.inactive")
-        if _origin(url) in self._pinned:
+        _require_active(status)
+        if is_pinned(status, url):
             return await self._usual.send(request, stream=True)
         origin = f"{url.scheme}://{url.netloc.decode()}"
         if not status.asks_about_unknown_payees:
@@ -64,6 +60,25 @@ class Guard(httpx.AsyncBaseTransport):
     async def aclose(self) -> None:
         await self._usual.aclose()
         await self._direct.aclose()
+
+
+def is_pinned(status: pb.GetStatusResponse, url: httpx.URL) -> bool:
+    wanted = _origin(url)
+    return any(_origin(httpx.URL(pin.origin)) == wanted for pin in status.pins)
+
+
+def require_pin(status: pb.GetStatusResponse, url: httpx.URL) -> None:
+    _require_active(status)
+    if not is_pinned(status, url):
+        raise _refused("fetch.unpinned", f"{url.netloc.decode()} is not a seller that this agent may pay.")
+
+
+def _require_active(status: pb.GetStatusResponse) -> None:
+    if status.frozen:
+        raise Denied(f"Agent {status.agent} is frozen.", code="PA_FROZEN", tag="fetch.frozen")
+    if not status.active:
+        why = status.inactive.message or f"Agent {status.agent} is not active."
+        raise Denied(why, code="PA_POLICY_INACTIVE", tag="fetch.inactive")
 
 
 async def resolve(host: str) -> list[str]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from decimal import Decimal
 
 import httpx
 
@@ -18,7 +18,7 @@ from signerd_client.httpx_exchange import HttpxExchange
 from signerd_client.mcp import results
 from signerd_client.mcp.guard import Guard
 from signerd_client.mcp.results import Resource, Result
-from signerd_client.mcp.store import Quote, QuoteStore
+from signerd_client.mcp.store import Quote, QuoteStore, new_id
 from signerd_client.outcome import Outcome
 from signerd_client.purchase import Purchase
 from signerd_client.reply import CHALLENGE_HEADER, MAX_WAIT, Reply
@@ -38,10 +38,11 @@ PAYMENT_SECONDS = 600.0 + MAX_WAIT
 
 
 class Quotes:
-    def __init__(self, signer: AsyncSigner) -> None:
+    def __init__(self, signer: AsyncSigner, upstream: str = "", max_amount: str | None = None) -> None:
         self._signer = signer
+        self._max_amount = max_amount
         self._tls = httpx.create_ssl_context()
-        self._store = QuoteStore(signer)
+        self._store = QuoteStore(signer, upstream)
         self._attempts: dict[str, asyncio.Task[Result]] = {}
         self._resources: dict[str, Resource] = {}
 
@@ -59,7 +60,7 @@ class Quotes:
                     **(await _read(exchange.response)).start(),
                 }
         order = exchange.order
-        quote_id = f"mcp-{secrets.token_hex(12)}"
+        quote_id = new_id()
         quote = Quote(quote_id, quote_id, "", order.method, order.url, body * bool(order.body_hash), content_type)
         return await self._judge(quote, order, challenge)
 
@@ -71,6 +72,8 @@ class Quotes:
             url=order.url,
             method=order.method,
             body_hash=order.body_hash,
+            tool=order.tool,
+            max_amount=self._max_amount,
             header=challenge.header(CHALLENGE_HEADER),
             body=challenge.body,
             www_authenticate=challenge.header("WWW-Authenticate"),
@@ -127,13 +130,13 @@ class Quotes:
         return attempt
 
     async def _attempt(self, quote: Quote) -> Result:
-        purchase = Purchase(
-            request_id=quote.request_id, max_amount=quote.price, reason=quote.reason, context=quote.context
-        )
+        # The quote may be from before a restart with a lower maximum.
+        most = min(quote.price, self._max_amount, key=Decimal) if self._max_amount else quote.price
+        purchase = Purchase(request_id=quote.request_id, max_amount=most, reason=quote.reason, context=quote.context)
         try:
             resource = await self._buy(quote, purchase)
         except SignerError as error:
-            if purchase.paid and isinstance(error, _Unreachable):
+            if purchase.paid and isinstance(error, Unreachable):
                 return results.failure(purchase.lost(error.__cause__ or error))
             purchase.failed(error)
             return results.failure(error)
@@ -187,11 +190,11 @@ class Quotes:
             async with asyncio.timeout(seconds), client as http:
                 yield guard, http
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
-            raise _Unreachable(f"The seller gave no usable answer ({describe(error)}).") from error
+            raise Unreachable(f"The seller gave no usable answer ({describe(error)}).") from error
 
 
-class _Unreachable(SignerError):
-    pass
+class Unreachable(SignerError):
+    """The seller gave no usable answer."""
 
 
 def _request(http: httpx.AsyncClient, url: str, method: str, body: str, content_type: str) -> httpx.Request:

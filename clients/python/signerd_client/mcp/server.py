@@ -12,7 +12,6 @@ from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.mcp import results
 from signerd_client.mcp.quotes import Quotes
 from signerd_client.mcp.results import Result
-from signerd_client.memory import Memory
 from signerd_client.signer import AsyncSigner
 
 MAX_SELLERS = 200
@@ -69,6 +68,11 @@ def build(signer: AsyncSigner) -> MCPServer[None]:
         """
         return await _answer(quotes.get(url, method, body, content_type))
 
+    add_paying_tools(server, signer, quotes)
+    return server
+
+
+def add_paying_tools(server: MCPServer[None], signer: AsyncSigner, quotes: Quotes) -> None:
     @server.tool(
         title="Pay a quote",
         annotations=ToolAnnotations(
@@ -78,7 +82,7 @@ def build(signer: AsyncSigner) -> MCPServer[None]:
     )
     async def pay_quote(
         call: Context,
-        quote_id: Annotated[str, Field(max_length=200, description="From get_price or get_quote.")],
+        quote_id: Annotated[str, Field(max_length=200, description="From the quote.")],
         reason: Annotated[str, Field(max_length=2000, description="Why, for the person who approves or audits.")] = "",
         offset: Annotated[int, Field(ge=0, description="An earlier answer's next_offset, to read on.")] = 0,
     ) -> CallToolResult:
@@ -103,20 +107,15 @@ def build(signer: AsyncSigner) -> MCPServer[None]:
         """Shows this agent's limits, what is left of its budgets, the sellers that it may pay and its payments."""
         return await _answer(_status(signer, payments))
 
-    return server
-
-
-async def serve(signer: AsyncSigner) -> None:
-    signer.connection.memory = Memory.on_disk()
-    async with signer:
-        await build(signer).run_stdio_async()
-
 
 async def _answer(work: Awaitable[Result]) -> CallToolResult:
     try:
-        result = await work
+        return worded(await work)
     except SignerError as error:
-        result = results.failure(error)
+        return worded(results.failure(error))
+
+
+def worded(result: Result) -> CallToolResult:
     return CallToolResult(
         content=[TextContent(type="text", text=json.dumps(result, ensure_ascii=False))],
         structured_content=result,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -33,14 +34,20 @@ class Quote:
     receipt: dict[str, Any] | None = None
     #: Its last result, without the content, once there is no more to do.
     final: dict[str, Any] | None = None
+    #: For a paid MCP tool, its name. `body` is then its arguments.
+    tool: str = ""
+
+
+def new_id() -> str:
+    return f"mcp-{secrets.token_hex(12)}"
 
 
 class QuoteStore:
-    """Those of one agent or task."""
+    """Those of one agent or task, for URLs or for the tools of the MCP server at `upstream`."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Calls, upstream: str) -> None:
         self._memory = calls.connection.memory
-        self._key = Unfinished(calls).key("quotes")
+        self._key = Unfinished(calls).key("quotes", upstream)
 
     def add(self, quote: Quote) -> None:
         """Forgets an older quote if need be, sparing those that are held or half paid while there are others."""

@@ -26,6 +26,7 @@ from signerd_client.reply import Reply
 from signerd_client.sign_in import sign_in
 from signerd_client.signer import AsyncSigner, Signer
 from signerd_client.x402 import scope
+from signerd_client.x402.tool_order import tool_order
 
 GetHeader = Callable[[str], str | None]
 
@@ -34,6 +35,8 @@ GetHeader = Callable[[str], str | None]
 class _Seen:
     challenge: Reply
     purchase: Purchase
+    #: The SDK's reading of the challenge, which it hands back at the next step.
+    parsed: Any = None
     order: Order = field(init=False)
     #: For the one more try that the SDK allows.
     requoted: Payment | None = None
@@ -45,12 +48,14 @@ _seen: ContextVar[_Seen] = ContextVar("signerd_challenge")
 class _Seam(x402HTTPClientBase):
     _calls: Calls
     _method: str
+    _mcp_url: str
 
     def get_payment_required_response(self, get_header: GetHeader, body: Any = None) -> Any:
         # The signer gets the seller's own text: the SDK's models drop keys that the payment must echo.
         raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-        _seen.set(_Seen(Reply(402, get_header, raw), scope.current.get() or Purchase()))
-        return super().get_payment_required_response(get_header, body)
+        parsed = super().get_payment_required_response(get_header, body)
+        _seen.set(_Seen(Reply(402, get_header, raw), scope.current.get() or Purchase(), parsed))
+        return parsed
 
     def encode_payment_signature_header(self, payload: Any) -> dict[str, str]:
         paid = _seen.get().purchase.paid
@@ -65,8 +70,14 @@ class _Seam(x402HTTPClientBase):
             proof = None if hooked else await sign_in(self._calls, seen.order, seen.challenge)
         return {proof.header_name: proof.header_value} if proof else hooked
 
-    async def _create(self) -> Any:
-        seen = _seen.get()
+    async def _create(self, payment_required: Any) -> Any:
+        seen = _seen.get(None)
+        # The SDK's MCP clients call this step alone.
+        if seen is None or seen.parsed is not payment_required:
+            raw = payment_required.model_dump_json(by_alias=True, exclude_none=True).encode()
+            seen = _Seen(Reply(402, dict[str, str]().get, raw), scope.current.get() or Purchase())
+            with scope.as_sdk_errors():
+                seen.order = await tool_order(self._calls, seen.challenge, self._mcp_url)
         with scope.as_sdk_errors(), seen.purchase.explaining():
             if seen.purchase.options.wait_for_approval:
                 raise InvalidRequest("The SDK's own transports cannot wait for an approval: use signerd_client.x402's.")
@@ -82,17 +93,21 @@ class _Seam(x402HTTPClientBase):
 
 
 class SignerdClient(_Seam, x402HTTPClient):
-    """For the SDK's httpx clients. They do not pass on the request's method, so `method` is reported for all."""
+    """For the SDK's httpx and MCP clients.
 
-    def __init__(self, signer: AsyncSigner, method: str = "GET") -> None:
+    The first do not pass on the request's method, so `method` is reported for all. The second do not pass on the
+    server's URL, which is `mcp_url`.
+    """
+
+    def __init__(self, signer: AsyncSigner, method: str = "GET", *, mcp_url: str = "") -> None:
         x402HTTPClient.__init__(self, x402Client())
-        self._calls, self._method = asyncio_calls(signer), method
+        self._calls, self._method, self._mcp_url = asyncio_calls(signer), method, mcp_url
 
     async def handle_payment_required(self, payment_required: Any, request_url: str) -> dict[str, str] | None:
         return await self._sign_in(request_url, await super().handle_payment_required(payment_required, request_url))
 
     async def create_payment_payload(self, payment_required: Any) -> Any:
-        return await self._create()
+        return await self._create(payment_required)
 
     async def process_payment_result(
         self, payment_payload: Any, get_header: GetHeader, status: int
@@ -103,15 +118,15 @@ class SignerdClient(_Seam, x402HTTPClient):
 class SignerdClientSync(_Seam, x402HTTPClientSync):
     """For the SDK's requests clients. They do not pass on the request's method, so `method` is reported for all."""
 
-    def __init__(self, signer: Signer, method: str = "GET") -> None:
+    def __init__(self, signer: Signer, method: str = "GET", *, mcp_url: str = "") -> None:
         x402HTTPClientSync.__init__(self, x402ClientSync())
-        self._calls, self._method = blocking_calls(signer), method
+        self._calls, self._method, self._mcp_url = blocking_calls(signer), method, mcp_url
 
     def handle_payment_required(self, payment_required: Any, request_url: str) -> dict[str, str] | None:
         return blocking.run(self._sign_in(request_url, super().handle_payment_required(payment_required, request_url)))
 
     def create_payment_payload(self, payment_required: Any) -> Any:
-        return blocking.run(self._create())
+        return blocking.run(self._create(payment_required))
 
     def process_payment_result(self, payment_payload: Any, get_header: GetHeader, status: int) -> ProcessPaymentResult:
         return blocking.run(self._conclude(get_header, status))

@@ -1,0 +1,68 @@
+"""`signerd-client proxy`: pays for any program that takes a base URL."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import ipaddress
+import os
+import re
+import signal
+from contextlib import suppress
+
+from signerd_client.cli import curl, output, pay
+from signerd_client.errors import InvalidRequest
+from signerd_client.options import Options
+from signerd_client.proxy.headers import amount
+from signerd_client.signer import AsyncSigner
+
+SECRET = "SIGNERD_PROXY_SECRET"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    add_listening_flags(parser, "127.0.0.1:8402")
+    flag("--max-amount", metavar="AMOUNT", help="pay no more than this for one request, whatever its headers say")
+    flag("--reason", metavar="TEXT", help="why, for requests that give no reason")
+    flag("--label", action="append", default=[], type=pay.label, metavar="KEY=VALUE", help="for statements")
+
+
+def add_listening_flags(parser: argparse.ArgumentParser, default: str) -> None:
+    flag = parser.add_argument
+    flag("--listen", default=default, metavar="HOST:PORT", help=f"port 0 is any free one (default: {default})")
+    flag("--allow-host", action="append", default=[], metavar="NAME", help="another name by which callers reach it")
+    flag("--wait", type=curl.seconds, metavar="SECONDS", help="keep a held request waiting this long for an approval")
+
+
+async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
+    from signerd_client.proxy.server import listen, serving
+
+    secret = os.environ.get(SECRET, "").strip()
+    if secret and not re.fullmatch(r"[A-Za-z0-9_-]{20,200}", secret):
+        raise InvalidRequest(f"{SECRET} takes 20 to 200 letters, digits, - and _. Try `openssl rand -hex 16`.")
+    most = None if flags.max_amount is None else amount(flags.max_amount, "--max-amount")
+    defaults = Options(max_amount=most, reason=flags.reason, labels=dict(flags.label), wait_for_approval=flags.wait)
+    status = await signer.status()
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    with listen(flags.listen) as listener:
+        hosts = [flags.listen.rpartition(":")[0], *flags.allow_host]
+        async with serving(signer, listener, defaults, lambda line, _: tell(line), secret=secret, hosts=hosts) as base:
+            print(base, flush=True)
+            example = status.pins[0].name if status.pins else "PAYEE"
+            tell(f"Paying for {status.agent}. Whoever has that URL can spend: add /{example}/PATH to it.")
+            warn_if_exposed(listener.getsockname()[0])
+            await stop.wait()
+    return output.OK
+
+
+def warn_if_exposed(host: str) -> None:
+    if not ipaddress.ip_address(host).is_loopback:
+        tell("Warning: the proxy listens beyond this machine, and its secret travels there without encryption.")
+
+
+def tell(line: str) -> None:
+    """A log that nobody reads any more must not cost an answer that has been paid for."""
+    with suppress(OSError):
+        output.warn(line)

@@ -1,0 +1,70 @@
+"""Quotes for the tools of one paid MCP server."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx
+from mcp import MCPError
+from mcp.types import CallToolResult, Tool
+
+from signerd_client.errors import InvalidRequest
+from signerd_client.mcp.guard import require_pin
+from signerd_client.mcp.quotes import Quotes, Unreachable
+from signerd_client.mcp.results import Resource, Result
+from signerd_client.mcp.store import Quote, new_id
+from signerd_client.mcp.tool_exchange import ToolExchange
+from signerd_client.mcp.upstream import Upstream
+from signerd_client.purchase import Purchase
+from signerd_client.signer import AsyncSigner
+from signerd_client.text import describe
+
+MAX_ARGUMENTS = 1_000_000
+
+
+class ToolQuotes(Quotes):
+    def __init__(self, signer: AsyncSigner, upstream: Upstream, max_amount: str | None) -> None:
+        super().__init__(signer, upstream.url, max_amount)
+        self._upstream = upstream
+
+    async def tools(self) -> list[Tool]:
+        async with self._reaching():
+            return await self._upstream.list_tools()
+
+    async def ask(self, tool: str, arguments: dict[str, Any]) -> CallToolResult | Result:
+        """The tool's own result if it is free, and else a quote."""
+        body = json.dumps(arguments)
+        if len(body) > MAX_ARGUMENTS:
+            raise InvalidRequest(f"A tool's arguments may have up to {MAX_ARGUMENTS:,} characters.")
+        exchange = ToolExchange(self._upstream, self._upstream.url, tool, arguments)
+        async with self._reaching():
+            challenge = await exchange.send()
+        assert exchange.result is not None
+        if not challenge.asks_for_x402:
+            return exchange.result
+        quote_id = new_id()
+        quote = Quote(quote_id, quote_id, "", "POST", self._upstream.url, body, "", tool=tool)
+        return {**await self._judge(quote, exchange.order, challenge), "tool": tool}
+
+    def bought(self, quote_id: str) -> CallToolResult | None:
+        resource = self._resources.get(quote_id)
+        return CallToolResult.model_validate_json(resource.content) if resource else None
+
+    async def _buy(self, quote: Quote, purchase: Purchase) -> Resource:
+        exchange = ToolExchange(self._upstream, quote.url, quote.tool, json.loads(quote.body))
+        async with self._reaching():
+            await purchase.make(self._signer, exchange)
+        assert exchange.result is not None
+        whole = exchange.result.model_dump_json(by_alias=True, exclude_none=True)
+        return Resource(400 if exchange.result.is_error else 200, "application/json", "text", whole, False)
+
+    @asynccontextmanager
+    async def _reaching(self) -> AsyncIterator[None]:
+        require_pin(await self._signer.status(), httpx.URL(self._upstream.url))
+        try:
+            yield
+        except MCPError as error:
+            raise Unreachable(f"The seller's MCP server gave no usable answer ({describe(error)}).") from error

@@ -1,0 +1,94 @@
+"""Keeps a session with a seller's MCP server, and opens another when that one has gone."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
+from mcp.types import CONNECTION_CLOSED, CallToolResult, Tool
+
+from signerd_client import httpx_exchange
+from signerd_client.text import describe
+
+T = TypeVar("T")
+
+MAX_PAGES = 20
+
+
+class Upstream:
+    """Whatever goes wrong is raised as an MCPError. The SDK follows no redirect to another origin."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._holder: asyncio.Task[None] | None = None
+        self._client: asyncio.Future[Client] | None = None
+
+    async def list_tools(self) -> list[Tool]:
+        async def pages(client: Client) -> list[Tool]:
+            tools, cursor = [], None
+            for _ in range(MAX_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    break
+            return tools
+
+        return await self._use(pages)
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], read_timeout_seconds: float, *, meta: Any
+    ) -> CallToolResult:
+        return await self._use(lambda client: client.call_tool(name, arguments, read_timeout_seconds, meta=meta))
+
+    async def close(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder:
+            holder.cancel()
+            await asyncio.wait([holder])
+
+    async def _use(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        try:
+            client, holder = await self._connected(), self._holder
+            try:
+                return await work(client)
+            except SessionNotFoundError:
+                # The server has restarted, and did nothing with the request.
+                if self._holder is holder:
+                    await self.close()
+                return await work(await self._connected())
+        except MCPError:
+            raise
+        except Exception as error:  # the SDK also raises its HTTP library's errors, and pydantic's
+            raise _broken(error) from error
+
+    async def _connected(self) -> Client:
+        if self._client is None or self._holder is None or self._holder.done():
+            self._client = asyncio.get_running_loop().create_future()
+            self._holder = asyncio.create_task(self._hold(self._client))
+        return await asyncio.shield(self._client)
+
+    async def _hold(self, ready: asyncio.Future[Client]) -> None:
+        """A client must be entered and left by one task, and a call's own task does not last."""
+        transport = streamable_http_client(self.url, keep_open_on_network_error=True)
+        try:
+            # A result that has been paid for is not thrown away for breaking its schema.
+            async with Client(
+                transport, read_timeout_seconds=httpx_exchange.TIMEOUT, validate_tool_results=False
+            ) as client:
+                ready.set_result(client)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if not ready.done():
+                ready.set_exception(_broken(error))
+        finally:
+            ready.cancel()
+
+
+def _broken(error: BaseException) -> MCPError:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error if isinstance(error, MCPError) else MCPError(CONNECTION_CLOSED, describe(error))

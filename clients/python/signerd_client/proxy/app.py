@@ -1,0 +1,212 @@
+"""The ASGI application: takes each request to its payee's pinned origin as one purchase, and streams the answer."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from typing import Any
+
+import httpx
+
+from signerd_client import httpx_exchange
+from signerd_client.calls import Calls, denial
+from signerd_client.errors import Denied, Pending, SignerError
+from signerd_client.gen import signer_pb2 as pb
+from signerd_client.httpx_exchange import HttpxExchange
+from signerd_client.options import Options
+from signerd_client.outcome import Outcome
+from signerd_client.proxy import failures, headers
+from signerd_client.proxy.addresses import Address, Rejected, admit, secret_inside
+from signerd_client.proxy.sequels import Sequels
+from signerd_client.purchase import Purchase
+from signerd_client.spool import IN_MEMORY, Spool
+from signerd_client.text import describe
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+MAX_BODY = 2 * 1024**3
+#: How long the pins are taken from memory. Every payment is judged by the policy of its own moment.
+PINS_SECONDS = 1.0
+_NAMES_SHOWN = 20
+
+
+class Proxy:
+    """`say(line, is_trouble)` hears of each payment and each failure of one. No line has the secret or a query."""
+
+    def __init__(
+        self, calls: Calls, secret: str, hosts: Collection[str], defaults: Options, say: Callable[[str, bool], None]
+    ) -> None:
+        self._calls, self._secret, self._hosts, self._defaults, self._say = calls, secret, hosts, defaults, say
+        # Only for its transports, which follow the environment's proxies and keep no cookies.
+        self._http = httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=20))
+        self._sequels = Sequels()
+        self._origins: dict[str, str] = {}
+        self._inactive: pb.Denied | None = None
+        self._fresh_until = 0.0
+        self._refreshing = asyncio.Lock()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        try:
+            given, hosts = httpx.Headers(scope["headers"]), (*self._hosts, scope["server"][0])
+            address = admit(given, scope["raw_path"], scope["query_string"], self._secret, hosts)
+            options = headers.options(given, self._defaults)
+            url = address.at(await self.origin_of(address.payee))
+            exchange = await self._exchange(scope["method"], url, given, receive)
+            await _while_connected(receive, self._buy(exchange, options, address, send))
+        except SignerError as error:
+            await _fail(send, error)
+        except _HungUp:
+            pass
+
+    async def origins(self) -> dict[str, str]:
+        """By payee's name."""
+        async with self._refreshing:
+            if time.monotonic() >= self._fresh_until:
+                status = await self._calls.status()
+                self._origins = {pin.name: pin.origin for pin in status.pins}
+                self._inactive = None if status.active else status.inactive
+                self._fresh_until = time.monotonic() + PINS_SECONDS
+        return self._origins
+
+    async def origin_of(self, payee: str) -> str:
+        origins = await self.origins()
+        if self._inactive is not None:
+            raise denial(self._inactive)
+        if payee not in origins:
+            names = ", ".join(sorted(origins)[:_NAMES_SHOWN]) + ", ..." * (len(origins) > _NAMES_SHOWN)
+            why = f"After the base URL comes a payee's name, and {payee[:80]!r} is not one of these: {names or 'none'}."
+            raise Denied(why, code="PA_PAYEE_NOT_ALLOWED", tag="fetch.unpinned")
+        return origins[payee]
+
+    async def _exchange(self, method: str, url: httpx.URL, given: httpx.Headers, receive: Receive) -> HttpxExchange:
+        if int(given.get("content-length", 0)) > MAX_BODY:
+            raise _too_large()
+        try:
+            body = await Spool.collect(_body(receive, self._secret.encode()))
+        except OSError as error:
+            raise Rejected(507, "proxy.disk", f"The request's body cannot be kept: {error.strerror}.") from None
+        passed = headers.for_seller(given, self._secret)
+        passed["host"] = url.netloc.decode()
+        if body.size or "content-length" in given or "transfer-encoding" in given:
+            passed["content-length"] = str(body.size)
+        # The caller has its own limit for an answer, and hangs up at it.
+        limits = httpx.Timeout(httpx_exchange.TIMEOUT, read=None).as_dict()
+        request = httpx.Request(method, url, headers=passed, stream=body, extensions={"timeout": limits})
+        transport = self._http._transport_for_url(url)
+        if body.size > IN_MEMORY:
+            # It hashes the body, and other callers' streams must go on meanwhile.
+            return await asyncio.to_thread(HttpxExchange, transport, request)
+        return HttpxExchange(transport, request)
+
+    async def _buy(self, exchange: HttpxExchange, options: Options, address: Address, send: Send) -> None:
+        order, url = exchange.order, httpx.URL(exchange.order.url)
+        purchase = self._sequels.purchase(order, options)
+        what = f"{order.method} {address.payee}{address.rest.partition('?')[0][:200]}"
+        try:
+            try:
+                await _make(purchase, self._calls, exchange)
+            except SignerError as error:
+                await exchange.drop()
+                self._sequels.note_failure(order, options, purchase, error)
+                self._say(f"{what}: {_told(error)}", True)
+                await _fail(send, error, headers.receipt(purchase, 400, address, url))
+                return
+            response = exchange.answer(purchase)
+            self._sequels.note_answer(order, options, purchase, response)
+            if paid := purchase.paid:
+                cost = f"{paid.payment.cost} {paid.payment.currency}"
+                line = f"{what}: {cost}, {paid.outcome} ({response.status_code}), request id {paid.request_id}"
+                self._say(line, paid.outcome is not Outcome.DELIVERED)
+            ours = headers.receipt(purchase, response.status_code, address, url)
+            theirs = [pair for pair in headers.for_caller(response.headers, address, url) if pair not in ours]
+            await send({"type": "http.response.start", "status": response.status_code, "headers": theirs + ours})
+            await _relay(response, order.method, purchase, send)
+        except (SignerError, httpx.HTTPError) as error:
+            # Leaving the response unfinished cuts the connection, which is how the caller learns of it.
+            self._say(f"{what}: {error if isinstance(error, SignerError) else describe(error)}", True)
+        finally:
+            await exchange.drop()
+
+
+class _HungUp(Exception):
+    pass
+
+
+async def _make(purchase: Purchase, calls: Calls, exchange: HttpxExchange) -> None:
+    try:
+        await purchase.make(calls, exchange)
+    except httpx.HTTPError as error:
+        if purchase.paid:
+            raise purchase.lost(error) from error
+        unreachable = failures.SellerUnreachable(f"The seller gave no usable answer ({describe(error)}).")
+        purchase.failed(unreachable)
+        raise unreachable from error
+
+
+async def _relay(response: httpx.Response, method: str, purchase: Purchase, send: Send) -> None:
+    empty = method == "HEAD" or response.status_code in (204, 304)
+    length = response.headers.get("content-length", "")
+    missing = 0 if empty else int(length) if length.isdecimal() else math.inf
+    try:
+        async for chunk in response.aiter_raw():
+            missing -= len(chunk)
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    except asyncio.CancelledError as error:
+        # A caller that timed out will ask again. One that leaves a stream of events has had what it wanted.
+        events = response.headers.get("content-type", "").startswith("text/event-stream")
+        if purchase.paid and response.is_success and missing and not events:
+            purchase.failed(error)
+        raise
+    await send({"type": "http.response.body"})
+
+
+async def _while_connected(receive: Receive, work: Awaitable[None]) -> None:
+    """Nothing is bought, or read from a seller, for a caller that has gone."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        leaving.cancel()
+        working.cancel()
+        await asyncio.wait([working])
+    if not working.cancelled():
+        working.result()
+
+
+async def _body(receive: Receive, secret: bytes) -> AsyncIterator[bytes]:
+    size, tail, more = 0, b"", True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise _HungUp
+        chunk, more = message.get("body", b""), message.get("more_body", False)
+        size, seen = size + len(chunk), tail + chunk
+        if size > MAX_BODY:
+            raise _too_large()
+        if secret in seen:
+            raise secret_inside("body")
+        tail = seen[-len(secret) :]
+        yield chunk
+
+
+def _too_large() -> Rejected:
+    return Rejected(413, "proxy.too_large", f"A request's body may have up to {MAX_BODY:,} bytes.")
+
+
+async def _fail(send: Send, error: SignerError, receipt: headers.Pairs | None = None) -> None:
+    status, ours, body = failures.answer(error)
+    await send({"type": "http.response.start", "status": status, "headers": list(dict((receipt or []) + ours).items())})
+    await send({"type": "http.response.body", "body": body})
+
+
+def _told(error: SignerError) -> str:
+    if isinstance(error, Pending):
+        return f"held. {error.message} The owner answers with `signerd approve {error.approval_id}`."
+    return f"denied ({error.tag}). {error.message}" if isinstance(error, Denied) else error.message

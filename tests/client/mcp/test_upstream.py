@@ -1,0 +1,152 @@
+"""Paid MCP tools, against the official SDK's seller and facilitator, settling on anvil."""
+
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+from decimal import Decimal
+from types import SimpleNamespace
+
+import pytest
+from mcp import Client, StdioServerParameters
+from x402.mcp.client import x402MCPSession
+
+from signerd_client import AsyncSigner, Denied, InvalidRequest
+from signerd_client.mcp.tools import call_tool
+from signerd_client.mcp.upstream_server import RECEIPT, offering
+from signerd_client.x402 import SignerdClient, purchase
+
+pytestmark = pytest.mark.slow
+
+OSLO = {"city": "Oslo"}
+
+
+@pytest.fixture
+def tools(world):
+    before = world.chain.balance(world.tools.pay_to)
+    world.tools.earned = lambda: world.chain.balance(world.tools.pay_to) - before
+    return world.tools
+
+
+@pytest.fixture
+async def agent(world):
+    async with AsyncSigner.from_file(world.credential("researcher")) as signer:
+        yield signer
+
+
+@asynccontextmanager
+async def hosting(agent, tools, max_amount=None):
+    async with offering(agent, tools.url, max_amount and Decimal(max_amount)) as server, Client(server) as host:
+        yield host
+
+
+async def consequential(host):
+    return {tool.name for tool in (await host.list_tools()).tools if tool.meta["consequentialHint"]}
+
+
+async def test_a_tool_gives_a_quote_and_only_pay_quote_spends(agent, tools):
+    async with hosting(agent, tools) as host:
+        assert await consequential(host) == {"pay_quote"}
+        quote = (await host.call_tool("get_weather", OSLO)).structured_content
+        assert (quote["status"], quote["price"], tools.earned()) == ("quoted", "0.01", 0)
+        for _ in range(2):
+            paid = await host.call_tool("pay_quote", {"quote_id": quote["quote_id"]})
+            assert [block.type for block in paid.content] == ["text", "text", "image"]
+            assert json.loads(paid.content[1].text) == {"get_weather": OSLO}
+            assert paid.meta[RECEIPT]["outcome"] == "delivered" and paid.meta[RECEIPT]["transaction"]
+    assert tools.earned() == 10_000
+    assert (await agent.payments(1))[0].path == "/mcp#get_weather"
+
+
+async def test_the_command_pays_at_once_within_a_stated_maximum(world, tools):
+    flags = ["mcp", f"--upstream={tools.url}", "--max-amount=0.05", f"--credential={world.credential('researcher')}"]
+    command = StdioServerParameters(command=sys.executable, args=["-m", "signerd_client", *flags], env=dict(os.environ))
+    async with Client(command) as host:
+        assert await consequential(host) >= {"get_weather", "get_report", "get_time"}
+        assert (await host.call_tool("get_weather", OSLO)).meta[RECEIPT]["status"] == "paid"
+        assert (await host.call_tool("get_report", {})).structured_content["tag"] == "cap.caller"
+    assert tools.earned() == 10_000
+
+
+async def test_a_free_tool_passes_through_and_cannot_take_one_of_our_names(agent, tools):
+    async with hosting(agent, tools) as host:
+        names = [tool.name for tool in (await host.list_tools()).tools]
+        assert names.count("pay_quote") == names.count("seller_pay_quote") == 1
+        assert json.loads((await host.call_tool("get_time", {})).content[0].text) == {"get_time": {}}
+        assert json.loads((await host.call_tool("seller_pay_quote", {})).content[0].text) == {"pay_quote": {}}
+
+
+async def test_prices_go_by_the_tools_name(agent, tools):
+    prices = {"tools": {"TOOL get_weather": "0.01"}}
+    async with agent.open_task("1", prices=prices) as task, hosting(task, tools, "1") as host:
+        assert (await host.call_tool("get_news", {})).structured_content["tag"] == "route.unlisted"
+        assert not (await host.call_tool("get_weather", OSLO)).is_error
+        await agent.close_task(task.id)
+        assert (await host.call_tool("get_time", {})).structured_content["tag"] == "fetch.inactive"
+    assert tools.earned() == 10_000
+
+
+async def test_a_held_tool_is_paid_after_its_approval(world, agent, tools):
+    async with hosting(agent, tools, "1") as host:
+        held = (await host.call_tool("get_report", {})).structured_content
+        world.answer(held["approval_id"], True)
+        assert (await host.call_tool("pay_quote", {"quote_id": held["quote_id"]})).meta[RECEIPT]["price"] == "0.75"
+    assert tools.earned() == 750_000
+
+
+async def test_a_lost_answer_is_not_paid_for_again(agent, tools):
+    async with hosting(agent, tools, "1") as host:
+        tools.lose_answers = 1
+        assert (await host.call_tool("get_news", OSLO)).structured_content["status"] == "unconfirmed"
+        assert (await host.call_tool("get_news", OSLO)).structured_content["outcome"] == "unknown"
+    assert tools.earned() == 10_000
+
+
+async def test_a_tool_that_fails_after_its_payment_is_refused(agent, tools):
+    async with hosting(agent, tools, "1") as host:
+        failed = await host.call_tool("get_weather", {"fail": True})
+    assert failed.is_error and failed.meta[RECEIPT]["outcome"] == "refused"
+
+
+async def test_an_unpinned_server_is_not_contacted(world, agent):
+    route = world.stranger.route()
+    with pytest.raises(InvalidRequest, match="pin it"):
+        async with offering(agent, route.url, None):
+            pass
+    assert route.visits == []
+
+
+async def test_python_pays_with_the_mcp_packages_client(agent, tools):
+    async with Client(tools.url) as client:
+        result, paid = await call_tool(agent, client, tools.url, "get_weather", OSLO, max_amount="0.01")
+    assert "Oslo" in result.content[0].text and paid.settlement.success and tools.earned() == 10_000
+
+
+class VersionOne:
+    """x402MCPSession is written for version 1 of the `mcp` package, which had other names and took a timedelta."""
+
+    def __init__(self, client):
+        self._client = client
+
+    async def call_tool(self, name, arguments, read_timeout_seconds, meta=None):
+        got = await self._client.call_tool(name, arguments, read_timeout_seconds.total_seconds(), meta=meta)
+        return SimpleNamespace(**dict(got), isError=got.is_error, structuredContent=got.structured_content)
+
+
+@pytest.mark.parametrize("named", [False, True])
+async def test_the_sdks_own_session_pays(agent, tools, named):
+    async with Client(tools.url) as client:
+        session = x402MCPSession(VersionOne(client), SignerdClient(agent, **{"mcp_url": tools.url} if named else {}))
+        for _ in range(2):
+            assert (await session.call_tool("get_weather", OSLO)).payment_response.success
+        with pytest.raises(Denied) as denied, purchase(max_amount="0.001"):
+            await session.call_tool("get_weather", OSLO)
+    assert (denied.value.tag, tools.earned()) == ("cap.caller", 20_000)
+    assert (await agent.payments(1))[0].path.endswith("#get_weather")
+
+
+async def test_the_sdks_own_session_pays_no_address_without_a_pin(agent, tools):
+    async with Client(tools.url) as client, agent.open_task("1", payees=["shop"]) as task:
+        with pytest.raises(Denied):
+            await x402MCPSession(VersionOne(client), SignerdClient(task)).call_tool("get_weather", OSLO)
+    assert tools.earned() == 0

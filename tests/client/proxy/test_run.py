@@ -1,0 +1,96 @@
+"""`signerd-client run`."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from signerd_client.cli import main
+
+pytestmark = pytest.mark.slow
+
+CURL = "curl -s --noproxy '*'"
+
+
+@pytest.fixture
+def run(world, signer, capfd, monkeypatch):
+    monkeypatch.setenv("SIGNERD_CREDENTIAL", str(world.credential("researcher")))
+
+    def running(*arguments):
+        before = signer.list_tasks()
+        code = main(["run", *arguments])
+        assert signer.list_tasks() == before
+        return code, *capfd.readouterr()
+
+    return running
+
+
+def test_a_command_spends_its_budget_and_no_more(world, run):
+    script = f'for i in 1 2 3; do {CURL} "$SHOP"; echo; done; exit 7'
+    with world.expecting(20_000):
+        code, out, err = run("--budget=0.025", "--base-url=SHOP=shop/weather", "--", "sh", "-c", script)
+    first, second, third = map(json.loads, filter(None, out.splitlines()))
+    assert (code, first, second["weather"], third["error"]["tag"]) == (7, second, "sunny", "budget.task")
+    assert re.fullmatch(rf"Task \S+ spent 0.02 of 0.025 USD: 0.02 at {world.official.url}\.", err.splitlines()[-1])
+
+
+def test_the_tasks_payees_and_routes_bind_the_proxy(seller, run):
+    route = seller.route()
+    script = f"{CURL} $SIGNERD_PROXY/scripted{httpx.URL(route.url).path} -X GET $SIGNERD_PROXY/shop/report"
+    _, out, _ = run("--budget=1", "--price=shop:GET /weather=0.01", "--", "sh", "-c", script)
+    assert [json.loads(line)["error"]["tag"] for line in out.splitlines()] == ["fetch.unpinned", "route.unlisted"]
+    assert route.visits == []
+
+
+def test_the_command_gets_nothing_that_spends_as_its_parent(world, run, monkeypatch):
+    parent = world.credential("researcher")
+    outer = "http://127.0.0.1:1/" + "s" * 32
+    inherited = {"COPY": str(parent), "TEXT": parent.read_text(), "SIGNERD_PROXY": outer, "LLM": f"{outer}/llm"}
+    for name, value in (inherited | {"KEPT": "yes"}).items():
+        monkeypatch.setenv(name, value)
+    script = 'echo "${COPY-}${TEXT-}${LLM-}$KEPT"; echo "$SIGNERD_PROXY"; echo "${SIGNERD_CREDENTIAL-none}"'
+    _, out, _ = run("--budget=1", "--", "sh", "-c", f'{script}; cat "$SIGNERD_CREDENTIAL"')
+    kept, base, file, text = out.split("\n", 3)
+    assert kept == "yes" and base != outer and json.loads(text)["task"] and not Path(file).exists()
+    assert run("--budget=1", "--proxy-only", "--", "sh", "-c", script)[1].splitlines()[2] == "none"
+
+
+def test_a_command_that_cannot_run_or_is_killed_leaves_no_task(run, tmp_path):
+    (tmp_path / "garbage").write_bytes(b"\0")
+    assert run("--budget=1", "--", str(tmp_path / "garbage"))[0] == 126
+    (tmp_path / "garbage").chmod(0o700)
+    assert run("--budget=1", "--", str(tmp_path / "garbage"))[0] == 126
+    assert run("--budget=1", "--", "no-such-command")[0] == 127
+    assert run("--budget=1", "--", "sh", "-c", "kill -9 $$")[0] == 137
+    assert run("--budget=1")[0] == 1
+    code, out, err = run("--budget=lots", "--", "echo", "ran")
+    assert (code, out) == (1, "") and "budget" in err
+
+
+def test_signals_reach_the_command_and_the_task_is_closed(world, signer):
+    before = signer.list_tasks()
+    script = "trap 'echo int' INT; trap 'echo hup' HUP; trap 'exit 9' TERM; echo up; while :; do sleep 0.05; done"
+    command = [sys.executable, "-m", "signerd_client", "run", "--budget=1", "--", "sh", "-c", script]
+    environment = os.environ | {"SIGNERD_CREDENTIAL": str(world.credential("researcher"))}
+
+    def heed_signals():
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=heed_signals, **pipes) as run:
+        try:
+            assert run.stdout.readline() == "up\n" and len(signer.list_tasks()) == len(before) + 1
+            for number, heard in ((signal.SIGINT, "int\n"), (signal.SIGHUP, "hup\n")):
+                run.send_signal(number)
+                assert run.stdout.readline() == heard
+        finally:
+            run.terminate()
+        [line] = run.stderr
+    assert run.returncode == 9 and "spent 0" in line and signer.list_tasks() == before
