@@ -88,12 +88,9 @@ def _link(link: Path, file: Path) -> None:
     """To the file's own name, which is what stays when the platform puts a new version behind it."""
     if link.is_symlink() and link.readlink() == file:
         return
-    if link.exists() and not link.is_symlink():
-        # `policy apply` of another file leaves a copy of it here.
-        if link.name == "policy.toml":
-            link.replace(link.with_name("policy.toml.old"))
-        elif not (link.is_file() and file.is_file() and link.read_bytes() == file.read_bytes()):
-            raise SignerdError(f"{link} is not the same as {file}, and is not overwritten. Remove one of them.")
+    is_own = link.exists() and not link.is_symlink()
+    if is_own and not (link.is_file() and file.is_file() and link.read_bytes() == file.read_bytes()):
+        raise SignerdError(f"{link} is not the same as {file}, and is not overwritten. Remove one of them.")
     draft = link.with_name(".link")
     draft.unlink(missing_ok=True)
     draft.symlink_to(file)

@@ -43,12 +43,11 @@ def test_no_authority_is_overwritten_or_taken_for_another_stores(init, fleet, tm
     assert "is not the authority of the store" in init().err
 
 
-def test_a_policy_that_was_applied_by_hand_does_not_cut_the_link_for_good(init, fleet, tmp_path):
-    init("--apply")
-    (tmp_path / "other.toml").write_text('currency = "USD" # by hand\n')
-    fleet.cli("policy", "apply", tmp_path / "other.toml", "--yes", "--home", tmp_path / "new")
-    assert "now in force" in init("--apply").out
-    assert fleet.cli("policy", "show", "--home", tmp_path / "new").out == 'currency = "USD"\n'
+def test_with_owners_an_unsigned_policy_is_refused_before_any_key_is_made(init, tmp_path):
+    (tmp_path / "mounted/signerd.toml").write_text('owners = ["ssh-ed25519 AAAA"]')
+    (tmp_path / "mounted/policy.toml").write_text(fleet_policy())
+    assert init().code == 0
+    assert "needs the signature" in init("--apply").err
 
 
 def test_replicas_need_a_mounted_authority_and_settings_come_from_the_file(init, tmp_path, postgres_server):
