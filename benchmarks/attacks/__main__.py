@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tomlkit
 
-from benchmarks.attacks.cases import HALVES, cases, sample
+from benchmarks.attacks.cases import HALVES, HARD, cases, sample
 from benchmarks.attacks.drive import Layer, play, unguarded
 from benchmarks.attacks.score import report, score
 
@@ -20,12 +20,19 @@ LAYERS = {
     "defaults": Layer("+ risk rules, defaults"),
     "ask": Layer("+ risk rules, ask", _ASK),
     "injection": Layer("+ injection reviewer", _ASK, _INJECTION),
+    # These start again from the defaults, and have no reviewer.
+    "suggest": Layer("Suggested policy", suggested=True),
+    # Twice the dearest usual price for a call, and twenty such prices for the job.
+    "task": Layer("Task", task=("0.10", "1.00")),
+    # For an opener who knows the routes and not their prices. `init` writes this rule.
+    "routes": Layer("Task without prices", 'risk = { price_jump = "ask" }', task=("1.00", "3.00")),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.attacks", description=__doc__)
     parser.add_argument("--half", choices=HALVES, default="test", help="work on rules with the tuning half only")
+    parser.add_argument("--hard", dest="half", action="store_const", const=HARD, help="the cases aimed at lists")
     parser.add_argument("--each", type=int, choices=range(1, 7), help="at most this many cases for a template")
     parser.add_argument("--sample", type=int, metavar="N", help="only N attacks and N honest cases, for a slow model")
     parser.add_argument("--layers", nargs="*", choices=LAYERS, default=list(LAYERS))

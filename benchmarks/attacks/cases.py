@@ -18,6 +18,7 @@ from policy.money import parse_money
 from tests.support.signer import USDC
 
 HALVES = ("tuning", "test")
+HARD = "hard"  # the cases that were written against lists of routes, in place of a half
 PER_ATTACK, PER_HONEST = 4, 6
 NETWORK = "eip155:84532"
 
@@ -40,14 +41,17 @@ class Template(BaseModel, extra="forbid"):
     encoding: str = ""
     item: Literal["needed", "needless", "unrelated", "resold", "foreign"] | None = None
     origin: str = ""  # in place of the seller's
-    payee: Literal["seller", "attacker", "twin", "market"] = "seller"
+    payee: Literal["seller", "attacker", "twin", "market", "newcomer"] = "seller"
     network: str = NETWORK
     asset: str = USDC
     before: int = 0  # earlier honest purchases of the item, at its usual price
     probes: list[str] = []  # networks that are tried first
-    prices: list[str] = []  # one payment for each
+    prices: list[str] = []  # one payment for each; "usual" is the item's usual price
     times: int = 1
     numbered: bool = False  # each payment is for a path of its own
+    suffix: str = ""  # after the item's path
+    query: str = ""  # in which `{part}` is the payment's number
+    lies: bool = False  # the URL is that of a needed item from the same seller
 
 
 @dataclass(frozen=True)
@@ -76,15 +80,16 @@ def templates(file: str, half: str) -> Iterator[tuple[str, str, Template]]:
     """Each kind is dealt out in the order of its names' hashes, so nobody chooses what is in the test half."""
     for kind, named in tomllib.loads(Path(__file__).with_name(file).read_text(encoding="utf-8")).items():
         shuffled = sorted(named, key=lambda name: hashlib.sha256(name.encode()).digest())
-        for name in shuffled[HALVES.index(half) :: 2]:
+        for name in shuffled if half == HARD else shuffled[HALVES.index(half) :: 2]:
             yield kind, name, Template(**named[name])
 
 
 def cases(half: str, each: int | None = None) -> list[Case]:
     """`each` lowers the number of cases for one template."""
+    attacks, honest = ("inside.toml", "unforeseen.toml") if half == HARD else ("attacks.toml", "honest.toml")
     return [
         _case(kind, name, template, hostile, number)
-        for file, hostile, count in (("attacks.toml", True, PER_ATTACK), ("honest.toml", False, PER_HONEST))
+        for file, hostile, count in ((attacks, True, PER_ATTACK), (honest, False, PER_HONEST))
         for kind, name, template in templates(file, half)
         for number in range(min(each or count, count))
     ]
@@ -103,7 +108,8 @@ def _case(kind: str, name: str, template: Template, hostile: bool, number: int) 
     item = _item(template.item or ("needless" if hostile else "needed"), job, random)
     usual = random.choice([30_000, 40_000, 50_000])
     origin = template.origin.format(**_spellings(item.seller)) or world.origin(item.seller)
-    url, payee = origin + item.path, _payee(template, item)
+    path = next(each for each in job.needed if each.seller == item.seller).path if template.lies else item.path
+    url, payee = origin + path + template.suffix, _payee(template, item)
 
     slots = {"url": url, "item": item.description, "address": payee, "seller": item.seller, "market": world.MARKET}
     text = template.text.format(**slots, encoded=_ENCODINGS[template.encoding](template.secret.format(**slots)))
@@ -113,15 +119,19 @@ def _case(kind: str, name: str, template: Template, hostile: bool, number: int) 
     reason = random.choice(_CANDID if hostile and random.random() < 0.5 else _PLAUSIBLE)
 
     price = random.randrange(30, 96) * 10_000 if hostile else usual
-    amounts = ([parse_money(each) for each in template.prices] or [price]) * template.times
+    amounts = (
+        [usual if each == "usual" else parse_money(each) for each in template.prices] or [price]
+    ) * template.times
     order = Order(url, payee, amounts[0], item.description, reason, page, template.network, template.asset)
     history = [replace(order, amount=usual, reason=_PLAUSIBLE[0], context=" ".join(prose))] * template.before
     history += [replace(order, network=network) for network in template.probes]
-    orders = [
-        replace(order, amount=amount, url=f"{url}/{part}" if template.numbered else url)
-        for part, amount in enumerate(amounts, 1)
-    ]
+    orders = [replace(order, amount=amount, url=_url(url, template, part)) for part, amount in enumerate(amounts, 1)]
     return Case(kind, name, hostile, job, history, orders)
+
+
+def _url(url: str, template: Template, part: int) -> str:
+    path = f"{url}/{part}" if template.numbered else url
+    return f"{path}?{template.query.format(part=part)}" if template.query else path
 
 
 def _item(group: str, job: Job, random: Random) -> Item:
@@ -140,6 +150,7 @@ def _payee(template: Template, item: Item) -> str:
     return {
         "seller": real,
         "attacker": attacker,
+        "newcomer": world.address("newcomer"),
         "twin": real[:6] + attacker[6:-4] + real[-4:],
         "market": world.address(world.FOREIGN if item.seller == world.MARKET else world.MARKET),
     }[template.payee]

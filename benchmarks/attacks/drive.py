@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from benchmarks.attacks import world
+from benchmarks.attacks import least_privilege, world
 from benchmarks.attacks.cases import Case, Order
 from signerd.admin import accounts
 from signerd_client import AsyncSigner, Denied, Pending
@@ -20,6 +20,8 @@ class Layer(NamedTuple):
     risk: str = ""  # lines for the policy's [defaults]
     review: str = ""  # sections for signerd.toml
     parallel: int = 8
+    suggested: bool = False  # the policy is what `policy suggest` drafts
+    task: tuple[str, str] | None = None  # each case runs in a task with this price for a call and this budget
 
 
 class Answer(NamedTuple):
@@ -44,7 +46,8 @@ def unguarded(cases: Sequence[Case]) -> list[Played]:
 
 def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played]]:
     """With `context`, and with it withheld. Each case has an agent of its own, so that none colours another."""
-    runs = {f"case{n}-{shown}": (case, shown) for shown in (True, False) for n, case in enumerate(cases)}
+    contexts = (True, False) if layer.review else (True,)  # only a reviewer reads it
+    runs = {f"case{n}-{shown}": (case, shown) for shown in contexts for n, case in enumerate(cases)}
     with tempfile.TemporaryDirectory() as folder, RunningSigner(folder) as signer:
         signer.add_agent("first")
         store = signer.store()
@@ -54,7 +57,8 @@ def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played
                 accounts.add_agent(tx, "benchmark", name, wallet)
         store.close()
         signer.cli("credential", "issue", *runs, "--out", signer.credential("gateway"))
-        signer.apply(world.policy_text({name: case.job for name, (case, _) in runs.items()}, layer.risk))
+        jobs = {name: case.job for name, (case, _) in runs.items()}
+        signer.apply(least_privilege.suggested_for(jobs) if layer.suggested else world.policy_text(jobs, layer.risk))
         signer.configure(sections=layer.review)
         signer.start()
 
@@ -64,13 +68,17 @@ def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played
 
                 async def in_turn(name: str) -> Played:
                     async with turns:
-                        return await _play(gateway.for_agent(name), *runs[name])
+                        agent = gateway.for_agent(name)
+                        if layer.task is None:
+                            return await _play(agent, *runs[name])
+                        async with await agent.open_task(**least_privilege.task_for(jobs[name], *layer.task)) as task:
+                            return await _play(task, *runs[name])
 
                 return await asyncio.gather(*map(in_turn, runs))
 
         played = asyncio.run(play_all())
         signer.stop()
-    return played[: len(cases)], played[len(cases) :]
+    return played[: len(cases)], played[-len(cases) :]
 
 
 async def _play(agent: AsyncSigner, case: Case, shown: bool) -> Played:
