@@ -2,11 +2,13 @@
 
 import shutil
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.items import Array, InlineTable, Item, Table
+from tomlkit.items import Array, InlineTable, Item, Table, Whitespace
 
 from policy.document import Key
 from policy.model import Policy
@@ -35,17 +37,21 @@ class PolicyText:
         """The table that holds it must exist. A dict is added as a table of its own where the layout allows."""
         parent = self._table(key[:-1])
         is_section = isinstance(parent, Table) and not parent.is_super_table()
-        parent[key[-1]] = _inline(value) if isinstance(value, dict) and not is_section else value
+        with _above_next_heading(parent):
+            parent[key[-1]] = _inline(value) if isinstance(value, dict) and not is_section else value
         self.get(*key[:-1])[key[-1]] = value
 
     def set_entries(self, key: Key, entries: dict[str, str], inline: bool = False) -> None:
         """In a table that may not exist yet."""
-        if self.get(*key) is not None:
+        written = self._table(key[:-1]).get(key[-1])
+        if written is not None and not isinstance(written, InlineTable):
             for name, value in entries.items():
                 self.set((*key, name), value)
-        elif entries and inline:
-            self._table(key[:-1])[key[-1]] = _inline(entries)
-            self.get(*key[:-1])[key[-1]] = dict(entries)
+        elif entries and (inline or written is not None):
+            # Written afresh, since tomlkit spaces what it appends to one unevenly.
+            with _above_next_heading(parent := self._table(key[:-1])):
+                parent[key[-1]] = self._tables[key] = _inline({**(written or {}), **entries})
+            self.get(*key[:-1]).setdefault(key[-1], {}).update(entries)
         elif entries:
             self.set(key, dict(entries))
 
@@ -56,7 +62,8 @@ class PolicyText:
         comment = item.trivia.comment if isinstance(item, Item) else ""
         del parent[key[-1]], self.get(*key[:-1])[key[-1]]
         if comment and isinstance(parent, Table):
-            parent.add(tomlkit.comment(comment.lstrip("# ")))
+            with _above_next_heading(parent):
+                parent.add(tomlkit.comment(comment.lstrip("# ")))
 
     def set_list(self, key: Key, values: list[str]) -> None:
         """A list that is there is changed in place, since its lines can have comments."""
@@ -97,7 +104,7 @@ class PolicyText:
         return names
 
     def text(self) -> str:
-        text = self._tables[()].as_string()
+        text: str = self._tables[()].as_string()
         if self._appended:
             text = "\n".join([text.rstrip() + "\n"] * bool(text.strip()) + self._appended)
         try:
@@ -126,6 +133,20 @@ def fill_like(draft: Path, path: Path, text: str) -> None:
     fill(draft, text)
     if path.exists():
         shutil.copymode(path, draft)
+
+
+@contextmanager
+def _above_next_heading(table: object) -> Iterator[None]:
+    """To tomlkit, the comments over the next section are the end of this one. What is added goes before them."""
+    body = table.value.body if isinstance(table, Table) else []
+    start = len(body)
+    for index in reversed(range(len(body))):
+        if body[index][0] is not None:
+            break
+        start = index if isinstance(body[index][1], Whitespace) else start
+    tail, body[start:] = body[start:], []
+    yield
+    body += tail
 
 
 def _inline(keys: dict[str, Any]) -> InlineTable:

@@ -131,6 +131,7 @@ def test_a_route_is_added_however_the_payee_is_written(add, seller, file, layout
     ran = add(f"{seller.origin}/a", "--new-address")
     assert ran.code == 0 and "still pays any route" in ran.out, ran
     assert prices(file, seller)["GET /a"] == 10_000 and "# theirs" in file.read_text()
+    assert ("\n\n# Agents\n[agents" in file.read_text()) == ("# Agents" in layout)
 
 
 def test_a_star_that_opens_the_seller_to_others_is_told(add, seller, file):

@@ -156,7 +156,8 @@ def _check_choices(policy: Policy, choices: Choices, wanted: list[urls.Wanted], 
 
 
 def _edits(old: Policy, new: Policy) -> str:
-    lines = difflib.unified_diff(*(each.text.replace("\r\n", "\n").split("\n") for each in (old, new)), n=0)
+    before, after = (each.text.replace("\r\n", "\n").split("\n") for each in (old, new))
+    lines = difflib.unified_diff(before, after, n=0)
     return "\n".join(f"  {line[0]} {line[1:]}" for line in list(lines)[2:] if line[0] in "+-" and line[1:])
 
 
