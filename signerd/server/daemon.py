@@ -3,7 +3,6 @@
 import asyncio
 import resource
 import signal
-import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -19,6 +18,7 @@ from signerd.gate.devices import Devices
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, require_clock
 from signerd.home.folder import Home
+from signerd.home.replica import ReplicaStore
 from signerd.home.running import announced
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
@@ -37,7 +37,6 @@ from signerd.server.throttle import Throttle
 from signerd.server.work import Work
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
-from signerd.store.clock import ClockWatch
 from signerd.store.daemons import HEARTBEAT, Daemon
 from signerd.store.transaction import Transaction
 
@@ -56,8 +55,7 @@ class SignerDaemon:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._settings = home.settings()
-        self._name = f"{socket.gethostname()}/{self._settings.listen}"
-        self._store = home.open_store(ClockWatch())
+        self._store = ReplicaStore(home)
         schema.check_sound(self._store.database)
         with self._store.read() as tx:
             self._authority = own_authority(home, tx)
@@ -196,7 +194,8 @@ class SignerDaemon:
         refusals = self._refusals.due()
 
         def announce(tx: Transaction) -> None:
-            upkeep.beat(tx, Daemon(self._name, self._gate.id, tx.wall, devices))
+            self._store.beat(tx, self._gate.id)
+            upkeep.beat(tx, Daemon(self._store.name, self._gate.id, tx.wall, devices))
             journal_refusals(tx, refusals)
 
         def tidy(tx: Transaction) -> None:
@@ -256,7 +255,8 @@ class SignerDaemon:
 
                 def leave(tx: Transaction) -> None:
                     journal_refusals(tx, refusals)
-                    upkeep.stop(tx, self._name)
+                    self._store.leave(tx)
+                    upkeep.stop(tx, self._store.name)
 
                 await self._gate.writer.run(leave)
         self._gate.writer.close()

@@ -12,7 +12,8 @@ from signerd.server.port import Call, Method, Port
 from signerd.server.service import SERVICE
 
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name
-_Asked, _Status = health_pb2.HealthCheckRequest, health_pb2.HealthCheckResponse
+_Asked = health_pb2.HealthCheckRequest
+_Status = health_pb2.HealthCheckResponse
 
 
 def add(port: Port, health: Health) -> None:
