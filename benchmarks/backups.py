@@ -1,7 +1,7 @@
 """How backup, restore and `store move` grow with the store. Run: python -m benchmarks.backups [--payments N]
 
-Each runs on a signer of the given size and on one a tenth of it, with a closed task for every 20 payments. The figure is
-the processor time of this process and of PostgreSQL's.
+Each runs on a signer of the given size and on one a tenth of it, with a closed task for every 20 payments.
+The figure is the processor time of this process and of PostgreSQL's.
 """
 
 import argparse
