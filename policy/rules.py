@@ -14,7 +14,7 @@ from policy.origin import is_secure
 from policy.prices import is_ambiguous
 from policy.purchase import Offer
 from policy.quoting import printable
-from policy.scopes import budgets_over
+from policy.scopes import budgets_over, task_key
 from policy.verdict import Code, Denial, Finding
 from policy.window import format_duration
 
@@ -181,8 +181,10 @@ def _overrun(case: Case, budget: Budget, used: int, retry_at: int | None) -> Den
     if budget.counts_payments:
         message = f"The limit for {budget.scope} is {budget.limit} payments, and {used} have been made."
         return Denial(Code.OVER_BUDGET, budget.tag, message, retry_at)
-    # What is left of a shared budget would tell one agent what the others spend.
-    left = "too little" if budget.is_shared else case.money(max(budget.limit - used, 0))
+    # What is left of a shared budget would tell one agent, or one task, what the others spend.
+    tasks = case.spending.tasks
+    is_shared = budget.key != task_key(tasks[-1]) if tasks else budget.is_shared
+    left = "too little" if is_shared else case.money(max(budget.limit - used, 0))
     message = (
         f"The {window} budget for {budget.scope} is {case.money(budget.limit)} and has {left} left; "
         f"this costs {case.money(case.charge)}."

@@ -59,7 +59,7 @@ def report_settlement(
 ) -> bool:
     """Notes the seller's claim, which changes no budget. Returns whether it is the first for this payment."""
     identify(tx, caller, agent)
-    payment = _own(tx, caller, agent, payment_id)
+    payment = _own(tx, caller, agent, payment_id, or_repeated=True)
     if payment.signature is None:
         raise NotFound(f"Payment {payment_id} was never signed.")
     first = payment.seller_success is None and payment.seller_transaction is None
@@ -86,11 +86,15 @@ def report_settlement(
     return first and is_news
 
 
-def _own(tx: Transaction, caller: Caller, agent: str, payment_id: int) -> Payment:
+def _own(tx: Transaction, caller: Caller, agent: str, payment_id: int, or_repeated: bool = False) -> Payment:
+    """With `or_repeated`, also one of an ended task whose signature this task was given, as a restarted job is."""
     payment = payments.get(tx, payment_id)
-    if payment is None or payment.agent != agent or not tasks.is_within(tx, payment.task, caller.task):
-        raise NotFound(f"Agent {agent} has no payment {payment_id}{_within(caller)}.")
-    return payment
+    if payment and payment.agent == agent:
+        if tasks.is_within(tx, payment.task, caller.task):
+            return payment
+        if or_repeated and caller.task in task_changes.lately_repeated_for(tx, payment):
+            return payment
+    raise NotFound(f"Agent {agent} has no payment {payment_id}{_within(caller)}.")
 
 
 def _within(caller: Caller) -> str:

@@ -159,10 +159,7 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
     if isinstance(tx.store.parsed_policy(tx), str):
         return "The policy in force cannot be used."
     approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
-    moment, lifted = (
-        moment_for(tx, payment.nonce, payment.task),
-        approval.holds if approval and payment.approval else (),
-    )
+    moment, lifted = moment_for(tx, payment.nonce, payment.task), [hold.tag for hold in reserved.verdict.holds]
     asset = removed(registry.accounts[payment.agent]) or recheck(
         moment, reserved.request.purchase, reserved.verdict.offer, lifted
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select
 
+from policy.verdict import Code
 from policy.window import MINUTE
 from signerd.store.entries.payments import DenialsCounted, PaymentDenied, SignInDenied
 from signerd.store.journal import canonical
@@ -14,6 +15,8 @@ from signerd.store.transaction import Transaction
 
 # Of whole entries of up to 1 KB; a larger one counts as several. After the burst there is one a minute.
 BURST = 100
+# Left out of `risk.probing`, or a worker whose task was closed could go on stopping its agent.
+_TASK_ENDED = "task.ended"
 
 _RUN = denial_runs.c.agent == bindparam("agent"), denial_runs.c.tag == bindparam("tag")
 _GET = Prepared(select(denial_runs).where(*_RUN))
@@ -26,6 +29,7 @@ _UNJOURNALED = Prepared(
 _JOURNALED = Prepared(
     select(journal.c.kind, journal.c.entry)
     .where(journal.c.agent == bindparam("agent"), journal.c.at >= bindparam("since"), journal.c.code.is_not(None))
+    .where((journal.c.code != Code.POLICY_INACTIVE.value) | ~journal.c.entry.contains(f'"tag":"{_TASK_ENDED}"'))
     .order_by(journal.c.at.desc())
     .limit(bindparam("most"))
 )
@@ -68,7 +72,7 @@ def journal_counts(tx: Transaction, older_than: int = MINUTE) -> None:
 def count_since(tx: Transaction, agent: str, since: int, enough: int) -> int:
     """A count is taken whole if its last denial is recent enough."""
     runs = [_Run(*row) for row in tx.session.rows(_UNJOURNALED, agent=agent, since=since)]
-    found = sum(run.denials for run in runs if run.code)
+    found = sum(run.denials for run in runs if run.code and run.tag != _TASK_ENDED)
     for kind, text in tx.session.rows(_JOURNALED, agent=agent, since=since, most=enough + _MOST_TAGS):
         if found >= enough:
             break

@@ -1,5 +1,6 @@
 """Opening, ending and listing tasks."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from policy.model import Task, TaskTerms
 from policy.origin import Origin
 from policy.scopes import task_key
 from signerd.store import payments
+from signerd.store.entries.payments import PaymentRepeated
 from signerd.store.journal import canonical
 from signerd.store.payments import Payment
 from signerd.store.session import Prepared
@@ -112,6 +114,14 @@ def page_of_payments(
     if after:
         conditions += [column.at <= after.at, (column.at < after.at) | (column.id < after.id)]
     return payments.find(tx, *conditions, limit=limit, order=[column.at.desc(), column.id.desc()])
+
+
+def lately_repeated_for(tx: Transaction, payment: Payment) -> set[str]:
+    """The tasks that were given its signature again, by its last hundred entries."""
+    journal = core.journal.c
+    latest = select(journal.kind, journal.entry).where(journal.payment == payment.id).order_by(journal.seq.desc())
+    rows = tx.session.execute(latest.limit(100))
+    return {json.loads(text).get("task") for kind, text in rows if kind == PaymentRepeated.KIND}
 
 
 def _find(tx: Transaction, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Task]:

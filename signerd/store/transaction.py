@@ -211,11 +211,6 @@ class Store:
                     self._policy = wanted, str(error)
             return self._policy[1]
 
-    def forget_policy(self) -> None:
-        """Makes the next transaction load it again, as when the owners who may sign it have changed."""
-        with self._parsing:
-            self._policy = None
-
     def close(self) -> None:
         self.database.close()
 

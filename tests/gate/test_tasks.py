@@ -9,9 +9,10 @@ from signerd.agent_calls import queries, tasks
 from signerd.audit.verify import verify_store
 from signerd.backup.quarantine import confirm, quarantine
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
+from signerd.gate import steps
 from signerd.gate.steps import Again
-from signerd.store import approvals, audited
-from tests.support.desk import AGENT, FINGERPRINT, HOUR, MINUTE
+from signerd.store import approvals, audited, denials
+from tests.support.desk import AGENT, FINGERPRINT, HOUR, MINUTE, request
 from tests.support.signer import SHOP
 
 CENT = 10_000
@@ -179,6 +180,10 @@ def test_a_job_that_is_restarted_in_a_new_task_pays_once_within_the_new_terms(de
     assert desk.pay("a", by=desk.open_task(prices={"shop": {"/other": "1"}})).tag == "route.unlisted"
     empty = desk.open_task("0")
     assert desk.paid("a", by=empty).payment.signature == signed.payment.signature
+    claim = "researcher", signed.payment.id, True, "", ""
+    assert desk.do(queries.report_settlement, empty, *claim)
+    with pytest.raises(NotFound):
+        desk.do(queries.report_settlement, desk.open_task(), *claim)
     desk.wait(6 * MINUTE)
     assert desk.pay("a", by=empty).tag == "budget.task"
     assert desk.paid("a", by=desk.open_task()).payment.nonce == signed.payment.nonce
@@ -193,3 +198,28 @@ def test_a_worker_cannot_replace_its_openers_labels_nor_anyone_the_policys(desk)
     assert entry["labels"] == {"job": "42", "step": "2", "cost_center": "lab", "note": "hi"}
     assert entry["label_sources"] == {"job": "task", "step": "task", "cost_center": "policy"}
     assert (entry["team"], entry["task"]) == ("lab", inner.task)
+
+
+def test_a_closed_task_cannot_make_its_agent_look_like_a_prober(desk):
+    desk.apply(risk='{ probing = "deny" }')
+    desk.do(tasks.close_task, task := desk.open_task(), "researcher", "")
+    with desk.store.write() as tx:
+        for _ in range(denials.BURST + 10):
+            steps.reserve(tx, request(by=task), desk.daemon)
+    desk.paid()
+
+
+def test_a_denial_tells_a_task_nothing_of_what_is_left_above_it(desk):
+    inner = desk.open_task("9", by=desk.open_task("0.15"))
+    desk.paid(by=inner)
+    assert "too little left" in desk.pay(amount=16 * CENT, by=inner).message
+    assert "0.15 USD left" in desk.pay(amount=16 * CENT, by=desk.open_task("0.15")).message
+
+
+def test_step_4_judges_by_the_holds_that_step_1_found(desk):
+    """Judged by all that the approval showed, it would be voided and reserved again for ever."""
+    task = desk.open_task(prices={"shop": {"/other": "1"}}, unlisted="ask")
+    desk.apply(approval='{ at = "0.01" }')
+    desk.approve(desk.pay("a", by=task))
+    desk.apply(approval='{ at = "0.50", max_payment = "0.001" }')
+    desk.paid("a", by=task)

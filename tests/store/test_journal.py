@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+from dataclasses import replace
+
+import pytest
 
 from signerd.admin import accounts, approvals
+from signerd.store.entries.payments import PaymentVoided
 from tests.support.desk import FINGERPRINT
 from tests.support.signer import STRANGER
 
@@ -41,3 +45,9 @@ def test_journal_holds_no_signature_query_or_user_part(desk):
     text = "".join(desk.journal()) + repr(tuple(signed.payment._replace(signature=None)))
     assert text.count("query_hash") == 2
     assert not any(secret in text for secret in ("hunter2", "swordfish", signed.payment.signature[2:]))
+
+
+def test_an_entry_takes_its_own_fields_and_no_others():
+    assert replace(PaymentVoided(agent="a", payment=1, message="x"), payment=2).payment == 2
+    with pytest.raises(TypeError):
+        PaymentVoided(agent="a", payment=1, mesage="x")

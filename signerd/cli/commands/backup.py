@@ -91,9 +91,7 @@ def restore(
         done = restore_backup(
             folder, Path(what), operator(), location and location.strip(), not no_audit, progress, identity
         )
-    say(
-        f"Restored {done.signer} as of {iso(done.at)} into {done.store}. Everything is frozen. No task is open."
-    )
+    say(f"Restored {done.signer} as of {iso(done.at)} into {done.store}. Everything is frozen. No task is open.")
     for kept in done.kept:
         say(f"The store that it replaces is kept: {kept}")
     if done.written:

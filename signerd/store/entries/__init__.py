@@ -1,19 +1,26 @@
 """The journal's entries: one class for each kind, with the fields that docs/audit.md lists."""
 
-from typing import ClassVar, dataclass_transform
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar, Self, dataclass_transform
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass_transform(kw_only_default=True)
 class Entry:
-    """Declared as `class AgentRemoved(Entry, kind="agent.removed")`. Fields that are None are not written.
-
-    mypy checks each as a dataclass. None is made into one, since that would slow the start of every command.
-    """
+    """Declared as `class AgentRemoved(Entry, kind="agent.removed")`. Fields that are None are not written."""
 
     KIND: ClassVar[str]
 
-    def __init__(self, **fields: object) -> None:
-        vars(self).update(fields)
-
     def __init_subclass__(cls, kind: str = "") -> None:
         cls.KIND = kind
+
+    def __new__(cls, **_: object) -> Self:
+        _make_dataclass(cls)
+        return super().__new__(cls)
+
+
+@cache  # at its first use: making them all would slow the start of every command
+def _make_dataclass(kind: type) -> None:
+    for each in reversed(kind.__mro__[:-2]):
+        # No repr, which could put an agent's text in a log.
+        dataclass(kw_only=True, repr=False, eq=False)(each)
