@@ -34,7 +34,7 @@ class Flood:
     def __init__(self, signer, width, pay_to=PAYEE, body=b""):
         self.outcomes, self.received = Counter(), []
         self._challenge = {"header": challenge(1, pay_to), "body": body}
-        self._room, self._width, self._stop = threading.Semaphore(width), width, False
+        self._room, self._width, self.stopping = threading.Semaphore(width), width, False
         self._thread = threading.Thread(target=self._run, args=[signer])
 
     def __enter__(self):
@@ -42,13 +42,13 @@ class Flood:
         return self
 
     def __exit__(self, *_):
-        self._stop = True
+        self.stopping = True
         self._thread.join()
 
     def _run(self, signer):
         with channel(signer, "flooder") as opened:
             authorize = SignerStub(opened).Authorize
-            while self._room.acquire() and not self._stop:
+            while self._room.acquire() and not self.stopping:
                 name = f"flood-{next(_numbers)}"
                 request = pb.AuthorizeRequest(request_id=name, url=f"{SHOP}/{name}", challenge=self._challenge)
                 authorize.future(request, timeout=120).add_done_callback(lambda call, name=name: self._end(call, name))
@@ -126,6 +126,9 @@ def test_many_connections_with_large_calls_do_not_fill_the_memory(flooded):
         floods = [cleanup.enter_context(Flood(flooded, 32, STRANGER, b" " * 900_000)) for _ in range(16)]
         eventually(lambda: sum(flood.outcomes["RESOURCE_EXHAUSTED"] for flood in floods) >= 512, 120)
         assert pay(other).signature
+        # All together, or each would wait in turn for its last refusals.
+        for flood in floods:
+            flood.stopping = True
     assert peak_memory(flooded) < 400 * MB
 
 
