@@ -177,6 +177,7 @@ def denied_all_day(folder):
     file = folder / "day.db"
     file.touch()
     gate = desk.Desk(Sqlite(file))
+    gate.store.close()  # which moves the empty tables from the log into the file
     refusals, before, count = Refusals(lambda: gate.now / 1000), file.stat().st_size, 0
     for _ in range(24 * 360):
         gate.wait(10 * desk.SECOND)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from policy.freezes import Freeze
+from policy.verdict import Denial
 from signerd.admin import freezes
 from signerd.admin.status import statuses
 from signerd.agent_calls import queries
@@ -80,6 +81,8 @@ class SignerService:
             answer = await self._gate.authorize(read.request)
             if isinstance(answer, Signed) and answer.payment.cost and not answer.repeated:
                 lane.take_unpaid(-1)
+            if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
+                self._work.task_ended(call.caller.task)
             self._on_answer(read.request, answer)
             with call.timed():
                 return authorize_response(answer, read.challenge)

@@ -80,7 +80,9 @@ class TaskCalls:
     async def _close(self, call: Call, typed: str) -> str:
         """No limit on unpaid calls holds it up: a task ends only once, and opening it was counted."""
         job = partial(tasks.close_task, caller=call.caller, agent=call.agent, typed=typed)
-        return await call.share.lane(call.agent).in_gate(call.caller.task, call.size, lambda: self._writer.run(job))
+        task = await call.share.lane(call.agent).in_gate(call.caller.task, call.size, lambda: self._writer.run(job))
+        self._work.task_ended(task)
+        return task
 
 
 def _opening(message: pb.OpenTaskRequest) -> tasks.Opening:

@@ -38,6 +38,7 @@ _TIME_BURST, _MAX_DEBT = 0.1, 2.0
 # What gRPC and the event loop spend on a call, which no timer here sees.
 _CALL_SECONDS = 0.0006
 _MEMORY = 0.98
+_MAX_ENDED = 10_000
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
 _TOO_OFTEN = "This agent calls too often. Wait a moment, then retry with the same request id."
@@ -211,20 +212,27 @@ class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
         self._slowdown = Slowdown()
-        self._shares: dict[tuple[str, bool, bool], Share] = {}
+        self._shares: dict[tuple[str, bool, bool, bool], Share] = {}
+        self._ended: dict[str, None] = {}  # tasks, oldest first
         self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
 
     def share(self, caller: Caller, stops: bool) -> Share:
         """Calls that stop spending have shares of their own, which no flood of payments uses up.
 
-        The credential's is apart from its tasks', so that a worker cannot keep its opener from closing it.
+        The credential's is apart from its tasks', so that a worker cannot keep its opener from closing it. Its ended
+        tasks have theirs too, since a closed task's certificate still connects.
         """
-        key = caller.credential, stops, stops and caller.task is not None
+        key = caller.credential, stops, stops and caller.task is not None, caller.task in self._ended
         if (share := self._shares.get(key)) is None:
             share = self._shares[key] = Share(
                 self._settings, partial(self._is_contended, caller.credential), self._slowdown
             )
         return share
+
+    def task_ended(self, task: str) -> None:
+        self._ended[task] = None
+        if len(self._ended) > _MAX_ENDED:
+            del self._ended[next(iter(self._ended))]
 
     def saw(self, credential: str) -> None:
         """Notes a call by a credential that is in force."""

@@ -65,6 +65,10 @@ class Work:
         call.share.is_paced = not is_guard
         return await self._on_thread(call, self._guards if is_guard else self._stoppers, work)
 
+    def task_ended(self, task: str) -> None:
+        """From now on its calls take nothing from its opener's share."""
+        self._throttle.task_ended(task)
+
     def _known(self, call: Call) -> Credential | None:
         """As last seen. The transaction that answers the call checks it again."""
         registry = self._gate.store.registry

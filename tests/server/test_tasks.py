@@ -236,3 +236,16 @@ def test_only_a_guard_freezes_a_team(signer, connect):
     assert pay(connect("writer"), "frozen").denied.tag == "frozen.team"
     eventually(lambda: metric(signer, "signerd_team_frozen", team="lab") == 1)
     signer.cli("unfreeze", "--team", "lab")
+
+
+@pytest.mark.parametrize("closed_by", ["its opener", "an operator"])
+def test_a_closed_task_cannot_use_up_its_openers_throttle(signer, connect, open_task, closed_by):
+    signer.cli("credential", "issue", "writer", "--out", signer.credential("opener"))
+    task, worker = open_task(opener := connect("opener"))
+    if closed_by == "its opener":
+        opener.CloseTask(pb.CloseTaskRequest(id=task.id))
+    else:
+        signer.cli("task", "close", task.id)
+    long = {"reason": "\U0001f600" * 2000, "labels": {str(number): "\U0001f600" * 256 for number in range(16)}}
+    assert refusal(lambda: [pay(worker, "late", **long) for _ in range(500)])[0] == "RESOURCE_EXHAUSTED"
+    assert all(pay(opener, f"{closed_by} {number}", **long).signed.signature for number in range(3))
