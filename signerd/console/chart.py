@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from policy.money import Money
-from policy.window import HOUR, midnight
+from policy.window import HOUR, Window, midnight, parse_duration
 
 SPANS = ("24h", "7d", "30d")
 
@@ -17,14 +17,16 @@ class Period(NamedTuple):
 
 
 def periods(span: str, now: int, zone: ZoneInfo) -> list[Period]:
-    """Hours or calendar days, of which the last is the present one."""
-    local = datetime.fromtimestamp(now // 1000, zone)
+    """Hours or calendar days. Together they are the same window as a budget's of that length, so the first is cut."""
+    start, local = Window(parse_duration(span)).start(now), datetime.fromtimestamp(now // 1000, zone)
     if span == "24h":
         hour = int(local.replace(minute=0, second=0).timestamp()) * 1000
-        starts = range(hour - 23 * HOUR, hour + 1, HOUR)
-        return [Period(start, f"{datetime.fromtimestamp(start // 1000, zone):%H:%M}") for start in starts]
-    days = (local.date() - timedelta(days=ago) for ago in reversed(range(int(span.removesuffix("d")))))
-    return [Period(midnight(day, zone.key), f"{day.day} {day:%b}") for day in days]
+        starts, label = list(range(hour - 24 * HOUR, hour + 1, HOUR)), "{0:%H:%M}"
+    else:
+        days = (local.date() - timedelta(days=ago) for ago in reversed(range(int(span.removesuffix("d")) + 1)))
+        starts, label = [midnight(day, zone.key) for day in days], "{0.day} {0:%b}"
+    starts = [start, *(each for each in starts if each > start)]
+    return [Period(each, label.format(datetime.fromtimestamp(each // 1000, zone))) for each in starts]
 
 
 def ceiling(highest: Money) -> Money:

@@ -47,7 +47,7 @@ class Assertion(NamedTuple):
     proof: dict[str, str]  # all that is needed to check it again, given the public key
 
 
-class Ceremonies:
+class PasskeyCheck:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._secret = secrets.token_bytes(32)

@@ -1,6 +1,5 @@
 """Turning values into pages. Whatever a template prints is escaped, with its hidden characters spelled out."""
 
-import html
 import re
 from datetime import datetime
 from typing import Any
@@ -16,6 +15,8 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import visible
 from policy.verdict import Code
+from policy.window import Window
+from signerd.console.foreign import foreign, prose
 from signerd.store import approvals
 from signerd.store.operators import Role
 from signerd.store.transaction import Transaction
@@ -63,10 +64,10 @@ def surroundings(tx: Transaction) -> dict[str, Any]:
         "now": tx.now,
         "zone": zone(tx),
         "policy": policy,
-        "policy_fault": None if policy else tx.store.parsed_policy(tx),
         "currency": policy.currency if policy else tx.stored_policy().currency,
         "signer": tx.state.signer_id,
-        "clock_fault": tx.state.clock_fault,
+        "policy_hash": tx.state.policy_hash,
+        "teams": sorted(policy.teams) if policy else [],
         "freezes": tx.registry.freezes,
         "agents": [name for name, account in tx.registry.accounts.items() if account.removed_at is None],
         "accounts": tx.registry.accounts,
@@ -78,10 +79,10 @@ def _shown(value: object) -> object:
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _foreign(text: str) -> Markup:
-    """An agent's or a seller's text, kept from changing the direction of what stands around it."""
-    marked = re.sub(r"&lt;U\+[0-9A-F]{4,6}&gt;", r"<mark>\g<0></mark>", html.escape(visible(text)))
-    return Markup("<bdi>{}</bdi>").format(Markup(marked))
+def _window(window: Window) -> str:
+    if window.since:
+        return "in all"
+    return {"day": "today", "month": "this month"}.get(window.calendar, f"in the last {window}")
 
 
 def _money(amount: int) -> str:
@@ -115,6 +116,13 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update(
-    foreign=_foreign, money=_money, when=_when, time_left=_time_left, network=network_name, counted=counted
+    foreign=foreign,
+    prose=prose,
+    window=_window,
+    money=_money,
+    when=_when,
+    time_left=_time_left,
+    network=network_name,
+    counted=counted,
 )
 _templates.globals.update(CAUSES=CAUSES, Role=Role)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import structlog
 import uvicorn
 
-from signerd.console.activity import Activity
 from signerd.console.app import build
+from signerd.console.figures import Figures
 from signerd.console.site import LOOPBACK, Site
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -24,9 +24,9 @@ log = structlog.get_logger()
 def serve(home: Home, listen: str | None, actor: str, say: Callable[[str], None]) -> None:
     settings = home.settings().console
     listen = (listen or settings.listen).strip()
-    site, store, activity = Site.of(settings, listen), home.open_store(), Activity()
+    site, store = Site.of(settings, listen), home.open_store()
     config = uvicorn.Config(
-        build(home, store, site, activity),
+        build(home, store, site, Figures(store)),
         lifespan="off",
         ws="none",
         log_level="warning",
@@ -49,9 +49,10 @@ def serve(home: Home, listen: str | None, actor: str, say: Callable[[str], None]
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     notifier = Notifier(home, store)
+    greeting = _greeting(store, site, actor)
     notifier.start()
     try:
-        say(_greeting(store, site, actor))
+        say(greeting)
         if split_endpoint(listen)[0] not in LOOPBACK and not settings.certificate:
             log.warning("plain HTTP on a network address: let nothing but the proxy reach it", listen=listen)
         server.run([listener])

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from signerd.errors import SignerdError
 from signerd.notify import chat, events
@@ -12,6 +13,7 @@ from signerd.notify.webhook import Endpoint
 from signerd.store.transaction import Transaction
 
 
+@lru_cache(maxsize=256)
 def mistake_in(to: Destination) -> str | None:
     """Sends nothing."""
     try:

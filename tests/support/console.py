@@ -17,8 +17,8 @@ from policy.model import TaskTerms
 from signerd.admin import operators as people
 from signerd.agent_calls.tasks import Opening, open_task
 from signerd.chain import outside
-from signerd.console.activity import Activity
 from signerd.console.app import build
+from signerd.console.figures import Figures
 from signerd.console.site import Site
 from signerd.gate import steps
 from signerd.home.folder import Home
@@ -89,8 +89,8 @@ class Office:
     def __init__(self, desk, folder, origin=ORIGIN):
         self.desk, self.site, self.home = desk, Site(origin), Home(folder)
         self.home.settings_file.write_text("")
-        self.activity = Activity()
-        self.app = build(self.home, desk.elsewhere(), self.site, self.activity)
+        self.figures = Figures(desk.elsewhere(), patience=60)
+        self.app = build(self.home, desk.elsewhere(), self.site, self.figures)
 
     def stranger(self):
         return Browser(self.app, self.site)

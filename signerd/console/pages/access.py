@@ -2,79 +2,84 @@
 
 from starlette.responses import JSONResponse, Response
 
-from signerd.console.visit import LOCAL_ACTOR, Visit, route
+from signerd.console.request import LOCAL_ACTOR, PageRequest, route
 from signerd.errors import NotFound
 from signerd.store import operators
+from signerd.store.entries.operators import OperatorEnrolled, OperatorSignedIn, OperatorSignedOut
 from signerd.store.operators import LIFETIMES, Operator
 from signerd.store.transaction import Transaction
 
 _SIGN_IN = {"action": "sign in"}
 
 
-def sign_in_page(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        if visit.signed_in(tx):
-            return visit.go_to(visit["next"])
-        return visit.page(tx, "sign_in.html")
+def sign_in_page(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        if request.signed_in(tx):
+            return request.go_to(request["next"])
+        return request.page(tx, "sign_in.html")
 
 
-def sign_in_challenge(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        return JSONResponse(visit.console.ceremonies.ask(tx, _SIGN_IN))
+def sign_in_challenge(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        return JSONResponse(request.console.passkeys.ask(tx, _SIGN_IN))
 
 
-def sign_in(visit: Visit) -> Response:
+def sign_in(request: PageRequest) -> Response:
     # Here and below, a stranger is turned away before the write lock is taken.
-    with visit.store.read() as tx:
-        visit.console.ceremonies.asserted(tx, _SIGN_IN, visit["ticket"], visit["answer"])
-    with visit.store.write(uses_policy=False) as tx:
-        passkey, _ = visit.console.ceremonies.asserted(tx, _SIGN_IN, visit["ticket"], visit["answer"])
+    with request.store.read() as tx:
+        if request.signed_in(tx):  # a second tap
+            return request.go_to(request["next"])
+        request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
+    with request.store.write(uses_policy=False) as tx:
+        passkey, _ = request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
         operators.save_passkey(tx, passkey)
-        tx.record_untyped("operator.signed_in", f"operator:{passkey.operator}", passkey=passkey.id)
-        return _begin_session(visit, tx, passkey.operator)
+        tx.record(f"operator:{passkey.operator}", OperatorSignedIn(passkey=passkey.id))
+        return _begin_session(request, tx, passkey.operator)
 
 
-def sign_out(visit: Visit) -> Response:
-    with visit.store.write(uses_policy=False) as tx:
-        tx.record_untyped("operator.signed_out", visit.person(tx).actor)
-        operators.end(tx, visit.session)
-    response, site = visit.go_to("/sign-in"), visit.console.site
+def sign_out(request: PageRequest) -> Response:
+    with request.store.write(uses_policy=False) as tx:
+        tx.record(request.person(tx).actor, OperatorSignedOut())
+        operators.end(tx, request.session)
+    response, site = request.go_to("/sign-in"), request.console.site
     response.delete_cookie(site.cookie, secure=not site.is_local, httponly=True)
     return response
 
 
-def link_page(visit: Visit) -> Response:
+def link_page(request: PageRequest) -> Response:
     """Spends nothing: chat programs fetch a link to show a preview."""
-    with visit.store.read() as tx:
-        return visit.page(tx, "link.html", invited=_invited(visit, tx))
+    with request.store.read() as tx:
+        return request.page(tx, "link.html", invited=_invited(request, tx))
 
 
-def link_challenge(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        operator = _invited(visit, tx)
+def link_challenge(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        operator = _invited(request, tx)
         if operator is None:
             raise NotFound("The local link enrols no passkey.")
-        return JSONResponse(visit.console.ceremonies.ask_to_enrol(tx, operator))
+        return JSONResponse(request.console.passkeys.ask_to_enrol(tx, operator))
 
 
-def use_link(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        operator = _invited(visit, tx)
-        passkey = operator and visit.console.ceremonies.enrolled(tx, operator, visit["ticket"], visit["answer"])
-    with visit.store.write(uses_policy=False) as tx:
-        _invited(visit, tx)
-        operators.end(tx, visit["token"])
+def use_link(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        if request.signed_in(tx) and not operators.holder(tx, "link", request["token"]):  # a second tap
+            return request.go_to(request["next"])
+        operator = _invited(request, tx)
+        passkey = operator and request.console.passkeys.enrolled(tx, operator, request["ticket"], request["answer"])
+    with request.store.write(uses_policy=False) as tx:
+        _invited(request, tx)
+        operators.end(tx, request["token"])
         if operator and passkey:
             operators.save_passkey(tx, passkey)
-            tx.record_untyped("operator.enrolled", operator.actor, passkey=passkey.id, public_key=passkey.public_key)
+            tx.record(operator.actor, OperatorEnrolled(passkey=passkey.id, public_key=passkey.public_key))
         else:
-            tx.record_untyped("operator.signed_in", LOCAL_ACTOR)
-        return _begin_session(visit, tx, operator.name if operator else None)
+            tx.record(LOCAL_ACTOR, OperatorSignedIn(passkey=None))
+        return _begin_session(request, tx, operator.name if operator else None)
 
 
-def _invited(visit: Visit, tx: Transaction) -> Operator | None:
-    holder = operators.holder(tx, "link", visit["token"])
-    if holder is None or (holder.operator is None and not visit.console.site.is_local):
+def _invited(request: PageRequest, tx: Transaction) -> Operator | None:
+    holder = operators.holder(tx, "link", request["token"])
+    if holder is None or (holder.operator is None and not request.console.site.is_local):
         raise NotFound(
             "This link has been used, replaced or has run out. For a new one, run `signerd operator link NAME`, "
             "or start `signerd console` again."
@@ -82,9 +87,9 @@ def _invited(visit: Visit, tx: Transaction) -> Operator | None:
     return holder.operator
 
 
-def _begin_session(visit: Visit, tx: Transaction, name: str | None) -> Response:
-    operators.end(tx, visit.session)
-    response, site = visit.go_to(visit["next"]), visit.console.site
+def _begin_session(request: PageRequest, tx: Transaction, name: str | None) -> Response:
+    operators.end(tx, request.session)
+    response, site = request.go_to(request["next"]), request.console.site
     response.set_cookie(
         site.cookie,
         operators.issue(tx, "session", name),

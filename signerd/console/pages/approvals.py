@@ -8,83 +8,92 @@ from policy import scopes
 from policy.assets import network_id
 from policy.money import format_money
 from policy.quoting import printable
+from policy.rules import is_scopes_hold
 from policy.scope import Spending
 from signerd.admin import approvals as asking
 from signerd.admin.status import Gauge, gauges
-from signerd.console import search
+from signerd.console.pages.records import filtered
 from signerd.console.passkeys import Terms
 from signerd.console.rendering import usable_policy
-from signerd.console.visit import Person, Visit, route
+from signerd.console.request import PageRequest, Person, route
 from signerd.errors import Forbidden
-from signerd.store import approvals, operators, payments
+from signerd.store import approvals, following, operators, payments, search, tasks
 from signerd.store.approvals import Approval
 from signerd.store.journal import canonical
 from signerd.store.operators import Role
-from signerd.store.tables import core
+from signerd.store.search import Query
 from signerd.store.transaction import Transaction
 
 _PAGE = 25
 
 
-def listing(visit: Visit) -> Response:
-    before = search.number(visit["before"])
-    with visit.store.read() as tx:
+def listing(request: PageRequest) -> Response:
+    def find(tx: Transaction, query: Query, before: int | None) -> dict[str, Any]:
+        found = search.find_approvals(tx, query, before, _PAGE + len(pending) + 1)
+        past = [approval for approval in found if approval.state != "pending"]
+        return {"past": past[:_PAGE], "older": past[_PAGE - 1].seq if len(past) > _PAGE else None}
+
+    with request.store.read() as tx:
         pending = [approval for approval in approvals.still_open(tx) if approval.state == "pending"]
-        answered: search.Conditions = [core.approvals.c.id.not_in([approval.id for approval in pending])]
-        answered += [core.approvals.c.seq < before] if before else []
-        past = approvals.find(tx, *answered, limit=_PAGE + 1)
-        older = past[_PAGE - 1].seq if len(past) > _PAGE else None
-        past = past[:_PAGE]
-        return visit.page(tx, "approvals.html", pending=pending[::-1], past=past, older=older)
+        return filtered(request, tx, "approvals.html", find, pending=pending[::-1])
 
 
-def detail(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        approval = asking.lookup(tx, visit["id"])
-        attempts = payments.attempts(tx, approval.nonce)
-        return visit.page(
+def detail(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        approval = asking.lookup(tx, request["id"])
+        attempts, measured = payments.attempts(tx, approval.nonce), _gauges(tx, approval)
+        payment = asking.payment_of(tx, approval)
+        return request.page(
             tx,
             "approval.html",
             approval=approval,
-            payment=asking.payment_of(tx, approval),
-            gauges=_gauges(tx, approval),
+            payment=payment,
+            ending=asking.how_it_ended(approval),
+            gauges=measured,
+            short=[gauge for gauge in measured if gauge.left < approval.cost],
+            signed_before=[] if payment else asking.signed_before(tx, approval),
+            paid_before=[each for each in attempts if each.state == "settled" and not payment],
+            tasks=tasks.chain(tx, approval.task),
             votes=_votes(tx, approval),
             story=search.story(tx, approval.nonce, [each.id for each in attempts]),
-            policy_changed=approval.policy_hash != tx.state.policy_hash,
         )
 
 
-def challenge(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        person = visit.person(tx)
-        terms = _terms(tx, person, asking.lookup(tx, visit["id"]))
-        return JSONResponse(visit.console.ceremonies.ask(tx, terms, person.operator))
+def challenge(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        person = request.person(tx)
+        terms = _terms(tx, person, asking.lookup(tx, request["id"]))
+        return JSONResponse(request.console.passkeys.ask(tx, terms, person.operator))
 
 
-def approve(visit: Visit) -> Response:
-    with visit.store.write(uses_policy=False) as tx:
-        person, approval = visit.person(tx), asking.lookup(tx, visit["id"])
+def approve(request: PageRequest) -> Response:
+    with request.store.write(uses_policy=False) as tx:
+        person, approval = request.person(tx), asking.lookup(tx, request["id"])
+        if person.actor in approval.approvers and approval.state in ("pending", "approved", "used"):  # a second tap
+            return request.go_to(f"/approvals/{approval.id}")
         proof: dict[str, Any] = {}
         if person.operator:
             terms = _terms(tx, person, approval)
-            passkey, assertion = visit.console.ceremonies.asserted(tx, terms, visit["ticket"], visit["answer"])
+            passkey, assertion = request.console.passkeys.asserted(tx, terms, request["ticket"], request["answer"])
             if passkey.operator != person.operator.name:
                 raise Forbidden(f"That passkey is not {person.operator.name}'s, so nothing was approved.")
             operators.save_passkey(tx, passkey)
             proof["assertion"] = assertion
         asking.approve(tx, person.actor, approval.id, **proof)
-    return visit.go_to(f"/approvals/{approval.id}")
+    return request.go_to(f"/approvals/{approval.id}")
 
 
-def deny(visit: Visit) -> Response:
-    with visit.store.write(uses_policy=False) as tx:
-        approval, _ = asking.deny(tx, visit.person(tx).actor, visit["id"], printable(visit["reason"], 500))
-    return visit.go_to(f"/approvals/{approval.id}")
+def deny(request: PageRequest) -> Response:
+    with request.store.write(uses_policy=False) as tx:
+        actor, approval = request.person(tx).actor, asking.lookup(tx, request["id"])
+        if approval.state != "denied":  # or it is a second tap
+            asking.deny(tx, actor, approval.id, printable(request["reason"], 500))
+    return request.go_to(f"/approvals/{approval.id}")
 
 
 def _votes(tx: Transaction, approval: Approval) -> list[dict[str, Any]]:
     """Each reviewer's, and any hold that was carried over from an earlier approval of the same request."""
-    (entry,) = search.journal_page(tx, [core.journal.c.seq == approval.seq], None, 1)
+    entry = following.entry(tx, approval.seq) or {}
     votes: list[dict[str, Any]] = entry.get("review", {}).get("votes", [])
     against = {"failed" if vote["vote"] == "failed" else vote["reviewer"] for vote in votes if vote["vote"] != "clear"}
     return votes + [
@@ -119,7 +128,9 @@ def _gauges(tx: Transaction, approval: Approval) -> list[Gauge]:
     policy = usable_policy(tx)
     if policy is None or not approval.is_open:
         return []
-    covering = scopes.budgets_over(Spending(policy, approval.agent, approval.origin, approved=True))
+    on_allowance = not all(map(is_scopes_hold, approval.holds))
+    spending = Spending(policy, approval.agent, approval.origin, on_allowance, tasks.chain(tx, approval.task))
+    covering = scopes.budgets_over(spending)
     return gauges(tx, (budget for budget in covering if not budget.counts_payments))
 
 

@@ -1,50 +1,93 @@
 """The kill switch, and what can still be spent in spite of it."""
 
+from typing import Any
+
 from starlette.responses import Response
 
 from policy.freezes import Freeze
 from policy.quoting import printable
 from signerd.admin import freezes
-from signerd.console.visit import Visit, route
+from signerd.admin.freeze_targets import unmatched
+from signerd.console import filters
+from signerd.console.request import PageRequest, route, status_of
 from signerd.errors import SignerdError, StoreError
+from signerd.store import following
+from signerd.store.entries.freezes import FreezeLifted
+from signerd.store.freezes import RESTORED, RETIRED, in_place, spendable
 from signerd.store.operators import Role
 from signerd.store.transaction import Transaction
 
 
-def listing(visit: Visit) -> Response:
-    with visit.store.read() as tx:
-        return visit.page(tx, "freezes.html", spendable=freezes.spendable(tx, list(tx.registry.freezes)))
+def listing(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        seq = filters.number(request["lifted"])
+        entry = following.entry(tx, seq) if seq else None
+        return _page(request, tx, lifted=entry if entry and entry["kind"] == FreezeLifted.KIND else None)
 
 
-def freeze(visit: Visit) -> Response:
+def freeze(request: PageRequest) -> Response:
     try:
-        with visit.store.read() as tx:
-            actor, target = visit.person(tx).actor, _target(tx, visit["what"], visit["agent"], visit["payee"])
-    except StoreError as error:
-        raise StoreError(f"{freezes.NOT_FROZEN} {error}") from error
+        with freezes.or_not_frozen(), request.store.read() as tx:
+            actor, what = request.person(tx).actor, request["what"] or "all"
+            if what not in ("all", "agent", "team", "payee"):
+                raise SignerdError("Choose what to freeze.")
+            target = freezes.target(tx, **({} if what == "all" else {what: request[what]}))
+    except StoreError:
+        raise
     except SignerdError as error:
-        raise SignerdError(f"NOT FROZEN. {error}") from error
-    freezes.freeze(visit.store, actor, [target], printable(visit["reason"], 500))
-    return visit.go_to("/freezes")
+        with request.store.read() as tx:
+            request.person(tx)
+            return _page(request, tx, status_of(error), mistake=str(error))
+    freezes.freeze(request.store, actor, [target], printable(request["reason"], 500))
+    return request.go_to("/freezes")
 
 
-def unfreeze(visit: Visit) -> Response:
-    kind, subject = visit["kind"], visit["subject"]
-    if kind not in ("agent", "payee") and (kind, subject) != ("all", ""):
-        raise SignerdError("The console cannot lift that freeze. The list of freezes says what does.")
-    with visit.store.write() as tx:
-        freezes.unfreeze(tx, visit.person(tx).actor, **({} if kind == "all" else {kind: subject}))
-    return visit.go_to("/freezes")
+def confirm_unfreeze(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        if found := _named(request, tx):
+            others = [each for each in tx.registry.freezes if (each.kind, each.subject) != (found.kind, found.subject)]
+            return request.page(tx, "unfreeze.html", lifting=found, others=others)
+        return _show_lifted(request, tx)
 
 
-def _target(tx: Transaction, what: str, agent: str, payee: str) -> Freeze:
-    if what == "agent":
-        return freezes.target(tx, agent=agent)
-    return freezes.target(tx, payee=payee if what == "payee" else None)
+def unfreeze(request: PageRequest) -> Response:
+    with request.store.write() as tx:
+        actor = request.person(tx).actor
+        if found := _named(request, tx):
+            if request["at"] not in ("", str(found.at)):
+                raise SignerdError(f"Nothing was lifted: {found} was frozen anew after you opened that page.")
+            freezes.lift(tx, actor, found)
+            return request.go_to("/freezes", lifted=str(tx.journal.head.seq))
+        return _show_lifted(request, tx)
+
+
+def _page(request: PageRequest, tx: Transaction, status: int = 200, **values: Any) -> Response:
+    present = tx.registry.freezes
+    warnings = {each: unmatched(tx, each) for each in present}
+    values = {"lifted": None, "mistake": None, **values}
+    return request.page(tx, "freezes.html", status, spendable=spendable(tx, present), unmatched=warnings, **values)
+
+
+def _named(request: PageRequest, tx: Transaction) -> Freeze | None:
+    named = request["kind"], request["subject"]
+    found = next((each for each in tx.registry.freezes if (each.kind, each.subject) == named), None)
+    special = in_place(tx, RESTORED) or in_place(tx, RETIRED)
+    if special and named[0] == "all" and (named[1] or not found):
+        raise SignerdError(f"The console cannot lift that freeze. {special.reason}")
+    return found
+
+
+def _show_lifted(request: PageRequest, tx: Transaction) -> Response:
+    """It is not frozen, as after a second tap."""
+    for entry in following.latest(tx, [FreezeLifted.KIND], tx.journal.head.seq + 1, 50):
+        if (entry["scope"], entry.get("subject", "")) == (request["kind"], request["subject"]):
+            return request.go_to("/freezes", lifted=str(entry["seq"]))
+    raise SignerdError("There is no such freeze, so nothing was lifted.")
 
 
 ROUTES = [
     route("GET", "/freezes", listing),
     route("POST", "/freeze", freeze),
+    route("GET", "/unfreeze", confirm_unfreeze, Role.ADMIN),
     route("POST", "/unfreeze", unfreeze, Role.ADMIN),
 ]

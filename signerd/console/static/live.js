@@ -2,6 +2,9 @@
 
 const INTERVAL = 2000;
 
+const banners = document.getElementById("banners");
+const policy = banners?.dataset.policy;
+
 const alike = (a, b) => a.nodeName === b.nodeName && a.id === b.id;
 
 function patch(old, fresh) {
@@ -37,14 +40,16 @@ function patch(old, fresh) {
 
 async function refresh() {
   // Lists that hold still need only the banners, which this cheap page has too.
-  const whole = document.querySelector("main > [data-live]:not(#banners)");
+  const whole = document.querySelector("main > [data-live]");
   const reply = await fetch(whole ? location.href : `/banners?at=${location.pathname.split("/")[1]}`, {
     signal: AbortSignal.timeout(15000),
   });
   if (reply.redirected) return location.assign(`/sign-in?next=${encodeURIComponent(location.pathname)}`);
-  if (!reply.ok) throw new Error(reply.statusText);
+  // A mistyped filter's page is whole, though its status is not OK.
+  if (reply.status >= 500) throw new Error(reply.statusText);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   for (const part of document.querySelectorAll("[data-live]")) patch(part, page.getElementById(part.id));
+  document.getElementById("newer").hidden = Boolean(whole) || banners.dataset.policy === policy;
   document.title = document.title.replace(/^(\(\d+\) )?/, page.title.match(/^(\(\d+\) )?/)[0]);
 }
 

@@ -23,30 +23,31 @@ const EXPLAINED = {
   InvalidStateError: "This device already has your passkey. Sign in with it, or open this link on another device.",
 };
 
-let asking = false;
+async function challenge(form) {
+  const body = new URLSearchParams(new FormData(form));
+  try {
+    const reply = await fetch(`${form.action}/challenge`, { method: "POST", body, headers: { accept: "application/json" } });
+    return await reply.json();
+  } catch {
+    return { error: "The console does not answer, so nothing was done. Check the connection, and try again." };
+  }
+}
 
-document.addEventListener("submit", async (event) => {
-  const form = event.target;
-  if (!form.hasAttribute("data-passkey")) return;
-  event.preventDefault();
-  if (asking) return;
-  asking = true;
+// Puts the answer into the form and returns true, or says there why it could not.
+export async function askPasskey(form) {
   const problem = form.querySelector("[role=alert]");
   problem.textContent = "";
   try {
     if (!window.PublicKeyCredential) throw new Error("This browser has no passkeys. Open the page in another.");
-    const body = new URLSearchParams(new FormData(form));
-    const reply = await fetch(`${form.action}/challenge`, { method: "POST", body, headers: { accept: "application/json" } });
-    const asked = await reply.json();
-    if (!reply.ok) throw new Error(asked.error);
+    const asked = await challenge(form);
+    if (asked.error) throw new Error(asked.error);
     for (const [name, value] of [["ticket", asked.ticket], ["answer", await answer(asked)]]) {
       const field = form.elements[name] ?? form.appendChild(document.createElement("input"));
       Object.assign(field, { type: "hidden", name, value });
     }
-    form.submit();
+    return true;
   } catch (error) {
     problem.textContent = EXPLAINED[error.name] ?? error.message;
-  } finally {
-    asking = false;
+    return false;
   }
-});
+}

@@ -59,7 +59,8 @@ def test_an_answer_cannot_be_used_for_another_approval_or_again(quick):
     answer = ana.answer(path)
     assert ana.send_form(other, **answer).status_code == 403
     assert ana.send_form(path, **answer).status_code == 200
-    assert ana.send_form(path, **answer).status_code == ana.send_form(other, **answer).status_code == 403
+    ana.send_form(path, **answer)
+    assert ana.send_form(other, **answer).status_code == 403 and len(quick.entries("approval.approved")) == 1
     assert (quick.state(first), quick.state(second)) == ("approved", "pending")
 
 
@@ -177,6 +178,6 @@ def test_an_outcome_hides_neither_a_first_yes_nor_a_payment_that_needed_none(qui
     ana.with_passkey(f"/approvals/{halfway.id}/approve")
     quick.desk.apply()
     payment = quick.ask("order-1", amount=200_000).payment
-    quick.desk.freeze()
+    quick.desk.wait(20 * MINUTE)
     assert "ended without a second approval" in ana.get(f"/approvals/{halfway.id}").text
     assert f'it was signed as <a href="/payments/{payment.id}">' in ana.get(f"/approvals/{overtaken.id}").text

@@ -1,14 +1,28 @@
 """The kill switch, from a browser."""
 
+import threading
+
 import pytest
 from sqlalchemy import update
 
 from signerd.admin import freezes
+from signerd.console import figures
 from signerd.store.tables import core
 from tests.support.console import Office
 from tests.support.signer import PAYEE, SHOP
 
-PAGES = ("/", "/approvals", "/payments", "/payments/1", "/journal", "/policy", "/freezes", "/nowhere")
+PAGES = (
+    "/",
+    "/approvals",
+    "/payments",
+    "/payments/1",
+    "/journal",
+    "/policy",
+    "/tasks",
+    "/search?q=shop",
+    "/freezes",
+    "/nowhere",
+)
 
 
 def test_anyone_freezes_and_only_an_admin_unfreezes(office):
@@ -48,13 +62,18 @@ def test_an_unreadable_policy_takes_the_kill_switch_off_no_page(quick, tmp_path)
     assert sorted(quick.freezes()) == ["everything", f"payee {SHOP}"]
 
 
-def test_adding_up_a_long_history_does_not_keep_the_kill_switch_waiting(quick):
-    local = quick.local()
-    with quick.activity._lock:
-        page = local.get("/").text
-        assert "Adding up" in page and 'action="/freeze"' in page
-        local.send_form("/freeze")
-    assert quick.freezes() == ["everything"] and "Top payees" in local.get("/").text
+def test_adding_up_a_long_history_does_not_keep_the_kill_switch_waiting(quick, monkeypatch):
+    local, done, statuses = quick.local(), threading.Event(), figures.statuses
+    quick.desk.paid(amount=250_000)
+    monkeypatch.setattr(figures, "statuses", lambda tx: done.wait(60) and statuses(tx))
+    quick.figures.patience = 0.01
+    quick.desk.wait(10_000)
+    page = local.get("/").text
+    assert "are being added up" in page and 'action="/freeze"' in page
+    local.send_form("/freeze")
+    done.set()
+    quick.figures.patience = 60
+    assert quick.freezes() == ["everything"] and "0.25</b> of 100.00" in local.get("/").text
 
 
 def test_a_freeze_that_cannot_reach_the_store_says_so(quick):
@@ -68,7 +87,7 @@ def test_a_freeze_that_cannot_reach_the_store_says_so(quick):
 def test_no_browser_lifts_the_freeze_of_a_restored_or_retired_store(quick, freeze):
     quick.desk.operate(freezes.put, freeze, freeze.reason)
     admin = quick.operator("ana", "admin")
-    assert 'action="/unfreeze"' not in admin.get("/freezes").text
+    assert "/unfreeze" not in admin.get("/freezes").text
     for subject in (freeze.subject, ""):
         refusal = admin.send_form("/unfreeze", kind="all", subject=subject)
         assert refusal.status_code == 400 and "cannot lift" in refusal.text

@@ -4,12 +4,13 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from signerd.chain.balances import Balance
-from signerd.console import activity, chart
-from signerd.console.activity import Activity
+from signerd.console import alerts, chart
 from signerd.console.pages import overview
 from signerd.server import upkeep
-from signerd.store import payments
+from signerd.store import activity, payments
+from signerd.store.activity import Activity
 from signerd.store.daemons import Daemon
+from tests.support.console import record
 from tests.support.desk import HOUR, START
 from tests.support.signer import SHOP, STRANGER
 
@@ -19,13 +20,9 @@ def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
     desk, kept = office.desk, Activity()
 
     def summary():
-        found = kept.summary(desk.store, [START, START + HOUR])
-        assert found == Activity().summary(desk.store, [START, START + HOUR])
+        found = desk.do(kept.summary, [START - 1, START + HOUR])
+        assert found == desk.do(Activity().summary, [START - 1, START + HOUR])
         return found
-
-    def release(tx, payment):
-        payments.move(tx, payment, "expired")
-        tx.record_untyped("payment.expired", "signerd", payment=payment.id)
 
     assert summary().spent == [0, 0]
     first, reserved = desk.paid(amount=100).payment, desk.reserve(amount=20)
@@ -33,12 +30,14 @@ def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
     for _ in range(4):
         desk.paid(amount=1)
     desk.pay(payee=STRANGER)
-    assert summary() == ([100, 4], 5, {SHOP: 104}, {"PA_PAYEE_NOT_ALLOWED": 1})
-    desk.do(release, first)
+    assert summary() == ([120, 4], 6, {SHOP: 124}, {("", "researcher"): 124}, {"PA_PAYEE_NOT_ALLOWED": 1})
+    desk.do(payments.move, first, "expired")
+    record(desk, "payment.expired", payment=first.id)
+    record(desk, "denials.counted", agent="writer", code="PA_PAYEE_NOT_ALLOWED", count=40)
     desk.commit(reserved)  # too late, so it is voided
     desk.commit(desk.reserve(amount=3))
     desk.pay(payee=STRANGER)
-    assert summary() == ([0, 7], 5, {SHOP: 7}, {"PA_PAYEE_NOT_ALLOWED": 2})
+    assert summary() == ([0, 7], 5, {SHOP: 7}, {("", "researcher"): 7}, {"PA_PAYEE_NOT_ALLOWED": 42})
 
 
 def test_days_begin_at_midnight_in_the_policys_time_zone():
@@ -51,21 +50,21 @@ def test_no_trouble_goes_unmentioned(office, monkeypatch):
     desk, browser = office.desk, office.local()
     payment = desk.paid(amount=250_000).payment
     troubles = ("Device hsm is down", "(0.25 USD) settled although", "(7.00 USD) left a wallet", "Clock fault")
-    troubles += ("1,234.00 USDC", "far too much", "node is behind")
+    troubles += ("1,234.00 USDC", "researcher: far too much", "node is behind")
     page = browser.get("/").text
-    assert "99.75" in page and payment.wallet in page and not any(trouble in page for trouble in troubles)
+    assert "0.25</b> of 100.00" in page and payment.wallet in page and not any(trouble in page for trouble in troubles)
 
     def go_wrong(tx):
-        payments.note_claim(tx, payment, False)
+        payments.note_claim(tx, payment, False, None)
         payments.move(tx, payment, "settled")
-        payments.add(tx, payment._replace(id=payments.next_id(tx), state="settled", outside=True, cost=7 * 10**6))
         upkeep.beat(tx, Daemon("host:1", "id", tx.wall, {"hsm": (False, "unplugged")}))
         tx.state.clock_fault = "The clock jumped."
 
+    office.lose(payment, 7 * 10**6)
     desk.do(go_wrong)
     balance = Balance(payment.wallet, 84532, "USDC", 1234 * 10**6, START, "far too much")
     monkeypatch.setattr(overview, "balances", lambda tx: [balance])
-    monkeypatch.setattr(overview, "chain_warnings", lambda tx: ["node is behind"])
+    monkeypatch.setattr(alerts, "chain_warnings", lambda tx: ["node is behind"])
     page = browser.get("/?span=30d").text
     assert [trouble for trouble in troubles if trouble not in page] == []
     assert "Outside spending" in browser.get("/payments/2").text

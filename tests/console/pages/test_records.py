@@ -7,9 +7,8 @@ import re
 
 import pytest
 
-from signerd.console import search
-from signerd.console.pages import records
-from signerd.store import payments
+from signerd.console.pages import exports, records
+from signerd.store import payments, search
 from tests.support.desk import HOUR
 from tests.support.signer import PAYEE, STRANGER
 
@@ -41,7 +40,7 @@ def test_a_filter_lets_nothing_else_through(office, monkeypatch):
     first = office.desk.paid("order-1").payment
     office.desk.wait(24 * HOUR)
     office.desk.paid(agent="writer"), office.desk.paid(), office.desk.pay(payee=STRANGER)
-    office.desk.do(payments.note_claim, first, False)
+    office.desk.do(payments.note_claim, first, False, None)
     office.desk.do(payments.move, first, "settled")
     browser = office.local()
     for query, expected in {
@@ -111,7 +110,7 @@ def test_no_cell_becomes_a_formula(quick, text):
 
 
 def test_an_export_leaves_out_no_page(office, monkeypatch):
-    monkeypatch.setattr(records, "EXPORT_PAGE", 2)
+    monkeypatch.setattr(exports, "PAGE", 2)
     for _ in range(5):
         office.desk.paid()
     browser = office.local()

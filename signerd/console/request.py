@@ -13,8 +13,9 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from signerd.admin.freezes import NOT_FROZEN
-from signerd.console.activity import Activity
-from signerd.console.passkeys import Ceremonies
+from signerd.console.alerts import trouble
+from signerd.console.figures import Figures
+from signerd.console.passkeys import PasskeyCheck
 from signerd.console.rendering import render, surroundings
 from signerd.console.site import Site
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
@@ -34,8 +35,8 @@ class Console:
     home: Home
     store: Store
     site: Site
-    ceremonies: Ceremonies
-    activity: Activity
+    passkeys: PasskeyCheck
+    figures: Figures
 
 
 @dataclass(frozen=True)
@@ -48,18 +49,18 @@ class Person:
         return self.operator.actor if self.operator else LOCAL_ACTOR
 
 
-class Visit:
-    def __init__(self, request: Request, role: Role | None) -> None:
-        self.console: Console = request.app.state.console
+class PageRequest:
+    def __init__(self, http: Request, role: Role | None) -> None:
+        self.console: Console = http.app.state.console
         self.store = self.console.store
-        self.request = request
+        self.http = http
         self.fields: Mapping[str, str] = {}
-        self.session = request.cookies.get(self.console.site.cookie, "")
+        self.session = http.cookies.get(self.console.site.cookie, "")
         self._role = role
 
     def __getitem__(self, name: str) -> str:
         """From the path, then from the form or, for a GET, the query."""
-        return str(self.request.path_params.get(name) or self.fields.get(name, "")).strip()
+        return str(self.http.path_params.get(name) or self.fields.get(name, "")).strip()
 
     @property
     def csrf(self) -> str:
@@ -85,8 +86,8 @@ class Visit:
 
     def page(self, tx: Transaction, template: str, status: int = 200, **values: Any) -> Response:
         person = self.signed_in(tx)
-        around = surroundings(tx) if person else {}
-        return render(template, status, visit=self, person=person, **around, **values)
+        around = {**surroundings(tx), "trouble": list(trouble(self.console.home, tx))} if person else {}
+        return render(template, status, request=self, person=person, **around, **values)
 
     def go_to(self, path: str, **query: str) -> Response:
         safe = path if re.fullmatch(r"/(?!/)[\w/?=&%.+-]*", path, re.ASCII) else "/"
@@ -98,17 +99,17 @@ class Visit:
             if self._role:
                 with self.store.read() as tx:
                     self.person(tx)
-                if self.request.method == "POST" and not hmac.compare_digest(self["csrf"].encode(), self.csrf.encode()):
+                if self.http.method == "POST" and not hmac.compare_digest(self["csrf"].encode(), self.csrf.encode()):
                     raise Forbidden("This page is from an earlier session, so nothing was done. Load it again.")
             return handler(self)
         except SignerdError as error:
             return self._problem(error)
 
     def _problem(self, error: SignerdError) -> Response:
-        status, url = next(code for kind, code in _STATUS.items() if isinstance(error, kind)), self.request.url
-        if self.request.headers.get("accept") == "application/json":
+        status, url = status_of(error), self.http.url
+        if self.http.headers.get("accept") == "application/json":
             return JSONResponse({"error": str(error)}, status)
-        if status == 401 and self.request.method != "POST":
+        if status == 401 and self.http.method != "POST":
             return self.go_to("/sign-in", next=url.path + (f"?{url.query}" if url.query else ""))
         try:
             with self.store.read() as tx:
@@ -117,10 +118,14 @@ class Visit:
             # The store's own error names its path or host, and nobody can be recognised without it.
             outcome = NOT_FROZEN if url.path == "/freeze" else "Nothing was changed."
             message = f"{outcome} The console cannot read the store. To see why: signerd status"
-            return render("problem.html", 503, visit=self, person=None, message=message)
+            return render("problem.html", 503, request=self, person=None, message=message)
 
 
-Handler = Callable[[Visit], Response]
+Handler = Callable[[PageRequest], Response]
+
+
+def status_of(error: SignerdError) -> int:
+    return next(code for kind, code in _STATUS.items() if isinstance(error, kind))
 
 
 def route(method: str, path: str, handler: Handler, role: Role | None = Role.VIEWER) -> Route:
@@ -135,7 +140,7 @@ def route(method: str, path: str, handler: Handler, role: Role | None = Role.VIE
                     return Response(f"The request is larger than {MAX_FORM // 1024} KB.", 413, media_type="text/plain")
         except ClientDisconnect:
             return Response(status_code=400)
-        return await run_in_threadpool(Visit(request, role).answer, handler, sent)
+        return await run_in_threadpool(PageRequest(request, role).answer, handler, sent)
 
     return Route(path, endpoint, methods=[method])
 

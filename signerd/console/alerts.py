@@ -1,0 +1,89 @@
+"""What is wrong: the trouble that every page shows, and the lesser warnings of the overview."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from policy.money import format_money
+from policy.quoting import listed
+from policy.window import DAY
+from signerd.chain.balances import Balance, chain_warnings
+from signerd.errors import SignerdError
+from signerd.home.folder import Home, HomeStore
+from signerd.notify import destinations
+from signerd.notify.trial import mistake_in
+from signerd.store import daemons, following, outside, search
+from signerd.store.search import Query
+from signerd.store.transaction import Transaction
+from signerd.text.values import counted
+
+_RECENT = 7 * DAY
+
+
+class Alert(NamedTuple):
+    level: Literal["bad", "warn"]
+    text: str
+    link: str = ""
+
+
+def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
+    """It must not need the policy."""
+    if lost := outside.unexplained(tx, tx.now - _RECENT):
+        sums = _sums(tx, len(lost), sum(each.cost for each in lost))
+        text = f"In the last 7 days, {sums} left a wallet without signerd's authorization."
+        yield Alert("bad", text, "/payments?state=outside")
+    if _has_recent(tx, "spending.suspected"):
+        yield Alert("bad", "The theft alarm went off in the last 7 days.", "/journal?kind=spending.suspected")
+    if freezes := tx.registry.freezes:
+        yield Alert("bad", f"Frozen: {listed(set(map(str, freezes)), 3)}.", "/freezes")
+    if fault := tx.state.clock_fault:
+        yield Alert("bad", f"Clock fault. {fault} Nothing is signed until someone runs: signerd clock accept")
+    if isinstance(fault_of_policy := tx.store.parsed_policy(tx), str):
+        why = " ".join(fault_of_policy.splitlines())
+        yield Alert("bad", f"The policy in force cannot be used, so nothing is signed. {why}")
+    elif home.drift(tx):
+        yield Alert("warn", "policy.toml is not the policy in force.", "/policy")
+    running = daemons.running(tx)
+    if isinstance(tx.store, HomeStore) and (bypassed := tx.store.bypassed()):
+        yield Alert("bad", bypassed)
+    elif not running:
+        yield Alert("bad", "No daemon is running, so nothing is signed.")
+    for daemon in running:
+        for name, (ok, detail) in daemon.devices.items():
+            if not ok:
+                yield Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
+
+
+def warnings(home: Home, tx: Transaction, balances: list[Balance]) -> Iterator[Alert]:
+    disputed = search.total(tx, Query(state="disputed", since=tx.now - _RECENT), None)
+    if disputed.payments:
+        sums = _sums(tx, disputed.payments, disputed.spent)
+        text = f"In the last 7 days, {sums} settled although the seller reported failure."
+        yield Alert("warn", text, "/payments?state=disputed")
+    if _has_recent(tx, "price.rose"):
+        yield Alert("warn", "An agent was quoted a higher price in the last 7 days.", "/journal?kind=price.rose")
+    with suppress(SignerdError):
+        yield from _channels(home, tx)
+    yield from (Alert("warn", warning) for warning in chain_warnings(tx))
+    for balance in balances:
+        if balance.warning:
+            accounts = tx.registry.accounts.values()
+            names = listed((each.name for each in accounts if each.wallet.address == balance.wallet), 3)
+            yield Alert("warn", f"{names}: {balance.warning}")
+
+
+def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
+    failing = destinations.failing(home.settings(), tx)
+    for each in destinations.listed(home.settings()):
+        if mistake := mistake_in(each):
+            yield Alert("warn", f"Nothing is sent to {each.name} of signerd.toml. {mistake}")
+        elif each in failing:
+            yield Alert("warn", f"Notifications to {each.name} are failing, and will be tried again.")
+
+
+def _has_recent(tx: Transaction, kind: str) -> bool:
+    return any(each["at"] >= tx.now - _RECENT for each in following.latest(tx, [kind], tx.journal.head.seq + 1, 1))
+
+
+def _sums(tx: Transaction, count: int, cost: int) -> str:
+    return f"{counted(count, 'payment')} ({format_money(cost)} {tx.stored_policy().currency})"

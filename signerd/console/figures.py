@@ -1,0 +1,95 @@
+"""The overview's figures, added up in threads of their own so that no page waits long for a long history."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+from signerd.admin.gauges import agent_payee_gauges, payee_gauges
+from signerd.admin.status import AgentStatus, Gauge, shared_gauges, statuses, team_statuses
+from signerd.console import chart
+from signerd.console.chart import Period
+from signerd.console.rendering import usable_policy, zone
+from signerd.store.activity import Activity, Summary
+from signerd.store.remembered_totals import RememberedTotals
+from signerd.store.transaction import Store
+
+T = TypeVar("T")
+
+PATIENCE = 0.6  # seconds
+
+
+class Spent(NamedTuple):
+    at: int
+    periods: list[Period]
+    summary: Summary
+
+
+class Budgets(NamedTuple):
+    at: int
+    shared: list[Gauge]
+    teams: dict[str, list[Gauge]]
+    agents: dict[str, AgentStatus]
+    payees: list[Gauge]
+
+
+class _Job(Generic[T]):
+    """Runs once at a time, for however many pages ask."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.last: T | None = None
+        self._work = work
+        self._lock = threading.Lock()
+        self._running: Future[T] | None = None
+
+    def start(self) -> Future[T]:
+        with self._lock:
+            if self._running is None or self._running.done():
+                self._running = Future()
+                threading.Thread(target=self._run, args=(self._running,), daemon=True).start()
+            return self._running
+
+    def _run(self, future: Future[T]) -> None:
+        try:
+            self.last = result = self._work()
+        except Exception as error:
+            self.last = None
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+
+class Figures:
+    def __init__(self, store: Store, patience: float = PATIENCE) -> None:
+        self.patience = patience
+        self._store = store
+        self._totals = RememberedTotals(store)
+        self._spent = {span: _Job(partial(self._add_up, span, Activity())) for span in chart.SPANS}
+        self._budgets = _Job(self._measure)
+
+    def latest(self, span: str) -> tuple[Spent | None, Budgets | None]:
+        """Each as it is now if that is known in time, or else as it last was. None until its first count is done."""
+        spent, budgets = self._spent[span].start(), self._budgets.start()
+        wait([spent, budgets], self.patience)  # type: ignore[arg-type]
+        return (
+            spent.result() if spent.done() else self._spent[span].last,
+            budgets.result() if budgets.done() else self._budgets.last,
+        )
+
+    def _add_up(self, span: str, activity: Activity) -> Spent:
+        with self._store.read() as tx:
+            periods = chart.periods(span, tx.now, zone(tx))
+            return Spent(tx.now, periods, activity.summary(tx, [period.start for period in periods]))
+
+    def _measure(self) -> Budgets:
+        with self._totals.read() as tx:
+            if usable_policy(tx) is None:
+                return Budgets(tx.now, [], {}, {}, [])
+            return Budgets(
+                tx.now,
+                shared_gauges(tx),
+                {status.team.name: status.gauges for status in team_statuses(tx)},
+                {status.account.name: status for status in statuses(tx)},
+                [*payee_gauges(tx), *agent_payee_gauges(tx)],
+            )

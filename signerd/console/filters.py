@@ -1,0 +1,140 @@
+"""What a person typed into a filter or the search, read into a query."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import date, timedelta
+from typing import Self, get_args
+from urllib.parse import urlencode
+
+from policy.quoting import did_you_mean, quote
+from policy.window import midnight
+from signerd.admin import freezes, tasks
+from signerd.console.rendering import usable_policy, zone
+from signerd.errors import NotFound, SignerdError
+from signerd.gate.request import nonce_for
+from signerd.store import approvals, payments, search
+from signerd.store.payments import PaymentState
+from signerd.store.search import Query, Seller
+from signerd.store.transaction import Transaction
+
+STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
+    "pending": "Settlement pending",
+    "disputed": "Settled, said to have failed",
+    "outside": "Outside spending",
+}
+
+
+@dataclass(frozen=True)
+class Filter:
+    """As typed. An empty field matches everything."""
+
+    agent: str = ""
+    team: str = ""
+    task: str = ""
+    state: str = ""
+    kind: str = ""
+    code: str = ""
+    payee: str = ""
+    request_id: str = ""
+    since: str = ""
+    until: str = ""
+
+    @classmethod
+    def of(cls, sent: Mapping[str, str]) -> Self:
+        return cls(*(sent.get(field.name, "").strip() for field in fields(cls)))
+
+    @property
+    def typed(self) -> dict[str, str]:
+        return {name: value for name, value in asdict(self).items() if value}
+
+    @property
+    def link(self) -> str:
+        return urlencode(self.typed)
+
+    def query(self, tx: Transaction) -> Query:
+        if self.state and self.state not in STATES:
+            raise SignerdError(f"{quote(self.state)} is not a state. These are: {', '.join(STATES)}.")
+        since = _midnight(tx, self.since, 0) if self.since else None
+        until = _midnight(tx, self.until, 1) if self.until else None
+        if since is not None and until is not None and since >= until:
+            raise SignerdError(f"The first day, {self.since}, is after the last, {self.until}.")
+        return Query(
+            agents=_with_wallet(tx, self.agent) if self.agent else (),
+            team=self.team,
+            task=tasks.lookup(tx, self.task) if self.task else None,
+            seller=_seller(tx, self.payee) if self.payee else None,
+            nonces=_nonces(tx, self.request_id) if self.request_id else None,
+            since=since,
+            until=until,
+            state=self.state,
+            kinds=(self.kind,) if self.kind else search.DENIALS if self.code else (),
+            code=self.code,
+        )
+
+
+def meanings(tx: Transaction, words: str, within: Query) -> dict[str, Query]:
+    """Each thing that the words of a search could name, with its query. Any text can be a request id."""
+    if not words:
+        return {"": within}
+    nonces, policy = _nonces(tx, words), usable_policy(tx)
+    if approval := approvals.get(tx, words.lower()):
+        nonces += (approval.nonce,)
+    if re.fullmatch(r"#?[0-9]{1,18}", words) and (payment := payments.get(tx, int(words.lstrip("#")))):
+        nonces += (payment.nonce,)
+    found = {"id": replace(within, nonces=nonces)}
+    if words in tx.registry.accounts and not within.agents:
+        found["agent"] = replace(within, agents=_with_wallet(tx, words))
+    if policy and words in policy.teams and not within.team:
+        found["team"] = replace(within, team=words)
+    with suppress(SignerdError):
+        found["task"] = replace(within, task=tasks.lookup(tx, words))
+    with suppress(SignerdError):
+        found["payee"] = replace(within, seller=_seller(tx, words))
+    if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", words):
+        with suppress(SignerdError):
+            found["day"] = replace(within, since=_midnight(tx, words, 0), until=_midnight(tx, words, 1))
+    return found
+
+
+def number(text: str) -> int | None:
+    if text and not re.fullmatch(r"[0-9]{1,18}", text):
+        raise SignerdError(f"{quote(text)} is not the number of a payment or an entry.")
+    return int(text) if text else None
+
+
+def _nonces(tx: Transaction, request_id: str) -> tuple[str, ...]:
+    return tuple(nonce_for(tx, name, request_id) for name in tx.registry.accounts)
+
+
+def _with_wallet(tx: Transaction, agent: str) -> tuple[str, ...]:
+    """What left a wallet without a signature of signerd's is booked under the wallet's address."""
+    if account := tx.registry.accounts.get(agent):
+        return agent, account.wallet.address
+    if agent in tx.registry.wallets:
+        return (agent,)
+    raise NotFound(f"There is no agent {quote(agent)}.{did_you_mean(agent, tx.registry.accounts)}")
+
+
+def _seller(tx: Transaction, text: str) -> Seller:
+    """The words mean what they would to Freeze, and a name also means each origin that was paid under it."""
+    policy = usable_policy(tx)
+    origins = search.origins_named(tx, text)
+    if policy and text in policy.payees:
+        origins += (policy.payees[text].origin,)
+    if origins:
+        return Seller(tuple(set(origins)))
+    try:
+        subject = freezes.target(tx, payee=text).subject
+    except NotFound:
+        hint = did_you_mean(text, policy.payees if policy else ())
+        raise NotFound(f"The policy has no payee {quote(text)}, and none was paid under that name.{hint}") from None
+    return Seller((subject,)) if "://" in subject else Seller(address=subject)
+
+
+def _midnight(tx: Transaction, text: str, days_later: int) -> int:
+    try:
+        return midnight(date.fromisoformat(text) + timedelta(days=days_later), zone(tx).key)
+    except (ValueError, OverflowError) as error:
+        raise SignerdError(f"{quote(text)} is not a date. Write it as in 2027-01-31.") from error

@@ -1,0 +1,91 @@
+"""Payments and the journal as CSV. Each page of rows is a transaction of its own, so none stays open for long."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import TypeVar
+
+from starlette.responses import Response, StreamingResponse
+
+from signerd.admin.export import Export
+from signerd.console.filters import Filter
+from signerd.console.pages.records import journal_list, payment_list
+from signerd.console.rendering import zone
+from signerd.console.request import PageRequest, route
+from signerd.errors import SignerdError
+from signerd.store import search
+from signerd.store.search import Query
+from signerd.store.transaction import Transaction
+from signerd.text.spreadsheet import csv_line
+
+T = TypeVar("T")
+
+PAGE = 2_000
+
+_ENTRY_COLUMNS = ("seq", "at", "kind", "actor", "agent", "payment", "code", "message", "hash", "details")
+
+
+def payments_csv(request: PageRequest) -> Response:
+    try:
+        with request.store.read() as tx:
+            query, export, name = Filter.of(request.fields).query(tx), Export.of(tx), _name(request, tx, "payments")
+    except SignerdError:
+        return payment_list(request)  # which keeps the form, and says what is wrong
+    return _download(name, export.lines(_every(request, search.find_payments, query, lambda each: each.id)))
+
+
+def journal_csv(request: PageRequest) -> Response:
+    try:
+        with request.store.read() as tx:
+            query, local, name = Filter.of(request.fields).query(tx), zone(tx), _name(request, tx, "journal")
+    except SignerdError:
+        return journal_list(request)
+
+    def lines() -> Iterator[str]:
+        yield ",".join(_ENTRY_COLUMNS) + "\r\n"
+        for entry in _every(request, search.find_entries, query, lambda each: each["seq"]):
+            details = {name: value for name, value in entry.items() if name not in _ENTRY_COLUMNS}
+            at = datetime.fromtimestamp(entry["at"] // 1000, local).isoformat().replace("+00:00", "Z")
+            row = entry | {"at": at, "details": json.dumps(details, ensure_ascii=False)}
+            yield csv_line(row.get(column) for column in _ENTRY_COLUMNS)
+
+    return _download(name, lines())
+
+
+def _every(
+    request: PageRequest,
+    find: Callable[[Transaction, Query, int | None, int], list[T]],
+    query: Query,
+    key: Callable[[T], int],
+) -> Iterator[T]:
+    before = None
+    while True:
+        with request.store.read() as tx:
+            request.person(tx)
+            rows = find(tx, query, before, PAGE)
+        if not rows:
+            return
+        yield from rows
+        before = key(rows[-1])
+
+
+def _name(request: PageRequest, tx: Transaction, what: str) -> str:
+    """Says what is in the file, as in payments_agent-ana_since-2027-01-01_made-2027-02-03.csv."""
+    made = datetime.fromtimestamp(tx.now // 1000, zone(tx)).date()
+    typed = Filter.of(request.fields).typed.items()
+    parts = [f"{name}-{re.sub('[^A-Za-z0-9.]+', '-', value)[:42]}" for name, value in typed]
+    return f"{what}_{'_'.join(parts or ['all'])[:200]}_made-{made}.csv"
+
+
+def _download(name: str, lines: Iterator[str]) -> Response:
+    def chunks() -> Iterator[str]:
+        yield "\ufeff"  # without it, Excel does not read UTF-8
+        while chunk := "".join(islice(lines, PAGE)):
+            yield chunk
+
+    return StreamingResponse(chunks(), 200, {"content-disposition": f'attachment; filename="{name}"'}, "text/csv")
+
+
+ROUTES = [route("GET", "/payments.csv", payments_csv), route("GET", "/journal.csv", journal_csv)]

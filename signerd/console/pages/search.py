@@ -1,0 +1,41 @@
+"""One search for payments, denials and approvals."""
+
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from signerd.console import filters
+from signerd.console.filters import Filter
+from signerd.console.request import PageRequest, route, status_of
+from signerd.errors import SignerdError, StoreError
+from signerd.store import search
+
+_SHOWN = 20
+# The filter with which the longer lists go on, for each meaning of the words.
+_FIELDS = {"id": ["request_id"], "day": ["since", "until"], "": []}
+
+
+def results(request: PageRequest) -> Response:
+    wanted, words = Filter.of(request.fields), request["q"]
+    with request.store.read() as tx:
+        try:
+            meanings = filters.meanings(tx, words, wanted.query(tx)) if words or wanted.typed else {}
+        except StoreError:
+            raise
+        except SignerdError as error:
+            return request.page(tx, "search.html", status_of(error), wanted=wanted, found=[], mistake=str(error))
+        found = [
+            (
+                meaning,
+                replace(wanted, **dict.fromkeys(_FIELDS.get(meaning, [meaning]), words)).link,
+                search.find_payments(tx, query, None, _SHOWN + 1),
+                search.find_entries(tx, replace(query, kinds=search.DENIALS), None, _SHOWN + 1),
+                search.find_approvals(tx, query, None, _SHOWN + 1),
+            )
+            for meaning, query in meanings.items()
+        ]
+        found = [each for each in found if any(each[2:])]
+        return request.page(tx, "search.html", wanted=wanted, found=found, shown=_SHOWN, mistake=None)
+
+
+ROUTES = [route("GET", "/search", results)]

@@ -1,0 +1,63 @@
+"""Open tasks, one task's terms and spending, and closing it."""
+
+from starlette.responses import Response
+
+from signerd.admin import tasks
+from signerd.console import filters
+from signerd.console.filters import Filter
+from signerd.console.rendering import usable_policy
+from signerd.console.request import PageRequest, route
+from signerd.store import search, task_changes
+from signerd.store.search import Query
+
+_PAGE = 50
+_PAYMENTS_SHOWN = 10
+
+
+def listing(request: PageRequest) -> Response:
+    wanted, before = Filter(request["agent"], request["team"]), filters.number(request["before"])
+    with request.store.read() as tx:
+        policy, found = usable_policy(tx), task_changes.still_open(tx, wanted.agent or None)
+        if wanted.team:
+            team = policy.teams.get(wanted.team) if policy else None
+            found = [task for task in found if team and task.agent in team.agents]
+        page = [task for task in found if before is None or task.seq < before]
+        return request.page(
+            tx,
+            "tasks.html",
+            tasks=[tasks.status(tx, task) for task in page[:_PAGE]] if policy else [],
+            count=len(found),
+            older=page[_PAGE - 1].seq if len(page) > _PAGE else None,
+            wanted=wanted,
+        )
+
+
+def detail(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        status, _, spendable = tasks.closed(tx, request["id"])
+        task = status.task
+        endings = [] if status.is_open else search.find_entries(tx, Query(task=task, kinds=("task.ended",)), None, 1)
+        return request.page(
+            tx,
+            "task.html",
+            standing=status,
+            task=task,
+            ending=next(iter(endings), None),
+            spendable=spendable,
+            below=[each for each in task_changes.still_open(tx, task.agent) if each.parent == task.id],
+            payments=search.find_payments(tx, Query(task=task), None, _PAYMENTS_SHOWN),
+        )
+
+
+def close(request: PageRequest) -> Response:
+    with request.store.write(uses_policy=False) as tx:
+        task = tasks.lookup(tx, request["id"])
+        tasks.close(tx, request.person(tx).actor, task)
+    return request.go_to(f"/tasks/{task.id}")
+
+
+ROUTES = [
+    route("GET", "/tasks", listing),
+    route("GET", "/tasks/{id}", detail),
+    route("POST", "/tasks/{id}/close", close),
+]
