@@ -11,6 +11,10 @@ from statistics import median
 from sqlalchemy import insert
 
 from signerd.admin import accounts
+from signerd.admin.gauges import every_gauge
+from signerd.console.app import build
+from signerd.console.figures import Figures
+from signerd.store import operators
 from signerd.store.payments import Payment
 from signerd.store.sqlite import Sqlite
 from signerd.store.tables import core
@@ -38,6 +42,8 @@ PAGES = {
     "Payments of an agent to a seller": "/payments?agent=a3&payee=p7",
     "Payments by request id": "/payments?request_id=order-7",
     "Payments of a day": "/payments?since=2027-01-20&until=2027-01-20",
+    "Search by request id": "/search?q=order-7",
+    "Search by payee": "/search?q=p7",
     "One payment": "/payments/500",
     "Journal": "/journal",
     "Journal, far back": "/journal?before=100",
@@ -52,17 +58,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--payments", type=int, default=1_000_000, help="in the large store")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--keep", type=Path, help="a folder in which the stores are built once, and found again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        small, large = filled(Path(folder, "small"), SMALL), filled(Path(folder, "large"), options.payments)
+        sizes = SMALL, options.payments
+        small, large = (opened(Path(options.keep or folder, str(size)), size) for size in sizes)
         report(small, large, options.payments, options.rounds)
 
 
 def report(small: Office, large: Office, payments: int, rounds: int) -> None:
     print(f"{os.cpu_count()} cores, SQLite, {payments:,} payments against {SMALL:,}, median of {rounds} rounds")
-    started = time.perf_counter()
-    browsers = small.local(), large.local()
-    print(f"The first overview, which adds up the history, took {time.perf_counter() - started:.1f} s")
+    signed_in = small.local()
+    large.desk.do(lambda tx: tx.totals.drop())
+    first_overview(large, "with no running total in the store")
+    large.desk.do(every_gauge)
+    first_overview(large, "with the totals that a daemon keeps")
+    browsers = signed_in, first_overview(large, "of 30 days", "/?span=30d")
     for name, path in PAGES.items():
         pairs = []
         for _ in range(rounds):
@@ -74,15 +85,38 @@ def report(small: Office, large: Office, payments: int, rounds: int) -> None:
         print(f"{name:40}{median(slow for _, slow in pairs) * 1000:7.0f} ms {ratio:6.1f} times the small store")
 
 
+def first_overview(office: Office, case: str, path: str = "/") -> Browser:
+    """Of a console that has just started."""
+    figures = Figures(office.desk.elsewhere())
+    browser = Browser(build(office.home, office.desk.elsewhere(), office.site, figures), office.site)
+    browser.cookies.set(office.site.cookie, office.desk.do(operators.issue, "session", None))
+    started = time.perf_counter()
+    page, shown = browser.get(path).text, time.perf_counter() - started
+    while 'id="counting"' in page:
+        page = browser.get(path).text
+    print(f"The first overview {case}: {shown:.2f} s, and whole after {time.perf_counter() - started:.2f} s")
+    figures.patience = office.figures.patience
+    return browser
+
+
 def seconds(browser: Browser, path: str) -> float:
     started = time.perf_counter()
     browser.get(path, follow_redirects=False).raise_for_status()
     return time.perf_counter() - started
 
 
-def filled(folder: Path, count: int) -> Office:
+def opened(folder: Path, count: int) -> Office:
+    if not folder.exists():
+        fill(folder, count)
+    desk = Desk.__new__(Desk)  # on a store that exists
+    desk.database, desk.now, desk.steady = Sqlite(folder / "store.db"), START + SPAN, START + SPAN
+    desk.restart()
+    return Office(desk, folder)
+
+
+def fill(folder: Path, count: int) -> None:
     """29 days of payments, each with its journal entry, and a denial for every tenth. One in 1,000 ran out unused."""
-    folder.mkdir()
+    folder.mkdir(parents=True)
     (folder / "store.db").touch()
     desk, chance = Desk(Sqlite(folder / "store.db")), random.Random(0)
     with desk.store.write() as tx:
@@ -102,15 +136,16 @@ def filled(folder: Path, count: int) -> Office:
                 row = Payment(number, at, state, *whose, *terms, tx.state.policy_hash, signature="0x" + "ab" * 65)
                 rows.append(row._asdict())
                 details = {name: rows[-1][name] for name in Payment._fields[3:16]}
-                tx.record_untyped("payment.signed", "benchmark", payment=number, **details)
+                details |= {"at": at, "actor": "benchmark"}
+                tx.journal.append({**details, "kind": "payment.signed", "payment": number})
                 if number % 10 == 0:
-                    tx.record_untyped("payment.denied", "benchmark", code="PA_OVER_BUDGET", **details)
+                    tx.journal.append({**details, "kind": "payment.denied", "code": "PA_OVER_BUDGET"})
             tx.session.execute(insert(core.payments), rows)
             tx.state.last_payment = number
             tx.totals.drop()
         desk.wait(at - desk.now)
     desk.freeze("a3")
-    return Office(desk, folder)
+    desk.database.close()
 
 
 def policy() -> str:

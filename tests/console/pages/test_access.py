@@ -88,6 +88,7 @@ def test_signing_in_leads_to_no_other_site(quick, target):
 
 def test_a_malformed_answer_is_refused_cleanly(quick):
     ana, link = quick.operator("ana"), quick.invite("bo")
+    ana.send_form("/sign-out")
     for path in ("/sign-in", link):
         good = ana.answer(path)
         answers = ["", "null", "[" * 9_000, '{"id": 1}']

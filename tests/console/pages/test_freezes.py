@@ -7,6 +7,7 @@ from sqlalchemy import update
 
 from signerd.admin import freezes
 from signerd.console import figures
+from signerd.store.freezes import RESTORED, RETIRED
 from signerd.store.tables import core
 from tests.support.console import Office
 from tests.support.signer import PAYEE, SHOP
@@ -83,7 +84,7 @@ def test_a_freeze_that_cannot_reach_the_store_says_so(quick):
     assert response.status_code == 503 and "NOT FROZEN" in response.text
 
 
-@pytest.mark.parametrize("freeze", [freezes.RESTORED, freezes.RETIRED], ids=lambda freeze: freeze.subject)
+@pytest.mark.parametrize("freeze", [RESTORED, RETIRED], ids=lambda freeze: freeze.subject)
 def test_no_browser_lifts_the_freeze_of_a_restored_or_retired_store(quick, freeze):
     quick.desk.operate(freezes.put, freeze, freeze.reason)
     admin = quick.operator("ana", "admin")
