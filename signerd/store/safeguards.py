@@ -20,7 +20,7 @@ class Shown(NamedTuple):
 def live_at(tx: Transaction, time: int) -> list[Shown]:
     """Of the daemons that were running then or later, and have not stopped cleanly."""
     seen = safeguards.c.seen_at.between(time - PRESUMED_DEAD, tx.wall + PRESUMED_DEAD)
-    return [Shown(*row) for row in tx.session.execute(select(safeguards.c[Shown._fields]).where(seen))]
+    return [Shown(row.daemon, row.settings, row.since) for row in tx.session.execute(select(safeguards).where(seen))]
 
 
 def show(tx: Transaction, shown: Shown) -> None:
