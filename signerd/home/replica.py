@@ -3,7 +3,6 @@
 import re
 import secrets
 import socket
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -30,7 +29,6 @@ class ReplicaStore(HomeStore):
         self.name = f"{socket.gethostname()}/{self._started_with.listen}"
         self._id = secrets.token_hex(8)
         self._shown: Shown | None = None
-        self._comparing = threading.Lock()
         self._compared: tuple[int, Sequence[str], str | None] | None = None  # when, for which owners, and the result
         self._gap = 0, 0  # the times of the comparisons before and after the last long pause
 
@@ -64,24 +62,23 @@ class ReplicaStore(HomeStore):
         owners, last = self.owners_for(tx), self._compared
         if last and not afresh and last[1] == owners and abs(tx.wall - last[0]) < HEARTBEAT:
             return last[2]
-        with self._comparing:
-            if last and tx.wall - last[0] > 2 * HEARTBEAT:
-                self._gap = last[0], tx.wall
-            # After an outage of the database all seem dead, so they get the usual time to show that they are not.
-            time = self._gap[0] if 0 <= tx.wall - self._gap[1] < PRESUMED_DEAD else tx.wall
-            own = self._own(tx)
-            shown = [own, *(each for each in safeguards.live_at(tx, time) if each.daemon != self._id)]
-            shown.sort(key=lambda each: (each.since, each.daemon))
-            needed = binding([Safeguards.model_validate_json(each.settings) for each in shown])
-            why = None
-            if lacking := Safeguards.model_validate_json(own.settings).lacks(needed):
-                why = (
-                    f"Another replica has stricter or other settings for {', '.join(lacking)}, so this one waits. "
-                    f"Give all the same signerd.toml or, to prefer this one's, set revision = {needed.revision + 1} "
-                    "in it and restart."
-                )
-            self._compared = tx.wall, owners, why
-            return why
+        if last and tx.wall - last[0] > 2 * HEARTBEAT:
+            self._gap = last[0], tx.wall
+        # After an outage of the database all seem dead, so they get the usual time to show that they are not.
+        time = self._gap[0] if 0 <= tx.wall - self._gap[1] < PRESUMED_DEAD else tx.wall
+        own = self._own(tx)
+        shown = [own, *(each for each in safeguards.live_at(tx, time) if each.daemon != self._id)]
+        shown.sort(key=lambda each: (each.since, each.daemon))
+        needed = binding([Safeguards.model_validate_json(each.settings) for each in shown])
+        why = None
+        if lacking := Safeguards.model_validate_json(own.settings).lacks(needed):
+            why = (
+                f"Another replica has stricter or other settings for {', '.join(lacking)}, so this one waits. "
+                f"Give all the same signerd.toml or, to prefer this one's, set revision = {needed.revision + 1} "
+                "in it and restart."
+            )
+        self._compared = tx.wall, owners, why
+        return why
 
     def _read_owners(self) -> Sequence[str]:
         """Past a mistake in signerd.toml, those that it last listed, unless the edit was meant to change them."""

@@ -8,9 +8,10 @@ from collections import Counter
 
 from sqlalchemy import select
 
+from policy.budgets import TotalKey
 from signerd.store import payments
 from signerd.store.tables import core
-from signerd.store.totals import COUNTED
+from signerd.store.totals import COUNTED, name_of
 from signerd_client import Denied, Signer
 from signerd_client.errors import Throttled, Unavailable
 from tests.support.signer import SHOP, challenge, eventually
@@ -151,5 +152,5 @@ def check_books(signer, received):
     running = {total.name: total.spent for total in totals}
     for name, agent in agents.items():
         for window in agent.budgets:
-            assert running.get(f"{window.key} {name} * * *", spent[name]) == spent[name], f"miscounted: {name}"
+            assert running.get(name_of(TotalKey(window, name)), spent[name]) == spent[name], f"miscounted: {name}"
     signer.cli("audit", "verify")
