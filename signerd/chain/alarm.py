@@ -6,7 +6,8 @@ Each look has two tests, and either works without the other:
 2. The balance: a fall since the baseline that neither the logs nor all that signerd has signed can account for.
 
 A wallet's baseline moves up to the newest block once the logs add up to its balance. Until then those blocks are read
-again, which finds what a lagging backend left out.
+again, which finds what a lagging backend left out. If they never add up, it moves and carries the shortfall along, so
+that one signature cannot excuse one fall after another.
 """
 
 from collections import defaultdict
@@ -19,17 +20,16 @@ from signerd.chain import evidence, gaps, outside
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import NodeError, TooOld
 from signerd.chain.events import Event, EventReader
-from signerd.chain.node import Node
+from signerd.chain.node import ANY_RANGE, Node
 from signerd.chain.positions import watched
 from signerd.chain.shapes import Block, Log
 from signerd.chain.token import Token
 from signerd.settings.chain import ChainSettings
 from signerd.store import balances, holdings
-from signerd.store.balances import Baseline, Obstacle, Seen
+from signerd.store.balances import Baseline, Obstacle, Seen, Shortfall
 from signerd.store.holdings import Holding, Place
-from signerd.store.transaction import Store
+from signerd.store.transaction import Store, Transaction
 
-_NEWEST = 10  # blocks that any provider gives in one request
 _RANGES = 20  # requested ranges in one look, so that the next is not late
 _REREAD_FOR = 2 * MINUTE  # of the chain's time, while logs do not add up
 _OBSTACLES_EVERY = 4  # looks
@@ -86,8 +86,8 @@ class TheftAlarm:
             asset = assets[place]
             return Seen(place, asset.symbol, asset.decimals, found[place], now, bases[place], obstacles)
 
-        for place, (excess, old) in falls.items():
-            self._raise_for_fall(seen(place, before[place].obstacles if place in before else []), excess, old, head)
+        for place, fall in falls.items():
+            self._raise_for_fall(seen(place, before[place].obstacles if place in before else []), fall, head)
         known = {place: each.obstacles for place, each in before.items()}
         if self._looks % _OBSTACLES_EVERY == 1:
             known |= self._obstacles(list(found), head)
@@ -97,7 +97,7 @@ class TheftAlarm:
 
     def _floor(self, head: Block) -> int:
         """A backlog up to this block is left to the books."""
-        floor = head.number - _NEWEST
+        floor = head.number - ANY_RANGE
         with suppress(NodeError):  # the books report it
             final = self._node.final(head).number
             floor = max(min(floor, final), min(self._settings.start_block - 1, final))
@@ -114,7 +114,7 @@ class TheftAlarm:
             return [reader.logs(first, last) for reader in readers]
 
         # Finding a provider's limit on a long range takes many requests, and the newest blocks should not wait.
-        split = head.number - _NEWEST if head.number - after > 10 * _NEWEST else after
+        split = head.number - ANY_RANGE if head.number - after > 10 * ANY_RANGE else after
         parts = [(split + 1, head.number), (after + 1, split)]
         if self.unread:
             parts.append((max(self.unread[0], floor + 1), min(self.unread[1], after)))
@@ -143,10 +143,10 @@ class TheftAlarm:
         events: Mapping[Place, list[Event]],
         head: Block,
         errors: list[NodeError],
-    ) -> tuple[dict[Place, Baseline], dict[Place, tuple[int, Baseline]]]:
-        """Each wallet's next baseline, and for those that fell too far, by how much and from which."""
+    ) -> tuple[dict[Place, Baseline], dict[Place, Shortfall]]:
+        """Each wallet's next baseline, and the falls that are beyond what was signed."""
         moved = {place: Baseline(head.number, head.hash, head.timestamp * 1000, found[place]) for place in found}
-        differing: dict[Place, tuple[int, int]] = {}
+        differing: dict[Place, tuple[Shortfall | None, Shortfall | None]] = {}  # to carry along, and to raise it for
         # One snapshot: a payment that is booked meanwhile is either a movement or still authorized.
         with self._store.read() as tx:
             authorized = gaps.Authorized(tx)
@@ -155,6 +155,7 @@ class TheftAlarm:
                 if base.block > head.number:  # a replica's node is further on
                     moved[place] = base
                     continue
+                moved[place] = moved[place]._replace(shortfall=base.shortfall)
                 logged = [event for event in events.get(place, ()) if event.block > base.block]
                 changes = {(e.block, e.position, e.kind == "in"): e.change for e in logged}
                 if found[place] == base.balance + sum(changes.values()):
@@ -162,21 +163,22 @@ class TheftAlarm:
                 for each in holdings.movements_between(tx, place, base.block, head.number):
                     changes[each.block, each.position, bool(each.incoming)] = each.change
                 if excess := found[place] - base.balance - sum(changes.values()):
-                    differing[place] = excess, authorized.since(place, base.at, {event.nonce for event in logged})
+                    fall = Shortfall(-excess, base.block, base.at, head.number)
+                    differing[place] = _weigh(tx, authorized, place, base.shortfall, fall, logged)
         falls = {}
         stands: dict[tuple[int, str | None], bool] = {}
-        for place, (excess, allowed) in differing.items():
-            base, new = bases[place], moved[place]
+        for place, (carried, beyond) in differing.items():
+            base, new = bases[place], moved[place]._replace(shortfall=None)
             moved[place] = base
             with _noting(errors):
                 if not self._stands(new, stands):
                     continue
                 if not self._stands(base, stands):
                     moved[place], self._looks = new, -1  # after a reorganisation, the next look starts afresh
-                elif -excess > allowed:
-                    moved[place], falls[place] = new, (excess, base)
+                elif beyond:
+                    moved[place], falls[place] = new, beyond
                 elif new.at - base.at > _REREAD_FOR:
-                    moved[place] = new
+                    moved[place] = new._replace(shortfall=carried)
         return moved, falls
 
     def _stands(self, base: Baseline, known: dict[tuple[int, str | None], bool]) -> bool:
@@ -206,11 +208,11 @@ class TheftAlarm:
             for message in filter(None, raised):
                 self._on_alarm(message)
 
-    def _raise_for_fall(self, seen: Seen, excess: int, old: Baseline, head: Block) -> None:
-        message = gaps.describe(seen.place.wallet, seen, excess, old.block) + gaps.BEYOND_SIGNED
+    def _raise_for_fall(self, seen: Seen, fall: Shortfall, head: Block) -> None:
+        message = gaps.describe(seen.place.wallet, seen, -fall.amount, fall.first_block) + gaps.BEYOND_SIGNED
         with self._store.write(uses_policy=False) as tx:
             # A replica may have raised it already.
-            fresh = balances.alarmed_block(tx, seen.place) <= old.block
+            fresh = balances.alarmed_block(tx, seen.place) <= fall.first_block
             if raised := fresh and outside.suspect(tx, seen.place, f"fall {head.hash}", message, self._freeze):
                 balances.save(tx, [seen])
                 balances.mark_alarmed(tx, seen.place, head.number)
@@ -226,9 +228,33 @@ def _noting(errors: list[NodeError]) -> Iterator[None]:
         errors.append(error)
 
 
+def _weigh(
+    tx: Transaction,
+    authorized: gaps.Authorized,
+    place: Place,
+    earlier: Shortfall | None,
+    fall: Shortfall,
+    logged: Sequence[Event],
+) -> tuple[Shortfall | None, Shortfall | None]:
+    """The whole shortfall, and whichever of it and the latest fall is beyond what was signed."""
+    if fall.amount < 0:  # a deposit with no log
+        return earlier, None
+    seen = {event.nonce for event in logged}
+    if fall.amount > authorized.since(place, fall.first_at, seen):
+        return fall, fall
+    if not earlier:
+        return fall, None
+    whole = earlier._replace(amount=earlier.amount + fall.amount, last_block=fall.last_block)
+    booked = holdings.movements_between(tx, place, earlier.first_block, earlier.last_block)
+    excused = authorized.since(place, whole.first_at, seen) - sum(min(each.change, 0) for each in booked)
+    return whole, whole if whole.amount > excused else None
+
+
 def _newest_baseline(seen: Seen | None, holding: Holding | None) -> Baseline | None:
     """The alarm's own, or the balance that the books last agreed with."""
     found = [seen.baseline] if seen and seen.baseline else []
     if holding and holding.checked_balance is not None:
+        if found and found[0].shortfall and found[0].shortfall.last_block <= holding.checked_block:
+            found = [found[0]._replace(shortfall=None)]
         found.insert(0, Baseline(holding.checked_block, None, holding.checked_at, int(holding.checked_balance)))
     return max(found, key=lambda each: each.block, default=None)

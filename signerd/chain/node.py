@@ -29,6 +29,7 @@ TIMEOUT = 20
 HURRIED_TIMEOUT = 8
 PAUSES = (0.5, 1, 2, 4, 8)  # seconds before each further try
 STALE_HEAD = 5 * MINUTE
+ANY_RANGE = 10  # blocks whose logs any provider gives in one request
 
 _RETRIES: dict[type[NodeError], int] = {RateLimited: 5, Temporary: 3, Unclear: 1}
 _REST = 60  # seconds for which a url that timed out is tried last
@@ -145,9 +146,12 @@ class Node:
                 self._span, self._answered = max(min(span, end - start + 1) // 4, 1), 0
                 raise
             except NodeError as error:
-                if start == end or isinstance(error, Temporary):
+                size, temporary = end - start + 1, isinstance(error, Temporary)
+                if size <= (ANY_RANGE if temporary else 1) or isinstance(error, RateLimited):
                     raise
-                span, self._answered = (end - start + 1) // 2, 0
+                if temporary:
+                    self.head()  # raises if it is down. If not, the range may be more than it can manage
+                span, self._answered = max(size // 8, ANY_RANGE) if temporary else size // 2, 0
                 continue
             self._answered += 1
             if self._answered % _WIDEN_AFTER == 0:

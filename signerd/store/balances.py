@@ -13,6 +13,15 @@ from signerd.store.transaction import Transaction
 Obstacle = Literal["paused", "blacklisted", "code"]
 
 
+class Shortfall(NamedTuple):
+    """What left a wallet between two blocks with no log, and may have been signed for."""
+
+    amount: int
+    first_block: int
+    first_at: int
+    last_block: int
+
+
 class Baseline(NamedTuple):
     """A balance that later ones are held against."""
 
@@ -20,6 +29,7 @@ class Baseline(NamedTuple):
     hash: str | None  # None for a final block
     at: int
     balance: int
+    shortfall: Shortfall | None = None  # from before this block
 
 
 class Seen(NamedTuple):
@@ -43,11 +53,15 @@ def every(tx: Transaction, chain_id: int | None = None) -> list[Seen]:
             row.decimals,
             int(row.balance),
             row.seen_at,
-            Baseline(*json.loads(row.baseline)) if row.baseline else None,
+            _baseline(*json.loads(row.baseline)) if row.baseline else None,
             json.loads(row.obstacles),
         )
         for row in tx.session.execute(statement)
     ]
+
+
+def _baseline(block: int, block_hash: str | None, at: int, balance: int, shortfall: list[int] | None) -> Baseline:
+    return Baseline(block, block_hash, at, balance, Shortfall(*shortfall) if shortfall else None)
 
 
 def save(tx: Transaction, found: Iterable[Seen]) -> None:

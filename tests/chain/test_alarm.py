@@ -1,6 +1,7 @@
 """The theft alarm, on providers that keep the books waiting."""
 
 import threading
+import time
 
 import pytest
 
@@ -85,6 +86,39 @@ def test_fall_beyond_what_was_signed_raises_it_without_logs_and_only_once(signer
 
     signer.transfer(1)
     assert len(signer.reconcile(mine=False)["alarms"]) == 1
+
+
+@pytest.mark.parametrize("last, alarms", [(50_000, 0), (50_001, 1)])
+def test_falls_without_logs_add_up_however_slowly_they_come(signer, provider, last, alarms):
+    signer.reconcile()
+    signer.pay(amount=250_000)
+    provider.drops, start = lambda log: True, int(time.time())
+    signer.node(confirmations=1000)  # so that the books cannot help
+    for step, amount in enumerate([100_000, 100_000], 1):
+        signer.transfer(amount)
+        signer.warp(start + 130 * step)
+        assert signer.reconcile(mine=False, check=False)["alarms"] == []
+    assert signer.reconcile(mine=False, check=False)["alarms"] == []
+    signer.transfer(last)
+
+    assert len(signer.reconcile(mine=False, check=False)["alarms"]) == alarms
+    assert signer.reconcile(mine=False, check=False)["alarms"] == []
+
+
+def test_payment_whose_log_came_late_is_no_shortfall_once_it_is_booked(signer, provider):
+    reached = signer.reconcile()["final_block"]
+    first = signer.pay()
+    signer.settle(first)
+    provider.drops = lambda log: True
+    signer.warp(int(time.time()) + 130)
+    assert signer.reconcile(mine=False)["final_block"] < reached + 4
+    provider.drops = lambda log: False
+    signer.mine(3)
+    assert signer.reconcile(mine=False)["settled"] == 1
+    signer.settle(signer.pay())
+    provider.log_lag = 2
+
+    assert signer.reconcile(mine=False)["alarms"] == []
 
 
 def test_two_signatures_under_one_nonce_excuse_only_the_larger(signer, provider):

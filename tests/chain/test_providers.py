@@ -47,6 +47,19 @@ def test_passing_error_does_not_move_where_history_starts(signer, provider, meth
     assert positions(signer) == [(0, True)] * 2
 
 
+@pytest.mark.parametrize("refusal", [faults.UNAVAILABLE, faults.Refusal(200, -32603, "internal error")])
+def test_provider_that_just_fails_on_a_long_range_is_asked_for_less(signer, provider, refusal):
+    signer.settle(signer.pay())
+    signer.mine(40)
+
+    def fail(method, params):
+        if method == "eth_getLogs" and int(params[0]["toBlock"], 16) - int(params[0]["fromBlock"], 16) >= 20:
+            raise refusal
+
+    provider.before = fail
+    assert signer.reconcile()["settled"] == 1
+
+
 @pytest.mark.parametrize("no_block", [faults.PRUNED, None], ids=["error", "null"])
 def test_history_that_is_gone_frees_no_budget_without_proof(signer, provider, no_block):
     signer.reconcile()
