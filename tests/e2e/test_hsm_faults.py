@@ -17,6 +17,8 @@ from signerd_client import Denied, Unavailable
 from tests.support.p11kit import LOGIN, SIGN_INIT, RemoteHsm, is_running, workers_of
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, RunningSigner, challenge, eventually, policy_text
 
+pytestmark = pytest.mark.slow
+
 DEADLINE = 4
 
 

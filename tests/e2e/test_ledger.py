@@ -15,6 +15,8 @@ from signerd_client import Denied, Unavailable
 from tests.support.fake_ledger import FakeLedger
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, RunningSigner, challenge, eventually, policy_text
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["tcp", "usb"])
 def running(request, tmp_path_factory):

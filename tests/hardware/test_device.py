@@ -18,6 +18,8 @@ from hardware.signature import verified
 from tests.support.keys import new_key
 from tests.support.p11kit import LOGIN, SIGN_INIT, eventually, is_running, workers_of
 
+pytestmark = pytest.mark.slow
+
 SHORT = 3  # a deadline that a loaded machine still keeps
 
 

@@ -11,6 +11,8 @@ from hardware.signature import verified
 from tests.support.keys import adopted_key, new_key
 from tests.support.p11kit import GENERATE_KEY_PAIR, LOGIN, SIGN_INIT, eventually
 
+pytestmark = pytest.mark.slow
+
 DEVICE_ERROR, DEVICE_REMOVED, SESSION_HANDLE_INVALID, NOT_LOGGED_IN, NO_SUCH_CURVE = 0x30, 0x32, 0xB3, 0x101, 0x140
 
 

@@ -13,6 +13,8 @@ from hardware.errors import PinRejected, Unavailable
 from hardware.hsm.pin import read_pin
 from tests.support.p11kit import LOGIN, eventually, workers_of
 
+pytestmark = pytest.mark.slow
+
 WRONG = "wrong-648219"
 DEVICE_ERROR, FINAL_TRY, LOCKED = 0x30, 0x20000, 0x40000
 

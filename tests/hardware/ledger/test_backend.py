@@ -20,6 +20,8 @@ from tests.support.fake_ledger import FakeLedger
 from tests.support.keys import adopted_key, new_key
 from tests.support.p11kit import eventually
 
+pytestmark = pytest.mark.slow
+
 KEY = Key("m/44'/60'/0'/0/0", bytes.fromhex("f39Fd6e51aad88F6F4ce6aB8827279cffFb92266"))
 over_both = pytest.mark.parametrize("spec", ["tcp", "usb"], indirect=True)
 
