@@ -6,13 +6,20 @@ import time
 import pytest
 
 from policy.assets import BUILT_IN
-from signerd.store import holdings, payments
+from signerd.store import balances, holdings, payments
 from tests.support import provider as faults
+from tests.support.chain import CHAIN_ID
 from tests.support.provider import ARC, ARC_USDC, Provider
 from tests.support.signer import unused_port
 from tests.support.treasury import FUNDS
 
 pytestmark = pytest.mark.slow
+
+
+def add_twin_on_arc(signer, payment):
+    """The test token signs for Base Sepolia alone."""
+    twin = payment._replace(chain_id=ARC, asset=BUILT_IN[ARC, ARC_USDC].address)
+    signer.step(lambda tx: payments.add(tx, twin._replace(id=payments.next_id(tx))))
 
 
 def positions(signer):
@@ -114,10 +121,7 @@ def test_on_arc_native_sends_are_booked_and_payments_count_once(signer, provider
     signer.reconcile()
     payment = signer.pay()
     signer.settle(payment)
-    # The test token signs for Base Sepolia, so the books get a twin of that payment on Arc.
-    asset = BUILT_IN[ARC, ARC_USDC]
-    twin = payment._replace(chain_id=ARC, asset=asset.address)
-    signer.step(lambda tx: payments.add(tx, twin._replace(id=payments.next_id(tx))))
+    add_twin_on_arc(signer, payment)
     signer.audited = False
     provider.native_sends.add(chain.mint(signer.wallet, 2_000_000)["transactionHash"])
     assert signer.reconcile(mine=False)["alarms"] == []
@@ -138,13 +142,32 @@ def test_unseen_log_between_a_payments_two_does_not_make_it_a_theft(signer, prov
     assert (signer.reconcile()["settled"], signer.frozen()) == (1, set())
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_books_come_out_right_under_any_mix_of_faults(signer, provider, chain, seed, monkeypatch):
     monkeypatch.setattr("signerd.chain.books.REREAD_AFTER", (0, 0))
     luck = random.Random(seed)
-    reconciler = signer.reconciler(poll=3600)
+    chain_id = CHAIN_ID if seed % 3 else ARC
+    if chain_id == ARC:
+        provider.chain_id, provider.native_sends, signer.audited = ARC, set(), False
+        signer.node("arc-testnet", url=provider.url)
+    provider.paused, provider.blacklist = luck.random() < 0.5, luck.choice([[], [signer.wallet]])
+    reconciler = signer.reconciler(chain_id=chain_id, poll=3600)
     signer.mine()
     assert reconciler.run().problems == []
+
+    def pay(amount):
+        payment = signer.pay(amount=amount)
+        if chain_id == ARC:
+            add_twin_on_arc(signer, payment)
+        return payment
+
+    def sent(transaction):
+        if chain_id == ARC:
+            provider.native_sends.add(transaction)
+
+    def states():
+        return [row.state for row in signer.rows() if row.chain_id == chain_id]
+
     provider.max_range, provider.max_batch = luck.choice([None, 3, 10]), luck.choice([None, 1])
     provider.state_depth = luck.choice([None, 1])
     provider.no_state = luck.choice([faults.NO_TRIE, faults.ARCHIVE_ONLY, faults.UNHEARD_OF])
@@ -158,20 +181,20 @@ def test_books_come_out_right_under_any_mix_of_faults(signer, provider, chain, s
     provider.before = fail_in_passing
     expected, balance = [], FUNDS
     for _ in range(6):
-        payment = signer.pay(amount=luck.randrange(1, 500_000))
+        payment = pay(luck.randrange(1, 300_000))
         expected.append(luck.choice(["settled", "settled", "expired"]))
         if expected[-1] == "settled":
             signer.settle(payment)
             balance -= payment.cost
         if luck.random() < 0.3:
-            chain.mint(signer.wallet, 1000)
+            sent(chain.mint(signer.wallet, 1000)["transactionHash"])
             balance += 1000
         signer.mine(luck.randrange(1, 6))
         provider.log_lag = luck.choice([0, 0, 2])
         assert reconciler.run().alarms == []
-        assert all(state in ("signed", end) for state, end in zip(signer.states(), expected, strict=True))
+        assert all(state in ("signed", end) for state, end in zip(states(), expected, strict=True))
 
-    signer.transfer(4_000_000)
+    sent(signer.transfer(4_000_000))
     provider.log_lag = luck.choice([0, 2])
     assert any(reconciler.run().alarms for _ in range(5))
     signer.warp(int(time.time()) + 400)
@@ -179,6 +202,22 @@ def test_books_come_out_right_under_any_mix_of_faults(signer, provider, chain, s
     provider.log_lag = 0
     assert any(not reconciler.run().problems for _ in range(10))
 
-    assert sorted(signer.states()) == sorted([*expected, "settled"])
+    assert sorted(states()) == sorted([*expected, "settled"])
     assert len(signer.journal("freeze")) == len(signer.journal("spending.outside")) == 1
-    assert round(float(signer.line()["closing"]) * 10**6) == balance - 4_000_000
+
+    sent(chain.mint(signer.wallet, 5000)["transactionHash"])
+    signer.mine(20)
+    provider.oldest_block, provider.no_block = signer.head() - 8, luck.choice([faults.PRUNED, None])
+    assert any("--accept" in " ".join(reconciler.run().problems) for _ in range(10))
+    assert any(not reconciler.run("operator:test").problems for _ in range(10))
+
+    assert sorted(states()) == sorted([*expected, "settled"]) and len(signer.journal("freeze")) == 1
+    (line,) = (
+        each
+        for each in signer.json("statement")["wallets"]
+        if (each["wallet"], each["network"]) == (signer.wallet, f"eip155:{chain_id}")
+    )
+    assert round(float(line["closing"]) * 10**6) == balance - 4_000_000 + 5000
+    with signer.store().read() as tx:
+        (seen,) = (each for each in balances.every(tx, chain_id) if each.place.wallet == signer.wallet)
+    assert seen.obstacles == ["paused"] * provider.paused + ["blacklisted"] * len(provider.blacklist)

@@ -151,10 +151,10 @@ class Treasury(RunningSigner):
         assert ran.out, ran.err
         return json.loads(ran.out)[0]
 
-    def reconciler(self, patience=0, **settings):
+    def reconciler(self, patience=0, chain_id=CHAIN_ID, **settings):
         """One that lives for several rounds, as the daemon's does."""
         settings = ChainSettings(url=self.provider.url, **settings)
-        self._reconcilers.append(Reconciler(self.store(), CHAIN_ID, settings, patience))
+        self._reconcilers.append(Reconciler(self.store(), chain_id, settings, patience))
         return self._reconcilers[-1]
 
     def head(self):
