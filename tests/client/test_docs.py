@@ -1,4 +1,4 @@
-"""Runs the examples of agents.md, orchestrator.md and the wheel's README, with the official seller as their shop."""
+"""Runs the examples of the client's pages and the wheel's README, with the official seller as their shop."""
 
 import os
 import re
@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 
 from signerd_client.options import OPTIONS
+from signerd_client.proxy import headers
 from tests.support.tools import ROOT
 
 GUIDE = (ROOT / "docs/agents.md").read_text()
 ORCHESTRATOR = (ROOT / "docs/orchestrator.md").read_text()
+PROXY = (ROOT / "docs/proxy.md").read_text()
+MCP = (ROOT / "docs/mcp.md").read_text()
 README = (ROOT / "clients/python/README.md").read_text()
 
 
@@ -25,7 +28,10 @@ def localise(world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SIGNERD_CREDENTIAL", str(world.credential("researcher")))
     (tmp_path / "gateway.credential").symlink_to(world.credential("gateway"))
-    return lambda example: example.replace("https://api.shop.example", world.official.url)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    return lambda example: example.replace("https://api.shop.example", world.official.url).replace(
+        "https://tools.shop.example", world.tools.origin
+    )
 
 
 @pytest.mark.parametrize("example", examples("python", GUIDE + README), ids=lambda text: f"{len(text)}-characters")
@@ -49,11 +55,19 @@ def test_the_orchestrators_workers_spend_no_more_than_their_tasks(world, localis
 
 def test_the_shell_example_does_not_fail_to_buy(world, localise, tmp_path):
     [example] = examples("sh", GUIDE)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with world.expecting(30_000):
-        subprocess.run(["sh", "-ec", localise(example)], env=environment, check=True)
+        subprocess.run(["sh", "-ec", localise(example)], check=True)
     assert (tmp_path / "answer.json").read_text() == '{"city": "Oslo"}'
+
+
+def test_the_examples_of_run_and_of_a_paid_tool_do_not_fail_to_buy(world, localise, capsys):
+    [shell], [python] = examples("sh", PROXY), examples("python", MCP)
+    with world.expecting(10_000):
+        subprocess.run(["sh", "-ec", shell], check=True)
+    exec(localise(python), {})
+    assert '"Oslo"}} 0.01' in capsys.readouterr().out
 
 
 def test_no_option_is_undocumented():
     assert [option for option in OPTIONS if f"| `{option}` |" not in GUIDE] == []
+    assert [option for option in headers.OPTIONS if f"| `signerd-{option}` |" not in PROXY] == []

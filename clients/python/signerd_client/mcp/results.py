@@ -163,7 +163,5 @@ def _after_denial(denied: Denied) -> str:
     if denied.code == "PA_SCHEME_NOT_SUPPORTED":
         return _UNSIGNED
     if denied.tag == "cap.caller":
-        return (
-            "The price rose after the quote, or is over the stated maximum. Nothing was paid; rewording will not help."
-        )
+        return "The price rose after the quote, or is over the maximum. Nothing was paid. Rewording will not help."
     return _FINAL + (" The same purchase could pass from retry_at on." if denied.retry_at else "")
