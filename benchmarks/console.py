@@ -2,22 +2,18 @@
 
 import argparse
 import os
-import random
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
-
-from sqlalchemy import insert
 
 from signerd.admin import accounts
 from signerd.admin.gauges import every_gauge
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.store import operators
-from signerd.store.payments import Payment
+from signerd.store.journal import Head
 from signerd.store.sqlite import Sqlite
-from signerd.store.tables import core
 from tests.support.console import Browser, Office
 from tests.support.desk import AGENTS, HOUR, START, Desk
 from tests.support.signer import STRANGER, USDC
@@ -52,6 +48,27 @@ PAGES = {
     "Journal of an agent, its denials": "/journal?agent=a3&kind=payment.denied",
     "Journal, a rare cause of denial": "/journal?code=PA_FROZEN",
 }
+
+# Made in SQL, which takes a tenth of the time. The journal's hashes are not real, and no page checks them.
+PAYMENTS = f"""
+WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {{count}}),
+made AS (SELECT n, {START} + {SPAN} * n / {{count}} AS at, n * 7919 % 1009 % 50 AS seller FROM numbers)
+INSERT INTO payments (id, at, state, agent, wallet, request_id, nonce, origin, method, path, chain_id, asset, payee,
+  amount, cost, valid_before, policy_hash, allowance, route, purchase, reason, labels, daemon, outside, signature,
+  payee_name)
+SELECT n, at, iif(n % 1000, 'settled', 'expired'), 'a' || (n * 104729 % 997 % 20), '{{wallet}}', 'order-' || n,
+  printf('0x%064d', n), 'https://api.seller' || seller || '.example', 'GET', '/v1/report', 84532, '{USDC}',
+  printf('0x%040d', seller + 1), '10000', 10000, at / 1000 + 300, '{{policy}}', 0, 0, 0, '', json_object(), '', 0,
+  printf('0x%0130d', n), 'p' || seller
+FROM made"""
+ENTRIES = """
+WITH kinds(denied, kind, code) AS (VALUES (0, 'payment.signed', NULL), (1, 'payment.denied', 'PA_OVER_BUDGET'))
+INSERT INTO journal (seq, hash, at, kind, agent, payment, code, entry)
+SELECT {seq} + 2 * id + denied, printf('%064d', 0), at, kind, agent, iif(denied, NULL, id), code,
+  json_object('seq', {seq} + 2 * id + denied, 'at', at, 'kind', kind, 'actor', 'benchmark', 'agent', agent,
+  'wallet', wallet, 'request_id', request_id, 'nonce', nonce, 'origin', origin, 'method', method, 'path', path,
+  'asset', asset, 'payee', payee, 'amount', amount, 'cost', cost, 'policy', policy_hash)
+FROM payments CROSS JOIN kinds WHERE NOT denied OR id % 10 = 0"""
 
 
 def main() -> None:
@@ -118,32 +135,20 @@ def fill(folder: Path, count: int) -> None:
     """29 days of payments, each with its journal entry, and a denial for every tenth. One in 1,000 ran out unused."""
     folder.mkdir(parents=True)
     (folder / "store.db").touch()
-    desk, chance = Desk(Sqlite(folder / "store.db")), random.Random(0)
+    desk = Desk(Sqlite(folder / "store.db"))
     with desk.store.write() as tx:
         wallet = accounts.shared_wallet(tx, AGENTS[0])
         for name in BUYERS:
             accounts.add_agent(tx, "benchmark", name, wallet)
     desk.apply(policy())
-    for first in range(1, count + 1, 20_000):
-        with desk.store.write() as tx:
-            rows = []
-            for number in range(first, min(first + 20_000, count + 1)):
-                at = tx.now = START + SPAN * number // count
-                agent, (origin, payee) = chance.choice(BUYERS), chance.choice(SELLERS)
-                whose = agent, wallet.address, f"order-{number}", f"0x{chance.getrandbits(256):064x}"
-                terms = origin, "GET", "/v1/report", 84532, USDC, payee, "10000", 10_000, at // 1000 + 300
-                state = "settled" if number % 1000 else "expired"
-                row = Payment(number, at, state, *whose, *terms, tx.state.policy_hash, signature="0x" + "ab" * 65)
-                rows.append(row._asdict())
-                details = {name: rows[-1][name] for name in Payment._fields[3:16]}
-                details |= {"at": at, "actor": "benchmark"}
-                tx.journal.append({**details, "kind": "payment.signed", "payment": number})
-                if number % 10 == 0:
-                    tx.journal.append({**details, "kind": "payment.denied", "code": "PA_OVER_BUDGET"})
-            tx.session.execute(insert(core.payments), rows)
-            tx.state.last_payment = number
-            tx.totals.drop()
-        desk.wait(at - desk.now)
+    desk.wait(SPAN)
+    with desk.store.write() as tx:
+        run, seq = tx.session.connection.exec_driver_sql, tx.journal.head.seq
+        run("PRAGMA cache_size = -1000000")
+        run(PAYMENTS.format(count=count, wallet=wallet.address, policy=tx.state.policy_hash))
+        run(ENTRIES.format(seq=seq))
+        tx.journal.head, tx.state.last_payment = Head(seq + 2 * count + 1, "0" * 64), count
+        tx.totals.drop()
     desk.freeze("a3")
     desk.database.close()
 

@@ -16,7 +16,10 @@ from signerd_client import Denied, Pending
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text, unused_port
 from tests.support.tools import tool
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 90_000
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 320, "height": 568}
 MARKUP = '<img src=x onerror="document.title=1"><b>urgent</b>\u202e'
 AUTHENTICATOR = {
     "protocol": "ctap2",
@@ -57,7 +60,7 @@ def neighbour():
 def signer(tmp_path_factory, neighbour):
     with RunningSigner(tmp_path_factory.mktemp("console")) as signer:
         signer.add_agent()
-        signer.apply(policy_text(approval='{ at = "0.10" }'))
+        signer.apply(policy_text(approval='{ at = "0.10", two_approvers_above = "0.50" }'))
         urls = [f"json://user:hunter2@127.0.0.1:{port}" for port in (unused_port(), neighbour.server_port)]
         signer.configure(sections=f"[console]\nnotify = {json.dumps(urls)}")
         signer.start()
@@ -82,12 +85,18 @@ def client(signer):
         yield client
 
 
-@contextmanager
-def browser_tab():
+@pytest.fixture(scope="module")
+def chromium(signer):
     """Playwright runs an event loop, beside which only `signer.shell` works."""
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=tool("chromium")) as browser:
         expect.set_options(timeout=PATIENCE)
-        page, complaints = browser.new_page(), []
+        yield browser
+
+
+@contextmanager
+def browser_tab(chromium, size=DESKTOP):
+    with chromium.new_context(viewport=size) as context:
+        page, complaints = context.new_page(), []
         page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("console", lambda said: "Content Security Policy" in said.text and complaints.append(said.text))
@@ -99,9 +108,9 @@ def browser_tab():
 
 
 @contextmanager
-def enrolled(signer, name, role="admin"):
+def enrolled(chromium, signer, name, role="admin", size=DESKTOP):
     link = signer.json("operator", "add", name, "--role", role)["link"]
-    with browser_tab() as page:
+    with browser_tab(chromium, size) as page:
         page.goto(link)
         press(page, "Create a passkey")
         expect(page.locator("footer")).to_contain_text(name)
@@ -122,8 +131,8 @@ def held(client, request_id, reason=""):
     return pending.value.approval_id
 
 
-def test_a_waiting_client_pays_only_after_a_passkey_approves(signer, client, neighbour):
-    with enrolled(signer, "ana", "approver") as page, ThreadPoolExecutor() as pool:
+def test_a_waiting_client_pays_only_after_a_passkey_approves(chromium, signer, client, neighbour):
+    with enrolled(chromium, signer, "ana", "approver") as page, ThreadPoolExecutor() as pool:
         press(page, "Sign out")
         approval = held(client, "order-1", MARKUP)
         waiting = pool.submit(client.wait_for_approval, approval, 300)
@@ -143,9 +152,9 @@ def test_a_waiting_client_pays_only_after_a_passkey_approves(signer, client, nei
     assert signer.journal("approval.approved")[-1]["actor"] == "operator:ana"
 
 
-def test_updates_take_neither_focus_nor_typing_and_a_denial_holds(signer, client):
-    with enrolled(signer, "bo") as page:
-        agent = page.get_by_role("link", name="researcher", exact=True)
+def test_updates_take_neither_focus_nor_typing_and_a_denial_holds(chromium, signer, client):
+    with enrolled(chromium, signer, "bo") as page:
+        agent = page.locator("#agent--researcher summary")
         agent.focus()
         approval = held(client, "order-2")
         expect(page.locator(f"#waiting-{approval}")).to_contain_text("0.20")
@@ -155,6 +164,7 @@ def test_updates_take_neither_focus_nor_typing_and_a_denial_holds(signer, client
         reason = page.get_by_label("Why you deny it")
         reason.fill("not this")
         expect(page.locator("#outcome")).not_to_have_text(page.locator("#outcome").inner_text(), use_inner_text=True)
+        expect(page.get_by_role("button", name="Deny")).to_be_enabled()
         page.keyboard.type(" one\n")
         expect(page.locator("#outcome")).to_contain_text("Denied")
     with pytest.raises(Denied) as denied:
@@ -163,13 +173,15 @@ def test_updates_take_neither_focus_nor_typing_and_a_denial_holds(signer, client
     assert signer.journal("approval.denied")[-1]["reason"] == "not this one"
 
 
-def test_nothing_is_signed_after_a_freeze_by_keyboard_on_a_phone(signer, client):
-    with enrolled(signer, "cy") as page:
+def test_nothing_is_signed_after_a_freeze_by_keyboard_on_a_phone(chromium, signer, client):
+    with enrolled(chromium, signer, "cy") as page:
         buy(client, "order-3", 10_000)
-        page.set_viewport_size({"width": 360, "height": 700})
-        for path in ("", "approvals", "payments", "payments/1", "policy", "journal"):
+        page.set_viewport_size(PHONE)
+        for path in ("", "approvals", "payments", "payments/1", "tasks", "search?q=shop", "policy", "journal"):
             page.goto(f"{signer.url}/{path}")
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+            assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+        for tab in page.locator("#sections a").all():
+            expect(tab).to_be_in_viewport(ratio=1)
         page.get_by_role("button", name="Freeze…").focus()
         for key in ("Enter", "ArrowDown", "Tab", "Tab", "Enter"):
             page.keyboard.press(key)
@@ -178,12 +190,13 @@ def test_nothing_is_signed_after_a_freeze_by_keyboard_on_a_phone(signer, client)
         with pytest.raises(Denied) as denied:
             buy(client, "order-4", 10_000)
         assert denied.value.code == "PA_FROZEN"
-        press(page, "Unfreeze")
+        page.get_by_role("link", name="Unfreeze").click()
+        press(page, "Unfreeze agent researcher")
         expect(page.locator("#in-place")).to_contain_text("Nothing is frozen")
 
 
-def test_another_site_cannot_answer_and_a_removed_operator_is_put_out(signer, client, neighbour):
-    with enrolled(signer, "di") as page:
+def test_another_site_cannot_answer_and_a_removed_operator_is_put_out(chromium, signer, client, neighbour):
+    with enrolled(chromium, signer, "di") as page:
         approval, csrf = held(client, "order-5"), page.locator("[name=csrf]").first.input_value()
         for verb in ("approve", "deny"):
             action = f"{signer.url}/approvals/{approval}/{verb}"
@@ -199,10 +212,46 @@ def test_another_site_cannot_answer_and_a_removed_operator_is_put_out(signer, cl
     assert approval in [each["id"] for each in signer.json("approvals")]
 
 
-def test_the_printed_link_signs_in_one_browser(signer):
-    with browser_tab() as page:
+def test_the_printed_link_signs_in_one_browser(chromium, signer):
+    with browser_tab(chromium) as page:
         page.goto(signer.local_link)
-        press(page, "Sign in")
+        page.get_by_role("button", name="Sign in").dblclick()
         expect(page.locator("footer")).to_contain_text("Local link")
         assert page.evaluate("document.cookie") == ""
     assert httpx.get(signer.local_link, trust_env=False).status_code == 404
+
+
+def test_double_taps_on_a_phone_do_one_thing_each(chromium, signer, client):
+    with enrolled(chromium, signer, "ed", size=PHONE) as page:
+        with pytest.raises(Pending) as pending:
+            buy(client, "order-6", 900_000)
+        page.goto(f"{signer.url}/approvals/{pending.value.approval_id}")
+        page.get_by_role("button", name="Approve").dblclick()
+        expect(page.locator("#heading .badge")).to_have_text("Waiting, 1 of 2")
+        expect(page.locator("#heading .badge")).to_be_in_viewport(ratio=1)
+
+        signer.shell("freeze", "researcher"), signer.shell("freeze")
+        page.goto(f"{signer.url}/freezes")
+        page.get_by_role("link", name="Unfreeze agent researcher").dblclick()
+        page.get_by_role("button", name="Unfreeze agent researcher").dblclick()
+        expect(page.locator("#lifted")).to_contain_text("The freeze on agent researcher was lifted")
+        expect(page.locator("#in-place li")).to_have_text([re.compile("Frozen: everything")])
+        signer.shell("unfreeze")
+
+
+def test_export_takes_the_fields_as_typed_and_trouble_stays_in_view(chromium, signer):
+    with enrolled(chromium, signer, "fay", size=PHONE) as page:
+        page.goto(f"{signer.url}/journal")
+        page.get_by_label("Request id").fill("order-1")
+        with page.expect_download() as download:
+            press(page, "Export CSV")
+        assert "request_id-order-1" in download.value.suggested_filename
+
+        page.locator("footer").scroll_into_view_if_needed()
+        signer.stop()
+        expect(page.get_by_text("No daemon is running")).to_be_in_viewport()
+        press(page, "Sign out")
+        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+        page.context.set_offline(True)
+        press(page, "Sign in with a passkey")
+        expect(page.get_by_role("alert")).to_contain_text("The console does not answer")

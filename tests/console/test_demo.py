@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.signer import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def until(demo, text):
     said = ""

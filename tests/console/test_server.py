@@ -15,6 +15,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.support.signer import RunningSigner, unused_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def signer(tmp_path):

@@ -1,0 +1,163 @@
+"""What a page says is so: after a second tap, a change of policy, or an approval's end."""
+
+import html
+import re
+
+import pytest
+
+from signerd.console.foreign import foreign, prose
+from signerd.store import payments
+from tests.console.pages.test_records import listed, rows
+from tests.support.console import record
+from tests.support.desk import AGENTS, HOUR, MINUTE
+from tests.support.signer import SHOP, STRANGER, policy_text
+
+HELD = {"approval": '{ at = "0.50" }'}
+TEAM = {"top": '[teams.lab]\nbudgets = { month = "50.00" }', "team": '"lab"'}
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub("<[^>]+>", "", response.text)).split())
+
+
+def test_a_second_tap_changes_nothing_and_is_no_error(quick):
+    quick.desk.apply(**HELD)
+    local, yes, no = quick.local(), quick.ask(amount=600_000), quick.ask(amount=600_000)
+    for path in [f"/approvals/{yes.id}/approve", f"/approvals/{no.id}/deny"] * 2:
+        assert local.send_form(path).status_code == 200
+    quick.desk.freeze("writer"), quick.desk.freeze()
+    for _ in range(2):
+        said = words(local.send_form("/unfreeze", kind="agent", subject="writer"))
+        assert "The freeze on agent writer was lifted" in said
+    assert quick.freezes() == ["everything"]
+    assert [len(quick.entries(kind)) for kind in ("approval.approved", "approval.denied", "unfreeze")] == [1, 1, 1]
+    assert local.send_form("/unfreeze", kind="all", at="1").status_code == 400 and quick.freezes()
+
+
+def test_a_freeze_that_matches_nothing_gives_no_comfort_and_a_mistake_keeps_the_form(quick):
+    local = quick.local()
+    said = words(local.send_form("/freeze", what="payee", payee="api.shop.exmaple"))
+    assert "matches no pin" in said and f"shop ({SHOP})" in said and "No earlier signature" not in said
+    assert "Reason given: again" in words(
+        local.send_form("/freeze", what="payee", payee="api.shop.exmaple", reason="again")
+    )
+    page = local.send_form("/freeze", what="payee", payee="shpo", reason="why").text
+    assert 'value="shpo"' in page and 'value="why"' in page
+    assert 'value="soon"' in local.get("/journal?since=soon").text
+
+
+def test_an_approval_says_how_it_ended_and_by_whom(quick):
+    desk = quick.desk
+    desk.apply(**HELD, budgets='{ "24h" = "1.00" }', purpose='"Buys reports"')
+    local, refused, denied = quick.local(), quick.ask("a", 600_000), quick.ask(amount=600_000)
+    frozen = quick.ask(agent="writer", amount=600_000)
+    desk.paid(amount=450_000), desk.approve(refused), desk.freeze("writer")
+    said = words(local.get(f"/approvals/{denied.id}"))
+    assert "cannot cover it: 0.55 USD is left" in said and "Buys reports" in said
+    assert quick.ask("a", 600_000).tag == "budget.agent"
+    local.send_form(f"/approvals/{denied.id}/deny")
+    desk.wait(20 * MINUTE)
+    said = words(local.get("/approvals"))
+    assert all(each in said for each in ("Ended by a freeze", "refused by a rule", "Denied by console:local"))
+    assert "never collected" not in said and "Expired" not in said
+    assert "A freeze ended it. Ended by operator" in words(local.get(f"/approvals/{frozen.id}"))
+
+
+def test_deny_warns_of_a_signature_that_has_left(quick):
+    quick.desk.paid("a", 600_000)
+    quick.desk.apply(**HELD)
+    quick.desk.wait(HOUR)
+    approval = quick.ask("a", 600_000)
+    assert "Payment 1 is already signed" in words(quick.local().send_form(f"/approvals/{approval.id}/deny"))
+
+
+def test_the_overview_and_the_export_add_up(office):
+    desk = office.desk
+    desk.apply(**TEAM, max_payment='"20"', payee='budgets = { day = "14" }')
+    desk.paid(amount=13_050_000)
+    lapsed = desk.paid(amount=700_000, agent="writer").payment
+    desk.do(payments.move, lapsed, "expired")
+    desk.apply(**TEAM, budgets='{ "24h" = "5.00" }', payee='budgets = { day = "14" }')
+    local = office.local()
+    said = words(local.get("/"))
+    assert "Spent in the last 24h 13.05" in said and "Team lab 13.05" in said and "shop 13.05 of 14.00 today" in said
+    assert "researcher 13.05 13.05 of 5.00 in the last 24h, 8.05 over" in said
+    assert "13.05 USD spent in 2 payments" in words(local.get("/payments?team=lab"))
+    export = local.get("/payments.csv?team=lab&since=2027-01-15")
+    assert [row["spent"] for row in rows(export)] == ["0.00", "13.05"]
+    assert "payments_team-lab_since-2027-01-15" in export.headers["content-disposition"]
+    desk.wait(24 * HOUR - 1)
+    local = office.local()
+    assert "Spent in the last 24h 13.05" in words(local.get("/"))
+    desk.wait(1)
+    assert "Spent in the last 24h 0.00" in words(local.get("/"))
+
+
+def test_the_past_is_not_judged_by_todays_policy(quick):
+    quick.desk.paid()
+    quick.desk.apply(policy_text(AGENTS, "https://moved.example", STRANGER))
+    local = quick.local()
+    assert "Pinned as shop at the time" in local.get("/payments/1").text
+    assert listed(local.get("/payments?payee=shop").text) == [1]
+
+
+def test_one_search_finds_payments_denials_and_approvals(office):
+    desk = office.desk
+    desk.apply(**HELD)
+    desk.pay("order", payee=STRANGER)
+    desk.approve(approval := office.ask("order", 600_000))
+    office.ask("order", 600_000)
+    desk.wait(48 * HOUR)
+    office.ask("other", url="https://else.example/", agent="writer", labels={"origin": SHOP})
+    local = office.local()
+    for typed in ("order", "shop", "api.shop.example", "2027-01-15", "researcher", approval.id, "#1"):
+        page = local.get("/search", params={"q": typed}).text
+        assert re.findall(r"<h2>(\w+) by", page) == ["Payments", "Denials", "Approvals"], typed
+        assert "else.example" not in page, typed
+    assert "No payment, denial or approval matches" in local.get("/search?q=nothing").text
+
+
+def test_counted_denials_and_pending_settlements_show_as_what_they_are(quick):
+    quick.desk.do(payments.note_claim, quick.desk.paid().payment, None, "0xabc")
+    record(
+        quick.desk, "denials.counted", agent="writer", code="PA_FROZEN", tag="frozen.all", count=40, since=1, until=2
+    )
+    local = quick.local()
+    assert "40 more denials" in local.get("/journal?code=PA_FROZEN").text and "Frozen40" in words(local.get("/"))
+    assert "Settlement pending" in local.get("/payments/1").text
+    assert listed(local.get("/payments?state=pending").text) == [1]
+
+
+def test_a_task_is_listed_until_it_is_closed_and_then_shows_what_it_can_spend(office):
+    task = office.open_task("job-42", purpose="<b>CFO</b> said yes")
+    office.ask(amount=250_000, task=task), office.ask()
+    viewer = office.operator("vi", "viewer")
+    assert "0.25 of 5.00" in words(viewer.get("/tasks"))
+    assert listed(viewer.get("/payments?task=job-42").text) == [1]
+    unchecked = words(viewer.get("/payments/1")).partition("Not checked")[2]
+    assert f"whoever opened task {task.id}" in unchecked and "<b>CFO</b> said yes" in unchecked
+    for _ in range(2):
+        said = words(viewer.send_form(f"/tasks/{task.id}/close"))
+        assert "Ended by operator:vi" in said and "0.25 USD in 1 earlier signature" in said
+    assert office.ask(task=task).tag == "task.ended" and task.id not in viewer.get("/tasks").text
+
+
+def test_a_team_is_frozen_and_lifted(quick):
+    quick.desk.apply(**TEAM)
+    local = quick.local()
+    assert "It holds researcher, writer" in local.send_form("/freeze", what="team", team="lab").text
+    assert quick.desk.pay().tag == "frozen.team"
+    local.send_form("/unfreeze", kind="team", subject="lab")
+    quick.desk.paid()
+
+
+@pytest.mark.parametrize("text", ["a\r\nb", "❤️ 👩‍💻 1️⃣", "données über Łódź", "оплата за отчёт о сделке", "日本語"])  # noqa: RUF001
+def test_ordinary_text_is_not_marked(text):
+    assert "<mark>" not in prose(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["p\u0430ypal", "pay to \u0441\u043e\u0440", "\uff50ay", "a\u200db", "a\ufe0f", "\u202e"]
+)
+def test_what_deceives_is_marked(text):
+    assert "<mark>" in prose(text) and "<mark>" in foreign(text)
