@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import math
 import sys
 import time
 from collections import Counter, defaultdict
@@ -15,6 +16,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop early after this long")
     parser.add_argument("--postgres", action="store_true", help="on a PostgreSQL server of its own, not SQLite")
     parser.add_argument("--steps", action="store_true", help="print every run's steps")
     parser.add_argument("--reached", action="store_true", help="print how often each step and outcome came up")
@@ -26,9 +28,11 @@ def main() -> int:
         signer = stack.enter_context(open_signer(url))
         gc.freeze()
         gc.set_threshold(20_000)
-        started = time.process_time()
+        started, until, done = time.process_time(), time.monotonic() + options.minutes * 60, 0
         for seed in range(options.first, options.first + options.seeds):
-            run = run_seed(signer, seed)
+            if time.monotonic() > until:
+                break
+            run, done = run_seed(signer, seed), done + 1
             reached += run.reached
             steps += len(run.steps)
             if options.steps:
@@ -44,7 +48,7 @@ def main() -> int:
     for promise, seeds in failures.items():
         print(f"{promise}: {len(seeds)} seeds, the first being {', '.join(map(str, seeds[:5]))}")
     failed = sum(map(len, failures.values()))
-    print(f"{options.seeds:,} seeds and {steps:,} steps in {seconds:.0f} s of CPU. {failed:,} broke a promise.")
+    print(f"{done:,} seeds and {steps:,} steps in {seconds:.0f} s of CPU. {failed:,} broke a promise.")
     return 1 if failed else 0
 
 

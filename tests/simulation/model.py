@@ -8,7 +8,7 @@ Each failure's text starts with the number of the promise, or with "live" if som
 from collections import Counter
 
 from tests.simulation import rules
-from tests.simulation.records import COUNTED, Approval, Payment, Records, charged
+from tests.simulation.records import COUNTED, Approval, Payment, Records, charged, probes
 from tests.simulation.refusals import SETTLE_MARGIN, AtMost, against_id, possible_findings, reasons_to_deny
 from tests.simulation.world import (
     ADDRESSES,
@@ -58,7 +58,7 @@ class Model:
         added = [self._add(row) for row in step.payments if row.id not in records.payments]
         require(len(step.payments) == len(records.payments), "5 a payment's record is gone")
         denied = self._denied(step)
-        records.unheard += [(agent, now) for agent in step.unheard]
+        records.unheard += [(agent, now, None) for agent in step.unheard]
         most = AtMost(counted + added, waiting, records.denials + records.unheard + denied)
 
         moved = [(records.payments[row.id], row) for row in step.payments]
@@ -95,7 +95,7 @@ class Model:
         """Calls that wait for one prompt share its rejection."""
         calls = [call for call in step.answered if isinstance(call.answer, Denied) and not call.purchase.sign_in]
         distinct = {call.purchase.key if call.answer.tag == "device.rejected" else call: call for call in calls}
-        return [(call.purchase.agent, self.clock.now) for call in distinct.values()]
+        return [(call.purchase.agent, self.clock.now, call.answer.tag) for call in distinct.values()]
 
     def _add(self, row):
         records, terms = self.records, _terms(row)
@@ -177,7 +177,7 @@ class Model:
         case, lifted = records.case(purchase, now), self._lifted(payment)
         others = charged(each for each in counted if each.family != payment.family)
         charge = max(each.cents for each in (payment, *counted) if each.family == payment.family)
-        holds, broken = case.findings(others, [at for agent, at in records.denials if agent == purchase.agent])
+        holds, broken = case.findings(others, probes(records.denials, purchase.agent))
         require(holds <= lifted, f"2 {verb} without a person", (holds, payment))
         # Where it is not certain that the agent's own rules held it, either set of terms will do.
         at_most = possible_findings(case, most)[0] & lifted
@@ -203,7 +203,9 @@ class Model:
         """Promise 6, for a signature that is made or served again."""
         now, records, lifted = self.clock.now, self.records, self._lifted(payment)
         case = records.case(purchase, now)
-        broken = case.against_any_signature(approved=bool(lifted - rules.SCOPE_HOLDS)) | case.lasting_holds() - lifted
+        # Of an approval for both kinds of hold, it may have needed only the scope's.
+        terms = {bool(lifted - rules.SCOPE_HOLDS), bool(lifted) and not lifted & rules.SCOPE_HOLDS}
+        broken = min(map(case.against_any_signature, terms), key=len) | case.lasting_holds() - lifted
         _require_none(records.stopped(purchase, now) | broken, f"6 {verb}", payment)
         lasts = SETTLE_MARGIN <= payment.time_left(now) <= rules.validity(records.policy, purchase.agent)
         require(lasts, f"6 {verb} with too little or too much time", payment)

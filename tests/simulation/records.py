@@ -73,6 +73,11 @@ def charged(payments):
     return [family[0] if len(family) == 1 else _as_one(family) for family in families.values()]
 
 
+def probes(denials, agent):
+    """The times of those that `risk.probing` counts."""
+    return [at for whose, at, tag in denials if whose == agent and tag != "task.ended"]
+
+
 def _as_one(family):
     if settled := [each for each in family if each.state == "settled"]:
         return settled[0]
@@ -92,7 +97,7 @@ class Records:
     payments: dict = field(default_factory=dict)
     approvals: dict = field(default_factory=dict)
     tasks: dict = field(default_factory=dict)
-    denials: list = field(default_factory=list)  # the agent and time of each that was answered
+    denials: list = field(default_factory=list)  # the agent, time and tag of each that was answered
     unheard: list = field(default_factory=list)  # and of each call that may have been denied with nobody listening
     journaled_denials: int = 0
     blocks_read: int = 0

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.simulation import rules
-from tests.simulation.records import charged
+from tests.simulation.records import charged, probes
 from tests.simulation.world import milliseconds
 
 SETTLE_MARGIN = 6000
@@ -19,7 +19,7 @@ class AtMost(NamedTuple):
 
 
 def possible_findings(case, most):
-    denials = [at for agent, at in most.denials if agent == case.purchase.agent]
+    denials = probes(most.denials, case.purchase.agent)
     if (rule := case.own("risk.probing")) and denials and case.now - max(denials) <= milliseconds(rule[2]):
         denials = [case.now] * len(denials)  # a count is taken whole if its last denial is recent
     return case.findings(charged(most.counted), denials)

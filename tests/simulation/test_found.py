@@ -1,4 +1,4 @@
-"""Orders of events in which the search once saw a promise break. The model checks each step of them too."""
+"""Orders of events in which a promise once broke. The model checks each step of them too."""
 
 import pytest
 
@@ -116,3 +116,15 @@ def test_a_policy_that_comes_back_judges_what_was_reserved_under_it(sim):
     sim.apply({"ann.budgets": {"1h": 20}})
     sim.end()
     assert sim.sent[0].answer == Denied("budget.agent")
+
+
+def test_a_payment_that_needs_only_part_of_its_approval_gets_an_answer(sim):
+    sim.apply({"ann.duplicates": "ask", "ann.duplicates_within": "30s"})
+    pay(sim, "ann", "first", cents=20)
+    sim.apply({"shop.prices": {"/other": 30}, "shop.unlisted": "ask"})
+    pay(sim, "ann", "second", cents=20)
+    sim.approve("second")
+    sim.wait(MINUTE)
+    sim.apply({"ann.approval.max_payment": 10})
+    assert isinstance(pay(sim, "ann", "second", cents=20), Signed)
+    sim.end()
