@@ -2,17 +2,20 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from policy.verdict import Code
 from tests.release.surface import codes_and_tags, walk
+from tests.support.signer import unused_port
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 DECIDING = ("x402", "gate", "agent_calls", "server", "review")
 
 
@@ -60,12 +63,27 @@ def test_no_link_or_command_in_the_docs_leads_nowhere(page, commands):
 
 
 @pytest.mark.slow
-def test_readmes_commands_make_a_signer_whose_agent_is_active(tmp_path):
-    block = re.search(r"```sh\n(signerd init.*?)```", text_of("README.md"), re.DOTALL)[1]
-    environment = {**os.environ, "HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    environment.pop("SIGNERD_HOME", None)
-    # The daemon would take the default port, which may be a real signer's.
-    script = block.replace("signerd serve", "signerd status")
-    done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert re.search(r"researcher +active", done.stdout)
+def test_the_readmes_commands_and_program_each_make_a_payment(tmp_path):
+    # The default ports may be a real signer's.
+    seller = f"127.0.0.1:{unused_port()}"
+    page = (
+        text_of("README.md").replace("127.0.0.1:4021", seller).replace("demo seller", f"demo seller --listen {seller}")
+    )
+    page = page.replace("signerd init", f"signerd init --listen 127.0.0.1:{unused_port()}")
+    (tmp_path / "agent.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    script = re.search(r"```sh\n(signerd init.*?)```", page, re.DOTALL)[1] + "python agent.py"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SIGNERD_")}
+    environment |= {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with (
+        (tmp_path / "shell.log").open("w") as log,
+        subprocess.Popen(
+            ["bash", "-ec", script], cwd=tmp_path, env=environment, process_group=0, stdout=log, stderr=log
+        ) as shell,
+    ):
+        try:
+            code = shell.wait(400)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert code == 0, (tmp_path / "shell.log").read_text()
+    assert (tmp_path / "seller.log").read_text().count("Took a valid signature") == 2

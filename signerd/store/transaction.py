@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, select, update
 
@@ -111,13 +111,10 @@ class Transaction:
         self.state.registry_stamp = secrets.token_hex(8)
 
     def record(self, actor: str, entry: Entry) -> Head:
-        return self.record_untyped(entry.KIND, actor, **vars(entry))
-
-    def record_untyped(self, kind: str, actor: str, **details: Any) -> Head:
-        """Adds to the journal. Details that are None are left out."""
-        entry = {name: value for name, value in details.items() if value is not None}
-        entry.update(at=self.now, kind=kind, actor=actor, policy=self.state.policy_hash)
-        return self.journal.append(entry)
+        """Adds to the journal."""
+        details = {name: value for name, value in vars(entry).items() if value is not None}
+        details.update(at=self.now, kind=entry.KIND, actor=actor, policy=self.state.policy_hash)
+        return self.journal.append(details)
 
     def flush(self) -> None:
         self.journal.flush()

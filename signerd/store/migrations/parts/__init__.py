@@ -1,1 +1,0 @@
-"""The steps of format 2, by area."""
