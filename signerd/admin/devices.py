@@ -1,5 +1,10 @@
 """Adding a device, and letting an HSM's PIN be tried again."""
 
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -9,8 +14,9 @@ from tomlkit.items import InlineTable
 from hardware.backend import DeviceState
 from hardware.device import Device
 from signerd.admin.keys import ask_device, choose_device
+from signerd.admin.together import store_and_files
 from signerd.errors import SignerdError
-from signerd.home.files import read_text, write_private
+from signerd.home.files import fill, read_text
 from signerd.home.folder import Home
 from signerd.settings.main import DeviceName, parse_settings
 from signerd.store.entries.devices import DeviceAdded, PinRetried
@@ -27,10 +33,11 @@ def add_device(home: Home, actor: str, name: str, section: dict[str, Any]) -> De
     store = home.open_store()
     spec = parse_settings(_with_device(home, name, section), "device add").devices[name].spec(name, home.path)
     _, state = ask_device(spec, Device.check)
-    with store.write(uses_policy=False) as tx:
+    file, unplaced = home.settings_file.resolve(), "The journal says that the device was added. Add it again."
+    with _alone_in(file.parent), store_and_files(store, file, if_unplaced=unplaced) as (tx, (draft,)):
         tx.record(actor, DeviceAdded(device=name))
-        # Read again under the lock: the file may have changed while the device was checked.
-        write_private(home.settings_file.resolve(), _with_device(home, name, section))
+        # Read again: the file may have changed while the device was checked.
+        fill(draft, _with_device(home, name, section))
     return state
 
 
@@ -41,6 +48,17 @@ def retry_pin(home: Home, actor: str, name: str) -> DeviceState:
     with home.open_store().write(uses_policy=False) as tx:
         tx.record(actor, PinRetried(device=name))
     return ask_device(spec, Device.retry_pin)[1]
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """The store's lock ends before the file is replaced, so it cannot keep two commands from losing one's device."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _with_device(home: Home, name: str, section: dict[str, Any]) -> str:
