@@ -104,6 +104,7 @@ export class Daemon {
         credential: credential(["unreachable:1"]),
       })),
       closeTask: noting(pb.CloseTaskResponse),
+      listTasks: noting(pb.ListTasksResponse, () => ({ tasks: [{ id: "task-1" }], nextPageToken: "7" })),
       freeze: noting(pb.FreezeResponse),
       authorize: handle(pb.AuthorizeResponse, (request: pb.AuthorizeRequest) => {
         this.asked.push(request);

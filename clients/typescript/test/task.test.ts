@@ -46,6 +46,18 @@ test("no slip in a task's terms reads as no limit", async (t) => {
   assert.deepEqual(daemon.others, []);
 });
 
+test("tasks are listed a page at a time, for the signer's own agent", async (t) => {
+  const daemon = await Daemon.start(t);
+  const signer = connect(t, daemon).forAgent("a");
+  const first = await signer.listTasks({ pageSize: 1 });
+  assert.equal(first.tasks[0]?.id, "task-1");
+  await signer.listTasks({ pageToken: first.nextPageToken });
+  assert.deepEqual(daemon.others, [
+    { agent: "a", pageSize: 1, pageToken: "" },
+    { agent: "a", pageSize: 0, pageToken: "7" },
+  ]);
+});
+
 test("a freeze has one target, and an empty name does not mean everything", async (t) => {
   const daemon = await Daemon.start(t);
   const signer = connect(t, daemon);
