@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from policy.freezes import Freeze
 from policy.model import Policy
+from policy.quoting import listed
 from signerd.admin.freeze_targets import target as target
 from signerd.admin.freeze_targets import targets as targets
 from signerd.admin.freeze_targets import team_freeze, unmatched
@@ -113,7 +114,9 @@ def unfreeze_all(
             raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {special.reason}")
         else:
             others = f"These are frozen: {', '.join(map(str, present))}." if present else "Nothing is frozen."
-            raise NotFound(f"There is no freeze on {wanted}, so nothing was lifted. {others}")
+            raise NotFound(
+                f"There is no freeze on {wanted}, so nothing was lifted. {_by_team(present, wanted)}{others}"
+            )
     return lifted
 
 
@@ -123,6 +126,14 @@ def lift(tx: Transaction, actor: str, wanted: Freeze) -> Freeze | None:
         freezes.remove(tx, lifted)
         tx.record(actor, _entry(FreezeLifted, lifted, ""))
     return lifted
+
+
+def _by_team(present: Sequence[Freeze], wanted: Freeze) -> str:
+    agents = {wanted.subject} if wanted.kind == "agent" else wanted.agents
+    for each in present:
+        if held := agents & each.agents:
+            return f"The freeze on {each} holds {listed(held)}: signerd unfreeze --team {each.subject}\n"
+    return ""
 
 
 def _require_in_use(tx: Transaction) -> None:

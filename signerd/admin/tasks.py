@@ -11,13 +11,14 @@ from policy.quoting import listed, quote
 from policy.scopes import task_key
 from signerd.errors import NotFound, SignerdError
 from signerd.gate import approvals as asking
-from signerd.store import approvals, task_changes, tasks
+from signerd.store import approvals, listings, task_changes, tasks
 from signerd.store.approvals import Ending
 from signerd.store.entries.tasks import TaskEnded
 from signerd.store.payments import Payment
 from signerd.store.transaction import Transaction
 
 _ENDED_AT_ONCE = 200
+_NAMESAKES = 5
 
 
 class TaskStatus(NamedTuple):
@@ -37,16 +38,22 @@ class Closed(NamedTuple):
 
 
 def lookup(tx: Transaction, typed: str) -> Task:
-    """By its id or, among the open ones, by its opener's name for it."""
+    """By its id, or its opener's name for it. Workers name their own tasks, so such a name never hides another."""
     if task := tasks.get(tx, typed.strip().lower()):
         return task
-    named = [task for task in task_changes.still_open(tx) if task.name == typed]
-    if len(named) > 1:
-        ids = listed(f"{task.id} ({task.agent})" for task in named)
-        raise SignerdError(f"Several open tasks are named {quote(typed)}. Give the id of one: {ids}.")
+    named = listings.tasks_named(tx, typed, _NAMESAKES) if typed.isprintable() else []
     if not named:
         raise NotFound(f"There is no task {quote(typed)}. `signerd task list` shows the open ones.")
-    return named[0]
+    alike = [task for task in named if (task.parent is None) == (named[0].parent is None)]
+    likely = [task for task in alike if task.is_open(tx.now)] or named
+    if len(likely) > 1:
+        ids = listed(
+            f"{task.id} ({task.agent}{f', below {task.parent}' if task.parent else ''}"
+            f"{'' if task.is_open(tx.now) else ', ended'})"
+            for task in likely
+        )
+        raise SignerdError(f"Several tasks are named {quote(typed)}. Give the id of one, such as: {ids}.")
+    return likely[0]
 
 
 def status(tx: Transaction, task: Task) -> TaskStatus:

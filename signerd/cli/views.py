@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from policy.assets import network_id
 from policy.freezes import Freeze
 from policy.money import format_money
+from policy.quoting import listed
 from signerd.cli.output import say, table
+from signerd.store.freezes import most_spendable
 from signerd.store.payments import Payment
 from signerd.text.values import counted, iso
 
@@ -78,6 +80,10 @@ def freezes_table(freezes: Sequence[Freeze]) -> None:
         ["frozen", "since", "by", "reason"],
         ([freeze, iso(freeze.at), freeze.actor, freeze.reason] for freeze in freezes),
     )
+    # An edit of the policy may have moved them out of the team, or renamed it.
+    for freeze in freezes:
+        if freeze.agents:
+            say(f"The freeze on {freeze} holds {listed(freeze.agents)}.")
 
 
 def print_spendable(spendable: Sequence[Payment], none: str = "No earlier signature") -> None:
@@ -89,10 +95,11 @@ def print_spendable(spendable: Sequence[Payment], none: str = "No earlier signat
         ["payment", "agent", "request id", "cost", "payee", "spendable until"],
         ([p.id, p.agent, p.request_id, format_money(p.cost), p.payee, iso(p.valid_before * 1000)] for p in spendable),
     )
+    agents = {payment.agent for payment in spendable}
     say(
-        f"{counted(len(spendable), 'earlier signature')}, for {format_money(sum(p.cost for p in spendable))} in all, "
+        f"{counted(len(spendable), 'earlier signature')}, for {format_money(most_spendable(spendable))} in all, "
         f"can still be spent, the last until {iso(spendable[-1].valid_before * 1000)}. To stop that:\n"
-        "  signerd cancel AGENT"
+        f"  signerd cancel {agents.pop() if len(agents) == 1 else 'AGENT'}"
     )
 
 

@@ -4,11 +4,12 @@ Nothing here reads `tx.registry`: the kill switch has to work past a damaged wal
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from sqlalchemy import ColumnElement, Table, delete, insert, or_, select, true
 
 from policy.freezes import Freeze
+from policy.money import Money
 from signerd.store import payments
 from signerd.store.payments import Payment
 from signerd.store.tables import core
@@ -55,6 +56,12 @@ def spendable(tx: Transaction, freezes: Collection[Freeze]) -> list[Payment]:
     # Whichever of the two times is wrong, the earlier one leaves nothing out.
     live = column.state == "signed", column.valid_before >= min(tx.now, tx.wall) // 1000
     return payments.find(tx, *live, _covered(core.payments, freezes), order=[column.valid_before])
+
+
+def most_spendable(signed: Iterable[Payment]) -> Money:
+    """Of the quotes under one nonce, only one can settle."""
+    dearest = {(each.wallet, each.nonce): each.cost for each in sorted(signed, key=lambda each: each.cost)}
+    return sum(dearest.values())
 
 
 def open_approvals(tx: Transaction, freezes: Collection[Freeze]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Listing payments, however many there are, in bounded memory."""
+"""Listing payments and tasks, however many there are, in bounded memory."""
 
 import sys
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from signerd.store.pages import PAGE
 from signerd.store.payments import Payment
 from signerd.store.tables import core
 from signerd.store.task_changes import is_paid_within
+from signerd.store.tasks import from_row
 from signerd.store.transaction import Transaction
 
 _COLUMN = core.payments.c
@@ -50,6 +51,14 @@ def newest_first(tx: Transaction, wanted: Wanted, most: int | None = None) -> It
 
 def has_team(tx: Transaction, name: str) -> bool:
     return bool(payments.find(tx, _COLUMN.team == name, limit=1))
+
+
+def tasks_named(tx: Transaction, name: str, most: int) -> list[Task]:
+    """The outermost first and, among those alike, the open ones and then the newest."""
+    column = core.tasks.c
+    has_ended = column.ended_at.is_not(None) | (column.expires_at <= tx.now)
+    found = select(core.tasks).where(column.name == name).order_by(column.parent != "", has_ended, column.seq.desc())
+    return [from_row(*row) for row in tx.session.execute(found.limit(most))]
 
 
 def _conditions(wanted: Wanted, indexed: bool) -> list[ColumnElement[bool]]:

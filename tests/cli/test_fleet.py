@@ -10,10 +10,13 @@ from unittest import mock
 
 import pytest
 
+from policy.prices import Price
+from signerd.admin.clock import accept_time
 from signerd.doctor.credentials import check_credentials
 from signerd.errors import StoreError
 from signerd.store import listings
 from signerd.store.transaction import Transaction
+from tests.support.fake_ledger import FakeLedger
 from tests.support.fleet import fleet_policy
 from tests.support.signer import STRANGER
 
@@ -52,6 +55,15 @@ def test_a_command_that_cannot_write_the_store_or_its_file_changes_neither(fleet
     with fault():
         assert fleet.cli(*command.format(fleet.folder).split(), check=False).code == 1
     assert (files(fleet), fleet.journal()) == before
+
+
+@pytest.mark.parametrize("fault", [full_store, full_disk])
+def test_a_device_is_added_to_the_settings_and_the_journal_or_to_neither(fleet, fault):
+    before = (fleet.home / "signerd.toml").read_text(), fleet.journal()
+    with FakeLedger() as ledger, fault():
+        ran = fleet.cli("device", "add", "desk", "--ledger-tcp", ledger.tcp, check=False)
+    assert ran.code == 1 and ("store is full" in ran.err or "No space" in ran.err)
+    assert ((fleet.home / "signerd.toml").read_text(), fleet.journal()) == before
 
 
 def test_a_file_that_cannot_be_put_in_place_says_what_the_store_has(fleet):
@@ -118,6 +130,57 @@ def test_tasks_are_listed_found_by_payment_and_closed_with_what_they_can_still_s
     assert other.id in fleet.cli("credential", "revoke", other.credential[:12]).out
     assert fleet.json("task", "list") == []
     fleet.cli("audit", "verify")
+
+
+def test_a_task_is_closed_after_its_parent_without_a_second_entry(fleet):
+    inner = fleet.open_task("ann", outer := fleet.open_task("ann"))
+    fleet.pay("ann", task=outer), fleet.pay("ann", task=inner)
+    assert "signerd cancel ann\nThat also cancels" in fleet.cli("task", "close", outer.id).out
+    closed = fleet.json("task", "close", inner.id)
+    assert (closed["task"]["open"], closed["task"]["spent"], len(closed["spendable"])) == (False, "0.01", 1)
+    assert [entry["task"] for entry in fleet.journal("task.ended")] == [outer.id, inner.id]
+
+
+def test_a_task_is_found_by_name_once_it_has_ended_and_no_worker_can_hide_it(fleet):
+    job = fleet.open_task("ann", name="job-42")
+    fleet.pay("ann", task=job)
+    fleet.cli("task", "close", "job-42")
+    assert [each["task"] for each in fleet.json("payments", "--task", "job-42")] == [job.id]
+
+    other = fleet.open_task("ann", name="job-43")
+    namesake, _ = (fleet.open_task("ann", other, name=name) for name in ("job-42", "job-43"))
+    refused = fleet.cli("payments", "--task", "job-42", check=False).err
+    assert f"{job.id} (ann, ended)" in refused and f"{namesake.id} (ann, below {other.id})" in refused
+    assert fleet.json("task", "close", "job-43")["task"]["id"] == other.id
+
+    for agent in "ann", "bob":
+        fleet.open_task(agent, name="job-44")
+    assert "Several tasks" in fleet.cli("task", "close", "job-44", check=False).err
+    assert len(fleet.json("task", "list")) == 2
+
+
+def test_the_list_of_tasks_has_their_terms_and_the_credential_that_a_renewal_waits_for(fleet):
+    prices = {"shop": (Price("GET /a", 20_000),)}
+    task = fleet.open_task("ann", payees=frozenset(prices), prices=prices, max_payment=0, max_payments=3)
+    assert task.credential[:12] in fleet.cli("task", "list").out
+    (shown,) = fleet.json("task", "list")
+    terms = [shown[key] for key in ("payees", "prices", "unlisted", "max_payment", "max_payments")]
+    assert terms == [["shop"], {"shop": {"GET /a": "0.02"}}, "deny", "0.00", 3]
+
+
+def test_replacing_the_authority_ends_every_task(fleet):
+    fleet.open_task("ann", fleet.open_task("ann")), fleet.open_task("cy")
+    fleet.cli("authority", "replace", "--yes")
+    assert fleet.json("task", "list") == [] and len(fleet.journal("task.ended")) == 3
+
+
+@pytest.mark.parametrize(("ahead", "still_open"), [(0, 1), (DAY, 0)])
+def test_accepting_an_earlier_time_opens_no_task_again(fleet, ahead, still_open):
+    fleet.open_task("ann")
+    fleet.sql(f"UPDATE state SET time = time + {ahead}")
+    with fleet.store().write(uses_policy=False) as tx:
+        accept_time(tx, "operator")
+    assert len(fleet.json("task", "list")) == still_open
 
 
 def test_a_teams_payments_are_those_made_under_it_whoever_is_in_it_now(fleet):

@@ -12,6 +12,7 @@ from signerd.admin import freezes
 from signerd.home import running
 from signerd.store import payments
 from signerd_client import Denied
+from tests.support.desk import request
 from tests.support.fleet import fleet_policy
 from tests.support.signer import PAYEE, SHOP, STRANGER, challenge
 
@@ -50,6 +51,22 @@ def test_no_edit_lifts_a_teams_freeze_and_whoever_joins_is_held(fleet):
     fleet.cli("audit", "verify")
     fleet.cli("unfreeze", "--team", "red")
     assert fleet.pay("ann").payment.state == "signed"
+
+
+def test_an_agent_that_has_left_a_frozen_team_is_shown_with_the_freeze_that_holds_it(fleet):
+    fleet.cli("freeze", "--team", "red")
+    fleet.apply(fleet_policy().replace("red", "blue"))
+    assert "The freeze on team red holds ann, bob." in fleet.cli("status").out
+    for typed in ["ann"], ["--team", "blue"]:
+        assert "signerd unfreeze --team red" in fleet.cli("unfreeze", *typed, check=False).err
+    assert "--team" not in fleet.cli("unfreeze", "cy", check=False).err
+
+
+def test_of_two_quotes_for_one_purchase_only_the_dearer_is_in_what_can_still_be_spent(fleet):
+    order = {"request_id": "order", "purchase": request(agent="ann").purchase}
+    fleet.pay("ann", 30_000, **order), fleet.pay("ann", 20_000, **order, requote=True)
+    fleet.pay("bob")
+    assert "3 earlier signatures, for 0.04 in all" in fleet.cli("freeze").out
 
 
 def test_one_who_joins_a_team_while_it_is_being_frozen_is_held(fleet):

@@ -31,7 +31,7 @@ def list_tasks(
     if as_json:
         print_json_list(map(_json, found))
     elif found:
-        facts = ["id", "agent", "parent", "budget", "spent", "left", "expires"]
+        facts = ["id", "agent", "credential", "parent", "budget", "spent", "left", "expires"]
         table(
             [*facts, "opener's name", "opener's purpose"],
             ([row[key] or "" for key in (*facts, "name", "purpose")] for row in map(_json, found)),
@@ -62,10 +62,12 @@ def close(
         f"It spent {spent}, in {counted(status.usage.payments, 'payment')}."
     )
     print_spendable(spendable)
+    if spendable:
+        say(f"That also cancels what {found.agent} has signed outside this task.")
 
 
 def _json(status: TaskStatus) -> dict[str, Any]:
-    each = status.task
+    each, terms = status.task, status.task.terms
     return {
         "id": each.id,
         "agent": each.agent,
@@ -74,11 +76,19 @@ def _json(status: TaskStatus) -> dict[str, Any]:
         "open": status.is_open,
         "opened": iso(each.opened_at),
         "expires": iso(each.expires_at),
-        "budget": format_money(each.terms.budget),
+        "budget": format_money(terms.budget),
         "spent": format_money(status.usage.spent),
         "left": format_money(status.left),
         "payments": status.usage.payments,
         "name": each.name,
-        "purpose": each.terms.purpose,
-        "labels": dict(each.terms.labels),
+        "purpose": terms.purpose,
+        "labels": dict(terms.labels),
+        "payees": None if terms.payees is None else sorted(terms.payees),
+        "prices": {
+            payee: {route.pattern: format_money(route.cap) for route in routes}
+            for payee, routes in terms.prices.items()
+        },
+        "unlisted": terms.unlisted,
+        "max_payment": None if terms.max_payment is None else format_money(terms.max_payment),
+        "max_payments": terms.max_payments,
     }
