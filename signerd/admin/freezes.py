@@ -15,10 +15,7 @@ from signerd.errors import NotFound, SignerdError, StoreError, unexpected
 from signerd.store import freezes
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.store.entries.freezes import FreezeChanged, FreezeLifted, FreezePut
-from signerd.store.freezes import RESTORED as RESTORED
-from signerd.store.freezes import RETIRED as RETIRED
-from signerd.store.freezes import in_place as in_place
-from signerd.store.freezes import spendable as spendable
+from signerd.store.freezes import RESTORED, RETIRED, in_place, spendable
 from signerd.store.payments import Payment
 from signerd.store.transaction import Store, Transaction
 
