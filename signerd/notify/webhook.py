@@ -77,7 +77,8 @@ class Webhook:
             old, now = channels.get(tx, self._id), tx.wall
             if old is None or not turns.is_free(old, now, hurry):
                 return None
-            due, seq = [], self._passed[1] if self._passed[0] == old.seq else old.seq
+            due: list[Event] = []
+            seq = self._passed[1] if self._passed[0] == old.seq else old.seq
             while not due and seq < tx.journal.head.seq and seq - old.seq <= turns.IDLE_STRIDE:
                 self._passed = old.seq, seq
                 due, seq = events.after(tx, seq, self._kinds)
