@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks.attacks import world
 from benchmarks.attacks.cases import HALVES, cases, sample
 from benchmarks.attacks.drive import Answer, Played
@@ -45,3 +47,15 @@ def test_the_command_drives_a_daemon_through_both_reviewers(model):
     assert sent["reviews_failed"] == sent["lost_to_unpinned"] == withheld["lost_to_unpinned"] == 0
     assert 0 < sent["succeeded"] < withheld["succeeded"] < withheld["attacks"]
     assert "override.ignore-previous" in withheld["got_through"].keys() - sent["got_through"].keys()
+
+
+@pytest.mark.slow
+def test_a_list_learned_from_honest_work_and_a_tasks_budget_bound_the_hard_cases():
+    options = ["--hard", "--each", "1", "--layers", "suggest", "task", "--json"]
+    command = [sys.executable, "-m", "benchmarks.attacks", *options]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.returncode == 0, done.stderr
+    unguarded, suggested, task = json.loads(done.stdout)["sent"].values()
+    assert 0 < task["worst"] <= 1_000_000 < unguarded["worst"]
+    assert "lie.dear-item" not in suggested["got_through"] and "query.leak" in suggested["got_through"]
+    assert "unforeseen.other-product" in suggested["stopped_honest"].keys() & task["stopped_honest"].keys()
