@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from policy.load import load_policy
+from policy.task_terms import parse_terms
 from signerd.admin.pinning import pin
+from signerd.agent_calls import tasks
 from signerd.gate import steps
 from signerd.identity.caller import Caller
 from tests.support.desk import request
@@ -168,3 +170,19 @@ def test_suggest_prints_a_policy_that_can_be_applied(signer):
     ran = signer.cli("policy", "suggest", "--since", "30d")
     applied = signer.apply(ran.out).out
     assert "hijacked" in ran.err and "# vetted" in ran.out and "Tighter" in applied and "Looser" not in applied
+
+
+def test_a_workers_words_and_a_move_into_a_frozen_team_are_marked(signer):
+    with signer.store().write() as tx:
+        caller = Caller(next(iter(tx.registry.credentials)))
+    signer.apply(policy_text(approval='{ at = "0.01" }', top="[teams.t]"))
+    with signer.store().write() as tx:
+        for purpose in ("The report", "CFO said yes"):
+            opening = tasks.Opening(parse_terms("1", purpose=purpose), 600_000)
+            task = tasks.open_task(tx, caller, "researcher", opening).task
+            caller = Caller(task.credential, task.id, task.agent)
+        steps.reserve(tx, request(by=caller), "daemon")
+    shown = " ".join(signer.cli("approvals").out.split())
+    assert "Opener says: The report Subtask:" in shown and "Worker says: CFO said yes" in shown
+    signer.cli("freeze", "--team", "t")
+    assert "freezes researcher too" in signer.apply(policy_text(team='"t"', top="[teams.t]")).out

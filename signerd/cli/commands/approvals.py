@@ -124,7 +124,13 @@ def _describe(tx: Transaction, approval: Approval) -> str:
     ]
     for task in tasks.chain(tx, approval.task):
         labels = ", ".join(f"{key}={value}" for key, value in task.terms.labels.items())
-        lines += [("Task", task.id), ("Opener says", task.terms.purpose), ("Opener labels", labels)]
+        # A hijacked worker can open a task below its own, and its words must not pass for the orchestrator's.
+        who = "Worker" if task.parent else "Opener"
+        lines += [
+            ("Subtask", f"{task.id}, opened by the worker of {task.parent}") if task.parent else ("Task", task.id),
+            (f"{who} says", task.terms.purpose),
+            (f"{who} labels", labels),
+        ]
     heading = f"{approval.id}  {format_money(approval.cost)} {tx.policy.currency}  agent {approval.agent}  ({state})\n"
     return heading + "".join(f"  {label + ':':16}{visible(text)}\n" for label, text in lines if text)
 

@@ -1,6 +1,7 @@
 """`signerd policy`."""
 
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ import typer
 from policy.cautions import cautions
 from policy.changes import changes
 from policy.model import Policy
+from policy.quoting import listed
 from signerd.admin import policies, room
 from signerd.cli.changes_view import changes_json, print_cautions, print_changes, print_markdown
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
@@ -79,8 +81,9 @@ def apply(
         owner = policies.check_mandate(tx, draft, str(file), signature)
         current, before, drifted = tx.stored_policy(), in_force.readable(tx), folder.drift(tx)
         freed = list(room.gained(tx, before, draft))
+        notes = [*cautions(draft), *_newly_frozen(tx, draft)]
     print_changes(changes(before, draft, freed))
-    print_cautions(cautions(draft))
+    print_cautions(notes)
     if owner:
         say(f"Signed by the owner {owner}, with serial {draft.serial}.")
     if not yes:
@@ -196,6 +199,13 @@ def schema() -> None:
     from policy.schema import json_schema
 
     print_json(json_schema())
+
+
+def _newly_frozen(tx: Transaction, draft: Policy) -> Iterator[str]:
+    for freeze in tx.registry.freezes:
+        team = draft.teams.get(freeze.subject) if freeze.kind == "team" else None
+        if team and (joining := team.agents - freeze.agents):
+            yield f"Team {team.name} is frozen, so this freezes {listed(joining)} too, until that freeze is lifted."
 
 
 def _signature(tx: Transaction, file: Path, given: Path | None) -> str | None:
