@@ -136,6 +136,7 @@ def test_freeze_stops_what_it_names_and_never_claims_to_when_it_failed(tmp_path,
         with daemon.client("a") as signer, signer.open_task("0.05") as task:
             signer.authorize(url=SHOP, header=challenge(), request_id="1")
             task.save(daemon.credential("task"))
+            assert run("task", "freeze", "--team", "red")[2].count("NOT FROZEN") == 1
             assert run("task", "freeze")[1].startswith(f"Closed task {task.id}")
         for refused in (["a", "b"], ["a", "--team", "red"], ["guard", ""]):
             code, out, err = run(refused[0], "freeze", *refused[1:])

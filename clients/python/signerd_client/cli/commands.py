@@ -35,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             output.silence()
         code, message = _explain(error)
         if flags.command == "freeze":
-            message = f"NOT FROZEN. {message}"
+            # The signer's own refusal may say it too.
+            message = f"NOT FROZEN. {message.replace('NOT FROZEN. ', '', 1)}"
         output.warn(message, *getattr(error, "__notes__", ()))
         return code
 
