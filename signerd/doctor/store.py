@@ -7,6 +7,7 @@ from signerd.admin.status import statuses
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
+from signerd.home.replica import waiting
 from signerd.store import daemons, integrity
 from signerd.store.clock import TOLERANCE, ClockWatch
 from signerd.store.transaction import Store, Transaction
@@ -58,12 +59,14 @@ def check_policy(home: Home, tx: Transaction) -> Iterator[Diagnosis]:
 
 def check_daemons(tx: Transaction) -> Iterator[Diagnosis]:
     """A daemon has its own account and environment, so a device can fail there and work here."""
-    running = daemons.running(tx)
+    running, waits = daemons.running(tx), waiting(tx)
     if not running:
         yield Diagnosis("daemon", "warning", "None is running. Start one: signerd serve")
     for daemon in running:
         down = {name: detail for name, (ok, detail) in daemon.devices.items() if not ok}
         for name, detail in down.items():
             yield Diagnosis("daemon", "problem", f"{daemon.name} cannot use device {name}: {detail}")
-        if not down:
+        if why := waits.get(daemon.id):
+            yield Diagnosis("daemon", "problem", f"{daemon.name} signs nothing. {why}")
+        elif not down:
             yield Diagnosis("daemon", "ok", f"{daemon.name} is running")

@@ -1,7 +1,6 @@
 """A daemon's store. Its policy cannot be used while the daemon's safeguards are in doubt, or weaker than its peers'."""
 
 import re
-import secrets
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +17,17 @@ from signerd.store.safeguards import Shown
 from signerd.store.transaction import Transaction
 
 _IN_DOUBT = ("in doubt",)  # stands for the owners, and is no key
+_UNREAD_OWNERS = (
+    "signerd.toml has a mistake, and names `owners` that this daemon has not read. That key goes at the top, above "
+    "every [section]. `signerd doctor` on its host shows the mistake."
+)
+
+
+def waiting(tx: Transaction) -> dict[str, str]:
+    """By their ids, why some running daemons sign nothing, from what each last showed."""
+    shown = safeguards.live_at(tx, tx.wall)
+    in_doubt = [each for each in shown if Safeguards.model_validate_json(each.settings).has_owners(_IN_DOUBT)]
+    return _shortfalls(shown) | {each.daemon: _UNREAD_OWNERS for each in in_doubt}
 
 
 class ReplicaStore(HomeStore):
@@ -27,7 +37,7 @@ class ReplicaStore(HomeStore):
         self._started_with = home.settings()
         self.owners = self._read_owners
         self.name = f"{socket.gethostname()}/{self._started_with.listen}"
-        self._id = secrets.token_hex(8)
+        self._id = ""  # the daemon's, from its first beat
         self._shown: Shown | None = None
         self._compared: tuple[int, Sequence[str], str | None] | None = None  # when, for which owners, and the result
         self._gap = 0, 0  # the times of the comparisons before and after the last long pause
@@ -35,14 +45,12 @@ class ReplicaStore(HomeStore):
     def parsed_policy(self, tx: Transaction) -> Policy | str:
         policy = super().parsed_policy(tx)
         if self.owners_for(tx) == _IN_DOUBT:
-            return (
-                "signerd.toml has a mistake, and names `owners` that this daemon has not read. That key goes at the "
-                "top, above every [section]. `signerd doctor` shows the mistake."
-            )
+            return _UNREAD_OWNERS
         return self._shortfall(tx) or policy
 
     def beat(self, tx: Transaction, daemon: str) -> None:
         """Before the daemon with this id announces itself, under `name`."""
+        self._id = daemon
         if self._shown and any(each.name == self.name and each.id != daemon for each in daemons.running(tx)):
             # Another host has the same name, as containers may, and took this daemon for its predecessor.
             self.name = f"{self.name}#{self._id[:6]}"
@@ -68,15 +76,7 @@ class ReplicaStore(HomeStore):
         time = self._gap[0] if 0 <= tx.wall - self._gap[1] < PRESUMED_DEAD else tx.wall
         own = self._own(tx)
         shown = [own, *(each for each in safeguards.live_at(tx, time) if each.daemon != self._id)]
-        shown.sort(key=lambda each: (each.since, each.daemon))
-        needed = binding([Safeguards.model_validate_json(each.settings) for each in shown])
-        why = None
-        if lacking := Safeguards.model_validate_json(own.settings).lacks(needed):
-            why = (
-                f"Another replica has stricter or other settings for {', '.join(lacking)}, so this one waits. "
-                f"Give all the same signerd.toml or, to prefer this one's, set revision = {needed.revision + 1} "
-                "in it and restart."
-            )
+        why = _shortfalls(shown).get(own.daemon)
         self._compared = tx.wall, owners, why
         return why
 
@@ -92,6 +92,22 @@ class ReplicaStore(HomeStore):
             return last or (_IN_DOUBT if self._home.settings_file.exists() else ())
         named = re.search(r"(?i)\bowners?\b|ssh-ed25519", text)
         return _IN_DOUBT if named and not (last and _keys(text) == _keys(" ".join(last))) else last
+
+
+def _shortfalls(shown: Sequence[Shown]) -> dict[str, str]:
+    """Why each of these daemons that must wait for another does."""
+    oldest_first = sorted(shown, key=lambda each: (each.since, each.daemon))
+    by_daemon = {each.daemon: Safeguards.model_validate_json(each.settings) for each in oldest_first}
+    if not by_daemon:
+        return {}
+    needed = binding(list(by_daemon.values()))
+    return {
+        daemon: f"Another replica has stricter or other settings for {', '.join(lacking)}, so this one waits. "
+        f"Give all the same signerd.toml or, to prefer this one's, set revision = {needed.revision + 1} "
+        "in it and restart."
+        for daemon, own in by_daemon.items()
+        if (lacking := own.lacks(needed))
+    }
 
 
 def _keys(text: str) -> set[str]:

@@ -27,12 +27,15 @@ class Safeguards(Section):
         review, intent = settings.review, settings.review.intent
         return cls(
             revision=settings.revision,
-            owners=tuple(sorted(set(map(_fingerprint, owners)))),
+            owners=_fingerprints(owners),
             injection=_STRENGTH[review.injection],
             intent=_STRENGTH[intent.action if intent else "off"],
             intent_model=_hash(f"{intent.url} {intent.model}") if intent else "",
             remember=review.remember if intent or review.injection != "off" else 0,
         )
+
+    def has_owners(self, owners: Iterable[str]) -> bool:
+        return self.owners == _fingerprints(owners)
 
     def lacks(self, other: Self) -> list[str]:
         """The keys under which something could be signed here that the other would stop."""
@@ -51,6 +54,10 @@ def binding(oldest_first: Sequence[Safeguards]) -> Safeguards:
     highest = max(each.revision for each in oldest_first)
     current = [each for each in oldest_first if each.revision == highest]
     return next(each for each in current if not any(each.lacks(other) and not other.lacks(each) for other in current))
+
+
+def _fingerprints(owners: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(_fingerprint, owners))))
 
 
 def _fingerprint(line: str) -> str:

@@ -9,6 +9,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from signerd.cli.commands.status import status
+from signerd.doctor.store import check_daemons
 from signerd.errors import Unavailable
 from signerd.home.folder import Home
 from signerd.home.replica import ReplicaStore
@@ -125,6 +127,26 @@ def test_a_weaker_replica_waits_whichever_came_first_until_the_stricter_has_gone
         strict.leave(tx)
     replicas.beat(early, late)
     assert refusal(early) == refusal(late) == ""
+
+
+@pytest.mark.parametrize(
+    ("other", "added", "cause"), [(ASK, "", "review.injection"), ("", f"[throttle]\n{owners(ADA)}", "[section]")]
+)
+def test_status_and_doctor_name_the_daemon_that_waits_and_why(replicas, capsys, other, added, cause):
+    first, waits = replicas.start(other), replicas.start()
+    waits.file.write_text(waits.file.read_text() + added)
+    replicas.now -= 4 * HEARTBEAT  # so that both are live by the command's own clock
+    for _ in range(2):
+        replicas.beat(first, waits)
+    with first.read() as tx:
+        problems = [each for each in check_daemons(tx) if "problem" in str(each) and cause in str(each)]
+    assert len(problems) == 1 and f"{waits.name} signs nothing" in str(problems[0])
+    status(as_json=True, home=first.file.parent)
+    shown = {each["name"]: each["waiting"] for each in json.loads(capsys.readouterr().out)["daemons"]}
+    assert cause in shown[waits.name]
+    assert (bool(shown[first.name]), bool(refusal(first))) == (bool(added), bool(added))
+    status(home=first.file.parent)
+    assert f"Daemon {waits.name} is running, but SIGNS NOTHING" in capsys.readouterr().out
 
 
 def test_of_two_that_differ_the_older_serves_unless_the_newer_has_a_higher_revision(replicas):

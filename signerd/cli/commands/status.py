@@ -16,6 +16,7 @@ from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
 from signerd.errors import SignerdError, Unavailable
 from signerd.home.folder import Home
+from signerd.home.replica import waiting
 from signerd.settings.chain import by_chain_id
 from signerd.store import daemons, holdings
 from signerd.store.transaction import Transaction
@@ -40,7 +41,8 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
     say(f"Signer {report['signer']}, policy {report['policy_hash'][:12]}, {policy}.")
     for daemon in report["daemons"]:
         devices = ", ".join(f"{name} {'ok' if state['ok'] else 'DOWN'}" for name, state in daemon["devices"].items())
-        say(f"Daemon {daemon['name']} is running. Devices: {devices}.")
+        state = "is running, but SIGNS NOTHING" if daemon["waiting"] else "is running"
+        say(f"Daemon {daemon['name']} {state}. Devices: {devices}.")
     if not report["daemons"]:
         say("No daemon is running. Start one: signerd serve")
     say()
@@ -65,12 +67,14 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
 
 
 def _report(home: Home, tx: Transaction) -> dict[str, Any]:
-    running = daemons.running(tx)
+    running, waits = daemons.running(tx), waiting(tx)
     warnings = [home.drift(tx)]
     if tx.state.clock_fault:
         warnings.append(f"{tx.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
+        if why := waits.get(daemon.id):
+            warnings.append(f"Daemon {daemon.name} signs nothing. {why}")
     try:
         currency = tx.policy.currency
     except Unavailable as error:
@@ -94,7 +98,11 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(tx).items()],
         "freezes": [freeze_json(freeze) for freeze in tx.registry.freezes],
         "daemons": [
-            {"name": d.name, "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()}}
+            {
+                "name": d.name,
+                "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()},
+                "waiting": waits.get(d.id),
+            }
             for d in running
         ],
         "warnings": [warning for warning in dict.fromkeys(warnings) if warning],
