@@ -12,6 +12,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from hardware.device import Device
 from hardware.errors import DeviceError, Rejected, Unsupported
 from hardware.messages import Message
 from hardware.signature import verified
@@ -45,7 +46,7 @@ class Gate:
         self.reviewer: Reviewer | None = None
         self.writer = Writer(store, self._linger)
         self._at_devices = 0
-        self._turns: dict[str, Turns] = {}
+        self._turns: dict[tuple[str, int], Turns] = {}
         self._outages = Outages()
         # Told the device's name and the seconds that a signature took.
         self.on_signature: Callable[[str, float], None] | None = None
@@ -71,7 +72,7 @@ class Gate:
         if isinstance(allowed, Denial):
             return allowed
         try:
-            signature = await self._sign(allowed.wallet, allowed.message)
+            signature = await self._sign(await self.devices.get(allowed.wallet.device), allowed.wallet, allowed.message)
         except Unsupported as error:
             denial = Denial(Code.SCHEME_NOT_SUPPORTED, "sign_in.device", str(error))
             return await self.writer.run(partial(sign_in.deny, request=request, denial=denial))
@@ -120,35 +121,40 @@ class Gate:
 
     async def _sign_and_record(self, reserved: Reserved) -> Answer | Again:
         # 2 and 3. Sign and verify.
-        signing = asyncio.create_task(self._sign(reserved.wallet, reserved.message()))
         try:
-            # A person may take minutes. The prompt is taken away if the payment is forbidden meanwhile.
-            while not (await asyncio.wait([signing], timeout=_POLL_DURING_PROMPT))[0]:
-                attended = self.devices.is_attended(reserved.wallet.device)
-                if attended and (objection := await asyncio.to_thread(self._objection, reserved)):
-                    signing.cancel()
+            device = await self.devices.get(reserved.wallet.device)
+            signing: Awaitable[bytes] = self._sign(device, reserved.wallet, reserved.message())
+            if device.attended:
+                signing = asyncio.ensure_future(signing)
+                if objection := await self._watch(signing, reserved):
                     await self.writer.run(partial(steps.void, payment=reserved.payment, why=objection))
                     return Again()
-            signature = signing.result()
+            signature = await signing
         except Rejected:
             return await self.writer.run(partial(steps.rejected_on_device, reserved=reserved))
         except (DeviceError, Unavailable) as error:
             self._outages.failed(reserved.wallet, reserved.payment.at, str(error))
             await self.writer.run(partial(steps.void, payment=reserved.payment, why=str(error)))
             raise Unavailable(str(error)) from error
-        finally:
-            signing.cancel()
         # 4. Check again and record.
         outcome = await self.writer.run(partial(steps.commit, reserved=reserved, signature=signature))
         assert not isinstance(outcome, Exception)  # the writer raises those
         return outcome
 
-    async def _sign(self, wallet: Wallet, message: Message) -> bytes:
-        device = await self.devices.get(wallet.device)
+    async def _watch(self, prompt: asyncio.Future[bytes], reserved: Reserved) -> str | None:
+        """A person may take minutes. If the payment is forbidden meanwhile, this takes the prompt away and says why."""
+        try:
+            while not (await asyncio.wait([prompt], timeout=_POLL_DURING_PROMPT))[0]:
+                if objection := await asyncio.to_thread(self._objection, reserved):
+                    return objection
+            return None
+        finally:
+            prompt.cancel()
+
+    async def _sign(self, device: Device, wallet: Wallet, message: Message) -> bytes:
         started, queued = time.perf_counter(), not device.attended
-        turns = self._turns.setdefault(
-            device.name, Turns(1 if device.attended else max(_AT_A_DEVICE, device.spec.THREADS * device.spec.workers))
-        )
+        width = 1 if device.attended else max(_AT_A_DEVICE, device.spec.THREADS * device.spec.workers)
+        turns = self._turns[device.name, width] = self._turns.get((device.name, width)) or Turns(width)
         self._at_devices += queued
         try:
             async with turns.take(id(payer.get())):

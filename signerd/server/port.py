@@ -24,7 +24,7 @@ from signerd.identity.caller import Caller
 from signerd.server.connections import Connections
 from signerd.server.failures import Failure, failure_of
 from signerd.server.refusals import Refusals
-from signerd.server.throttle import Share, Throttle
+from signerd.server.throttle import CALL_SECONDS, Share, Throttle
 from signerd.store.database import Database
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -37,6 +37,8 @@ OPTIONS = (
     ("grpc.http2.bdp_probe", 0),
     # gRPC cancels anyone's calls once 1,000 are waiting to be taken up. One connection may not fill that queue.
     ("grpc.max_concurrent_streams", 512),
+    # A caller waits for a free stream. With this on, it is refused at random while the last call's is being freed.
+    ("grpc.http.overload_protection", 0),
     ("grpc.server.max_pending_requests", 8192),
     ("grpc.server.max_pending_requests_hard_limit", 16384),
     ("grpc.server_handshake_timeout_ms", 20_000),
@@ -126,15 +128,15 @@ class Port(grpc.GenericRpcHandler):
                 return await self._serve(method, call)
             failure = Failure(grpc.StatusCode.UNIMPLEMENTED, "This signerd has no such call. It may be an older one.")
         except asyncio.CancelledError:
-            self._wasted(call.share, peer)
+            self._wasted(call, peer)
             raise
         except grpc.aio.BaseError:  # the caller has gone
-            self._wasted(call.share, peer)
+            self._wasted(call, peer)
             return None
         except Exception as error:
             failure = self.failure(error, call)
         if failure.status is grpc.StatusCode.RESOURCE_EXHAUSTED or not method:
-            await self._hold_back(call.share, peer)
+            await self._hold_back(call, peer)
         # Not abort(), whose exception keeps the request in memory until the collector runs.
         context.set_code(failure.status)
         context.set_details(failure.details)
@@ -143,18 +145,18 @@ class Port(grpc.GenericRpcHandler):
     async def _serve(self, method: Method, call: Call) -> bytes | None:
         share = call.share
         share.admit(method.writes)
-        share.open += 1
         try:
-            if method.converses:
-                while (message := await self._receive(method, call)) is not None:
-                    await method.answer(message, call)
-                    share.admit(method.writes)
-                return None
-            if (message := await self._receive(method, call)) is None:
-                raise Throttled("The call has a message over 1 MB, or none.")
-            answer = await method.answer(message, call)
+            with share.under_way():
+                if method.converses:
+                    while (message := await self._receive(method, call)) is not None:
+                        await method.answer(message, call)
+                        share.admit(method.writes)
+                        share.charge(CALL_SECONDS)
+                    return None
+                if (message := await self._receive(method, call)) is None:
+                    raise Throttled("The call has a message over 1 MB, or none.")
+                answer = await method.answer(message, call)
         finally:
-            share.open -= 1
             share.bytes -= call.held
         return None if answer is None else _held_until_sent(answer.SerializeToString(), call)
 
@@ -183,18 +185,19 @@ class Port(grpc.GenericRpcHandler):
         call.held = call.size
         return message
 
-    async def _hold_back(self, share: Share, peer: str) -> None:
-        self._wasted(share, peer)
-        if share.prompt_refusals.is_empty():
+    async def _hold_back(self, call: Call, peer: str) -> None:
+        self._wasted(call, peer)
+        if call.share.prompt_refusals.is_empty():
             await asyncio.sleep(REFUSAL_DELAY)
         else:
-            share.prompt_refusals.take()
+            call.share.prompt_refusals.take()
 
-    def _wasted(self, share: Share, peer: str) -> None:
-        if share.wasted.is_empty():
-            self._connections.close(peer)
+    def _wasted(self, call: Call, peer: str) -> None:
+        wasted = call.share.wasted_by_tasks if call.caller.task else call.share.wasted
+        if wasted.is_empty():
+            self._connections.stall(peer)
         else:
-            share.wasted.take()
+            wasted.take()
 
 
 def _held_until_sent(data: bytes, call: Call) -> bytes:

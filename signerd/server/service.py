@@ -74,20 +74,23 @@ class SignerService:
     async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
         lane = call.share.lane(call.agent)
 
-        async def decide() -> pb.AuthorizeResponse:
+        async def decide() -> tuple[Answer, pb.AuthorizeResponse]:
             with call.timed():
                 read = reading.read_authorize(message, call.caller, call.agent)
             lane.take_unpaid(_stored_size(read.request) // 1024)
             answer = await self._gate.authorize(read.request)
-            if isinstance(answer, Signed) and answer.payment.cost and not answer.repeated:
+            if _pays(answer):
                 lane.take_unpaid(-1)
             if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
                 self._work.task_ended(call.caller.task)
             self._on_answer(read.request, answer)
             with call.timed():
-                return authorize_response(answer, read.challenge)
+                return answer, authorize_response(answer, read.challenge)
 
-        return await self._work.write(call, decide)
+        answer, response = await self._work.write(call, decide)
+        if _pays(answer):  # not reached if the caller has given up
+            call.share.paid()
+        return response
 
     async def _authorize_many(self, message: pb.AuthorizeManyRequest, call: Call) -> None:
         if len(message.requests) > MAX_AT_ONCE:
@@ -102,7 +105,8 @@ class SignerService:
                 return pb.AuthorizeOutcome(index=index, status=failure.status.value[0], error=failure.details)
             return pb.AuthorizeOutcome(index=index, response=response)
 
-        with call.share.more_calls(max(len(message.requests) - 1, 0)):
+        call.share.calls.take(more := max(len(message.requests) - 1, 0))
+        with call.share.under_way(more):
             waiting = {asyncio.create_task(one(*numbered)) for numbered in enumerate(message.requests)}
             try:
                 while waiting:
@@ -189,6 +193,10 @@ class SignerService:
             return sign_in_response(await self._gate.sign_in(request))
 
         return await self._work.write(call, decide)
+
+
+def _pays(answer: Answer) -> bool:
+    return isinstance(answer, Signed) and answer.payment.cost > 0 and not answer.repeated
 
 
 def _stored_size(request: Request) -> int:

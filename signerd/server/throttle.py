@@ -16,7 +16,6 @@ from signerd.errors import Throttled
 from signerd.gate.turns import Turns
 from signerd.identity.caller import Caller
 from signerd.server.buckets import Bucket
-from signerd.server.slowdown import Slowdown
 from signerd.settings.throttle import ThrottleSettings
 
 T = TypeVar("T")
@@ -34,10 +33,11 @@ CONTENDED_FOR = 10
 _BYTES_PER_PLACE, _BYTES_PER_CALL = 8192, 4096
 _MESSAGES_AT_ONCE = 4
 # In seconds of the daemon's work: what may be had at once, and the debt past which calls are refused, not delayed.
-_TIME_BURST, _MAX_DEBT = 0.1, 2.0
+_TIME_BURST, _MAX_DEBT = 0.25, 2.0
 # What gRPC and the event loop spend on a call, which no timer here sees.
-_CALL_SECONDS = 0.0006
-_MEMORY = 0.98
+CALL_SECONDS = 0.0006
+# What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
+_EARNED_SECONDS = 0.01
 _MAX_ENDED = 10_000
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
@@ -49,12 +49,13 @@ _UNPAID = "Too many of this agent's calls were denied or repeated. Wait a moment
 class Share:
     """The limits of one credential. The writer serves shares in turn, and charges each for its jobs."""
 
-    def __init__(self, settings: ThrottleSettings, is_contended: Callable[[], bool], slowdown: Slowdown) -> None:
+    def __init__(self, settings: ThrottleSettings, is_contended: Callable[[], bool]) -> None:
         self.calls = Bucket(settings.calls_per_second, settings.calls_burst)
         self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
-        # Calls that were refused or given up. The first few refusals are prompt; past `wasted`, connections are cut.
         self.prompt_refusals = Bucket(20, 200)
-        self.wasted = Bucket(250, 1024)
+        # Calls that were refused or given up, past which connections are stalled. Its tasks have their own count, so
+        # that a worker cannot stall the connection on which its opener would close it.
+        self.wasted, self.wasted_by_tasks = Bucket(250, 1024), Bucket(250, 1024)
         self.receiving = Turns(_MESSAGES_AT_ONCE)
         self.thread = Turns(1)
         self.gate = Turns(2 * MAX_ACTIVE)
@@ -62,11 +63,10 @@ class Share:
         self.open = 0
         self.bytes = 0
         self._settings = settings
-        self._is_contended, self._slowdown = is_contended, slowdown
+        self._is_contended = is_contended
         self._lanes: dict[str, Lane] = {}
         self._time = Bucket(settings.time_share, _TIME_BURST)
         self._pacing = Turns(1)
-        self._recent_seconds, self._recent_jobs = 0.0, 1.0
 
     def lane(self, agent: str) -> "Lane":
         """Only for an agent that the credential names, which bounds how many there are."""
@@ -82,13 +82,12 @@ class Share:
         return next(iter(self._lanes)) if len(self._lanes) == 1 else ""
 
     def admit(self, writes: bool) -> None:
-        """At a call's arrival. If it returns, the caller must count the call in `open` while it lasts."""
+        """At a call's arrival. If it returns, the call must run inside `under_way`."""
         if self.open >= MAX_OPEN * (2 if len(self._lanes) > 1 else 1):
             raise Throttled(_TOO_MANY)
         if self._debt() > _MAX_DEBT:
             raise Throttled(_TOO_COSTLY)
         self.check(writes)
-        self._take_time(_CALL_SECONDS)
 
     def check(self, writes: bool) -> None:
         """Whether another message may be read now."""
@@ -106,19 +105,22 @@ class Share:
         self.calls.take(1 + size // _BYTES_PER_CALL)
 
     @contextmanager
-    def more_calls(self, count: int) -> Iterator[None]:
-        """For a message that holds several requests. Sending them together saves most of gRPC's work on each."""
-        self.calls.take(count)
-        self._take_time(count * _CALL_SECONDS / 3)
+    def under_way(self, count: int = 1) -> Iterator[None]:
+        """Calls are charged at their end, by when those that paid have earned it."""
         self.open += count
         try:
             yield
         finally:
             self.open -= count
+            self.charge(count * CALL_SECONDS)
 
     def charge(self, seconds: float) -> None:
-        self._recent_seconds += seconds
-        self._take_time(seconds)
+        if self.is_paced and self._is_contended():
+            self._time.take(seconds)
+
+    def paid(self) -> None:
+        """A new signature that costs money has reached its caller."""
+        self._time.take(-_EARNED_SECONDS)
 
     async def run(self, key: Hashable, queue: Turns, places: int, start: Callable[[], Awaitable[T]]) -> T:
         """Starts the work when the credential has time and a place for it, serving keys in turn.
@@ -127,37 +129,19 @@ class Share:
         """
         await queue.acquire(key, places)
         try:
-            deposit = await self._wait_for_time(key)
+            if self._debt() > 0:
+                async with self._pacing.take(key):
+                    while (debt := self._debt()) > 0:
+                        await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
             work = asyncio.ensure_future(start())
         except BaseException:
             queue.release(places)
             raise
-
-        def ended(_: object) -> None:
-            queue.release(places)
-            self._time.take(-deposit)
-            self._recent_seconds, self._recent_jobs = self._recent_seconds * _MEMORY, self._recent_jobs * _MEMORY + 1
-
-        work.add_done_callback(ended)
+        work.add_done_callback(lambda _: queue.release(places))
         return await asyncio.shield(work)
-
-    async def _wait_for_time(self, key: Hashable) -> float:
-        """Takes what a job has lately cost as a deposit. Without one, all who wait would start at the same moment."""
-        if not (self.is_paced and self._is_contended()):
-            return 0
-        async with self._pacing.take(key):
-            while (debt := self._debt()) > 0:
-                await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
-            deposit = self._slowdown.factor() * self._recent_seconds / self._recent_jobs
-            self._time.take(deposit)
-            return deposit
 
     def _debt(self) -> float:
         return -self._time.level() if self.is_paced and self._is_contended() else 0
-
-    def _take_time(self, seconds: float) -> None:
-        if self.is_paced and self._is_contended():
-            self._time.take(self._slowdown.factor() * seconds)
 
 
 class Lane:
@@ -211,7 +195,6 @@ class Lane:
 class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
-        self._slowdown = Slowdown()
         self._shares: dict[tuple[str, bool, bool, bool], Share] = {}
         self._ended: dict[str, None] = {}  # tasks, oldest first
         self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
@@ -224,9 +207,7 @@ class Throttle:
         """
         key = caller.credential, stops, stops and caller.task is not None, caller.task in self._ended
         if (share := self._shares.get(key)) is None:
-            share = self._shares[key] = Share(
-                self._settings, partial(self._is_contended, caller.credential), self._slowdown
-            )
+            share = self._shares[key] = Share(self._settings, partial(self._is_contended, caller.credential))
         return share
 
     def task_ended(self, task: str) -> None:

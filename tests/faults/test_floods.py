@@ -57,8 +57,7 @@ class Flood:
 
     def _end(self, call, name):
         if call.code() != grpc.StatusCode.OK:
-            # HTTP/2's REFUSED_STREAM, for calls past the limit of one connection.
-            outcome = "refused" if "error code 7" in call.details() else call.code().name
+            outcome = call.code().name
         elif (outcome := call.result().WhichOneof("result")) == "signed":
             self.received.append(Payment.read(call.result().signed, name))
         self.outcomes[outcome] += 1
@@ -109,7 +108,7 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
     for name in ("flooder", "researcher"):
         flooded.cli("unfreeze", name)
 
-    assert set(flood.outcomes) <= {"signed", "denied", "refused", "RESOURCE_EXHAUSTED"}
+    assert set(flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED"}
     assert peak_memory(flooded) < 400 * MB
     added = [entry for entry in flooded.journal()[entries:] if entry.get("agent") == "flooder"]
     kinds = [entry["kind"] for entry in added]

@@ -3,6 +3,7 @@
 import asyncio
 import select
 import socket
+import time
 from contextlib import ExitStack
 from unittest import mock
 
@@ -103,6 +104,27 @@ async def test_time_is_charged_only_while_another_credential_calls():
         await asyncio.wait_for(asyncio.gather(*calls), 10)
 
 
+async def test_a_credential_that_pays_is_never_paced_and_one_that_does_not_is():
+    limits, held = Throttle(ThrottleSettings()), Held()
+    shares = {"pays": limits.share(OWN, False), "is denied": limits.share(OTHER, False)}
+    limits.saw("a"), limits.saw("b")
+    shares["is denied"].charge(60)
+    for _ in range(10_000):
+        with shares["pays"].under_way(3):  # Inspect, Authorize and ReportSettlement
+            shares["pays"].charge(0.005)
+            shares["pays"].paid()
+    calls = [held.call(share.lane("researcher"), name) for name, share in shares.items()]
+    await settle()
+    assert held.started == ["pays"]
+    # Nor can it save up what it earns.
+    shares["pays"].charge(30)
+    with pytest.raises(Throttled, match="share"):
+        shares["pays"].admit(writes=True)
+    held.end.set()
+    calls[1].cancel()
+    await calls[0]
+
+
 def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
     now, entries = 0, []
     refusals = Refusals(lambda: now)
@@ -114,24 +136,31 @@ def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
     assert sum(entries) + sum(refusals.due(everything=True).values()) == 86_400 // 5
 
 
-def test_only_unwanted_surplus_and_long_silent_connections_are_closed(monkeypatch):
+def test_only_stalled_surplus_and_long_silent_connections_are_closed(monkeypatch):
     monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-        watched, ends = connections.Connections(listener.getsockname()[1]), {}
+        watched, ends, served = connections.Connections(listener.getsockname()[1]), {}, {}
         for name in ("a1", "a2", "a3", "b1", "b2", "-1", "-2", "-3"):
             ends[name] = cleanup.enter_context(socket.create_connection(listener.getsockname()))
             accepted, (host, port) = listener.accept()
-            cleanup.enter_context(accepted)
+            served[name] = cleanup.enter_context(accepted)
             if name[0] != "-":
                 watched.note(f"ipv4:{host}:{port}", name[0])
             if name == "b2":
-                watched.close(f"ipv4:{host}:{port}")
+                watched.stall(f"ipv4:{host}:{port}")
 
         def closed():
             watched.sweep()
             return [name for name, end in ends.items() if select.select([end], [], [], 0.01)[0]]
 
-        assert closed() == ["a1", "b2"]
+        assert closed() == ["a1"]
+        for name in ("b1", "b2"):
+            ends[name].sendall(b"a call")
+        assert select.select([served["b1"], served["b2"]], [], [], 5)[0] == [served["b1"]]
+        later = time.monotonic() + connections._STALL_SECONDS
+        monkeypatch.setattr(connections, "_GRACE_SECONDS", 3600)
+        with mock.patch.object(connections, "time", mock.Mock(monotonic=lambda: later)):
+            assert closed() == ["a1", "b2"]
         monkeypatch.setattr(connections, "_GRACE_SECONDS", 0)
         assert [name[0] for name in closed()] == ["a", "b", "-"]
