@@ -30,7 +30,7 @@ from signerd_client.gen.signer_pb2_grpc import SignerStub
 from tests.support import desk
 from tests.support.signer import SHOP, STRANGER, RunningSigner, challenge, policy_text
 from tests.support.traffic import pay
-from tests.support.watching import peak_megabytes
+from tests.support.watching import peak_megabytes, processor_seconds
 
 EARLIER_PAYMENTS = 2_000
 AGENTS = ("victim", "bystander", "flooder", "spent", "stranded", "freezer")
@@ -93,7 +93,7 @@ def run_flood(flood, credential, stop, outcomes):
         for _ in range(flood.connections):
             stub = SignerStub(grpc.aio.secure_channel(address, tls, [*options, ("grpc.enable_http_proxy", 0)]))
             callers += [asyncio.create_task(caller(stub)) for _ in range(flood.width)]
-        await asyncio.sleep(0)
+        await asyncio.sleep(0.5)  # until its connections are up
         outcomes.send(None)
         await asyncio.to_thread(stop.wait)
         outcomes.send(dict(seen))
@@ -124,10 +124,21 @@ def timed(action):
     return f"{time.perf_counter() - start:.2f} s"
 
 
+def wait_until_idle(signer):
+    """The last flood's work would spoil the quiet figure."""
+    used = processor_seconds(signer)
+    for _ in range(40):
+        time.sleep(0.25)
+        before, used = used, processor_seconds(signer)
+        if used - before < 0.02:
+            return
+
+
 def measure(signer, flood, victim, guard, seconds):
     # A credential of its own is a throttle of its own.
     credential = signer.credential(flood.agent)
     signer.cli("credential", "issue", flood.agent, "--out", credential)
+    wait_until_idle(signer)
     quiet = median(latencies(victim, 1))
     spawn = multiprocessing.get_context("spawn")
     stop, (outcomes, theirs) = spawn.Event(), spawn.Pipe()
@@ -144,6 +155,7 @@ def measure(signer, flood, victim, guard, seconds):
         signer.cli("unfreeze", *frozen, check=False)
     print(
         f"{flood.title}\n  median {median(times) * 1000:.1f} ms, {median(times) / quiet:.1f} times the quiet one; "
+        f"{len(times)} paid, {sum(times) / len(times) * 1000:.0f} ms on average, "
         f"slowest {max(times) * 1000:.0f} ms; freeze {by_call} as a call, {by_command} as a command; "
         f"peak {peak_megabytes(signer):.0f} MB\n  the flooder got {seen}",
         flush=True,
@@ -196,7 +208,7 @@ def denied_all_day(folder):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.floods")
     parser.add_argument("--only", nargs="+", choices=[*FLOODS, "day"], default=[*FLOODS, "day"])
-    parser.add_argument("--seconds", type=float, default=5, help="of each flood")
+    parser.add_argument("--seconds", type=float, default=12, help="of each flood. A stall lasts 10")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
         if floods := [FLOODS[each] for each in options.only if each != "day"]:

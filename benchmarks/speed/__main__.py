@@ -76,7 +76,9 @@ def measure(raw, subjects, singles, options):
         rounds["raw time"].append(raw_time)
         rounds["raw"].append(raw_rate)
         for name, subject in subjects.items():
-            rounds[name].append(subject.rate(options.seconds))
+            rate, used = subject.rate(options.seconds)
+            rounds[name].append(rate)
+            rounds[f"processor {name}"].append(used)
         for name, sign in singles.items():
             rounds[name].append(latency(sign, options.seconds / 3)[0])
         for name in ("task", "ended") if "tasks" in options.only else ():
@@ -89,12 +91,13 @@ def report(rounds, subjects, options):
         if name in rounds and base in rounds:
             ratios = sorted(a / b for a, b in zip(rounds[name], rounds[base], strict=True))
             value = median(rounds[name])
-            alone = f"{value:,.0f}/s" if value > 1 else f"{value * 1000:.1f} ms"
+            alone = f"{value:,.0f}/s" if value > 1 else f"{value * 1000:.2f} ms"
             print(f"{label:44}{alone:>10}  {median(ratios):5.2f} {unit} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 
     print(f"{os.cpu_count()} cores, {options.rounds} rounds. Raw SoftHSM on one thread: {median(rounds['raw']):,.0f}/s")
     row(f"SQLite, {CALLERS} callers", "sqlite", "raw", "of raw")
     row("", "sqlite", "beside", "of the other checkout's")
+    row("The daemon's processor time for one", "processor sqlite", "processor beside", "of the other checkout's")
     row("One caller's median latency", "one caller", "raw time", "raw signatures")
     row("", "one caller", "one caller beside", "of the other checkout's")
     row("Under a team and a task", "task", "sqlite", "of the rate with neither")

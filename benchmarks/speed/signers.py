@@ -10,6 +10,7 @@ from benchmarks.speed import filling
 from signerd.admin import accounts
 from signerd_client import AsyncSigner, Denied
 from tests.support.signer import PAYEE, RunningSigner, challenge
+from tests.support.watching import processor_seconds
 
 CALLERS = 32
 _HEADER = challenge()
@@ -91,8 +92,10 @@ class Subject:
         return self._pay(self.client)
 
     def rate(self, seconds):
-        """Payments a second from CALLERS concurrent callers."""
-        return asyncio.run(self._load(seconds))
+        """Payments a second from CALLERS concurrent callers, and the daemon's processor time for each."""
+        before = processor_seconds(self.signer)
+        count, took = asyncio.run(self._load(seconds))
+        return count / took, (processor_seconds(self.signer) - before) / count
 
     def freeze_under_load(self):
         """Seconds that `signerd freeze` takes as a new process, and that the Freeze call takes."""
@@ -124,7 +127,7 @@ class Subject:
             await self._pay(client)
             end = (start := time.perf_counter()) + seconds
             counts = await asyncio.gather(*(caller() for _ in range(CALLERS)))
-            return sum(counts) / (time.perf_counter() - start)
+            return sum(counts), time.perf_counter() - start
 
     async def _interrupted(self, freeze):
         async def caller():

@@ -66,9 +66,11 @@ class Writer:
 
     def commit_next_group(self) -> None:
         group: list[_Job] = []
+        started = time.thread_time()
         self._commit(group, fill=True)
+        used = time.thread_time() - started
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(_deliver, group)
+            self._loop.call_soon_threadsafe(_deliver, group, used)
 
     def _hand_over(self) -> None:
         with self._changed:
@@ -126,17 +128,19 @@ class Writer:
 
 
 def _work(job: _Job, tx: Transaction) -> None:
-    started = time.thread_time()  # not the clock's, which also runs while another thread has the interpreter
+    started = time.perf_counter()
     try:
         job.outcome = job.work(tx)
     finally:
-        job.seconds += time.thread_time() - started
+        job.seconds += time.perf_counter() - started
 
 
-def _deliver(group: list[_Job]) -> None:
+def _deliver(group: list[_Job], used: float) -> None:
+    """Shares out the processor time that the group `used`, its commit included, by each job's duration."""
+    rate = used / (sum(job.seconds for job in group) or 1)
     for job in group:
         if job.payer:
-            job.payer.charge(job.seconds)
+            job.payer.charge(job.seconds * rate)
         if job.future.done():
             continue
         if isinstance(job.outcome, Exception):

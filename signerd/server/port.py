@@ -70,11 +70,11 @@ class Call:
     @contextmanager
     def timed(self) -> Iterator[None]:
         """Charges the caller for work on the event loop, which everybody waits for."""
-        started = time.thread_time()
+        started = time.perf_counter()
         try:
             yield
         finally:
-            self.share.charge(time.thread_time() - started)
+            self.share.charge(time.perf_counter() - started)
 
 
 class Method(NamedTuple):

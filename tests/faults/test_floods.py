@@ -98,6 +98,8 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
         with Flood(flooded, width, **options) as flood, flooded.client() as other:
             eventually(lambda: flood.outcomes[expected] >= 200, 120)
             received = [pay(other) for _ in range(2)]
+            # A caller that pays is refused nothing, however many calls it makes at once beside another's.
+            assert expected != "signed" or set(flood.outcomes) == {"signed"}
             flooded.shell("freeze", "flooder")
             received.append(pay(other))
             other.freeze()

@@ -8,6 +8,8 @@ from signerd_client import Signer, Unauthenticated, Unavailable
 from tests.support.signer import RunningSigner, policy_text
 from tests.support.traffic import check_books, pay
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def signer(tmp_path):

@@ -16,6 +16,8 @@ from tests.support.signer import RunningSigner, eventually, policy_text
 from tests.support.traffic import check_books, pay
 from tests.support.watching import logged
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hsm(tmp_path):

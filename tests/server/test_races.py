@@ -14,6 +14,8 @@ from tests.support.signer import SHOP, RunningSigner, challenge, eventually, pol
 
 CALLERS = 64
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def signer(request, tmp_path):

@@ -5,13 +5,14 @@ import select
 import socket
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from signerd.errors import Throttled
 from signerd.identity.caller import Caller
-from signerd.server import connections, throttle
+from signerd.server import connections, port, throttle
 from signerd.server.refusals import Refusals
 from signerd.server.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle
 from signerd.settings.throttle import ThrottleSettings
@@ -134,6 +135,27 @@ def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
         entries += due.values()
     assert len(entries) < 1500
     assert sum(entries) + sum(refusals.due(everything=True).values()) == 86_400 // 5
+
+
+async def test_a_worker_that_heeds_no_refusal_is_stalled_and_its_opener_is_not(monkeypatch):
+    monkeypatch.setattr(port, "REFUSAL_DELAY", 0)
+    monkeypatch.setattr(port, "_caller_of", {"worker": WORKER, "opener": OWN}.get)
+    watched = mock.Mock(connections.Connections)
+    handle = port.Port(Throttle(ThrottleSettings()), Refusals(), watched, None)._handler(None).stream_unary
+
+    async def refused(name):
+        context = SimpleNamespace(auth_context=lambda: {"x509_pem_cert": [name]}, peer=lambda: name)
+        context.set_code = context.set_details = lambda _: None
+        await handle(None, context)
+
+    for count in range(100_000):
+        await refused("worker")
+        if watched.stall.called:
+            assert count >= 1024
+            break
+    for _ in range(100):
+        await refused("opener")
+    assert watched.stall.mock_calls == [mock.call("worker")]
 
 
 def test_only_stalled_surplus_and_long_silent_connections_are_closed(monkeypatch):

@@ -1,6 +1,7 @@
 """Looks at a running daemon as monitoring does: health, metrics and the log."""
 
 import json
+import os
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,6 +55,12 @@ def peak_megabytes(signer):
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     status = "".join(Path(f"/proc/{each}/status").read_text() for each in (pid, *children))
     return sum(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM")) / 1024
+
+
+def processor_seconds(signer):
+    """What the daemon has used so far, without its workers."""
+    fields = Path(f"/proc/{signer.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def logged(signer):

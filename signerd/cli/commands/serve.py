@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import sys
 import threading
 from typing import Annotated
 
@@ -32,8 +31,6 @@ def serve(
     # By default the collector runs several times in each group of payments, and walks all that was imported.
     gc.freeze()
     gc.set_threshold(10_000)
-    # The writer gives up the interpreter at each statement. By default, a busy event loop keeps it for 5 ms each time.
-    sys.setswitchinterval(0.0005)
     asyncio.run(daemon.serve(Home(home), _exit_in_time))
 
 
