@@ -84,7 +84,9 @@ def _payee(tx: Transaction, text: str) -> Freeze:
         policy = in_force.readable(tx)
         pinned = policy.payees.get(text) if policy else None
         if pinned is None and not re.search(r"\.|:[0-9/]", text):
-            hint = _nearest_pin(policy, text) if policy else ""
+            if policy is None:
+                raise NotFound("The policy in force cannot be read, so no name is known. Give an origin or an address.")
+            hint = _nearest_pin(policy, text)
             raise NotFound(
                 f"The policy has no payee {text[:64]!a}. Give a payee's name, an origin or an address.{hint}"
             )

@@ -21,5 +21,6 @@ def agent_payee_gauges(tx: Transaction) -> list[Gauge]:
 
 
 def every_gauge(tx: Transaction) -> list[Gauge]:
-    own = [gauge for status in (*team_statuses(tx), *statuses(tx)) for gauge in status.gauges]
-    return [*shared_gauges(tx), *payee_gauges(tx), *agent_payee_gauges(tx), *own]
+    teams = [gauge for status in team_statuses(tx) for gauge in status.gauges]
+    agents = [gauge for status in statuses(tx) for gauge in status.gauges]
+    return [*shared_gauges(tx), *payee_gauges(tx), *agent_payee_gauges(tx), *teams, *agents]

@@ -44,7 +44,7 @@ class ChainSettings(Section):
         urls = given if isinstance(given, list | tuple) else [given]
         if not 0 < len(urls) <= MAX_URLS or not all(isinstance(url, str) for url in urls):
             raise ValueError(f'write one URL in quotes, or a list of 1 to {MAX_URLS}: ["https://...", "https://..."]')
-        return tuple(map(SecretStr, dict.fromkeys(map(check_url, urls))))
+        return tuple(map(SecretStr, dict.fromkeys(check_url(str(url)) for url in urls)))
 
 
 def by_chain_id(sections: Mapping[str, ChainSettings]) -> dict[int, ChainSettings]:

@@ -23,7 +23,7 @@ _FIELDS: dict[str, Any] = {
 _Options: Any = create_model("DeviceOptions", __base__=Section, **_FIELDS)
 
 
-class DeviceSettings(_Options):  # type: ignore[misc]
+class DeviceSettings(_Options):  # type: ignore[misc, unused-ignore]
     deadline: float | None = Field(None, gt=0, le=3600)  # seconds
     workers: int = Field(1, ge=1, le=64)
 

@@ -77,7 +77,8 @@ def total(tx: Transaction, query: Query, most: int | None) -> Total:
 
 def origins_named(tx: Transaction, name: str) -> tuple[str, ...]:
     """Those that were pinned under that name at their first or last payment. It takes a few steps for each origin."""
-    found, origin = [], ""
+    found = []
+    origin: str | None = ""
     while origin := tx.session.execute(select(func.min(_PAYMENT.origin)).where(_PAYMENT.origin > origin)).scalar():
         one = select(_PAYMENT.payee_name).where(_PAYMENT.origin == origin).limit(1)
         if any(tx.session.execute(one.order_by(end)).scalar() == name for end in (_PAYMENT.at.desc(), _PAYMENT.at)):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Self, dataclass_transform
 
+_made: set[type] = set()
+
 
 @dataclass_transform(kw_only_default=True)
 class Entry:
@@ -15,12 +17,9 @@ class Entry:
         cls.KIND = kind
 
     def __new__(cls, **_: object) -> Self:
-        _make_dataclass(cls)
+        if cls not in _made:
+            # At its first use, since making them all would slow the start of every command.
+            for each in reversed(cls.__mro__[:-2]):
+                dataclass(kw_only=True, repr=False, eq=False)(each)  # a repr could put an agent's text in a log
+            _made.add(cls)
         return super().__new__(cls)
-
-
-@cache  # at its first use: making them all would slow the start of every command
-def _make_dataclass(kind: type) -> None:
-    for each in reversed(kind.__mro__[:-2]):
-        # No repr, which could put an agent's text in a log.
-        dataclass(kw_only=True, repr=False, eq=False)(each)
