@@ -1,5 +1,6 @@
 """Encrypting a backup to age recipients, and decrypting it with an identity file."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +18,7 @@ def parse_recipients(given: Sequence[str]) -> list[Any]:
     recipients = []
     for each in map(str.strip, given):
         # No error quotes what was given, which may be a secret key.
-        if "AGE-SECRET-KEY-" in each.upper() or "PRIVATE KEY" in each:
+        if _is_secret(each):
             raise SignerdError("--encrypt-to was given a secret key. Give its public key, and keep that off this host.")
         lines = _lines(read_text(Path(each))) if len(each) < 256 and Path(each).is_file() else [each]
         try:
@@ -57,11 +58,19 @@ def decrypt(file: Path, target: BinaryIO, identity: Path | None) -> None:
         ) from error
 
 
+def _is_secret(given: str) -> bool:
+    return bool(re.search(r"(?i:AGE-SECRET-KEY-(PQ-)?1)|PRIVATE KEY", given))
+
+
 def _recipient(line: str) -> Any:
     return (pyrage.ssh if line.startswith("ssh-") else pyrage.x25519).Recipient.from_str(line)
 
 
 def _identities(file: Path) -> list[Any]:
+    if _is_secret(str(file)):
+        raise SignerdError(
+            "--identity was given a secret key itself. Put the key in a file, and give that file's name."
+        )
     text = read_text(file)
     try:
         if "PRIVATE KEY" in text:

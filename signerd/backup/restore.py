@@ -17,7 +17,7 @@ from signerd.errors import SignerdError, StoreError
 from signerd.home.files import drafted, write_private
 from signerd.home.folder import Home
 from signerd.mandates.in_force import load_stored
-from signerd.settings.document import store_in
+from signerd.settings.document import read_toml, store_in
 from signerd.store import copying, creation, schema
 from signerd.store.database import Database
 from signerd.store.entries.copies import StoreRestored
@@ -141,7 +141,13 @@ def _require_settings(home: Home, backup: Backup, file: Path) -> None:
 def _named_store(home: Home, backup: Backup, file: Path) -> str:
     if home.settings_file.exists():
         return home.store_location()
-    return store_in(backup.files[home.settings_file.name], f"signerd.toml in {file}", home.path)
+    settings, source = backup.files[home.settings_file.name], f"signerd.toml in {file}"
+    if isinstance(named := read_toml(settings, source).get("store_file"), str) and not (home.path / named).exists():
+        raise SignerdError(
+            f"This signer kept its store's URL in {named}, which is not in a backup. Name an empty database with "
+            "--store URL or, if the old one has survived, get only the folder back: --files-only"
+        )
+    return store_in(settings, source, home.path)
 
 
 def _another_signer(home: Home) -> SignerdError:

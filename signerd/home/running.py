@@ -59,7 +59,7 @@ def is_same(home: Path, one: str, other: str) -> bool:
 
 
 def _without_password(url: str) -> str:
-    return re.sub(r"(://[^:/@]*):[^/@]*@", r"\1@", url)
+    return re.sub(r"(?<=[?&]password=)[^&]*", "", re.sub(r"(://[^:/@]*):[^/@]*@", r"\1@", url))
 
 
 def _files(home: Path) -> list[Path]:
