@@ -90,7 +90,7 @@ spec:
       initContainers:
         - name: init
           image: registry.example/signerd:0.1.0
-          args: [init, --from, /etc/signerd]
+          args: [init, --from, /etc/signerd, --wait]
           securityContext: &confined
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
@@ -153,7 +153,7 @@ spec:
       containers:
         - name: apply
           image: registry.example/signerd:0.1.0
-          args: [init, --from, /etc/signerd, --apply]
+          args: [init, --from, /etc/signerd, --wait, --apply]
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -17,6 +17,7 @@ from signerd.admin.new_agent import create_agent
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import read_text
 from signerd.home.folder import Home
+from signerd.home.outage import wait_out
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
 from signerd.mandates import in_force
@@ -25,8 +26,11 @@ from signerd.store.sqlite import Sqlite
 from signerd.store.transaction import Transaction
 
 
-def set_up(home: Home, source: Path, actor: str, softhsm: bool) -> bool:
-    """Links the folder's files into the home, and makes what is missing. Returns whether it made the store."""
+def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callable[[str], None] | None = None) -> bool:
+    """Links the folder's files into the home, and makes what is missing. Returns whether it made the store.
+
+    With `waiting`, it outlasts an outage of the database, and tells that why.
+    """
     mounted = Home(source)
     if not mounted.settings_file.is_file():
         raise SignerdError(f"There is no signerd.toml in {mounted.path}. Give --from the folder where that is mounted.")
@@ -48,6 +52,8 @@ def set_up(home: Home, source: Path, actor: str, softhsm: bool) -> bool:
                 create_token(home.path / "softhsm")
             except DeviceError as error:
                 raise SignerdError(str(error)) from error
+        if waiting:
+            wait_out(home, waiting)
         made = _make_store(home, actor)
     with closing(home.open_store()) as store, store.read() as tx:
         own_authority(home, tx)

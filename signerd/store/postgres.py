@@ -17,6 +17,7 @@ _LOCK_KEY = int.from_bytes(b"signerd")
 STALL = 2
 # A waiter keeps its place in the queue for that long, and from then on looks at the holder this often.
 _LOOK_AGAIN = 0.25
+_TURNED_DOWN = "password|authentication|pg_hba|permission denied|does not exist|certificate|SSL was required|valid"
 
 # A session's own setting outranks the server's, the database's and the role's, and outlasts a reload.
 _SETUP = (
@@ -52,6 +53,7 @@ class Postgres(Database):
 
         self.driver_error = psycopg.Error
         self._lock_is_taken = psycopg.errors.LockNotAvailable
+        self._cannot_operate = psycopg.OperationalError
         parts = _parse(url)
         user = f"{parts['user']}@" if "user" in parts else ""
         port = f":{parts['port']}" if "port" in parts else ""
@@ -89,6 +91,12 @@ class Postgres(Database):
 
     def is_stale(self, error: BaseException) -> bool:
         return isinstance(error, self.driver_error)
+
+    def is_outage(self, error: StoreError) -> bool:
+        """Whether the server is away, and has not turned this client down. libpq gives no code for a failed login."""
+        cause = getattr(error.__cause__, "orig", error.__cause__)
+        without_names = re.sub(r'"[^"]*"', "", str(cause))
+        return isinstance(cause, self._cannot_operate) and not re.search(_TURNED_DOWN, without_names)
 
     def advice(self, error: BaseException) -> str:
         if not self.in_use:

@@ -1,9 +1,15 @@
 """`signerd init --from` and `store_file`. tests/deploy/test_container.py runs them as a container does."""
 
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pyrage
 import pytest
 
 from signerd.admin import policies
 from signerd.errors import SignerdError
+from signerd.home import outage, running
 from signerd.home.folder import Home
 from signerd.mandates import in_force
 from tests.support.fleet import fleet_policy
@@ -99,3 +105,38 @@ def test_a_restore_names_its_new_store_in_the_urls_own_file(fleet, postgres_serv
     fleet.cli("backup", fleet.folder / "backup")
     fleet.cli("restore", fleet.folder / "backup", "--store", new)
     assert ((fleet.home / "url").read_text(), settings.read_text()) == (f"{new}\n", text)
+
+
+def test_a_restore_on_a_new_host_says_what_to_do_about_the_urls_file(fleet):
+    fleet.cli("backup", fleet.folder / "backup")
+    with closing(sqlite3.connect(fleet.folder / "backup")) as backup, backup:
+        (table,) = backup.execute("SELECT name FROM sqlite_master WHERE name LIKE '%files'").fetchone()
+        column = backup.execute(f"SELECT * FROM {table}").description[1][0]
+        backup.execute(f"UPDATE {table} SET {column} = 'store_file = \"url\"' WHERE name = 'signerd.toml'")
+    said = fleet.cli("restore", fleet.folder / "backup", "--home", fleet.folder / "lost", check=False).err
+    assert "--store URL" in said and "--files-only" in said
+
+
+def test_a_secret_key_given_in_place_of_its_file_is_not_shown(fleet):
+    key = pyrage.x25519.Identity.generate()
+    fleet.cli("backup", fleet.folder / "backup", "--encrypt-to", key.to_public())
+    said = fleet.cli("restore", fleet.folder / "backup", "--identity", key, check=False).err
+    assert "Put the key in a file" in said and str(key) not in said
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:{}@db/one", "postgresql://me@db/one?password={}&sslmode=require"])
+def test_a_new_password_is_not_taken_for_another_store(tmp_path, url):
+    assert running.is_same(tmp_path, url.format("old"), url.format("new"))
+    assert not running.is_same(tmp_path, url.format("old"), url.format("old").replace("/one", "/two"))
+
+
+def test_with_wait_it_outlasts_an_outage_but_not_a_wrong_name(init, fleet, tmp_path, postgres_server, monkeypatch):
+    fleet.cli("authority", "create", tmp_path / "mounted")
+    (tmp_path / "mounted/signerd.toml").write_text('store_file = "url"')
+    (url := tmp_path / "mounted/url").write_text(postgres_server.url("absent"))
+    monkeypatch.setattr(outage, "time", SimpleNamespace(sleep=lambda _: url.write_text(postgres_server.new_database())))
+    assert "does not exist" in init("--wait").err
+    url.write_text(URL)
+    assert init().code == 1
+    ran = init("--wait")
+    assert (ran.code, "Waiting" in ran.err, "hunter2" in ran.err) == (0, True, False)

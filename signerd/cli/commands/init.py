@@ -37,6 +37,7 @@ def init(
     apply: Annotated[
         bool, typer.Option("--apply", help="With --from: add the agents that policy.toml names, and apply it.")
     ] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="With --from: wait for a database that is down.")] = False,
     home: HomeOption = DEFAULT_HOME,
     **flags: Any,
 ) -> None:
@@ -47,10 +48,12 @@ def init(
     if source:
         if device or advertise or store or metrics or listen != DEFAULT_LISTEN:
             raise SignerdError("With --from, the device, the store and the addresses come from its signerd.toml.")
-        _from_mounted(Home(home), source, softhsm, apply)
+        _from_mounted(Home(home), source, softhsm, apply, wait)
         return
     if apply:
         raise SignerdError("--apply goes with --from. Otherwise, after init: signerd policy apply")
+    if wait:
+        raise SignerdError("--wait goes with --from.")
     if softhsm == (device is not None):
         raise SignerdError(f"Say where keys are kept, with one of --softhsm, {FLAGS}.")
     settings: dict[str, Any] = {"listen": listen, "advertise": advertise, "store": store, "metrics": metrics}
@@ -68,10 +71,10 @@ def init(
     say(f"  signerd agent add researcher\n  $EDITOR {policy}\n  signerd policy apply {policy}\n  signerd serve")
 
 
-def _from_mounted(home: Home, source: Path, softhsm: bool, apply: bool) -> None:
+def _from_mounted(home: Home, source: Path, softhsm: bool, apply: bool, wait: bool) -> None:
     from signerd.admin import mounted
 
-    made = mounted.set_up(home, source, operator(), softhsm)
+    made = mounted.set_up(home, source, operator(), softhsm, warn if wait else None)
     say(f"{'Made a new signer' if made else 'The signer exists'}, and {home.path} is set up from {source}.")
     if apply:
         changed = mounted.apply_policy(home, operator(), say)
