@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 # A group takes no more work past either. That bounds how long `freeze`, and every other caller, waits for the lock.
 _MAX_GROUP = 128
-_MAX_SECONDS = 0.02
+_MAX_SECONDS = 0.2
+# Sooner once it has the work of two callers, since each then waits for the other's.
+_SHARED_PART = 0.1
 
 
 class Payer(Protocol):
@@ -101,10 +103,13 @@ class Writer:
         stage = "begin"
         try:
             with self._store.write() as tx:
-                stage, until, done = "work", time.monotonic() + _MAX_SECONDS, 0
+                stage, started, seconds, done = "work", time.monotonic(), _MAX_SECONDS, 0
                 while True:
-                    if fill and done < _MAX_GROUP and (not done or time.monotonic() < until) and (job := self._take()):
+                    has_room = not done or (done < _MAX_GROUP and time.monotonic() - started < seconds)
+                    if fill and has_room and (job := self._take()):
                         group.append(job)
+                        if job.payer is not group[0].payer:
+                            seconds = _MAX_SECONDS * _SHARED_PART
                     if done == len(group):
                         break
                     _work(group[done], tx)

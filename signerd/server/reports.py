@@ -14,6 +14,7 @@ from signerd.admin.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.admin.tasks import TaskStatus
 from signerd.server.answers import denied_message
 from signerd.store import approvals, tasks
+from signerd.store.freezes import most_spendable
 from signerd.store.payments import Payment
 from signerd.store.transaction import Transaction
 from signerd_client.gen import signer_pb2 as pb
@@ -120,11 +121,9 @@ def task_message(status: TaskStatus) -> pb.Task:
 
 
 def spendable_fields(spendable: Sequence[Payment]) -> Spendable:
-    # Of the quotes under one nonce, only one can settle.
-    dearest = {(each.wallet, each.nonce): each.cost for each in sorted(spendable, key=lambda each: each.cost)}
     return Spendable(
         spendable_count=len(spendable),
-        spendable_cost=format_money(sum(dearest.values())),
+        spendable_cost=format_money(most_spendable(spendable)),
         spendable_until=max((each.valid_before for each in spendable), default=0),
     )
 

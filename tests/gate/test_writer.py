@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -108,3 +109,15 @@ async def test_callers_take_turns_and_pay_for_their_own_work(desk):
 async def test_a_group_takes_no_more_work_once_its_time_is_up(desk, monkeypatch):
     monkeypatch.setattr(writer, "_MAX_SECONDS", 0)
     assert len(set(await as_one_group(desk, *[lambda tx: tx] * 3))) == 3
+
+
+@pytest.mark.parametrize(("callers", "groups"), [(1, 1), (2, 2)])
+async def test_a_group_ends_sooner_when_callers_wait_for_each_other(desk, monkeypatch, callers, groups):
+    monkeypatch.setattr(writer, "_MAX_SECONDS", 60)
+    monkeypatch.setattr(writer, "_SHARED_PART", 0)
+    one, futures = writer.Writer(desk.store), []
+    for payer in [mock.Mock() for _ in range(callers)] * (4 // callers):
+        writer.payer.set(payer)
+        futures.append(one.run(lambda tx: tx))
+    assert len(set(await asyncio.gather(*futures))) == groups
+    one.close()
