@@ -34,6 +34,7 @@ from signerd.server.refusals import Refusals, journal_refusals
 from signerd.server.service import SERVICE, SignerService
 from signerd.server.task_calls import TaskCalls
 from signerd.server.throttle import Throttle
+from signerd.server.waiting import wait_for_store
 from signerd.server.work import Work
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
@@ -267,4 +268,5 @@ async def serve(home: Home, on_stop: Callable[[], None] | None = None) -> None:
     with suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    await SignerDaemon(home).run(on_stop)
+    if await wait_for_store(home):
+        await SignerDaemon(home).run(on_stop)
