@@ -31,6 +31,7 @@ def filler(column, number):
     return number if isinstance(column.type, Integer) else "aB é-"[number]
 
 
+@pytest.mark.slow
 def test_no_table_or_row_is_lost_there_and_back(new_database, tmp_path, monkeypatch):
     monkeypatch.setattr("signerd.store.pages.PAGE", 2)
     source, back = new_database(), new_database()
@@ -52,6 +53,7 @@ def test_no_table_draws_its_keys_from_a_sequence():
     assert [table.name for table in every_table() if table.autoincrement_column is not None] == []
 
 
+@pytest.mark.slow
 def test_payments_made_meanwhile_are_not_half_copied(desk, new_database):
     desk.paid()
     before, target = contents(desk.database), new_database()
