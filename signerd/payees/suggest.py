@@ -57,6 +57,11 @@ def suggest(tx: Transaction, policy: Policy, terms: Terms, progress: Progress = 
         if not (lost := _lost(tx, new, needs, terms.since, progress)):
             break
     notes = [*_notes(needs, terms, with_budgets), *dict.fromkeys(draft.notes)]
+    if unproven := [str(window) for window in draft.lowered if _shortest(window) > tx.now - needs.first_at]:
+        notes.append(
+            f"The first payment was at {iso(needs.first_at)}, so budgets per {listed(unproven)} were cut to fit less "
+            "than one whole window. Raise them if the work goes on at this pace."
+        )
     if lost:
         notes.append(f"Its replay also stops {counted(len(lost), 'other payment')}, by {listed(set(lost))}.")
     return Suggestion(new, notes)
@@ -95,6 +100,7 @@ def _notes(needs: Needs, terms: Terms, with_budgets: bool) -> Iterator[str]:
 class _Draft:
     def __init__(self, needs: Needs, terms: Terms, period: int) -> None:
         self.notes: list[str] = []
+        self.lowered: set[Window] = set()  # the windows of the budgets that were cut
         self._needs = needs
         self._terms = terms
         self._period = period  # no budget with a longer window is touched
@@ -138,6 +144,7 @@ class _Draft:
                 lowered[window] = limit
         if not lowered:
             return
+        self.lowered.update(lowered)
         key, timezone = (*owner, "budgets"), self._needs.policy.timezone
         spelled = {parse_window(each, timezone): each for each in self._text.get(*key) or ()}
         # An agent's own table replaces the default's whole, so a new one has every window.
@@ -145,7 +152,7 @@ class _Draft:
         self._text.set_entries(key, {spelled.get(w, str(w)): format_money(most) for w, most in entries.items()}, True)
 
     def _is_covered(self, window: Window) -> bool:
-        if not (covered := _CALENDAR.get(window.calendar, window.length) <= self._period) and self._period:
+        if not (covered := _shortest(window) <= self._period) and self._period:
             self.notes.append(f"Budgets per {window} are as they were, since the period is shorter.")
         return covered
 
@@ -184,6 +191,10 @@ class _Draft:
 
     def _cap(self, cost: Money) -> Money:
         return _with_headroom(cost, self._terms.price_headroom)
+
+
+def _shortest(window: Window) -> int:
+    return _CALENDAR.get(window.calendar, window.length)
 
 
 def _is_listable(pattern: str) -> bool:

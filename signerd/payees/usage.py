@@ -38,6 +38,7 @@ class Needs:
 
     policy: Policy
     payments: int = 0
+    first_at: int = 0  # when the first of them was signed
     left_out: int = 0  # signed then, and denied by this policy
     signed: set[int] = field(default_factory=set)  # the entries that this policy signs too, and that can be listed
     payees: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by agent
@@ -58,6 +59,7 @@ class Needs:
             return
         agent, cost, method, target = entry["agent"], entry["cost"], entry["method"], recorded.target(entry)
         self.payments += 1
+        self.first_at = self.first_at or entry["at"]
         self.dearest[agent] = max(self.dearest[agent], cost)
         held = bool(now and now.result == "held")
         for budget in budgets_over(Spending(self.policy, agent, target.origin)):

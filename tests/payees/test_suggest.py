@@ -93,6 +93,16 @@ def test_a_short_period_does_not_set_a_long_budget(shop):
     assert [*draft.agents["researcher"].budgets.values()] == [20_000, 50_000_000] and "per month" in notes
 
 
+def test_a_budget_that_is_cut_to_fit_a_young_signers_history_is_told(shop):
+    shop.apply(budgets='{ "1h" = 5, month = 50 }')
+    shop.paid()
+    shop.wait(2 * HOUR)
+    assert "budgets per month were cut to fit less than one whole window" in suggested(shop)[1]
+    shop.wait(29 * 24 * HOUR)
+    assert "whole window" not in suggested(shop)[1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_past_is_still_allowed(shop, seed):
     chance = random.Random(seed)
