@@ -9,7 +9,7 @@ from policy.changes.payees import may_overlap
 from policy.fields import MAX_PRICES, MAX_PROBE
 from policy.lookalike import Pins
 from policy.model import Payee, Policy, Probe
-from policy.money import Money, format_money
+from policy.money import MAX_MONEY, Money, format_money
 from policy.origin import Origin
 from policy.prices import Price
 from policy.quoting import listed
@@ -48,6 +48,8 @@ class Additions:
     def __post_init__(self) -> None:
         self._payable = payable_by_agents(self.policy)
         self._names = set(self.policy.payees)
+        caps = (max(agent.max_payment, agent.approval.max_payment or 0) for agent in self.policy.agents.values())
+        self._highest_cap = max(caps, default=MAX_MONEY)
 
     def take(self, wanted: Wanted, answer: Challenge | Failure) -> None:
         origin = wanted.target.origin
@@ -60,7 +62,7 @@ class Additions:
             if isinstance(quotes, Failure):
                 raise _Refused(quotes.message)
             payee = self._with_addresses(payee, frozenset(quote.address for quote in quotes))
-            payee = self._with_price(payee, wanted, max(quote.cost for quote in quotes))
+            payee = self._with_price(payee, wanted, cost := max(quote.cost for quote in quotes))
             self.payees[origin] = self._with_probe(payee, wanted)
         except _Refused as refusal:
             self.refusals.append(f"{wanted}: {refusal}")
@@ -68,6 +70,11 @@ class Additions:
         self._names.add(payee.name)
         if unreachable := out_of_reach(quotes, self._payable):
             self.notes.append(f"{origin}: {unreachable}")
+        if cost > self._highest_cap:
+            self.notes.append(
+                f"{wanted} costs {format_money(cost)} {self.policy.currency}, which is above every agent's "
+                "max_payment. Make sure that the seller means it."
+            )
         if payee.unlisted == "allow":
             self.notes.append(f'Payee {payee.name} still pays any route. Set unlisted = "deny" once all are listed.')
 
@@ -151,7 +158,8 @@ class Additions:
             return payee
         if probe != wanted.probe:
             self.notes.append(
-                f"The probe for {wanted} leaves out the query, which can hold a secret. See --keep-query."
+                f"The probe for {wanted} leaves out the query, which can hold a secret. If the seller needs it to "
+                "quote this price, `payee check` will fail: add --keep-query."
             )
         return replace(payee, probes=(*payee.probes, probe))
 

@@ -1,9 +1,10 @@
-"""Changes values in a policy file, and leaves its comments, layout, mode and links as they are."""
+"""Changes values in a policy file, and leaves its comments, layout, mode, owner and links as they are."""
 
+import os
 import shutil
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +133,9 @@ def save(path: Path, text: str) -> None:
 def fill_like(draft: Path, path: Path, text: str) -> None:
     fill(draft, text)
     if path.exists():
+        # Under sudo, the file would otherwise become root's. Nobody else can give one away.
+        with suppress(PermissionError):
+            os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         shutil.copymode(path, draft)
 
 

@@ -52,7 +52,10 @@ def fetch_all(
             return answer
 
         # A body is read as it comes, since a small compressed one can unpack into any size.
-        async with httpx.AsyncClient(timeout=None, headers={"Accept-Encoding": "identity"}) as client:
+        headers = {"Accept-Encoding": "identity"}
+        async with httpx.AsyncClient(
+            timeout=None, headers=headers, event_hooks={"response": [_drop_location]}
+        ) as client:
             return await asyncio.gather(*(in_turn(*request) for request in requests))
 
     progress("Asking sellers", 0, len(requests))
@@ -130,6 +133,11 @@ async def _fetch(client: httpx.AsyncClient, origin: Origin, probe: Probe, second
         return Failure("no_answer", f"It did not answer within {seconds:g}s.")
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         return Failure("no_answer", f"It cannot be reached: {printable(str(error) or type(error).__name__, 200)}")
+
+
+async def _drop_location(response: httpx.Response) -> None:
+    """httpx parses a Location that it does not follow, and would report a bad one as a failed connection."""
+    response.headers.pop("Location", None)
 
 
 def _content_type(body: str) -> str:

@@ -1,6 +1,7 @@
 """`signerd payee add` and `payee check`, with no signer."""
 
 import json
+import os
 import threading
 
 import pytest
@@ -137,6 +138,30 @@ def test_a_route_is_added_however_the_payee_is_written(add, seller, file, layout
 def test_a_star_that_opens_the_seller_to_others_is_told(add, seller, file):
     file.write_text(AGENT)
     assert 'payees = "*" also lets researcher pay' in add(f"{seller.origin}/a").out
+
+
+def test_an_agent_that_its_team_bars_is_told_though_the_route_is_pinned(add, seller, file):
+    file.write_text(f'[teams.t]\npayees = []\n{AGENT}team = "t"\n')
+    add(url := f"{seller.origin}/a")
+    assert "researcher cannot pay" in add(url, "--agent", "researcher").out
+
+
+def test_a_price_that_no_agent_may_pay_is_pointed_out(add, seller, file):
+    file.write_text(AGENT + "approval = { at = 1, max_payment = 3 }\n")
+    for cost, told in ((3_000_000, False), (3_000_001, True)):
+        seller.sells(f"/{told}", cost)
+        assert ("above every agent's max_payment" in add(f"{seller.origin}/{told}").out) == told
+
+
+def test_the_file_keeps_its_owner(add, seller, file):
+    owner = (4321, 4321) if os.geteuid() == 0 else (os.geteuid(), [os.getegid(), *os.getgroups()][-1])
+    os.chown(file, *owner)
+    assert add(f"{seller.origin}/a").code == 0 and (file.stat().st_uid, file.stat().st_gid) == owner
+
+
+def test_a_redirect_to_nonsense_is_still_a_redirect(add, seller):
+    seller.answers["/a"] = 302, {"Location": "/\x1b[2J"}, b""
+    assert "It answered 302" in add(f"{seller.origin}/a").err
 
 
 def test_check_reports_each_kind_of_change_and_asks_in_parallel(add, cli, seller, file):

@@ -81,11 +81,12 @@ def add(
     for refusal in additions.refusals:
         warn(refusal, "refused")
     new = in_force.parse(additions.text(), f"{path}, as it would be")
+    notes = [f"Note: {note}" for note in dict.fromkeys([*additions.notes, *_who_may_pay(old, new, additions)])]
     if found := changes(old, new):
         say(f"{path} would {'be made with' if before is None else 'get'} these lines:\n\n{_edits(old, new)}\n")
         print_changes(found)
-        for note in dict.fromkeys([*additions.notes, *_who_may_pay(old, new, additions)]):
-            say(f"Note: {note}")
+        for note in notes:
+            say(note)
         if not yes:
             require_yes("Write them?", "Nothing was written. To write without being asked, add --yes.")
         if (read_text(path) if path.exists() else None) != before:
@@ -93,7 +94,9 @@ def add(
         editing.save(path, new.text)
         say(f"Written. Put it in force with: signerd policy apply{f' {path}' if policy_file else ''}")
     elif additions.payees:
-        say(f"{path} has {'the rest' if additions.refusals else 'all of that'} already.")
+        say(f"{path} pins {'the other' if additions.refusals else 'those'} routes already, and stays as it is.")
+        for note in notes:
+            say(note)
     if additions.refusals:
         raise SignerdError(f"{len(additions.refusals)} of {counted(len(wanted), 'URL')} could not be pinned.")
 
