@@ -8,6 +8,8 @@ import pytest
 from signerd_client import Denied, Pending
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
+pytestmark = pytest.mark.slow
+
 LIMITS = {"budgets": '{ "24h" = "2.00" }', "approval": '{ at = "0.50" }'}
 
 

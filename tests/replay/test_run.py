@@ -90,6 +90,7 @@ def crowd(desk, chance):
             found += [outcome] * isinstance(outcome, kind)
 
 
+@pytest.mark.slow
 def test_the_policy_in_force_changes_no_verdict(tmp_path, monkeypatch):
     (tmp_path / "store").touch()
     desk = Desk(Sqlite(tmp_path / "store"))
