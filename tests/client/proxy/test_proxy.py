@@ -170,6 +170,18 @@ def test_a_sellers_link_stays_under_its_own_name(link, expected):
     assert address.through_proxy(link, httpx.URL("https://shop.example/v1/item")) == expected
 
 
+def test_a_caller_that_is_redirected_away_is_told_to_name_no_referrer(base, seller, world, caller):
+    route = seller.route((302, {"Location": world.stranger.route().url, "Referrer-Policy": "unsafe-url"}, b""))
+    assert caller.get(through(base, route)).headers.get_list("referrer-policy") == ["no-referrer"]
+
+
+def test_a_secret_that_is_percent_encoded_is_still_kept_from_the_seller(base, seller, caller):
+    route = seller.route()
+    encoded = "".join(f"%{byte:02x}" for byte in secret_of(base).encode())
+    assert caller.get(f"{through(base, route)}?next={encoded}").json()["error"]["tag"] == "proxy.leak"
+    assert not route.visits
+
+
 def test_a_chain_of_paid_redirects_is_one_purchase(base, seller, caller):
     second = seller.route()
     first = seller.route(paid=[redirects(second.url)])

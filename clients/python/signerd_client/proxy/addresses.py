@@ -6,7 +6,7 @@ import hmac
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 import httpx
 
@@ -65,7 +65,7 @@ def admit(headers: httpx.Headers, path: bytes, query: bytes, secret: str, hosts:
     given, _, after = path.removeprefix(b"/").partition(b"/")
     if not hmac.compare_digest(given, secret.encode()):
         raise Rejected(403, "proxy.secret", "The URL must start with the base URL that the proxy printed.")
-    if secret.encode() in after + b"?" + query:
+    if secret.encode() in unquote_to_bytes(after + b"?" + query):
         raise secret_inside("URL")
     payee, _, rest = after.decode(errors="replace").partition("/")
     asked = f"/{rest}?{query.decode(errors='replace')}" if query else f"/{rest}"

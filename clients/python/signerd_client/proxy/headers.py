@@ -25,7 +25,7 @@ _NOT_FOR_SELLER = re.compile(
     "|forwarded|x-forwarded-.*|x-host|x-original-(url|uri|host|method)|x-rewrite-url"
     "|x-http-(method|method-override|host-override)|x-method-override"
 )
-_NOT_FOR_CALLER = re.compile(f"{_ONE_HOP}|alt-svc|access-control-.*|refresh")
+_NOT_FOR_CALLER = re.compile(f"{_ONE_HOP}|alt-svc|access-control-.*|refresh|referrer-policy")
 # A challenge may be in the body, which the proxy must then be able to read.
 _READABLE = ("gzip", "deflate", "identity")
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,30})?|\.[0-9]{1,30}")
@@ -84,7 +84,8 @@ def for_seller(headers: httpx.Headers, secret: str) -> httpx.Headers:
 
 
 def for_caller(headers: httpx.Headers, address: Address, url: httpx.URL) -> Pairs:
-    kept = []
+    # A caller that follows a redirect must not name the URL that it came from, which has the secret.
+    kept = [(b"referrer-policy", b"no-referrer")]
     for name, value in _without(headers, _NOT_FOR_CALLER):
         if name.lower() in (b"location", b"content-location"):
             value = address.through_proxy(value.decode(errors="replace"), url).encode()
