@@ -12,7 +12,7 @@ from tests.client.scripted import PAY_TO, Scripted
 from tests.sellers.server import Sellers
 from tests.support.chain import Anvil
 from tests.support.official import Official
-from tests.support.signer import RunningSigner
+from tests.support.signer import RunningSigner, unused_port
 
 POLICY = """
 currency = "USD"
@@ -94,6 +94,11 @@ class World:
             self.daemon.process.send_signal(signal.SIGCONT)
 
 
+def pytest_itemcollected(item):
+    if "world" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def world(tmp_path_factory):
     with (
@@ -112,7 +117,7 @@ def world(tmp_path_factory):
         daemon.apply(
             POLICY.format(official=official, seller=seller, club=club, table=table, tools=tools, pay_to=PAY_TO)
         )
-        daemon.configure(sections='[review]\ninjection = "ask"')
+        daemon.configure(f'metrics = "127.0.0.1:{unused_port()}"', sections='[review]\ninjection = "ask"')
         yield World(daemon.start(), chain, official, seller, stranger, club, table, tools)
 
 

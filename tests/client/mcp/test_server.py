@@ -20,6 +20,7 @@ from signerd_client.memory import Memory
 from tests.client.scripted import LOST, PAY_TO, POISONED, asks, delivers, redirects
 from tests.support.official import WEATHER
 from tests.support.tools import ROOT
+from tests.support.watching import metric
 
 ERRORS = ("denied", "refused", "unconfirmed", "error")
 
@@ -48,6 +49,17 @@ def tools(world):
 
 async def quoted(call, route):
     return (await call("get_quote", url=route.url))["quote_id"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [("upto", asks(offer={"scheme": "upto"})), ("mpp", (402, {"WWW-Authenticate": 'Payment id="a"'}, b""))],
+)
+async def test_a_quote_for_what_signerd_does_not_sign_is_counted_as_missed(tools, world, seller, kind, answer):
+    before = metric(world.daemon, "signerd_unsigned_offers_total", kind=kind)
+    async with tools() as call:
+        assert (await call("get_price", url=seller.route(answer).url))["tag"] == "offer.scheme"
+    assert metric(world.daemon, "signerd_unsigned_offers_total", kind=kind) == before + 1
 
 
 async def test_the_documented_settings_buy_from_the_official_seller_and_not_twice(world, state):

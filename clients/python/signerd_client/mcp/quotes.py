@@ -84,6 +84,8 @@ class Quotes:
         terms = {"url": quote.url, **results.offer(seen, offer)}
         if seen.HasField("denied"):
             denied = denial(seen.denied)
+            if denied.tag in ("offer.scheme", "offer.network"):
+                await self._count_as_missed(order, challenge)
             if earlier and denied.outcome is Outcome.NOT_PAID:
                 denied.outcome = Outcome.UNKNOWN
             return {**results.failure(denied), "verdict": "denied", **terms}
@@ -97,6 +99,11 @@ class Quotes:
             **terms,
             "next": results.CONTINUES if earlier else results.QUOTED,
         }
+
+    async def _count_as_missed(self, order: Order, challenge: Reply) -> None:
+        """The signer counts what it does not sign only when it is asked to. With a maximum of 0, it can only refuse."""
+        with suppress(SignerError):
+            await Purchase(max_amount="0").sign(self._signer, order, challenge)
 
     async def pay(self, quote_id: str, reason: str, offset: int, context: str) -> Result:
         quote = self._store.get(quote_id.strip())
