@@ -63,7 +63,7 @@ class Row:
     version: int = 2
     checks_echo: bool = False  # a payment whose resource.url is not the challenge's gets 402
     # What a way in must have: a jar of "cookies", following of "redirects", "streams", "memory" between calls, or
-    # "nameless" polls, which have no request id. MCP polls under its quote's id.
+    # "nameless" polls and retries, which have no request id. MCP has its quote's id.
     needs: tuple = ()
     # What the seller must have received in the end.
     nonces: int = 1

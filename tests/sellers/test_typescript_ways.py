@@ -40,11 +40,17 @@ def node(tmp_path_factory):
 
 @pytest.mark.parametrize(("way", "row"), [(way, row) for way, has in WAYS.items() for row in rows_for(*has)])
 def test_the_outcome_is_the_tables(sellers, signer, node, way, row):
+    seen = []
+
     def buy(request):
         fields = vars(request) | {"body": request.body.decode()}
-        return node.call("buy", credential=signer.credential(), way=way, **fields)
+        seen.append(node.call("buy", credential=signer.credential(), way=way, **fields))
+        return seen[-1]
 
     check(sellers.play(row), buy, lambda approval: signer.cli("approve", approval))
+    # An agent may have only a few approvals waiting.
+    if seen[-1].get("held"):
+        signer.cli("deny", seen[-1]["approval_id"])
 
 
 def test_the_client_hides_the_same_characters_of_a_sellers_words_as_the_daemon(node):

@@ -82,8 +82,9 @@ class Memory:
         statement = "UPDATE records SET holder = ? WHERE key = ? AND name = ? AND holder = ?"
         return self._run(statement, os.getpid(), key, record.name, record.holder).changed > 0
 
-    def drop(self, key: str, name: str) -> None:
-        self._run("DELETE FROM records WHERE key = ? AND name = ?", key, name)
+    def drop(self, key: str, name: str) -> bool:
+        """False if it was gone already."""
+        return self._run("DELETE FROM records WHERE key = ? AND name = ?", key, name).changed > 0
 
     def _run(self, statement: str, *values: object) -> _Result:
         with self._lock:

@@ -1,7 +1,7 @@
 """The one state machine under every way to pay. It takes a request through a 402 to an outcome, under one request id.
 
 1. Ask without a payment, and sign in if the seller offers that.
-2. Name the purchase: by the caller's id, by its Idempotency-Key, as an unfinished one that it continues, or anew.
+2. Name the purchase: by the caller's id, by its Idempotency-Key, as a held or unfinished one, or anew.
 3. Have the signer authorize it. After an approval or a stale challenge, start again.
 4. Send the payment. If the seller answers with another price, requote under the same nonce.
 5. Report the seller's word, and remember the purchase if a later request may have to continue it.
@@ -41,6 +41,7 @@ _REQUOTES = 2
 _REPORT_SECONDS = 5.0
 # How long a purchase is continued if the signer's answer was lost, so that the signature's own end is not known.
 _UNANSWERED_SECONDS = 300
+_ENDS_A_HOLD = ("PA_APPROVAL_DENIED", "PA_APPROVAL_EXPIRED", "PA_REPLAY_DETECTED", "PA_ALREADY_PAID")
 
 
 class Purchase:
@@ -62,6 +63,8 @@ class Purchase:
         self._signed_for: tuple[Order, Reply] | None = None
         # While a signature may be out: when a request with no id stops continuing this purchase.
         self._open_until = 0.0
+        # The same, while it waits for a person and nothing is signed.
+        self._held_until = 0.0
 
     async def make(self, calls: Calls, exchange: Exchange) -> None:
         """Sends the request and pays if asked to. The exchange is left with the response for the caller."""
@@ -78,6 +81,7 @@ class Purchase:
                     await self._pay(calls, exchange, challenge)
                     return
                 except Pending as held:
+                    self._held_until = held.expires_at
                     patience = deadline - time.monotonic()
                     if not rounds_left or patience <= 0:
                         raise
@@ -161,6 +165,8 @@ class Purchase:
         outcome = error.outcome if isinstance(error, SignerError) else Outcome.NOT_PAID
         if outcome is Outcome.NOT_PAID and self._open_until:
             outcome = Outcome.UNKNOWN
+        if isinstance(error, Denied) and error.code in _ENDS_A_HOLD:
+            self._held_until = 0
         # An SDK that retries whatever is raised must not come to a new id through a refusal.
         self._end(outcome, resumable=outcome is Outcome.REFUSED and bool(self._open_until))
         if isinstance(error, SignerError):
@@ -186,6 +192,8 @@ class Purchase:
         self._earlier = earlier = unfinished.find(order, given)
         self.request_id = earlier.request_id if earlier else given or self.request_id
         self._open_until = earlier.expires if earlier else 0
+        if not earlier and (held := unfinished.take_held(order, given)):
+            self.request_id, self._held_until = held.request_id, held.expires
 
     def _leave_job(self) -> bool:
         """A job has settled and its URL takes that payment no more. Asked for with no id, it has a price of its own."""
@@ -237,11 +245,13 @@ class Purchase:
             context=self.options.context or "",
         )
         self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
-        self._signed_for = order, challenge
+        self._signed_for, self._held_until = (order, challenge), 0
         # Not moved by later signatures, or a caller that asks for one URL again and again could never buy it anew.
         if self._open_until <= time.time():
             self._open_until = payment.authorization.valid_before
         if self._named:
+            # A purchase that is tried again on this object has left its hold behind.
+            self._named[0].take_held(self._named[1], self.request_id)
             # Before it is sent, for a process that is killed while it waits.
             self._named[0].keep(self._named[1], self.request_id, self._open_until, busy=True)
         return payment
@@ -282,6 +292,8 @@ class Purchase:
             unfinished.keep(order, self.request_id, self._open_until or time.time() + _UNANSWERED_SECONDS, busy=False)
         elif self._open_until:
             unfinished.forget(order, self.request_id)
+        elif self._held_until and not (self.options.request_id or order.idempotency_key):
+            unfinished.keep_held(order, self.request_id, self._held_until)
 
     def _already_accepted(self) -> PaymentUnconfirmed:
         if self._earlier and not self._earlier.job:

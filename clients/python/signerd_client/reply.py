@@ -92,7 +92,7 @@ class Reply:
         if self.status < 400:
             return Outcome.DELIVERED
         claim = self.settlement()
-        undecided = self.status >= 500 or self.status in _TRY_AGAIN
+        undecided = self.status >= 500 or self.status in _TRY_AGAIN or (claim and claim.pending)
         return Outcome.UNKNOWN if undecided and not (claim and claim.success) else Outcome.REFUSED
 
     def poll_urls(self, url: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Remembers the purchases that a later request may continue: those with no known end, and paid jobs to poll."""
+"""Remembers the purchases that a later request may continue: those held or with no known end, and jobs to poll."""
 
 from __future__ import annotations
 
@@ -57,6 +57,18 @@ class Unfinished:
     def forget(self, order: Order, request_id: str) -> None:
         self._memory.drop(self._order_key(order), request_id)
 
+    def keep_held(self, order: Order, request_id: str, expires: float) -> None:
+        """An approval is for a request id, so under a new one the same request would be held again."""
+        self._memory.put(self._order_key(order, "held"), request_id, {}, expires)
+
+    def take_held(self, order: Order, request_id: str | None) -> Earlier | None:
+        """Each is given out once, so that one approval does not serve two like calls in parallel."""
+        key = self._order_key(order, "held")
+        for record in self._memory.find(key, request_id):
+            if self._memory.drop(key, record.name):
+                return Earlier(record.name, record.expires)
+        return None
+
     def keep_job(self, url: str, request_id: str, order: Order, challenge: Reply, *, done: bool = False) -> None:
         job = {
             "order": [order.url, order.method, order.body_hash, order.tool],
@@ -79,5 +91,5 @@ class Unfinished:
                 return Earlier(record.name, record.expires, (bought, challenge))
         return None
 
-    def _order_key(self, order: Order) -> str:
-        return self.key("order", order.method, order.url, order.body_hash, order.tool, order.authorization)
+    def _order_key(self, order: Order, kind: str = "order") -> str:
+        return self.key(kind, order.method, order.url, order.body_hash, order.tool, order.authorization)

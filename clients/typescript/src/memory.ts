@@ -7,11 +7,13 @@ import type { Payment } from "./payment.js";
 
 const MAX_JOBS = 10_000;
 
-/** A purchase that may have been signed, and whose goods have not come. */
+/** A purchase that is held or may have been signed, and whose goods have not come. */
 export interface Unfinished {
   requestId: string;
   payment?: Payment;
-  /** When its first signature ends, in Unix seconds. */
+  /** It waits for a person, and nothing is signed. */
+  held?: boolean;
+  /** When its first signature or its approval ends, in Unix seconds. */
   until: number;
 }
 
@@ -37,8 +39,11 @@ export class Memory {
   }
 
   /** Each is given out once: of several equal requests that failed, each retry continues another. */
-  take(key: string): Unfinished | undefined {
-    const [first, ...rest] = this.#living(key);
+  take(key: string, requestId?: string): Unfinished | undefined {
+    const living = this.#living(key);
+    const fitting = living.filter((purchase) => requestId === undefined || purchase.requestId === requestId);
+    const first = fitting.find(({ held }) => !held) ?? fitting[0];
+    const rest = living.filter((purchase) => purchase.requestId !== first?.requestId);
     if (rest.length > 0) this.#unfinished.set(key, rest);
     else this.#unfinished.delete(key);
     return first;
@@ -77,9 +82,9 @@ export function idempotentId(hop: Hop): string | undefined {
   return key ? `idem-${createHash("sha256").update(named).digest("hex")}` : undefined;
 }
 
-/** Equal for a request and its retry. `requestId` is the one that the caller stated, if any. */
-export function requestKey(agent: string, hop: Hop, requestId?: string): string {
-  return hashed(agent, requestId, hop.method, hop.url.href, hop.body?.hash ?? "", hop.headers.get("authorization"));
+/** Equal for a request and its retry. */
+export function requestKey(agent: string, hop: Hop): string {
+  return hashed(agent, hop.method, hop.url.href, hop.body?.hash ?? "", hop.headers.get("authorization"));
 }
 
 function pollKey(agent: string, url: string, hop: Hop, requestId?: string): string {

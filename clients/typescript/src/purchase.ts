@@ -29,6 +29,7 @@ const MAX_CHALLENGES = 4;
 const MAX_REQUOTES = 2;
 // How long a purchase is continued if the signer's answer was lost, so that its signature's end is not known.
 const UNANSWERED_SECONDS = 300;
+const ENDS_A_HOLD = ["PA_APPROVAL_DENIED", "PA_APPROVAL_EXPIRED", "PA_REPLAY_DETECTED", "PA_ALREADY_PAID"];
 const REPORT_TIMEOUT_MS = 5000;
 // For when the signer is away.
 const MPP_DENIAL = {
@@ -52,6 +53,8 @@ export class PurchaseRun {
   #memoryKey?: string;
   /** An earlier call began it, and did not get the goods. */
   #continued = false;
+  /** When its approval ends, if it has been held. */
+  #heldUntil?: number;
   #job?: Job;
   /** Set once the seller may hold a signature. From then on, whatever is returned or thrown carries it. */
   #payment?: Payment;
@@ -90,6 +93,7 @@ export class PurchaseRun {
       try {
         return await this.#pay(challenge, requestId);
       } catch (error) {
+        if (error instanceof Pending) this.#heldUntil = error.expiresAt;
         if (round === MAX_CHALLENGES) throw error;
         if (error instanceof AlreadyDelivered && this.#job && this.#givenId === undefined) {
           // The job was paid for in full, so its URL has a price of its own.
@@ -137,9 +141,10 @@ export class PurchaseRun {
     const { memory, agent } = this.#buyer;
     this.#job = memory.job(agent, this.#hop, this.#requestId);
     this.#requestId ??= this.#job?.order.requestId ?? idempotentId(this.#hop);
-    this.#memoryKey = requestKey(agent, this.#hop, this.#requestId);
-    const earlier = memory.take(this.#memoryKey);
-    this.#continued = earlier !== undefined;
+    this.#memoryKey = requestKey(agent, this.#hop);
+    const earlier = memory.take(this.#memoryKey, this.#requestId);
+    this.#continued = earlier !== undefined && !earlier.held;
+    this.#heldUntil = earlier?.held ? earlier.until : undefined;
     this.#payment = earlier?.payment;
     this.#firstSignatureEnds = earlier?.payment && earlier.until;
     this.#requestId ??= earlier?.requestId ?? randomUUID();
@@ -272,12 +277,20 @@ export class PurchaseRun {
     const mayBeSigned = payment !== undefined || this.#continued;
     const outcome = error instanceof SignerError ? error.outcome : undefined;
     if (outcome === "unknown" || (mayBeSigned && outcome !== "delivered")) this.#remember();
+    else if (!mayBeSigned && !(error instanceof Denied && ENDS_A_HOLD.includes(error.code))) this.#rememberHold();
     if (error instanceof SignerError) {
       if (mayBeSigned && error.outcome === "not_paid") error.outcome = "unknown";
       return Object.assign(error, { requestId: this.#requestId }, payment && { payment });
     }
     const why = `The answer of ${this.#hop.url.origin} to the payment was lost`;
     return payment ? new PaymentUnconfirmed(why, payment, { cause: error, settlement: this.#settlement }) : error;
+  }
+
+  /** An approval is for a request id, so under a new one the same request would be held again. */
+  #rememberHold(): void {
+    const [key, requestId, until] = [this.#memoryKey, this.#requestId, this.#heldUntil];
+    if (!key || !requestId || !until || this.#givenId !== undefined || idempotentId(this.#hop)) return;
+    this.#buyer.memory.keep(key, { requestId, held: true, until });
   }
 
   #remember(): void {

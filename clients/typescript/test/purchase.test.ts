@@ -57,6 +57,19 @@ test("equal requests that failed together are each continued once", async (t) =>
   assert.deepEqual(ids().slice(2).sort(), ids().slice(0, 2).sort());
 });
 
+test("a purchase that is finished under the id of its error is not continued again", async (t) => {
+  let answers = 0;
+  const flaky = paywall((_, response) => response.writeHead(answers++ ? 200 : 502).end());
+  const { signer, shop, ids } = await start(t, flaky);
+  await signer.fetch(shop.url);
+  await signer.fetch(shop.url, { signerd: { requestId: ids()[0] } });
+  await signer.fetch(shop.url);
+  assert.deepEqual(
+    ids().map((id) => ids().indexOf(id)),
+    [0, 0, 2],
+  );
+});
+
 test("a denial of a retry does not say that nothing was paid, nor free the next retry to pay again", async (t) => {
   const { daemon, signer, shop, ids } = await start(t, failing);
   await signer.fetch(shop.url);

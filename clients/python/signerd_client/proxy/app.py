@@ -114,12 +114,11 @@ class Proxy:
                 await _make(purchase, self._calls, exchange)
             except SignerError as error:
                 await exchange.drop()
-                self._sequels.note_failure(order, options, purchase, error)
                 self._say(f"{what}: {_told(error)}", True)
                 await _fail(send, error, headers.receipt(purchase, 400, address, url))
                 return
             response = exchange.answer(purchase)
-            self._sequels.note_answer(order, options, purchase, response)
+            self._sequels.note_answer(order, purchase, response)
             if paid := purchase.paid:
                 cost = f"{paid.payment.cost} {paid.payment.currency}"
                 line = f"{what}: {cost}, {paid.outcome} ({response.status_code}), request id {paid.request_id}"
