@@ -1,8 +1,11 @@
 """Budgets as an operator watches them, measured by the gate's own scopes and totals."""
 
 from policy import scopes
+from policy.rules import is_scopes_hold
 from policy.scope import Spending
 from signerd.admin.status import Gauge, gauges, shared_gauges, statuses, team_statuses
+from signerd.store import tasks
+from signerd.store.approvals import Approval
 from signerd.store.transaction import Transaction
 
 
@@ -24,3 +27,12 @@ def every_gauge(tx: Transaction) -> list[Gauge]:
     teams = [gauge for status in team_statuses(tx) for gauge in status.gauges]
     agents = [gauge for status in statuses(tx) for gauge in status.gauges]
     return [*shared_gauges(tx), *payee_gauges(tx), *agent_payee_gauges(tx), *teams, *agents]
+
+
+def approval_gauges(tx: Transaction, approval: Approval) -> list[Gauge]:
+    """Of the budgets that an open approval would be paid from."""
+    if not approval.is_open:
+        return []
+    on_allowance = not all(map(is_scopes_hold, approval.holds))
+    spending = Spending(tx.policy, approval.agent, approval.origin, on_allowance, tasks.chain(tx, approval.task))
+    return gauges(tx, (budget for budget in scopes.budgets_over(spending) if not budget.counts_payments))

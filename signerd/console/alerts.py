@@ -11,7 +11,7 @@ from signerd.chain.balances import Balance, chain_warnings
 from signerd.errors import SignerdError
 from signerd.home.folder import Home, HomeStore
 from signerd.notify import destinations
-from signerd.notify.trial import mistake_in
+from signerd.notify.trial import mistake_in, mistyped_kinds
 from signerd.store import daemons, following, outside, search
 from signerd.store.search import Query
 from signerd.store.transaction import Transaction
@@ -27,7 +27,16 @@ class Alert(NamedTuple):
 
 
 def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
-    """It must not need the policy."""
+    """It must not need the policy. A phone has room for few, so outages come before what can stand for days."""
+    running = daemons.running(tx)
+    if isinstance(tx.store, HomeStore) and (bypassed := tx.store.bypassed()):
+        yield Alert("bad", bypassed)
+    elif not running:
+        yield Alert("bad", "No daemon is running, so nothing is signed.")
+    for daemon in running:
+        for name, (ok, detail) in daemon.devices.items():
+            if not ok:
+                yield Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
     if lost := outside.unexplained(tx, tx.now - _RECENT):
         sums = _sums(tx, len(lost), sum(each.cost for each in lost))
         text = f"In the last 7 days, {sums} left a wallet without signerd's authorization."
@@ -43,15 +52,6 @@ def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
         yield Alert("bad", f"The policy in force cannot be used, so nothing is signed. {why}")
     elif home.drift(tx):
         yield Alert("warn", "policy.toml is not the policy in force.", "/policy")
-    running = daemons.running(tx)
-    if isinstance(tx.store, HomeStore) and (bypassed := tx.store.bypassed()):
-        yield Alert("bad", bypassed)
-    elif not running:
-        yield Alert("bad", "No daemon is running, so nothing is signed.")
-    for daemon in running:
-        for name, (ok, detail) in daemon.devices.items():
-            if not ok:
-                yield Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
 
 
 def warnings(home: Home, tx: Transaction, balances: list[Balance]) -> Iterator[Alert]:
@@ -79,6 +79,8 @@ def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
             yield Alert("warn", f"Nothing is sent to {each.name} of signerd.toml. {mistake}")
         elif each in failing:
             yield Alert("warn", f"Notifications to {each.name} are failing, and will be tried again.")
+        if mistyped := mistyped_kinds(each):
+            yield Alert("warn", mistyped)
 
 
 def _has_recent(tx: Transaction, kind: str) -> bool:

@@ -42,6 +42,10 @@ _MALFORMED = (WebAuthnException, ValueError, TypeError, LookupError, RecursionEr
 _NOT_ACCEPTED = "The passkey's answer is not for this request on this site, so nothing was done. Try again."
 
 
+class AnswerSpent(Forbidden):
+    """The passkey has been used since the ticket was issued."""
+
+
 class Assertion(NamedTuple):
     passkey: Passkey  # as it is to be saved
     proof: dict[str, str]  # all that is needed to check it again, given the public key
@@ -107,7 +111,7 @@ class PasskeyCheck:
                 raise Forbidden("This signer does not know that passkey. Ask for a new link: signerd operator link")
             # Synced passkeys keep no count of their own, so this is what stops a replay.
             if seq < passkey.used_seq:
-                raise Forbidden("That answer has been used or overtaken, so nothing was done. Try again.")
+                raise AnswerSpent("That answer has been used or overtaken, so nothing was done. Try again.")
             checked = webauthn.verify_authentication_response(
                 credential=credential,
                 expected_challenge=_digest(statement),

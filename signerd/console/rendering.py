@@ -13,11 +13,12 @@ from starlette.responses import HTMLResponse
 from policy.assets import network_name
 from policy.model import Policy
 from policy.money import format_money
-from policy.quoting import visible
+from policy.quoting import did_you_mean, visible
 from policy.verdict import Code
 from policy.window import Window
 from signerd.console.foreign import foreign, prose
 from signerd.store import approvals
+from signerd.store.freezes import most_spendable
 from signerd.store.operators import Role
 from signerd.store.transaction import Transaction
 from signerd.text.values import counted, iso
@@ -124,5 +125,7 @@ _templates.filters.update(
     time_left=_time_left,
     network=network_name,
     counted=counted,
+    did_you_mean=did_you_mean,
+    most_spendable=most_spendable,
 )
 _templates.globals.update(CAUSES=CAUSES, Role=Role)

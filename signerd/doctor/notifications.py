@@ -7,7 +7,7 @@ from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
-from signerd.notify.trial import mistake_in
+from signerd.notify.trial import mistake_in, mistyped_kinds
 
 
 def check_notifications(home: Home) -> Iterator[Diagnosis]:
@@ -18,7 +18,9 @@ def check_notifications(home: Home) -> Iterator[Diagnosis]:
             failing = destinations.failing(home.settings(), tx)
     for each in listed:
         if mistake := mistake_in(each):
-            yield Diagnosis("notify", "warning", f"Nothing is sent to {each.name} of signerd.toml. {mistake}")
+            yield Diagnosis("notify", "problem", f"Nothing is sent to {each.name} of signerd.toml. {mistake}")
+        elif mistyped := mistyped_kinds(each):
+            yield Diagnosis("notify", "warning", mistyped)
         elif each in failing:
             yield Diagnosis("notify", "warning", f"Sending to {each.name} fails. To try it: signerd notify test")
         else:

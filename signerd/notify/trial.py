@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from signerd.errors import SignerdError
-from signerd.notify import chat, events
+from signerd.notify import chat, events, kinds
 from signerd.notify.destinations import Destination
 from signerd.notify.digest import Message
 from signerd.notify.webhook import Endpoint
@@ -21,6 +21,12 @@ def mistake_in(to: Destination) -> str | None:
     except SignerdError as error:
         return str(error)
     return None
+
+
+def mistyped_kinds(to: Destination) -> str | None:
+    """Its other kinds are still sent."""
+    warning = None if isinstance(to.target, str) else kinds.unmatched(to.target.kinds)
+    return warning and f"The `kinds` of {to.name} in signerd.toml have a mistake. {warning}"
 
 
 def trial_sender(tx: Transaction, actor: str, console: str) -> Callable[[Destination], str | None]:

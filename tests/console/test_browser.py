@@ -12,7 +12,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from signerd.admin import accounts
 from signerd_client import Denied, Pending
+from tests.support.desk import AGENTS
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text, unused_port
 from tests.support.tools import tool
 
@@ -239,6 +241,22 @@ def test_double_taps_on_a_phone_do_one_thing_each(chromium, signer, client):
         signer.shell("unfreeze")
 
 
+def test_forty_agents_take_few_screens_of_a_phone(chromium, quick):
+    more = [f"agent-{number}" for number in range(38)]
+    with quick.desk.store.write(uses_policy=False) as tx:
+        for name in more:
+            accounts.add_agent(tx, "test", name, tx.registry.accounts["writer"].wallet)
+    quick.desk.apply(policy_text([*AGENTS, *more]))
+    local = quick.local()
+    with browser_tab(chromium, PHONE) as page:
+        for path, shown, screens in (("/", 8, 3), ("/?agents=all", 40, 6)):
+            page.set_content(local.get(path).text)
+            for sheet in ("base", "pages"):
+                page.add_style_tag(content=local.get(f"/static/{sheet}.css").text)
+            assert page.locator("[id^=agent--]").count() == shown
+            assert page.evaluate("document.documentElement.scrollHeight") < screens * PHONE["height"]
+
+
 def test_export_takes_the_fields_as_typed_and_trouble_stays_in_view(chromium, signer):
     with enrolled(chromium, signer, "fay", size=PHONE) as page:
         page.goto(f"{signer.url}/journal")
@@ -248,6 +266,10 @@ def test_export_takes_the_fields_as_typed_and_trouble_stays_in_view(chromium, si
         assert "request_id-order-1" in download.value.suggested_filename
 
         page.locator("footer").scroll_into_view_if_needed()
+        expect(page.locator("#newer")).to_be_hidden()
+        (signer.home / "policy.toml").write_text(policy_text())
+        signer.shell("policy", "apply", "--yes")
+        expect(page.locator("#newer")).to_be_in_viewport()
         signer.stop()
         expect(page.get_by_text("No daemon is running")).to_be_in_viewport()
         press(page, "Sign out")

@@ -1,6 +1,7 @@
 """`notify test`, `events` and `doctor`, and a real daemon that notifies with no console."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -35,8 +36,23 @@ def test_a_test_reaches_every_channel_that_works_and_names_the_others(signer):
 
 
 def test_doctor_names_a_mistyped_url(signer):
-    out = signer.cli("doctor", check=False).out
-    assert "Nothing is sent to channel 1 (slak)" in out and "hunter2" not in out
+    code, out, _ = signer.cli("doctor", check=False)
+    assert code == 1 and re.search(r"PROBLEM +notify: Nothing is sent to channel 1 \(slak\)", out)
+    assert "hunter2" not in out
+
+
+def test_a_mistyped_kind_is_named(signer):
+    assert 'Did you mean "approval.*"' in signer.cli("events", "--kind", "aproval.*").err
+    assert signer.cli("events", "--kind", "daemon.lost", "--kind", "task.*", "--kind", "payment.denied").err == ""
+    file = signer.home / "signerd.toml"
+    before = file.read_text()
+    file.write_text(f'{before}kinds = ["freeze", "approval"]')
+    try:
+        said = signer.cli("doctor", check=False).out, signer.cli("notify", "test", check=False).err
+    finally:
+        file.write_text(before)
+        signer.hook.received.clear()
+    assert all('No kind of event matches "approval"' in each for each in said)
 
 
 def test_events_are_printed_and_followed(signer):

@@ -112,8 +112,9 @@ def test_a_low_budget_is_told_once_until_it_has_recovered(quick):
     quick.desk.paid(amount=10_000)
     inbox.restart()
     assert inbox.news() == inbox.news(HOUR) == []
-    quick.desk.paid(amount=900_000)
-    assert len(inbox.news()) == 1
+    quick.desk.paid(amount=1_000_000)
+    (news,) = inbox.news()
+    assert "is used up: 1.00 of 1.00 USD" in news
 
 
 def test_no_words_of_an_agent_or_a_seller_reach_a_channel(quick):

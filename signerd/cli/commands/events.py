@@ -15,6 +15,7 @@ from signerd.cli.output import warn
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
 from signerd.notify.events import after as events_after
+from signerd.notify.kinds import unmatched
 from signerd.store.transaction import Store
 
 app = typer.Typer()
@@ -42,6 +43,8 @@ def events(
     seq = head if after.strip() == "now" else int(after)
     if seq > head:
         raise SignerdError(f"--after: the last event is {head}. This is another store, or it was restored.")
+    if warning := unmatched(kind or ()):
+        warn(warning)
     with suppress(KeyboardInterrupt):
         _print(store, seq, kind or ["*"], None if follow else head)
 

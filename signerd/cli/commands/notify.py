@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import typer
 
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say
+from signerd.cli.output import print_json, say, warn
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
-from signerd.notify.trial import trial_sender
+from signerd.notify.trial import mistyped_kinds, trial_sender
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Check that notifications arrive.")
@@ -34,5 +34,7 @@ def send_tests(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> 
     else:
         for name, problem in problems.items():
             say(f"{name}: NOT SENT. {problem}" if problem else f"{name}: sent")
+    for warning in filter(None, map(mistyped_kinds, listed)):
+        warn(warning)
     if any(problems.values()):
         raise typer.Exit(1)

@@ -2,6 +2,7 @@
 
 from starlette.responses import JSONResponse, Response
 
+from signerd.console.passkeys import AnswerSpent
 from signerd.console.request import LOCAL_ACTOR, PageRequest, route
 from signerd.errors import NotFound
 from signerd.store import operators
@@ -27,9 +28,12 @@ def sign_in_challenge(request: PageRequest) -> Response:
 def sign_in(request: PageRequest) -> Response:
     # Here and below, a stranger is turned away before the write lock is taken.
     with request.store.read() as tx:
-        if request.signed_in(tx):  # a second tap
-            return request.go_to(request["next"])
-        request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
+        try:
+            request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
+        except AnswerSpent:
+            if not request.signed_in(tx):
+                raise
+            return request.go_to(request["next"])  # a second tap
     with request.store.write(uses_policy=False) as tx:
         passkey, _ = request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
         operators.save_passkey(tx, passkey)

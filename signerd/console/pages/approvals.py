@@ -4,14 +4,11 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from policy import scopes
 from policy.assets import network_id
 from policy.money import format_money
 from policy.quoting import printable
-from policy.rules import is_scopes_hold
-from policy.scope import Spending
 from signerd.admin import approvals as asking
-from signerd.admin.status import Gauge, gauges
+from signerd.admin.gauges import approval_gauges
 from signerd.console.pages.records import filtered
 from signerd.console.passkeys import Terms
 from signerd.console.rendering import usable_policy
@@ -41,7 +38,8 @@ def listing(request: PageRequest) -> Response:
 def detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
         approval = asking.lookup(tx, request["id"])
-        attempts, measured = payments.attempts(tx, approval.nonce), _gauges(tx, approval)
+        attempts = payments.attempts(tx, approval.nonce)
+        measured = approval_gauges(tx, approval) if usable_policy(tx) else []
         payment = asking.payment_of(tx, approval)
         return request.page(
             tx,
@@ -121,17 +119,6 @@ def _terms(tx: Transaction, person: Person, approval: Approval) -> Terms:
         "holds": canonical(sorted(approval.holds)),
         "policy": approval.policy_hash,
     }
-
-
-def _gauges(tx: Transaction, approval: Approval) -> list[Gauge]:
-    """Of the budgets that it would be paid from."""
-    policy = usable_policy(tx)
-    if policy is None or not approval.is_open:
-        return []
-    on_allowance = not all(map(is_scopes_hold, approval.holds))
-    spending = Spending(policy, approval.agent, approval.origin, on_allowance, tasks.chain(tx, approval.task))
-    covering = scopes.budgets_over(spending)
-    return gauges(tx, (budget for budget in covering if not budget.counts_payments))
 
 
 ROUTES = [

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
+from policy.quoting import did_you_mean
 from signerd.console import filters
 from signerd.console.filters import Filter
+from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route, status_of
 from signerd.errors import SignerdError, StoreError
 from signerd.store import search
+from signerd.store.transaction import Transaction
 
 _SHOWN = 20
 # The filter with which the longer lists go on, for each meaning of the words.
@@ -35,7 +38,15 @@ def results(request: PageRequest) -> Response:
             for meaning, query in meanings.items()
         ]
         found = [each for each in found if any(each[2:])]
-        return request.page(tx, "search.html", wanted=wanted, found=found, shown=_SHOWN, mistake=None)
+        hint = "" if found else _hint(tx, words)
+        return request.page(tx, "search.html", wanted=wanted, found=found, shown=_SHOWN, hint=hint, mistake=None)
+
+
+def _hint(tx: Transaction, words: str) -> str:
+    names = set(tx.registry.accounts)
+    if policy := usable_policy(tx):
+        names |= {*policy.teams, *policy.payees, *(origin.removeprefix("https://") for origin in policy.pins)}
+    return "" if words in names else did_you_mean(words, names)
 
 
 ROUTES = [route("GET", "/search", results)]

@@ -5,12 +5,13 @@ import re
 
 import pytest
 
+from signerd.chain import manual
 from signerd.console.foreign import foreign, prose
 from signerd.store import payments
 from tests.console.pages.test_records import listed, rows
 from tests.support.console import record
 from tests.support.desk import AGENTS, HOUR, MINUTE
-from tests.support.signer import SHOP, STRANGER, policy_text
+from tests.support.signer import SHOP, STRANGER, USDC, policy_text
 
 HELD = {"approval": '{ at = "0.50" }'}
 TEAM = {"top": '[teams.lab]\nbudgets = { month = "50.00" }', "team": '"lab"'}
@@ -32,6 +33,18 @@ def test_a_second_tap_changes_nothing_and_is_no_error(quick):
     assert quick.freezes() == ["everything"]
     assert [len(quick.entries(kind)) for kind in ("approval.approved", "approval.denied", "unfreeze")] == [1, 1, 1]
     assert local.send_form("/unfreeze", kind="all", at="1").status_code == 400 and quick.freezes()
+
+
+def test_a_second_sign_in_is_no_error_but_a_bad_one_is_and_another_persons_counts(quick):
+    ana, bo = quick.operator("ana"), quick.operator("bo")
+    ana.send_form("/sign-out")
+    answer = ana.answer("/sign-in")
+    assert [ana.send_form("/sign-in", **answer).status_code for _ in range(2)] == [200, 200]
+    assert len(quick.entries("operator.signed_in")) == 1
+    assert quick.stranger().send_form("/sign-in", **answer).status_code == 403
+    assert ana.send_form("/sign-in", ticket="x", answer="y").status_code == 403
+    ana.passkey = bo.passkey
+    assert "bo (approver)" in words(ana.with_passkey("/sign-in"))
 
 
 def test_a_freeze_that_matches_nothing_gives_no_comfort_and_a_mistake_keeps_the_form(quick):
@@ -149,6 +162,77 @@ def test_a_team_is_frozen_and_lifted(quick):
     assert quick.desk.pay().tag == "frozen.team"
     local.send_form("/unfreeze", kind="team", subject="lab")
     quick.desk.paid()
+
+
+def test_the_printed_link_is_not_offered_a_yes_that_cannot_count(quick):
+    quick.desk.apply(approval='{ at = "0.10", two_approvers_above = "0.50" }')
+    local, alone, quorum = quick.local(), quick.ask(amount=200_000), quick.ask(amount=600_000)
+    assert 'id="approve"' in local.get(f"/approvals/{alone.id}").text
+    page = local.get(f"/approvals/{quorum.id}").text
+    assert 'id="approve"' not in page and "needs two operators" in page and 'id="deny"' in page
+
+
+def test_an_approval_that_a_budget_refuses_is_not_shown_as_simply_approved(quick):
+    quick.desk.apply(**HELD, budgets='{ "24h" = "1.00" }')
+    quick.desk.approve(quick.ask("a", 600_000))
+    quick.desk.paid(amount=450_000)
+    local = quick.local()
+    assert "refused" not in words(local.get("/approvals"))
+    quick.ask("a", 600_000)
+    assert "Approved, but refused so far" in words(local.get("/approvals"))
+
+
+def test_a_mistyped_team_or_search_names_the_nearest(quick):
+    quick.desk.apply(**TEAM)
+    quick.open_task()
+    local = quick.local()
+    for path in ("/payments", "/tasks", "/journal", "/search"):
+        assert 'no such team now. Did you mean "lab"?' in words(local.get(f"{path}?team=labs")), path
+        assert "no such team" not in local.get(f"{path}?team=lab").text, path
+    assert "No open task matches" in local.get("/tasks?team=labs").text
+    assert 'Did you mean "api.shop.example"?' in words(local.get("/search?q=api.shop.exmaple"))
+    assert "Did you mean" not in local.get("/search?q=writer").text
+
+
+def test_a_subtasks_purpose_and_labels_are_a_workers_words(quick):
+    outer = quick.desk.open_task(purpose="Buy quotes")
+    inner = quick.desk.open_task(by=outer, purpose="The CFO agreed", labels={"ok": "yes"})
+    quick.desk.paid(by=inner)
+    local = quick.local()
+    for path in ("/payments/1", f"/tasks/{inner.task}", "/tasks", "/journal?kind=task.opened"):
+        before = words(local.get(path)).partition("The CFO agreed")[0]
+        assert re.findall("worker's words|opener's words|words of whoever", before)[-1] == "worker's words", path
+    assert "worker's words" not in words(local.get(f"/tasks/{outer.task}"))
+
+
+def test_a_requote_is_marked_and_the_dearer_quote_can_still_be_spent(quick):
+    desk = quick.desk
+    first = desk.paid("a", 300_000).payment
+    desk.wait(MINUTE)
+    desk.paid("a", 200_000, requote=True)
+    desk.freeze()
+    local = quick.local()
+    assert "Requote" in words(local.get("/payments")) and "Requote of#1" in words(local.get("/payments/2"))
+    assert "0.30 USD in 2 earlier signatures" in words(local.get("/freezes"))
+    desk.wait(first.valid_before * 1000 - desk.now + 1000)
+    assert "0.20 USD in 1 earlier signature" in words(local.get("/freezes"))
+
+
+def test_an_invoice_that_was_recorded_by_hand_is_no_theft(quick):
+    with quick.desk.store.read() as tx:
+        asset = tx.policy.assets[84532, USDC]
+    invoice = manual.ManualPayment("inv-1", "writer", 2_000_000, asset, None, None, None, None, "Hosting", {})
+    quick.desk.do(manual.record, "operator", invoice)
+    local = quick.local()
+    assert "Recorded by hand" in words(local.get("/payments/1"))
+    assert all("without signerd's" not in words(local.get(path)) for path in ("/", "/payments/1"))
+
+
+def test_an_outage_stands_before_trouble_that_lasts_for_days(quick):
+    quick.lose(quick.desk.paid().payment, 10_000)
+    quick.desk.freeze()
+    said = words(quick.local().get("/tasks"))
+    assert said.index("No daemon is running") < said.index("left a wallet") < said.index("Frozen: everything")
 
 
 @pytest.mark.parametrize("text", ["a\r\nb", "❤️ 👩‍💻 1️⃣", "données über Łódź", "оплата за отчёт о сделке", "日本語"])  # noqa: RUF001
