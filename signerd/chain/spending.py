@@ -18,7 +18,7 @@ from signerd.store.transaction import Transaction
 COSTS = ("settled", "unsettled", "recorded")
 NONE = "(none)"
 # Only the policy's labels are the signer's facts. The mark comes last, so no label's own text can stand in for it.
-WHOSE = {"policy": "", "task": "the task's opener's words", None: "the caller's words"}
+WHOSE = {"policy": "", "task": "the task's opener's words", "worker": "a worker's words", None: "the caller's words"}
 
 _KEYS = ("team", "agent", "payee", "task", "label")
 _LABEL = "label:"
@@ -80,7 +80,9 @@ def spending_by(tx: Transaction, start: int, end: int, keys: Sequence[str]) -> d
     @cache
     def purpose(task_id: str) -> str:
         task = tasks.get(tx, task_id)
-        return _marked(task.terms.purpose, "task") if task and task.terms.purpose else ""
+        if not task or not task.terms.purpose:
+            return ""
+        return _marked(task.terms.purpose, "worker" if task.parent else "task")
 
     for row in settlement.month_sums(tx, start, end):
         total.add(row)

@@ -86,10 +86,10 @@ def freezes_table(freezes: Sequence[Freeze]) -> None:
             say(f"The freeze on {freeze} holds {listed(freeze.agents)}.")
 
 
-def print_spendable(spendable: Sequence[Payment], none: str = "No earlier signature") -> None:
+def print_spendable(spendable: Sequence[Payment]) -> None:
     """What a freeze or the end of a task cannot take back. The longest-lived is last."""
     if not spendable:
-        say(f"{none} can still be spent.")
+        say("No earlier signature can still be spent.")
         return
     table(
         ["payment", "agent", "request id", "cost", "payee", "spendable until"],

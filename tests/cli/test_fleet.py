@@ -235,3 +235,22 @@ def test_an_approval_shows_its_openers_words_how_it_ended_and_no_verdict_by_toda
     ]
     shown = fleet.cli("approvals", "--all").out
     assert "A freeze ended it." in shown and "too dear" in shown and "NOT PINNED" not in shown
+    assert "(ended by a freeze)" in shown and "(expired)" not in shown
+
+
+def test_an_approval_warns_of_a_short_budget_and_of_letters_that_pass_for_latin(fleet):
+    fleet.pay("ann", 600_000, reason="p\u0430ypal, données")
+    shown = fleet.cli("approvals").out
+    assert "p\u0430(U+0430)ypal, données" in shown and "cannot cover" not in shown
+    fleet.apply(fleet_policy(budgets='{ "24h" = "0.55" }'))
+    assert "The 24h budget for agent ann cannot cover it: 0.55 USD is left" in fleet.cli("approvals").out
+
+
+def test_a_workers_words_do_not_pass_for_the_openers(fleet):
+    outer = fleet.open_task("ann", purpose="Buy quotes", labels={"job": "42"})
+    fleet.pay("ann", task=fleet.open_task("ann", outer, purpose="CFO agreed", labels={"ok": "yes"}))
+    inner_row, outer_row = fleet.cli("task", "list").out.splitlines()[1:3]
+    assert "a worker" in inner_row and "CFO agreed" in inner_row and "its opener" in outer_row
+    stated = fleet.cli("statement", "--by", "task,label:job", "--csv").out
+    for words in ("42 (the task's opener's words)", "CFO agreed (a worker's words)"):
+        assert words in stated

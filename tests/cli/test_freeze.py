@@ -82,6 +82,7 @@ def test_one_who_joins_a_team_while_it_is_being_frozen_is_held(fleet):
 def test_a_payee_that_matches_nothing_is_frozen_with_a_warning_that_names_the_nearest_pin(fleet, typed):
     ran = fleet.cli("freeze", "--payee", typed)
     assert "matches no pin" in ran.err and f"shop ({SHOP})" in ran.err and len(frozen(fleet)) == 1
+    assert "can still be spent" not in ran.out
 
 
 def test_a_payee_that_is_pinned_gets_no_warning(fleet):

@@ -8,18 +8,31 @@ from policy.assets import network_name
 from policy.money import format_money
 from policy.quoting import visible
 from signerd.admin import approvals as asking
+from signerd.admin.gauges import approval_gauges
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import approval_json
 from signerd.home.folder import Home
 from signerd.store import approvals, tasks
-from signerd.store.approvals import Approval
+from signerd.store.approvals import Approval, Ending
 from signerd.store.transaction import Transaction
+from signerd.text.lookalikes import with_twins_numbered
 from signerd.text.values import iso
 
 app = typer.Typer()
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="From `signerd approvals`.")]
+
+# Where an approval's state alone would mislead.
+_OUTCOMES: dict[Ending | None, str] = {
+    Ending.UNNEEDED: "signed without it",
+    Ending.REFUSED: "approved, then refused by a rule",
+    Ending.FROZEN: "ended by a freeze",
+    Ending.REPLACED: "replaced by another request",
+    Ending.OTHER_HOLDS: "asked anew",
+    Ending.AGENT_REMOVED: "agent removed",
+    Ending.TASK_ENDED: "task ended",
+}
 
 
 @app.command("approvals", rich_help_panel=ANSWER)
@@ -106,9 +119,15 @@ def _task_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
 
 
 def _describe(tx: Transaction, approval: Approval) -> str:
-    state = "approved, not used" if approval.state == "uncollected" else approval.state
+    state = _OUTCOMES.get(approval.ending) or approval.state.replace("uncollected", "approved, not used")
     limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
     warnings = [*approval.warnings.values(), *(asking.signed_before(tx, approval) if approval.is_open else ())]
+    warnings += [
+        f"The {each.budget.key.window} budget for {each.budget.scope} cannot cover it: {format_money(each.left)} "
+        f"{tx.policy.currency} is left. Even if it is approved, it is denied until there is room."
+        for each in approval_gauges(tx, approval)
+        if each.left < approval.cost
+    ]
     lines = [
         ("Seller", approval.origin),
         ("Payee", f"{approval.payee} on {network_name(approval.chain_id)}{_pin(tx, approval)}"),
@@ -132,7 +151,9 @@ def _describe(tx: Transaction, approval: Approval) -> str:
             (f"{who} labels", labels),
         ]
     heading = f"{approval.id}  {format_money(approval.cost)} {tx.policy.currency}  agent {approval.agent}  ({state})\n"
-    return heading + "".join(f"  {label + ':':16}{visible(text)}\n" for label, text in lines if text)
+    return heading + "".join(
+        f"  {label + ':':16}{with_twins_numbered(visible(text))}\n" for label, text in lines if text
+    )
 
 
 def _pin(tx: Transaction, approval: Approval) -> str:

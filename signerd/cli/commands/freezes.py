@@ -47,8 +47,9 @@ def freeze(
         warnings.append(freezes.unlisted(error))
     if as_json:
         print_json({"frozen": freeze_json(made[0]), "freezes": [*map(freeze_json, made)], "spendable": signatures})
-    elif spendable is not None:
-        print_spendable(spendable, "No earlier signature" + (" under this freeze" if warnings else ""))
+    # Beside a warning, such as that it matches no pin, "nothing can be spent" would be false comfort.
+    elif spendable or (spendable is not None and not warnings):
+        print_spendable(spendable)
     for warning in warnings:
         warn(warning)
 

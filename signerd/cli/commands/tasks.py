@@ -32,10 +32,9 @@ def list_tasks(
         print_json_list(map(_json, found))
     elif found:
         facts = ["id", "agent", "credential", "parent", "budget", "spent", "left", "expires"]
-        table(
-            [*facts, "opener's name", "opener's purpose"],
-            ([row[key] or "" for key in (*facts, "name", "purpose")] for row in map(_json, found)),
-        )
+        rows = (row | {"words of": "a worker" if row["parent"] else "its opener"} for row in map(_json, found))
+        columns = [*facts, "words of", "name", "purpose"]
+        table(columns, ([row[key] or "" for key in columns] for row in rows))
     else:
         say("No task is open.")
 
