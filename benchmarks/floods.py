@@ -162,7 +162,7 @@ def measure(signer, flood, victim, guard, seconds):
     )
 
 
-def prepare(signer):
+def prepare(signer, floods):
     """`spent` has used up its budget, and its signatures are still live. The key of `stranded` is gone."""
 
     async def spend():
@@ -181,7 +181,8 @@ def prepare(signer):
         )
         tx.registry_changed()
     signer.start()
-    asyncio.run(spend())
+    if any(flood.agent in ("spent", "freezer") for flood in floods):
+        asyncio.run(spend())
 
 
 def denied_all_day(folder):
@@ -212,7 +213,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
         if floods := [FLOODS[each] for each in options.only if each != "day"]:
-            prepare(signer := cleanup.enter_context(RunningSigner(name)))
+            prepare(signer := cleanup.enter_context(RunningSigner(name)), floods)
             victim, guard = (cleanup.enter_context(signer.client(each)) for each in ("victim", "guard"))
             for flood in floods:
                 measure(signer, flood, victim, guard, options.seconds)

@@ -50,6 +50,8 @@ OPTIONS = (
 )
 # A caller that heeds no refusal would send the next call at once, so past the first few each is answered this late.
 REFUSAL_DELAY = 3
+# A call that is given up counts as this many refusals, since no delay can hold its caller back.
+_GIVEN_UP = 4
 _RECEIVE_SECONDS = 30
 # Below this size, neither a message's parsed form nor an answer that is left unread is worth counting.
 _SMALL = 4096
@@ -128,10 +130,10 @@ class Port(grpc.GenericRpcHandler):
                 return await self._serve(method, call)
             failure = Failure(grpc.StatusCode.UNIMPLEMENTED, "This signerd has no such call. It may be an older one.")
         except asyncio.CancelledError:
-            self._wasted(call, peer)
+            self._wasted(call, peer, _GIVEN_UP)
             raise
         except grpc.aio.BaseError:  # the caller has gone
-            self._wasted(call, peer)
+            self._wasted(call, peer, _GIVEN_UP)
             return None
         except Exception as error:
             failure = self.failure(error, call)
@@ -192,12 +194,12 @@ class Port(grpc.GenericRpcHandler):
         else:
             call.share.prompt_refusals.take()
 
-    def _wasted(self, call: Call, peer: str) -> None:
+    def _wasted(self, call: Call, peer: str, count: int = 1) -> None:
         wasted = call.share.wasted_by_tasks if call.caller.task else call.share.wasted
         if wasted.is_empty():
             self._connections.stall(peer)
         else:
-            wasted.take()
+            wasted.take(count)
 
 
 def _held_until_sent(data: bytes, call: Call) -> bytes:

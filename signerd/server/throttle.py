@@ -38,6 +38,8 @@ _TIME_BURST, _MAX_DEBT = 0.25, 2.0
 CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
+# Calls a second, and at once. A higher rate would be more than a starved daemon can take up, and never be reached.
+_WASTED = 50, 1024
 _MAX_ENDED = 10_000
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
@@ -55,7 +57,7 @@ class Share:
         self.prompt_refusals = Bucket(20, 200)
         # Calls that were refused or given up, past which connections are stalled. Its tasks have their own count, so
         # that a worker cannot stall the connection on which its opener would close it.
-        self.wasted, self.wasted_by_tasks = Bucket(250, 1024), Bucket(250, 1024)
+        self.wasted, self.wasted_by_tasks = Bucket(*_WASTED), Bucket(*_WASTED)
         self.receiving = Turns(_MESSAGES_AT_ONCE)
         self.thread = Turns(1)
         self.gate = Turns(2 * MAX_ACTIVE)

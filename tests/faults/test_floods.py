@@ -99,7 +99,7 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
             eventually(lambda: flood.outcomes[expected] >= 200, 120)
             received = [pay(other) for _ in range(2)]
             # A caller that pays is refused nothing, however many calls it makes at once beside another's.
-            assert expected != "signed" or set(flood.outcomes) == {"signed"}
+            assert expected != "signed" or set(+flood.outcomes) == {"signed"}, flood.outcomes
             flooded.shell("freeze", "flooder")
             received.append(pay(other))
             other.freeze()
@@ -110,7 +110,9 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
     for name in ("flooder", "researcher"):
         flooded.cli("unfreeze", name)
 
-    assert set(flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED"}
+    # Only a caller that has ignored over a thousand refusals has its connection closed.
+    closed = {"UNAVAILABLE"} if flood.outcomes["RESOURCE_EXHAUSTED"] > 1024 else set()
+    assert set(+flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED", *closed}
     assert peak_memory(flooded) < 400 * MB
     added = [entry for entry in flooded.journal()[entries:] if entry.get("agent") == "flooder"]
     kinds = [entry["kind"] for entry in added]
