@@ -41,6 +41,8 @@ OPTIONS = (
     ("grpc.http.overload_protection", 0),
     ("grpc.server.max_pending_requests", 8192),
     ("grpc.server.max_pending_requests_hard_limit", 16384),
+    # By default it also cancels a call that has waited 30 s there, whatever its deadline.
+    ("grpc.server_max_unrequested_time_in_server", 600),
     ("grpc.server_handshake_timeout_ms", 20_000),
     # Without this, a second daemon would share the port unnoticed.
     ("grpc.so_reuseport", 0),
