@@ -235,7 +235,15 @@ def test_double_taps_on_a_phone_do_one_thing_each(chromium, signer, client):
         signer.shell("freeze", "researcher"), signer.shell("freeze")
         page.goto(f"{signer.url}/freezes")
         page.get_by_role("link", name="Unfreeze agent researcher").dblclick()
-        page.get_by_role("button", name="Unfreeze agent researcher").dblclick()
+        # Chromium merges two quick submissions by itself, so count them on a page that does not leave.
+        lift = page.get_by_role("button", name="Unfreeze agent researcher")
+        page.wait_for_load_state()
+        expect(lift).to_be_enabled()
+        lift.evaluate("button => { window.sent = 0; button.form.submit = () => window.sent++ }")
+        lift.dblclick()
+        assert page.evaluate("window.sent") == 1
+        page.reload()
+        lift.dblclick()
         expect(page.locator("#lifted")).to_contain_text("The freeze on agent researcher was lifted")
         expect(page.locator("#in-place li")).to_have_text([re.compile("Frozen: everything")])
         signer.shell("unfreeze")
