@@ -122,6 +122,6 @@ def test_progress_goes_to_a_terminal_and_never_into_the_json(signer):
 
 def test_no_kind_of_entry_is_missing_from_the_docs():
     source = "".join(path.read_text() for path in (ROOT / "signerd").rglob("*.py"))
-    kinds = set(re.findall(r'record\(\s*(?:books,\s*)?"([a-z_.]+)"', source))
-    assert len(kinds) > 20
+    kinds = set(re.findall(r'Entry, kind="([a-z_.]+)"', source))
+    assert len(kinds) > 50
     assert {kind for kind in kinds if f"`{kind}`" not in DOCS} == set()

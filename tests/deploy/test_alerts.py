@@ -53,7 +53,7 @@ def test_the_docs_list_exactly_the_metrics_that_are_exported(exported):
     assert listed == {name for name in names if name.startswith("signerd_")}
 
 
-# The metric (and tag) that changes after half an hour, its values from then on, and the alerts that must be firing later.
+# The metric (and tag) that changes after half an hour, its values from then on, and the alerts that must then fire.
 CASES = [
     (None, "", []),
     ("up", "0x20", ["SignerdDown"]),

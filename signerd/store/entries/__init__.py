@@ -1,7 +1,6 @@
 """The journal's entries: one class for each kind, with the fields that docs/audit.md lists."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import ClassVar, Self, dataclass_transform
 
 _made: set[type] = set()
