@@ -209,7 +209,7 @@ def denied_all_day(folder):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.floods")
     parser.add_argument("--only", nargs="+", choices=[*FLOODS, "day"], default=[*FLOODS, "day"])
-    parser.add_argument("--seconds", type=float, default=12, help="of each flood. A stall lasts 10")
+    parser.add_argument("--seconds", type=float, default=5, help="of each flood")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
         if floods := [FLOODS[each] for each in options.only if each != "day"]:

@@ -1,7 +1,7 @@
-"""Stalls the connections of a caller that goes on flooding when it is refused, and closes those that are too many.
+"""Closes the connections of a caller that has too many, or that goes on flooding when it is refused.
 
-gRPC has one queue for the calls of all connections, and no way to list, pause or close a connection. So the sockets are
-found among this process's descriptors. One that was closed at once would be back at once, with its next calls.
+gRPC has one queue for the calls of all connections, and no way to list or close a connection. So the sockets are found
+among this process's descriptors and shut down, which gRPC takes as the caller having hung up.
 """
 
 import asyncio
@@ -21,10 +21,6 @@ MAX_CONNECTIONS = 512
 _SWEEP_SECONDS, _MIN_PAUSE = 1, 0.002
 # A new connection has this long to make its first call before it counts among the silent.
 _GRACE_SECONDS = 2
-# A stalled socket is not readable until it holds this much, so its calls stay in the kernel until it is closed.
-_STALL_BYTES, _STALL_SECONDS = 4 * 1024 * 1024, 10
-
-_INTERNET = socket.AF_INET, socket.AF_INET6
 
 _Peer = tuple[IPv4Address | IPv6Address, int]
 
@@ -34,16 +30,15 @@ class Connections:
         self._port = port
         self._called: dict[str, tuple[str, float]] = {}  # by gRPC's name for the peer: whose it is, and its last call
         self._silent: dict[_Peer, float] = {}  # since when
-        self._stalled: dict[str, float] = {}  # until when
+        self._unwanted: set[str] = set()
         self._wake = asyncio.Event()
 
     def note(self, peer: str, credential: str) -> None:
         self._called[peer] = credential, time.monotonic()
 
-    def stall(self, peer: str) -> None:
-        if peer not in self._stalled:
-            self._stalled[peer] = time.monotonic() + _STALL_SECONDS
-            self._wake.set()
+    def close(self, peer: str) -> None:
+        self._unwanted.add(peer)
+        self._wake.set()
 
     async def watch(self) -> None:
         while True:
@@ -55,21 +50,14 @@ class Connections:
             await asyncio.sleep(max(_MIN_PAUSE, 10 * (time.thread_time() - started)))
 
     def sweep(self) -> None:
+        unwanted, self._unwanted = self._unwanted, set()
         descriptors = [int(each.name) for each in Path("/dev/fd").iterdir()]
-        if not self._stalled and max(len(descriptors), len(self._called)) <= MAX_CONNECTIONS:
+        if not unwanted and max(len(descriptors), len(self._called)) <= MAX_CONNECTIONS:
             self._silent = {}
             return
-        now, stalled = time.monotonic(), {_parsed(name): until for name, until in self._stalled.items()}
-        present = {peer: descriptor for descriptor in descriptors for peer, _ in self._connection_at(descriptor)}
-        self._stalled = {name: until for name, until in self._stalled.items() if until > now}
-        closing = {*self._surplus(set(present)), *(peer for peer, until in stalled.items() if until <= now)}
-        for wanted in (closing | stalled.keys()) & present.keys():
-            for peer, connection in self._connection_at(present[wanted]):
-                with suppress(OSError):
-                    if peer == wanted and peer in closing:
-                        connection.shutdown(socket.SHUT_RDWR)
-                    elif peer == wanted:
-                        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _STALL_BYTES)
+        present = {peer: descriptor for descriptor in descriptors for peer in self._peer_at(descriptor)}
+        for peer in {*map(_parsed, unwanted), *self._surplus(set(present))} & present.keys():
+            self._shut_down(present[peer], peer)
 
     def _surplus(self, present: set[_Peer]) -> Iterator[_Peer]:
         """Of each credential's connections, those past the limit that have been idle for longest."""
@@ -86,15 +74,25 @@ class Connections:
         for group in (*owned.values(), silent):
             yield from (peer for _, peer in sorted(group, key=lambda each: each[0])[:-MAX_CONNECTIONS])
 
-    def _connection_at(self, descriptor: int) -> Iterator[tuple[_Peer, socket.socket]]:
-        """Its other end and its socket, if this is a connection to the agents' port. Else nothing."""
+    def _peer_at(self, descriptor: int) -> list[_Peer]:
+        """The other end, if this is a connection to the agents' port."""
         with suppress(OSError):
             if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 # Never a copy of the descriptor: closing a copy of one that SQLite has reused would drop its locks.
                 borrowed = socket.socket(fileno=descriptor)
                 try:
-                    if borrowed.family in _INTERNET and borrowed.getsockname()[1] == self._port:
-                        yield _peer(*borrowed.getpeername()[:2]), borrowed
+                    if borrowed.family != socket.AF_UNIX and borrowed.getsockname()[1] == self._port:
+                        return [_peer(*borrowed.getpeername()[:2])]
+                finally:
+                    borrowed.detach()
+        return []
+
+    def _shut_down(self, descriptor: int, peer: _Peer) -> None:
+        with suppress(OSError):
+            if self._peer_at(descriptor) == [peer]:
+                borrowed = socket.socket(fileno=descriptor)
+                try:
+                    borrowed.shutdown(socket.SHUT_RDWR)
                 finally:
                     borrowed.detach()
 

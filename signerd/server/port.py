@@ -199,7 +199,7 @@ class Port(grpc.GenericRpcHandler):
     def _wasted(self, call: Call, peer: str, count: int = 1) -> None:
         wasted = call.share.wasted_by_tasks if call.caller.task else call.share.wasted
         if wasted.is_empty():
-            self._connections.stall(peer)
+            self._connections.close(peer)
         else:
             wasted.take(count)
 

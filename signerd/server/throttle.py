@@ -55,8 +55,8 @@ class Share:
         self.calls = Bucket(settings.calls_per_second, settings.calls_burst)
         self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
         self.prompt_refusals = Bucket(20, 200)
-        # Calls that were refused or given up, past which connections are stalled. Its tasks have their own count, so
-        # that a worker cannot stall the connection on which its opener would close it.
+        # Calls that were refused or given up, past which connections are closed. Its tasks have their own count, so
+        # that a worker cannot cut the connection on which its opener would close it.
         self.wasted, self.wasted_by_tasks = Bucket(*_WASTED), Bucket(*_WASTED)
         self.receiving = Turns(_MESSAGES_AT_ONCE)
         self.thread = Turns(1)

@@ -3,7 +3,6 @@
 import asyncio
 import select
 import socket
-import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 from unittest import mock
@@ -137,7 +136,7 @@ def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
     assert sum(entries) + sum(refusals.due(everything=True).values()) == 86_400 // 5
 
 
-async def test_a_worker_that_heeds_no_refusal_is_stalled_and_its_opener_is_not(monkeypatch):
+async def test_a_worker_that_heeds_no_refusal_is_cut_off_and_its_opener_is_not(monkeypatch):
     monkeypatch.setattr(port, "REFUSAL_DELAY", 0)
     monkeypatch.setattr(port, "_caller_of", {"worker": WORKER, "opener": OWN}.get)
     watched = mock.Mock(connections.Connections)
@@ -150,39 +149,32 @@ async def test_a_worker_that_heeds_no_refusal_is_stalled_and_its_opener_is_not(m
 
     for count in range(100_000):
         await refused("worker")
-        if watched.stall.called:
+        if watched.close.called:
             assert count >= 1024
             break
     for _ in range(100):
         await refused("opener")
-    assert watched.stall.mock_calls == [mock.call("worker")]
+    assert watched.close.mock_calls == [mock.call("worker")]
 
 
-def test_only_stalled_surplus_and_long_silent_connections_are_closed(monkeypatch):
+def test_only_unwanted_surplus_and_long_silent_connections_are_closed(monkeypatch):
     monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
     with ExitStack() as cleanup:
         listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-        watched, ends, served = connections.Connections(listener.getsockname()[1]), {}, {}
+        watched, ends = connections.Connections(listener.getsockname()[1]), {}
         for name in ("a1", "a2", "a3", "b1", "b2", "-1", "-2", "-3"):
             ends[name] = cleanup.enter_context(socket.create_connection(listener.getsockname()))
             accepted, (host, port) = listener.accept()
-            served[name] = cleanup.enter_context(accepted)
+            cleanup.enter_context(accepted)
             if name[0] != "-":
                 watched.note(f"ipv4:{host}:{port}", name[0])
             if name == "b2":
-                watched.stall(f"ipv4:{host}:{port}")
+                watched.close(f"ipv4:{host}:{port}")
 
         def closed():
             watched.sweep()
             return [name for name, end in ends.items() if select.select([end], [], [], 0.01)[0]]
 
-        assert closed() == ["a1"]
-        for name in ("b1", "b2"):
-            ends[name].sendall(b"a call")
-        assert select.select([served["b1"], served["b2"]], [], [], 5)[0] == [served["b1"]]
-        later = time.monotonic() + connections._STALL_SECONDS
-        monkeypatch.setattr(connections, "_GRACE_SECONDS", 3600)
-        with mock.patch.object(connections, "time", mock.Mock(monotonic=lambda: later)):
-            assert closed() == ["a1", "b2"]
+        assert closed() == ["a1", "b2"]
         monkeypatch.setattr(connections, "_GRACE_SECONDS", 0)
         assert [name[0] for name in closed()] == ["a", "b", "-"]
