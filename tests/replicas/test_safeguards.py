@@ -50,6 +50,7 @@ def safeguards(text):
         (INTENT, f'{INTENT}action = "deny"', "review.intent"),
         (f'{ASK}remember = "1s"', ASK, "review.remember"),
     ],
+    ids=lambda _: "",  # the keys are random, and each test process must find the same names
 )
 def test_what_is_weaker(weaker, stricter, key):
     weaker, stricter = safeguards(weaker), safeguards(stricter)
