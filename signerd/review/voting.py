@@ -63,9 +63,12 @@ class Voting:
         # The holds that a person answered stay, or a reviewer's recovery would undo that person's no.
         shown = approval.holds if approval else {}
         findings = {tag: Finding("ask", tag, message) for tag, message in shown.items() if tag.startswith("review.")}
-        found = [finding for voter, vote in reversed(counted) if (finding := _finding(voter, vote))]
+        found: dict[str, Finding] = {}
         # Of one tag the strictest stays, and of equals the one on the policy's purpose.
-        findings |= {finding.tag: finding for finding in sorted(found, key=lambda each: each.action == "deny")}
+        for finding in filter(None, (_finding(voter, vote) for voter, vote in counted)):
+            if found.setdefault(finding.tag, finding).action != "deny" and finding.action == "deny":
+                found[finding.tag] = finding
+        findings |= found
         record = {
             "votes": [_entry(voter, vote) for voter, vote in counted],
             "context_sha256": votes.digest(request.context),
