@@ -118,7 +118,8 @@ class Port(grpc.GenericRpcHandler):
             call.share.bytes -= len(data)
 
     def _handler(self, method: Method | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        streams = method and method.streams
+        # A unary handler sends an empty message before its status, which a caller of an unknown stream would read.
+        streams = method is None or method.streams
         make = grpc.stream_stream_rpc_method_handler if streams else grpc.stream_unary_rpc_method_handler
         return make(partial(self._handle, method))
 
