@@ -39,7 +39,7 @@ CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
 # Calls a second, and at once. A higher rate would be more than a starved daemon can take up, and never be reached.
-_WASTED = 50, 1024
+_WASTED = 250, 1024
 _MAX_ENDED = 10_000
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."

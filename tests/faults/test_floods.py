@@ -110,9 +110,7 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
     for name in ("flooder", "researcher"):
         flooded.cli("unfreeze", name)
 
-    # Only a caller that has ignored over a thousand refusals has its connection closed.
-    closed = {"UNAVAILABLE"} if flood.outcomes["RESOURCE_EXHAUSTED"] > 1024 else set()
-    assert set(+flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED", *closed}
+    assert set(+flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED"}
     assert peak_memory(flooded) < 400 * MB
     added = [entry for entry in flooded.journal()[entries:] if entry.get("agent") == "flooder"]
     kinds = [entry["kind"] for entry in added]
@@ -152,7 +150,8 @@ def test_long_texts_do_not_multiply_what_a_denied_agent_adds_to_the_journal(floo
     long = {"reason": face * 2000, "labels": {str(number): face * 256 for number in range(16)}}
     with channel(flooded, "flooder") as opened:
         for number in range(UNPAID_BURST):
-            price = {"header": challenge(1, STRANGER)}
+            # Over the cap: the floods above have used up this agent's burst of payee.changed.
+            price = {"header": challenge(2_000_000)}
             request = pb.AuthorizeRequest(request_id=f"long-{number}", url=SHOP, challenge=price, **long)
             SignerStub(opened).Authorize.future(request, timeout=120).code()
     added = sum(len(json.dumps(entry)) for entry in flooded.journal()[entries:])
