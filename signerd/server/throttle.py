@@ -38,7 +38,7 @@ _TIME_BURST, _MAX_DEBT = 0.25, 2.0
 CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
-# Calls a second, and at once. A higher rate would be more than a starved daemon can take up, and never be reached.
+# Calls a second, and at once. One connection that waits for its delayed refusals stays below this rate.
 _WASTED = 250, 1024
 _MAX_ENDED = 10_000
 

@@ -26,7 +26,9 @@ _ANSWERS: dict[grpc.StatusCode, type[errors.SignerError]] = {
     grpc.StatusCode.NOT_FOUND: errors.NotFound,
 }
 # gRPC gives its own failures the same code as the daemon's, so only its words tell them apart.
-_UNREACHED = re.compile(r"GOAWAY|failed to connect|socket closed|connection reset|broken pipe|errors resolving", re.IGNORECASE)
+_UNREACHED = re.compile(
+    r"GOAWAY|failed to connect|socket closed|connection reset|broken pipe|errors resolving", re.IGNORECASE
+)
 # Longer than the longest pause between two attempts to reconnect.
 _RECONNECT_SECONDS = 2.0
 
