@@ -140,7 +140,7 @@ async def test_a_worker_that_heeds_no_refusal_is_cut_off_and_its_opener_is_not(m
     monkeypatch.setattr(port, "REFUSAL_DELAY", 0)
     monkeypatch.setattr(port, "_caller_of", {"worker": WORKER, "opener": OWN}.get)
     watched = mock.Mock(connections.Connections)
-    handle = port.Port(Throttle(ThrottleSettings()), Refusals(), watched, None)._handler(None).stream_unary
+    handle = port.Port(Throttle(ThrottleSettings()), Refusals(), watched, None)._handler(None).stream_stream
 
     async def refused(name):
         context = SimpleNamespace(auth_context=lambda: {"x509_pem_cert": [name]}, peer=lambda: name)
