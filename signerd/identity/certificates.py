@@ -45,12 +45,12 @@ def fingerprint(pem: bytes) -> str:
     return x509.load_pem_x509_certificate(pem).fingerprint(hashes.SHA256()).hex()
 
 
-def caller_of(pem: bytes) -> Caller:
+def caller_of(der: bytes) -> Caller:
     """For a certificate that TLS has verified. A task's says whose it is, so that the store need not keep it."""
-    certificate = x509.load_pem_x509_certificate(pem)
+    certificate = x509.load_der_x509_certificate(der)
     if units := certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME):
         return Caller(**dict(str(unit.value).split(" ") for unit in units))
-    return Caller(fingerprint(pem))
+    return Caller(certificate.fingerprint(hashes.SHA256()).hex())
 
 
 class Authority:

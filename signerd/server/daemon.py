@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TypeVar
 
-import grpc
 import structlog
 
 from policy.verdict import Denial
@@ -25,15 +24,17 @@ from signerd.identity.certificates import Authority
 from signerd.notify.background import notifying
 from signerd.payees import price_watch
 from signerd.review.voting import reviewer_for
-from signerd.server import port, standard_services, systemd, upkeep
-from signerd.server.connections import Connections
+from signerd.server import standard_services, systemd, upkeep
 from signerd.server.health import Health
+from signerd.server.listener import Listener, bind
 from signerd.server.metrics import Metrics
 from signerd.server.monitoring import MonitoringPort
+from signerd.server.port import Port
 from signerd.server.refusals import Refusals, journal_refusals
 from signerd.server.service import SERVICE, SignerService
 from signerd.server.task_calls import TaskCalls
 from signerd.server.throttle import Throttle
+from signerd.server.tls import server_context
 from signerd.server.waiting import wait_for_store
 from signerd.server.work import Work
 from signerd.settings.section import split_endpoint
@@ -68,10 +69,9 @@ class SignerDaemon:
         self._trouble: dict[str, str | None] = {}
         self._refusals = Refusals()
         self._metrics = Metrics(self._gate, self._refusals, self._trouble, self._authority.expires)
-        self._connections = Connections(split_endpoint(self._settings.listen)[1])
-        throttle = Throttle(self._settings.throttle)
-        self._port = port.Port(throttle, self._refusals, self._connections, self._store.database)
-        work = Work(self._gate, throttle)
+        self._throttle = Throttle(self._settings.throttle)
+        self._port = Port(self._throttle, self._refusals, self._store.database)
+        work = Work(self._gate, self._throttle)
         task_calls = TaskCalls(self._gate.writer, work, self._authority, lambda: self._endpoints)
         self._service = SignerService(self._gate, self._port, work, task_calls, self._on_answer)
         self._writing: asyncio.Task[None] | None = None
@@ -83,7 +83,7 @@ class SignerDaemon:
         # Both ports come first: a second daemon must fail before it takes the first one's place in the store.
         server = self._bind(self._authority)
         monitoring = MonitoringPort(self._home, self._metrics.registry, self._health)
-        tasks = [asyncio.create_task(self._health.tick()), asyncio.create_task(self._connections.watch())]
+        tasks = [asyncio.create_task(self._health.tick())]
         lifetime = AsyncExitStack()
         try:
             self._announce(lifetime)
@@ -112,24 +112,20 @@ class SignerDaemon:
         except SignerdError as error:
             log.warning(str(error))
 
-    def _bind(self, authority: Authority) -> grpc.aio.Server:
+    def _bind(self, authority: Authority) -> Listener:
         issued = authority.for_server(split_endpoint(endpoint)[0] for endpoint in self._settings.endpoints)
-        credentials = grpc.ssl_server_credentials(
-            [(issued.key.encode(), issued.certificate.encode())], authority.pem.encode(), require_client_auth=True
-        )
         self._port.add(SERVICE, self._service.methods())
         standard_services.add(self._port, self._health)
-        server = grpc.aio.server(handlers=[self._port], options=port.OPTIONS)
         try:
-            server.add_secure_port(self._settings.listen, credentials)
-        except RuntimeError as error:
+            sockets = bind(self._settings.listen)
+        except OSError as error:
             raise SignerdError(
                 f"Cannot listen on {self._settings.listen}: the port is in use, perhaps by another signerd, or the "
                 f"address is not this host's. Change `listen` in {self._home.settings_file}."
             ) from error
-        return server
+        return Listener(sockets, server_context(issued, authority.pem), self._throttle, self._port.answer)
 
-    async def _serve(self, server: grpc.aio.Server) -> None:
+    async def _serve(self, server: Listener) -> None:
         await self._beat()
         await server.start()
         self._health.set("starting", False)
@@ -243,7 +239,7 @@ class SignerDaemon:
         else:
             self._report(part, f"It failed with {type(error).__name__}, and will be tried again.", error)
 
-    async def _drain(self, server: grpc.aio.Server) -> None:
+    async def _drain(self, server: Listener) -> None:
         systemd.notify("STOPPING=1")
         self._service.closing = True
         self._health.set("stopping", True)

@@ -58,7 +58,7 @@ class SignerService:
 
         return {
             "Authorize": Method(pb.AuthorizeRequest, for_agent(self._authorize), writes=True),
-            "AuthorizeMany": Method(pb.AuthorizeManyRequest, self._authorize_many, streams=True, writes=True),
+            "AuthorizeMany": Method(pb.AuthorizeManyRequest, self._authorize_many, writes=True),
             "Inspect": Method(pb.InspectRequest, for_agent(self._inspect)),
             "WaitForApproval": Method(pb.WaitForApprovalRequest, for_agent(self._wait_for_approval)),
             "ReportSettlement": Method(pb.ReportSettlementRequest, for_agent(self._report_settlement), writes=True),
@@ -111,7 +111,7 @@ class SignerService:
             try:
                 while waiting:
                     done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-                    await self._port.send(call, pb.AuthorizeManyResponse(outcomes=[task.result() for task in done]))
+                    await call.send(pb.AuthorizeManyResponse(outcomes=[task.result() for task in done]))
             finally:
                 for task in waiting:
                     task.cancel()

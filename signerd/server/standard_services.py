@@ -34,7 +34,7 @@ def add(port: Port, health: Health) -> None:
         while True:
             change = health.next_change()
             if (now := status(asked)) != sent:
-                await port.send(call, sent := now)
+                await call.send(sent := now)
             await change.wait()
 
     async def reflect(asked: reflection_pb2.ServerReflectionRequest, call: Call) -> None:
@@ -42,8 +42,8 @@ def add(port: Port, health: Health) -> None:
             yield asked
 
         async for answer in reflector.ServerReflectionInfo(alone(), None):
-            await port.send(call, answer)
+            await call.send(answer)
 
-    port.add(_HEALTH, {"Check": Method(_Asked, check), "Watch": Method(_Asked, watch, streams=True)})
-    conversation = Method(reflection_pb2.ServerReflectionRequest, reflect, streams=True, converses=True)
+    port.add(_HEALTH, {"Check": Method(_Asked, check), "Watch": Method(_Asked, watch)})
+    conversation = Method(reflection_pb2.ServerReflectionRequest, reflect, converses=True)
     port.add(reflection.SERVICE_NAME, {"ServerReflectionInfo": conversation})

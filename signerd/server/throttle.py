@@ -7,6 +7,7 @@ message is read. An agent's `Lane` within it keeps a gateway's agents from using
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +17,7 @@ from signerd.errors import Throttled
 from signerd.gate.turns import Turns
 from signerd.identity.caller import Caller
 from signerd.server.buckets import Bucket
+from signerd.server.pace import Pace
 from signerd.settings.throttle import ThrottleSettings
 
 T = TypeVar("T")
@@ -34,12 +36,10 @@ _BYTES_PER_PLACE, _BYTES_PER_CALL = 8192, 4096
 _MESSAGES_AT_ONCE = 4
 # In seconds of the daemon's work: what may be had at once, and the debt past which calls are refused, not delayed.
 _TIME_BURST, _MAX_DEBT = 0.25, 2.0
-# What gRPC and the event loop spend on a call, which no timer here sees.
+# What the event loop spends on a call and its answer, which no timer here sees.
 CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
-# Calls a second, and at once. One connection that waits for its delayed refusals stays below this rate.
-_WASTED = 250, 1024
 _MAX_ENDED = 10_000
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
@@ -55,9 +55,6 @@ class Share:
         self.calls = Bucket(settings.calls_per_second, settings.calls_burst)
         self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
         self.prompt_refusals = Bucket(20, 200)
-        # Calls that were refused or given up, past which connections are closed. Its tasks have their own count, so
-        # that a worker cannot cut the connection on which its opener would close it.
-        self.wasted, self.wasted_by_tasks = Bucket(*_WASTED), Bucket(*_WASTED)
         self.receiving = Turns(_MESSAGES_AT_ONCE)
         self.thread = Turns(1)
         self.gate = Turns(2 * MAX_ACTIVE)
@@ -198,6 +195,7 @@ class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
         self._shares: dict[tuple[str, bool, bool, bool], Share] = {}
+        self._paces: dict[tuple[str, bool, bool], Pace] = defaultdict(Pace)
         self._ended: dict[str, None] = {}  # tasks, oldest first
         self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
 
@@ -211,6 +209,10 @@ class Throttle:
         if (share := self._shares.get(key)) is None:
             share = self._shares[key] = Share(self._settings, partial(self._is_contended, caller.credential))
         return share
+
+    def pace(self, caller: Caller) -> Pace:
+        """For the same reasons, a credential has one, its open tasks another, and its ended tasks a third."""
+        return self._paces[caller.credential, caller.task is None, caller.task in self._ended]
 
     def task_ended(self, task: str) -> None:
         self._ended[task] = None

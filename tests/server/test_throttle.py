@@ -1,17 +1,13 @@
-"""Each caller's share, the counts of refusals, and the closing of connections, with no daemon."""
+"""Each caller's share and the counts of refusals, with no daemon."""
 
 import asyncio
-import select
-import socket
-from contextlib import ExitStack
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from signerd.errors import Throttled
 from signerd.identity.caller import Caller
-from signerd.server import connections, port, throttle
+from signerd.server import throttle
 from signerd.server.refusals import Refusals
 from signerd.server.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle
 from signerd.settings.throttle import ThrottleSettings
@@ -134,47 +130,3 @@ def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
         entries += due.values()
     assert len(entries) < 1500
     assert sum(entries) + sum(refusals.due(everything=True).values()) == 86_400 // 5
-
-
-async def test_a_worker_that_heeds_no_refusal_is_cut_off_and_its_opener_is_not(monkeypatch):
-    monkeypatch.setattr(port, "REFUSAL_DELAY", 0)
-    monkeypatch.setattr(port, "_caller_of", {"worker": WORKER, "opener": OWN}.get)
-    watched = mock.Mock(connections.Connections)
-    handle = port.Port(Throttle(ThrottleSettings()), Refusals(), watched, None)._handler(None).stream_stream
-
-    async def refused(name):
-        context = SimpleNamespace(auth_context=lambda: {"x509_pem_cert": [name]}, peer=lambda: name)
-        context.set_code = context.set_details = lambda _: None
-        await handle(None, context)
-
-    for count in range(100_000):
-        await refused("worker")
-        if watched.close.called:
-            assert count >= 1024
-            break
-    for _ in range(100):
-        await refused("opener")
-    assert watched.close.mock_calls == [mock.call("worker")]
-
-
-def test_only_unwanted_surplus_and_long_silent_connections_are_closed(monkeypatch):
-    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
-    with ExitStack() as cleanup:
-        listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-        watched, ends = connections.Connections(listener.getsockname()[1]), {}
-        for name in ("a1", "a2", "a3", "b1", "b2", "-1", "-2", "-3"):
-            ends[name] = cleanup.enter_context(socket.create_connection(listener.getsockname()))
-            accepted, (host, port) = listener.accept()
-            cleanup.enter_context(accepted)
-            if name[0] != "-":
-                watched.note(f"ipv4:{host}:{port}", name[0])
-            if name == "b2":
-                watched.close(f"ipv4:{host}:{port}")
-
-        def closed():
-            watched.sweep()
-            return [name for name, end in ends.items() if select.select([end], [], [], 0.01)[0]]
-
-        assert closed() == ["a1", "b2"]
-        monkeypatch.setattr(connections, "_GRACE_SECONDS", 0)
-        assert [name[0] for name in closed()] == ["a", "b", "-"]

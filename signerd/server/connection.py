@@ -1,0 +1,125 @@
+"""One caller's connection: reads it at that caller's pace, and runs each of its calls as a task."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import NamedTuple
+
+from h2 import events
+from h2.exceptions import ProtocolError
+
+from signerd.identity.caller import Caller
+from signerd.server.http2 import Http2
+from signerd.server.pace import WASTED_SECONDS, Pace
+from signerd.server.stream import Stream
+from signerd.server.throttle import Throttle
+from signerd.server.tls import Tls
+
+Answer = Callable[[Caller, Stream], Coroutine[None, None, None]]
+
+# What is read in one turn. Even this can hold a hundred calls.
+_PIECE = 2048
+_FRAME = 16 * 1024
+
+
+class _Open(NamedTuple):
+    stream: Stream
+    task: asyncio.Task[None]
+
+
+class Connection:
+    def __init__(self, tls: Tls, caller: Caller, throttle: Throttle, answer: Answer) -> None:
+        self.http = Http2()
+        self._tls, self._caller, self._throttle, self._answer = tls, caller, throttle, answer
+        self._calls: dict[int, _Open] = {}
+        self._called_at = time.monotonic()
+        self._sending = asyncio.Lock()
+        self._window_opened = asyncio.Event()
+        self._flushing: asyncio.Handle | None = None
+        self._has_started = self._is_leaving = False
+
+    @property
+    def pace(self) -> Pace:
+        return self._throttle.pace(self._caller)
+
+    def use(self) -> tuple[bool, float]:
+        """Sorts first the connection that would be missed least."""
+        return bool(self._calls), self._called_at
+
+    def calls(self) -> list[asyncio.Task[None]]:
+        return [each.task for each in self._calls.values()]
+
+    async def run(self) -> None:
+        """Until the caller hangs up or breaks the protocol, which cancels its calls."""
+        try:
+            with suppress(OSError, ProtocolError):
+                await self.pace.wait(self._caller.task)
+                self.http.start()
+                self._has_started = True
+                while True:
+                    self.flush_soon()
+                    await self._tls.drain()
+                    await self._tls.readable()
+                    await (pace := self.pace).wait(self._caller.task)
+                    with pace.timed():
+                        for event in self.http.receive(self._tls.read(_PIECE)):
+                            self._follow(event)
+        finally:
+            self._flush()
+            for number in list(self._calls):
+                self._give_up(number)
+
+    def leave(self) -> None:
+        """Tells the caller to make its next calls on a new connection."""
+        if self._has_started and not self._is_leaving:
+            self._flush()
+            self._tls.write(self.http.farewell())
+        self._is_leaving = True
+
+    async def send(self, stream_id: int, data: bytes) -> None:
+        unsent = memoryview(data)
+        async with self._sending:
+            while True:
+                await self._tls.drain()
+                size = min(len(unsent), _FRAME, self.http.local_flow_control_window(stream_id))
+                if size > 0:
+                    self.http.send_data(stream_id, unsent[:size])
+                    if not (unsent := unsent[size:]):
+                        self.flush_soon()
+                        return
+                self._flush()
+                if size <= 0:
+                    self._window_opened.clear()
+                    await self._window_opened.wait()
+
+    def flush_soon(self) -> None:
+        """Answers that are ready together leave together."""
+        self._flushing = self._flushing or asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flushing = None
+        self._tls.write(self.http.data_to_send())
+
+    def _follow(self, event: events.Event) -> None:
+        match event:
+            case events.RequestReceived() if not self._is_leaving:
+                self._open(event.stream_id, Stream(self, event.stream_id, dict(event.headers)))
+            case events.DataReceived() if call := self._calls.get(event.stream_id):
+                call.stream.arrived(event.data, event.flow_controlled_length)
+            case events.StreamEnded() if call := self._calls.get(event.stream_id):
+                call.stream.ended()
+            case events.StreamReset():
+                self._give_up(event.stream_id)
+            case events.WindowUpdated() | events.RemoteSettingsChanged():
+                self._window_opened.set()
+
+    def _open(self, number: int, stream: Stream) -> None:
+        self._called_at = time.monotonic()
+        task = asyncio.create_task(self._answer(self._caller, stream))
+        task.add_done_callback(lambda _: self._calls.pop(number, None))
+        self._calls[number] = _Open(stream, task)
+
+    def _give_up(self, number: int) -> None:
+        if (call := self._calls.pop(number, None)) and call.task.cancel():
+            self.pace.charge(WASTED_SECONDS)

@@ -1,0 +1,59 @@
+"""The h2 library's state of one connection, with what it keeps in memory bounded."""
+
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.events import Event, SettingsAcknowledged
+from h2.exceptions import DenialOfServiceError
+from h2.settings import SettingCodes, Settings
+from hyperframe.frame import Frame, GoAwayFrame
+
+# A caller with more calls than this waits for a free stream.
+MAX_STREAMS = 512
+# How much of its message a call may send unasked.
+STREAM_WINDOW = 16 * 1024
+
+_CONNECTION_WINDOW = 2**29
+# h2 keeps a frame of up to 16 MB, or 1 MB of headers, before it looks at the size. It allows 64 KB of headers.
+_MAX_UNFINISHED = 96 * 1024
+_CONFIG = H2Configuration(
+    client_side=False,
+    validate_inbound_headers=False,
+    normalize_inbound_headers=False,
+    validate_outbound_headers=False,
+    normalize_outbound_headers=False,
+)
+
+
+class Http2(H2Connection):
+    MAX_CLOSED_STREAMS = 256
+
+    def __init__(self) -> None:
+        super().__init__(_CONFIG)
+        self.local_settings = Settings(client=False, initial_values={SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS})
+        self._is_acknowledged = False
+        self._unfinished = 0
+
+    def start(self) -> None:
+        self.initiate_connection()
+        self.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: STREAM_WINDOW})
+
+    def receive(self, data: bytes) -> list[Event]:
+        """Raises h2's ProtocolError."""
+        self._unfinished += len(data)
+        events = self.receive_data(data)
+        if self._unfinished > _MAX_UNFINISHED:
+            raise DenialOfServiceError("A frame or a block of headers is too long.")
+        # Streams' windows bound the memory, but only once the caller has accepted their size.
+        self._is_acknowledged = self._is_acknowledged or any(isinstance(each, SettingsAcknowledged) for each in events)
+        if self._is_acknowledged and self.inbound_flow_control_window < _CONNECTION_WINDOW:
+            self.increment_flow_control_window(_CONNECTION_WINDOW)
+        return events
+
+    def farewell(self) -> bytes:
+        """A GOAWAY that lets the calls under way finish. After `close_connection`, h2 would send nothing more."""
+        return GoAwayFrame(last_stream_id=self.highest_inbound_stream_id).serialize()
+
+    def _receive_frame(self, frame: Frame) -> list[Event]:
+        self._unfinished = 0
+        # Node's client says this when it is closed, and still awaits its answers. h2 would send none.
+        return [] if isinstance(frame, GoAwayFrame) else super()._receive_frame(frame)

@@ -1,0 +1,118 @@
+"""One gRPC call on an HTTP/2 stream: its messages, which are read only when asked for, and its status."""
+
+import asyncio
+import re
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Protocol
+from urllib.parse import quote
+
+from signerd.errors import SignerdError, Throttled
+from signerd.server.http2 import STREAM_WINDOW, Http2
+from signerd.server.pace import Pace
+
+MAX_MESSAGE = 1024 * 1024
+
+_PREFIX = struct.Struct(">?I")  # whether a message is compressed, and its size
+_HEADERS = (b":status", b"200"), (b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"deflate,gzip")
+_TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
+_SECONDS_IN = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_GZIP_OR_DEFLATE = zlib.MAX_WBITS + 32
+_TOO_LARGE = "The call's message is over 1 MB."
+
+
+class Carrier(Protocol):
+    """What a stream needs of its connection."""
+
+    http: Http2
+
+    @property
+    def pace(self) -> Pace: ...
+
+    async def send(self, stream_id: int, data: bytes) -> None: ...
+
+    def flush_soon(self) -> None: ...
+
+
+class Stream:
+    def __init__(self, carrier: Carrier, number: int, headers: Mapping[bytes, bytes]) -> None:
+        self.method = headers.get(b":path", b"")[:200].decode("latin-1")
+        timeout = _TIMEOUT.fullmatch(headers.get(b"grpc-timeout", b""))
+        self.seconds = int(timeout[1]) * _SECONDS_IN[timeout[2]] if timeout else None  # that its caller will wait
+        self._carrier, self._number = carrier, number
+        self._unread: bytearray | None = bytearray()
+        self._window = STREAM_WINDOW
+        self._arrived = asyncio.Event()
+        self._has_ended = self._has_answered = False
+
+    def arrived(self, data: bytes, window_used: int) -> None:
+        if self._unread is not None:
+            self._unread += data
+        self._window -= window_used
+        self._arrived.set()
+
+    def ended(self) -> None:
+        self._has_ended = True
+        self._arrived.set()
+
+    def discard(self) -> None:
+        """Nothing more will be read."""
+        self._unread = None
+
+    async def read(self) -> bytes | None:
+        """The caller's next message, or None if it has sent its last."""
+        if (prefix := await self._take(_PREFIX.size)) is None:
+            return None
+        is_compressed, size = _PREFIX.unpack(prefix)
+        if size > MAX_MESSAGE:
+            raise Throttled(_TOO_LARGE)
+        if (data := await self._take(size)) is None:
+            raise SignerdError("The call's message is cut short.")
+        if not is_compressed:
+            return data
+        with self._carrier.pace.timed():
+            return _decompressed(data)
+
+    async def write(self, data: bytes) -> None:
+        """Returns once the caller has room for all of it."""
+        if not self._has_answered:
+            self._has_answered = True
+            self._carrier.http.send_headers(self._number, _HEADERS)
+        await self._carrier.send(self._number, _PREFIX.pack(False, len(data)) + data)
+
+    def finish(self, status: int = 0, details: str = "") -> None:
+        headers = [*(() if self._has_answered else _HEADERS), (b"grpc-status", b"%d" % status)]
+        if details:
+            headers.append((b"grpc-message", quote(details.strip(), safe=" ", errors="replace").encode()))
+        self._carrier.http.send_headers(self._number, headers, end_stream=True)
+        if not self._has_ended:
+            self._carrier.http.reset_stream(self._number)  # with no error, it tells the caller to stop sending
+        self._carrier.flush_soon()
+
+    async def _take(self, size: int) -> bytes | None:
+        assert self._unread is not None
+        while (missing := size - len(self._unread)) > 0:
+            if self._has_ended:
+                return None
+            if missing > self._window:
+                self._carrier.http.increment_flow_control_window(missing - self._window + STREAM_WINDOW, self._number)
+                self._window = missing + STREAM_WINDOW
+                self._carrier.flush_soon()
+            self._arrived.clear()
+            await self._arrived.wait()
+        taken, self._unread = bytes(self._unread[:size]), self._unread[size:]
+        return taken
+
+
+def _decompressed(data: bytes) -> bytes:
+    reader = zlib.decompressobj(_GZIP_OR_DEFLATE)
+    try:
+        message = reader.decompress(data, MAX_MESSAGE + 1)
+    except zlib.error:
+        message = b""
+    if len(message) > MAX_MESSAGE:
+        raise Throttled(_TOO_LARGE)
+    if not reader.eof:
+        raise SignerdError("The call's message is marked as compressed, but is neither gzip nor deflate.")
+    return message

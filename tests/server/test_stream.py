@@ -1,0 +1,165 @@
+"""gRPC's wire format on the agents' port, from grpcio's client and from one that breaks the rules."""
+
+import asyncio
+import gzip
+import random
+import struct
+
+import grpc
+import pytest
+from h2 import events
+from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame
+
+from signerd.identity.caller import Caller
+from signerd.server.http2 import MAX_STREAMS, STREAM_WINDOW
+from signerd.server.stream import MAX_MESSAGE
+from tests.support.port import EchoPort, framed, until
+
+LARGEST = MAX_MESSAGE - 4  # the rest is protobuf's
+
+
+@pytest.fixture
+async def echo(tmp_path, caplog):
+    async with EchoPort(tmp_path) as running:
+        yield running
+    assert not caplog.get_records("call")
+
+
+@pytest.mark.parametrize("compression", grpc.Compression, ids=lambda each: each.name)
+async def test_messages_of_every_size_up_to_the_limit_arrive_whole(echo, compression):
+    call, noise = echo.client(echo.credential()), random.Random(1).randbytes(LARGEST // 4) * 4
+    values = [noise[:size] for size in (0, 1, STREAM_WINDOW - 8, STREAM_WINDOW, 70_000, LARGEST)]
+    assert await asyncio.gather(*(call("Echo", value, compression=compression) for value in values)) == values
+    with pytest.raises(grpc.aio.AioRpcError) as raised:
+        await call("Echo", bytes(LARGEST + 1), compression=compression)
+    assert raised.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert await call("Echo", b"still there") == b"still there"
+
+
+async def test_more_calls_than_a_connection_has_streams_wait_and_are_all_answered(echo):
+    call, values = echo.client(echo.credential()), [b"%d" % number for number in range(MAX_STREAMS + 100)]
+    answers = asyncio.gather(*(call("Hold", value) for value in values))
+    await until(lambda: len(echo.heard) >= MAX_STREAMS)
+    echo.release.set()
+    assert await answers == values
+
+
+async def test_an_errors_words_stay_text(echo):
+    words = "100% sûr\r\ngrpc-status: 0 \U0001f600"
+    with pytest.raises(grpc.aio.AioRpcError) as raised:
+        await echo.client(echo.credential())("Fail", words.encode())
+    assert (raised.value.code(), raised.value.details()) == (grpc.StatusCode.NOT_FOUND, words)
+
+
+def compressed(data):
+    return struct.pack(">?I", True, len(data)) + data
+
+
+@pytest.mark.parametrize(
+    ("method", "data", "status", "words"),
+    [
+        ("Unknown", framed(), "UNIMPLEMENTED", "no such call"),
+        ("Echo", b"", "INVALID_ARGUMENT", "no message"),
+        ("Echo", framed(b"whole")[:-1], "INVALID_ARGUMENT", "cut short"),
+        ("Echo", struct.pack(">?I", False, 1) + b"\xff", "INVALID_ARGUMENT", "not a BytesValue"),
+        ("Echo", struct.pack(">?I", False, 2**32 - 1), "RESOURCE_EXHAUSTED", "over 1 MB"),
+        ("Echo", compressed(b"snappy"), "INVALID_ARGUMENT", "neither gzip nor deflate"),
+        ("Echo", compressed(gzip.compress(b"", mtime=0)[:-2]), "INVALID_ARGUMENT", "neither gzip nor deflate"),
+        ("Echo", compressed(gzip.compress(bytes(10 * MAX_MESSAGE), mtime=0)), "RESOURCE_EXHAUSTED", "over 1 MB"),
+    ],
+    ids=["method", "empty", "short", "garbled", "huge", "snappy", "half gzip", "bomb"],
+)
+async def test_a_bad_call_is_refused_by_its_cause(echo, method, data, status, words):
+    caller = await echo.raw(echo.credential())
+    code, details = await caller.status(caller.call(method, data))
+    assert (code, words in details, echo.heard) == (status, True, [])
+
+
+async def test_only_a_few_large_messages_are_asked_for_at_once(echo):
+    caller = await echo.raw(echo.credential())
+    numbers = [caller.call("Echo", struct.pack(">?I", False, MAX_MESSAGE), end=False) for _ in range(100)]
+    await caller.ping(), await caller.ping()
+    windows = [caller.http.local_flow_control_window(number) for number in numbers]
+    assert [window > STREAM_WINDOW for window in windows] == [True] * 4 + [False] * 96
+
+
+async def test_an_answer_that_is_left_unread_counts_against_its_caller_until_it_hangs_up(echo):
+    caller = await echo.raw(own := echo.credential())
+    share = echo.throttle.share(Caller(own.fingerprint), stops=False)
+    for _ in range(10):
+        caller.call("Echo", framed(bytes(16_000)))
+    await until(lambda: len(echo.heard) == 10)
+    await caller.ping()
+    # HTTP/2 starts with room for four of them.
+    assert (share.open, share.bytes > 6 * 16_000) == (6, True)
+    caller.writer.transport.abort()
+    await until(lambda: (share.open, share.bytes) == (0, 0))
+
+
+async def test_a_call_is_cancelled_when_its_caller_gives_up_or_hangs_up(echo):
+    caller = await echo.raw(echo.credential())
+    first, _ = caller.call("Hold", framed(b"reset")), caller.call("Hold", framed(b"cut"))
+    await until(lambda: len(echo.heard) == 2)
+    caller.http.reset_stream(first)
+    await caller.ping()
+    assert echo.cancelled == [b"reset"]
+    caller.writer.transport.abort()
+    await until(lambda: echo.cancelled == [b"reset", b"cut"])
+
+
+async def test_a_call_ends_at_its_deadline_though_its_caller_says_nothing(echo):
+    caller = await echo.raw(echo.credential())
+    timeouts = "1H", "1M", "60S", "60000m", "60000000u", "soon", "20m"
+    *patient, hasty = (caller.call("Hold", headers=[("grpc-timeout", each)]) for each in timeouts)
+    assert (await caller.status(hasty))[0] == "DEADLINE_EXCEEDED"
+    echo.release.set()
+    assert {await caller.status(number) for number in patient} == {("OK", "")}
+
+
+async def test_a_caller_that_says_goodbye_still_gets_its_answers(echo):
+    caller = await echo.raw(echo.credential())
+    number = caller.call("Hold")
+    caller.writer.write(GoAwayFrame().serialize())
+    await caller.ping()
+    echo.release.set()
+    assert await caller.status(number) == ("OK", "")
+
+
+ENDLESS = {
+    "frame": b"\xff\xff\xff\x00\x00\x00\x00\x00\x01" + bytes(120_000),
+    "headers": HeadersFrame(1, bytes(16_000)).serialize() + ContinuationFrame(1, bytes(16_000)).serialize() * 7,
+}
+
+
+@pytest.mark.parametrize("kind", ENDLESS)
+async def test_what_never_ends_is_not_kept(echo, kind):
+    caller = await echo.raw(echo.credential())
+    caller.writer.write(ENDLESS[kind])
+    assert (await asyncio.wait([caller.listening], timeout=10))[0]
+
+
+async def test_a_caller_that_ignores_the_size_of_windows_gets_no_room_for_more(echo):
+    caller = await echo.raw(echo.credential(), listens=False)
+    caller.flush = lambda: None  # so it acknowledges nothing
+    caller.http.ping(b"12345678")
+    caller.writer.write(caller.http.data_to_send())
+    listening = asyncio.create_task(caller.listen())
+    await until(lambda: caller.seen(events.PingAckReceived))
+    listening.cancel()
+    assert caller.http.outbound_flow_control_window == 65_535
+
+
+async def test_garbled_frames_raise_nothing_and_harm_no_other_caller(echo):
+    chance, other = random.Random(2), echo.client(echo.credential())
+    for _ in range(60):
+        caller = await echo.raw(echo.credential())
+        caller.flush = lambda: None
+        numbers = [caller.call(chance.choice(["Echo", "Hold", "Fail"]), end=chance.random() < 0.7) for _ in range(4)]
+        caller.http.increment_flow_control_window(1, numbers[0])
+        caller.http.reset_stream(numbers[1])
+        data = bytearray(caller.http.data_to_send())
+        for _ in range(chance.randint(1, 3)):
+            data[chance.randrange(len(data))] = chance.choice([0, 1, 3, 5, 9, chance.randrange(256)])
+        caller.listening.cancel()
+        caller.writer.write(data)
+        assert await other("Echo", b"served") == b"served"
