@@ -13,4 +13,4 @@ class ThrottleSettings(Section):
     unpaid_per_second: float = Field(20, gt=0, le=10**9)
     unpaid_burst: int = Field(2000, ge=1, le=10**9)
     # The part of the daemon's time that one credential gets for calls that pay nothing, while another is calling too.
-    time_share: float = Field(0.5, ge=0.01, le=1)
+    time_share: float = Field(0.25, ge=0.01, le=1)

@@ -31,9 +31,9 @@ _numbers = itertools.count()
 class Flood:
     """Keeps `width` calls open on one connection, and heeds no refusal."""
 
-    def __init__(self, signer, width, pay_to=PAYEE, body=b""):
+    def __init__(self, signer, width, pay_to=PAYEE, body=b"", deadline=120):
         self.outcomes, self.received = Counter(), []
-        self._challenge = {"header": challenge(1, pay_to), "body": body}
+        self._challenge, self._deadline = {"header": challenge(1, pay_to), "body": body}, deadline
         self._room, self._width, self.stopping = threading.Semaphore(width), width, False
         self._thread = threading.Thread(target=self._run, args=[signer])
 
@@ -51,7 +51,8 @@ class Flood:
             while self._room.acquire() and not self.stopping:
                 name = f"flood-{next(_numbers)}"
                 request = pb.AuthorizeRequest(request_id=name, url=f"{SHOP}/{name}", challenge=self._challenge)
-                authorize.future(request, timeout=120).add_done_callback(lambda call, name=name: self._end(call, name))
+                call = authorize.future(request, timeout=self._deadline)
+                call.add_done_callback(lambda call, name=name: self._end(call, name))
             for _ in range(self._width - 1):
                 self._room.acquire()
 
@@ -86,8 +87,9 @@ def peak_memory(signer):
         (600, {"pay_to": STRANGER}, "RESOURCE_EXHAUSTED"),
         (300, {"body": b"[" * (MB - 4096)}, "RESOURCE_EXHAUSTED"),
         (300, {"body": b"[" * (2 * MB)}, "RESOURCE_EXHAUSTED"),
+        (64, {"deadline": 0.02}, "DEADLINE_EXCEEDED"),
     ],
-    ids=["valid", "denied", "just under the size limit", "over the size limit"],
+    ids=["valid", "denied", "just under the size limit", "over the size limit", "short deadlines"],
 )
 def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(flooded, commit, width, options, expected):
     # A credential of its own is a throttle of its own.
@@ -110,7 +112,7 @@ def test_a_flood_starves_neither_another_agent_nor_freeze_and_fills_nothing(floo
     for name in ("flooder", "researcher"):
         flooded.cli("unfreeze", name)
 
-    assert set(+flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED"}
+    assert set(+flood.outcomes) <= {"signed", "denied", "RESOURCE_EXHAUSTED", expected}
     assert peak_memory(flooded) < 400 * MB
     added = [entry for entry in flooded.journal()[entries:] if entry.get("agent") == "flooder"]
     kinds = [entry["kind"] for entry in added]

@@ -219,7 +219,7 @@ def test_a_call_that_is_unknown_empty_or_not_protobuf_is_refused(credential):
     with channel(**credential) as opened:
         assert status_of(opened.unary_unary("/signerd.v1.Signer/Unfreeze"), b"")[0] == "UNIMPLEMENTED"
         assert status_of(opened.unary_unary("/signerd.v1.Signer/Authorize"), b"\xff")[0] == "INVALID_ARGUMENT"
-        assert status_of(opened.stream_unary("/signerd.v1.Signer/Authorize"), iter([]))[0] == "RESOURCE_EXHAUSTED"
+        assert status_of(opened.stream_unary("/signerd.v1.Signer/Authorize"), iter([]))[0] == "INVALID_ARGUMENT"
 
 
 def test_inspect_signs_reserves_and_queues_nothing(signer):
