@@ -31,7 +31,7 @@ class _Open(NamedTuple):
 class Connection:
     def __init__(self, tls: Tls, caller: Caller, throttle: Throttle, answer: Answer) -> None:
         self.http = Http2()
-        self._tls, self._caller, self._throttle, self._answer = tls, caller, throttle, answer
+        self._tls, self.caller, self._throttle, self._answer = tls, caller, throttle, answer
         self._calls: dict[int, _Open] = {}
         self._called_at = time.monotonic()
         self._sending = asyncio.Lock()
@@ -41,7 +41,7 @@ class Connection:
 
     @property
     def pace(self) -> Pace:
-        return self._throttle.pace(self._caller)
+        return self._throttle.pace(self.caller)
 
     def use(self) -> tuple[bool, float]:
         """Sorts first the connection that would be missed least."""
@@ -54,14 +54,16 @@ class Connection:
         """Until the caller hangs up or breaks the protocol, which cancels its calls."""
         try:
             with suppress(OSError, ProtocolError):
-                await self.pace.wait(self._caller.task)
+                await self.pace.wait(self.caller.task)
+                if self._is_leaving:
+                    return
                 self.http.start()
                 self._has_started = True
                 while True:
                     self.flush_soon()
                     await self._tls.drain()
                     await self._tls.readable()
-                    await (pace := self.pace).wait(self._caller.task)
+                    await (pace := self.pace).wait(self.caller.task)
                     with pace.timed():
                         for event in self.http.receive(self._tls.read(_PIECE)):
                             self._follow(event)
@@ -77,21 +79,20 @@ class Connection:
             self._tls.write(self.http.farewell())
         self._is_leaving = True
 
-    async def send(self, stream_id: int, data: bytes) -> None:
-        unsent = memoryview(data)
+    async def send(self, stream_id: int, data: memoryview) -> int:
+        """Waits for room on the connection, and returns how much went. None does while the stream has no room."""
         async with self._sending:
-            while True:
-                await self._tls.drain()
-                size = min(len(unsent), _FRAME, self.http.local_flow_control_window(stream_id))
-                if size > 0:
-                    self.http.send_data(stream_id, unsent[:size])
-                    if not (unsent := unsent[size:]):
-                        self.flush_soon()
-                        return
+            await self._tls.drain()
+            while self.http.outbound_flow_control_window <= 0:
+                self._window_opened.clear()
+                await self._window_opened.wait()
+            if size := max(0, min(len(data), _FRAME, self.http.local_flow_control_window(stream_id))):
+                self.http.send_data(stream_id, data[:size])
+            if size < len(data):
                 self._flush()
-                if size <= 0:
-                    self._window_opened.clear()
-                    await self._window_opened.wait()
+            else:
+                self.flush_soon()
+            return size
 
     def flush_soon(self) -> None:
         """Answers that are ready together leave together."""
@@ -111,12 +112,17 @@ class Connection:
                 call.stream.ended()
             case events.StreamReset():
                 self._give_up(event.stream_id)
-            case events.WindowUpdated() | events.RemoteSettingsChanged():
+            case events.WindowUpdated(stream_id=0):
                 self._window_opened.set()
+            case events.WindowUpdated() if call := self._calls.get(event.stream_id):
+                call.stream.widened()
+            case events.RemoteSettingsChanged() if event.changed_settings:
+                for each in self._calls.values():
+                    each.stream.widened()
 
     def _open(self, number: int, stream: Stream) -> None:
         self._called_at = time.monotonic()
-        task = asyncio.create_task(self._answer(self._caller, stream))
+        task = asyncio.create_task(self._answer(self.caller, stream))
         task.add_done_callback(lambda _: self._calls.pop(number, None))
         self._calls[number] = _Open(stream, task)
 

@@ -2,10 +2,10 @@
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
-from h2.events import Event, SettingsAcknowledged
+from h2.events import Event
 from h2.exceptions import DenialOfServiceError
 from h2.settings import SettingCodes, Settings
-from hyperframe.frame import Frame, GoAwayFrame
+from hyperframe.frame import Frame, GoAwayFrame, SettingsFrame
 
 # A caller with more calls than this waits for a free stream.
 MAX_STREAMS = 512
@@ -15,6 +15,7 @@ STREAM_WINDOW = 16 * 1024
 _CONNECTION_WINDOW = 2**29
 # h2 keeps a frame of up to 16 MB, or 1 MB of headers, before it looks at the size. It allows 64 KB of headers.
 _MAX_UNFINISHED = 96 * 1024
+_HEEDED = SettingCodes.HEADER_TABLE_SIZE, SettingCodes.INITIAL_WINDOW_SIZE
 _CONFIG = H2Configuration(
     client_side=False,
     validate_inbound_headers=False,
@@ -34,8 +35,8 @@ class Http2(H2Connection):
         self._unfinished = 0
 
     def start(self) -> None:
-        self.initiate_connection()
-        self.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: STREAM_WINDOW})
+        """In one frame: h2 takes the first acknowledgement to cover all the settings that it has sent."""
+        self.update_settings({**self.local_settings, SettingCodes.INITIAL_WINDOW_SIZE: STREAM_WINDOW})
 
     def receive(self, data: bytes) -> list[Event]:
         """Raises h2's ProtocolError."""
@@ -44,7 +45,6 @@ class Http2(H2Connection):
         if self._unfinished > _MAX_UNFINISHED:
             raise DenialOfServiceError("A frame or a block of headers is too long.")
         # Streams' windows bound the memory, but only once the caller has accepted their size.
-        self._is_acknowledged = self._is_acknowledged or any(isinstance(each, SettingsAcknowledged) for each in events)
         if self._is_acknowledged and self.inbound_flow_control_window < _CONNECTION_WINDOW:
             self.increment_flow_control_window(_CONNECTION_WINDOW)
         return events
@@ -56,4 +56,19 @@ class Http2(H2Connection):
     def _receive_frame(self, frame: Frame) -> list[Event]:
         self._unfinished = 0
         # Node's client says this when it is closed, and still awaits its answers. h2 would send none.
-        return [] if isinstance(frame, GoAwayFrame) else super()._receive_frame(frame)
+        if isinstance(frame, GoAwayFrame):
+            return []
+        if not isinstance(frame, SettingsFrame):
+            return super()._receive_frame(frame)
+        # h2 would keep every unknown setting, and a table of our headers that is as large as the caller likes.
+        frame.settings = {key: value for key, value in frame.settings.items() if key in _HEEDED}
+        if frame.settings.get(SettingCodes.HEADER_TABLE_SIZE, 0) >= self.encoder.header_table_size:
+            frame.settings.pop(SettingCodes.HEADER_TABLE_SIZE, None)
+        events = super()._receive_frame(frame)
+        if "ACK" in frame.flags:
+            self._is_acknowledged = True
+            # An earlier call may rightly be past its new window, and h2 would refuse even its empty last frame.
+            for number, stream in self.streams.items():
+                if stream.open and stream.inbound_flow_control_window < 0:
+                    self.increment_flow_control_window(-stream.inbound_flow_control_window, number)
+        return events

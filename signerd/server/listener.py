@@ -8,6 +8,7 @@ import asyncio
 import errno
 import socket
 import ssl
+from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -137,7 +138,8 @@ class Listener:
         group = self._known.setdefault((caller.credential, caller.task is None), {})
         if len(group) >= MAX_CONNECTIONS:
             connection.pace.charge(_SURPLUS_SECONDS)
-            idlest = min(group, key=Connection.use)
+            held = Counter(each.caller for each in group)  # so that one task cannot push out another's
+            idlest = min(group, key=lambda each: (-held[each.caller], each.use()))
             idlest.leave()
             group.pop(idlest).cancel()
         group[connection] = task

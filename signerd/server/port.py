@@ -7,7 +7,7 @@ refused or has to wait costs a few kilobytes.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -103,10 +103,11 @@ class Port:
         except Exception as error:
             failure = _TOO_LATE if deadline.expired() else self.failure(error, call)
         stream.discard()
-        self._throttle.pace(caller).charge(WASTED_SECONDS)
+        (pace := self._throttle.pace(caller)).charge(WASTED_SECONDS)
         if failure.status is grpc.StatusCode.RESOURCE_EXHAUSTED or not method:
             await _hold_back(call.share)
-        stream.finish(failure.status.value[0], failure.details)
+        with pace.timed():  # the words may be long, and the caller's own
+            stream.finish(failure.status.value[0], failure.details)
 
     async def _serve(self, method: Method, call: Call) -> None:
         share = call.share
@@ -118,6 +119,9 @@ class Port:
                         await method.answer(message, call)
                         share.admit(method.writes)
                         share.charge(CALL_SECONDS)
+                        # One frame can hold thousands of messages, and nothing else here would let others go first.
+                        (pace := self._throttle.pace(call.caller)).charge(WASTED_SECONDS)
+                        await pace.wait(call.caller.task)
                     return
                 if (message := await self._receive(method, call)) is None:
                     raise SignerdError("The call has no message.")
@@ -129,14 +133,17 @@ class Port:
 
     async def _receive(self, method: Method, call: Call) -> Message | None:
         share = call.share
-        async with share.receiving.take(call.caller.task):
-            # Those before it may have used up what was left when it arrived.
-            share.check(method.writes)
-            try:
-                async with asyncio.timeout(_RECEIVE_SECONDS):
+        try:
+            async with asyncio.timeout(None if method.converses else _RECEIVE_SECONDS):
+                is_large = await call.stream.is_large()
+            # A small message is here already, so it need not wait behind those that may never come.
+            async with share.receiving.take(call.caller.task) if is_large else nullcontext():
+                # Those before it may have used up what was left when it arrived.
+                share.check(method.writes)
+                async with asyncio.timeout(_RECEIVE_SECONDS if is_large else None):
                     data = await call.stream.read()
-            except TimeoutError:
-                raise Throttled(f"The call's message did not arrive within {_RECEIVE_SECONDS} s.") from None
+        except TimeoutError:
+            raise Throttled(f"The call's message did not arrive within {_RECEIVE_SECONDS} s.") from None
         share.received(len(data or b""))
         if data is None:
             return None

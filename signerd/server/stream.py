@@ -19,6 +19,8 @@ _HEADERS = (b":status", b"200"), (b"content-type", b"application/grpc"), (b"grpc
 _TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
 _SECONDS_IN = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS + 32
+# What it costs to go on with an answer, for which a caller can make room one byte at a time.
+_RESUME_SECONDS = 0.0001
 _TOO_LARGE = "The call's message is over 1 MB."
 
 
@@ -30,7 +32,7 @@ class Carrier(Protocol):
     @property
     def pace(self) -> Pace: ...
 
-    async def send(self, stream_id: int, data: bytes) -> None: ...
+    async def send(self, stream_id: int, data: memoryview) -> int: ...
 
     def flush_soon(self) -> None: ...
 
@@ -43,7 +45,7 @@ class Stream:
         self._carrier, self._number = carrier, number
         self._unread: bytearray | None = bytearray()
         self._window = STREAM_WINDOW
-        self._arrived = asyncio.Event()
+        self._arrived, self._widened = asyncio.Event(), asyncio.Event()
         self._has_ended = self._has_answered = False
 
     def arrived(self, data: bytes, window_used: int) -> None:
@@ -56,9 +58,22 @@ class Stream:
         self._has_ended = True
         self._arrived.set()
 
+    def widened(self) -> None:
+        self._widened.set()
+
     def discard(self) -> None:
         """Nothing more will be read."""
         self._unread = None
+
+    async def is_large(self) -> bool:
+        """Waits until the next message is here, or turns out to be one that `read` will have to ask for."""
+        if not await self._wait_for(_PREFIX.size):
+            return False
+        assert self._unread
+        size: int = _PREFIX.size + _PREFIX.unpack_from(self._unread)[1]
+        if size <= STREAM_WINDOW:
+            await self._wait_for(size)
+        return size > STREAM_WINDOW
 
     async def read(self) -> bytes | None:
         """The caller's next message, or None if it has sent its last."""
@@ -79,7 +94,14 @@ class Stream:
         if not self._has_answered:
             self._has_answered = True
             self._carrier.http.send_headers(self._number, _HEADERS)
-        await self._carrier.send(self._number, _PREFIX.pack(False, len(data)) + data)
+        unsent = memoryview(_PREFIX.pack(False, len(data)) + data)
+        while unsent:
+            sent = await self._carrier.send(self._number, unsent)
+            unsent = unsent[sent:]
+            if not sent:
+                self._widened.clear()
+                await self._widened.wait()
+                self._carrier.pace.charge(_RESUME_SECONDS)
 
     def finish(self, status: int = 0, details: str = "") -> None:
         headers = [*(() if self._has_answered else _HEADERS), (b"grpc-status", b"%d" % status)]
@@ -91,18 +113,25 @@ class Stream:
         self._carrier.flush_soon()
 
     async def _take(self, size: int) -> bytes | None:
+        if not await self._wait_for(size):
+            return None
+        assert self._unread is not None
+        taken, self._unread = bytes(self._unread[:size]), self._unread[size:]
+        return taken
+
+    async def _wait_for(self, size: int) -> bool:
+        """False if the caller ends before it has sent that much."""
         assert self._unread is not None
         while (missing := size - len(self._unread)) > 0:
             if self._has_ended:
-                return None
+                return False
             if missing > self._window:
                 self._carrier.http.increment_flow_control_window(missing - self._window + STREAM_WINDOW, self._number)
                 self._window = missing + STREAM_WINDOW
                 self._carrier.flush_soon()
             self._arrived.clear()
             await self._arrived.wait()
-        taken, self._unread = bytes(self._unread[:size]), self._unread[size:]
-        return taken
+        return True
 
 
 def _decompressed(data: bytes) -> bytes:

@@ -13,7 +13,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from signerd.errors import Throttled
+import structlog
+
+from signerd.errors import SignerdError, Throttled
 from signerd.gate.turns import Turns
 from signerd.identity.caller import Caller
 from signerd.server.buckets import Bucket
@@ -21,6 +23,8 @@ from signerd.server.pace import Pace
 from signerd.settings.throttle import ThrottleSettings
 
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 # One agent has no more than this many calls inside the gate. A large call takes the place of several.
 MAX_ACTIVE = 64
@@ -137,10 +141,21 @@ class Share:
             queue.release(places)
             raise
         work.add_done_callback(lambda _: queue.release(places))
-        return await asyncio.shield(work)
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError:
+            work.add_done_callback(_log_bug)
+            raise
+        return work.result()
 
     def _debt(self) -> float:
         return -self._time.level() if self.is_paced and self._is_contended() else 0
+
+
+def _log_bug(work: asyncio.Future[T]) -> None:
+    """For work that nobody awaits, of which asyncio would log every refusal with a traceback."""
+    if not work.cancelled() and (error := work.exception()) and not isinstance(error, SignerdError):
+        log.error("call failed", exc_info=error)
 
 
 class Lane:

@@ -134,3 +134,14 @@ async def test_a_port_in_use_is_refused_by_any_name_of_it(echo):
         with pytest.raises(OSError) as raised:
             listener.bind(f"{host}:{echo.number}")
         assert raised.value.errno == errno.EADDRINUSE
+
+
+async def test_a_worker_with_many_connections_pushes_out_only_its_own(echo, monkeypatch):
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 3)
+    own = echo.credential()
+    sibling = await echo.raw(echo.task_of(own, "sibling"))
+    for count in range(1, 6):
+        (await echo.raw(echo.task_of(own))).call("Hold")
+        await until(lambda count=count: len(echo.heard) == count)
+    assert not sibling.seen(events.ConnectionTerminated)
+    assert await sibling.status(sibling.call("Echo")) == ("OK", "")

@@ -8,11 +8,15 @@ import struct
 import grpc
 import pytest
 from h2 import events
-from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame
+from h2.connection import H2Connection
+from h2.settings import SettingCodes
+from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame, SettingsFrame
 
 from signerd.identity.caller import Caller
-from signerd.server.http2 import MAX_STREAMS, STREAM_WINDOW
+from signerd.server import port
+from signerd.server.http2 import MAX_STREAMS, STREAM_WINDOW, Http2
 from signerd.server.stream import MAX_MESSAGE
+from signerd.server.throttle import MAX_OPEN_BYTES
 from tests.support.port import EchoPort, framed, until
 
 LARGEST = MAX_MESSAGE - 4  # the rest is protobuf's
@@ -163,3 +167,90 @@ async def test_garbled_frames_raise_nothing_and_harm_no_other_caller(echo):
         caller.listening.cancel()
         caller.writer.write(data)
         assert await other("Echo", b"served") == b"served"
+
+
+async def test_an_answer_that_is_left_unread_holds_up_no_other_on_its_connection(echo):
+    caller = await echo.raw(echo.credential())
+    caller.http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 100})
+    first, second = caller.call("Echo", framed(bytes(1000))), caller.call("Echo", framed(bytes(1000)))
+    assert await caller.status(caller.call("Echo")) == ("OK", "")
+    caller.http.increment_flow_control_window(1000, second)
+    caller.flush()
+    assert await caller.status(second) == ("OK", "")
+    caller.http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 2000})
+    caller.flush()
+    assert await caller.status(first) == ("OK", "")
+
+
+@pytest.mark.parametrize("method", ["Echo", "Talk"])
+@pytest.mark.parametrize(
+    "sent", [b"", framed(b"whole")[:-1], struct.pack(">?I", False, MAX_MESSAGE)], ids=["none", "small", "large"]
+)
+async def test_messages_that_a_worker_never_finishes_hold_up_no_small_one(echo, method, sent):
+    worker = await echo.raw(echo.task_of(own := echo.credential()))
+    for _ in range(8):
+        worker.call(method, sent, end=False)
+    await worker.ping()
+    opener = await echo.raw(own)
+    number = opener.call("Echo")
+    await opener.ping(), await opener.ping()
+    assert len(echo.heard) == 1
+    assert await opener.status(number) == ("OK", "")
+
+
+async def test_small_messages_that_swell_are_refused_once_the_share_is_full(echo):
+    caller = await echo.raw(own := echo.credential())
+    data = compressed(gzip.compress(framed(bytes(LARGEST))[5:]))
+    numbers = [caller.call("Hold", data[:-1], end=False) for _ in range(60)]
+    await caller.ping()
+    for number in numbers:
+        caller.http.send_data(number, data[-1:], end_stream=True)
+    caller.flush()
+    assert (await caller.status(numbers[-1]))[0] == "RESOURCE_EXHAUSTED"
+    assert 0 < echo.throttle.share(Caller(own.fingerprint), stops=False).bytes <= MAX_OPEN_BYTES
+
+
+async def test_a_conversation_goes_on_at_its_callers_pace(echo, monkeypatch):
+    caller = await echo.raw(echo.credential())
+    assert await caller.status(caller.call("Talk", framed() * 3)) == ("OK", "")
+    monkeypatch.setattr(port, "WASTED_SECONDS", 10**6)
+    caller.call("Talk", framed() * 1000)
+    await until(lambda: len(echo.heard) > 3)
+    assert len(echo.heard) == 4
+
+
+def settled():
+    """Both ends of a connection. The caller has yet to read the port's settings."""
+    server, caller = Http2(), H2Connection()
+    server.start()
+    caller.initiate_connection()
+    server.receive(caller.data_to_send())
+    return server, caller
+
+
+def test_a_callers_settings_take_no_memory():
+    server, _ = settled()
+    before = len(server.remote_settings)
+    for number in range(100, 200):
+        server.receive(SettingsFrame(settings={number: 1, SettingCodes.HEADER_TABLE_SIZE: 2**20 + number}).serialize())
+    assert (len(server.remote_settings), server.encoder.header_table_size) == (before, 4096)
+    for size in (0, 4096) * 100:
+        server.receive(SettingsFrame(settings={SettingCodes.HEADER_TABLE_SIZE: size}).serialize())
+    assert server.encoder.table_size_changes == [0]
+
+
+def test_the_first_settings_hold_the_window_since_the_first_acknowledgement_brings_it_into_force():
+    server, caller = settled()
+    first = caller.receive_data(server.data_to_send())[0].changed_settings
+    assert first[SettingCodes.INITIAL_WINDOW_SIZE].new_value == STREAM_WINDOW
+    assert first[SettingCodes.MAX_CONCURRENT_STREAMS].new_value == MAX_STREAMS
+
+
+def test_a_message_sent_before_the_settings_were_read_can_still_be_ended():
+    server, caller = settled()
+    caller.send_headers(1, [(":method", "POST"), (":scheme", "https"), (":authority", "signerd"), (":path", "/")])
+    for _ in range(3):
+        caller.send_data(1, bytes(10_000))
+    caller.receive_data(server.data_to_send())
+    caller.end_stream(1)
+    assert isinstance(server.receive(caller.data_to_send())[-1], events.StreamEnded)

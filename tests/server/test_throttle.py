@@ -1,9 +1,11 @@
 """Each caller's share and the counts of refusals, with no daemon."""
 
 import asyncio
+import gc
 from unittest import mock
 
 import pytest
+from structlog.testing import capture_logs
 
 from signerd.errors import Throttled
 from signerd.identity.caller import Caller
@@ -130,3 +132,23 @@ def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
         entries += due.values()
     assert len(entries) < 1500
     assert sum(entries) + sum(refusals.due(everything=True).values()) == 86_400 // 5
+
+
+@pytest.mark.parametrize(("error", "logged"), [(Throttled("An answer like any other."), 0), (KeyError("a bug"), 1)])
+async def test_work_that_fails_after_its_caller_hung_up_is_logged_only_if_it_is_a_bug(caplog, error, logged):
+    lane, end = Throttle(ThrottleSettings()).share(OWN, False).lane("researcher"), asyncio.Event()
+
+    async def work():
+        await end.wait()
+        raise type(error)(*error.args)
+
+    with capture_logs() as logs:
+        call = asyncio.create_task(lane.in_gate(None, 0, work))
+        await settle()
+        call.cancel()
+        await settle()
+        end.set()
+        await settle()
+        del call
+        gc.collect()
+    assert (len(logs), caplog.records) == (logged, [])

@@ -41,7 +41,10 @@ async def until(condition):
 
 
 class EchoPort(AsyncExitStack):
-    """`Echo` answers with its message, `Hold` does so once `release` is set, and `Fail` quotes it in an error."""
+    """`Echo` answers with its message, `Hold` does so once `release` is set, and `Fail` quotes it in an error.
+
+    `Talk` hears any number of messages.
+    """
 
     def __init__(self, folder):
         super().__init__()
@@ -51,6 +54,7 @@ class EchoPort(AsyncExitStack):
         port = Port(self.throttle, Refusals(), None)
         answers = {"Echo": self._echo, "Hold": self._hold, "Fail": self._fail}
         port.add("test", {name: Method(BytesValue, answer) for name, answer in answers.items()})
+        port.add("test", {"Talk": Method(BytesValue, self._echo, converses=True)})
         context = server_context(self.authority.for_server([]), self.authority.pem)
         self.listener = Listener(bind(f"127.0.0.1:{self.number}"), context, self.throttle, port.answer)
 
