@@ -1,6 +1,6 @@
 """Works out what sellers' live quotes add to a policy. Of a seller's words, only addresses and prices are written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,12 +11,12 @@ from policy.lookalike import Pins
 from policy.model import Payee, Policy, Probe
 from policy.money import MAX_MONEY, Money, format_money
 from policy.origin import Origin
-from policy.prices import Price
+from policy.prices import SEGMENT, Price
 from policy.quoting import listed
 from signerd.payees.editing import PolicyText
 from signerd.payees.pins import free_name, set_prices
 from signerd.payees.quotes import Failure, out_of_reach, payable_by_agents, quotes_of
-from signerd.payees.routes import route_of
+from signerd.payees.routes import route_of, without_ids
 from signerd.payees.urls import Wanted
 from signerd.x402.challenge import Challenge
 
@@ -50,6 +50,16 @@ class Additions:
         self._names = set(self.policy.payees)
         caps = (max(agent.max_payment, agent.approval.max_payment or 0) for agent in self.policy.agents.values())
         self._highest_cap = max(caps, default=MAX_MONEY)
+
+    def take_all(self, answers: Mapping[Wanted, Challenge | Failure]) -> None:
+        """Of each seller, paths with fewer ids first: a dear /items/premium must not raise a new /items/{id}."""
+        sellers = {origin: n for n, origin in enumerate(dict.fromkeys(each.target.origin for each in answers))}
+
+        def turn(wanted: Wanted) -> tuple[int, int]:
+            return sellers[wanted.target.origin], without_ids(wanted.target.path).count(SEGMENT)
+
+        for wanted in sorted(answers, key=turn):
+            self.take(wanted, answers[wanted])
 
     def take(self, wanted: Wanted, answer: Challenge | Failure) -> None:
         origin = wanted.target.origin

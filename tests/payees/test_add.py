@@ -77,8 +77,24 @@ def test_a_file_of_urls_pins_what_it_can_and_tells_the_rest(add, seller, file, t
     ran = add("--file", tmp_path / "urls")
     assert ran.code == 1 and "/moved: It answered 302" in ran.err and "1 of 4" in ran.err
     assert prices(file, seller) == {"GET /v1/x/latest": 50_000, "GET /v1/x/1": 10_000, "POST /ask": 10_000}
-    assert pinned(file, seller).probes[-1] == Probe("POST", "/ask", '{"q": "a # b"}')
+    asked = Probe("POST", "/ask", '{"q": "a # b"}')
+    assert pinned(file, seller).probes == (Probe("GET", "/v1/x/latest"), asked, Probe("GET", "/v1/x/1"))
     assert {path for _, path, *_ in seller.seen} == {"/v1/x/latest", "/v1/x/1", "/moved", "/ask"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("cheap", "dear"), [("/v1/x/1", "/v1/x/premium"), ("/v1/2/x/1", "/v1/2/x/premium")])
+def test_a_dear_route_does_not_lift_the_price_of_the_ids_beside_it(add, seller, file, cheap, dear, order):
+    seller.sells(dear, 500_000)
+    assert add(*[seller.origin + cheap, seller.origin + dear][::order]).code == 0
+    assert prices(file, seller) == {f"GET {without_ids(dear)}": 500_000, f"GET {cheap}": 10_000}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_ids_share_the_dearer_price(add, seller, file, order):
+    seller.sells("/v1/x/2", 20_000)
+    add(*[f"{seller.origin}/v1/x/1", f"{seller.origin}/v1/x/2"][::order])
+    assert prices(file, seller) == {"GET /v1/x/{id}": 20_000}
 
 
 @pytest.mark.parametrize("path", ["/a/*", "/a/%2A", "/a/{id}", "/a/../b", "/a%2Fb", "/a;b", "/a//b", "/:id"])

@@ -76,8 +76,7 @@ def add(
     with progress_bars() as progress:
         answers = fetch_all([(each.target.origin, each.probe) for each in wanted], timeout, progress)
     additions = Additions(old, choices)
-    for each, answer in zip(wanted, answers, strict=True):
-        additions.take(each, answer)
+    additions.take_all(dict(zip(wanted, answers, strict=True)))
     for refusal in additions.refusals:
         warn(refusal, "refused")
     new = in_force.parse(additions.text(), f"{path}, as it would be")
