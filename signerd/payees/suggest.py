@@ -28,6 +28,7 @@ from signerd.text.values import counted, iso
 
 _CALENDAR = {"day": DAY, "month": 28 * DAY}
 _MOST_LISTED = 100
+_WIDE = 5  # a price that has room for this many times its route's cheapest payment is pointed out
 
 
 class Terms(NamedTuple):
@@ -180,6 +181,20 @@ class _Draft:
             self._text.set(("payees", payee.name, "unlisted"), unlisted)
         edits = {pattern: caps.get(pattern) for pattern in (*caps, *old) if caps.get(pattern) != old.get(pattern)}
         set_prices(self._text, payee.name, edits)
+        self._note_wide(payee.name, routes, caps)
+
+    def _note_wide(self, payee: str, routes: Iterable[Route], caps: Mapping[str, Money]) -> None:
+        """One dear payment sets a price, so a rise that nobody noticed would be pinned."""
+        paid = [
+            (self._needs.cheapest[payee, route], route) for route in routes if (payee, route) in self._needs.cheapest
+        ]
+        for pattern, cap in caps.items():
+            low = min((cost for cost, route in paid if pattern in (route.pattern, *route.listed_by)), default=0)
+            if low and cap >= _WIDE * self._cap(low):
+                self.notes.append(
+                    f"{pattern} at {payee} may cost {format_money(cap)}, but was also bought for {format_money(low)}. "
+                    "Its price varies or rose, or it covers a dearer route."
+                )
 
     def _price(self, pattern: str, routes: Mapping[Route, Dearest], old: Mapping[str, Money]) -> Money:
         """The lowest cap that matches holds, so each must have room for all that it matches."""

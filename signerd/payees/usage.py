@@ -45,6 +45,7 @@ class Needs:
     askers: set[str] = field(default_factory=set)  # agents that paid an origin with no pin
     dearest: Counter[str] = field(default_factory=Counter)  # by agent
     routes: dict[str, dict[Route, Dearest]] = field(default_factory=lambda: defaultdict(dict))  # by payee
+    cheapest: dict[tuple[str, Route], Money] = field(default_factory=dict)  # by payee and route, free calls apart
     peaks: Counter[TotalKey] = field(default_factory=Counter)
     unlistable: Counter[tuple[str, str]] = field(default_factory=Counter)  # by request and cause
 
@@ -72,6 +73,8 @@ class Needs:
             routes = self.routes[payee.name]
             if not why and cost >= routes.get(route, (0,))[0]:
                 routes[route] = Dearest(cost, method, target)
+            if cost:
+                self.cheapest[payee.name, route] = min(cost, self.cheapest.get((payee.name, route), cost))
         else:
             self.askers.add(agent)
         if why:

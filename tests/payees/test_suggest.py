@@ -61,6 +61,17 @@ def test_a_pattern_has_room_for_the_dearer_route_that_it_also_caps(shop):
     assert suggested(shop)[2] == set()
 
 
+def test_a_price_far_above_what_its_route_has_cost_is_pointed_out(shop):
+    paid = {"/rose": (10_000, 900_000), "/v1/7": (10_000,), "/v1/dear": (500_000,), "/steady": (0, 10_000, 40_000)}
+    for path, amounts in paid.items():
+        for amount in amounts:
+            shop.paid(url=SHOP + path, amount=amount)
+    notes = suggested(shop)[1]
+    assert "GET /rose at shop may cost 1.125, but was also bought for 0.01" in notes
+    assert "GET /v1/{id} at shop may cost 0.625, but was also bought for 0.01" in notes
+    assert "/steady" not in notes and "/v1/dear" not in notes
+
+
 def test_a_wide_price_gives_way_and_a_narrow_cap_stays(shop):
     shop.apply(payee='[payees.shop.prices]\n"/v1/*" = 0.05  # wide\n"/v1/a/9" = 0.001')
     shop.paid(url=f"{SHOP}/v1/a/7", amount=45_000)
