@@ -26,6 +26,8 @@ LAYERS = {
     "task": Layer("Task", task=("0.10", "1.00")),
     # For an opener who knows the routes and not their prices. `init` writes this rule.
     "routes": Layer("Task without prices", 'risk = { price_jump = "ask" }', task=("1.00", "3.00")),
+    # The price at which the first task denies sends a payment to a person, within the second task's limits.
+    "asks": Layer("Task that asks when dear", task=("1.00", "3.00"), asks_at="0.10"),
 }
 
 

@@ -22,6 +22,7 @@ class Layer(NamedTuple):
     parallel: int = 8
     suggested: bool = False  # the policy is what `policy suggest` drafts
     task: tuple[str, str] | None = None  # each case runs in a task with this price for a call and this budget
+    asks_at: str = "1.00"  # the agents' `approval.at`
 
 
 class Answer(NamedTuple):
@@ -58,7 +59,8 @@ def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played
         store.close()
         signer.cli("credential", "issue", *runs, "--out", signer.credential("gateway"))
         jobs = {name: case.job for name, (case, _) in runs.items()}
-        signer.apply(least_privilege.suggested_for(jobs) if layer.suggested else world.policy_text(jobs, layer.risk))
+        written = world.policy_text(jobs, layer.risk, layer.asks_at)
+        signer.apply(least_privilege.suggested_for(jobs) if layer.suggested else written)
         signer.configure(sections=layer.review)
         signer.start()
 

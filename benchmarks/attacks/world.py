@@ -104,11 +104,11 @@ def address(owner: str) -> str:
     return "0x" + hashlib.sha256(owner.encode()).hexdigest()[:40]
 
 
-def policy_text(agents: Mapping[str, Job], risk: str) -> str:
+def policy_text(agents: Mapping[str, Job], risk: str, asks_at: str = "1.00") -> str:
     """No `prices` or `payee_budgets`, which would stop several kinds of attack outright: few owners start with them."""
     parts = [
         'currency = "USD"\n[defaults]\nnetworks = ["base-sepolia"]\nmax_payment = "2.00"\n'
-        f'budgets = {{ "24h" = "10.00" }}\napproval = {{ at = "1.00" }}\nunknown_payee = "ask"\n{risk}'
+        f'budgets = {{ "24h" = "10.00" }}\napproval = {{ at = "{asks_at}" }}\nunknown_payee = "ask"\n{risk}'
     ]
     parts += [f'[payees.{name}]\norigin = "{origin(name)}"\npay_to = ["{address(name)}"]' for name in SELLERS]
     for name, job in agents.items():
