@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import socket
 
 import boto3
 import botocore.session
@@ -38,6 +39,8 @@ class Connection:
             proxies=get_environ_proxies(self._url),
             timeout=timeout,
             max_pool_connections=spec.THREADS,
+            # As the client has. Without it, the body waits 40 ms for the headers to be acknowledged.
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
 
     def try_signing(self, key: str, digest: bytes) -> bytes | None:

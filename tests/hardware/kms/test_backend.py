@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import hardware.device
 from hardware.device import Device
 from hardware.errors import DeviceError, Unavailable
+from hardware.kms.connection import Connection
 from hardware.kms.spec import KmsSpec
 from hardware.signature import ORDER, verified
 from tests.support.keys import adopted_key, new_key
@@ -38,6 +40,19 @@ async def test_one_process_has_32_signatures_under_way_and_mixes_none_up(kms, sp
         assert len(set(workers_of(os.getpid())) - before) == 1
     assert len({verified(message, raw) for (_, message), raw in zip(jobs, raws, strict=True)}) == 64
     assert {int.from_bytes(raw[32:]) > ORDER // 2 for raw in raws} == {True, False}
+
+
+def test_a_request_does_not_wait_for_its_headers_to_be_acknowledged(kms, spec, monkeypatch):
+    """Headers and body are two writes, and Nagle's algorithm would hold the second for 40 ms."""
+    undelayed, connect = [], socket.socket.connect
+
+    def noting(sock, address):
+        undelayed.append(bool(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
+        connect(sock, address)
+
+    monkeypatch.setattr(socket.socket, "connect", noting)
+    assert Connection(spec, attempts=1).try_signing(kms.new_key(), bytes(32))
+    assert undelayed == [True]
 
 
 async def test_each_fault_has_its_cause_names_no_account_and_heals(kms, spec, payment):
