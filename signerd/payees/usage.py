@@ -73,8 +73,8 @@ class Needs:
             routes = self.routes[payee.name]
             if not why and cost >= routes.get(route, (0,))[0]:
                 routes[route] = Dearest(cost, method, target)
-            if cost:
-                self.cheapest[payee.name, route] = min(cost, self.cheapest.get((payee.name, route), cost))
+            if 0 < cost < self.cheapest.get((payee.name, route), cost + 1):
+                self.cheapest[payee.name, route] = cost
         else:
             self.askers.add(agent)
         if why:
