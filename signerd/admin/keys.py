@@ -1,9 +1,12 @@
 """Giving an agent its key."""
 
 import asyncio
+import signal
+import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from types import FrameType
 from typing import TypeVar
 
 from hardware.backend import DeviceState, Key
@@ -18,6 +21,10 @@ from signerd.store.sqlite import Sqlite
 from signerd.store.transaction import Store
 
 T = TypeVar("T")
+
+
+class KeyLeft(SignerdError):
+    """A failure after which the device may hold a new key that nothing uses."""
 
 
 def choose_device(home: Home, name: str | None) -> Spec:
@@ -62,7 +69,7 @@ def proven_key(
     # One worker, since only the one that made a key will discard it. Not started, as in `ask_device`.
     device = Device(replace(spec, workers=1))
     making, given_out = None, False
-    with asyncio.Runner() as loop, ExitStack() as cleanup:
+    with _ending_as_by_ctrl_c(), asyncio.Runner() as loop, ExitStack() as cleanup:
         cleanup.callback(lambda: loop.run(device.close()))
         try:
             if adopt:
@@ -88,8 +95,24 @@ def proven_key(
                 elif not making.exception():
                     left = _take_back(loop, device, making.result(), store if given_out else None)
             if left or isinstance(error, DeviceError):
-                raise SignerdError(f"{str(error) or 'Interrupted.'}\n{left or ''}".strip()) from error
+                kind = KeyLeft if left else SignerdError
+                raise kind(f"{str(error) or 'Interrupted.'}\n{left or ''}".strip()) from error
             raise
+
+
+@contextmanager
+def _ending_as_by_ctrl_c() -> Iterator[None]:
+    """A job that is stopped, or a terminal that closes, would otherwise end the process with its new key unrecorded."""
+
+    def interrupt(_: int, frame: FrameType | None) -> None:
+        handler = signal.getsignal(signal.SIGINT)  # asyncio has its own while a loop runs
+        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL and threading.current_thread() is threading.main_thread():
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
 
 
 def _take_back(loop: asyncio.Runner, device: Device, ref: str, store: Store | None) -> str | None:

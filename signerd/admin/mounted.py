@@ -13,6 +13,7 @@ from hardware.hsm.softhsm import create_token
 from policy.model import Policy
 from signerd.admin import policies
 from signerd.admin.first_run import create_file, create_store, require_dialable
+from signerd.admin.keys import KeyLeft
 from signerd.admin.new_agent import create_agent
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import read_text
@@ -74,10 +75,12 @@ def apply_policy(home: Home, actor: str, tell: Callable[[str], None]) -> bool:
         for name in missing:
             try:
                 tell(f"Agent {name} pays from {create_agent(home, actor, name, None, tell).address}.")
-            except SignerdError:
+            except SignerdError as error:
                 with store.read() as tx:
                     if name not in tx.registry.accounts:  # or another job was quicker
                         raise
+                if isinstance(error, KeyLeft):
+                    tell(str(error))
         with store.write(uses_policy=False) as tx:
             if changes := not _is_in_force(tx, draft, signature):
                 policies.apply(tx, actor, draft, source, signature)

@@ -14,13 +14,14 @@ from hardware.errors import Unavailable
 from hardware.hsm.softhsm import find_module
 from hardware.hsm.spec import HsmSpec
 from hardware.messages import KeyProof
+from signerd.admin import accounts
 from signerd.admin.keys import choose_device, proven_key
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from tests.support.fake_ledger import FakeLedger
 from tests.support.keys import new_key
 from tests.support.p11kit import GENERATE_KEY_PAIR, SEARCH
-from tests.support.signer import RunningSigner
+from tests.support.signer import RunningSigner, policy_text
 from tests.support.yubihsm import YubiHsm
 
 pytestmark = pytest.mark.slow
@@ -89,18 +90,31 @@ def test_a_key_that_the_token_stored_despite_an_error_does_not_stay(hsm, signer)
     assert objects(hsm) == 0
 
 
-def test_ctrl_c_while_the_token_makes_a_key_leaves_none(hsm, signer):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interruption_while_the_token_makes_a_key_leaves_none(hsm, signer, how):
     def interrupt():
-        command.send_signal(signal.SIGINT)
+        command.send_signal(how)
         time.sleep(0.2)
 
     hsm.before[GENERATE_KEY_PAIR] = interrupt
     command = subprocess.Popen(
         signer.command("agent", "add", "a", "--no-credential"),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+        preexec_fn=lambda: signal.signal(how, signal.SIG_DFL),  # a shell's background job may ignore it
     )
     assert command.wait(120) != 0
     assert (hsm.calls[GENERATE_KEY_PAIR], objects(hsm)) == (1, 0)
+
+
+def test_a_job_that_loses_the_race_for_an_agent_names_the_key_that_it_leaves(hsm, signer):
+    def quicker_job():
+        with signer.store().write() as tx:
+            accounts.add_agent(tx, "other job", "researcher", accounts.shared_wallet(tx, "first"))
+
+    signer.add_agent("first")
+    (signer.home / "policy.toml").write_text(policy_text())
+    hsm.capabilities, hsm.before[GENERATE_KEY_PAIR] = {"generate-asymmetric-key", "sign-ecdsa"}, quicker_job
+    ran = signer.cli("init", "--from", signer.home, "--apply")
+    assert "could not be removed" in ran.out + ran.err
 
 
 def test_a_key_that_cannot_be_removed_is_named(hsm, signer):
