@@ -1,40 +1,25 @@
 """A month's spending, summed by team, agent, payee, task or label. It needs no node."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import did_you_mean, quote
+from signerd.chain.tally import Sum, Tally
 from signerd.errors import SignerdError
 from signerd.store import settlement, tasks
 from signerd.store.settlement import MonthSum
 from signerd.store.transaction import Transaction
 
-COSTS = ("settled", "unsettled", "recorded")
 NONE = "(none)"
 # Only the policy's labels are the signer's facts. The mark comes last, so no label's own text can stand in for it.
 WHOSE = {"policy": "", "task": "the task's opener's words", "worker": "a worker's words", None: "the caller's words"}
 
 _KEYS = ("team", "agent", "payee", "task", "label")
 _LABEL = "label:"
-
-
-@dataclass
-class Sum:
-    costs: Counter[str] = field(default_factory=Counter)
-    payments: int = 0
-
-    def add(self, row: MonthSum) -> None:
-        self.costs[row.column] += row.cost
-        self.payments += row.payments
-
-    def figures(self) -> dict[str, Any]:
-        return {"payments": self.payments, **{key: format_money(self.costs[key]) for key in COSTS}}
 
 
 def parse_keys(given: Sequence[str], policy: Policy) -> list[str]:
@@ -74,24 +59,24 @@ def labels_of(row: MonthSum) -> dict[str, tuple[str, str | None]]:
 
 def spending_by(tx: Transaction, start: int, end: int, keys: Sequence[str]) -> dict[str, Any]:
     """One line for each combination of the keys, and their total. With `label`, a payment is under each of its own."""
-    sums: dict[tuple[str, ...], Sum] = defaultdict(Sum)
-    total, policy = Sum(), tx.policy
+    sums, total, policy = Tally(), Sum(), tx.policy
 
-    @cache
-    def purpose(task_id: str) -> str:
-        task = tasks.get(tx, task_id)
+    @lru_cache(maxsize=1024)
+    def purpose(task_id: str | None) -> str:
+        task = tasks.get(tx, task_id) if task_id and "task" in keys else None
         if not task or not task.terms.purpose:
             return ""
         return _marked(task.terms.purpose, "worker" if task.parent else "task")
 
     for row in settlement.month_sums(tx, start, end):
-        total.add(row)
+        total = total.plus(found := Sum.of(row))
         labels = labels_of(row)
         each_label = [_marked(f"{key}={value}", source) for key, (value, source) in labels.items()]
         for label in each_label or [NONE] if "label" in keys else [NONE]:
-            sums[tuple(label if key == "label" else _cell(policy, row, labels, key) for key in keys)].add(row)
-    lines = [_line(dict(zip(keys, names, strict=True)), sums[names], purpose) for names in sorted(sums)]
-    return {"by": list(keys), "lines": lines, "total": _line({}, total, purpose)}
+            names = (label if key == "label" else _cell(policy, row, labels, key) for key in keys)
+            sums.add((*names, purpose(row.task)), found)
+    lines = (_line(dict(zip(keys, names[:-1], strict=True)), found, names[-1]) for names, found in sums)
+    return {"by": list(keys), "lines": lines if sums else [], "total": _line({}, total, "")}
 
 
 def _cell(policy: Policy, row: MonthSum, labels: dict[str, tuple[str, str | None]], key: str) -> str:
@@ -105,6 +90,6 @@ def _marked(text: str, source: str | None) -> str:
     return f"{text} ({WHOSE[source]})" if WHOSE[source] else text
 
 
-def _line(names: dict[str, str], found: Sum, purpose: Callable[[str], str]) -> dict[str, Any]:
-    about = {"purpose": purpose(names["task"])} if "task" in names else {}
-    return names | found.figures() | {"spent": format_money(found.costs.total())} | about
+def _line(names: dict[str, str], found: Sum, purpose: str) -> dict[str, Any]:
+    about = {"purpose": purpose} if "task" in names else {}
+    return names | found.figures() | {"spent": format_money(found.settled + found.unsettled + found.recorded)} | about

@@ -1,14 +1,15 @@
 """A calendar month's statement, from the store alone. Money moves at the time of its block."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any
 
 from policy.assets import network_id
 from policy.money import Money, format_money
 from signerd.chain.outside import tokens
-from signerd.chain.spending import NONE, Sum, labels_of, name_of, spending_by
+from signerd.chain.spending import NONE, labels_of, name_of, spending_by
+from signerd.chain.tally import Sum, Tally
 from signerd.store import holdings, settlement
 from signerd.store.holdings import Holding, Place
 from signerd.store.transaction import Transaction
@@ -23,20 +24,21 @@ _OUTFLOW = {"payment": "payments", "outside": "outside", "sweep": "swept"}
 
 
 def statement(tx: Transaction, month: date) -> dict[str, Any]:
-    """As `--json` prints it. A figure that only a node could give is None without one."""
+    """As `--json` prints it, but lines come one by one. A figure that only a node could give is None without one."""
     start, end, heading = _month(tx, month)
-    by: dict[str, dict[tuple[str, str], Sum]] = {key: defaultdict(Sum) for key in SECTIONS}
+    by, has_teams = {key: Tally() for key in SECTIONS}, False
     unsettled: Counter[Place] = Counter()
     for row in settlement.month_sums(tx, start, end):
+        found, has_teams = Sum.of(row), has_teams or bool(row.team)
         for key in ("team", "agent", "payee"):
-            by[key][name_of(tx.policy, row, key), ""].add(row)
+            by[key].add((name_of(tx.policy, row, key), ""), found)
         labels = [(f"{key}={value}", source or "") for key, (value, source) in labels_of(row).items()]
         for label in labels or [(NONE, "")]:
-            by["label"][label].add(row)
+            by["label"].add(label, found)
         if row.column == "unsettled":
             unsettled[Place(row.chain_id, row.asset, row.wallet)] += row.cost
-    if list(by["team"]) == [(NONE, "")]:
-        by["team"].clear()
+    if not has_teams:
+        by["team"] = Tally()
     known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
     agents = defaultdict(list)
     for account in tx.registry.accounts.values():
@@ -49,7 +51,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     return {
         **heading,
         "wallets": sorted(wallets, key=lambda each: (each["agents"], each["network"], each["asset"])),
-        **{f"by_{key}": [_line(*name, found[name]) for name in sorted(found)] for key, found in by.items()},
+        **{f"by_{key}": _lines(sums) if sums else [] for key, sums in by.items()},
     }
 
 
@@ -66,8 +68,9 @@ def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
     return start, end, heading | {"from": iso(start), "to": iso(end)}
 
 
-def _line(name: str, source: str, found: Sum) -> dict[str, Any]:
-    return {"name": name, **found.figures(), **({"source": source} if source else {})}
+def _lines(sums: Tally) -> Iterator[dict[str, Any]]:
+    for (name, source), found in sums:
+        yield {"name": name, **found.figures(), **({"source": source} if source else {})}
 
 
 def _wallet(

@@ -11,6 +11,7 @@ from policy.money import Money
 from policy.origin import Origin
 from signerd.store import payments
 from signerd.store.holdings import Place
+from signerd.store.pages import PAGE
 from signerd.store.payments import Payment
 from signerd.store.session import Prepared
 from signerd.store.tables import core
@@ -87,6 +88,6 @@ def month_sums(tx: Transaction, start: int, end: int) -> Iterator[MonthSum]:
     )
     groups = [rows.c[name] for name in names]
     sums = select(*groups, func.sum(rows.c.cost), func.count()).where(rows.c.column.is_not(None)).group_by(*groups)
-    for row in tx.session.execute(sums):
+    for row in tx.session.execute(sums.execution_options(yield_per=PAGE)):
         found = MonthSum(*row)
         yield found._replace(cost=int(found.cost))

@@ -8,6 +8,7 @@ import pytest
 from policy.model import TaskTerms
 from policy.window import HOUR
 from signerd.agent_calls.tasks import Opening, open_task
+from signerd.chain import tally
 from signerd.identity.caller import Caller
 from tests.support.treasury import policy
 
@@ -63,6 +64,16 @@ def test_no_label_or_later_edit_books_spending_to_another_team(fleet):
     assert fleet.json("statement", "--by", "label")["total"]["spent"] == "2.123"
     assert "2.123" in fleet.cli("statement", "--by", "agent").out.splitlines()[-1]
     assert 'Did you mean "team"' in fleet.cli("statement", "--by", "taem", check=False).err
+
+
+def test_lines_that_do_not_fit_in_memory_come_out_the_same(fleet, monkeypatch):
+    for job in "3121323":
+        fleet.pay(amount=1000 * int(job), labels={"job": job, "note": "é"})
+    commands = [("statement", *by, *form) for by in ([], ["--by", "label"]) for form in ([], ["--csv"], ["--json"])]
+    whole = [fleet.cli(*command).out for command in commands]
+    monkeypatch.setattr(tally, "HELD", 2)
+    assert [fleet.cli(*command).out for command in commands] == whole
+    assert list(spent(fleet, "label:job").values()) == ["0.002", "0.004", "0.009"]
 
 
 def test_tasks_labels_and_purpose_are_its_openers_words(signer):

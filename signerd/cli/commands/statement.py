@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain
 from typing import Annotated, Any
@@ -11,9 +12,10 @@ from zoneinfo import ZoneInfo
 import typer
 
 from policy.assets import network_name, parse_network
-from signerd.chain.spending import COSTS, NONE, WHOSE, parse_keys
+from signerd.chain.spending import NONE, WHOSE, parse_keys
 from signerd.chain.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
 from signerd.chain.statement import statement as whole_statement
+from signerd.chain.tally import COSTS
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import say, table
 from signerd.errors import SignerdError
@@ -45,12 +47,28 @@ def statement(
         first = current if month is None else parse_month(month)
         report = statement_by(tx, first, parse_keys(by, tx.policy)) if by else whole_statement(tx, first)
     if as_json:
-        json.dump(report, sys.stdout, indent=2)
-        print()
+        _print_json(report)
     elif by:
         _print_lines(report, as_csv)
     else:
         (_print_csv if as_csv else _print_tables)(report)
+
+
+def _print_json(report: dict[str, Any]) -> None:
+    """As `print_json` would, but a list that comes line by line is printed so."""
+
+    def write(before: str, value: object, depth: int) -> None:
+        sys.stdout.write(before + json.dumps(value, indent=2).replace("\n", "\n" + "  " * depth))
+
+    for number, (key, value) in enumerate(report.items()):
+        write(",\n  " if number else "{\n  ", key, 1)
+        if isinstance(value, Iterator):
+            for index, line in enumerate(value):
+                write(",\n    " if index else ": [\n    ", line, 2)
+            sys.stdout.write("\n  ]")
+        else:
+            write(": ", value, 1)
+    print("\n}")
 
 
 def _print_heading(report: dict[str, Any]) -> None:
@@ -70,7 +88,7 @@ def _print_lines(report: dict[str, Any], as_csv: bool) -> None:
         say("No payment is on record for this month.")
         return
     total = report["total"] | {keys[0]: "(total)"}
-    table(columns, ([line.get(key, "") for key in columns] for line in [*lines, total]))
+    table(columns, ([line.get(key, "") for key in columns] for line in chain(lines, [total])))
 
 
 def _whose(section: str, line: dict[str, Any]) -> str:
