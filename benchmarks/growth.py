@@ -1,34 +1,54 @@
 """How commands' time and memory grow with the store. Run: python -m benchmarks.growth [--agents N] [--payments N]
 
 Each command runs as a process of its own, on a signer of the given size and on one a tenth of it. The figure is
-processor time, less that of the same command on a signer with one agent, which is start-up.
+processor time, less that of the same command on a signer with two agents, which is start-up.
+
+Each agent has a payee, a credential and ten open tasks, and ten agents make a team. Half of the agents have made the
+payments, and wait for two approvals each. The others have paid nothing, and are frozen one by one. All of it goes
+through the gate's two transactions, with no device.
 """
 
 import argparse
 import os
+import secrets
 import subprocess
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import insert
-
-from signerd.admin import policies
+from policy.address import parse_address
+from policy.freezes import Freeze
+from policy.model import TaskTerms
+from signerd.admin import freezes, policies
+from signerd.agent_calls.tasks import Opening, open_task
+from signerd.gate import steps
+from signerd.identity.caller import Caller
 from signerd.mandates import in_force
 from signerd.store import accounts
-from signerd.store.payments import Payment
+from signerd.store.approvals import Approval
+from signerd.store.entries.accounts import AgentAdded, CredentialIssued
 from signerd.store.registry import Credential
-from signerd.store.tables import core
-from tests.support.signer import PAYEE, USDC, RunningSigner
+from signerd.store.transaction import Transaction
+from tests.support.desk import HOUR, request
+from tests.support.signer import RunningSigner
 
 MONTH = time.strftime("%Y-%m", time.gmtime())
 COMMANDS = [
     "payments --json",
     f"payments --month {MONTH} --csv",
     "payments --limit 0 --state settled",
+    "statement --by team,payee",
     "status --json",
+    "task list",
+    "task list --json",
+    "approvals",
+    "approvals --json",
     "agent list",
     "credential list",
+    "events",
+    "audit verify",
+    "audit export",
     "doctor",
     "freeze",
     "policy apply --yes",
@@ -42,12 +62,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=3_000, help="and as many payees and credentials")
     parser.add_argument("--payments", type=int, default=100_000)
+    parser.add_argument("--only", default="", help="only the commands that hold this text")
     size = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        sizes = (1, 1), (size.agents // 10, size.payments // 10), (size.agents, size.payments)
+        sizes = (2, 1), (size.agents // 10, size.payments // 10), (size.agents, size.payments)
         signers = [filled(Path(folder, str(number)), *each) for number, each in enumerate(sizes)]
         print(f"{'command':38}{'a tenth':>9}{'whole':>9}{'ratio':>7}{'memory':>16}")
-        for command in COMMANDS:
+        for command in (each for each in COMMANDS if size.only in each):
             (start, _), (small, low), (large, high) = (measure(signer, command) for signer in signers)
             small, large = max(small - start, 0), max(large - start, 0)
             ratio = f"{large / small:.1f}" if small > NOISE else "-"
@@ -70,23 +91,54 @@ def measure(signer: RunningSigner, command: str) -> tuple[float, int]:
 def filled(folder: Path, agents: int, payments: int) -> RunningSigner:
     signer, names = RunningSigner(folder), [f"a{number}" for number in range(agents)]
     signer.add_agent(names[0])
-    with signer.store().write(uses_policy=False) as tx:
-        wallet = tx.registry.accounts[names[0]].wallet
-        for name in names[1:]:
-            accounts.add_agent(tx, name, wallet)
-            expires_at = tx.now + 100 * 86_400_000
-            accounts.add_credential(tx, Credential(os.urandom(32).hex(), frozenset([name]), False, 0, expires_at, None))
+    with closing(signer.store()) as store, store.write(uses_policy=False) as tx:
+        callers = add_agents(tx, names)
         policies.apply(tx, "benchmark", in_force.parse(policy(names, "1.00"), "policy"), "policy")
-        rows = []
-        for number in range(1, payments + 1):
-            whose = names[number % agents], wallet.address, f"order-{number}", f"0x{number:064x}"
-            terms = origin(number % agents), "GET", "/v1/report", 84532, USDC, PAYEE, "10000", 10_000, tx.now // 1000
-            rows.append(Payment(number, tx.now, "settled", *whose, *terms, tx.state.policy_hash)._asdict())
-        tx.session.execute(insert(core.payments), rows)
-        tx.state.last_payment = payments
-        tx.totals.drop()
+        in_tasks = [open_tasks(tx, name, caller) for name, caller in zip(names, callers, strict=True)]
+        busy = agents // 2
+
+        def reserve(number: int, amount: int) -> object:
+            n = number % busy
+            url, payee = f"{origin(n)}/v1/{number}", parse_address(address(n))
+            return steps.reserve(tx, request(None, amount, names[n], url, payee, by=in_tasks[n]), "daemon")
+
+        for number in range(payments):
+            reserved = reserve(number, 10_000)
+            assert isinstance(reserved, steps.Reserved), reserved
+            steps.commit(tx, reserved, secrets.token_bytes(65))
+        for number in range(2 * busy):
+            assert isinstance(reserve(number, 900_000), Approval)
+        for name in names[busy:]:
+            freezes.put(tx, "benchmark", Freeze("agent", name))
     (signer.home / "policy.toml").write_text(policy(names, "0.50"))
     return signer
+
+
+def add_agents(tx: Transaction, names: list[str]) -> list[Caller]:
+    """The first is there already. `admin.accounts` would read the whole registry again for each of the others."""
+    wallet, expires_at = tx.registry.accounts[names[0]].wallet, tx.now + 2400 * HOUR
+    callers = [Caller(fingerprint) for fingerprint in tx.registry.credentials]
+    for name in names[1:]:
+        made = Credential(secrets.token_hex(32), frozenset([name]), False, tx.now, expires_at, None)
+        accounts.add_agent(tx, name, wallet)
+        accounts.add_credential(tx, made)
+        tx.record("benchmark", AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))
+        tx.record("benchmark", CredentialIssued(credential=made.id, agents=[name], guard=False, expires_at=expires_at))
+        callers.append(Caller(made.fingerprint))
+    return callers
+
+
+def open_tasks(tx: Transaction, agent: str, caller: Caller) -> Caller:
+    """Five, with one below each. Returns the caller of the last."""
+    opening = Opening(TaskTerms(10**12, purpose="The forecast for one city. " * 8), 24 * HOUR)
+    for _ in range(5):
+        outer = open_task(tx, caller, agent, opening).task
+        inner = open_task(tx, Caller(caller.credential, outer.id, agent), agent, opening).task
+    return Caller(caller.credential, inner.id, agent)
+
+
+def address(number: int) -> str:
+    return f"0x{number + 1:040x}"
 
 
 def origin(number: int) -> str:
@@ -94,10 +146,11 @@ def origin(number: int) -> str:
 
 
 def policy(agents: list[str], max_payment: str) -> str:
-    lines = ['currency = "USD"', "[defaults]", 'payees = "*"', 'networks = ["base-sepolia"]']
-    lines += [f'max_payment = "{max_payment}"', 'budgets = { "24h" = "90000" }']
-    lines += [f'[payees.p{n}]\norigin = "{origin(n)}"\npay_to = "0x{n + 1:040x}"' for n in range(len(agents))]
-    return "\n".join(lines + [f"[agents.{name}]" for name in agents])
+    lines = ['currency = "USD"', "[defaults]", 'payees = "*"', 'networks = ["base-sepolia"]', 'approval.at = "0.40"']
+    lines += [f'max_payment = "{max_payment}"', 'budgets = { "24h" = "90000" }', 'approval.expires_after = "1d"']
+    lines += [f'[payees.p{n}]\norigin = "{origin(n)}"\npay_to = "{address(n)}"' for n in range(len(agents))]
+    lines += [f'[teams.t{n // 10}]\nbudgets.month = "90000"' for n in range(0, len(agents), 10)]
+    return "\n".join(lines + [f'[agents.{name}]\nteam = "t{n // 10}"' for n, name in enumerate(agents)])
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ CREDENTIAL_DAYS = 365
 
 class IssuedCredential(NamedTuple):
     credential: Credential
-    left_out: list[str]  # removed agents, which the file that it renews still named
+    warnings: list[str]  # what it cannot do, though the command or the file that it renews may suggest so
 
 
 def issue_credential(
@@ -32,11 +32,14 @@ def issue_credential(
     require_folder(out)
     unplaced = "The store lists the new credential, which nobody holds. Any older one still works."
     with store_and_files(home.open_store(), out, if_unplaced=unplaced) as (tx, (draft,)):
-        older = _renewed(tx, out, agents, guard)
+        renewed = _renewed(tx, out, agents, guard)
         # The command that renewed a gateway's credential goes on working after one of its agents is removed.
-        kept = {name for name in agents if name not in older or not accounts.is_removed(tx, name)}
-        credential = write_credential(home, tx, actor, kept, draft, guard, days)
-    return IssuedCredential(credential, sorted(set(agents) - kept))
+        left_out = sorted({name for name in agents if renewed is not None and accounts.is_removed(tx, name)})
+        warnings = [f"Agent {name} was removed, so the new credential leaves it out." for name in left_out]
+        if not guard and any(each.guard and each.id == renewed for each in tx.registry.credentials.values()):
+            warnings.append(f"{out} was a guard's credential, and is one no longer. To keep that, give --guard.")
+        credential = write_credential(home, tx, actor, set(agents).difference(left_out), draft, guard, days)
+    return IssuedCredential(credential, warnings)
 
 
 def write_credential(
@@ -64,17 +67,20 @@ def not_a_renewal(out: Path) -> SignerdError:
     return SignerdError(f"{out} exists, and this would not be a renewal of it. Choose another name with --out.")
 
 
-def _renewed(tx: Transaction, out: Path, agents: Collection[str], guard: bool) -> set[str]:
-    """The agents in the file that is there. A renewal names all of them that have not been removed."""
+def _renewed(tx: Transaction, out: Path, agents: Collection[str], guard: bool) -> str | None:
+    """The id in the file that is there, if one is. A renewal names all of its agents that have not been removed."""
     if not out.exists():
-        return set()
+        return None
     try:
-        older = set(json.loads(read_text(out) if out.is_file() else "")["agents"])
+        content = json.loads(read_text(out) if out.is_file() else "")
+        older = set(content["agents"])
     except (SignerdError, ValueError, KeyError, TypeError, RecursionError):
         raise not_a_renewal(out) from None
+    if "task" in content:  # a worker holds it, and would get all that its agent has
+        raise not_a_renewal(out)
     remaining = {name for name in older if not accounts.is_removed(tx, name)}
     if remaining <= set(agents) if remaining else guard:  # only a guard's is of use with no agent
-        return older
+        return str(content.get("id"))
     if not remaining and older & set(agents):
         raise accounts.removed_for_good(min(older & set(agents)))
     raise not_a_renewal(out)

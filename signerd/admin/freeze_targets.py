@@ -30,7 +30,7 @@ def targets(
     known = accounts.agent_names(tx)
     for name in agents:
         if name not in known:
-            raise accounts.no_such_agent(name, known)
+            raise NotFound(f"{accounts.no_such_agent(name, known)} For a team or a payee, give --team or --payee.")
     return [Freeze("agent", name) for name in dict.fromkeys(agents)]
 
 

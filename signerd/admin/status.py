@@ -66,7 +66,8 @@ def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list
     only = accounts[0].name if len(accounts) == 1 else None
     waiting = Counter(approval.agent for approval in approvals.still_open(tx, only) if approval.state == "pending")
     tasks = {only: task_changes.count_open(tx, only)} if only else task_changes.open_by_agent(tx)
-    return [_status(tx, account, waiting[account.name], tasks.get(account.name, 0)) for account in accounts]
+    frozen = _first_freezes(tx, {account.name for account in accounts})
+    return [_status(tx, each, frozen.get(each.name), waiting[each.name], tasks.get(each.name, 0)) for each in accounts]
 
 
 def team_statuses(tx: Transaction, names: Iterable[str] | None = None) -> list[TeamStatus]:
@@ -76,7 +77,16 @@ def team_statuses(tx: Transaction, names: Iterable[str] | None = None) -> list[T
     return [TeamStatus(team, frozen.get(team.name), gauges(tx, scopes.team_budgets(team))) for team in teams]
 
 
-def _status(tx: Transaction, account: Account, waiting: int, open_tasks: int) -> AgentStatus:
+def _first_freezes(tx: Transaction, wanted: set[str]) -> dict[str, Freeze]:
+    """The oldest over each of these agents. A fleet can have a freeze for each, too many to try every pair."""
+    found: dict[str, Freeze] = {}
+    for freeze in reversed(tx.registry.freezes):
+        held = {"all": wanted, "team": freeze.agents, "agent": {freeze.subject}}.get(freeze.kind, set())
+        found.update(dict.fromkeys(wanted & held, freeze))
+    return found
+
+
+def _status(tx: Transaction, account: Account, freeze: Freeze | None, waiting: int, open_tasks: int) -> AgentStatus:
     limits = tx.policy.agents.get(account.name)
     standing = removed(account) or rules.standing(tx.policy, account.name, tx.now)
     measured: list[Budget] = []
@@ -88,7 +98,7 @@ def _status(tx: Transaction, account: Account, waiting: int, open_tasks: int) ->
         account,
         limits,
         standing if isinstance(standing, Denial) else None,
-        next((freeze for freeze in tx.registry.freezes if freeze.covers(account.name)), None),
+        freeze,
         gauges(tx, measured),
         waiting,
         open_tasks,

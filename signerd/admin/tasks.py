@@ -1,6 +1,8 @@
 """Looking at tasks, and ending them."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from policy.budgets import Usage
@@ -62,9 +64,11 @@ def status(tx: Transaction, task: Task) -> TaskStatus:
     return TaskStatus(task, False, _sum(task_changes.usage_by_origin(tx, task).values()))
 
 
-def still_open(tx: Transaction, agent: str | None = None) -> list[TaskStatus]:
-    """Newest first."""
-    return [status(tx, task) for task in task_changes.still_open(tx, agent)]
+def still_open(tx: Transaction, agent: str | None = None) -> Iterator[TaskStatus]:
+    """Newest first, one at a time. For a transaction that only reads, since it lets go of each total."""
+    for task in task_changes.each_of(tx, task_changes.open_ids(tx, agent)):
+        yield status(tx, task)
+        tx.totals.known.pop(task_key(task), None)
 
 
 def close(tx: Transaction, actor: str, task: Task) -> None:
@@ -85,7 +89,7 @@ def end_all(
     tx: Transaction, actor: str, why: str, agent: str | None = None, credential: str | None = None
 ) -> list[Task]:
     """Those of one agent, of the credential with that fingerprint, or all. Returns the ones that were still open."""
-    found = [task for task in task_changes.unended(tx, agent) if credential in (None, task.credential)]
+    found = task_changes.unended(tx, agent, credential)
     end(tx, actor, found, why)
     return [task for task in found if task.is_open(tx.now)]
 
@@ -98,19 +102,22 @@ def end_overdue(tx: Transaction) -> None:
 def end(tx: Transaction, actor: str, chosen: Sequence[Task], why: str) -> None:
     """With every task below them, and their open approvals."""
     reasons = {task.id: why for task in chosen if task.ended_at is None}
-    for agent in sorted({task.agent for task in chosen if task.id in reasons}):
-        ending = [task for task in chosen if task.agent == agent and task.id in reasons]
-        # Oldest first, so that each comes after its parent.
-        for task in task_changes.unended_subtasks(tx, agent):
-            if task.parent in reasons and task.id not in reasons:
-                reasons[task.id] = f"Task {task.parent} ended."
-                ending.append(task)
-        for task in ending:
+    by_agent: dict[str, list[Task]] = defaultdict(list)
+    for task in chosen:
+        if task.id in reasons:
+            by_agent[task.agent].append(task)
+    for agent, ending in sorted(by_agent.items()):
+        below = []
+        for task_id, parent in task_changes.parents(tx, agent).items():
+            if parent in reasons and task_id not in reasons:
+                reasons[task_id] = f"Task {parent} ended."
+                below.append(task_id)
+        for task in chain(ending, task_changes.each_of(tx, below)):
             task_changes.mark_ended(tx, task)
             tx.record(actor, TaskEnded(agent=agent, task=task.id, message=reasons[task.id]))
-        for approval in approvals.still_open(tx, agent):
-            if approval.task in reasons:
-                asking.end(tx, actor, approval, Ending.TASK_ENDED)
+    for approval_id, task_id in task_changes.open_approvals(tx, list(by_agent)) if reasons else ():
+        if task_id in reasons and (approval := approvals.get(tx, approval_id)):
+            asking.end(tx, actor, approval, Ending.TASK_ENDED)
 
 
 def _sum(usages: Iterable[Usage]) -> Usage:

@@ -88,13 +88,14 @@ def closed(tx: Transaction, caller: Caller, agent: str, task_id: str) -> Closed:
 def list_tasks(tx: Transaction, caller: Caller, agent: str, before: int | None, limit: int) -> list[TaskStatus]:
     """Newest first, starting after the task whose `seq` is `before`."""
     identify(tx, caller, agent)
-    own, found = {caller.task}, []
-    for task in reversed(task_changes.still_open(tx, agent)):
-        if caller.task is None or task.id in own or task.parent in own:
-            own.add(task.id)
-            found.append(task)
-    page = [task for task in reversed(found) if before is None or task.seq < before][:limit]
-    return [admin.status(tx, task) for task in page]
+    ids = task_changes.open_ids(tx, agent, before)
+    if caller.task:
+        own = {caller.task}
+        for task_id, parent in task_changes.parents(tx, agent).items():
+            if parent in own:
+                own.add(task_id)
+        ids = [task_id for task_id in ids if task_id in own]
+    return [admin.status(tx, task) for task in task_changes.each_of(tx, ids[:limit])]
 
 
 def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -> TaskStatus:

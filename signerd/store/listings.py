@@ -1,4 +1,4 @@
-"""Listing payments and tasks, however many there are, in bounded memory."""
+"""Listing payments, tasks and approvals, however many there are, in bounded memory."""
 
 import sys
 from collections.abc import Iterator
@@ -59,6 +59,13 @@ def tasks_named(tx: Transaction, name: str, most: int) -> list[Task]:
     has_ended = column.ended_at.is_not(None) | (column.expires_at <= tx.now)
     found = select(core.tasks).where(column.name == name).order_by(column.parent != "", has_ended, column.seq.desc())
     return [from_row(*row) for row in tx.session.execute(found.limit(most))]
+
+
+def waiting_approvals(tx: Transaction) -> list[str]:
+    """The ids of those that wait for a person, newest first."""
+    column = core.approvals.c
+    waiting = select(column.id).where(column.state == "pending", column.expires_at > tx.now)
+    return list(tx.session.execute(waiting.order_by(column.seq.desc())).scalars())
 
 
 def _conditions(wanted: Wanted, indexed: bool) -> list[ColumnElement[bool]]:

@@ -1,7 +1,7 @@
 """Opening, ending and listing tasks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
@@ -28,7 +28,10 @@ _END = Prepared(update(tasks).where(tasks.c.id == bindparam("key")).values(ended
 _NAMED = Prepared(
     select(tasks).where(_OF_AGENT, tasks.c.parent == bindparam("parent"), tasks.c.name == bindparam("name"))
 )
-_SUBTASKS = Prepared(select(tasks).where(_OF_AGENT, IS_UNENDED, tasks.c.parent + "" != "").order_by(tasks.c.seq))
+_GET = Prepared(select(tasks).where(tasks.c.id == bindparam("key")))
+_PARENTS = Prepared(
+    select(tasks.c.id, tasks.c.parent).where(_OF_AGENT, IS_UNENDED, tasks.c.parent + "" != "").order_by(tasks.c.seq)
+)
 _COUNT = Prepared(select(func.count()).where(_OF_AGENT, IS_UNENDED, tasks.c.expires_at + 0 > bindparam("now")))
 
 
@@ -56,9 +59,30 @@ def named(tx: Transaction, agent: str, parent: str | None, name: str) -> Task | 
     return next((from_row(*row) for row in tx.session.rows(_NAMED, agent=agent, parent=parent or "", name=name)), None)
 
 
-def unended_subtasks(tx: Transaction, agent: str) -> list[Task]:
-    """Oldest first."""
-    return [from_row(*row) for row in tx.session.rows(_SUBTASKS, agent=agent)]
+def each_of(tx: Transaction, ids: Iterable[str]) -> Iterator[Task]:
+    """One at a time, and unlike `tasks.get` it keeps none. Terms can be long, so choose by id first."""
+    return (from_row(*row) for task_id in ids for row in tx.session.rows(_GET, key=task_id))
+
+
+def parents(tx: Transaction, agent: str) -> dict[str, str]:
+    """Of its unended tasks that have one, oldest first, so that each comes after its parent."""
+    return dict(tx.session.rows(_PARENTS, agent=agent))
+
+
+def open_ids(tx: Transaction, agent: str | None = None, before: int | None = None) -> list[str]:
+    """Newest first, starting after the task whose `seq` is `before`."""
+    conditions = [IS_UNENDED, tasks.c.expires_at + 0 > tx.now, *([tasks.c.agent == agent] if agent else [])]
+    conditions += [] if before is None else [tasks.c.seq < before]
+    return list(tx.session.execute(select(tasks.c.id).where(*conditions).order_by(tasks.c.seq.desc())).scalars())
+
+
+def open_approvals(tx: Transaction, agents: Sequence[str]) -> list[tuple[str, str]]:
+    """The id and the task of each that these agents' tasks have, newest first, and perhaps of other agents' too."""
+    column = core.approvals.c
+    conditions = [column.state.in_(["pending", "approved"]), column.expires_at > tx.now, column.task.is_not(None)]
+    conditions += [column.agent == agents[0]] if len(agents) == 1 else []
+    found = tx.session.execute(select(column.id, column.task).where(*conditions).order_by(column.seq.desc()))
+    return [(row.id, row.task) for row in found]
 
 
 def count_open(tx: Transaction, agent: str) -> int:
@@ -75,10 +99,10 @@ def still_open(tx: Transaction, agent: str | None = None) -> list[Task]:
     return [task for task in unended(tx, agent) if task.is_open(tx.now)]
 
 
-def unended(tx: Transaction, agent: str | None = None) -> list[Task]:
+def unended(tx: Transaction, agent: str | None = None, credential: str | None = None) -> list[Task]:
     """With those whose time is up, though their rows do not say so yet. Newest first."""
-    found = _find(tx, IS_UNENDED, *([tasks.c.agent == agent] if agent else []))
-    return sorted(found, key=lambda task: -task.seq)
+    whose = [column == value for column, value in ((tasks.c.agent, agent), (tasks.c.credential, credential)) if value]
+    return sorted(_find(tx, IS_UNENDED, *whose), key=lambda task: -task.seq)
 
 
 def overdue(tx: Transaction, limit: int) -> list[Task]:

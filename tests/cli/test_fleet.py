@@ -10,8 +10,10 @@ from unittest import mock
 
 import pytest
 
+from policy.freezes import Freeze
 from policy.prices import Price
 from signerd.admin.clock import accept_time
+from signerd.admin.status import statuses
 from signerd.doctor.credentials import check_credentials
 from signerd.errors import StoreError
 from signerd.store import listings
@@ -87,8 +89,64 @@ def test_a_gateways_credential_is_renewed_in_place_after_one_of_its_agents_is_re
     fleet.cli("credential", "issue", "ann", "bob", "cy", "--out", out)
     fleet.cli("agent", "remove", "cy")
     assert "would not be a renewal" in fleet.cli("credential", "issue", "ann", "--out", out, check=False).err
-    assert fleet.json("credential", "issue", *names, "--out", out)["agents"] == ["ann", "bob"]
+    for _ in range(2):  # a job that renews it runs the same command each time
+        assert fleet.json("credential", "issue", *names, "--out", out)["agents"] == ["ann", "bob"]
+    assert "was removed" in fleet.cli("credential", "issue", "ann", "cy", "--out", f"{out}.new", check=False).err
     assert "was removed" in fleet.cli("credential", "issue", "cy", "--out", fleet.credential("cy"), check=False).err
+
+
+def test_a_tasks_credential_is_not_replaced_by_its_agents(fleet):
+    text = json.dumps(json.loads(fleet.credential("ann").read_text()) | {"task": "t0123456789abcdef"})
+    (out := fleet.folder / "worker").write_text(text)
+    assert "would not be a renewal" in fleet.cli("credential", "issue", "ann", "--out", out, check=False).err
+    assert out.read_text() == text
+
+
+def test_a_renewal_that_is_no_longer_a_guards_says_so(fleet):
+    command = "credential", "issue", "ann", "--out", fleet.credential("on-call")
+    said = [fleet.cli(*command, *flags).err for flags in (["--guard"], ["--guard"], [], [])]
+    assert ["--guard" in each for each in said] == [False, False, True, False]
+
+
+def test_status_lists_no_removed_agent_in_its_team(fleet):
+    fleet.cli("agent", "remove", "bob")
+    assert fleet.json("status")["teams"][0]["agents"] == ["ann"]
+
+
+def test_status_finds_each_agents_freeze_without_trying_them_all(fleet):
+    fleet.cli("freeze", "cy", "bob", "--reason", "own")
+    fleet.cli("freeze", "--team", "red", "--reason", "team")
+    fleet.cli("freeze", "--payee", "shop")
+    with fleet.store().read() as tx, mock.patch.object(Freeze, "covers", side_effect=AssertionError):
+        assert [each.freeze.reason for each in statuses(tx)] == ["team", "own", "own"]
+    fleet.cli("unfreeze", "--team", "red")
+    assert [each["frozen"] for each in fleet.json("status")["agents"]] == [False, True, True]
+    fleet.cli("freeze", "--reason", "all")
+    with fleet.store().read() as tx:
+        assert [each.freeze.reason for each in statuses(tx)] == ["all", "own", "own"]
+
+
+def test_a_team_that_is_frozen_as_an_agent_is_told_its_option(fleet):
+    ran = fleet.cli("freeze", "red", check=False)
+    assert ran.code == 1 and "NOT FROZEN" in ran.err and "--team" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("command", "table", "column", "seq"),
+    [
+        ("task list --json", "tasks", "terms", "min"),
+        ("approvals --json", "approvals", "holds", "min"),
+        ("approvals", "approvals", "holds", "max"),
+    ],
+)
+def test_a_listing_prints_its_first_rows_before_it_reads_its_last(fleet, command, table, column, seq):
+    for agent in "ann", "bob", "cy":
+        fleet.pay(agent, 600_000, fleet.open_task(agent))
+    whole = fleet.cli(*command.split()).out
+    fleet.sql(f"UPDATE {table} SET {column} = '' WHERE seq = (SELECT {seq}(seq) FROM {table})")
+    cut = fleet.shell(*command.split(), check=False)
+    assert all(agent in whole for agent in ("ann", "bob", "cy"))
+    assert cut.code == 1 and "bob" in cut.out and whole.startswith(cut.out)
 
 
 def test_sweep_is_advised_only_for_the_last_agent_on_a_wallet(fleet):

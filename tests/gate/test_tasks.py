@@ -1,8 +1,11 @@
 """Tasks at the gate: promises 3, 6, 8 and 11."""
 
-import pytest
+from unittest import mock
 
-from policy.task_terms import parse_life
+import pytest
+import sqlalchemy
+
+from policy.task_terms import parse_life, parse_terms
 from signerd.admin import accounts, clock
 from signerd.admin import tasks as admin
 from signerd.agent_calls import queries, tasks
@@ -11,8 +14,10 @@ from signerd.backup.quarantine import confirm, quarantine
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
 from signerd.gate import steps
 from signerd.gate.steps import Again
+from signerd.identity.caller import Caller
 from signerd.store import approvals, audited, denials
-from tests.support.desk import AGENT, FINGERPRINT, HOUR, MINUTE, request
+from signerd.store import tasks as stored_tasks
+from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, request
 from tests.support.signer import SHOP
 
 CENT = 10_000
@@ -81,7 +86,7 @@ def test_a_task_ends_with_its_time_and_leaves_no_total_or_approval(desk):
     asked = desk.pay(amount=50 * CENT, by=inner)
     desk.wait(20 * MINUTE)
     assert desk.pay(by=inner).tag == "task.ended"
-    assert desk.do(admin.still_open) == []
+    assert desk.do(lambda tx: list(admin.still_open(tx))) == []
     desk.do(admin.end_overdue)
     assert desk.do(approvals.get, asked.id).ending == "task_ended"
     assert not desk.do(lambda tx: [row for row in audited.rows(tx, "totals") if "task:" in row["name"]])
@@ -102,7 +107,7 @@ def test_a_task_ends_with_what_is_above_it(desk, ending):
             desk.now -= 10 * MINUTE
             desk.operate(clock.accept_time)
             desk.restart()
-    assert desk.do(admin.still_open) == []
+    assert desk.do(lambda tx: list(admin.still_open(tx))) == []
     if ending == "revoked":
         with pytest.raises(Unauthenticated):
             desk.pay(by=task)
@@ -223,3 +228,47 @@ def test_step_4_judges_by_the_holds_that_step_1_found(desk):
     desk.approve(desk.pay("a", by=task))
     desk.apply(approval='{ at = "0.50", max_payment = "0.001" }')
     desk.paid("a", by=task)
+
+
+def statements(desk, work, *arguments):
+    """The SQL that it runs through SQLAlchemy."""
+    seen = []
+    with desk.store.write() as tx:
+        sqlalchemy.event.listen(
+            tx.session.connection, "before_cursor_execute", note := lambda *call: seen.append(call[2])
+        )
+        work(tx, *arguments)
+        sqlalchemy.event.remove(tx.session.connection, "before_cursor_execute", note)
+    return seen
+
+
+def test_ending_the_tasks_of_many_agents_looks_for_their_approvals_once(desk):
+    desk.apply(approval='{ at = "0.01" }')
+    opening = tasks.Opening(parse_terms("5"), HOUR)
+    for agent in AGENTS:
+        task = desk.do(tasks.open_task, AGENT, agent, opening).task
+        desk.pay(agent=agent, by=Caller(task.credential, task.id, agent))
+    outside = desk.pay()
+    ran = statements(desk, admin.end_all, "operator", "A test.")
+    assert sum("approvals.state IN" in each for each in ran) == 1
+    assert [each.id for each in desk.do(approvals.still_open)] == [outside.id]
+
+
+def test_closing_or_listing_one_task_reads_the_terms_of_no_other(desk):
+    outer = desk.open_task()
+    first, *_ = [desk.open_task(by=outer) for _ in range(20)]
+    below = desk.open_task(by=first)
+    with mock.patch.object(stored_tasks, "TaskTerms", wraps=stored_tasks.TaskTerms) as parsed:
+        stored_tasks.from_row.cache_clear()
+        listed = desk.do(tasks.list_tasks, first, "researcher", None, 100)
+        desk.do(tasks.close_task, first, "researcher", "")
+    assert [each.task.id for each in listed] == [below.task, first.task]
+    assert [entry["task"] for entry in desk.entries("task.ended")] == [first.task, below.task]
+    assert parsed.call_count <= 3
+
+
+@pytest.mark.parametrize("text", ["0s", "8d", "9999d"])
+def test_a_life_out_of_range_is_told_a_tasks_own_limit(text):
+    with pytest.raises(ValueError, match=r"^expires_after: .*7d") as refused:
+        parse_life(text)
+    assert "3660" not in str(refused.value)

@@ -10,10 +10,10 @@ from policy.quoting import visible
 from signerd.admin import approvals as asking
 from signerd.admin.gauges import approval_gauges
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say, warn
+from signerd.cli.output import print_json_list, say, warn
 from signerd.cli.views import approval_json
 from signerd.home.folder import Home
-from signerd.store import approvals, tasks
+from signerd.store import approvals, listings, tasks
 from signerd.store.approvals import Approval, Ending
 from signerd.store.transaction import Transaction
 from signerd.text.lookalikes import with_twins_numbered
@@ -43,14 +43,14 @@ def list_approvals(
 ) -> None:
     """List the payments that wait for a person."""
     with Home(home).open_store().read() as tx:
-        waiting = [approval for approval in approvals.still_open(tx) if approval.state == "pending"]
-        found = approvals.find(tx, limit=100) if everything else waiting
+        waiting = listings.waiting_approvals(tx)
+        ids = [approval.id for approval in approvals.find(tx, limit=100)] if everything else waiting
+        found = (asking.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
         if as_json:
-            print_json([approval_json(approval) | _task_json(tx, approval) for approval in found])
+            print_json_list(approval_json(approval) | _task_json(tx, approval) for approval in found)
             return
-        described = [_describe(tx, approval) for approval in reversed(found)]
-    for text in described:
-        say(text)
+        for approval in found:
+            say(_describe(tx, approval))
     say("Answer with: signerd approve ID, or signerd deny ID" if waiting else "No approval is waiting.")
 
 

@@ -32,9 +32,9 @@ def issue(
 
     if not agents and not guard:
         raise SignerdError("Name the agents that it may speak for, or give --guard.")
-    made, left_out = issue_credential(Home(home), operator(), agents or [], out, guard, days)
-    for name in left_out:
-        warn(f"Agent {name} was removed, so the new credential leaves it out.")
+    made, warnings = issue_credential(Home(home), operator(), agents or [], out, guard, days)
+    for warning in warnings:
+        warn(warning)
     if as_json:
         print_json({**_json(made, "valid"), "file": str(out)})
     else:

@@ -9,6 +9,7 @@ import typer
 from policy.assets import network_id, network_name, parse_network
 from policy.money import format_money
 from policy.quoting import listed
+from signerd.admin.accounts import is_removed
 from signerd.admin.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
 from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
@@ -92,7 +93,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         "policy_hash": tx.state.policy_hash,
         "currency": currency,
         "agents": [_agent(each) for each in agents],
-        "teams": [_team(each) for each in teams],
+        "teams": [_team(tx, each) for each in teams],
         "budgets": [gauge_json(gauge) for gauge in shared],
         "balances": [_balance(balance, on_wallet[balance.wallet]) for balance in held],
         "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(tx).items()],
@@ -123,10 +124,10 @@ def _agent(each: AgentStatus) -> dict[str, Any]:
     }
 
 
-def _team(each: TeamStatus) -> dict[str, Any]:
+def _team(tx: Transaction, each: TeamStatus) -> dict[str, Any]:
     return {
         "name": each.team.name,
-        "agents": sorted(each.team.agents),
+        "agents": sorted(name for name in each.team.agents if not is_removed(tx, name)),
         "state": "frozen" if each.freeze else "active",
         "frozen": each.freeze is not None,
         "budgets": [gauge_json(gauge) for gauge in each.gauges],

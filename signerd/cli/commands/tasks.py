@@ -1,5 +1,6 @@
 """`signerd task`."""
 
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -27,16 +28,16 @@ def list_tasks(
 ) -> None:
     """List the open tasks, newest first. A task's name, purpose and labels are its opener's words."""
     with Home(home).open_store(lenient=True).read() as tx:
-        found = tasks.still_open(tx, None if agent is None else account(tx, agent).name)
-    if as_json:
-        print_json_list(map(_json, found))
-    elif found:
-        facts = ["id", "agent", "credential", "parent", "budget", "spent", "left", "expires"]
-        rows = (row | {"words of": "a worker" if row["parent"] else "its opener"} for row in map(_json, found))
-        columns = [*facts, "words of", "name", "purpose"]
-        table(columns, ([row[key] or "" for key in columns] for row in rows))
-    else:
-        say("No task is open.")
+        found = map(_json, tasks.still_open(tx, None if agent is None else account(tx, agent).name))
+        if as_json:
+            print_json_list(found)
+        elif first := next(found, None):
+            facts = ["id", "agent", "credential", "parent", "budget", "spent", "left", "expires"]
+            rows = (row | {"words of": "a worker" if row["parent"] else "its opener"} for row in chain([first], found))
+            columns = [*facts, "words of", "name", "purpose"]
+            table(columns, ([row[key] or "" for key in columns] for row in rows))
+        else:
+            say("No task is open.")
 
 
 @task.command()
