@@ -30,6 +30,8 @@ BEYOND_THE_SDK = {
     "idempotency_key_names_the_purchase",
     "mpp_only",
     "402_that_is_no_offer",
+    "402_whose_body_breaks_off",
+    "paid_redirect_to_nothing",
 }
 # What they add to a paid request.
 SDK_HEADERS = ("access-control-expose-headers", "payment-retry", "payment-recovery")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 from typing import Protocol
+from urllib.parse import unquote
 
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.payment import Payment
@@ -33,6 +34,11 @@ class Order:
         """The same in the TypeScript client, and in every later version: it must outlive a restart."""
         parts = [self.idempotency_key, self.method, self.url.partition("#")[0], self.body_hash]
         return "idem-" + hashlib.sha256("\n".join([*parts, *[self.tool] * bool(self.tool)]).encode()).hexdigest()
+
+
+def plain_link(url: str) -> str:
+    """For knowing a seller's link when it is requested, since each HTTP library encodes it in its own way."""
+    return unquote(url.partition("#")[0])
 
 
 class Exchange(Protocol):

@@ -52,8 +52,16 @@ class HttpxExchange:
         request = self._next_request(proof, wait) if self._sent else self._request
         first, self._first, self._sent = self._first, None, True
         self.response = response = first or await self._handle(request)
-        needed = wants_body(response.status_code, response.headers.get, paid=proof is not None)
-        return Reply(response.status_code, response.headers.get, await self._peek(response) if needed else b"")
+        head = Reply(response.status_code, response.headers.get)
+        if not wants_body(head.status, head.header, paid=proof is not None):
+            return head
+        try:
+            return Reply(head.status, head.header, await self._peek(response))
+        except self.failure:
+            # A challenge in a header is whole without the body.
+            if not head.asks_for_x402:
+                raise
+            return head
 
     async def drop(self) -> None:
         response, self.response = self.response, None

@@ -134,7 +134,9 @@ class Purchase:
 
     def followed(self, answer: Reply) -> None:
         """Takes an unpaid answer as the end of a paid purchase: a redirect led to it, or the seller knows the buyer."""
-        self._end(answer.outcome)
+        settled = self.paid and self.paid.settlement and self.paid.settlement.success
+        undecided = answer.outcome is Outcome.UNKNOWN
+        self._end(Outcome.REFUSED if settled and undecided else answer.outcome, resumable=undecided)
 
     def headers(self, status: int) -> dict[str, str]:
         """For the caller's response, in place of any of the seller's own that start with `signerd-`."""

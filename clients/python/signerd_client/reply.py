@@ -26,6 +26,8 @@ MAX_WAIT = 3600
 # Errors below 500 that say "not now" rather than "no".
 _TRY_AGAIN = (402, 408, 409, 425, 429)
 _POLL_KEYS = ("poll_url", "pollUrl", "status_url", "statusUrl")
+# Not a stream of JSON lines, which has no end to wait for.
+_JSON = re.compile(r"application/([\w.-]+\+)?json\s*(;|$)", re.I)
 _MPP = re.compile(r"(^|,)\s*Payment(\s|,|$)", re.I)
 
 
@@ -119,7 +121,7 @@ class Reply:
 
 def wants_body(status: int, header: Callable[[str], str | None], *, paid: bool) -> bool:
     """Whether a Reply needs the start of this response's body. Any other is left to stream."""
-    return status == 402 or (status == 202 and paid and "json" in (header("Content-Type") or "").lower())
+    return status == 402 or (status == 202 and paid and bool(_JSON.match(header("Content-Type") or "")))
 
 
 def _on_origin(base: str, link: str) -> str:

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from signerd_client.calls import Calls
-from signerd_client.exchange import Order
+from signerd_client.exchange import Order, plain_link
 from signerd_client.reply import CHALLENGE_HEADER, Reply
 
 JOB_SECONDS = 24 * 3600
@@ -76,12 +76,12 @@ class Unfinished:
             "body": challenge.body.decode("latin-1"),
             "caller": self.key(order.authorization),
             # A request for the purchase's own URL, or for a finished job's, may well be a new purchase.
-            "needs_id": done or url == order.url,
+            "needs_id": done or plain_link(url) == plain_link(order.url),
         }
-        self._memory.put(self.key("job", url), request_id, job, time.time() + JOB_SECONDS)
+        self._memory.put(self.key("job", plain_link(url)), request_id, job, time.time() + JOB_SECONDS)
 
     def _job(self, order: Order, request_id: str | None) -> Earlier | None:
-        for record in reversed(self._memory.find(self.key("job", order.url), request_id)):
+        for record in reversed(self._memory.find(self.key("job", plain_link(order.url)), request_id)):
             job = record.value
             same_caller = order.method == "GET" and job["caller"] == self.key(order.authorization)
             if request_id or (same_caller and not job["needs_id"]):
@@ -92,4 +92,5 @@ class Unfinished:
         return None
 
     def _order_key(self, order: Order, kind: str = "order") -> str:
-        return self.key(kind, order.method, order.url, order.body_hash, order.tool, order.authorization)
+        url = order.url.partition("#")[0]
+        return self.key(kind, order.method, url, order.body_hash, order.tool, order.authorization)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import httpx
 
-from signerd_client.exchange import Order
+from signerd_client.exchange import Order, plain_link
 from signerd_client.options import Options
 from signerd_client.purchase import Purchase
 
@@ -17,11 +17,11 @@ _KEPT = 1024
 
 class Sequels:
     def __init__(self) -> None:
-        self._redirected: dict[httpx.URL, tuple[Purchase, float]] = {}
+        self._redirected: dict[str, tuple[Purchase, float]] = {}
 
     def purchase(self, order: Order, options: Options) -> Purchase:
         # A caller that follows redirects must not pay at each step of a chain.
-        earlier, until = self._redirected.pop(httpx.URL(order.url), (None, 0))
+        earlier, until = self._redirected.pop(plain_link(order.url), (None, 0))
         if earlier and time.time() < until and options.request_id in (None, earlier.request_id):
             return earlier
         return Purchase(**asdict(options))
@@ -30,7 +30,7 @@ class Sequels:
         if not (purchase.paid and response.has_redirect_location):
             return
         try:
-            target = httpx.URL(order.url).join(response.headers["location"]).copy_with(fragment=None)
+            target = plain_link(str(httpx.URL(order.url).join(response.headers["location"])))
         except (httpx.InvalidURL, ValueError):
             return
         self._redirected[target] = purchase, time.time() + _REDIRECT_SECONDS
