@@ -51,8 +51,9 @@ _BY_WORDS: tuple[tuple[type[NodeError], str], ...] = (
     (Reverted, r"revert|invalid opcode"),
     (
         TooOld,
-        r"missing trie node|prun|archiv|histor|too old|older than|earliest|lowest height|oldest|no longer"
-        r"|no state|failed to load state|state.{0,80}(not available|unavailable|discarded)",
+        r"(?s)^(?!.*(temporar|busy|overload|timeout|timed out|deadline))"  # an archive's passing trouble is no loss
+        r".*(missing trie node|prun|archiv|histor|too old|older than|earliest|lowest height|oldest|no longer"
+        r"|no state|failed to load state|state.{0,80}(not available|unavailable|discarded))",
     ),
     (TimedOut, r"timeout|timed out|deadline"),
     (Temporary, r"header not found|unknown block|(beyond|after|greater than).{0,20}(head|latest|last)|in progress"),

@@ -117,7 +117,7 @@ class Node:
     def logs(self, contract: str, topics: list[Any], first: int, last: int) -> list[Log]:
         def ask(start: int, end: int) -> list[Log]:
             wanted = {"address": contract, "topics": topics, "fromBlock": hex(start), "toBlock": hex(end)}
-            return self._ask("eth_getLogs", [[wanted]], shapes.LOGS)[0]
+            return self._ask("eth_getLogs", [[wanted]], shapes.LOGS, can_shrink=start < end)[0]
 
         if first < last:  # a refusal may be for its size, which `in_ranges` finds out
             logs = ask(first, last)
@@ -175,12 +175,15 @@ class Node:
                 raise TooOld(f"{self.name} answers for its newest block, but no longer for block {block}.") from error
             raise
 
-    def _ask(self, method: str, questions: Sequence[list[Any]], shape: TypeAdapter[T]) -> list[T]:
+    def _ask(
+        self, method: str, questions: Sequence[list[Any]], shape: TypeAdapter[T], can_shrink: bool = False
+    ) -> list[T]:
+        """`can_shrink` says that the caller will ask for less if this is too large. If not, the next url is tried."""
         results: list[T] = []
         tries = 0
         while len(results) < len(questions):
             try:
-                results += self._ask_any(method, questions[len(results) :], shape)
+                results += self._ask_any(method, questions[len(results) :], shape, can_shrink)
                 tries = 0
             except NodeError as error:
                 if tries >= min(_RETRIES.get(type(error), 0), 2 if self._hurried else len(PAUSES)):
@@ -190,22 +193,22 @@ class Node:
                 tries += 1
         return results
 
-    def _ask_any(self, method: str, questions: Sequence[list[Any]], shape: TypeAdapter[T]) -> list[T]:
+    def _ask_any(self, method: str, questions: Sequence[list[Any]], shape: TypeAdapter[T], can_shrink: bool) -> list[T]:
         errors: dict[Rpc, NodeError] = {}
         for rpc in self._order:
             try:
                 results = [shape.validate_python(result) for result in rpc.ask(method, questions)]
-            except (TooLarge, Reverted):
-                raise
             except ValidationError:
                 errors[rpc] = rpc.malformed(method)
             except NodeError as error:
+                if isinstance(error, Reverted) or (can_shrink and isinstance(error, TooLarge)):
+                    raise
                 errors[rpc] = error
                 if isinstance(error, TimedOut):
                     self._rests_until[rpc] = time.monotonic() + _REST
             else:
                 # One that only lacks old blocks stays ahead. The others go last for the rest of the round.
-                self._order.sort(key=lambda each: isinstance(errors.get(each), Temporary | NotAllowed))
+                self._order.sort(key=lambda each: isinstance(errors.get(each), Temporary | TooLarge | NotAllowed))
                 return results
         # History counts as gone only if no url that is down for now could have it.
         ranks = (Temporary, Unclear, TooOld, NodeError)

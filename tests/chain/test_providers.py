@@ -105,6 +105,22 @@ def test_next_url_stands_in(signer, provider, chain, fault):
         assert signer.frozen() == set()
 
 
+@pytest.mark.parametrize("refused", ["eth_getBlockByNumber", "eth_call", "eth_getLogs"])
+def test_next_url_stands_in_for_one_that_calls_even_the_smallest_request_too_large(signer, provider, chain, refused):
+    def refuse(method, params):
+        if method == refused:
+            raise faults.Refusal(200, -32005, "This plan is limited to 100,000 calls a day")
+
+    with Provider(chain) as second:
+        signer.node(url=[provider.url, second.url])
+        signer.reconcile()
+        provider.before, theft = refuse, signer.transfer(1_000_000)
+
+        found = signer.reconcile(mine=False, check=False)
+
+    assert found["problems"] == [] and theft in found["alarms"][0]
+
+
 def test_history_is_not_given_up_while_a_url_that_may_have_it_is_down(signer, provider):
     signer.reconcile()
     signer.mine(20)
