@@ -24,7 +24,7 @@ def test_every_command_notices(signer, provider, chain, words):
     with Provider(chain) as facilitator:
         facilitator.reply = 400, {"success": False, "errorReason": "transaction_failed"}
         refused = signer.cli("sweep", "researcher", "--facilitator", facilitator.url, check=False)
-    assert refused.code == 1 and words in refused.err and "still good" not in refused.err
+    assert refused.code == 1 and words in refused.err and "yourself" not in refused.err
 
 
 def test_sweep_notices_a_blacklisted_recovery_address(signer, provider):

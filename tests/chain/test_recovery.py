@@ -79,7 +79,7 @@ def test_nonce_of_a_sweep_does_not_hide_a_theft(signer):
 def test_sweep_through_a_facilitator_needs_no_gas_and_survives_its_failure(signer):
     dead = f"http://127.0.0.1:{unused_port()}"
     ran = signer.cli("sweep", "writer", "--facilitator", dead, "--json", check=False)
-    assert ran.code == 1 and "send it yourself" in ran.err and signer.send(json.loads(ran.out)[0])
+    assert ran.code == 1 and "above yourself" in ran.err and signer.send(json.loads(ran.out)[0])
 
     with Official(signer.chain) as official:
         (sent,) = signer.json("sweep", "researcher", "--facilitator", official.facilitator_url + "/")

@@ -113,8 +113,8 @@ def sweep(
             try:
                 sent = settle(url, headers, call) if url else None
             except SignerdError as error:
-                still_good = "The transaction above is still good: send it yourself."
-                failures.append(f"{error} {' '.join(obstacles) or still_good}")
+                # With no node, an obstacle goes unseen, so this makes no promise.
+                failures.append(f"{error} {' '.join(obstacles) or 'Try to send the transaction above yourself.'}")
             reports.append(_report(call, payee, units, sent) | {"obstacles": obstacles})
             if not as_json:
                 _print_sweep(call, reports[-1])
