@@ -58,6 +58,8 @@ class Http2(H2Connection):
         # Node's client says this when it is closed, and still awaits its answers. h2 would send none.
         if isinstance(frame, GoAwayFrame):
             return []
+        if type(frame) not in self._frame_dispatch_table:  # an extension that hyperframe reads and h2 does not
+            return []
         if not isinstance(frame, SettingsFrame):
             return super()._receive_frame(frame)
         # h2 would keep every unknown setting, and a table of our headers that is as large as the caller likes.

@@ -254,3 +254,10 @@ def test_a_message_sent_before_the_settings_were_read_can_still_be_ended():
     caller.receive_data(server.data_to_send())
     caller.end_stream(1)
     assert isinstance(server.receive(caller.data_to_send())[-1], events.StreamEnded)
+
+
+@pytest.mark.parametrize("kind", [0x0B, 0x0C, 0x10, 0xFF])
+async def test_a_frame_of_an_extension_is_ignored(echo, kind):
+    caller = await echo.raw(echo.credential())
+    caller.writer.write(bytes([0, 0, 4, kind, 0, 0, 0, 0, 0, 0, 2]) + b"ab")
+    assert await caller.status(caller.call("Echo")) == ("OK", "")
