@@ -1,16 +1,18 @@
-"""Fuzzes the readers of sellers' challenges and of URLs, guided by coverage.
+"""Fuzzes the readers of sellers' challenges, sign-ins and URLs, and the route matcher, guided by coverage.
 
     pip install atheris
-    python -m benchmarks.fuzz challenge -max_total_time=90    # or url. Other flags are libFuzzer's
+    python -m benchmarks.fuzz challenge -max_total_time=90    # or sign-in, url or route. Other flags are libFuzzer's
 
 An input that breaks a check is saved as crash-*. Make it a case in tests/faults/test_parsers.py.
 """
 
 import base64
 import json
+import re
 import sys
 import tempfile
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import atheris
@@ -18,10 +20,11 @@ import atheris
 with atheris.instrument_imports(include=["policy", "signerd"]):
     from policy.assets import BUILT_IN
     from policy.origin import parse_origin, parse_target
-    from policy.prices import Price, parse_pattern
-    from policy.purchase import Offer
+    from policy.prices import Price, is_ambiguous, parse_pattern
+    from policy.purchase import Offer, SignInFields
     from signerd.x402.challenge import Authorization, InvalidChallenge, read_challenge, read_payment
     from signerd.x402.payment import write_payment
+    from signerd.x402.sign_in import MAX_LIFE, read_sign_in, write_sign_in
 
 SAMPLES = Path(__file__).parents[1] / "tests/data/challenges"
 ASSET = next(iter(BUILT_IN.values()))
@@ -31,7 +34,27 @@ URLS = [
     "HTTPS://bücher.example.:443/%252f/é\n* *",
     "http://127.0.0.1:80\nPOST /v1/{id}",
 ]
+ROUTES = [
+    "/v1/items/42/parts\nGET /v1/items/{id}/parts",
+    "/v1/a%20b/É.json?day=1\n/v1/*b/*.json",
+    "/v1/free/..%2F;x/dear/\nGET /v1/{id}/*",
+    "/mcp\nTOOL get_*\nget_weather",
+]
+SHOP, NOW = parse_origin("https://api.shop.example"), 1_767_225_600_000  # the sample's origin and time
+OPTIONAL = {
+    "statement": "Sign in to the shop.",
+    "expirationTime": "2026-01-01T01:02:00.5+01:00",
+    "notBefore": "2025-12-31T23:59:59Z",
+    "requestId": "a-1",
+    "resources": [f"{SHOP}/v1/report?day=3#top", SHOP],
+}
 WORDS = [
+    "{id}",
+    "*",
+    "%2F",
+    "%25",
+    "\\n",
+    "@",
     "null",
     "true",
     "[]",
@@ -72,6 +95,34 @@ def challenge(data):
             assert json.loads(base64.b64decode(written.header_value))["payload"]["authorization"]["to"] == offer.payee
 
 
+def sign_in(data):
+    """A sign-in is refused in printable words, or is one line for each field, for this origin alone, and ends soon."""
+    fields = read_sign_in("", data, SHOP, NOW)
+    if not isinstance(fields, SignInFields):
+        assert fields.message.isprintable()
+        return
+    proof = json.loads(base64.b64decode(write_sign_in(fields, fields.chain_ids[0], "0x00", "0x00")))
+    assert all(text.isascii() and text.isprintable() for text in [*proof.pop("resources", ()), *proof.values()])
+    assert f"https://{proof['domain']}" == SHOP
+    assert all(parse_target(each[:8000]).origin == SHOP for each in (fields.uri, *fields.resources))
+    assert NOW < round(datetime.fromisoformat(proof["expirationTime"]).timestamp() * 1000) <= NOW + MAX_LIFE
+
+
+def route(data):
+    """Whatever a route lists, it also caps. On plain text it lists just what a regular expression would."""
+    path, pattern, tool, *_ = (*data.decode(errors="replace").split("\n"), "", "")
+    pattern, target = _read(parse_pattern, pattern), _read(parse_target, f"{SHOP}/{path.removeprefix('/')}")
+    if not pattern or not target or not (target := _read(target.for_tool, tool) if tool else target):
+        return
+    price, (verb, _, glob) = Price(pattern, 0), pattern.rpartition(" ")
+    listed, capped = price.lists("GET", target), price.caps("GET", target)
+    assert not listed or (capped and not is_ambiguous(target))
+    plain = re.fullmatch(r"[\w/.*-]*", glob.replace("{id}", "") + target.url_path, re.ASCII)
+    if plain and verb in ("", "GET") and glob.count("*") < 4 and not is_ambiguous(target):
+        expression = re.escape(glob).replace(r"\*", ".*").replace(r"\{id\}", "[^/]+")
+        assert listed == bool(re.fullmatch(expression, target.url_path))
+
+
 def url(data):
     """A URL or a pattern is refused with ValueError, or reads the same when what was read is read again."""
     address, _, pattern = data.decode(errors="replace").partition("\n")
@@ -103,8 +154,20 @@ def _challenges():
                 yield json.dumps(value)
 
 
+def _sign_ins():
+    document = json.loads((SAMPLES / "sign-in-only.json").read_text())["header_decoded_for_reading"]
+    yield json.dumps(document)
+    document["extensions"]["sign-in-with-x"]["info"] |= OPTIONAL
+    yield json.dumps(document)
+
+
 def main():
-    check, seeds = {"challenge": (challenge, _challenges()), "url": (url, URLS)}[sys.argv[1]]
+    check, seeds = {
+        "challenge": (challenge, _challenges()),
+        "sign-in": (sign_in, _sign_ins()),
+        "url": (url, URLS),
+        "route": (route, ROUTES),
+    }[sys.argv[1]]
     corpus = Path(tempfile.mkdtemp(prefix="fuzz-"))
     for number, seed in enumerate(seeds):
         (corpus / str(number)).write_text(seed)
