@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from policy.money import format_money
+from signerd.errors import SignerdError
+from signerd.mandates import in_force
 from signerd.store import approvals, following, payments
 from signerd.store.following import Recorded
 from signerd.store.transaction import Transaction
@@ -27,6 +30,8 @@ def event(tx: Transaction, entry: Recorded, currency: str) -> Event:
     facts = {**_request(tx, entry), **entry}
     if entry.get("scope") == "team":
         facts["team"] = entry.get("subject")
+    elif "agent" in facts and "team" not in facts and "request_id" not in facts:  # a request recorded its own
+        facts["team"] = _teams(following.policy_text(tx, entry.get("policy", "")) or "").get(facts["agent"])
     cost = entry.get("now") if entry["kind"] == "price.rose" else facts.get("cost")
     return {
         # Unlike its number, an entry's hash is not used again after a restore.
@@ -45,7 +50,7 @@ def event(tx: Transaction, entry: Recorded, currency: str) -> Event:
 
 def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
     """For an entry that only names a payment or an approval, the facts that were recorded with that."""
-    if "request_id" in entry:
+    if "request_id" in entry and "origin" in entry:
         return {}
     if "payment" in entry and (payment := payments.get(tx, entry["payment"])):
         return {name: getattr(payment, name) for name in _OF_THE_REQUEST}
@@ -53,3 +58,12 @@ def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
         asked = following.entry(tx, approval.seq) or {}
         return {name: asked.get(name) for name in _OF_THE_REQUEST}
     return {}
+
+
+@lru_cache(maxsize=4)
+def _teams(policy_text: str) -> dict[str, str | None]:
+    """By agent. Today's policy would change an event that is sent again."""
+    try:
+        return {name: agent.team for name, agent in in_force.parse(policy_text, "an earlier policy").agents.items()}
+    except SignerdError:
+        return {}

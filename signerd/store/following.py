@@ -61,6 +61,12 @@ def latest(tx: Transaction, kinds: Collection[str], before: int, most: int) -> l
     return sorted(found, key=lambda each: -each["seq"])[:most]
 
 
+def policy_text(tx: Transaction, policy_hash: str) -> str | None:
+    """Of the policy that an entry names."""
+    statement = select(core.policies.c.text).where(core.policies.c.hash == policy_hash).limit(1)
+    return tx.session.execute(statement).scalar()
+
+
 def changed_payments(tx: Transaction, since: Mark | None) -> list[Payment] | None:
     """All that may count differently than at that mark. None if it is quicker, or necessary, to start afresh."""
     if since is None or tx.journal.head.seq - since.head.seq > _MOST_CHANGES:

@@ -12,6 +12,7 @@ from signerd.notify.webhook import Endpoint, Webhook
 from signerd.settings.main import parse_settings
 from signerd.settings.notify import WebhookSettings
 from tests.support.channels import SECRET, Receiver
+from tests.support.console import record
 from tests.support.signer import STRANGER
 
 
@@ -110,3 +111,29 @@ def test_a_mistake_is_named_without_being_shown(url, secret, named):
     with pytest.raises(SignerdError, match=f"`{named}`") as raised:
         Endpoint(WebhookSettings(url=url, secret=secret))
     assert "hunter2" not in str(raised.value)
+
+
+def test_an_event_about_an_agent_names_the_team_that_it_had_then(office):
+    desk = office.desk
+    desk.apply(top="[teams.lab]", team='"lab"')
+    office.open_task("first"), desk.freeze("writer"), desk.unfreeze("writer")
+    desk.apply(top="[teams.ops]", team='"ops"')
+    office.open_task("second")
+    desk.apply()
+    office.open_task("third"), desk.freeze()
+    found, _ = desk.do(events.after, 0, ["task.opened", "freeze"])
+    assert [(event["agent"], event["team"]) for event in found] == [
+        ("researcher", "lab"),
+        ("writer", "lab"),
+        ("researcher", "ops"),
+        ("researcher", None),
+        (None, None),
+    ]
+
+
+def test_a_transfer_that_was_explained_has_the_team_and_amount_of_its_payment(quick):
+    quick.desk.apply(top="[teams.lab]", team='"lab"')
+    quick.lose(quick.desk.paid().payment, 7 * 10**6)
+    record(quick.desk, "spending.explained", agent="researcher", payment=2, request_id="invoice-1")
+    (event,), _ = quick.desk.do(events.after, 0, ["spending.explained"])
+    assert (event["team"], event["amount"], event["request_id"]) == ("lab", "7.00", "invoice-1")
