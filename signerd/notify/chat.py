@@ -38,6 +38,8 @@ def sender(url: str) -> Sender:
     service = apprise.Apprise.instantiate(url, asset=asset)
     if service is None:
         raise SignerdError("It is not a URL that Apprise can send to. Check its scheme and its tokens.")
+    if (service.port or 0) > 65_535:
+        raise SignerdError("Its port is above 65535, the highest that there is.")
     service.overflow_mode = apprise.OverflowMode.SPLIT  # for a service that takes less than one notice, such as SMS
     services = apprise.Apprise(service, asset=asset)
 

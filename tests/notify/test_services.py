@@ -10,6 +10,7 @@ from apprise.plugins.discord import NotifyDiscord
 from apprise.plugins.slack import NotifySlack
 from apprise.url import URLBase
 
+from signerd.errors import SignerdError
 from signerd.notify import chat
 from tests.support import channels
 from tests.support.console import ORIGIN, record
@@ -78,3 +79,9 @@ def test_mail_arrives_through_a_real_smtp_server(quick):
     (mail,) = mails
     assert mail["subject"] == "signerd: freeze" and mail["to"] == "ana@example.com"
     assert "Frozen: everything" in mail.get_body(("plain", "html")).get_content()
+
+
+def test_a_port_that_cannot_exist_is_a_mistake_in_the_url():
+    assert chat.sender("json://127.0.0.1:65535")
+    with pytest.raises(SignerdError, match="port"):
+        chat.sender("json://127.0.0.1:80800")
