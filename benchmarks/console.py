@@ -85,12 +85,13 @@ def main() -> None:
 
 def report(small: Office, large: Office, payments: int, rounds: int) -> None:
     print(f"{os.cpu_count()} cores, SQLite, {payments:,} payments against {SMALL:,}, median of {rounds} rounds")
-    signed_in = small.local()
+    large.desk.do(every_gauge)
+    first_overview(large, "with the totals that a daemon keeps")  # first, while this process is still cold
     large.desk.do(lambda tx: tx.totals.drop())
     first_overview(large, "with no running total in the store")
     large.desk.do(every_gauge)
-    first_overview(large, "with the totals that a daemon keeps")
-    browsers = signed_in, first_overview(large, "of 30 days", "/?span=30d")
+    first_overview(large, "of 7 days", "/?span=7d")
+    browsers = small.local(), first_overview(large, "of 30 days", "/?span=30d")
     for name, path in PAGES.items():
         pairs = []
         for _ in range(rounds):
@@ -107,11 +108,12 @@ def first_overview(office: Office, case: str, path: str = "/") -> Browser:
     figures = Figures(office.desk.elsewhere())
     browser = Browser(build(office.home, office.desk.elsewhere(), office.site, figures), office.site)
     browser.cookies.set(office.site.cookie, office.desk.do(operators.issue, "session", None))
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     page, shown = browser.get(path).text, time.perf_counter() - started
     while 'id="counting"' in page:
         page = browser.get(path).text
-    print(f"The first overview {case}: {shown:.2f} s, and whole after {time.perf_counter() - started:.2f} s")
+    whole, used = time.perf_counter() - started, time.process_time() - used
+    print(f"The first overview {case}: {shown:.2f} s, whole after {whole:.2f} s, {used:.2f} s of processor time")
     figures.patience = office.figures.patience
     return browser
 

@@ -10,6 +10,7 @@ from signerd.console.figures import Figures
 from signerd.console.guard import Guard
 from signerd.console.pages import access, approvals, exports, freezes, overview, records, search, tasks
 from signerd.console.passkeys import PasskeyCheck
+from signerd.console.rendering import compile_templates
 from signerd.console.request import Console, PageRequest, route
 from signerd.console.site import Site
 from signerd.errors import NotFound
@@ -22,6 +23,7 @@ ROUTES = [
 
 
 def build(home: Home, store: Store, site: Site, figures: Figures) -> ASGIApp:
+    compile_templates()
     static = Mount("/static", StaticFiles(packages=[("signerd.console", "static")]))
     app = Starlette(routes=[*ROUTES, static, route("GET", "/{rest:path}", _no_such_page)])
     app.state.console = Console(home, store, site, PasskeyCheck(site), figures)

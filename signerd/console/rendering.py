@@ -48,6 +48,12 @@ def render(template: str, status: int, **values: Any) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(values), status)
 
 
+def compile_templates() -> None:
+    """It takes longer than a day's figures, and would otherwise fall on the first page."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def usable_policy(tx: Transaction) -> Policy | None:
     policy = tx.store.parsed_policy(tx)
     return None if isinstance(policy, str) else policy
