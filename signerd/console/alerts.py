@@ -1,6 +1,6 @@
 """What is wrong: the trouble that every page shows, and the lesser warnings of the overview."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -12,12 +12,14 @@ from signerd.errors import SignerdError
 from signerd.home.folder import Home, HomeStore
 from signerd.notify import destinations
 from signerd.notify.trial import mistake_in, mistyped_kinds
-from signerd.store import daemons, following, outside, search
+from signerd.store import daemons, following, outside, past, search
+from signerd.store.following import Recorded
 from signerd.store.search import Query
 from signerd.store.transaction import Transaction
 from signerd.text.values import counted
 
 _RECENT = 7 * DAY
+_NAMED_FROM = 100  # a warning names the agents of this many of its newest cases, and links to all
 
 
 class Alert(NamedTuple):
@@ -40,9 +42,10 @@ def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
     if lost := outside.unexplained(tx, tx.now - _RECENT):
         sums = _sums(tx, len(lost), sum(each.cost for each in lost))
         text = f"In the last 7 days, {sums} left a wallet without signerd's authorization."
-        yield Alert("bad", text, "/payments?state=outside")
-    if _has_recent(tx, "spending.suspected"):
-        yield Alert("bad", "The theft alarm went off in the last 7 days.", "/journal?kind=spending.suspected")
+        yield Alert("bad", _about(tx, (each.wallet for each in lost), text), "/payments?state=outside")
+    if alarms := _recent(tx, "spending.suspected"):
+        text = _about(tx, (each["wallet"] for each in alarms), "The theft alarm went off in the last 7 days.")
+        yield Alert("bad", text, "/journal?kind=spending.suspected")
     if freezes := tx.registry.freezes:
         yield Alert("bad", f"Frozen: {listed(set(map(str, freezes)), 3)}.", "/freezes")
     if fault := tx.state.clock_fault:
@@ -55,21 +58,21 @@ def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
 
 
 def warnings(home: Home, tx: Transaction, balances: list[Balance]) -> Iterator[Alert]:
-    disputed = search.total(tx, Query(state="disputed", since=tx.now - _RECENT), None)
-    if disputed.payments:
+    query = Query(state="disputed", since=tx.now - _RECENT)
+    if newest := search.find_payments(tx, query, None, _NAMED_FROM):
+        disputed = search.total(tx, query, None)
         sums = _sums(tx, disputed.payments, disputed.spent)
         text = f"In the last 7 days, {sums} settled although the seller reported failure."
-        yield Alert("warn", text, "/payments?state=disputed")
-    if _has_recent(tx, "price.rose"):
-        yield Alert("warn", "An agent was quoted a higher price in the last 7 days.", "/journal?kind=price.rose")
+        yield Alert("warn", _about(tx, (each.agent for each in newest), text), "/payments?state=disputed")
+    if rises := _recent(tx, "price.rose"):
+        text = _about(tx, (each["agent"] for each in rises), "A seller quoted a higher price in the last 7 days.")
+        yield Alert("warn", text, "/journal?kind=price.rose")
     with suppress(SignerdError):
         yield from _channels(home, tx)
     yield from (Alert("warn", warning) for warning in chain_warnings(tx))
     for balance in balances:
         if balance.warning:
-            accounts = tx.registry.accounts.values()
-            names = listed((each.name for each in accounts if each.wallet.address == balance.wallet), 3)
-            yield Alert("warn", f"{names}: {balance.warning}")
+            yield Alert("warn", _about(tx, [balance.wallet], balance.warning))
 
 
 def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
@@ -83,8 +86,14 @@ def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
             yield Alert("warn", mistyped)
 
 
-def _has_recent(tx: Transaction, kind: str) -> bool:
-    return any(each["at"] >= tx.now - _RECENT for each in following.latest(tx, [kind], tx.journal.head.seq + 1, 1))
+def _recent(tx: Transaction, kind: str) -> list[Recorded]:
+    newest = following.latest(tx, [kind], tx.journal.head.seq + 1, _NAMED_FROM)
+    return [each for each in newest if each["at"] >= tx.now - _RECENT]
+
+
+def _about(tx: Transaction, agents_or_wallets: Iterable[str], text: str) -> str:
+    names = {name for each in set(agents_or_wallets) for name in past.answerable(tx, each)}
+    return f"{listed(names, 3)}: {text}"
 
 
 def _sums(tx: Transaction, count: int, cost: int) -> str:

@@ -10,8 +10,13 @@ from signerd.text.lookalikes import is_mostly_latin, twins_in, with_number
 
 _PICTURE = "[\u00a9\u00ae\u203c\u2049\u2122\u2139\u2194-\u21aa\u231a-\u23fa\u24c2\u25aa-\u27bf\u2934\u2935\u2b05-\u2b55"
 _PICTURE += "\u3030\u303d\u3297\u3299\U0001f000-\U0001faff]"
+# England, Scotland and Wales. Tag characters in any other order are hidden text.
+_FLAGS = "|".join(
+    "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in name) + "\U000e007f"
+    for name in ("gbeng", "gbsct", "gbwls")
+)
 # The joiner and the selector show nothing by themselves, but are part of how these are spelled.
-_EMOJI = re.compile(f"({_PICTURE}\ufe0f?(?:\u200d{_PICTURE}\ufe0f?)*|[0-9#*]\ufe0f\u20e3)")
+_EMOJI = re.compile(f"({_FLAGS}|{_PICTURE}\ufe0f?(?:\u200d{_PICTURE}\ufe0f?)*|[0-9#*]\ufe0f\u20e3)")
 _WORD = re.compile(r"(\w+)")
 _SPELLED_OUT = re.compile(r"&lt;U\+[0-9A-F]{4,6}&gt;")
 

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -182,6 +183,8 @@ def test_nothing_is_signed_after_a_freeze_by_keyboard_on_a_phone(chromium, signe
         for path in ("", "approvals", "payments", "payments/1", "tasks", "search?q=shop", "policy", "journal"):
             page.goto(f"{signer.url}/{path}")
             assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+        lines = "kinds => kinds.map(b => b.offsetHeight / parseFloat(getComputedStyle(b).lineHeight))"
+        assert max(page.locator(".entries summary > b").evaluate_all(lines)) < 1.5
         for tab in page.locator("#sections a").all():
             expect(tab).to_be_in_viewport(ratio=1)
         page.get_by_role("button", name="Freeze…").focus()
@@ -249,6 +252,27 @@ def test_double_taps_on_a_phone_do_one_thing_each(chromium, signer, client):
         signer.shell("unfreeze")
 
 
+def test_a_second_tap_that_lands_on_the_next_page_presses_nothing(chromium, signer, client):
+    with enrolled(chromium, signer, "eve", size=PHONE) as page:
+        page.clock.install()
+        page.clock.pause_at(time.time() + 3600)  # so the moment after a tap lasts until the test ends it
+        page.goto(f"{signer.url}/approvals/{held(client, 'order-7')}")
+        press(page, "Approve")
+        expect(page.locator("#heading .badge")).to_have_text("Approved")
+        page.wait_for_load_state()
+        deny = page.get_by_role("button", name="Deny")
+        assert deny.is_disabled() and page.get_by_role("button", name="Freeze…").is_enabled()
+        page.clock.run_for(1000)
+        deny.dblclick()
+        expect(page.locator("#heading .badge")).to_have_text("Denied")
+
+        page.clock.run_for(1000)
+        signer.shell("freeze", "researcher")
+        page.goto(f"{signer.url}/unfreeze?kind=agent&subject=researcher")
+        assert page.get_by_role("button", name="Unfreeze agent researcher").is_disabled()
+        signer.shell("unfreeze", "researcher")
+
+
 def test_forty_agents_take_few_screens_of_a_phone(chromium, quick):
     more = [f"agent-{number}" for number in range(38)]
     with quick.desk.store.write(uses_policy=False) as tx:
@@ -263,6 +287,20 @@ def test_forty_agents_take_few_screens_of_a_phone(chromium, quick):
                 page.add_style_tag(content=local.get(f"/static/{sheet}.css").text)
             assert page.locator("[id^=agent--]").count() == shown
             assert page.evaluate("document.documentElement.scrollHeight") < screens * PHONE["height"]
+
+
+def test_freeze_now_is_in_view_on_a_phone_whatever_is_chosen(chromium, quick):
+    quick.desk.apply(top="[teams.lab]", team='"lab"')
+    local = quick.local()
+    with browser_tab(chromium, PHONE) as page:
+        page.set_content(local.get("/").text)
+        for sheet in ("base", "pages"):
+            page.add_style_tag(content=local.get(f"/static/{sheet}.css").text)
+        press(page, "Freeze…")
+        for choice in ("Everything", "One payee"):
+            page.get_by_label(choice).check()
+            button, dialog = page.get_by_text("Freeze now").bounding_box(), page.get_by_role("dialog").bounding_box()
+            assert button["y"] + button["height"] <= dialog["y"] + dialog["height"] <= PHONE["height"], choice
 
 
 def test_export_takes_the_fields_as_typed_and_trouble_stays_in_view(chromium, signer):

@@ -68,3 +68,23 @@ def test_no_trouble_goes_unmentioned(office, monkeypatch):
     page = browser.get("/?span=30d").text
     assert [trouble for trouble in troubles if trouble not in page] == []
     assert "Outside spending" in browser.get("/payments/2").text
+
+
+def test_each_warning_names_whom_it_is_about(office):
+    desk, quote = office.desk, {"origin": SHOP, "was": 1, "now": 2}
+    record(desk, "price.rose", agent="long-ago", **quote)
+    desk.wait(8 * 24 * HOUR)
+    payment, other = desk.paid().payment, desk.paid(agent="writer").payment
+    desk.do(payments.note_claim, payment, False, None), desk.do(payments.move, payment, "settled")
+    office.lose(other, 10**6)
+    record(desk, "spending.suspected", wallet=payment.wallet)
+    for agent in ("writer", "researcher", "writer"):
+        record(desk, "price.rose", agent=agent, **quote)
+    page = office.local().get("/").text
+    for said in (
+        "researcher: In the last 7 days, 1 payment (0.01 USD) settled although",
+        "writer: In the last 7 days, 1 payment (1.00 USD) left a wallet",
+        "researcher: The theft alarm went off",
+        "researcher, writer: A seller quoted a higher price",
+    ):
+        assert f">{said}" in page

@@ -152,6 +152,7 @@ def test_a_task_is_listed_until_it_is_closed_and_then_shows_what_it_can_spend(of
     for _ in range(2):
         said = words(viewer.send_form(f"/tasks/{task.id}/close"))
         assert "Ended by operator:vi" in said and "0.25 USD in 1 earlier signature" in said
+        assert "1 made of any number" in said
     assert office.ask(task=task).tag == "task.ended" and task.id not in viewer.get("/tasks").text
 
 
@@ -238,6 +239,13 @@ def test_an_outage_stands_before_trouble_that_lasts_for_days(quick):
 @pytest.mark.parametrize("text", ["a\r\nb", "❤️ 👩‍💻 1️⃣", "données über Łódź", "оплата за отчёт о сделке", "日本語"])  # noqa: RUF001
 def test_ordinary_text_is_not_marked(text):
     assert "<mark>" not in prose(text)
+
+
+def test_a_flag_is_an_emoji_but_hides_no_other_letters():
+    def flag(letters):
+        return "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in letters) + "\U000e007f"
+
+    assert "<mark>" not in prose(flag("gbsct")) and "<mark>" in prose(flag("payme"))
 
 
 @pytest.mark.parametrize(
