@@ -37,6 +37,9 @@ class Price:
         # Servers answer HEAD with the GET handler.
         if verb and method.strip().upper() not in (verb, "HEAD" if verb == "GET" else verb):
             return False
+        # Decoding can undo a match: a * may end inside an escape, and %7Bid%7D would become a placeholder.
+        if _fits(_exact(glob), _as_sent(target.url_path)):
+            return True
         glob = _generous(glob, is_ambiguous(target))
         return any(_fits(glob, reading) for reading in _readings(target))
 

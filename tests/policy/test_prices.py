@@ -57,3 +57,11 @@ def test_no_percent_encoding_dodges_a_price(letters):
     plain = "".join(letter for letter, _ in letters)
     encoded = "".join(f"%{ord(letter):02x}" if encode else letter for letter, encode in letters)
     assert matches("GET /" + plain, "GET", "/" + encoded)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path"), [("/v1/*2026*", "/v1/a%2026"), ("/*/*0*", "/v/e\u3002ar/"), ("/v1/%7Bid%7Dx", "/v1/{id}x")]
+)
+def test_a_route_that_lists_a_request_also_caps_it(pattern, path):
+    price, target = Price(parse_pattern(pattern), 0), parse_target(SHOP + path)
+    assert price.lists("GET", target) and price.caps("GET", target)
