@@ -58,6 +58,7 @@ class StoredPolicy(NamedTuple):
 PolicyLoader = Callable[[StoredPolicy, str], Policy]
 
 _CHANGING = [field.name for field in fields(State)][2:]
+_NUMBERS = [column for column, field in enumerate(fields(State)) if field.type is int]
 _READ_STATE = Prepared(select(state))
 _WRITE_STATE = Prepared(update(state).values({name: bindparam(f"new_{name}") for name in _CHANGING}))
 
@@ -67,7 +68,7 @@ class Transaction:
 
     def __init__(self, store: "Store", session: Session, writing: bool) -> None:
         rows = session.rows(_READ_STATE)
-        if len(rows) != 1:
+        if len(rows) != 1 or not all(isinstance(rows[0][column], int) for column in _NUMBERS):
             raise StoreError(f"The store {store.database.name} is damaged. Restore a backup.")
         self.store = store
         self.session = session

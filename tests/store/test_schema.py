@@ -1,5 +1,8 @@
 """Promise 9 for the store."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -29,6 +32,16 @@ def test_nothing_is_signed_into_a_file_that_was_deleted(tmp_path):
     path.unlink()
     with pytest.raises(StoreError):
         desk.commit(reserved)
+
+
+@pytest.mark.parametrize("column", ["journal_seq", "last_payment", "time", "policy_id"])
+def test_a_state_that_is_no_number_is_called_damage(tmp_path, column):
+    (path := tmp_path / "store.db").touch()
+    desk = Desk(Sqlite(path))
+    with closing(sqlite3.connect(path)) as other, other:
+        other.execute(f"UPDATE state SET {column} = 'x'")
+    with pytest.raises(StoreError, match="damaged"):
+        desk.pay()
 
 
 def test_store_is_never_created_over_another(desk):
