@@ -3,7 +3,7 @@
 import asyncio
 import resource
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TypeVar
@@ -71,7 +71,7 @@ class SignerDaemon:
         self._metrics = Metrics(self._gate, self._refusals, self._trouble, self._authority.expires)
         self._throttle = Throttle(self._settings.throttle)
         self._port = Port(self._throttle, self._refusals, self._store.database)
-        work = Work(self._gate, self._throttle)
+        self._work = work = Work(self._gate, self._throttle)
         task_calls = TaskCalls(self._gate.writer, work, self._authority, lambda: self._endpoints)
         self._service = SignerService(self._gate, self._port, work, task_calls, self._on_answer)
         self._writing: asyncio.Task[None] | None = None
@@ -91,7 +91,9 @@ class SignerDaemon:
             await self._gate.devices.refresh()
             tasks.append(serving := asyncio.create_task(self._serve(server)))
             serving.add_done_callback(lambda _: stop.set())
-            tasks += [asyncio.create_task(self._reconcile()), asyncio.create_task(self._watch_prices())]
+            tasks.append(asyncio.create_task(self._reconcile()))
+            tasks.append(asyncio.create_task(self._repeat("prices", self._watch_prices)))
+            tasks.append(asyncio.create_task(self._repeat("tasks", self._work.follow_tasks)))
             await stop.wait()
             if serving.done():
                 serving.result()
@@ -152,15 +154,18 @@ class SignerDaemon:
                 attempt.cancel()
             await asyncio.sleep(RESTART_SECONDS)
 
-    async def _watch_prices(self) -> None:
+    async def _repeat(self, part: str, job: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT / 1000)
             try:
-                if seen := await asyncio.to_thread(self._read, price_watch.look):
-                    self._metrics.count_rises(await self._gate.writer.run(partial(price_watch.keep, seen=seen)))
-                self._report("prices", None)
+                await job()
+                self._report(part, None)
             except Exception as error:
-                self._report_failure("prices", error)
+                self._report_failure(part, error)
+
+    async def _watch_prices(self) -> None:
+        if seen := await asyncio.to_thread(self._read, price_watch.look):
+            self._metrics.count_rises(await self._gate.writer.run(partial(price_watch.keep, seen=seen)))
 
     async def _follow_settings(self) -> None:
         try:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import structlog
 
@@ -44,7 +44,7 @@ _TIME_BURST, _MAX_DEBT = 0.25, 2.0
 CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
-_MAX_ENDED = 10_000
+_MAX_TASKS = 10_000
 
 _TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
 _TOO_OFTEN = "This agent calls too often. Wait a moment, then retry with the same request id."
@@ -206,33 +206,57 @@ class Lane:
                 self._gate.release(places)
 
 
+class Standing(NamedTuple):
+    depth: int
+    is_open: bool
+
+
+# Until the store has been asked.
+_NEW_TASK = Standing(-1, True)
+_NO_TASK = Standing(0, True)
+
+
 class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
-        self._shares: dict[tuple[str, bool, bool, bool], Share] = {}
-        self._paces: dict[tuple[str, bool, bool], Pace] = defaultdict(Pace)
-        self._ended: dict[str, None] = {}  # tasks, oldest first
+        self._shares: dict[Hashable, Share] = {}
+        self._paces: dict[Hashable, Pace] = defaultdict(Pace)
+        self._standings: dict[str, Standing] = {}  # by task, those last heard of coming last
+        self._calling: set[str] = set()
         self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
 
     def share(self, caller: Caller, stops: bool) -> Share:
         """Calls that stop spending have shares of their own, which no flood of payments uses up.
 
-        The credential's is apart from its tasks', so that a worker cannot keep its opener from closing it. Its ended
-        tasks have theirs too, since a closed task's certificate still connects.
+        There is one for each depth of task, so that a worker cannot keep its opener from closing it. Ended tasks have
+        their own shares too, since their certificates still connect.
         """
-        key = caller.credential, stops, stops and caller.task is not None, caller.task in self._ended
+        depth, is_open = self._standing(caller)
+        if caller.task and is_open:
+            self._calling.add(caller.task)
+        key = caller.credential, stops, depth if stops and is_open else None, is_open
         if (share := self._shares.get(key)) is None:
             share = self._shares[key] = Share(self._settings, partial(self._is_contended, caller.credential))
         return share
 
     def pace(self, caller: Caller) -> Pace:
         """For the same reasons, a credential has one, its open tasks another, and its ended tasks a third."""
-        return self._paces[caller.credential, caller.task is None, caller.task in self._ended]
+        return self._paces[caller.credential, caller.task is None, self._standing(caller).is_open]
 
-    def task_ended(self, task: str) -> None:
-        self._ended[task] = None
-        if len(self._ended) > _MAX_ENDED:
-            del self._ended[next(iter(self._ended))]
+    def take_calling(self) -> set[str]:
+        """The tasks that have called since this was last asked, and are not known to have ended."""
+        calling, self._calling = self._calling, set()
+        return calling
+
+    def learn(self, task: str, standing: Standing) -> None:
+        """A task that has ended stays so, whatever an older reading says."""
+        before = self._standings.pop(task, _NEW_TASK)
+        self._standings[task] = standing if before.is_open else before
+        if len(self._standings) > _MAX_TASKS:
+            del self._standings[next(iter(self._standings))]
+
+    def _standing(self, caller: Caller) -> Standing:
+        return self._standings.get(caller.task, _NEW_TASK) if caller.task else _NO_TASK
 
     def saw(self, credential: str) -> None:
         """Notes a call by a credential that is in force."""

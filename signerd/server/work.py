@@ -10,11 +10,14 @@ from signerd.errors import Forbidden, SignerdError
 from signerd.gate.gate import Gate
 from signerd.gate.request import authenticate, speaks_for
 from signerd.server.port import Call
-from signerd.server.throttle import Throttle
+from signerd.server.throttle import Standing, Throttle
+from signerd.store import tasks
 from signerd.store.registry import Credential
 from signerd.store.transaction import Transaction
 
 T = TypeVar("T")
+
+_ENDED = Standing(0, False)
 
 
 class Work:
@@ -67,7 +70,18 @@ class Work:
 
     def task_ended(self, task: str) -> None:
         """From now on its calls take nothing from its opener's share."""
-        self._throttle.task_ended(task)
+        self._throttle.learn(task, _ENDED)
+
+    async def follow_tasks(self) -> None:
+        """Tells the throttle of tasks that have ended in any other way, and how deep the others are."""
+
+        def read(calling: set[str]) -> dict[str, Standing]:
+            with self._gate.store.read() as tx:
+                return {each: _standing(tx, each) for each in calling}
+
+        if calling := self._throttle.take_calling():
+            for task, standing in (await asyncio.to_thread(read, calling)).items():
+                self._throttle.learn(task, standing)
 
     def _known(self, call: Call) -> Credential | None:
         """As last seen. The transaction that answers the call checks it again."""
@@ -88,6 +102,11 @@ class Work:
 
         key = call.agent, call.caller.task
         return await share.run(key, share.thread, 1, lambda: loop.run_in_executor(pool, timed))
+
+
+def _standing(tx: Transaction, task_id: str) -> Standing:
+    task = tasks.get(tx, task_id)  # none after a restore
+    return Standing(len(tasks.chain(tx, task_id)), True) if task and task.is_open(tx.now) else _ENDED
 
 
 def _credential(tx: Transaction, call: Call) -> Credential:

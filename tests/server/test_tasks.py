@@ -1,8 +1,11 @@
 """Tasks, teams, requotes, tools and sign-in, through gRPC."""
 
+import asyncio
 import base64
 import json
-from contextlib import ExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 
 import grpc
@@ -11,11 +14,13 @@ from eth_account import Account
 from eth_account.messages import encode_defunct
 from x402.extensions.sign_in_with_x import create_siwx_message, parse_siwx_header
 
+from signerd.server.throttle import MAX_OPEN
+from signerd.store import daemons
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.gen.signer_pb2_grpc import SignerStub
 from tests.release.released import released_client
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text, unused_port
-from tests.support.watching import channel, metric
+from tests.support.watching import channel, dialing, metric
 
 pytestmark = pytest.mark.slow
 
@@ -249,3 +254,62 @@ def test_a_closed_task_cannot_use_up_its_openers_throttle(signer, connect, open_
     long = {"reason": "\U0001f600" * 2000, "labels": {str(number): "\U0001f600" * 256 for number in range(16)}}
     assert refusal(lambda: [pay(worker, "late", **long) for _ in range(500)])[0] == "RESOURCE_EXHAUSTED"
     assert all(pay(opener, f"{closed_by} {number}", **long).signed.signature for number in range(3))
+
+
+@contextmanager
+def stalled(signer, name, method):
+    """Fills a share with calls that send no message, and goes on until it is full."""
+
+    async def fill():
+        calls = []
+        for _ in range(3):
+            opened = grpc.aio.secure_channel(*dialing(signer, name))
+            calls += [opened.stream_unary(f"/signerd.v1.Signer/{method}")() for _ in range(MAX_OPEN // 2)]
+        ended = [asyncio.ensure_future(call.code()) for call in calls]
+        assert await next(asyncio.as_completed(ended, timeout=20)) == grpc.StatusCode.RESOURCE_EXHAUSTED
+        full.set()
+        await asyncio.to_thread(done.wait)
+        for call in calls:
+            call.cancel()
+
+    full, done = threading.Event(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        filling = pool.submit(asyncio.run, fill())
+        try:
+            eventually(lambda: full.is_set() or filling.done())
+            yield
+        finally:
+            done.set()
+    filling.result()
+
+
+def heard_by_the_throttle(signer, *stubs):
+    """It reads its callers' tasks as often as the daemon beats."""
+    for stub in stubs:
+        stub.GetStatus(pb.GetStatusRequest())
+    seen = set()
+
+    def has_beaten_thrice():
+        with store.read() as tx:
+            seen.add(daemons.running(tx)[0].seen_at)
+        return len(seen) > 3
+
+    with closing(signer.store()) as store:
+        eventually(has_beaten_thrice)
+
+
+def test_a_worker_cannot_keep_a_task_above_it_from_closing_it(signer, connect, open_task):
+    _, manager = open_task(connect("writer"))
+    task, worker = open_task(manager)
+    heard_by_the_throttle(signer, manager, worker)
+    with stalled(signer, task.id, "CloseTask"):
+        assert manager.CloseTask(pb.CloseTaskRequest(id=task.id)).task.id == task.id
+
+
+def test_a_task_that_ended_with_its_parent_takes_nothing_from_the_credentials_share(signer, connect, open_task):
+    parent, worker = open_task(opener := connect("writer"))
+    task, below = open_task(worker)
+    signer.cli("task", "close", parent.id)
+    heard_by_the_throttle(signer, below)
+    with stalled(signer, task.id, "GetStatus"):
+        assert pay(opener, "beside-an-ended-flood").HasField("signed")

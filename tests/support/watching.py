@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -13,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from signerd.home.folder import Home
 
 
-@contextmanager
-def channel(signer, name="researcher"):
+def dialing(signer, name):
+    """The arguments for a gRPC channel with a connection of its own."""
     held = json.loads(signer.credential(name).read_text())
     tls = grpc.ssl_channel_credentials(*(held[part].encode() for part in ("ca", "key", "certificate")))
     options = [
@@ -22,8 +21,11 @@ def channel(signer, name="researcher"):
         ("grpc.enable_http_proxy", 0),
         ("grpc.use_local_subchannel_pool", 1),
     ]
-    with grpc.secure_channel(f"127.0.0.1:{signer.port}", tls, options) as opened:
-        yield opened
+    return f"127.0.0.1:{signer.port}", tls, options
+
+
+def channel(signer, name="researcher"):
+    return grpc.secure_channel(*dialing(signer, name))
 
 
 def is_serving(signer, name="researcher"):
