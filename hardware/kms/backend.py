@@ -1,6 +1,7 @@
 """Signs with keys in AWS KMS, from many threads. A key's ref is its ARN, since an alias can be pointed elsewhere."""
 
 import contextlib
+import json
 import re
 import threading
 import time
@@ -65,10 +66,11 @@ class Kms(Backend):
         request: dict[str, Any] = {**_SECP256K1, "Description": f"signerd agent {label}"}
         if path := self._spec.kms_key_policy:
             try:
-                # Without the bypass, KMS insists on a policy that its maker, the signer, can change.
-                request |= {"Policy": path.read_text("utf-8-sig"), "BypassPolicyLockoutSafetyCheck": True}
-            except (OSError, UnicodeError) as error:
-                raise DeviceError(f"cannot read kms_key_policy {path} as UTF-8 text: {error}") from None
+                json.loads(policy := path.read_text("utf-8-sig"))
+            except (OSError, ValueError, RecursionError) as error:
+                raise DeviceError(f"cannot read kms_key_policy {path} as JSON in UTF-8: {error}") from None
+            # Without the bypass, KMS insists on a policy that its maker, the signer, can change.
+            request |= {"Policy": policy, "BypassPolicyLockoutSafetyCheck": True}
         self.check()
         try:
             arn: str = self._call("CreateKey", **request)["KeyMetadata"]["Arn"]

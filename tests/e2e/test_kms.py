@@ -67,6 +67,9 @@ def test_the_documented_key_policy_is_on_a_key_from_its_start(kms, signer):
     assert "kms_key_policy" in signer.cli("doctor").out
     signer.configure(sections='kms_key_policy = "key-policy.json"')
     assert "key-policy.json" in signer.cli("agent", "add", "a", "--no-credential", check=False).err
+    for broken in ("", policy[:-10]):
+        (signer.home / "key-policy.json").write_text(broken)
+        assert "key-policy.json" in signer.cli("agent", "add", "a", "--no-credential", check=False).err
     (signer.home / "key-policy.json").write_text(policy, encoding="utf-8-sig")
     signer.add_agent("a")
     assert kms.calls["CreateKey"] == 1
