@@ -57,6 +57,8 @@ class Route:
     unpaid: list
     paid: list
     visits: list = field(default_factory=list)
+    pieces: list = field(default_factory=list)  # of the requests' bodies, as they arrive
+    cut: threading.Event = field(default_factory=threading.Event)  # a body broke off, so its request is no visit
 
     @property
     def payments(self):
@@ -95,8 +97,13 @@ class Scripted:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        visit = Visit(self.command, {name.lower(): value for name, value in self.headers.items()}, self._body())
-        answer = self.server.routes[self.path[: 1 + 32]].answer(visit)
+        route = self.server.routes[self.path[: 1 + 32]]
+        try:
+            body = b"".join(route.pieces.append(piece) or piece for piece in self._body())
+        except EOFError:
+            route.cut.set()
+            return
+        answer = route.answer(Visit(self.command, {name.lower(): value for name, value in self.headers.items()}, body))
         if answer is LOST:
             return
         status, headers, body = answer
@@ -111,12 +118,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _body(self):
         if "Transfer-Encoding" not in self.headers:
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
+            yield from self._read(int(self.headers.get("Content-Length", 0)))
+            return
+        while (line := self.rfile.readline()) != b"0\r\n":
+            yield from self._read(int(line or b"1", 16))
+            self.rfile.readline()
         self.rfile.readline()
-        return body
+
+    def _read(self, size):
+        while size:
+            if not (piece := self.rfile.read1(size)):
+                raise EOFError
+            size -= len(piece)
+            yield piece
 
     def log_message(self, *_):
         pass

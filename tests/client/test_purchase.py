@@ -231,7 +231,7 @@ def test_a_large_body_is_sent_whole_twice_and_not_held_in_memory(world, signer, 
         while left:
             found.update(piece := handler.rfile.read(min(left, 65536)))
             left -= len(piece)
-        return found.digest()
+        yield found.digest()
 
     async def with_asyncio():
         async def pieces():

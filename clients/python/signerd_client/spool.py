@@ -24,21 +24,29 @@ class Spool(httpx.SyncByteStream, httpx.AsyncByteStream):
         self._lock = threading.Lock()
         self.size = 0
         for chunk in chunks:
-            self.size += self._file.write(chunk)
+            self.add(chunk)
 
     @classmethod
     async def collect(cls, chunks: AsyncIterable[bytes]) -> Spool:
         spool = cls()
         async for chunk in chunks:
-            spool.size += spool._file.write(chunk)
+            spool.add(chunk)
         return spool
 
+    def add(self, chunk: bytes) -> None:
+        with self._lock:
+            self._file.seek(self.size)
+            self.size += self._file.write(chunk)
+            # A full disk is an error now, and not when the body is read.
+            self._file.flush()
+
+    def piece(self, offset: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(PIECE)
+
     def __iter__(self) -> Iterator[bytes]:
-        for offset in range(0, self.size, PIECE):
-            with self._lock:
-                self._file.seek(offset)
-                piece = self._file.read(PIECE)
-            yield piece
+        return map(self.piece, range(0, self.size, PIECE))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         for piece in self:

@@ -190,6 +190,13 @@ def test_a_chain_of_paid_redirects_is_one_purchase(base, seller, caller):
     assert (answer.status_code, len(first.payments), second.payments) == (403, 1, [])
 
 
+def test_a_paid_redirect_is_one_purchase_however_the_caller_encodes_it(base, seller, caller):
+    second = seller.route()
+    first = seller.route(paid=[redirects(f"{second.url}/%7efile")])
+    assert caller.get(through(base, first)).status_code == 307
+    assert (caller.get(f"{through(base, second)}/~file").status_code, second.payments) == (403, [])
+
+
 def test_a_seller_forges_no_receipt_and_sets_no_cookie_for_another(base, seller, world, caller):
     forged = {"Signerd-Cost": "0", "Set-Cookie": "a=1; Path=/; Secure; Domain=shop.example"}
     own, other = seller.route((200, forged, b"")), world.club.route(FREE)
@@ -279,6 +286,45 @@ def test_an_upload_arrives_whole_or_is_refused_by_its_size(base, seller, caller,
     monkeypatch.setattr(app, "MAX_BODY", 10)
     for content in (b"x" * 11, iter([b"x" * 11])):
         assert caller.post(through(base, route), content=content).status_code == 413
+
+
+def in_two_parts(route, first, second):
+    """The second is sent only once the seller has some of the first."""
+    yield first
+    eventually(lambda: route.pieces)
+    yield second() if callable(second) else second
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Length": "6"}])
+def test_an_upload_reaches_the_seller_while_it_comes_and_is_paid_for_whole(base, seller, caller, headers):
+    route = seller.route(paid=[(502, {}, b""), delivers()])
+    lost = caller.post(through(base, route), content=in_two_parts(route, b"one", b"two"), headers=headers)
+    assert lost.headers["signerd-outcome"] == "unknown"
+    assert caller.post(through(base, route), content=b"onetwo").text == "goods"
+    assert [visit.body for visit in route.visits] == [b"onetwo"] * 4
+    assert len(set(route.payments)) == 1
+
+
+def test_an_upload_is_cut_before_any_of_the_secret(base, seller, caller):
+    route, secret = seller.route(), secret_of(base).encode()
+    refused = caller.post(through(base, route), content=in_two_parts(route, b"see:" + secret[:-1], secret[-1:]))
+    assert refused.json()["error"]["tag"] == "proxy.leak"
+    assert route.cut.wait(30)
+    assert (b"".join(route.pieces), route.visits) == (b"see:", [])
+
+
+def test_an_upload_that_ends_as_the_secret_begins_loses_nothing(base, seller, caller):
+    route, body = seller.route(), secret_of(base)[:5].encode()
+    assert caller.post(through(base, route), content=body).text == "goods"
+    assert [visit.body for visit in route.visits] == [body, body]
+
+
+def test_an_upload_that_the_caller_gives_up_is_not_finished_for_it(base, seller, caller):
+    route = seller.route()
+    with pytest.raises(ZeroDivisionError):
+        caller.post(through(base, route), content=in_two_parts(route, b"one", lambda: 1 / 0))
+    assert route.cut.wait(30)
+    assert route.visits == []
 
 
 def test_a_bad_flag_is_named(world, capsys, monkeypatch):

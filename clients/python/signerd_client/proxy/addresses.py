@@ -17,7 +17,7 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 
 
 class Rejected(SignerError):
-    """The proxy's own refusal. The seller was not contacted."""
+    """The proxy's own refusal. The seller got no whole request."""
 
     def __init__(self, status: int, tag: str, message: str) -> None:
         super().__init__(message)

@@ -20,8 +20,8 @@ from signerd_client.outcome import Outcome
 from signerd_client.proxy import failures, headers
 from signerd_client.proxy.addresses import Address, Rejected, admit, secret_inside
 from signerd_client.proxy.sequels import Sequels
+from signerd_client.proxy.upload import Upload, UploadExchange
 from signerd_client.purchase import Purchase
-from signerd_client.spool import IN_MEMORY, Spool
 from signerd_client.text import describe
 
 Message = dict[str, Any]
@@ -58,8 +58,9 @@ class Proxy:
             address = admit(given, scope["raw_path"], scope["query_string"], self._secret, hosts)
             options = headers.options(given, self._defaults)
             url = address.at(await self.origin_of(address.payee))
-            exchange = await self._exchange(scope["method"], url, given, receive)
-            await _while_connected(receive, self._buy(exchange, options, address, send))
+            body = Upload()
+            exchange = self._exchange(scope["method"], url, given, body)
+            await _while(self._listen(receive, body), self._buy(exchange, options, address, send))
         except SignerError as error:
             await _fail(send, error)
         except _HungUp:
@@ -85,25 +86,27 @@ class Proxy:
             raise Denied(why, code="PA_PAYEE_NOT_ALLOWED", tag="fetch.unpinned")
         return origins[payee]
 
-    async def _exchange(self, method: str, url: httpx.URL, given: httpx.Headers, receive: Receive) -> HttpxExchange:
+    def _exchange(self, method: str, url: httpx.URL, given: httpx.Headers, body: Upload) -> HttpxExchange:
         if int(given.get("content-length", 0)) > MAX_BODY:
             raise _too_large()
-        try:
-            body = await Spool.collect(_body(receive, self._secret.encode()))
-        except OSError as error:
-            raise Rejected(507, "proxy.disk", f"The request's body cannot be kept: {error.strerror}.") from None
         passed = headers.for_seller(given, self._secret)
         passed["host"] = url.netloc.decode()
-        if body.size or "content-length" in given or "transfer-encoding" in given:
-            passed["content-length"] = str(body.size)
+        if "transfer-encoding" in given:
+            passed["transfer-encoding"] = "chunked"
+        elif "content-length" in given:
+            passed["content-length"] = given["content-length"]
         # The caller has its own limit for an answer, and hangs up at it.
         limits = httpx.Timeout(httpx_exchange.TIMEOUT, read=None).as_dict()
         request = httpx.Request(method, url, headers=passed, stream=body, extensions={"timeout": limits})
-        transport = self._http._transport_for_url(url)
-        if body.size > IN_MEMORY:
-            # It hashes the body, and other callers' streams must go on meanwhile.
-            return await asyncio.to_thread(HttpxExchange, transport, request)
-        return HttpxExchange(transport, request)
+        return UploadExchange(self._http._transport_for_url(url), request)
+
+    async def _listen(self, receive: Receive, body: Upload) -> None:
+        """Takes the caller's body, and then waits for it to go."""
+        try:
+            await body.fill(_body(receive, self._secret.encode()))
+        except OSError as error:
+            raise Rejected(507, "proxy.disk", f"The request's body cannot be kept: {error.strerror}.") from None
+        await receive()
 
     async def _buy(self, exchange: HttpxExchange, options: Options, address: Address, send: Send) -> None:
         order, url = exchange.order, httpx.URL(exchange.order.url)
@@ -166,33 +169,35 @@ async def _relay(response: httpx.Response, method: str, purchase: Purchase, send
     await send({"type": "http.response.body"})
 
 
-async def _while_connected(receive: Receive, work: Awaitable[None]) -> None:
-    """Nothing is bought, or read from a seller, for a caller that has gone."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+async def _while(listening: Awaitable[None], work: Awaitable[None]) -> None:
+    """Nothing is bought, sent to a seller or read from one, for a caller that has gone or whose body is refused."""
+    caller, working = asyncio.ensure_future(listening), asyncio.ensure_future(work)
     try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([caller, working], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        leaving.cancel()
+        caller.cancel()
         working.cancel()
-        await asyncio.wait([working])
-    if not working.cancelled():
-        working.result()
+        heard, worked = await asyncio.gather(caller, working, return_exceptions=True)
+    ended = heard if working.cancelled() else worked
+    if isinstance(ended, Exception):
+        raise ended
 
 
 async def _body(receive: Receive, secret: bytes) -> AsyncIterator[bytes]:
-    size, tail, more = 0, b"", True
+    """An end that could be the start of the secret waits for what follows it."""
+    size, waiting, more = 0, b"", True
     while more:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise _HungUp
         chunk, more = message.get("body", b""), message.get("more_body", False)
-        size, seen = size + len(chunk), tail + chunk
+        size, seen = size + len(chunk), waiting + chunk
         if size > MAX_BODY:
             raise _too_large()
         if secret in seen:
             raise secret_inside("body")
-        tail = seen[-len(secret) :]
-        yield chunk
+        waiting = next(secret[:n] for n in reversed(range(len(secret))) if seen.endswith(secret[:n])) if more else b""
+        yield seen.removesuffix(waiting)
 
 
 def _too_large() -> Rejected:
