@@ -116,6 +116,13 @@ async def test_an_unpinned_server_is_not_contacted(world, agent):
     assert route.visits == []
 
 
+@pytest.mark.parametrize("url", ["", "127.0.0.1/mcp", "http://127.0.0.1:PORT/mcp"])
+async def test_what_is_no_url_is_blamed_on_the_flag(agent, url):
+    with pytest.raises(InvalidRequest, match="--upstream"):
+        async with offering(agent, url, None):
+            pass
+
+
 async def test_python_pays_with_the_mcp_packages_client(agent, tools):
     async with Client(tools.url) as client:
         result, paid = await call_tool(agent, client, tools.url, "get_weather", OSLO, max_amount="0.01")

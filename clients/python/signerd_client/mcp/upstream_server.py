@@ -96,7 +96,11 @@ class _Offering(MCPServer[None]):
 
 @asynccontextmanager
 async def offering(signer: AsyncSigner, url: str, max_amount: Decimal | None) -> AsyncIterator[MCPServer[None]]:
-    target, status = httpx.URL(url.strip()), await signer.status()
+    try:
+        target = httpx.URL(url.strip())
+    except httpx.InvalidURL as error:
+        raise InvalidRequest(f"--upstream is not a URL: {error}.") from None
+    status = await signer.status()
     if target.scheme not in ("http", "https") or not target.raw_host:
         raise InvalidRequest("--upstream takes the whole URL of an MCP server, such as https://tools.shop.example/mcp.")
     if status.active and not is_pinned(status, target):
