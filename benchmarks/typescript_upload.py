@@ -1,4 +1,4 @@
-"""How much memory the TypeScript client needs to pay for a large upload, beside a small one. Linux only.
+"""How much memory the TypeScript client needs to pay for a large upload, beside a small one and Node alone. Linux only.
 
 python -m benchmarks.typescript_upload [MEGABYTES]
 """
@@ -15,15 +15,22 @@ from tests.support.node_process import build_client
 from tests.support.signer import RunningSigner, challenge, policy_text
 from tests.support.tools import tool
 
-UPLOAD = """
-import { createReadStream, readFileSync } from "node:fs";
+SCRIPT = """
+import { createReadStream, readFileSync, statSync } from "node:fs";
 const [client, credential, url, file] = process.argv.slice(1);
-const signer = (await import(client)).Signer.fromFile(credential);
-const response = await signer.fetch(url, { method: "PUT", body: createReadStream(file), duplex: "half" });
+const init = { method: "PUT", body: createReadStream(file), duplex: "half" };
+const response = await %s;
+const received = Number(await response.text());
 // resourceUsage() would count the memory of the process that started this one.
 const peak = Number(/VmHWM:\\s*(\\d+)/.exec(readFileSync("/proc/self/status", "utf8"))[1]);
-console.log(JSON.stringify([response.outcome, Number(await response.text()), peak]));
+console.log(JSON.stringify([response.status, received, peak]));
 """
+PAYING = "(await import(client)).Signer.fromFile(credential).fetch(url, init)"
+# Unless redirects are an error, Node's fetch keeps the whole body in memory.
+ALONE = 'fetch(url, { ...init, headers: { "content-length": statSync(file).size }, redirect: "error", window: null })'
+# A small young generation, and no optimising compiler for the WebAssembly with which fetch parses HTTP.
+FLAGS = ["--max-semi-space-size=1", "--liftoff-only"]
+WAYS = {"Node's fetch alone": (ALONE, [], 402), "signer.fetch": (PAYING, [], 200), "with flags": (PAYING, FLAGS, 200)}
 
 
 class Counting(BaseHTTPRequestHandler):
@@ -51,13 +58,20 @@ def main(megabytes: int) -> None:
             signer.add_agent()
             signer.apply(policy_text(origin=url))
             signer.start()
-            for size in (1000, megabytes * 1_000_000):
+
+            def peak(call: str, flags: list[str], status: int, size: int) -> float:
                 with file.open("wb") as zeros:
                     zeros.truncate(size)
-                command = [tool("node"), "--input-type=module", "-e", UPLOAD, client, signer.credential(), url, file]
-                outcome, received, kilobytes = json.loads(subprocess.check_output(command))
-                assert (outcome, received) == ("delivered", size)
-                print(f"{size:>13,} bytes: peak resident memory {kilobytes * 1024 / 1e6:.0f} MB")
+                command = [tool("node"), *flags, "--input-type=module", "-e", SCRIPT % call]
+                *answer, kilobytes = json.loads(
+                    subprocess.check_output([*command, client, signer.credential(), url, file])
+                )
+                assert answer == [status, size]
+                return kilobytes * 1024 / 1e6
+
+            print(f"{'Peak resident MB':<18} {'1 KB':>8} {f'{megabytes} MB':>8}")
+            for title, way in WAYS.items():
+                print(f"{title:<18} {peak(*way, 1000):8.0f} {peak(*way, megabytes * 1_000_000):8.0f}")
 
 
 if __name__ == "__main__":
