@@ -171,9 +171,9 @@ class TheftAlarm:
             base, new = bases[place], moved[place]._replace(shortfall=None)
             moved[place] = base
             with _noting(errors):
-                if not self._stands(new, stands):
+                if not self._stands(new, head, stands):
                     continue
-                if not self._stands(base, stands):
+                if not self._stands(base, head, stands):
                     moved[place], self._looks = new, -1  # after a reorganisation, the next look starts afresh
                 elif beyond:
                     moved[place], falls[place] = new, beyond
@@ -181,13 +181,15 @@ class TheftAlarm:
                     moved[place] = new._replace(shortfall=carried)
         return moved, falls
 
-    def _stands(self, base: Baseline, known: dict[tuple[int, str | None], bool]) -> bool:
-        """Whether its block is still in the chain. One that is too old for the node is."""
+    def _stands(self, base: Baseline, head: Block, known: dict[tuple[int, str | None], bool]) -> bool:
+        """Whether its block is still in the chain. An old one is, if the node does not tell."""
         key = base.block, base.hash
         if key not in known:
             try:
                 known[key] = base.hash is None or self._node.block(base.block).hash == base.hash
-            except TooOld:
+            except NodeError as error:
+                if not isinstance(error, TooOld) and head.timestamp * 1000 - base.at <= _REREAD_FOR:
+                    raise
                 known[key] = True
         return known[key]
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.provider import ARCHIVE_ONLY, LAGGING, UNAVAILABLE
+from tests.support.provider import ARCHIVE_ONLY, LAGGING, UNAVAILABLE, Refusal
 from tests.support.signer import STRANGER
 
 pytestmark = pytest.mark.slow
@@ -50,6 +50,18 @@ def test_alarm_goes_on_while_a_request_for_old_blocks_hangs(signer, provider):
     provider.before = hang
     assert len(reconciler.run().alarms) == 1
     assert waited == [None, True]
+
+
+@pytest.mark.parametrize("refusal", [UNAVAILABLE, Refusal(403, None, None)], ids=["503", "403"])
+def test_fall_during_an_outage_is_seen_however_the_node_refuses_old_blocks(signer, provider, refusal):
+    signer.reconcile()
+    signer.transfer(1_000_000)
+    signer.warp(int(time.time()) + 200)
+    signer.mine(20)
+    provider.oldest_block, provider.no_block, provider.no_state = signer.head() - 12, refusal, refusal
+
+    assert "cannot account for that" in signer.reconcile(mine=False, check=False)["alarms"][0]
+    assert signer.frozen() == {"researcher"}
 
 
 def test_alarm_needs_no_old_block_state_or_log(signer, provider):
