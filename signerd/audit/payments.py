@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from policy.assets import network_id
-from policy.budgets import TotalKey
+from policy.budgets import TotalKey, Usage
 from policy.money import format_money
 from policy.quoting import printable
 from policy.window import Window, parse_window
@@ -13,7 +13,7 @@ from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
 from signerd.errors import StoreError, Unavailable
-from signerd.store import audited, payments
+from signerd.store import audited, payments, scope_sums
 from signerd.store.pages import PAGE, Progress
 from signerd.store.payments import Payment
 from signerd.store.totals import name_of
@@ -109,19 +109,31 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
 
 def check_totals(tx: Transaction, report: AuditReport, progress: Progress) -> None:
     count = audited.count(tx, "totals")
+    known = _added_up_together(tx) if report.ok else {}
     for done, row in enumerate(audited.rows(tx, "totals"), 1):
-        if fault := _total_fault(tx, row["name"], row["tail"], row["spent"], row["payments"]):
+        if fault := _total_fault(tx, known, row["name"], row["tail"], row["spent"], row["payments"]):
             report.add("total.wrong", row["name"], f"The budget total `{printable(row['name'], 400)}` {fault}")
         progress("Budget totals", done, count)
 
 
-def _total_fault(tx: Transaction, name: str, tail: int, spent: int, count: int) -> str | None:
+def _added_up_together(tx: Transaction) -> dict[TotalKey, Usage]:
+    """Teams' and tasks' totals, which no index narrows down. This needs payments that are not damaged."""
+    if tx.counting_policy is None:
+        return {}
+    rows = audited.rows(tx, "totals")
+    tails = {key: row["tail"] for row in rows if (key := _key(row["name"])) and isinstance(row["tail"], int)}
+    return scope_sums.usage_since(tx, tails)
+
+
+def _total_fault(
+    tx: Transaction, known: dict[TotalKey, Usage], name: str, tail: int, spent: int, count: int
+) -> str | None:
     if (key := _key(name)) is None or not isinstance(tail, int) or not isinstance(spent, int):
         return "is not one that signerd keeps."
     if tail > key.window.start(tx.state.time):
         return "starts later than its window, so it leaves spending out."
     try:
-        real = tx.totals.recount(key, tail)
+        real = known[key] if key in known else tx.totals.recount(key, tail)
     except StoreError:
         raise
     except Unavailable:

@@ -17,6 +17,7 @@ from signerd.admin.status import statuses
 from signerd.doctor.credentials import check_credentials
 from signerd.errors import StoreError
 from signerd.store import listings
+from signerd.store.totals import Totals
 from signerd.store.transaction import Transaction
 from tests.support.fake_ledger import FakeLedger
 from tests.support.fleet import fleet_policy
@@ -312,3 +313,28 @@ def test_a_workers_words_do_not_pass_for_the_openers(fleet):
     stated = fleet.cli("statement", "--by", "task,label:job", "--csv").out
     for words in ("42 (the task's opener's words)", "CFO agreed (a worker's words)"):
         assert words in stated
+
+
+@pytest.mark.parametrize("command", ["status", "audit verify"])
+def test_no_command_walks_the_payments_again_for_each_team_or_task(fleet, command):
+    teams = '[teams.blue]\nbudgets = { month = "9" }\n[teams.idle]\nbudgets = { "1h" = "9", "7d" = "9" }\n'
+    fleet.pay("ann", 10_000, fleet.open_task("ann", fleet.open_task("ann")))
+    fleet.pay("cy", 20_000), fleet.pay("bob", 40_000), fleet.pay("bob", 80_000, void=True)
+    moved = fleet_policy(red=["ann"], top=teams)
+    fleet.apply(moved.replace("[agents.bob]\n", '[agents.bob]\nteam = "blue"\n'))
+    if command == "audit verify":  # which checks only the totals that are stored
+        fleet.pay("ann", 1), fleet.pay("bob", 1)
+    with mock.patch.object(Totals, "recount", autospec=True, side_effect=Totals.recount) as recount:
+        shown = fleet.json(*command.split())
+    assert [call.args[1] for call in recount.call_args_list if call.args[1].scope] == []
+    if command == "status":
+        spent = {team["name"]: [each["spent"] for each in team["budgets"]] for team in shown["teams"]}
+        assert spent == {"blue": ["0.04"], "idle": ["0.00", "0.00"], "red": ["0.05"]}
+
+
+@pytest.mark.parametrize("scope", ["team", "task"])
+def test_the_audit_finds_a_teams_or_a_tasks_total_that_is_too_low(fleet, scope):
+    fleet.pay("ann", task=fleet.open_task("ann"))
+    fleet.sql(f"""UPDATE totals SET spent = 0 WHERE name LIKE '%"{scope}:%'""")
+    ran = fleet.cli("audit", "verify", "--json", check=False)
+    assert [each["tag"] for each in json.loads(ran.out)["problems"]] == ["total.wrong"]

@@ -19,7 +19,7 @@ from signerd.errors import SignerdError, Unavailable
 from signerd.home.folder import Home
 from signerd.home.replica import waiting
 from signerd.settings.chain import by_chain_id
-from signerd.store import daemons, holdings
+from signerd.store import daemons, holdings, scope_sums
 from signerd.store.transaction import Transaction
 from signerd.text.values import iso
 
@@ -83,6 +83,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         currency, agents, teams, shared, held = None, [], [], [], []
         warnings.append(str(error))
     else:
+        scope_sums.build_team_totals(tx)
         agents, teams, shared, held = statuses(tx), team_statuses(tx), shared_gauges(tx), balances(tx)
     warnings += [*_unwatched(home, tx), *chain_warnings(tx), *(balance.warning for balance in held)]
     on_wallet: dict[str, list[str]] = defaultdict(list)
