@@ -192,7 +192,7 @@ tasks = Table(
     Column("credential", Text, nullable=False),
     Column("seq", BigInteger, nullable=False),
     Column("ended_at", BigInteger),
-    Index("tasks_name", "agent", "parent", "name", unique=True),
+    Index("tasks_name", "name", "agent", "parent", unique=True),
 )
 IS_UNENDED = tasks.c.ended_at.is_(None)
 Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)

@@ -80,7 +80,7 @@ def _tasks() -> None:
         sa.Column("seq", sa.BigInteger, nullable=False),
         sa.Column("ended_at", sa.BigInteger),
     )
-    op.create_index("tasks_name", "tasks", ["agent", "parent", "name"], unique=True)
+    op.create_index("tasks_name", "tasks", ["name", "agent", "parent"], unique=True)
     _partial_index("tasks_open", "tasks", ["agent", "ended_at", "expires_at"], "ended_at IS NULL")
     _partial_index("tasks_due", "tasks", ["expires_at"], "ended_at IS NULL")
 
