@@ -9,7 +9,6 @@ import json
 import tempfile
 import time
 from collections import defaultdict
-from pathlib import Path
 
 from sqlalchemy import insert
 
@@ -57,7 +56,8 @@ def measured(agents: int, payments: int) -> list[tuple[float, int]]:
         signer = RunningSigner(folder)
         with Provider(Chain(fill(signer, agents, payments))) as node:
             signer.configure(sections=f'[chains.base-sepolia]\nurl = "{node.url}"')
-            found = [measure(signer, command) for command in COMMANDS]
+            # The least of three, since start-up varies by more than a small store costs. `reconcile` works only once.
+            found = [min(measure(signer, each) for _ in range(1 if each == "reconcile" else 3)) for each in COMMANDS]
         assert signer.json("statement", "--by", "team")["total"]["settled"] == f"{payments / 100:.2f}"
     return found
 

@@ -5,10 +5,12 @@ import base64
 import functools
 import itertools
 import json
+import os
 import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from coincurve import PrivateKey
@@ -66,18 +68,33 @@ def _peak_megabytes(pid):
     return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
+def _processor_seconds(emulator, daemon, workers):
+    def of(task):
+        fields = Path(f"/proc/{task}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    emulated = of(f"self/task/{emulator._thread.native_id}")
+    return {"daemon": of(daemon), "worker": sum(map(of, workers)), "callers": of("self") - emulated, "KMS": emulated}
+
+
 def kms(folder, rounds, seconds):
-    with _CheapKms(LATENCY), RunningSigner(folder, *FLAG) as signer:
+    with _CheapKms(LATENCY) as emulator, RunningSigner(folder, *FLAG) as signer:
         signer.add_agent()
         signer.apply(policy_text(budgets='{ "24h" = "90000" }'))
         signer.configure(sections="[throttle]\ncalls_per_second = 100000")
-        pid, ratios = signer.start().process.pid, []
+        pid, ratios, used, payments = signer.start().process.pid, [], Counter(), 0
         for _ in range(rounds):
-            one, many = (asyncio.run(_rate(signer.credential(), callers, seconds)) for callers in (1, CALLERS))
+            one = asyncio.run(_rate(signer.credential(), 1, seconds))
+            workers, signed = Path(f"/proc/{pid}/task/{pid}/children").read_text().split(), emulator.calls["Sign"]
+            used.subtract(_processor_seconds(emulator, pid, workers))
+            many = asyncio.run(_rate(signer.credential(), CALLERS, seconds))
+            used.update(_processor_seconds(emulator, pid, workers))
+            payments += emulator.calls["Sign"] - signed
             ratios.append(many / one)
             print(f"1 caller: {one:.1f} a second. {CALLERS} callers: {many:.0f}. Ratio: {many / one:.1f}")
-        workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         print(f"Median ratio: {statistics.median(ratios):.1f}. Workers' peak MB: {list(map(_peak_megabytes, workers))}")
+        parts = ", ".join(f"{part} {1000 * each / payments:.2f}" for part, each in used.items())
+        print(f"Processor ms for a payment, with {CALLERS} callers: {parts}")
 
 
 def doctor(folder, count):

@@ -56,18 +56,16 @@ def statement(
 
 def _print_json(report: dict[str, Any]) -> None:
     """As `print_json` would, but a list that comes line by line is printed so."""
-
-    def write(before: str, value: object, depth: int) -> None:
-        sys.stdout.write(before + json.dumps(value, indent=2).replace("\n", "\n" + "  " * depth))
-
+    # A line is flat, so separators can indent it, at a fraction of the cost of `indent`.
+    flat, write = json.JSONEncoder(separators=(",\n      ", ": ")), sys.stdout.write
     for number, (key, value) in enumerate(report.items()):
-        write(",\n  " if number else "{\n  ", key, 1)
+        write(f'{"," if number else "{"}\n  "{key}": ')
         if isinstance(value, Iterator):
             for index, line in enumerate(value):
-                write(",\n    " if index else ": [\n    ", line, 2)
-            sys.stdout.write("\n  ]")
+                write(f"{',' if index else '['}\n    {{\n      {flat.encode(line)[1:-1]}\n    }}")
+            write("\n  ]")
         else:
-            write(": ", value, 1)
+            write(json.dumps(value, indent=2).replace("\n", "\n  "))
     print("\n}")
 
 
