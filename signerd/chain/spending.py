@@ -8,7 +8,7 @@ from typing import Any
 from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import did_you_mean, quote
-from signerd.chain.tally import Sum, Tally
+from signerd.chain.sums import Sum, Sums
 from signerd.errors import SignerdError
 from signerd.store import settlement, tasks
 from signerd.store.settlement import MonthSum
@@ -59,7 +59,7 @@ def labels_of(row: MonthSum) -> dict[str, tuple[str, str | None]]:
 
 def spending_by(tx: Transaction, start: int, end: int, keys: Sequence[str]) -> dict[str, Any]:
     """One line for each combination of the keys, and their total. With `label`, a payment is under each of its own."""
-    sums, total, policy = Tally(), Sum(), tx.policy
+    sums, total, policy = Sums(), Sum(), tx.policy
 
     @lru_cache(maxsize=1024)
     def purpose(task_id: str | None) -> str:

@@ -9,7 +9,7 @@ from policy.assets import network_id
 from policy.money import Money, format_money
 from signerd.chain.outside import tokens
 from signerd.chain.spending import NONE, labels_of, name_of, spending_by
-from signerd.chain.tally import Sum, Tally
+from signerd.chain.sums import Sum, Sums
 from signerd.store import holdings, settlement
 from signerd.store.holdings import Holding, Place
 from signerd.store.transaction import Transaction
@@ -26,7 +26,7 @@ _OUTFLOW = {"payment": "payments", "outside": "outside", "sweep": "swept"}
 def statement(tx: Transaction, month: date) -> dict[str, Any]:
     """As `--json` prints it, but lines come one by one. A figure that only a node could give is None without one."""
     start, end, heading = _month(tx, month)
-    by, has_teams = {key: Tally() for key in SECTIONS}, False
+    by, has_teams = {key: Sums() for key in SECTIONS}, False
     unsettled: Counter[Place] = Counter()
     for row in settlement.month_sums(tx, start, end):
         found, has_teams = Sum.of(row), has_teams or bool(row.team)
@@ -38,7 +38,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
         if row.column == "unsettled":
             unsettled[Place(row.chain_id, row.asset, row.wallet)] += row.cost
     if not has_teams:
-        by["team"] = Tally()
+        by["team"] = Sums()
     known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
     agents = defaultdict(list)
     for account in tx.registry.accounts.values():
@@ -68,7 +68,7 @@ def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
     return start, end, heading | {"from": iso(start), "to": iso(end)}
 
 
-def _lines(sums: Tally) -> Iterator[dict[str, Any]]:
+def _lines(sums: Sums) -> Iterator[dict[str, Any]]:
     for (name, source), found in sums:
         yield {"name": name, **found.figures(), **({"source": source} if source else {})}
 

@@ -8,7 +8,7 @@ import pytest
 from policy.model import TaskTerms
 from policy.window import HOUR
 from signerd.agent_calls.tasks import Opening, open_task
-from signerd.chain import tally
+from signerd.chain import sums
 from signerd.identity.caller import Caller
 from tests.support.treasury import policy
 
@@ -71,7 +71,7 @@ def test_lines_that_do_not_fit_in_memory_come_out_the_same(fleet, monkeypatch):
         fleet.pay(amount=1000 * int(job), labels={"job": job, "note": "é"})
     commands = [("statement", *by, *form) for by in ([], ["--by", "label"]) for form in ([], ["--csv"], ["--json"])]
     whole = [fleet.cli(*command).out for command in commands]
-    monkeypatch.setattr(tally, "HELD", 2)
+    monkeypatch.setattr(sums, "HELD", 2)
     assert [fleet.cli(*command).out for command in commands] == whole
     assert list(spent(fleet, "label:job").values()) == ["0.002", "0.004", "0.009"]
 

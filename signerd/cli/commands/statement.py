@@ -15,7 +15,7 @@ from policy.assets import network_name, parse_network
 from signerd.chain.spending import NONE, WHOSE, parse_keys
 from signerd.chain.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
 from signerd.chain.statement import statement as whole_statement
-from signerd.chain.tally import COSTS
+from signerd.chain.sums import COSTS
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import say, table
 from signerd.errors import SignerdError

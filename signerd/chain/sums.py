@@ -34,7 +34,7 @@ class Sum(NamedTuple):
         return {"payments": self.payments, **{key: format_money(getattr(self, key)) for key in COSTS}}
 
 
-class Tally:
+class Sums:
     """It can be read once, and needs no transaction then."""
 
     def __init__(self) -> None:
