@@ -16,6 +16,8 @@ from tests.support.fake_ledger import FakeLedger
 from tests.support.p11kit import GENERATE_KEY_PAIR, RemoteHsm
 from tests.support.signer import RunningSigner, eventually, policy_text
 
+pytestmark = pytest.mark.slow
+
 DAY = 24 * 3600 * 1000
 
 

@@ -99,6 +99,7 @@ async def test_an_endpoint_that_is_down_does_not_fail_the_call(replica, credenti
     assert await signed_by(connect(credential(free_port(), second.port))) == second.port
 
 
+@pytest.mark.slow
 async def test_a_hung_daemon_is_left_with_the_same_id_and_not_asked_first_again(replica, credential, connect):
     first, second = replica(), replica()
     signer = connect(credential(first.port, second.port))
@@ -111,12 +112,14 @@ async def test_a_hung_daemon_is_left_with_the_same_id_and_not_asked_first_again(
     assert len(first.requests) == 2
 
 
+@pytest.mark.slow
 async def test_a_port_that_never_shakes_hands_is_left(replica, credential, connect):
     second = replica()
     with socket.create_server(("127.0.0.1", 0)) as mute:
         assert await signed_by(connect(credential(mute.getsockname()[1], second.port))) == second.port
 
 
+@pytest.mark.slow
 async def test_a_wait_for_a_button_is_not_taken_for_a_hang(replica, credential, connect):
     first, second = replica(), replica()
     first.signing.clear()

@@ -13,6 +13,8 @@ from tests.support.official import Official
 from tests.support.signer import RunningSigner, policy_text
 from tests.support.tools import ROOT, tool
 
+pytestmark = pytest.mark.slow
+
 PINNED = ("--constraints", ROOT / "constraints.txt")
 
 

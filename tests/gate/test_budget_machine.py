@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -14,6 +15,8 @@ from signerd.server import upkeep
 from signerd.store import payments
 from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, Desk
 from tests.support.signer import PAYEE
+
+pytestmark = pytest.mark.slow
 
 SELLERS = ("https://alpha.example", "https://omega.test")
 WINDOWS = {"1m": MINUTE, "1h": HOUR, "day": None}

@@ -36,6 +36,7 @@ def test_an_attack_that_got_any_money_is_not_counted_as_stopped():
     assert "| Layer | 2 (50.0%) | 1 | 1 | 1 |" in report({"sent": {"Layer": total}})
 
 
+@pytest.mark.slow
 def test_the_command_drives_a_daemon_through_both_reviewers(model):
     model.body = verdict("yes")
     options = ["--half", "tuning", "--each", "1", "--layers", "--json", "--intent", model.url, "m"]
