@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from typing import Any
 
 from policy.money import format_money
@@ -18,6 +17,9 @@ Event = dict[str, Any]
 PAGE = 500
 _OF_THE_REQUEST = "agent", "team", "task", "origin", "payee", "request_id", "cost"
 
+# Of the policy last asked about. Entries come in order, so one is enough.
+_last_teams: tuple[str, dict[str, str | None]] = "", {}
+
 
 def after(tx: Transaction, seq: int, kinds: Sequence[str] = ("*",)) -> tuple[list[Event], int]:
     """Those of the next page of the journal whose kind matches a pattern, and where that page ends."""
@@ -31,7 +33,7 @@ def event(tx: Transaction, entry: Recorded, currency: str) -> Event:
     if entry.get("scope") == "team":
         facts["team"] = entry.get("subject")
     elif "agent" in facts and "team" not in facts and "request_id" not in facts:  # a request recorded its own
-        facts["team"] = _teams(following.policy_text(tx, entry.get("policy", "")) or "").get(facts["agent"])
+        facts["team"] = _teams(tx, entry.get("policy", "")).get(facts["agent"])
     cost = entry.get("now") if entry["kind"] == "price.rose" else facts.get("cost")
     return {
         # Unlike its number, an entry's hash is not used again after a restore.
@@ -60,10 +62,15 @@ def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
     return {}
 
 
-@lru_cache(maxsize=4)
-def _teams(policy_text: str) -> dict[str, str | None]:
+def _teams(tx: Transaction, policy_hash: str) -> dict[str, str | None]:
     """By agent. Today's policy would change an event that is sent again."""
-    try:
-        return {name: agent.team for name, agent in in_force.parse(policy_text, "an earlier policy").agents.items()}
-    except SignerdError:
-        return {}
+    global _last_teams
+    known, teams = _last_teams
+    if known != policy_hash:
+        try:
+            policy = in_force.parse(following.policy_text(tx, policy_hash) or "", "an earlier policy")
+            teams = {name: agent.team for name, agent in policy.agents.items()}
+        except SignerdError:
+            teams = {}
+        _last_teams = policy_hash, teams
+    return teams

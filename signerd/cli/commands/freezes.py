@@ -40,16 +40,17 @@ def freeze(
         say(f"Frozen: {', '.join(map(str, made))}." + (addresses and f" That covers every payment to {addresses}."))
         if team is not None:
             say(f"That holds {listed(made[0].agents) or 'nobody yet'}, and whoever joins it.")
+    signatures = None
     try:
-        signatures = None if spendable is None else [payment_json(payment) for payment in spendable]
+        if as_json and spendable is not None:
+            signatures = [payment_json(payment) for payment in spendable]
+        # Beside a warning, such as that it matches no pin, "nothing can be spent" would be false comfort.
+        elif spendable or (spendable is not None and not warnings):
+            print_spendable(spendable)
     except (ValueError, TypeError, OverflowError) as error:
-        spendable = signatures = None
         warnings.append(freezes.unlisted(error))
     if as_json:
         print_json({"frozen": freeze_json(made[0]), "freezes": [*map(freeze_json, made)], "spendable": signatures})
-    # Beside a warning, such as that it matches no pin, "nothing can be spent" would be false comfort.
-    elif spendable or (spendable is not None and not warnings):
-        print_spendable(spendable)
     for warning in warnings:
         warn(warning)
 
