@@ -11,11 +11,11 @@ from tests.support.fake_ledger import FakeLedger
 from tests.support.p11kit import LOGIN, RemoteHsm
 from tests.support.signer import RunningSigner, eventually
 
+pytestmark = pytest.mark.slow
+
 GENERATE = """
 import sys, pkcs11
 from pkcs11 import Attribute, KeyType
-
-pytestmark = pytest.mark.slow
 session = pkcs11.lib(sys.argv[1]).get_token(token_label="signerd").open(rw=True, user_pin=input())
 curve = {Attribute.EC_PARAMS: bytes.fromhex("06052b8104000a")}
 for label in ("sealed", "loose"):
