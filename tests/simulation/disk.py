@@ -28,6 +28,7 @@ class Faults:
         self._errors = errors
         self.statements = 0
         self.struck_the_frame = False
+        self.words = INJECTED  # of the latest error, and of no other
         self.arm()
 
     def arm(self, kind=None, statement=0):
@@ -68,7 +69,8 @@ class Faults:
     def _strike(self, sql):
         self.struck_the_frame = not _OF_A_JOB.search(sql)
         self.struck, self._kind, self._left = self._kind, None, 0
-        raise Crash if self.struck == "crash" else self._errors[self.struck](INJECTED)
+        self.words = f"{INJECTED} (statement {self.statements})"
+        raise Crash if self.struck == "crash" else self._errors[self.struck](self.words)
 
 
 class Disk:

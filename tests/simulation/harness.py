@@ -8,7 +8,7 @@ from tests.simulation.chain import Chain
 from tests.simulation.devices import AGENT_OF
 from tests.simulation.disk import Crash
 from tests.simulation.model import Model
-from tests.simulation.world import INJECTED, Failed, Held, Signed, SignedIn, require
+from tests.simulation.world import Failed, Held, Signed, SignedIn, require
 
 
 @dataclass
@@ -106,7 +106,7 @@ class Harness:
     def _check_isolation(self, observed):
         """Unless the transaction itself could not begin or end, an exception fails the one job that met it."""
         failed = [call for call in observed.answered if isinstance(call.answer, Failed)]
-        hit = {call.purchase.key for call in failed if INJECTED in call.answer.message}
+        hit = {call.purchase.key for call in failed if self.signer.faults.words in call.answer.message}
         require(len(hit) <= 1 or self.signer.faults.struck_the_frame, "12 one job's exception failed others", hit)
 
     def _operate(self, action, *arguments, may_refuse=False):

@@ -128,3 +128,17 @@ def test_a_payment_that_needs_only_part_of_its_approval_gets_an_answer(sim):
     sim.apply({"ann.approval.max_payment": 10})
     assert isinstance(pay(sim, "ann", "second", cents=20), Signed)
     sim.end()
+
+
+def test_two_calls_that_fail_in_one_group_each_tell_of_their_own_fault(sim):
+    sim.send("cy", "watched")
+    sim.commit()
+    for _ in range(2):
+        sim.send("cy", "denied", seller="maps", pay_to="shop")
+    sim.fail("disk", "commit")
+    sim.commit()
+    sim.fail("refusal", 8)
+    sim.commit()
+    watched, _, retry = (call.answer for call in sim.sent)
+    assert "The store" in watched.message and "The store" not in retry.message
+    sim.end()
