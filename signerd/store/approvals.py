@@ -11,7 +11,7 @@ from policy.address import Address
 from policy.origin import Origin
 from policy.rules import TWO_APPROVERS
 from signerd.store.session import Prepared
-from signerd.store.tables.core import approvals
+from signerd.store.tables.core import approval_is_open, approvals
 from signerd.store.transaction import Transaction
 
 # "uncollected" was approved, and ran out or was ended before the agent came back.
@@ -129,7 +129,7 @@ def holds_of(tx: Transaction, approval_id: str | None) -> Collection[str]:
 def still_open(tx: Transaction, agent: str | None = None) -> list[Approval]:
     """Those that wait for a person or, once approved, for their agent."""
     mine = [approvals.c.agent == agent] if agent else []
-    return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at > tx.now, *mine)
+    return find(tx, approval_is_open(tx.now), *mine)
 
 
 def overdue(tx: Transaction, nonce: str | None = None) -> list[Approval]:

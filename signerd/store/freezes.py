@@ -67,8 +67,7 @@ def most_spendable(signed: Iterable[Payment]) -> Money:
 def open_approvals(tx: Transaction, freezes: Collection[Freeze]) -> list[str]:
     """The ids of those under these freezes, newest first."""
     column = core.approvals.c
-    still_open = column.state.in_(["pending", "approved"]), column.expires_at > tx.now
-    statement = select(column.id).where(*still_open, _covered(core.approvals, freezes))
+    statement = select(column.id).where(core.approval_is_open(tx.now), _covered(core.approvals, freezes))
     return list(tx.session.execute(statement.order_by(column.seq.desc())).scalars())
 
 

@@ -17,7 +17,7 @@ from signerd.store.payments import Payment
 from signerd.store.session import Prepared
 from signerd.store.tables import core
 from signerd.store.tables.core import IS_UNENDED, tasks
-from signerd.store.tasks import from_row
+from signerd.store.tasks import BY_ID, from_row
 from signerd.store.totals import CHARGE, IS_COUNTED
 from signerd.store.transaction import Transaction
 
@@ -28,7 +28,6 @@ _END = Prepared(update(tasks).where(tasks.c.id == bindparam("key")).values(ended
 _NAMED = Prepared(
     select(tasks).where(_OF_AGENT, tasks.c.parent == bindparam("parent"), tasks.c.name == bindparam("name"))
 )
-_GET = Prepared(select(tasks).where(tasks.c.id == bindparam("key")))
 _PARENTS = Prepared(
     select(tasks.c.id, tasks.c.parent).where(_OF_AGENT, IS_UNENDED, tasks.c.parent + "" != "").order_by(tasks.c.seq)
 )
@@ -61,7 +60,7 @@ def named(tx: Transaction, agent: str, parent: str | None, name: str) -> Task | 
 
 def each_of(tx: Transaction, ids: Iterable[str]) -> Iterator[Task]:
     """One at a time, and unlike `tasks.get` it keeps none. Terms can be long, so choose by id first."""
-    return (from_row(*row) for task_id in ids for row in tx.session.rows(_GET, key=task_id))
+    return (from_row(*row) for task_id in ids for row in tx.session.rows(BY_ID, key=task_id))
 
 
 def parents(tx: Transaction, agent: str) -> dict[str, str]:
@@ -79,7 +78,7 @@ def open_ids(tx: Transaction, agent: str | None = None, before: int | None = Non
 def open_approvals(tx: Transaction, agents: Sequence[str]) -> list[tuple[str, str]]:
     """The id and the task of each that these agents' tasks have, newest first, and perhaps of other agents' too."""
     column = core.approvals.c
-    conditions = [column.state.in_(["pending", "approved"]), column.expires_at > tx.now, column.task.is_not(None)]
+    conditions = [core.approval_is_open(tx.now), column.task.is_not(None)]
     conditions += [column.agent == agents[0]] if len(agents) == 1 else []
     found = tx.session.execute(select(column.id, column.task).where(*conditions).order_by(column.seq.desc()))
     return [(row.id, row.task) for row in found]

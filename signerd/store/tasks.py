@@ -13,11 +13,11 @@ from signerd.store.session import Prepared
 from signerd.store.tables.core import tasks
 from signerd.store.transaction import Transaction
 
-_GET = Prepared(select(tasks).where(tasks.c.id == bindparam("key")))
+BY_ID = Prepared(select(tasks).where(tasks.c.id == bindparam("key")))
 
 
 def get(tx: Transaction, task_id: str) -> Task | None:
-    if task_id not in tx.tasks and task_id.isalnum() and (rows := tx.session.rows(_GET, key=task_id)):
+    if task_id not in tx.tasks and task_id.isalnum() and (rows := tx.session.rows(BY_ID, key=task_id)):
         tx.tasks[task_id] = from_row(*rows[0])
     return tx.tasks.get(task_id)
 

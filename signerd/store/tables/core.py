@@ -3,7 +3,7 @@
 The migrations make partial indexes on both databases. Only SQLite's dialect is named here: the other is slow to import.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, ForeignKey, Index, Integer, Table, Text, text
 
 from signerd.store.tables import metadata
 
@@ -177,6 +177,11 @@ approvals = Table(
     Index("approvals_nonce", "nonce", "seq"),
     Index("approvals_open", "state", "expires_at"),
 )
+
+
+def approval_is_open(now: int) -> ColumnElement[bool]:
+    return approvals.c.state.in_(["pending", "approved"]) & (approvals.c.expires_at > now)
+
 
 # A row stays when its task has ended, so that it never opens again.
 tasks = Table(
