@@ -7,7 +7,7 @@ from policy.model import Agent, Task, TaskTerms
 from policy.money import parse_money
 from policy.prices import Price, check_listable, parse_pattern
 from policy.quoting import did_you_mean, quote
-from policy.window import DAY, HOUR, MAX_DURATION, format_duration, parse_duration
+from policy.window import DAY, HOUR, parse_duration
 
 T = TypeVar("T")
 
@@ -54,14 +54,9 @@ def parse_terms(
 
 def parse_life(text: str) -> int:
     try:
-        life = parse_duration(text) if text else DEFAULT_LIFE
+        return parse_duration(text, MAX_LIFE) if text else DEFAULT_LIFE
     except ValueError as error:
-        # Its advice names the longest time in a policy, which a task cannot have.
-        told = str(error).replace(f'to "{format_duration(MAX_DURATION)}"', f'to "{format_duration(MAX_LIFE)}"')
-        raise ValueError(f"expires_after: {told}") from None
-    if life > MAX_LIFE:
-        raise ValueError(f"expires_after: {quote(text)} is past the limit of {format_duration(MAX_LIFE)}.")
-    return life
+        raise ValueError(f"expires_after: {error}") from None
 
 
 def check_payees(terms: TaskTerms, agent: Agent, above: Sequence[Task]) -> None:

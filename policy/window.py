@@ -57,7 +57,7 @@ class Window(NamedTuple):
         return _period(self, at // SECOND)[1] if self.calendar else at + self.length
 
 
-def parse_duration(text: str) -> int:
+def parse_duration(text: str, longest: int = MAX_DURATION) -> int:
     typed = text.strip()
     parts = _PART.findall(typed) if len(typed) <= 40 and not _PART.sub("", typed) else []
     if any(unit == "M" for _, unit in parts):
@@ -67,8 +67,8 @@ def parse_duration(text: str) -> int:
             f'{quote(text)} is not a length of time. Write a whole number and s, m, h, d or w, as in "15m".'
         )
     length = sum(int(count) * _UNITS[unit.lower()] for count, unit in parts)
-    if not 0 < length <= MAX_DURATION:
-        raise ValueError(f'{quote(text)} is out of range. Write a time from "1s" to "{format_duration(MAX_DURATION)}".')
+    if not 0 < length <= longest:
+        raise ValueError(f'{quote(text)} is out of range. Write a time from "1s" to "{format_duration(longest)}".')
     return length
 
 
