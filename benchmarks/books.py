@@ -12,7 +12,7 @@ from collections import defaultdict
 
 from sqlalchemy import insert
 
-from benchmarks.growth import NOISE, measure, origin, policy
+from benchmarks.growth import measure, origin, policy, print_table
 from policy.address import parse_address
 from signerd.admin import accounts
 from signerd.chain.events import TRANSFER, USED
@@ -43,12 +43,7 @@ def main() -> None:
     parser.add_argument("--payments", type=int, default=100_000)
     size = parser.parse_args()
     sizes = (1, 1), (size.agents // 10, size.payments // 10), (size.agents, size.payments)
-    results = zip(COMMANDS, *(measured(*each) for each in sizes), strict=True)
-    print(f"{'command':30}{'a tenth':>9}{'whole':>9}{'ratio':>7}{'memory':>16}")
-    for command, (start, _), (small, low), (large, high) in results:
-        small, large = max(small - start, 0), max(large - start, 0)
-        ratio = f"{large / small:.1f}" if small > NOISE else "-"
-        print(f"{command:30}{small:8.2f}s{large:8.2f}s{ratio:>7}{low:7} ->{high:4} MB")
+    print_table(zip(COMMANDS, *(measured(*each) for each in sizes), strict=True))
 
 
 def measured(agents: int, payments: int) -> list[tuple[float, int]]:

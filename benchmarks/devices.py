@@ -5,7 +5,6 @@ import base64
 import functools
 import itertools
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -24,6 +23,7 @@ from signerd.home.folder import Home
 from signerd_client import AsyncSigner
 from tests.support.kms import FLAG, Kms
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
+from tests.support.watching import processor_seconds
 
 LATENCY, CALLERS = 0.030, 32
 _HEADER, _NUMBERS = challenge(), itertools.count()
@@ -69,12 +69,13 @@ def _peak_megabytes(pid):
 
 
 def _processor_seconds(emulator, daemon, workers):
-    def of(task):
-        fields = Path(f"/proc/{task}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    emulated = of(f"self/task/{emulator._thread.native_id}")
-    return {"daemon": of(daemon), "worker": sum(map(of, workers)), "callers": of("self") - emulated, "KMS": emulated}
+    emulated = processor_seconds(f"self/task/{emulator._thread.native_id}")
+    return {
+        "daemon": processor_seconds(daemon),
+        "worker": sum(map(processor_seconds, workers)),
+        "callers": processor_seconds("self") - emulated,
+        "KMS": emulated,
+    }
 
 
 def kms(folder, rounds, seconds):

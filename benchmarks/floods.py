@@ -126,10 +126,10 @@ def timed(action):
 
 def wait_until_idle(signer):
     """The last flood's work would spoil the quiet figure."""
-    used = processor_seconds(signer)
+    used = processor_seconds(signer.process.pid)
     for _ in range(40):
         time.sleep(0.25)
-        before, used = used, processor_seconds(signer)
+        before, used = used, processor_seconds(signer.process.pid)
         if used - before < 0.02:
             return
 

@@ -14,6 +14,7 @@ import secrets
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -67,12 +68,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         sizes = (2, 1), (size.agents // 10, size.payments // 10), (size.agents, size.payments)
         signers = [filled(Path(folder, str(number)), *each) for number, each in enumerate(sizes)]
-        print(f"{'command':38}{'a tenth':>9}{'whole':>9}{'ratio':>7}{'memory':>16}")
-        for command in (each for each in COMMANDS if size.only in each):
-            (start, _), (small, low), (large, high) = (measure(signer, command) for signer in signers)
-            small, large = max(small - start, 0), max(large - start, 0)
-            ratio = f"{large / small:.1f}" if small > NOISE else "-"
-            print(f"{command:38}{small:8.2f}s{large:8.2f}s{ratio:>7}{low:7} ->{high:4} MB", flush=True)
+        print_table((each, *(measure(signer, each) for signer in signers)) for each in COMMANDS if size.only in each)
+
+
+def print_table(rows: Iterable[tuple]) -> None:
+    """Each row is a command, and what `measure` found for it on the least store, a tenth and the whole."""
+    print(f"{'command':38}{'a tenth':>9}{'whole':>9}{'ratio':>7}{'memory':>16}")
+    for command, (start, _), (small, low), (large, high) in rows:
+        small, large = max(small - start, 0), max(large - start, 0)
+        ratio = f"{large / small:.1f}" if small > NOISE else "-"
+        print(f"{command:38}{small:8.2f}s{large:8.2f}s{ratio:>7}{low:7} ->{high:4} MB", flush=True)
 
 
 def measure(signer: RunningSigner, command: str) -> tuple[float, int]:

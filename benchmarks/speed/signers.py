@@ -93,9 +93,9 @@ class Subject:
 
     def rate(self, seconds):
         """Payments a second from CALLERS concurrent callers, and the daemon's processor time for each."""
-        before = processor_seconds(self.signer)
+        before = processor_seconds(self.signer.process.pid)
         count, took = asyncio.run(self._load(seconds))
-        return count / took, (processor_seconds(self.signer) - before) / count
+        return count / took, (processor_seconds(self.signer.process.pid) - before) / count
 
     def freeze_under_load(self):
         """Seconds that `signerd freeze` takes as a new process, and that the Freeze call takes."""

@@ -59,9 +59,9 @@ def peak_megabytes(signer):
     return sum(int(line.split()[1]) for line in status.splitlines() if line.startswith("VmHWM")) / 1024
 
 
-def processor_seconds(signer):
-    """What the daemon has used so far, without its workers."""
-    fields = Path(f"/proc/{signer.process.pid}/stat").read_text().rpartition(")")[2].split()
+def processor_seconds(task):
+    """What a process or a thread, by its name under /proc, has used so far, without its children."""
+    fields = Path(f"/proc/{task}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
