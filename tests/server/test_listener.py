@@ -145,3 +145,13 @@ async def test_a_worker_with_many_connections_pushes_out_only_its_own(echo, monk
         await until(lambda count=count: len(echo.heard) == count)
     assert not sibling.seen(events.ConnectionTerminated)
     assert await sibling.status(sibling.call("Echo")) == ("OK", "")
+
+
+async def test_a_connection_past_the_limit_uses_up_the_pace(echo, monkeypatch):
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr(listener, "_SURPLUS_SECONDS", FOR_GOOD)
+    own, charged = echo.credential(), []
+    echo.throttle.pace(Caller(own.fingerprint)).charge = charged.append
+    for surplus in (0, 0, 1, 2):
+        await echo.raw(own)
+        assert charged.count(FOR_GOOD) == surplus

@@ -13,13 +13,14 @@ from h2.settings import SettingCodes
 from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame, SettingsFrame
 
 from signerd.identity.caller import Caller
-from signerd.server import port
+from signerd.server import port, stream
 from signerd.server.http2 import MAX_STREAMS, STREAM_WINDOW, Http2
 from signerd.server.stream import MAX_MESSAGE
 from signerd.server.throttle import MAX_OPEN_BYTES
 from tests.support.port import EchoPort, framed, until
 
 LARGEST = MAX_MESSAGE - 4  # the rest is protobuf's
+REQUEST = [(":method", "POST"), (":scheme", "https"), (":authority", "signerd"), (":path", "/")]
 
 
 @pytest.fixture
@@ -210,6 +211,54 @@ async def test_small_messages_that_swell_are_refused_once_the_share_is_full(echo
     assert 0 < echo.throttle.share(Caller(own.fingerprint), stops=False).bytes <= MAX_OPEN_BYTES
 
 
+async def hold_large_answers(echo, caller, count):
+    data = compressed(gzip.compress(framed(bytes(LARGEST))[5:]))
+    numbers = [caller.call("Hold", data) for _ in range(count)]
+    await until(lambda: len(echo.heard) == count)
+    return numbers
+
+
+async def test_large_answers_that_are_left_unread_are_refused_once_the_share_is_full(echo):
+    caller = await echo.raw(own := echo.credential())
+    share = echo.throttle.share(Caller(own.fingerprint), stops=False)
+    share.calls.widen(10_000, 10_000)  # or its rate would refuse these first
+    await hold_large_answers(echo, caller, 24)
+    echo.release.set()
+    await caller.ping()
+    assert MAX_OPEN_BYTES / 2 < share.bytes <= MAX_OPEN_BYTES + MAX_MESSAGE
+
+
+async def test_a_caller_that_leaves_its_socket_unread_is_neither_written_to_nor_read(echo):
+    caller, other = await echo.raw(own := echo.credential()), echo.client(echo.credential())
+    share = echo.throttle.share(Caller(own.fingerprint), stops=False)
+    caller.http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 2**30})
+    caller.http.increment_flow_control_window(2**30)
+    large = await hold_large_answers(echo, caller, 15)  # more than the system's buffers take
+    caller.writer.transport.pause_reading()
+    echo.release.set()
+    await other("Echo")
+    assert share.bytes > MAX_MESSAGE
+    late = [caller.call("Echo", framed(b"late" * 1000)) for _ in range(10)]
+    for _ in range(100):
+        await other("Echo")
+    assert sum(value.startswith(b"late") for _, value in echo.heard) < len(late)
+    caller.writer.transport.resume_reading()
+    assert {await caller.status(number) for number in large + late} == {("OK", "")}
+
+
+async def test_making_room_for_an_answer_byte_by_byte_uses_up_the_pace(echo, monkeypatch):
+    monkeypatch.setattr(stream, "_RESUME_SECONDS", 1000)
+    caller, charged = await echo.raw(own := echo.credential()), []
+    echo.throttle.pace(Caller(own.fingerprint)).charge = charged.append
+    caller.http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 1})
+    number = caller.call("Echo")
+    for count in range(1, 5):  # an empty answer has five bytes
+        await until(lambda count=count: len(caller.seen(events.DataReceived)) == count)
+        caller.http.increment_flow_control_window(1, number)
+        caller.flush()
+    assert (await caller.status(number), charged.count(1000)) == (("OK", ""), 4)
+
+
 async def test_a_conversation_goes_on_at_its_callers_pace(echo, monkeypatch):
     caller = await echo.raw(echo.credential())
     assert await caller.status(caller.call("Talk", framed() * 3)) == ("OK", "")
@@ -239,6 +288,15 @@ def test_a_callers_settings_take_no_memory():
     assert server.encoder.table_size_changes == [0]
 
 
+def test_only_the_latest_ended_calls_are_remembered():
+    server, caller = settled()
+    for number in range(1, 2000, 2):
+        caller.send_headers(number, REQUEST)
+        caller.reset_stream(number)
+        server.receive(caller.data_to_send())
+    assert 0 < len(server.streams) + len(server._closed_streams) < 300
+
+
 def test_the_first_settings_hold_the_window_since_the_first_acknowledgement_brings_it_into_force():
     server, caller = settled()
     first = caller.receive_data(server.data_to_send())[0].changed_settings
@@ -248,7 +306,7 @@ def test_the_first_settings_hold_the_window_since_the_first_acknowledgement_brin
 
 def test_a_message_sent_before_the_settings_were_read_can_still_be_ended():
     server, caller = settled()
-    caller.send_headers(1, [(":method", "POST"), (":scheme", "https"), (":authority", "signerd"), (":path", "/")])
+    caller.send_headers(1, REQUEST)
     for _ in range(3):
         caller.send_data(1, bytes(10_000))
     caller.receive_data(server.data_to_send())
