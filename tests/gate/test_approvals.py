@@ -6,6 +6,7 @@ from signerd.errors import SignerdError
 from signerd.gate.approvals import end_overdue
 from signerd.gate.next_step import MAX_WAITING
 from signerd.gate.steps import Again
+from signerd.store.approvals import still_open
 from tests.support.desk import MINUTE
 from tests.support.signer import SHOP, STRANGER
 
@@ -86,6 +87,17 @@ def test_approval_does_not_outlive_its_time_or_a_freeze(desk, answered, ending):
         desk.approve(asked)
     assert desk.pay("a", LARGE).code == "PA_APPROVAL_EXPIRED"
     assert desk.pay("a", LARGE).state == "pending"
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_approval_is_no_longer_open_once_its_time_is_up_though_nothing_has_ended_it(desk, answered):
+    asked = desk.pay("a", LARGE)
+    if answered:
+        desk.approve(asked)
+    desk.wait(15 * MINUTE - 1)
+    assert [each.id for each in desk.do(still_open)] == [asked.id]
+    desk.wait(1)
+    assert desk.do(still_open) == []
 
 
 def test_agent_cannot_queue_more_than_a_few(desk):
