@@ -19,8 +19,9 @@ import grpc
 from sqlalchemy import update
 
 from signerd.gate import steps
+from signerd.port.refusals import Refusals
 from signerd.server import upkeep
-from signerd.server.refusals import Refusals, journal_refusals
+from signerd.server.failures import journal_refusals
 from signerd.store.daemons import Daemon
 from signerd.store.sqlite import Sqlite
 from signerd.store.tables import core

@@ -24,10 +24,10 @@ from signerd.gate.outages import Outages
 from signerd.gate.request import Answer, Request, Review
 from signerd.gate.sign_in import SignedIn, SignInRequest
 from signerd.gate.steps import Again, Reserved, Unreviewed
-from signerd.gate.turns import Turns
 from signerd.gate.writer import Writer, payer
 from signerd.store.registry import Wallet
 from signerd.store.transaction import Store
+from signerd.turns import Turns
 
 Reviewer = Callable[[Request, Unreviewed], Awaitable[Review]]
 

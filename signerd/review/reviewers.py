@@ -16,7 +16,6 @@ from policy.verdict import Action
 from policy.window import SECOND
 from signerd.gate.request import Request
 from signerd.gate.steps import Unreviewed
-from signerd.gate.turns import Turns
 from signerd.gate.writer import Writer, payer
 from signerd.review import votes
 from signerd.review.injection import InjectionSign, signs
@@ -25,6 +24,7 @@ from signerd.review.quota import Quota
 from signerd.review.votes import Ballot, Vote, digest, subject_of
 from signerd.settings.review import IntentSettings
 from signerd.store.stored_votes import Outcome
+from signerd.turns import Turns
 
 MAX_QUOTE = 60
 MAX_REASON = 160

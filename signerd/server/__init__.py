@@ -1,1 +1,1 @@
-"""The agents' gRPC port. It translates, and calls the gate."""
+"""The daemon and its gRPC service, which translates, and calls the gate."""

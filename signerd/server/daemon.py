@@ -16,6 +16,7 @@ from signerd.errors import SignerdError
 from signerd.gate.devices import Devices
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, require_clock
+from signerd.gate.writer import payer
 from signerd.home.folder import Home
 from signerd.home.replica import ReplicaStore
 from signerd.home.running import announced
@@ -23,18 +24,19 @@ from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
 from signerd.notify.background import notifying
 from signerd.payees import price_watch
+from signerd.port.calls import Port
+from signerd.port.listener import Listener, bind
+from signerd.port.refusals import Refusals
+from signerd.port.throttle import Throttle
+from signerd.port.tls import server_context
 from signerd.review.voting import reviewer_for
 from signerd.server import standard_services, systemd, upkeep
+from signerd.server.failures import journal_refusals, words_for_agent
 from signerd.server.health import Health
-from signerd.server.listener import Listener, bind
 from signerd.server.metrics import Metrics
 from signerd.server.monitoring import MonitoringPort
-from signerd.server.port import Port
-from signerd.server.refusals import Refusals, journal_refusals
 from signerd.server.service import SERVICE, SignerService
 from signerd.server.task_calls import TaskCalls
-from signerd.server.throttle import Throttle
-from signerd.server.tls import server_context
 from signerd.server.waiting import wait_for_store
 from signerd.server.work import Work
 from signerd.settings.section import split_endpoint
@@ -70,7 +72,7 @@ class SignerDaemon:
         self._refusals = Refusals()
         self._metrics = Metrics(self._gate, self._refusals, self._trouble, self._authority.expires)
         self._throttle = Throttle(self._settings.throttle)
-        self._port = Port(self._throttle, self._refusals, self._store.database)
+        self._port = Port(self._throttle, self._refusals, partial(words_for_agent, self._store.database), payer.set)
         self._work = work = Work(self._gate, self._throttle)
         task_calls = TaskCalls(self._gate.writer, work, self._authority, lambda: self._endpoints)
         self._service = SignerService(self._gate, self._port, work, task_calls, self._on_answer)

@@ -1,44 +1,27 @@
-"""Turns an error into the gRPC status and the words that an agent may read."""
-
-from typing import NamedTuple
-
-import grpc
-import structlog
+"""What a failed call leaves behind: the words that its agent may read, and a count in the journal."""
 
 from signerd.admin.freezes import NOT_FROZEN
-from signerd.errors import Forbidden, NotFound, SignerdError, StoreError, Throttled, Unauthenticated, Unavailable
+from signerd.errors import SignerdError, StoreError, Unavailable
+from signerd.port.refusals import Refusal
 from signerd.store.database import Database
+from signerd.store.entries.daemon import CallsRefused
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Transaction
 
-log = structlog.get_logger()
-
-_MAX_DETAILS = 1500
 _IN_DOUBT = "The last change may or may not be recorded."
-_STATUS = {
-    NotFound: grpc.StatusCode.NOT_FOUND,
-    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
-    Forbidden: grpc.StatusCode.PERMISSION_DENIED,
-    Throttled: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    Unavailable: grpc.StatusCode.UNAVAILABLE,
-    SignerdError: grpc.StatusCode.INVALID_ARGUMENT,
-}
 
 
-class Failure(NamedTuple):
-    status: grpc.StatusCode
-    details: str
+def journal_refusals(tx: Transaction, counts: dict[Refusal, int]) -> None:
+    for (credential, agent, status), count in counts.items():
+        tx.record(f"credential:{credential}", CallsRefused(agent=agent or None, status=status, count=count))
 
 
-def failure_of(error: Exception, database: Database) -> Failure:
-    if not isinstance(error, SignerdError):
-        log.error("call failed", exc_info=error)
-        return Failure(grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id.")
-    status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+def words_for_agent(database: Database, error: SignerdError) -> str:
     said = str(error)
     # Only the signer's own failures are looked at: one that quotes the caller would confirm a guess at the name.
     if isinstance(error, StoreError) or (isinstance(error, Unavailable) and database.name in said):
-        said = _without_location(said, database)
-    return Failure(status, said[:_MAX_DETAILS])
+        return _without_location(said, database)
+    return said
 
 
 def _without_location(said: str, database: Database) -> str:

@@ -18,7 +18,7 @@ from signerd.chain.balances import balances, lag
 from signerd.errors import SignerdError
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed
-from signerd.server.refusals import Refusals
+from signerd.port.refusals import Refusals
 from signerd.store import daemons
 from signerd.store.transaction import Transaction
 from signerd.x402.unsigned import UnsignedKind, missed_kinds

@@ -16,9 +16,9 @@ from signerd.agent_calls import queries
 from signerd.errors import Forbidden, SignerdError, Unavailable
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, authenticate, identify, speaks_for
+from signerd.port.calls import Call, Method, Port
 from signerd.server import reading
 from signerd.server.answers import authorize_response, inspect_response, sign_in_response
-from signerd.server.port import Call, Method, Port
 from signerd.server.reports import payment_message, spendable_fields, status_response
 from signerd.server.task_calls import TaskCalls
 from signerd.server.work import Work

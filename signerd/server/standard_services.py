@@ -7,8 +7,8 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from signerd.errors import NotFound
+from signerd.port.calls import Call, Method, Port
 from signerd.server.health import Health
-from signerd.server.port import Call, Method, Port
 from signerd.server.service import SERVICE
 
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name

@@ -12,8 +12,8 @@ from signerd.gate.writer import Writer
 from signerd.identity.caller import Caller
 from signerd.identity.certificates import Authority
 from signerd.identity.credential_file import credential_text
+from signerd.port.calls import Call
 from signerd.server import reading
-from signerd.server.port import Call
 from signerd.server.reports import spendable_fields, task_message
 from signerd.server.work import Work
 from signerd.store.transaction import Transaction

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from signerd.errors import Forbidden, SignerdError
 from signerd.gate.gate import Gate
 from signerd.gate.request import authenticate, speaks_for
-from signerd.server.port import Call
-from signerd.server.throttle import Standing, Throttle
+from signerd.port.calls import Call
+from signerd.port.throttle import Standing, Throttle
 from signerd.store import tasks
 from signerd.store.registry import Credential
 from signerd.store.transaction import Transaction

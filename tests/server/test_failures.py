@@ -1,10 +1,13 @@
 """No error tells an agent where the store is."""
 
+from functools import partial
+
 import pytest
 
 from signerd.admin import freezes
 from signerd.errors import SignerdError, StoreError, Unavailable
-from signerd.server.failures import failure_of
+from signerd.port.refusals import failure_of
+from signerd.server.failures import words_for_agent
 from signerd.store.postgres import Postgres
 from signerd.store.sqlite import Sqlite
 from tests.support.signer import unused_port
@@ -22,7 +25,7 @@ def test_a_store_that_fails_is_not_named(kind, tmp_path):
     assert "vault" in str(failed.value)
     # A retry that joined an attempt gets its text under another class.
     for error in (failed.value, Unavailable(str(failed.value))):
-        status, details = failure_of(error, database)
+        status, details = failure_of(error, partial(words_for_agent, database))
         assert status.name == "UNAVAILABLE" and details.startswith("NOT FROZEN.")
         assert not [word for word in ("127.0.0.1", str(port), "treasurer", "vault", str(tmp_path)) if word in details]
 
@@ -30,4 +33,4 @@ def test_a_store_that_fails_is_not_named(kind, tmp_path):
 def test_a_guess_at_the_stores_name_is_not_confirmed(tmp_path):
     database = Sqlite(tmp_path / "vault.db")
     said = f"There is no approval {database.name}."
-    assert failure_of(SignerdError(said), database).details == said
+    assert words_for_agent(database, SignerdError(said)) == said

@@ -14,11 +14,11 @@ from h2.connection import H2Connection
 from signerd.errors import NotFound
 from signerd.identity.caller import Caller
 from signerd.identity.certificates import Authority, create_authority
-from signerd.server.listener import Listener, bind
-from signerd.server.port import Method, Port
-from signerd.server.refusals import Refusals
-from signerd.server.throttle import Throttle
-from signerd.server.tls import server_context
+from signerd.port.calls import Method, Port
+from signerd.port.listener import Listener, bind
+from signerd.port.refusals import Refusals
+from signerd.port.throttle import Throttle
+from signerd.port.tls import server_context
 from signerd.settings.throttle import ThrottleSettings
 from tests.support.signer import unused_port
 
@@ -50,8 +50,8 @@ class EchoPort(AsyncExitStack):
         super().__init__()
         self.folder, self.authority, self.number = folder, new_authority(folder), unused_port()
         self.throttle, self.release = Throttle(ThrottleSettings()), asyncio.Event()
-        self.heard, self.cancelled = [], []
-        port = Port(self.throttle, Refusals(), None)
+        self.heard, self.cancelled, self.peers = [], [], []
+        port = Port(self.throttle, Refusals(), str, lambda _: None)
         answers = {"Echo": self._echo, "Hold": self._hold, "Fail": self._fail}
         port.add("test", {name: Method(BytesValue, answer) for name, answer in answers.items()})
         port.add("test", {"Talk": Method(BytesValue, self._echo, converses=True)})
@@ -101,6 +101,7 @@ class EchoPort(AsyncExitStack):
         return caller
 
     async def _echo(self, message, call):
+        self.peers.append(call.connection)
         self.heard.append((call.caller, message.value))
         return message
 

@@ -16,11 +16,10 @@ from typing import NamedTuple, TypeVar
 import structlog
 
 from signerd.errors import SignerdError, Throttled
-from signerd.gate.turns import Turns
 from signerd.identity.caller import Caller
-from signerd.server.buckets import Bucket
-from signerd.server.pace import Pace
+from signerd.port.pace import Bucket, Pace
 from signerd.settings.throttle import ThrottleSettings
+from signerd.turns import Turns
 
 T = TypeVar("T")
 

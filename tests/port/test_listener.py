@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import socket
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,7 +11,7 @@ import pytest
 from h2 import events
 
 from signerd.identity.caller import Caller
-from signerd.server import connection, listener, port
+from signerd.port import calls, connection, listener
 from tests.support.port import EchoPort, framed, new_authority, until
 
 FOR_GOOD = 10**6
@@ -51,7 +52,7 @@ async def give_up(caller):
     await caller.ping()
 
 
-@pytest.mark.parametrize(("waste", "module"), [(refuse, port), (give_up, connection)], ids=["refused", "given up"])
+@pytest.mark.parametrize(("waste", "module"), [(refuse, calls), (give_up, connection)], ids=["refused", "given up"])
 async def test_a_worker_that_wastes_calls_is_no_longer_read_while_its_opener_and_others_are(
     echo, monkeypatch, waste, module
 ):
@@ -155,3 +156,31 @@ async def test_a_connection_past_the_limit_uses_up_the_pace(echo, monkeypatch):
     for surplus in (0, 0, 1, 2):
         await echo.raw(own)
         assert charged.count(FOR_GOOD) == surplus
+
+
+async def test_a_service_learns_which_connection_a_call_came_on_and_when_it_closes(echo):
+    credential, closed = echo.credential(), []
+    first, second = await echo.raw(credential), await echo.raw(credential)
+    for caller in (first, first, second):
+        await caller.status(caller.call("Echo"))
+    one, again, other = echo.peers
+    assert one.id == again.id != other.id
+    one.on_close(lambda: closed.append("kept"))
+    one.on_close(lambda: 1 / 0)
+    one.on_close(lambda: closed.append("taken back"))()
+    other.on_close(lambda: closed.append("another's"))
+    first.writer.transport.abort()
+    await until(lambda: not one.is_open)
+    one.on_close(lambda: closed.append("late"))
+    assert closed == ["kept", "late"] and other.is_open
+
+
+async def test_the_kernel_is_told_to_end_a_connection_whose_peer_is_silent_for_a_minute(echo, monkeypatch):
+    accepted, tls = [], listener.Tls
+    monkeypatch.setattr(listener, "Tls", lambda *given: accepted.append(given[-1]) or tls(*given))
+    await echo.raw(echo.credential())
+    option = accepted[0].get_extra_info("socket").getsockopt
+    names = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT, socket.TCP_USER_TIMEOUT
+    idle, interval, probes, unacknowledged = (option(socket.IPPROTO_TCP, name) for name in names)
+    assert option(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    assert idle + interval * probes == unacknowledged / 1000 == 60

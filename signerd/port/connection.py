@@ -1,26 +1,56 @@
 """One caller's connection: reads it at that caller's pace, and runs each of its calls as a task."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import NamedTuple
 
+import structlog
 from h2 import events
 from h2.exceptions import ProtocolError
 
 from signerd.identity.caller import Caller
-from signerd.server.http2 import Http2
-from signerd.server.pace import WASTED_SECONDS, Pace
-from signerd.server.stream import Stream
-from signerd.server.throttle import Throttle
-from signerd.server.tls import Tls
+from signerd.port.http2 import Http2
+from signerd.port.pace import WASTED_SECONDS, Pace
+from signerd.port.stream import Stream
+from signerd.port.throttle import Throttle
+from signerd.port.tls import Tls
 
-Answer = Callable[[Caller, Stream], Coroutine[None, None, None]]
+log = structlog.get_logger()
 
 # What is read in one turn. Even this can hold a hundred calls.
 _PIECE = 2048
 _FRAME = 16 * 1024
+
+
+class Peer:
+    """What a service may know of the connection that a call came on. Use it on the event loop only."""
+
+    def __init__(self) -> None:
+        self.id = secrets.token_hex(16)  # no other connection has it, on any replica
+        self.is_open = True
+        self._callbacks: dict[object, Callable[[], object]] = {}
+
+    def on_close(self, callback: Callable[[], object]) -> Callable[[], object]:
+        """Runs `callback` once when the connection ends, or now if it has ended. Returns what takes it back."""
+        if not self.is_open:
+            callback()
+            return lambda: None
+        self._callbacks[key := object()] = callback
+        return lambda: self._callbacks.pop(key, None)
+
+    def close(self) -> None:
+        self.is_open = False
+        while self._callbacks:
+            try:
+                self._callbacks.popitem()[1]()
+            except Exception as error:
+                log.error("a connection's callback failed", exc_info=error)
+
+
+Answer = Callable[[Caller, Stream, Peer], Coroutine[None, None, None]]
 
 
 class _Open(NamedTuple):
@@ -30,7 +60,7 @@ class _Open(NamedTuple):
 
 class Connection:
     def __init__(self, tls: Tls, caller: Caller, throttle: Throttle, answer: Answer) -> None:
-        self.http = Http2()
+        self.http, self._peer = Http2(), Peer()
         self._tls, self.caller, self._throttle, self._answer = tls, caller, throttle, answer
         self._calls: dict[int, _Open] = {}
         self._called_at = time.monotonic()
@@ -71,6 +101,7 @@ class Connection:
             self._flush()
             for number in list(self._calls):
                 self._give_up(number)
+            self._peer.close()
 
     def leave(self) -> None:
         """Tells the caller to make its next calls on a new connection."""
@@ -122,7 +153,7 @@ class Connection:
 
     def _open(self, number: int, stream: Stream) -> None:
         self._called_at = time.monotonic()
-        task = asyncio.create_task(self._answer(self.caller, stream))
+        task = asyncio.create_task(self._answer(self.caller, stream, self._peer))
         task.add_done_callback(lambda _: self._calls.pop(number, None))
         self._calls[number] = _Open(stream, task)
 

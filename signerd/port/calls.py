@@ -1,4 +1,4 @@
-"""The agents' port: admits each call, then reads its message, and turns errors into statuses.
+"""Admits each call, then reads its message, and turns errors into statuses.
 
 A call starts when its headers arrive. Its message stays with the caller until it is asked for, so a call that is
 refused or has to wait costs a few kilobytes.
@@ -16,14 +16,12 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from signerd.errors import SignerdError, Throttled
-from signerd.gate.writer import payer
 from signerd.identity.caller import Caller
-from signerd.server.failures import Failure, failure_of
-from signerd.server.pace import WASTED_SECONDS
-from signerd.server.refusals import Refusals
-from signerd.server.stream import Stream
-from signerd.server.throttle import CALL_SECONDS, Share, Throttle
-from signerd.store.database import Database
+from signerd.port.connection import Peer
+from signerd.port.pace import WASTED_SECONDS
+from signerd.port.refusals import Failure, Refusals, failure_of
+from signerd.port.stream import Stream
+from signerd.port.throttle import CALL_SECONDS, Share, Throttle
 
 # A caller that heeds no refusal would send the next call at once, so past the first few each is answered this late.
 REFUSAL_DELAY = 3
@@ -40,6 +38,7 @@ class Call:
     caller: Caller
     share: Share
     stream: Stream
+    connection: Peer
     agent: str = ""  # once it is known
     size: int = 0  # the memory that its message takes
     held: int = field(default=0, repr=False)  # what it has added to the share's bytes
@@ -75,24 +74,31 @@ class Method(NamedTuple):
 
 
 class Port:
-    def __init__(self, throttle: Throttle, refusals: Refusals, database: Database) -> None:
-        self._throttle, self._refusals, self._database = throttle, refusals, database
+    def __init__(
+        self,
+        throttle: Throttle,
+        refusals: Refusals,
+        wording: Callable[[SignerdError], str],
+        on_call: Callable[[Share], object],
+    ) -> None:
+        """`wording` gives what a caller may read of an error. `on_call` runs first in each call's own task."""
+        self._throttle, self._refusals, self._wording, self._on_call = throttle, refusals, wording, on_call
         self._methods: dict[str, Method] = {}
 
     def add(self, service: str, methods: Mapping[str, Method]) -> None:
         self._methods |= {f"/{service}/{name}": method for name, method in methods.items()}
 
     def failure(self, error: Exception, call: Call) -> Failure:
-        failure = failure_of(error, self._database)
+        failure = failure_of(error, self._wording)
         if isinstance(error, SignerdError):
             self._refusals.count(call.caller.credential, call.agent or call.share.only_agent(), failure.status.name)
         return failure
 
-    async def answer(self, caller: Caller, stream: Stream) -> None:
+    async def answer(self, caller: Caller, stream: Stream, connection: Peer) -> None:
         """It is cancelled if the caller gives up."""
         method = self._methods.get(stream.method)
-        call = Call(caller, self._throttle.share(caller, bool(method and method.stops)), stream)
-        payer.set(call.share)
+        call = Call(caller, self._throttle.share(caller, bool(method and method.stops)), stream, connection)
+        self._on_call(call.share)
         failure, deadline = _UNKNOWN, asyncio.timeout(stream.seconds)
         try:
             if method:

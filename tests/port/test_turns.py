@@ -1,6 +1,6 @@
 import asyncio
 
-from signerd.gate.turns import Turns
+from signerd.turns import Turns
 
 
 async def test_a_flood_neither_widens_the_queue_nor_keeps_another_waiting():

@@ -9,9 +9,9 @@ from structlog.testing import capture_logs
 
 from signerd.errors import Throttled
 from signerd.identity.caller import Caller
-from signerd.server import throttle
-from signerd.server.refusals import Refusals
-from signerd.server.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle
+from signerd.port import throttle
+from signerd.port.refusals import Refusals
+from signerd.port.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle
 from signerd.settings.throttle import ThrottleSettings
 
 OWN, WORKER, OTHER = Caller("a"), Caller("a", "t1", "researcher"), Caller("b")

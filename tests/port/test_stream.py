@@ -13,10 +13,10 @@ from h2.settings import SettingCodes
 from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame, SettingsFrame
 
 from signerd.identity.caller import Caller
-from signerd.server import port, stream
-from signerd.server.http2 import MAX_STREAMS, STREAM_WINDOW, Http2
-from signerd.server.stream import MAX_MESSAGE
-from signerd.server.throttle import MAX_OPEN_BYTES
+from signerd.port import calls, stream
+from signerd.port.http2 import MAX_STREAMS, STREAM_WINDOW, Http2
+from signerd.port.stream import MAX_MESSAGE
+from signerd.port.throttle import MAX_OPEN_BYTES
 from tests.support.port import EchoPort, framed, until
 
 LARGEST = MAX_MESSAGE - 4  # the rest is protobuf's
@@ -262,7 +262,7 @@ async def test_making_room_for_an_answer_byte_by_byte_uses_up_the_pace(echo, mon
 async def test_a_conversation_goes_on_at_its_callers_pace(echo, monkeypatch):
     caller = await echo.raw(echo.credential())
     assert await caller.status(caller.call("Talk", framed() * 3)) == ("OK", "")
-    monkeypatch.setattr(port, "WASTED_SECONDS", 10**6)
+    monkeypatch.setattr(calls, "WASTED_SECONDS", 10**6)
     caller.call("Talk", framed() * 1000)
     await until(lambda: len(echo.heard) > 3)
     assert len(echo.heard) == 4

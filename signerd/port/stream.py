@@ -9,8 +9,8 @@ from typing import Protocol
 from urllib.parse import quote
 
 from signerd.errors import SignerdError, Throttled
-from signerd.server.http2 import STREAM_WINDOW, Http2
-from signerd.server.pace import Pace
+from signerd.port.http2 import STREAM_WINDOW, Http2
+from signerd.port.pace import Pace
 
 MAX_MESSAGE = 1024 * 1024
 

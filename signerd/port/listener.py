@@ -14,13 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from signerd.gate.turns import Turns
 from signerd.identity.caller import Caller
 from signerd.identity.certificates import caller_of
-from signerd.server.connection import Answer, Connection
-from signerd.server.throttle import Throttle
-from signerd.server.tls import Tls
+from signerd.port.connection import Answer, Connection
+from signerd.port.throttle import Throttle
+from signerd.port.tls import Tls
 from signerd.settings.section import split_endpoint
+from signerd.turns import Turns
 
 # For one credential, and as many for its tasks, so that a worker cannot cut the connection that would close it.
 MAX_CONNECTIONS = 512
@@ -34,6 +34,19 @@ _BUFFER = 16 * 1024
 _BACKLOG = 4096
 # For a caller to read its last answers.
 _LINGER_SECONDS = 0.1
+# The kernel probes a quiet connection, so that no load balancer forgets it, and ends it after a minute with no reply.
+_TCP_OPTIONS = {
+    "TCP_NODELAY": 1,
+    "TCP_KEEPIDLE": 30,
+    "TCP_KEEPALIVE": 30,  # macOS's name for the same
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 60_000,  # no probe is sent while an answer waits to be acknowledged
+}
+_SOCKET_OPTIONS = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *((socket.IPPROTO_TCP, getattr(socket, name), to) for name, to in _TCP_OPTIONS.items() if hasattr(socket, name)),
+]
 
 _Task = asyncio.Task[None]
 
@@ -69,9 +82,8 @@ class Listener:
 
     async def start(self) -> None:
         for each in self._sockets:
-            # Connections inherit both. The buffer bounds what asyncio takes in one read.
+            # Connections inherit it. The buffer bounds what asyncio takes in one read.
             each.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2 * _BUFFER)
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             self._servers.append(await asyncio.start_server(self._accept, sock=each, limit=_BUFFER))
             each.listen(_BACKLOG)  # asyncio shortens it to the number that it accepts at a time
 
@@ -96,7 +108,8 @@ class Listener:
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         tls, (host, *_) = Tls(self._context, reader, writer), writer.get_extra_info("peername") or ("",)
         with suppress(OSError):
-            writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for option in _SOCKET_OPTIONS:
+                writer.get_extra_info("socket").setsockopt(*option)
         writer.transport.set_write_buffer_limits(_BUFFER)
         task = asyncio.create_task(self._serve(tls, host))
         self._tasks.add(task)

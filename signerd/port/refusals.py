@@ -1,18 +1,44 @@
-"""Counts calls that never reached a decision, and journals the counts at a bounded rate."""
+"""Calls that fail: the gRPC status of each error, and counts of them that can be journaled at a bounded rate."""
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from signerd.server.buckets import Bucket
-from signerd.store.entries.daemon import CallsRefused
-from signerd.store.transaction import Transaction
+import grpc
+import structlog
+
+from signerd.errors import Forbidden, NotFound, SignerdError, Throttled, Unauthenticated, Unavailable
+from signerd.port.pace import Bucket
+
+log = structlog.get_logger()
 
 # A credential's first entries are written at once. After those, its counts wait for one entry a minute.
 _ENTRIES_PER_SECOND, _ENTRIES_BURST = 1 / 60, 30
 # A gateway with more kinds of refusal waiting than this has the rest counted without their agents' names.
 _MAX_KINDS = 8
+_MAX_DETAILS = 1500
+_STATUS = {
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    Forbidden: grpc.StatusCode.PERMISSION_DENIED,
+    Throttled: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Unavailable: grpc.StatusCode.UNAVAILABLE,
+    SignerdError: grpc.StatusCode.INVALID_ARGUMENT,
+}
+
+
+class Failure(NamedTuple):
+    status: grpc.StatusCode
+    details: str
+
+
+def failure_of(error: Exception, wording: Callable[[SignerdError], str]) -> Failure:
+    if not isinstance(error, SignerdError):
+        log.error("call failed", exc_info=error)
+        return Failure(grpc.StatusCode.INTERNAL, "signerd failed; its log says how. Retry with the same id.")
+    status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+    return Failure(status, wording(error)[:_MAX_DETAILS])
 
 
 class Refusal(NamedTuple):
@@ -46,8 +72,3 @@ class Refusals:
         for refusal, count in counts.items():
             self._entries[refusal.credential].take()
             self._waiting[refusal.credential] -= Counter({refusal: count})
-
-
-def journal_refusals(tx: Transaction, counts: dict[Refusal, int]) -> None:
-    for (credential, agent, status), count in counts.items():
-        tx.record(f"credential:{credential}", CallsRefused(agent=agent or None, status=status, count=count))
