@@ -12,6 +12,7 @@ import httpx
 from pydantic_core import from_json
 
 from policy.quoting import printable
+from signerd_client import web
 
 MAX_ANSWER = 16 * 1024 * 1024
 
@@ -42,8 +43,7 @@ class JsonServer:
             [parts.username or "", parts.password or "", parts.path, parts.query, *(headers or {}).values()]
         )
         self._secrets = sorted((word for word in re.split("[/&= ]", hidden) if len(word) > 5), key=len, reverse=True)
-        # A proxy from the environment is for reaching other hosts.
-        self._http = httpx.Client(timeout=timeout, headers=headers, verify=_tls(), trust_env=not is_local(url))
+        self._http = web.client(timeout=timeout, headers=headers, verify=_tls())
 
     def post(self, value: object) -> Response:
         """Raises TimeoutError or ConnectionError, with a text that is safe to show."""

@@ -15,6 +15,7 @@ from signerd.notify.events import Event
 from signerd.settings.notify import WebhookSettings
 from signerd.store import channels
 from signerd.store.transaction import Store
+from signerd_client import web
 
 TIMEOUT = 10  # seconds
 _MIN_KEY = 24  # bytes
@@ -40,8 +41,7 @@ class Endpoint:
                 f"Its `secret` must be whsec_ and at least {_MIN_KEY} bytes in base64. "
                 "To make one: echo whsec_$(openssl rand -base64 32)"
             )
-        # A proxy from the environment is for reaching other hosts.
-        self._http = httpx.Client(timeout=TIMEOUT, trust_env=url.scheme == "https")
+        self._http = web.client(timeout=TIMEOUT)
 
     def post(self, event: Event) -> str | None:
         """Returns why it was not delivered, in words that hold nothing of the URL."""

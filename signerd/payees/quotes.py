@@ -17,6 +17,7 @@ from policy.quoting import printable
 from signerd.store.pages import Progress
 from signerd.x402.challenge import Challenge, InvalidChallenge, read_challenge
 from signerd.x402.wire import MAX_BYTES
+from signerd_client import web
 
 _AT_ONCE = 32
 _AT_ONE_SELLER = 4
@@ -53,7 +54,7 @@ def fetch_all(
 
         # A body is read as it comes, since a small compressed one can unpack into any size.
         headers = {"Accept-Encoding": "identity"}
-        async with httpx.AsyncClient(
+        async with web.async_client(
             timeout=None, headers=headers, event_hooks={"response": [_drop_location]}
         ) as client:
             return await asyncio.gather(*(in_turn(*request) for request in requests))

@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from signerd_client import blocking, httpx_exchange
+from signerd_client import blocking, httpx_exchange, web
 from signerd_client.calls import Calls, HasCalls, asyncio_calls, blocking_calls
 from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.httpx_exchange import EXTENSION, BlockingHttpxExchange, HttpxExchange
@@ -148,7 +148,7 @@ class PayingClient(httpx.Client):
     def __init__(self, signer: HasCalls, **arguments: Any) -> None:
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
-        super().__init__(**{"timeout": httpx_exchange.TIMEOUT, **arguments})
+        super().__init__(**web.with_proxies({"timeout": httpx_exchange.TIMEOUT, **arguments}))
 
     def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
         with _keeping_the_payment(request):
@@ -168,7 +168,7 @@ class AsyncPayingClient(httpx.AsyncClient):
     def __init__(self, signer: HasCalls, **arguments: Any) -> None:
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
-        super().__init__(**{"timeout": httpx_exchange.TIMEOUT, **arguments})
+        super().__init__(**web.with_async_proxies({"timeout": httpx_exchange.TIMEOUT, **arguments}))
 
     async def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
         with _keeping_the_payment(request):

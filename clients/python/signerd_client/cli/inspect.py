@@ -10,9 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import httpx
-
-from signerd_client import bodies
+from signerd_client import bodies, web
 from signerd_client.arguments import CHALLENGE_CUT
 from signerd_client.cli import curl, output
 from signerd_client.cli.output import row
@@ -61,7 +59,7 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
 
 def _fetched(flags: argparse.Namespace) -> dict[str, Any]:
     with (
-        httpx.Client(**curl.client_arguments(flags)) as http,
+        web.client(**curl.client_arguments(flags)) as http,
         closing(http.send(curl.request(http, flags.source, flags), stream=True)) as response,
     ):
         if response.status_code != 402:

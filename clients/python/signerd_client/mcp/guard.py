@@ -9,6 +9,7 @@ import ssl
 
 import httpx
 
+from signerd_client import web
 from signerd_client.errors import Denied
 from signerd_client.gen import signer_pb2 as pb
 
@@ -21,7 +22,7 @@ class Guard(httpx.AsyncBaseTransport):
 
     def __init__(self, status: pb.GetStatusResponse, tls: ssl.SSLContext) -> None:
         self._status = status
-        self._usual = httpx.AsyncClient(verify=tls)
+        self._usual = web.async_client(verify=tls)
         # No proxy, which would look the name up again. No reuse, since two names can share one checked address.
         self._direct = httpx.AsyncHTTPTransport(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from signerd_client import httpx_exchange
+from signerd_client import httpx_exchange, web
 from signerd_client.calls import Calls, denial
 from signerd_client.errors import Denied, Pending, SignerError
 from signerd_client.gen import signer_pb2 as pb
@@ -42,7 +42,7 @@ class Proxy:
     ) -> None:
         self._calls, self._secret, self._hosts, self._defaults, self._say = calls, secret, hosts, defaults, say
         # Only for its transports, which follow the environment's proxies and keep no cookies.
-        self._http = httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=20))
+        self._http = web.async_client(limits=httpx.Limits(max_connections=None, max_keepalive_connections=20))
         self._sequels = Sequels()
         self._origins: dict[str, str] = {}
         self._inactive: pb.Denied | None = None
