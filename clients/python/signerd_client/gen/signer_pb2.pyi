@@ -6,6 +6,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class TryEnding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TRY_ENDING_UNSPECIFIED: _ClassVar[TryEnding]
+    TRY_ENDING_DELIVERED: _ClassVar[TryEnding]
+    TRY_ENDING_REFUSED: _ClassVar[TryEnding]
+    TRY_ENDING_UNANSWERED: _ClassVar[TryEnding]
+    TRY_ENDING_UNDECIDED: _ClassVar[TryEnding]
+
 class ApprovalState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     APPROVAL_STATE_UNSPECIFIED: _ClassVar[ApprovalState]
@@ -14,6 +22,11 @@ class ApprovalState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     APPROVAL_STATE_DENIED: _ClassVar[ApprovalState]
     APPROVAL_STATE_EXPIRED: _ClassVar[ApprovalState]
     APPROVAL_STATE_USED: _ClassVar[ApprovalState]
+TRY_ENDING_UNSPECIFIED: TryEnding
+TRY_ENDING_DELIVERED: TryEnding
+TRY_ENDING_REFUSED: TryEnding
+TRY_ENDING_UNANSWERED: TryEnding
+TRY_ENDING_UNDECIDED: TryEnding
 APPROVAL_STATE_UNSPECIFIED: ApprovalState
 APPROVAL_STATE_PENDING: ApprovalState
 APPROVAL_STATE_APPROVED: ApprovalState
@@ -45,8 +58,36 @@ class Terms(_message.Message):
     amount: str
     def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., payee: _Optional[str] = ..., amount: _Optional[str] = ...) -> None: ...
 
+class Try(_message.Message):
+    __slots__ = ("id", "client", "identity", "cookies")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    COOKIES_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    client: str
+    identity: str
+    cookies: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ..., identity: _Optional[str] = ..., cookies: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class TryReport(_message.Message):
+    __slots__ = ("of", "request_id", "ending", "settlement", "poll_urls", "job_done")
+    OF_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    SETTLEMENT_FIELD_NUMBER: _ClassVar[int]
+    POLL_URLS_FIELD_NUMBER: _ClassVar[int]
+    JOB_DONE_FIELD_NUMBER: _ClassVar[int]
+    of: Try
+    request_id: str
+    ending: TryEnding
+    settlement: ReportSettlementRequest
+    poll_urls: _containers.RepeatedScalarFieldContainer[str]
+    job_done: bool
+    def __init__(self, of: _Optional[_Union[Try, _Mapping]] = ..., request_id: _Optional[str] = ..., ending: _Optional[_Union[TryEnding, str]] = ..., settlement: _Optional[_Union[ReportSettlementRequest, _Mapping]] = ..., poll_urls: _Optional[_Iterable[str]] = ..., job_done: bool = ...) -> None: ...
+
 class AuthorizeRequest(_message.Message):
-    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context", "requote", "tool")
+    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context", "requote", "tool", "this_try", "reports", "caller_time")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +108,9 @@ class AuthorizeRequest(_message.Message):
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     REQUOTE_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
+    THIS_TRY_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    CALLER_TIME_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     url: str
     challenge: Challenge
@@ -80,17 +124,30 @@ class AuthorizeRequest(_message.Message):
     context: str
     requote: bool
     tool: str
-    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ...) -> None: ...
+    this_try: Try
+    reports: _containers.RepeatedCompositeFieldContainer[TryReport]
+    caller_time: int
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ..., this_try: _Optional[_Union[Try, _Mapping]] = ..., reports: _Optional[_Iterable[_Union[TryReport, _Mapping]]] = ..., caller_time: _Optional[int] = ...) -> None: ...
 
 class AuthorizeResponse(_message.Message):
-    __slots__ = ("signed", "pending", "denied")
+    __slots__ = ("signed", "pending", "denied", "request_id", "signed_before", "goods_received", "polls", "watched")
     SIGNED_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     DENIED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SIGNED_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    GOODS_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    POLLS_FIELD_NUMBER: _ClassVar[int]
+    WATCHED_FIELD_NUMBER: _ClassVar[int]
     signed: Signed
     pending: Pending
     denied: Denied
-    def __init__(self, signed: _Optional[_Union[Signed, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ...) -> None: ...
+    request_id: str
+    signed_before: bool
+    goods_received: bool
+    polls: bool
+    watched: bool
+    def __init__(self, signed: _Optional[_Union[Signed, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ..., request_id: _Optional[str] = ..., signed_before: bool = ..., goods_received: bool = ..., polls: bool = ..., watched: bool = ...) -> None: ...
 
 class AuthorizeManyRequest(_message.Message):
     __slots__ = ("requests",)
@@ -325,6 +382,30 @@ class ReportSettlementRequest(_message.Message):
     def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ..., pending: bool = ...) -> None: ...
 
 class ReportSettlementResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReportTriesRequest(_message.Message):
+    __slots__ = ("agent", "reports")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    reports: _containers.RepeatedCompositeFieldContainer[TryReport]
+    def __init__(self, agent: _Optional[str] = ..., reports: _Optional[_Iterable[_Union[TryReport, _Mapping]]] = ...) -> None: ...
+
+class ReportTriesResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class KeepTriesRequest(_message.Message):
+    __slots__ = ("agent", "client")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    client: str
+    def __init__(self, agent: _Optional[str] = ..., client: _Optional[str] = ...) -> None: ...
+
+class KeepTriesResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
@@ -632,14 +713,16 @@ class ListTasksResponse(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class SignInRequest(_message.Message):
-    __slots__ = ("url", "challenge", "agent")
+    __slots__ = ("url", "challenge", "agent", "caller_time")
     URL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
+    CALLER_TIME_FIELD_NUMBER: _ClassVar[int]
     url: str
     challenge: Challenge
     agent: str
-    def __init__(self, url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., agent: _Optional[str] = ...) -> None: ...
+    caller_time: int
+    def __init__(self, url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., agent: _Optional[str] = ..., caller_time: _Optional[int] = ...) -> None: ...
 
 class SignedIn(_message.Message):
     __slots__ = ("header_name", "header_value", "expires_at")

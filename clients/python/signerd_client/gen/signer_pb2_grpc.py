@@ -60,6 +60,16 @@ class SignerStub(object):
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.ReportSettlementRequest.SerializeToString,
                 response_deserializer=signerd__client_dot_gen_dot_signer__pb2.ReportSettlementResponse.FromString,
                 _registered_method=True)
+        self.ReportTries = channel.unary_unary(
+                '/signerd.v1.Signer/ReportTries',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.ReportTriesRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.ReportTriesResponse.FromString,
+                _registered_method=True)
+        self.KeepTries = channel.unary_unary(
+                '/signerd.v1.Signer/KeepTries',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.KeepTriesRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.KeepTriesResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/signerd.v1.Signer/GetStatus',
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.GetStatusRequest.SerializeToString,
@@ -134,6 +144,22 @@ class SignerServicer(object):
 
     def ReportSettlement(self, request, context):
         """Notes what the seller answered to a payment. Frees no budget.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportTries(self, request, context):
+        """Says how tries ended, so that the signer knows which purchases are unfinished. Frees no budget.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def KeepTries(self, request, context):
+        """Says that a client is still working on its tries. The signer holds the call open for up to 10 s. Start one once a
+        watched try is a second old, and the next as soon as it ends or fails, for as long as there is such a try.
+        A try whose client has been silent for 4 s has ended with no answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -216,6 +242,16 @@ def add_SignerServicer_to_server(servicer, server):
                     servicer.ReportSettlement,
                     request_deserializer=signerd__client_dot_gen_dot_signer__pb2.ReportSettlementRequest.FromString,
                     response_serializer=signerd__client_dot_gen_dot_signer__pb2.ReportSettlementResponse.SerializeToString,
+            ),
+            'ReportTries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportTries,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.ReportTriesRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.ReportTriesResponse.SerializeToString,
+            ),
+            'KeepTries': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepTries,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.KeepTriesRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.KeepTriesResponse.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -389,6 +425,60 @@ class Signer(object):
             '/signerd.v1.Signer/ReportSettlement',
             signerd__client_dot_gen_dot_signer__pb2.ReportSettlementRequest.SerializeToString,
             signerd__client_dot_gen_dot_signer__pb2.ReportSettlementResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportTries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/ReportTries',
+            signerd__client_dot_gen_dot_signer__pb2.ReportTriesRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.ReportTriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepTries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/KeepTries',
+            signerd__client_dot_gen_dot_signer__pb2.KeepTriesRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.KeepTriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

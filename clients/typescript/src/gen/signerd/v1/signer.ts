@@ -39,6 +39,32 @@ export const protobufFileName = "signerd/v1/signer.proto";
  * may be left empty when the credential names one agent.
  */
 
+/** How a try ended. */
+export const TryEnding = {
+  /** TRY_ENDING_UNSPECIFIED - It goes on: the report only carries the seller's claim. */
+  TRY_ENDING_UNSPECIFIED: 0,
+  /** TRY_ENDING_DELIVERED - The client's caller got the goods, whole. The purchase is finished. */
+  TRY_ENDING_DELIVERED: 1,
+  /** TRY_ENDING_REFUSED - The client's caller got a final refusal. The purchase is finished. */
+  TRY_ENDING_REFUSED: 2,
+  /** TRY_ENDING_UNANSWERED - A 5xx or no answer came, or the caller left. The same request continues the purchase for another five minutes. */
+  TRY_ENDING_UNANSWERED: 3,
+  /** TRY_ENDING_UNDECIDED - Anything else, such as a hold, a denial or another 402. Only a purchase's first try starts the five minutes so. */
+  TRY_ENDING_UNDECIDED: 4,
+  UNRECOGNIZED: -1,
+} as const;
+
+export type TryEnding = typeof TryEnding[keyof typeof TryEnding];
+
+export namespace TryEnding {
+  export type TRY_ENDING_UNSPECIFIED = typeof TryEnding.TRY_ENDING_UNSPECIFIED;
+  export type TRY_ENDING_DELIVERED = typeof TryEnding.TRY_ENDING_DELIVERED;
+  export type TRY_ENDING_REFUSED = typeof TryEnding.TRY_ENDING_REFUSED;
+  export type TRY_ENDING_UNANSWERED = typeof TryEnding.TRY_ENDING_UNANSWERED;
+  export type TRY_ENDING_UNDECIDED = typeof TryEnding.TRY_ENDING_UNDECIDED;
+  export type UNRECOGNIZED = typeof TryEnding.UNRECOGNIZED;
+}
+
 /** Where an approval stands. */
 export const ApprovalState = {
   /** APPROVAL_STATE_UNSPECIFIED - Never sent. */
@@ -92,11 +118,61 @@ export interface Terms {
   amount: string;
 }
 
+/**
+ * One request of a client's caller, from its first 402 until the caller has its answer or has given up.
+ * A purchase takes several tries if the caller asks again.
+ */
+export interface Try {
+  /**
+   * A new random text of 1 to 200 printable characters, such as a UUID, sent with every call of this try.
+   * A new purchase with no `request_id` takes this as its request id.
+   */
+  id: string;
+  /** A random text of 1 to 200 printable characters that the client makes once, and that outlives its reconnections. */
+  client: string;
+  /**
+   * A SHA-256 in hex of the headers, other than cookies, by which the caller identifies itself to the seller.
+   * Leave it empty unless the method, URL, body, tool and those headers are all known. Then a request id is required.
+   */
+  identity: string;
+  /**
+   * The SHA-256 in hex of "name=value" for each of the request's cookies that the 402 did not set again; up to 64.
+   * A later try continues this one only if it has all of them.
+   */
+  cookies: string[];
+}
+
+/** What came of one try. Sending it twice does no harm, and one about no known purchase is ignored. */
+export interface TryReport {
+  /** As it was sent to Authorize. */
+  of:
+    | Try
+    | undefined;
+  /** From AuthorizeResponse. Empty if no answer came. */
+  requestId: string;
+  /** How it ended. */
+  ending: TryEnding;
+  /** The seller's claim, if it made one. Its `agent` is not read. */
+  settlement:
+    | ReportSettlementRequest
+    | undefined;
+  /**
+   * For a 202, up to 8 whole URLs at which the seller says to ask for the result. The signer keeps only keyed hashes.
+   * For a day from the first signature, a request there gets this purchase's payment and buys nothing: under this
+   * request id, or as a GET of the same caller with none. URLs on another origin are ignored.
+   */
+  pollUrls: string[];
+  /** The job's result has come, or its URL has a price of its own. From now on only the request id continues it. */
+  jobDone: boolean;
+}
+
 /** One purchase. */
 export interface AuthorizeRequest {
   /**
    * Names this purchase for good: 1 to 200 printable characters, unique for the agent. One id is paid at most once,
    * however often it is sent. The same id with other terms is PA_REPLAY_DETECTED.
+   * With `this_try.identity` it may be empty. The signer then continues an unfinished purchase of the same request if
+   * there is one, and starts a new one if not. Once it has answered, send the id that it named.
    */
   requestId: string;
   /** The URL that answered 402, after redirects; up to 8,192 characters. Its origin selects the pinned payee. */
@@ -130,6 +206,14 @@ export interface AuthorizeRequest {
   requote: boolean;
   /** For a paid MCP tool, its name; up to 128 characters. Prices, routes and duplicates then go by the tool. */
   tool: string;
+  /** The try that this call belongs to. */
+  thisTry:
+    | Try
+    | undefined;
+  /** Up to 64 reports that the signer has not acknowledged. They are taken before the request is decided. */
+  reports: TryReport[];
+  /** The time by the caller's own clock. If the signer's is far ahead of it, this call is refused. */
+  callerTime: number;
 }
 
 export interface AuthorizeRequest_LabelsEntry {
@@ -148,7 +232,19 @@ export interface AuthorizeResponse {
     | Pending
     | undefined;
   /** Nothing was signed. */
-  denied?: Denied | undefined;
+  denied?:
+    | Denied
+    | undefined;
+  /** The purchase that this answer is about. It is an earlier one's id if the request continues that. */
+  requestId: string;
+  /** True if a signature had left for this purchase before this call. */
+  signedBefore: boolean;
+  /** True if a client has reported that its caller got this purchase's goods. */
+  goodsReceived: boolean;
+  /** True if the request is for a URL that this purchase's seller gave out to poll. The payment is the job's own. */
+  polls: boolean;
+  /** True if the signer counts this try as working on the purchase. Call KeepTries meanwhile, and report its end. */
+  watched: boolean;
 }
 
 /** Purchases that need have nothing in common. */
@@ -237,7 +333,7 @@ export interface Signed {
   receipt:
     | Receipt
     | undefined;
-  /** What it counts against budgets. */
+  /** Its price. A purchase counts against budgets once, however many signatures it takes. */
   cost: string;
   /** The policy's currency, such as "USD". */
   currency: string;
@@ -292,7 +388,7 @@ export interface Denied {
   tag: string;
   /** A sentence with the figures. It may quote the seller. */
   message: string;
-  /** When the same request could pass, or 0 if waiting will not help. */
+  /** The earliest that the same request could pass, or 0 if waiting will not help. */
   retryAt: number;
   /** For PA_ALREADY_PAID, the hash of the transaction that paid. */
   transaction: string;
@@ -428,6 +524,30 @@ export interface ReportSettlementRequest {
 export interface ReportSettlementResponse {
 }
 
+/** The reports of one agent's tries. */
+export interface ReportTriesRequest {
+  /** The agent that paid. */
+  agent: string;
+  /** Up to 64. */
+  reports: TryReport[];
+}
+
+/** The reports are noted. */
+export interface ReportTriesResponse {
+}
+
+/** One client that is still at work. */
+export interface KeepTriesRequest {
+  /** The agent that pays. */
+  agent: string;
+  /** As in Try. */
+  client: string;
+}
+
+/** The time is up. Call again if a try is still working. */
+export interface KeepTriesResponse {
+}
+
 /** Asks about one agent. */
 export interface GetStatusRequest {
   /** The agent. */
@@ -540,7 +660,7 @@ export interface Payment {
   terms:
     | Terms
     | undefined;
-  /** What it counts against budgets. */
+  /** Its price. */
   cost: string;
   /** Until when the signature can be spent. */
   validBefore: number;
@@ -552,7 +672,7 @@ export interface Payment {
   labels: { [key: string]: string };
   /** The id of the task that paid, if one did. */
   task: string;
-  /** What it counts against budgets now: zero once the budget has come back, or a requote has taken its place. */
+  /** What its purchase has spent. That stands on one of the purchase's payments, and the others have zero. */
   spent: string;
 }
 
@@ -677,11 +797,11 @@ export interface Task {
   expiresAt: number;
   /** False once it has ended. */
   open: boolean;
-  /** What counts against its budget, with the tasks below it. */
+  /** What its purchases have spent, with those of the tasks below it. */
   spent: string;
   /** What its budget has left. The agent's budgets may have less. */
   left: string;
-  /** How many payments count against it. */
+  /** How many purchases that is. */
   payments: number;
 }
 
@@ -754,6 +874,8 @@ export interface SignInRequest {
     | undefined;
   /** The agent whose wallet signs in. */
   agent: string;
+  /** As in AuthorizeRequest. */
+  callerTime: number;
 }
 
 /** A proof of the wallet, ready to send to the origin of `url` and to no other. */
@@ -958,6 +1080,214 @@ export const Terms: MessageFns<Terms> = {
   },
 };
 
+function createBaseTry(): Try {
+  return { id: "", client: "", identity: "", cookies: [] };
+}
+
+export const Try: MessageFns<Try> = {
+  encode(message: Try, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
+    }
+    if (message.client !== "") {
+      writer.uint32(18).string(message.client);
+    }
+    if (message.identity !== "") {
+      writer.uint32(26).string(message.identity);
+    }
+    for (const v of message.cookies) {
+      writer.uint32(34).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Try {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.client = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.identity = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.cookies.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Try>): Try {
+    return Try.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Try>): Try {
+    const message = createBaseTry();
+    message.id = object.id ?? "";
+    message.client = object.client ?? "";
+    message.identity = object.identity ?? "";
+    message.cookies = object.cookies?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBaseTryReport(): TryReport {
+  return { of: undefined, requestId: "", ending: 0, settlement: undefined, pollUrls: [], jobDone: false };
+}
+
+export const TryReport: MessageFns<TryReport> = {
+  encode(message: TryReport, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.of !== undefined) {
+      Try.encode(message.of, writer.uint32(10).fork()).join();
+    }
+    if (message.requestId !== "") {
+      writer.uint32(18).string(message.requestId);
+    }
+    if (message.ending !== 0) {
+      writer.uint32(24).int32(message.ending);
+    }
+    if (message.settlement !== undefined) {
+      ReportSettlementRequest.encode(message.settlement, writer.uint32(34).fork()).join();
+    }
+    for (const v of message.pollUrls) {
+      writer.uint32(42).string(v!);
+    }
+    if (message.jobDone !== false) {
+      writer.uint32(48).bool(message.jobDone);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TryReport {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTryReport();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.of = Try.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.requestId = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.ending = reader.int32() as any;
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.settlement = ReportSettlementRequest.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.pollUrls.push(reader.string());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.jobDone = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<TryReport>): TryReport {
+    return TryReport.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<TryReport>): TryReport {
+    const message = createBaseTryReport();
+    message.of = (object.of !== undefined && object.of !== null) ? Try.fromPartial(object.of) : undefined;
+    message.requestId = object.requestId ?? "";
+    message.ending = object.ending ?? 0;
+    message.settlement = (object.settlement !== undefined && object.settlement !== null)
+      ? ReportSettlementRequest.fromPartial(object.settlement)
+      : undefined;
+    message.pollUrls = object.pollUrls?.map((e) => e) || [];
+    message.jobDone = object.jobDone ?? false;
+    return message;
+  },
+};
+
 function createBaseAuthorizeRequest(): AuthorizeRequest {
   return {
     requestId: "",
@@ -973,6 +1303,9 @@ function createBaseAuthorizeRequest(): AuthorizeRequest {
     context: "",
     requote: false,
     tool: "",
+    thisTry: undefined,
+    reports: [],
+    callerTime: 0,
   };
 }
 
@@ -1016,6 +1349,15 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
     }
     if (message.tool !== "") {
       writer.uint32(106).string(message.tool);
+    }
+    if (message.thisTry !== undefined) {
+      Try.encode(message.thisTry, writer.uint32(114).fork()).join();
+    }
+    for (const v of message.reports) {
+      TryReport.encode(v!, writer.uint32(122).fork()).join();
+    }
+    if (message.callerTime !== 0) {
+      writer.uint32(128).int64(message.callerTime);
     }
     return writer;
   },
@@ -1140,6 +1482,30 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
             message.tool = reader.string();
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.thisTry = Try.decode(reader, reader.uint32());
+            continue;
+          }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.reports.push(TryReport.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.callerTime = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1180,6 +1546,11 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
     message.context = object.context ?? "";
     message.requote = object.requote ?? false;
     message.tool = object.tool ?? "";
+    message.thisTry = (object.thisTry !== undefined && object.thisTry !== null)
+      ? Try.fromPartial(object.thisTry)
+      : undefined;
+    message.reports = object.reports?.map((e) => TryReport.fromPartial(e)) || [];
+    message.callerTime = object.callerTime ?? 0;
     return message;
   },
 };
@@ -1252,7 +1623,16 @@ export const AuthorizeRequest_LabelsEntry: MessageFns<AuthorizeRequest_LabelsEnt
 };
 
 function createBaseAuthorizeResponse(): AuthorizeResponse {
-  return { signed: undefined, pending: undefined, denied: undefined };
+  return {
+    signed: undefined,
+    pending: undefined,
+    denied: undefined,
+    requestId: "",
+    signedBefore: false,
+    goodsReceived: false,
+    polls: false,
+    watched: false,
+  };
 }
 
 export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
@@ -1265,6 +1645,21 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
     }
     if (message.denied !== undefined) {
       Denied.encode(message.denied, writer.uint32(26).fork()).join();
+    }
+    if (message.requestId !== "") {
+      writer.uint32(34).string(message.requestId);
+    }
+    if (message.signedBefore !== false) {
+      writer.uint32(40).bool(message.signedBefore);
+    }
+    if (message.goodsReceived !== false) {
+      writer.uint32(48).bool(message.goodsReceived);
+    }
+    if (message.polls !== false) {
+      writer.uint32(56).bool(message.polls);
+    }
+    if (message.watched !== false) {
+      writer.uint32(64).bool(message.watched);
     }
     return writer;
   },
@@ -1306,6 +1701,46 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
             message.denied = Denied.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.requestId = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.signedBefore = reader.bool();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.goodsReceived = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.polls = reader.bool();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.watched = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1332,6 +1767,11 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
     message.denied = (object.denied !== undefined && object.denied !== null)
       ? Denied.fromPartial(object.denied)
       : undefined;
+    message.requestId = object.requestId ?? "";
+    message.signedBefore = object.signedBefore ?? false;
+    message.goodsReceived = object.goodsReceived ?? false;
+    message.polls = object.polls ?? false;
+    message.watched = object.watched ?? false;
     return message;
   },
 };
@@ -3127,6 +3567,226 @@ export const ReportSettlementResponse: MessageFns<ReportSettlementResponse> = {
   },
   fromPartial(_: DeepPartial<ReportSettlementResponse>): ReportSettlementResponse {
     const message = createBaseReportSettlementResponse();
+    return message;
+  },
+};
+
+function createBaseReportTriesRequest(): ReportTriesRequest {
+  return { agent: "", reports: [] };
+}
+
+export const ReportTriesRequest: MessageFns<ReportTriesRequest> = {
+  encode(message: ReportTriesRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    for (const v of message.reports) {
+      TryReport.encode(v!, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReportTriesRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReportTriesRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.reports.push(TryReport.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReportTriesRequest>): ReportTriesRequest {
+    return ReportTriesRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ReportTriesRequest>): ReportTriesRequest {
+    const message = createBaseReportTriesRequest();
+    message.agent = object.agent ?? "";
+    message.reports = object.reports?.map((e) => TryReport.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseReportTriesResponse(): ReportTriesResponse {
+  return {};
+}
+
+export const ReportTriesResponse: MessageFns<ReportTriesResponse> = {
+  encode(_: ReportTriesResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ReportTriesResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseReportTriesResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ReportTriesResponse>): ReportTriesResponse {
+    return ReportTriesResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<ReportTriesResponse>): ReportTriesResponse {
+    const message = createBaseReportTriesResponse();
+    return message;
+  },
+};
+
+function createBaseKeepTriesRequest(): KeepTriesRequest {
+  return { agent: "", client: "" };
+}
+
+export const KeepTriesRequest: MessageFns<KeepTriesRequest> = {
+  encode(message: KeepTriesRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.client !== "") {
+      writer.uint32(18).string(message.client);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): KeepTriesRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseKeepTriesRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.client = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<KeepTriesRequest>): KeepTriesRequest {
+    return KeepTriesRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<KeepTriesRequest>): KeepTriesRequest {
+    const message = createBaseKeepTriesRequest();
+    message.agent = object.agent ?? "";
+    message.client = object.client ?? "";
+    return message;
+  },
+};
+
+function createBaseKeepTriesResponse(): KeepTriesResponse {
+  return {};
+}
+
+export const KeepTriesResponse: MessageFns<KeepTriesResponse> = {
+  encode(_: KeepTriesResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): KeepTriesResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseKeepTriesResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<KeepTriesResponse>): KeepTriesResponse {
+    return KeepTriesResponse.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<KeepTriesResponse>): KeepTriesResponse {
+    const message = createBaseKeepTriesResponse();
     return message;
   },
 };
@@ -5538,7 +6198,7 @@ export const ListTasksResponse: MessageFns<ListTasksResponse> = {
 };
 
 function createBaseSignInRequest(): SignInRequest {
-  return { url: "", challenge: undefined, agent: "" };
+  return { url: "", challenge: undefined, agent: "", callerTime: 0 };
 }
 
 export const SignInRequest: MessageFns<SignInRequest> = {
@@ -5551,6 +6211,9 @@ export const SignInRequest: MessageFns<SignInRequest> = {
     }
     if (message.agent !== "") {
       writer.uint32(26).string(message.agent);
+    }
+    if (message.callerTime !== 0) {
+      writer.uint32(32).int64(message.callerTime);
     }
     return writer;
   },
@@ -5592,6 +6255,14 @@ export const SignInRequest: MessageFns<SignInRequest> = {
             message.agent = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.callerTime = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5614,6 +6285,7 @@ export const SignInRequest: MessageFns<SignInRequest> = {
       ? Challenge.fromPartial(object.challenge)
       : undefined;
     message.agent = object.agent ?? "";
+    message.callerTime = object.callerTime ?? 0;
     return message;
   },
 };
@@ -5835,6 +6507,30 @@ export const SignerService = {
       Buffer.from(ReportSettlementResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ReportSettlementResponse => ReportSettlementResponse.decode(value),
   },
+  /** Says how tries ended, so that the signer knows which purchases are unfinished. Frees no budget. */
+  reportTries: {
+    path: "/signerd.v1.Signer/ReportTries" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ReportTriesRequest): Buffer => Buffer.from(ReportTriesRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ReportTriesRequest => ReportTriesRequest.decode(value),
+    responseSerialize: (value: ReportTriesResponse): Buffer => Buffer.from(ReportTriesResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ReportTriesResponse => ReportTriesResponse.decode(value),
+  },
+  /**
+   * Says that a client is still working on its tries. The signer holds the call open for up to 10 s. Start one once a
+   * watched try is a second old, and the next as soon as it ends or fails, for as long as there is such a try.
+   * A try whose client has been silent for 4 s has ended with no answer.
+   */
+  keepTries: {
+    path: "/signerd.v1.Signer/KeepTries" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: KeepTriesRequest): Buffer => Buffer.from(KeepTriesRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): KeepTriesRequest => KeepTriesRequest.decode(value),
+    responseSerialize: (value: KeepTriesResponse): Buffer => Buffer.from(KeepTriesResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): KeepTriesResponse => KeepTriesResponse.decode(value),
+  },
   /** The agent's address, limits, pins and what is left. */
   getStatus: {
     path: "/signerd.v1.Signer/GetStatus" as const,
@@ -5931,6 +6627,14 @@ export interface SignerServer extends UntypedServiceImplementation {
   waitForApproval: handleUnaryCall<WaitForApprovalRequest, WaitForApprovalResponse>;
   /** Notes what the seller answered to a payment. Frees no budget. */
   reportSettlement: handleUnaryCall<ReportSettlementRequest, ReportSettlementResponse>;
+  /** Says how tries ended, so that the signer knows which purchases are unfinished. Frees no budget. */
+  reportTries: handleUnaryCall<ReportTriesRequest, ReportTriesResponse>;
+  /**
+   * Says that a client is still working on its tries. The signer holds the call open for up to 10 s. Start one once a
+   * watched try is a second old, and the next as soon as it ends or fails, for as long as there is such a try.
+   * A try whose client has been silent for 4 s has ended with no answer.
+   */
+  keepTries: handleUnaryCall<KeepTriesRequest, KeepTriesResponse>;
   /** The agent's address, limits, pins and what is left. */
   getStatus: handleUnaryCall<GetStatusRequest, GetStatusResponse>;
   /** The agent's payments, newest first. */
