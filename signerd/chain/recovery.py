@@ -30,7 +30,7 @@ def still_spendable(store: Store, agent: str, nodes: Mapping[int, ChainSettings]
     with store.read() as tx:
         found = account(tx, agent)
         signed = freezes.spendable(tx, [Freeze("agent", found.name)])
-        policy = store.parsed_policy(tx)
+        policy = store.checked_policy(tx)
     assets, wallet = BUILT_IN if isinstance(policy, str) else policy.assets, found.wallet.address
     tokens: dict[tuple[int, Address], dict[str, Payment]] = defaultdict(dict)
     for payment in sorted(signed, key=lambda each: each.cost):

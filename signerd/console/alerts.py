@@ -9,7 +9,7 @@ from policy.quoting import listed
 from policy.window import DAY
 from signerd.chain.balances import Balance, chain_warnings
 from signerd.errors import SignerdError
-from signerd.home.folder import Home, HomeStore
+from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.notify.trial import mistake_in, mistyped_kinds
 from signerd.store import daemons, following, outside, past, search
@@ -31,7 +31,7 @@ class Alert(NamedTuple):
 def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
     """It must not need the policy. A phone has room for few, so outages come before what can stand for days."""
     running = daemons.running(tx)
-    if isinstance(tx.store, HomeStore) and (bypassed := tx.store.bypassed()):
+    if bypassed := tx.store.bypassed():
         yield Alert("bad", bypassed)
     elif not running:
         yield Alert("bad", "No daemon is running, so nothing is signed.")
@@ -50,7 +50,7 @@ def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
         yield Alert("bad", f"Frozen: {listed(set(map(str, freezes)), 3)}.", "/freezes")
     if fault := tx.state.clock_fault:
         yield Alert("bad", f"Clock fault. {fault} Nothing is signed until someone runs: signerd clock accept")
-    if isinstance(fault_of_policy := tx.store.parsed_policy(tx), str):
+    if isinstance(fault_of_policy := tx.store.checked_policy(tx), str):
         why = " ".join(fault_of_policy.splitlines())
         yield Alert("bad", f"The policy in force cannot be used, so nothing is signed. {why}")
     elif home.drift(tx):

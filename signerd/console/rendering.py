@@ -55,7 +55,7 @@ def compile_templates() -> None:
 
 
 def usable_policy(tx: Transaction) -> Policy | None:
-    policy = tx.store.parsed_policy(tx)
+    policy = tx.store.checked_policy(tx)
     return None if isinstance(policy, str) else policy
 
 

@@ -69,7 +69,7 @@ def cancel(
         if in_place(tx, RETIRED):
             raise SignerdError(RETIRED.reason)
         # A policy that cannot be used must not stand in the way of stopping payments.
-        policy = store.parsed_policy(tx)
+        policy = store.checked_policy(tx)
     assets = BUILT_IN if isinstance(policy, str) else policy.assets
     signed, failures = [], []
     for payment in spendable:

@@ -156,7 +156,7 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
         return "Its credential is no longer valid."
     if tx.state.clock_fault:
         return tx.state.clock_fault
-    if isinstance(tx.store.parsed_policy(tx), str):
+    if isinstance(tx.store.checked_policy(tx), str):
         return "The policy in force cannot be used."
     approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
     moment, lifted = moment_for(tx, payment.nonce, payment.task), [hold.tag for hold in reserved.verdict.holds]

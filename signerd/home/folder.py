@@ -1,9 +1,10 @@
 """The signer's folder: its settings, policy file, store and certificate authority."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,6 @@ from signerd.home.files import read_text
 from signerd.mandates import in_force
 from signerd.settings.document import store_in
 from signerd.store import schema
-from signerd.store.clock import ClockWatch
 from signerd.store.database import Database
 from signerd.store.postgres import Postgres
 from signerd.store.sqlite import Sqlite
@@ -65,15 +65,30 @@ class Home:
             raise SignerdError("A store is the path of a SQLite file, or a URL that starts with postgresql://.")
         return Sqlite(self.path / location)
 
-    def open_store(self, watch: ClockWatch | None = None, *, lenient: bool = False) -> "HomeStore":
-        """Only a daemon gives a `watch`. `lenient` is for looking: it works under a policy that no owner signed."""
-        return HomeStore(self, watch, lenient)
+    def open_store(self, *, lenient: bool = False) -> Store:
+        """The one that signerd.toml names now. It takes no change that a running daemon would not see.
+
+        `lenient` is for looking: it works under a policy that no owner signed.
+        """
+        self.settings()
+        location = self.store_location()
+        return Store(
+            self.current_database(location),
+            in_force.load_stored,
+            mandate=in_force.Owners(self.owners),
+            lenient=lenient,
+            bypassed=partial(self._bypassed, location),
+        )
 
     def open_store_to_freeze(self, location: str) -> Store:
-        """A daemon goes on signing past a mistake in signerd.toml, so the kill switch must get past it too."""
+        """The kill switch must get past a mistake in signerd.toml, and reach a store that it no longer names."""
+        return Store(self.current_database(location), in_force.load_stored)
+
+    def current_database(self, location: str) -> Database:
+        """Brought up to this signerd's format."""
         database = self.database(location)
         schema.make_current(database)
-        return Store(database, in_force.load_stored)
+        return database
 
     def drift(self, tx: Transaction) -> str | None:
         """A warning if policy.toml is not the policy in force, or if that lacks an owner's signature."""
@@ -93,6 +108,17 @@ class Home:
         assert self._settings  # the store was opened from them
         return self._settings[1].owners
 
+    def _bypassed(self, location: str) -> str | None:
+        """A warning if a daemon of this home signs from another store."""
+        for other in running.stores(self.path):
+            if not running.is_same(self.path, location, other):
+                return (
+                    f"A daemon of {self.path} signs from the store {self.database(other).name}, and would not see a "
+                    f"change to {self.database(location).name}. Restart whatever has run since before `store` was "
+                    "changed in signerd.toml, or set that back. `signerd freeze` reaches both."
+                )
+        return None
+
     def _settings_text(self) -> str:
         if not self.settings_file.exists():
             raise SignerdError(
@@ -100,37 +126,3 @@ class Home:
                 "or make one: signerd init --softhsm"
             )
         return read_text(self.settings_file)
-
-
-class HomeStore(in_force.OwnedStore):
-    """The store that signerd.toml named when it was opened. It takes no change that a running daemon would not see."""
-
-    def __init__(self, home: Home, watch: ClockWatch | None, lenient: bool) -> None:
-        home.settings()
-        self.location = home.store_location()
-        self._home = home
-        database = home.database(self.location)
-        schema.make_current(database)
-        super().__init__(database, home.owners, watch, lenient)
-
-    def bypassed(self) -> str | None:
-        """A warning if a daemon of this home signs from another store."""
-        for other in running.stores(self._home.path):
-            if not running.is_same(self._home.path, self.location, other):
-                return (
-                    f"A daemon of {self._home.path} signs from the store {self._home.database(other).name}, and would "
-                    f"not see a change to {self.database.name}. Restart whatever has run since before `store` was "
-                    "changed in signerd.toml, or set that back. `signerd freeze` reaches both."
-                )
-        return None
-
-    def require_not_bypassed(self) -> None:
-        if why := self.bypassed():
-            raise SignerdError(f"Nothing was changed. {why}")
-
-    @contextmanager
-    def write(self, uses_policy: bool = True) -> Iterator[Transaction]:
-        if not self.watch:
-            self.require_not_bypassed()
-        with super().write(uses_policy) as tx:
-            yield tx

@@ -1,52 +1,55 @@
-"""A daemon's store. Its policy cannot be used while the daemon's safeguards are in doubt, or weaker than its peers'."""
+"""A daemon as one replica of a store. It signs nothing while its safeguards are unknown, or weaker than its peers'."""
 
-import re
 import socket
+import threading
 from collections.abc import Sequence
-from contextlib import suppress
 
 from policy.model import Policy
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
-from signerd.home.folder import Home, HomeStore
+from signerd.home.folder import Home
+from signerd.mandates import in_force
 from signerd.settings.safeguards import Safeguards, binding
 from signerd.store import daemons, safeguards
 from signerd.store.clock import ClockWatch
 from signerd.store.daemons import HEARTBEAT, PRESUMED_DEAD
 from signerd.store.safeguards import Shown
-from signerd.store.transaction import Transaction
+from signerd.store.transaction import Store, Transaction
 
-_IN_DOUBT = ("in doubt",)  # stands for the owners, and is no key
-_UNREAD_OWNERS = (
-    "signerd.toml has a mistake, and names `owners` that this daemon has not read. That key goes at the top, above "
-    "every [section]. `signerd doctor` on its host shows the mistake."
+_UNREAD = (
+    "signerd.toml has a mistake, so this daemon cannot tell who its owners are. `signerd doctor` on its host shows the "
+    "mistake, and signing goes on as soon as it is corrected."
 )
 
 
 def waiting(tx: Transaction) -> dict[str, str]:
     """By their ids, why some running daemons sign nothing, from what each last showed."""
     shown = safeguards.live_at(tx, tx.wall)
-    in_doubt = [each for each in shown if Safeguards.model_validate_json(each.settings).has_owners(_IN_DOUBT)]
-    return _shortfalls(shown) | {each.daemon: _UNREAD_OWNERS for each in in_doubt}
+    return _shortfalls(shown) | {each.daemon: _UNREAD for each in shown if Safeguards.read(each.settings).unread}
 
 
-class ReplicaStore(HomeStore):
+class Replica:
+    """The mandate of a daemon's `store`: an owner's signature, and the safeguards of every other replica."""
+
     def __init__(self, home: Home) -> None:
-        super().__init__(home, ClockWatch(), lenient=False)
+        self._home = home
         # Reviewers are set up at the start, so a later edit of them, or of `revision`, is not this daemon's.
         self._started_with = home.settings()
-        self.owners = self._read_owners
         self.name = f"{socket.gethostname()}/{self._started_with.listen}"
+        self.location = home.store_location()
+        self.store = Store(home.current_database(self.location), in_force.load_stored, ClockWatch(), mandate=self)
+        self._owners = in_force.Owners(self._read_owners)
+        self._file = threading.local()  # `unread` if signerd.toml had a mistake when this thread last read it
         self._id = ""  # the daemon's, from its first beat
         self._shown: Shown | None = None
         self._compared: tuple[int, Sequence[str], str | None] | None = None  # when, for which owners, and the result
         self._gap = 0, 0  # the times of the comparisons before and after the last long pause
 
-    def parsed_policy(self, tx: Transaction) -> Policy | str:
-        policy = super().parsed_policy(tx)
-        if self.owners_for(tx) == _IN_DOUBT:
-            return _UNREAD_OWNERS
-        return self._shortfall(tx) or policy
+    def owners(self, tx: Transaction) -> Sequence[str]:
+        return self._owners.owners(tx)
+
+    def objection(self, tx: Transaction, policy: Policy) -> str | None:
+        unsigned = self._owners.objection(tx, policy)
+        return _UNREAD if self._file.unread else self._shortfall(tx) or unsigned
 
     def beat(self, tx: Transaction, daemon: str) -> None:
         """Before the daemon with this id announces itself, under `name`."""
@@ -62,12 +65,13 @@ class ReplicaStore(HomeStore):
         safeguards.withdraw(tx, self._id)
 
     def _own(self, tx: Transaction) -> Shown:
-        settings = Safeguards.of(self._started_with, self.owners_for(tx)).model_dump_json()
+        owners = self.owners(tx)
+        settings = Safeguards.of(self._started_with, owners, self._file.unread).model_dump_json(exclude_defaults=True)
         return self._shown if self._shown and self._shown.settings == settings else Shown(self._id, settings, tx.wall)
 
     def _shortfall(self, tx: Transaction, afresh: bool = False) -> str | None:
         """An edit of this daemon's own file counts at once, and another daemon's within a heartbeat."""
-        owners, last = self.owners_for(tx), self._compared
+        owners, last = self.owners(tx), self._compared
         if last and not afresh and last[1] == owners and abs(tx.wall - last[0]) < HEARTBEAT:
             return last[2]
         if last and tx.wall - last[0] > 2 * HEARTBEAT:
@@ -81,34 +85,32 @@ class ReplicaStore(HomeStore):
         return why
 
     def _read_owners(self) -> Sequence[str]:
-        """Past a mistake in signerd.toml, those that it last listed, unless the edit was meant to change them."""
-        with suppress(SignerdError):
-            return self._home.settings().owners
-        last = self._home.owners()
+        """Past a mistake in signerd.toml, the other replicas are still held to those that it last listed."""
         try:
-            text = re.sub(r"(?m)^\s*#.*", "", read_text(self._home.settings_file))
+            owners, self._file.unread = self._home.settings().owners, False
         except SignerdError:
-            # Perhaps saved in another encoding. With no owners so far, nothing shows that there are none now.
-            return last or (_IN_DOUBT if self._home.settings_file.exists() else ())
-        named = re.search(r"(?i)\bowners?\b|ssh-ed25519", text)
-        return _IN_DOUBT if named and not (last and _keys(text) == _keys(" ".join(last))) else last
+            owners, self._file.unread = self._home.owners(), True
+        return owners
 
 
 def _shortfalls(shown: Sequence[Shown]) -> dict[str, str]:
     """Why each of these daemons that must wait for another does."""
     oldest_first = sorted(shown, key=lambda each: (each.since, each.daemon))
-    by_daemon = {each.daemon: Safeguards.model_validate_json(each.settings) for each in oldest_first}
+    by_daemon = {each.daemon: Safeguards.read(each.settings) for each in oldest_first}
     if not by_daemon:
         return {}
     needed = binding(list(by_daemon.values()))
-    return {
-        daemon: f"Another replica has stricter or other settings for {', '.join(lacking)}, so this one waits. "
+    return {daemon: _advice(own, needed) for daemon, own in by_daemon.items() if own.lacks(needed)}
+
+
+def _advice(own: Safeguards, needed: Safeguards) -> str:
+    if unknown := own.lacks_unknown(needed):
+        return (
+            f"Another replica has a safeguard that this version of signerd does not know ({', '.join(unknown)}), "
+            "so this one waits. Upgrade it, and give all the same signerd.toml."
+        )
+    return (
+        f"Another replica has stricter or other settings for {', '.join(own.lacks(needed))}, so this one waits. "
         f"Give all the same signerd.toml or, to prefer this one's, set revision = {needed.revision + 1} "
         "in it and restart."
-        for daemon, own in by_daemon.items()
-        if (lacking := own.lacks(needed))
-    }
-
-
-def _keys(text: str) -> set[str]:
-    return set(re.findall(r"AAAA[\w+/]+", text))
+    )

@@ -1,4 +1,4 @@
-"""Loading the policy in force."""
+"""Loading the policy in force, and checking that an owner has signed it."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,43 +6,31 @@ from policy.model import Policy
 from signerd.errors import SignerdError
 from signerd.mandates import owners as mandates
 from signerd.store import policies
-from signerd.store.clock import ClockWatch
-from signerd.store.database import Database
-from signerd.store.transaction import Store, StoredPolicy, Transaction
+from signerd.store.transaction import StoredPolicy, Transaction
 
 _IN_FORCE = "the policy in force"
 
 
-class OwnedStore(Store):
-    """A store whose policy needs an owner's signature, if `owners` gives any.
+class Owners:
+    """A mandate: the policy needs the signature of one of those that `listed` gives, if it gives any."""
 
-    One that is `lenient` loads the policy anyway. That is for looking at the books, never for signing.
-    """
-
-    def __init__(
-        self, database: Database, owners: Callable[[], Sequence[str]], watch: ClockWatch | None, lenient: bool
-    ) -> None:
-        super().__init__(database, load_stored, watch)
-        self.owners = owners
-        self.lenient = lenient
+    def __init__(self, listed: Callable[[], Sequence[str]]) -> None:
+        self._list = listed
         self._listed: tuple[Transaction, Sequence[str]] | None = None
         self._checked: tuple[Policy, Sequence[str], str | None] | None = None
 
-    def parsed_policy(self, tx: Transaction) -> Policy | str:
-        """The signature is checked again whenever the policy or the owners change."""
-        policy = super().parsed_policy(tx)
-        if self.lenient or isinstance(policy, str):
-            return policy
-        listed = self.owners_for(tx)
-        if (checked := self._checked) is None or checked[0] is not policy or checked[1] != listed:
-            checked = self._checked = policy, listed, _objection(tx, policy, listed)
-        return checked[2] or policy
-
-    def owners_for(self, tx: Transaction) -> Sequence[str]:
+    def owners(self, tx: Transaction) -> Sequence[str]:
         """Asked once for each transaction, since that reads a file."""
         if (listed := self._listed) is None or listed[0] is not tx:
-            listed = self._listed = tx, tuple(self.owners())
+            listed = self._listed = tx, tuple(self._list())
         return listed[1]
+
+    def objection(self, tx: Transaction, policy: Policy) -> str | None:
+        """The signature is checked again whenever the policy or the owners change."""
+        listed = self.owners(tx)
+        if (checked := self._checked) is None or checked[0] is not policy or checked[1] != listed:
+            checked = self._checked = policy, listed, _objection(tx, policy, listed)
+        return checked[2]
 
 
 def parse(text: str, source: str) -> Policy:
@@ -75,7 +63,7 @@ def readable(tx: Transaction) -> Policy | None:
 
 
 def owners(tx: Transaction) -> Sequence[str]:
-    return tx.store.owners_for(tx) if isinstance(tx.store, OwnedStore) else ()
+    return tx.store.mandate.owners(tx) if tx.store.mandate else ()
 
 
 def objection(tx: Transaction, policy: Policy) -> str | None:
@@ -100,8 +88,6 @@ def _objection(tx: Transaction, policy: Policy, listed: Sequence[str]) -> str | 
 
 def overlooked(tx: Transaction) -> str | None:
     """Why nothing is signed under the policy that a lenient store has loaded."""
-    if isinstance(tx.store, OwnedStore) and tx.store.lenient and owners(tx):
-        policy = tx.store.parsed_policy(tx)
-        if why := policy if isinstance(policy, str) else objection(tx, policy):
-            return f"The policy in force cannot be used, so nothing is signed. {why}"
+    if tx.store.lenient and owners(tx) and isinstance(why := tx.store.checked_policy(tx), str):
+        return f"The policy in force cannot be used, so nothing is signed. {why}"
     return None

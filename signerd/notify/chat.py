@@ -3,11 +3,12 @@
 import json
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
 from policy.window import MINUTE
-from signerd.errors import SignerdError
+from signerd.errors import SignerdError, Unavailable
 from signerd.notify import digest, notices, turns
 from signerd.notify.digest import Message
 from signerd.notify.notices import Notice
@@ -104,7 +105,10 @@ class Chat:
 
 def _caught_up(tx: Transaction, old: Position, with_budgets: bool) -> tuple[Position, list[Notice]]:
     told = json.loads(old.low_budgets)
-    low = notices.low_budgets(tx, told) if with_budgets and not isinstance(tx.store.parsed_policy(tx), str) else None
+    low = None
+    if with_budgets:
+        with suppress(Unavailable):  # budgets need the policy, and other notices do not
+            low = notices.low_budgets(tx, told)
     every = chain(
         (Notice(*each) for each in json.loads(old.unsent)),
         notices.from_journal(tx, old.seq),

@@ -18,7 +18,7 @@ from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed, require_clock
 from signerd.gate.writer import payer
 from signerd.home.folder import Home
-from signerd.home.replica import ReplicaStore
+from signerd.home.replica import Replica
 from signerd.home.running import announced
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
@@ -59,7 +59,8 @@ class SignerDaemon:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._settings = home.settings()
-        self._store = ReplicaStore(home)
+        self._replica = Replica(home)
+        self._store = self._replica.store
         schema.check_sound(self._store.database)
         with self._store.read() as tx:
             self._authority = own_authority(home, tx)
@@ -112,7 +113,7 @@ class SignerDaemon:
     def _announce(self, until: AsyncExitStack) -> None:
         """Tells `signerd freeze` which store this daemon signs from, whatever signerd.toml says by then."""
         try:
-            until.enter_context(announced(self._home.path, self._store.location))
+            until.enter_context(announced(self._home.path, self._replica.location))
         except SignerdError as error:
             log.warning(str(error))
 
@@ -198,8 +199,8 @@ class SignerDaemon:
         refusals = self._refusals.due()
 
         def announce(tx: Transaction) -> None:
-            self._store.beat(tx, self._gate.id)
-            upkeep.beat(tx, Daemon(self._store.name, self._gate.id, tx.wall, devices))
+            self._replica.beat(tx, self._gate.id)
+            upkeep.beat(tx, Daemon(self._replica.name, self._gate.id, tx.wall, devices))
             journal_refusals(tx, refusals)
 
         def tidy(tx: Transaction) -> None:
@@ -259,8 +260,8 @@ class SignerDaemon:
 
                 def leave(tx: Transaction) -> None:
                     journal_refusals(tx, refusals)
-                    self._store.leave(tx)
-                    upkeep.stop(tx, self._store.name)
+                    self._replica.leave(tx)
+                    upkeep.stop(tx, self._replica.name)
 
                 await self._gate.writer.run(leave)
         self._gate.writer.close()

@@ -128,7 +128,7 @@ class Metrics(Collector):
         try:
             with self._gate.store.read() as tx:
                 found = [*_of_registry(tx)]
-                if not isinstance(tx.store.parsed_policy(tx), str):
+                if not isinstance(tx.store.checked_policy(tx), str):
                     found += _of_money(tx)
         except SignerdError:
             found = []

@@ -1,8 +1,11 @@
 """The settings that keep a signature from being made, which an agent could escape by choosing its replica."""
 
 import hashlib
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Self
+
+from pydantic import ValidationError
 
 from signerd.mandates import sshsig
 from signerd.settings.main import Settings
@@ -12,8 +15,9 @@ _STRENGTH = {"off": 0, "ask": 1, "deny": 2}
 
 
 class Safeguards(Section):
-    # A newer signerd may show more of them.
-    model_config = Section.model_config | {"extra": "ignore"}
+    # A newer signerd may show more of them, and a replica that does not know one waits. So a new safeguard needs a
+    # default that means "off", which is not shown.
+    model_config = Section.model_config | {"extra": "allow"}
 
     revision: int
     owners: tuple[str, ...]  # fingerprints, sorted
@@ -21,9 +25,18 @@ class Safeguards(Section):
     intent: int
     intent_model: str  # a hash of its URL and name
     remember: int
+    unread: bool = False  # its signerd.toml has a mistake, so it signs nothing, and these are what it last read
 
     @classmethod
-    def of(cls, settings: Settings, owners: Iterable[str]) -> Self:
+    def read(cls, shown: str) -> Self:
+        """What a daemon showed. A form that this signerd cannot read counts as an unknown safeguard that binds all."""
+        try:
+            return cls.model_validate_json(shown)
+        except ValidationError:
+            return cls.model_validate({**cls.of(Settings(), ()).model_dump(), "revision": sys.maxsize, "format": shown})
+
+    @classmethod
+    def of(cls, settings: Settings, owners: Iterable[str], unread: bool = False) -> Self:
         review, intent = settings.review, settings.review.intent
         return cls(
             revision=settings.revision,
@@ -32,10 +45,8 @@ class Safeguards(Section):
             intent=_STRENGTH[intent.action if intent else "off"],
             intent_model=_hash(f"{intent.url} {intent.model}") if intent else "",
             remember=review.remember if intent or review.injection != "off" else 0,
+            unread=unread,
         )
-
-    def has_owners(self, owners: Iterable[str]) -> bool:
-        return self.owners == _fingerprints(owners)
 
     def lacks(self, other: Self) -> list[str]:
         """The keys under which something could be signed here that the other would stop."""
@@ -46,7 +57,11 @@ class Safeguards(Section):
             "review.intent": other.intent and (self.intent < other.intent or self.intent_model != other.intent_model),
             "review.remember": 0 < self.remember < other.remember,
         }
-        return [key for key, is_weaker in weaker.items() if is_weaker]
+        return [key for key, is_weaker in weaker.items() if is_weaker] + self.lacks_unknown(other)
+
+    def lacks_unknown(self, other: Self) -> list[str]:
+        own = self.model_extra or {}
+        return [key for key, value in (other.model_extra or {}).items() if key not in own or own[key] != value]
 
 
 def binding(oldest_first: Sequence[Safeguards]) -> Safeguards:

@@ -2,10 +2,10 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sqlalchemy import bindparam, select, update
 
@@ -93,7 +93,8 @@ class Transaction:
 
     @property
     def policy(self) -> Policy:
-        policy = self.store.parsed_policy(self)
+        """With its mandate checked, unless the store was opened to look at the books."""
+        policy = self.store.loaded_policy(self) if self.store.lenient else self.store.checked_policy(self)
         if isinstance(policy, str):
             raise Unavailable(f"The policy in force cannot be used, so nothing is signed. {policy}")
         return policy
@@ -147,8 +148,20 @@ def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Orig
     return {key for name in sharing for key in scope_keys(Spending(policy, name, origin))}
 
 
+class Mandate(Protocol):
+    """Whose signature the policy in force needs, and whether anything may be signed under it."""
+
+    def owners(self, tx: Transaction) -> Sequence[str]: ...
+
+    def objection(self, tx: Transaction, policy: Policy) -> str | None: ...
+
+
 class Store:
-    """Holds only caches, and each is checked against the state row of the transaction that uses it."""
+    """Holds only caches, and each is checked against the state row of the transaction that uses it.
+
+    One that is `lenient`, or has no `mandate`, is for looking and never for signing: `tx.policy` is then unchecked.
+    `bypassed` gives a warning while a running daemon would not see a change to this store.
+    """
 
     def __init__(
         self,
@@ -156,8 +169,15 @@ class Store:
         load_policy: PolicyLoader,
         watch: ClockWatch | None = None,
         clock: Callable[[], int] | None = None,
+        *,
+        mandate: Mandate | None = None,
+        lenient: bool = False,
+        bypassed: Callable[[], str | None] = lambda: None,
     ) -> None:
         self.database = database
+        self.mandate = mandate
+        self.lenient = lenient or mandate is None
+        self.bypassed = bypassed
         self.watch = watch
         self.clock = clock
         self.registry: Registry | None = None
@@ -174,6 +194,7 @@ class Store:
     @contextmanager
     def write(self, uses_policy: bool = True) -> Iterator[Transaction]:
         """Commits when the block ends, durably, unless it raises."""
+        self.require_not_bypassed()
         while True:
             with self.database.transaction(write=True) as session:
                 tx = Transaction(self, session, writing=True)
@@ -183,7 +204,7 @@ class Store:
                     break
             # A large policy takes seconds to parse, which must not be spent holding the lock.
             with self.read() as reading:
-                self.parsed_policy(reading)
+                self.checked_policy(reading)
         if self.watch:
             self.watch.committed()
         if len(tx.totals.known) < _MAX_KNOWN_TOTALS:
@@ -193,11 +214,20 @@ class Store:
         """The totals of this process's last commit, if nobody has written since. A rollback does not put them back."""
         return self._totals.pop(stamp, {})
 
-    def parsed_policy(self, tx: Transaction) -> Policy | str:
-        """The policy in force, or why it cannot be used."""
-        return self.loaded_policy(tx)
+    def require_not_bypassed(self) -> None:
+        if why := self.bypassed():
+            raise SignerdError(f"Nothing was changed. {why}")
+
+    def checked_policy(self, tx: Transaction) -> Policy | str:
+        """The policy in force if it has its mandate, or why nothing may be signed."""
+        if isinstance(policy := self.loaded_policy(tx), str):
+            return policy
+        if self.mandate is None:
+            return "This store was opened without the owners in signerd.toml."
+        return self.mandate.objection(tx, policy) or policy
 
     def loaded_policy(self, tx: Transaction) -> Policy | str:
+        """The policy in force whether or not an owner has signed it, or why it cannot be read."""
         wanted = tx.state.policy_id, tx.state.policy_hash
         if (cached := self._policy) and cached[0] == wanted:
             return cached[1]

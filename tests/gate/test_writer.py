@@ -81,7 +81,7 @@ async def test_a_lost_entry_fails_only_the_retry_of_its_own_payment(desk):
 
 def test_a_reservation_is_given_back_whole_under_a_policy_that_cannot_be_used(desk):
     timed_out, returned = desk.reserve(), desk.reserve()
-    desk.store.parsed_policy = lambda tx: "No owner has signed it."
+    desk.store.checked_policy = lambda tx: "No owner has signed it."
     desk.do(steps.void, timed_out.payment, "The device timed out.")
     assert desk.commit(returned) == steps.Again()
     desk.restart()

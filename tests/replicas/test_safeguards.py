@@ -13,12 +13,13 @@ from signerd.cli.commands.status import status
 from signerd.doctor.store import check_daemons
 from signerd.errors import Unavailable
 from signerd.home.folder import Home
-from signerd.home.replica import ReplicaStore
+from signerd.home.replica import Replica
 from signerd.server import upkeep
 from signerd.settings.main import parse_settings
 from signerd.settings.safeguards import Safeguards, binding
 from signerd.store import daemons
 from signerd.store.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon
+from signerd.store.safeguards import Shown, show, withdraw
 from signerd.store.sqlite import Sqlite
 from tests.support.desk import Desk
 
@@ -94,7 +95,7 @@ class Replicas(ExitStack):
         home = Home(self.folder / str(next(self._numbers)))
         home.path.mkdir()
         home.settings_file.write_text(f'store = "../store"\n{text}')
-        store = self.enter_context(closing(ReplicaStore(home)))
+        store = self.enter_context(closing(Replica(home).store))
         store.file, store.watch.fault, store.clock = home.settings_file, lambda *_: None, lambda: self.now
         self.beat(store)
         return store
@@ -103,8 +104,8 @@ class Replicas(ExitStack):
         self.now += HEARTBEAT
         for store in stores:
             with store.write() as tx:
-                store.beat(tx, str(id(store)))
-                upkeep.beat(tx, Daemon(store.name, str(id(store)), tx.wall, {}))
+                store.mandate.beat(tx, str(id(store)))
+                upkeep.beat(tx, Daemon(store.mandate.name, str(id(store)), tx.wall, {}))
 
 
 @pytest.fixture
@@ -125,13 +126,13 @@ def test_a_weaker_replica_waits_whichever_came_first_until_the_stricter_has_gone
     early, strict, late = replicas.start(), replicas.start(ASK), replicas.start()
     assert ["review.injection" in refusal(each) for each in (early, strict, late)] == [True, False, True]
     with strict.write() as tx:
-        strict.leave(tx)
+        strict.mandate.leave(tx)
     replicas.beat(early, late)
     assert refusal(early) == refusal(late) == ""
 
 
 @pytest.mark.parametrize(
-    ("other", "added", "cause"), [(ASK, "", "review.injection"), ("", f"[throttle]\n{owners(ADA)}", "[section]")]
+    ("other", "added", "cause"), [(ASK, "", "review.injection"), ("", f"[throttle]\n{owners(ADA)}", "has a mistake")]
 )
 def test_status_and_doctor_name_the_daemon_that_waits_and_why(replicas, capsys, other, added, cause):
     first, waits = replicas.start(other), replicas.start()
@@ -141,13 +142,13 @@ def test_status_and_doctor_name_the_daemon_that_waits_and_why(replicas, capsys, 
         replicas.beat(first, waits)
     with first.read() as tx:
         problems = [each for each in check_daemons(tx) if "problem" in str(each) and cause in str(each)]
-    assert len(problems) == 1 and f"{waits.name} signs nothing" in str(problems[0])
+    assert len(problems) == 1 and f"{waits.mandate.name} signs nothing" in str(problems[0])
     status(as_json=True, home=first.file.parent)
     shown = {each["name"]: each["waiting"] for each in json.loads(capsys.readouterr().out)["daemons"]}
-    assert cause in shown[waits.name]
-    assert (bool(shown[first.name]), bool(refusal(first))) == (bool(added), bool(added))
+    assert cause in shown[waits.mandate.name]
+    assert (bool(shown[first.mandate.name]), bool(refusal(first))) == (False, False)
     status(home=first.file.parent)
-    assert f"Daemon {waits.name} is running, but SIGNS NOTHING" in capsys.readouterr().out
+    assert f"Daemon {waits.mandate.name} is running, but SIGNS NOTHING" in capsys.readouterr().out
 
 
 def test_of_two_that_differ_the_older_serves_unless_the_newer_has_a_higher_revision(replicas):
@@ -205,22 +206,47 @@ def test_replicas_with_one_host_name_do_not_go_on_taking_each_others_place(repli
         f"owners = [{ADA}]".encode(),
         f"{owners(ADA)}typo = 1".encode(),
         f"{owners(ADA)}# caf\xe9".encode("latin-1"),
+        b"typo = 1",
     ],
-    ids=["in a section", "among the chains", "misspelt", "as a table", "unquoted", "beside a mistake", "not UTF-8"],
+    ids=["in a section", "in chains", "misspelt", "as a table", "unquoted", "beside a mistake", "not UTF-8", "other"],
 )
-def test_owners_that_cannot_be_read_stop_a_running_daemon_until_the_file_is_put_right(replicas, added):
-    store = replicas.start()
+def test_a_mistake_in_the_settings_stops_that_daemon_alone_until_it_is_put_right(replicas, added):
+    store, other = replicas.start(), replicas.start()
     sound = store.file.read_bytes()
     store.file.write_bytes(sound + added)
-    assert "above every [section]" in refusal(store)
-    replicas.beat(store)
-    store.file.write_bytes(sound + f"# {owners(ADA)}another_mistake = 1".encode())
+    assert "has a mistake" in refusal(store)
+    replicas.beat(store, other)
+    assert refusal(other) == ""
+    store.file.write_bytes(sound)
     assert refusal(store) == ""
 
 
-def test_past_another_mistake_the_owners_stay_unless_they_were_edited_too(replicas):
-    store = replicas.start(owners(ADA))
-    store.file.write_text(f"{store.file.read_text()}typo = 1")
-    assert "none of them signed" in refusal(store)
-    store.file.write_text(store.file.read_text().replace(ADA, BOB))
-    assert "above every [section]" in refusal(store)
+def test_the_owners_of_a_daemon_with_a_mistake_still_bind_the_others(replicas):
+    store, without = replicas.start(owners(ADA)), replicas.start()
+    store.file.unlink()
+    replicas.beat(store, without)
+    assert "has a mistake" in refusal(store)
+    assert "settings for owners" in refusal(without)
+
+
+@pytest.mark.parametrize(
+    ("newer", "named"), [({"quorum": 2}, "quorum"), ({"cap": 0}, "cap"), ({"injection": {"level": 1}}, "format")]
+)
+def test_a_replica_waits_while_another_has_a_safeguard_that_it_does_not_know(replicas, newer, named):
+    store = replicas.start()
+    with store.write() as tx:
+        show(tx, Shown("newer", json.dumps(safeguards("").model_dump() | newer), tx.wall))
+    replicas.beat(store)
+    assert f"does not know ({named})" in refusal(store)
+    with store.write() as tx:
+        withdraw(tx, "newer")
+    replicas.beat(store)
+    assert refusal(store) == ""
+
+
+def test_a_store_that_is_for_looking_never_calls_a_policy_checked(replicas):
+    home = Home(replicas.start(owners(ADA)).file.parent)
+    for store in (home.open_store(lenient=True), home.open_store_to_freeze("../store")):
+        with closing(store), store.read() as tx:
+            assert tx.policy is store.loaded_policy(tx)
+            assert isinstance(store.checked_policy(tx), str)

@@ -38,6 +38,7 @@ from signerd.store.clock import ClockWatch
 from signerd.store.daemons import Daemon
 from signerd.store.postgres import Postgres
 from signerd.store.sqlite import Sqlite
+from signerd.store.transaction import Store
 from signerd.x402.sign_in import SignInFields
 from tests.simulation import world
 from tests.simulation.devices import CALL, OWNER, WALLETS, Device, owners_signature
@@ -96,7 +97,7 @@ class Signer:
 
     def open_store(self, watch=None):
         """As a new process has it."""
-        return in_force.OwnedStore(self.database, lambda: self.owners, watch, lenient=False)
+        return Store(self.database, in_force.load_stored, watch, mandate=in_force.Owners(lambda: self.owners))
 
     def list_owners(self, listed):
         self.owners = [OWNER] if listed else []

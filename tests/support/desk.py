@@ -50,11 +50,11 @@ class Desk:
 
     def restart(self):
         self.daemon = secrets.token_hex(8)
-        self.store = Store(self.database, in_force.load_stored, ClockWatch(lambda: self.steady), lambda: self.now)
+        self.store = self.elsewhere(ClockWatch(lambda: self.steady))
 
-    def elsewhere(self):
+    def elsewhere(self, watch=None):
         """The store as another process, such as the command line, has it."""
-        return Store(self.database, in_force.load_stored, clock=lambda: self.now)
+        return Store(self.database, in_force.load_stored, watch, lambda: self.now, mandate=in_force.Owners(tuple))
 
     def wait(self, milliseconds):
         self.now += milliseconds
