@@ -11,7 +11,6 @@ import tarfile
 import tempfile
 import time
 import tomllib
-import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -23,8 +22,8 @@ from signerd.settings.main import Settings
 from signerd_client.gen.signer_pb2 import AuthorizeRequest
 from signerd_client.gen.signer_pb2_grpc import SignerStub
 from tests.release import surface
-from tests.release.released import LISTINGS
-from tests.release.story import Story
+from tests.release.released import CODE, FORMATS
+from tests.release.story import Story, buy, run_out
 from tests.release.surface import DATA
 from tests.release.tour import tour
 from tests.support.chain import Anvil
@@ -34,7 +33,21 @@ from tests.support.signer import SHOP, challenge, eventually
 from tests.support.tools import ROOT, tool
 
 TYPESCRIPT = ROOT / "clients/typescript"
-OWNER = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g test"
+SOURCE = ("signerd", "policy", "hardware", "clients/python", "pyproject.toml")
+LISTINGS = (
+    "status",
+    "payments",
+    "payments --team research",
+    "payments --task job",
+    "statement --month 2025-01",
+    "statement --month 2025-01 --by team,agent,task",
+    "approvals --all",
+    "agent list --all",
+    "credential list",
+    "operator list",
+    "policy show",
+    "audit head",
+)
 
 
 def save(name, value):
@@ -45,18 +58,21 @@ def surfaces(folder):
     for part in ("commands", "client_commands", "python_client", "policy_keys"):
         save(part, getattr(surface, part)())
     save("codes_and_tags", surface.codes_and_tags(ROOT))
-    save("tour", tour(folder / "tour"))
     _check_that_the_settings_have_every_key()
-    buf, tsc = (TYPESCRIPT / "node_modules/.bin" / name for name in ("buf", "tsc"))
+    save("tour", tour(folder / "tour"))
+    buf = TYPESCRIPT / "node_modules/.bin/buf"
     subprocess.run([buf, "build", ROOT / "proto", "--exclude-source-info", "-o", DATA / "proto.binpb"], check=True)
-    types = folder / "typescript"
-    subprocess.run(
-        [tsc, "-p", TYPESCRIPT / "tsconfig.build.json", "--emitDeclarationOnly", "--outDir", types], check=True
-    )
-    with zipfile.ZipFile(DATA / "clients.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for top, pattern in ((ROOT / "clients/python", "signerd_client/**/*.py"), (folder, "typescript/**/*.d.ts")):
-            for file in sorted(top.glob(pattern)):
-                archive.write(file, file.relative_to(top))
+
+
+def code(folder):
+    tsc = TYPESCRIPT / "node_modules/.bin/tsc"
+    subprocess.run([tsc, "-p", TYPESCRIPT / "tsconfig.build.json", "--outDir", folder / "typescript"], check=True)
+    shutil.copy(TYPESCRIPT / "package.json", folder / "typescript")
+    files = subprocess.check_output(["git", "ls-files", *SOURCE], cwd=ROOT, text=True).splitlines()
+    with tarfile.open(CODE, "w:xz") as archive:
+        for file in files:
+            archive.add(ROOT / file, file)
+        archive.add(folder / "typescript", "typescript")
 
 
 def _check_that_the_settings_have_every_key():
@@ -64,11 +80,13 @@ def _check_that_the_settings_have_every_key():
         for key, value in table.items():
             inner = f"{path}.{'*' if path in ('settings.devices', 'settings.chains') else key}"
             yield inner
-            yield from paths(value, inner) if isinstance(value, dict) else ()
+            for each in value if isinstance(value, list) else [value]:
+                yield from paths(each, inner) if isinstance(each, dict) else ()
 
     written = set(paths(tomllib.loads((DATA / "signerd.toml").read_text()), "settings"))
+    written.add("settings.store_file")  # It cannot stand beside `store`, and has a test of its own.
     for table, keys in surface.schema_keys("settings", Settings.model_json_schema()).items():
-        assert {f"{table}.{key}" for key in keys["has"] if '"' not in key} <= written, table
+        assert {f"{table}.{key}" for key in keys["has"] if '"' not in key} <= written, (table, keys)
 
 
 def homes(folder):
@@ -76,15 +94,6 @@ def homes(folder):
     _home(folder / "sqlite")
     with Postgres() as server:
         _home(folder / "postgres", server.new_database())
-    with _lived(folder / "half-voided") as story, _payment_in_a_hung_device(story, "half-voided"):
-        with story.settings() as settings:
-            settings["owners"] = [OWNER]
-        eventually(lambda: story.json("payments")[0]["state"] == "voided")
-        story.stop()
-        with story.settings() as settings:
-            del settings["owners"]
-    assert story.cli("audit", "verify", check=False).code == 1
-    _pack(story)
 
 
 def _home(folder, database=None):
@@ -96,10 +105,15 @@ def _home(folder, database=None):
         with story.console() as browser:
             passkey = SoftPasskey(Site(browser.headers["origin"]))
             assert browser.post(link, data=passkey.answer(browser.post(f"{link}/challenge").json())).status_code == 303
-        with _payment_in_a_hung_device(story, "voided"):
-            eventually(lambda: story.json("payments")[0]["state"] == "voided")
-        story.stop()
-        story.start()
+        with story.client() as researcher:
+            run_out(buy(researcher, "renewal-voided", 200_000, timeout=30))
+        for request_id in ("voided", "voided-then-signed", "renewal-voided"):
+            with _payment_in_a_hung_device(story, request_id):
+                eventually(lambda: story.json("payments")[0]["state"] == "voided")
+            story.stop()
+            story.start()
+        with story.client() as researcher:
+            assert buy(researcher, "voided-then-signed", 200_000).signature
         with _payment_in_a_hung_device(story, "reserved"):
             story.stop(signal.SIGKILL)
     story.cli("audit", "export", "--out", folder / "journal.jsonl")
@@ -116,7 +130,7 @@ def _lived(folder, *init):
     with Anvil("--accounts", "1") as chain, Story(folder, chain, *init) as story:
         with story.settings() as settings:
             (device,) = settings["devices"].values()
-            device["deadline"] = 8
+            device["deadline"] = 5
         story.live()
         yield story
     with story.settings() as settings:
@@ -132,7 +146,8 @@ def _payment_in_a_hung_device(story, request_id):
         authorize = SignerStub(channel).Authorize
         price = {"url": f"{SHOP}/v1/{request_id}", "challenge": {"header": challenge(200_000)}}
         # After one signature, the device's process is running.
-        assert authorize(AuthorizeRequest(request_id=f"before-{request_id}", **price)).HasField("signed")
+        small = {**price, "challenge": {"header": challenge(1_000)}}
+        assert authorize(AuthorizeRequest(request_id=f"before-{request_id}", **small)).HasField("signed")
         workers = list(map(int, subprocess.check_output([tool("pgrep"), "-P", str(story.process.pid)]).split()))
         for worker in workers:
             os.kill(worker, signal.SIGSTOP)
@@ -149,7 +164,7 @@ def _pack(story):
     said = {command: story.json(*command.split()) for command in LISTINGS}
     said["signatures"] = {name: each.signature for name, each in story.signatures.items()}
     (story.folder / "said.json").write_text(json.dumps(said, indent=1))
-    with tarfile.open(DATA / f"{story.folder.name}.tar.gz", "w:gz") as archive:
+    with tarfile.open(DATA / f"format-{FORMATS[-1]}/{story.folder.name}.tar.gz", "w:gz") as archive:
         for path in sorted(story.folder.iterdir()):
             if path.suffix != ".log":
                 archive.add(path, path.name)
@@ -158,5 +173,5 @@ def _pack(story):
 if __name__ == "__main__":
     os.umask(0o077)
     scratch = Path(tempfile.mkdtemp(prefix="signerd-"))
-    {"surfaces": surfaces, "homes": homes}[sys.argv[1]](scratch)
+    {"surfaces": surfaces, "code": code, "homes": homes}[sys.argv[1]](scratch)
     shutil.rmtree(scratch)

@@ -3,19 +3,23 @@
 import json
 import re
 import subprocess
+import time
 from contextlib import contextmanager
 
 import httpx
 import tomlkit
 
-from signerd_client import Denied, Pending
+from signerd_client import Denied, Pending, Signer
+from tests.release.released import OwnedSigner
 from tests.release.surface import DATA, json_keys, subject
-from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, RunningSigner, challenge, eventually, unused_port
+from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, challenge, eventually, unused_port
+from tests.support.tools import tool
 
 POLICY = (DATA / "policy.toml").read_text()
 NEWS = {"origin": "https://news.example", "pay_to": "0xfB6916095ca1df60bB79Ce92cE3Ea74c37c5d359"}
 MAPS = {"origin": "https://maps.example", "pay_to": "0xdbF03B407c01E7cD3CBea99509d93f8DDDC8C6FB"}
 YEARS = 3650 * 86400
+BRIEF = "7s"  # the shortest life that a policy can give a signature
 _TRANSFER_WITH_AUTHORIZATION = "0xe3ee160e"
 
 
@@ -28,7 +32,11 @@ def buy(client, request_id, amount, origin=SHOP, pay_to=PAYEE, timeout=300, **mo
         return answer
 
 
-class Story(RunningSigner):
+def run_out(payment):
+    eventually(lambda: time.time() > payment.authorization.valid_before)
+
+
+class Story(OwnedSigner):
     """`seen` is a surface: the exit code and the `--json` keys of each command that `run` has run."""
 
     def __init__(self, folder, chain, *init):
@@ -75,25 +83,36 @@ class Story(RunningSigner):
         self._enrol()
         self.apply(POLICY.replace('"500.00"', '"400.00"'))
         self.apply(POLICY)
+        subprocess.run(
+            [tool("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / "owner"], check=True
+        )
         with self.settings() as settings:
+            settings["owners"] = [(self.folder / "owner.pub").read_text().strip()]
             settings["chains"] = {"base-sepolia": {"url": self.chain.url, "confirmations": 0, "poll": 3600}}
+        self.apply(POLICY)
         self.start()
         for wallet in set(self.wallets.values()):
             self.chain.mint(wallet, 50_000_000)
         self._reconcile()
         with self.client("gateway") as gateway:
             agents = {name: gateway.for_agent(name) for name in gateway.agents}
+            analyst, intern = agents.pop("analyst"), agents.pop("intern")
             self._pay(**agents)
             self._ask(agents["researcher"], agents["editor"])
-        self._stop_some()
+            self._requote(analyst)
+            self._work_in_tasks(analyst)
+            buy(intern, "first-day", 40_000)
+            self._stop_some()
+            self._renew(analyst)
 
     def _enrol(self):
         first = self.run("agent add", "researcher", "--out", self.credential())["address"]
         self.wallets = {
             "researcher": first,
             "writer": self.json("agent", "add", "writer", "--no-credential")["address"],
+            "analyst": self.json("agent", "add", "analyst", "--no-credential")["address"],
         }
-        for name in ("editor", "paused", "retired"):
+        for name in ("editor", "paused", "retired", "intern"):
             self.wallets[name] = self.json("agent", "add", name, "--no-credential", "--wallet", "writer")["address"]
         (revoked,) = self.json("credential", "list")
         for file, agents in {"researcher": ["researcher"], "gateway": self.wallets, "guard": ["--guard"]}.items():
@@ -132,9 +151,58 @@ class Story(RunningSigner):
         assert buy(researcher, "pending", 1_100_000).approval_id
         assert buy(editor, "ended", 1_000_000).approval_id
 
+    def _requote(self, analyst):
+        def twice(request_id, first, second, timeout=YEARS):
+            signed = buy(analyst, request_id, first, timeout=timeout)
+            again = buy(analyst, request_id, second, timeout=timeout, requote=True, max_amount="2.00")
+            assert again.authorization.nonce == signed.authorization.nonce
+            return signed, again
+
+        self.signatures["requoted-up"] = twice("requoted-up", 200_000, 260_000)[1]
+        self.signatures["requoted-down"] = twice("requoted-down", 330_000, 240_000)[1]
+        self._settle(twice("first-quote-settled", 110_000, 170_000)[0])
+        self._settle(twice("requote-settled", 190_000, 130_000)[1])
+        self.cli("approve", buy(analyst, "approved-requote", 1_400_000).approval_id)
+        twice("approved-requote", 1_400_000, 1_300_000)
+
+    def _renew(self, analyst):
+        """Each of these request ids is signed again after its first signature has run out."""
+        brief = POLICY.replace('defaults]\nmax_validity = "3650d"', f'defaults]\nmax_validity = "{BRIEF}"')
+        self.apply(brief)
+        buy(analyst, "renewed-after-expiry", 140_000)
+        run_out(buy(analyst, "renewed-and-settled", 150_000))
+        self.apply(POLICY)
+        self._settle(buy(analyst, "renewed-and-settled", 150_000, timeout=YEARS))
+        self._reconcile()
+        self.signatures["renewed-after-expiry"] = buy(analyst, "renewed-after-expiry", 140_000, timeout=YEARS)
+        # The chain has no say on the rest.
+        self.apply(brief)
+        with analyst.open_task(budget="0.50", task_id="first-try") as task:
+            buy(task, "restarted", 80_000)
+        # Nobody closes this one, so it ends when its time is up.
+        forgotten = analyst.open_task(budget="0.20", task_id="forgotten", expires_after=BRIEF)
+        with Signer.from_text(forgotten.credential) as worker:
+            assert buy(worker, "in-forgotten-task", 30_000).signature
+        run_out(buy(analyst, "renewed", 750_000))
+        self.apply(POLICY)
+        assert not buy(analyst, "renewed", 750_000).repeated
+        with analyst.open_task(budget="0.50", task_id="second-try") as task:
+            assert not buy(task, "restarted", 80_000).repeated
+
+    def _work_in_tasks(self, analyst):
+        terms = {"prices": {"shop": {"GET /v1/*": "0.30"}}, "unlisted": "ask", "max_payment": "0.40", "max_payments": 9}
+        with analyst.open_task(budget="1.00", task_id="job", purpose="Prices", labels={"job": "q1"}, **terms) as job:
+            delivered = buy(job, "in-task", 60_000, timeout=YEARS)
+            job.report_settlement(delivered.receipt.payment_id, success=True)
+            assert buy(job, "held-in-task", 20_000, **NEWS).approval_id
+            with job.open_task(budget="0.10", task_id="part") as part:
+                buy(part, "in-subtask", 50_000)
+                assert buy(part, "over-task", 60_000).tag == "budget.task"
+
     def _stop_some(self):
         with self.client("guard") as guard:
             guard.freeze(payee="maps", reason="Its address was reported")
+        self.run("freeze", "--team", "interns", "--reason", "Term is over", case="of a team")
         # A thief with the key of the shared wallet, which freezes its agents and ends the editor's approval.
         thief = self.wallets["writer"]
         self.chain.rpc("anvil_impersonateAccount", thief)
@@ -142,7 +210,7 @@ class Story(RunningSigner):
         transfer = f"0xa9059cbb{int(STRANGER, 16):064x}{50_000:064x}"
         self.chain.rpc("eth_sendTransaction", {"from": thief, "to": USDC, "data": transfer})
         self._reconcile()
-        for name in ("writer", "editor"):
+        for name in ("writer", "editor", "intern"):
             self.run("unfreeze", name)
         self.cli("agent", "remove", "retired")
 

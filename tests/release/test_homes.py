@@ -1,15 +1,17 @@
-"""A home, a backup, an export and the credentials that the first release made all open whole."""
+"""A home, a backup, an export and the credentials of each released format all open whole."""
 
 import json
 import shutil
+import subprocess
 from decimal import Decimal
 
 import pytest
 
-from signerd_client import Unauthenticated
-from tests.release.released import LISTINGS, ReleasedSigner, released_client
+from signerd_client import InvalidRequest, Unauthenticated
+from tests.release.released import FORMATS, ReleasedSigner, SignerFrom, python_in, released_client, released_code
 from tests.release.story import MAPS, NEWS, YEARS, buy
-from tests.support.signer import SHOP, challenge, eventually
+from tests.support.signer import SHOP, challenge, eventually, policy_text
+from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -22,14 +24,19 @@ def kind(request):
     return request.param
 
 
+@pytest.fixture(params=FORMATS, ids="format {}".format)
+def format(request):
+    return request.param
+
+
 @pytest.fixture
 def empty_database(request, kind):
     return lambda: request.getfixturevalue("postgres_server").new_database() if kind == "postgres" else None
 
 
 @pytest.fixture
-def signer(kind, empty_database, tmp_path):
-    with ReleasedSigner(tmp_path, kind, empty_database()) as released:
+def signer(kind, format, empty_database, tmp_path):
+    with ReleasedSigner(tmp_path, kind, empty_database(), format) as released:
         yield released
 
 
@@ -57,7 +64,7 @@ def nonce(signer, request_id):
 def test_a_home_says_what_it_said_and_keeps_its_journal(signer):
     states = {each["state"] for each in signer.said["payments"]}
     assert states == {"reserved", "signed", "voided", "settled", "expired", "cancelled"}
-    for command in LISTINGS:
+    for command in signer.said:
         if command != "audit head":  # an upgrade may add entries
             assert_same(signer, command)
     assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
@@ -79,7 +86,7 @@ def test_a_home_goes_on_signing_and_forgets_no_answer(signer):
         assert buy(researcher, "ran-out", 310_000).authorization.nonce == nonce(signer, "ran-out")
         assert buy(researcher, "reserved", 200_000).authorization.nonce == nonce(signer, "reserved")
         again = buy(gateway.for_agent("writer"), "lasting", 500_000, timeout=YEARS)
-        assert (again.repeated, again.signature) == (True, signer.said["signatures"]["lasting"])
+        assert (again.repeated, again.signature) == (True, signer.signatures["lasting"])
 
         approvals = {each["request_id"]: each["id"] for each in signer.said["approvals --all"]}
         assert buy(researcher, "denied", 1_200_000).tag == "approval.denied"
@@ -98,6 +105,70 @@ def test_a_home_goes_on_signing_and_forgets_no_answer(signer):
     said = released_client(signer.credential(), OLD_PROGRAM, f"{SHOP}/v1/old", challenge(), challenge(1_000_000))
     assert json.loads(said) == ["0.01", True, "old", "PA_OVER_REQUEST_CAP", "pending", "PA_FROZEN"]
     assert signer.json("audit", "verify")["ok"]
+
+
+# The states of each request id's payments, oldest first.
+SIGNED_AGAIN = {
+    "renewed": ["signed", "signed"],
+    "renewed-after-expiry": ["expired", "signed"],
+    "renewed-and-settled": ["expired", "settled"],
+    "renewal-voided": ["signed", "voided"],
+    "voided-then-signed": ["voided", "signed"],
+    "restarted": ["signed", "signed"],
+    "requoted-up": ["signed", "signed"],
+    "requoted-down": ["signed", "signed"],
+    "approved-requote": ["signed", "signed"],
+    "first-quote-settled": ["settled", "expired"],
+    "requote-settled": ["expired", "settled"],
+}
+
+
+@pytest.mark.parametrize("format", [2])
+def test_renewals_requotes_tasks_teams_and_the_owner_still_hold(signer):
+    for request_id, states in SIGNED_AGAIN.items():
+        assert [each["state"] for each in signer.said["payments"][::-1] if each["request_id"] == request_id] == states
+    with signer.start().client("gateway") as gateway:
+        analyst, researcher = gateway.for_agent("analyst"), gateway.for_agent("researcher")
+        for request_id, amount in {"renewed-after-expiry": 140_000, "requoted-up": 260_000}.items():
+            again = buy(analyst, request_id, amount, timeout=YEARS)
+            assert (again.repeated, again.signature) == (True, signer.signatures[request_id])
+        assert buy(analyst, "requoted-down", 240_000, timeout=YEARS).signature == signer.signatures["requoted-down"]
+        assert buy(analyst, "requoted-up", 270_000).tag == "request.other_terms"
+        requote = buy(analyst, "requoted-up", 270_000, requote=True, max_amount="0.27")
+        assert requote.authorization.nonce == nonce(signer, "requoted-up")
+        assert buy(analyst, "renewed", 750_000).authorization.nonce == nonce(signer, "renewed")
+        for request_id in ("voided", "voided-then-signed", "renewal-voided"):
+            assert buy(researcher, request_id, 200_000).authorization.nonce == nonce(signer, request_id)
+        for request_id, amount in {"renewed-and-settled": 150_000, "requote-settled": 130_000}.items():
+            assert buy(analyst, request_id, amount).tag == "request.settled"
+
+        with pytest.raises(InvalidRequest, match="ended"):
+            analyst.open_task(budget="0.50", task_id="first-try")
+        with analyst.open_task(budget="0.50") as task:
+            assert buy(task, "restarted", 80_000).authorization.nonce == nonce(signer, "restarted")
+            assert buy(task, "in-task", 60_000, timeout=YEARS).delivered
+            assert buy(task, "renewed", 750_000).tag == "request.other_task"
+        assert buy(gateway.for_agent("intern"), "new", 10_000).tag == "frozen.team"
+
+    draft = signer.folder / "unsigned.toml"
+    draft.write_text(signer.said["policy show"]["text"].replace("serial = ", "serial = 10"))
+    assert "owner" in signer.cli("policy", "apply", draft, "--yes", check=False).err
+    assert signer.json("audit", "verify")["ok"]
+
+
+def test_a_home_that_the_released_code_makes_now_goes_on_under_todays(tmp_path):
+    with SignerFrom(released_code(), tmp_path) as signer:
+        where = [*python_in(signer.source), "-c", "import signerd, policy, hardware; print(signerd, policy, hardware)"]
+        assert subprocess.check_output(where, text=True).count(str(released_code())) == 3
+        signer.add_agent()
+        signer.apply(policy_text())
+        with signer.start().client() as client:
+            before = buy(client, "across", 10_000)
+        signer.stop()
+        signer.source = ROOT
+        with signer.start().client() as client:
+            assert buy(client, "across", 10_000).signature == before.signature
+        assert signer.json("audit", "verify")["ok"]
 
 
 OLD_PROGRAM = """
@@ -137,7 +208,8 @@ def test_a_backup_is_restored_on_a_new_host(signer, empty_database):
     assert all(agent["frozen"] for agent in signer.json("status")["agents"])
     signer.cli("restore", "confirm", "--yes")
 
-    signer.said["payments"][0]["state"] = "voided"  # a restore gives reservations back
+    reserved = signer.said["payments"][0]  # which a restore gives back
+    reserved |= {"state": "voided", "spent": "0.00"}
     for command in ("payments", "agent list --all", "credential list", "operator list", "policy show"):
         assert_same(signer, command)
     assert signer.json("audit", "verify")["ok"]
@@ -146,15 +218,15 @@ def test_a_backup_is_restored_on_a_new_host(signer, empty_database):
         assert buy(researcher, "ran-out", 310_000).authorization.nonce == nonce(signer, "ran-out")
 
 
-def test_a_sqlite_home_moves_into_postgres(postgres_server, tmp_path):
-    signer = ReleasedSigner(tmp_path)
+def test_a_sqlite_home_moves_into_postgres(format, postgres_server, tmp_path):
+    signer = ReleasedSigner(tmp_path, format=format)
     signer.cli("store", "move", postgres_server.new_database())
     assert_same(signer, "status")
     assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
 
 
 def test_a_void_that_the_release_half_committed_is_repaired(tmp_path):
-    signer = ReleasedSigner(tmp_path, "half-voided")
+    signer = ReleasedSigner(tmp_path, "half-voided", format=1)
     assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
     signer.cli("backup", tmp_path / "new.backup")
     (researcher,) = [each for each in signer.json("status")["agents"] if each["name"] == "researcher"]

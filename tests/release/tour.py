@@ -1,5 +1,6 @@
 """Uses a running signer in every way that a program can, and notes the shape of each answer."""
 
+import functools
 import io
 import json
 import re
@@ -17,7 +18,7 @@ from signerd_client import Unauthenticated
 from tests.release.story import POLICY, Story, buy
 from tests.release.surface import json_keys, schema_keys, subject
 from tests.support.chain import Anvil
-from tests.support.signer import PAYEE, challenge, eventually, unused_port
+from tests.support.signer import PAYEE, challenge, eventually, policy_text, unused_port
 
 PRICES = {"/report": 10_000, "/broken": 10_000, "/held": 1_300_000, "/dear": 90_000_000}
 
@@ -29,9 +30,13 @@ def tour(folder):
         story.live()
         story.apply(f'{POLICY}\n[payees.local]\norigin = "{origin}"\npay_to = "{PAYEE}"\n')
         _client_commands(story, origin)
+        _proxy(story)
         _mcp(story, origin)
         _metrics(story, f"http://{metrics}/metrics")
         _console(story)
+        _drafts(story, origin)
+        _tasks_and_teams(story)
+        _notices(story, origin)
         _commands(story)
         return story.seen
 
@@ -50,6 +55,11 @@ class _Seller(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"{}")
 
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(204)
+        self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -60,6 +70,44 @@ def _seller():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def _drafts(story, origin):
+    stricter = story.folder / "stricter.toml"
+    stricter.write_text(POLICY.replace('max_payment = "2.00"', 'max_payment = "0.10"'))
+    story.run("policy check", stricter)
+    story.run("policy replay", stricter)
+    story.run("policy diff", story.home / "policy.toml", stricter)
+    story.run("policy diff", stricter, story.home / "policy.toml")
+    # The other payees are left out, since their origins are not on loopback.
+    probed = story.folder / "probed.toml"
+    probed.write_text(policy_text(origin=origin, payee='probes = ["GET /report", "GET /dear", "GET /missing"]'))
+    story.run("payee check", "--policy", probed, code=1)
+
+
+def _tasks_and_teams(story):
+    terms = {"prices": {"shop": {"GET /v1/*": "0.02"}}, "max_payment": "0.05", "max_payments": 3, "purpose": "A test"}
+    with story.client() as client, client.open_task(budget="0.10", task_id="tour", **terms) as task:
+        assert buy(task, "toured", 10_000).signature
+        task.save(story.credential("task"))
+        _client_command(story, "of a task", "status", "--json", credential="task")
+        story.run("task list")
+        story.run("status", case="with a task")
+        story.run("task close", "tour")
+    story.run("payments --task", "job")
+    story.run("payments --team", "research")
+    story.run("statement --by team,agent,payee,task,label")
+    story.run("unfreeze", "--team", "interns", case="of a team")
+    _client_command(story, "of a team", "freeze", "--team", "interns", "--json", credential="guard")
+
+
+def _notices(story, origin):
+    eventually(lambda: story.cli("events", "--kind", "price.rose").out)  # which is written on a timer
+    for event in map(json.loads, story.cli("events").out.splitlines()):
+        story.note("signerd events", json_keys({**event, "entry": {}}))
+    with story.settings() as settings:
+        settings["notify"] = {"webhooks": [{"url": f"{origin}/events", "secret": f"whsec_{'A' * 32}"}]}
+    story.run("notify test")
 
 
 def _commands(story):
@@ -82,11 +130,8 @@ def _commands(story):
         "doctor",
     ):
         story.run(command)
-    story.note("signerd statement --csv", story.cli("statement", "--csv").out.splitlines()[0].split(","))
-    stricter = story.folder / "stricter.toml"
-    stricter.write_text(POLICY.replace('max_payment = "2.00"', 'max_payment = "0.10"'))
-    story.run("policy check", stricter)
-    story.run("policy replay", stricter)
+    for command in ("statement --csv", "statement --by team,agent,payee,task,label --csv", "payments --csv"):
+        story.note(f"signerd {command}", story.cli(*command.split()).out.splitlines()[0].split(","))
     story.run("sweep", "researcher")
     story.run("backup", story.folder / "signerd.backup")
     story.run("freeze", "--payee", "shop")
@@ -103,16 +148,18 @@ def _commands(story):
         story.note(f"a signerd command {case}", [f"exit {story.shell(*arguments, check=False).code}"])
 
 
-def _client_commands(story, origin):
-    def run(case, *arguments, credential="researcher"):
-        with redirect_stdout(io.StringIO()) as output:
-            try:
-                code = signerd_client.cli.main(["--credential", str(story.credential(credential)), *arguments])
-            except SystemExit as usage:
-                code = usage.code
-        keys = json_keys(json.loads(output.getvalue())) if "--json" in arguments else ()
-        story.note(f"signerd-client {arguments[0]} {case}", [f"exit {code}", *keys])
+def _client_command(story, case, *arguments, credential="researcher"):
+    with redirect_stdout(io.StringIO()) as output:
+        try:
+            code = signerd_client.cli.main(["--credential", str(story.credential(credential)), *arguments])
+        except SystemExit as usage:
+            code = usage.code
+    keys = json_keys(json.loads(output.getvalue())) if "--json" in arguments else ()
+    story.note(f"signerd-client {arguments[0]} {case}", [f"exit {code}", *keys])
 
+
+def _client_commands(story, origin):
+    run = functools.partial(_client_command, story)
     for path in (*PRICES, "/missing"):
         run(path, "pay", origin + path, "-o", str(story.folder / "body"), *["--fail"] * (path == "/missing"))
     for path in ("/report", "/held", "/dear"):
@@ -121,6 +168,23 @@ def _client_commands(story, origin):
     run("with no credential", "status", credential="absent")
     run("of one agent", "status", "--json")
     run("of a gateway", "status", "--json", credential="gateway")
+
+
+def _proxy(story):
+    client = [sys.executable, "-m", "signerd_client", "--credential", story.credential()]
+    # The command prints what `run` gave it, and keeps the proxy up until its input ends.
+    command = ["sh", "-c", 'echo "$SIGNERD_PROXY"; env | grep -o "^SIGNERD_[A-Z_]*" | xargs; cat; exit 7']
+    with subprocess.Popen(
+        [*client, "run", "--budget", "5", "--", *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as run:
+        base, variables = run.stdout.readline().strip(), run.stdout.readline().split()
+        for path in (*(f"/local{path}" for path in PRICES), "/unknown/report"):
+            answer = httpx.get(base + path, headers={"signerd-request-id": path}, trust_env=False, timeout=60)
+            has = [name for name in answer.headers if name.startswith(("signerd-", "x-should-retry"))]
+            has += [f"status {answer.status_code}", f"outcome {answer.headers['signerd-outcome']}"]
+            story.note(f"proxy {path}", [*has, *json_keys(answer.json())])
+    given = {"SIGNERD_PROXY", "SIGNERD_CREDENTIAL"}.intersection(variables)
+    story.note("signerd-client run", [f"exit {run.returncode}", *given])
 
 
 def _mcp(story, origin):
@@ -146,6 +210,7 @@ def _mcp(story, origin):
         for path in ("/report", "/held"):
             call(path, "pay_quote", quote_id=call(path, "get_quote", url=origin + path)["quote_id"], reason="A test")
         call("/dear", "get_quote", url=f"{origin}/dear")
+        call("/report", "get_price", url=f"{origin}/report")
         call("of no quote", "pay_quote", quote_id="nothing")
         call("of an agent", "get_status")
 
@@ -184,14 +249,18 @@ def _console(story):
 
         for route in ("/", "/banners", "/sign-in", "/approvals", "/freezes", "/policy"):
             visit("GET", route)
-        for route in ("/payments", "/payments.csv", "/journal", "/journal.csv"):
+        for route in ("/payments", "/payments.csv", "/journal", "/journal.csv", "/tasks", "/search"):
             visit("GET", route)
+        task = next(each["task"] for each in story.json("payments") if each["task"])
+        visit("GET", "/tasks/{id}", task)
+        visit("POST", "/tasks/{id}/close", task)
         visit("GET", "/payments/{id}", "1")
         visit("GET", "/approvals/{id}", approval)
         visit("POST", "/approvals/{id}/approve/challenge", approval)
         visit("POST", "/approvals/{id}/approve", approval)
         visit("POST", "/approvals/{id}/deny", other)
         visit("POST", "/freeze", what="agent", agent="editor")
+        visit("GET", "/unfreeze?kind=agent&subject=editor")
         visit("POST", "/unfreeze", kind="agent", subject="editor")
         token = story.json("operator", "add", "dee", "--role", "admin")["link"].rpartition("/")[2]
         visit("GET", "/link/{token}", token)
