@@ -15,9 +15,9 @@ from signerd.errors import SignerdError, unexpected
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from signerd_client.version import VERSION
 
-        print(f"signerd {version('signerd')}")
+        print(f"signerd {VERSION}")
         raise typer.Exit
 
 

@@ -16,6 +16,7 @@ from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
 from signerd_client.outcome import Outcome
 from signerd_client.signer import AsyncSigner, Signer
 from signerd_client.text import describe
+from signerd_client.version import VERSION
 
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 usage, 3 denied, 4 held for approval, 5 outcome unknown, 22 see --fail"
 
@@ -72,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="signerd-client", description="Pay x402 sellers through a signerd daemon.", epilog=_EXIT_CODES
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}", help="print the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     levels = [parser]
     for name, module, summary in (
