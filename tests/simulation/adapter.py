@@ -44,7 +44,7 @@ from tests.simulation import world
 from tests.simulation.devices import CALL, OWNER, WALLETS, Device, owners_signature
 from tests.simulation.disk import Disk, Faults
 from tests.simulation.loop import SteppedLoop
-from tests.simulation.world import ADDRESSES, AGENTS, CENT, CHAIN, CREDENTIALS, ORIGINS, START, USDC, dollars
+from tests.simulation.world import ADDRESSES, AGENTS, CENT, CREDENTIALS, ORIGINS, START, TOKEN_AT, TOKENS, dollars
 
 Refusal = SignerdError
 DEVICE_ERRORS = {"timeout": device_errors.Unavailable, "rejected": device_errors.Rejected}
@@ -160,17 +160,21 @@ class Signer:
         self._operate(confirm)
 
     def reconcile(self, events, spent):
-        """Applies the events, then ends the signatures that have run out. `spent` holds the nonces that are used."""
+        """Applies the events, then ends the signatures that have run out. `spent` holds each token's used nonces."""
         report = RoundReport()
         with self._store.write() as tx:
             for each in events:
-                holding = holdings.Holding(CHAIN, USDC, WALLETS[each.agent], "USDC", 6, 0, 0, 0, "", 0, 0, None)
+                token = TOKENS[each.token]
+                place = token.chain, token.contract, WALLETS[each.agent]
+                holding = holdings.Holding(*place, token.symbol, token.decimals, 0, 0, 0, "", 0, 0, None)
                 what = ("out", ADDRESSES[each.pay_to]) if each.pay_to else ("cancel", "")
                 where = holding.place, each.block, 0, each.at // 1000, f"0x{each.block:064x}"
-                evidence.apply_event(tx, holding, Event(*where, *what, each.cents * CENT, each.nonce), False, report)
+                found = Event(*where, *what, token.units(each.cents), each.nonce)
+                evidence.apply_event(tx, holding, found, False, report)
             for payment in payments.find(tx):
                 if payment.state == "signed" and payment.valid_before < self.now // 1000:
-                    evidence.expire(tx, payment, payment.nonce in spent, self.now // 1000, report)
+                    slot = TOKEN_AT[payment.chain_id, payment.asset], payment.nonce
+                    evidence.expire(tx, payment, slot in spent, self.now // 1000, report)
 
     def audit(self):
         with self.open_store().read() as tx:
@@ -262,13 +266,15 @@ def _caller(purchase):
 def _pay(wanted):
     limit = None if wanted.max_cents is None else wanted.max_cents * CENT
     purchase = Purchase(wanted.agent, _url(wanted.seller, wanted.path), "GET", "", wanted.quote_age, limit)
-    offer = Offer(0, CHAIN, USDC, ADDRESSES[wanted.pay_to], wanted.cents * CENT, wanted.timeout)
+    token = TOKENS[wanted.token]
+    offer = Offer(0, token.chain, token.contract, ADDRESSES[wanted.pay_to], token.units(wanted.cents), wanted.timeout)
     return Request(_caller(wanted), wanted.id, purchase, [offer], requote=wanted.requote)
 
 
 def _sign_in(wanted, now):
     origin, time = ORIGINS[wanted.seller], datetime.fromtimestamp(now // 1000, UTC).isoformat()
-    fields = SignInFields(origin.partition("://")[2], origin, "12345678", time, time, None, None, None, (), (CHAIN,), 0)
+    chains = tuple(world.NETWORKS.values())
+    fields = SignInFields(origin.partition("://")[2], origin, "12345678", time, time, None, None, None, (), chains, 0)
     return SignInRequest(_caller(wanted), wanted.agent, origin, fields)
 
 

@@ -11,14 +11,14 @@ from coincurve import PrivateKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from eth_utils import keccak, to_checksum_address
 
-from tests.simulation.world import AGENTS, Call, Transfer
+from tests.simulation.eip712 import Transfer
+from tests.simulation.world import AGENTS, Call
 
 KEYS = {name: PrivateKey(hashlib.sha256(name.encode()).digest()) for name in (*AGENTS, "another")}
 WALLETS = {
     name: to_checksum_address(keccak(KEYS[name].public_key.format(compressed=False)[1:])[12:]) for name in AGENTS
 }
 AGENT_OF = {address: name for name, address in WALLETS.items()}
-_AGENT_OF_BYTES = {bytes.fromhex(address[2:]): name for name, address in WALLETS.items()}
 _OWNER = Ed25519PrivateKey.from_private_bytes(bytes(32))
 
 # The call on whose behalf a task runs.
@@ -57,9 +57,11 @@ class Device:
 
 
 def _transfer(message):
-    token, address, nonce = (f"0x{each.hex()}" for each in (message.domain.contract, message.recipient, message.nonce))
-    agent = _AGENT_OF_BYTES[message.sender]
-    return Transfer(message.domain.chain_id, token, agent, address, message.value, message.valid_before, nonce)
+    """A Ledger is given the fields, and other devices the digest."""
+    domain = message.domain
+    fields = domain.name, domain.version, domain.chain_id, domain.contract, message.sender, message.recipient
+    fields += message.value, message.valid_after, message.valid_before, message.nonce
+    return Transfer(*(f"0x{each.hex()}" if isinstance(each, bytes) else each for each in fields))
 
 
 def _ssh(*parts):

@@ -11,8 +11,8 @@ import psycopg
 from tests.simulation.world import INJECTED
 
 _PAYMENT = "id state agent request_id origin path payee cost at valid_before nonce allowance approval signature outside"
-PaymentRow = namedtuple("PaymentRow", f"{_PAYMENT} task requote_of")
-ApprovalRow = namedtuple("ApprovalRow", "id state agent request_id origin path payee cost task holds")
+PaymentRow = namedtuple("PaymentRow", f"{_PAYMENT} task requote_of chain_id asset")
+ApprovalRow = namedtuple("ApprovalRow", "id state agent request_id origin path payee cost task chain_id asset holds")
 
 _OF_A_JOB = re.compile(r"\b(payments|approvals|journal|totals|tasks|denial_runs|daemons)\b")
 

@@ -12,6 +12,7 @@ from tests.simulation.world import (
     SECOND,
     SELLERS,
     TEAMS,
+    TOKENS,
 )
 
 MOVES = 36
@@ -25,6 +26,7 @@ class Generator:
         self.subjects = chance.sample(list(policies.EDITS), chance.randint(1, 3))
         self.agents = chance.sample(AGENTS, self.pick((1, 1, 2, 3)))
         self.replicas = REPLICAS[: self.pick((1, 1, 2))]
+        self.tokens = chance.sample(list(TOKENS), 4 if "tokens" in self.subjects else self.pick((1, 2)))
         self.haste = self.pick((0.1, 0.5, 0.9))  # how often a call is seen through before the next move
         self.sent, self.opened = [], {}
         always = {self.buy: 8, self.retry: 5, self.advance: 10, self.answer: 8, self.wait: 2, self.edit: 3}
@@ -40,6 +42,7 @@ class Generator:
             self.lose_entry: 1,
             self.flood: 0.5,
             self.requote: 4,
+            self.change_terms: 3,
             self.task: 4,
         }
         self.moves = always | {move: weight for move, weight in sometimes.items() if chance.random() < 0.45}
@@ -82,7 +85,7 @@ class Generator:
         agent = agent or self.pick(self.agents)
         purchase = {"agent": agent, "id": f"r{len(self.sent)}", "seller": self.pick(SELLERS)}
         purchase |= {"cents": self.pick((10, 10, 10, 20, 20, 30)), "path": self.pick(_PATHS)}
-        purchase |= self.in_a_task(agent, 0.8)
+        purchase |= {"token": self.pick(self.tokens)} | self.in_a_task(agent, 0.8)
         if (pinned := self.records.addresses(purchase["seller"])) and pinned != [purchase["seller"]]:
             purchase["pay_to"] = self.pick(pinned)
         if self.sent and self.odds(0.1):
@@ -96,6 +99,7 @@ class Generator:
                 ("cents", (0, 1, 11, 21, 50, 51, 100)),
                 ("pay_to", list(ADDRESSES)),
                 ("path", _PATHS),
+                ("token", list(TOKENS)),
                 ("seller", SELLERS),
                 ("caller", [name for name, agents in CREDENTIALS.items() if agent in agents]),
                 ("timeout", (10, 60, 3600)),
@@ -113,9 +117,17 @@ class Generator:
             purchase = purchase | self.in_a_task(purchase["agent"], 0.3)
             self.send(purchase | self.oddity(purchase["agent"]) if self.odds(0.2) else purchase)
 
-    def requote(self):
+    def lately_signed(self):
         signed = {each.key for each in self.sim.model.released[-2:]}
-        if earlier := [each for each in self.sent if (each["agent"], each["id"]) in signed] or self.sent:
+        return [each for each in self.sent if (each["agent"], each["id"]) in signed] or self.sent
+
+    def change_terms(self):
+        if earlier := self.lately_signed():
+            key, values = self.pick([("token", list(TOKENS)), ("pay_to", list(ADDRESSES))])
+            self.send(self.pick(earlier) | {key: self.pick(values)})
+
+    def requote(self):
+        if earlier := self.lately_signed():
             changes = {"cents": self.pick((5, 10, 15, 20, 30)), "max_cents": self.pick((30, 30, None))}
             self.sent.append(self.pick(earlier) | changes | {"requote": True})
             self.send(self.sent[-1])
@@ -245,7 +257,7 @@ class Generator:
         elif roll < 0.5 and released:
             self.sim.cancel(self.pick(released).key[1])
         elif 0.5 <= roll < 0.55:
-            self.sim.steal(self.pick(self.agents), self.pick(list(ADDRESSES)), 10)
+            self.sim.steal(self.pick(self.agents), self.pick(list(ADDRESSES)), 10, self.pick(self.tokens))
         else:
             self.maybe_fail()
             self.sim.reconcile()

@@ -7,16 +7,16 @@ Each failure's text starts with the number of the promise, or with "live" if som
 
 from collections import Counter
 
-from tests.simulation import rules
+from tests.simulation import eip712, policies, rules
+from tests.simulation.devices import WALLETS
 from tests.simulation.records import COUNTED, Approval, Payment, Records, charged, probes
 from tests.simulation.refusals import SETTLE_MARGIN, AtMost, against_id, possible_findings, reasons_to_deny
 from tests.simulation.world import (
     ADDRESSES,
     CENT,
-    CHAIN,
     INJECTED,
     ORIGINS,
-    USDC,
+    TOKEN_AT,
     Denied,
     Failed,
     Held,
@@ -33,7 +33,13 @@ _FAILURES_BEFORE_A_REST = 5
 
 
 def _terms(row):
-    return Terms(_SELLER_AT.get(row.origin), row.path, _OWNER_OF[row.payee], row.cost // CENT)
+    token = TOKEN_AT[row.chain_id, row.asset]
+    return Terms(_SELLER_AT.get(row.origin), row.path, token, _OWNER_OF[row.payee], row.cost // CENT)
+
+
+def _message(payment):
+    parties = WALLETS[payment.agent], ADDRESSES[payment.terms.pay_to]
+    return eip712.transfer(payment.token, *parties, payment.cents, payment.valid_before, payment.nonce)
 
 
 def _require_none(tags, promise, detail):
@@ -84,8 +90,8 @@ class Model:
     def check_reconciled(self):
         """All that the chain has shown is in the books."""
         payments = self.records.payments.values()
-        for event in self.chain.events:
-            paid = [each.cents for each in payments if each.nonce == event.nonce and each.state == "settled"]
+        for slot, event in self.chain.used.items():
+            paid = [each.cents for each in payments if each.slot == slot and each.state == "settled"]
             require(paid == [event.cents] or not event.cents, "3 spending is not counted", event)
         for each in payments:
             dead = each.time_left(self.clock.now) <= -1000
@@ -105,9 +111,10 @@ class Model:
             *(row.approval, row.task, row.requote_of or row.id, frozenset(scopes)),
             state="settled" if row.outside else "reserved",
             edition=records.edition,
+            token=policies.token(records.policy, terms.token),
         )
         if row.outside:
-            event = self.chain.used.get(row.nonce)
+            event = self.chain.used.get(payment.slot)
             require(event and (event.agent, event.cents) == (row.agent, payment.cents), "3 invented spending", payment)
             self.reached["payment found on the chain"] += 1
         else:
@@ -121,8 +128,9 @@ class Model:
         self.reached[f"payment {row.state}"] += 1
         require(payment.state == ("reserved" if row.state == "voided" else "signed"), "7 a state went back", payment)
         if row.state != "voided":
-            event = self.chain.used.get(payment.nonce)
+            event = self.chain.used.get(payment.slot)
             paid = [each for each in step.payments if each.nonce == payment.nonce and each.state == "settled"]
+            paid = [each for each in paid if _terms(each).token == payment.terms.token]
             if row.state == "settled":
                 proven = event and event.pay_to and [each.cost for each in paid] == [event.cents * CENT]
             else:
@@ -131,9 +139,7 @@ class Model:
         payment.state = row.state
 
     def _check_message(self, call, transfer):
-        purchase, payment = call.purchase, self._reserved_for[call]
-        wanted = CHAIN, USDC.lower(), purchase.agent, ADDRESSES[purchase.pay_to], purchase.cents * CENT
-        require(transfer == (*wanted, payment.valid_before, payment.nonce), "1 another message", (call, transfer))
+        require(transfer == _message(self._reserved_for[call]), "1 another message", (call, transfer))
 
     def _check_reservation(self, call, most):
         purchase, now, records = call.purchase, self.clock.now, self.records
@@ -160,6 +166,13 @@ class Model:
             self.reached["signed under a newer policy"] += 1
             signed = [each for each in records.payments.values() if each.state in ("signed", "settled")]
             self._require_allowed(payment, signed, most, "signed")
+            # Or the next edit, which takes it out of that scope again, would give the budget back.
+            scopes = records.case(payment.purchase, self.clock.now).scopes
+            require(scopes <= payment.scopes, "3 signed in a scope that it does not record", (scopes, payment))
+            described = policies.token(records.policy, payment.terms.token)
+            require(payment.token == described, "1 signed for a domain that the policy has dropped", payment)
+        require(_message(payment).is_signed_by_its_sender(row.signature), "1 a signature of something else", payment)
+        self.reached[f"signed in {payment.terms.token}"] += 1
         self._require_servable(payment, payment.purchase, "signed")
         self._require_answered(payment, "signed")
         if approval := records.approvals.get(payment.approval):

@@ -2,7 +2,19 @@
 
 import json
 
-from tests.simulation.world import ADDRESSES, AGENTS, MINUTE, ORIGINS, SELLERS, START, TEAMS, dollars
+from tests.simulation.world import (
+    ADDRESSES,
+    AGENTS,
+    DECLARED,
+    MINUTE,
+    NETWORKS,
+    ORIGINS,
+    SELLERS,
+    START,
+    TEAMS,
+    TOKENS,
+    dollars,
+)
 
 CATEGORIES = ("data", "media")
 WINDOWS = ("1m", "10m", "1h", "day")
@@ -13,6 +25,8 @@ FIRST = {
     "maps.pay_to": ["maps", "news"],
     **{f"{agent}.listed": True for agent in AGENTS},
     **{f"{agent}.payees": "*" for agent in AGENTS},
+    **{f"{agent}.networks": list(NETWORKS) for agent in AGENTS},
+    **{f"{agent}.assets": ["USDC", "BUCK"] for agent in AGENTS},
     **{f"{agent}.max_payment": 50 for agent in AGENTS},
     **{f"{agent}.budgets": {"1h": 200} for agent in AGENTS},
 }
@@ -72,6 +86,11 @@ EDITS = {
         (SELLERS, "max_payment", _one_of(10, 20, None)),
         (SELLERS, "prices", _one_of({"/a": 10}, {"/a": 20, "/b/1": 10}, {"/*": 20, "/b/*": 30}, None)),
     ],
+    "tokens": [
+        (AGENTS, "networks", lambda chance: chance.sample(list(NETWORKS), chance.choice((1, 2, 2, 2)))),
+        (AGENTS, "assets", _one_of(["USDC"], ["BUCK"], *[["USDC", "BUCK"]] * 4)),
+        (DECLARED, "version", _one_of("3", None)),
+    ],
     "standing": [
         (AGENTS, "listed", _one_of(True, True, True, None)),
         (AGENTS, "active", _one_of(False, None, None)),
@@ -124,6 +143,10 @@ def payee_name(policy, seller):
     return name and (name if name == seller else f"{name}-{seller}")
 
 
+def token(policy, name):
+    return TOKENS[name]._replace(version=policy.get(f"{name}.version", TOKENS[name].version))
+
+
 def toml(policy):
     pinned = [seller for seller in SELLERS if f"{seller}.name" in policy]
     categories = {policy.get(f"{seller}.category") for seller in pinned}
@@ -131,22 +154,30 @@ def toml(policy):
     names |= {f"category:{each}": f"category:{each}" for each in categories if each}
     lines = [f'payees.{names[seller]}.origin = "{ORIGINS[seller]}"' for seller in pinned]
     lines += [f'teams.{team}.labels.team = "{team}"' for team in TEAMS]
+    lines += [f"assets.{name} = {_value(_declaration(token(policy, name)))}" for name in DECLARED]
     for name, value in sorted(policy.items()):
         owner, key = name.split(".", 1)
         if owner in SELLERS:
             table = owner in pinned and key != "name" and f"payees.{names[owner]}."
         elif owner in AGENTS:
             table = f"{owner}.listed" in policy and key != "listed" and f"agents.{owner}."
+        elif owner in DECLARED:
+            table = False
         else:
             table = f"teams.{owner}." if owner in TEAMS else ""
         if table is not False:
             lines.append(f"{table}{key} = {_value(_written(key, value, names, categories))}")
-    return "\n".join([*lines, 'defaults.networks = ["base-sepolia"]', ""])
+    return "\n".join([*lines, ""])
+
+
+def _declaration(token):
+    where = {"network": token.network, "contract": token.contract, "symbol": token.symbol, "currency": "USD"}
+    return where | {"eip712_name": token.name, "eip712_version": token.version, "decimals": token.decimals}
 
 
 def _written(key, value, names, categories):
     match key.rpartition(".")[2], value:
-        case (("payees" | "pay_to"), str()):
+        case (("payees" | "pay_to"), str()) | (("networks" | "assets"), _):
             return value
         case "payees", _:
             return [names[each] for each in value if each in names]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from tests.simulation import policies, rules
-from tests.simulation.world import AGENTS, Purchase, TaskTerms, Terms, require
+from tests.simulation.world import AGENTS, Purchase, TaskTerms, Terms, Token, require
 
 COUNTED = ("reserved", "signed", "settled")
 RESTORED = "all", "restored"
@@ -24,11 +24,13 @@ class Payment:
     scopes: frozenset[str]
     state: str
     edition: int  # of the policy under which it was reserved
+    token: Token  # as that policy describes it
     purchase: Purchase | None = None  # known once a device is asked to sign it
     signature: str | None = field(default=None, repr=False)
 
     def __post_init__(self):
         self.agent, self.seller, self.cents = self.key[0], self.terms.seller, self.terms.cents
+        self.slot = self.terms.token, self.nonce  # each token has nonces of its own
 
     def time_left(self, now):
         return self.valid_before * 1000 - now

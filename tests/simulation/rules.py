@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from tests.simulation.policies import payee_name
-from tests.simulation.world import Purchase, in_window, milliseconds
+from tests.simulation.world import TOKENS, Purchase, in_window, milliseconds
 
 # A person can lift these, but they do not give a payment the agent's terms for approved ones.
 SCOPE_HOLDS = {"route.unlisted", "payee.not_for_task"}
@@ -84,6 +84,8 @@ class Case(NamedTuple):
             | {tag for tag, cap in caps if cap is not None and purchase.cents > cap}
             | _true(
                 {
+                    "network.not_allowed": TOKENS[purchase.token].network not in self.own("networks"),
+                    "asset.not_allowed": TOKENS[purchase.token].symbol not in self.own("assets"),
                     "payee.unknown": not self.payee and self.own("unknown_payee") != "ask",
                     "payee.not_for_agent": self.payee and not may_pay(self.policy, purchase.agent, purchase.seller),
                     "payee.changed": self.pin("pay_to", "any") != "any" and purchase.pay_to not in self.pin("pay_to"),

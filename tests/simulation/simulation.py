@@ -202,8 +202,8 @@ class Simulation(Harness):
             self.chain.cancel(each, self.signer.now)
 
     @step
-    def steal(self, agent, pay_to, cents):
-        self.chain.add(self.signer.now, agent, f"0x{len(self.chain.events):064x}", pay_to, cents)
+    def steal(self, agent, pay_to, cents, token="usdc"):
+        self.chain.add(self.signer.now, agent, token, f"0x{len(self.chain.events):064x}", pay_to, cents)
 
     @step
     def reconcile(self):

@@ -3,27 +3,25 @@
 import ast
 import re
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from signerd.gate import steps
 from tests.simulation.search import describe, open_signer, run_seed, shrink
-from tests.simulation.simulation import Simulation
-from tests.simulation.world import Broken
 
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
     "step:": "send hang_up commit device beat restart wait open_task close_task apply owners freeze unfreeze approve "
     "deny revoke remove back_up restore confirm settle cancel steal reconcile lose_entry",
     "fault:": "disk bug refusal crash",
+    "signed in": "usdc far-usdc buck far-buck",
     "payment": "voided settled expired cancelled",
     "hold:": "approval.threshold approval.two_people purchase.duplicate risk.probing risk.structuring route.unlisted",
     "denial:": "agent.expired agent.inactive agent.not_in_policy agent.removed approval.denied approval.expired "
     "approval.too_many budget.agent budget.agent_payee budget.all budget.category budget.payee budget.task "
     "budget.team cap.agent cap.caller cap.payee cap.price cap.task cap.team device.rejected frozen.agent frozen.all "
     "frozen.payee frozen.team payee.changed payee.not_for_agent payee.not_for_task payee.unknown purchase.duplicate "
+    "asset.not_allowed network.not_allowed "
     "quote.expired rate.exceeded request.other_task request.other_terms request.settled risk.probing "
     "risk.structuring route.unlisted sign_in.not_allowed task.ended",
 }
@@ -71,18 +69,6 @@ def test_a_seed_gives_the_same_run_whatever_ran_before(signer):
     assert runs[0] != runs[1]
 
 
-@pytest.mark.slow
-def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatch):
-    monkeypatch.setattr(steps, "objection_to", lambda *_: None)
-    runs = (run_seed(signer, seed) for seed in range(200))
-    run = shrink(signer, next(run for run in runs if run.broken))
-    program = describe(0, run).partition("\n")[2]
-    assert len(run.steps) < 12
-
-    with closing(Simulation(signer)) as sim, pytest.raises(Broken, match=re.escape(run.broken.promise)):
-        exec(f"if True:\n{program}\n    sim.end()", {"sim": sim})
-
-
 def test_only_the_adapter_knows_the_daemon():
     importers = {
         path.name
@@ -91,4 +77,4 @@ def test_only_the_adapter_knows_the_daemon():
         if isinstance(node, ast.Import | ast.ImportFrom)
         if re.match(r"(from|import) (signerd|policy|hardware)\b", ast.unparse(node))
     }
-    assert importers == {"adapter.py", "test_seeds.py"}
+    assert importers == {"adapter.py", "test_planted.py"}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 START = 1_800_057_000_000  # ten minutes before midnight, UTC
-CENT = 10_000  # in USDC's base units
-CHAIN, USDC = 84532, "0x036CbD53842c5426634e7929541eC2318f3dCF7e"
+CENT = 10_000  # in the books, which count millionths
+NETWORKS = {"base-sepolia": 84532, "arbitrum-sepolia": 421614}
 
 AGENTS = ("ann", "bob", "cy")
 ON_LEDGER = "cy"
@@ -21,9 +21,37 @@ SELLERS = ("shop", "news", "maps")
 ORIGINS = {"shop": "https://shop.example", "news": "https://gazette.example", "maps": "https://atlas.example"}
 
 
+class Token(NamedTuple):
+    network: str
+    contract: str
+    symbol: str
+    name: str  # this and the version are those of its EIP-712 domain
+    version: str
+    decimals: int
+
+    @property
+    def chain(self):
+        return NETWORKS[self.network]
+
+    def units(self, cents):
+        return cents * 10 ** (self.decimals - 2)
+
+
+# The policy declares the last two. They have one address, so only their networks tell them apart.
+TOKENS = {
+    "usdc": Token("base-sepolia", "0x036CbD53842c5426634e7929541eC2318f3dCF7e", "USDC", "USDC", "2", 6),
+    "far-usdc": Token("arbitrum-sepolia", "0x75faf114eafb1BDbe2F0316DF893fd58CE46AA4d", "USDC", "USD Coin", "2", 6),
+    "buck": Token("base-sepolia", "0x" + "77" * 20, "BUCK", "Buck", "1", 18),
+    "far-buck": Token("arbitrum-sepolia", "0x" + "77" * 20, "BUCK", "Bridged Buck", "1", 18),
+}
+TOKEN_AT = {(token.chain, token.contract): name for name, token in TOKENS.items()}
+DECLARED = ("buck", "far-buck")
+
+
 class Terms(NamedTuple):
     seller: str
     path: str
+    token: str
     pay_to: str
     cents: int
 
@@ -52,6 +80,7 @@ class Purchase(NamedTuple):
     path: str
     pay_to: str  # a key of ADDRESSES
     caller: str  # a credential
+    token: str = "usdc"
     timeout: int = 300  # seconds
     max_cents: int | None = None
     quote_age: int = 0
@@ -65,7 +94,7 @@ class Purchase(NamedTuple):
 
     @property
     def terms(self):
-        return Terms(self.seller, self.path, self.pay_to, self.cents)
+        return Terms(self.seller, self.path, self.token, self.pay_to, self.cents)
 
 
 @dataclass(eq=False)
@@ -97,18 +126,6 @@ class Denied(NamedTuple):
 class Failed(NamedTuple):
     kind: str  # "unauthenticated" or "unavailable"
     message: str
-
-
-class Transfer(NamedTuple):
-    """What a device was asked to sign."""
-
-    chain: int
-    token: str
-    agent: str  # whose wallet pays
-    address: str
-    amount: int
-    valid_before: int  # seconds
-    nonce: str
 
 
 class Broken(AssertionError):

@@ -1,0 +1,55 @@
+"""A search that finds nothing says little, unless it finds the faults that are put there."""
+
+import re
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from signerd.gate import next_step, steps
+from tests.simulation.search import describe, run_seed, shrink
+from tests.simulation.simulation import Simulation
+from tests.simulation.world import Broken
+
+pytestmark = pytest.mark.slow
+
+
+def first_broken(signer):
+    runs = (run_seed(signer, seed) for seed in range(420))
+    run = next((run for run in runs if run.broken), None)
+    assert run, "No seed found the fault."
+    return run
+
+
+def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatch):
+    monkeypatch.setattr(steps, "objection_to", lambda *_: None)
+    run = shrink(signer, first_broken(signer))
+    program = describe(0, run).partition("\n")[2]
+    assert len(run.steps) < 12
+
+    with closing(Simulation(signer)) as sim, pytest.raises(Broken, match=re.escape(run.broken.promise)):
+        exec(f"if True:\n{program}\n    sim.end()", {"sim": sim})
+
+
+def test_a_domain_with_name_and_version_swapped_is_found(signer, monkeypatch):
+    domain = steps.Domain
+    monkeypatch.setattr(steps, "Domain", lambda name, version, *rest: domain(version, name, *rest))
+    assert first_broken(signer).broken.promise == "1 another message"
+
+
+def test_a_step_4_that_ignores_changed_scopes_is_found(signer, monkeypatch):
+    def lenient(*arguments, objection=steps._objection_of_new_policy):
+        said = objection(*arguments)
+        return None if said and "other scopes" in said else said
+
+    monkeypatch.setattr(steps, "_objection_of_new_policy", lenient)
+    assert first_broken(signer).broken.promise == "3 signed in a scope that it does not record"
+
+
+@pytest.mark.parametrize("ignored", [("chain_id", "asset"), ("chain_id",), ("asset",)], ids=" and ".join)
+def test_a_retry_that_may_change_its_network_or_token_is_found(signer, monkeypatch, ignored):
+    def lenient(earlier, purchase, offer, same=next_step.same_purchase):
+        return same(earlier, purchase, replace(offer, **{field: getattr(earlier, field) for field in ignored}))
+
+    monkeypatch.setattr(next_step, "same_purchase", lenient)
+    assert first_broken(signer).broken.promise[0] in "248"
