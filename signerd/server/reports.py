@@ -6,12 +6,15 @@ from typing import TypedDict
 
 from policy.assets import network_id
 from policy.budgets import Budget
+from policy.decide import admitted
 from policy.model import Agent, Payee, Task, TaskTerms, Team
 from policy.money import Money, format_money
 from policy.scopes import task_key, team_budgets
+from policy.verdict import Denial
 from signerd.admin import tasks as admin_tasks
 from signerd.admin.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.admin.tasks import TaskStatus
+from signerd.gate.request import moment_for
 from signerd.server.answers import denied_message
 from signerd.store import approvals, tasks
 from signerd.store.freezes import most_spendable
@@ -29,11 +32,14 @@ class Spendable(TypedDict):
 def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, attended: bool) -> pb.GetStatusResponse:
     policy, limits, name = tx.policy, status.limits, status.account.name
     chain = [admin_tasks.status(tx, task) for task in tasks.chain(tx, task_id)]
+    # A freeze has a field of its own.
+    standing = status.inactive or admitted(moment_for(tx, "", task_id)._replace(freezes=()), name)
+    inactive = denied_message(standing) if isinstance(standing, Denial) else None
     response = pb.GetStatusResponse(
         agent=name,
         address=status.account.wallet.address,
-        active=status.inactive is None and all(each.is_open for each in chain),
-        inactive=denied_message(status.inactive) if status.inactive else None,
+        active=inactive is None,
+        inactive=inactive,
         frozen=status.freeze is not None,
         currency=policy.currency,
         policy_hash=policy.hash,
@@ -47,6 +53,9 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
     ceilings: list[Team | TaskTerms] = [*([team] if team else []), *(each.task.terms for each in chain)]
     caps = [each.max_payment for each in ceilings if each.max_payment is not None]
     lists = [each.payees for each in ceilings if each.payees is not None]
+    firm = [each.payees for each in ceilings if each.payees is not None and not _asks(each)]
+    payable = frozenset(limits.payees).intersection(*lists)
+    held = frozenset(limits.payees).intersection(*firm) - payable
     ends = [at for at in (limits.expires, *(each.task.expires_at for each in chain)) if at]
     response.team = limits.team or ""
     response.purpose = limits.purpose
@@ -56,9 +65,14 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
     response.expires_at = min(ends, default=0) // 1000
     response.networks.extend(map(network_id, sorted(limits.networks)))
     response.assets.extend(sorted(limits.assets))
-    response.pins.extend(_pin(policy.payees[each]) for each in sorted(frozenset(limits.payees).intersection(*lists)))
+    response.pins.extend(_pin(policy.payees[each]) for each in sorted(payable))
+    response.held_pins.extend(_pin(policy.payees[each]) for each in sorted(held))
     response.budgets.extend(_budgets(tx, status, limits, chain))
     return response
+
+
+def _asks(ceiling: Team | TaskTerms) -> bool:
+    return isinstance(ceiling, TaskTerms) and ceiling.unlisted == "ask"
 
 
 def _budgets(tx: Transaction, status: AgentStatus, limits: Agent, chain: Sequence[TaskStatus]) -> list[pb.Budget]:

@@ -48,6 +48,42 @@ def test_the_tasks_payees_and_routes_bind_the_proxy(seller, run):
     assert route.visits == []
 
 
+def test_unlisted_ask_holds_a_payment_to_another_payee(world, run):
+    flags = "--budget=1", "--payee=scripted", "--unlisted=ask", "--base-url=SHOP=shop"
+    with world.expecting(0):
+        error = json.loads(run(*flags, "--", "sh", "-c", f"{CURL} $SHOP/weather")[1])["error"]
+    assert error["type"] == "held" and error["approval_id"]
+
+
+def test_an_expired_task_is_denied_with_its_reason(run):
+    out = run("--budget=1", "--expires-after=1s", "--", "sh", "-c", f"sleep 1; {CURL} $SIGNERD_PROXY/shop/weather")[1]
+    error = json.loads(out)["error"]
+    assert (error["code"], error["tag"]) == ("PA_POLICY_INACTIVE", "task.ended") and "has ended" in error["message"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--base-url=SHOP=shpo/v1"],
+        ["--base-url=SHOP=shop.example/v1"],
+        ["--base-url=SHOP=shop", "--payee=scripted"],
+        ["--base-url=SHOP=shop", "--price=scripted:GET /a=0.01"],
+        ["--base-url=SHOP=shop", "--base-url=SHOP=scripted"],
+    ],
+)
+def test_a_mistyped_base_url_runs_nothing_and_leaves_the_task_id_unused(run, tmp_path, flags):
+    same = "--budget=1", f"--task-id={tmp_path}"
+    code, out, err = run(*same, *flags, "--", "echo", "ran")
+    assert (code, out) == (1, "") and "--base-url" in err
+    assert run(*same, "--base-url=SHOP=shop", "--", "echo", "ran")[:2] == (0, "ran\n")
+
+
+@pytest.mark.parametrize("text", ["1A=shop", "A=https://shop.example", "A=shop/../b", "SIGNERD_CREDENTIAL=shop", "A"])
+def test_a_malformed_base_url_is_a_usage_error(text):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "--budget=1", f"--base-url={text}", "--", "true"])
+
+
 def test_the_command_gets_nothing_that_spends_as_its_parent(world, run, monkeypatch):
     parent = world.credential("researcher")
     outer = "http://127.0.0.1:1/" + "s" * 32

@@ -10,7 +10,7 @@ from inspect import iscoroutinefunction
 
 import httpx
 
-from signerd_client.cli import freeze, inspect, mcp, output, pay, proxy, run, status
+from signerd_client.cli import child, freeze, inspect, mcp, output, pay, proxy, run, status
 from signerd_client.credential import VARIABLE
 from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
 from signerd_client.outcome import Outcome
@@ -23,11 +23,16 @@ _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 usage, 3 denied, 4 held for appro
 
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = _parser().parse_args(arguments)
-    # gRPC logs each failed handshake by itself, and the error that follows says the same.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # gRPC logs each failed handshake by itself, and the error that follows says the same. This stays out of
+    # os.environ, which `run` hands to its command.
+    os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "NONE"))
     try:
         if iscoroutinefunction(flags.run):
-            return asyncio.run(_run_for_one_agent(flags))
+            ended = asyncio.run(_run_for_one_agent(flags))
+            # A program that calls this with arguments of its own is not ours to kill.
+            if ended < 0 and arguments is None:
+                child.die_by(-ended)
+            return ended if ended >= 0 else child.SIGNALLED - ended
         with Signer.from_file(flags.credential) as signer:
             code: int = flags.run(signer.for_agent(flags.agent) if flags.agent else signer, flags)
             return code

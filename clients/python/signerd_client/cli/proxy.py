@@ -8,6 +8,7 @@ import ipaddress
 import os
 import re
 import signal
+import sys
 from contextlib import suppress
 
 from signerd_client.cli import curl, output, pay
@@ -15,6 +16,7 @@ from signerd_client.errors import InvalidRequest
 from signerd_client.options import Options
 from signerd_client.proxy.headers import amount
 from signerd_client.signer import AsyncSigner
+from signerd_client.text import visible
 
 SECRET = "SIGNERD_PROXY_SECRET"
 
@@ -64,5 +66,7 @@ def warn_if_exposed(host: str) -> None:
 
 def tell(line: str) -> None:
     """A log that nobody reads any more must not cost an answer that has been paid for."""
-    with suppress(OSError):
-        output.warn(line)
+    if sys.stderr:
+        # Past the buffer: Python exits with 120 if it is left with a line that it cannot write.
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{visible(line)}\n".encode(sys.stderr.encoding, "backslashreplace"))

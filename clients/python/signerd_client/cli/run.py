@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import asyncio
 import os
 import re
-import shutil
-import signal
 import tempfile
 import urllib.parse
 import urllib.request
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from signerd_client import credential
-from signerd_client.cli import output, pay, proxy
+from signerd_client.cli import child, output, pay, proxy
 from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.options import Options
+from signerd_client.proxy.addresses import not_among
 from signerd_client.signer import AsyncSigner, AsyncTask
 
 VARIABLE = "SIGNERD_PROXY"
-CANNOT_RUN, NOT_FOUND, SIGNALLED = 126, 127, 128
-_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,18 +54,21 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
+    """The command's exit code, or minus the signal that ended it."""
     from signerd_client.proxy.server import listen, serving
 
     command = flags.program[1:] if flags.program[:1] == ["--"] else flags.program
     if not command:
         raise InvalidRequest("Give the command after --, as in: signerd-client run --budget 0.25 -- python worker.py")
     # Before the task is opened, since a --task-id can be used only once.
-    if not shutil.which(command[0]):
-        exists = os.sep in command[0] and Path(command[0]).exists()
-        output.warn(f"Error: {command[0]}: {'not executable' if exists else 'no such command'}.")
-        return CANNOT_RUN if exists else NOT_FOUND
-    child = _Child()
+    try:
+        child.require_runnable(command[0])
+    except OSError as error:
+        return _cannot_run(command[0], error)
+    process = child.Child()
+    await _check_base_urls(signer, flags)
     async with AsyncExitStack() as stack:
+        stack.enter_context(process)
         listener = stack.enter_context(listen(flags.listen))
         task = await _open(signer, flags)
         last_line: list[str] = []
@@ -83,51 +82,33 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
             if not flags.proxy_only:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="signerd-task-"))
                 environment[credential.VARIABLE] = str(task.save(Path(folder, "task.credential")))
-            return await child.run(command, environment)
+            try:
+                return await process.run(command, environment)
+            except OSError as error:
+                return _cannot_run(command[0], error)
         finally:
             # First of all, since whatever the command left running can spend until then.
             last_line.append(await _close(task))
 
 
-class _Child:
-    """From when it is made, signals go to the command and no longer end this process, which has a task to close."""
-
-    def __init__(self) -> None:
-        self._process: asyncio.subprocess.Process | None = None
-        self._early: list[int] = []
-        for number in (getattr(signal, name) for name in _PASSED_ON):
-            # What nohup ignores stays ignored, here and in the command.
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, self._pass_on, number)
-
-    async def run(self, command: list[str], environment: dict[str, str]) -> int:
-        if self._early:
-            return SIGNALLED + self._early[0]
-        try:
-            self._process = await asyncio.create_subprocess_exec(*command, env=environment)
-        except OSError as error:
-            proxy.tell(f"Error: {command[0]}: {error.strerror}.")
-            return CANNOT_RUN
-        for number in self._early:
-            self._pass_on(number)
-        code = await self._process.wait()
-        return SIGNALLED - code if code < 0 else code
-
-    def _pass_on(self, number: int) -> None:
-        if self._process is None:
-            self._early.append(number)
-        # A terminal has sent its keys' signals to the command too, and many take a second Ctrl-C as an order to die.
-        elif number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
-            with suppress(ProcessLookupError):
-                self._process.send_signal(number)
+def _cannot_run(name: str, error: OSError) -> int:
+    proxy.tell(f"Error: {name}: {error.strerror}.")
+    return child.code_for(error)
 
 
-def _in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+async def _check_base_urls(signer: AsyncSigner, flags: argparse.Namespace) -> None:
+    if not flags.base_url:
+        return
+    status = await signer.status()
+    names = {pin.name for pin in (*status.pins, *status.held_pins)}
+    if flags.unlisted == "deny" and (listed := flags.payee or [payee for payee, _, _ in flags.price]):
+        names &= set(listed)
+    for variable, path in flags.base_url:
+        if dict(flags.base_url)[variable] != path:
+            raise InvalidRequest(f"--base-url gives {variable} two values.")
+        # An agent that is not active may have no pins, and opening the task says why.
+        if status.active and (payee := path.partition("/")[0]) not in names:
+            raise InvalidRequest(f"--base-url {variable} needs a payee of this task, and {not_among(payee, names)}")
 
 
 async def _open(signer: AsyncSigner, flags: argparse.Namespace) -> AsyncTask:
@@ -169,7 +150,7 @@ def _environment(signer: AsyncSigner, flags: argparse.Namespace, base: str) -> d
     file = os.path.realpath(credential.locate(flags.credential))
     kept = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in child.given_environment().items()
         if name != credential.VARIABLE
         and os.path.realpath(value) != file
         and not any(secret and secret in value for secret in own)
@@ -195,7 +176,11 @@ def _price(text: str) -> tuple[str, str, str]:
 
 
 def _base_url(text: str) -> tuple[str, str]:
-    parts = re.fullmatch(r"(\w+)=/?([^/:\s]+(/\S*)?)", text.strip())
+    parts = re.fullmatch(r"((?!\d)\w+)=/?([^/:\s]+(/\S*)?)", text.strip())
     if not parts:
         raise argparse.ArgumentTypeError("write it as VARIABLE=PAYEE or VARIABLE=PAYEE/PATH, with the payee's name")
+    if parts[1] in (VARIABLE, credential.VARIABLE):
+        raise argparse.ArgumentTypeError(f"{parts[1]} is set by run itself, so choose another variable")
+    if ".." in parts[2].split("/"):
+        raise argparse.ArgumentTypeError("write the path without .., which would lead away from the payee")
     return parts[1], parts[2]

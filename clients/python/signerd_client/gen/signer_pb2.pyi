@@ -446,7 +446,7 @@ class Pin(_message.Message):
     def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ..., sign_in: bool = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive")
+    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive", "held_pins")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -467,6 +467,7 @@ class GetStatusResponse(_message.Message):
     TEAM_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     INACTIVE_FIELD_NUMBER: _ClassVar[int]
+    HELD_PINS_FIELD_NUMBER: _ClassVar[int]
     agent: str
     address: str
     active: bool
@@ -487,7 +488,8 @@ class GetStatusResponse(_message.Message):
     team: str
     task: Task
     inactive: Denied
-    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ...) -> None: ...
+    held_pins: _containers.RepeatedCompositeFieldContainer[Pin]
+    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., held_pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ...) -> None: ...
 
 class ListPaymentsRequest(_message.Message):
     __slots__ = ("agent", "page_size", "page_token")

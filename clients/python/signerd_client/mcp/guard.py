@@ -65,7 +65,7 @@ class Guard(httpx.AsyncBaseTransport):
 
 def is_pinned(status: pb.GetStatusResponse, url: httpx.URL) -> bool:
     wanted = _origin(url)
-    return any(_origin(httpx.URL(pin.origin)) == wanted for pin in status.pins)
+    return any(_origin(httpx.URL(pin.origin)) == wanted for pin in (*status.pins, *status.held_pins))
 
 
 def require_pin(status: pb.GetStatusResponse, url: httpx.URL) -> None:
@@ -78,8 +78,7 @@ def _require_active(status: pb.GetStatusResponse) -> None:
     if status.frozen:
         raise Denied(f"Agent {status.agent} is frozen.", code="PA_FROZEN", tag="fetch.frozen")
     if not status.active:
-        why = status.inactive.message or f"Agent {status.agent} is not active."
-        raise Denied(why, code="PA_POLICY_INACTIVE", tag="fetch.inactive")
+        raise Denied(status.inactive.message, code="PA_POLICY_INACTIVE", tag="fetch.inactive")
 
 
 async def resolve(host: str) -> list[str]:

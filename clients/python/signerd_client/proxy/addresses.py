@@ -13,6 +13,7 @@ import httpx
 from signerd_client.errors import SignerError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_NAMES_SHOWN = 20
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 
 
@@ -70,6 +71,12 @@ def admit(headers: httpx.Headers, path: bytes, query: bytes, secret: str, hosts:
     payee, _, rest = after.decode(errors="replace").partition("/")
     asked = f"/{rest}?{query.decode(errors='replace')}" if query else f"/{rest}"
     return Address(f"http://{host[0]}/{secret}/{payee}", unquote(payee), asked)
+
+
+def not_among(payee: str, names: Collection[str]) -> str:
+    """The end of a sentence about a name that is no payee's."""
+    shown = ", ".join(sorted(names)[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+    return f"{payee[:80]!r} is not one of these: {shown or 'none'}."
 
 
 def secret_inside(part: str) -> Rejected:

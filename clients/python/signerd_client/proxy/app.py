@@ -18,7 +18,7 @@ from signerd_client.httpx_exchange import HttpxExchange
 from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.proxy import failures, headers
-from signerd_client.proxy.addresses import Address, Rejected, admit, secret_inside
+from signerd_client.proxy.addresses import Address, Rejected, admit, not_among, secret_inside
 from signerd_client.proxy.sequels import Sequels
 from signerd_client.proxy.upload import Upload, UploadExchange
 from signerd_client.purchase import Purchase
@@ -31,7 +31,6 @@ Send = Callable[[Message], Awaitable[None]]
 MAX_BODY = 2 * 1024**3
 #: How long the pins are taken from memory. Every payment is judged by the policy of its own moment.
 PINS_SECONDS = 1.0
-_NAMES_SHOWN = 20
 
 
 class Proxy:
@@ -71,7 +70,7 @@ class Proxy:
         async with self._refreshing:
             if time.monotonic() >= self._fresh_until:
                 status = await self._calls.status()
-                self._origins = {pin.name: pin.origin for pin in status.pins}
+                self._origins = {pin.name: pin.origin for pin in (*status.pins, *status.held_pins)}
                 self._inactive = None if status.active else status.inactive
                 self._fresh_until = time.monotonic() + PINS_SECONDS
         return self._origins
@@ -81,8 +80,7 @@ class Proxy:
         if self._inactive is not None:
             raise denial(self._inactive)
         if payee not in origins:
-            names = ", ".join(sorted(origins)[:_NAMES_SHOWN]) + ", ..." * (len(origins) > _NAMES_SHOWN)
-            why = f"After the base URL comes a payee's name, and {payee[:80]!r} is not one of these: {names or 'none'}."
+            why = f"After the base URL comes a payee's name, and {not_among(payee, origins)}"
             raise Denied(why, code="PA_PAYEE_NOT_ALLOWED", tag="fetch.unpinned")
         return origins[payee]
 

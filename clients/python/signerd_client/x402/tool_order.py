@@ -19,7 +19,9 @@ async def tool_order(calls: Calls, challenge: Reply, url: str) -> Order:
 
 async def _pinned_origin(calls: Calls, challenge: Reply) -> str:
     asked = {str(offer.get("payTo")).lower() for offer in challenge.offers}
-    origins = [pin.origin for pin in (await calls.status()).pins if asked & {each.lower() for each in pin.pay_to}]
+    status = await calls.status()
+    pins = (*status.pins, *status.held_pins)
+    origins = [pin.origin for pin in pins if asked & {each.lower() for each in pin.pay_to}]
     advice = "Name the server with SignerdClient(signer, mcp_url=URL)."
     if not origins:
         why = f"No seller that this agent may pay is pinned to the address that this MCP server names. {advice}"

@@ -627,7 +627,11 @@ export interface GetStatusResponse {
     | Task
     | undefined;
   /** If `active` is false, why: the denial that a payment would get. */
-  inactive: Denied | undefined;
+  inactive:
+    | Denied
+    | undefined;
+  /** For a task with `unlisted` "ask": the agent's other sellers, where each payment goes to a person. */
+  heldPins: Pin[];
 }
 
 /** Asks for one page. */
@@ -4086,6 +4090,7 @@ function createBaseGetStatusResponse(): GetStatusResponse {
     team: "",
     task: undefined,
     inactive: undefined,
+    heldPins: [],
   };
 }
 
@@ -4150,6 +4155,9 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     }
     if (message.inactive !== undefined) {
       Denied.encode(message.inactive, writer.uint32(162).fork()).join();
+    }
+    for (const v of message.heldPins) {
+      Pin.encode(v!, writer.uint32(170).fork()).join();
     }
     return writer;
   },
@@ -4327,6 +4335,14 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
             message.inactive = Denied.decode(reader, reader.uint32());
             continue;
           }
+          case 21: {
+            if (tag !== 170) {
+              break;
+            }
+
+            message.heldPins.push(Pin.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4366,6 +4382,7 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     message.inactive = (object.inactive !== undefined && object.inactive !== null)
       ? Denied.fromPartial(object.inactive)
       : undefined;
+    message.heldPins = object.heldPins?.map((e) => Pin.fromPartial(e)) || [];
     return message;
   },
 };
