@@ -25,6 +25,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Device {{ $labels.device }} does not answer. Run: signerd status"
+      - alert: SignerdJobStopped
+        expr: signerd_job_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The job \"{{ $labels.part }}\" has stopped, and the daemon may be signing without it. Run: signerd doctor"
       - alert: SignerdJournalShrank
         expr: signerd_journal_entries < max_over_time(signerd_journal_entries[1h])
         labels: {severity: critical}

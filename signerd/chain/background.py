@@ -1,70 +1,64 @@
-"""Reconciliation beside `serve`, in a process of its own so that it takes no time from signing."""
+"""Reconciliation beside `serve`: a theft alarm and books for each network that signerd.toml gives a node."""
 
 import asyncio
-import subprocess
-import sys
 from collections.abc import Collection
+from contextlib import closing, suppress
 
-import structlog
-
+from policy.assets import network_name
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.jobs.process import CHECK_EVERY, JobProcess
+from signerd.jobs.supervisor import PATIENCE, Supervisor
 from signerd.settings.chain import ChainSettings, by_chain_id
 from signerd.store import holdings
 
-log = structlog.get_logger()
-
-_CHECK_EVERY = 2  # seconds
+_BOOKS_PATIENCE = 600  # seconds. One step of a catch-up can be many slow requests
 
 
-async def reconcile_forever(home: Home) -> None:
+def alarm_job(chain_id: int) -> str:
+    return f"theft alarm on {network_name(chain_id)}"
+
+
+def books_job(chain_id: int) -> str:
+    return f"books on {network_name(chain_id)}"
+
+
+async def reconcile_forever(home: Home, supervisor: Supervisor) -> None:
     """Runs until it is cancelled. It follows signerd.toml, and starts no process while that names no node."""
-    process: subprocess.Popen[bytes] | None = None
+    process = JobProcess(supervisor, "signerd.chain.worker", str(home.path))
+    sections = home.settings().chains
     running: dict[int, ChainSettings] | None = None
-    trouble = None
+
+    async def follow() -> None:
+        nonlocal sections, running
+        with suppress(SignerdError):  # the job that follows the settings tells of it
+            sections = home.settings().chains
+        if (wanted := by_chain_id(sections)) != running:
+            process.stop()
+            process.expect(_jobs(wanted))
+            await asyncio.to_thread(forget_other_nodes, home, wanted)
+            running = wanted
+        process.keep_running()
+
     try:
-        while True:
-            try:
-                wanted = by_chain_id(home.settings().chains)
-                if process and process.poll() is not None:
-                    log.warning("The reconciler stopped, and is being restarted.", code=process.returncode)
-                    running = None
-                if wanted != running:
-                    _stop(process)
-                    process = _start(home) if wanted else None
-                    await asyncio.to_thread(forget_other_nodes, home, wanted)
-                    running = wanted
-                trouble = None
-            except (SignerdError, OSError) as error:
-                if str(error) != trouble:
-                    log.warning(trouble := str(error), part="chains")
-            await asyncio.sleep(_CHECK_EVERY)
+        await supervisor.repeat("reconciliation", follow, CHECK_EVERY)
     finally:
-        _stop(process)
+        process.stop()
 
 
 def forget_other_nodes(home: Home, configured: Collection[int]) -> None:
     """Ends the warnings about a node that was taken out of signerd.toml. What it showed stays."""
-    store = home.open_store()
-    try:
+    with closing(home.open_store()) as store:
         with store.read() as tx:
             gone = [state.chain_id for state in holdings.node_states(tx) if state.chain_id not in configured]
         if gone:
             with store.write(uses_policy=False) as tx:
                 holdings.forget_nodes(tx, gone)
-    finally:
-        store.close()
 
 
-def _start(home: Home) -> subprocess.Popen[bytes]:
-    # -P: not from this folder. Its own session keeps it out of reach of the terminal's Ctrl-C.
-    command = [sys.executable, "-P", "-m", "signerd.chain.worker", str(home.path)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-
-
-def _stop(process: subprocess.Popen[bytes] | None) -> None:
-    """It holds nothing that is not in the store, and a transaction that is cut short rolls back."""
-    if process and process.stdin:
-        process.kill()
-        process.stdin.close()
-        process.wait()
+def _jobs(nodes: dict[int, ChainSettings]) -> dict[str, float]:
+    jobs = {}
+    for chain_id, settings in nodes.items():
+        jobs[alarm_job(chain_id)] = PATIENCE + 3 * settings.poll
+        jobs[books_job(chain_id)] = _BOOKS_PATIENCE + 3 * settings.poll
+    return jobs

@@ -33,6 +33,7 @@ class Reconciler:
         self._alarm = TheftAlarm(store, self._nodes[0], settings, self._alarmed)
         self.books = Bookkeeper(store, self._nodes[1], settings)
         self.on_alarm: Callable[[str], None] = lambda message: None  # told at once: a catch-up can take hours
+        self.on_look: Callable[[list[NodeError]], None] = lambda errors: None
 
     def close(self) -> None:
         for node in self._nodes:
@@ -42,17 +43,17 @@ class Reconciler:
         """With an operator's name, takes the node's word for blocks and balances that the books disagree with."""
         report, self._alarms = RoundReport(), []
         errors = []
-        self._alarm.look()
+        self._look()
         with self._still_looking():
             try:
                 self.books.catch_up(report, accepted_by)
             except NodeError as error:
                 errors.append(error)
         if report.accepted:
-            self._alarm.look()
+            self._look()
         # With no round to follow, nothing is left for later.
         while not self._patience and not self._alarm.errors and (unread := self._alarm.unread):
-            self._alarm.look()
+            self._look()
             if self._alarm.unread and self._alarm.unread[1] >= unread[1]:
                 break
         for message in report.alarms:
@@ -62,6 +63,10 @@ class Reconciler:
         report.problems = list(dict.fromkeys([*report.problems, *map(str, errors)]))
         report.lasting = self._save(report.problems, errors)
         return report
+
+    def _look(self) -> None:
+        self._alarm.look()
+        self.on_look(self._alarm.errors)
 
     def _alarmed(self, message: str) -> None:
         self._alarms.append(message)
@@ -74,7 +79,7 @@ class Reconciler:
         def look() -> None:
             while not done.wait(self._poll):
                 with suppress(SignerdError):  # of the store or the policy, which the books meet as well
-                    self._alarm.look()
+                    self._look()
                     self._save([*map(str, self._alarm.errors)], self._alarm.errors, whole_round=False)
 
         thread = threading.Thread(target=look, daemon=True)

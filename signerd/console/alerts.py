@@ -39,6 +39,7 @@ def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
         for name, (ok, detail) in daemon.devices.items():
             if not ok:
                 yield Alert("bad", f"Device {name} is down on {daemon.name}: {detail}")
+        yield from (Alert("bad", text) for text in daemon.job_troubles())
     if lost := outside.unexplained(tx, tx.now - _RECENT):
         sums = _sums(tx, len(lost), sum(each.cost for each in lost))
         text = f"In the last 7 days, {sums} left a wallet without signerd's authorization."

@@ -45,8 +45,12 @@ def examine(home: Home) -> Iterator[Diagnosis]:
         found = [Diagnosis("store", "problem", f"{why} Clock, policy, credentials and keys were not checked.")]
     yield from found
     yield from check_devices(home, accounts)
-    yield from check_chains(home)
-    yield from check_notifications(home)
+    for name, check in (("chain", check_chains), ("notify", check_notifications)):
+        try:
+            yield from check(home)
+        except OSError as error:
+            advice = "Check the files that SSL_CERT_FILE and SSL_CERT_DIR name, if they are set."
+            yield Diagnosis(name, "problem", f"It could not be checked: {error.strerror}. {advice}")
 
 
 def _authority(home: Home) -> Diagnosis:

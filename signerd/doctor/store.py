@@ -66,7 +66,8 @@ def check_daemons(tx: Transaction) -> Iterator[Diagnosis]:
         down = {name: detail for name, (ok, detail) in daemon.devices.items() if not ok}
         for name, detail in down.items():
             yield Diagnosis("daemon", "problem", f"{daemon.name} cannot use device {name}: {detail}")
+        yield from (Diagnosis("daemon", "problem", text) for text in daemon.job_troubles())
         if why := waits.get(daemon.id):
             yield Diagnosis("daemon", "problem", f"{daemon.name} signs nothing. {why}")
-        elif not down:
+        elif not (down or daemon.stopped_jobs):
             yield Diagnosis("daemon", "ok", f"{daemon.name} is running")

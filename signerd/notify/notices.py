@@ -36,6 +36,7 @@ TOPICS = {
     "address": Topic("a seller's address changed", f"/journal?code={Code.PAYEE_NOT_ALLOWED}"),
     "device": Topic("device down", "/"),
     "chain": Topic("theft alarm may be off", "/"),
+    "job": Topic("background job", "/"),
     "clock": Topic("clock fault", "/"),
     "price": Topic("a seller's price rose", "/journal?kind=price.rose"),
     "approval": Topic("approval waiting", "/approvals"),
@@ -47,6 +48,7 @@ _DAEMON_KINDS = "daemon.started", "daemon.stopped", "daemon.lost"
 _KINDS = (
     *("spending.outside", "spending.suspected", "freeze", "unfreeze", "device.down", "chain.down", "clock.fault"),
     *("price.rose", "approval.requested", "approval.endorsed", "approval.withdrawn", *_DAEMON_KINDS),
+    *("job.down", "job.up"),
 )
 
 # What chat programs read as markup, a mention, an emoji or a link.
@@ -137,6 +139,12 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
             network = inert(network_name(int(entry["network"].removeprefix("eip155:"))))
             text = f"Reconciling {network} has failed. Until it works again, a theft there may raise no alarm."
             return Notice("chain", text)
+        case "job.down":
+            # Its message can quote a node, too.
+            text = f"A job has stopped in the daemon at {said('daemon')}: {said('job')}. To see why: signerd doctor"
+            return Notice("job", text)
+        case "job.up":
+            return Notice("job", f"A job no longer fails in the daemon at {said('daemon')}: {said('job')}.")
         case "clock.fault":
             text = "The signer's clock cannot be trusted. Nothing is signed until an operator accepts the time."
             return Notice("clock", text)

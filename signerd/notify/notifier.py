@@ -10,6 +10,7 @@ import structlog
 
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.jobs.supervisor import FAILURES, Pulse, cause
 from signerd.notify import chat, destinations
 from signerd.notify.chat import Chat
 from signerd.notify.destinations import Destination
@@ -24,6 +25,12 @@ log = structlog.get_logger()
 # In seconds.
 SILENT_FOR = 15
 LAST_WORDS = 4
+
+WATCH_JOB = "watch on daemons"
+
+
+def channel_job(to: Destination) -> str:
+    return f"notifications to {to.name}"
 
 
 def register(store: Store, listed: list[Destination]) -> None:
@@ -67,13 +74,14 @@ class _Follower(NamedTuple):
 class Notifier:
     """A thread for each channel, so that a dead or mistyped one holds up no other."""
 
-    def __init__(self, home: Home, store: Store) -> None:
+    def __init__(self, home: Home, store: Store, tell: Callable[[Pulse], None] = lambda _: None) -> None:
         self._home = home
+        self._tell = tell
         self._store = store
         self._settings: Settings = home.settings()
         self._followers: dict[Destination, _Follower] = {}
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._supervise, daemon=True)
+        self._thread = threading.Thread(target=self._keep_up, daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -89,7 +97,7 @@ class Notifier:
         for follower in followers:
             follower.thread.join(max(deadline - time.monotonic(), 0))
 
-    def _supervise(self) -> None:
+    def _keep_up(self) -> None:
         watch, trouble = DaemonWatch(self._store), ""
         while True:
             try:
@@ -100,6 +108,7 @@ class Notifier:
                 trouble = ""
             except Exception as error:
                 trouble = _log_once(trouble, error, "all channels")
+            self._tell(Pulse(WATCH_JOB, trouble or None))
             if self._stopped.wait(2):
                 return
 
@@ -121,31 +130,36 @@ class Notifier:
         return Webhook(self._store, to.id, to.target.kinds, Endpoint(to.target).post)
 
     def _run(self, to: Destination, stopped: threading.Event) -> None:
-        try:
-            channel = self._open(to)
-        except Exception as error:
-            _log_once("", error, to.name)
-            return
-        wait, trouble = 0.0, ""
+        channel, wait, trouble = None, 0.0, ""
         while not stopped.wait(wait):
             try:
+                channel = channel or self._open(to)
                 used = time.thread_time()
                 sent = channel.step()
                 if sent is False:
                     log.warning("notification failed", to=to.name)
                 # With thousands of budgets to look at, it still takes only a tenth of a core.
                 wait = 0.1 if sent else min(max(1, 10 * (time.thread_time() - used)), 30)
+                self._tell(self._pulse(to))
                 trouble = ""
             except Exception as error:
                 wait, trouble = 5, _log_once(trouble, error, to.name)
-        with suppress(SignerdError):
+                self._tell(Pulse(channel_job(to), trouble))
+        with suppress(Exception):  # what is left waits for the next process
+            channel = channel or self._open(to)
             while self._stopped.is_set() and channel.step(hurry=True):
                 pass
 
+    def _pulse(self, to: Destination) -> Pulse:
+        """From the store, since the channel may rest after a failure, and any process may be the next to try it."""
+        with self._store.read() as tx:
+            failures = position.failures if (position := channels.get(tx, to.id)) else 0
+        if failures >= FAILURES:
+            return Pulse(channel_job(to), "Sending fails. To try it: signerd notify test")
+        return Pulse(channel_job(to), busy=bool(failures))
+
 
 def _log_once(before: str, error: Exception, name: str) -> str:
-    # Any other error's text could quote a URL.
-    said = str(error) if isinstance(error, SignerdError) else type(error).__name__
-    if said != before:
+    if (said := cause(error)) != before:
         log.error("notifications stalled", to=name, error=said)
     return said

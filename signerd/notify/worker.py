@@ -10,6 +10,7 @@ import structlog
 
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.jobs.process import send
 from signerd.notify.notifier import Notifier
 from signerd.store import lost_daemons
 from signerd.text.logs import configure_logs
@@ -17,7 +18,7 @@ from signerd.text.logs import configure_logs
 
 def run(home: Home, daemon_id: str) -> None:
     store = home.open_store(lenient=True)
-    notifier = Notifier(home, store)
+    notifier = Notifier(home, store, send)
     notifier.start()
     # The pipe closes when the daemon ends, even by SIGKILL. Only one that ends in good order writes to it first.
     if not sys.stdin.buffer.read():

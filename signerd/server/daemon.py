@@ -3,7 +3,7 @@
 import asyncio
 import resource
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TypeVar
@@ -22,6 +22,7 @@ from signerd.home.replica import Replica
 from signerd.home.running import announced
 from signerd.identity.authority import own_authority
 from signerd.identity.certificates import Authority
+from signerd.jobs.supervisor import PATIENCE, Supervisor, cause
 from signerd.notify.background import notifying
 from signerd.payees import price_watch
 from signerd.port.calls import Port
@@ -49,10 +50,9 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 DRAIN_SECONDS = 5
-RESTART_SECONDS = 10
 _SLOW_BEAT = 5
 # Seconds that the database may be silent over one statement, while callers wait.
-_PATIENCE = 10
+_STORE_PATIENCE = 10
 
 
 class SignerDaemon:
@@ -64,14 +64,15 @@ class SignerDaemon:
         schema.check_sound(self._store.database)
         with self._store.read() as tx:
             self._authority = own_authority(home, tx)
-        self._store.database.patience = _PATIENCE
+        self._store.database.patience = _STORE_PATIENCE
         self._gate = Gate(self._store, Devices(home.device_specs))
         self._gate.reviewer = reviewer_for(home, self._gate)
         self._endpoints = self._settings.endpoints
         self._health = Health()
-        self._trouble: dict[str, str | None] = {}
+        self._supervisor = Supervisor()
+        self._supervisor.watch({"upkeep": PATIENCE})
         self._refusals = Refusals()
-        self._metrics = Metrics(self._gate, self._refusals, self._trouble, self._authority.expires)
+        self._metrics = Metrics(self._gate, self._refusals, self._supervisor, self._authority.expires)
         self._throttle = Throttle(self._settings.throttle)
         self._port = Port(self._throttle, self._refusals, partial(words_for_agent, self._store.database), payer.set)
         self._work = work = Work(self._gate, self._throttle)
@@ -90,13 +91,11 @@ class SignerDaemon:
         lifetime = AsyncExitStack()
         try:
             self._announce(lifetime)
-            await lifetime.enter_async_context(notifying(self._home, self._gate.id))
+            await lifetime.enter_async_context(notifying(self._home, self._gate.id, self._supervisor))
             await self._gate.devices.refresh()
             tasks.append(serving := asyncio.create_task(self._serve(server)))
             serving.add_done_callback(lambda _: stop.set())
-            tasks.append(asyncio.create_task(self._reconcile()))
-            tasks.append(asyncio.create_task(self._repeat("prices", self._watch_prices)))
-            tasks.append(asyncio.create_task(self._repeat("tasks", self._work.follow_tasks)))
+            tasks += map(asyncio.create_task, self._jobs())
             await stop.wait()
             if serving.done():
                 serving.result()
@@ -109,6 +108,14 @@ class SignerDaemon:
             await lifetime.aclose()
             monitoring.close()
             log.info("stopped")
+
+    def _jobs(self) -> Iterator[Coroutine[None, None, None]]:
+        """Besides these, upkeep is part of the heartbeat, and notifications outlast them all."""
+        yield self._supervisor.run()
+        yield reconcile_forever(self._home, self._supervisor)
+        yield self._supervisor.repeat("settings", self._follow_settings, HEARTBEAT / 1000)
+        yield self._supervisor.repeat("prices", self._watch_prices, HEARTBEAT / 1000)
+        yield self._supervisor.repeat("tasks", self._work.follow_tasks, HEARTBEAT / 1000)
 
     def _announce(self, until: AsyncExitStack) -> None:
         """Tells `signerd freeze` which store this daemon signs from, whatever signerd.toml says by then."""
@@ -138,87 +145,63 @@ class SignerDaemon:
         systemd.notify("READY=1")
         while True:
             await asyncio.sleep(HEARTBEAT / 1000)
-            await self._follow_settings()
             await self._beat()
-
-    async def _reconcile(self) -> None:
-        """Signing does not need it, so a failure is reported and it is started again."""
-        while True:
-            attempt = asyncio.create_task(reconcile_forever(self._home))
-            try:
-                await asyncio.wait([attempt], timeout=RESTART_SECONDS)
-                if not attempt.done():
-                    self._report("reconciliation", None)
-                await attempt
-                return
-            except Exception as error:
-                self._report_failure("reconciliation", error)
-            finally:
-                attempt.cancel()
-            await asyncio.sleep(RESTART_SECONDS)
-
-    async def _repeat(self, part: str, job: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT / 1000)
-            try:
-                await job()
-                self._report(part, None)
-            except Exception as error:
-                self._report_failure(part, error)
 
     async def _watch_prices(self) -> None:
         if seen := await asyncio.to_thread(self._read, price_watch.look):
             self._metrics.count_rises(await self._gate.writer.run(partial(price_watch.keep, seen=seen)))
 
     async def _follow_settings(self) -> None:
-        try:
-            await self._gate.devices.refresh()
-            self._endpoints = self._home.settings().endpoints
-            self._report("settings", None)
-        except Exception as error:
-            self._report_failure("settings", error)
+        await self._gate.devices.refresh()
+        self._endpoints = self._home.settings().endpoints
 
     async def _beat(self) -> None:
         devices = self._gate.devices.states()
-        for part in [part for part in self._trouble if part.startswith("device ")]:
+        for part in [part for part in self._supervisor.troubles if part.startswith("device ")]:
             if part.removeprefix("device ") not in devices:
-                del self._trouble[part]
+                self._supervisor.forget(part)
         for name, (ok, detail) in devices.items():
-            self._report(f"device {name}", None if ok else detail)
+            self._supervisor.report(f"device {name}", None if ok else detail)
         self._health.set("devices", bool(devices) and not any(ok for ok, _ in devices.values()))
 
         # Not cancelled with its caller: counts that it commits must be taken off those that wait.
         self._writing = asyncio.create_task(self._write_beat(devices))
         if not (await asyncio.wait([self._writing], timeout=_SLOW_BEAT))[0]:
-            self._report("signing", f"The store {self._store.database.name} has not answered for {_SLOW_BEAT}s.")
+            self._supervisor.report(
+                "signing", f"The store {self._store.database.name} has not answered for {_SLOW_BEAT}s."
+            )
             self._health.set("signing", True)
             await asyncio.wait([self._writing])
-        self._health.set("signing", bool(self._trouble["signing"]))
+        self._health.set("signing", bool(self._supervisor.troubles["signing"]))
 
     async def _write_beat(self, devices: dict[str, tuple[bool, str]]) -> None:
         refusals = self._refusals.due()
 
         def announce(tx: Transaction) -> None:
             self._replica.beat(tx, self._gate.id)
-            upkeep.beat(tx, Daemon(self._replica.name, self._gate.id, tx.wall, devices))
+            upkeep.beat(tx, Daemon(self._replica.name, self._gate.id, tx.wall, devices, self._supervisor.stopped()))
             journal_refusals(tx, refusals)
 
-        def tidy(tx: Transaction) -> None:
+        def check(tx: Transaction) -> str | None:
             require_clock(tx)
-            upkeep.void_orphans(tx, self._gate.id, self._gate.is_signing)
-
-        def check_policy(tx: Transaction) -> str | None:
             tx.policy  # noqa: B018  (raises if it cannot be used)
             return self._home.drift(tx)
 
         try:
             await self._gate.writer.run(announce)
             self._refusals.journaled(refusals)
-            await self._gate.writer.run(tidy)
-            self._report("policy", await asyncio.to_thread(self._read, check_policy))
-            self._report("signing", None)
+            await self._supervisor.attempt("upkeep", self._tidy)
+            self._supervisor.report("policy", await asyncio.to_thread(self._read, check))
+            self._supervisor.report("signing", None)
         except Exception as error:
-            self._report_failure("signing", error)
+            self._supervisor.report("signing", cause(error), None if isinstance(error, SignerdError) else error)
+
+    async def _tidy(self) -> None:
+        def tidy(tx: Transaction) -> None:
+            if not tx.state.clock_fault:
+                upkeep.void_orphans(tx, self._gate.id, self._gate.is_signing)
+
+        await self._gate.writer.run(tidy)
 
     def _read(self, work: Callable[[Transaction], T]) -> T:
         with self._store.read() as tx:
@@ -228,24 +211,6 @@ class SignerDaemon:
         self._metrics.count(request, answer)
         result = "signed" if isinstance(answer, Signed) else answer.tag if isinstance(answer, Denial) else "pending"
         log.debug("decided", agent=request.purchase.agent, request_id=request.request_id, result=result)
-
-    def _report(self, part: str, trouble: str | None, bug: Exception | None = None) -> None:
-        """Logs each trouble once, and its end."""
-        before, self._trouble[part] = self._trouble.get(part), trouble
-        if trouble == before:
-            return
-        if bug:
-            log.error(trouble, part=part, exc_info=bug)
-        elif trouble:
-            log.warning(trouble, part=part)
-        else:
-            log.info("in order again", part=part)
-
-    def _report_failure(self, part: str, error: Exception) -> None:
-        if isinstance(error, SignerdError):
-            self._report(part, str(error))
-        else:
-            self._report(part, f"It failed with {type(error).__name__}, and will be tried again.", error)
 
     async def _drain(self, server: Listener) -> None:
         systemd.notify("STOPPING=1")

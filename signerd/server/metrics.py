@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Sized
 from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, disable_created_metrics
@@ -18,6 +18,7 @@ from signerd.chain.balances import balances, lag
 from signerd.errors import SignerdError
 from signerd.gate.gate import Gate
 from signerd.gate.request import Answer, Request, Signed
+from signerd.jobs.supervisor import Supervisor
 from signerd.port.refusals import Refusals
 from signerd.store import daemons
 from signerd.store.transaction import Transaction
@@ -35,12 +36,9 @@ _Samples = Iterable[tuple[tuple[object, ...], float]]
 class Metrics(Collector):
     """A payment costs one addition here and one in a histogram. The rest is worked out on the scraper's thread."""
 
-    def __init__(
-        self, gate: Gate, refusals: Refusals, troubles: Mapping[str, str | None], authority_expires: datetime
-    ) -> None:
-        """`troubles` is the daemon's own, and goes on changing."""
+    def __init__(self, gate: Gate, refusals: Refusals, supervisor: Supervisor, authority_expires: datetime) -> None:
         self._gate, self._refusals = gate, refusals
-        self._troubles, self._authority_expires = troubles, authority_expires
+        self._supervisor, self._authority_expires = supervisor, authority_expires
         self._decisions: Counter[tuple[str, str, str]] = Counter()
         self._denials: Counter[tuple[str, str]] = Counter()
         self._warnings: Counter[tuple[str, str]] = Counter()
@@ -82,7 +80,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         # Each is copied in one step, since the event loop goes on changing it.
-        decisions, refused, troubles = dict(self._decisions), dict(self._refusals.ever), dict(self._troubles)
+        decisions, refused, troubles = dict(self._decisions), dict(self._refusals.ever), dict(self._supervisor.troubles)
         yield _counter("decisions", "Answers to Authorize.", "agent result code", decisions.items())
         yield _counter("denials", "Denials, by the rule that gave them.", "agent tag", dict(self._denials).items())
         yield _counter("holds", "Reasons for which a person was asked.", "agent tag", dict(self._holds).items())
@@ -111,6 +109,7 @@ class Metrics(Collector):
                 if part.startswith("device ")
             ],
         )
+        yield from _of_jobs(self._supervisor)
         yield _single(
             "authority_expiry_timestamp_seconds",
             "When the authority, and the server's certificate with it, runs out.",
@@ -133,6 +132,22 @@ class Metrics(Collector):
         except SignerdError:
             found = []
         return [*found, _single("store_up", "1 if the store can be read.", bool(found))]
+
+
+def _of_jobs(supervisor: Supervisor) -> Iterator[Metric]:
+    jobs, started = dict(supervisor.jobs), time.time() - supervisor.steady()
+    yield _gauge(
+        "job_up",
+        "0 while a background job keeps failing, or has not succeeded for too long.",
+        "part",
+        [((name,), not job.why_stopped(supervisor.steady())) for name, job in jobs.items()],
+    )
+    yield _gauge(
+        "job_last_success_timestamp_seconds",
+        "When a background job last succeeded, or 0 if it has not since the daemon started.",
+        "part",
+        [((name,), 0 if job.succeeded_at is None else started + job.succeeded_at) for name, job in jobs.items()],
+    )
 
 
 def _of_registry(tx: Transaction) -> Iterator[Metric]:

@@ -6,21 +6,31 @@ from signerd.admin import tasks
 from signerd.gate import approvals, steps
 from signerd.store import daemons, denials, payments
 from signerd.store.daemons import Daemon
-from signerd.store.entries.daemon import DaemonStarted, DaemonStopped, DeviceDown, DeviceUp
+from signerd.store.entries.daemon import DaemonStarted, DaemonStopped, DeviceDown, DeviceUp, JobDown, JobUp
 from signerd.store.transaction import Transaction
 
 
 def beat(tx: Transaction, daemon: Daemon) -> None:
-    before = next((d.devices for d in daemons.running(tx) if d.id == daemon.id), None)
+    before = next((each for each in daemons.running(tx) if each.id == daemon.id), None)
     if before is None:
         tx.record("signerd", DaemonStarted(daemon=daemon.name))
     daemons.announce(tx, daemon._replace(seen_at=tx.wall))
-    for name, (ok, detail) in daemon.devices.items():
-        if ok != (before or {}).get(name, (True,))[0]:
-            tx.record("signerd", (DeviceUp if ok else DeviceDown)(device=name, daemon=daemon.name, message=detail))
+    _record_changes(tx, before or daemon._replace(devices={}, stopped_jobs={}), daemon)
     approvals.end_overdue(tx)
     tasks.end_overdue(tx)
     denials.journal_counts(tx)
+
+
+def _record_changes(tx: Transaction, before: Daemon, now: Daemon) -> None:
+    for name, (ok, detail) in now.devices.items():
+        if ok != before.devices.get(name, (True,))[0]:
+            tx.record("signerd", (DeviceUp if ok else DeviceDown)(device=name, daemon=now.name, message=detail))
+    for name, why in now.stopped_jobs.items():
+        if name not in before.stopped_jobs:
+            tx.record("signerd", JobDown(job=name, daemon=now.name, message=why))
+    for name in before.stopped_jobs:
+        if name not in now.stopped_jobs:
+            tx.record("signerd", JobUp(job=name, daemon=now.name))
 
 
 def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], bool]) -> None:

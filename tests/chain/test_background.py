@@ -27,7 +27,7 @@ def test_daemon_reconciles_by_itself_and_a_hung_node_stops_no_payment(signer, pr
     signer.node()
     with Official(signer.chain) as seller:
         signer.apply(policy(origin=seller.url, pay_to=seller.pay_to))
-        signer.start()
+        signer.start(env={"NO_PROXY": "fd07:b51a:cc66:f0::/64,[::1]", "ALL_PROXY": "socks5://127.0.0.1:1"})
         assert reconcilers(signer) == []
         asked, released = threading.Event(), threading.Event()
         provider.before = lambda *_: (asked.set(), released.wait(300))

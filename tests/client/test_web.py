@@ -81,6 +81,13 @@ def test_a_proxy_that_cannot_be_used_is_named_without_its_password_and_never_gon
         JsonServer("http://node.test/", 10).post({})
 
 
+def test_a_socks_proxy_that_hangs_up_is_an_ordinary_failure(server, environment, monkeypatch):
+    monkeypatch.setattr(Answering, "handle", lambda self: self.rfile.read(3))
+    environment(ALL_PROXY=f"socks5://{server.address}")
+    with pytest.raises(ConnectionError, match="SOCKS"):
+        JsonServer("http://node.test/", 10).post({})
+
+
 @pytest.mark.parametrize(
     ("listed", "direct", "proxied"),
     [

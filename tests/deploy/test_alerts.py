@@ -61,6 +61,7 @@ CASES = [
     ("signerd_trouble", "1x20", ["SignerdCannotSign", "SignerdNeedsAttention"]),
     ("signerd_clock_fault", "1x20", ["SignerdClockJumped"]),
     ("signerd_device_up", "0x20", ["SignerdDeviceDown"]),
+    ("signerd_job_up", "0x20", ["SignerdJobStopped"]),
     ("signerd_journal_entries", "1x20", ["SignerdJournalShrank"]),
     ("signerd_freezes", "1x20", ["SignerdFrozen"]),
     ("signerd_denials_total payee.changed", "1+1x20", ["SignerdSellerChangedAddress"]),

@@ -81,6 +81,9 @@ def test_a_daemon_alone_notifies_and_tells_of_its_own_stop_and_death(signer):
     eventually(lambda: signer.chat.said("is running again"))
     signer.process.kill()
     eventually(lambda: signer.chat.said("has gone silent") and signer.hook.said('"kind": "daemon.lost"'))
-    kinds = [json.loads(body)["kind"] for _, body in signer.hook.received]
+    # The two channels that do not work are told of too, if a daemon lives long enough.
+    broken = "notifications to channel 1 (slak)", "notifications to channel 2 (json)"
+    events = [json.loads(body) for _, body in signer.hook.received]
+    kinds = [event["kind"] for event in events if event["entry"].get("job") not in broken]
     assert kinds == ["daemon.started", "freeze", "daemon.stopped", "daemon.started", "daemon.lost"]
     assert signer.chat.said("Frozen: everything") == 1 and "hunter2" not in signer.log.read_text()

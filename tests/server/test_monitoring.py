@@ -104,12 +104,13 @@ def test_a_lost_store_is_ill_health_and_no_stale_figure_is_served(signer):
 
 
 def test_a_failing_reconciliation_is_reported_once_and_stops_no_payment(signer):
-    assert metric(signer, "signerd_trouble", part="reconciliation") == 1
+    eventually(lambda: metric(signer, "signerd_trouble", part="reconciliation") == 1)
     with signer.client() as client:
         assert pay(client).signature
     signer.set("reconciliation", 0)
     eventually(lambda: metric(signer, "signerd_trouble", part="reconciliation") == 0)
-    assert [line["level"] for line in logged(signer) if line.get("part") == "reconciliation"] == ["error", "info"]
+    levels = [line["level"] for line in logged(signer) if line.get("part") == "reconciliation"]
+    assert levels == ["error", "warning", "info"]  # the bug, that the job has stopped, and its end
 
 
 def test_a_stalled_event_loop_is_first_unready_and_then_unhealthy(monkeypatch):

@@ -44,14 +44,14 @@ def main():
     Sqlite.begin, Sqlite.commit = begin, commit
 
     if fault("reconciliation"):
-        from signerd.server import daemon
+        from signerd.chain import background
 
-        true_reconcile = daemon.reconcile_forever
+        true_forget = background.forget_other_nodes
 
-        async def reconcile(home):
+        def forget(*arguments):
             if fault("reconciliation"):
                 raise KeyError("a bug in reconciliation")
-            await daemon.asyncio.gather(true_reconcile(home), daemon.asyncio.Event().wait())
+            true_forget(*arguments)
 
-        daemon.reconcile_forever, daemon.RESTART_SECONDS = reconcile, 0.2
+        background.forget_other_nodes = forget
     run()

@@ -9,8 +9,8 @@ from __future__ import annotations
 import ipaddress
 import threading
 import urllib.request
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -90,9 +90,21 @@ class _Choice(Generic[T]):
             return self._made[name]
 
 
+@contextmanager
+def _socks_errors(request: httpx.Request) -> Iterator[None]:
+    """httpx lets the SOCKS library's own errors through, as when a proxy hangs up. Callers expect only httpx's."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__ != "socksio.exceptions":
+            raise
+        raise httpx.ProxyError("the proxy did not answer as a SOCKS 5 proxy does", request=request) from error
+
+
 class _Transports(_Choice[httpx.HTTPTransport], httpx.BaseTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        return self._for(request).handle_request(request)
+        with _socks_errors(request):
+            return self._for(request).handle_request(request)
 
     def close(self) -> None:
         for transport in self._made.values():
@@ -101,7 +113,8 @@ class _Transports(_Choice[httpx.HTTPTransport], httpx.BaseTransport):
 
 class _AsyncTransports(_Choice[httpx.AsyncHTTPTransport], httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        return await self._for(request).handle_async_request(request)
+        with _socks_errors(request):
+            return await self._for(request).handle_async_request(request)
 
     async def aclose(self) -> None:
         for transport in self._made.values():

@@ -74,6 +74,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         warnings.append(f"{tx.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
+        warnings += daemon.job_troubles()
         if why := waits.get(daemon.id):
             warnings.append(f"Daemon {daemon.name} signs nothing. {why}")
     try:
@@ -103,6 +104,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
             {
                 "name": d.name,
                 "devices": {name: {"ok": ok, "detail": said} for name, (ok, said) in d.devices.items()},
+                "stopped_jobs": d.stopped_jobs,
                 "waiting": waits.get(d.id),
             }
             for d in running

@@ -1,4 +1,4 @@
-"""What a daemon records of itself, of its devices, and of calls that it turned away."""
+"""What a daemon records of itself, of its devices and jobs, and of calls that it turned away."""
 
 from signerd.store.entries import Entry
 
@@ -23,6 +23,17 @@ class DeviceUp(_DeviceChange, kind="device.up"):
 
 class DeviceDown(_DeviceChange, kind="device.down"):
     pass
+
+
+class JobDown(Entry, kind="job.down"):
+    job: str
+    daemon: str
+    message: str
+
+
+class JobUp(Entry, kind="job.up"):
+    job: str
+    daemon: str
 
 
 class CallsRefused(Entry, kind="calls.refused"):

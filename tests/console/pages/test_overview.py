@@ -50,14 +50,14 @@ def test_no_trouble_goes_unmentioned(office, monkeypatch):
     desk, browser = office.desk, office.local()
     payment = desk.paid(amount=250_000).payment
     troubles = ("Device hsm is down", "(0.25 USD) settled although", "(7.00 USD) left a wallet", "Clock fault")
-    troubles += ("1,234.00 USDC", "researcher: far too much", "node is behind")
+    troubles += ("1,234.00 USDC", "researcher: far too much", "node is behind", "It hangs")
     page = browser.get("/").text
     assert "0.25</b> of 100.00" in page and payment.wallet in page and not any(trouble in page for trouble in troubles)
 
     def go_wrong(tx):
         payments.note_claim(tx, payment, False, None)
         payments.move(tx, payment, "settled")
-        upkeep.beat(tx, Daemon("host:1", "id", tx.wall, {"hsm": (False, "unplugged")}))
+        upkeep.beat(tx, Daemon("host:1", "id", tx.wall, {"hsm": (False, "unplugged")}, {"books": "It hangs."}))
         tx.state.clock_fault = "The clock jumped."
 
     office.lose(payment, 7 * 10**6)

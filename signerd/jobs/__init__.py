@@ -1,0 +1,1 @@
+"""A daemon's background jobs, and the one supervisor that notices when any of them stops."""
