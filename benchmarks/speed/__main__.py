@@ -10,7 +10,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.speed import baselines
-from benchmarks.speed.signers import CALLERS, OtherCheckout, Subject
+from benchmarks.speed.signers import CALLERS, Subject
+from tests.release.released import SignerFrom, released_code
 from tests.support.postgres import Postgres
 from tests.support.signer import RunningSigner
 from tests.support.watching import peak_megabytes
@@ -34,7 +35,8 @@ def main():
     parser.add_argument("--payments", type=int, default=1_000_000, help="in the large store")
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, help="besides the empty SQLite store")
     parser.add_argument("--quick", action="store_const", dest="only", const=(), help="only the empty SQLite store")
-    parser.add_argument("--beside", type=Path, metavar="CLONE", help="another checkout, with a .venv, to compare with")
+    beside = "compare with the daemon of another checkout, or with none named, of the last release"
+    parser.add_argument("--beside", type=Path, nargs="?", const=released_code(), metavar="CLONE", help=beside)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as cleanup:
         folder = Path(name)
@@ -56,7 +58,7 @@ def start(cleanup, folder, options):
     subjects = {}
     subject("sqlite")
     if options.beside:
-        subjects["beside"] = Subject(cleanup, OtherCheckout(options.beside, folder / "beside"))
+        subjects["beside"] = Subject(cleanup, SignerFrom(options.beside.absolute(), folder / "beside"))
     if "tasks" in options.only:
         subject("task", in_task=True)
         subject("ended", in_task=True, ended_tasks=ENDED_TASKS)

@@ -3,13 +3,12 @@
 import asyncio
 import itertools
 import time
-from pathlib import Path
 from statistics import median
 
 from benchmarks.speed import filling
 from signerd.admin import accounts
 from signerd_client import AsyncSigner, Denied
-from tests.support.signer import PAYEE, RunningSigner, challenge
+from tests.support.signer import PAYEE, challenge
 from tests.support.watching import processor_seconds
 
 CALLERS = 32
@@ -28,20 +27,6 @@ def _policy(agents, pins, in_team):
     if in_team:
         lines.append('[teams.lab]\nbudgets = { month = "900000" }\nmax_payment = "1"\nlabels = { cost_center = "lab" }')
     return "\n".join(lines + [f"[agents.{name}]" + '\nteam = "lab"' * in_team for name in agents])
-
-
-class OtherCheckout(RunningSigner):
-    """A signer that another clone's code makes and runs, with the Python in that clone's .venv."""
-
-    def __init__(self, checkout, *arguments):
-        self._python = Path(checkout).absolute() / ".venv" / "bin" / "python"
-        super().__init__(*arguments)
-
-    def command(self, *arguments):
-        return [self._python, "-P", *super().command(*arguments)[1:]]
-
-    def cli(self, *arguments, check=True):
-        return self.shell(*arguments, check=check)
 
 
 class Subject:
