@@ -6,6 +6,7 @@ import pytest
 
 from tests.client import ways
 from tests.sellers.check import check
+from tests.sellers.market import Market
 from tests.sellers.table import ROWS, rows_for
 
 pytestmark = pytest.mark.slow
@@ -53,31 +54,26 @@ WAYS = {
 
 
 @pytest.fixture(scope="module")
-def buy(request, world):
-    with request.param(world.credential("researcher")) as buying:
-        yield buying
+def market(tmp_path_factory):
+    with Market(tmp_path_factory.mktemp("market")) as market:
+        yield market
 
 
 @pytest.mark.parametrize(
-    ("buy", "row"),
-    [pytest.param(way, row, id=f"{way.__name__}-{row}") for way, rows in WAYS.items() for row in rows],
-    indirect=["buy"],
+    ("way", "row"), [pytest.param(way, row, id=f"{way.__name__}-{row}") for way, rows in WAYS.items() for row in rows]
 )
-def test_no_way_in_has_an_outcome_of_its_own(world, buy, row, request):
-    way, play, seen = request.node.callspec.params["buy"], world.table.play(row), []
+def test_no_way_in_has_an_outcome_of_its_own(market, way, row):
+    play = market.sellers.play(row)
     if way is ways.mcp:
         # The quote is one more request, before those that the row counts.
         play.row = replace(play.row, unpaid=(play.row.unpaid[0], *play.row.unpaid))
 
     def buying(order):
-        seen.append(buy(order))
+        seen = caller.buy(order)
         for received in play.received if way in (ways.sdk_own_httpx, ways.sdk_own_requests) else ():
             for name in SDK_HEADERS:
                 received.headers.pop(name, None)
-        return seen[-1]
+        return seen
 
-    try:
-        check(play, buying, lambda approval_id: world.answer(approval_id, True))
-    finally:
-        if seen and seen[-1]["held"]:
-            world.answer(seen[-1]["approval_id"], False)
+    with market.caller(way, play) as caller:
+        check(play, caller, buying)

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import secrets
 import socket
 import threading
 import time
@@ -10,8 +11,11 @@ import uuid
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from eth_abi import encode
+from eth_utils import function_signature_to_4byte_selector
+
 from tests.sellers.table import ROWS, Answer
-from tests.support.signer import PAYEE, USDC, policy_text
+from tests.support.signer import PAYEE, USDC
 
 _SETTLEMENTS = {
     "success": {"success": True, "transaction": "0xabc"},
@@ -35,7 +39,10 @@ class Play:
     def __init__(self, row, sellers):
         self.row = row
         self.key = uuid.uuid4().hex[:12]
-        self.url, self.other = f"{sellers.url}/{self.key}", f"{sellers.other}/{self.key}"
+        self.url = f"{sellers.deposits if row.rotates else sellers.url}/{self.key}"
+        self.other = f"{sellers.other}/{self.key}"
+        self._chain = sellers.chain
+        self.stalled = threading.Semaphore(0)
         self.received = []
         self.first_part_read = threading.Event()
         self.buffered = False  # the caller did not get a stream's first part before its end
@@ -52,6 +59,10 @@ class Play:
     def nonces(self):
         return {authorization["nonce"] for authorization in self.authorizations}
 
+    @property
+    def will_stall(self):
+        return bool(_in_turn(self.row.paid, len(self.paid) + 1).stalls)
+
     def filled(self, text):
         return text.replace("{url}", self.url).replace("{other}", self.other).replace("{path}", f"/{self.key}")
 
@@ -63,17 +74,26 @@ class Play:
             return _in_turn(self.row.unpaid, len(self.received) - len(self.paid))
         if self.row.checks_echo and request.payment.get("resource", {}).get("url") != request.url:
             return Answer(error="resource_mismatch")
+        if self.row.compares_payloads and self._came_in_other_bytes(request):
+            return Answer(status=409, text="another payload under this payment-identifier")
         answer = _in_turn(self.row.paid, len(self.paid))
         if any(text not in request.headers.get(name, "") for name, text in answer.requires.items()):
             return Answer(status=400, text=f"missing: {answer.requires}")
+        if answer.settles:
+            assert self._chain.submit(USDC, _transfer(request.payment["payload"]))["status"] == "0x1"
         return answer
+
+    def _came_in_other_bytes(self, request):
+        nonce = request.payment["payload"]["authorization"]["nonce"]
+        first = next(other for other in self.paid if other.payment["payload"]["authorization"]["nonce"] == nonce)
+        return first.headers["payment-signature"] != request.headers["payment-signature"]
 
     def written(self, answer, url):
         """The headers and body of an answer."""
         headers = {name: self.filled(value) for name, value in answer.headers.items()}
         body = b"" if answer.status == 204 else self.filled(answer.text).encode()
         if answer.status == 402 and answer.x402:
-            challenge = _challenge(answer, self.row.version, url)
+            challenge = _challenge(answer, self.row, url)
             body = json.dumps(challenge if self.row.version == 1 else {}).encode()
             if self.row.version == 2:
                 headers["payment-required"] = _encoded(challenge)
@@ -86,15 +106,18 @@ class Play:
 
 
 class Sellers:
-    """Use as a context manager. `url` is the origin to pin, and `other` is a stranger's."""
+    """Use as a context manager. `url` and `deposits` are the origins to pin, and `other` is a stranger's."""
+
+    def __init__(self, chain=None):
+        self.chain = chain
 
     def __enter__(self):
         self._plays = {}
-        self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(3)]
         for server in self._servers:
             server.plays = self._plays
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        self.url, self.other = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        self.url, self.deposits, self.other = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
         return self
 
     def __exit__(self, *_):
@@ -106,10 +129,6 @@ class Sellers:
         play = Play(ROWS[name], self)
         self._plays[play.key] = play
         return play
-
-    def policy(self, **keys):
-        """The policy that the table assumes."""
-        return policy_text(origin=self.url, **{"approval": '{ at = "0.50" }'} | keys)
 
 
 class _Server(ThreadingHTTPServer):
@@ -131,6 +150,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         play = self.server.plays[self.path.split("/")[1]]
+        if self.path.endswith("/stalled"):
+            play.stalled.acquire(timeout=60)
+            return self.send_error(410)
         headers = {name.lower(): value for name, value in self.headers.items()}
         sent = headers.get("payment-signature") or headers.get("x-payment")
         url = f"http://127.0.0.1:{self.server.server_port}{self.path}"
@@ -138,6 +160,8 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(answer.delay)
         if answer.drop == "answer":
             return self._cut()
+        if answer.stalls == "answer":
+            return self._stall(play)
         headers, body = play.written(answer, url)
         self.send_response(answer.status)
         if answer.status != 204:
@@ -145,6 +169,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
+        if answer.stalls == "body":
+            return self._stall(play)
         self.wfile.write(body)
         if answer.rest:
             play.buffered = not play.first_part_read.wait(20)
@@ -162,6 +188,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.readline()
         return b"".join(chunks)
 
+    def _stall(self, play):
+        """Until the caller hangs up."""
+        play.stalled.release()
+        self.close_connection = True
+        self.rfile.read(1)
+
     def _cut(self):
         self.close_connection = True
         self.connection.shutdown(socket.SHUT_RDWR)
@@ -171,8 +203,9 @@ def _in_turn(answers, turn):
     return answers[min(turn, len(answers)) - 1]
 
 
-def _challenge(answer, version, url):
-    offer = {"scheme": "exact", "asset": USDC, "payTo": PAYEE, "maxTimeoutSeconds": 300}
+def _challenge(answer, row, url):
+    version, pay_to = row.version, f"0x{secrets.token_hex(20)}" if row.rotates else PAYEE
+    offer = {"scheme": "exact", "asset": USDC, "payTo": pay_to, "maxTimeoutSeconds": 300}
     offer["extra"] = {"name": "USDC", "version": "2"}
     about = {"description": "An item", "mimeType": "text/plain"}
     challenge = {"x402Version": version, "error": answer.error or "Payment required"}
@@ -181,7 +214,19 @@ def _challenge(answer, version, url):
     else:
         offer |= {"network": "eip155:84532", "amount": str(answer.amount)}
         challenge["resource"] = {"url": url} | about
-    return challenge | {"accepts": [offer | answer.offer]}
+    if answer.extensions:
+        challenge["extensions"] = json.loads(json.dumps(answer.extensions).replace("{fresh}", secrets.token_hex(16)))
+    return challenge | {"accepts": [offer | answer.offer | each for each in answer.offers]}
+
+
+def _transfer(payload):
+    """The call by which a seller collects a payment."""
+    signed, signature = payload["authorization"], bytes.fromhex(payload["signature"][2:])
+    types = ["address", "address", "uint256", "uint256", "uint256", "bytes32", "uint8", "bytes32", "bytes32"]
+    numbers = [int(signed[name]) for name in ("value", "validAfter", "validBefore")]
+    values = [signed["from"], signed["to"], *numbers, bytes.fromhex(signed["nonce"][2:])]
+    selector = function_signature_to_4byte_selector(f"transferWithAuthorization({','.join(types)})")
+    return selector + encode(types, [*values, signature[64], signature[:32], signature[32:64]])
 
 
 def _encoded(value):

@@ -17,11 +17,15 @@ class Answer:
     x402: bool = True
     amount: int = 10_000
     offer: dict = field(default_factory=dict)  # replaces keys of the offer
+    offers: list = field(default_factory=lambda: [{}])  # several offers, each with these keys replaced as well
+    extensions: dict = field(default_factory=dict)  # {fresh} in them is a new text each time
     error: str = ""
     # For a paid request:
     settlement: str = ""  # "success", "pending" or "failed"
     requires: dict = field(default_factory=dict)  # without these texts in these headers, the answer is 400
+    settles: bool = False  # the payment is first put on the chain
     delay: float = 0
+    stalls: str = ""  # never sends the "answer", or the "body" after its headers, and the caller then leaves
     drop: str = ""  # cuts the connection in place of the "answer", or halfway through the "body"
     rest: str = ""  # follows `text`, but only once the caller has received that
 
@@ -39,6 +43,9 @@ class Call:
     max_amount: str = ""
     default_timeout: float = 0  # stands in for a time limit that the way in has of its own accord
     approve: bool = False  # a person then approves it
+    # What happens before it: the last signature "runs_out", so that the signer no longer gives it; the caller
+    # "restarts"; the operator "reconciles".
+    after: tuple = ()
     # Each of these is checked if the row gives it, and if the way in can show it.
     status: int | None = None
     text: str | None = None
@@ -62,13 +69,19 @@ class Row:
     elsewhere: dict = field(default_factory=dict)  # answers by path, on either origin
     version: int = 2
     checks_echo: bool = False  # a payment whose resource.url is not the challenge's gets 402
-    # What a way in must have: a jar of "cookies", following of "redirects", "streams", "memory" between calls, or
-    # "nameless" polls and retries, which have no request id. MCP has its quote's id.
+    compares_payloads: bool = False  # a payment gets 409 if its nonce came before in other bytes
+    rotates: bool = False  # each 402 has a new address, at an origin whose pin allows any
+    policy: dict = field(default_factory=dict)  # replaces keys of the agent's policy, which market.py has
+    # What a way in must have: a jar of "cookies", following of "redirects", "streams", "memory" between calls,
+    # "nameless" polls and retries, which have no request id (MCP has its quote's id), or "leaving" at `leave_when`.
     needs: tuple = ()
     # What the seller must have received in the end.
     nonces: int = 1
     sent: int | None = None  # requests with a payment
+    signatures: int | None = None  # different ones among them
     amounts: list | None = None
+    networks: list | None = None
+    spent: str = ""  # what the signer must say in the end
 
 
 def _row(name, keys):

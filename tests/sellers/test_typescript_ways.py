@@ -2,34 +2,27 @@
 
 import sys
 import unicodedata
+from functools import partial
 
 import pytest
 
 from policy.quoting import visible
 from tests.sellers.check import check
-from tests.sellers.server import Sellers
+from tests.sellers.market import Market
 from tests.sellers.table import rows_for
 from tests.support.node_process import NodeProcess
-from tests.support.signer import RunningSigner
 
 pytestmark = pytest.mark.slow
 
-FETCH = ("redirects", "streams", "memory", "nameless")
+FETCH = ("redirects", "streams", "memory", "nameless", "leaving")
 WAYS = {"fetch": FETCH, "wrapFetch": (*FETCH, "cookies"), "task": FETCH}
 
 
 @pytest.fixture(scope="module")
-def sellers():
-    with Sellers() as sellers:
-        yield sellers
-
-
-@pytest.fixture(scope="module")
-def signer(sellers, tmp_path_factory):
-    with RunningSigner(tmp_path_factory.mktemp("signer")) as signer:
-        signer.add_agent()
-        signer.apply(sellers.policy())
-        yield signer.start()
+def market(node, tmp_path_factory):
+    """It closes the last way in, for which Node must still run."""
+    with Market(tmp_path_factory.mktemp("market")) as market:
+        yield market
 
 
 @pytest.fixture(scope="module")
@@ -38,19 +31,16 @@ def node(tmp_path_factory):
         yield node
 
 
+@pytest.fixture(scope="module")
+def ways(node):
+    return {name: partial(node.buying, way=name) for name in WAYS}
+
+
 @pytest.mark.parametrize(("way", "row"), [(way, row) for way, has in WAYS.items() for row in rows_for(*has)])
-def test_the_outcome_is_the_tables(sellers, signer, node, way, row):
-    seen = []
-
-    def buy(request):
-        fields = vars(request) | {"body": request.body.decode()}
-        seen.append(node.call("buy", credential=signer.credential(), way=way, **fields))
-        return seen[-1]
-
-    check(sellers.play(row), buy, lambda approval: signer.cli("approve", approval))
-    # An agent may have only a few approvals waiting.
-    if seen[-1].get("held"):
-        signer.cli("deny", seen[-1]["approval_id"])
+def test_the_outcome_is_the_tables(market, ways, way, row):
+    play = market.sellers.play(row)
+    with market.caller(ways[way], play) as caller:
+        check(play, caller)
 
 
 def test_the_client_hides_the_same_characters_of_a_sellers_words_as_the_daemon(node):

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import uuid
+from contextlib import contextmanager
 
 from tests.support.tools import ROOT, tool
 
@@ -37,3 +39,10 @@ class NodeProcess:
             on_first_part()
         assert "failed" not in answer, answer["failed"]
         return answer["result"]
+
+    @contextmanager
+    def buying(self, credential, way="fetch"):
+        """A new Signer, as the `buy` that tests/sellers/check.py takes."""
+        client = {"credential": credential, "client": uuid.uuid4().hex}
+        yield lambda request: self.call("buy", **client, way=way, **vars(request) | {"body": request.body.decode()})
+        self.call("close", **client)

@@ -8,9 +8,14 @@ const say = (value) => process.stdout.write(`${JSON.stringify(value)}\n`);
 console.log = console.info = console.error;
 
 const signers = new Map();
-function signerOf(credential) {
-  if (!signers.has(credential)) signers.set(credential, Signer.fromFile(credential));
-  return signers.get(credential);
+function signerOf(credential, client = credential) {
+  if (!signers.has(client)) signers.set(client, Signer.fromFile(credential));
+  return signers.get(client);
+}
+
+async function close({ credential, client }) {
+  signerOf(credential, client).close();
+  return signers.delete(client);
 }
 
 /** As the libraries that give `fetch` a cookie jar do it. */
@@ -24,15 +29,18 @@ function withCookies(jar = new Map()) {
   };
 }
 
+/** A worker that is restarted is given the same task again. */
 const tasks = new Map();
+async function workerOf(signer) {
+  if (!tasks.has(signer)) tasks.set(signer, await signer.openTask({ budget: "50", taskId: "table" }));
+  return tasks.get(signer);
+}
+
 const WAYS = {
   fetch: (signer, url, init, signerd) => signer.fetch(url, { ...init, signerd }),
   wrapFetch: (signer, url, init, { requestId, ...defaults }) =>
-    signer.wrapFetch(withCookies(), defaults)(new Request(url, init), { signerd: { requestId } }),
-  async task(signer, url, init, signerd) {
-    if (!tasks.has(signer)) tasks.set(signer, await signer.openTask({ budget: "50" }));
-    return tasks.get(signer).fetch(url, { ...init, signerd });
-  },
+    signer.wrapFetch(withCookies(), defaults)(new Request(url, init), { signal: init.signal, signerd: { requestId } }),
+  task: async (signer, url, init, signerd) => (await workerOf(signer)).fetch(url, { ...init, signerd }),
 };
 
 /** What a caller can tell of a response or an error, in the words of tests/sellers/check.py. */
@@ -53,10 +61,18 @@ function shown(ending) {
   };
 }
 
-async function buy({ credential, way = "fetch", url, method, headers, body, request_id, max_amount }) {
+/** A signal that aborts as a time limit does, once the URL answers. */
+function leaving(url) {
+  const limit = new AbortController();
+  fetch(url).then(() => limit.abort(new DOMException("The time is up", "TimeoutError")));
+  return limit.signal;
+}
+
+async function buy({ credential, client, way = "fetch", url, method, headers, body, request_id, max_amount, leave_when }) {
+  const init = { method, headers, body: body || undefined, signal: leave_when ? leaving(leave_when) : undefined };
   const options = { requestId: request_id || undefined, maxAmount: max_amount || undefined };
   try {
-    const response = await WAYS[way](signerOf(credential), url, { method, headers, body: body || undefined }, options);
+    const response = await WAYS[way](signerOf(credential, client), url, init, options);
     const chunks = [];
     for await (const chunk of response.body ?? []) if (chunks.push(chunk) === 1) say("first part");
     const said = response.headers.get("signerd-outcome");
@@ -89,7 +105,7 @@ async function hidden({ points }) {
   return points.filter((point) => visible(String.fromCodePoint(point), 2) !== String.fromCodePoint(point));
 }
 
-const FUNCTIONS = { buy, chat, hidden, sell: async (terms) => (await import("./sellers.mjs")).sell(terms) };
+const FUNCTIONS = { buy, close, chat, hidden, sell: async (terms) => (await import("./sellers.mjs")).sell(terms) };
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { name, ...values } = JSON.parse(line);
