@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from signerd.errors import SignerdError, Throttled
+from signerd.errors import SignerdError, Throttled, Unavailable
 from signerd.identity.caller import Caller
 from signerd.port.connection import Peer
 from signerd.port.pace import WASTED_SECONDS
@@ -25,6 +25,8 @@ from signerd.port.throttle import CALL_SECONDS, Share, Throttle
 
 # A caller that heeds no refusal would send the next call at once, so past the first few each is answered this late.
 REFUSAL_DELAY = 3
+# The clients look for these words, since one payment among many in a call has only a status and a text.
+TRY_ELSEWHERE = "Another replica may be ready."
 _RECEIVE_SECONDS = 30
 # Below this size, neither a message's parsed form nor an answer that is left unread is worth counting.
 _SMALL = 4096
@@ -84,6 +86,8 @@ class Port:
         """`wording` gives what a caller may read of an error. `on_call` runs first in each call's own task."""
         self._throttle, self._refusals, self._wording, self._on_call = throttle, refusals, wording, on_call
         self._methods: dict[str, Method] = {}
+        # Whether another replica might do what this one has failed to.
+        self.is_better_elsewhere: Callable[[Unavailable], bool] = lambda _: False
 
     def add(self, service: str, methods: Mapping[str, Method]) -> None:
         self._methods |= {f"/{service}/{name}": method for name, method in methods.items()}
@@ -92,14 +96,17 @@ class Port:
         failure = failure_of(error, self._wording)
         if isinstance(error, SignerdError):
             self._refusals.count(call.caller.credential, call.agent or call.share.only_agent(), failure.status.name)
+        if isinstance(error, Unavailable) and self.is_better_elsewhere(error):
+            call.connection.send_away()
+            return failure._replace(details=f"{failure.details} {TRY_ELSEWHERE}")
         return failure
 
     async def answer(self, caller: Caller, stream: Stream, connection: Peer) -> None:
         """It is cancelled if the caller gives up."""
-        method = self._methods.get(stream.method)
+        method = None if stream.refusal else self._methods.get(stream.method)
         call = Call(caller, self._throttle.share(caller, bool(method and method.stops)), stream, connection)
         self._on_call(call.share)
-        failure, deadline = _UNKNOWN, asyncio.timeout(stream.seconds)
+        failure, deadline = stream.refusal or _UNKNOWN, asyncio.timeout(stream.seconds)
         try:
             if method:
                 async with deadline:

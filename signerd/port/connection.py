@@ -23,12 +23,17 @@ log = structlog.get_logger()
 # What is read in one turn. Even this can hold a hundred calls.
 _PIECE = 2048
 _FRAME = 16 * 1024
+# A caller that is silent this long is pinged, which also keeps a load balancer from forgetting the connection. If it
+# stays silent as long again, it has gone. TCP's own probes would not tell: a proxy in between answers them.
+QUIET_SECONDS = 30
+_ARE_YOU_THERE, _LAST_ORDERS = b"anybody?", b"leaving."
 
 
 class Peer:
     """What a service may know of the connection that a call came on. Use it on the event loop only."""
 
-    def __init__(self) -> None:
+    def __init__(self, send_away: Callable[[], None]) -> None:
+        self.send_away = send_away
         self.id = secrets.token_hex(16)  # no other connection has it, on any replica
         self.is_open = True
         self._callbacks: dict[object, Callable[[], object]] = {}
@@ -60,14 +65,15 @@ class _Open(NamedTuple):
 
 class Connection:
     def __init__(self, tls: Tls, caller: Caller, throttle: Throttle, answer: Answer) -> None:
-        self.http, self._peer = Http2(), Peer()
+        self.http, self._peer = Http2(), Peer(self.send_away)
         self._tls, self.caller, self._throttle, self._answer = tls, caller, throttle, answer
         self._calls: dict[int, _Open] = {}
         self._called_at = time.monotonic()
         self._sending = asyncio.Lock()
         self._window_opened = asyncio.Event()
         self._flushing: asyncio.Handle | None = None
-        self._has_started = self._is_leaving = False
+        self._has_started = self._is_sent_away = False
+        self.has_left = asyncio.Event()  # it starts no more calls
 
     @property
     def pace(self) -> Pace:
@@ -85,14 +91,14 @@ class Connection:
         try:
             with suppress(OSError, ProtocolError):
                 await self.pace.wait(self.caller.task)
-                if self._is_leaving:
+                if self.has_left.is_set():
                     return
                 self.http.start()
                 self._has_started = True
                 while True:
                     self.flush_soon()
                     await self._tls.drain()
-                    await self._tls.readable()
+                    await self._hear()
                     await (pace := self.pace).wait(self.caller.task)
                     with pace.timed():
                         for event in self.http.receive(self._tls.read(_PIECE)):
@@ -101,14 +107,25 @@ class Connection:
             self._flush()
             for number in list(self._calls):
                 self._give_up(number)
+            self.has_left.set()
             self._peer.close()
 
+    def send_away(self) -> None:
+        """Tells the caller to make its next calls on a new connection, and takes those that it has sent already."""
+        if not self._has_started:
+            self.leave()
+        elif not (self._is_sent_away or self.has_left.is_set()):
+            self._is_sent_away = True
+            self._flush()
+            self._tls.write(self.http.warning())
+            self._ping(_LAST_ORDERS)
+
     def leave(self) -> None:
-        """Tells the caller to make its next calls on a new connection."""
-        if self._has_started and not self._is_leaving:
+        """Takes no more calls, and tells the caller which was the last."""
+        if self._has_started and not self.has_left.is_set():
             self._flush()
             self._tls.write(self.http.farewell())
-        self._is_leaving = True
+        self.has_left.set()
 
     async def send(self, stream_id: int, data: memoryview) -> int:
         """Waits for room on the connection, and returns how much went. None does while the stream has no room."""
@@ -133,9 +150,22 @@ class Connection:
         self._flushing = None
         self._tls.write(self.http.data_to_send())
 
+    def _ping(self, data: bytes) -> None:
+        self.http.ping(data)
+        self.flush_soon()
+
+    async def _hear(self) -> None:
+        try:
+            async with asyncio.timeout(QUIET_SECONDS):
+                await self._tls.readable()
+        except TimeoutError:
+            self._ping(_ARE_YOU_THERE)
+            async with asyncio.timeout(QUIET_SECONDS):
+                await self._tls.readable()
+
     def _follow(self, event: events.Event) -> None:
         match event:
-            case events.RequestReceived() if not self._is_leaving:
+            case events.RequestReceived():
                 self._open(event.stream_id, Stream(self, event.stream_id, dict(event.headers)))
             case events.DataReceived() if call := self._calls.get(event.stream_id):
                 call.stream.arrived(event.data, event.flow_controlled_length)
@@ -143,6 +173,8 @@ class Connection:
                 call.stream.ended()
             case events.StreamReset():
                 self._give_up(event.stream_id)
+            case events.PingAckReceived() if event.ping_data == _LAST_ORDERS:
+                self.leave()
             case events.WindowUpdated(stream_id=0):
                 self._window_opened.set()
             case events.WindowUpdated() if call := self._calls.get(event.stream_id):

@@ -32,21 +32,12 @@ HANDSHAKE_SECONDS = 20
 _SURPLUS_SECONDS = 0.005
 _BUFFER = 16 * 1024
 _BACKLOG = 4096
+# For a caller to confirm that it has been sent away.
+_ROUND_TRIP_SECONDS = 1
 # For a caller to read its last answers.
 _LINGER_SECONDS = 0.1
-# The kernel probes a quiet connection, so that no load balancer forgets it, and ends it after a minute with no reply.
-_TCP_OPTIONS = {
-    "TCP_NODELAY": 1,
-    "TCP_KEEPIDLE": 30,
-    "TCP_KEEPALIVE": 30,  # macOS's name for the same
-    "TCP_KEEPINTVL": 10,
-    "TCP_KEEPCNT": 3,
-    "TCP_USER_TIMEOUT": 60_000,  # no probe is sent while an answer waits to be acknowledged
-}
-_SOCKET_OPTIONS = [
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    *((socket.IPPROTO_TCP, getattr(socket, name), to) for name, to in _TCP_OPTIONS.items() if hasattr(socket, name)),
-]
+# A caller that vanishes while it is written to answers no ping either, but then nothing is reading to notice that.
+_TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_USER_TIMEOUT": 60_000}
 
 _Task = asyncio.Task[None]
 
@@ -87,17 +78,30 @@ class Listener:
             self._servers.append(await asyncio.start_server(self._accept, sock=each, limit=_BUFFER))
             each.listen(_BACKLOG)  # asyncio shortens it to the number that it accepts at a time
 
-    async def stop(self, patience: float) -> None:
-        """Takes no more calls, and gives those under way `patience` seconds."""
+    def send_away(self) -> None:
+        """Has every caller dial again for its next call, so that a load balancer can give it another replica."""
+        for connection in self._connections():
+            connection.send_away()
+
+    async def drain(self, patience: float) -> None:
+        """Takes no more connections or calls, and gives the calls under way or on their way `patience` seconds."""
         for listening in self._servers or self._sockets:
             listening.close()
         for task in [task for tasks in self._strangers.values() for task in tasks]:
             task.cancel()
-        connections = [connection for group in self._known.values() for connection in group]
-        for connection in connections:
+        self.send_away()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(patience, _ROUND_TRIP_SECONDS)):
+                for connection in self._connections():
+                    await connection.has_left.wait()
+        for connection in self._connections():
             connection.leave()
-        if calls := [call for connection in connections for call in connection.calls()]:
+        if calls := [call for connection in self._connections() for call in connection.calls()]:
             await asyncio.wait(calls, timeout=patience)
+
+    async def stop(self, patience: float) -> None:
+        """Drains, and then closes every connection."""
+        await self.drain(patience)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_LINGER_SECONDS)
         for task in self._tasks:
@@ -105,11 +109,15 @@ class Listener:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._handshakes.shutdown(wait=False)
 
+    def _connections(self) -> list[Connection]:
+        return [connection for group in self._known.values() for connection in group]
+
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         tls, (host, *_) = Tls(self._context, reader, writer), writer.get_extra_info("peername") or ("",)
         with suppress(OSError):
-            for option in _SOCKET_OPTIONS:
-                writer.get_extra_info("socket").setsockopt(*option)
+            for name, value in _TCP_OPTIONS.items():
+                if hasattr(socket, name):
+                    writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         writer.transport.set_write_buffer_limits(_BUFFER)
         task = asyncio.create_task(self._serve(tls, host))
         self._tasks.add(task)

@@ -5,23 +5,34 @@ import re
 import struct
 import zlib
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Protocol
 from urllib.parse import quote
+
+import grpc
 
 from signerd.errors import SignerdError, Throttled
 from signerd.port.http2 import STREAM_WINDOW, Http2
 from signerd.port.pace import Pace
+from signerd.port.refusals import Failure
 
 MAX_MESSAGE = 1024 * 1024
 
 _PREFIX = struct.Struct(">?I")  # whether a message is compressed, and its size
-_HEADERS = (b":status", b"200"), (b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"deflate,gzip")
+_CONTENT_TYPE = re.compile(rb"application/grpc(\+proto)?[ \t]*(;|$)", re.IGNORECASE)
+_ENCODINGS = b"identity", b"deflate", b"gzip"
+_HEADERS = (b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"deflate,gzip")
 _TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
 _SECONDS_IN = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS + 32
 # What it costs to go on with an answer, for which a caller can make room one byte at a time.
 _RESUME_SECONDS = 0.0001
 _TOO_LARGE = "The call's message is over 1 MB."
+_NOT_GRPC = Failure(
+    grpc.StatusCode.INVALID_ARGUMENT,
+    "Nothing was done. This port takes only gRPC: a POST of protobuf messages, with the content type application/grpc.",
+)
+_UNKNOWN_ENCODING = Failure(grpc.StatusCode.UNIMPLEMENTED, "Compress the call with gzip or deflate, or not at all.")
 
 
 class Carrier(Protocol):
@@ -42,6 +53,7 @@ class Stream:
         self.method = headers.get(b":path", b"")[:200].decode("latin-1")
         timeout = _TIMEOUT.fullmatch(headers.get(b"grpc-timeout", b""))
         self.seconds = int(timeout[1]) * _SECONDS_IN[timeout[2]] if timeout else None  # that its caller will wait
+        self._http_status, self.refusal = _judge(headers)
         self._carrier, self._number = carrier, number
         self._unread: bytearray | None = bytearray()
         self._window = STREAM_WINDOW
@@ -93,7 +105,7 @@ class Stream:
         """Returns once the caller has room for all of it."""
         if not self._has_answered:
             self._has_answered = True
-            self._carrier.http.send_headers(self._number, _HEADERS)
+            self._carrier.http.send_headers(self._number, self._headers())
         unsent = memoryview(_PREFIX.pack(False, len(data)) + data)
         while unsent:
             sent = await self._carrier.send(self._number, unsent)
@@ -104,13 +116,17 @@ class Stream:
                 self._carrier.pace.charge(_RESUME_SECONDS)
 
     def finish(self, status: int = 0, details: str = "") -> None:
-        headers = [*(() if self._has_answered else _HEADERS), (b"grpc-status", b"%d" % status)]
+        headers = [*(() if self._has_answered else self._headers()), (b"grpc-status", b"%d" % status)]
         if details:
             headers.append((b"grpc-message", quote(details.strip(), safe=" ", errors="replace").encode()))
         self._carrier.http.send_headers(self._number, headers, end_stream=True)
         if not self._has_ended:
             self._carrier.http.reset_stream(self._number)  # with no error, it tells the caller to stop sending
         self._carrier.flush_soon()
+
+    def _headers(self) -> list[tuple[bytes, bytes]]:
+        allowed = [(b"allow", b"POST")] if self._http_status is HTTPStatus.METHOD_NOT_ALLOWED else []
+        return [(b":status", b"%d" % self._http_status), *_HEADERS, *allowed]
 
     async def _take(self, size: int) -> bytes | None:
         if not await self._wait_for(size):
@@ -132,6 +148,15 @@ class Stream:
             self._arrived.clear()
             await self._arrived.wait()
         return True
+
+
+def _judge(headers: Mapping[bytes, bytes]) -> tuple[HTTPStatus, Failure | None]:
+    """gRPC's failures have the HTTP status 200, which a caller that speaks no gRPC would take for success."""
+    if headers[b":method"] != b"POST":
+        return HTTPStatus.METHOD_NOT_ALLOWED, _NOT_GRPC
+    if not _CONTENT_TYPE.match(headers.get(b"content-type", b"")):
+        return HTTPStatus.UNSUPPORTED_MEDIA_TYPE, _NOT_GRPC
+    return HTTPStatus.OK, None if headers.get(b"grpc-encoding", b"identity") in _ENCODINGS else _UNKNOWN_ENCODING
 
 
 def _decompressed(data: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 import signal
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -33,7 +34,7 @@ from signerd.port.tls import server_context
 from signerd.review.voting import reviewer_for
 from signerd.server import standard_services, systemd, upkeep
 from signerd.server.failures import journal_refusals, words_for_agent
-from signerd.server.health import Health
+from signerd.server.health import Health, send_agents_elsewhere
 from signerd.server.metrics import Metrics
 from signerd.server.monitoring import MonitoringPort
 from signerd.server.service import SERVICE, SignerService
@@ -43,6 +44,7 @@ from signerd.server.work import Work
 from signerd.settings.section import split_endpoint
 from signerd.store import schema
 from signerd.store.daemons import HEARTBEAT, Daemon
+from signerd.store.postgres import Postgres
 from signerd.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -135,7 +137,10 @@ class SignerDaemon:
                 f"Cannot listen on {self._settings.listen}: the port is in use, perhaps by another signerd, or the "
                 f"address is not this host's. Change `listen` in {self._home.settings_file}."
             ) from error
-        return Listener(sockets, server_context(issued, authority.pem), self._throttle, self._port.answer)
+        listener = Listener(sockets, server_context(issued, authority.pem), self._throttle, self._port.answer)
+        if isinstance(self._store.database, Postgres):
+            send_agents_elsewhere(self._health, self._port, listener)
+        return listener
 
     async def _serve(self, server: Listener) -> None:
         await self._beat()
@@ -216,7 +221,10 @@ class SignerDaemon:
         systemd.notify("STOPPING=1")
         self._service.closing = True
         self._health.set("stopping", True)
-        await asyncio.gather(server.stop(DRAIN_SECONDS + 2), self._gate.drain(DRAIN_SECONDS))
+        # The port first: a call that it has taken may not have reached the gate yet, and will need the devices.
+        until = time.monotonic() + DRAIN_SECONDS
+        await server.drain(DRAIN_SECONDS)
+        await asyncio.gather(server.stop(2), self._gate.drain(max(until - time.monotonic(), 0)))
         with suppress(SignerdError, TimeoutError):
             async with asyncio.timeout(2):
                 if self._writing:

@@ -2,6 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+
+from signerd.errors import StoreError
+from signerd.port.calls import Port
+from signerd.port.listener import Listener
 
 # An event loop that has not run for this many seconds answers nobody, and only a restart will help after the second.
 _UNREADY_AFTER, _DEAD_AFTER = 10, 60
@@ -12,6 +17,7 @@ class Health:
         self._faults = frozenset({"starting"})
         self._ticked = time.monotonic()
         self._changed = asyncio.Event()
+        self.on_fault: Callable[[str], None] = lambda _: None
 
     def set(self, fault: str, present: bool) -> None:
         """Any fault makes the daemon unready. Its name is shown to whoever can reach the metrics."""
@@ -19,6 +25,8 @@ class Health:
             self._faults ^= {fault}
             self._changed.set()
             self._changed = asyncio.Event()
+            if present:
+                self.on_fault(fault)
 
     def faults(self) -> list[str]:
         """From any thread. Empty when the daemon is ready."""
@@ -35,3 +43,12 @@ class Health:
         while True:
             self._ticked = time.monotonic()
             await asyncio.sleep(1)
+
+
+def send_agents_elsewhere(health: Health, port: Port, listener: Listener) -> None:
+    """A load balancer gives an unready replica no new connections, but leaves it those that it has.
+
+    One whose devices are down can still freeze, and perhaps no other is ready. It sends away only those whom it fails.
+    """
+    port.is_better_elsewhere = lambda error: isinstance(error, StoreError) or bool(health.faults())
+    health.on_fault = lambda fault: listener.send_away() if fault == "signing" else None

@@ -35,6 +35,8 @@ def add(port: Port, health: Health) -> None:
             change = health.next_change()
             if (now := status(asked)) != sent:
                 await call.send(sent := now)
+            if "stopping" in health.faults():
+                return  # or the daemon would wait for this call to end
             await change.wait()
 
     async def reflect(asked: reflection_pb2.ServerReflectionRequest, call: Call) -> None:

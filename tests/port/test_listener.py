@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import socket
 from contextlib import suppress
 from datetime import timedelta
 
@@ -123,6 +122,7 @@ async def test_stopping_lets_a_call_finish_and_takes_no_more(echo):
     await until(lambda: echo.heard)
     stopping = asyncio.create_task(echo.listener.stop(60))
     await asyncio.sleep(0)
+    await until(lambda: all(each.has_left.is_set() for each in echo.listener._connections()))
     with pytest.raises(grpc.aio.AioRpcError) as raised:
         await call("Echo", b"second")
     echo.release.set()
@@ -175,12 +175,35 @@ async def test_a_service_learns_which_connection_a_call_came_on_and_when_it_clos
     assert closed == ["kept", "late"] and other.is_open
 
 
-async def test_the_kernel_is_told_to_end_a_connection_whose_peer_is_silent_for_a_minute(echo, monkeypatch):
-    accepted, tls = [], listener.Tls
-    monkeypatch.setattr(listener, "Tls", lambda *given: accepted.append(given[-1]) or tls(*given))
-    await echo.raw(echo.credential())
-    option = accepted[0].get_extra_info("socket").getsockopt
-    names = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT, socket.TCP_USER_TIMEOUT
-    idle, interval, probes, unacknowledged = (option(socket.IPPROTO_TCP, name) for name in names)
-    assert option(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
-    assert idle + interval * probes == unacknowledged / 1000 == 60
+async def test_a_silent_caller_is_pinged_and_kept_only_if_it_answers(echo, monkeypatch):
+    monkeypatch.setattr(connection, "QUIET_SECONDS", 0.5)
+    there, gone = await echo.raw(echo.credential()), await echo.raw(echo.credential())
+    for caller in (there, gone):
+        await caller.status(caller.call("Echo"))
+    gone.flush = lambda: None
+    await until(lambda: not echo.peers[1].is_open and len(there.seen(events.PingReceived)) >= 3)
+    assert echo.peers[0].is_open and len(gone.seen(events.PingReceived)) == 1
+
+
+async def test_a_caller_that_is_sent_away_loses_no_call_and_comes_back_on_a_new_connection(echo):
+    call = echo.client(echo.credential())
+    held = asyncio.create_task(call("Hold", b"held"))
+    await until(lambda: echo.heard)
+    await call("Echo")
+    echo.listener.send_away()
+    assert await call("Echo", b"on its way") == b"on its way"
+    while echo.peers[-1] is echo.peers[0]:
+        await call("Echo")
+    echo.release.set()
+    assert await held == b"held"
+    await until(lambda: not echo.peers[0].is_open)
+
+
+async def test_stopping_answers_a_call_that_was_sent_before_its_caller_knew(echo):
+    caller = await echo.raw(echo.credential())
+    caller.writer.transport.pause_reading()
+    stopping = asyncio.create_task(echo.listener.stop(60))
+    await asyncio.sleep(0)
+    caller.call("Echo", framed(b"on its way"))
+    await stopping
+    assert [value for _, value in echo.heard] == [b"on its way"]

@@ -9,8 +9,9 @@ import grpc
 import pytest
 from h2 import events
 from h2.connection import H2Connection
+from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
-from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame, SettingsFrame
+from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame, RstStreamFrame, SettingsFrame
 
 from signerd.identity.caller import Caller
 from signerd.port import calls, stream
@@ -18,6 +19,7 @@ from signerd.port.http2 import MAX_STREAMS, STREAM_WINDOW, Http2
 from signerd.port.stream import MAX_MESSAGE
 from signerd.port.throttle import MAX_OPEN_BYTES
 from tests.support.port import EchoPort, framed, until
+from tests.support.tools import tool
 
 LARGEST = MAX_MESSAGE - 4  # the rest is protobuf's
 REQUEST = [(":method", "POST"), (":scheme", "https"), (":authority", "signerd"), (":path", "/")]
@@ -319,3 +321,93 @@ async def test_a_frame_of_an_extension_is_ignored(echo, kind):
     caller = await echo.raw(echo.credential())
     caller.writer.write(bytes([0, 0, 4, kind, 0, 0, 0, 0, 0, 0, 2]) + b"ab")
     assert await caller.status(caller.call("Echo")) == ("OK", "")
+
+
+@pytest.mark.parametrize(
+    ("headers", "http", "status"),
+    [
+        ({"content-type": "application/grpc+proto"}, b"200", "OK"),
+        ({"content-type": "Application/GRPC; charset=utf-8", "grpc-encoding": "identity"}, b"200", "OK"),
+        ({"content-type": "application/json"}, b"415", "INVALID_ARGUMENT"),
+        ({"content-type": "application/grpc+json"}, b"415", "INVALID_ARGUMENT"),
+        ({"content-type": "application/grpc-web"}, b"415", "INVALID_ARGUMENT"),
+        ({"content-type": None}, b"415", "INVALID_ARGUMENT"),
+        ({":method": "GET"}, b"405", "INVALID_ARGUMENT"),
+        ({"grpc-encoding": "snappy"}, b"200", "UNIMPLEMENTED"),
+    ],
+    ids=str,
+)
+async def test_only_grpc_is_heard_and_anything_else_fails_in_its_own_terms(echo, headers, http, status):
+    caller = await echo.raw(echo.credential())
+    answer = await caller.answer(number := caller.call("Echo", headers=headers))
+    assert (answer[b":status"], (await caller.status(number))[0], len(echo.heard)) == (http, status, status == "OK")
+    assert answer[b"grpc-accept-encoding"] == b"deflate,gzip"
+
+
+@pytest.mark.parametrize("options", [["--json", "{}"], ["-d", "{}"], ["-X", "POST"], []], ids=str)
+async def test_curl_does_not_take_a_call_that_did_nothing_for_a_success(echo, tmp_path, options):
+    own = echo.credential()
+    (tmp_path / "own.pem").write_text(own.key + own.certificate)
+    tls = "--cacert", tmp_path / "ca.pem", "--cert", tmp_path / "own.pem"
+    route = "--noproxy", "*", "--resolve", f"signerd:{echo.number}:127.0.0.1"
+    url = f"https://signerd:{echo.number}/test/Echo"
+    curl = await asyncio.create_subprocess_exec(tool("curl"), "--fail", "--silent", *tls, *route, *options, url)
+    assert (await curl.wait(), echo.heard) == (22, [])
+
+
+MALFORMED = {
+    "upper case": [*REQUEST, ("Name", "x")],
+    "no name": [*REQUEST, ("", "x")],
+    "space in a name": [*REQUEST, ("a b", "x")],
+    "colon in a name": [*REQUEST, ("a:b", "x")],
+    "line break": [*REQUEST, ("name", "a\r\nb")],
+    "NUL": [*REQUEST[:3], (":path", "/\0")],
+    "padded value": [*REQUEST, ("name", " x")],
+    "unknown pseudo-header": [*REQUEST, (":name", "x")],
+    "a response's pseudo-header": [*REQUEST, (":status", "200")],
+    "late pseudo-header": [*REQUEST[:3], ("name", "x"), REQUEST[3]],
+    "of HTTP/1": [*REQUEST, ("connection", "keep-alive")],
+    "te": [*REQUEST, ("te", "trailers, deflate")],
+    "empty path": [*REQUEST[:3], (":path", "")],
+    **{f"no {REQUEST[at][0]}": REQUEST[:at] + REQUEST[at + 1 :] for at in (0, 1, 3)},
+    **{f"two {header[0]}": [*REQUEST, header] for header in REQUEST},
+}
+
+
+def sent(server, caller, number, headers, flags=()):
+    """The events for a block of headers that h2's own client would refuse to send."""
+    frame = HeadersFrame(number, caller.encoder.encode(headers), flags=["END_HEADERS", *flags])
+    return [(type(event), getattr(event, "error_code", None)) for event in server.receive(frame.serialize())]
+
+
+@pytest.mark.parametrize("kind", MALFORMED)
+def test_malformed_headers_end_their_own_stream_and_no_other(kind):
+    server, caller = settled()
+    assert sent(server, caller, 1, MALFORMED[kind]) == [(events.StreamReset, ErrorCodes.PROTOCOL_ERROR)]
+    assert server.data_to_send().endswith(RstStreamFrame(1, ErrorCodes.PROTOCOL_ERROR).serialize())
+    assert sent(server, caller, 3, [*REQUEST, ("te", "trailers")]) == [(events.RequestReceived, None)]
+
+
+def test_a_pseudo_header_among_trailers_ends_the_call():
+    server, caller = settled()
+    sent(server, caller, 1, REQUEST)
+    assert sent(server, caller, 1, REQUEST[:1], ["END_STREAM"]) == [(events.StreamReset, ErrorCodes.PROTOCOL_ERROR)]
+
+
+def test_a_call_after_the_last_goodbye_is_refused_as_safe_to_send_again():
+    server, caller = settled()
+    server.farewell()
+    assert sent(server, caller, 1, REQUEST) == [(events.StreamReset, ErrorCodes.REFUSED_STREAM)]
+
+
+async def test_streams_opened_before_the_limit_was_read_are_refused_one_by_one(echo):
+    caller = await echo.raw(echo.credential(), listens=False)
+    numbers = [caller.call("Hold") for _ in range(MAX_STREAMS + 400)]
+    listening = asyncio.create_task(caller.listen())
+    await caller.ping()
+    echo.release.set()
+    assert {await caller.status(number) for number in numbers[MAX_STREAMS - 5 : MAX_STREAMS]} == {("OK", "")}
+    refused = [(event.stream_id, event.error_code) for event in caller.seen(events.StreamReset)]
+    assert refused == [(number, ErrorCodes.REFUSED_STREAM) for number in numbers[MAX_STREAMS:]]
+    assert await caller.status(caller.call("Echo")) == ("OK", "")
+    listening.cancel()

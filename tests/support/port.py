@@ -131,7 +131,8 @@ class RawCaller:
     def call(self, method, data=None, end=True, headers=()):
         number = self.http.get_next_available_stream_id()
         pseudo = {"method": "POST", "scheme": "https", "authority": "signerd", "path": f"/test/{method}"}
-        self.http.send_headers(number, [*((f":{name}", value) for name, value in pseudo.items()), *headers])
+        usual = {f":{name}": value for name, value in pseudo.items()} | {"content-type": "application/grpc"}
+        self.http.send_headers(number, [each for each in (usual | dict(headers)).items() if each[1] is not None])
         self.http.send_data(number, framed() if data is None else data, end_stream=end)
         self.flush()
         return number
@@ -139,14 +140,18 @@ class RawCaller:
     def seen(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
 
-    async def status(self, number):
+    async def answer(self, number):
         def found():
             blocks = self.seen(events.ResponseReceived | events.TrailersReceived)
             return dict(header for block in blocks if block.stream_id == number for header in block.headers)
 
         await until(lambda: b"grpc-status" in found())
-        code = next(code for code in grpc.StatusCode if code.value[0] == int(found()[b"grpc-status"]))
-        return code.name, found().get(b"grpc-message", b"").decode()
+        return found()
+
+    async def status(self, number):
+        headers = await self.answer(number)
+        code = next(code for code in grpc.StatusCode if code.value[0] == int(headers[b"grpc-status"]))
+        return code.name, headers.get(b"grpc-message", b"").decode()
 
     async def ping(self):
         """Once this returns, the port has read all that was sent before."""
