@@ -20,7 +20,9 @@ _LOOK_AGAIN = 0.25
 _TURNED_DOWN = "password|authentication|pg_hba|permission denied|does not exist|certificate|SSL was required|valid"
 
 # A session's own setting outranks the server's, the database's and the role's, and outlasts a reload.
+# The server's probes free the places of connections that the network has lost, which would be held for two hours.
 _SETUP = (
+    "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3; "
     f"SET lock_timeout = '{STALL}s'; SELECT set_config('synchronous_commit', "
     "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)"
 )
@@ -70,6 +72,7 @@ class Postgres(Database):
 
     def begin(self, session: Session, write: bool) -> None:
         link, statements = _link(session), _WRITE if write else _READ
+        link.check_alive()
         while True:
             try:
                 link.began_at, fsync = link.last_row(statements)
@@ -83,7 +86,8 @@ class Postgres(Database):
         if write and fsync != "on":
             raise StoreError(
                 f"The store {self.name} runs with fsync off, so a power cut could make it forget what was spent. "
-                "Nothing is written to it until the server has fsync = on."
+                "Nothing is written to it until the server has fsync = on. That holds for a service such as Neon too, "
+                "which keeps commits safe by other means, because signerd cannot check those."
             )
 
     def time(self, session: Session) -> int:

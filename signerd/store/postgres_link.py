@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.abc import PQGen
 
-from signerd.store.database import LOCK_TIMEOUT, Database, time_left
+from signerd.store.database import LOCK_TIMEOUT, Database, give_up_after, time_left
 
 T = TypeVar("T")
 
@@ -19,12 +19,25 @@ _DEFAULTS = {
     "target_session_attrs": "read-write",
     "application_name": "signerd",
     "client_encoding": "UTF8",
+    # Clouds forget a flow after a few idle minutes, and the kernel would send its first probe after two hours.
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
 }
+# A connection that has lain unused for the first of these many seconds has the second to show that it still works.
+_RESTED, _PROOF = 0.5, 1
 
 
 class Link(psycopg.Connection[tuple[Any, ...]]):
     database: Database
     began_at: int
+    _used_at: float
+
+    def check_alive(self) -> None:
+        """One that the network has forgotten says nothing, and must not use up the time in which another would work."""
+        if time.monotonic() - self._used_at > _RESTED:
+            with give_up_after(_PROOF):
+                self.execute("SELECT 1", prepare=False)
 
     def last_row(self, statements: str) -> tuple[Any, ...]:
         """Runs them all in one round trip."""
@@ -48,6 +61,7 @@ class Link(psycopg.Connection[tuple[Any, ...]]):
                     raise psycopg.OperationalError(_SILENT)
                 wanted = steps.send(ready)
         except StopIteration as done:
+            self._used_at = time.monotonic()
             result: T = done.value
             return result
 

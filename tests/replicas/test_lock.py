@@ -1,6 +1,8 @@
 """One write lock on PostgreSQL, whatever becomes of its holder, the network or the server."""
 
+import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -158,16 +160,36 @@ def test_connections_that_the_server_dropped_cost_no_transaction(url, database):
     assert notes(url) == ["after"]
 
 
-def test_connections_that_went_silent_cost_one_transaction_between_them(url, proxy):
+@pytest.mark.parametrize("write", [True, False])
+def test_spare_connections_that_the_network_forgot_cost_no_transaction(url, proxy, write):
     with closing(Postgres(proxy.url(url))) as database:
-        with database.transaction(write=False), database.transaction(write=False):
+        with database.transaction(write=False), database.transaction(write=False), database.transaction(write=False):
             pass
         proxy.cut()
         proxy.mend()
-        with pytest.raises(StoreError, match="did not answer in time"):
+        time.sleep(0.6)
+        with database.transaction(write=write) as session:
+            assert session.execute(text("SELECT count(*) FROM notes")).scalar() == 0
+
+
+def test_connections_that_went_silent_in_use_cost_at_most_one_transaction_between_them(url, proxy):
+    with closing(Postgres(proxy.url(url))) as database:
+        with database.transaction(write=False), database.transaction(write=False):
+            pass
+        with pytest.raises(StoreError, match="did not answer in time"), give_up_after(2):
+            proxy.cut_at(b"lost", lambda data: b"")
             note(database, "lost")
+        proxy.mend()
         note(database, "after")
     assert notes(url) == ["after"]
+
+
+def test_both_ends_probe_an_idle_connection_long_before_a_cloud_forgets_it(database):
+    with database.transaction(write=False) as session:
+        assert session.execute(text("SHOW tcp_keepalives_idle")).scalar() == "30"
+        with socket.socket(fileno=os.dup(session.connection.connection.driver_connection.fileno())) as ours:
+            assert ours.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            assert ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30
 
 
 def test_one_deadline_covers_connecting_and_every_statement(url, proxy):
@@ -194,7 +216,7 @@ def test_nothing_is_written_while_fsync_is_off_even_on_an_open_connection(postgr
             with database.transaction(write=True):
                 return False
         except StoreError as error:
-            return "fsync off" in str(error)
+            return "fsync off" in str(error) and "Neon" in str(error)
 
     with setting(postgres_server, "fsync", "off"):
         wait_for(refused, "the connection to see the reload", 30)
