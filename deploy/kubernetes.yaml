@@ -75,6 +75,7 @@ spec:
     spec:
       serviceAccountName: signerd
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true
         runAsUser: 20001
@@ -116,6 +117,12 @@ spec:
             httpGet: { path: /readyz, port: metrics }
             periodSeconds: 2
             timeoutSeconds: 2
+            # An unready replica sends its agents away, and they must not be led back to it.
+            failureThreshold: 1
+          lifecycle:
+            # The Service goes on sending connections to a deleted pod until every node has heard of it.
+            preStop:
+              exec: { command: [sleep, "10"] }
           resources:
             requests: { cpu: 500m, memory: 512Mi }
             limits: { memory: 1Gi }

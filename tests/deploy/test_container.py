@@ -15,6 +15,7 @@ import yaml
 
 from signerd.admin.first_run import create_shared_authority
 from signerd.home.folder import Home
+from signerd.server.daemon import DRAIN_SECONDS
 from signerd.store import daemons
 from signerd_client import Signer
 from tests.support.containers import DATA, IS_ROOT, SETTINGS, Engine, Pod, finished, instruction
@@ -144,3 +145,9 @@ def test_each_selector_finds_the_signers_pods_and_only_the_network_policy_finds_
     for selector in (*narrow, OBJECTS["Service"]["spec"]["selector"]):
         assert selector.items() <= signer and not selector.items() <= job
     assert OBJECTS["NetworkPolicy"]["spec"]["podSelector"]["matchLabels"].items() <= signer & job
+
+
+def test_a_deleted_pod_serves_on_for_a_while_and_then_has_time_to_drain():
+    pod = OBJECTS["Deployment"]["spec"]["template"]["spec"]
+    program, seconds = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert program == "sleep" and 5 <= int(seconds) <= pod["terminationGracePeriodSeconds"] - 3 * DRAIN_SECONDS

@@ -62,6 +62,11 @@ def test_the_console_is_shown_no_secret_of_a_real_signers_folder_and_can_write_o
     assert console["PrivateUsers"] == ["yes"]
 
 
+def test_the_console_finds_postgresqls_socket_and_nothing_else_of_run_under_var():
+    shown = [each for each in settings(CONSOLE)["BindReadOnlyPaths"] if "/run" in each]
+    assert shown == ["/run/postgresql:/var/run/postgresql"]
+
+
 def test_only_the_daemon_is_given_the_pin():
     (credential,) = settings(DAEMON)["LoadCredential"]
     pin, console = Path(credential.removeprefix("pin:")), settings(CONSOLE)
