@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -183,10 +184,19 @@ def test_a_replica_cut_off_while_it_records_a_signature_stalls_neither_freeze_no
 
 def test_a_commit_whose_answer_is_lost_releases_nothing_and_is_not_paid_again(pair):
     pair.proxy.lose_commit_after(b"payment.signed")
-    with pytest.raises(Unavailable, match="may or may not be recorded"):
+    with (
+        mock.patch("signerd_client.connection._AFTER_UNREADY", ()),
+        pytest.raises(Unavailable, match="may or may not be recorded"),
+    ):
         pay(pair.two, "in-doubt")
     pair.received.append(pay_at_last(pair.two, "in-doubt"))
     assert pair.received[-1].repeated
+
+
+def test_the_client_asks_again_by_itself_for_a_commit_whose_answer_is_lost(pair):
+    pair.proxy.lose_commit_after(b"payment.signed")
+    pair.received.append(pay(pair.two, "in-doubt"))
+    assert pair.proxy.tripped.is_set() and pair.received[-1].repeated
 
 
 def test_with_the_database_frozen_nothing_is_signed_or_hangs_and_signing_resumes_by_itself(pair):

@@ -6,9 +6,9 @@ import logging
 import re
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -27,10 +27,21 @@ _ANSWERS: dict[grpc.StatusCode, type[errors.SignerError]] = {
 }
 # gRPC gives its own failures the same code as the daemon's, so only its words tell them apart.
 _UNREACHED = re.compile(
-    r"GOAWAY|failed to connect|socket closed|connection reset|broken pipe|errors resolving", re.IGNORECASE
+    r"GOAWAY|RST_STREAM|failed to connect|errors resolving|ping timeout|keepalive|stream removed|sendmsg|recvmsg|"
+    r"(socket|transport) closed|connection reset|broken pipe|end of TCP stream",
+    re.IGNORECASE,
 )
-# Longer than the longest pause between two attempts to reconnect.
-_RECONNECT_SECONDS = 2.0
+# A replica that says this has ended the connection, so that a load balancer can choose again.
+_TRY_ELSEWHERE = " Another replica may be ready."
+# When to try again, in seconds since every endpoint first failed. A channel reconnects twice a second or more, and a
+# load balancer takes a few seconds to learn that a replica is not ready.
+_AFTER_UNREACHED = (0, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2)
+_AFTER_UNREADY = (0, 1, 4)
+
+
+class _Failure(NamedTuple):
+    why: str
+    again: tuple[float, ...]
 
 
 @dataclass
@@ -42,6 +53,7 @@ class _Replicas:
     endpoints: list[Endpoint]
     preferred: int = 0
     users: int = 1
+    abandoned: list[Endpoint] = field(default_factory=list)  # other calls may still be waiting on these
 
 
 class Connection:
@@ -67,7 +79,7 @@ class Connection:
             replicas, replaced = self._acquire()
             try:
                 await self._release(replaced)
-                return await _ask_any(replicas, method, request, deadline, request_id)
+                return await self._ask_any(replicas, method, request, deadline, request_id)
             except errors.Unauthenticated:
                 with self._lock:
                     self._reload()
@@ -86,6 +98,47 @@ class Connection:
         with self._lock:
             replicas, self._replicas = self._replicas, None
         await self._release(replicas)
+
+    async def _ask_any(
+        self, replicas: _Replicas, method: str, request: object, deadline: float, request_id: str
+    ) -> Any:
+        """Tries each endpoint, from the one that answered last, and then again those whose failure may soon pass."""
+        count = len(replicas.endpoints)
+        turns = [(replicas.preferred + step) % count for step in range(count)]
+        failures: dict[int, _Failure] = {}
+        failed_at = None
+        while True:
+            for index in turns:
+                endpoint, left = replicas.endpoints[index], deadline - time.monotonic()
+                if failures and left <= 0:
+                    break
+                try:
+                    answer = await endpoint.send(method, request, left, patient=count == 1 and not failures)
+                except Hung:
+                    self._abandon(replicas, endpoint)
+                    failure = _Failure("it answers no health check", _AFTER_UNREACHED)
+                except grpc.RpcError as error:
+                    failure = _diagnose(error, request_id)
+                else:
+                    replicas.preferred = index
+                    return answer
+                # A replica's reason for being unready says more than a load balancer that then has none to offer.
+                if index not in failures or failures[index].again is not _AFTER_UNREADY:
+                    failures[index] = failure
+                replicas.preferred = (index + 1) % count
+            now = time.monotonic()
+            failed_at = failed_at or now
+            due = [failed_at + at for each in failures.values() for at in each.again if failed_at + at >= now]
+            if min(due, default=deadline) >= deadline:
+                raise _unavailable(replicas, failures, request_id)
+            turns = [index for index, each in failures.items() if each.again]
+            await self._kind.sleep(min(due) - now)
+
+    def _abandon(self, replicas: _Replicas, endpoint: Endpoint) -> None:
+        with self._lock:
+            if endpoint in replicas.endpoints:
+                replicas.endpoints[replicas.endpoints.index(endpoint)] = endpoint.redial()
+                replicas.abandoned.append(endpoint)
 
     def _acquire(self) -> tuple[_Replicas, _Replicas | None]:
         owner = self._kind.owner()
@@ -106,9 +159,12 @@ class Connection:
             return
         with self._lock:
             replicas.users -= 1
-            if replicas.users:
+            if replicas.users > (replicas is self._replicas):
                 return
-        for endpoint in replicas.endpoints:
+            unused, replicas.abandoned = replicas.abandoned, []
+            if not replicas.users:
+                unused += replicas.endpoints
+        for endpoint in unused:
             await endpoint.close()
 
     def _reload(self) -> None:
@@ -135,45 +191,26 @@ class Connection:
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-async def _ask_any(replicas: _Replicas, method: str, request: object, deadline: float, request_id: str) -> Any:
-    """Tries each endpoint, from the one that answered last. One that was out of reach gets a second chance."""
-    count, first = len(replicas.endpoints), replicas.preferred
-    turns = [((first + step) % count, False) for step in range(count)]
-    failures: dict[str, str] = {}
-    for index, again in turns:
-        endpoint = replicas.endpoints[index]
-        left = deadline - time.monotonic()
-        if failures and left <= 0:
-            break
-        # A channel fails calls at once between its attempts to reconnect, though the daemon may be back.
-        if again and not await endpoint.answers(min(_RECONNECT_SECONDS, left)):
-            continue
-        try:
-            answer = await endpoint.send(method, request, deadline - time.monotonic(), watched=count > 1)
-        except Hung:
-            failures[endpoint.address] = "it answers no health check"
-        except grpc.RpcError as error:
-            details = error.details() or error.code().name
-            if kind := _ANSWERS.get(error.code()):
-                raise kind(details, request_id=request_id) from None
-            if _UNREACHED.search(details):
-                details = _unreached(details)
-                if not again:
-                    turns.append((index, True))
-            failures[endpoint.address] = details
-        else:
-            replicas.preferred = index
-            return answer
-        replicas.preferred = (index + 1) % count
-    message = " ".join(f"The signer at {address} failed: {why.rstrip('.')}." for address, why in failures.items())
+def _diagnose(error: grpc.RpcError, request_id: str) -> _Failure:
+    """Raises if the failure is the signer's answer."""
+    details = error.details() or error.code().name
+    if kind := _ANSWERS.get(error.code()):
+        raise kind(details, request_id=request_id) from None
+    if details.endswith(_TRY_ELSEWHERE):
+        return _Failure(details.removesuffix(_TRY_ELSEWHERE), _AFTER_UNREADY)
+    if not _UNREACHED.search(details):
+        return _Failure(details, ())
+    advice = "Check that `signerd serve` is running there"
+    if "connection refused" in details.lower():
+        return _Failure(f"connection refused. {advice}", _AFTER_UNREACHED)
+    return _Failure(f"{details}. {advice}, and that this credential is its own and not expired", _AFTER_UNREACHED)
+
+
+def _unavailable(replicas: _Replicas, failures: dict[int, _Failure], request_id: str) -> errors.Unavailable:
+    message = " ".join(
+        f"The signer at {replicas.endpoints[index].address} failed: {failure.why.rstrip('.')}."
+        for index, failure in failures.items()
+    )
     if request_id:
         message += f" The outcome is unknown: retry with the same request id, {request_id!r}."
-    raise errors.Unavailable(message, request_id=request_id)
-
-
-def _unreached(details: str) -> str:
-    if "refused" in details.lower():
-        return "connection refused. Check that `signerd serve` is running there"
-    return (
-        f"{details}. Check that `signerd serve` is running there, and that this credential is its own and not expired"
-    )
+    return errors.Unavailable(message, request_id=request_id)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import threading
+import time
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -14,6 +16,8 @@ from signerd_client.gen.signer_pb2_grpc import SignerStub
 
 #: A watched call that is unanswered this long has its daemon probed, and the probe gets as long again.
 PATIENCE = 2.0
+# Watching a call costs a thread, which is spared on a channel that has answered this lately.
+_JUST_NOW = 0.05
 
 # Called with raw bytes, which spares a dependency: an empty request asks about the whole server.
 _HEALTH = "/grpc.health.v1.Health/Check"
@@ -36,14 +40,17 @@ _OPTIONS = (
 
 
 class Hung(Exception):
-    """The daemon answered neither the call nor a health check."""
+    """Neither the call nor a health check was answered. The daemon or the connection may be what is dead."""
 
 
 class Endpoint(ABC):
     _secure_channel: Any
 
     def __init__(self, address: str, credential: Credential) -> None:
-        self.address = address
+        self.address, self._credential = address, credential
+        self._answered_at = 0.0
+        self._redialling = threading.Lock()
+        self._is_dead = False
         tls = grpc.ssl_channel_credentials(credential.ca, credential.key, credential.certificate)
         options = (*_OPTIONS, ("grpc.ssl_target_name_override", credential.server_name))
         self._channel = self._secure_channel(f"dns:///{address}", tls, options)
@@ -55,27 +62,52 @@ class Endpoint(ABC):
         """What a channel made now would be tied to."""
         return None
 
-    async def send(self, method: str, request: object, timeout: float, *, watched: bool) -> Any:
-        """Makes one call. A watched one raises Hung once the daemon stops answering health checks.
+    @staticmethod
+    @abstractmethod
+    async def sleep(seconds: float) -> None: ...
 
-        Pings would not do: gRPC's own threads answer them while the daemon's event loop is stuck.
+    def redial(self) -> Endpoint:
+        """A channel to the same address, on a connection of its own."""
+        return type(self)(self.address, self._credential)
+
+    async def send(self, method: str, request: object, timeout: float, *, patient: bool) -> Any:
+        """Makes one call, which may take minutes. Raises Hung once health checks go unanswered meanwhile.
+
+        A patient call waits for a daemon that may just be busy, unless that answers on a new connection.
         """
         rpc = self._rpc(method)
-        if not watched:
-            return await self._call(rpc, request, timeout=timeout)
-        call = self._start(rpc, request, timeout)
+        if patient and time.monotonic() - self._answered_at < _JUST_NOW:
+            answer = await self._call(rpc, request, timeout=timeout)
+        else:
+            answer = await self._watch(self._start(rpc, request, timeout), patient)
+        self._answered_at = time.monotonic()
+        return answer
+
+    async def _watch(self, call: Any, patient: bool) -> Any:
         try:
             while not await self._finishes(call):
-                if not await self.answers(PATIENCE) and not call.done():
+                is_silent = self._is_dead or not await self._answers()
+                if is_silent and not call.done() and (not patient or await self._is_forgotten()) and not call.done():
                     raise Hung
             return call.result()
         finally:
             call.cancel()
 
-    async def answers(self, within: float) -> bool:
+    async def _is_forgotten(self) -> bool:
+        """Whether the network has lost this connection alone. One call finds out for all that wait."""
+        if not self._is_dead and self._redialling.acquire(blocking=False):
+            fresh = self.redial()
+            try:
+                self._is_dead = await fresh._answers()
+            finally:
+                self._redialling.release()
+                await fresh.close()
+        return self._is_dead
+
+    async def _answers(self) -> bool:
         """Whether the daemon is there. One that says it is not serving may still finish the calls that it has."""
         try:
-            await self._call(self._health, b"", timeout=within, wait_for_ready=True)
+            await self._call(self._health, b"", timeout=PATIENCE, wait_for_ready=True)
         except grpc.RpcError as error:
             return error.code() not in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
         return True
@@ -100,6 +132,10 @@ class BlockingEndpoint(Endpoint):
     """Its coroutines block and never suspend, so `blocking.run` can drive them without an event loop."""
 
     _secure_channel = staticmethod(grpc.secure_channel)
+
+    @staticmethod
+    async def sleep(seconds: float) -> None:
+        time.sleep(seconds)
 
     async def _call(self, rpc: Any, request: object, **options: object) -> Any:
         return rpc(request, **options)
@@ -131,6 +167,10 @@ class AsyncioEndpoint(Endpoint):
     @staticmethod
     def owner() -> object:
         return asyncio.get_running_loop()
+
+    @staticmethod
+    async def sleep(seconds: float) -> None:
+        await asyncio.sleep(seconds)
 
     async def _call(self, rpc: Any, request: object, **options: object) -> Any:
         return await rpc(request, **options)

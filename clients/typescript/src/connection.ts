@@ -1,5 +1,6 @@
 // Gets a call to some replica of the signer, under the credential that is in the file now.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { type ServiceError, status } from "@grpc/grpc-js";
 import type { Credential, CredentialSource } from "./credential.js";
 import { Endpoint, type Method } from "./endpoint.js";
@@ -24,6 +25,12 @@ const ANSWERS: Partial<Record<status, typeof SignerError>> = {
 const PATIENCE_MS = 2000;
 // With no other endpoint left to try, giving up early gains nothing.
 const LAST_PATIENCE_MS = 30_000;
+// A replica that says this has ended the connection, so that a load balancer can choose again.
+const TRY_ELSEWHERE = " Another replica may be ready.";
+// When to try again, in milliseconds since every endpoint first failed. A load balancer takes a few seconds to learn
+// that a replica is not ready.
+const AFTER_UNREACHED = [0, 100, 250, 500, 750, 1000, 1500, 2000];
+const AFTER_UNREADY = [0, 1000, 4000];
 
 /** The channels of one version of the credential. They are closed when it is replaced and their calls are over. */
 class Replicas {
@@ -38,37 +45,52 @@ class Replicas {
     this.#endpoints = credential.endpoints.map((address) => new Endpoint(address, credential));
   }
 
-  /** Tries each endpoint, from the one that answered last. Every call of the service is safe to repeat. */
+  /**
+   * Tries each endpoint, from the one that answered last, and then again those whose failure may soon pass. Every
+   * call of the service is safe to repeat.
+   */
   async ask<Request, Answer>(
     method: Method<Request, Answer>,
     request: () => Request,
     deadline: number,
     signal?: AbortSignal,
   ): Promise<Answer> {
-    const turns = [...this.#endpoints.slice(this.#preferred), ...this.#endpoints.slice(0, this.#preferred)];
-    const failures: string[] = [];
+    let turns = [...this.#endpoints.slice(this.#preferred), ...this.#endpoints.slice(0, this.#preferred)];
+    let failedAt: number | undefined;
+    const failures = new Map<Endpoint, { why: string; again: number[] }>();
     this.#calls++;
     try {
-      for (const endpoint of turns) {
-        signal?.throwIfAborted();
-        const index = this.#endpoints.indexOf(endpoint);
-        const patienceMs = endpoint === turns.at(-1) ? LAST_PATIENCE_MS : PATIENCE_MS;
-        const message = request();
-        try {
-          const answer = await endpoint.send(method, message, { deadline, patienceMs, signal });
-          this.#preferred = index;
-          return answer;
-        } catch (error) {
+      for (;;) {
+        for (const endpoint of turns) {
           signal?.throwIfAborted();
-          const { code, details = String(error) } = error as ServiceError;
-          const Kind = ANSWERS[code];
-          if (Kind) throw new Kind(details);
-          failures.push(`The signer at ${endpoint.address} failed: ${explain(details)}.`);
-          this.#preferred = (index + 1) % turns.length;
-          if (Date.now() >= deadline) break;
+          const index = this.#endpoints.indexOf(endpoint);
+          const patienceMs = !failedAt && endpoint === turns.at(-1) ? LAST_PATIENCE_MS : PATIENCE_MS;
+          const message = request();
+          try {
+            const answer = await endpoint.send(method, message, { deadline, patienceMs, signal });
+            this.#preferred = index;
+            return answer;
+          } catch (error) {
+            signal?.throwIfAborted();
+            const failure = diagnose(error as ServiceError);
+            // A replica's reason for being unready says more than a load balancer that then has none to offer.
+            if (failures.get(endpoint)?.again !== AFTER_UNREADY) failures.set(endpoint, failure);
+            this.#preferred = (index + 1) % this.#endpoints.length;
+            if (Date.now() >= deadline) break;
+          }
         }
+        const now = Date.now();
+        failedAt ??= now;
+        const waited = now - failedAt;
+        const pause =
+          Math.min(...[...failures.values()].flatMap(({ again }) => again.filter((at) => at >= waited))) - waited;
+        if (now + pause >= deadline) break;
+        turns = turns.filter((endpoint) => failures.get(endpoint)?.again.length);
+        await sleep(pause + 1, undefined, { signal }).catch(() => signal?.throwIfAborted());
       }
-      throw new Unavailable(failures.join(" "));
+      throw new Unavailable(
+        [...failures].map(([{ address }, { why }]) => `The signer at ${address} failed: ${why}.`).join(" "),
+      );
     } finally {
       this.#calls--;
       if (this.#retired) this.retire();
@@ -79,6 +101,18 @@ class Replicas {
     this.#retired = true;
     if (this.#calls === 0) for (const endpoint of this.#endpoints) endpoint.close();
   }
+}
+
+/** What to tell the caller, and when to try again. Throws if the failure is the signer's answer. */
+function diagnose(error: ServiceError): { why: string; again: number[] } {
+  const { code, metadata, details = String(error) } = error;
+  const Kind = ANSWERS[code];
+  if (Kind) throw new Kind(details);
+  const why = explain(details.replace(TRY_ELSEWHERE, ""));
+  if (details.endsWith(TRY_ELSEWHERE)) return { why, again: AFTER_UNREADY };
+  // gRPC gives its own failures the same codes as the daemon's, but they come with no headers.
+  const isDaemons = String(metadata?.get("content-type")).startsWith("application/grpc");
+  return { why, again: isDaemons ? [] : AFTER_UNREACHED };
 }
 
 function explain(details: string): string {

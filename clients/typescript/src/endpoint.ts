@@ -31,6 +31,9 @@ const OPTIONS = {
   "grpc.enable_retries": 0,
   "grpc.service_config_disable_resolution": 1,
   "grpc.use_local_subchannel_pool": 1,
+  // Pings end a call on a dead connection that its channel has left, which health checks no longer go through.
+  "grpc.keepalive_time_ms": 10_000,
+  "grpc.keepalive_timeout_ms": 30_000,
   // The status of an agent with many thousand pins is over gRPC's default of 4 MB.
   "grpc.max_receive_message_length": 64 * 1024 * 1024,
 };
@@ -39,6 +42,8 @@ export class Endpoint {
   readonly address: string;
   readonly #credential: Credential;
   #client?: Client;
+  readonly #dead = new WeakSet<Client>();
+  #redialling?: Promise<boolean>;
 
   constructor(address: string, credential: Credential) {
     this.address = address;
@@ -71,26 +76,50 @@ export class Endpoint {
   #connect(): Client {
     // Between its attempts to reconnect a channel fails calls at once, though the daemon may be back.
     if (this.#client?.getChannel().getConnectivityState(false) === connectivityState.TRANSIENT_FAILURE) this.close();
-    const { tls, serverName } = this.#credential;
-    this.#client ??= new Client(`dns:${this.address}`, tls, {
-      ...OPTIONS,
-      "grpc.ssl_target_name_override": serverName,
-    });
+    this.#client ??= this.#dial();
     return this.#client;
   }
 
-  // Keepalive pings would not do: gRPC's own threads answer them while the daemon's event loop is stuck.
-  async #watch(client: Client, patienceMs: number, signal: AbortSignal): Promise<never> {
-    for (;;) {
-      await sleep(PROBE_EVERY_MS, undefined, { signal });
-      const failure = await unary(client, HEALTH, undefined, Date.now() + patienceMs, signal).catch((error) => error);
-      if (failure?.code === status.DEADLINE_EXCEEDED) {
-        // The connection may be what is dead, so the next call makes a new one.
-        if (this.#client === client) this.close();
-        throw Object.assign(failure as ServiceError, { details: "it answers no health check" });
-      }
-    }
+  #dial(): Client {
+    const { tls, serverName } = this.#credential;
+    return new Client(`dns:${this.address}`, tls, { ...OPTIONS, "grpc.ssl_target_name_override": serverName });
   }
+
+  async #watch(client: Client, patienceMs: number, signal: AbortSignal): Promise<never> {
+    do await sleep(PROBE_EVERY_MS, undefined, { signal });
+    while (!this.#dead.has(client) && !(await this.#isHung(client, patienceMs, signal)));
+    // The connection may be what is dead, so the next call makes a new one.
+    this.#dead.add(client);
+    if (this.#client === client) this.close();
+    throw Object.assign(new Error(), { code: status.UNAVAILABLE, details: "it answers no health check" });
+  }
+
+  /** A busy daemon is waited for, unless it answers on a new connection: then the network has forgotten this one. */
+  async #isHung(client: Client, patienceMs: number, signal: AbortSignal): Promise<boolean> {
+    const probe = check(client, patienceMs, signal).then((code) => code === status.DEADLINE_EXCEEDED);
+    const isSlow = await Promise.race([probe.then(() => false), sleep(PROBE_EVERY_MS, true, { signal })]);
+    if (!isSlow || patienceMs <= PROBE_EVERY_MS) return probe;
+    return Promise.race([probe, this.#answersAnew().then((answers) => answers || probe)]);
+  }
+
+  /** One call finds out for all that wait. */
+  #answersAnew(): Promise<boolean> {
+    this.#redialling ??= (async () => {
+      const fresh = this.#dial();
+      const code = await check(fresh, PROBE_EVERY_MS);
+      fresh.close();
+      this.#redialling = undefined;
+      return code !== status.DEADLINE_EXCEEDED && code !== status.UNAVAILABLE;
+    })();
+    return this.#redialling;
+  }
+}
+
+function check(client: Client, withinMs: number, signal?: AbortSignal): Promise<status> {
+  return unary(client, HEALTH, undefined, Date.now() + withinMs, signal).then(
+    () => status.OK,
+    (error: ServiceError) => error.code,
+  );
 }
 
 function unary<Request, Answer>(
@@ -98,7 +127,7 @@ function unary<Request, Answer>(
   { path, requestSerialize, responseDeserialize }: Method<Request, Answer>,
   request: Request,
   deadline: number,
-  signal: AbortSignal,
+  signal?: AbortSignal,
 ): Promise<Answer> {
   return new Promise((resolve, reject) => {
     const cancel = () => call.cancel();
@@ -109,11 +138,11 @@ function unary<Request, Answer>(
       request,
       { deadline },
       (error, answer) => {
-        signal.removeEventListener("abort", cancel);
+        signal?.removeEventListener("abort", cancel);
         if (error) reject(error);
         else resolve(answer as Answer);
       },
     );
-    signal.addEventListener("abort", cancel);
+    signal?.addEventListener("abort", cancel);
   });
 }

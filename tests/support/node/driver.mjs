@@ -105,7 +105,17 @@ async function hidden({ points }) {
   return points.filter((point) => visible(String.fromCodePoint(point), 2) !== String.fromCodePoint(point));
 }
 
-const FUNCTIONS = { buy, close, chat, hidden, sell: async (terms) => (await import("./sellers.mjs")).sell(terms) };
+/** Pays for each id at once, with no seller, and returns the errors. */
+async function pay({ credential, url, header, ids, timeout }) {
+  const [signer, signal] = [signerOf(credential), AbortSignal.timeout(timeout * 1000)];
+  const one = (requestId) => signer.authorize({ url: `${url}/${requestId}`, header, requestId, signal });
+  return (await Promise.allSettled(ids.map(one))).flatMap(({ reason }) => (reason ? [String(reason)] : []));
+}
+
+const freeze = async ({ credential }) => Boolean(await signerOf(credential).freeze());
+
+const sell = async (terms) => (await import("./sellers.mjs")).sell(terms);
+const FUNCTIONS = { buy, close, chat, hidden, pay, freeze, sell };
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { name, ...values } = JSON.parse(line);
