@@ -119,6 +119,8 @@ class Port:
         (pace := self._throttle.pace(caller)).charge(WASTED_SECONDS)
         if failure.status is grpc.StatusCode.RESOURCE_EXHAUSTED or not method:
             await _hold_back(call.share)
+        if stream.refusal:
+            await stream.hear_out()
         with pace.timed():  # the words may be long, and the caller's own
             stream.finish(failure.status.value[0], failure.details)
 

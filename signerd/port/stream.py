@@ -5,6 +5,7 @@ import re
 import struct
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Protocol
 from urllib.parse import quote
@@ -76,6 +77,14 @@ class Stream:
     def discard(self) -> None:
         """Nothing more will be read."""
         self._unread = None
+
+    async def hear_out(self) -> None:
+        """Waits a moment for the caller to end. If it is cut short, curl shows a broken stream and not the answer."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while not self._has_ended:
+                    self._arrived.clear()
+                    await self._arrived.wait()
 
     async def is_large(self) -> bool:
         """Waits until the next message is here, or turns out to be one that `read` will have to ask for."""
