@@ -195,7 +195,7 @@ def test_a_commit_whose_answer_is_lost_releases_nothing_and_is_not_paid_again(pa
 
 def test_the_client_asks_again_by_itself_for_a_commit_whose_answer_is_lost(pair):
     pair.proxy.lose_commit_after(b"payment.signed")
-    pair.received.append(pay(pair.two, "in-doubt"))
+    pair.received.append(pay(pair.two, "asked-again"))
     assert pair.proxy.tripped.is_set() and pair.received[-1].repeated
 
 
