@@ -21,6 +21,10 @@ class Busy(DeviceError):
     """A person is reviewing something else on the device, and any command would spoil that review."""
 
 
+class KeyNotReady(DeviceError):
+    """The key is missing or unusable in a way that a new one may be, for up to its kind's NEW_KEY_LAG."""
+
+
 class Unavailable(DeviceError):
     """The whole device is out of use, not just one key or one request."""
 

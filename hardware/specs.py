@@ -34,6 +34,7 @@ class Spec:
     WRONG_KEY: ClassVar[str] = "Restore the original key"  # the fix for a key that has another address
     THREADS: ClassVar[int] = 1  # calls that one worker makes at once
     SLACK: ClassVar[float] = 0  # seconds past the deadline, for a backend that keeps the deadline itself
+    NEW_KEY_LAG: ClassVar[float] = 0  # seconds for which a key that was just made may give KeyNotReady
     CHECK_WHEN_WELL: ClassVar[float] = 5  # seconds of silence; well under the 30 that expire a YubiHSM session
     CHECK_WHEN_DOWN: ClassVar[float] = 1  # the pause between checks doubles from one second to this
 

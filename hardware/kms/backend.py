@@ -1,7 +1,6 @@
 """Signs with keys in AWS KMS, from many threads. A key's ref is its ARN, since an alias can be pointed elsewhere."""
 
 import contextlib
-import json
 import re
 import threading
 import time
@@ -14,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_der_public_key
 
 from hardware.backend import Backend, DeviceState, Key
-from hardware.errors import DeviceError, Unavailable
-from hardware.kms.causes import BadCredentials, Forbidden, NoSuchKey, Throttled, cause, unusable
+from hardware.errors import DeviceError, KeyNotReady, Unavailable
+from hardware.kms import key_policy
+from hardware.kms.causes import BadCredentials, Forbidden, Throttled, cause, unusable
 from hardware.kms.connection import SIGNING, Connection
 from hardware.kms.spec import KmsSpec
 from hardware.messages import Message
@@ -24,7 +24,8 @@ from hardware.signature import address_of
 _SECP256K1 = {"KeySpec": "ECC_SECG_P256K1", "KeyUsage": "SIGN_VERIFY"}
 _SOONEST_DELETION = 7  # days
 _KEEP_BAD_CREDENTIALS = 1  # seconds; a new client costs as much as a hundred requests
-_NEW_KEY_TRIES = 4
+# To look up an alias that does not exist takes no permission, and so sets off no alarm on refused calls.
+_NO_SUCH_ALIAS = "alias/signerd-health-check"
 _OPEN_POLICY = (
     "New keys get AWS's default policy, under which the account's administrators can sign too. "
     "Set kms_key_policy for this device in signerd.toml, as docs/kms.md shows"
@@ -41,9 +42,9 @@ class Kms(Backend):
 
     def check(self) -> DeviceState:
         try:
-            # AWS says either only to credentials that it has accepted.
-            with contextlib.suppress(Forbidden, Throttled):
-                self._call("ListKeys", Limit=1)
+            # AWS says any of these only to credentials that it has accepted.
+            with contextlib.suppress(KeyNotReady, Forbidden, Throttled):
+                self._call("DescribeKey", KeyId=_NO_SUCH_ALIAS)
         except Unavailable:
             raise
         except DeviceError as error:
@@ -65,12 +66,9 @@ class Kms(Backend):
     def create_key(self, label: str, taken: Collection[str]) -> str:
         request: dict[str, Any] = {**_SECP256K1, "Description": f"signerd agent {label}"}
         if path := self._spec.kms_key_policy:
-            try:
-                json.loads(policy := path.read_text("utf-8-sig"))
-            except (OSError, ValueError, RecursionError) as error:
-                raise DeviceError(f"cannot read kms_key_policy {path} as JSON in UTF-8: {error}") from None
-            # Without the bypass, KMS insists on a policy that its maker, the signer, can change.
-            request |= {"Policy": policy, "BypassPolicyLockoutSafetyCheck": True}
+            # Without the bypass, KMS insists on a policy that its maker, the signer, can change. `read` has made the
+            # check that matters in its place.
+            request |= {"Policy": key_policy.read(path), "BypassPolicyLockoutSafetyCheck": True}
         self.check()
         try:
             arn: str = self._call("CreateKey", **request)["KeyMetadata"]["Arn"]
@@ -95,13 +93,6 @@ class Kms(Backend):
         return arn
 
     def examine(self, key: str) -> Key:
-        for _ in range(_NEW_KEY_TRIES if key in self._made else 0):  # KMS is eventually consistent
-            with contextlib.suppress(NoSuchKey):
-                return self._examine(key)
-            time.sleep(self._spec.deadline / 10)
-        return self._examine(key)
-
-    def _examine(self, key: str) -> Key:
         facts = self._call("DescribeKey", KeyId=key)["KeyMetadata"]
         if not _SECP256K1.items() <= facts.items():
             raise DeviceError(

@@ -2,7 +2,7 @@
 
 from botocore import exceptions
 
-from hardware.errors import DeviceError, Misconfigured, Unavailable
+from hardware.errors import DeviceError, KeyNotReady, Misconfigured, Unavailable
 
 
 class Throttled(DeviceError):
@@ -11,10 +11,6 @@ class Throttled(DeviceError):
 
 class Forbidden(DeviceError):
     """AWS knows the credentials, and its policies say no."""
-
-
-class NoSuchKey(DeviceError):
-    """Also how a key looks in the first moments after it was made."""
 
 
 class BadCredentials(Unavailable):
@@ -58,7 +54,7 @@ def _refusal(error: exceptions.ClientError, action: str) -> DeviceError:
     if code.startswith("AccessDenied"):
         return Forbidden(f"AWS does not allow the signer kms:{action}. Check the key's policy and the role's")
     if code == "NotFoundException":
-        return NoSuchKey("AWS KMS has no such key. It was deleted, or is in another account or region")
+        return KeyNotReady("AWS KMS has no such key. It was deleted, or is in another account or region")
     if code == "DisabledException":
         return unusable("Disabled")
     if code == "KMSInvalidStateException":
@@ -75,4 +71,4 @@ def _refusal(error: exceptions.ClientError, action: str) -> DeviceError:
 def unusable(state: str) -> DeviceError:
     if state == "Disabled":
         return DeviceError("the key is disabled in AWS KMS. Enable it there")
-    return DeviceError(f"the key in AWS KMS is {state}. Cancel its deletion or import it again, then enable it")
+    return KeyNotReady(f"the key in AWS KMS is {state}. Cancel its deletion or import it again, then enable it")

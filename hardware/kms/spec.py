@@ -18,6 +18,7 @@ class KmsSpec(Spec):
     BACKEND = "hardware.kms.backend:Kms"
     SIGNS_IN = True
     THREADS = 64
+    NEW_KEY_LAG = 300  # KMS is eventually consistent
     # AWS bills every request.
     CHECK_WHEN_WELL = 300
     CHECK_WHEN_DOWN = 30

@@ -3,15 +3,17 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 from typing import TypeVar
 
 from hardware.backend import DeviceState, Key
 from hardware.device import Device
-from hardware.errors import DeviceError, WorkerLost
+from hardware.errors import DeviceError, KeyNotReady, WorkerLost
 from hardware.specs import Spec
 from policy.address import Address, parse_address
 from signerd.errors import SignerdError
@@ -21,6 +23,8 @@ from signerd.store.sqlite import Sqlite
 from signerd.store.transaction import Store
 
 T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 2  # seconds between looks for a new key
 
 
 class KeyLeft(SignerdError):
@@ -51,53 +55,88 @@ def ask_device(spec: Spec, question: Callable[[Device], Awaitable[T]]) -> tuple[
         raise SignerdError(str(error)) from error
 
 
-@contextmanager
-def proven_key(
-    store: Store,
-    spec: Spec,
-    agent: str,
-    adopt: str | None = None,
-    allow_extractable: bool = False,
-    tell: Callable[[str], None] = lambda _: None,
-) -> Iterator[tuple[Address, str]]:
-    """Makes a key, or finds the one to adopt, and proves it. Yields its address and ref, for the block to record.
+class KeyMaker:
+    """Makes or adopts any number of keys on one device, one after another, with two workers for them all."""
 
-    After a failure, a new key is taken back unless it was recorded. `tell` hears when a person's button is awaited.
-    """
-    with store.read() as tx:
-        taken = [wallet.key for wallet in tx.registry.wallets.values()]
-    # One worker, since only the one that made a key will discard it. Not started, as in `ask_device`.
-    device = Device(replace(spec, workers=1))
-    making, given_out = None, False
-    with _ending_as_by_ctrl_c(), asyncio.Runner() as loop, ExitStack() as cleanup:
-        cleanup.callback(lambda: loop.run(device.close()))
+    def __init__(self, store: Store, spec: Spec, tell: Callable[[str], None] = lambda _: None) -> None:
+        """`tell` hears of each wait: for a person's button, or for a new key to appear."""
+        self.spec = spec
+        self._store = store
+        self._tell = tell
+        self._loop = asyncio.Runner()
+        # Only the worker that made a key will discard it. Neither is started, as in `ask_device`.
+        self._maker, self._prover = Device(replace(spec, workers=1)), Device(replace(spec, workers=1))
+
+    def close(self) -> None:
+        with self._loop:
+            self._loop.run(self._prover.close())
+            self._loop.run(self._maker.close())
+
+    @contextmanager
+    def proven(
+        self, agent: str, adopt: str | None = None, allow_extractable: bool = False
+    ) -> Iterator[tuple[Address, str]]:
+        """Makes a key, or finds the one to adopt, and proves it. Yields its address and ref, for the block to record.
+
+        After a failure, a new key is taken back unless it was recorded.
+        """
+        with self._store.read() as tx:
+            taken = [wallet.key for wallet in tx.registry.wallets.values()]
+        loop, making, given_out = self._loop, None, False
+        with _ending_as_by_ctrl_c():
+            try:
+                if adopt:
+                    ref = loop.run(self._maker.find_key(adopt))
+                else:
+                    making = loop.get_loop().create_task(self._maker.create_key(agent, taken))
+                    loop.run(asyncio.wait([making]))  # which Ctrl-C ends without cancelling the task
+                    ref = making.result()
+                ready_by = time.monotonic() + (0 if adopt else self.spec.NEW_KEY_LAG)
+                key = self._once_ready(partial(self._maker.examine, ref), ready_by)
+                if adopt and not allow_extractable:
+                    _refuse_exposed(key, adopt)
+                if self.spec.PROMPT:
+                    self._tell(f"The new wallet must sign a KeyProof, which moves no money. {self.spec.PROMPT}")
+                self._once_ready(partial(prove, self._prover, key), ready_by)
+                given_out = True
+                yield parse_address("0x" + key.address.hex()), ref
+            except BaseException as error:
+                left = self._take_back(agent, making, given_out) if making else None
+                if left or isinstance(error, DeviceError):
+                    kind = KeyLeft if left else SignerdError
+                    raise kind(f"{str(error) or 'Interrupted.'}\n{left or ''}".strip()) from error
+                raise
+
+    def _once_ready(self, call: Callable[[], Coroutine[None, None, T]], ready_by: float) -> T:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return self._loop.run(call())
+            except KeyNotReady:
+                if time.monotonic() >= ready_by:
+                    raise
+            if pause < _LONGEST_PAUSE <= 2 * pause:
+                self._tell(f"Device {self.spec.name} does not show the new key yet. Waiting for it.")
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _take_back(self, agent: str, making: asyncio.Task[str], given_out: bool) -> str | None:
+        """Says why a key stays, if one may."""
+        self._loop.run(asyncio.wait([making]))
+        if error := making.exception():
+            lost = isinstance(error, WorkerLost)
+            return f"If the device made a key for {agent} all the same, nothing uses it." if lost else None
+        ref = making.result()
+        if given_out and _may_be_recorded(self._store, self.spec, ref):
+            return f"The key {ref} stays, since the agent may have been added: see `signerd agent list`."
         try:
-            if adopt:
-                ref = loop.run(device.find_key(adopt))
-            else:
-                making = loop.get_loop().create_task(device.create_key(agent, taken))
-                loop.run(asyncio.wait([making]))  # which Ctrl-C ends without cancelling the task
-                ref = making.result()
-            key = loop.run(device.examine(ref))
-            if adopt and not allow_extractable:
-                _refuse_exposed(key, adopt)
-            if spec.PROMPT:
-                tell(f"The new wallet must sign a KeyProof, which moves no money. {spec.PROMPT}")
-            loop.run(prove(device.spec, key))
-            given_out = True
-            yield parse_address("0x" + key.address.hex()), ref
-        except BaseException as error:
-            left = None
-            if making:
-                loop.run(asyncio.wait([making]))
-                if isinstance(making.exception(), WorkerLost):
-                    left = f"If the device made a key for {agent} all the same, nothing uses it."
-                elif not making.exception():
-                    left = _take_back(loop, device, making.result(), store if given_out else None)
-            if left or isinstance(error, DeviceError):
-                kind = KeyLeft if left else SignerdError
-                raise kind(f"{str(error) or 'Interrupted.'}\n{left or ''}".strip()) from error
-            raise
+            self._once_ready(partial(self._maker.discard_key, ref), time.monotonic() + self.spec.NEW_KEY_LAG)
+        except (DeviceError, KeyboardInterrupt) as failure:
+            return (
+                f"The new key {ref} could not be removed ({str(failure) or 'interrupted'}). It holds no money: "
+                f"delete it on the device, or use it with --key {ref}"
+            )
+        return None
 
 
 @contextmanager
@@ -113,20 +152,6 @@ def _ending_as_by_ctrl_c() -> Iterator[None]:
             if signal.getsignal(number) == signal.SIG_DFL and threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, number, signal.signal(number, interrupt))
         yield
-
-
-def _take_back(loop: asyncio.Runner, device: Device, ref: str, store: Store | None) -> str | None:
-    """Says why the key stays, if it does. `store` is given if the key could have been recorded there."""
-    if store and _may_be_recorded(store, device.spec, ref):
-        return f"The key {ref} stays, since the agent may have been added: see `signerd agent list`."
-    try:
-        loop.run(device.discard_key(ref))
-    except DeviceError as error:
-        return (
-            f"The new key {ref} could not be removed ({error}). It holds no money: "
-            f"delete it on the device, or use it with --key {ref}"
-        )
-    return None
 
 
 def _refuse_exposed(key: Key, selector: str) -> None:

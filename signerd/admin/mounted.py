@@ -11,10 +11,9 @@ from cryptography import x509
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
 from policy.model import Policy
-from signerd.admin import policies
+from signerd.admin import accounts, policies
 from signerd.admin.first_run import create_file, create_store, require_dialable
-from signerd.admin.keys import KeyLeft
-from signerd.admin.new_agent import create_agent
+from signerd.admin.keys import KeyLeft, KeyMaker, choose_device
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import read_text
 from signerd.home.folder import Home
@@ -24,7 +23,7 @@ from signerd.identity.certificates import Authority
 from signerd.mandates import in_force
 from signerd.store import creation
 from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Transaction
+from signerd.store.transaction import Store, Transaction
 
 
 def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callable[[str], None] | None = None) -> bool:
@@ -72,19 +71,30 @@ def apply_policy(home: Home, actor: str, tell: Callable[[str], None]) -> bool:
                 return False
             policies.check_mandate(tx, draft, source, signature)
             missing = [name for name in draft.agents if name not in tx.registry.accounts]
-        for name in missing:
+        if missing:
+            _add_agents(home, store, actor, missing, tell)
+        with store.write(uses_policy=False) as tx:
+            if changes := not _is_in_force(tx, draft, signature):
+                policies.apply(tx, actor, draft, source, signature)
+    return changes
+
+
+def _add_agents(home: Home, store: Store, actor: str, names: list[str], tell: Callable[[str], None]) -> None:
+    store.require_not_bypassed()
+    with closing(KeyMaker(store, choose_device(home, None), tell)) as maker:
+        for name in names:
             try:
-                tell(f"Agent {name} pays from {create_agent(home, actor, name, None, tell).address}.")
+                with store.read() as tx:
+                    accounts.check_new_name(tx, name)
+                with maker.proven(name) as (address, ref), store.write(uses_policy=False) as tx:
+                    accounts.add_agent(tx, actor, name, accounts.add_wallet(tx, address, maker.spec.name, ref))
+                tell(f"Agent {name} pays from {address}.")
             except SignerdError as error:
                 with store.read() as tx:
                     if name not in tx.registry.accounts:  # or another job was quicker
                         raise
                 if isinstance(error, KeyLeft):
                     tell(str(error))
-        with store.write(uses_policy=False) as tx:
-            if changes := not _is_in_force(tx, draft, signature):
-                policies.apply(tx, actor, draft, source, signature)
-    return changes
 
 
 def _is_in_force(tx: Transaction, draft: Policy, signature: str | None) -> bool:

@@ -1,7 +1,7 @@
 """Adding an agent, with its key and its first credential."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from signerd.admin import accounts, credentials, keys
@@ -37,7 +37,8 @@ def create_agent(
     with ExitStack() as stack:
         if shared is None:
             spec = keys.choose_device(home, device)
-            address, reference = stack.enter_context(keys.proven_key(store, spec, name, adopt, allow_extractable, tell))
+            maker = stack.enter_context(closing(keys.KeyMaker(store, spec, tell)))
+            address, reference = stack.enter_context(maker.proven(name, adopt, allow_extractable))
         with store_and_files(store, *([out] if out else []), if_unplaced=unplaced) as (tx, drafts):
             wallet = shared or accounts.add_wallet(tx, address, spec.name, reference)
             accounts.add_agent(tx, actor, name, wallet)

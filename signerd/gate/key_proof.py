@@ -6,13 +6,9 @@ from hardware.backend import Key
 from hardware.device import Device
 from hardware.messages import KeyProof
 from hardware.signature import verified
-from hardware.specs import Spec
 
 
-async def prove(spec: Spec, key: Key) -> None:
-    """In a new worker, as the daemon will: the one that made the key may know it only from its own cache."""
-    device, proof = Device(spec), KeyProof(key.address, secrets.token_bytes(32))
-    try:
-        verified(proof, await device.sign(key.ref, proof))
-    finally:
-        await device.close()
+async def prove(device: Device, key: Key) -> None:
+    """`device` must not be the one that made the key, whose worker may know it only from its own cache."""
+    proof = KeyProof(key.address, secrets.token_bytes(32))
+    verified(proof, await device.sign(key.ref, proof))

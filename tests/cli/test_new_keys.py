@@ -5,17 +5,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from unittest import mock
 
 import pytest
 
+import hardware.link
 from hardware.device import Device
 from hardware.errors import Unavailable
 from hardware.hsm.softhsm import find_module
 from hardware.hsm.spec import HsmSpec
 from hardware.messages import KeyProof
 from signerd.admin import accounts
-from signerd.admin.keys import choose_device, proven_key
+from signerd.admin.keys import KeyMaker, choose_device
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from tests.support.fake_ledger import FakeLedger
@@ -117,6 +119,15 @@ def test_a_job_that_loses_the_race_for_an_agent_names_the_key_that_it_leaves(hsm
     assert "could not be removed" in ran.out + ran.err
 
 
+def test_a_fleet_gets_its_keys_from_two_workers(tmp_path):
+    signer, names = RunningSigner(tmp_path), [f"agent{number}" for number in range(12)]
+    (signer.home / "policy.toml").write_text(policy_text(names))
+    with mock.patch("hardware.link._spawn", wraps=hardware.link._spawn) as spawn:
+        signer.cli("init", "--from", signer.home, "--apply")
+    assert spawn.call_count == 2
+    assert "12 keys with the pinned address" in signer.cli("doctor").out
+
+
 def test_a_key_that_cannot_be_removed_is_named(hsm, signer):
     hsm.capabilities = {"generate-asymmetric-key"}
     ref = refused(signer).split("--key ")[-1].strip()
@@ -126,13 +137,13 @@ def test_a_key_that_cannot_be_removed_is_named(hsm, signer):
 
 
 def test_a_failure_in_the_store_takes_back_a_new_key_and_never_one_that_is_recorded(hsm, signer):
-    store, spec = signer.store(), choose_device(Home(signer.home), None)
-    with pytest.raises(KeyboardInterrupt), proven_key(store, spec, "a"):
-        raise KeyboardInterrupt
-    assert objects(hsm) == 0
-    with pytest.raises(SignerdError, match="stays"), proven_key(store, spec, "a") as (_, ref):
-        signer.shell("agent", "add", "a", "--no-credential", "--key", ref)
-        raise SignerdError("The answer to the commit was lost.")
+    with closing(KeyMaker(signer.store(), choose_device(Home(signer.home), None))) as maker:
+        with pytest.raises(KeyboardInterrupt), maker.proven("a"):
+            raise KeyboardInterrupt
+        assert objects(hsm) == 0
+        with pytest.raises(SignerdError, match="stays"), maker.proven("a") as (_, ref):
+            signer.shell("agent", "add", "a", "--no-credential", "--key", ref)
+            raise SignerdError("The answer to the commit was lost.")
     assert objects(hsm) == 2
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hardware.kms.spec import KmsSpec
 from signerd_client import Unavailable
 from tests.support.kms import FLAG, Kms
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
@@ -62,12 +63,29 @@ def test_a_key_that_may_not_sign_gets_no_address_and_is_deleted(kms, signer):
     assert kms.admin("DescribeKey", KeyId=kms.requests["Sign"]["KeyId"])["KeyMetadata"]["KeyState"] == "PendingDeletion"
 
 
+LAG = "NotFoundException", "KMSInvalidStateException"
+
+
+def test_a_new_key_that_is_not_there_yet_is_waited_for_at_every_call(kms, signer):
+    kms.lag = {action: [*LAG] for action in ("DescribeKey", "GetPublicKey")} | {"Sign": [*LAG, *LAG]}
+    signer.add_agent()
+    assert not any(kms.lag.values())
+    assert (kms.calls["CreateKey"], kms.calls["ScheduleKeyDeletion"]) == (1, 0)
+
+
+def test_a_new_key_that_never_becomes_usable_is_deleted_once_kms_can_find_it(kms, signer, monkeypatch):
+    monkeypatch.setattr(KmsSpec, "NEW_KEY_LAG", 3)
+    kms.fail["Sign"], kms.lag["ScheduleKeyDeletion"] = (400, LAG[0]), [LAG[0]]
+    assert "no such key" in signer.cli("agent", "add", "a", "--no-credential", check=False).err
+    assert kms.admin("DescribeKey", KeyId=kms.requests["Sign"]["KeyId"])["KeyMetadata"]["KeyState"] == "PendingDeletion"
+
+
 def test_the_documented_key_policy_is_on_a_key_from_its_start(kms, signer):
     policy = re.search(r"```json\n(.*?)```", (Path(__file__).parents[2] / "docs/kms.md").read_text(), re.S)[1]
     assert "kms_key_policy" in signer.cli("doctor").out
     signer.configure(sections='kms_key_policy = "key-policy.json"')
     assert "key-policy.json" in signer.cli("agent", "add", "a", "--no-credential", check=False).err
-    for broken in ("", policy[:-10]):
+    for broken in ("", policy[:-10], policy.replace(':root" }', ':role/signerd-keeper" }')):
         (signer.home / "key-policy.json").write_text(broken)
         assert "key-policy.json" in signer.cli("agent", "add", "a", "--no-credential", check=False).err
     (signer.home / "key-policy.json").write_text(policy, encoding="utf-8-sig")

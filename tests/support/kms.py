@@ -25,6 +25,7 @@ class Kms:
         self.calls = collections.Counter()
         self.requests = {}  # the last of each action
         self.fail = {}  # by action, or "*": a status and an error's name; or None, to hang up
+        self.lag = {}  # by action: the errors that calls about a new key get first, one each
         self.expired = set()  # access key ids
         self.imported = set()  # ARNs
         self.gather = None  # an asyncio.Barrier that every Sign waits at
@@ -95,6 +96,8 @@ class Kms:
         if self.gather and action == "Sign":
             await self.gather.wait()
         fault = self.fail.get(action, self.fail.get("*", ()))
+        if self.lag.get(action) and b"arn:" in body:
+            fault = 400, self.lag[action].pop()
         if re.search(r"Credential=(\w+)", head)[1] in self.expired:
             fault = 400, "ExpiredTokenException"
         if fault != ():

@@ -1,8 +1,10 @@
 """The real boto3 in a real worker, against ministack."""
 
 import asyncio
+import json
 import os
 import socket
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import hardware.device
 from hardware.device import Device
 from hardware.errors import DeviceError, Unavailable
+from hardware.kms import key_policy
 from hardware.kms.connection import Connection
 from hardware.kms.spec import KmsSpec
 from hardware.signature import ORDER, verified
@@ -137,7 +140,6 @@ async def test_an_idle_hour_makes_few_requests_whether_kms_is_well_or_down(spec,
 async def test_a_key_is_pinned_by_its_arn_however_it_is_named(kms, spec):
     arn = kms.new_key()
     kms.admin("CreateAlias", AliasName="alias/wallet", TargetKeyId=arn)
-    kms.fail["ListKeys"] = 400, "AccessDeniedException"  # a role needs no more than its keys
     async with Device(spec) as device:
         await device.check()
         names = [arn, f" {arn}\n", arn.rpartition("/")[2], "alias/wallet", "wallet"]
@@ -151,6 +153,38 @@ async def test_a_key_is_pinned_by_its_arn_however_it_is_named(kms, spec):
                 await adopted_key(device, name)
         with pytest.raises(DeviceError, match="did not make"):
             await device.discard_key(arn)
+
+
+async def test_a_health_check_asks_nothing_that_a_role_would_be_refused(kms, spec):
+    device = Device(spec)
+    await device.check()
+    assert device.state.ok
+    await device.close()
+    assert kms.requests == {"DescribeKey": {"KeyId": "alias/signerd-health-check"}}
+
+
+ROLE, ROOT = "arn:aws:iam::111122223333:role/keeper", "arn:aws:iam::111122223333:root"
+
+
+@pytest.mark.parametrize(
+    ("change", "lasts"),
+    [
+        ({}, True),
+        ({"Principal": {"AWS": [ROLE, "111122223333"]}, "Action": ["kms:Put*"]}, True),
+        ({"Principal": "*", "Action": "kms:*"}, True),
+        ({"Principal": {"AWS": ROLE}}, False),
+        ({"Principal": {"AWS": f"{ROLE}/root"}}, False),
+        ({"Action": ["kms:Sign", "kms:GetKeyPolicy"]}, False),
+        ({"Effect": "Deny"}, False),
+        ({"Principal": None, "Action": 7}, False),
+    ],
+)
+def test_a_key_policy_must_leave_a_way_in_that_outlasts_its_roles(tmp_path, change, lasts):
+    statement = {"Effect": "Allow", "Principal": {"AWS": ROOT}, "Action": "kms:PutKeyPolicy"} | change
+    for statements in (statement, ["odd", statement]):
+        (file := tmp_path / "policy.json").write_text(json.dumps({"Statement": statements}))
+        with nullcontext() if lasts else pytest.raises(DeviceError, match="would be locked"):
+            assert key_policy.read(file) == file.read_text()
 
 
 async def test_making_a_key_is_never_repeated(kms, spec):
