@@ -24,6 +24,10 @@ data:
   policy.toml: |
     currency = "USD"
 
+    [defaults]
+    duplicates = "ask"
+    risk.price_jump = "ask"
+
     [payees.shop]
     origin = "https://api.shop.example"
     pay_to = ["0x01989b6F69ED74b19FD01CDe2D4983b7995c5c69"]
@@ -34,7 +38,7 @@ data:
     assets = ["USDC"]
     max_payment = "0.50"
     budgets = { "24h" = "5.00" }
-    duplicates = "ask"
+  # Each role also needs these actions in its own IAM policy: see docs/kms.md.
   key-policy.json: |
     {
       "Version": "2012-10-17",
@@ -42,14 +46,20 @@ data:
         {
           "Sid": "Signer",
           "Effect": "Allow",
-          "Principal": { "AWS": "arn:aws:iam::111122223333:role/signerd" },
+          "Principal": { "AWS": "arn:aws:iam::111122223333:root" },
+          "Condition": { "ArnEquals": { "aws:PrincipalArn": "arn:aws:iam::111122223333:role/signerd" } },
           "Action": ["kms:Sign", "kms:GetPublicKey", "kms:DescribeKey"],
           "Resource": "*"
         },
         {
           "Sid": "Keeper",
           "Effect": "Allow",
-          "Principal": { "AWS": "arn:aws:iam::111122223333:role/signerd-keeper" },
+          "Principal": { "AWS": "arn:aws:iam::111122223333:root" },
+          "Condition": {
+            "ArnEquals": {
+              "aws:PrincipalArn": ["arn:aws:iam::111122223333:role/signerd-keeper", "arn:aws:iam::111122223333:root"]
+            }
+          },
           "Action": [
             "kms:DescribeKey", "kms:GetKeyPolicy", "kms:PutKeyPolicy", "kms:EnableKey", "kms:DisableKey",
             "kms:ScheduleKeyDeletion", "kms:CancelKeyDeletion"

@@ -24,6 +24,8 @@ origin = "{origin}"
 pay_to = ["{payee}"]
 
 [defaults]
+duplicates = "ask"
+risk.price_jump = "ask"
 payees = ["shop"]
 networks = ["base-sepolia"]
 
@@ -74,7 +76,7 @@ class Story:
             say(f"   SAME    The same signature. The seller has been paid {len(seller.paid)} time.")
 
             for number in (3, 4):
-                self._buy(http, "/report", f"order-{number}")
+                self._buy(http, f"/report?page={number}", f"order-{number}")
             say("4. The agent keeps buying.")
             denial = self._denial(http, "order-5", "budget.agent")
             say(f"   DENIED  {denial}, after {len(seller.paid)} payments.")
