@@ -8,6 +8,8 @@ import httpx
 import pytest
 
 from signerd.chain.web import JsonServer
+from signerd.notify import chat
+from signerd.notify.digest import Message
 from signerd_client import web
 from tests.support.tools import ROOT
 
@@ -117,3 +119,9 @@ def test_no_other_code_lets_httpx_read_the_proxies():
     made = re.compile(r"httpx\.(?:(?:Async)?Client|get|post|stream|request)\((?![^)]*(trust_env=False|transport=))")
     files = [*(ROOT / "signerd").rglob("*.py"), *(ROOT / "clients/python/signerd_client").rglob("*.py")]
     assert [file.name for file in files if made.search(file.read_text())] == ["web.py"]
+
+
+def test_a_notice_goes_through_a_socks_proxy_too(server, environment):
+    environment(ALL_PROXY=f"socks5h://{server.address}", NO_PROXY="fd07::/64,[::1]")
+    assert chat.sender("json://chat.test/a").send(Message("title", "body"))
+    assert server.asked == ["socks chat.test", "/a"]
