@@ -10,14 +10,12 @@ import tempfile
 import time
 from collections import defaultdict
 
-from sqlalchemy import insert
-
 from benchmarks.growth import measure, origin, policy, print_table
+from benchmarks.speed.filling import insert_signed
 from policy.address import parse_address
 from signerd.admin import accounts
 from signerd.chain.events import TRANSFER, USED
 from signerd.store.payments import Payment
-from signerd.store.tables import core
 from tests.support.chain import CHAIN_ID
 from tests.support.provider import Provider
 from tests.support.signer import PAYEE, USDC, RunningSigner
@@ -73,9 +71,7 @@ def fill(signer: RunningSigner, agents: int, payments: int) -> list[Payment]:
             terms = origin(agent), "GET", "/", CHAIN_ID, USDC, PAYEE, str(PRICE), PRICE, tx.now // 1000 + 3600
             row = Payment(number, tx.now, "signed", *whose, *terms, tx.state.policy_hash)
             rows.append(row._replace(labels=json.dumps({"job": str(number)})))
-        tx.session.execute(insert(core.payments), [row._asdict() for row in rows])
-        tx.state.last_payment = len(rows)
-        tx.totals.drop()
+        insert_signed(tx, rows)
     return rows[:payments]
 
 

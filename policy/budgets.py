@@ -1,5 +1,6 @@
 """Running totals, and the limits on them."""
 
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from policy.model import Agent, Limits
@@ -25,6 +26,25 @@ class TotalKey(NamedTuple):
 class Usage(NamedTuple):
     spent: Money
     payments: int
+
+
+class Counted(NamedTuple):
+    """A signature that may still be spent or has settled, and the totals that hold it."""
+
+    at: int
+    cost: Money
+    keys: Collection[TotalKey]
+
+
+def usage_of(signatures: Iterable[Counted], key: TotalKey, start: int) -> Usage:
+    """What one purchase counts for in a total. Its signatures share a nonce, so it counts once, as the largest."""
+    costs = [each.cost for each in signatures if each.at >= start and key in each.keys]
+    return Usage(max(costs), 1) if costs else Usage(0, 0)
+
+
+def added(earlier: Usage, cost: Money) -> Usage:
+    """What a new signature adds where its purchase counts for `earlier` already."""
+    return Usage(max(cost - earlier.spent, 0), 1 - earlier.payments)
 
 
 class Budget(NamedTuple):

@@ -20,11 +20,10 @@ class Case:
     offer: Offer
     asset: Asset
     cost: Money
-    charge: Money  # what budgets must have room for: more than the cost if it takes a larger signature's place
     payee: Payee | None  # the pin for the purchase's origin
     now: int
     history: History
-    votes: Sequence[Finding]  # reviewers'
+    votes: Sequence[Finding]  # reviewers', and the holds of an approval that it is renewed under
     findings: list[Finding]  # of the rules so far
 
     @property

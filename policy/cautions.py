@@ -56,8 +56,8 @@ def _reach(agent: Agent, chains: Mapping[str, set[int]]) -> Iterator[str]:
         yield f'it has no payees{within}, so it can pay nobody. Add payees = ["NAME"].'
     if not agent.networks:
         yield "its list of networks is empty, so it can pay nothing."
-    usable = {chain for symbol in agent.assets for chain in agent.networks & chains[symbol]}
-    if idle := agent.networks - usable:
+    usable = {chain for symbol in agent.assets for chain in {*agent.networks} & chains[symbol]}
+    if idle := {*agent.networks} - usable:
         yield f"none of its assets is known on {listed(map(network_name, idle))}. Declare one under [assets.NAME]."
     if agent.unknown_payee == "ask" and agent.risk.lookalike != "deny":
         yield 'an imitation of a pinned payee can be put before a person. risk.lookalike = "deny" prevents that.'

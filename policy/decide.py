@@ -22,7 +22,7 @@ from policy.origin import Origin
 from policy.purchase import History, Offer, Purchase, Unreadable
 from policy.scope import Spending
 from policy.scopes import scope_keys, scopes_over
-from policy.verdict import Code, Denial, Finding, Note
+from policy.verdict import Action, Code, Denial, Finding, Note
 
 # Facilitators refuse an authorization that has fewer seconds left than this.
 SETTLE_MARGIN = 6
@@ -63,22 +63,26 @@ class Moment(NamedTuple):
     history: History
     now: int
     tasks: tuple[Task, ...] = ()  # the caller's and those above it, the outermost first
-    least_charge: Money = 0  # for a requote, the largest signature that it stands in for
 
 
 def decide(moment: Moment, purchase: Purchase, offers: Sequence[Offer | Unreadable]) -> Verdict:
-    """The first offer that is allowed outright, else the first that a person could approve, else the closest."""
-    held: Passed | None = None
-    denied: list[Denied] = []
-    for offer in offers:
-        verdict = judge(moment, purchase, offer)
-        if isinstance(verdict, Denied):
-            denied.append(verdict)
-        elif not verdict.holds:
-            return verdict
-        else:
-            held = held or verdict
-    return held or max(denied, key=lambda verdict: verdict.passed)
+    """The best offer that is allowed outright, else the best that a person could approve, else the closest.
+
+    The best is the cheapest that the wallet can pay, and of equals the first in the agent's networks.
+    """
+    verdicts = [judge(moment, purchase, offer) for offer in offers]
+    passed = [verdict for verdict in verdicts if isinstance(verdict, Passed)]
+    if not passed:
+        return max((each for each in verdicts if isinstance(each, Denied)), key=lambda verdict: verdict.passed)
+    if len(passed) == 1:
+        return passed[0]
+    networks = moment.policy.agents[purchase.agent].networks
+
+    def rank(verdict: Passed) -> tuple[bool, bool, Money, int]:
+        offer = verdict.offer
+        return moment.history.cannot_cover(offer), bool(verdict.holds), verdict.cost, networks.index(offer.chain_id)
+
+    return min(passed, key=rank)
 
 
 def judge(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: Sequence[Finding] = ()) -> Verdict:
@@ -91,7 +95,7 @@ def judge(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: 
             return Denied(offer, said, min(passed, _PAST_PINS), case.cost)
         if said:
             _note(case, said)
-    holds, flags = (tuple(Note(f.tag, f.message) for f in case.findings if f.action == to) for to in ("ask", "flag"))
+    holds, flags = _notes(case, "ask"), _notes(case, "flag")
     allowance = case.spending.approved and bool(case.agent.approval.budgets)
     warnings, scopes = case.offer.warnings + flags, scope_keys(case.spending)
     return Passed(case.offer, case.asset, case.cost, _valid_before(case), allowance, holds, warnings, scopes)
@@ -167,8 +171,8 @@ def _case(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: 
     if isinstance(asset, Denial):
         return Denied(offer, asset, 2)
     cost, spending = asset.cost(offer.amount), Spending(policy, agent.name, origin, tasks=moment.tasks)
-    charge, pin = max(cost, moment.least_charge), policy.pins.get(origin)
-    return Case(spending, agent, purchase, offer, asset, cost, charge, pin, moment.now, moment.history, votes, [])
+    pin = policy.pins.get(origin)
+    return Case(spending, agent, purchase, offer, asset, cost, pin, moment.now, moment.history, votes, [])
 
 
 def _note(case: Case, said: Finding | Sequence[Finding]) -> None:
@@ -177,6 +181,15 @@ def _note(case: Case, said: Finding | Sequence[Finding]) -> None:
         case.findings.append(finding)
         if finding.action == "ask" and not rules.is_scopes_hold(finding.tag):
             case.spending = case.spending._replace(approved=True)
+
+
+def _notes(case: Case, action: Action) -> tuple[Note, ...]:
+    """Each tag once, since a renewal's approved holds may be found again."""
+    notes: dict[str, Note] = {}
+    for finding in case.findings:
+        if finding.action == action:
+            notes.setdefault(finding.tag, Note(finding.tag, finding.message))
+    return tuple(notes.values())
 
 
 def _valid_before(case: Case) -> int:

@@ -57,7 +57,12 @@ def _string(value: object, example: str) -> str:
 
 
 def _set_of(parse: Callable[[Any], T], value: object) -> frozenset[T]:
-    return frozenset(map(parse, value if isinstance(value, list) else [value]))
+    return frozenset(_list_of(parse, value))
+
+
+def _list_of(parse: Callable[[Any], T], value: object) -> tuple[T, ...]:
+    """In the order written, each once."""
+    return tuple(dict.fromkeys(map(parse, value if isinstance(value, list) else [value])))
 
 
 def _one_or_list(schema: Schema) -> Schema:
@@ -287,7 +292,7 @@ PinnedOrigin = Annotated[Origin, _plain(lambda value: parse_origin(_string(value
 OneAddress = Annotated[Address, _plain(_address, _ADDRESS)]
 PayTo = Annotated[frozenset[Address] | None, _plain(_pay_to, _one_or_list({"anyOf": [_ADDRESS, words("any")]}))]
 Network = Annotated[int, _plain(_network, _NETWORK)]
-Networks = Annotated[frozenset[int], _plain(lambda value: _set_of(_network, value), _one_or_list(_NETWORK))]
+Networks = Annotated[tuple[int, ...], _plain(lambda value: _list_of(_network, value), _one_or_list(_NETWORK))]
 Symbol = Annotated[str, _plain(parse_symbol, _TEXT)]
 Symbols = Annotated[frozenset[str], _plain(lambda value: _set_of(parse_symbol, value), _one_or_list(_TEXT))]
 PayeeNames = Annotated[

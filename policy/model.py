@@ -94,7 +94,7 @@ class Agent:
     name: str
     purpose: str
     payees: frozenset[str]  # names, within its team's; agents with the same list share one set
-    networks: frozenset[int]  # chain ids
+    networks: tuple[int, ...]  # chain ids, the owner's first choice first
     assets: frozenset[str]  # symbols
     max_payment: Money
     budgets: Limits

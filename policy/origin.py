@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NewType
+from urllib.parse import parse_qsl, unquote
 
 from ada_url import URL
 
@@ -70,6 +71,22 @@ def parse_target(url: str) -> Target:
     if len(url) > MAX_URL:
         raise ValueError(f"The URL is longer than {MAX_URL} characters. Send a shorter one.")
     return _target(url)
+
+
+def link_of(url: str) -> str:
+    """A digest that is the same however an HTTP library has percent-encoded the URL. It can be guessed: key it."""
+    target, parsed = parse_target(url), URL(url)
+    query = parse_qsl(parsed.search[1:], keep_blank_values=True, errors="surrogateescape")
+    return hashlib.sha256(ascii([target.origin, _segments(target.path), query]).encode()).hexdigest()
+
+
+def same_path(one: str, other: str) -> bool:
+    """However an HTTP library has percent-encoded it."""
+    return one == other or (one.partition("#")[2] == other.partition("#")[2] and _segments(one) == _segments(other))
+
+
+def _segments(path: str) -> list[str]:
+    return [unquote(segment, errors="surrogateescape") for segment in path.split("/")]
 
 
 def is_secure(origin: Origin) -> bool:

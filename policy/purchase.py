@@ -50,7 +50,7 @@ class Purchase:
 
 
 class History(Protocol):
-    """The past, as of one moment. Only payments that count against budgets are in it."""
+    """The past, as of one moment and for one purchase. Only payments that count against budgets are in it."""
 
     def usage(self, key: TotalKey) -> Usage:
         """Exactly what is in that total's window."""
@@ -58,11 +58,17 @@ class History(Protocol):
     def ceiling(self, key: TotalKey) -> Usage:
         """At least `usage`, and cheaper to know."""
 
+    def adds(self, key: TotalKey, cost: Money) -> Usage:
+        """What a signature for `cost` would add to that total. Nothing, where its purchase counts for as much."""
+
     def frees_at(self, budget: Budget, needed: int) -> int | None:
-        """When `needed` more of the budget will be free."""
+        """The earliest that other purchases could leave `needed` more of the budget free."""
+
+    def cannot_cover(self, offer: Offer) -> bool:
+        """Whether the wallet is known to be unable to pay it."""
 
     def last_bought(self, purchase: Purchase) -> int | None:
-        """When the agent last paid for this very request under another request id."""
+        """When the agent last paid for this very request. None if this purchase is not a new one."""
 
     def earlier_costs(self, purchase: Purchase) -> Sequence[Money]:
         """What the agent paid the last few times for this origin, method and path."""

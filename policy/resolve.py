@@ -130,7 +130,7 @@ class Resolver:
             if category in seen:
                 self._problem((*key, "category_budgets", name), "An earlier entry means the same. Keep one of them.")
             seen.add(category)
-        for chain_id in sorted((table.networks or frozenset()) - self._chains):
+        for chain_id in sorted({*(table.networks or ())} - self._chains):
             message = f"{network_name(chain_id)} is an unknown network. Check the id, or declare an asset on it."
             self._problem((*key, "networks"), message)
         if "assets" in table.model_fields_set:
@@ -200,7 +200,7 @@ class Resolver:
             name=name,
             purpose=table.purpose,
             payees=payees,
-            networks=table.networks or frozenset(),
+            networks=table.networks or (),
             assets=table.assets,
             max_payment=table.max_payment or 0,
             budgets=table.budgets,

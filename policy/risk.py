@@ -22,14 +22,16 @@ def structuring(case: Case) -> Finding | None:
         return None
     origin = case.purchase.target.origin
     key = structuring_key(case.agent, origin)
-    if case.history.ceiling(key).spent + case.cost <= total:
+    adds = case.history.adds(key, case.cost)
+    if not adds.spent or case.history.ceiling(key).spent + adds.spent <= total:
         return None
     usage = case.history.usage(key)
-    if usage.payments == 0 or usage.spent + case.cost <= total:
+    spent, payments = usage.spent + adds.spent, usage.payments + adds.payments
+    if payments == 1 or spent <= total:
         return None
     message = (
-        f"With this one, {usage.payments + 1} payments to {origin} in {rule.within} add up to "
-        f"{case.money(usage.spent + case.cost)}, which is above {case.money(total)}."
+        f"With this one, {payments} payments to {origin} in {rule.within} add up to "
+        f"{case.money(spent)}, which is above {case.money(total)}."
     )
     return Finding(rule.action, "risk.structuring", message)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from policy import risk
 from policy.address import ZERO_ADDRESS
 from policy.assets import Asset, network_name
-from policy.budgets import Budget
+from policy.budgets import Budget, Usage
 from policy.case import Case
 from policy.model import Agent, Policy
 from policy.money import Money
@@ -164,11 +164,15 @@ def budgets(case: Case) -> Denial | None:
     """Of the budgets that this payment would overrun, the one that stays in the way longest."""
     denials = []
     for budget in budgets_over(case.spending):
-        room = budget.limit - (1 if budget.counts_payments else case.charge)
+        adds = case.history.adds(budget.key, case.cost)
+        if not adds.payments and not budget.used(adds):
+            continue  # its purchase counts here already
+        room = budget.limit - budget.used(adds)
         if budget.used(case.history.ceiling(budget.key)) <= room:
             continue
         if (used := budget.used(case.history.usage(budget.key))) > room:
-            retry_at = case.history.frees_at(budget, used - room) if room >= 0 else None
+            could_fit = budget.used(Usage(case.cost, 1)) <= budget.limit
+            retry_at = case.history.frees_at(budget, used - room) if could_fit else None
             denials.append(_overrun(case, budget, used, retry_at))
     return max(denials, key=lambda denial: denial.retry_at or float("inf"), default=None)
 
@@ -187,7 +191,7 @@ def _overrun(case: Case, budget: Budget, used: int, retry_at: int | None) -> Den
     left = "too little" if is_shared else case.money(max(budget.limit - used, 0))
     message = (
         f"The {window} budget for {budget.scope} is {case.money(budget.limit)} and has {left} left; "
-        f"this costs {case.money(case.charge)}."
+        f"this costs {case.money(case.cost)}."
     )
     return Denial(Code.OVER_BUDGET, budget.tag, message, retry_at)
 

@@ -9,6 +9,7 @@ from policy.task_terms import parse_terms
 from signerd.store.entries import Entry
 from signerd.store.journal import canonical
 from signerd.store.payments import Payment
+from signerd.store.purchases import EXACT, StoredPurchase
 from signerd.store.tables import core
 from signerd.store.task_changes import terms_as_json
 from tests.support.signer import PAYEE, USDC
@@ -37,14 +38,22 @@ def add_payments(store, agents, wallet, origins, count):
                 terms = chance.choice(origins), "GET", "/v1/report", 84532, USDC, PAYEE, "10000"
                 whose = chance.choice(agents), wallet, f"old-{number}", f"0x{chance.getrandbits(256):064x}"
                 row = Payment(number + 1, at, "signed", *whose, *terms, 10_000, at // 1000, tx.state.policy_hash)
-                keys = {"route": chance.getrandbits(63), "purchase": chance.getrandbits(63)}
-                rows.append(row._replace(**keys, signature="0x" + "ab" * 65)._asdict())
-                details = {name: rows[-1][name] for name in Payment._fields[4:16] if name != "nonce"}
+                keys = {"route": chance.getrandbits(63), "request": chance.getrandbits(63)}
+                rows.append(row._replace(**keys, signature="0x" + "ab" * 65))
+                details = {name: getattr(row, name) for name in Payment._fields[4:16] if name != "nonce"}
                 tx.record("benchmark", _Signed(agent=row.agent, payment=row.id, nonce=row.nonce, row=details))
-            tx.session.execute(insert(core.payments), rows)
-            tx.state.last_payment = rows[-1]["id"]
-            tx.totals.drop()
+            insert_signed(tx, rows)
     store.close()
+
+
+def insert_signed(tx, rows):
+    """Each as a purchase of its own, under its own number."""
+    bought = (StoredPurchase(row.id, row.at, row.agent, row.request_id, row.wallet, EXACT, row.nonce) for row in rows)
+    tx.session.execute(insert(core.purchases), [each._asdict() for each in bought])
+    whole = (row._replace(purchase=row.id, counts=True, purchase_spent=row.cost) for row in rows)
+    tx.session.execute(insert(core.payments), [row._asdict() for row in whole])
+    tx.state.last_payment = tx.state.last_purchase = rows[-1].id
+    tx.totals.drop()
 
 
 def add_ended_tasks(store, agent, count):

@@ -138,6 +138,8 @@ def _agent(old: Agent, new: Agent) -> Iterator[Change]:
     yield from switch("active", old.active, new.active)
     yield from limit("expires", old.expires, new.expires, _moment)
     yield from members("pay on", {*map(network_name, old.networks)}, {*map(network_name, new.networks)})
+    was, now = ([each for each in a.networks if each in b.networks] for a, b in ((old, new), (new, old)))
+    yield from value("neutral", "order of networks", was, now, lambda order: ", ".join(map(network_name, order)))
     yield from members("pay in", old.assets, new.assets)
     yield from limit("max_payment", old.max_payment, new.max_payment)
     yield from budgets("budget", old.budgets, new.budgets)

@@ -39,7 +39,7 @@ def how_it_ended(approval: Approval) -> str | None:
 
 def payment_of(tx: Transaction, approval: Approval) -> Payment | None:
     """What was signed under it or, if nothing held the payment any more, without it."""
-    for each in payments.attempts(tx, approval.nonce):
+    for each in payments.signatures(tx, approval.nonce):
         unneeded = approval.ending is Ending.UNNEEDED and each.at >= approval.at
         if each.signature and (each.approval == approval.id or unneeded):
             return each
@@ -48,7 +48,7 @@ def payment_of(tx: Transaction, approval: Approval) -> Payment | None:
 
 def signed_before(tx: Transaction, approval: Approval) -> list[str]:
     """A warning if a signature under the same request id has left already. No answer takes that back."""
-    signed = [each for each in payments.attempts(tx, approval.nonce) if each.state == "signed"]
+    signed = [each for each in payments.signatures(tx, approval.nonce) if each.state == "signed"]
     if not signed:
         return []
     last = max(signed, key=lambda each: each.valid_before)

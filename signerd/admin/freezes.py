@@ -167,6 +167,7 @@ def _put(tx: Transaction, actor: str, wanted: Freeze, reason: str, new_reason: b
 
 
 def _end_approvals(tx: Transaction, actor: str, made: Sequence[Freeze]) -> None:
+    freezes.stop_renewals(tx, made)
     if not (covered := freezes.open_approvals(tx, made)):
         return
     # These bring in all the rules, which most freezes need not wait for.

@@ -15,6 +15,7 @@ from signerd.admin import approvals, policies
 from signerd.admin.together import store_and_files
 from signerd.audit.chain import parse_entry
 from signerd.errors import SignerdError
+from signerd.gate.next_step import past_of
 from signerd.gate.request import moment_for
 from signerd.home.folder import Home
 from signerd.mandates import in_force
@@ -124,6 +125,6 @@ def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | Non
     """Why the pin would get the approved payment denied. Once nothing holds it, it has no separate allowance."""
     purchase = Purchase(approval.agent, Target(approval.origin, approval.path, ""), approval.method)
     offer = Offer(0, approval.chain_id, approval.asset, approval.payee, int(approval.amount))
-    moment = moment_for(tx, approval.nonce)
+    moment = moment_for(tx, approval.agent, None, past_of(tx, approval.agent, approval.request_id).attempts)
     before, after = judge(moment, purchase, offer), judge(moment._replace(policy=pinned), purchase, offer)
     return after.denial.message if isinstance(before, Passed) and isinstance(after, Denied) else None

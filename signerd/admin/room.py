@@ -55,7 +55,7 @@ def _titles(policy: Policy) -> dict[TotalKey, str]:
 def _counted_in(tx: Transaction, policy: Policy, spent: past.Spent) -> set[TotalKey]:
     return {
         _in_any_policy(key)
-        for name in past.answerable(tx, spent.agent)
+        for name in tx.registry.answerable(spent.agent)
         for key in scopes.total_keys(Spending(policy, name, spent.origin, spent.allowance, recorded=spent.scopes))
     }
 

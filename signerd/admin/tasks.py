@@ -1,7 +1,7 @@
 """Looking at tasks, and ending them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,11 +26,9 @@ _NAMESAKES = 5
 class TaskStatus(NamedTuple):
     task: Task
     is_open: bool
-    usage: Usage  # with the tasks below it
-
-    @property
-    def left(self) -> Money:
-        return max(self.task.terms.budget - self.usage.spent, 0) if self.is_open else 0
+    usage: Usage  # what its purchases have spent, with those of the tasks below it
+    # Its budget also holds what is being signed, and a purchase that it has taken over from another task.
+    left: Money
 
 
 class Closed(NamedTuple):
@@ -59,9 +57,7 @@ def lookup(tx: Transaction, typed: str) -> Task:
 
 
 def status(tx: Transaction, task: Task) -> TaskStatus:
-    if task.is_open(tx.now):
-        return TaskStatus(task, True, tx.totals.usage(task_key(task)))
-    return TaskStatus(task, False, _sum(task_changes.usage_by_origin(tx, task).values()))
+    return _status(tx, task, task_changes.usage_by_origin(tx, task))
 
 
 def still_open(tx: Transaction, agent: str | None = None) -> Iterator[TaskStatus]:
@@ -80,9 +76,7 @@ def closed(tx: Transaction, task_id: str) -> Closed:
     """What a task has left behind. It adds up all its payments, so it belongs in a transaction that only reads."""
     task = lookup(tx, task_id)
     spent_at = task_changes.usage_by_origin(tx, task)
-    return Closed(
-        TaskStatus(task, task.is_open(tx.now), _sum(spent_at.values())), spent_at, task_changes.spendable(tx, task)
-    )
+    return Closed(_status(tx, task, spent_at), spent_at, task_changes.spendable(tx, task))
 
 
 def end_all(
@@ -120,6 +114,8 @@ def end(tx: Transaction, actor: str, chosen: Sequence[Task], why: str) -> None:
             asking.end(tx, actor, approval, Ending.TASK_ENDED)
 
 
-def _sum(usages: Iterable[Usage]) -> Usage:
-    every = list(usages)
-    return Usage(sum(each.spent for each in every), sum(each.payments for each in every))
+def _status(tx: Transaction, task: Task, spent_at: dict[Origin, Usage]) -> TaskStatus:
+    usage = Usage(sum(each.spent for each in spent_at.values()), sum(each.payments for each in spent_at.values()))
+    if not task.is_open(tx.now):
+        return TaskStatus(task, False, usage, 0)
+    return TaskStatus(task, True, usage, max(task.terms.budget - tx.totals.usage(task_key(task)).spent, 0))

@@ -36,7 +36,7 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
     require_clock(tx)
     if len(opening.name) > MAX_NAME or not opening.name.isprintable():
         raise SignerdError(f"task_id: It must have up to {MAX_NAME} printable characters.")
-    moment = moment_for(tx, "", caller.task)
+    moment = moment_for(tx, agent, caller.task)
     if isinstance(limits := removed(account) or admitted(moment, agent), Denial):
         raise Forbidden(f"No task was opened ({limits.tag}). {limits.message}")
     if opening.name and (earlier := task_changes.named(tx, agent, caller.task, opening.name)):

@@ -1,6 +1,5 @@
 """Checks each payment against its entries in the journal, and each budget total against the payments."""
 
-import json
 from collections import defaultdict
 from typing import Any
 
@@ -8,7 +7,6 @@ from policy.assets import network_id
 from policy.budgets import TotalKey, Usage
 from policy.money import format_money
 from policy.quoting import printable
-from policy.window import Window, parse_window
 from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
@@ -16,7 +14,7 @@ from signerd.errors import StoreError, Unavailable
 from signerd.store import audited, payments, scope_sums
 from signerd.store.pages import PAGE, Progress
 from signerd.store.payments import Payment
-from signerd.store.totals import name_of
+from signerd.store.totals import key_of
 from signerd.store.transaction import Transaction
 
 # The state in which each kind of entry leaves a payment. One that is only reserved has no entry yet.
@@ -46,9 +44,12 @@ def check_payments(tx: Transaction, report: AuditReport, progress: Progress) -> 
     while (first := audited.next_payment_number(tx, last)) is not None:
         last = min(first + PAGE, 2**63 - 1)
         entries = entries_by_payment(tx, first, last)
-        for row in audited.payments_between(tx, first, last):
+        rows = audited.payments_between(tx, first, last)
+        for row in rows:
             report.payments += 1
             _check(tx, row, entries.pop(row.id, []), report)
+        if report.ok:  # or the cause would be named twice
+            _check_purchases([*rows, *audited.payments_outside(tx, first, last)], last, report)
         for number, left in entries.items():
             message = f"Payment {number} is gone from the store, and entry {left[0]['seq']} records it."
             report.add("payment.removed", number, message)
@@ -64,14 +65,23 @@ def _check(tx: Transaction, payment: Payment, entries: list[ParsedEntry], report
     if entries and payment.state != (state := STATES[entries[-1]["kind"]]):
         message = f"Payment {number} is {printable(payment.state)}, and entry {entries[-1]['seq']} left it {state}."
         report.add("payment.state", number, message)
-    if payment.requote_of or payment.charge is not None:
-        wanted = payments.charges(payments.with_requotes(tx, payment)).get(number)
-        if payment.charge != wanted:
-            report.add("payment.edited", number, f"Payment {number} counts for more or less than it should.")
     for entry in entries:
         if differing := [name for name, (ours, theirs) in _terms(payment, entry).items() if ours != theirs]:
             message = f"Payment {number} differs from entry {entry['seq']} in its {', '.join(differing)}."
             report.add("payment.edited", number, message)
+
+
+def _check_purchases(rows: list[Payment], last: int, report: AuditReport) -> None:
+    """What each payment counts for, in the purchases that have none after payment `last`."""
+    by_purchase = defaultdict(list)
+    for row in sorted(rows, key=lambda each: each.id):
+        by_purchase[row.purchase].append(row)
+    for own in (own for own in by_purchase.values() if own[-1].id <= last):
+        standing = [each for each in own if each.signature and not each.retired]
+        for stored, wanted in zip(own, payments.restated(own), strict=True):
+            may_retire = stored.state == "voided" or any(payments.renews(each, stored) for each in standing)
+            if stored != wanted or (stored.retired and not may_retire):
+                report.add("payment.edited", stored.id, f"Payment {stored.id} counts for more or less than it should.")
 
 
 def _journaled_scopes(payment: Payment, entry: ParsedEntry) -> list[str]:
@@ -93,6 +103,7 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
             "labels": ({} if payment.labels == "{}" else parsed(payment.labels), get("labels", {})),
             "outside": (payment.outside, False),
             **{name: (getattr(payment, name), get(name)) for name in ("team", "task", "requote_of")},
+            "purchase": (payment.purchase, get("purchase", payment.purchase)),  # older entries name none
             "label sources": (parsed(payment.label_sources), get("label_sources", {})),
             "scopes": (_journaled_scopes(payment, entry), get("scopes", [])),
         }
@@ -121,14 +132,14 @@ def _added_up_together(tx: Transaction) -> dict[TotalKey, Usage]:
     if tx.counting_policy is None:
         return {}
     rows = audited.rows(tx, "totals")
-    tails = {key: row["tail"] for row in rows if (key := _key(row["name"])) and isinstance(row["tail"], int)}
+    tails = {key: row["tail"] for row in rows if (key := key_of(row["name"])) and isinstance(row["tail"], int)}
     return scope_sums.usage_since(tx, tails)
 
 
 def _total_fault(
     tx: Transaction, known: dict[TotalKey, Usage], name: str, tail: int, spent: int, count: int
 ) -> str | None:
-    if (key := _key(name)) is None or not isinstance(tail, int) or not isinstance(spent, int):
+    if (key := key_of(name)) is None or not isinstance(tail, int) or not isinstance(spent, int):
         return "is not one that signerd keeps."
     if tail > key.window.start(tx.state.time):
         return "starts later than its window, so it leaves spending out."
@@ -141,17 +152,3 @@ def _total_fault(
     if real == (spent, count):
         return None
     return f"is {format_money(spent)} in {count} payments, and they add up to {format_money(real[0])} in {real[1]}."
-
-
-def _key(name: str) -> TotalKey | None:
-    """The reverse of `totals.name_of`."""
-    try:
-        span, *fields = json.loads(name)
-        if span.startswith("since "):
-            window = Window(0, since=int(span.removeprefix("since ")))
-        else:
-            window = parse_window(*span.split("@", 1)) if "@" in span else Window(int(span.removesuffix("ms")))
-        key = TotalKey(window, *fields)
-        return key if name_of(key) == name else None
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return None

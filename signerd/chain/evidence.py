@@ -44,7 +44,7 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
     holdings.add_movement(tx, movement)
     # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
     for attempt in attempts:
-        if attempt.state == "signed" and attempt != payment:
+        if attempt.state == "signed" and not (payment and attempt.id == payment.id):
             _release(tx, attempt, movement, report)
 
 
@@ -95,7 +95,9 @@ def _with_nonce(tx: Transaction, event: Event) -> Event:
 
 
 def _attempts(tx: Transaction, event: Event) -> list[Payment]:
-    return [each for each in payments.attempts(tx, event.nonce) if place_of(each) == event.place] if event.nonce else []
+    return (
+        [each for each in payments.signatures(tx, event.nonce) if place_of(each) == event.place] if event.nonce else []
+    )
 
 
 def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:
@@ -107,8 +109,8 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if settled := next((each for each in alike if each.state == "settled"), None):
         return ("outside" if settled.outside else "payment"), settled
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
-        # Logs do not say which attempt it was. The last one before the block stays in budgets the longest.
-        return "payment", ([each for each in live if each.at // 1000 <= event.time] or live[:1])[-1]
+        # Logs do not say which it was. The earliest that could have been keeps the purchase in its month.
+        return "payment", live[0]
     if _is_sweep(tx, event):
         return "sweep", None
     if recorded := manual.record_for(tx, event):

@@ -92,7 +92,7 @@ def _add(tx: Transaction, actor: str, place: Place, given: ManualPayment, amount
         payee_name=pinned.name if pinned else None,
         transaction=given.transaction,
     )
-    payments.add(tx, payment)
+    payment = payments.add_outside(tx, payment)
     entry = journal_entry(payment)
     tx.record(
         actor,

@@ -38,7 +38,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
         transaction=event.transaction,
         resolved_at=event.time * 1000,
     )
-    payments.add(tx, payment)
+    payment = payments.add_outside(tx, payment)
     entry = journal_entry(payment)
     tx.record(ACTOR, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
     return payment

@@ -1,4 +1,4 @@
-"""A calendar month's statement, from the store alone. Money moves at the time of its block."""
+"""A calendar month's statement, from the store alone. Only a wallet's balances go by the time of blocks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
         labels = [(f"{key}={value}", source or "") for key, (value, source) in labels_of(row).items()]
         for label in labels or [(NONE, "")]:
             by["label"].add(label, found)
-        if row.column == "unsettled":
+        if row.left_later:
             unsettled[Place(row.chain_id, row.asset, row.wallet)] += row.cost
     if not has_teams:
         by["team"] = Sums()

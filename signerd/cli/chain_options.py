@@ -47,7 +47,7 @@ def chosen_assets(policy: Policy, chain_ids: Collection[int], text: str | None) 
 def one_asset(policy: Policy, agent: str, network: str | None, text: str | None) -> Asset:
     """An option may be left out where the policy leaves the agent no choice."""
     limits, chain_id = policy.agents.get(agent), chosen_network(network)
-    chain_ids = {chain_id} if chain_id else limits.networks if limits else set()
+    chain_ids = {chain_id} if chain_id else {*limits.networks} if limits else set()
     if len(chain_ids) != 1:
         raise SignerdError("Say on which network, as in: --network base")
     found = chosen_assets(policy, chain_ids, text)

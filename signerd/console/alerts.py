@@ -12,7 +12,7 @@ from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.notify.trial import mistake_in, mistyped_kinds
-from signerd.store import daemons, following, outside, past, search
+from signerd.store import daemons, following, outside, search
 from signerd.store.following import Recorded
 from signerd.store.search import Query
 from signerd.store.transaction import Transaction
@@ -93,7 +93,7 @@ def _recent(tx: Transaction, kind: str) -> list[Recorded]:
 
 
 def _about(tx: Transaction, agents_or_wallets: Iterable[str], text: str) -> str:
-    names = {name for each in set(agents_or_wallets) for name in past.answerable(tx, each)}
+    names = {name for each in set(agents_or_wallets) for name in tx.registry.answerable(each)}
     return f"{listed(names, 3)}: {text}"
 
 

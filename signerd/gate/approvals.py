@@ -7,7 +7,7 @@ from policy.purchase import Offer
 from policy.verdict import Code, Denial
 from signerd.gate.next_step import Ask, Past, covers
 from signerd.gate.request import Request, Review, request_details
-from signerd.store import approvals
+from signerd.store import approvals, purchases
 from signerd.store.approvals import Approval, Ending
 from signerd.store.entries.payments import ApprovalEnded, ApprovalRepeated, ApprovalRequested
 from signerd.store.transaction import Transaction
@@ -52,6 +52,10 @@ def ask(tx: Transaction, actor: str, request: Request, past: Past, step: Ask, re
         told=False,
         task=request.caller.task,
     )
+    if not past.purchase:
+        purchases.add(
+            tx, purchase.agent, request.request_id, tx.registry.accounts[purchase.agent].wallet.address, past.nonce
+        )
     approvals.add(tx, approval)
     entry = ApprovalRequested(
         **request_details(tx, request, past.nonce, offer, review),
@@ -69,7 +73,7 @@ def close_with(tx: Transaction, actor: str, approval_id: str, request: Request, 
     """A payment was signed under its request id, so nobody need answer it any more."""
     if (approval := approvals.get(tx, approval_id)) and approval.is_open:
         if needed:
-            approvals.save(tx, approval.ended(Ending.USED, actor, tx.now))
+            approvals.save(tx, approval.ended(Ending.USED, actor, tx.now)._replace(used_with=request.caller.credential))
         else:
             end(tx, actor, approval, Ending.UNNEEDED if covers(approval, request, offer) else Ending.REPLACED)
 

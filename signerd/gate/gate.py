@@ -11,6 +11,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import NamedTuple
 
 from hardware.device import Device
 from hardware.errors import DeviceError, Rejected, Unsupported
@@ -18,12 +19,13 @@ from hardware.messages import Message
 from hardware.signature import verified
 from policy.verdict import Code, Denial
 from signerd.errors import Unavailable
-from signerd.gate import sign_in, steps
+from signerd.gate import sign_in, steps, tries
 from signerd.gate.devices import Devices
 from signerd.gate.outages import Outages
 from signerd.gate.request import Answer, Request, Review
 from signerd.gate.sign_in import SignedIn, SignInRequest
 from signerd.gate.steps import Again, Reserved, Unreviewed
+from signerd.gate.tries import Instead, Standing
 from signerd.gate.writer import Writer, payer
 from signerd.store.registry import Wallet
 from signerd.store.transaction import Store
@@ -35,7 +37,13 @@ _LINGER_EACH, _MAX_LINGER = 0.0005, 0.008
 # Signatures in the queue of one device. Callers with more take turns.
 _AT_A_DEVICE = 32
 _POLL_REPLICA = 0.05
+_POLL_TRY = 0.1
 _POLL_DURING_PROMPT = 0.5
+
+
+class Decision(NamedTuple):
+    answer: Answer
+    standing: Standing
 
 
 class Gate:
@@ -50,21 +58,14 @@ class Gate:
         self._outages = Outages()
         # Told the device's name and the seconds that a signature took.
         self.on_signature: Callable[[str, float], None] | None = None
-        self._flights: dict[tuple[str, str], asyncio.Task[Answer]] = {}
+        self._flights: dict[tuple[str, str], asyncio.Task[Decision | Instead]] = {}
 
-    async def authorize(self, request: Request) -> Answer:
-        key = request.purchase.agent, request.request_id
-        while earlier := self._flights.get(key):
-            # A retry joins the attempt that is under way. If that is signed, step 1 serves the signature again.
-            await asyncio.wait([earlier])
-            if isinstance(error := earlier.exception(), Unavailable):
-                raise Unavailable(str(error))
-            if error is None and isinstance(answer := earlier.result(), Denial) and answer.code is Code.DEVICE_REJECTED:
-                return answer
-        flight = self._flights[key] = asyncio.create_task(self._pay(request))
-        flight.add_done_callback(partial(self._landed, key))
-        # It goes on if the caller hangs up, so that a retry finds it.
-        return await asyncio.shield(flight)
+    async def authorize(self, request: Request) -> Decision:
+        while isinstance(outcome := await self._fly(request), Instead):
+            request = outcome.request
+            if outcome.waits:
+                await asyncio.sleep(_POLL_TRY)
+        return outcome
 
     async def sign_in(self, request: SignInRequest) -> SignedIn | Denial:
         """The same four steps, with nothing to reserve."""
@@ -91,33 +92,51 @@ class Gate:
         if self._flights:
             await asyncio.wait(list(self._flights.values()), timeout=1)
 
+    async def _fly(self, request: Request) -> Decision | Instead:
+        key = request.purchase.agent, request.request_id
+        while earlier := self._flights.get(key):
+            # A retry joins the attempt that is under way. If that is signed, step 1 serves the signature again.
+            await asyncio.wait([earlier])
+            if isinstance(error := earlier.exception(), Unavailable):
+                raise Unavailable(str(error))
+            if error is None and isinstance(ended := earlier.result(), Decision) and _was_rejected(ended.answer):
+                return ended
+        flight = self._flights[key] = asyncio.create_task(self._pay(request))
+        flight.add_done_callback(partial(self._landed, key))
+        # It goes on if the caller hangs up, so that a retry finds it.
+        return await asyncio.shield(flight)
+
     def _linger(self) -> float:
         """A commit costs as much as four payments. While the HSM has a queue, waiting for a larger group is free."""
         return min(self._at_devices * _LINGER_EACH, _MAX_LINGER)
 
-    def _landed(self, key: tuple[str, str], flight: asyncio.Task[Answer]) -> None:
+    def _landed(self, key: tuple[str, str], flight: asyncio.Task[Decision | Instead]) -> None:
         del self._flights[key]
         if not flight.cancelled():
             flight.exception()  # or asyncio complains of one whose caller has gone
 
-    async def _pay(self, request: Request) -> Answer:
+    async def _pay(self, request: Request) -> Decision | Instead:
         review, reviewer = None, self.reviewer
-        reserve = partial(
-            steps.reserve, request=request, daemon=self.id, reviewed=bool(reviewer), outage=self._outages.refusal
-        )
+        reserve = partial(steps.reserve, daemon=self.id, reviewed=bool(reviewer), outage=self._outages.refusal)
         while True:
             # 1. Decide and reserve.
-            outcome = await self.writer.run(partial(reserve, review=review))
-            assert not isinstance(outcome, Exception)  # the writer raises those
+            found = await self.writer.run(
+                partial(tries.within_purchase, request=request, step_one=partial(reserve, review=review))
+            )
+            if isinstance(found, Instead):
+                return found
+            standing, outcome = found
+            if isinstance(outcome, Unavailable):
+                raise outcome
             if isinstance(outcome, Reserved):
                 outcome = await self._sign_and_record(outcome)
             if isinstance(outcome, Unreviewed):
                 assert reviewer
-                review = await reviewer(request, outcome)
+                review = await reviewer(outcome.request, outcome)
             elif isinstance(outcome, Again):
                 await asyncio.sleep(_POLL_REPLICA)
             else:
-                return outcome
+                return Decision(outcome, standing)
 
     async def _sign_and_record(self, reserved: Reserved) -> Answer | Again:
         # 2 and 3. Sign and verify.
@@ -170,3 +189,7 @@ class Gate:
     def _objection(self, reserved: Reserved) -> str | None:
         with self.store.read() as tx:
             return steps.objection_to(tx, reserved)
+
+
+def _was_rejected(answer: Answer) -> bool:
+    return isinstance(answer, Denial) and answer.code is Code.DEVICE_REJECTED

@@ -4,32 +4,35 @@
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from policy.assets import Asset
-from policy.decide import Denied, Moment, Passed, Verdict, admitted, decide, is_usable, judge, recheck
-from policy.model import Agent
+from policy.decide import Denied, Moment, Passed, admitted, decide, is_usable, judge, recheck
+from policy.model import Agent, Policy
 from policy.purchase import Offer, Unreadable
-from policy.verdict import Code, Denial
-from signerd.gate.request import Request, Review, moment_for, same_purchase
-from signerd.store import approvals, payments, tasks
+from policy.verdict import Code, Denial, Finding
+from signerd.gate.request import Request, Review, moment_for, nonce_for, same_purchase
+from signerd.store import approvals, payments, purchases, tasks
 from signerd.store.approvals import Approval
 from signerd.store.payments import Payment
+from signerd.store.purchases import StoredPurchase
 from signerd.store.registry import Account
 from signerd.store.transaction import Transaction
+from signerd.store.unfinished import RENEWABLE
 
 # So that an agent cannot bury a person in requests.
 MAX_WAITING = 5
-# A requote uses no more budget, so nothing else would bound them.
+# A purchase counts once, so nothing else would bound its amounts, or the scopes that it is signed under.
 MAX_REQUOTES = 8
+MAX_ATTEMPTS = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Sign:
     verdict: Passed
     approval: Approval | None  # the one that lifts its holds
-    replaces: Payment | None = None  # for a requote, the signature whose place it takes in the budgets
+    votes: Sequence[Finding] = ()  # that it was judged with
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,33 +61,43 @@ class Past:
     """What has happened under one request id."""
 
     nonce: str
-    attempts: Sequence[Payment]  # those that were not voided, oldest first
-    approval: Approval | None  # the latest. A person's no blocks new ones, so if one stands, this is it
+    purchase: StoredPurchase | None = None
+    attempts: Sequence[Payment] = ()  # those that are not retired, oldest first
+    approval: Approval | None = None  # the latest. A person's no blocks new ones, so if one stands, this is it
+    outside: Sequence[Payment] = ()  # transfers under its nonce that signerd has no record of signing
 
 
-def past_of(tx: Transaction, nonce: str) -> Past:
-    return Past(nonce, payments.attempts(tx, nonce), approvals.latest(tx, nonce))
+def past_of(tx: Transaction, agent: str, request_id: str) -> Past:
+    nonce = nonce_for(tx, agent, request_id)
+    found = purchases.under(tx, nonce)
+    own = next((each for each in found if (each.agent, each.request_id) == (agent, request_id)), None)
+    outside = [row for each in found if each is not own for row in payments.attempts(tx, each.id)]
+    if own is None:
+        return Past(nonce, outside=outside)
+    return Past(nonce, own, payments.attempts(tx, own.id), approvals.latest(tx, nonce), outside)
 
 
 def next_step(
     tx: Transaction, account: Account, request: Request, past: Past, review: Review | None = None
 ) -> NextStep:
-    moment_without = partial(moment_for, tx, past.nonce, request.caller.task)
-    moment = moment_without(None)
+    moment = moment_for(tx, account.name, request.caller.task, past.attempts)
     agent = removed(account) or admitted(moment, account.name)
     if isinstance(agent, Denial):
         return Denied(request.offers[0], agent)
-    if denial := _of_another_task(tx, request, past):
-        return Denied(request.offers[0], denial)
+    if not is_open_to(tx, past, request.caller.task):
+        message = "This request id is in use outside this task. Choose another, or wait until that task has ended."
+        return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_task", message))
+    if past.outside:
+        return Denied(request.offers[0], _already_paid(past.outside[0]))
 
-    step = by_the_rules(moment, agent, request, past.attempts, review, moment_without, partial(approvals.holds_of, tx))
+    renewing = partial(_approval_to_renew, tx, request, past)
+    step = by_the_rules(moment, agent, request, past.attempts, review, renewing, partial(approvals.holds_of, tx))
     if not isinstance(step, Sign):
         return step
-    verdict, replaces = step.verdict, step.replaces
     if (earlier := past.approval) and earlier.state == "denied" and tx.now < earlier.expires_at:
         # It stands for its whole time, whatever has become of the holds and the terms.
-        return _denied(verdict, Code.APPROVAL_DENIED, "approval.denied", "A person denied this payment.")
-    return _held(tx, request, past, verdict, replaces) if verdict.holds else step
+        return _denied(step.verdict, Code.APPROVAL_DENIED, "approval.denied", "A person denied this payment.")
+    return _held(tx, request, past, step) if step.verdict.holds else step
 
 
 def by_the_rules(
@@ -93,37 +106,32 @@ def by_the_rules(
     request: Request,
     attempts: Sequence[Payment],
     review: Review | None,
-    moment_without: Callable[[Payment], Moment],
+    approval_to_renew: Callable[[Offer], Approval | None],
     holds_of: Callable[[str | None], Collection[str]],
 ) -> Sign | Repeat | BeingSigned | Denied:
     """The step before any person's answer: a `Sign` may still have holds. It reads no store, so replay shares it."""
-    purchase, offers, replaces = request.purchase, request.offers, None
+    purchase, offers, approval = request.purchase, request.offers, None
     if attempts:
         if attempts[-1].state == "reserved":
             return BeingSigned(attempts[-1])
-        offer, same = _offer_again(request, attempts)
-        if offer is None:
+        if (offer := _offer_again(moment.policy, request, attempts)) is None:
             return _other_terms(request)
-        if denial := _spent(attempts):
+        if denial := _used_up(request, attempts):
             return Denied(offer, denial)
-        if same and same.state == "signed" and is_usable(same.valid_before, agent, moment.now):
+        if same := _still_usable(offer, attempts, agent, moment.now):
             asset = recheck(moment, purchase, offer, holds_of(same.approval))
             return Denied(offer, asset) if isinstance(asset, Denial) else Repeat(same, offer, asset)
-        offers = [offer]
-        replaces = next((each for each in reversed(attempts) if each.is_counted), None) if not same else None
+        if len(attempts) >= MAX_ATTEMPTS:
+            return _other_terms(request)
+        offers, approval = [offer], approval_to_renew(offer)
 
-    verdict = _decide(moment, request, offers, review)
-    if replaces:
-        instead = _decide(moment_without(replaces), request, offers, review)
-        # It stands in for the earlier signature only where both count against the same budgets. Otherwise both count.
-        if isinstance(instead, Denied) or (instead.scopes, instead.allowance) == (
-            replaces.scope_keys,
-            replaces.allowance,
-        ):
-            verdict = instead
-        else:
-            replaces = None
-    return verdict if isinstance(verdict, Denied) else Sign(verdict, None, replaces)
+    # A renewal keeps the holds that were approved, and with them the cap and the budgets for approved payments.
+    votes = [Finding("ask", tag, message) for tag, message in approval.holds.items()] if approval else []
+    verdict = judge(moment, purchase, offers[0], votes) if votes else decide(moment, purchase, offers)
+    if review and isinstance(verdict, Passed) and verdict.offer == review.offer:
+        votes += review.findings
+        verdict = judge(moment, purchase, review.offer, votes)
+    return verdict if isinstance(verdict, Denied) else Sign(verdict, approval, votes)
 
 
 def removed(account: Account) -> Denial | None:
@@ -133,38 +141,59 @@ def removed(account: Account) -> Denial | None:
 
 
 def covers(approval: Approval, request: Request, offer: Offer) -> bool:
-    return same_purchase(approval, request.purchase, offer) and offer.amount <= int(approval.amount)
+    alike = same_purchase(approval, request.purchase, offer) and offer.payee == approval.payee
+    return alike and offer.amount <= int(approval.amount)
 
 
-def _decide(moment: Moment, request: Request, offers: Sequence[Offer | Unreadable], review: Review | None) -> Verdict:
-    verdict = decide(moment, request.purchase, offers)
-    if review and isinstance(verdict, Passed) and verdict.offer == review.offer:
-        return judge(moment, request.purchase, review.offer, review.findings)
-    return verdict
+def is_renewable(tx: Transaction, approval: Approval) -> bool:
+    """For a day from its first use, unless a freeze, its credential's revocation or its task's end has come between."""
+    credential = tx.registry.credentials.get(approval.used_with or "")
+    if credential is None or credential.revoked_at is not None or tx.now >= (approval.ended_at or 0) + RENEWABLE:
+        return False
+    return all(task.is_open(tx.now) for task in tasks.chain(tx, approval.task))
 
 
-def _of_another_task(tx: Transaction, request: Request, past: Past) -> Denial | None:
+def is_open_to(tx: Transaction, past: Past, task: str | None) -> bool:
     """No worker gets a signature or an approval from outside its task by guessing an id, unless that task has ended."""
-    for user in {each.task for each in (*past.attempts, past.approval) if each}:
-        if not tasks.is_within(tx, user, request.caller.task) and not (
-            user and not tasks.chain(tx, user)[-1].is_open(tx.now)
-        ):
-            message = "This request id is in use outside this task. Choose another, or wait until that task has ended."
-            return Denial(Code.REPLAY_DETECTED, "request.other_task", message)
-    return None
+    users = {each.task for each in (*past.attempts, past.approval) if each}
+    return all(
+        tasks.is_within(tx, user, task) or (user and not tasks.chain(tx, user)[-1].is_open(tx.now)) for user in users
+    )
 
 
-def _offer_again(request: Request, attempts: Sequence[Payment]) -> tuple[Offer | None, Payment | None]:
-    """The offer that may be paid under a request id that was signed before, and the last attempt on just its terms."""
-    alike = [o for o in request.offers if isinstance(o, Offer) and same_purchase(attempts[-1], request.purchase, o)]
+def _approval_to_renew(tx: Transaction, request: Request, past: Past, offer: Offer) -> Approval | None:
+    used = (approvals.get(tx, each.approval) for each in reversed(past.attempts) if each.approval)
+    return next((each for each in used if each and covers(each, request, offer) and is_renewable(tx, each)), None)
+
+
+def _offer_again(policy: Policy, request: Request, attempts: Sequence[Payment]) -> Offer | None:
+    """The offer that may be paid under a request id that was signed before. Terms that it was signed on come first."""
+    pin, addresses = policy.pins.get(request.purchase.target.origin), {each.payee for each in attempts}
+    alike = [
+        offer
+        for offer in request.offers
+        if isinstance(offer, Offer)
+        and same_purchase(attempts[-1], request.purchase, offer)
+        and (offer.payee in addresses or (pin and (pin.pay_to is None or offer.payee in pin.pay_to)))
+    ]
     for attempt in reversed(attempts):
-        if offer := next((each for each in alike if each.amount == int(attempt.amount)), None):
-            return offer, attempt
+        if priced := [offer for offer in alike if offer.amount == int(attempt.amount)]:
+            return next((offer for offer in priced if offer.payee == attempt.payee), priced[0])
     if not request.requote or len({each.amount for each in attempts}) > MAX_REQUOTES:
-        return None, None
+        return None
     # The rules hold a rise to the caller's maximum.
     highest, may_rise = max(int(each.amount) for each in attempts), request.purchase.max_amount is not None
-    return next((each for each in alike if may_rise or each.amount <= highest), None), None
+    return min((o for o in alike if may_rise or o.amount <= highest), key=lambda offer: offer.amount, default=None)
+
+
+def _still_usable(offer: Offer, attempts: Sequence[Payment], agent: Agent, now: int) -> Payment | None:
+    """Once a purchase has settled, none of its signatures can be spent, and each is as good to show as a new one."""
+    has_settled = any(each.state == "settled" for each in attempts)
+    for each in reversed(attempts):
+        alike = (each.payee, int(each.amount)) == (offer.payee, offer.amount)
+        if alike and (has_settled or each.state == "signed") and is_usable(each.valid_before, agent, now):
+            return each
+    return None
 
 
 def _other_terms(request: Request) -> Denied:
@@ -177,24 +206,34 @@ def _other_terms(request: Request) -> Denied:
     return Denied(readable or request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_terms", message))
 
 
-def _spent(attempts: Sequence[Payment]) -> Denial | None:
-    for attempt in attempts:
-        if attempt.state == "settled":
-            message = f"This request id was paid in transaction {attempt.transaction}."
-            return Denial(Code.ALREADY_PAID, "request.settled", message, transaction=attempt.transaction)
+def _already_paid(payment: Payment) -> Denial:
+    message = f"This request id was paid in transaction {payment.transaction}."
+    return Denial(Code.ALREADY_PAID, "request.settled", message, transaction=payment.transaction)
+
+
+def _used_up(request: Request, attempts: Sequence[Payment]) -> Denial | None:
+    """A seller may want to see the payment again before it hands over what was paid for, which then costs nothing."""
+    if settled := next((each for each in attempts if each.state == "settled"), None):
+        return None if request.resumed else _already_paid(settled)
     if any(attempt.state == "cancelled" for attempt in attempts):
         message = "This request id was cancelled on chain, and nothing can be paid under it."
         return Denial(Code.REPLAY_DETECTED, "request.cancelled", message)
     return None
 
 
-def _held(tx: Transaction, request: Request, past: Past, verdict: Passed, replaces: Payment | None) -> NextStep:
+def _held(tx: Transaction, request: Request, past: Past, step: Sign) -> NextStep:
+    verdict = step.verdict
+
+    def shows_its_holds(approval: Approval) -> bool:
+        """A person approves the holds that were shown, and no others."""
+        return all(hold.tag in approval.holds for hold in verdict.holds)
+
+    if step.approval and shows_its_holds(step.approval):
+        return step
     if (earlier := past.approval) and covers(earlier, request, verdict.offer):
-        # A person approves the holds that were shown, and no others.
-        shown = all(hold.tag in earlier.holds for hold in verdict.holds)
-        requoted = replaces and replaces.approval == earlier.id and tx.now < earlier.expires_at
-        if shown and (earlier.state == "approved" or requoted):
-            return Sign(verdict, earlier, replaces)
+        shown = shows_its_holds(earlier)
+        if shown and earlier.state == "approved":
+            return replace(step, approval=earlier)
         if shown and earlier.state == "pending":
             return Ask(verdict, earlier)
         if earlier.state in ("expired", "uncollected") and not earlier.told and earlier.task == request.caller.task:

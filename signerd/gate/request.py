@@ -4,10 +4,13 @@ import hmac
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from policy.assets import Asset, network_id
 from policy.decide import Moment
+from policy.money import Money
+from policy.origin import Target, same_path
 from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Denial, Finding, Note
 from signerd.errors import Forbidden, Unauthenticated, Unavailable
@@ -19,6 +22,47 @@ from signerd.store.journal import Head
 from signerd.store.payments import Payment
 from signerd.store.registry import Account, Credential, Registry
 from signerd.store.transaction import Transaction
+
+# The index of an offer that is not among the challenge's.
+NO_OFFER = -1
+
+
+class Try(NamedTuple):
+    """One request of a client's caller. The proto says what each field is."""
+
+    id: str
+    client: str
+    identity: str = ""
+    cookies: tuple[str, ...] = ()
+
+
+class Ending(Enum):
+    DELIVERED = auto()
+    REFUSED = auto()
+    UNANSWERED = auto()
+    UNDECIDED = auto()
+
+
+class Claim(NamedTuple):
+    """What a seller is said to have answered to a payment."""
+
+    payment: int
+    success: bool
+    transaction: str = ""
+    error: str = ""
+    pending: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What came of a try."""
+
+    of: Try
+    request_id: str = ""
+    ending: Ending | None = None
+    claim: Claim | None = None
+    links: Mapping[str, Target] = field(default_factory=dict, repr=False)  # where to poll, each by `link_of` its URL
+    job_done: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +76,11 @@ class Request:
     description: str = ""  # the seller's
     context: str = field(default="", repr=False)
     requote: bool = False
+    this_try: Try | None = None
+    link: str = field(default="", repr=False)  # `link_of` its URL, if it has a try
+    nameless: bool = False  # its caller gave no id, so `request_id` is its try's until an earlier purchase is found
+    waiting_since: int = 0  # for another try of the same request to be heard from
+    resumed: bool = False  # a poll, or a try that the signer has matched to an unfinished purchase
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +101,7 @@ class Signed:
     warnings: Sequence[Note] = ()
     repeated: bool = False
     delivered: bool = False  # a seller was said to have accepted a payment under its request id
+    adds: Money = 0  # to what its purchase has spent
 
 
 Answer = Signed | Approval | Denial
@@ -59,8 +109,23 @@ Answer = Signed | Approval | Denial
 
 def nonce_for(tx: Transaction, agent: str, request_id: str) -> str:
     """The same for every attempt, so the token contract itself refuses to pay one request twice."""
-    secret = bytes.fromhex(tx.state.nonce_secret)
+    secret = bytes.fromhex(tx.state.secret)
     return "0x" + hmac.digest(secret, f"{agent}\n{request_id}".encode(), "sha256").hex()
+
+
+def keyed(tx: Transaction, *parts: str) -> int:
+    """A number for what may be secret, which nobody can guess it from without the store."""
+    return int.from_bytes(_keyed(tx, parts)[:8], signed=True)
+
+
+def keyed_hash(tx: Transaction, plain_hash: str) -> str | None:
+    """For the journal. A plain hash would let the reader of an export try out queries and bodies."""
+    return _keyed(tx, ["hash", plain_hash]).hex() if plain_hash else None
+
+
+def _keyed(tx: Transaction, parts: Sequence[str]) -> bytes:
+    # No agent's name starts with NUL, so this is never a nonce. No part holds one.
+    return hmac.digest(bytes.fromhex(tx.state.secret), "\0".join(["", *parts]).encode(), "sha256")
 
 
 def authenticate(registry: Registry, caller: Caller, now: int) -> Credential:
@@ -94,16 +159,17 @@ def require_clock(tx: Transaction) -> None:
         raise Unavailable(f"{tx.state.clock_fault} Nothing is signed until an operator runs: signerd clock accept")
 
 
-def moment_for(tx: Transaction, nonce: str, task: str | None = None, instead_of: Payment | None = None) -> Moment:
-    """With `instead_of`, budgets leave that payment out, and must have room for no less than it counted."""
-    history, least = StoredHistory(tx, nonce, instead_of), instead_of.spent if instead_of else 0
-    return Moment(tx.policy, tx.registry.freezes, history, tx.now, tasks.chain(tx, task), least)
+def moment_for(tx: Transaction, agent: str, task: str | None, attempts: Sequence[Payment] = ()) -> Moment:
+    """For the purchase that has these attempts."""
+    history = StoredHistory(tx, tx.registry.accounts[agent].wallet.address, attempts)
+    return Moment(tx.policy, tx.registry.freezes, history, tx.now, tasks.chain(tx, task))
 
 
 def same_purchase(earlier: Payment | Approval, purchase: Purchase, offer: Offer) -> bool:
-    """In all but the amount."""
-    asked = purchase.target.origin, purchase.method, purchase.target.path, offer.chain_id, offer.asset, offer.payee
-    return asked == (earlier.origin, earlier.method, earlier.path, earlier.chain_id, earlier.asset, earlier.payee)
+    """In all but the amount and the address. Each token on each network has nonces of its own."""
+    asked = purchase.target.origin, purchase.method, offer.chain_id, offer.asset
+    alike = asked == (earlier.origin, earlier.method, earlier.chain_id, earlier.asset)
+    return alike and same_path(earlier.path, purchase.target.path)
 
 
 def labels_for(tx: Transaction, request: Request) -> tuple[dict[str, str], dict[str, str]]:
@@ -136,11 +202,12 @@ def request_details(
         "method": purchase.method,
         "path": purchase.target.path,
         "spelled_path": purchase.target.spelled or None,
-        "query_hash": purchase.target.secret_hash or None,
-        "body_hash": purchase.body_hash or None,
+        "query_hash": keyed_hash(tx, purchase.target.secret_hash),
+        "body_hash": keyed_hash(tx, purchase.body_hash),
         "quote_age": purchase.quote_age or None,
         "max_amount": purchase.max_amount,
         "requote": request.requote or None,
+        "resumed": request.resumed or None,
         "reason": request.reason or None,
         "labels": labels or None,
         "label_sources": sources or None,

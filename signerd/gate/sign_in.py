@@ -49,7 +49,9 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     _, account = identify(tx, request.caller, request.agent)
     require_clock(tx)
     fields = request.fields
-    agent = removed(account) or may_sign_in(moment_for(tx, "", request.caller.task), account.name, request.origin)
+    agent = removed(account) or may_sign_in(
+        moment_for(tx, account.name, request.caller.task), account.name, request.origin
+    )
     if isinstance(agent, Denial):
         return deny(tx, request, agent)
     if isinstance(fields, Denial):

@@ -1,17 +1,17 @@
 """Steps 1 and 4 of a payment, each of which runs inside one transaction. `gate.py` has all four."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
 from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
 from policy.model import Agent, Task
-from policy.verdict import Code, Denial
+from policy.verdict import Code, Denial, Finding
 from signerd.errors import Unavailable
 from signerd.gate import approvals as asking
-from signerd.gate.next_step import Ask, BeingSigned, Repeat, Sign, next_step, past_of, removed
+from signerd.gate.next_step import Ask, BeingSigned, Past, Repeat, Sign, is_renewable, next_step, past_of, removed
 from signerd.gate.request import (
     Answer,
     Request,
@@ -20,14 +20,15 @@ from signerd.gate.request import (
     identify,
     labels_for,
     moment_for,
-    nonce_for,
     request_details,
     require_clock,
 )
-from signerd.store import approvals, daemons, denials, payments, tasks
+from signerd.store import approvals, daemons, denials, payments, purchases, settlement, tasks
+from signerd.store.entries.chain import PaymentExpired
 from signerd.store.entries.payments import PaymentDenied, PaymentRepeated, PaymentSigned, PaymentVoided
-from signerd.store.history import purchase_key, route_key
+from signerd.store.history import request_key, route_key
 from signerd.store.payments import Payment
+from signerd.store.purchases import StoredPurchase
 from signerd.store.registry import Wallet
 from signerd.store.transaction import Transaction
 
@@ -40,7 +41,9 @@ class Reserved:
     actor: str
     verdict: Passed
     review: Review | None
+    votes: Sequence[Finding]
     payment: Payment
+    is_first: bool  # of its purchase's signatures
     wallet: Wallet
     policy_id: int
     asked: str | None  # an approval under its request id that was still open, and that it turned out not to need
@@ -64,6 +67,7 @@ class Reserved:
 class Unreviewed:
     """The rules would let it pass, and the reviewers have not seen it."""
 
+    request: Request  # for a poll, its job's
     verdict: Passed
     agent: Agent
     tasks: tuple[Task, ...] = ()
@@ -81,25 +85,29 @@ def reserve(
     reviewed: bool = False,
     review: Review | None = None,
     outage: Callable[[Wallet, int], Unavailable | None] | None = None,
+    past: Past | None = None,
 ) -> Answer | Reserved | Unreviewed | Again | Unavailable:
     """Step 1. The calling daemon must be signing nothing else under this request id."""
     agent = request.purchase.agent
     credential, account = identify(tx, request.caller, agent)
     require_clock(tx)
-    past = past_of(tx, nonce_for(tx, agent, request.request_id))
+    past = past or past_of(tx, agent, request.request_id)
     step = next_step(tx, account, request, past, review)
-    delivered = any(attempt.seller_success for attempt in past.attempts)
+    delivered = bool(past.purchase and past.purchase.accepted)
 
     if reviewed and isinstance(step, Sign | Ask) and (review is None or review.offer != step.verdict.offer):
-        return Unreviewed(step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
+        return Unreviewed(request, step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
     match step:
-        case Sign(verdict, approval):
+        case Sign(verdict, approval, votes):
             if outage and (failure := outage(account.wallet, tx.now)):
                 return failure
-            payment = payments.add(tx, _row(tx, request, past.nonce, account.wallet, step, daemon))
+            purchase = past.purchase or purchases.add(tx, agent, request.request_id, account.wallet.address, past.nonce)
+            if past.purchase and not past.attempts:
+                purchases.begin(tx, purchase)
+            payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
             asked = past.approval.id if past.approval and past.approval.is_open and not approval else None
-            actor, policy_id = credential.actor, tx.state.policy_id
-            return Reserved(request, actor, verdict, review, payment, account.wallet, policy_id, asked, delivered)
+            decided = request, credential.actor, verdict, review, votes
+            return Reserved(*decided, payment, not past.attempts, account.wallet, tx.state.policy_id, asked, delivered)
         case Repeat(payment, offer, asset):
             head = payments.receipt_head(tx, payment)
             tx.record(credential.actor, PaymentRepeated(agent=agent, payment=payment.id, task=request.caller.task))
@@ -126,9 +134,11 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
     if objection := objection_to(tx, reserved) or _objection_of_new_policy(tx, reserved):
         void(tx, payment, objection)
         return Again()
-    signed = payments.sign(tx, payment, "0x" + signature.hex())
+    earlier = [] if reserved.is_first else payments.attempts(tx, payment.purchase)
+    signed = payments.sign(tx, payment, "0x" + signature.hex(), reserved.is_first)
     if signed is None:
         return Again()
+    adds = payments.adds(earlier, payment.cost)
     entry = PaymentSigned(
         **request_details(tx, request, payment.nonce, verdict.offer, reserved.review, payment),
         payment=payment.id,
@@ -140,12 +150,19 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         allowance=payment.allowance or None,
         scopes=sorted(verdict.scopes) or None,
         requote_of=payment.requote_of,
+        purchase=payment.purchase,
+        adds=None if adds == payment.cost else adds,
         warnings={note.tag: note.message for note in verdict.warnings} or None,
     )
     head = tx.record(reserved.actor, entry)
+    if settled := next((each for each in earlier if each.state == "settled"), None):
+        # Its nonce is spent, so the kill switch has nothing to list and reconciliation nothing to ask about.
+        signed = payments.move(tx, signed, "expired") or signed
+        settlement.set_evidence(tx, signed, None, settled.resolved_at or tx.now)
+        tx.record("signerd", PaymentExpired(agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
     if approval_id := payment.approval or reserved.asked:
         asking.close_with(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
-    return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered)
+    return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered, adds=adds)
 
 
 def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
@@ -159,7 +176,7 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
     if isinstance(tx.store.checked_policy(tx), str):
         return "The policy in force cannot be used."
     approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
-    moment, lifted = moment_for(tx, payment.nonce, payment.task), [hold.tag for hold in reserved.verdict.holds]
+    moment, lifted = moment_for(tx, payment.agent, payment.task), [hold.tag for hold in reserved.verdict.holds]
     asset = removed(registry.accounts[payment.agent]) or recheck(
         moment, reserved.request.purchase, reserved.verdict.offer, lifted
     )
@@ -167,7 +184,7 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
         return asset.message
     if approval and approval.state == "denied":
         return "A person denied it."
-    if payment.approval and not (approval and approval.state in ("approved", "used")):  # a requote's is used already
+    if payment.approval and not (approval and (approval.state == "approved" or is_renewable(tx, approval))):
         return "Its approval has ended."
     if asset != reserved.verdict.asset:
         return "The policy now describes its token differently."
@@ -176,11 +193,11 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
 
 def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
     """If the policy changed while the device signed, the payment must pass the whole of the new one."""
-    payment, review = reserved.payment, reserved.review
+    payment = reserved.payment
     if reserved.policy_id == tx.state.policy_id:
         return None
-    moment = moment_for(tx, payment.nonce, payment.task, payments.get(tx, payment.id))
-    verdict = judge(moment, reserved.request.purchase, reserved.verdict.offer, review.findings if review else ())
+    moment = moment_for(tx, payment.agent, payment.task, payments.attempts(tx, payment.purchase))
+    verdict = judge(moment, reserved.request.purchase, reserved.verdict.offer, reserved.votes)
     if isinstance(verdict, Denied):
         return verdict.denial.message
     approved = {hold.tag for hold in reserved.verdict.holds}
@@ -221,7 +238,9 @@ def deny(tx: Transaction, actor: str, request: Request, nonce: str, denied: Deni
     return denial
 
 
-def _row(tx: Transaction, request: Request, nonce: str, wallet: Wallet, step: Sign, daemon: str) -> Payment:
+def _row(
+    tx: Transaction, request: Request, of: StoredPurchase, earlier: Sequence[Payment], step: Sign, daemon: str
+) -> Payment:
     purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
     pin, (labels, sources) = tx.policy.pins.get(purchase.target.origin), labels_for(tx, request)
     return Payment(
@@ -229,9 +248,9 @@ def _row(tx: Transaction, request: Request, nonce: str, wallet: Wallet, step: Si
         at=tx.now,
         state="reserved",
         agent=purchase.agent,
-        wallet=wallet.address,
+        wallet=of.wallet,
         request_id=request.request_id,
-        nonce=nonce,
+        nonce=of.nonce,
         origin=purchase.target.origin,
         method=purchase.method,
         path=purchase.target.path,
@@ -245,7 +264,7 @@ def _row(tx: Transaction, request: Request, nonce: str, wallet: Wallet, step: Si
         allowance=verdict.allowance,
         approval=step.approval.id if step.approval else None,
         route=route_key(purchase),
-        purchase=purchase_key(purchase),
+        request=earlier[0].request if earlier else request_key(purchase),
         reason=request.reason,
         labels=json.dumps(labels),
         daemon=daemon,
@@ -254,5 +273,6 @@ def _row(tx: Transaction, request: Request, nonce: str, wallet: Wallet, step: Si
         task=request.caller.task,
         payee_name=pin.name if pin else None,
         label_sources=json.dumps(sources),
-        requote_of=(step.replaces.requote_of or step.replaces.id) if step.replaces else None,
+        requote_of=earlier[0].id if earlier and all(each.amount != str(offer.amount) for each in earlier) else None,
+        purchase=of.id,
     )

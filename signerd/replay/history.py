@@ -2,16 +2,15 @@
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Collection
-from copy import copy
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Self
 
-from policy.budgets import Budget, TotalKey, Usage
-from policy.purchase import Purchase
-from signerd.store import past
-from signerd.store.history import RECENT_COSTS, purchase_key, route_key
+from policy.budgets import Budget, Counted, TotalKey, Usage, added, usage_of
+from policy.money import Money
+from policy.purchase import Offer, Purchase
+from signerd.store import past, payments
+from signerd.store.history import RECENT_COSTS, request_key, route_key
 from signerd.store.payments import Payment
 from signerd.store.transaction import Transaction
 
@@ -32,10 +31,14 @@ class _Total:
     spent: int = 0
     payments: int = 0
     spends: list[Spend] = field(default_factory=list)  # a heap, since outside spending is found late
+    shares: dict[str, Usage] = field(default_factory=dict)  # by purchase
 
-    def count(self, row: Payment, sign: int) -> None:
-        self.spent += sign * row.spent
-        self.payments += sign * row.is_counted
+    def set(self, purchase: str, share: Usage) -> None:
+        before = self.shares.pop(purchase, Usage(0, 0))
+        self.spent += share.spent - before.spent
+        self.payments += share.payments - before.payments
+        if share.payments:
+            self.shares[purchase] = share
 
 
 class DraftHistory:
@@ -46,42 +49,46 @@ class DraftHistory:
         self.nonce = ""
         self._tx = tx
         self._horizon = horizon
-        self._left_out: Spend | None = None
         self._totals: dict[TotalKey, _Total] = defaultdict(_Total)
+        self._by_purchase: dict[str, list[Spend]] = defaultdict(list)  # without those that were voided or renewed
         self._by_route: dict[int, list[Spend]] = defaultdict(list)
-        self._by_purchase: dict[int, list[Spend]] = defaultdict(list)
+        self._by_request: dict[int, list[Spend]] = defaultdict(list)
         self._denials: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
 
-    def add(self, spend: Spend) -> None:
-        self._by_route[spend.row.route].append(spend)
-        self._by_purchase[spend.row.purchase].append(spend)
-        for total in self._totals_of(spend):
-            heapq.heappush(total.spends, spend)
-            total.count(spend.row, 1)
+    def attempts(self) -> Sequence[Spend]:
+        """Of the purchase that is being decided."""
+        return [each for each in self._by_purchase.get(self.nonce, ()) if each.row.state != "reserved"]
 
-    def change(self, spend: Spend, row: Payment) -> None:
-        for total in self._totals_of(spend):
-            total.count(spend.row, -1)
-            total.count(row, 1)
-        spend.row = row
+    def add(self, spend: Spend) -> None:
+        new = spend.row
+        self._by_route[new.route].append(spend)
+        self._by_request[new.request].append(spend)
+        for key in spend.keys:
+            heapq.heappush(self._totals[key].spends, spend)
+        self._change(spend, lambda old: payments.renewed(old, new) if new.state == "signed" else old)
+
+    def move(self, spend: Spend, state: payments.PaymentState) -> None:
+        self._change(spend, lambda each: payments.moved(each, state) if each is spend.row else each)
 
     def add_denials(self, agent: str, count: int = 1) -> None:
         self._denials[agent].append((self.now, count))
-
-    def without(self, spend: Spend) -> Self:
-        """The same past, with budgets that leave out the signature whose place a requote would take."""
-        other = copy(self)
-        other._left_out = spend
-        return other
 
     def usage(self, key: TotalKey) -> Usage:
         total = self._totals[key]
         total.start = max(total.start, key.window.start(self.now))
         while total.spends and total.spends[0].row.at < total.start:
-            total.count(heapq.heappop(total.spends).row, -1)
-        if (out := self._left_out) and key in out.keys and out.row.at >= total.start:
-            return Usage(total.spent - out.row.spent, total.payments - out.row.is_counted)
+            purchase = _purchase_of(heapq.heappop(total.spends).row)
+            total.set(purchase, usage_of(self._counted(purchase), key, total.start))
         return Usage(total.spent, total.payments)
+
+    def adds(self, key: TotalKey, cost: Money) -> Usage:
+        if any(each.row.state == "settled" for each in self.attempts()):
+            return Usage(0, 0)
+        return added(usage_of(self._counted(self.nonce), key, key.window.start(self.now)), cost)
+
+    def cannot_cover(self, offer: Offer) -> bool:
+        """The journal has only the offer that was chosen."""
+        return False
 
     def ceiling(self, key: TotalKey) -> Usage:
         return self.usage(key)
@@ -91,12 +98,12 @@ class DraftHistory:
         return None
 
     def last_bought(self, purchase: Purchase) -> int | None:
-        earlier = (spend.row for spend in reversed(self._by_purchase.get(purchase_key(purchase), [])))
-        return next((row.at for row in earlier if row.is_counted and row.nonce != self.nonce), None)
+        earlier = (spend.row for spend in reversed(self._by_request.get(request_key(purchase), [])))
+        return None if self.attempts() else next((row.at for row in earlier if row.counts), None)
 
     def earlier_costs(self, purchase: Purchase) -> list[int]:
         route = route_key(purchase)
-        newest_first = (spend.row.cost for spend in reversed(self._by_route.get(route, [])) if spend.row.is_counted)
+        newest_first = (spend.row.cost for spend in reversed(self._by_route.get(route, [])) if spend.row.counts)
         costs = list(islice(newest_first, RECENT_COSTS))
         if missing := RECENT_COSTS - len(costs):
             # A usual price has no window, so it can be older than the horizon.
@@ -110,5 +117,22 @@ class DraftHistory:
         # The gate does not see denials of its own transaction either.
         return min(enough, sum(count for at, count in islice(denials, enough) if at < self.now))
 
-    def _totals_of(self, spend: Spend) -> list[_Total]:
-        return [total for key in spend.keys if spend.row.at >= (total := self._totals[key]).start]
+    def _change(self, spend: Spend, edit: Callable[[Payment], Payment]) -> None:
+        purchase = _purchase_of(spend.row)
+        own = [*(each for each in self._by_purchase[purchase] if each is not spend), spend]
+        own.sort(key=lambda each: each.row.at)
+        for each, row in zip(own, payments.restated([edit(each.row) for each in own]), strict=True):
+            each.row = row
+        self._by_purchase[purchase] = [each for each in own if not each.row.retired]
+        counted = self._counted(purchase)
+        for key in {key for each in own for key in each.keys}:
+            self._totals[key].set(purchase, usage_of(counted, key, self._totals[key].start))
+
+    def _counted(self, purchase: str) -> list[Counted]:
+        own = self._by_purchase.get(purchase, ())
+        return [Counted(each.row.at, each.row.cost, each.keys) for each in own if each.row.counts]
+
+
+def _purchase_of(row: Payment) -> str:
+    """By its nonce, since the draft may sign what was denied and so has no record."""
+    return f"outside {row.id}" if row.outside else row.nonce

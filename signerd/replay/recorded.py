@@ -1,6 +1,7 @@
 """A journal entry, read back into the request that the gate was given and the answer that it gave."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from policy.assets import find_network
 from policy.origin import Target
@@ -15,12 +16,12 @@ _REVIEW = "review."
 
 
 def outcome(entry: ParsedEntry) -> Outcome:
-    cost = entry.get("cost", 0)
+    cost: int = entry.get("cost", 0)
     if entry["kind"] == "payment.denied":
         return Outcome("denied", cost, entry["tag"], entry["message"])
     if entry["kind"] == "approval.requested":
         return Outcome("held", cost, *next(iter(entry["holds"].items())))
-    return Outcome("signed", cost)
+    return Outcome("signed", entry.get("adds", cost))
 
 
 def target(entry: ParsedEntry) -> Target:
@@ -38,7 +39,8 @@ def request(entry: ParsedEntry) -> Request:
     purchase = Purchase(
         entry["agent"], target(entry), entry["method"], get("body_hash", ""), get("quote_age", 0), get("max_amount")
     )
-    return Request(Caller("", get("task")), entry["request_id"], purchase, [offer(entry)], requote="requote" in entry)
+    request = Request(Caller("", get("task")), entry["request_id"], purchase, [offer(entry)])
+    return replace(request, requote="requote" in entry, resumed="resumed" in entry)
 
 
 def review(entry: ParsedEntry, approved: Mapping[str, str]) -> Review | None:

@@ -3,7 +3,6 @@
 Only what no policy decides is taken from the record: people's answers, reviewers' votes, freezes and the chain.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -27,7 +26,7 @@ from signerd.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
 from signerd.replay.history import DraftHistory, Spend
 from signerd.replay.report import Outcome, Report
 from signerd.store import approvals, past, payments, tasks
-from signerd.store.history import purchase_key, route_key
+from signerd.store.history import request_key, route_key
 from signerd.store.pages import PAGE, Progress, unwatched
 from signerd.store.payments import Payment, PaymentState
 from signerd.store.transaction import Transaction
@@ -84,7 +83,6 @@ class _Run:
         self._observer = observer
         self._history = DraftHistory(tx, horizon)
         self._by_payment: dict[int, Spend] = {}  # by the real payment whose fate it shares
-        self._by_nonce: dict[str, list[Spend]] = defaultdict(list)
         self._invented_ids = count(-1, -1)
         self._keys = cache(self._find_keys)
         self._open_task = cache(self._find_open_task)
@@ -94,7 +92,7 @@ class _Run:
         history.now = event.at
         if entry and entry["kind"] in ENDINGS:
             if spend := self._by_payment.get(entry["payment"]):
-                self._move(spend, ENDINGS[entry["kind"]])
+                history.move(spend, ENDINGS[entry["kind"]])
         elif entry and entry["kind"] == COUNTED_DENIALS:
             history.add_denials(entry["agent"], entry["count"])
             self.report.counted += entry["count"] if judged else 0
@@ -109,24 +107,27 @@ class _Run:
                 self._observer(entry, now, history)
         elif payment:
             state: PaymentState = "settled" if payment.outside else "signed" if entry else "reserved"
-            self._spend(payment._replace(state=state, charge=None, signature=None, reason="", labels=""), payment)
+            # The journal's hashes of a query and a body are keyed, and the row's key is made from the plain ones.
+            asked = request_key(recorded.request(entry).purchase) if entry else payment.request
+            self._spend(
+                payment._replace(state=state, retired=False, request=asked, signature=None, reason="", labels=""),
+                payment,
+            )
         elif entry and entry["kind"] == "payment.denied":
             history.add_denials(entry["agent"])
 
     def _recorded(self, entry: ParsedEntry, payment: Payment | None) -> Outcome:
-        """A requote costs what it adds to the signatures that it stands in for."""
-        if not (payment and payment.requote_of):
+        """A signature costs what it adds to its purchase, which the entries of format 2 do not say."""
+        if payment is None or "purchase" in entry:
             return recorded.outcome(entry)
-        earlier = [each.cost for each in payments.with_requotes(self._tx, payment) if each.id < payment.id]
+        earlier = [each.cost for each in payments.signatures(self._tx, payment.nonce) if each.id < payment.id]
         return Outcome("signed", max(payment.cost - max(earlier, default=0), 0))
 
     def _decide(self, entry: ParsedEntry, was: Outcome, payment: Payment | None) -> Outcome | None:
         if was.result == "denied" and ("amount" not in entry or was.tag.startswith(_KEPT)):
             self.report.kept += 1
             return was
-        signed = [
-            each for each in self._by_nonce.get(entry["nonce"], ()) if each.row.state not in ("reserved", "voided")
-        ]
+        signed = self._history.attempts()
         if signed and not signed[-1].follows:
             # The agent would have had its payment, and would not have come back.
             self._follow(signed[-1], payment)
@@ -145,7 +146,7 @@ class _Run:
             request,
             [each.row for each in signed],
             recorded.review(entry, approved),
-            lambda row: moment._replace(history=self._history.without(spends[row.id]), least_charge=row.spent),
+            lambda _: approval if approval and any(each.row.approval == approval.id for each in signed) else None,
             partial(approvals.holds_of, self._tx),
         )
         if isinstance(step, Denied):
@@ -158,8 +159,9 @@ class _Run:
             return was
         if hold:
             return Outcome("held", step.verdict.cost, hold.tag, hold.message)
+        adds = payments.adds([each.row for each in signed], step.verdict.cost)
         self._spend(self._row(request, step, payment), payment)
-        return Outcome("signed", max(step.verdict.cost - (step.replaces.spent if step.replaces else 0), 0))
+        return Outcome("signed", adds)
 
     def _row(self, request: Request, step: Sign, real: Payment | None) -> Payment:
         purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
@@ -184,37 +186,21 @@ class _Run:
             allowance=verdict.allowance,
             approval=real.approval if real else None,
             route=route_key(purchase),
-            purchase=purchase_key(purchase),
+            request=request_key(purchase),
             scopes=payments.scopes_text(verdict.scopes),
             task=request.caller.task,
-            requote_of=(step.replaces.requote_of or step.replaces.id) if step.replaces else None,
         )
 
     def _spend(self, row: Payment, real: Payment | None) -> None:
         spend = Spend(row, self._keys(row.agent, row.origin, bool(row.allowance), row.task, row.scope_keys))
         self._history.add(spend)
-        self._by_nonce[row.nonce].append(spend)
         self._follow(spend, real)
-        if row.requote_of:
-            self._share_charge(row)
 
     def _follow(self, spend: Spend, real: Payment | None) -> None:
         """From now on its budget comes back when that real payment's did."""
         if real:
             self._by_payment.pop(spend.follows, None)
             self._by_payment[real.id], spend.follows = spend, real.id
-
-    def _move(self, spend: Spend, state: PaymentState) -> None:
-        before = spend.row
-        self._history.change(spend, before._replace(state=state, charge=None))
-        if before.requote_of or before.charge is not None:
-            self._share_charge(before)
-
-    def _share_charge(self, row: Payment) -> None:
-        first = row.requote_of or row.id
-        quotes = [each for each in self._by_nonce[row.nonce] if first in (each.row.id, each.row.requote_of)]
-        for each, charge in zip(quotes, payments.charges([each.row for each in quotes]).values(), strict=True):
-            self._history.change(each, each.row._replace(charge=charge))
 
     def _tasks(self, task_id: str | None) -> tuple[Task, ...]:
         return tuple(self._open_task(task.id) for task in tasks.chain(self._tx, task_id))
@@ -228,6 +214,6 @@ class _Run:
     ) -> tuple[TotalKey, ...]:
         spendings = (
             Spending(self._draft, each, origin, allowance, self._tasks(task), keys)
-            for each in past.answerable(self._tx, name)
+            for each in self._tx.registry.answerable(name)
         )
         return tuple({key for spending in spendings for key in scopes.total_keys(spending)})

@@ -10,24 +10,32 @@ from policy.origin import is_secure
 from policy.purchase import Offer
 from policy.verdict import Code, Denial, Note
 from signerd.agent_calls.queries import Inspection
+from signerd.gate.gate import Decision
 from signerd.gate.next_step import Ask, BeingSigned, Repeat, Sign
-from signerd.gate.request import Answer, Signed
+from signerd.gate.request import NO_OFFER, Signed
 from signerd.gate.sign_in import SignedIn
 from signerd.server.reading import NO_URL, ParsedRequest
 from signerd.store.approvals import Approval
 from signerd.x402 import sign_in
-from signerd.x402.challenge import Authorization, Challenge
+from signerd.x402.challenge import Authorization, Challenge, from_terms
 from signerd.x402.payment import write_payment
 from signerd_client.gen import signer_pb2 as pb
 
 
-def authorize_response(answer: Answer, challenge: Challenge | None) -> pb.AuthorizeResponse:
-    if isinstance(answer, Denial):
-        return pb.AuthorizeResponse(denied=denied_message(answer))
-    if isinstance(answer, Approval):
-        return pb.AuthorizeResponse(pending=_pending([Note(*hold) for hold in answer.holds.items()], answer))
-    assert challenge
-    return pb.AuthorizeResponse(signed=_signed(answer, challenge))
+def authorize_response(decision: Decision, challenge: Challenge | None) -> pb.AuthorizeResponse:
+    answer, standing = decision
+    return pb.AuthorizeResponse(
+        denied=denied_message(answer) if isinstance(answer, Denial) else None,
+        pending=_pending([Note(*hold) for hold in answer.holds.items()], answer)
+        if isinstance(answer, Approval)
+        else None,
+        signed=_signed(answer, challenge) if isinstance(answer, Signed) else None,
+        request_id=standing.request_id,
+        signed_before=standing.signed_before,
+        goods_received=standing.received,
+        polls=standing.polls,
+        watched=standing.watched,
+    )
 
 
 def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy) -> pb.InspectResponse:
@@ -78,11 +86,13 @@ def sign_in_response(answer: SignedIn | Denial) -> pb.SignInResponse:
     return pb.SignInResponse(signed=pb.SignedIn(header_name=sign_in.HEADER, header_value=value, expires_at=expires_at))
 
 
-def _signed(signed: Signed, challenge: Challenge) -> pb.Signed:
-    payment = signed.payment
+def _signed(signed: Signed, challenge: Challenge | None) -> pb.Signed:
+    payment, index = signed.payment, signed.offer.index
     assert payment.signature
+    if challenge is None or index == NO_OFFER:  # a poll, whose 402 does not repeat the job's terms
+        challenge, index = from_terms(network_id(payment.chain_id), payment.asset, payment.payee, payment.amount), 0
     fields = Authorization(payment.wallet, payment.payee, int(payment.amount), 0, payment.valid_before, payment.nonce)
-    written = write_payment(challenge, signed.offer.index, fields, payment.signature, signed.asset)
+    written = write_payment(challenge, index, fields, payment.signature, signed.asset)
     return pb.Signed(
         eip3009=_authorization(fields, signed.offer, signed.asset),
         signature=payment.signature,
@@ -92,7 +102,7 @@ def _signed(signed: Signed, challenge: Challenge) -> pb.Signed:
         receipt=pb.Receipt(payment_id=str(payment.id), policy_hash=payment.policy_hash, journal_head=str(signed.head)),
         cost=format_money(payment.cost),
         currency=signed.asset.currency,
-        offer_index=signed.offer.index,
+        offer_index=index,
         repeated=signed.repeated,
         delivered=signed.delivered,
         warnings=_notes(signed.warnings),

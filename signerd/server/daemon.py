@@ -219,7 +219,7 @@ class SignerDaemon:
 
     async def _drain(self, server: Listener) -> None:
         systemd.notify("STOPPING=1")
-        self._service.closing = True
+        self._service.close()
         self._health.set("stopping", True)
         # The port first: a call that it has taken may not have reached the gate yet, and will need the devices.
         until = time.monotonic() + DRAIN_SECONDS

@@ -1,15 +1,16 @@
 """Turns a gRPC message into the gate's typed request, and refuses any field that is past its limit."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from policy.money import parse_money
-from policy.origin import Target, parse_target
+from policy.origin import Target, link_of, parse_target
 from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Note
 from signerd.errors import SignerdError
-from signerd.gate.request import Request
+from signerd.gate.request import Claim, Ending, Report, Request, Try
 from signerd.gate.sign_in import SignInRequest
 from signerd.identity.caller import Caller
 from signerd.x402 import sign_in
@@ -21,10 +22,17 @@ MAX_REQUEST_ID = 200
 MAX_REASON = 2_000
 MAX_CONTEXT = 65_536
 MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE = 16, 64, 256
+MAX_REPORTS, MAX_COOKIES, MAX_POLL_URLS = 64, 64, 8
 
 _METHOD = re.compile(r"[A-Z][A-Z_-]{0,19}")
 _HASH = re.compile(r"[0-9a-f]{64}")
 _MAX_AGE = 2**40
+_ENDINGS = {
+    pb.TRY_ENDING_DELIVERED: Ending.DELIVERED,
+    pb.TRY_ENDING_REFUSED: Ending.REFUSED,
+    pb.TRY_ENDING_UNANSWERED: Ending.UNANSWERED,
+    pb.TRY_ENDING_UNDECIDED: Ending.UNDECIDED,
+}
 # Stands in where Inspect has no URL at all. No policy can pin it, as it is neither HTTPS nor loopback.
 NO_URL = parse_target("http://unknown.invalid/")
 
@@ -37,7 +45,9 @@ class ParsedRequest(NamedTuple):
 
 
 def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> ParsedRequest:
-    if not message.request_id:
+    this_try = _try(message.this_try) if message.HasField("this_try") else None
+    request_id = message.request_id or (this_try.id if this_try and this_try.identity else "")
+    if not request_id:
         raise SignerdError("request_id is required. Choose one for each purchase, and send it again on every retry.")
     context = message.context
     if len(context) > MAX_CONTEXT:
@@ -46,7 +56,7 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
     challenge, offers, _ = _offers(message)
     request = Request(
         caller,
-        _request_id(message.request_id),
+        name("request_id", request_id),
         purchase,
         offers,
         text("reason", message.reason, MAX_REASON),
@@ -54,6 +64,9 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
         challenge.description if challenge else "",
         context,
         message.requote,
+        this_try,
+        link_of(message.url) if this_try else "",
+        nameless=not message.request_id,
     )
     return ParsedRequest(request, challenge)
 
@@ -71,13 +84,42 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Pars
             target = NO_URL
             warnings = (Note("url.missing", "No URL was given, so no pin can match. Give the URL that was requested."),)
     purchase = _purchase(message, agent, target)
-    request = Request(caller, _request_id(message.request_id), purchase, offers, requote=message.requote)
+    request = Request(
+        caller, message.request_id and name("request_id", message.request_id), purchase, offers, requote=message.requote
+    )
     return ParsedRequest(request, challenge, authorization, warnings)
 
 
 def read_sign_in(message: pb.SignInRequest, caller: Caller, agent: str, now: int) -> SignInRequest:
     origin, received = _target(message.url).origin, message.challenge
     return SignInRequest(caller, agent, origin, sign_in.read_sign_in(received.header, received.body, origin, now))
+
+
+def read_reports(messages: Sequence[pb.TryReport]) -> list[Report]:
+    if len(messages) > MAX_REPORTS:
+        raise SignerdError(f"reports may hold up to {MAX_REPORTS}.")
+    return [
+        Report(
+            _try(each.of),
+            each.request_id and name("request_id", each.request_id),
+            _ENDINGS.get(each.ending),
+            read_claim(each.settlement) if each.HasField("settlement") else None,
+            _links(each.poll_urls[:MAX_POLL_URLS]),
+            each.job_done,
+        )
+        for each in messages
+    ]
+
+
+def read_claim(message: pb.ReportSettlementRequest) -> Claim:
+    said = storable(message.transaction[:200]), storable(message.error[:500])
+    return Claim(number("payment_id", message.payment_id), message.success, *said, message.pending)
+
+
+def name(field: str, value: str) -> str:
+    if not (0 < len(value) <= MAX_REQUEST_ID and value.isprintable()):
+        raise SignerdError(f"{field} must be 1 to {MAX_REQUEST_ID} printable characters.")
+    return value
 
 
 def text(field: str, value: str, limit: int) -> str:
@@ -146,10 +188,21 @@ def _target(url: str) -> Target:
         raise SignerdError(f"url: {error}") from error
 
 
-def _request_id(value: str) -> str:
-    if len(value) > MAX_REQUEST_ID or not value.isprintable():
-        raise SignerdError(f"request_id must be 1 to {MAX_REQUEST_ID} printable characters.")
-    return value
+def _try(message: pb.Try) -> Try:
+    if len(message.cookies) > MAX_COOKIES:
+        raise SignerdError(f"A try may have up to {MAX_COOKIES} cookies.")
+    identity, *cookies = hashes = [each.lower() for each in (message.identity, *message.cookies)]
+    if not all(_HASH.fullmatch(each) for each in hashes if each):
+        raise SignerdError("A try's identity, and each of its cookies, must be a SHA-256 in 64 hex digits.")
+    return Try(name("A try's id", message.id), name("A try's client", message.client), identity, tuple(cookies))
+
+
+def _links(urls: Sequence[str]) -> dict[str, Target]:
+    links = {}
+    for url in urls:
+        with suppress(ValueError):  # the seller's text, which no request could be paid at either
+            links[link_of(url)] = parse_target(url)
+    return links
 
 
 def _labels(labels: Mapping[str, str]) -> dict[str, str]:

@@ -33,7 +33,7 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
     policy, limits, name = tx.policy, status.limits, status.account.name
     chain = [admin_tasks.status(tx, task) for task in tasks.chain(tx, task_id)]
     # A freeze has a field of its own.
-    standing = status.inactive or admitted(moment_for(tx, "", task_id)._replace(freezes=()), name)
+    standing = status.inactive or admitted(moment_for(tx, name, task_id)._replace(freezes=()), name)
     inactive = denied_message(standing) if isinstance(standing, Denial) else None
     response = pb.GetStatusResponse(
         agent=name,
@@ -63,7 +63,7 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
     response.approval_at = _optional(limits.approval.at)
     response.asks_about_unknown_payees = limits.unknown_payee == "ask" and not lists
     response.expires_at = min(ends, default=0) // 1000
-    response.networks.extend(map(network_id, sorted(limits.networks)))
+    response.networks.extend(map(network_id, limits.networks))
     response.assets.extend(sorted(limits.assets))
     response.pins.extend(_pin(policy.payees[each]) for each in sorted(payable))
     response.held_pins.extend(_pin(policy.payees[each]) for each in sorted(held))
@@ -81,7 +81,10 @@ def _budgets(tx: Transaction, status: AgentStatus, limits: Agent, chain: Sequenc
     own = status.gauges
     own_left = min(gauge.left for gauge in own if gauge.budget.tag == "budget.agent")
     if chain:
-        *above, innermost = (Gauge(_budget_of(each.task), each.usage.spent) for each in chain)
+        *above, innermost = (
+            gauges(tx, [_budget_of(each.task)])[0] if each.is_open else Gauge(_budget_of(each.task), each.usage.spent)
+            for each in chain
+        )
         own, own_left, shared = [innermost], chain[-1].left, [*reversed(above), *own, *shared]
     return [
         *(_budget(gauge, format_money(gauge.spent), own_left if chain else gauge.left) for gauge in own),

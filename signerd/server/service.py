@@ -21,6 +21,7 @@ from signerd.server import reading
 from signerd.server.answers import authorize_response, inspect_response, sign_in_response
 from signerd.server.reports import payment_message, spendable_fields, status_response
 from signerd.server.task_calls import TaskCalls
+from signerd.server.try_calls import TryCalls
 from signerd.server.work import Work
 from signerd.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.store.registry import Credential
@@ -48,9 +49,14 @@ class SignerService:
     def __init__(
         self, gate: Gate, port: Port, work: Work, tasks: TaskCalls, on_answer: Callable[[Request, Answer], None]
     ) -> None:
-        self.closing = False
+        self._closing = False
         self._gate, self._port, self._on_answer = gate, port, on_answer
-        self._work, self._tasks = work, tasks
+        self._work, self._tasks, self._tries = work, tasks, TryCalls(gate.writer, work)
+
+    def close(self) -> None:
+        """Ends the calls that only wait."""
+        self._closing = True
+        self._tries.close()
 
     def methods(self) -> dict[str, Method]:
         def for_agent(answer: Callable[[Any, Call], Awaitable[T]]) -> Callable[[Any, Call], Awaitable[T]]:
@@ -61,7 +67,11 @@ class SignerService:
             "AuthorizeMany": Method(pb.AuthorizeManyRequest, self._authorize_many, writes=True),
             "Inspect": Method(pb.InspectRequest, for_agent(self._inspect)),
             "WaitForApproval": Method(pb.WaitForApprovalRequest, for_agent(self._wait_for_approval)),
-            "ReportSettlement": Method(pb.ReportSettlementRequest, for_agent(self._report_settlement), writes=True),
+            "ReportSettlement": Method(
+                pb.ReportSettlementRequest, for_agent(self._tries.report_settlement), writes=True
+            ),
+            "ReportTries": Method(pb.ReportTriesRequest, for_agent(self._tries.report), writes=True),
+            "KeepTries": Method(pb.KeepTriesRequest, for_agent(self._tries.keep)),
             "GetStatus": Method(pb.GetStatusRequest, for_agent(self._get_status)),
             "ListPayments": Method(pb.ListPaymentsRequest, for_agent(self._list_payments)),
             "Freeze": Method(pb.FreezeRequest, self._freeze, stops=True),
@@ -78,14 +88,16 @@ class SignerService:
             with call.timed():
                 read = reading.read_authorize(message, call.caller, call.agent)
             lane.take_unpaid(_stored_size(read.request) // 1024)
-            answer = await self._gate.authorize(read.request)
+            if message.reports:
+                await self._tries.take(call, reading.read_reports(message.reports))
+            answer, _ = decision = await self._gate.authorize(read.request)
             if _pays(answer):
                 lane.take_unpaid(-1)
             if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
                 self._work.task_ended(call.caller.task)
             self._on_answer(read.request, answer)
             with call.timed():
-                return answer, authorize_response(answer, read.challenge)
+                return answer, authorize_response(decision, read.challenge)
 
         answer, response = await self._work.write(call, decide)
         if _pays(answer):  # not reached if the caller has given up
@@ -128,25 +140,10 @@ class SignerService:
         deadline = time.monotonic() + min(message.timeout_seconds, MAX_WAIT)
         while True:
             approval = await self._work.read(call, look)
-            if approval.state != "pending" or time.monotonic() >= deadline or self.closing:
+            if approval.state != "pending" or time.monotonic() >= deadline or self._closing:
                 state = _APPROVAL_STATE[approval.state]
                 return pb.WaitForApprovalResponse(state=state, expires_at=approval.expires_at // 1000)
             await asyncio.sleep(_POLL_APPROVAL)
-
-    async def _report_settlement(self, message: pb.ReportSettlementRequest, call: Call) -> pb.ReportSettlementResponse:
-        report = partial(
-            queries.report_settlement,
-            caller=call.caller,
-            agent=call.agent,
-            payment_id=reading.number("payment_id", message.payment_id),
-            success=message.success,
-            transaction=reading.storable(message.transaction[:200]),
-            error=reading.storable(message.error[:500]),
-            pending=message.pending,
-        )
-        if await self._work.write(call, lambda: self._gate.writer.run(report)):
-            call.share.lane(call.agent).take_unpaid(-1)
-        return pb.ReportSettlementResponse()
 
     async def _get_status(self, _: pb.GetStatusRequest, call: Call) -> pb.GetStatusResponse:
         def answer(tx: Transaction) -> pb.GetStatusResponse:
@@ -196,7 +193,7 @@ class SignerService:
 
 
 def _pays(answer: Answer) -> bool:
-    return isinstance(answer, Signed) and answer.payment.cost > 0 and not answer.repeated
+    return isinstance(answer, Signed) and answer.adds > 0
 
 
 def _stored_size(request: Request) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from signerd.admin import tasks
 from signerd.gate import approvals, steps
-from signerd.store import daemons, denials, payments
+from signerd.store import daemons, denials, payments, unfinished
 from signerd.store.daemons import Daemon
 from signerd.store.entries.daemon import DaemonStarted, DaemonStopped, DeviceDown, DeviceUp, JobDown, JobUp
 from signerd.store.transaction import Transaction
@@ -18,6 +18,7 @@ def beat(tx: Transaction, daemon: Daemon) -> None:
     _record_changes(tx, before or daemon._replace(devices={}, stopped_jobs={}), daemon)
     approvals.end_overdue(tx)
     tasks.end_overdue(tx)
+    unfinished.remove_lapsed(tx)
     denials.journal_counts(tx)
 
 

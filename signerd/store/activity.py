@@ -16,7 +16,6 @@ from policy.window import MINUTE
 from signerd.store import following
 from signerd.store.following import Mark
 from signerd.store.tables.core import journal, payments
-from signerd.store.totals import CHARGE, IS_COUNTED
 from signerd.store.transaction import Transaction
 
 BLOCK = 5_000
@@ -96,7 +95,7 @@ class Activity:
 
 def _sums(tx: Transaction, *conditions: ColumnElement[bool]) -> _Sums:
     column, run = payments.c, tx.session.execute
-    counted = select(_PAID_IN, func.sum(CHARGE)).where(*conditions, IS_COUNTED)
+    counted = select(_PAID_IN, func.sum(column.purchase_spent)).where(*conditions, column.purchase_spent.is_not(None))
     origins = run(counted.add_columns(column.origin, func.count()).group_by(_PAID_IN, column.origin).order_by(_PAID_IN))
     by_origin = [(slot, origin, int(spent), count) for slot, spent, origin, count in origins]
     agents = run(counted.add_columns(column.team, column.agent).group_by(_PAID_IN, column.team, column.agent))

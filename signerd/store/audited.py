@@ -6,7 +6,7 @@ from typing import Any, Literal
 from sqlalchemy import func, select
 
 from signerd.store.pages import pages
-from signerd.store.payments import Payment
+from signerd.store.payments import WHOLE, Payment
 from signerd.store.tables import metadata
 from signerd.store.tables.core import journal, payments, policies
 from signerd.store.transaction import Transaction
@@ -49,7 +49,14 @@ def next_payment_number(tx: Transaction, after: int) -> int | None:
 
 
 def payments_between(tx: Transaction, first: int, last: int) -> list[Payment]:
-    return [Payment(*row) for row in tx.session.execute(select(payments).where(payments.c.id.between(first, last)))]
+    return [Payment(*row) for row in tx.session.execute(WHOLE.where(payments.c.id.between(first, last)))]
+
+
+def payments_outside(tx: Transaction, first: int, last: int) -> list[Payment]:
+    """The other payments of the purchases that those with these numbers belong to."""
+    own = select(payments.c.purchase).where(payments.c.id.between(first, last)).correlate(None)
+    others = WHOLE.where(payments.c.purchase.in_(own), ~(payments.c.id + 0).between(first, last))
+    return [Payment(*row) for row in tx.session.execute(others)]
 
 
 def entries_of_payments(tx: Transaction, first: int, last: int, kinds: Collection[str]) -> list[tuple[int, str]]:

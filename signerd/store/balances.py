@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import delete, insert, select, update
 
@@ -46,18 +46,16 @@ def every(tx: Transaction, chain_id: int | None = None) -> list[Seen]:
     statement = select(balances).order_by(balances.c.wallet, balances.c.chain_id, balances.c.asset)
     if chain_id is not None:
         statement = statement.where(balances.c.chain_id == chain_id)
-    return [
-        Seen(
-            Place(row.chain_id, row.asset, row.wallet),
-            row.symbol,
-            row.decimals,
-            int(row.balance),
-            row.seen_at,
-            _baseline(*json.loads(row.baseline)) if row.baseline else None,
-            json.loads(row.obstacles),
-        )
-        for row in tx.session.execute(statement)
-    ]
+    return [_seen(row) for row in tx.session.execute(statement)]
+
+
+def get(tx: Transaction, place: Place) -> Seen | None:
+    return next(map(_seen, tx.session.execute(select(balances).where(place.rows_of(balances)))), None)
+
+
+def _seen(row: Any) -> Seen:
+    place, baseline = Place(row.chain_id, row.asset, row.wallet), row.baseline and _baseline(*json.loads(row.baseline))
+    return Seen(place, row.symbol, row.decimals, int(row.balance), row.seen_at, baseline, json.loads(row.obstacles))
 
 
 def _baseline(block: int, block_hash: str | None, at: int, balance: int, shortfall: list[int] | None) -> Baseline:

@@ -76,7 +76,7 @@ def changed_payments(tx: Transaction, since: Mark | None) -> list[Payment] | Non
     column = core.payments.c
     named = select(journal.c.payment).where(journal.c.seq > since.head.seq)
     found: list[Payment] = []
-    # A reservation has no entry yet. And a change to one signature can change what its requotes count for.
+    # A reservation has no entry yet. And a change to one signature can change what its purchase's others count for.
     for changed in (column.id.in_(named), column.id > since.last_payment):
-        found += payments.find(tx, column.nonce.in_(select(column.nonce).where(changed).correlate(None)))
+        found += payments.find(tx, column.purchase.in_(select(column.purchase).where(changed).correlate(None)))
     return found

@@ -6,7 +6,7 @@ Nothing here reads `tx.registry`: the kill switch has to work past a damaged wal
 import json
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import ColumnElement, Table, delete, insert, or_, select, true
+from sqlalchemy import ColumnElement, Table, delete, insert, or_, select, true, update
 
 from policy.freezes import Freeze
 from policy.money import Money
@@ -14,6 +14,7 @@ from signerd.store import payments
 from signerd.store.payments import Payment
 from signerd.store.tables import core
 from signerd.store.transaction import Transaction
+from signerd.store.unfinished import RENEWABLE
 
 # Two freezes of everything that `unfreeze` cannot lift.
 RESTORED = Freeze("all", "restored", reason="This store comes from a backup. To sign again: signerd restore confirm")
@@ -59,8 +60,8 @@ def spendable(tx: Transaction, freezes: Collection[Freeze]) -> list[Payment]:
 
 
 def most_spendable(signed: Iterable[Payment]) -> Money:
-    """Of the quotes under one nonce, only one can settle."""
-    dearest = {(each.wallet, each.nonce): each.cost for each in sorted(signed, key=lambda each: each.cost)}
+    """Of a purchase's signatures, only one can settle."""
+    dearest = {each.purchase: each.cost for each in sorted(signed, key=lambda each: each.cost)}
     return sum(dearest.values())
 
 
@@ -69,6 +70,15 @@ def open_approvals(tx: Transaction, freezes: Collection[Freeze]) -> list[str]:
     column = core.approvals.c
     statement = select(column.id).where(core.approval_is_open(tx.now), _covered(core.approvals, freezes))
     return list(tx.session.execute(statement.order_by(column.seq.desc())).scalars())
+
+
+def stop_renewals(tx: Transaction, freezes: Collection[Freeze]) -> None:
+    """No approval under these freezes lets its purchase be signed again, even once they are lifted."""
+    column = core.approvals.c
+    renewable = column.state == "used", column.expires_at > tx.now - RENEWABLE, column.used_with.is_not(None)
+    tx.session.execute(
+        update(core.approvals).where(*renewable, _covered(core.approvals, freezes)).values(used_with=None)
+    )
 
 
 def _same(freeze: Freeze) -> tuple[ColumnElement[bool], ...]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import ColumnElement, func, insert, select
 
 from policy.address import Address
 from signerd.store import payments
@@ -32,20 +32,20 @@ def add_record(tx: Transaction, record: Record) -> None:
 def awaited(tx: Transaction, place: Place) -> list[Payment]:
     """What was entered by hand and has not been seen on the chain, oldest first."""
     entered = _COLUMN.id.in_(select(records.c.payment)), _COLUMN.resolved_at.is_(None)
-    return payments.find(tx, *entered, place.rows_of(core.payments), order=[_COLUMN.id])
+    return payments.find(tx, *entered, _is_from(place), order=[_COLUMN.id])
 
 
 def unexplained_of(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
     """Those of this amount that reconciliation counted and no record has claimed, newest first."""
     # The index on agent and time finds the rows that reconciliation made.
-    conditions = [_COLUMN.agent == place.wallet, _COLUMN.amount == str(amount), place.rows_of(core.payments)]
+    conditions = [_COLUMN.agent == place.wallet, _COLUMN.amount == str(amount), _is_from(place)]
     conditions += [_COLUMN.payee == payee] if payee else []
     return payments.find(tx, *conditions, _COLUMN.id.not_in(select(records.c.payment)))
 
 
 def unexplained(tx: Transaction, since: int) -> list[Payment]:
     """Transfers from that time on that reconciliation counted and no record has claimed, newest first."""
-    found = _COLUMN.at >= since, _COLUMN.outside, _COLUMN.agent == _COLUMN.wallet
+    found = _COLUMN.at >= since, _COLUMN.outside, _COLUMN.agent == core.purchases.c.wallet
     # The journal's index finds these few rows among any number of payments.
     entries = select(core.journal.c.payment).where(core.journal.c.kind == "spending.outside")
     return payments.find(tx, _COLUMN.id.in_(entries), *found, _COLUMN.id.not_in(select(records.c.payment)))
@@ -64,3 +64,11 @@ def last_restore(tx: Transaction) -> int | None:
     journal = core.journal.c
     at = tx.session.execute(select(func.max(journal.at)).where(journal.kind == "store.restored")).scalar()
     return int(at) if at else None
+
+
+def _is_from(place: Place) -> ColumnElement[bool]:
+    return (
+        (_COLUMN.chain_id == place.chain_id)
+        & (_COLUMN.asset == place.asset)
+        & (core.purchases.c.wallet == place.wallet)
+    )

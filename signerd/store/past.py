@@ -7,9 +7,8 @@ from sqlalchemy import func, select
 
 from policy.origin import Origin
 from signerd.store.pages import pages
-from signerd.store.payments import Payment
+from signerd.store.payments import WHOLE, Payment
 from signerd.store.tables.core import journal, payments, tasks
-from signerd.store.totals import CHARGE, IS_COUNTED
 from signerd.store.transaction import Transaction
 
 
@@ -25,22 +24,17 @@ class Spent(NamedTuple):
 
 def spent_since(tx: Transaction, start: int) -> Iterator[Spent]:
     alike = payments.c.agent, payments.c.origin, payments.c.allowance, payments.c.scopes
-    statement = select(*alike, func.sum(CHARGE)).where(payments.c.at >= start, IS_COUNTED).group_by(*alike)
+    largest = select(*alike, func.max(payments.c.cost).label("cost")).where(payments.c.at >= start, payments.c.counts)
+    *groups, cost = largest.group_by(*alike, payments.c.purchase).subquery().c
+    statement = select(*groups, func.sum(cost)).group_by(*groups)
     for agent, origin, allowance, scopes, charge in tx.session.execute(statement):
         yield Spent(agent, origin, bool(allowance), frozenset(filter(None, scopes.split("\n"))), int(charge))
-
-
-def answerable(tx: Transaction, name: str) -> list[str]:
-    """Outside spending that no agent answers for bears its wallet's address, and counts for all who share that."""
-    if name not in tx.registry.wallets:
-        return [name]
-    return [each.name for each in tx.registry.accounts.values() if each.wallet.address == name] or [name]
 
 
 def payment_pages(tx: Transaction, start: int) -> Iterator[list[Payment]]:
     """In the order of their rows. No page is empty."""
     first = tx.session.execute(select(func.min(payments.c.id + 0)).where(payments.c.at >= start)).scalar()
-    for page in pages(tx.session, select(payments), payments.c.id, start=first) if first is not None else ():
+    for page in pages(tx.session, WHOLE, payments.c.id, start=first) if first is not None else ():
         if wanted := [Payment(*row) for row in page if row.at >= start]:
             yield wanted
 
@@ -62,7 +56,7 @@ def entry_text(tx: Transaction, seq: int) -> str:
 
 def costs_before(tx: Transaction, route: int, before: int, most: int) -> list[int]:
     """Newest first."""
-    older = select(payments.c.cost).where(payments.c.route == route, payments.c.at + 0 < before, IS_COUNTED)
+    older = select(payments.c.cost).where(payments.c.route == route, payments.c.at + 0 < before, payments.c.counts)
     return list(tx.session.execute(older.order_by(payments.c.id.desc()).limit(most)).scalars())
 
 

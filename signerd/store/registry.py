@@ -60,6 +60,12 @@ class Registry:
     credentials: Mapping[str, Credential]  # by fingerprint
     freezes: tuple[Freeze, ...]
 
+    def answerable(self, name: str) -> list[str]:
+        """Outside spending that no agent answers for bears its wallet's address, and counts for all who share that."""
+        if name not in self.wallets:
+            return [name]
+        return [each.name for each in self.accounts.values() if each.wallet.address == name] or [name]
+
 
 def read_registry(session: Session, stamp: str) -> Registry:
     try:

@@ -15,7 +15,7 @@ from signerd.store.sqlite import Sqlite
 from signerd.store.tables.core import journal, state
 
 # The newest migration. It is named here because Alembic is too slow to import for every command.
-REVISION = "0002"
+REVISION = "0003"
 
 _VERSION = table("alembic_version", column("version_num"))
 _RESTORE = "Put the real one back or restore a backup: a new store would forget what was spent."
@@ -31,7 +31,7 @@ def create(database: Database, fill: Callable[[Session], None] | None = None) ->
         migrate(session)
         first = insert(state).values(
             signer_id=f"signer-{secrets.token_hex(6)}",
-            nonce_secret=secrets.token_hex(32),
+            secret=secrets.token_hex(32),
             stamp="",
             registry_stamp="",
             policy_id=0,
@@ -39,6 +39,7 @@ def create(database: Database, fill: Callable[[Session], None] | None = None) ->
             journal_seq=0,
             journal_hash=GENESIS,
             last_payment=0,
+            last_purchase=0,
             time=0,
         )
         session.execute(first)

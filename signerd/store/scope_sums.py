@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache, partial
 
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
-from policy.budgets import TotalKey, Usage
+from policy.budgets import TotalKey, Usage, added
 from policy.scopes import team_budgets
 from signerd.store.pages import pages
 from signerd.store.tables.core import payments, totals
-from signerd.store.totals import CHARGE, IS_COUNTED, Total, name_of
+from signerd.store.totals import Total, name_of
 from signerd.store.transaction import Transaction, scopes_covering
 
 _QUICKER_SINGLY = 2  # the database alone adds up one team more quickly than this walk
@@ -28,13 +28,18 @@ def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKe
     column, start = payments.c, min(starts[key] for key in found)
     # Adding 0 keeps a planner from walking the key to find the first.
     first = tx.session.execute(select(func.min(column.id + 0)).where(column.at >= start)).scalar()
-    counted = select(column.id, column.at, CHARGE, column.agent, column.origin, column.scopes).where(IS_COUNTED)
+    terms = column.at, column.cost, column.agent, column.origin, column.scopes
+    counted = select(column.id, *terms, case((column.overlapping, column.purchase))).where(column.counts)
+    largest: dict[tuple[TotalKey, int], int] = {}  # so far, of each purchase that has several counted payments
     for page in pages(tx.session, counted, column.id, start=first) if first is not None else ():
-        for _, at, charge, agent, origin, recorded in page:
+        for _, at, cost, agent, origin, recorded, purchase in page:
             for scope in {*recorded.split("\n"), *covering(agent, origin)}:
-                for key in keys.get(scope, ()):
-                    if at >= starts[key]:
-                        found[key] = Usage(found[key].spent + charge, found[key].payments + 1)
+                for key in (key for key in keys.get(scope, ()) if at >= starts[key]):
+                    earlier = largest.get((key, purchase))
+                    more = added(Usage(0, 0) if earlier is None else Usage(earlier, 1), cost)
+                    found[key] = Usage(found[key].spent + more.spent, found[key].payments + more.payments)
+                    if purchase:
+                        largest[key, purchase] = max(earlier or 0, cost)
     return found
 
 

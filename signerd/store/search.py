@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Table, Text, func, literal, literal_column, or_, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Table, Text, false, func, literal, literal_column, or_, select, tuple_
 
 from policy.model import Task
 from policy.money import Money
@@ -14,9 +14,8 @@ from signerd.store.journal import canonical
 from signerd.store.payments import Payment
 from signerd.store.tables import core
 from signerd.store.tables.console import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
-from signerd.store.tables.core import journal
+from signerd.store.tables.core import has_nonce, journal
 from signerd.store.task_changes import is_paid_within
-from signerd.store.totals import CHARGE, IS_COUNTED
 from signerd.store.transaction import Transaction
 
 DENIALS = "payment.denied", "denials.counted", "sign_in.denied"
@@ -69,9 +68,9 @@ def find_payments(tx: Transaction, query: Query, before: int | None, size: int) 
 
 def total(tx: Transaction, query: Query, most: int | None) -> Total:
     """Of the newest `most` that match, or of all."""
-    rows = select(CHARGE.label("charge"), IS_COUNTED.label("counts")).where(*_of_payments(tx, query))
+    rows = select(_PAYMENT.purchase_spent).where(*_of_payments(tx, query))
     found = (rows.order_by(*_NEWEST).limit(most) if most else rows).subquery()
-    spent, count = tx.session.execute(select(func.sum(found.c.charge).filter(found.c.counts), func.count())).one()
+    spent, count = tx.session.execute(select(func.sum(found.c.purchase_spent), func.count())).one()
     return Total(int(spent or 0), count)
 
 
@@ -92,7 +91,7 @@ def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -
     # The text can also match inside an agent's labels, so what it finds is checked again below.
     conditions += [or_(*(_holds(name, value) for name, value in either)) for either in fields]
     if query.nonces is not None:
-        paid = select(_PAYMENT.id).where(_PAYMENT.nonce.in_(query.nonces))
+        paid = select(_PAYMENT.id).where(_is_under(query.nonces))
         numbers = select(journal.c.seq).where(journal.c.nonce.in_(query.nonces))
         conditions.append(journal.c.seq.in_(numbers.union(select(journal.c.seq).where(journal.c.payment.in_(paid)))))
     found: list[Recorded] = []
@@ -159,10 +158,15 @@ def _of_payments(tx: Transaction, query: Query) -> _Conditions:
     if query.task:
         found.append(is_paid_within(query.task))
     if query.nonces is not None:
-        found.append(_PAYMENT.nonce.in_(query.nonces))
+        found.append(_is_under(query.nonces))
     if seller := query.seller:
         found.append(_PAYMENT.payee == seller.address if seller.address else _PAYMENT.origin.in_(seller.origins))
     return found
+
+
+def _is_under(nonces: tuple[str, ...]) -> ColumnElement[bool]:
+    found = select(core.purchases.c.id).where(or_(false(), *map(has_nonce, nonces))).correlate(None)
+    return _PAYMENT.purchase.in_(found)
 
 
 def _in_state(tx: Transaction, state: str) -> _Conditions:

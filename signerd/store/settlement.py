@@ -17,7 +17,7 @@ from signerd.store.session import Prepared
 from signerd.store.tables import core
 from signerd.store.transaction import Transaction
 
-_COLUMN = core.payments.c
+_COLUMN, _PURCHASE = core.payments.c, core.purchases.c
 _SET_EVIDENCE = Prepared(
     update(core.payments)
     .where(_COLUMN.id == bindparam("key"))
@@ -26,7 +26,7 @@ _SET_EVIDENCE = Prepared(
 
 
 class MonthSum(NamedTuple):
-    """Payments that are alike in all that a statement shows."""
+    """Purchases that are alike in all that a statement shows."""
 
     agent: str
     wallet: Address
@@ -40,6 +40,7 @@ class MonthSum(NamedTuple):
     task: str | None
     payee_name: str | None
     column: str  # settled, unsettled or recorded
+    left_later: bool  # the wallet still had the money at the month's end
     cost: Money
     payments: int
 
@@ -58,36 +59,28 @@ def overdue(tx: Transaction, chain_id: int, seconds: int, after: Payment | None,
 
 def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, dict[str, int]]:
     """For each nonce with a signature that was good after that time, the largest amount. Only one can settle."""
-    columns = _COLUMN.asset, _COLUMN.wallet, _COLUMN.nonce, _COLUMN.amount
+    columns = _COLUMN.asset, _PURCHASE.wallet, _PURCHASE.nonce, _COLUMN.amount
     live = _COLUMN.state == "signed", _COLUMN.valid_before > seconds, _COLUMN.chain_id == chain_id
     found: dict[Place, dict[str, int]] = defaultdict(dict)
-    for asset, wallet, nonce, amount in tx.session.execute(select(*columns).where(*live)):
+    for asset, wallet, nonce, amount in tx.session.execute(payments.WHOLE.with_only_columns(*columns).where(*live)):
         amounts = found[Place(chain_id, asset, wallet)]
         amounts[nonce] = max(amounts.get(nonce, 0), int(amount))
     return found
 
 
 def month_sums(tx: Transaction, start: int, end: int) -> Iterator[MonthSum]:
-    """What settled in the month, and what was signed or entered in it and had not settled by its end."""
-    made, resolved = _COLUMN.at.between(start, end - 1), _COLUMN.resolved_at.between(start, end - 1)
-    # Of a signature and its requotes only one can settle, so only one is shown as unsettled.
-    other = core.payments.alias().c
-    first = func.coalesce(other.requote_of, other.id) == func.coalesce(_COLUMN.requote_of, _COLUMN.id)
-    stands_for_it = (other.state == "settled") | ((other.id > _COLUMN.id) & (other.state != "voided"))
-    replaced = select(other.id).where(other.nonce == _COLUMN.nonce, first, stands_for_it).exists()
-    resolved_later = (_COLUMN.resolved_at >= end) & ((_COLUMN.state == "settled") | ~replaced)
-    charge = func.coalesce(_COLUMN.charge, _COLUMN.cost)
+    """What the purchases that belong to the month have spent."""
     column = case(
-        ((_COLUMN.state == "settled") & resolved, "settled"),
-        (made & _COLUMN.outside & _COLUMN.resolved_at.is_(None), "recorded"),
-        (made & (((_COLUMN.state == "signed") & _COLUMN.charge.is_distinct_from(0)) | resolved_later), "unsettled"),
+        (_COLUMN.outside & _COLUMN.resolved_at.is_(None), "recorded"),
+        (_COLUMN.state == "settled", "settled"),
+        else_="unsettled",
     ).label("column")
-    names = MonthSum._fields[:-2]
-    rows = (
-        select(*(_COLUMN[name] for name in names[:-1]), column, charge.label("cost")).where(made | resolved).subquery()
-    )
-    groups = [rows.c[name] for name in names]
-    sums = select(*groups, func.sum(rows.c.cost), func.count()).where(rows.c.column.is_not(None)).group_by(*groups)
+    later = ((_COLUMN.state == "signed") | (func.coalesce(_COLUMN.resolved_at, 0) >= end)).label("left_later")
+    names, whole = MonthSum._fields[:-2], payments.WHOLE
+    shown = *(whole.selected_columns[name] for name in names[:-2]), column, later, _COLUMN.purchase_spent
+    in_month = _COLUMN.at.between(start, end - 1), _COLUMN.purchase_spent.is_not(None)
+    *groups, spent = whole.with_only_columns(*shown).where(*in_month).subquery().c
+    sums = select(*groups, func.sum(spent), func.count()).group_by(*groups)
     for row in tx.session.execute(sums.execution_options(yield_per=PAGE)):
         found = MonthSum(*row)
         yield found._replace(cost=int(found.cost))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, func, insert, literal_column, select, update
 
 from policy.budgets import Usage
 from policy.model import Task, TaskTerms
@@ -18,7 +18,6 @@ from signerd.store.session import Prepared
 from signerd.store.tables import core
 from signerd.store.tables.core import IS_UNENDED, tasks
 from signerd.store.tasks import BY_ID, from_row
-from signerd.store.totals import CHARGE, IS_COUNTED
 from signerd.store.transaction import Transaction
 
 # Here and below, adding "" or 0 to a column keeps a planner from an index that also holds all that has ended.
@@ -111,13 +110,18 @@ def overdue(tx: Transaction, limit: int) -> list[Task]:
 def is_paid_within(task: Task) -> ColumnElement[bool]:
     """Selects the payments of that task and of those below it."""
     found = select(tasks.c.id).where(tasks.c.id == task.id).cte(recursive=True, nesting=True)
-    found = found.union_all(select(tasks.c.id).where(tasks.c.agent == task.agent, tasks.c.parent == found.c.id))
+    found = found.union_all(
+        select(tasks.c.id).where(tasks.c.parent == found.c.id, tasks.c.parent != literal_column("''"))
+    )
     return core.payments.c.task.in_(select(found.c.id))
 
 
 def usage_by_origin(tx: Transaction, task: Task) -> dict[Origin, Usage]:
-    origin = core.payments.c.origin
-    sums = select(origin, func.sum(CHARGE), func.count()).where(is_paid_within(task), IS_COUNTED).group_by(origin)
+    """What its purchases have spent, and how many they are."""
+    origin, spent = core.payments.c.origin, core.payments.c.purchase_spent
+    sums = (
+        select(origin, func.sum(spent), func.count()).where(is_paid_within(task), spent.is_not(None)).group_by(origin)
+    )
     return {row[0]: Usage(int(row[1]), row[2]) for row in tx.session.execute(sums)}
 
 

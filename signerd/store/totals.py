@@ -1,39 +1,30 @@
 """Running totals for budgets, so that a decision costs the same however long the history is.
 
 A total is built from the payments when it is first needed, and may be dropped at any time. One that exists is kept
-exact: it is the sum of its key's counted payments from its tail on. The tail trails the window's start, so a total
-can only be too high, and it is advanced when that could matter.
+exact: it counts each purchase once, as the largest of its key's counted payments from the tail on. The tail trails the
+window's start, so a total can only be too high, and it is advanced when that could matter.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, bindparam, delete, func, insert, literal_column, or_, select, update
 
 from policy import scopes
-from policy.budgets import TotalKey, Usage
+from policy.budgets import Counted, TotalKey, Usage, usage_of
 from policy.model import Policy
 from policy.origin import Origin
+from policy.window import Window, parse_window
 from signerd.store.session import Prepared, Session
 from signerd.store.tables.core import agents, payments, totals
 
-COUNTED = ("reserved", "signed", "settled")
-# Written as what it is not, which keeps a planner from walking the index on `state` instead of a narrower one.
-IS_COUNTED = (
-    (payments.c.state != "voided")
-    & (payments.c.state != "expired")
-    & (payments.c.state != "cancelled")
-    & (func.coalesce(payments.c.charge, 1) != 0)
-)
-# What a counted payment counts for.
-CHARGE = func.coalesce(payments.c.charge, payments.c.cost)
-
 _END_OF_TIME = 2**62
 _MAX_LAG = 10_000  # a tail further behind is advanced anyway, so that no single advance is long
-_MAX_WALK = 2_000  # `oldest` looks at no more payments than this
+_MAX_WALK = 2_000  # `walk` looks at no more payments than this
 
 _NAMED = totals.c.name == bindparam("key")
 _READ = Prepared(select(totals.c.tail, totals.c.spent, totals.c.payments).where(_NAMED))
@@ -56,6 +47,33 @@ class Total:
 @lru_cache(maxsize=8192)
 def name_of(key: TotalKey) -> str:
     return json.dumps([key.window.key, *key[1:]])
+
+
+def key_of(name: str) -> TotalKey | None:
+    """The reverse of `name_of`. None for a name that it never gave."""
+    try:
+        span, *fields = json.loads(name)
+        if span.startswith("since "):
+            window = Window(0, since=int(span.removeprefix("since ")))
+        else:
+            window = parse_window(*span.split("@", 1)) if "@" in span else Window(int(span.removesuffix("ms")))
+        key = TotalKey(window, *fields)
+        return key if name_of(key) == name else None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+class Held(NamedTuple):
+    """A payment that a total holds."""
+
+    id: int
+    purchase: int
+    at: int
+    cost: int
+    chain_id: int
+    valid_before: int
+    state: str
+    seller_success: bool | None
 
 
 class Totals:
@@ -88,30 +106,42 @@ class Totals:
     def recount(self, key: TotalKey, start: int, end: int = _END_OF_TIME) -> Usage:
         """From the payments themselves."""
         rows = self._rows(_sums(_shape(key)), key, start, end)
-        return Usage(sum(int(row[0] or 0) for row in rows), sum(row[1] for row in rows))
+        spent, count = sum(int(row[0] or 0) for row in rows), sum(row[1] for row in rows)
+        if any(row[2] for row in rows):
+            by_purchase = defaultdict(list)
+            for purchase, at, cost, *_ in self._rows(_overlapping(_shape(key)), key, start, end):
+                by_purchase[purchase].append(Counted(at, cost, [key]))
+            for signatures in by_purchase.values():
+                whole, later = usage_of(signatures, key, start), usage_of(signatures, key, end)
+                spent, count = spent + whole.spent - later.spent, count + whole.payments - later.payments
+        return Usage(spent, count)
 
-    def oldest(self, key: TotalKey) -> list[tuple[int, int]]:
-        """The time and charge of the first payments that will leave the window."""
-        return [row[:2] for row in self._rows(_oldest(_shape(key)), key, key.window.start(self._now), _END_OF_TIME)]
+    def walk(self, key: TotalKey, newest: bool = False) -> tuple[list[Held], int | None]:
+        """Its oldest payments or its newest, and the time of the last payment that was looked at."""
+        rows = self._all_rows(_walk(_shape(key), newest), key, key.window.start(self._now), _END_OF_TIME)
+        found = [Held(*row[: len(Held._fields)]) for row in rows if self._holds(key, row)]
+        return found, Held(*rows[-1][: len(Held._fields)]).at if rows else None
 
-    def count(self, keys: Iterable[TotalKey], at: int, change: Usage) -> None:
-        """Adds a payment or, with a negative change, releases it."""
-        for key in keys:
-            if (total := self._stored(key)) and at >= total.tail:
-                total.spent += change.spent
-                total.payments += change.payments
-                self._changed[key] = total
+    def change(self, before: Sequence[Counted], after: Sequence[Counted]) -> None:
+        """Takes one purchase's counted payments, as they were and as they are."""
+        for key in {key for each in (*before, *after) for key in each.keys}:
+            if total := self._stored(key):
+                old, new = usage_of(before, key, total.tail), usage_of(after, key, total.tail)
+                if old != new:
+                    total.spent += new.spent - old.spent
+                    total.payments += new.payments - old.payments
+                    self._changed[key] = total
 
     def forget(self, key: TotalKey) -> None:
         self.known.pop(key, None)
         self._changed.pop(key, None)
         self._session.run(_DELETE, {"key": name_of(key)})
 
-    def drop(self, keep: Callable[[str], bool] = lambda _: False) -> None:
+    def drop(self, keep: Callable[[TotalKey], bool] = lambda _: False) -> None:
         self.flush()
         self.known.clear()
         names = self._session.execute(select(totals.c.name)).scalars().all()
-        self._session.run_many(_DELETE, [{"key": name} for name in names if not keep(name)])
+        self._session.run_many(_DELETE, [{"key": name} for name in names if not ((key := key_of(name)) and keep(key))])
 
     def follow(self, policy: Policy) -> None:
         """For a new policy. It keeps the totals over the most payments, where it leaves their meaning as it was."""
@@ -120,8 +150,8 @@ class Totals:
         for agent in policy.agents.values():
             budgets += [*scopes.own_budgets(agent), *scopes.allowance_budgets(agent)]
         keys = [TotalKey(window, origin=payee.origin) for payee in policy.payees.values() for window in payee.budgets]
-        lasting = set(map(name_of, [*keys, *(budget.key for budget in budgets)]))
-        self.drop(keep=lambda name: name in lasting or name.startswith('["since '))
+        lasting = {*keys, *(budget.key for budget in budgets)}
+        self.drop(keep=lambda key: key in lasting or bool(key.window.since))
 
     def flush(self) -> None:
         if self._changed:
@@ -158,9 +188,15 @@ class Totals:
         return total
 
     def _rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
+        return [row for row in self._all_rows(statement, key, start, end) if self._holds(key, row)]
+
+    def _all_rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
         fields = {"agent": key.agent, "origin": key.origin, "allowance": key.allowance, "scope": f"\n{key.scope}\n"}
-        rows = self._session.rows(statement, start=start, end=end, **fields)
-        return [row for row in rows if key.scope is None or row[4] or key.scope in self._scopes_now(row[2], row[3])]
+        return self._session.rows(statement, start=start, end=end, **fields)
+
+    def _holds(self, key: TotalKey, row: Any) -> bool:
+        """For a scope's key, the row ends in its agent, its origin, and whether it recorded that scope."""
+        return key.scope is None or row[-1] or key.scope in self._scopes_now(row[-3], row[-2])
 
 
 _Select = Select[*tuple[Any, ...]]
@@ -174,12 +210,9 @@ def _shape(key: TotalKey) -> _Shape:
 
 
 def _matching(statement: _Select, shape: _Shape) -> _Select:
+    """The counted payments from `start` on. For a scope, it adds the three columns that `_holds` reads."""
     by_agent, by_origin, by_scope, by_allowance = shape
-    conditions: list[ColumnElement[bool]] = [
-        payments.c.at >= bindparam("start"),
-        payments.c.at < bindparam("end"),
-        IS_COUNTED,
-    ]
+    conditions: list[ColumnElement[bool]] = [payments.c.at >= bindparam("start"), payments.c.counts]
     if by_agent:
         wallet = select(agents.c.wallet).where(agents.c.name == bindparam("agent")).scalar_subquery()
         conditions.append(or_(payments.c.agent == bindparam("agent"), payments.c.agent == wallet))
@@ -194,10 +227,24 @@ def _matching(statement: _Select, shape: _Shape) -> _Select:
 
 @lru_cache
 def _sums(shape: _Shape) -> Prepared:
-    sums = _matching(select(func.sum(CHARGE), func.count()), shape)
-    return Prepared(sums.group_by(literal_column("3, 4, 5")) if shape[2] else sums)
+    """The cost and number of those that count alone, and the number of the others."""
+    alone = ~payments.c.overlapping
+    figures = func.sum(payments.c.cost).filter(alone), func.count().filter(alone), func.count().filter(~alone)
+    sums = _matching(select(*figures), shape).where(payments.c.at < bindparam("end"))
+    return Prepared(sums.group_by(literal_column("4, 5, 6")) if shape[2] else sums)
 
 
 @lru_cache
-def _oldest(shape: _Shape) -> Prepared:
-    return Prepared(_matching(select(payments.c.at, CHARGE), shape).order_by(payments.c.at).limit(_MAX_WALK))
+def _overlapping(shape: _Shape) -> Prepared:
+    """For each purchase that has one of those others before `end`, its later payments too."""
+    in_range = _matching(select(payments.c.purchase), (*shape[:2], False, shape[3]))
+    in_range = in_range.where(payments.c.at < bindparam("end"), payments.c.overlapping).correlate(None)
+    own = select(payments.c.purchase, payments.c.at, payments.c.cost).where(payments.c.purchase.in_(in_range))
+    # Agent and origin are the same throughout a purchase. Leaving them out keeps a planner on the purchase's index.
+    return Prepared(_matching(own.where(~payments.c.retired), (False, False, *shape[2:])))
+
+
+@lru_cache
+def _walk(shape: _Shape, newest: bool) -> Prepared:
+    held = _matching(select(*(payments.c[name] for name in Held._fields)), shape)
+    return Prepared(held.order_by(payments.c.at.desc() if newest else payments.c.at).limit(_MAX_WALK))

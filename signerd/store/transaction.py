@@ -31,7 +31,7 @@ _MAX_KNOWN_TOTALS = 50_000
 @dataclass(slots=True)
 class State:
     signer_id: str
-    nonce_secret: str
+    secret: str
     stamp: str
     registry_stamp: str
     policy_id: int
@@ -41,6 +41,7 @@ class State:
     last_payment: int
     time: int
     clock_fault: str | None
+    last_purchase: int
 
 
 class StoredPolicy(NamedTuple):
@@ -139,13 +140,7 @@ class Transaction:
 
 
 def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin) -> set[str]:
-    """Outside spending that no agent answers for bears its wallet's address, and counts for all who share that."""
-    sharing = (
-        [each.name for each in registry.accounts.values() if each.wallet.address == agent]
-        if agent in registry.wallets
-        else [agent]
-    )
-    return {key for name in sharing for key in scope_keys(Spending(policy, name, origin))}
+    return {key for name in registry.answerable(agent) for key in scope_keys(Spending(policy, name, origin))}
 
 
 class Mandate(Protocol):

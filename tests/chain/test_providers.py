@@ -6,7 +6,7 @@ import time
 import pytest
 
 from policy.assets import BUILT_IN
-from signerd.store import balances, holdings, payments
+from signerd.store import balances, holdings, payments, purchases
 from tests.support import provider as faults
 from tests.support.chain import CHAIN_ID
 from tests.support.provider import ARC, ARC_USDC, Provider
@@ -19,7 +19,13 @@ pytestmark = pytest.mark.slow
 def add_twin_on_arc(signer, payment):
     """The test token signs for Base Sepolia alone."""
     twin = payment._replace(chain_id=ARC, asset=BUILT_IN[ARC, ARC_USDC].address)
-    signer.step(lambda tx: payments.add(tx, twin._replace(id=payments.next_id(tx))))
+
+    def add(tx):
+        purchase = purchases.add(tx, twin.agent, twin.request_id, twin.wallet, twin.nonce)
+        added = payments.add(tx, twin._replace(id=payments.next_id(tx), state="reserved", purchase=purchase.id))
+        payments.sign(tx, added, twin.signature, is_first=True)
+
+    signer.step(add)
 
 
 def positions(signer):

@@ -26,10 +26,12 @@ def test_held_payment_reserves_nothing_and_asks_once(desk):
     assert desk.states() == []
 
 
-def test_approval_is_used_up_by_one_signature(desk):
+def test_approval_is_used_up_by_one_purchase_and_its_day_of_renewals(desk):
     desk.approve(first := desk.pay("a", LARGE))
     signed = desk.paid("a", LARGE)
     assert desk.paid("a", LARGE).payment.signature == signed.payment.signature
+    desk.wait(24 * 60 * MINUTE - 6 * MINUTE)
+    assert desk.paid("a", LARGE).payment.approval == first.id
     desk.wait(6 * MINUTE)
     again = desk.pay("a", LARGE)
     assert again.state == "pending" and again.id != first.id

@@ -1,8 +1,9 @@
 import pytest
 
 from signerd.admin.clock import accept_time
-from signerd.agent_calls import queries
 from signerd.errors import SignerdError, Unavailable
+from signerd.gate import tries
+from signerd.gate.request import Claim
 from signerd.gate.steps import Again
 from signerd.identity.caller import Caller
 from signerd.store import payments
@@ -29,7 +30,7 @@ def test_retry_at_is_the_first_moment_that_the_payment_fits(desk):
 
 def test_neither_a_sellers_claim_nor_the_signatures_expiry_frees_budget(desk):
     payment = desk.paid(amount=30_000).payment
-    desk.do(queries.report_settlement, Caller(FINGERPRINT), "researcher", payment.id, False, "", "insufficient_funds")
+    desk.do(tries.note_claim, Caller(FINGERPRINT), "researcher", Claim(payment.id, False, "", "insufficient_funds"))
     desk.wait(30 * MINUTE)
     assert desk.pay().code == "PA_OVER_BUDGET"
     desk.do(payments.move, payment, "expired")

@@ -84,6 +84,6 @@ def test_retries_in_an_outage_add_few_rows_and_it_heals(desk):
     assert desk.do(steps.reserve, request(amount=TOO_MUCH), desk.daemon, outage=outages.refusal).tag == "cap.agent"
     desk.wait(5 * SECOND)
     reserved = desk.do(steps.reserve, request("a"), desk.daemon, outage=outages.refusal)
-    assert desk.do(payments.attempts, reserved.payment.nonce) == [reserved.payment]
+    assert desk.do(payments.attempts, reserved.payment.purchase) == [reserved.payment]
     outages.worked(reserved.wallet)
     assert outages.refusal(reserved.wallet, desk.now) is None

@@ -3,10 +3,10 @@
 import pytest
 
 from signerd.admin.status import statuses
-from signerd.agent_calls import queries
 from signerd.audit.verify import verify_store
-from signerd.gate import steps
+from signerd.gate import steps, tries
 from signerd.gate.next_step import MAX_REQUOTES
+from signerd.gate.request import Claim
 from signerd.store import payments
 from tests.support.desk import AGENT, HOUR, MINUTE
 from tests.support.signer import SHOP
@@ -50,12 +50,14 @@ def test_only_the_amount_may_differ_and_only_a_few_times(desk):
     assert desk.pay("a", 5, requote=True).tag == "request.other_terms"
 
 
-def test_the_larger_counts_in_the_windows_of_both(desk):
+def test_each_window_counts_the_largest_that_it_holds(desk):
     desk.paid("a", 10_000)
     desk.wait(MINUTE)
     desk.paid("a", 1, requote=True)
-    desk.wait(24 * HOUR - 1)
+    desk.wait(24 * HOUR - MINUTE - 1)
     assert spent(desk) == 10_000
+    desk.wait(1)
+    assert spent(desk) == 1
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,7 @@ def test_a_success_stays_and_a_pending_settlement_keeps_its_hash(desk):
     payment = desk.paid("a").payment
 
     def report(*claim):
-        desk.do(queries.report_settlement, AGENT, "researcher", payment.id, *claim)
+        desk.do(tries.note_claim, AGENT, "researcher", Claim(payment.id, *claim))
         found = desk.do(payments.get, payment.id)
         return found.seller_success, found.seller_transaction
 

@@ -93,14 +93,13 @@ def test_retry_gets_no_signature_that_outlives_a_shortened_max_validity(desk):
     assert desk.paid("a").payment.valid_before == desk.now // 1000 + 60
 
 
-def test_run_out_signature_is_counted_afresh_under_the_same_nonce(desk):
-    desk.apply(budgets='{ "24h" = "0.02" }')
+def test_run_out_signature_is_renewed_under_the_same_nonce(desk):
+    desk.apply(budgets='{ "24h" = "0.01" }', rate='"1/1h"')
     first = desk.paid("a").payment
     desk.wait(295 * SECOND)
     second = desk.paid("a").payment
     assert (second.nonce, second.valid_before) == (first.nonce, first.valid_before + 295)
-    desk.wait(5 * MINUTE)
-    assert desk.pay("a").code == "PA_OVER_BUDGET"
+    assert desk.pay("b").code == "PA_OVER_BUDGET"
 
 
 def test_settled_id_is_never_paid_again(desk):

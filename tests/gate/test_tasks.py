@@ -12,7 +12,8 @@ from signerd.agent_calls import queries, tasks
 from signerd.audit.verify import verify_store
 from signerd.backup.quarantine import confirm, quarantine
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
-from signerd.gate import steps
+from signerd.gate import steps, tries
+from signerd.gate.request import Claim
 from signerd.gate.steps import Again
 from signerd.identity.caller import Caller
 from signerd.store import approvals, audited, denials
@@ -155,7 +156,7 @@ def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
         assert desk.pay(request_id, amount, by=second).tag == "request.other_task"
     for call, *arguments in (
         (queries.approval, asked.id),
-        (queries.report_settlement, signed.payment.id, True, "", ""),
+        (tries.note_claim, Claim(signed.payment.id, True)),
         (queries.history, own.payment.id, 5),
         (tasks.close_task, first.task),
         (tasks.closed, first.task),
@@ -185,10 +186,10 @@ def test_a_job_that_is_restarted_in_a_new_task_pays_once_within_the_new_terms(de
     assert desk.pay("a", by=desk.open_task(prices={"shop": {"/other": "1"}})).tag == "route.unlisted"
     empty = desk.open_task("0")
     assert desk.paid("a", by=empty).payment.signature == signed.payment.signature
-    claim = "researcher", signed.payment.id, True, "", ""
-    assert desk.do(queries.report_settlement, empty, *claim)
+    claim = "researcher", Claim(signed.payment.id, True)
+    assert desk.do(tries.note_claim, empty, *claim) == "first"
     with pytest.raises(NotFound):
-        desk.do(queries.report_settlement, desk.open_task(), *claim)
+        desk.do(tries.note_claim, desk.open_task(), *claim)
     desk.wait(6 * MINUTE)
     assert desk.pay("a", by=empty).tag == "budget.task"
     assert desk.paid("a", by=desk.open_task()).payment.nonce == signed.payment.nonce

@@ -1,5 +1,6 @@
 import pytest
 
+from policy.assets import BUILT_IN
 from policy.decide import is_usable, judge, recheck
 from policy.freezes import Freeze
 from policy.purchase import Unreadable
@@ -25,8 +26,24 @@ SOLANA = Unreadable(0, Denial(Code.NETWORK_NOT_ALLOWED, "offer.network", "Solana
 
 def test_a_person_is_not_asked_when_another_offer_needs_nobody():
     offers = [SOLANA, offer("0.6", index=1), offer("0.7", index=2), offer("0.1", index=3), offer("0.05", index=4)]
-    assert verdict(policy("approval.at = 0.5"), offers=offers).offer.index == 3
+    assert verdict(policy("approval.at = 0.5"), offers=offers).offer.index == 4
     assert verdict(policy("approval.at = 0.5"), offers=offers[:3]).offer.index == 1
+
+
+BASE_USDC, POLYGON_USDC = (
+    next(a for c, a in BUILT_IN if c == n and BUILT_IN[c, a].symbol == "USDC") for n in (8453, 137)
+)
+
+
+def test_the_owner_chooses_among_offers_and_not_the_seller():
+    rules, on_polygon = policy('networks = ["base", "polygon"]'), {"chain_id": 137, "asset": POLYGON_USDC}
+    on_base = {"chain_id": 8453, "asset": BASE_USDC}
+    offers = [offer("0.90", **on_base), offer("0.01", index=1, **on_polygon), offer("0.01", index=2, **on_base)]
+    assert verdict(rules, offers=offers).offer.index == 2
+    assert verdict(rules, offers=offers[:2]).offer.index == 1
+    assert verdict(policy('networks = ["polygon", "base"]'), offers=offers[::-1]).offer.index == 1
+    assert verdict(rules, offers=offers, past=Past(empty=(8453,))).offer.index == 1
+    assert verdict(rules, offers=offers, past=Past(empty=(137, 8453))).offer.index == 2
 
 
 def test_a_swapped_payee_is_not_hidden_behind_an_irrelevant_offer():

@@ -129,7 +129,7 @@ def test_a_team_holds_its_terms():
 def test_a_teams_defaults_stand_between_the_files_and_the_agents_own():
     team = 'labels = { cost_center = "r-and-d" }\ndefaults = { max_payment = 2, rate = "5/1m" }'
     agent = in_team(team, 'rate = "9/1m"\nlabels = { cost_center = "mine", job = 7 }').agents["bot"]
-    assert (agent.max_payment, agent.rate.count, agent.networks) == (2_000_000, 9, {84532})
+    assert (agent.max_payment, agent.rate.count, agent.networks) == (2_000_000, 9, (84532,))
     assert agent.labels == {"cost_center": "r-and-d", "job": "7"}
 
 

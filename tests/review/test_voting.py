@@ -31,7 +31,7 @@ class Replica(Gate):
 
     async def buy(self, path="/v1/data", reason="", context="", description="", **keys):
         asked = request(url=SHOP + path, **keys)
-        return await self.authorize(replace(asked, reason=reason, context=context, description=description))
+        return (await self.authorize(replace(asked, reason=reason, context=context, description=description))).answer
 
 
 @pytest.fixture
@@ -255,7 +255,7 @@ def test_a_dead_replicas_turn_runs_out_and_old_rows_do_not_pile_up(desk):
 )
 async def test_a_tasks_purpose_can_only_add_an_objection(replica, desk, model, purpose, path, tags):
     gate, worker = replica(), desk.open_task(by=desk.open_task(purpose=purpose))
-    answer = await gate.authorize(replace(request(url=SHOP + path), caller=worker))
+    answer, _ = await gate.authorize(replace(request(url=SHOP + path), caller=worker))
     assert (None if isinstance(answer, Signed) else holds(answer)) == tags
     questions = sorted(body["messages"][-1]["content"].split("\n") for *_, body in model.calls)
     assert [json.loads(questions[0][0].removeprefix("Purpose: ")), questions[1][0]] == [

@@ -62,6 +62,7 @@ def test_policy_that_was_edited_in_the_store_is_not_used(desk):
         desk.pay()
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
 def test_migrations_make_the_tables_that_the_code_uses(desk):
     metadata = every_table()[0].metadata
     with desk.store.read() as tx:

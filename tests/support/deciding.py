@@ -69,6 +69,7 @@ class Past:
     payments: list = field(default_factory=list)
     denials_ago: list = field(default_factory=list)
     slack: int = 0  # how far the ceiling overstates
+    empty: tuple = ()  # the networks on which the wallet is known to have nothing
 
     def usage(self, key):
         counted = self._in(key)
@@ -76,6 +77,12 @@ class Past:
 
     def ceiling(self, key):
         return Usage(*(figure + self.slack for figure in self.usage(key)))
+
+    def adds(self, key, cost):
+        return Usage(cost, 1)
+
+    def cannot_cover(self, offer):
+        return offer.chain_id in self.empty
 
     def frees_at(self, budget, needed):
         for paid in sorted(self._in(budget.key), key=lambda paid: -paid.ago):

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from functools import partial
 
 from policy.address import parse_address
 from policy.origin import parse_target
@@ -9,7 +10,7 @@ from policy.purchase import Offer, Purchase
 from policy.task_terms import parse_life, parse_terms
 from signerd.admin import accounts, approvals, freezes, policies
 from signerd.agent_calls import tasks
-from signerd.gate import steps
+from signerd.gate import steps, tries
 from signerd.gate.request import Request, Signed
 from signerd.identity.caller import Caller
 from signerd.mandates import in_force
@@ -30,7 +31,7 @@ def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=
     """`more` are other fields of the request or of its purchase."""
     request_id = request_id or secrets.token_hex(4)
     target = parse_target(url or f"{SHOP}/v1/{request_id}")
-    offers = [Offer(0, 84532, USDC, payee, amount, timeout)]
+    offers = [Offer(0, more.pop("chain_id", 84532), more.pop("asset", USDC), payee, amount, timeout)]
     own = {name: more.pop(name) for name in ("reason", "labels", "requote") if name in more}
     return Request(by, request_id, Purchase(agent, target, **more), offers, **own)
 
@@ -90,7 +91,18 @@ class Desk:
         return Caller(task.credential, task.id, task.agent)
 
     def reserve(self, *arguments, **keywords):
-        return self.do(steps.reserve, request(*arguments, **keywords), self.daemon)
+        return self.take(request(*arguments, **keywords))
+
+    def take(self, asked):
+        """Step 1, for the purchase that the request belongs to. What a client is told of that is left in `standing`."""
+        while isinstance(
+            found := self.do(tries.within_purchase, asked, partial(steps.reserve, daemon=self.daemon)), tries.Instead
+        ):
+            if found.waits:
+                return found
+            asked = found.request
+        self.standing, outcome = found
+        return outcome
 
     def commit(self, reserved):
         return self.do(steps.commit, reserved, secrets.token_bytes(65))

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from policy.budgets import TotalKey
 from signerd.store import payments
 from signerd.store.tables import core
-from signerd.store.totals import COUNTED, name_of
+from signerd.store.totals import name_of
 from signerd_client import Denied, Signer
 from signerd_client.errors import Throttled, Unavailable
 from tests.support.signer import SHOP, challenge, eventually
@@ -110,6 +110,9 @@ def wait_until_nothing_is_reserved(signer):
 
     eventually(settled)
     store.close()
+
+
+COUNTED = ("reserved", "signed", "settled")
 
 
 def check_budgets(tx):

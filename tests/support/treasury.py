@@ -11,11 +11,10 @@ import tomlkit
 from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
 from policy.assets import BUILT_IN
-from signerd.agent_calls import queries
 from signerd.chain.reconcile import Reconciler
 from signerd.chain.token import calldata
-from signerd.gate import steps
-from signerd.gate.request import Signed
+from signerd.gate import steps, tries
+from signerd.gate.request import Claim, Signed
 from signerd.identity.caller import Caller
 from signerd.settings.chain import ChainSettings
 from signerd.store import payments
@@ -103,7 +102,7 @@ class Treasury(RunningSigner):
     def claim_failure(self, payment):
         def work(tx):
             caller = Caller(self.fingerprint(tx, payment.agent))
-            queries.report_settlement(tx, caller, payment.agent, payment.id, False, "", "failed")
+            tries.note_claim(tx, caller, payment.agent, Claim(payment.id, False, "", "failed"))
 
         self.step(work)
 

@@ -175,7 +175,7 @@ def _to_sweep(
     if not (chain_ids := [chain_id for chain_id in nodes if only in (None, chain_id)]):
         raise SignerdError(f"signerd.toml has no node that could tell the balance. {_BY_HAND}")
     if not only and (limits := policy.agents.get(agent.name)):
-        for chain_id in sorted(limits.networks - nodes.keys()):
+        for chain_id in sorted({*limits.networks} - nodes.keys()):
             warn(f"{network_name(chain_id)} has no node, and is not swept. {_BY_HAND}")
     found, failures = {}, []
     for token in chosen_assets(policy, chain_ids, asset):

@@ -38,7 +38,7 @@ def listing(request: PageRequest) -> Response:
 def detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
         approval = asking.lookup(tx, request["id"])
-        attempts = payments.attempts(tx, approval.nonce)
+        attempts = payments.signatures(tx, approval.nonce)
         measured = approval_gauges(tx, approval) if usable_policy(tx) else []
         payment = asking.payment_of(tx, approval)
         return request.page(

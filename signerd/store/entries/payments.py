@@ -20,6 +20,7 @@ class RequestEntry(Entry):
     quote_age: int | None
     max_amount: int | None
     requote: bool | None
+    resumed: bool | None
     reason: str | None
     labels: dict[str, str] | None
     label_sources: dict[str, str] | None
@@ -43,6 +44,8 @@ class PaymentSigned(RequestEntry, kind="payment.signed"):
     allowance: bool | None
     scopes: list[str] | None
     requote_of: int | None
+    purchase: int
+    adds: int | None  # to what its purchase has spent, unless that is its cost
     warnings: dict[str, str] | None
 
 

@@ -3,7 +3,24 @@
 The migrations make partial indexes on both databases. Only SQLite's dialect is named here: the other is slow to import.
 """
 
-from sqlalchemy import BigInteger, Boolean, Column, ColumnElement, ForeignKey, Index, Integer, Table, Text, text
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    and_,
+    false,
+    func,
+    literal_column,
+    text,
+)
 
 from signerd.store.tables import metadata
 
@@ -15,7 +32,7 @@ state = Table(
     "state",
     metadata,
     Column("signer_id", Text, primary_key=True),
-    Column("nonce_secret", Text, nullable=False),
+    Column("secret", Text, nullable=False),  # the key of every nonce, and of each hash of a request
     Column("stamp", Text, nullable=False),  # new at every commit, so a process can tell that nobody else wrote
     Column("registry_stamp", Text, nullable=False),  # new when agents, credentials or freezes change
     Column("policy_id", BigInteger, nullable=False),
@@ -25,6 +42,7 @@ state = Table(
     Column("last_payment", BigInteger, nullable=False),
     Column("time", BigInteger, nullable=False),
     Column("clock_fault", Text),
+    Column("last_purchase", BigInteger, nullable=False, server_default="0"),
 )
 
 policies = Table(
@@ -82,6 +100,65 @@ freezes = Table(
     Column("agents", Text, nullable=False, server_default="[]"),  # JSON: for a team, those whom it holds
 )
 
+# One for each request id that was signed or held, and for each piece of outside spending.
+purchases = Table(
+    "purchases",
+    metadata,
+    Column("id", SERIAL, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),  # of its first signature
+    Column("agent", Text, nullable=False),
+    Column("request_id", Text, nullable=False),
+    Column("wallet", Text, nullable=False),
+    Column("scheme", Text, nullable=False),
+    Column("nonce", Text, nullable=False),  # not unique: a stolen key can spend one of ours
+    Column("accepted", Boolean, nullable=False),  # the seller's claim
+    Column("received", Boolean, nullable=False),  # a client's: its caller got the goods
+)
+
+
+def _start_of(nonce: Any) -> ColumnElement[Any]:
+    """An index of whole nonces would take as much room as the table."""
+    return func.substr(nonce, literal_column("1"), literal_column("14"))
+
+
+def has_nonce(nonce: Any) -> ColumnElement[bool]:
+    return and_(_start_of(purchases.c.nonce) == _start_of(nonce), purchases.c.nonce == nonce)
+
+
+Index("purchases_nonce", _start_of(purchases.c.nonce))
+
+# A purchase with no id of its caller's, until it is finished or lapses. The numbers are keyed hashes.
+unfinished = Table(
+    "unfinished",
+    metadata,
+    Column("purchase", SERIAL, primary_key=True, autoincrement=False),
+    Column("request", BigInteger, nullable=False),
+    Column("cookies", Text, nullable=False),
+    Column("last_try", BigInteger, nullable=False),
+    Column("client", BigInteger),  # while that try is working
+    Column("heard_at", BigInteger, nullable=False),
+    Column("first_ended_at", BigInteger),
+    Column("lapses_at", BigInteger, nullable=False),
+    Column("held_until", BigInteger, nullable=False),
+    Index("unfinished_request", "request"),
+    Index("unfinished_try", "last_try"),
+    Index("unfinished_client", "client"),
+)
+
+# The URLs at which a paid job is polled, as keyed hashes.
+job_links = Table(
+    "job_links",
+    metadata,
+    Column("link", BigInteger, primary_key=True),
+    Column("purchase", BigInteger, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("caller", BigInteger),  # who may poll there with no request id
+    Column("cookies", Text, nullable=False),
+    Index("job_links_purchase", "purchase"),
+    Index("job_links_at", "at"),
+)
+
+# One for each attempt to sign for a purchase.
 payments = Table(
     "payments",
     metadata,
@@ -90,9 +167,6 @@ payments = Table(
     Column("state", Text, nullable=False),
     # For outside spending that no agent answers for, the wallet's address: it counts for all that wallet's agents.
     Column("agent", Text, nullable=False),
-    Column("wallet", Text, nullable=False),
-    Column("request_id", Text, nullable=False),
-    Column("nonce", Text, nullable=False),
     Column("origin", Text, nullable=False),
     Column("method", Text, nullable=False),
     Column("path", Text, nullable=False),
@@ -106,7 +180,7 @@ payments = Table(
     Column("allowance", Boolean, nullable=False),
     Column("approval", Text),
     Column("route", BigInteger, nullable=False),  # hash of agent, origin, method and path
-    Column("purchase", BigInteger, nullable=False),  # and of query and body
+    Column("request", BigInteger, nullable=False),  # and of query and body
     Column("reason", Text, nullable=False),
     Column("labels", Text, nullable=False),  # JSON
     Column("daemon", Text, nullable=False),  # the one that reserved it
@@ -120,16 +194,21 @@ payments = Table(
     Column("task", Text),
     Column("payee_name", Text),  # as its origin was pinned then
     Column("label_sources", Text, nullable=False, server_default="{}"),  # JSON: label to "policy" or "task"
-    Column("requote_of", BigInteger),  # the first of the signatures of which only the largest counts
-    Column("charge", BigInteger),  # among those, what this one counts for, if not its cost
+    Column("requote_of", BigInteger),  # its purchase's first signature, if that was for another amount
     Column("seller_transaction", Text),  # the seller's claim
+    Column("purchase", BigInteger, nullable=False, server_default="0"),
+    Column("retired", Boolean, nullable=False, server_default=false()),  # voided, or a renewal stands for it
+    # These three follow from the states of its purchase's payments: see `payments.restated`.
+    Column("counts", Boolean, nullable=False, server_default=false()),
+    Column("overlapping", Boolean, nullable=False, server_default=false()),
+    Column("purchase_spent", BigInteger),
     Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
-    Index("payments_nonce", "nonce", "state"),
+    Index("payments_purchase", "purchase", "retired", "state"),
     Index("payments_at", "at"),
     Index("payments_agent", "agent", "at"),
     Index("payments_origin", "origin", "at"),
     Index("payments_route", "route", "id"),
-    Index("payments_purchase", "purchase", "id"),
+    Index("payments_request", "request", "id"),
     Index("payments_state", "state", "valid_before"),
 )
 
@@ -174,6 +253,7 @@ approvals = Table(
     Column("ended_by", Text),
     Column("ended_at", BigInteger),
     Column("note", Text, nullable=False, server_default=""),
+    Column("used_with", Text),  # the credential's fingerprint, until a freeze stops renewals under this approval
     Index("approvals_nonce", "nonce", "seq"),
     Index("approvals_open", "state", "expires_at"),
 )
@@ -201,6 +281,7 @@ tasks = Table(
 )
 IS_UNENDED = tasks.c.ended_at.is_(None)
 Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)
+Index("tasks_parent", tasks.c.parent, sqlite_where=text("parent != ''"))
 Index("tasks_due", tasks.c.expires_at, sqlite_where=IS_UNENDED)
 
 # How often each agent was lately denied with each tag.

@@ -1,0 +1,147 @@
+"""Format 3: purchases, and what lets a request find an unfinished one again."""
+
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+
+def upgrade() -> None:
+    # Every transaction reads this row, so a daemon of format 2 that is still running stops.
+    op.alter_column("state", "nonce_secret", new_column_name="secret")
+    op.add_column("state", sa.Column("last_purchase", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("approvals", sa.Column("used_with", sa.Text))
+    _partial_index("tasks_parent", "tasks", ["parent"], "parent != ''")
+    op.execute("DELETE FROM totals")
+    _purchases()
+    _payments()
+    _count_once()
+    _unfinished()
+
+
+def _purchases() -> None:
+    """One for each request id, numbered as its first payment, and one for each piece of outside spending."""
+    op.create_table(
+        "purchases",
+        sa.Column("id", _SERIAL, primary_key=True, autoincrement=False),
+        sa.Column("at", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("agent", "request_id", "wallet", "scheme", "nonce")),
+        *(sa.Column(name, sa.Boolean, nullable=False) for name in ("accepted", "received")),
+    )
+    op.drop_index("payments_purchase", "payments")
+    op.execute("ALTER TABLE payments RENAME COLUMN purchase TO request")
+    op.add_column("payments", sa.Column("purchase", sa.BigInteger, nullable=False, server_default="0"))
+    op.execute(
+        "UPDATE payments SET purchase = CASE WHEN outside THEN id ELSE "
+        "(SELECT min(own.id + 0) FROM payments own WHERE own.nonce = payments.nonce AND NOT own.outside) END"
+    )
+    # Format 2 took a seller's word for delivery.
+    accepted = "max(CASE WHEN seller_success THEN 1 ELSE 0 END) = 1"
+    op.execute(
+        "INSERT INTO purchases SELECT purchase, coalesce(min(CASE WHEN state != 'voided' THEN at END), min(at)), "
+        f"min(agent), min(request_id), min(wallet), 'exact', min(nonce), {accepted}, {accepted} "
+        "FROM payments GROUP BY purchase"
+    )
+    op.execute(
+        "INSERT INTO purchases SELECT (SELECT last_payment FROM state) + row_number() OVER (ORDER BY min(seq)), "
+        "min(approvals.at), min(agent), min(request_id), min(agents.wallet), 'exact', nonce, false, false "
+        "FROM approvals JOIN agents ON agents.name = approvals.agent "
+        "WHERE NOT EXISTS (SELECT 1 FROM payments WHERE payments.nonce = approvals.nonce AND NOT outside) "
+        "GROUP BY nonce"
+    )
+    op.execute("UPDATE state SET last_purchase = (SELECT coalesce(max(id), 0) FROM purchases)")
+    op.create_index("purchases_nonce", "purchases", [sa.text("substr(nonce, 1, 14)")])
+
+
+def _payments() -> None:
+    op.drop_index("payments_nonce", "payments")
+    for name in ("nonce", "request_id", "wallet", "charge"):
+        op.drop_column("payments", name)
+    for name in ("retired", "counts", "overlapping"):
+        op.add_column("payments", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("payments", sa.Column("purchase_spent", sa.BigInteger))
+    # Right for a purchase that has one payment.
+    op.execute(
+        "UPDATE payments SET retired = (state = 'voided'), counts = (state IN ('reserved', 'signed', 'settled')), "
+        "purchase_spent = CASE WHEN state IN ('signed', 'settled') THEN cost END"
+    )
+    op.create_index("payments_request", "payments", ["request", "id"])
+    op.create_index("payments_purchase", "payments", ["purchase", "retired", "state"])
+
+
+def _count_once() -> None:
+    """For the purchases that were signed several times, each of whose renewals format 2 counted in full."""
+    run = op.get_bind().execute
+    several = sa.text(
+        "SELECT id, purchase, state, cost, amount, scopes, allowance, valid_before FROM payments WHERE NOT retired AND "
+        "purchase IN (SELECT purchase FROM payments WHERE NOT retired GROUP BY purchase HAVING count(*) > 1) "
+        "ORDER BY purchase, id"
+    )
+    save = sa.text(
+        "UPDATE payments SET retired = :retired, counts = :counts, overlapping = :overlapping, "
+        "purchase_spent = :spent WHERE id = :id"
+    )
+    for _, rows in groupby(run(several).all(), lambda row: row.purchase):
+        run(save, _restated(list(rows)))
+
+
+def _restated(rows: list[Any]) -> list[dict[str, Any]]:
+    retired, renewed_until = set(), dict[tuple[str, str, bool], int]()
+    for row in reversed(rows):
+        terms = row.amount, row.scopes, bool(row.allowance)
+        if row.state in ("signed", "expired") and row.valid_before <= renewed_until.get(terms, -1):
+            retired.add(row.id)
+        elif row.state in ("signed", "settled", "expired"):
+            renewed_until[terms] = max(row.valid_before, renewed_until.get(terms, -1))
+    settled = [row for row in rows if row.state == "settled"]
+    live = [row for row in rows if row.state in ("reserved", "signed") and row.id not in retired]
+    counting = {row.id for row in settled or live}
+    spending = settled or [row for row in rows if row.state == "signed"]
+    spent = {spending[0].id: max(row.cost for row in spending)} if spending else {}
+    return [
+        {
+            "id": row.id,
+            "retired": row.id in retired,
+            "counts": row.id in counting,
+            "overlapping": row.id in counting and len(counting) > 1,
+            "spent": spent.get(row.id),
+        }
+        for row in rows
+    ]
+
+
+def _unfinished() -> None:
+    op.create_table(
+        "unfinished",
+        sa.Column("purchase", _SERIAL, primary_key=True, autoincrement=False),
+        sa.Column("request", sa.BigInteger, nullable=False),
+        sa.Column("cookies", sa.Text, nullable=False),
+        sa.Column("last_try", sa.BigInteger, nullable=False),
+        sa.Column("client", sa.BigInteger),
+        sa.Column("heard_at", sa.BigInteger, nullable=False),
+        sa.Column("first_ended_at", sa.BigInteger),
+        sa.Column("lapses_at", sa.BigInteger, nullable=False),
+        sa.Column("held_until", sa.BigInteger, nullable=False),
+    )
+    for name, column in (("request", "request"), ("try", "last_try"), ("client", "client")):
+        op.create_index(f"unfinished_{name}", "unfinished", [column])
+    op.create_table(
+        "job_links",
+        sa.Column("link", sa.BigInteger, primary_key=True),
+        sa.Column("purchase", sa.BigInteger, primary_key=True),
+        sa.Column("at", sa.BigInteger, nullable=False),
+        sa.Column("caller", sa.BigInteger),
+        sa.Column("cookies", sa.Text, nullable=False),
+    )
+    for column in ("purchase", "at"):
+        op.create_index(f"job_links_{column}", "job_links", [column])
+
+
+def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
+    op.create_index(name, table, columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
