@@ -45,15 +45,20 @@ class Market:
         self._stack.__exit__(*error)
 
     @contextmanager
-    def caller(self, way, play):
-        """Most rows share one agent and one open way in. A row that looks at limits or books gets its own."""
-        row, agent = play.row, _USUAL
-        if row.policy or row.spent:
-            agent = f"agent-{play.key}"
-            self.signer.add_agent(agent, "--wallet", _USUAL)
-            self._apply({agent: row.policy})
+    def caller(self, way, play, shared=True):
+        """Most rows share one open way in."""
+        agent = self.agent_for(play)
         with ExitStack() as own:
-            yield Caller(self, agent, way, own, self._shared(way) if agent == _USUAL else None)
+            yield Caller(self, agent, way, own, self._shared(way) if shared and agent == _USUAL else None)
+
+    def agent_for(self, play):
+        """A row that looks at limits or books gets a new agent."""
+        if not (play.row.policy or play.row.spent):
+            return _USUAL
+        agent = f"agent-{play.key}"
+        self.signer.add_agent(agent, "--wallet", _USUAL)
+        self._apply({agent: play.row.policy})
+        return agent
 
     def _shared(self, way):
         if way is not self._way:

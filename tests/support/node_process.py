@@ -23,7 +23,8 @@ class NodeProcess:
     """Use as a context manager. `call(name, ...)` runs a function that node/driver.mjs lists."""
 
     def __init__(self, folder):
-        self._command = [tool("node"), ROOT / "tests/support/node/driver.mjs", build_client(folder)]
+        self.client = build_client(folder)
+        self._command = [tool("node"), ROOT / "tests/support/node/driver.mjs", self.client]
 
     def __enter__(self):
         self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")

@@ -1,4 +1,4 @@
-// Looks into a response's body, or stands behind it, without taking it from the caller.
+// Looks into a response's body without taking it from the caller.
 
 type Reader = ReadableStreamDefaultReader<Uint8Array>;
 
@@ -14,19 +14,17 @@ export async function peek(response: Response, limit: number): Promise<[Buffer, 
     chunks.push(value);
     size += value.length;
   }
-  return [
-    Buffer.concat(chunks).subarray(0, limit),
-    copied(
-      response,
-      resumed(chunks, reader, (cause) => cause),
-      response.headers,
-    ),
-  ];
+  return [Buffer.concat(chunks).subarray(0, limit), amended(response, response.headers, resumed(chunks, reader))];
 }
 
-/** The response with other headers, and with a body that throws `explain(cause)` if it breaks off. */
-export function amended(response: Response, headers: Headers, explain = (cause: unknown) => cause): Response {
-  return copied(response, response.body && resumed([], response.body.getReader(), explain), headers);
+/** The response with other headers and another body. */
+export function amended(response: Response, headers: Headers, body: ReadableStream | null): Response {
+  // Response's constructor refuses a status that HTTP does not define.
+  const copy = new Response(body, { status: Math.min(response.status, 599), headers });
+  for (const name of ["status", "url", "redirected", "statusText"] as const) {
+    Object.defineProperty(copy, name, { value: response[name], configurable: true });
+  }
+  return copy;
 }
 
 /** Frees the connection of a response that nobody will read. */
@@ -34,25 +32,12 @@ export function discard(response: Response): void {
   response.body?.cancel().catch(() => {});
 }
 
-function resumed(read: Uint8Array[], rest: Reader, explain: (cause: unknown) => unknown): ReadableStream {
+function resumed(read: Uint8Array[], rest: Reader): ReadableStream {
   return new ReadableStream({
     start(stream) {
       for (const chunk of read) stream.enqueue(chunk);
     },
-    pull: (stream) =>
-      rest.read().then(
-        ({ done, value }) => (done ? stream.close() : stream.enqueue(value)),
-        (cause) => stream.error(explain(cause)),
-      ),
+    pull: (stream) => rest.read().then(({ done, value }) => (done ? stream.close() : stream.enqueue(value))),
     cancel: (reason) => rest.cancel(reason),
   });
-}
-
-function copied(response: Response, body: ReadableStream | null, headers: Headers): Response {
-  // Response's constructor refuses a status that HTTP does not define.
-  const copy = new Response(body, { status: Math.min(response.status, 599), headers });
-  for (const name of ["status", "url", "redirected", "statusText"] as const) {
-    Object.defineProperty(copy, name, { value: response[name], configurable: true });
-  }
-  return copy;
 }

@@ -10,12 +10,15 @@ import {
   challengeFields,
   type FreezeOptions,
   type InspectOptions,
+  type Order,
   type PageOptions,
   purchaseFields,
   requireStrings,
   type SignInOptions,
 } from "./options.js";
 import { hideSecrets, type Payment, type Settlement } from "./payment.js";
+import { withoutSecrets } from "./text.js";
+import type { Tries } from "./tries.js";
 
 const TIMEOUT_MS = 30_000;
 // A key on a Ledger waits up to five minutes for its button.
@@ -31,38 +34,57 @@ const APPROVAL_STATES = {
 
 export type ApprovalState = "pending" | "approved" | "denied" | "expired" | "used";
 
+/** The payment in an answer of Authorize. Throws Denied or Pending. */
+export function paymentOf({ signed, pending, denied }: pb.AuthorizeResponse, requestId: string): Payment {
+  if (denied) throw new Denied(denied);
+  if (pending) throw new Pending(pending);
+  if (!signed?.eip3009 || !signed.receipt) throw new SignerError(UNKNOWN_ANSWER);
+  const { eip3009: authorization, receipt, ...rest } = signed;
+  return hideSecrets({ ...rest, requestId, authorization, receipt });
+}
+
+function unixTime(): number {
+  return Math.floor(Date.now() / 1000);
+}
+
 export class Calls {
   readonly #connection: Connection;
   readonly #agent: string;
+  readonly #tries: Tries;
 
-  protected constructor(connection: Connection, agent: string) {
+  protected constructor(connection: Connection, agent: string, tries: Tries) {
     this.#connection = connection;
     this.#agent = agent;
+    this.#tries = tries;
   }
 
   /** Signs one purchase, or throws Denied or Pending. */
   async authorize(options: AuthorizeOptions): Promise<Payment> {
-    const { requestId, reason, labels, context, signal, timeoutMs = AUTHORIZE_TIMEOUT_MS } = options;
     try {
-      requireStrings({ requestId, reason, context });
-      requireStrings(labels ?? {}, "labels.");
-      const purchase = purchaseFields(options);
-      const { signed, pending, denied } = await this.call(
-        pb.SignerService.authorize,
-        pb.AuthorizeRequest,
-        () => ({ ...purchase(), reason, labels, context }),
-        { signal, timeoutMs },
-      );
-      if (denied) throw new Denied(denied);
-      if (pending) throw new Pending(pending);
-      if (!signed?.eip3009 || !signed.receipt) throw new SignerError(UNKNOWN_ANSWER);
-      const { eip3009: authorization, receipt, ...rest } = signed;
-      return hideSecrets({ ...rest, requestId, authorization, receipt });
+      return paymentOf(await this.decide(options), options.requestId);
     } catch (error) {
-      if (error instanceof SignerError) error.requestId = requestId;
+      throw error instanceof SignerError ? Object.assign(error, { requestId: options.requestId }) : error;
+    }
+  }
+
+  /** The signer's answer to Authorize, as it came. */
+  protected async decide(options: Order, thisTry?: pb.Try): Promise<pb.AuthorizeResponse> {
+    const { requestId, reason, labels, context, signal, timeoutMs = AUTHORIZE_TIMEOUT_MS } = options;
+    requireStrings({ requestId, reason, context });
+    requireStrings(labels ?? {}, "labels.");
+    const purchase = purchaseFields(options);
+    const reports = this.#tries.riding();
+    const fields = () => ({ ...purchase(), reason, labels, context, thisTry, reports, callerTime: unixTime() });
+    try {
+      const answer = await this.call(pb.SignerService.authorize, pb.AuthorizeRequest, fields, { signal, timeoutMs });
+      this.#tries.acknowledge(reports);
+      return answer;
+    } catch (error) {
       if (error instanceof Unavailable) {
         error.outcome = "unknown";
-        error.message += ` The outcome is unknown: retry with the same request id, ${JSON.stringify(requestId)}.`;
+        error.message += requestId
+          ? ` The outcome is unknown: retry with the same request id, ${JSON.stringify(requestId)}.`
+          : " The outcome is unknown: send the same request again, with no request id.";
       }
       throw error;
     }
@@ -75,7 +97,7 @@ export class Calls {
 
   /** Answers a 402's sign-in-with-x, or throws Denied. Send the header to the origin of `url`, and to no other. */
   async signIn(options: SignInOptions): Promise<pb.SignedIn> {
-    const fields = () => ({ url: options.url.toString(), challenge: challengeFields(options) });
+    const fields = () => ({ url: options.url.toString(), challenge: challengeFields(options), callerTime: unixTime() });
     const { signed, denied } = await this.call(pb.SignerService.signIn, pb.SignInRequest, fields, options);
     if (denied) throw new Denied(denied);
     if (!signed) throw new SignerError(UNKNOWN_ANSWER);
@@ -110,7 +132,7 @@ export class Calls {
 
   /** Notes what the seller answered to a payment. It frees no budget. */
   async reportSettlement(paymentId: string, settlement: Partial<Settlement>, options: CallOptions = {}): Promise<void> {
-    const fields = () => ({ ...settlement, paymentId });
+    const fields = () => ({ ...settlement, error: withoutSecrets(settlement.error ?? ""), paymentId });
     await this.call(pb.SignerService.reportSettlement, pb.ReportSettlementRequest, fields, options);
   }
 

@@ -148,10 +148,11 @@ export class Connection {
     request: () => Request,
     timeoutMs: number,
     signal?: AbortSignal,
+    evenIfClosed = false,
   ): Promise<Answer> {
     const deadline = Date.now() + timeoutMs;
     for (;;) {
-      const replicas = this.#current();
+      const replicas = evenIfClosed && this.#closed ? this.#replicas : this.#current();
       try {
         return await replicas.ask(method, request, deadline, signal);
       } catch (error) {

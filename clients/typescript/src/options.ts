@@ -47,6 +47,9 @@ export interface AuthorizeOptions extends Purchase, CallOptions {
   context?: string;
 }
 
+/** What the paying fetch asks for. With no id, the signer finds the purchase or starts one. */
+export type Order = Omit<AuthorizeOptions, "requestId"> & { requestId?: string };
+
 export interface InspectOptions extends Partial<Purchase>, CallOptions {
   /** Instead of a challenge: the value of a payment header, signed by anyone. */
   paymentHeader?: string;

@@ -29,15 +29,16 @@ export function unpaid(response: Response): PaidResponse {
 
 export function unsupported(response: Response, denied: Denied): PaidResponse {
   const headers = marked(response, { "signerd-outcome": "not_paid", "signerd-denial": denied.tag });
-  return Object.assign(unpaid(amended(response, headers)), { denied });
+  // Node cancels the body of a fetched Response that is collected, unless something reads it.
+  const unread = response.body?.pipeThrough(new TransformStream()) ?? null;
+  return Object.assign(unpaid(amended(response, headers, unread)), { denied });
 }
 
-/** A body that breaks off is a lost answer too: it throws `lost(cause)`, which does not look free to retry. */
 export function paid(
   response: Response,
+  body: ReadableStream | null,
   payment: Payment,
   settlement: Settlement | undefined,
-  lost: (cause: unknown) => unknown,
 ): PaidResponse {
   const outcome = outcomeOf(response.status, settlement);
   const headers = marked(response, {
@@ -46,7 +47,7 @@ export function paid(
     "signerd-request-id": payment.requestId.replace(/[^ -~]+/g, encodeURIComponent),
     "signerd-payment-id": payment.receipt.paymentId,
   });
-  return Object.assign(amended(response, headers, lost), { outcome, payment, settlement });
+  return Object.assign(amended(response, headers, body), { outcome, payment, settlement });
 }
 
 function marked(response: Response, ours: Record<string, string>): Headers {

@@ -1,15 +1,29 @@
-// The state machine: takes one request through a 402 to one of the four outcomes, under one request id.
+// The state machine: takes one request through a 402 to one of the four outcomes. That is one try at a purchase. The
+// signer says which purchase it is, and is told how the try ended.
 
 import { randomUUID } from "node:crypto";
 import { discard } from "./body.js";
-import type { Calls } from "./calls.js";
-import { AlreadyDelivered, Denied, finallyRefused, PaymentUnconfirmed, Pending, SignerError } from "./errors.js";
+import { type Calls, paymentOf } from "./calls.js";
+import { watched } from "./delivery.js";
+import {
+  AlreadyDelivered,
+  Denied,
+  finallyRefused,
+  InvalidRequest,
+  PaymentUnconfirmed,
+  Pending,
+  SignerError,
+  Unavailable,
+} from "./errors.js";
+import * as pb from "./gen/signerd/v1/signer.js";
 import { follow, type Hop, PAYMENT_HEADERS, SIGN_IN_HEADER, send } from "./hop.js";
-import { idempotentId, type Job, type Memory, requestKey } from "./memory.js";
-import type { AuthorizeOptions } from "./options.js";
-import { type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
-import type { Payment, Settlement } from "./payment.js";
-import { type Challenge, readChallenge, readMpp, readPollUrls, readSettlement } from "./x402.js";
+import { cookiesOf, idempotentId, identityOf } from "./identity.js";
+import type { Job, Jobs, Payloads } from "./kept.js";
+import type { AuthorizeOptions, Order } from "./options.js";
+import { outcomeOf, type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
+import type { Payment } from "./payment.js";
+import type { Ending, Tries, Try } from "./tries.js";
+import { type Challenge, type Claim, readChallenge, readClaim, readMpp, readPollUrls } from "./x402.js";
 
 export interface PayOptions extends Pick<AuthorizeOptions, "maxAmount" | "reason" | "labels" | "context"> {
   /** Names this purchase for good. Give one to make your own retries safe. */
@@ -20,17 +34,24 @@ export interface PayOptions extends Pick<AuthorizeOptions, "maxAmount" | "reason
 
 export interface Buyer {
   calls: Calls;
+  decide(order: Order, thisTry: pb.Try): Promise<pb.AuthorizeResponse>;
   agent: string;
-  memory: Memory;
+  tries: Tries;
+  payloads: Payloads;
+  jobs: Jobs;
 }
+
+const {
+  TRY_ENDING_DELIVERED: DELIVERED,
+  TRY_ENDING_REFUSED: REFUSED,
+  TRY_ENDING_UNANSWERED: UNANSWERED,
+  TRY_ENDING_UNDECIDED: UNDECIDED,
+} = pb.TryEnding;
 
 // A stale quote or an approval costs one challenge, and a seller that keeps changing its terms must not cost more.
 const MAX_CHALLENGES = 4;
 const MAX_REQUOTES = 2;
-// How long a purchase is continued if the signer's answer was lost, so that its signature's end is not known.
-const UNANSWERED_SECONDS = 300;
-const ENDS_A_HOLD = ["PA_APPROVAL_DENIED", "PA_APPROVAL_EXPIRED", "PA_REPLAY_DETECTED", "PA_ALREADY_PAID"];
-const REPORT_TIMEOUT_MS = 5000;
+const A_PERSONS_NO = ["PA_APPROVAL_DENIED", "PA_DEVICE_REJECTED"];
 // For when the signer is away.
 const MPP_DENIAL = {
   code: "PA_SCHEME_NOT_SUPPORTED",
@@ -47,58 +68,60 @@ export class PurchaseRun {
   readonly #signal?: AbortSignal;
   /** The request that was answered last, until a payment is sent with it. */
   #hop: Hop;
+  /** The URL that the caller asked for. */
+  readonly #firstUrl: URL;
   readonly #givenId?: string;
-  #requestId?: string;
-  /** Where to remember it for a retry, until that has been done. */
-  #memoryKey?: string;
-  /** An earlier call began it, and did not get the goods. */
-  #continued = false;
-  /** When its approval ends, if it has been held. */
-  #heldUntil?: number;
+  /** From the first challenge on. */
+  #try?: Try;
+  /** The signer's latest answer, which says what it knows of the purchase. */
+  #answer?: pb.AuthorizeResponse;
+  /** The job whose URL this is, if its challenge is still kept. */
   #job?: Job;
   /** Set once the seller may hold a signature. From then on, whatever is returned or thrown carries it. */
   #payment?: Payment;
-  #firstSignatureEnds?: number;
-  #settlement?: Settlement;
+  #claim?: Claim;
 
   constructor(buyer: Buyer, hop: Hop, { requestId, waitForApproval, ...details }: PayOptions) {
     this.#buyer = buyer;
     this.#hop = hop;
     this.#signal = hop.init.signal ?? undefined;
-    this.#requestId = this.#givenId = requestId ?? undefined;
+    this.#firstUrl = hop.url;
+    this.#givenId = requestId ?? undefined;
     this.#details = details;
     this.#waitUntil = performance.now() + (waitForApproval === true ? Infinity : Number(waitForApproval ?? 0));
   }
 
   async finish(): Promise<PaidResponse> {
     try {
-      return await this.#buy();
+      const response = await this.#buy();
+      // A paid response ends its try by itself, once it is known whether the caller got it.
+      if (!response.payment) await this.#end({ ending: response.status >= 500 ? UNANSWERED : UNDECIDED });
+      return response;
     } catch (error) {
-      throw this.#failed(error);
+      await this.#end({ ending: this.#endingOf(error) });
+      throw this.#explained(error);
     }
   }
 
   async #buy(): Promise<PaidResponse> {
-    let requestId: string | undefined;
     for (let round = 1; ; round++) {
       // 1. Ask without paying.
       let [challenge, response] = await this.#arrive(await send(this.#hop));
       if (PAYMENT_HEADERS.some((name) => this.#hop.headers.has(name))) return unpaid(response);
       // 2. Sign in, since the seller may admit a wallet that has paid before.
       if (challenge?.offersSignIn && round === 1) [challenge, response] = await this.#signIn(challenge, response);
-      if (!challenge) return this.#payment ? this.#end(this.#payment, response) : this.#notForX402(response);
+      if (!challenge) return this.#payment ? this.#handOver(this.#payment, response) : this.#notForX402(response);
       discard(response);
       // 3. Pay.
-      requestId ??= this.#identify();
+      this.#try ??= this.#begin(challenge);
       try {
-        return await this.#pay(challenge, requestId);
+        return await this.#pay(this.#try, challenge);
       } catch (error) {
-        if (error instanceof Pending) this.#heldUntil = error.expiresAt;
         if (round === MAX_CHALLENGES) throw error;
-        if (error instanceof AlreadyDelivered && this.#job && this.#givenId === undefined) {
+        if (error instanceof AlreadyDelivered && this.#answer?.polls && this.#givenId === undefined) {
           // The job was paid for in full, so its URL has a price of its own.
-          this.#job.over = true;
-          requestId = this.#requestId = this.#payment = this.#settlement = undefined;
+          await this.#end({ ending: UNDECIDED, jobDone: true });
+          this.#try = this.#answer = this.#payment = this.#claim = undefined;
         } else if (!(await this.#worthAskingAgain(error))) throw error;
       }
     }
@@ -131,60 +154,69 @@ export class PurchaseRun {
   async #notForX402(response: Response): Promise<PaidResponse> {
     const wwwAuthenticate = readMpp(response);
     if (!wwwAuthenticate) return unpaid(response);
-    const order = { ...this.#order(this.#requestId ?? randomUUID()), wwwAuthenticate, signal: this.#signal };
+    const order = { ...this.#order(), requestId: this.#givenId ?? randomUUID(), wwwAuthenticate };
     const answer = await this.#buyer.calls.authorize(order).catch((error) => error);
     return unsupported(response, answer instanceof Denied ? answer : new Denied(MPP_DENIAL));
   }
 
-  /** The caller's id, else that of a polled job, of an Idempotency-Key or of an unfinished purchase, else a new one. */
-  #identify(): string {
-    const { memory, agent } = this.#buyer;
-    this.#job = memory.job(agent, this.#hop, this.#requestId);
-    this.#requestId ??= this.#job?.order.requestId ?? idempotentId(this.#hop);
-    this.#memoryKey = requestKey(agent, this.#hop);
-    const earlier = memory.take(this.#memoryKey, this.#requestId);
-    this.#continued = earlier !== undefined && !earlier.held;
-    this.#heldUntil = earlier?.held ? earlier.until : undefined;
-    this.#payment = earlier?.payment;
-    this.#firstSignatureEnds = earlier?.payment && earlier.until;
-    this.#requestId ??= earlier?.requestId ?? randomUUID();
-    return this.#requestId;
+  /** Its id is the caller's, else that of an Idempotency-Key, else none. A poll is no purchase for a key to name. */
+  #begin(challenge: Challenge): Try {
+    const [{ tries, jobs, agent }, hop] = [this.#buyer, this.#hop];
+    this.#job = jobs.polledBy(agent, hop, this.#givenId);
+    const requestId = this.#givenId ?? (this.#job ? undefined : idempotentId(hop));
+    if (requestId === "") throw new InvalidRequest("`requestId` is empty. Give one, or leave the option out.");
+    return tries.begin(identityOf(hop.headers), cookiesOf(hop.headers, challenge.headers), requestId);
   }
 
-  #order(requestId: string): AuthorizeOptions {
+  #order(): Order {
     const { url, method, body } = this.#hop;
-    return { ...this.#details, requestId, url, method, bodyHash: body?.hash };
+    return { ...this.#details, url, method, bodyHash: body?.hash, signal: this.#signal };
   }
 
-  /** A poll is paid by the purchase that began its job. */
-  #sign(challenge: Challenge, requestId: string, requote: boolean): Promise<Payment> {
-    const order = this.#job?.order ?? {
-      ...this.#order(requestId),
-      ...challenge.received,
-      ageMs: challenge.ageMs,
-      requote,
-    };
-    return this.#buyer.calls.authorize({ ...order, signal: this.#signal });
+  async #sign(thisTry: Try, challenge: Challenge, requote: boolean): Promise<Payment> {
+    const [job, { ageMs }] = [this.#job, challenge];
+    let answer = await this.#ask(thisTry, { ...challenge.received, ageMs, requote });
+    // A poll's payment should echo its job's challenge. That is not sent first, since this may be no poll after all.
+    const isPoll = answer.polls ? answer.requestId === job?.requestId : answer.denied?.code === "PA_CHALLENGE_INVALID";
+    if (job && isPoll && !this.#buyer.payloads.has(answer.signed?.signature)) {
+      answer = await this.#ask(thisTry, { ...job.challenge, requestId: job.requestId });
+    }
+    return paymentOf(answer, thisTry.requestId ?? "");
   }
 
-  async #pay(first: Challenge, requestId: string): Promise<PaidResponse> {
+  async #ask(thisTry: Try, price: Partial<Order>): Promise<pb.AuthorizeResponse> {
+    const { tries, decide } = this.#buyer;
+    tries.tell(thisTry);
+    tries.watch(thisTry);
+    const order = { ...this.#order(), requestId: thisTry.requestId, ...price };
+    const answer = await decide(order, thisTry.fields).catch((error) => {
+      if (!(error instanceof InvalidRequest)) thisTry.known = thisTry.unanswered = true;
+      throw error;
+    });
+    this.#answer = answer;
+    thisTry.watched = answer.watched;
+    thisTry.known ||= answer.watched || answer.signed !== undefined;
+    // A denial may have recorded nothing. Its id would then pass for the caller's own, which no retry finds.
+    if (thisTry.known || answer.polls) thisTry.requestId = answer.requestId || thisTry.requestId;
+    return answer;
+  }
+
+  async #pay(thisTry: Try, first: Challenge): Promise<PaidResponse> {
     let [challenge, requote] = [first, false];
-    const sign = () => this.#sign(challenge, requestId, requote);
+    const sign = () => this.#sign(thisTry, challenge, requote);
     let payment = await sign().catch((error) => {
-      // An earlier call may have been refused with a new quote. The signer lets only the amount differ.
-      if (!(error instanceof Denied && error.tag === "request.other_terms") || this.#job) throw error;
+      // An earlier try may have been refused with a new quote. The signer lets only the amount differ.
+      if (!(error instanceof Denied && error.tag === "request.other_terms") || this.#answer?.polls) throw error;
       requote = true;
       return sign();
     });
     for (let requotes = 0; ; requotes++) {
       let response: Response;
-      [payment, response] = await this.#deliver(payment, challenge, sign);
-      if (response.status !== 402) {
-        return this.#collect(payment, response, { ...this.#order(requestId), ...challenge.received, requote });
-      }
+      [payment, response] = await this.#deliver(thisTry, payment, challenge, sign);
+      if (response.status !== 402) return this.#collect(payment, response, challenge);
       const [next, refusal] = await readChallenge(response);
-      const mayRequote = requotes < MAX_REQUOTES && !this.#job && !payment.delivered;
-      const claimed = this.#settlement?.success || this.#settlement?.pending;
+      const mayRequote = requotes < MAX_REQUOTES && !this.#answer?.polls && !payment.delivered;
+      const claimed = this.#claim?.settlement.success || this.#claim?.settlement.pending;
       if (!mayRequote || claimed || !next?.quotesOtherThan(payment.authorization.value)) {
         throw this.#askedAgain(payment, refusal);
       }
@@ -199,54 +231,84 @@ export class PurchaseRun {
     }
   }
 
-  /** Sends the payment, and passes the seller's word on it to the signer. */
-  async #deliver(signed: Payment, challenge: Challenge, sign: () => Promise<Payment>): Promise<[Payment, Response]> {
+  /** Sends the payment, and notes the seller's word on it for the signer. */
+  async #deliver(
+    thisTry: Try,
+    signed: Payment,
+    challenge: Challenge,
+    sign: () => Promise<Payment>,
+  ): Promise<[Payment, Response]> {
     let payment = signed;
     const sendPaid = () => {
-      [this.#payment, this.#settlement] = [payment, undefined];
-      this.#firstSignatureEnds ??= payment.authorization.validBefore;
+      payment = this.#buyer.payloads.asFirstSent(payment);
+      [this.#payment, this.#claim] = [payment, undefined];
       return send(this.#hop, { [payment.headerName]: payment.headerValue }, challenge.waitMs(payment.offerIndex));
     };
     const answer = await sendPaid().catch(async (error) => {
       // A seller may act on a request before it settles, so only one that changes nothing is sent again unasked.
-      if (this.#hop.method !== "GET" && this.#hop.method !== "HEAD") throw error;
+      if (this.#signal?.aborted || (this.#hop.method !== "GET" && this.#hop.method !== "HEAD")) throw error;
       // Asking the signer again, rather than keeping the header, lets a freeze stop the second try.
       payment = await sign();
       return sendPaid();
     });
-    const [settlement, response] = await readSettlement(answer);
-    this.#settlement = settlement;
-    if (settlement && !(payment.delivered && response.status === 402)) {
-      // The report frees nothing, so its failure must not cost the caller what was bought.
-      const limits = { timeoutMs: REPORT_TIMEOUT_MS, signal: this.#signal };
-      await this.#buyer.calls.reportSettlement(payment.receipt.paymentId, settlement, limits).catch(() => {});
+    const [claim, response] = await readClaim(answer, [this.#firstUrl, this.#hop.url]);
+    this.#claim = claim;
+    if (claim && !(payment.delivered && response.status === 402)) {
+      thisTry.claim = pb.ReportSettlementRequest.fromPartial({
+        ...claim.discreet,
+        paymentId: payment.receipt.paymentId,
+      });
     }
     return [payment, response];
   }
 
   /** Follows the paid answer's redirects without the payment, and notes a job that it names. */
-  async #collect(payment: Payment, answer: Response, order: AuthorizeOptions): Promise<PaidResponse> {
-    let [hop, response] = await follow(this.#hop, answer);
-    if (response.status === 402) throw this.#askedAgain(payment, response);
-    const job = this.#job ?? { order: { ...order, context: undefined }, over: false };
-    job.over ||= response.status !== 202 && Boolean(this.#settlement?.success);
-    if (response.status === 202 && hop.url.origin === this.#hop.url.origin) {
-      let urls: string[];
-      [urls, response] = await readPollUrls(response, hop.url);
-      this.#buyer.memory.keepJob(this.#buyer.agent, this.#hop, urls, job);
-    }
-    return this.#end(payment, response);
+  async #collect(payment: Payment, answer: Response, challenge: Challenge): Promise<PaidResponse> {
+    const [hop, last] = await follow(this.#hop, answer);
+    if (last.status === 402) throw this.#askedAgain(payment, last);
+    if (last.status !== 202 || hop.url.origin !== this.#hop.url.origin) return this.#handOver(payment, last);
+    const [pollUrls, response] = await readPollUrls(last, hop.url);
+    const job = { requestId: payment.requestId, challenge: challenge.received };
+    if (pollUrls.length > 0) this.#buyer.jobs.keep(this.#buyer.agent, this.#hop, pollUrls, job);
+    return this.#handOver(payment, response, pollUrls);
   }
 
-  #end(payment: Payment, answer: Response): PaidResponse {
-    const response = paid(answer, payment, this.#settlement, (cause) => this.#failed(cause));
-    if (response.outcome === "unknown" || response.status >= 500) this.#remember();
-    return response;
+  /** Gives the caller the seller's answer. The try ends now, or with the body if the purchase depends on that. */
+  async #handOver(payment: Payment, answer: Response, pollUrls: string[] = []): Promise<PaidResponse> {
+    const { status, body, headers } = answer;
+    const settlement = this.#claim?.settlement;
+    const endings = { delivered: DELIVERED, refused: REFUSED, unknown: UNDECIDED, not_paid: UNDECIDED };
+    const ending = status >= 500 ? UNANSWERED : endings[outcomeOf(status, settlement)];
+    const finishes = ending === DELIVERED || ending === REFUSED;
+    const jobDone = finishes && status !== 202 && this.#answer?.polls && settlement?.success;
+    // What a 202 sells is its URL, which the caller may poll without reading on.
+    const isOver = !body || !finishes || pollUrls.length > 0;
+    if (isOver) await this.#end({ ending, pollUrls, jobDone });
+    if (!body) return paid(answer, null, payment, settlement);
+    const goods = watched(body, headers, {
+      signal: this.#signal,
+      ended: async (received, awaited) => {
+        if (!isOver) await this.#end(received ? { ending, jobDone } : { ending: UNANSWERED }, awaited);
+      },
+      lost: (cause) => this.#explained(cause),
+      idle: (idle) => Object.assign(this.#try ?? {}, { idle }),
+    });
+    return paid(answer, goods, payment, settlement);
+  }
+
+  /** Tells the signer how the try ended, and drops what was kept for a purchase that has ended with it. */
+  async #end(report: Ending, awaited = true): Promise<void> {
+    const [{ tries, jobs, payloads, agent }, payment] = [this.#buyer, this.#payment];
+    const finishes = report.ending === DELIVERED || report.ending === REFUSED;
+    const jobGoesOn = (this.#answer?.polls || report.pollUrls?.length) && !report.jobDone;
+    if (payment && report.jobDone) jobs.forget(agent, payment.requestId);
+    if (payment && (report.jobDone || (finishes && !jobGoesOn))) payloads.forget(payment);
+    if (this.#try) await tries.end(this.#try, report, awaited ? this.#signal : AbortSignal.abort());
   }
 
   #askedAgain(payment: Payment, response: Response, requote?: Denied): PaymentUnconfirmed {
-    const [{ origin }, settlement] = [this.#hop.url, this.#settlement];
-    if (payment.delivered && !this.#continued) return new AlreadyDelivered(origin, payment, { response });
+    const [{ origin }, settlement] = [this.#hop.url, this.#claim?.settlement];
+    if (payment.delivered && this.#answer?.goodsReceived) return new AlreadyDelivered(origin, payment, { response });
     if (payment.delivered || settlement?.success) {
       return finallyRefused(`${origin} took the payment, and now answers it with 402`, payment, {
         response,
@@ -254,7 +316,7 @@ export class PurchaseRun {
       });
     }
     let why = `${origin} answered the payment with another 402`;
-    if (settlement?.error) why += `, saying ${JSON.stringify(settlement.error)}`;
+    if (settlement?.error) why += `, saying ${JSON.stringify(this.#claim?.discreet.error)}`;
     if (settlement?.pending) why = `${origin} has broadcast the payment, which is not confirmed yet`;
     if (requote) why += `, and its new price was denied (${requote.message.replace(/\.$/, "")})`;
     return new PaymentUnconfirmed(why, payment, { response, settlement, ...(requote && { cause: requote }) });
@@ -271,33 +333,27 @@ export class PurchaseRun {
     throw new Denied({ code: "PA_APPROVAL_EXPIRED", tag: "approval.expired", message, retryAt: 0, transaction: "" });
   }
 
-  /** Some libraries retry whatever is thrown, so every failure after a payment is remembered. */
-  #failed(error: unknown): unknown {
-    const payment = this.#payment;
-    const mayBeSigned = payment !== undefined || this.#continued;
-    const outcome = error instanceof SignerError ? error.outcome : undefined;
-    if (outcome === "unknown" || (mayBeSigned && outcome !== "delivered")) this.#remember();
-    else if (!mayBeSigned && !(error instanceof Denied && ENDS_A_HOLD.includes(error.code))) this.#rememberHold();
+  /** The seller may hold a signature, from this try or from an earlier one whose goods never came. */
+  get #mayBePaid(): boolean {
+    return this.#payment !== undefined || Boolean(this.#answer?.signedBefore && !this.#answer.goodsReceived);
+  }
+
+  /** Some libraries retry whatever is thrown, so no error finishes a purchase that may be paid. */
+  #endingOf(error: unknown): pb.TryEnding {
+    if (error instanceof Denied && A_PERSONS_NO.includes(error.code) && !this.#mayBePaid) return REFUSED;
+    return error instanceof SignerError && !(error instanceof Unavailable) ? UNDECIDED : UNANSWERED;
+  }
+
+  /** The error as the caller gets it: with the id to retry with, and never looking free to retry if it is not. */
+  #explained(error: unknown): unknown {
+    const [payment, settlement] = [this.#payment, this.#claim?.settlement];
     if (error instanceof SignerError) {
-      if (mayBeSigned && error.outcome === "not_paid") error.outcome = "unknown";
-      return Object.assign(error, { requestId: this.#requestId }, payment && { payment });
+      const requestId =
+        this.#try?.requestId ?? this.#givenId ?? (error instanceof Denied ? this.#answer?.requestId : undefined);
+      if (this.#mayBePaid && error.outcome === "not_paid") error.outcome = "unknown";
+      return Object.assign(error, { requestId }, payment && { payment });
     }
     const why = `The answer of ${this.#hop.url.origin} to the payment was lost`;
-    return payment ? new PaymentUnconfirmed(why, payment, { cause: error, settlement: this.#settlement }) : error;
-  }
-
-  /** An approval is for a request id, so under a new one the same request would be held again. */
-  #rememberHold(): void {
-    const [key, requestId, until] = [this.#memoryKey, this.#requestId, this.#heldUntil];
-    if (!key || !requestId || !until || this.#givenId !== undefined || idempotentId(this.#hop)) return;
-    this.#buyer.memory.keep(key, { requestId, held: true, until });
-  }
-
-  #remember(): void {
-    if (this.#memoryKey === undefined || this.#requestId === undefined) return;
-    const until = this.#firstSignatureEnds ?? Date.now() / 1000 + UNANSWERED_SECONDS;
-    this.#buyer.memory.keep(this.#memoryKey, { requestId: this.#requestId, payment: this.#payment, until });
-    // A 5xx whose body then breaks off is still one purchase.
-    this.#memoryKey = undefined;
+    return payment ? new PaymentUnconfirmed(why, payment, { cause: error, settlement }) : error;
   }
 }

@@ -1,5 +1,6 @@
 // Signer, the object that an agent holds, and Task, a Signer for one job.
 
+import { randomUUID } from "node:crypto";
 import { Calls } from "./calls.js";
 import { Connection } from "./connection.js";
 import { inFile, inText, ofTask } from "./credential.js";
@@ -7,25 +8,56 @@ import { InvalidRequest } from "./errors.js";
 import { type PayingFetch, payingFetch } from "./fetch.js";
 import * as pb from "./gen/signerd/v1/signer.js";
 import type { Fetch } from "./hop.js";
-import { Memory } from "./memory.js";
+import { Jobs, Payloads } from "./kept.js";
 import type { CallOptions } from "./options.js";
-import type { PayOptions } from "./purchase.js";
+import type { Buyer, PayOptions } from "./purchase.js";
 import { type TaskOptions, taskFields } from "./task-terms.js";
+import { Tries } from "./tries.js";
+
+/** What the Signers on one connection share. To the signer they are one client. */
+class Client {
+  readonly payloads = new Payloads();
+  readonly jobs = new Jobs();
+  readonly #connection: Connection;
+  readonly #id = randomUUID();
+  readonly #tries = new Map<string, Tries>();
+
+  constructor(connection: Connection) {
+    this.#connection = connection;
+  }
+
+  triesOf(agent: string): Tries {
+    const tries = this.#tries.get(agent) ?? new Tries(this.#connection, agent, this.#id);
+    this.#tries.set(agent, tries);
+    return tries;
+  }
+}
 
 export class Signer extends Calls {
   readonly #connection: Connection;
   readonly #agent: string;
-  readonly #memory: Memory;
+  readonly #client: Client;
+  readonly #buyer: Buyer;
 
   /** Like the global `fetch`, but it pays x402 challenges. It can be passed around on its own. */
   readonly fetch: PayingFetch;
 
-  protected constructor(connection: Connection, agent = "", memory = new Memory()) {
-    super(connection, agent);
+  protected constructor(connection: Connection, agent = "", client = new Client(connection)) {
+    const tries = client.triesOf(agent);
+    super(connection, agent, tries);
     this.#connection = connection;
     this.#agent = agent;
-    this.#memory = memory;
-    this.fetch = payingFetch({ calls: this, agent, memory }, (input, init) => fetch(input, init));
+    this.#client = client;
+    const { payloads, jobs } = client;
+    this.#buyer = {
+      calls: this,
+      decide: (order, thisTry) => this.decide(order, thisTry),
+      agent,
+      tries,
+      payloads,
+      jobs,
+    };
+    this.fetch = payingFetch(this.#buyer, (input, init) => fetch(input, init));
   }
 
   /** Reads the credential at `path`, else at $SIGNERD_CREDENTIAL, and again whenever the file is replaced. */
@@ -41,12 +73,12 @@ export class Signer extends Calls {
   /** The same channel, speaking for one of a gateway's agents. Closing the result leaves the channel open. */
   forAgent(name: string): Signer {
     if (!name) throw new InvalidRequest("forAgent() needs an agent's name.");
-    return new Signer(this.#connection, name, this.#memory);
+    return new Signer(this.#connection, name, this.#client);
   }
 
   /** A paying fetch that sends through your own, with `defaults` as options of every payment. */
   wrapFetch(fetch: Fetch, defaults: Omit<PayOptions, "requestId"> = {}): PayingFetch {
-    return payingFetch({ calls: this, agent: this.#agent, memory: this.#memory }, fetch, defaults);
+    return payingFetch(this.#buyer, fetch, defaults);
   }
 
   /** Opens a task, which can only narrow what this Signer may do. Do so before its worker reads a stranger's text. */

@@ -3,12 +3,13 @@
 
 import { peek } from "./body.js";
 import type { Settlement } from "./payment.js";
-import { visible } from "./text.js";
+import { visible, withoutSecrets } from "./text.js";
 
 // One byte past the signer's limit, so that it refuses a longer challenge and says why.
 const CHALLENGE_CUT = 256 * 1024 + 1;
 const JOB_CUT = 64 * 1024;
 const JOB_KEYS = ["poll_url", "pollUrl", "status_url", "statusUrl"];
+const MAX_URL = 8192;
 const MAX_WAIT_SECONDS = 3600;
 
 type Received = { header: string } | { body: Uint8Array };
@@ -18,10 +19,13 @@ export class Challenge {
   readonly #arrived = performance.now();
   readonly #offers: (Record<string, unknown> | null)[];
   readonly offersSignIn: boolean;
+  /** Those of its 402. */
+  readonly headers: Headers;
 
-  constructor(received: Received) {
+  constructor(received: Received, headers: Headers) {
     const { accepts, extensions } = document(received) ?? {};
     this.received = received;
+    this.headers = headers;
     this.#offers = Array.isArray(accepts) ? accepts : [];
     this.offersSignIn = "sign-in-with-x" in Object(extensions);
   }
@@ -51,7 +55,7 @@ export class Challenge {
 export async function readChallenge(response: Response): Promise<[Challenge | undefined, Response]> {
   if (response.status !== 402) return [undefined, response];
   const [found, unread] = await headerOrBody(response);
-  return [isX402(found) ? new Challenge(found) : undefined, unread];
+  return [isX402(found) ? new Challenge(found, response.headers) : undefined, unread];
 }
 
 /** The WWW-Authenticate header of a 402 that asks for MPP. */
@@ -60,8 +64,16 @@ export function readMpp(response: Response): string | undefined {
   return /(^|,)\s*payment(\s*(,|$)|\s+[^\s=])/i.test(value.replace(/"([^"\\]|\\.)*"?/g, '""')) ? value : undefined;
 }
 
-/** What the seller says became of a payment, if it says anything, and the response to use from here on. */
-export async function readSettlement(response: Response): Promise<[Settlement | undefined, Response]> {
+/** What the seller says became of a payment. */
+export interface Claim {
+  /** For the caller. */
+  settlement: Settlement;
+  /** For the signer and for messages: without what the seller repeats of the request's URLs. */
+  discreet: Settlement;
+}
+
+/** The seller's claim, if it makes one, and the response to use from here on. */
+export async function readClaim(response: Response, urls: readonly URL[]): Promise<[Claim | undefined, Response]> {
   const claim = object(header(response, "payment-response") || header(response, "x-payment-response"));
   if (!claim && response.status !== 402) return [undefined, response];
   let error = claim?.errorReason;
@@ -71,7 +83,12 @@ export async function readSettlement(response: Response): Promise<[Settlement | 
   }
   const success = claim?.success === true;
   const pending = !success && error === "settlement_pending";
-  return [{ success, transaction: visible(claim?.transaction, 200), error: visible(error, 500), pending }, response];
+  // A text is cut last, since half of a secret would not be recognised.
+  const written = (clean: (text: string) => string) => {
+    const shown = (text: unknown, limit: number) => (typeof text === "string" ? visible(clean(text), limit) : "");
+    return { success, transaction: shown(claim?.transaction, 200), error: shown(error, 500), pending };
+  };
+  return [{ settlement: written(String), discreet: written((text) => text && withoutSecrets(text, urls)) }, response];
 }
 
 /** The URLs on its own origin that a 202 names for polling, and the response to use from here on. */
@@ -86,10 +103,8 @@ export async function readPollUrls(response: Response, from: URL): Promise<[stri
   const urls = named.flatMap((text) =>
     typeof text === "string" && text && URL.canParse(text, from.href) ? [new URL(text, from)] : [],
   );
-  return [
-    urls.filter((url) => url.origin === from.origin).map((url) => Object.assign(url, { hash: "" }).href),
-    response,
-  ];
+  const own = urls.filter((url) => url.origin === from.origin).map((url) => Object.assign(url, { hash: "" }).href);
+  return [[...new Set(own)].filter((url) => url.length <= MAX_URL), response];
 }
 
 function document(received: Received): Record<string, unknown> | undefined {

@@ -8,6 +8,7 @@ import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type handleUnaryCall, Server, ServerCredentials } from "@grpc/grpc-js";
 import * as pb from "../src/gen/signerd/v1/signer.js";
 import { Signer } from "../src/index.js";
@@ -19,6 +20,13 @@ let files = 0;
 setTimeout(() => process.exit(1), 300_000).unref();
 
 export const never = () => new Promise<never>(() => {});
+
+/** The first true value of `condition()`. */
+export async function eventually<T>(condition: () => T): Promise<T> {
+  for (const end = Date.now() + 20_000; Date.now() < end; await sleep(10)) if (condition()) return condition();
+  throw new Error(`This never held: ${condition}`);
+}
+
 export const base64 = (value: unknown) => Buffer.from(JSON.stringify(value)).toString("base64");
 
 /** A self-signed certificate for the name "signerd", which serves as CA, server and client. */
@@ -64,7 +72,8 @@ type Answer<T> = pb.DeepPartial<T> | Promise<pb.DeepPartial<T>>;
 export class Daemon {
   address = "";
   readonly asked: pb.AuthorizeRequest[] = [];
-  readonly reports: pb.ReportSettlementRequest[] = [];
+  readonly tries: pb.TryReport[] = [];
+  readonly kept: pb.KeepTriesRequest[] = [];
   readonly peers = new Set<string>();
   authorize: (request: pb.AuthorizeRequest) => Answer<pb.AuthorizeResponse> = () => SIGNED;
   waitForApproval: () => Answer<pb.WaitForApprovalResponse> = never;
@@ -72,8 +81,14 @@ export class Daemon {
   /** The requests of the task calls and of Freeze. */
   readonly others: unknown[] = [];
   report: () => object = () => ({});
+  keep: () => object = never;
   health: () => unknown = () => ({});
   #server?: Server;
+
+  /** The sellers' claims. */
+  get reports(): pb.ReportSettlementRequest[] {
+    return this.tries.flatMap((report) => report.settlement ?? []);
+  }
 
   static async start(t: TestContext): Promise<Daemon> {
     const daemon = new Daemon();
@@ -106,14 +121,16 @@ export class Daemon {
       closeTask: noting(pb.CloseTaskResponse),
       listTasks: noting(pb.ListTasksResponse, () => ({ tasks: [{ id: "task-1" }], nextPageToken: "7" })),
       freeze: noting(pb.FreezeResponse),
-      authorize: handle(pb.AuthorizeResponse, (request: pb.AuthorizeRequest) => {
+      authorize: handle(pb.AuthorizeResponse, async (request: pb.AuthorizeRequest) => {
         this.asked.push(request);
-        return this.authorize(request);
+        const answer = await this.authorize(request);
+        return { requestId: request.requestId || request.thisTry?.id, watched: !answer.denied, ...answer };
       }),
-      reportSettlement: handle(pb.ReportSettlementResponse, (request: pb.ReportSettlementRequest) => {
-        this.reports.push(request);
+      reportTries: handle(pb.ReportTriesResponse, (request: pb.ReportTriesRequest) => {
+        this.tries.push(...request.reports);
         return this.report();
       }),
+      keepTries: handle(pb.KeepTriesResponse, (request: pb.KeepTriesRequest) => this.kept.push(request) && this.keep()),
       waitForApproval: handle(pb.WaitForApprovalResponse, () => this.waitForApproval()),
     });
     const check = handle(pb.ReportSettlementResponse, () => this.health());

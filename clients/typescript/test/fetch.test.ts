@@ -90,7 +90,7 @@ test("a settlement in bare JSON, or in the body of a plain 402, is not left unre
   const bare = { "payment-response": '{"success": true, "transaction": "0x1\\u001b"}' };
   const paying = (status: number, headers = {}) =>
     paywall((_, response) => response.writeHead(status, headers).end('{"error": "no funds"}'));
-  await fetch((await seller(t, paying(200, bare))).url);
+  await (await fetch((await seller(t, paying(200, bare))).url)).text();
   await unconfirmed(fetch((await seller(t, paying(402))).url));
   assert.deepEqual(
     daemon.reports.map(({ success, transaction, error }) => [success, transaction, error]),
@@ -183,7 +183,7 @@ test("a lost answer is asked for again with the same payment", async (t) => {
     paywall((seen, response) => (lost++ === 0 ? response.destroy() : sell(seen, response))),
   );
   assert.equal(await (await fetch(shop.url)).text(), "goods");
-  assert.deepEqual([new Set(daemon.asked.map((asked) => asked.requestId)).size, lost], [1, 2]);
+  assert.deepEqual([daemon.asked.map((asked) => asked.requestId), lost], [["", daemon.asked[0]?.thisTry?.id], 2]);
 });
 
 test("a freeze stops the second try, and its error still carries the payment", async (t) => {
@@ -223,7 +223,7 @@ test("a POST whose answer is lost is not sent again unasked, and its id is not l
   const error = await unconfirmed(fetch(shop.url, { method: "POST" }));
   assert.equal(shop.seen.length, 2);
   assert.deepEqual(
-    daemon.asked.map((asked) => asked.requestId),
+    daemon.asked.map((asked) => asked.thisTry?.id),
     [error.requestId],
   );
 });
@@ -286,17 +286,17 @@ test("an approval is waited for only if asked, and is followed by a fresh challe
     [shop.seen.map((seen) => seen.payment), daemon.asked.map((asked) => asked.requestId)],
     [
       [undefined, undefined, "spendable"],
-      [payment?.requestId, payment?.requestId],
+      ["", payment?.requestId],
     ],
   );
 });
 
-test("stale quotes are fetched again under one id, and not for ever", async (t) => {
+test("stale quotes are fetched again, still with no id, and not for ever", async (t) => {
   const { daemon, fetch } = await start(t);
   daemon.authorize = () => ({ denied: { code: "PA_QUOTE_EXPIRED" } });
   const shop = await seller(t);
   await assert.rejects(fetch(shop.url), { code: "PA_QUOTE_EXPIRED" });
-  assert.deepEqual([shop.seen.length, new Set(daemon.asked.map((asked) => asked.requestId)).size], [4, 1]);
+  assert.deepEqual([shop.seen.length, daemon.asked.map((asked) => asked.requestId)], [4, ["", "", "", ""]]);
 });
 
 test("a misspelt option, or the caller's own payment, stops it from paying", async (t) => {

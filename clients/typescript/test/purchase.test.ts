@@ -7,14 +7,14 @@ import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { Readable } from "node:stream";
 import { type TestContext, test } from "node:test";
+import { TryEnding } from "../src/gen/signerd/v1/signer.js";
 import { base64, CHALLENGE, connect, Daemon, paywall, type Script, SIGNED, sell, seller } from "./fakes.js";
 
 const sha256 = (data: string) => createHash("sha256").update(data).digest("hex");
-const failing = paywall((_, response) => response.writeHead(502).end());
 
 async function start(t: TestContext, script?: Script) {
   const daemon = await Daemon.start(t);
-  const ids = () => daemon.asked.map((asked) => asked.requestId);
+  const ids = () => daemon.asked.map((asked) => asked.requestId || asked.thisTry?.id);
   return { daemon, ids, signer: connect(t, daemon), shop: await seller(t, script) };
 }
 
@@ -33,64 +33,31 @@ test("an Idempotency-Key gives the id that the docs state", async (t) => {
   assert.deepEqual(ids(), [`idem-${sha256(`k\nPOST\n${shop.url}/a?b\n${sha256("hi")}`)}`]);
 });
 
-test("a purchase is not continued by another agent, nor once its signature has ended", async (t) => {
-  const { signer, shop, ids } = await start(t, failing);
-  for (const name of ["a", "b", "a"]) await signer.forAgent(name).fetch(shop.url);
-  t.mock.method(Date, "now", () => SIGNED.signed.eip3009.validBefore * 1000);
-  await signer.forAgent("a").fetch(shop.url);
-  assert.deepEqual(
-    ids().map((id) => ids().indexOf(id)),
-    [0, 1, 0, 3],
-  );
-});
-
-test("equal requests that failed together are each continued once", async (t) => {
-  const waiting: (() => void)[] = [];
-  const { signer, shop, ids } = await start(
-    t,
-    paywall((_, response) => {
-      if (waiting.push(() => response.writeHead(502).end()) === 2) for (const answer of waiting.splice(0)) answer();
-    }),
-  );
-  for (const _ of [1, 2]) await Promise.all([signer.fetch(shop.url), signer.fetch(shop.url)]);
-  assert.equal(new Set(ids()).size, 2);
-  assert.deepEqual(ids().slice(2).sort(), ids().slice(0, 2).sort());
-});
-
-test("a purchase that is finished under the id of its error is not continued again", async (t) => {
-  let answers = 0;
-  const flaky = paywall((_, response) => response.writeHead(answers++ ? 200 : 502).end());
-  const { signer, shop, ids } = await start(t, flaky);
-  await signer.fetch(shop.url);
-  await signer.fetch(shop.url, { signerd: { requestId: ids()[0] } });
-  await signer.fetch(shop.url);
-  assert.deepEqual(
-    ids().map((id) => ids().indexOf(id)),
-    [0, 0, 2],
-  );
-});
-
-test("a denial of a retry does not say that nothing was paid, nor free the next retry to pay again", async (t) => {
-  const { daemon, signer, shop, ids } = await start(t, failing);
-  await signer.fetch(shop.url);
+test("a denial of a retry does not say that nothing was paid, nor finish the purchase", async (t) => {
+  const { daemon, signer, shop } = await start(t);
   for (const [code, outcome] of [
     ["PA_FROZEN", "unknown"],
     ["PA_ALREADY_PAID", "refused"],
-    ["PA_FROZEN", "unknown"],
+    ["PA_DEVICE_REJECTED", "unknown"],
   ]) {
-    daemon.authorize = () => ({ denied: { code } });
-    await assert.rejects(signer.fetch(shop.url), { code, outcome });
+    daemon.authorize = () => ({ denied: { code }, requestId: "earlier", signedBefore: true, watched: true });
+    await assert.rejects(signer.fetch(shop.url), { code, outcome, requestId: "earlier" });
+    assert.equal(daemon.tries.pop()?.ending, TryEnding.TRY_ENDING_UNDECIDED);
   }
-  assert.equal(new Set(ids()).size, 1);
 });
 
-test("a purchase that the signer may have signed, though its answer was lost, is continued", async (t) => {
-  const { daemon, signer, shop, ids } = await start(t);
+test("a person's no finishes a purchase that was never signed", async (t) => {
+  const { daemon, signer, shop } = await start(t);
+  daemon.authorize = () => ({ denied: { code: "PA_APPROVAL_DENIED" }, watched: true });
+  await assert.rejects(signer.fetch(shop.url), { outcome: "not_paid" });
+  assert.equal(daemon.tries[0]?.ending, TryEnding.TRY_ENDING_REFUSED);
+});
+
+test("a lost answer of the signer names no id, since the purchase may be an earlier one", async (t) => {
+  const { daemon, signer, shop } = await start(t);
   daemon.authorize = () => Promise.reject(new Error("the store is away"));
-  await assert.rejects(signer.fetch(shop.url), { name: "Unavailable", outcome: "unknown" });
-  daemon.authorize = () => SIGNED;
-  await signer.fetch(shop.url);
-  assert.deepEqual([ids().length, new Set(ids()).size], [2, 1]);
+  const expected = { name: "Unavailable", outcome: "unknown", requestId: undefined, message: /same request again/ };
+  await assert.rejects(signer.fetch(shop.url), expected);
 });
 
 test("a multipart boundary is no part of the body's hash, wherever chunks cut it", async (t) => {

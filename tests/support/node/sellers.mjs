@@ -12,8 +12,8 @@ import { paymentMiddleware as version1Middleware } from "x402-express";
 const NETWORK = "eip155:84532";
 const weather = (request, response) => response.json({ weather: "sunny", city: request.query.city });
 
-function official(app, { origin, facilitator, payTo }) {
-  const server = new x402ResourceServer(new HTTPFacilitatorClient({ url: facilitator }))
+function official(app, { origin, facilitator, payTo, timeoutMs }) {
+  const server = new x402ResourceServer(new HTTPFacilitatorClient({ url: facilitator, timeoutMs }))
     .register(NETWORK, new ExactEvmScheme())
     .registerExtension(siwx.createSIWxResourceServerExtension({ storage: new siwx.InMemorySIWxStorage(), origin }));
   const accepts = { scheme: "exact", price: "$0.01", network: NETWORK, payTo };
