@@ -113,10 +113,12 @@ def test_a_denial_does_not_lose_its_code(market):
 def test_a_lost_answer_and_a_retry_do_not_move_the_money_twice(market):
     with paying(market, 10_000):
         market.shop.lose_answers = 1
-        lost = buy(market, "/weather")
-        retried = buy(market, "/weather", signerd={"requestId": lost["requestId"]})
-    assert lost["name"] == retried["name"] == "PaymentUnconfirmed"
-    assert lost["payment"]["receipt"] == retried["payment"]["receipt"]
+        # The purchase stays unfinished, so no other test may ask for this URL.
+        lost = buy(market, "/weather?lost")
+        retried = buy(market, "/weather?lost", signerd={"requestId": lost["requestId"]})
+        nameless = buy(market, "/weather?lost")
+    assert lost["name"] == retried["name"] == nameless["name"] == "PaymentUnconfirmed"
+    assert lost["payment"]["receipt"] == retried["payment"]["receipt"] == nameless["payment"]["receipt"]
 
 
 def test_a_held_payment_is_not_made_before_its_approval(market):
