@@ -1,5 +1,6 @@
 """A home, a backup, an export and the credentials of each released format all open whole."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -50,7 +51,50 @@ def as_released(today, was):
 
 
 def assert_same(signer, command):
-    assert as_released(signer.json(*command.split()), signer.said[command]) == signer.said[command], command
+    wanted = signer.said[command]
+    if restarted := next((each for each in signer.said["payments"] if each["request_id"] == "restarted"), None):
+        wanted = corrected(command, wanted, restarted["task"])
+    assert as_released(signer.json(*command.split()), wanted) == wanted, command
+
+
+# Format 2 counted the renewals of `renewed` and `restarted` in full, all of them the analyst's at the shop.
+TWICE = Decimal("0.75") + Decimal("0.08")
+
+
+def corrected(command, said, restarted_in):
+    """What format 2 said, with each purchase counted once, and its `spent` on its earliest signature."""
+    said = copy.deepcopy(said)
+
+    def take_off(line, amount=TWICE, purchases=2):
+        for key, sign in (("spent", -1), ("unsettled", -1), ("left", 1)):
+            if key in line:
+                line[key] = str(Decimal(line[key]) + sign * amount)
+        if "payments" in line:
+            line["payments"] -= purchases
+
+    def named(lines, *names):
+        return [line for line in lines if line["name"] in names]
+
+    if command == "status":
+        for holder in (said, *named(said["agents"], "analyst"), *named(said["teams"], "research")):
+            take_off(holder["budgets"][0])
+    elif command.startswith("payments"):
+        spent = {"renewed": "0.75", "restarted": "0.08", "approved-requote": "1.40", "reserved": "0.00"}
+        spent |= {"requoted-down": "0.33", "requoted-up": "0.26"}
+        for request_id, figure in spent.items():
+            for number, payment in enumerate(each for each in said[::-1] if each["request_id"] == request_id):
+                payment["spent"] = "0.00" if number else figure
+    elif command.startswith("statement") and "--by" in command:
+        take_off(said["total"])
+        own = [line for line in said["lines"] if line["agent"] == "analyst"]
+        take_off(next(line for line in own if line["task"] == "(none)"), Decimal("0.75"), 1)
+        said["lines"] = [line for line in said["lines"] if line["task"] != restarted_in]
+    elif command.startswith("statement"):
+        names = "research", "analyst", "shop", "cost_center=r-and-d", "desk=markets"
+        take_off(said["wallets"][0])
+        for line in named([each for key in said if key.startswith("by_") for each in said[key]], *names):
+            take_off(line)
+    return said
 
 
 def spent(client):

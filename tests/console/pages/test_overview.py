@@ -30,7 +30,7 @@ def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
     for _ in range(4):
         desk.paid(amount=1)
     desk.pay(payee=STRANGER)
-    assert summary() == ([120, 4], 6, {SHOP: 124}, {("", "researcher"): 124}, {"PA_PAYEE_NOT_ALLOWED": 1})
+    assert summary() == ([100, 4], 5, {SHOP: 104}, {("", "researcher"): 104}, {"PA_PAYEE_NOT_ALLOWED": 1})
     desk.do(payments.move, first, "expired")
     record(desk, "payment.expired", payment=first.id)
     record(desk, "denials.counted", agent="writer", code="PA_PAYEE_NOT_ALLOWED", count=40)
