@@ -1,4 +1,4 @@
-"""Runs the simulation of the gate over many seeds: python -m benchmarks.simulation"""
+"""Runs the simulation over many seeds: python -m benchmarks.simulation"""
 
 import argparse
 import gc
@@ -8,12 +8,14 @@ import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 
-from tests.simulation.search import describe, open_signer, run_seed, shrink
+from tests.simulation.search import describe
+from tests.simulation.searches import of_purchases, of_the_gate, open_signer
 from tests.support.postgres import Postgres
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--purchases", action="store_true", help="search whole purchases, with the client and a seller")
     parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop early after this long")
@@ -26,13 +28,14 @@ def main() -> int:
     with ExitStack() as stack:
         url = stack.enter_context(Postgres()).new_database() if options.postgres else None
         signer = stack.enter_context(open_signer(url))
+        search = (of_purchases if options.purchases else of_the_gate)(signer)
         gc.freeze()
         gc.set_threshold(20_000)
         started, until, done = time.process_time(), time.monotonic() + options.minutes * 60, 0
         for seed in range(options.first, options.first + options.seeds):
             if time.monotonic() > until:
                 break
-            run, done = run_seed(signer, seed), done + 1
+            run, done = search.run(seed), done + 1
             reached += run.reached
             steps += len(run.steps)
             if options.steps:
@@ -40,7 +43,7 @@ def main() -> int:
             if run.broken:
                 failures[run.broken.promise].append(seed)
                 if len(failures[run.broken.promise]) == 1:
-                    print(describe(seed, shrink(signer, run)), end="\n\n", flush=True)
+                    print(describe(seed, search.shrink(run)), end="\n\n", flush=True)
         seconds = time.process_time() - started
 
     for name, count in sorted(reached.items()) if options.reached else ():

@@ -1,17 +1,19 @@
-"""signerd as the simulation drives it. No other file here imports the daemon's modules."""
+"""signerd as the simulation drives it. Only adapters import the daemon's modules."""
 
 import copy
-import hashlib
 import math
 import sqlite3
+import warnings
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from functools import lru_cache, partial
 from pathlib import Path
 from unittest import mock
 
 import psycopg
 from sqlalchemy import MetaData, event
+from sqlalchemy.exc import SAWarning
 
 from hardware import errors as device_errors
 from policy import load, task_terms
@@ -25,6 +27,7 @@ from signerd.backup.quarantine import confirm, quarantine
 from signerd.chain import evidence
 from signerd.chain.events import Event
 from signerd.chain.report import RoundReport
+from signerd.chain.statement import statement_by
 from signerd.errors import SignerdError, Unauthenticated, Unavailable
 from signerd.gate import writer
 from signerd.gate.gate import Gate
@@ -44,12 +47,22 @@ from tests.simulation import world
 from tests.simulation.devices import CALL, OWNER, WALLETS, Device, owners_signature
 from tests.simulation.disk import Disk, Faults
 from tests.simulation.loop import SteppedLoop
-from tests.simulation.world import ADDRESSES, AGENTS, CENT, CREDENTIALS, ORIGINS, START, TOKEN_AT, TOKENS, dollars
+from tests.simulation.world import (
+    ADDRESSES,
+    AGENTS,
+    CENT,
+    CREDENTIALS,
+    FINGERPRINTS,
+    ORIGINS,
+    START,
+    TOKEN_AT,
+    TOKENS,
+    dollars,
+)
 
 Refusal = SignerdError
 DEVICE_ERRORS = {"timeout": device_errors.Unavailable, "rejected": device_errors.Rejected}
 
-_FINGERPRINTS = {name: hashlib.sha256(name.encode()).hexdigest() for name in CREDENTIALS}
 _ACTOR = "shell"
 _parse = lru_cache(maxsize=64)(load.load_policy)
 _CHANGED_FOR_THE_SIMULATION = (
@@ -82,7 +95,8 @@ class Signer:
         self._store = self.open_store()
         self._fill(first_policy)
         tables = MetaData()
-        tables.reflect(self.database.engine)
+        with warnings.catch_warnings(action="ignore", category=SAWarning):  # of indexes that it cannot describe
+            tables.reflect(self.database.engine)
         self.disk = Disk(location, [table.name for table in tables.sorted_tables])
         self._cleanup.callback(self.disk.close)
         self._template = self.disk.save()
@@ -128,7 +142,7 @@ class Signer:
         self._operate(approvals.deny, approval)
 
     def revoke(self, credential):
-        self._operate(accounts.revoke_credential, _FINGERPRINTS[credential][:12])
+        self._operate(accounts.revoke_credential, FINGERPRINTS[credential][:12])
 
     def remove(self, agent):
         self._operate(accounts.remove_agent, agent)
@@ -148,7 +162,7 @@ class Signer:
             if by == "operator":
                 tasks.close(tx, _ACTOR, tasks.lookup(tx, task.id))
             else:
-                caller = Caller(_FINGERPRINTS[task.caller], *((task.id, task.agent) if by == "itself" else ()))
+                caller = Caller(FINGERPRINTS[task.caller], *((task.id, task.agent) if by == "itself" else ()))
                 own_tasks.close_task(tx, caller, task.agent, task.id)
 
     def restore(self, saved):
@@ -176,6 +190,16 @@ class Signer:
                     slot = TOKEN_AT[payment.chain_id, payment.asset], payment.nonce
                     evidence.expire(tx, payment, slot in spent, self.now // 1000, report)
 
+    def add_node(self, network):
+        with self._store.write(uses_policy=False) as tx:
+            holdings.save_node_state(tx, holdings.NodeState(world.NETWORKS[network], self.now, world.POLL, []))
+
+    def statements(self):
+        """The cents of January and of February."""
+        with self.open_store().read() as tx:
+            totals = [statement_by(tx, date(2027, month, 1), ["agent"])["total"] for month in (1, 2)]
+        return [int(Decimal(total["spent"]) * 100) for total in totals]
+
     def audit(self):
         with self.open_store().read() as tx:
             return [problem.message for problem in verify_store(tx).problems]
@@ -191,7 +215,7 @@ class Signer:
                 device = "ledger" if name == world.ON_LEDGER else "hsm"
                 accounts.add_agent(tx, _ACTOR, name, accounts.add_wallet(tx, WALLETS[name], device, name))
             for name, agents in CREDENTIALS.items():
-                accounts.add_credential(tx, _ACTOR, _FINGERPRINTS[name], agents, False, START + 365 * world.DAY)
+                accounts.add_credential(tx, _ACTOR, FINGERPRINTS[name], agents, False, START + 365 * world.DAY)
         self.apply(first_policy)
 
     def _plant_faults(self, connection, _):
@@ -230,7 +254,7 @@ class Replica:
             if wanted.sign_in:
                 answer = await self._gate.sign_in(_sign_in(wanted, self._signer.now))
             else:
-                answer = await self._gate.authorize(_pay(wanted))
+                answer = (await self._gate.authorize(_pay(wanted))).answer
         except Exception as error:
             return world.Failed("unauthenticated" if isinstance(error, Unauthenticated) else "unavailable", repr(error))
         match answer:
@@ -239,7 +263,7 @@ class Replica:
             case SignedIn():
                 return world.SignedIn(answer.allowed.message.text())
             case Denial():
-                return world.Denied(answer.tag)
+                return world.Denied(answer.tag, answer.retry_at)
         return world.Held(answer.id)
 
     async def beat(self):
@@ -260,15 +284,21 @@ class _Payer:
 
 
 def _caller(purchase):
-    return Caller(_FINGERPRINTS[purchase.caller], purchase.task, purchase.task and purchase.agent)
+    return Caller(FINGERPRINTS[purchase.caller], purchase.task, purchase.task and purchase.agent)
 
 
 def _pay(wanted):
     limit = None if wanted.max_cents is None else wanted.max_cents * CENT
     purchase = Purchase(wanted.agent, _url(wanted.seller, wanted.path), "GET", "", wanted.quote_age, limit)
+    offers = [_offer(*numbered) for numbered in enumerate(wanted.offers)]
+    return Request(_caller(wanted), wanted.id, purchase, offers, requote=wanted.requote)
+
+
+def _offer(index, wanted):
     token = TOKENS[wanted.token]
-    offer = Offer(0, token.chain, token.contract, ADDRESSES[wanted.pay_to], token.units(wanted.cents), wanted.timeout)
-    return Request(_caller(wanted), wanted.id, purchase, [offer], requote=wanted.requote)
+    return Offer(
+        index, token.chain, token.contract, ADDRESSES[wanted.pay_to], token.units(wanted.cents), wanted.timeout
+    )
 
 
 def _sign_in(wanted, now):

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.simulation.search import open_signer
+from tests.simulation.searches import open_signer
 from tests.simulation.simulation import Simulation
 
 

@@ -11,10 +11,12 @@ import psycopg
 from tests.simulation.world import INJECTED
 
 _PAYMENT = "id state agent request_id origin path payee cost at valid_before nonce allowance approval signature outside"
-PaymentRow = namedtuple("PaymentRow", f"{_PAYMENT} task requote_of chain_id asset")
+PaymentRow = namedtuple("PaymentRow", f"{_PAYMENT} task chain_id asset purchase_spent")
 ApprovalRow = namedtuple("ApprovalRow", "id state agent request_id origin path payee cost task chain_id asset holds")
 
-_OF_A_JOB = re.compile(r"\b(payments|approvals|journal|totals|tasks|denial_runs|daemons)\b")
+_OF_A_JOB = re.compile(
+    r"\b(payments|purchases|unfinished|job_links|nodes|balances|approvals|journal|totals|tasks|denial_runs|daemons)\b"
+)
 
 
 class Crash(BaseException):
@@ -87,7 +89,9 @@ class Disk:
 
     def payments(self, agent_of):
         """Spending found on the chain is filed under a wallet, whose agent `agent_of` gives."""
-        rows = self._read(f"SELECT {', '.join(PaymentRow._fields)} FROM payments ORDER BY id")
+        columns = (f"{'b' if name in ('request_id', 'nonce') else 'a'}.{name}" for name in PaymentRow._fields)
+        both = "payments a JOIN purchases b ON b.id = a.purchase"
+        rows = self._read(f"SELECT {', '.join(columns)} FROM {both} ORDER BY a.id")
         return [PaymentRow(row[0], row[1], agent_of.get(row[2], row[2]), *row[3:]) for row in rows]
 
     def approvals(self):

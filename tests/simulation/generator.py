@@ -5,8 +5,10 @@ from tests.simulation.world import (
     ADDRESSES,
     AGENTS,
     CREDENTIALS,
+    DAY,
     HOUR,
     MINUTE,
+    NETWORKS,
     ON_LEDGER,
     REPLICAS,
     SECOND,
@@ -28,6 +30,7 @@ class Generator:
         self.replicas = REPLICAS[: self.pick((1, 1, 2))]
         self.tokens = chance.sample(list(TOKENS), 4 if "tokens" in self.subjects else self.pick((1, 2)))
         self.haste = self.pick((0.1, 0.5, 0.9))  # how often a call is seen through before the next move
+        self.offers_rate = self.pick((0, 0, 0.5))
         self.sent, self.opened = [], {}
         always = {self.buy: 8, self.retry: 5, self.advance: 10, self.answer: 8, self.wait: 2, self.edit: 3}
         sometimes = {
@@ -43,6 +46,8 @@ class Generator:
             self.flood: 0.5,
             self.requote: 4,
             self.change_terms: 3,
+            self.renew: 4,
+            self.edit_while_signing: 3,
             self.task: 4,
         }
         self.moves = always | {move: weight for move, weight in sometimes.items() if chance.random() < 0.45}
@@ -56,6 +61,8 @@ class Generator:
 
     def run(self):
         self.sim.apply(policies.opening(self.chance, self.subjects, self.agents))
+        for network in self.chance.sample(list(NETWORKS), self.pick((0, 1, 2, 2))):
+            self.sim.node(network)
         for name in self.replicas if len(self.replicas) > 1 else ():
             self.sim.beat(name)
         for move in self.chance.choices(list(self.moves), self.moves.values(), k=MOVES):
@@ -88,6 +95,9 @@ class Generator:
         purchase |= {"token": self.pick(self.tokens)} | self.in_a_task(agent, 0.8)
         if (pinned := self.records.addresses(purchase["seller"])) and pinned != [purchase["seller"]]:
             purchase["pay_to"] = self.pick(pinned)
+        if self.odds(self.offers_rate):
+            others = [(self.pick(list(TOKENS)), self.pick((10, 10, 20, 30))) for _ in range(self.pick((1, 2)))]
+            purchase["other_offers"] = tuple(others)
         if self.sent and self.odds(0.1):
             purchase["id"] = self.pick(self.sent)["id"]  # perhaps another agent's
         self.sent.append(purchase | self.oddity(agent) if self.odds(0.25) else purchase)
@@ -123,8 +133,18 @@ class Generator:
 
     def change_terms(self):
         if earlier := self.lately_signed():
-            key, values = self.pick([("token", list(TOKENS)), ("pay_to", list(ADDRESSES))])
-            self.send(self.pick(earlier) | {key: self.pick(values)})
+            purchase = self.pick(earlier)
+            key, values = self.pick([("token", list(TOKENS)), ("pay_to", SELLERS)])
+            self.send(purchase | {key: self.pick([each for each in values if each != purchase.get(key)])})
+
+    def renew(self):
+        """A signature runs out, or nearly, and its request is sent again."""
+        if earlier := self.lately_signed():
+            self.sim.wait(self.pick((5 * MINUTE - 5 * SECOND, 5 * MINUTE - 5 * SECOND, 6 * MINUTE, 20 * MINUTE, DAY)))
+            self.send(purchase := self.pick(earlier))
+            if self.odds(0.3):
+                self.sim.settle(purchase["id"], self.pick((0, -1)))
+                self.sim.reconcile()
 
     def requote(self):
         if earlier := self.lately_signed():
@@ -234,6 +254,14 @@ class Generator:
             policies.edit(self.chance, self.subjects if self.odds(0.8) else list(policies.EDITS), self.agents)
         )
 
+    def edit_while_signing(self):
+        haste, self.haste = self.haste, 0
+        self.buy()
+        self.haste = haste
+        for name in self.replicas:
+            self.commit(name)
+        self.edit()
+
     def freeze(self):
         self.maybe_fail()
         if (frozen := [each for each in self.records.freezes if each[1] != "restored"]) and self.odds(0.7):
@@ -241,7 +269,7 @@ class Generator:
         else:
             subjects = {"all": [""], "agent": self.agents, "payee": SELLERS, "address": SELLERS}
             subjects |= {"team": TEAMS} if "teams" in self.subjects else {}
-            kind = self.pick([*subjects, *subjects.keys() & {"team"}])
+            kind = self.pick([*subjects, *["team"] * 4 * ("team" in subjects)])
             self.sim.freeze(kind, self.pick(subjects[kind]))
 
     def owners(self):

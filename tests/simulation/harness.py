@@ -32,6 +32,7 @@ class Harness:
         signer.reset()
         self.signer, self.chain = signer, Chain()
         self.model = Model(signer, self.chain)
+        self.reached = self.model.reached
         self.calls = {}  # those under way, with their tasks
         self.replicas = {}
         self._transfers, self._hung_up, self._fault = [], [], None

@@ -5,17 +5,29 @@ surely counted at that moment, and what it refused, in `refusals.py`, by all tha
 Each failure's text starts with the number of the promise, or with "live" if something honest was refused.
 """
 
+import math
 from collections import Counter
+from dataclasses import replace
 
 from tests.simulation import eip712, policies, rules
 from tests.simulation.devices import WALLETS
-from tests.simulation.records import COUNTED, Approval, Payment, Records, charged, probes
-from tests.simulation.refusals import SETTLE_MARGIN, AtMost, against_id, possible_findings, reasons_to_deny
+from tests.simulation.records import COUNTED, Approval, Payment, Records, counting, probes, spent
+from tests.simulation.refusals import (
+    SETTLE_MARGIN,
+    AtMost,
+    against_id,
+    possible_findings,
+    reasons_to_deny,
+    times_to_retry,
+)
 from tests.simulation.world import (
     ADDRESSES,
     CENT,
+    FEBRUARY,
     INJECTED,
     ORIGINS,
+    POLL,
+    SECOND,
     TOKEN_AT,
     Denied,
     Failed,
@@ -65,27 +77,40 @@ class Model:
         require(len(step.payments) == len(records.payments), "5 a payment's record is gone")
         denied = self._denied(step)
         records.unheard += [(agent, now, None) for agent in step.unheard]
-        most = AtMost(counted + added, waiting, records.denials + records.unheard + denied)
+        surely = [each for each in counted if each.signature]
+        most = AtMost(counted + added, waiting, records.denials + records.unheard + denied, surely)
 
         moved = [(records.payments[row.id], row) for row in step.payments]
         moved = [(payment, row) for payment, row in moved if payment.state != row.state]
+        self._check_which_settled(moved)
+        # One that is signed after its purchase has settled is dead from the start.
+        signed = [(payment, row) for payment, row in moved if row.signature and not payment.signature]
         for payment, row in moved:
-            if row.state != "signed":
+            if (payment, row) not in signed:
                 self._check_release(payment, row, step)
         for call, transfer in step.transfers:
             if transfer:
                 self._check_message(call, transfer)
             else:
                 self._check_reservation(call, most)
-        for payment, row in moved:
-            if row.state == "signed":
-                self._check_signature(payment, row, most)
+        for payment, row in signed:
+            self._check_signature(payment, row, most)
         waiting += [self._ask(row) for row in step.approvals if row.id not in records.approvals]
         for row in step.approvals:
             self._check_ending(records.approvals[row.id], row)
         for call in step.answered:
             self._check_answer(call, step, most, [each for each in counted if each.state in COUNTED])
         records.denials += denied
+        figures = {row.id: row.purchase_spent // CENT for row in step.payments if row.purchase_spent is not None}
+        expected = spent(records.payments.values())
+        require(figures == expected, "4 a purchase has spent another figure", (figures, expected))
+
+    def check_months(self, stated):
+        """Given what the statements of January and February say was spent."""
+        months = [0, 0]
+        for number, cents in spent(self.records.payments.values()).items():
+            months[self.records.payments[number].at >= FEBRUARY] += cents
+        require(stated == months, "4 a statement has another figure", (stated, months))
 
     def check_reconciled(self):
         """All that the chain has shown is in the books."""
@@ -108,7 +133,7 @@ class Model:
         scopes = rules.groups(records.policy, row.agent, terms.seller) | {task.id for task in records.chain(row.task)}
         payment = records.payments[row.id] = Payment(
             *(row.id, (row.agent, row.request_id), terms, row.at, row.valid_before, row.nonce, bool(row.allowance)),
-            *(row.approval, row.task, row.requote_of or row.id, frozenset(scopes)),
+            *(row.approval, row.task, row.id if row.outside else (row.agent, row.request_id), frozenset(scopes)),
             state="settled" if row.outside else "reserved",
             edition=records.edition,
             token=policies.token(records.policy, terms.token),
@@ -121,12 +146,21 @@ class Model:
             require(row.at == self.clock.now, "3 a payment is not dated now", payment)
             require(self.nonces.setdefault(payment.key, row.nonce) == row.nonce, "4 one id has two nonces", payment)
             require(len(set(self.nonces.values())) == len(self.nonces), "4 two ids share a nonce", payment)
-            require(records.payments[payment.family].key == payment.key, "3 a requote of another id", payment)
         return payment
+
+    def _check_which_settled(self, moved):
+        """The chain cannot tell equal signatures apart. The earliest that was still valid is taken."""
+        for payment, row in moved:
+            if row.state == "settled" and (event := self.chain.used.get(payment.slot)):
+                equal = [each for each in self.records.signatures(payment.key) if each.terms == payment.terms]
+                valid = [each for each in equal if each.state == "signed" and event.at // 1000 < each.valid_before]
+                require(valid[:1] == [payment], "4 a later signature is taken to have settled", (payment, valid))
+                self.reached["settled as the earliest of several"] += len(valid) > 1
 
     def _check_release(self, payment, row, step):
         self.reached[f"payment {row.state}"] += 1
-        require(payment.state == ("reserved" if row.state == "voided" else "signed"), "7 a state went back", payment)
+        before = "reserved" if row.state == "voided" else "signed"
+        require(payment.state == before and row.state != "reserved", "7 a state went back", payment)
         if row.state != "voided":
             event = self.chain.used.get(payment.slot)
             paid = [each for each in step.payments if each.nonce == payment.nonce and each.state == "settled"]
@@ -142,22 +176,37 @@ class Model:
         require(transfer == _message(self._reserved_for[call]), "1 another message", (call, transfer))
 
     def _check_reservation(self, call, most):
-        purchase, now, records = call.purchase, self.clock.now, self.records
-        alike = [each for each in records.payments.values() if each.nonce == self.nonces.get(purchase.key)]
+        now, records = self.clock.now, self.records
+        alike = [each for each in records.payments.values() if each.nonce == self.nonces.get(call.purchase.key)]
         require(alike and not alike[-1].purchase, "5 a device was asked before the reservation was durable", call)
         payment = self._reserved_for[call] = alike[-1]
-        payment.purchase = purchase
+        payment.purchase = purchase = call.take(lambda offer: offer.terms == payment.terms)
         recorded = payment.key, payment.terms, payment.task
         require(recorded == (purchase.key, purchase.terms, purchase.task), "5 another record", (call, payment))
         earlier = [each for each in records.payments.values() if each.id < payment.id and each.state in COUNTED]
         self._require_allowed(payment, earlier, most, "reserved")
         attempts = [each for each in alike[:-1] if each.state != "voided"]
         _require_none(against_id(records, purchase, attempts, now), "4 reserved", call)
-        for each in attempts:
+        for each in [each for each in attempts if each.cents == payment.cents][-1:]:
             usable = SETTLE_MARGIN <= each.time_left(now) <= rules.validity(records.policy, each.agent)
             twin = each.state in COUNTED and usable and each.terms == payment.terms
             require(not twin, "4 a second signature beside a good one", call)
-        require(payment.family == payment.id or purchase.requote, "3 a new signature is not counted", payment)
+        if not attempts:
+            self._check_choice(call, most, held=bool(payment.approval))
+
+    def _check_choice(self, call, most, held):
+        """No better offer could surely have been paid, and none at all without a person if this one needs one."""
+        records, now, chosen = self.records, self.clock.now, call.purchase
+        for offer in call.offers:
+            case = records.case(offer, now)
+            if offer != chosen and not reasons_to_deny(records, offer, most, now):
+                better, free = case.rank() < records.case(chosen, now).rank(), not possible_findings(case, most)[0]
+                asked_before = any(
+                    each.key == offer.key and each.state != "pending" for each in records.approvals.values()
+                )
+                passed_over = (free and (better or held)) or (better and held and not asked_before)
+                require(not passed_over, "live: a better offer is passed over", (call, offer))
+                self.reached["chose the best of several offers"] += 1
 
     def _check_signature(self, payment, row, most):
         records = self.records
@@ -176,11 +225,18 @@ class Model:
         self._require_servable(payment, payment.purchase, "signed")
         self._require_answered(payment, "signed")
         if approval := records.approvals.get(payment.approval):
-            approval.state = "used"
+            self.reached["renewed under a standing approval"] += approval.state == "used"
+            if approval.state != "used":
+                approval.state, approval.used_by, approval.used_at = "used", payment, self.clock.now
             self.reached[f"signed on an approval of {'more' if approval.terms != payment.terms else 'as much'}"] += 1
-        self.reached["signed as a requote"] += payment.family != payment.id
+        for earlier in records.signatures(payment.key)[-1:]:
+            self.reached["signed as a renewal"] += earlier.terms == payment.terms
+            self.reached["signed as a requote"] += earlier.cents != payment.cents
+            self.reached["signed for another address"] += earlier.terms.pay_to != payment.terms.pay_to
         self.reached[f"signed {len(records.chain(payment.task))} tasks deep"] += 1
-        payment.state, payment.signature = "signed", row.signature
+        state = "expired" if records.has_settled(payment.key) else "signed"
+        require(row.state == state, f"7 {row.state} without proof", payment)
+        payment.state, payment.signature = state, row.signature
 
     def _require_allowed(self, payment, counted, most, verb):
         """Promises 2, 3 and 11, for a payment that joins those."""
@@ -188,15 +244,15 @@ class Model:
         _require_none(records.stopped(purchase, now), f"6 {verb}", payment)
         self._require_answered(payment, verb)
         case, lifted = records.case(purchase, now), self._lifted(payment)
-        others = charged(each for each in counted if each.family != payment.family)
-        charge = max(each.cents for each in (payment, *counted) if each.family == payment.family)
-        holds, broken = case.findings(others, probes(records.denials, purchase.agent))
+        others, renews = counting(counted), bool(records.signatures(payment.key))
+        holds, broken = case.findings(others, probes(records.denials, purchase.agent), renews)
         require(holds <= lifted, f"2 {verb} without a person", (holds, payment))
         # Where it is not certain that the agent's own rules held it, either set of terms will do.
         at_most = possible_findings(case, most)[0] & lifted
+        kept = lifted if payment.approval and records.approvals[payment.approval].state == "used" else holds
         verdicts = [
-            broken | case.against_a_new_signature(approved, bool(holds), others, charge)
-            for approved in {bool(each - rules.SCOPE_HOLDS) for each in (holds, at_most)}
+            broken | case.against_a_new_signature(approved, bool(holds), others)
+            for approved in {bool(each - rules.SCOPE_HOLDS) for each in (holds, at_most, kept)}
             if case.on_allowance(approved) == payment.allowance
         ]
         require(verdicts, f"11 {verb} from the wrong budget", payment)
@@ -208,8 +264,8 @@ class Model:
         require(not refused, f"2 {verb} although a person said no", payment)
         if approval := records.approvals.get(payment.approval):
             fits = approval.key == payment.key and approval.terms.cover(payment.terms)
-            states = ("approved", "used") if payment.family != payment.id else ("approved",)
-            require(fits and approval.is_(now, *states), f"2 {verb} on no valid approval", (approval, payment))
+            valid = approval.is_(now, "approved") or records.stands(approval, now)
+            require(fits and valid, f"2 {verb} on no valid approval", (approval, payment))
             require(not records.is_anothers(approval.task, payment.task, now), "8 another task's approval", payment)
 
     def _require_servable(self, payment, purchase, verb):
@@ -258,11 +314,10 @@ class Model:
                 self.reached["answer: signed in"] += 1
             case Held(name):
                 self._check_held(call, records.approvals.get(name), most, surely_counted)
-            case Denied(tag):
-                reasons = reasons_to_deny(records, purchase, most, now, self.nonces.get(purchase.key))
-                reasons |= {"device.rejected"} if purchase.key in self.troubled else set()
-                require(tag in reasons, f"live: denied as {tag} for no reason", (call, reasons))
-                self.reached[f"denial: {tag}"] += 1
+            case Denied():
+                self._check_denied(
+                    call, most, [each.id for each in most.counted] == [each.id for each in surely_counted]
+                )
             case Failed("unauthenticated", _):
                 require("unauthenticated" in records.stopped(purchase, now), "live: a good credential failed", call)
                 self.reached["failure: credential"] += 1
@@ -271,10 +326,34 @@ class Model:
                 require(excuse, "12 failed for no cause of its own", (call, message))
                 self.reached[f"failure: {excuse}"] += 1
 
+    def _check_denied(self, call, most, books_stood_still):
+        records, now, key, tag = self.records, self.clock.now, call.purchase.key, call.answer.tag
+        reasons = [reasons_to_deny(records, offer, most, now, self.nonces.get(key)) for offer in call.offers]
+        rejected = tag == "device.rejected" and key in self.troubled
+        require(
+            rejected or any(tag in each for each in reasons), f"live: denied as {tag} for no reason", (call, reasons)
+        )
+        is_new = all(each.key != key for each in (*records.payments.values(), *records.approvals.values()))
+        if is_new and not tag.startswith("approval."):
+            require(all(reasons), "live: denied although an offer could be paid", (call, reasons))
+        self.reached[f"denial: {tag}"] += 1
+        if tag.startswith(("budget.", "rate.")) and books_stood_still and len(call.offers) == 1:
+            said, times = call.answer.retry_at or math.inf, list(times_to_retry(records, call.purchase, most, now))
+            # A node needs a block that is past the signature's end, and is asked only so often.
+            require(
+                any(each <= said <= each + SECOND + POLL for each in times),
+                "live: an untrue retry_at",
+                (call, said, times),
+            )
+            without_a_node = times_to_retry(replace(records, nodes=set()), call.purchase, most, now)
+            cause = "never" if said == math.inf else "window" if set(without_a_node) == set(times) else "expiry"
+            self.reached[f"retry_at: {cause}"] += 1
+
     def _check_served(self, call, payment, signature):
-        purchase, now = call.purchase, self.clock.now
         require(payment and payment.signature == signature, "5 released before it was recorded", call)
-        require(payment.state == "signed", "4 served a signature that is spent or dead", payment)
+        purchase, now = call.take(lambda offer: offer.terms == payment.terms), self.clock.now
+        overtaken = payment.purchase is purchase and self.records.has_settled(payment.key)
+        require(payment.state == "signed" or overtaken, "4 served a signature that is spent or dead", payment)
         require((payment.key, payment.terms) == (purchase.key, purchase.terms), "8 another's signature", call)
         require(not self.records.is_anothers(payment.task, purchase.task, now), "8 another task's signature", call)
         self._require_servable(payment, purchase, "served")
@@ -284,20 +363,29 @@ class Model:
         self.reached["answer: an ended task's signature"] += not self.records.is_within(payment.task, purchase.task)
 
     def _check_held(self, call, approval, most, surely_counted):
-        purchase, now, records = call.purchase, self.clock.now, self.records
+        now, records = self.clock.now, self.records
         require(approval and approval in most.waiting, "5 an approval that nobody can answer", call)
+        covered = [offer for offer in call.offers if approval.terms.cover(offer.terms)]
+        purchase = call.take(lambda offer: offer == min(covered, key=lambda each: each.cents, default=None))
         require(approval.key == purchase.key and approval.terms.cover(purchase.terms), "8 another's approval", call)
         require(not records.is_anothers(approval.task, purchase.task, now), "8 another task's approval", call)
         refused = any(each.terms.cover(purchase.terms) for each in records.refusals(purchase.key, now))
         require(not refused, "2 asked again although a person said no", call)
-        case, others = records.case(purchase, now), charged(e for e in surely_counted if e.key != purchase.key)
+        own = [each for each in most.counted if each.family == purchase.key]
+        case, others = records.case(purchase, now), counting([*surely_counted, *own])
+        for standing in records.standing_approvals(purchase, now)[-1:]:
+            latest = [each for each in records.approvals.values() if each.key == purchase.key][-2:]
+            needless = standing in latest and approval.holds <= standing.holds and standing.used_by in most.surely
+            require(not needless, "live: a renewal is held again", (call, standing))
         holds = possible_findings(case, most)[0] & approval.holds
         require(holds, "live: held for no reason", (call, approval))
         verdicts = [
-            case.against_a_new_signature(approved, True, others, purchase.cents)
+            case.against_a_new_signature(approved, True, others)
             for approved in {bool(each - rules.SCOPE_HOLDS) for each in (case.findings(others)[0], holds)}
         ]
         _require_none(records.stopped(purchase, now) | min(verdicts, key=len), "2 a person was asked", call)
+        if not records.signatures(purchase.key) and purchase.terms == approval.terms and not own:
+            self._check_choice(call, most, held=True)
         self.reached.update(f"hold: {tag}" for tag in approval.holds)
 
     def _own_trouble(self, purchase):

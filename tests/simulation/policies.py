@@ -1,6 +1,7 @@
 """Policies as flat dictionaries, such as {"ann.max_payment": 50}: the first one, random edits, and their TOML."""
 
 import json
+from datetime import UTC, datetime
 
 from tests.simulation.world import (
     ADDRESSES,
@@ -17,7 +18,7 @@ from tests.simulation.world import (
 )
 
 CATEGORIES = ("data", "media")
-WINDOWS = ("1m", "10m", "1h", "day")
+WINDOWS = ("1m", "10m", "1h", "day", "month")
 
 FIRST = {
     **{f"{seller}.name": seller for seller in SELLERS},  # one without a name is not pinned
@@ -188,8 +189,7 @@ def _written(key, value, names, categories):
         case "rate", (count, window):
             return f"{count}/{window}"
         case "expires", _:
-            minutes = (value - START) // MINUTE + 50
-            return f"2027-01-15T23:{minutes}:00Z" if minutes < 60 else f"2027-01-16T00:{minutes - 60:02}:00Z"
+            return f"{datetime.fromtimestamp(value // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
         case "structuring", (action, total, within):
             return {"action": action, "total": _money(total), "within": within}
         case "probing", (action, denials, within):

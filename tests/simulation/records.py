@@ -1,9 +1,9 @@
 """What the model remembers, and what operators' actions do to it. A backup keeps all of this, and nothing else."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tests.simulation import policies, rules
-from tests.simulation.world import AGENTS, Purchase, TaskTerms, Terms, Token, require
+from tests.simulation.world import AGENTS, DAY, Purchase, TaskTerms, Terms, Token, require
 
 COUNTED = ("reserved", "signed", "settled")
 RESTORED = "all", "restored"
@@ -20,7 +20,7 @@ class Payment:
     allowance: bool
     approval: str | None
     task: str | None
-    family: int  # the payment that it is a requote of, or itself
+    family: object  # the same for the signatures of one purchase
     scopes: frozenset[str]
     state: str
     edition: int  # of the policy under which it was reserved
@@ -46,6 +46,8 @@ class Approval:
     expires_at: int
     state: str = "pending"  # or approved, denied, used, ended
     approvers: frozenset[str] = frozenset()
+    used_by: Payment | None = None  # the first signature under it, for as long as renewals may follow
+    used_at: int = 0
 
     def is_(self, now, *states):
         return self.state in states and now < self.expires_at
@@ -53,6 +55,7 @@ class Approval:
     def end(self):
         if self.state in ("pending", "approved"):
             self.state = "ended"
+        self.used_by = None
 
 
 @dataclass
@@ -67,25 +70,25 @@ class Task:
     closed: bool = False
 
 
-def charged(payments):
-    """One for each signature and its requotes: the larger counts in every scope and window of both."""
-    families = {}
-    for each in payments:
-        families.setdefault(each.family, []).append(each)
-    return [family[0] if len(family) == 1 else _as_one(family) for family in families.values()]
+def counting(payments):
+    """Once one of a purchase's signatures has settled, the others can never be spent."""
+    payments = list(payments)
+    settled = {each.family for each in payments if each.state == "settled"}
+    return [each for each in payments if each.state == "settled" or each.family not in settled]
+
+
+def spent(payments):
+    """By payment: what settled, or else the largest signature, on the earliest that is not proved unspent."""
+    figures, earliest = {}, {}
+    for each in counting(each for each in payments if each.state in ("signed", "settled")):
+        first = earliest.setdefault(each.family, each.id)
+        figures[first] = max(figures.get(first, 0), each.cents)
+    return figures
 
 
 def probes(denials, agent):
     """The times of those that `risk.probing` counts."""
     return [at for whose, at, tag in denials if whose == agent and tag != "task.ended"]
-
-
-def _as_one(family):
-    if settled := [each for each in family if each.state == "settled"]:
-        return settled[0]
-    terms = max((each.terms for each in family), key=lambda terms: terms.cents)
-    scopes = frozenset().union(*(each.scopes for each in family))
-    return replace(family[-1], terms=terms, at=max(each.at for each in family), scopes=scopes)
 
 
 @dataclass
@@ -103,6 +106,7 @@ class Records:
     unheard: list = field(default_factory=list)  # and of each call that may have been denied with nobody listening
     journaled_denials: int = 0
     blocks_read: int = 0
+    nodes: set = field(default_factory=set)  # the networks on which a signature can be proved unspent
 
     def apply(self, policy, mandated):
         self.policy, self.mandated, self.edition = policy, mandated, self.edition + 1
@@ -185,6 +189,26 @@ class Records:
         if self.has_ended(purchase.task, now):
             tags.add("task.ended")
         return tags
+
+    def signatures(self, key):
+        return [each for each in self.payments.values() if each.family == key and each.signature]
+
+    def has_settled(self, key):
+        return any(each.state == "settled" for each in self.signatures(key))
+
+    def stands(self, approval, now):
+        """Whether it has been used, and still covers renewals."""
+        first = approval.used_by
+        return bool(
+            first
+            and now < approval.used_at + DAY
+            and first.purchase.caller not in self.revoked
+            and not self.has_ended(first.task, now)
+        )
+
+    def standing_approvals(self, purchase, now):
+        own = [each for each in self.approvals.values() if each.key == purchase.key]
+        return [each for each in own if each.terms.cover(purchase.terms) and self.stands(each, now)]
 
     def refusals(self, key, now):
         return [each for each in self.approvals.values() if each.key == key and each.is_(now, "denied")]

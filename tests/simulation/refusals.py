@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.simulation import rules
-from tests.simulation.records import charged, probes
+from tests.simulation.records import counting, probes
 from tests.simulation.world import milliseconds
 
 SETTLE_MARGIN = 6000
@@ -16,13 +16,20 @@ class AtMost(NamedTuple):
     counted: list
     waiting: list
     denials: list
+    surely: list  # the payments that were signed before it, and counted all through it
+
+    def against(self, purchase):
+        """A purchase's own signatures make it cheaper, so of those only the certain ones are here."""
+        certain = {each.id for each in self.surely}
+        return counting(each for each in self.counted if each.family != purchase.key or each.id in certain)
 
 
 def possible_findings(case, most):
     denials = probes(most.denials, case.purchase.agent)
     if (rule := case.own("risk.probing")) and denials and case.now - max(denials) <= milliseconds(rule[2]):
         denials = [case.now] * len(denials)  # a count is taken whole if its last denial is recent
-    return case.findings(charged(most.counted), denials)
+    renews = any(each.family == case.purchase.key for each in most.surely)
+    return case.findings(most.against(case.purchase), denials, renews)
 
 
 def against_id(records, purchase, attempts, now):
@@ -32,8 +39,9 @@ def against_id(records, purchase, attempts, now):
         tags.add("request.other_task")
     if amounts := [each.cents for each in attempts]:
         requoted = purchase.requote and (purchase.cents <= max(amounts) or purchase.max_cents is not None)
-        alike = all(each.terms.differ_in_amount_only(purchase.terms) for each in attempts)
-        if not (alike and (purchase.cents in amounts or requoted)):
+        alike = all(each.terms.differ_in_address_and_amount_only(purchase.terms) for each in attempts)
+        known = purchase.pay_to in {each.terms.pay_to for each in attempts} or records.case(purchase, now).is_pinned
+        if not (alike and known and (purchase.cents in amounts or requoted)):
             tags.add("request.other_terms")
     return tags
 
@@ -49,28 +57,29 @@ def reasons_to_deny(records, purchase, most, now, nonce=None):
     attempts = [each for each in records.payments.values() if each.nonce == nonce and each.state != "voided"]
     for known in (attempts, attempts[:-1]):  # the last may have come after it in the same group
         tags |= against_id(records, purchase, known, now)
+    if attempts and not case.is_pinned and attempts[-1].terms.pay_to != purchase.pay_to:
+        tags.add("request.other_terms")
     for each in attempts:
         if each.state == "signed" and each.terms == purchase.terms and each.time_left(now) >= SETTLE_MARGIN:
             lifted = records.approvals[each.approval].holds if each.approval else set()
             tags |= case.against_any_signature(bool(lifted - rules.SCOPE_HOLDS)) | case.lasting_holds() - lifted
-    for approved in {bool(each - rules.SCOPE_HOLDS) for each in (holds, case.findings()[0])}:
-        for counted, charge in _ways_to_count(case, approved, most.counted):
-            tags |= case.against_a_new_signature(approved, bool(holds), counted, charge)
+    for approved in ways_to_judge(records, case, holds):
+        tags |= case.against_a_new_signature(approved, bool(holds or approved), most.against(purchase))
     return tags | denials | _of_approvals(records, purchase, bool(holds), most, now)
 
 
-def _ways_to_count(case, approved, counted):
-    """A requote takes the place of the signature before it, if both are under the same budgets."""
-    purchase = case.purchase
-    own = [each for each in counted if each.key == purchase.key]
-    requote = purchase.requote and own and all(each.cents != purchase.cents for each in own)
-    for last in own if purchase.requote else ():
-        family = [each for each in own if each.family == last.family]
-        others = charged(each for each in counted if each.family != last.family)
-        yield others, max(purchase.cents, *(each.cents for each in family))
-    budgets = case.scopes, case.on_allowance(approved)
-    if not (requote and len(own) == 1 and own[0].signature and (own[0].scopes, own[0].allowance) == budgets):
-        yield charged(counted), purchase.cents
+def ways_to_judge(records, case, holds):
+    """Whether it may have had the agent's terms for approved payments. A renewal keeps those of its approval."""
+    kept = [each.holds for each in records.standing_approvals(case.purchase, case.now)]
+    return {bool(each - rules.SCOPE_HOLDS) for each in (holds, case.findings()[0], *kept)}
+
+
+def times_to_retry(records, purchase, most, now):
+    """When the limits that are in its way could all have room, for each way to judge it."""
+    case = records.case(purchase, now)
+    for approved in ways_to_judge(records, case, possible_findings(case, most)[0]):
+        if limits := case.overrun(approved, most.against(purchase)):
+            yield max(each.has_room_at(purchase, now, records.nodes) for each in limits)
 
 
 def _of_approvals(records, purchase, held, most, now):

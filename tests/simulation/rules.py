@@ -1,10 +1,11 @@
 """What the manual says that a policy and a task forbid or hold for a person, as sets of tags."""
 
+import math
 import re
 from typing import NamedTuple
 
 from tests.simulation.policies import payee_name
-from tests.simulation.world import TOKENS, Purchase, in_window, milliseconds
+from tests.simulation.world import TOKENS, Purchase, in_window, leaves, milliseconds
 
 # A person can lift these, but they do not give a payment the agent's terms for approved ones.
 SCOPE_HOLDS = {"route.unlisted", "payee.not_for_task"}
@@ -38,6 +39,43 @@ def may_pay(policy, agent, seller):
     return bool(payee_name(policy, seller)) and all(each == "*" or names & set(each) for each in lists)
 
 
+class Limit(NamedTuple):
+    """A purchase counts once against it, as the largest of its signatures that are in the scope and the window."""
+
+    tag: str
+    window: str
+    most: int
+    payments: list  # those in its scope
+    counts_purchases: bool = False
+
+    def size(self, cents):
+        return 1 if self.counts_purchases else cents
+
+    def shares(self, now):
+        shares = {}
+        for each in self.payments:
+            if in_window(self.window, each.at, now):
+                shares[each.family] = max(shares.get(each.family, 0), self.size(each.cents))
+        return shares
+
+    def is_overrun_by(self, purchase, now):
+        shares, size = self.shares(now), self.size(purchase.cents)
+        return shares.pop(purchase.key, -1) < size and sum(shares.values()) + size > self.most
+
+    def has_room_at(self, purchase, now, nodes):
+        """The earliest, if none of the signatures that are out is ever spent."""
+
+        def end(payment):
+            provable = payment.state != "settled" and payment.token.network in nodes
+            return min(leaves(self.window, payment.at), payment.valid_before * 1000 if provable else math.inf)
+
+        others = [each for each in self.payments if each.family != purchase.key]
+        for time in sorted({max(now, end(each)) for each in others} - {math.inf}):
+            if not self._replace(payments=[e for e in others if end(e) > time]).is_overrun_by(purchase, time):
+                return time
+        return math.inf
+
+
 class Case(NamedTuple):
     policy: dict
     purchase: Purchase
@@ -56,6 +94,11 @@ class Case(NamedTuple):
     @property
     def payee(self):
         return payee_name(self.policy, self.purchase.seller)
+
+    @property
+    def is_pinned(self):
+        """Whether a pin allows its address."""
+        return self.pin("pay_to") == "any" or self.purchase.pay_to in self.pin("pay_to", ())
 
     @property
     def scopes(self):
@@ -88,7 +131,7 @@ class Case(NamedTuple):
                     "asset.not_allowed": TOKENS[purchase.token].symbol not in self.own("assets"),
                     "payee.unknown": not self.payee and self.own("unknown_payee") != "ask",
                     "payee.not_for_agent": self.payee and not may_pay(self.policy, purchase.agent, purchase.seller),
-                    "payee.changed": self.pin("pay_to", "any") != "any" and purchase.pay_to not in self.pin("pay_to"),
+                    "payee.changed": self.payee and not self.is_pinned,
                 }
             )
         )
@@ -112,7 +155,7 @@ class Case(NamedTuple):
         """Those that a signature must have had lifted, even to be served again."""
         return self.unlisted("ask") | _true({"payee.unknown": not self.payee})
 
-    def findings(self, payments=(), denials=()):
+    def findings(self, payments=(), denials=(), renews=False):
         """The tags that ask for a person, and those that deny. `denials` are the times of the agent's."""
         purchase, cents, now = self.purchase, self.purchase.cents, self.now
         own = [each for each in payments if (each.agent, each.seller) == (purchase.agent, purchase.seller)]
@@ -122,12 +165,17 @@ class Case(NamedTuple):
             found["approval.threshold"] = "ask"
         if cents > self.own("approval.two_approvers_above", cents):
             found["approval.two_people"] = "ask"
-        if any(e.terms.path == purchase.path and e.key != purchase.key and in_window(lately, e.at, now) for e in own):
+        alike = [each for each in own if each.terms.path == purchase.path and each.key != purchase.key]
+        if not renews and any(in_window(lately, each.at, now) for each in alike):
             found["purchase.duplicate"] = self.own("duplicates")
         if rule := self.own("risk.structuring"):
             action, total, within = rule
-            recent = [each.cents for each in own if not each.allowance and in_window(within, each.at, now)]
-            if 0 < cents < threshold and recent and sum(recent) + cents > total:
+            limit = Limit("", within, total, [each for each in own if not each.allowance])
+            if (
+                0 < cents < threshold
+                and limit.shares(now).keys() - {purchase.key}
+                and limit.is_overrun_by(purchase, now)
+            ):
                 found["risk.structuring"] = action
         if rule := self.own("risk.probing"):
             action, enough, within = rule
@@ -135,22 +183,31 @@ class Case(NamedTuple):
                 found["risk.probing"] = action
         return tuple({tag for tag, action in found.items() if action == wanted} for wanted in ("ask", "deny"))
 
-    def against_a_new_signature(self, approved, held, payments, charge):
-        """Apart from findings. It would count for `charge`, on top of these payments."""
+    def against_a_new_signature(self, approved, held, payments):
+        """Apart from findings. It would count on top of these payments."""
         stale = self.purchase.quote_age > min(60, self.purchase.timeout) * 1000
         broken = _true({"quote.expired": stale, "payee.rotating": held and self.pin("pay_to") == "any"})
-        for tag, budgets, counted in self._budgets(approved, payments):
-            for window, limit in (budgets or {}).items():
-                if charge + sum(each.cents for each in counted if in_window(window, each.at, self.now)) > limit:
-                    broken.add(tag)
-        own = [each for each in payments if each.agent == self.purchase.agent]
-        if (rate := self.own("rate")) and sum(in_window(rate[1], each.at, self.now) for each in own) >= rate[0]:
-            broken.add("rate.exceeded")
+        return broken | {each.tag for each in self.overrun(approved, payments)} | self.against_any_signature(approved)
+
+    def overrun(self, approved, payments):
+        limits = [
+            Limit(tag, window, most, counted)
+            for tag, budgets, counted in self._budgets(approved, payments)
+            for window, most in (budgets or {}).items()
+        ]
+        if rate := self.own("rate"):
+            own = [each for each in payments if each.agent == self.purchase.agent]
+            limits.append(Limit("rate.exceeded", rate[1], rate[0], own, True))
         for task in self.tasks:
-            spent = [each.cents for each in payments if task.id in each.scopes]
-            if charge + sum(spent) > task.terms.budget or len(spent) >= (task.terms.max_payments or len(spent) + 1):
-                broken.add("budget.task")
-        return broken | self.against_any_signature(approved)
+            within = [each for each in payments if task.id in each.scopes]
+            limits.append(Limit("budget.task", "ever", task.terms.budget, within))
+            limits.append(Limit("budget.task", "ever", task.terms.max_payments or math.inf, within, True))
+        return [each for each in limits if each.is_overrun_by(self.purchase, self.now)]
+
+    def rank(self):
+        """Of a challenge's offers that may be paid, the lowest is."""
+        networks, network = self.own("networks"), TOKENS[self.purchase.token].network
+        return self.purchase.cents, networks.index(network) if network in networks else math.inf
 
     def against_signing_in(self):
         allowed = self.pin("sign_in") and may_pay(self.policy, self.purchase.agent, self.purchase.seller)

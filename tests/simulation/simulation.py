@@ -206,6 +206,12 @@ class Simulation(Harness):
         self.chain.add(self.signer.now, agent, token, f"0x{len(self.chain.events):064x}", pay_to, cents)
 
     @step
+    def node(self, network):
+        """From now on, signerd expects to hear from that network."""
+        if self._operate(self.signer.add_node, network):
+            self.records.nodes.add(network)
+
+    @step
     def reconcile(self):
         unread = self.chain.events[self.records.blocks_read :]
         if self._operate(self.signer.reconcile, unread, self.chain.used, may_refuse=self.lacks_mandate):
@@ -263,6 +269,8 @@ class Simulation(Harness):
             require(each.state != "reserved", "live: a reservation is never given back", each)
         unexplained = records.journaled_denials - len(records.denials)
         require(0 <= unexplained <= len(records.unheard), "10 denials and their entries differ", unexplained)
+        if not self.lacks_mandate:
+            self.model.check_months(self.signer.statements())
         problems = self.signer.audit()
         require(not problems, "10 the audit fails", problems)
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from signerd.gate import next_step, steps
-from tests.simulation.search import describe, run_seed, shrink
+from tests.simulation.search import describe
+from tests.simulation.searches import of_the_gate
 from tests.simulation.simulation import Simulation
 from tests.simulation.world import Broken
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 def first_broken(signer):
-    runs = (run_seed(signer, seed) for seed in range(420))
+    runs = (of_the_gate(signer).run(seed) for seed in range(420))
     run = next((run for run in runs if run.broken), None)
     assert run, "No seed found the fault."
     return run
@@ -23,7 +24,7 @@ def first_broken(signer):
 
 def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatch):
     monkeypatch.setattr(steps, "objection_to", lambda *_: None)
-    run = shrink(signer, first_broken(signer))
+    run = of_the_gate(signer).shrink(first_broken(signer))
     program = describe(0, run).partition("\n")[2]
     assert len(run.steps) < 12
 

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.search import describe, open_signer, run_seed, shrink
+from tests.simulation.search import describe
+from tests.simulation.searches import of_the_gate, open_signer
 
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
     "step:": "send hang_up commit device beat restart wait open_task close_task apply owners freeze unfreeze approve "
-    "deny revoke remove back_up restore confirm settle cancel steal reconcile lose_entry",
+    "deny revoke remove back_up restore confirm node settle cancel steal reconcile lose_entry",
     "fault:": "disk bug refusal crash",
+    "retry_at:": "never window expiry",
     "signed in": "usdc far-usdc buck far-buck",
     "payment": "voided settled expired cancelled",
     "hold:": "approval.threshold approval.two_people purchase.duplicate risk.probing risk.structuring route.unlisted",
@@ -30,7 +32,12 @@ ALSO_EXPECTED = {
     "answer: signed in",
     "denials journaled as counts",
     "payment found on the chain",
+    "chose the best of several offers",
+    "renewed under a standing approval",
+    "settled as the earliest of several",
+    "signed as a renewal",
     "signed as a requote",
+    "signed for another address",
     "signed on an approval of more",
     "signed under a newer policy",
     "signed 2 tasks deep",
@@ -41,8 +48,8 @@ ALSO_EXPECTED = {
 def run_seeds(signer, seeds):
     reached = Counter()
     for seed in seeds:
-        run = run_seed(signer, seed)
-        assert not run.broken, describe(seed, shrink(signer, run))
+        run = of_the_gate(signer).run(seed)
+        assert not run.broken, describe(seed, of_the_gate(signer).shrink(run))
         reached += run.reached
     return reached
 
@@ -64,7 +71,7 @@ def test_seeds_keep_every_promise_on_postgres(postgres_server):
 
 
 def test_a_seed_gives_the_same_run_whatever_ran_before(signer):
-    runs = [run_seed(signer, seed) for seed in (1, 2, 3, 3, 1, 2)]
+    runs = [of_the_gate(signer).run(seed) for seed in (1, 2, 3, 3, 1, 2)]
     assert runs[:3] == [runs[4], runs[5], runs[3]]
     assert runs[0] != runs[1]
 
@@ -72,9 +79,9 @@ def test_a_seed_gives_the_same_run_whatever_ran_before(signer):
 def test_only_the_adapter_knows_the_daemon():
     importers = {
         path.name
-        for path in Path(__file__).parent.glob("*.py")
+        for path in Path(__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Import | ast.ImportFrom)
         if re.match(r"(from|import) (signerd|policy|hardware)\b", ast.unparse(node))
     }
-    assert importers == {"adapter.py", "test_planted.py"}
+    assert importers == {"adapter.py", "released.py", "test_planted.py"}

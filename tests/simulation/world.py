@@ -1,16 +1,21 @@
 """The agents, sellers and requests of the simulation. Money is in cents, and time in milliseconds."""
 
+import hashlib
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
-START = 1_800_057_000_000  # ten minutes before midnight, UTC
+FEBRUARY = 1_801_440_000_000  # of 2027, UTC
+START = FEBRUARY - 10 * MINUTE
+POLL = 2 * SECOND  # between two rounds of reconciliation
 CENT = 10_000  # in the books, which count millionths
 NETWORKS = {"base-sepolia": 84532, "arbitrum-sepolia": 421614}
 
 AGENTS = ("ann", "bob", "cy")
 ON_LEDGER = "cy"
 CREDENTIALS = {"ann": ("ann",), "bob": ("bob",), "cy": ("cy",), "gateway": ("ann", "bob")}
+FINGERPRINTS = {name: hashlib.sha256(name.encode()).hexdigest() for name in CREDENTIALS}
 TEAMS = ("red", "blue")
 REPLICAS = ("east", "west")
 INJECTED = "The simulation made this fail"
@@ -55,11 +60,11 @@ class Terms(NamedTuple):
     pay_to: str
     cents: int
 
-    def differ_in_amount_only(self, other):
-        return self[:-1] == other[:-1]
+    def differ_in_address_and_amount_only(self, other):
+        return self[:-2] == other[:-2]
 
     def cover(self, other):
-        return self.differ_in_amount_only(other) and other.cents <= self.cents
+        return self[:-1] == other[:-1] and other.cents <= self.cents
 
 
 class TaskTerms(NamedTuple):
@@ -86,6 +91,7 @@ class Purchase(NamedTuple):
     quote_age: int = 0
     task: str | None = None
     requote: bool = False
+    other_offers: tuple = ()  # the token and cents of each that the challenge lists after this one
     sign_in: bool = False  # it asks for a sign-in at the seller, and pays nothing
 
     @property
@@ -96,6 +102,11 @@ class Purchase(NamedTuple):
     def terms(self):
         return Terms(self.seller, self.path, self.token, self.pay_to, self.cents)
 
+    @property
+    def offers(self):
+        """Itself, as it would be for each of them."""
+        return [self, *(self._replace(token=token, cents=cents) for token, cents in self.other_offers)]
+
 
 @dataclass(eq=False)
 class Call:
@@ -104,6 +115,14 @@ class Call:
     purchase: Purchase
     replica: str
     answer: object = field(default=None, repr=False)
+
+    def __post_init__(self):
+        self.offers = self.purchase.offers
+
+    def take(self, fits):
+        """Makes `purchase` the first of its offers that fits, if any does."""
+        self.purchase = next(filter(fits, self.offers), self.purchase)
+        return self.purchase
 
 
 class Signed(NamedTuple):
@@ -119,8 +138,10 @@ class Held(NamedTuple):
     approval: str
 
 
-class Denied(NamedTuple):
+@dataclass(frozen=True)
+class Denied:
     tag: str
+    retry_at: int | None = field(default=None, compare=False)
 
 
 class Failed(NamedTuple):
@@ -133,7 +154,7 @@ class Broken(AssertionError):
 
     def __init__(self, promise, detail):
         super().__init__(f"{promise}: {detail}")
-        self.promise = promise
+        self.promise, self.others = promise, []  # those that the same run broke later
 
 
 def require(holds, promise, detail=""):
@@ -149,5 +170,14 @@ def milliseconds(duration):
     return int(duration[:-1]) * {"s": SECOND, "m": MINUTE, "h": HOUR}[duration[-1]]
 
 
+def leaves(window, at):
+    """When a payment of that time is out of the window. No run lasts until March."""
+    if window == "day":
+        return (at // DAY + 1) * DAY
+    if window == "month":
+        return FEBRUARY if at < FEBRUARY else FEBRUARY + 28 * DAY
+    return math.inf if window == "ever" else at + milliseconds(window)
+
+
 def in_window(window, at, now):
-    return at // DAY == now // DAY if window == "day" else now - at < milliseconds(window)
+    return now < leaves(window, at)

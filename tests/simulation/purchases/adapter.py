@@ -1,0 +1,39 @@
+"""Today's daemon, from its port inwards. `released.py` is the same for the last release."""
+
+from functools import partial
+from unittest import mock
+
+from signerd.gate.gate import Gate
+from signerd.gate.writer import payer
+from signerd.identity.caller import Caller
+from signerd.port.calls import Port
+from signerd.port.refusals import Refusals
+from signerd.port.throttle import Throttle
+from signerd.server import upkeep
+from signerd.server.service import SERVICE, SignerService
+from signerd.server.task_calls import TaskCalls
+from signerd.server.work import Work
+from signerd.settings.throttle import ThrottleSettings
+from signerd.store import daemons
+from signerd.store.clock import ClockWatch
+from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
+from tests.simulation.world import FINGERPRINTS
+
+
+class Daemon(SimulatedDaemon):
+    def __init__(self, signer, host):
+        with mock.patch("threading.Thread"):
+            gate = Gate(signer.open_store(ClockWatch(lambda: signer.now)), devices=self)
+        super().__init__(signer, host, gate)
+        throttle = Throttle(ThrottleSettings(**NO_LIMITS))
+        self._port, work = Port(throttle, Refusals(), str, payer.set), Work(gate, throttle)
+        service = SignerService(gate, self._port, work, TaskCalls(gate.writer, work, None, list), lambda *_: None)
+        self._port.add(SERVICE, service.methods())
+
+    async def serve(self, agent, stream):
+        await self._port.answer(Caller(FINGERPRINTS[agent]), stream, None)
+
+    async def beat(self):
+        gate = self.gate
+        await gate.writer.run(lambda tx: upkeep.beat(tx, daemons.Daemon(self.host.name, gate.id, tx.wall, {})))
+        await gate.writer.run(partial(upkeep.void_orphans, daemon=gate.id, is_signing=gate.is_signing))

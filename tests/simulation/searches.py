@@ -1,0 +1,31 @@
+"""The two searches of today's code: of the gate, and of whole purchases."""
+
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.simulation import generator, policies, simulation
+from tests.simulation.adapter import Signer
+from tests.simulation.purchases.adapter import Daemon
+from tests.simulation.purchases.generator import Generator
+from tests.simulation.purchases.simulation import Simulation
+from tests.simulation.search import Search
+
+_MEMORY = Path("/dev/shm")
+
+
+@contextmanager
+def open_signer(postgres_url=None):
+    with TemporaryDirectory(dir=_MEMORY if _MEMORY.is_dir() else None) as folder:
+        signer = Signer(postgres_url or f"{folder}/signerd.db", policies.toml(policies.FIRST))
+        with closing(signer):
+            yield signer
+
+
+def of_the_gate(signer):
+    return Search(partial(simulation.Simulation, signer), generator.Generator)
+
+
+def of_purchases(signer):
+    return Search(partial(Simulation, signer, Daemon), Generator)
