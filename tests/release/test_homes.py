@@ -69,7 +69,7 @@ def corrected(command, said, restarted_in):
         for key, sign in (("spent", -1), ("unsettled", -1), ("left", 1)):
             if key in line:
                 line[key] = str(Decimal(line[key]) + sign * amount)
-        if "payments" in line:
+        if isinstance(line.get("payments"), int):
             line["payments"] -= purchases
 
     def named(lines, *names):
