@@ -1,7 +1,6 @@
 """One caller's connection: reads it at that caller's pace, and runs each of its calls as a task."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -30,29 +29,11 @@ _ARE_YOU_THERE, _LAST_ORDERS = b"anybody?", b"leaving."
 
 
 class Peer:
-    """What a service may know of the connection that a call came on. Use it on the event loop only."""
+    """What a call may know of the connection that it came on."""
 
     def __init__(self, send_away: Callable[[], None]) -> None:
         self.send_away = send_away
-        self.id = secrets.token_hex(16)  # no other connection has it, on any replica
         self.is_open = True
-        self._callbacks: dict[object, Callable[[], object]] = {}
-
-    def on_close(self, callback: Callable[[], object]) -> Callable[[], object]:
-        """Runs `callback` once when the connection ends, or now if it has ended. Returns what takes it back."""
-        if not self.is_open:
-            callback()
-            return lambda: None
-        self._callbacks[key := object()] = callback
-        return lambda: self._callbacks.pop(key, None)
-
-    def close(self) -> None:
-        self.is_open = False
-        while self._callbacks:
-            try:
-                self._callbacks.popitem()[1]()
-            except Exception as error:
-                log.error("a connection's callback failed", exc_info=error)
 
 
 Answer = Callable[[Caller, Stream, Peer], Coroutine[None, None, None]]
@@ -108,7 +89,7 @@ class Connection:
             for number in list(self._calls):
                 self._give_up(number)
             self.has_left.set()
-            self._peer.close()
+            self._peer.is_open = False
 
     def send_away(self) -> None:
         """Tells the caller to make its next calls on a new connection, and takes those that it has sent already."""

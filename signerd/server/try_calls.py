@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import Context
 from functools import partial
 
@@ -11,7 +10,7 @@ from signerd.errors import SignerdError, Unavailable
 from signerd.gate import tries
 from signerd.gate.request import Report
 from signerd.gate.writer import Writer
-from signerd.port.calls import Call
+from signerd.port.calls import TRY_ELSEWHERE, Call
 from signerd.server import reading
 from signerd.server.work import Work
 from signerd_client.gen import signer_pb2 as pb
@@ -19,18 +18,21 @@ from signerd_client.gen import signer_pb2 as pb
 # A client whose host has gone without closing its connection seems to be working for no longer than this.
 KEEP_SECONDS = 10
 _NOTE_EVERY = 0.5
+# Seconds. It leaves a client time to reach another replica before it is taken to have gone.
+_PATIENCE = 1.5
 
 
 class TryCalls:
     def __init__(self, writer: Writer, work: Work) -> None:
         self._writer, self._work = writer, work
-        self._closing = asyncio.Event()
+        self._closing = False
+        self._failed = asyncio.Event()  # sends the clients whose calls are open on to another replica
         self._working: Counter[tuple[str, str]] = Counter()  # open calls, by agent and client
         self._noting: asyncio.Task[None] | None = None
 
     def close(self) -> None:
-        """Sends the clients on to another replica."""
-        self._closing.set()
+        self._closing = True
+        self._failed.set()
 
     async def take(self, call: Call, reports: Sequence[Report]) -> None:
         taking = partial(tries.take_reports, caller=call.caller, agent=call.agent, reports=reports)
@@ -54,18 +56,23 @@ class TryCalls:
             self._noting = asyncio.create_task(self._note_clients(), context=Context())  # charged to no caller
         try:
             async with asyncio.timeout(KEEP_SECONDS):
-                await self._closing.wait()
+                await self._failed.wait()
         except TimeoutError:
             return pb.KeepTriesResponse()
         finally:
             self._working[who] -= 1
             if not self._working[who]:
                 del self._working[who]
-        raise Unavailable("This signer is stopping. Call again, at another endpoint if there is one.")
+        raise Unavailable(f"This signer is stopping, or its store does not answer. {TRY_ELSEWHERE}")
 
     async def _note_clients(self) -> None:
         """One write for all of them, in the store, where every replica sees it."""
         while self._working:
-            with suppress(SignerdError):  # no request is decided without the store either
-                await self._writer.run(partial(tries.keep_working, clients=list(self._working)))
+            try:
+                async with asyncio.timeout(_PATIENCE):
+                    await self._writer.run(partial(tries.keep_working, clients=list(self._working)))
+            except (SignerdError, TimeoutError):
+                self._failed.set()
+                if not self._closing:
+                    self._failed.clear()
             await asyncio.sleep(_NOTE_EVERY)

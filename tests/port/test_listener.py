@@ -158,23 +158,6 @@ async def test_a_connection_past_the_limit_uses_up_the_pace(echo, monkeypatch):
         assert charged.count(FOR_GOOD) == surplus
 
 
-async def test_a_service_learns_which_connection_a_call_came_on_and_when_it_closes(echo):
-    credential, closed = echo.credential(), []
-    first, second = await echo.raw(credential), await echo.raw(credential)
-    for caller in (first, first, second):
-        await caller.status(caller.call("Echo"))
-    one, again, other = echo.peers
-    assert one.id == again.id != other.id
-    one.on_close(lambda: closed.append("kept"))
-    one.on_close(lambda: 1 / 0)
-    one.on_close(lambda: closed.append("taken back"))()
-    other.on_close(lambda: closed.append("another's"))
-    first.writer.transport.abort()
-    await until(lambda: not one.is_open)
-    one.on_close(lambda: closed.append("late"))
-    assert closed == ["kept", "late"] and other.is_open
-
-
 async def test_a_silent_caller_is_pinged_and_kept_only_if_it_answers(echo, monkeypatch):
     monkeypatch.setattr(connection, "QUIET_SECONDS", 0.5)
     there, gone = await echo.raw(echo.credential()), await echo.raw(echo.credential())

@@ -109,13 +109,14 @@ def test_a_tasks_budget_and_its_end_and_a_teams_budget_hold_at_the_other_replica
     assert tag(pair.two) == "budget.team"
 
 
-def test_owners_in_one_replicas_file_stop_both_from_signing_unsigned_even_in_the_wrong_place(pair):
+def test_owners_in_one_replicas_file_stop_it_in_the_wrong_place_and_both_in_the_right_one(pair):
     file = pair.first.home / "signerd.toml"
     sound = file.read_text()
     try:
         pair.first.configure(sections=f'owners = ["ssh-ed25519 {"A" * 68}"]')
-        with pytest.raises(Unavailable, match="above every"):
+        with pytest.raises(Unavailable, match="has a mistake"):
             pay(pair.one)
+        file.write_text(f'owners = ["ssh-ed25519 {"A" * 68}"]\n{sound}')
         eventually(lambda: not is_serving(pair.second))
         with pytest.raises(Unavailable, match="settings for owners"):
             pay(pair.two)
