@@ -18,7 +18,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def client_state(tmp_path_factory):
-    """Where the clients keep unfinished purchases, which must not be the real home folder."""
+    """Where the MCP server keeps quotes and the client deletes old files, which must not be the real home folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield

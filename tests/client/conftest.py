@@ -123,7 +123,7 @@ def world(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def state(tmp_path, monkeypatch):
-    """Where the shell and MCP keep unfinished purchases, which one test must not leave to the next."""
+    """Where the MCP server keeps its quotes, which one test must not leave to the next."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return tmp_path / "state/signerd-client"
 

@@ -3,10 +3,7 @@
 import asyncio
 import hashlib
 import itertools
-import subprocess
-import sys
 import threading
-import time
 import tracemalloc
 from datetime import UTC, datetime
 
@@ -119,33 +116,6 @@ async def test_a_call_that_is_cancelled_after_paying_is_not_paid_again(world, se
         over.set()
         assert (await http.post(route.url)).content == b"goods"
     assert len(nonces(route)) == 1
-
-
-def test_a_command_that_is_killed_after_paying_is_not_paid_again(world, seller):
-    over = threading.Event()
-    route = seller.route(paid=[lambda: over.wait(60) and LOST, delivers()])
-    command = ["pay", route.url, "-d", "order", "--credential", str(world.credential("researcher"))]
-    with subprocess.Popen([sys.executable, "-m", "signerd_client", *command]) as process:
-        wait_for(lambda: route.payments, "the payment")
-        process.kill()
-    over.set()
-    assert (main(command), len(route.payments), len(nonces(route))) == (0, 2, 1)
-
-
-def test_a_state_folder_that_cannot_be_used_does_not_cost_the_goods(world, seller, state, capsys, caplog):
-    state.parent.write_text("a file is in the way")
-    assert main(["pay", seller.route().url, "--credential", str(world.credential("researcher"))]) == 0
-    assert capsys.readouterr().out == "goods"
-    assert "XDG_STATE_HOME" in caplog.text
-
-
-def test_a_purchase_is_not_continued_once_its_signature_has_died(http, seller, monkeypatch):
-    route = seller.route(paid=[BAD_GATEWAY])
-    valid_before = http.get(route.url).extensions["signerd"].payment.authorization.valid_before
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda: valid_before + 1)
-        http.get(route.url)
-    assert len(nonces(route)) == 2
 
 
 def test_a_poll_inside_the_purchases_own_block_is_not_another_purchase(signer, seller):

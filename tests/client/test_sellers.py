@@ -11,17 +11,17 @@ from tests.sellers.table import ROWS, rows_for
 
 pytestmark = pytest.mark.slow
 
-EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless")
+EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless", "leaving")
 
 
 def fits_mcp(row):
-    """Its tools take no headers or other methods, fetch nothing from a stranger, and pay no more than their quote."""
+    """Its tools take no headers or other methods, fetch nothing from a stranger, and have their quote as a maximum."""
     plain = all(call.method in ("GET", "POST") and not call.headers and not call.max_amount for call in row.calls)
     return (
         plain
         and not {"streams", "nameless"} & set(row.needs)
         and "{other}" not in repr(row)
-        and row.name != "approved_then_dearer"
+        and row.name not in ("approved_then_dearer", "lost_then_dearer")
     )
 
 

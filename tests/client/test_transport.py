@@ -5,6 +5,7 @@ import gzip
 import itertools
 import json
 import tracemalloc
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -12,8 +13,8 @@ import httpx
 import pytest
 
 from signerd_client import AsyncSigner, Denied, InvalidRequest, PaymentUnconfirmed, Pending, Signer
-from signerd_client.calls import Calls
 from signerd_client.transport import AsyncPayingTransport, PayingTransport
+from signerd_client.tries import Tries
 from signerd_client.x402 import purchase, x402_requests, x402HttpxClient
 from tests.client.scripted import LOST, PAY_TO, POISONED, TRANSACTION, asks, delivers, redirects
 from tests.support.chain import USDC
@@ -79,12 +80,13 @@ def test_the_official_seller_is_not_left_unpaid(buy, world):
 
 
 def test_a_lost_answer_of_the_official_seller_does_not_move_the_money_twice(buy, world):
-    world.official.lose_answers = 1
+    # A URL of its own, since the purchase stays unfinished and any equal request would continue it.
+    url, world.official.lose_answers = f"{world.official.url}/weather?{uuid.uuid4()}", 1
     with world.expecting(10_000):
         with pytest.raises(PaymentUnconfirmed) as first:
-            buy(f"{world.official.url}/weather")
+            buy(url)
         with pytest.raises(PaymentUnconfirmed) as second:
-            buy(f"{world.official.url}/weather", request_id=first.value.request_id)
+            buy(url, request_id=first.value.request_id)
     assert second.value.payment.signature == first.value.payment.signature
 
 
@@ -252,16 +254,17 @@ def test_a_held_payment_does_not_leave_before_a_person_answers(buy, world, selle
 
 def test_a_challenge_that_went_stale_is_fetched_again_not_given_up(world, seller, monkeypatch):
     route = seller.route()
-    authorize, ids = Calls.authorize, []
+    authorize, ids = Tries.authorize, []
 
-    def late_once(self, **arguments):
-        ids.append(arguments["request_id"])
-        return authorize(self, **arguments | {"age": 3600 if len(ids) == 1 else 0})
+    def late_once(self, request, *rest):
+        ids.append((request.this_try.id, request.request_id))
+        request.challenge.age_ms = 3_600_000 if len(ids) == 1 else 0
+        return authorize(self, request, *rest)
 
-    monkeypatch.setattr(Calls, "authorize", late_once)
+    monkeypatch.setattr(Tries, "authorize", late_once)
     assert with_httpx(world.credential("researcher"), "GET", route.url, None, {})[0].content == b"goods"
     assert [bool(visit.payment) for visit in route.visits] == [False, False, True]
-    assert ids == [ids[0]] * 2
+    assert ids == [(ids[0][0], "")] * 2
 
 
 def test_sending_a_failed_request_again_does_not_pay_again_but_a_finished_one_does(signer, seller):

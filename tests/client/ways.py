@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 import sys
+import uuid
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from unittest import mock
 
@@ -75,6 +76,25 @@ def catching(buy):
     return caught
 
 
+def patience(request):
+    """A blocking caller leaves a seller that stalls by a time limit of its own."""
+    return {"timeout": 2.0} if request.leave_when else {}
+
+
+async def leaving(request, buying):
+    """An asyncio caller leaves by cancelling. Returns what `buying` does if the seller is not going to stall."""
+    if not request.leave_when:
+        return await buying
+    call = asyncio.ensure_future(buying)
+    async with httpx.AsyncClient(verify=NO_CERTIFICATES, timeout=60) as http:
+        await http.get(request.leave_when)
+    # Lets the response's head arrive.
+    await asyncio.sleep(0.1)
+    assert call.cancel()
+    await asyncio.wait([call])
+    return {"outcome": "unknown"}
+
+
 def arguments(request):
     return {"method": request.method, "url": request.url, "headers": request.headers}
 
@@ -82,7 +102,7 @@ def arguments(request):
 def _blocking_httpx(client):
     def buy(request):
         given = arguments(request) | {"content": request.body, "extensions": {"signerd": options(request)}}
-        with client() as http, http.stream(**given, follow_redirects=True) as response:
+        with client() as http, http.stream(**given, **patience(request), follow_redirects=True) as response:
             body = b"".join(request.on_first_part() or part for part in response.iter_bytes())
         return answered(response, response.extensions.get("signerd"), body)
 
@@ -109,7 +129,7 @@ def httpx_transport(credential):
 def _asyncio(credential, buy):
     signer = AsyncSigner.from_file(credential)
     with asyncio.Runner() as runner:
-        yield catching(lambda request: runner.run(buy(signer, request)))
+        yield catching(lambda request: runner.run(leaving(request, buy(signer, request))))
         runner.run(signer.close())
 
 
@@ -139,7 +159,10 @@ def sdk_httpx_drop_in(credential):
 
 
 def _requested(session, request):
-    with session, session.request(**arguments(request), data=request.body, stream=True) as response:
+    with (
+        session,
+        session.request(**arguments(request), data=request.body, stream=True, **patience(request)) as response,
+    ):
         return response, b"".join(request.on_first_part() or part for part in response.iter_content(1))
 
 
@@ -164,7 +187,7 @@ def sdk_own_httpx(credential):
     async def buy(signer, request):
         transport = httpx.AsyncHTTPTransport(verify=NO_CERTIFICATES)
         paying = sdk_httpx.x402AsyncTransport(SignerdClient(signer, request.method), transport)
-        with purchase(**options(request)) as bought:
+        with purchase(**options(request) | {"request_id": request.request_id or str(uuid.uuid4())}) as bought:
             return _through_the_sdk(bought, *await _streamed(httpx.AsyncClient(transport=paying), request))
 
     return _asyncio(credential, buy)
@@ -174,7 +197,7 @@ def sdk_own_httpx(credential):
 def sdk_own_requests(credential):
     def buy(request):
         session = sdk_requests.x402_requests(SignerdClientSync(signer, request.method))
-        with purchase(**options(request)) as bought:
+        with purchase(**options(request) | {"request_id": request.request_id or str(uuid.uuid4())}) as bought:
             return _through_the_sdk(bought, *_requested(session, request))
 
     with Signer.from_file(credential) as signer:
@@ -192,6 +215,7 @@ def shell(credential):
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options(request).items() if value]
         flags += [f"-H{name}: {value}" for name, value in request.headers.items()]
         flags += [f"--data-raw={request.body.decode()}"] if request.body else []
+        flags += [f"-m{seconds}" for seconds in patience(request).values()]
         with limited(request), redirect_stdout(io.TextIOWrapper(Pipe())), redirect_stderr(io.StringIO()) as errors:
             code = main(["pay", request.url, "-iL", "-X", request.method, f"--credential={credential}", *flags])
             head, _, text = sys.stdout.buffer.getvalue().decode().partition("\r\n\r\n")
@@ -237,7 +261,11 @@ def mcp(credential):
             )
             if result["status"] == "quoted":
                 quotes.update({named: result} if named else {})
-                result = call("pay_quote", quote_id=result["quote_id"])
+                paying = client.call_tool("pay_quote", {"quote_id": result["quote_id"]})
+                result = portal.call(leaving, request, paying)
+                if request.leave_when:
+                    return result
+                result = result.structured_content
         return {
             "text": result.get("untrusted_content"),
             "held": result["status"] == "held",
@@ -246,7 +274,7 @@ def mcp(credential):
         } | ({"status": result["http_status"]} if "http_status" in result else {})
 
     signer = AsyncSigner.from_file(credential)
-    with ExitStack() as stack:
+    with ExitStack() as stack, mock.patch("signerd_client.mcp.quotes.JOIN_SECONDS", 0.2):
         portal = stack.enter_context(start_blocking_portal())
         stack.enter_context(portal.wrap_async_context_manager(signer))
         client = stack.enter_context(portal.wrap_async_context_manager(Client(build(signer))))
@@ -257,11 +285,17 @@ def mcp(credential):
 def proxy(credential):
     """A caller that knows nothing of signerd but its headers."""
 
+    async def unanswered(*given, **more):
+        async with httpx.AsyncClient(verify=NO_CERTIFICATES, timeout=60) as http:
+            await http.request(*given, **more)
+
     def buy(request):
         origin = next((origin for origin in names if request.url.startswith(f"{origin}/")), None)
         url = f"{base}/{names[origin]}{request.url.removeprefix(origin)}" if origin else request.url
         told = {f"signerd-{name.replace('_', '-')}": value for name, value in options(request).items() if value}
         given = {"headers": request.headers | told, "content": request.body, "follow_redirects": True}
+        if request.leave_when:
+            return asyncio.run(leaving(request, unanswered(request.method, url, **given)))
         with (
             httpx.Client(verify=NO_CERTIFICATES, timeout=60) as http,
             http.stream(request.method, url, **given) as last,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Protocol
@@ -26,6 +25,7 @@ class Calls:
     def __init__(self, connection: Connection, agent: str = "") -> None:
         self.connection = connection
         self.agent = agent
+        self.tries = connection.tries
 
     async def authorize(
         self,
@@ -71,22 +71,7 @@ class Calls:
             context=context,
             **arguments.price(header, body, www_authenticate, terms, age),
         )
-        answer: pb.AuthorizeResponse = await self.connection.call("Authorize", request, timeout, request_id)
-        match answer.WhichOneof("result"):
-            case "signed":
-                return Payment.read(answer.signed, request_id)
-            case "denied":
-                raise denial(answer.denied, request_id)
-            case "pending":
-                held = answer.pending
-                raise Pending(
-                    held.message,
-                    request_id=request_id,
-                    approval_id=held.approval_id,
-                    holds=held.holds,
-                    expires_at=held.expires_at,
-                )
-        raise Unavailable("The signer's answer is of an unknown kind. Upgrade signerd-client.", request_id=request_id)
+        return decision(await self.tries.authorize(request, timeout, request_id), request_id)
 
     async def inspect(
         self,
@@ -143,7 +128,8 @@ class Calls:
     ) -> pb.SignedIn:
         """A proof of the wallet for a 402 that offers sign-in-with-x, or raises Denied. It pays nothing."""
         challenge = arguments.price(header, body, None, None, 0)
-        request = message(pb.SignInRequest, url=str(url), agent=self.agent, **challenge)
+        now = int(self.tries.clock.time())
+        request = message(pb.SignInRequest, url=str(url), agent=self.agent, caller_time=now, **challenge)
         answer: pb.SignInResponse = await self.connection.call("SignIn", request, timeout)
         if answer.HasField("denied"):
             raise denial(answer.denied)
@@ -151,14 +137,15 @@ class Calls:
 
     async def wait_for_approval(self, approval_id: str, timeout: float | None = None) -> str:
         """Returns "approved", "denied", "expired" or "used", or "pending" once `timeout` seconds have passed."""
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        clock = self.tries.clock
+        deadline = clock.monotonic() + (math.inf if timeout is None else timeout)
         while True:
-            seconds = math.ceil(max(0, min(60, deadline - time.monotonic())))
+            seconds = math.ceil(max(0, min(60, deadline - clock.monotonic())))
             request = message(
                 pb.WaitForApprovalRequest, approval_id=approval_id, agent=self.agent, timeout_seconds=seconds
             )
             answer = await self.connection.call("WaitForApproval", request, seconds + TIMEOUT)
-            if answer.state != pb.APPROVAL_STATE_PENDING or time.monotonic() >= deadline:
+            if answer.state != pb.APPROVAL_STATE_PENDING or clock.monotonic() >= deadline:
                 return pb.ApprovalState.Name(answer.state).removeprefix("APPROVAL_STATE_").lower()
 
     async def report_settlement(
@@ -263,6 +250,24 @@ class Calls:
             if not (token := page.next_page_token):
                 break
         return found
+
+
+def decision(answer: pb.AuthorizeResponse, request_id: str) -> Payment:
+    match answer.WhichOneof("result"):
+        case "signed":
+            return Payment.read(answer.signed, request_id)
+        case "denied":
+            raise denial(answer.denied, request_id)
+        case "pending":
+            held = answer.pending
+            raise Pending(
+                held.message,
+                request_id=request_id,
+                approval_id=held.approval_id,
+                holds=held.holds,
+                expires_at=held.expires_at,
+            )
+    raise Unavailable("The signer's answer is of an unknown kind. Upgrade signerd-client.", request_id=request_id)
 
 
 def denial(denied: pb.Denied, request_id: str = "") -> Denied:

@@ -14,7 +14,7 @@ import grpc
 
 from signerd_client import credential, errors
 from signerd_client.endpoint import BlockingEndpoint, Endpoint, Hung
-from signerd_client.memory import Memory
+from signerd_client.tries import Tries
 
 _log = logging.getLogger("signerd_client")
 
@@ -63,8 +63,7 @@ class Connection:
         """Nothing is dialled before the first call."""
         self._path = source if isinstance(source, Path) else None
         self.blocks = kind is BlockingEndpoint
-        #: Where unfinished purchases are kept. A command that ends before they do puts one on disk here.
-        self.memory = Memory()
+        self.tries = Tries(self)
         self._kind = kind
         self._lock = threading.Lock()
         self._stamp = self._file_stamp()
@@ -90,6 +89,7 @@ class Connection:
                 await self._release(replicas)
 
     async def close(self) -> None:
+        await self.tries.close()
         self.closed = True
         await self.disconnect()
 

@@ -6,21 +6,15 @@ from collections.abc import Sequence
 
 import httpx
 
+from signerd_client.exchange import cookie_name, cookie_pairs
+
 
 def updated(header: str, set_cookies: Sequence[str], url: str) -> str:
     request, jar = httpx.Request("GET", url), httpx.Cookies()
     lines = [(b"set-cookie", line.encode()) for line in set_cookies]
     jar.extract_cookies(httpx.Response(402, headers=lines, request=request))
     jar.set_cookie_header(request)
-    fresh = _pairs(request.headers.get("cookie", ""))
-    deleted = set(map(_name, set_cookies)) - {cookie.name for cookie in jar.jar}
-    replaced = deleted | set(map(_name, fresh))
-    return "; ".join([*(pair for pair in _pairs(header) if _name(pair) not in replaced), *fresh])
-
-
-def _pairs(header: str) -> list[str]:
-    return [pair.strip() for pair in header.split(";") if pair.strip()]
-
-
-def _name(pair: str) -> str:
-    return pair.partition("=")[0].strip()
+    fresh = cookie_pairs(request.headers.get("cookie", ""))
+    deleted = set(map(cookie_name, set_cookies)) - {cookie.name for cookie in jar.jar}
+    replaced = deleted | set(map(cookie_name, fresh))
+    return "; ".join([*(pair for pair in cookie_pairs(header) if cookie_name(pair) not in replaced), *fresh])

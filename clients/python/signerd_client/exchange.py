@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import unquote
@@ -10,9 +12,20 @@ from urllib.parse import unquote
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.payment import Payment
 from signerd_client.reply import Reply
+from signerd_client.text import hide
 
 #: Each has a `header_name` and a `header_value`. An MCP tool call takes a payment's `payment_json` instead.
 Proof = Payment | pb.SignedIn
+#: The identity of a request that has no header by which its caller identifies itself.
+ANONYMOUS = hashlib.sha256().hexdigest()
+
+_IDENTIFYING = re.compile(
+    r"^authorization$|(^|[-_])(api[-_]?key|token|auth|secret|session|user|tenant|account|customer|organization|project)"
+    r"([-_](id|key))?$"
+)
+# These change from one try to the next, or are not for the seller.
+_PASSING = re.compile(r"^(proxy|sec|signerd)-|^x-amz-security-token$|csrf|xsrf")
+_MAX_COOKIES = 64
 
 
 @dataclass(frozen=True)
@@ -25,15 +38,64 @@ class Order:
     body_hash: str = ""
     #: The name of a paid MCP tool.
     tool: str = ""
-    #: The values of the request's Authorization and Idempotency-Key headers.
-    authorization: str = field(default="", repr=False)
+    #: A hash of the headers by which the caller identifies itself. Empty if any part of the request cannot be seen,
+    #: and the purchase then needs a request id.
+    identity: str = ""
     idempotency_key: str = ""
+    #: A hash of each cookie that the 402 did not set again.
+    cookies: tuple[str, ...] = field(default=(), compare=False)
+    #: The values of those headers and cookies.
+    secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    @classmethod
+    def of_request(
+        cls, url: str, method: str, body_hash: str, headers: Iterable[tuple[str, str]], set_cookies: Iterable[str] = ()
+    ) -> Order:
+        """The same in the TypeScript client, so that either continues the other's purchase."""
+        values: dict[str, list[str]] = {}
+        for name, value in headers:
+            values.setdefault(name.lower(), []).append(value.strip())
+        names = sorted(name for name in values if _IDENTIFYING.search(name) and not _PASSING.search(name))
+        identity = _hash("".join(f"{name}:{', '.join(values[name])}\n" for name in names))
+        sent, renewed = cookie_pairs(";".join(values.get("cookie", ()))), set(map(cookie_name, set_cookies))
+        cookies = sorted({_hash(pair) for pair in sent if cookie_name(pair) not in renewed})[:_MAX_COOKIES]
+        secrets = [value.rpartition(" ")[2] for name in names for value in values[name]]
+        secrets += [pair.partition("=")[2] for pair in sent]
+        key = ", ".join(values.get("idempotency-key", ()))
+        return cls(url, method, body_hash, "", identity, key, tuple(cookies), tuple(secrets))
+
+    def without_secrets(self, text: str, *more: str) -> str:
+        """For a seller's words, which may repeat the request."""
+        if not text:
+            return text
+        address, _, query = self.url.partition("#")[0].partition("?")
+        parts = re.split("[&;]", query)
+        login = re.match(r"[^/]*//([^/]*)@", address)
+        values = [
+            query,
+            *parts,
+            *(part.partition("=")[2] for part in parts),
+            *(login[1].split(":", 1) if login else ()),
+        ]
+        return hide(text, [*values, *self.secrets, *more])
 
     @property
     def idempotent_id(self) -> str:
         """The same in the TypeScript client, and in every later version: it must outlive a restart."""
         parts = [self.idempotency_key, self.method, self.url.partition("#")[0], self.body_hash]
         return "idem-" + hashlib.sha256("\n".join([*parts, *[self.tool] * bool(self.tool)]).encode()).hexdigest()
+
+
+def cookie_pairs(header: str) -> list[str]:
+    return [pair.strip() for pair in header.split(";") if pair.strip()]
+
+
+def cookie_name(pair: str) -> str:
+    return pair.partition("=")[0].strip()
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def plain_link(url: str) -> str:

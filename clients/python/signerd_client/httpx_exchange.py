@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
 import httpx
 from httpx._config import DEFAULT_TIMEOUT_CONFIG
 
-from signerd_client import bodies, cookies, spool
+from signerd_client import blocking, bodies, cookies, spool
 from signerd_client.arguments import CHALLENGE_CUT
 from signerd_client.exchange import Order, Proof
+from signerd_client.handover import Handover
 from signerd_client.purchase import Purchase
 from signerd_client.reply import Reply, wants_body
 
@@ -53,6 +54,9 @@ class HttpxExchange:
         first, self._first, self._sent = self._first, None, True
         self.response = response = first or await self._handle(request)
         head = Reply(response.status_code, response.headers.get)
+        if head.status == 402 and not proof and "cookie" in self._request.headers:
+            renewed = [*self._set_cookies, *response.headers.get_list("set-cookie")]
+            self.order = order_of(self._request, renewed, self.order.body_hash)
         if not wants_body(head.status, head.header, paid=proof is not None):
             return head
         try:
@@ -87,7 +91,16 @@ class HttpxExchange:
             response.extensions[DENIAL] = purchase.denial
         if purchase.paid:
             response.extensions[EXTENSION] = purchase.paid
-            response.stream = _PaidBody(response.stream, purchase)
+        return response
+
+    async def hand_over(self, purchase: Purchase) -> httpx.Response:
+        """The same for a caller in this process. The purchase is finished when that has read the body."""
+        response = self.answer(purchase)
+        if response.is_closed:
+            await purchase.handed_over()
+        elif purchase.paid:
+            handover = Handover(purchase, self._request.method, Reply(response.status_code, response.headers.get))
+            response.stream = _PaidBody(response.stream, handover)
         return response
 
     def _next_request(self, proof: Proof | None, wait: float) -> httpx.Request:
@@ -142,31 +155,42 @@ class BlockingHttpxExchange(HttpxExchange):
 class _PaidBody(bodies.Resumed):
     """A body that breaks off is a lost answer too, and must not look like an error that is free to retry."""
 
-    def __init__(self, source: Any, purchase: Purchase) -> None:
+    def __init__(self, source: Any, handover: Handover) -> None:
         super().__init__(b"", source, source)
-        self._purchase = purchase
+        self._handover = handover
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            yield from super().__iter__()
-        except httpx.TransportError as error:
-            raise self._purchase.lost(error) from error
+            yield from map(self._handover.take, super().__iter__())
+        except BaseException as error:
+            blocking.run(self._handover.broke(error, httpx.TransportError))
+            raise
+        blocking.run(self._handover.purchase.handed_over())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for chunk in super().__aiter__():
-                yield chunk
-        except httpx.TransportError as error:
-            raise self._purchase.lost(error) from error
+                yield self._handover.take(chunk)
+        except BaseException as error:
+            await self._handover.broke(error, httpx.TransportError)
+            raise
+        await self._handover.purchase.handed_over()
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            blocking.run(self._handover.closed())
+
+    async def aclose(self) -> None:
+        try:
+            await super().aclose()
+        finally:
+            await self._handover.closed()
 
 
-def order_of(request: httpx.Request) -> Order:
-    header, stream = request.headers.get, request.stream
-    assert isinstance(stream, httpx.SyncByteStream)
-    return Order(
-        str(request.url),
-        request.method,
-        spool.body_hash(stream, header("content-type", "")),
-        authorization=header("authorization", ""),
-        idempotency_key=header("idempotency-key", ""),
-    )
+def order_of(request: httpx.Request, set_cookies: Iterable[str] = (), body_hash: str | None = None) -> Order:
+    if body_hash is None:
+        assert isinstance(request.stream, httpx.SyncByteStream)
+        body_hash = spool.body_hash(request.stream, request.headers.get("content-type", ""))
+    return Order.of_request(str(request.url), request.method, body_hash, request.headers.multi_items(), set_cookies)

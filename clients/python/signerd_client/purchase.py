@@ -1,120 +1,146 @@
-"""The one state machine under every way to pay. It takes a request through a 402 to an outcome, under one request id.
+"""The one state machine under every way to pay. It takes a request through a 402 to an outcome.
 
 1. Ask without a payment, and sign in if the seller offers that.
-2. Name the purchase: by the caller's id, by its Idempotency-Key, as a held or unfinished one, or anew.
-3. Have the signer authorize it. After an approval or a stale challenge, start again.
-4. Send the payment. If the seller answers with another price, requote under the same nonce.
-5. Report the seller's word, and remember the purchase if a later request may have to continue it.
+2. Have the signer authorize it. The signer names the purchase: by the caller's id, as an unfinished one, or anew.
+   After an approval or a stale challenge, start again.
+3. Send the payment. If the seller answers with another price, requote under the same nonce.
+4. Report how this try ended. Only a caller that has its answer finishes the purchase.
 
-It knows no HTTP library and does no I/O itself: the seller is behind an `Exchange`, and the signer behind `Calls`.
+It knows no HTTP library and does no I/O itself: the seller is behind an `Exchange`, and the signer and the clock are
+behind `Calls`.
 """
 
 from __future__ import annotations
 
-import logging
 import math
-import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from signerd_client.calls import Calls
-from signerd_client.errors import AlreadyDelivered, Denied, PaymentUnconfirmed, Pending, SignerError
+from signerd_client import arguments
+from signerd_client.calls import AUTHORIZE_TIMEOUT, Calls, decision
+from signerd_client.errors import AlreadyDelivered, Denied, PaymentUnconfirmed, Pending, SignerError, Unavailable
 from signerd_client.exchange import Exchange, Order
+from signerd_client.gen import signer_pb2 as pb
 from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid, Payment
-from signerd_client.reply import CHALLENGE_HEADER, Reply, Settlement
+from signerd_client.reply import CHALLENGE_HEADER, Reply
 from signerd_client.sign_in import ask
 from signerd_client.text import describe
-from signerd_client.unfinished import Earlier, Unfinished
+from signerd_client.tries import Try
 
-_log = logging.getLogger("signerd_client")
+#: How long a paid redirect waits to be followed. After that, the redirect itself is what the caller bought.
+REDIRECT_SECONDS = 2.0
 
 # Approvals and stale quotes each cost a round; a seller that changes its price every time must not cost them forever.
 _ROUNDS = 4
 _REQUOTES = 2
-# The paid answer is held back for no longer than this by a signer that is away.
-_REPORT_SECONDS = 5.0
-# How long a purchase is continued if the signer's answer was lost, so that the signature's own end is not known.
-_UNANSWERED_SECONDS = 300
-_ENDS_A_HOLD = ("PA_APPROVAL_DENIED", "PA_APPROVAL_EXPIRED", "PA_REPLAY_DETECTED", "PA_ALREADY_PAID")
+_FINAL = (pb.TRY_ENDING_DELIVERED, pb.TRY_ENDING_REFUSED)
 
 
 class Purchase:
-    """Takes the keys of `Options`. After `make`, read `outcome`, `paid` and `denial`."""
+    """Takes the keys of `Options`. After `make`, read `outcome`, `paid` and `denial`.
+
+    Once `make` has returned, say what became of its answer: `handed_over`, or else `left`, `lost` or `failed`.
+    """
 
     def __init__(self, **options: Any) -> None:
         self.options = Options.read(options)
+        #: The id of the next try, which a new purchase takes as its request id. Empty for a random one.
+        self.proposed_id = ""
+        #: Hears the request id of a purchase that is signed or held, before any payment leaves.
+        self.on_named: Callable[[str], None] = lambda _: None
         self._begin()
 
     def _begin(self) -> None:
         #: Unless the caller gave it, it may change at the first 402.
         self.request_id = self.options.request_id or str(uuid.uuid4())
+        #: Whether `request_id` is sure to name this purchase: the caller gave it, or the signer has signed or held it.
+        self.named = bool(self.options.request_id)
         self.outcome = Outcome.NOT_PAID
         self.paid: Paid | None = None
         #: Set if the seller asks for a payment by a method that is not x402. Its 402 is the caller's to read.
         self.denial: Denied | None = None
-        self._named: tuple[Unfinished, Order] | None = None
-        self._earlier: Earlier | None = None
-        self._signed_for: tuple[Order, Reply] | None = None
-        # While a signature may be out: when a request with no id stops continuing this purchase.
-        self._open_until = 0.0
-        # The same, while it waits for a person and nothing is signed.
-        self._held_until = 0.0
+        #: Whether the request asks for the result of a job that was paid before.
+        self.polls = False
+        self._own_id = self.named
+        self._may_be_paid = self._goods_received = False
+        self._signed_for: Order | None = None
+        self._try: tuple[Calls, Try] | None = None
+        # How the try ends if the caller gets the answer that is at hand, and nothing once it has ended.
+        self._ending: pb.TryEnding | None = None
+        self._redirected = self._job_done = False
 
     async def make(self, calls: Calls, exchange: Exchange) -> None:
         """Sends the request and pays if asked to. The exchange is left with the response for the caller."""
-        wait = self.options.wait_for_approval
-        deadline = time.monotonic() + (math.inf if wait is True else wait or 0)
-        with self.explaining():
-            for rounds_left in reversed(range(_ROUNDS)):
-                challenge = await ask(calls, exchange)
-                if not challenge.asks_for_x402:
-                    await self._pass_on(calls, exchange.order, challenge)
-                    return
-                self._name(calls, exchange.order)
-                try:
-                    await self._pay(calls, exchange, challenge)
-                    return
-                except Pending as held:
-                    self._held_until = held.expires_at
-                    patience = deadline - time.monotonic()
-                    if not rounds_left or patience <= 0:
-                        raise
-                    # After a no or an expiry too, the next round gets the signer's own answer.
-                    if await calls.wait_for_approval(held.approval_id, patience) == "pending":
-                        raise
-                except AlreadyDelivered:
-                    if not (rounds_left and self._leave_job()):
-                        raise
-                except Denied as denied:
-                    if not rounds_left or denied.code != "PA_QUOTE_EXPIRED":
-                        raise
+        redirected, self._redirected = self._redirected, False
+        if self._try and redirected and calls.tries.resume(self._try[1]):
+            self._ending = pb.TRY_ENDING_UNDECIDED
+            self.lasts_as_long_as(self)
+        else:
+            # A caller that goes on before it has read the last answer has had what it wanted of that.
+            self.was_handed_over()
+        async with self.explaining():
+            await self._make(calls, exchange)
+        if self._ending not in _FINAL:
+            await self._finish(self._ending)
+
+    async def _make(self, calls: Calls, exchange: Exchange) -> None:
+        wait, clock = self.options.wait_for_approval, calls.tries.clock
+        deadline = clock.monotonic() + (math.inf if wait is True else wait or 0)
+        for rounds_left in reversed(range(_ROUNDS)):
+            challenge = await ask(calls, exchange)
+            if not challenge.asks_for_x402:
+                await self._pass_on(calls, exchange.order, challenge)
+                return
+            try:
+                await self._pay(calls, exchange, challenge)
+                return
+            except Pending as held:
+                patience = deadline - clock.monotonic()
+                if not rounds_left or patience <= 0:
+                    raise
+                # After a no or an expiry too, the next round gets the signer's own answer.
+                if await calls.wait_for_approval(held.approval_id, patience) == "pending":
+                    raise
+            except AlreadyDelivered:
+                if not (rounds_left and self.polls) or self._own_id:
+                    raise
+                # The job has settled, and its URL takes that payment no more. So the URL has a price of its own.
+                self._job_done = True
+                await self._finish(pb.TRY_ENDING_UNDECIDED)
+                self._begin()
+            except Denied as denied:
+                if not rounds_left or denied.code != "PA_QUOTE_EXPIRED":
+                    raise
 
     async def sign(self, calls: Calls, order: Order, challenge: Reply) -> Payment:
         try:
             return await self._authorize(calls, order, challenge, requote=False)
         except Denied as denied:
-            # An earlier try under this id may have met another price. The signer checks that nothing else differs.
-            if denied.tag != "request.other_terms" or (self._signed_for and self._signed_for[0] != order):
+            # An earlier try may have met another price. The signer checks that nothing else differs.
+            if denied.tag != "request.other_terms" or self.polls or self._signed_for not in (None, order):
                 raise
         return await self._authorize(calls, order, challenge, requote=True)
 
     async def conclude(self, calls: Calls, answer: Reply, *, may_requote: bool) -> Payment | None:
         """Reads the answer to the payment. Returns another to send if the price has changed, and raises at a 402."""
-        assert self.paid and self._signed_for
-        payment, claim, (order, _) = self.paid.payment, answer.settlement(), self._signed_for
+        assert self.paid and self._signed_for and self._try
+        payment, order = self.paid.payment, self._signed_for
+        claim = answer.settlement(lambda text: order.without_secrets(text, payment.header_value, payment.signature))
         self.paid = replace(self.paid, settlement=claim)
         if answer.status == 402 and payment.delivered:
             raise self._already_accepted()
         if claim:
-            await _report(calls, payment, claim)
+            report = pb.ReportSettlementRequest(payment_id=payment.receipt.payment_id, **vars(claim))
+            self._try[1].report.settlement.CopyFrom(report)
         if answer.status != 402:
-            self._end(answer.outcome, resumable=answer.status >= 500)
+            self._answered(answer, answer.outcome, final=answer.outcome is not Outcome.UNKNOWN)
             return None
         if claim and claim.success:
             named = f" in transaction {claim.transaction}" if claim.transaction else ""
@@ -124,6 +150,7 @@ class Purchase:
         reason = f", saying {claim.error!r}" if claim and claim.error else ""
         if not (may_requote and answer.quotes_other_than(payment.authorization.value)):
             raise self.unconfirmed(f"The seller answered the payment with another 402{reason}.")
+        calls.tries.tell(self._try[1])
         try:
             return await self._authorize(calls, order, answer, requote=True)
         except Denied as denied:
@@ -136,7 +163,40 @@ class Purchase:
         """Takes an unpaid answer as the end of a paid purchase: a redirect led to it, or the seller knows the buyer."""
         settled = self.paid and self.paid.settlement and self.paid.settlement.success
         undecided = answer.outcome is Outcome.UNKNOWN
-        self._end(Outcome.REFUSED if settled and undecided else answer.outcome, resumable=undecided)
+        self._answered(answer, Outcome.REFUSED if settled and undecided else answer.outcome, final=not undecided)
+
+    def lasts_as_long_as(self, holder: object) -> None:
+        """The caller has left if that is collected as garbage first, as a response is that was dropped unread."""
+        if self._try:
+            self._try[1].owner = weakref.ref(holder)
+
+    async def handed_over(self) -> None:
+        """The caller is about to have the whole answer. Waits a moment for the signer to hear of it."""
+        if self._redirected:
+            self.was_handed_over()
+        elif self._ending is not None:
+            await self._finish(self._ending)
+
+    def was_handed_over(self, *, redirect_seconds: float = REDIRECT_SECONDS) -> None:
+        """The caller has the answer already, so nothing waits for the signer."""
+        if self._try and self._ending is not None:
+            calls, this = self._try
+            ending = self._close(self._ending)
+            calls.tries.end(this, ending, after=redirect_seconds * self._redirected)
+
+    def left(self) -> None:
+        """The caller has gone without the answer. The same request will continue this purchase."""
+        if self._try and self._ending is not None:
+            self._try[0].tries.end(self._try[1], self._close(pb.TRY_ENDING_UNANSWERED))
+
+    async def unanswered(self) -> None:
+        """Like `left`, but waits for the signer to hear of it, since another process may be the one that asks again."""
+        await self._finish(pb.TRY_ENDING_UNANSWERED)
+
+    def set_aside(self) -> None:
+        """The caller has gone, and the answer is kept for it. So it may still be handed over."""
+        if self._try and self._ending is not None:
+            self._try[0].tries.end(self._try[1], pb.TRY_ENDING_UNANSWERED)
 
     def headers(self, status: int) -> dict[str, str]:
         """For the caller's response, in place of any of the seller's own that start with `signerd-`."""
@@ -152,111 +212,130 @@ class Purchase:
 
     def lost(self, error: BaseException) -> PaymentUnconfirmed:
         """For a paid answer that failed to arrive whole, also after `make` has returned."""
-        return self.unconfirmed(f"The seller's answer to the payment was lost ({describe(error)}).")
+        why = self._signed_for.without_secrets(describe(error)) if self._signed_for else describe(error)
+        lost = self.unconfirmed(f"The seller's answer to the payment was lost ({why}).")
+        self.failed(lost)
+        return lost
 
     def unconfirmed(self, what: str) -> PaymentUnconfirmed:
         error = PaymentUnconfirmed(
             f"{what} The money may have moved, or still may. Retry only with the request id {self.request_id!r}: "
             "a new one could pay twice."
         )
-        self.failed(error)
+        self._explain(error)
         return error
 
     def failed(self, error: BaseException) -> None:
         """Ends this try, and gives an error of ours the outcome, the id to retry with and any payment that has left."""
+        self._explain(error)
+        self.left()
+
+    @asynccontextmanager
+    async def explaining(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # An SDK that retries whatever is raised must not come to a new purchase, so only a person's no is final.
+            if isinstance(error, SignerError) and not isinstance(error, Unavailable):
+                refused = isinstance(error, Denied) and error.code == "PA_APPROVAL_DENIED" and not self._may_be_paid
+                await self._finish(pb.TRY_ENDING_REFUSED if refused else pb.TRY_ENDING_UNDECIDED)
+            elif isinstance(error, Exception) and not isinstance(error, SignerError):
+                await self.unanswered()
+            self.failed(error)
+            raise
+
+    def _explain(self, error: BaseException) -> None:
         outcome = error.outcome if isinstance(error, SignerError) else Outcome.NOT_PAID
-        if outcome is Outcome.NOT_PAID and self._open_until:
-            outcome = Outcome.UNKNOWN
-        if isinstance(error, Denied) and error.code in _ENDS_A_HOLD:
-            self._held_until = 0
-        # An SDK that retries whatever is raised must not come to a new id through a refusal.
-        self._end(outcome, resumable=outcome is Outcome.REFUSED and bool(self._open_until))
+        self._stands(Outcome.UNKNOWN if outcome is Outcome.NOT_PAID and self._may_be_paid else outcome)
         if isinstance(error, SignerError):
-            error.outcome, error.request_id = outcome, self.request_id
+            error.outcome, error.request_id = self.outcome, self.request_id
             error.payment = self.paid.payment if self.paid else None
         if isinstance(error, PaymentUnconfirmed) and self.paid:
             error.settlement = self.paid.settlement
 
-    @contextmanager
-    def explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self.failed(error)
-            raise
-
-    def _name(self, calls: Calls, order: Order) -> None:
-        if self._named:
-            return
-        unfinished = Unfinished(calls)
-        self._named = unfinished, order
-        given = self.options.request_id or (order.idempotent_id if order.idempotency_key else None)
-        self._earlier = earlier = unfinished.find(order, given)
-        self.request_id = earlier.request_id if earlier else given or self.request_id
-        self._open_until = earlier.expires if earlier else 0
-        if not earlier and (held := unfinished.take_held(order, given)):
-            self.request_id, self._held_until = held.request_id, held.expires
-
-    def _leave_job(self) -> bool:
-        """A job has settled and its URL takes that payment no more. Asked for with no id, it has a price of its own."""
-        if not (self._named and self._earlier and self._earlier.job) or self.options.request_id:
-            return False
-        unfinished, order = self._named
-        unfinished.forget(order, self.request_id)
-        unfinished.keep_job(order.url, self.request_id, *self._earlier.job, done=True)
-        self._begin()
-        return True
-
     async def _pay(self, calls: Calls, exchange: Exchange, challenge: Reply) -> None:
-        order = exchange.order
+        order, kept = exchange.order, calls.tries.kept
         # A seller may act on a request before it settles, so only one that changes nothing is sent again unasked.
         resends, requotes = int(order.method in ("GET", "HEAD")), _REQUOTES
-        if job := Unfinished(calls).job(order, self.request_id):
-            order, challenge = job[0], replace(job[1], received=challenge.received)
-            requotes = 0
+        job = kept.job_challenge(calls.agent, self.request_id if self.named else "", order)
+        asked, challenge = challenge, replace(job[1], received=challenge.received) if job else challenge
         payment: Payment | None = await self.sign(calls, order, challenge)
+        if job and self.request_id != job[0]:
+            # The job was finished elsewhere, so this is another purchase, at this URL's own terms.
+            kept.drop(calls.agent, job[0], job_too=True)
+            kept.drop(calls.agent, self.request_id, job_too=False)
+            challenge, payment = asked, await self.sign(calls, order, asked)
         while payment:
             try:
                 answer = await exchange.send(payment, challenge.time_to_answer(payment.offer_index))
             except exchange.failure as error:
                 if not resends:
+                    await self.unanswered()
                     raise self.lost(error) from error
                 resends -= 1
                 # Asking the signer again, rather than keeping the header, lets a freeze stop the second try.
                 payment = await self.sign(calls, order, challenge)
                 continue
-            if payment := await self.conclude(calls, answer, may_requote=requotes > 0):
+            if payment := await self.conclude(calls, answer, may_requote=requotes > 0 and not self.polls):
                 challenge, requotes = answer, requotes - 1
-        self._note_job(Unfinished(calls), exchange.order, order, challenge, answer)
+        self._note_job(calls, order, challenge, answer)
 
     async def _authorize(self, calls: Calls, order: Order, challenge: Reply, *, requote: bool) -> Payment:
-        payment = await calls.authorize(
+        this, options = self._working(calls, order), self.options
+        age = calls.tries.clock.monotonic() - challenge.received
+        request = arguments.message(
+            pb.AuthorizeRequest,
+            # A denial may have recorded nothing, and its id would then pass for one of the caller's.
+            request_id=self.request_id if self.named else "",
+            this_try=this.report.of,
+            agent=calls.agent,
             url=order.url,
             method=order.method,
             body_hash=order.body_hash,
             tool=order.tool,
-            header=challenge.header(CHALLENGE_HEADER),
-            body=challenge.body,
-            www_authenticate=challenge.header("WWW-Authenticate"),
-            age=time.monotonic() - challenge.received,
             requote=requote,
-            request_id=self.request_id,
-            reason=self.options.reason or "",
-            labels=self.options.labels,
-            max_amount=self.options.max_amount,
-            context=self.options.context or "",
+            reason=options.reason or "",
+            labels=options.labels,
+            max_amount=arguments.decimal(options.max_amount),
+            context=options.context or "",
+            **arguments.price(
+                challenge.header(CHALLENGE_HEADER), challenge.body, challenge.header("WWW-Authenticate"), None, age
+            ),
         )
+        unanswered, this.unanswered = this.unanswered, True
+        try:
+            answer = await calls.tries.authorize(request, AUTHORIZE_TIMEOUT, self.request_id)
+        except SignerError as error:
+            this.unanswered = unanswered or isinstance(error, Unavailable)
+            raise
+        self._heard(this, answer)
+        this.unanswered = unanswered
+        payment = calls.tries.kept.as_sent(calls.agent, decision(answer, self.request_id))
         self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
-        self._signed_for, self._held_until = (order, challenge), 0
-        # Not moved by later signatures, or a caller that asks for one URL again and again could never buy it anew.
-        if self._open_until <= time.time():
-            self._open_until = payment.authorization.valid_before
-        if self._named:
-            # A purchase that is tried again on this object has left its hold behind.
-            self._named[0].take_held(self._named[1], self.request_id)
-            # Before it is sent, for a process that is killed while it waits.
-            self._named[0].keep(self._named[1], self.request_id, self._open_until, busy=True)
+        self._signed_for, self._may_be_paid = order, True
         return payment
+
+    def _working(self, calls: Calls, order: Order) -> Try:
+        """The try that is under way, or a new one."""
+        if self._try and self._ending is not None:
+            return self._try[1]
+        try_id, self.proposed_id = self.proposed_id or calls.tries.clock.new_id(), ""
+        if not self.named and order.idempotency_key:
+            self.request_id, self.named, self._own_id = order.idempotent_id, True, True
+        elif not self.named:
+            self.request_id = try_id
+        this = calls.tries.begin(calls.agent, pb.Try(id=try_id, identity=order.identity, cookies=order.cookies), self)
+        self._try, self._ending, self._job_done = (calls, this), pb.TRY_ENDING_UNDECIDED, False
+        return this
+
+    def _heard(self, this: Try, answer: pb.AuthorizeResponse) -> None:
+        self.request_id = this.report.request_id = answer.request_id or self.request_id
+        self.polls, self._goods_received = answer.polls, answer.goods_received
+        self._may_be_paid |= answer.signed_before and (answer.polls or not answer.goods_received)
+        this.watched |= answer.watched or answer.HasField("signed")
+        if answer.signed_before or not answer.HasField("denied"):
+            self.named = True
+            self.on_named(self.request_id)
 
     async def _pass_on(self, calls: Calls, order: Order, answer: Reply) -> None:
         """For an answer that asks for no x402 payment."""
@@ -271,34 +350,50 @@ class Purchase:
                 # The signer is asked only so that it can count what its agents cannot buy.
                 why = "The seller asks for a payment by MPP, which signerd does not sign."
                 self.denial = Denied(why, code="PA_SCHEME_NOT_SUPPORTED", tag="offer.scheme")
-        elif self._open_until:
-            self._end(Outcome.UNKNOWN)
+        elif self._may_be_paid:
+            self._stands(Outcome.UNKNOWN)
 
-    def _note_job(self, unfinished: Unfinished, sent: Order, bought: Order, challenge: Reply, answer: Reply) -> None:
-        assert self.paid
-        urls = answer.poll_urls(sent.url)
-        for url in urls:
-            unfinished.keep_job(url, self.request_id, bought, challenge)
-        if urls:
+    def _note_job(self, calls: Calls, order: Order, challenge: Reply, answer: Reply) -> None:
+        assert self.paid and self._try
+        if urls := answer.poll_urls(order.url):
             self.paid = replace(self.paid, poll_url=urls[0])
-        elif sent != bought and answer.status != 202 and self.paid.settlement and self.paid.settlement.success:
-            unfinished.keep_job(sent.url, self.request_id, bought, challenge, done=True)
+            calls.tries.kept.add_job(calls.agent, self.request_id, order, challenge, urls)
+            self._try[1].report.poll_urls.extend(urls)
+            # The caller may poll before it closes this answer.
+            calls.tries.tell(self._try[1])
+        elif self.polls and answer.status != 202 and self.paid.settlement:
+            self._job_done = self.paid.settlement.success
 
-    def _end(self, outcome: Outcome, *, resumable: bool = False) -> None:
+    def _answered(self, answer: Reply, outcome: Outcome, *, final: bool) -> None:
+        self._stands(outcome)
+        self._redirected = answer.redirects
+        if answer.status >= 500:
+            self._ending = pb.TRY_ENDING_UNANSWERED
+        elif not final:
+            self._ending = pb.TRY_ENDING_UNDECIDED
+        else:
+            self._ending = pb.TRY_ENDING_DELIVERED if outcome is Outcome.DELIVERED else pb.TRY_ENDING_REFUSED
+
+    def _stands(self, outcome: Outcome) -> None:
         self.outcome = outcome
         self.paid = self.paid and replace(self.paid, outcome=outcome)
-        if not self._named:
-            return
-        unfinished, order = self._named
-        if resumable or outcome is Outcome.UNKNOWN:
-            unfinished.keep(order, self.request_id, self._open_until or time.time() + _UNANSWERED_SECONDS, busy=False)
-        elif self._open_until:
-            unfinished.forget(order, self.request_id)
-        elif self._held_until and not (self.options.request_id or order.idempotency_key):
-            unfinished.keep_held(order, self.request_id, self._held_until)
+
+    async def _finish(self, ending: pb.TryEnding | None) -> None:
+        if self._try and self._ending is not None and ending is not None:
+            await self._try[0].tries.finish(self._try[1], self._close(ending))
+
+    def _close(self, ending: pb.TryEnding) -> pb.TryEnding:
+        """Makes the try ready for its last report, and lets go of what a finished purchase no longer needs."""
+        assert self._try
+        calls, this = self._try
+        self._ending = None
+        this.report.job_done = self._job_done and ending != pb.TRY_ENDING_UNANSWERED
+        if ending in _FINAL or this.report.job_done:
+            calls.tries.kept.drop(calls.agent, self.request_id, job_too=this.report.job_done)
+        return ending
 
     def _already_accepted(self) -> PaymentUnconfirmed:
-        if self._earlier and not self._earlier.job:
+        if not self._goods_received:
             return self._refused("The seller took the payment on an earlier try, and does not answer it again.")
         return AlreadyDelivered(
             f"The purchase {self.request_id!r} was already delivered, and the seller does not deliver it again. "
@@ -309,17 +404,3 @@ class Purchase:
         error = PaymentUnconfirmed(f"{what} Retrying will not help, and a new request id would pay again.")
         error.outcome = Outcome.REFUSED
         return error
-
-
-async def _report(calls: Calls, payment: Payment, claim: Settlement) -> None:
-    try:
-        await calls.report_settlement(
-            payment.receipt.payment_id,
-            success=claim.success,
-            pending=claim.pending,
-            transaction=claim.transaction,
-            error=claim.error,
-            timeout=_REPORT_SECONDS,
-        )
-    except SignerError as error:
-        _log.warning("The seller's answer to payment %s was not reported. %s", payment.receipt.payment_id, error)

@@ -28,6 +28,7 @@ _TRY_AGAIN = (402, 408, 409, 425, 429)
 _POLL_KEYS = ("poll_url", "pollUrl", "status_url", "statusUrl")
 # Not a stream of JSON lines, which has no end to wait for.
 _JSON = re.compile(r"application/([\w.-]+\+)?json\s*(;|$)", re.I)
+_HASH = re.compile(r"0x[0-9a-fA-F]{64}")
 _MPP = re.compile(r"(^|,)\s*Payment(\s|,|$)", re.I)
 
 
@@ -64,6 +65,10 @@ class Reply:
     @property
     def asks_by_another_method(self) -> bool:
         return self.status == 402 and bool(_MPP.search(self.header("WWW-Authenticate") or ""))
+
+    @property
+    def redirects(self) -> bool:
+        return self.status in (301, 302, 303, 307, 308) and bool(self.header("Location"))
 
     @cached_property
     def _challenge(self) -> dict[str, Any]:
@@ -105,18 +110,18 @@ class Reply:
         found = (_on_origin(url, link) for link in named if isinstance(link, str) and 0 < len(link) <= 8192)
         return list(dict.fromkeys(filter(None, found)))
 
-    def settlement(self) -> Settlement | None:
-        """Of the reply to a paid request. None if the seller says nothing."""
+    def settlement(self, censor: Callable[[str], str] = str) -> Settlement | None:
+        """Of the reply to a paid request. None if the seller says nothing. Its words pass through `censor`."""
         claim = json_object(self.header("PAYMENT-RESPONSE") or self.header("X-PAYMENT-RESPONSE") or "")
         if not claim and self.status != 402:
             return None
-        error = _text(claim, "errorReason", 500)
-        if self.status == 402 and not error:
-            error = _text(self._challenge, "error", 500)
-        success = claim.get("success") is True
-        return Settlement(
-            success, _text(claim, "transaction", 200), error, not success and error == "settlement_pending"
-        )
+        error = _text(claim, "errorReason") or _text(self._challenge, "error")
+        success, transaction = claim.get("success") is True, _text(claim, "transaction")
+        if not _HASH.fullmatch(transaction):
+            transaction = censor(transaction)
+        pending = not success and error == "settlement_pending"
+        # Cut last, since half a secret would not be recognised.
+        return Settlement(success, visible(transaction[:200])[:200], visible(censor(error)[:500])[:500], pending)
 
 
 def wants_body(status: int, header: Callable[[str], str | None], *, paid: bool) -> bool:
@@ -146,6 +151,6 @@ def json_object(value: str | bytes) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _text(fields: dict[str, Any], key: str, limit: int) -> str:
+def _text(fields: dict[str, Any], key: str) -> str:
     value = fields.get(key)
-    return visible(value[:limit])[:limit] if isinstance(value, str) else ""
+    return value if isinstance(value, str) else ""

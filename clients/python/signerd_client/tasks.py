@@ -42,6 +42,7 @@ class OpenedTask:
     async def _close(self) -> pb.CloseTaskResponse:
         try:
             if self._closed is None:
+                await self._own.tries.close()
                 # The opener's channel is open already, and its credential outlasts the task's.
                 calls = self._own if self._opener.connection.closed else self._opener
                 self._closed = await calls.close_task(self.id)

@@ -1,9 +1,16 @@
-"""Keeps a seller's text from acting on a terminal or a log, and from hiding anything there."""
+"""Keeps a seller's text from acting on a terminal or log, from hiding anything there, and from repeating secrets."""
 
+import html
+import json
 import re
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 # Fillers and variation selectors count as printable, yet show nothing.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+# The query of any URL or path, also once or twice percent-encoded, and the name and password before a host.
+_URL_SECRETS = re.compile(r"""(?<=\S)(\?|%3F|%253F)[^\s"'<>]+|(?<=://)[^\s/]+(?=@)""", re.I)
+_HIDDEN = "[hidden]"
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -11,6 +18,32 @@ def visible(text: str, keep: str = "") -> str:
     if text.isprintable() and not _BLANK.search(text):
         return text
     return "".join(c if c in keep or (c.isprintable() and not _BLANK.match(c)) else ascii(c)[1:-1] for c in text)
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    """The text without any URL's query or password, and without these values in any usual spelling."""
+    if not text:
+        return text
+    plain = {form for secret in secrets for form in (secret, unquote(secret), unquote_plus(secret))}
+    spellings = {form for each in plain for form in _spellings(each) if len(form) >= 4}
+    lowered = text.lower()
+    for secret in sorted((each for each in spellings if each.lower() in lowered), key=len, reverse=True):
+        # A short value, such as "json", is taken only where it stands alone.
+        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![a-z0-9]){re.escape(secret)}(?![a-z0-9])"
+        text = re.sub(pattern, _HIDDEN, text, flags=re.I)
+    return _URL_SECRETS.sub(_HIDDEN, text)
+
+
+def _spellings(value: str) -> tuple[str, ...]:
+    encoded = value.encode(errors="replace")
+    return (
+        value,
+        quote(encoded),
+        quote(encoded, safe=""),
+        quote_plus(encoded),
+        html.escape(value),
+        json.dumps(value)[1:-1],
+    )
 
 
 def describe(error: BaseException) -> str:

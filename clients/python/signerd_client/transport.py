@@ -56,7 +56,7 @@ async def _fetch(
         if purchase.paid and isinstance(error, httpx.TransportError):
             raise purchase.lost(error) from error
         raise
-    response = exchange.answer(purchase)
+    response = await exchange.hand_over(purchase)
     carried.succeeded = response.is_success
     return response
 

@@ -48,6 +48,17 @@ def proxy_for(url: httpx.URL, proxies: Mapping[str, str]) -> str | None:
     return next((name for name in (url.scheme, "all") if proxies.get(name)), None)
 
 
+def proxy_url(url: str) -> str | None:
+    """The environment's proxy for a client of another library, which talks to this URL's origin alone."""
+    proxies = urllib.request.getproxies()
+    name = proxy_for(httpx.URL(url), proxies)
+    return _with_scheme(proxies[name]) if name else None
+
+
+def _with_scheme(proxy: str) -> str:
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 def _covers(entry: str, url: httpx.URL) -> bool:
     """An entry of NO_PROXY is "*", an address, a range, or a domain with those below it. It may end in a port."""
     entry = entry.lower().removeprefix(f"{url.scheme}://")
@@ -80,9 +91,8 @@ class _Choice(Generic[T]):
         name = proxy_for(request.url, self._proxies)
         with self._making:
             if name and name not in self._made:
-                proxy = self._proxies[name]
                 try:
-                    self._made[name] = self._make(proxy=proxy if "://" in proxy else f"http://{proxy}")
+                    self._made[name] = self._make(proxy=_with_scheme(self._proxies[name]))
                 except (ValueError, httpx.InvalidURL):
                     # Its text would quote the proxy's password.
                     why = f"{name.upper()}_PROXY is not the URL of an http, https or socks5 proxy"

@@ -16,10 +16,9 @@ from mcp import Client, StdioServerParameters
 from signerd_client import AsyncSigner
 from signerd_client.mcp import quotes, store
 from signerd_client.mcp.server import build
-from signerd_client.memory import Memory
 from tests.client.scripted import LOST, PAY_TO, POISONED, asks, delivers, redirects
 from tests.support.official import WEATHER
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, wait_for
 from tests.support.watching import metric
 
 ERRORS = ("denied", "refused", "unconfirmed", "error")
@@ -39,10 +38,8 @@ def calling(client):
 def tools(world):
     @asynccontextmanager
     async def connect(agent="researcher"):
-        async with AsyncSigner.from_file(world.credential(agent)) as signer:
-            signer.connection.memory = Memory.on_disk()
-            async with Client(build(signer)) as client:
-                yield calling(client)
+        async with AsyncSigner.from_file(world.credential(agent)) as signer, Client(build(signer)) as client:
+            yield calling(client)
 
     return connect
 
@@ -84,13 +81,14 @@ async def test_the_documented_settings_buy_from_the_official_seller_and_not_twic
         call = calling(client)
         with world.expecting(0):
             quote = await call("get_quote", url=f"{world.official.url}/weather")
+        modes = [file.stat().st_mode & 0o777 for file in state.rglob("*.json")]
         with world.expecting(10_000):
             paid = {"status": "in_progress"}
             while paid["status"] == "in_progress":
                 paid = await call("pay_quote", quote_id=quote["quote_id"], reason="forecast")
             assert await call("pay_quote", quote_id=quote["quote_id"]) == paid
         status = await call("get_status")
-    assert (state / "purchases.db").stat().st_mode & 0o077 == 0
+    assert (modes, list(state.rglob("*.json"))) == ([0o600], [])
     assert listed == {
         "get_price": (True, False, True),
         "get_quote": (False, False, True),
@@ -142,7 +140,7 @@ async def test_a_held_payment_does_not_block_and_is_resumed_by_its_quote(tools, 
         assert (await call("pay_quote", quote_id=quote["quote_id"]))["status"] == "paid"
 
 
-async def test_a_restart_loses_no_held_unconfirmed_or_paid_quote(tools, world, seller):
+async def test_a_restart_loses_no_held_or_unconfirmed_quote_and_pays_no_finished_one(tools, world, seller):
     routes = [seller.route(asks("750000")), seller.route(paid=[(502, {}, b""), delivers()]), seller.route()]
     async with tools() as call:
         ids = [(await call("get_quote", url=route.url, method="POST", body="order"))["quote_id"] for route in routes]
@@ -199,6 +197,68 @@ async def test_a_failed_payment_is_not_retried_with_another_signature(tools, sel
         route.paid = [delivers()]
         assert (await call("pay_quote", quote_id=quote_id))["status"] == "paid"
     assert len(set(route.payments)) == 1
+
+
+@pytest.mark.parametrize("answered", ["before", "after"])
+async def test_a_cancelled_payment_is_given_to_the_next_equal_request(tools, seller, answered):
+    ready = threading.Event()
+    route = seller.route(paid=[lambda: ready.wait(60) and delivers(), asks(error="nonce used"), delivers()])
+    async with tools() as call:
+        paying = asyncio.create_task(call("pay_quote", quote_id=await quoted(call, route)))
+        await asyncio.to_thread(wait_for, lambda: route.payments, "the payment")
+        paying.cancel()
+        await asyncio.wait([paying])
+        if answered == "before":
+            ready.set()
+            await asyncio.sleep(0.3)
+        again = await quoted(call, route)
+        ready.set()
+        assert (await call("pay_quote", quote_id=again))["untrusted_content"] == "goods"
+        assert len(route.payments) == 1
+        route.paid = [delivers()]
+        await call("pay_quote", quote_id=await quoted(call, route))
+    assert len(set(route.payments)) == 2
+
+
+async def test_a_result_that_no_host_was_given_is_not_paid_again_after_a_restart(tools, seller, monkeypatch):
+    ready = threading.Event()
+    route = seller.route(paid=[lambda: ready.wait(60) and delivers(), delivers()])
+    async with tools() as call:
+        with monkeypatch.context() as patch:
+            patch.setattr(quotes, "ANSWER_SECONDS", 0.05)
+            assert (await call("pay_quote", quote_id=await quoted(call, route)))["status"] == "in_progress"
+        ready.set()
+        await asyncio.to_thread(wait_for, lambda: route.payments, "the payment")
+        await asyncio.sleep(0.3)
+    async with tools() as call:
+        assert (await call("pay_quote", quote_id=await quoted(call, route)))["untrusted_content"] == "goods"
+    assert (len(route.payments), len(set(route.payments))) == (2, 1)
+
+
+async def test_equal_quotes_that_are_paid_together_are_separate_purchases(tools, seller):
+    together = threading.Barrier(2, timeout=60)
+    route = seller.route(paid=[lambda: (together.wait(), delivers())[1]])
+    async with tools() as call:
+        ids = [await quoted(call, route) for _ in range(2)]
+        await asyncio.gather(*(call("pay_quote", quote_id=quote_id) for quote_id in ids))
+    assert len(set(route.payments)) == 2
+
+
+async def test_the_status_shows_a_purchase_once_however_often_it_was_signed(tools, seller):
+    route = seller.route(paid=[asks("9000"), delivers()])
+    async with tools() as call:
+        quote_id = await quoted(call, route)
+        await call("pay_quote", quote_id=quote_id)
+        listed = (await call("get_status"))["payments"]
+    assert len(set(route.payments)) == 2
+    assert [payment["spent"] for payment in listed if payment["request_id"] == quote_id] == ["0.01"]
+
+
+async def test_a_state_folder_that_cannot_be_used_does_not_cost_the_goods(tools, seller, state, caplog):
+    state.parent.write_text("a file is in the way")
+    async with tools() as call:
+        assert (await call("pay_quote", quote_id=await quoted(call, seller.route())))["untrusted_content"] == "goods"
+    assert "XDG_STATE_HOME" in caplog.text
 
 
 async def test_a_denial_gives_no_quote_and_no_hope_of_rewording(tools, seller):

@@ -1,5 +1,6 @@
 """Paid MCP tools, against the official SDK's seller and facilitator, settling on anvil."""
 
+import asyncio
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ from mcp import Client, StdioServerParameters
 from x402.mcp.client import x402MCPSession
 
 from signerd_client import AsyncSigner, Denied, InvalidRequest
+from signerd_client.mcp.tool_exchange import ToolExchange
 from signerd_client.mcp.tools import call_tool
 from signerd_client.mcp.upstream_server import RECEIPT, offering
 from signerd_client.x402 import SignerdClient, purchase
@@ -102,6 +104,35 @@ async def test_a_lost_answer_is_not_paid_for_again(agent, tools):
     assert tools.earned() == 10_000
 
 
+async def test_a_call_that_its_host_cancels_and_repeats_is_paid_once_and_answered(agent, tools, monkeypatch):
+    send, answered, go_on = ToolExchange.send, asyncio.Event(), asyncio.Event()
+
+    async def slowly(self, proof=None, wait=0):
+        reply = await send(self, proof, wait)
+        if proof:
+            answered.set()
+            await go_on.wait()
+        return reply
+
+    monkeypatch.setattr(ToolExchange, "send", slowly)
+    async with hosting(agent, tools, "1") as host:
+        first = asyncio.create_task(host.call_tool("get_weather", {"city": "Bergen"}))
+        await answered.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        asyncio.get_running_loop().call_later(0.5, go_on.set)
+        assert "Bergen" in (await host.call_tool("get_weather", {"city": "Bergen"})).content[1].text
+        assert tools.earned() == 10_000
+        await host.call_tool("get_weather", {"city": "Bergen"})
+    assert tools.earned() == 20_000
+
+
+async def test_an_ipv6_range_in_no_proxy_does_not_stop_it(agent, tools, monkeypatch):
+    monkeypatch.setenv("no_proxy", "fd00::/8")
+    async with hosting(agent, tools) as host:
+        assert not (await host.call_tool("get_time", {})).is_error
+
+
 async def test_a_tool_that_fails_after_its_payment_is_refused(agent, tools):
     async with hosting(agent, tools, "1") as host:
         failed = await host.call_tool("get_weather", {"fail": True})
@@ -140,20 +171,25 @@ class VersionOne:
         return SimpleNamespace(**dict(got), isError=got.is_error, structuredContent=got.structured_content)
 
 
-@pytest.mark.parametrize("named", [False, True])
-async def test_the_sdks_own_session_pays(agent, tools, named):
+async def test_the_sdks_own_session_pays_once_under_a_request_id(agent, tools):
     async with Client(tools.url) as client:
-        session = x402MCPSession(VersionOne(client), SignerdClient(agent, **{"mcp_url": tools.url} if named else {}))
+        session = x402MCPSession(VersionOne(client), SignerdClient(agent, mcp_url=tools.url))
         for _ in range(2):
-            assert (await session.call_tool("get_weather", OSLO)).payment_response.success
-        with pytest.raises(Denied) as denied, purchase(max_amount="0.001"):
+            with purchase(request_id=tools.url):
+                await session.call_tool("get_weather", OSLO)
+        with pytest.raises(Denied) as denied, purchase(request_id=f"{tools.url}/2", max_amount="0.001"):
             await session.call_tool("get_weather", OSLO)
-    assert (denied.value.tag, tools.earned()) == ("cap.caller", 20_000)
+    assert (denied.value.tag, tools.earned()) == ("cap.caller", 10_000)
     assert (await agent.payments(1))[0].path.endswith("#get_weather")
 
 
-async def test_the_sdks_own_session_pays_no_address_without_a_pin(agent, tools):
-    async with Client(tools.url) as client, agent.open_task("1", payees=["shop"]) as task:
-        with pytest.raises(Denied):
-            await x402MCPSession(VersionOne(client), SignerdClient(task)).call_tool("get_weather", OSLO)
+@pytest.mark.parametrize("missing", ["mcp_url", "request_id"])
+async def test_the_sdks_own_session_pays_nothing_that_it_cannot_name(agent, tools, missing):
+    async with Client(tools.url) as client:
+        paying = SignerdClient(agent, mcp_url=tools.url * (missing != "mcp_url"))
+        with (
+            pytest.raises(InvalidRequest, match=missing),
+            purchase(request_id=None if missing == "request_id" else "a"),
+        ):
+            await x402MCPSession(VersionOne(client), paying).call_tool("get_weather", OSLO)
     assert tools.earned() == 0

@@ -2,6 +2,8 @@
 
 import asyncio
 import io
+import uuid
+from contextlib import nullcontext
 
 import pytest
 from x402.http.clients import httpx as sdk_httpx
@@ -32,7 +34,20 @@ def with_requests(credential, url):
 
 @pytest.fixture(params=[with_httpx, with_requests])
 def get(request, world):
-    return lambda url: request.param(world.credential("researcher"), url)
+    def buy(url, **options):
+        with purchase(**{"request_id": str(uuid.uuid4())} | options):
+            return request.param(world.credential("researcher"), url)
+
+    return buy
+
+
+@pytest.mark.parametrize("way", [with_httpx, with_requests])
+@pytest.mark.parametrize("block", [nullcontext, purchase])
+def test_nothing_is_paid_without_a_request_id_since_a_retry_would_pay_again(world, seller, way, block):
+    route = seller.route()
+    with pytest.raises(InvalidRequest, match="request_id"), block():
+        way(world.credential("researcher"), route.url)
+    assert not route.payments
 
 
 def test_the_official_seller_is_not_left_unpaid(get, world):
@@ -57,10 +72,15 @@ def test_the_sdks_models_drop_nothing_that_must_be_echoed(get, seller):
 @pytest.mark.parametrize("answer", [LOST, asks()], ids=["lost", "402"])
 def test_a_failed_purchase_does_not_lose_its_payment(get, seller, answer):
     route = seller.route(paid=[answer])
-    with pytest.raises(PaymentUnconfirmed) as raised, purchase() as bought:
-        get(route.url)
+    with pytest.raises(PaymentUnconfirmed) as raised:
+        get(route.url, request_id=route.url)
     assert route.payments == [raised.value.payment.header_value]
-    assert raised.value.request_id == bought.request_id
+    assert raised.value.request_id == route.url
+
+
+async def named(http, url):
+    with purchase(request_id=url):
+        return await http.get(url)
 
 
 async def test_concurrent_requests_do_not_swap_their_challenges(world, seller):
@@ -69,7 +89,7 @@ async def test_concurrent_requests_do_not_swap_their_challenges(world, seller):
         AsyncSigner.from_file(world.credential("researcher")) as signer,
         sdk_httpx.x402HttpxClient(SignerdClient(signer), timeout=60) as http,
     ):
-        await asyncio.gather(*(http.get(route.url) for route in routes))
+        await asyncio.gather(*(named(http, route.url) for route in routes))
     assert [json_object(route.payments[0])["accepted"]["amount"] for route in routes] == list("12345678")
 
 
@@ -81,7 +101,7 @@ async def test_a_signer_that_is_slow_does_not_block_the_event_loop(world, seller
     ):
         await signer.status()
         with world.paused():
-            buying = asyncio.ensure_future(http.get(route.url))
+            buying = asyncio.ensure_future(named(http, route.url))
             while not route.visits:
                 await asyncio.sleep(0.01)
             for _ in range(20):

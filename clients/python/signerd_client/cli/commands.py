@@ -10,6 +10,7 @@ from inspect import iscoroutinefunction
 
 import httpx
 
+from signerd_client import state
 from signerd_client.cli import child, freeze, inspect, mcp, output, pay, proxy, run, status
 from signerd_client.credential import VARIABLE
 from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # gRPC logs each failed handshake by itself, and the error that follows says the same. This stays out of
     # os.environ, which `run` hands to its command.
     os.putenv("GRPC_VERBOSITY", os.environ.get("GRPC_VERBOSITY", "NONE"))
+    state.tidy()
     try:
         if iscoroutinefunction(flags.run):
             ended = asyncio.run(_run_for_one_agent(flags))

@@ -6,7 +6,6 @@ import argparse
 
 from signerd_client.cli import output
 from signerd_client.errors import InvalidRequest, SignerError
-from signerd_client.memory import Memory
 from signerd_client.proxy.headers import amount
 from signerd_client.signer import AsyncSigner
 
@@ -26,7 +25,6 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
         from signerd_client.mcp import server, upstream_server
     except ModuleNotFoundError as error:
         raise SignerError(f"{error}. Install signerd-client with its extra: signerd-client[mcp]") from None
-    signer.connection.memory = Memory.on_disk()
     if flags.upstream is not None:
         most = None if flags.max_amount is None else amount(flags.max_amount, "--max-amount")
         async with upstream_server.offering(signer, flags.upstream, most) as offered:

@@ -14,7 +14,6 @@ import httpx
 
 from signerd_client.cli import curl, output
 from signerd_client.errors import InvalidRequest, Pending, SignerError
-from signerd_client.memory import Memory
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid
 from signerd_client.purchase import Purchase
@@ -55,7 +54,6 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
         labels=dict(flags.label),
         wait_for_approval=flags.wait,
     )
-    signer.calls.connection.memory = Memory.on_disk()
     with signer.httpx_client(**curl.client_arguments(flags)) as http, _destination(flags.output) as file:
         request = curl.request(http, flags.url, flags)
         request.extensions[CARRIED] = Carried(purchase)
@@ -71,6 +69,8 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
 
 
 def _retry(purchase: Purchase) -> str:
+    if not purchase.named:
+        return "To go on without paying twice, run the same command again."
     return f"To go on without paying twice, run the same command with --request-id {shlex.quote(purchase.request_id)}"
 
 
@@ -91,15 +91,19 @@ def _deliver(response: httpx.Response, purchase: Purchase, file: BinaryIO, flags
         output.warn(f"The seller is still working. To ask for the result without paying again: {poll}")
     if response.is_error and flags.fail:
         return output.HTTP_ERROR
+    written = False
     try:
-        _write(response, file, flags)
+        for chunk in _output(response, file, flags):
+            file.write(chunk)
+            file.flush()
+            written = written or bool(chunk)
     except (OSError, httpx.DecodingError) as error:
         if not paid:
             raise
         if isinstance(error, BrokenPipeError):
-            # The reader had all that it wanted, so the same command is a new purchase.
             output.silence()
-        else:
+        # A reader that left after some of it had all that it wanted, so the same command is then a new purchase.
+        if not (written and isinstance(error, BrokenPipeError)):
             purchase.failed(error)
         output.warn(f"Error: the payment was sent, but its answer could not be written ({describe(error)}).")
         output.warn(_retry(purchase), f"Outcome: {Outcome.UNKNOWN}")
@@ -112,23 +116,17 @@ def _advice(purchase: Purchase) -> list[str]:
     return [final if purchase.outcome is Outcome.REFUSED else _retry(purchase), f"Outcome: {purchase.outcome}"]
 
 
-def _write(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace) -> None:
+def _output(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace) -> Iterator[bytes]:
     if flags.output and flags.output != "-" and Path(flags.output).is_file():
         file.truncate(0)
     if flags.include:
         head = [f"{response.http_version} {response.status_code} {response.reason_phrase}"]
         head += [f"{name}: {value}" for name, value in response.headers.multi_items()]
         file.write("".join(f"{visible(line)}\r\n" for line in [*head, ""]).encode())
-    if file.isatty():
-        chunks: Iterator[bytes] = (
-            visible(text.replace("\r\n", "\n"), "\n\t").encode() for text in response.iter_text()
-        )
-    else:
-        chunks = response.iter_bytes()
-    for chunk in chunks:
-        file.write(chunk)
         file.flush()
-    file.flush()
+    if file.isatty():
+        return (visible(text.replace("\r\n", "\n"), "\n\t").encode() for text in response.iter_text())
+    return response.iter_bytes()
 
 
 def _receipt(paid: Paid) -> str:

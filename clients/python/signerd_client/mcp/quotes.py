@@ -1,31 +1,34 @@
-"""Makes quotes, and pays each at most once."""
+"""Makes quotes, and pays each at most once. A purchase is finished only when a host has been given its result."""
 
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Any
 
 import httpx
 
-from signerd_client import bodies, httpx_exchange
+from signerd_client import bodies, httpx_exchange, web
 from signerd_client.calls import denial
 from signerd_client.errors import Denied, InvalidRequest, SignerError
 from signerd_client.exchange import Order
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.httpx_exchange import HttpxExchange
+from signerd_client.kept import JOB_SECONDS
 from signerd_client.mcp import results
 from signerd_client.mcp.guard import Guard
 from signerd_client.mcp.results import Resource, Result
-from signerd_client.mcp.store import Quote, QuoteStore, new_id
+from signerd_client.mcp.store import Quote, QuoteStore
 from signerd_client.outcome import Outcome
 from signerd_client.purchase import Purchase
 from signerd_client.reply import CHALLENGE_HEADER, MAX_WAIT, Reply
 from signerd_client.sign_in import ask
 from signerd_client.signer import AsyncSigner
 from signerd_client.text import describe
-from signerd_client.unfinished import Unfinished
 
 MAX_PAYING = 256
 MAX_KEPT_RESOURCES = 16
@@ -35,6 +38,28 @@ MAX_REDIRECTS = 5
 ANSWER_SECONDS = 25.0
 #: Enough for a Ledger's button and the slowest offer, and an end to one that sends a byte now and then.
 PAYMENT_SECONDS = 600.0 + MAX_WAIT
+#: How long a result that no host was given waits for the same request, as the signer's record of the purchase does.
+UNCLAIMED_SECONDS = 300.0
+#: How long a repeated request waits for the answer to the first, before it is sent too, with the same payment.
+JOIN_SECONDS = 10.0
+
+# A purchase that has begun has passed these already, and may be continued in spite of them.
+_FOR_NEW_PURCHASES = ("PA_OVER_BUDGET", "PA_RATE_LIMITED", "PA_REPLAY_DETECTED")
+
+
+@dataclass
+class _Attempt:
+    """A try at paying a quote, from its start until a host has its result. It outlasts the call that started it."""
+
+    quote: Quote
+    purchase: Purchase
+    task: asyncio.Task[Result] = field(init=False)
+    #: The calls that wait for it.
+    hosts: int = 0
+    #: Until then, a quote for the same request is this one. Zero while a host is sure to come back for it.
+    unclaimed_until: float = 0
+    #: Set when its host gives up on it and asks anew.
+    repeated: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Quotes:
@@ -43,7 +68,7 @@ class Quotes:
         self._max_amount = max_amount
         self._tls = httpx.create_ssl_context()
         self._store = QuoteStore(signer, upstream)
-        self._attempts: dict[str, asyncio.Task[Result]] = {}
+        self._attempts: dict[str, _Attempt] = {}
         self._resources: dict[str, Resource] = {}
 
     async def get(self, url: str, method: str, body: str, content_type: str) -> Result:
@@ -60,50 +85,54 @@ class Quotes:
                     **(await _read(exchange.response)).start(),
                 }
         order = exchange.order
-        quote_id = new_id()
-        quote = Quote(quote_id, quote_id, "", order.method, order.url, body * bool(order.body_hash), content_type)
+        quote = Quote(order.method, order.url, body * bool(order.body_hash), content_type)
         return await self._judge(quote, order, challenge)
 
     async def _judge(self, quote: Quote, order: Order, challenge: Reply) -> Result:
-        if earlier := Unfinished(self._signer).find(order, take=False):
-            quote.request_id, quote.polls = earlier.request_id, bool(earlier.job)
-            order, challenge = earlier.job or (order, challenge)
-        seen = await self._signer.inspect(
-            url=order.url,
-            method=order.method,
-            body_hash=order.body_hash,
-            tool=order.tool,
-            max_amount=self._max_amount,
-            header=challenge.header(CHALLENGE_HEADER),
-            body=challenge.body,
-            www_authenticate=challenge.header("WWW-Authenticate"),
-            request_id=earlier.request_id if earlier else "",
-            requote=bool(earlier),
-        )
+        job = self._signer.tries.kept.job_challenge(self._signer.agent, "", order)
+        challenge = job[1] if job else challenge
+        earlier = self._claim(quote)
+        seen = await self._inspect(order, challenge, earlier.request_id if earlier else "")
+        if not earlier and seen.denied.code in _FOR_NEW_PURCHASES and (earlier := self._store.begun(quote)):
+            seen = await self._inspect(order, challenge, earlier.request_id)
         offer = next((offer for offer in seen.offers if offer.index == seen.offer_index), pb.Offer())
         terms = {"url": quote.url, **results.offer(seen, offer)}
-        if seen.HasField("denied"):
+        if seen.HasField("denied") and not (earlier and (earlier.id in self._attempts or earlier.polls)):
             denied = denial(seen.denied)
             if denied.tag in ("offer.scheme", "offer.network"):
                 await self._count_as_missed(order, challenge)
-            if earlier and denied.outcome is Outcome.NOT_PAID:
-                denied.outcome = Outcome.UNKNOWN
             return {**results.failure(denied), "verdict": "denied", **terms}
-        quote.price = offer.cost
-        self._store.add(quote)
+        if not earlier:
+            quote.price = offer.cost
+            self._store.add(quote)
         return {
             "status": "quoted",
-            "quote_id": quote.id,
-            "verdict": "allowed" if seen.allowed else "needs_approval",
+            "quote_id": (earlier or quote).id,
+            "verdict": "needs_approval" if seen.HasField("pending") else "allowed",
             "holds": [hold.message for hold in seen.pending.holds],
             **terms,
             "next": results.CONTINUES if earlier else results.QUOTED,
         }
 
+    def _claim(self, like: Quote) -> Quote | None:
+        """The quote of an equal request whose host gave up on it. A seller seldom answers one payment twice."""
+        for attempt in self._attempts.values():
+            if attempt.unclaimed_until > time.monotonic() and attempt.quote.request == like.request:
+                attempt.unclaimed_until = 0
+                attempt.repeated.set()
+                return attempt.quote
+        return None
+
+    async def _inspect(self, order: Order, challenge: Reply, request_id: str) -> pb.InspectResponse:
+        return await self._signer.inspect(
+            **_asking(order, challenge), max_amount=self._max_amount, request_id=request_id, requote=bool(request_id)
+        )
+
     async def _count_as_missed(self, order: Order, challenge: Reply) -> None:
         """The signer counts what it does not sign only when it is asked to. With a maximum of 0, it can only refuse."""
         with suppress(SignerError):
-            await Purchase(max_amount="0").sign(self._signer, order, challenge)
+            request_id = self._signer.tries.clock.new_id()
+            await self._signer.authorize(**_asking(order, challenge), max_amount="0", request_id=request_id)
 
     async def pay(self, quote_id: str, reason: str, offset: int, context: str) -> Result:
         quote = self._store.get(quote_id.strip())
@@ -115,31 +144,97 @@ class Quotes:
         # Reading on in a job's answer must not poll for another.
         result = quote.final or (quote.receipt if offset and quote.id in self._resources else None)
         if result is None:
-            attempt = self._attempts.get(quote.id) or self._start(quote, reason, context)
-            # Unlike awaiting it, this leaves the payment running when the host cancels the call.
-            await asyncio.wait([attempt], timeout=ANSWER_SECONDS)
-            result = attempt.result() if attempt.done() else results.IN_PROGRESS
+            result = await self._wait(self._attempts.get(quote.id) or self._start(quote, reason, context))
         if resource := self._resources.get(quote.id):
             result = result | resource.page(offset)
         elif quote.final and result["status"] == "paid":
             result = result | {"next": "This quote was paid earlier, and its content is no longer kept."}
         return {**result, "quote_id": quote.id}
 
-    def _start(self, quote: Quote, reason: str, context: str) -> asyncio.Task[Result]:
+    async def _wait(self, attempt: _Attempt) -> Result:
+        attempt.hosts, attempt.unclaimed_until = attempt.hosts + 1, 0
+        try:
+            # Unlike awaiting it, this leaves the payment running when the host cancels the call.
+            await asyncio.wait([attempt.task], timeout=ANSWER_SECONDS)
+        except asyncio.CancelledError:
+            if attempt.hosts == 1:
+                self._set_aside(attempt)
+            raise
+        finally:
+            attempt.hosts -= 1
+        if not attempt.task.done():
+            return results.IN_PROGRESS
+        # Nothing is awaited from here on, so the host cannot cancel between this and its result.
+        if self._attempts.get(attempt.quote.id) is attempt:
+            del self._attempts[attempt.quote.id]
+            attempt.purchase.was_handed_over(redirect_seconds=0)
+            self._close_quote(attempt.quote, attempt.task.result())
+        return attempt.task.result()
+
+    def _set_aside(self, attempt: _Attempt) -> None:
+        if attempt.task.done() and attempt.quote.id not in self._resources:
+            # It has no goods to keep, and the signer finds the purchase again.
+            self._attempts.pop(attempt.quote.id, None)
+        else:
+            seconds = UNCLAIMED_SECONDS if attempt.task.done() else PAYMENT_SECONDS
+            attempt.unclaimed_until = time.monotonic() + seconds
+        attempt.purchase.set_aside()
+
+    def _close_quote(self, quote: Quote, result: Result) -> None:
+        if result["status"] in ("paid", "refused") and "payment_id" in result and "poll_url" not in result:
+            self._store.finish(quote, result)
+        elif result["status"] in ("refused", "already_delivered") or (
+            result["status"] in ("denied", "not_for_sale") and result["outcome"] is not Outcome.UNKNOWN
+        ):
+            self._store.unsave(quote)
+
+    def _start(self, quote: Quote, reason: str, context: str) -> _Attempt:
         if len(self._attempts) >= MAX_PAYING:
             raise SignerError(f"{MAX_PAYING} payments are in progress. Wait for one to end.")
-        quote.reason, quote.tried = reason or quote.reason, True
-        quote.context = context or quote.context
-        self._store.save(quote)
+        quote.reason, quote.context = reason or quote.reason, context or quote.context
         self._resources.pop(quote.id, None)
-        attempt = self._attempts[quote.id] = asyncio.create_task(self._attempt(quote))
-        attempt.add_done_callback(lambda _: self._attempts.pop(quote.id))
+        attempt = self._attempts[quote.id] = _Attempt(quote, self._purchase(quote))
+        attempt.task = asyncio.create_task(self._run(attempt))
+        attempt.task.add_done_callback(lambda _: None if attempt.hosts else self._set_aside(attempt))
         return attempt
 
-    async def _attempt(self, quote: Quote) -> Result:
+    def _purchase(self, quote: Quote) -> Purchase:
+        def named(request_id: str) -> None:
+            quote.request_id = request_id
+            self._store.save(quote)
+
         # The quote may be from before a restart with a lower maximum.
         most = min(quote.price, self._max_amount, key=Decimal) if self._max_amount else quote.price
-        purchase = Purchase(request_id=quote.request_id, max_amount=most, reason=quote.reason, context=quote.context)
+        request_id = quote.request_id or None
+        purchase = Purchase(request_id=request_id, max_amount=most, reason=quote.reason, context=quote.context)
+        purchase.proposed_id, purchase.on_named = "" if request_id else quote.id, named
+        return purchase
+
+    async def _run(self, attempt: _Attempt) -> Result:
+        """The first answer may never come, and a seller may refuse the second. So whichever has the goods is taken."""
+
+        async def first() -> tuple[Purchase, Result]:
+            return attempt.purchase, await self._attempt(attempt.quote, attempt.purchase)
+
+        async def second() -> tuple[Purchase, Result]:
+            await attempt.repeated.wait()
+            await asyncio.sleep(JOIN_SECONDS)
+            while not attempt.quote.request_id:
+                await asyncio.sleep(1)
+            purchase = self._purchase(attempt.quote)
+            return purchase, await self._attempt(attempt.quote, purchase)
+
+        tasks = asyncio.create_task(first()), asyncio.create_task(second())
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            delivered = tasks[1].done() and tasks[1].result()[1]["outcome"] is Outcome.DELIVERED
+            attempt.purchase, result = await tasks[bool(delivered and attempt.quote.id in self._resources)]
+            return result
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _attempt(self, quote: Quote, purchase: Purchase) -> Result:
         try:
             resource = await self._buy(quote, purchase)
         except SignerError as error:
@@ -150,11 +245,13 @@ class Quotes:
         paid = purchase.paid
         if paid and paid.outcome is Outcome.UNKNOWN:
             what = f"The seller answered the payment with status {resource.http_status}."
+            purchase.was_handed_over()
             return results.failure(purchase.unconfirmed(what)) | resource.start()
         result = results.paid(paid) if paid else quote.receipt
         if result is None:
             free = {"status": "not_for_sale", "outcome": purchase.outcome}
             return {**free, **resource.start(), "next": "The seller asked for no payment this time."}
+        quote.polls |= purchase.polls
         if paid and paid.poll_url:
             quote.method, quote.url, quote.body, quote.polls = "GET", paid.poll_url, "", True
         # Some sellers say "still running" under a 200, so only a settlement shows that a job is over.
@@ -162,12 +259,14 @@ class Quotes:
         if quote.polls and not settled:
             quote.receipt = result
             result = {"next": results.POLL} | result | {"poll_url": quote.url}
-        else:
-            quote.final, quote.body, quote.context = result, "", ""
-        self._store.save(quote)
+            quote.expires = min(quote.expires, time.time() + JOB_SECONDS)
+            self._store.save(quote)
         self._resources[quote.id] = resource
         if len(self._resources) > MAX_KEPT_RESOURCES:
-            del self._resources[next(iter(self._resources))]
+            oldest = next((each for each in self._resources if each not in self._attempts), next(iter(self._resources)))
+            del self._resources[oldest]
+            if oldest in self._attempts and not self._attempts[oldest].hosts:
+                del self._attempts[oldest]
         return result
 
     async def _buy(self, quote: Quote, purchase: Purchase) -> Resource:
@@ -192,7 +291,7 @@ class Quotes:
     @asynccontextmanager
     async def _fetching(self, seconds: float) -> AsyncIterator[tuple[Guard, httpx.AsyncClient]]:
         guard = Guard(await self._signer.status(), self._tls)
-        client = httpx.AsyncClient(transport=guard, timeout=httpx_exchange.TIMEOUT)
+        client = web.async_client(transport=guard, timeout=httpx_exchange.TIMEOUT)
         try:
             async with asyncio.timeout(seconds), client as http:
                 yield guard, http
@@ -202,6 +301,18 @@ class Quotes:
 
 class Unreachable(SignerError):
     """The seller gave no usable answer."""
+
+
+def _asking(order: Order, challenge: Reply) -> dict[str, Any]:
+    return {
+        "url": order.url,
+        "method": order.method,
+        "body_hash": order.body_hash,
+        "tool": order.tool,
+        "header": challenge.header(CHALLENGE_HEADER),
+        "body": challenge.body,
+        "www_authenticate": challenge.header("WWW-Authenticate"),
+    }
 
 
 def _request(http: httpx.AsyncClient, url: str, method: str, body: str, content_type: str) -> httpx.Request:

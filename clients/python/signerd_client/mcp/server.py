@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -9,6 +10,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from signerd_client.errors import InvalidRequest, SignerError
+from signerd_client.gen import signer_pb2 as pb
 from signerd_client.mcp import results
 from signerd_client.mcp.quotes import Quotes
 from signerd_client.mcp.results import Result
@@ -19,6 +21,8 @@ MAX_CONTEXT = 65_536
 #: In a call's _meta, which the host writes and its model cannot.
 CONTEXT = "signerd/context"
 
+# One page of the signer's, and more than the renewals of a job that is polled for a whole day.
+_SIGNATURES_READ = 500
 _INSTRUCTIONS = (
     "Buys resources that answer HTTP 402 (x402), within limits that the owner set and that no tool can change. "
     "Call get_price (or get_quote, for a POST), weigh the price, then call pay_quote. What a seller wrote, such as "
@@ -102,7 +106,7 @@ def add_paying_tools(server: MCPServer[None], signer: AsyncSigner, quotes: Quote
         meta={"consequentialHint": False, "untrustedContentHint": True},
     )
     async def get_status(
-        payments: Annotated[int, Field(ge=0, le=100, description="How many of the latest payments to list.")] = 10,
+        payments: Annotated[int, Field(ge=0, le=100, description="How many of the latest purchases to list.")] = 10,
     ) -> CallToolResult:
         """Shows this agent's limits, what is left of its budgets, the sellers that it may pay and its payments."""
         return await _answer(_status(signer, payments))
@@ -159,7 +163,17 @@ async def _status(signer: AsyncSigner, count: int) -> Result:
                 "state": payment.state,
                 "url": payment.origin + payment.path[:200],
                 "price": payment.cost,
+                "spent": payment.spent,
             }
-            for payment in await signer.payments(count)
+            for payment in await _purchases(signer, count)
         ],
     }
+
+
+async def _purchases(signer: AsyncSigner, count: int) -> list[pb.Payment]:
+    """One payment for each of the latest purchases: the one that has the signer's figure for what it spent."""
+    found: dict[str, pb.Payment] = {}
+    for payment in await signer.payments(_SIGNATURES_READ if count else 0):
+        if payment.request_id not in found or Decimal(payment.spent or 0):
+            found[payment.request_id] = payment
+    return list(found.values())[:count]

@@ -11,7 +11,7 @@ from mcp.types import CallToolResult, TextContent
 
 from signerd_client import httpx_exchange
 from signerd_client.arguments import hash_body
-from signerd_client.exchange import Order, Proof
+from signerd_client.exchange import ANONYMOUS, Order, Proof
 from signerd_client.payment import Payment
 from signerd_client.reply import Reply, json_object
 
@@ -34,7 +34,7 @@ class ToolExchange:
 
     def __init__(self, session: Session, url: str, tool: str, arguments: Mapping[str, Any]) -> None:
         self._session, self._arguments = session, dict(arguments)
-        self.order = Order(url, "POST", hash_body(json.dumps(self._arguments, sort_keys=True)), tool)
+        self.order = Order(url, "POST", hash_body(json.dumps(self._arguments, sort_keys=True)), tool, ANONYMOUS)
 
     async def send(self, proof: Proof | None = None, wait: float = 0) -> Reply:
         meta = {PAYMENT: json.loads(proof.payment_json)} if isinstance(proof, Payment) else None

@@ -15,7 +15,7 @@ from signerd_client.errors import InvalidRequest
 from signerd_client.mcp.guard import require_pin
 from signerd_client.mcp.quotes import Quotes, Unreachable
 from signerd_client.mcp.results import Resource, Result
-from signerd_client.mcp.store import Quote, new_id
+from signerd_client.mcp.store import Quote
 from signerd_client.mcp.tool_exchange import ToolExchange
 from signerd_client.mcp.upstream import Upstream
 from signerd_client.purchase import Purchase
@@ -45,8 +45,7 @@ class ToolQuotes(Quotes):
         assert exchange.result is not None
         if not challenge.asks_for_x402:
             return exchange.result
-        quote_id = new_id()
-        quote = Quote(quote_id, quote_id, "", "POST", self._upstream.url, body, "", tool=tool)
+        quote = Quote("POST", self._upstream.url, body, tool=tool)
         return {**await self._judge(quote, exchange.order, challenge), "tool": tool}
 
     def bought(self, quote_id: str) -> CallToolResult | None:

@@ -20,5 +20,6 @@ async def call_tool(
     """Calls a tool and pays if it asks. `url` is where `session` is connected, and `options` are a payment's."""
     exchange, purchase = ToolExchange(session, url, name, arguments), Purchase(**options)
     await purchase.make(asyncio_calls(signer), exchange)
+    await purchase.handed_over()
     assert exchange.result is not None
     return exchange.result, purchase.paid

@@ -6,12 +6,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types import CONNECTION_CLOSED, CallToolResult, Tool
 
-from signerd_client import httpx_exchange
+from signerd_client import httpx_exchange, web
+from signerd_client.reply import MAX_WAIT
 from signerd_client.text import describe
 
 T = TypeVar("T")
@@ -73,12 +75,14 @@ class Upstream:
 
     async def _hold(self, ready: asyncio.Future[Client]) -> None:
         """A client must be entered and left by one task, and a call's own task does not last."""
-        transport = streamable_http_client(self.url, keep_open_on_network_error=True)
         try:
+            http = _http_client(self.url)
+            transport = streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
             # A result that has been paid for is not thrown away for breaking its schema.
-            async with Client(
-                transport, read_timeout_seconds=httpx_exchange.TIMEOUT, validate_tool_results=False
-            ) as client:
+            async with (
+                http,
+                Client(transport, read_timeout_seconds=httpx_exchange.TIMEOUT, validate_tool_results=False) as client,
+            ):
                 ready.set_result(client)
                 await asyncio.Event().wait()
         except Exception as error:
@@ -86,6 +90,16 @@ class Upstream:
                 ready.set_exception(_broken(error))
         finally:
             ready.cancel()
+
+
+def _http_client(url: str) -> httpx2.AsyncClient:
+    """The SDK's own would raise at an IPv6 range in NO_PROXY. Each call has its own limit for an answer."""
+    try:
+        transport = httpx2.AsyncHTTPTransport(proxy=web.proxy_url(url))
+    except (ValueError, httpx2.InvalidURL):
+        # Its text would quote the proxy's password.
+        raise MCPError(CONNECTION_CLOSED, "The environment's proxy is not an http, https or socks5 URL") from None
+    return httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(httpx_exchange.TIMEOUT, read=MAX_WAIT))
 
 
 def _broken(error: BaseException) -> MCPError:

@@ -14,12 +14,13 @@ from signerd_client import httpx_exchange, web
 from signerd_client.calls import Calls, denial
 from signerd_client.errors import Denied, Pending, SignerError
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.handover import has_goods
 from signerd_client.httpx_exchange import HttpxExchange
 from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.proxy import failures, headers
 from signerd_client.proxy.addresses import Address, Rejected, admit, not_among, secret_inside
-from signerd_client.proxy.sequels import Sequels
+from signerd_client.proxy.sequels import REDIRECT_SECONDS, Sequels
 from signerd_client.proxy.upload import Upload, UploadExchange
 from signerd_client.purchase import Purchase
 from signerd_client.text import describe
@@ -57,9 +58,9 @@ class Proxy:
             address = admit(given, scope["raw_path"], scope["query_string"], self._secret, hosts)
             options = headers.options(given, self._defaults)
             url = address.at(await self.origin_of(address.payee))
-            body = Upload()
+            body, caller = Upload(), _Caller(receive, send)
             exchange = self._exchange(scope["method"], url, given, body)
-            await _while(self._listen(receive, body), self._buy(exchange, options, address, send))
+            await _while(self._listen(caller, body), self._buy(exchange, options, address, caller.send))
         except SignerError as error:
             await _fail(send, error)
         except _HungUp:
@@ -98,13 +99,13 @@ class Proxy:
         request = httpx.Request(method, url, headers=passed, stream=body, extensions={"timeout": limits})
         return UploadExchange(self._http._transport_for_url(url), request)
 
-    async def _listen(self, receive: Receive, body: Upload) -> None:
+    async def _listen(self, caller: _Caller, body: Upload) -> None:
         """Takes the caller's body, and then waits for it to go."""
         try:
-            await body.fill(_body(receive, self._secret.encode()))
+            await body.fill(_body(caller.receive, self._secret.encode()))
         except OSError as error:
             raise Rejected(507, "proxy.disk", f"The request's body cannot be kept: {error.strerror}.") from None
-        await receive()
+        await caller.receive()
 
     async def _buy(self, exchange: HttpxExchange, options: Options, address: Address, send: Send) -> None:
         order, url = exchange.order, httpx.URL(exchange.order.url)
@@ -115,7 +116,7 @@ class Proxy:
                 await _make(purchase, self._calls, exchange)
             except SignerError as error:
                 await exchange.drop()
-                self._say(f"{what}: {_told(error)}", True)
+                self._say(f"{what}: {order.without_secrets(_told(error))}", True)
                 await _fail(send, error, headers.receipt(purchase, 400, address, url))
                 return
             response = exchange.answer(purchase)
@@ -128,15 +129,37 @@ class Proxy:
             theirs = [pair for pair in headers.for_caller(response.headers, address, url) if pair not in ours]
             await send({"type": "http.response.start", "status": response.status_code, "headers": theirs + ours})
             await _relay(response, order.method, purchase, send)
-        except (SignerError, httpx.HTTPError) as error:
+        except httpx.HTTPError as error:
             # Leaving the response unfinished cuts the connection, which is how the caller learns of it.
-            self._say(f"{what}: {error if isinstance(error, SignerError) else describe(error)}", True)
+            told = purchase.lost(error) if purchase.paid else describe(error)
+            self._say(f"{what}: {order.without_secrets(str(told))}", True)
         finally:
+            purchase.left()
             await exchange.drop()
 
 
 class _HungUp(Exception):
     pass
+
+
+class _Caller:
+    """The server drops in silence what is sent to a caller that has gone, which must not count as delivered."""
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._gone = False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._gone = message["type"] == "http.disconnect"
+        return message
+
+    async def send(self, message: Message) -> None:
+        # Lets `receive` hear of a connection that has just ended.
+        await asyncio.sleep(0)
+        if self._gone:
+            raise asyncio.CancelledError
+        await self._send(message)
 
 
 async def _make(purchase: Purchase, calls: Calls, exchange: HttpxExchange) -> None:
@@ -154,17 +177,24 @@ async def _relay(response: httpx.Response, method: str, purchase: Purchase, send
     empty = method == "HEAD" or response.status_code in (204, 304)
     length = response.headers.get("content-length", "")
     missing = 0 if empty else int(length) if length.isdecimal() else math.inf
+    events = response.headers.get("content-type", "").startswith("text/event-stream")
+    some = False
+    if not missing:
+        # The caller has all of it with the head, and may hang up at once.
+        purchase.was_handed_over(redirect_seconds=REDIRECT_SECONDS)
     try:
         async for chunk in response.aiter_raw():
-            missing -= len(chunk)
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
-    except asyncio.CancelledError as error:
-        # A caller that timed out will ask again. One that leaves a stream of events has had what it wanted.
-        events = response.headers.get("content-type", "").startswith("text/event-stream")
-        if purchase.paid and response.is_success and missing and not events:
-            purchase.failed(error)
+            missing, some = missing - len(chunk), some or has_goods(chunk)
+            if not missing:
+                purchase.was_handed_over(redirect_seconds=REDIRECT_SECONDS)
+    except asyncio.CancelledError:
+        # A caller that timed out will ask again. One that leaves a stream after an event has had what it wanted.
+        if events and some:
+            purchase.was_handed_over()
         raise
     await send({"type": "http.response.body"})
+    purchase.was_handed_over(redirect_seconds=REDIRECT_SECONDS)
 
 
 async def _while(listening: Awaitable[None], work: Awaitable[None]) -> None:

@@ -11,7 +11,7 @@ from signerd_client.exchange import Order, plain_link
 from signerd_client.options import Options
 from signerd_client.purchase import Purchase
 
-_REDIRECT_SECONDS = 10
+REDIRECT_SECONDS = 10
 _KEPT = 1024
 
 
@@ -33,6 +33,6 @@ class Sequels:
             target = plain_link(str(httpx.URL(order.url).join(response.headers["location"])))
         except (httpx.InvalidURL, ValueError):
             return
-        self._redirected[target] = purchase, time.time() + _REDIRECT_SECONDS
+        self._redirected[target] = purchase, time.time() + REDIRECT_SECONDS
         if len(self._redirected) > _KEPT:
             del self._redirected[next(iter(self._redirected))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import replace
 
 from signerd_client.exchange import Proof
 from signerd_client.httpx_exchange import HttpxExchange, order_of
@@ -54,5 +55,6 @@ class UploadExchange(HttpxExchange):
         # A seller may answer before it has read everything.
         await body.whole.wait()
         # Other callers' streams must go on while a large one is hashed.
-        self.order = await asyncio.to_thread(order_of, request) if body.size > IN_MEMORY else order_of(request)
+        whole = await asyncio.to_thread(order_of, request) if body.size > IN_MEMORY else order_of(request)
+        self.order = replace(self.order, body_hash=whole.body_hash)
         return reply

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import requests
 from requests.adapters import BaseAdapter
 from requests.cookies import RequestsCookieJar, extract_cookies_to_jar
 
-from signerd_client import cookies, spool
+from signerd_client import blocking, cookies, spool
 from signerd_client.arguments import CHALLENGE_CUT
 from signerd_client.exchange import Order, Proof
+from signerd_client.handover import Handover
 from signerd_client.purchase import Purchase
 from signerd_client.reply import CHALLENGE_HEADER, Reply, wants_body
 from signerd_client.x402 import scope
@@ -29,13 +30,12 @@ class RequestsExchange:
     ) -> None:
         self._adapter, self._request, self._jar, self._arguments = adapter, request, jar, arguments
         self._set_cookies: list[str] = []
-        self.order = Order(
-            str(request.url),
-            str(request.method),
-            spool.body_hash(_replayable(request), _header(request, "Content-Type")),
-            authorization=_header(request, "Authorization"),
-            idempotency_key=_header(request, "Idempotency-Key"),
-        )
+        self.order = self._order(spool.body_hash(_replayable(request), _header(request, "Content-Type")))
+
+    def _order(self, body_hash: str, set_cookies: Iterable[str] = ()) -> Order:
+        request = self._request
+        headers = [(name, _header(request, name)) for name in request.headers]
+        return Order.of_request(str(request.url), str(request.method), body_hash, headers, set_cookies)
 
     async def send(self, proof: Proof | None = None, wait: float = 0) -> Reply:
         self.drop()
@@ -50,6 +50,9 @@ class RequestsExchange:
         # Whoever follows a redirect by hand starts from this one, so it must not hold the payment.
         response.request = self._request
         status, headers = response.status_code, response.headers
+        if status == 402 and not proof and "Set-Cookie" in headers:
+            renewed = [*self._set_cookies, *response.raw.headers.getlist("Set-Cookie")]
+            self.order = self._order(self.order.body_hash, renewed)
         needed = wants_body(status, headers.get, paid=proof is not None) and CHALLENGE_HEADER not in headers
         return Reply(status, headers.get, _peek(response) if needed else b"")
 
@@ -70,8 +73,12 @@ class RequestsExchange:
                 del response.headers[name]
             response.headers.update(ours)
         response.signerd = purchase.paid  # type: ignore[attr-defined]
-        if purchase.paid:
-            _guard_body(response, purchase)
+        if response._content is not False:  # type: ignore[comparison-overlap]
+            blocking.run(purchase.handed_over())
+        elif purchase.paid:
+            _follow_body(
+                response, Handover(purchase, self.order.method, Reply(response.status_code, response.headers.get))
+            )
         return response
 
 
@@ -80,20 +87,40 @@ def _header(request: requests.PreparedRequest, name: str) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
-def _guard_body(response: requests.Response, purchase: Purchase) -> None:
+def _follow_body(response: requests.Response, handover: Handover) -> None:
     """A body that breaks off is a lost answer too, and must not look like an error that is free to retry."""
-    read = response.iter_content
+    raw = response.raw
+    iter_content, close, read = response.iter_content, response.close, raw.read
+    iterating = False
 
-    def guarded(*args: Any, **arguments: Any) -> Iterator[Any]:
+    def iterate(*args: Any, **arguments: Any) -> Iterator[Any]:
+        nonlocal iterating
+        iterating, chunks = True, iter_content(*args, **arguments)
         try:
-            yield from read(*args, **arguments)
-        except requests.exceptions.StreamConsumedError:
-            raise
-        except requests.RequestException as error:
+            yield from map(handover.take, chunks)
+        except BaseException as error:
             with scope.as_sdk_errors():
-                raise purchase.lost(error) from error
+                blocking.run(handover.broke(error, requests.RequestException))
+            raise
+        blocking.run(handover.purchase.handed_over())
 
-    response.iter_content = guarded  # type: ignore[method-assign]
+    def read_raw(*args: Any, **arguments: Any) -> Any:
+        if iterating:
+            return read(*args, **arguments)
+        try:
+            chunk = handover.take(read(*args, **arguments))
+        except BaseException as error:
+            blocking.run(handover.broke(error))
+            raise
+        if raw.closed:
+            blocking.run(handover.purchase.handed_over())
+        return chunk
+
+    def closing() -> None:
+        close()
+        blocking.run(handover.closed())
+
+    response.iter_content, response.close, raw.read = iterate, closing, read_raw  # type: ignore[method-assign]
 
 
 def _peek(response: requests.Response) -> bytes:

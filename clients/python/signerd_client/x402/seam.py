@@ -1,6 +1,7 @@
 """Stand-ins for the SDK's x402HTTPClient, for those who keep its own transports and `on_payment_required` hooks.
 
 The SDK calls them in steps and tells each step little, so what the earlier ones saw travels in a ContextVar.
+No step sees the request's body or headers, so the signer could not know a retry. They pay only under a request id.
 """
 
 from __future__ import annotations
@@ -22,13 +23,18 @@ from signerd_client.errors import InvalidRequest
 from signerd_client.exchange import Order
 from signerd_client.payment import Payment
 from signerd_client.purchase import Purchase
-from signerd_client.reply import Reply
+from signerd_client.reply import Reply, json_object
 from signerd_client.sign_in import sign_in
 from signerd_client.signer import AsyncSigner, Signer
 from signerd_client.x402 import scope
-from signerd_client.x402.tool_order import tool_order
 
 GetHeader = Callable[[str], str | None]
+
+_TOOL = "mcp://tool/"
+_NEEDS_ID = (
+    "The SDK's own clients hide the request from the signer, so a retry would pay again. Nothing was paid. Make the "
+    "call inside `with purchase(request_id=...)`, or use {} instead."
+)
 
 
 @dataclass
@@ -74,21 +80,45 @@ class _Seam(x402HTTPClientBase):
         seen = _seen.get(None)
         # The SDK's MCP clients call this step alone.
         if seen is None or seen.parsed is not payment_required:
-            raw = payment_required.model_dump_json(by_alias=True, exclude_none=True).encode()
-            seen = _Seen(Reply(402, dict[str, str]().get, raw), scope.current.get() or Purchase())
             with scope.as_sdk_errors():
-                seen.order = await tool_order(self._calls, seen.challenge, self._mcp_url)
-        with scope.as_sdk_errors(), seen.purchase.explaining():
-            if seen.purchase.options.wait_for_approval:
-                raise InvalidRequest("The SDK's own transports cannot wait for an approval: use signerd_client.x402's.")
-            payment = seen.requoted or await seen.purchase.sign(self._calls, seen.order, seen.challenge)
+                payment = await self._sign_for_tool(payment_required)
+        else:
+            with scope.as_sdk_errors():
+                payment = seen.requoted or await self._sign(seen, "signerd_client.x402's client of the same name")
         return parse_payment_payload(json.loads(payment.payment_json))
+
+    async def _sign_for_tool(self, payment_required: Any) -> Payment:
+        if not self._mcp_url:
+            raise InvalidRequest(
+                "Name the MCP server with SignerdClient(signer, mcp_url=URL). Without that, it could ask to be paid as "
+                "another seller. Nothing was paid."
+            )
+        raw = payment_required.model_dump_json(by_alias=True, exclude_none=True).encode()
+        seen = _Seen(Reply(402, dict[str, str]().get, raw), scope.current.get() or Purchase())
+        # The tool's name is the seller's word.
+        resource = str(json_object(raw).get("resource", {}).get("url", ""))
+        seen.order = Order(self._mcp_url, "POST", tool=resource.removeprefix(_TOOL) * resource.startswith(_TOOL))
+        payment = await self._sign(seen, "signerd_client.mcp.tools.call_tool")
+        # No later step will say how it ended.
+        seen.purchase.left()
+        return payment
+
+    async def _sign(self, seen: _Seen, instead: str) -> Payment:
+        if not seen.purchase.options.request_id:
+            raise InvalidRequest(_NEEDS_ID.format(instead))
+        async with seen.purchase.explaining():
+            if seen.purchase.options.wait_for_approval:
+                raise InvalidRequest(f"The SDK's own clients cannot wait for an approval. Use {instead} instead.")
+            return await seen.purchase.sign(self._calls, seen.order, seen.challenge)
 
     async def _conclude(self, get_header: GetHeader, status: int) -> ProcessPaymentResult:
         seen = _seen.get()
-        with scope.as_sdk_errors(), seen.purchase.explaining():
-            answer = Reply(status, get_header)
-            seen.requoted = await seen.purchase.conclude(self._calls, answer, may_requote=not seen.requoted)
+        with scope.as_sdk_errors():
+            async with seen.purchase.explaining():
+                answer = Reply(status, get_header)
+                seen.requoted = await seen.purchase.conclude(self._calls, answer, may_requote=not seen.requoted)
+        if not seen.requoted:
+            await seen.purchase.handed_over()
         return ProcessPaymentResult(recovered=seen.requoted is not None)
 
 

@@ -1,0 +1,98 @@
+"""The two things that a client keeps of a purchase, since the signer stores neither. Both stay in memory.
+
+Neither says whether a purchase is unfinished: a client that has lost them still pays once.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from signerd_client.background import Clock
+from signerd_client.exchange import Order, plain_link
+from signerd_client.payment import Payment
+from signerd_client.reply import CHALLENGE_HEADER, Reply
+
+JOB_SECONDS = 24 * 3600
+MAX_PAYLOADS = 1024
+MAX_JOBS = 256
+
+
+@dataclass(frozen=True)
+class _Job:
+    challenge: Reply
+    links: frozenset[bytes]
+    identity: str
+    until: float
+
+
+class Kept:
+    """The payload that was sent, and the challenge that a job was paid under, by agent and request id."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._sent: dict[tuple[str, str], Payment] = {}
+        self._jobs: dict[tuple[str, str], _Job] = {}
+
+    def as_sent(self, agent: str, payment: Payment) -> Payment:
+        """With the very bytes that carried this signature before, for a seller that compares whole payloads."""
+        key, now = (agent, payment.request_id), self._clock.time()
+        with self._lock:
+            sent = self._sent.pop(key, None)
+            if sent and (sent.receipt.payment_id, sent.signature) == (payment.receipt.payment_id, payment.signature):
+                payment = replace(
+                    payment,
+                    header_name=sent.header_name,
+                    header_value=sent.header_value,
+                    payment_json=sent.payment_json,
+                )
+            while self._sent:
+                oldest = next(iter(self._sent))
+                if len(self._sent) < MAX_PAYLOADS and self._sent[oldest].authorization.valid_before > now:
+                    break
+                del self._sent[oldest]
+            self._sent[key] = payment
+        return payment
+
+    def add_job(self, agent: str, request_id: str, order: Order, challenge: Reply, urls: Sequence[str]) -> None:
+        # A copy, which holds on to nothing else of the response.
+        bare = Reply(402, {CHALLENGE_HEADER: challenge.header(CHALLENGE_HEADER)}.get, challenge.body)
+        job = _Job(bare, frozenset(map(_link, urls)), order.identity, self._clock.time() + JOB_SECONDS)
+        with self._lock:
+            earlier = self._jobs.get((agent, request_id))
+            self._jobs[agent, request_id] = replace(job, until=earlier.until) if earlier else job
+            if len(self._jobs) > MAX_JOBS:
+                del self._jobs[next(iter(self._jobs))]
+
+    def job_challenge(self, agent: str, request_id: str, order: Order) -> tuple[str, Reply] | None:
+        """The request id and challenge of the job that this request seems to poll. The signer decides if it does."""
+        if not self._jobs:
+            return None
+        link, now = _link(order.url), self._clock.time()
+        with self._lock:
+            self._jobs = {key: job for key, job in self._jobs.items() if job.until > now}
+            for (owner, name), job in reversed(self._jobs.items()):
+                same = name == request_id if request_id else (order.method, order.identity) == ("GET", job.identity)
+                if same and owner == agent and link in job.links:
+                    return name, job.challenge
+        return None
+
+    def drop(self, agent: str, request_id: str, *, job_too: bool) -> None:
+        """A job that goes on keeps its payload for the polls."""
+        with self._lock:
+            if job_too:
+                self._jobs.pop((agent, request_id), None)
+            if (agent, request_id) not in self._jobs:
+                self._sent.pop((agent, request_id), None)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._sent.clear()
+            self._jobs.clear()
+
+
+def _link(url: str) -> bytes:
+    return hashlib.sha256(plain_link(url).encode(errors="replace")).digest()
