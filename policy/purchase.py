@@ -24,6 +24,7 @@ class Offer:
     domain_name: str | None = None  # the seller's claims: compared with the asset table, never signed
     domain_version: str | None = None
     warnings: tuple[Note, ...] = ()
+    domain_is_secret: bool = False  # those claims repeat part of the URL's query or password, so no message quotes them
 
 
 @dataclass(frozen=True, slots=True)

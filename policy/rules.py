@@ -58,8 +58,9 @@ def domain(case: Case) -> Denial | None:
         ("version", offer.domain_version, known.eip712_version),
     ):
         if claimed is not None and claimed != real:
+            shown = "something else" if offer.domain_is_secret else ascii(claimed[:64])
             message = (
-                f"The offer gives the token's EIP-712 {part} as {claimed[:64]!a}, but on "
+                f"The offer gives the token's EIP-712 {part} as {shown}, but on "
                 f"{network_name(offer.chain_id)} it is {real!a}, so the payment could never settle."
             )
             return Denial(Code.CHALLENGE_INVALID, "asset.domain", message)

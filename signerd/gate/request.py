@@ -2,7 +2,7 @@
 
 import hmac
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -73,7 +73,7 @@ class Request:
     offers: Sequence[Offer | Unreadable]  # at least one
     reason: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    description: str = ""  # the seller's
+    description: str = ""  # the seller's, without what it repeats of the URL's secrets
     context: str = field(default="", repr=False)
     requote: bool = False
     this_try: Try | None = None
@@ -81,6 +81,8 @@ class Request:
     nameless: bool = False  # its caller gave no id, so `request_id` is its try's until an earlier purchase is found
     waiting_since: int = 0  # for another try of the same request to be heard from
     resumed: bool = False  # a poll, or a try that the signer has matched to an unfinished purchase
+    whole_description: str = field(default="", repr=False)  # as the agent read it. Like `context`, it is never stored
+    hide: Callable[[str], str] = field(default=str, repr=False, compare=False)  # for a quotation from those two
 
 
 @dataclass(frozen=True, slots=True)

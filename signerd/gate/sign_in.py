@@ -29,6 +29,7 @@ class SignInRequest:
     agent: str
     origin: Origin
     fields: SignInFields | Denial  # as `x402.sign_in` read them for that origin
+    statement: str | None = None  # for the journal: without what it repeats of the URL's secrets
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,7 @@ def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature:
         wallet=allowed.wallet.address,
         origin=request.origin,
         network=network_id(allowed.message.chain_id),
-        statement=allowed.message.statement,
+        statement=request.statement,
         expires_at=allowed.fields.expires_at,
     )
     tx.record(request.caller.actor, entry)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from policy.quoting import quote
+from policy.quoting import printable, quote
 from policy.verdict import Action
 from policy.window import SECOND
 from signerd.gate.request import Request
@@ -70,7 +70,8 @@ class InjectionReviewer:
         return ()
 
     async def vote(self, request: Request, case: Unreviewed, answered: bool) -> Vote:
-        text = f"{request.context}\n{request.description}"
+        # Or a link whose query repeats the seller's text would hide that text from this reviewer.
+        text = f"{request.context}\n{request.whole_description or request.description}"
         if text.isspace():
             return Vote("clear")
         async with self._queue.take(request.caller.credential):
@@ -79,7 +80,8 @@ class InjectionReviewer:
             whose.charge(seconds)
         if not found:
             return Vote("clear")
-        listed = ", ".join(f"{sign.kind} ({quote(sign.text, MAX_QUOTE)})" for sign in found[:MAX_SIGNS])
+        shown = ((sign.kind, request.hide(printable(sign.text, MAX_QUOTE))) for sign in found[:MAX_SIGNS])
+        listed = ", ".join(f"{kind} ({quote(words, MAX_QUOTE)})" for kind, words in shown)
         return Vote("objects", f"The text that the agent read has {listed}.")
 
 
@@ -147,5 +149,6 @@ class IntentReviewer:
                 raise NoAnswer(f"Agent {agent} has used up its calls_per_minute.")
             answer = await self._model.ask(question(request, case, self._task_purpose))
         outcome, finds = _FINDS[answer.serves_purpose]
+        reason = request.hide(printable(answer.reason, MAX_REASON))  # it may repeat the agent's own
         whose = "agent's" if self._task_purpose is None else "task's"
-        return Vote(outcome, f"A model {finds} the {whose} purpose: {quote(answer.reason, MAX_REASON)}")
+        return Vote(outcome, f"A model {finds} the {whose} purpose: {quote(reason, MAX_REASON)}")

@@ -16,7 +16,7 @@ from policy.verdict import Finding
 from policy.window import format_duration
 from signerd.errors import StoreError
 from signerd.gate.gate import Gate, Reviewer
-from signerd.gate.request import Request, Review
+from signerd.gate.request import Request, Review, keyed_hash
 from signerd.gate.steps import Unreviewed
 from signerd.gate.writer import Writer
 from signerd.home.folder import Home
@@ -52,14 +52,16 @@ class Voting:
         voters = [*self._voters, *(more for voter in self._voters for more in voter.for_tasks(case))]
         cast = await asyncio.gather(*(self._vote(voter, request, case, approval is not None) for voter in voters))
 
-        def count(tx: Transaction) -> list[tuple[Voter, Vote]]:
+        context_digest = votes.digest(request.context)
+
+        def count(tx: Transaction) -> tuple[str | None, list[tuple[Voter, Vote]]]:
             """Reads the store again, for what other requests drew while the slowest reviewer thought."""
-            return [
+            return keyed_hash(tx, context_digest), [
                 (voter, votes.cast(tx, request, voter.ballot(request, case), vote, self._remember))
                 for voter, vote in zip(voters, cast, strict=True)
             ]
 
-        counted = await self._writer.run(count)
+        context_hash, counted = await self._writer.run(count)
         # The holds that a person answered stay, or a reviewer's recovery would undo that person's no.
         shown = approval.holds if approval else {}
         findings = {tag: Finding("ask", tag, message) for tag, message in shown.items() if tag.startswith("review.")}
@@ -71,7 +73,7 @@ class Voting:
         findings |= found
         record = {
             "votes": [_entry(voter, vote) for voter, vote in counted],
-            "context_sha256": votes.digest(request.context),
+            "context_hash": context_hash,
             "context_length": len(request.context),
         }
         return Review(offer, list(findings.values()), record)

@@ -1,18 +1,23 @@
-"""Turns a gRPC message into the gate's typed request, and refuses any field that is past its limit."""
+"""Turns a gRPC message into the gate's typed request, and refuses any field that is past its limit.
+
+A seller's text may repeat the request's secrets. They are taken out here, before anything can store it.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from policy.money import parse_money
 from policy.origin import Target, link_of, parse_target
 from policy.purchase import Offer, Purchase, Unreadable
-from policy.verdict import Note
+from policy.verdict import Denial, Note
 from signerd.errors import SignerdError
 from signerd.gate.request import Claim, Ending, Report, Request, Try
 from signerd.gate.sign_in import SignInRequest
 from signerd.identity.caller import Caller
+from signerd.text.redaction import Secrets, known_words, transaction_or_words, without_queries
 from signerd.x402 import sign_in
 from signerd.x402.challenge import Authorization, Challenge, from_terms, read_challenge, read_payment
 from signerd.x402.wire import InvalidChallenge
@@ -54,19 +59,22 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
         raise SignerdError(f"context has {len(context):,} characters; the limit is {MAX_CONTEXT:,}.")
     purchase = _purchase(message, agent, _target(message.url))
     challenge, offers, _ = _offers(message)
+    secrets, description = Secrets(message.url), challenge.description if challenge else ""
     request = Request(
         caller,
         name("request_id", request_id),
         purchase,
-        offers,
-        text("reason", message.reason, MAX_REASON),
+        [_offer_without(secrets, offer) for offer in offers],
+        without_queries(text("reason", message.reason, MAX_REASON)),
         _labels(message.labels),
-        challenge.description if challenge else "",
+        secrets.hide(description),
         context,
         message.requote,
         this_try,
         link_of(message.url) if this_try else "",
         nameless=not message.request_id,
+        whole_description=description,
+        hide=secrets.hide,
     )
     return ParsedRequest(request, challenge)
 
@@ -92,7 +100,10 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Pars
 
 def read_sign_in(message: pb.SignInRequest, caller: Caller, agent: str, now: int) -> SignInRequest:
     origin, received = _target(message.url).origin, message.challenge
-    return SignInRequest(caller, agent, origin, sign_in.read_sign_in(received.header, received.body, origin, now))
+    fields, secrets = sign_in.read_sign_in(received.header, received.body, origin, now), Secrets(message.url)
+    if isinstance(fields, Denial):
+        return SignInRequest(caller, agent, origin, _denial_without(secrets, fields))
+    return SignInRequest(caller, agent, origin, fields, fields.statement and secrets.hide(fields.statement))
 
 
 def read_reports(messages: Sequence[pb.TryReport]) -> list[Report]:
@@ -112,7 +123,7 @@ def read_reports(messages: Sequence[pb.TryReport]) -> list[Report]:
 
 
 def read_claim(message: pb.ReportSettlementRequest) -> Claim:
-    said = storable(message.transaction[:200]), storable(message.error[:500])
+    said = transaction_or_words(message.transaction[:200]), known_words(message.error[:500])
     return Claim(number("payment_id", message.payment_id), message.success, *said, message.pending)
 
 
@@ -162,6 +173,18 @@ def _offers(
     except InvalidChallenge as error:
         return None, (Unreadable(0, error.denial),), None
     return challenge, challenge.offers, authorization
+
+
+def _offer_without(secrets: Secrets, offer: Offer | Unreadable) -> Offer | Unreadable:
+    if isinstance(offer, Unreadable):
+        return replace(offer, denial=_denial_without(secrets, offer.denial))
+    # The rules compare the domain, so it has to stay as it is.
+    domain = f"{offer.domain_name or ''} {offer.domain_version or ''}"
+    return offer if secrets.hide(domain) == domain else replace(offer, domain_is_secret=True)
+
+
+def _denial_without(secrets: Secrets, denial: Denial) -> Denial:
+    return replace(denial, message=secrets.hide_quoted(denial.message))
 
 
 def _purchase(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, target: Target) -> Purchase:

@@ -12,7 +12,7 @@ from policy.verdict import Code
 from signerd.admin import approvals
 from signerd.gate import steps
 from signerd.gate.gate import Gate
-from signerd.gate.request import Signed
+from signerd.gate.request import Signed, keyed_hash
 from signerd.home.folder import Home
 from signerd.review import reviewers, votes
 from signerd.review.voting import reviewer_for
@@ -226,7 +226,8 @@ async def test_the_journal_has_the_votes_and_never_the_context(replica, desk, mo
     review = entries(desk, "approval.requested")[0]["review"]
     assert [(vote["reviewer"], vote["vote"]) for vote in review["votes"]] == [("injection", "ask"), ("intent", "ask")]
     assert [vote["reason"] for vote in review["votes"]] == list(held.holds.values())
-    assert review["context_sha256"] == hashlib.sha256(context.encode()).hexdigest()
+    plain_hash = hashlib.sha256(context.encode()).hexdigest()
+    assert review["context_hash"] == desk.do(keyed_hash, plain_hash) and plain_hash not in str(desk.journal())
     assert review["context_length"] == len(context)
     assert all(message.isprintable() and len(message) < 300 for message in held.holds.values())
     assert "launch code" not in str(desk.journal()) + str(model.calls)
