@@ -62,6 +62,7 @@ class Try:
     # Seen by the seller.
     sales: list = field(default_factory=list, repr=False)
     served: int | None = None  # the status of its answer to the last payment, once the client has all of that
+    failed_at: float = field(default=math.inf, repr=False)  # when it sent the head of a 429 or a 5xx
 
     # Seen by the caller.
     ended: float = math.inf
@@ -69,6 +70,10 @@ class Try:
     error: str | None = None  # or else a denial's tag, "held", "left", "died" or the name of an exception
     location: str | None = field(default=None, repr=False)
     request_id: str | None = field(default=None, repr=False)
+
+    @property
+    def worked_until(self):
+        return min(self.failed_at, self.ended)
 
 
 class Trouble(NamedTuple):

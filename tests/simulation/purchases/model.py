@@ -183,7 +183,7 @@ class Model:
     def _earliest_end(self, this, purchase):
         if self._history.was_troubled(this.process, this.began, this.ended + _MOMENT):
             return purchase.tries[this] - _MOMENT
-        return this.ended - _MOMENT
+        return this.worked_until - _MOMENT
 
     def _check_continued(self, this, purchase, now):
         history, first = self._history, purchase.first
@@ -200,7 +200,7 @@ class Model:
                 excused = (unheard and troubled) or overtaken
                 self._require(excused, "4 a finished purchase is continued", this, each)
             else:
-                working = each.ended > now + (_REPORT if troubled else SECOND)
+                working = each.worked_until > now + (_REPORT if troubled else SECOND)
                 self._require(not working or seemed_gone, "4 parallel requests are merged", this, each)
         self._require(now <= self._latest_lapse(purchase, now), "4 a lapsed purchase is continued", this, first)
         last = list(purchase.tries)[-1]
@@ -336,11 +336,11 @@ class Model:
         self._require(all(len(keys) == 1 for keys in nonces.values()), "4 two ids share a nonce", nonces)
         for sale, this in sorted(((s, t) for t in self._tries for s in t.sales), key=lambda each: each[0].at):
             self._require(sale.nonce in {each.nonce for each in this.answers}, "4 another request's payment", this)
-            earlier, sender = payloads.get((this.process, sale.signature), (None, None))
-            if earlier and not _may_have_finished(sender):
+            earlier, sender = payloads.get((this.process, sale.nonce), (None, None))
+            if earlier and earlier.signature == sale.signature and not _may_have_finished(sender):
                 self._require(earlier.payload == sale.payload, "live: a payment is sent again in other bytes", this)
                 self._reached["sent again"] += 1
-            payloads[this.process, sale.signature] = sale, this
+            payloads[this.process, sale.nonce] = sale, this
 
     def _check_books(self, books, final):
         """In the end they hold what the seller collected. Before, at least what it could, and each purchase once."""

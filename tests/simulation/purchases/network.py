@@ -138,6 +138,8 @@ class Channel:
 class _Stream:
     """One call, as the daemon's port takes it."""
 
+    refusal = None
+
     def __init__(self, network, process, path, request, timeout):
         self.process, self.method, self.seconds, self.said = process, path, timeout, asyncio.Queue()
         self._history, self._loop, self._data = network.history, network.loop, request.SerializeToString()

@@ -77,6 +77,8 @@ class Seller:
         if act.answer == "hang up":
             raise httpx.ReadError("The seller hung up.")
         status, headers = self._head(request, act, sale, job)
+        if status > 402:
+            this.failed_at = self._loop.now
         return httpx.Response(status, headers=headers, stream=_Body(this, status, act))
 
     def _accepts(self, sale, job):
