@@ -184,7 +184,10 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
 
 def _taken_over(tx: Transaction, row: Unfinished, agent: str, this_try: Try) -> Unfinished | None:
     """For a request that names the purchase. It leaves another try that is working on it alone."""
-    if row.client is not None and row.last_try != keyed(tx, "try", agent, this_try.id):
+    is_own = row.last_try == keyed(tx, "try", agent, this_try.id)
+    if is_own and row.client is None:
+        return row  # a late copy of a call, whose try has ended and will not be reported again
+    if row.client is not None and not is_own:
         if tx.now < row.heard_at + GONE_AFTER:
             return None
         row = row.ended(row.heard_at, unanswered=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.world import HOUR, MINUTE, Denied, Failed, Held, Signed
+from tests.simulation.world import HOUR, MINUTE, SECOND, Denied, Failed, Held, Signed
 
 
 def pay(sim, *arguments, **options):
@@ -142,3 +142,20 @@ def test_two_calls_that_fail_in_one_group_each_tell_of_their_own_fault(sim):
     watched, _, retry = (call.answer for call in sim.sent)
     assert "The store" in watched.message and "The store" not in retry.message
     sim.end()
+
+
+def purchases_of(shop):
+    return {sale.nonce for sale in shop.seller.sales}
+
+
+@pytest.mark.parametrize("earlier_tries", [0, 1])
+def test_a_call_that_runs_after_its_try_has_ended_does_not_make_the_retry_a_new_purchase(shop, earlier_tries):
+    for number in range(earlier_tries):
+        shop.ask(f"earlier {number}", (503,))
+        shop.wait(SECOND)
+    shop.mishap("Authorize", "late and lost")
+    shop.ask("first", ("hang up",))
+    shop.wait(4 * MINUTE)
+    shop.ask("retry")
+    shop.end()
+    assert len(purchases_of(shop)) == 1
