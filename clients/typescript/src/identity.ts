@@ -25,6 +25,16 @@ export function cookiesOf(request: Headers, challenge: Headers): string[] {
   return [...new Set(lasting.map(sha256))].sort().slice(0, MAX_COOKIES);
 }
 
+/** The values in those headers and cookies, without a scheme such as "Bearer". */
+export function secretsOf(headers: Headers): string[] {
+  const named = [...headers].filter(([name]) => IDENTIFYING.test(name));
+  const cookies = (headers.get("cookie") ?? "").split(";");
+  return [
+    ...named.flatMap(([, values]) => values.split(", ").map((value) => value.slice(value.indexOf(" ") + 1))),
+    ...cookies.map((cookie) => cookie.slice(cookie.indexOf("=") + 1).trim()),
+  ];
+}
+
 /** The request id that an Idempotency-Key header stands for. */
 export function idempotentId(hop: Hop): string | undefined {
   const key = hop.headers.get("idempotency-key");

@@ -17,11 +17,12 @@ import {
 } from "./errors.js";
 import * as pb from "./gen/signerd/v1/signer.js";
 import { follow, type Hop, PAYMENT_HEADERS, SIGN_IN_HEADER, send } from "./hop.js";
-import { cookiesOf, idempotentId, identityOf } from "./identity.js";
+import { cookiesOf, idempotentId, identityOf, secretsOf } from "./identity.js";
 import type { Job, Jobs, Payloads } from "./kept.js";
 import type { AuthorizeOptions, Order } from "./options.js";
 import { outcomeOf, type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
 import type { Payment } from "./payment.js";
+import { withoutSecrets } from "./text.js";
 import type { Ending, Tries, Try } from "./tries.js";
 import { type Challenge, type Claim, readChallenge, readClaim, readMpp, readPollUrls } from "./x402.js";
 
@@ -251,7 +252,9 @@ export class PurchaseRun {
       payment = await sign();
       return sendPaid();
     });
-    const [claim, response] = await readClaim(answer, [this.#firstUrl, this.#hop.url]);
+    const { url, headers } = this.#hop;
+    const discreetly = (text: string) => withoutSecrets(text, [this.#firstUrl, url], secretsOf(headers));
+    const [claim, response] = await readClaim(answer, discreetly);
     this.#claim = claim;
     if (claim && !(payment.delivered && response.status === 402)) {
       thisTry.claim = pb.ReportSettlementRequest.fromPartial({

@@ -11,8 +11,8 @@ export function visible(value: unknown, limit: number): string {
   return typeof value === "string" ? value.slice(0, limit).replace(UNSEEN, "\ufffd") : "";
 }
 
-/** A seller's text without a query or a password, and without any value that one of `urls` has there. */
-export function withoutSecrets(text: string, urls: readonly URL[] = []): string {
+/** A seller's text without a query or a password, any value that one of `urls` has there, or any of `others`. */
+export function withoutSecrets(text: string, urls: readonly URL[] = [], others: readonly string[] = []): string {
   const values = urls.flatMap(({ username, password, search }) => [
     username,
     password,
@@ -21,7 +21,7 @@ export function withoutSecrets(text: string, urls: readonly URL[] = []): string 
       .split("&")
       .map((field) => field.slice(field.indexOf("=") + 1)),
   ]);
-  const spellings = values.flatMap((value) => [decoded(value), decoded(value.replaceAll("+", " "))]);
+  const spellings = [...values, ...others].flatMap((value) => [decoded(value), decoded(value.replaceAll("+", " "))]);
   const secrets = new Set(spellings.flatMap((value) => [value, value.replaceAll(" ", "+"), inJson(value)]));
   // Longest first, since one may hold another. A short one counts only as a word, or it would be found everywhere.
   const patterns = [...secrets]

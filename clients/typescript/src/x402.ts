@@ -3,7 +3,7 @@
 
 import { peek } from "./body.js";
 import type { Settlement } from "./payment.js";
-import { visible, withoutSecrets } from "./text.js";
+import { visible } from "./text.js";
 
 // One byte past the signer's limit, so that it refuses a longer challenge and says why.
 const CHALLENGE_CUT = 256 * 1024 + 1;
@@ -68,12 +68,15 @@ export function readMpp(response: Response): string | undefined {
 export interface Claim {
   /** For the caller. */
   settlement: Settlement;
-  /** For the signer and for messages: without what the seller repeats of the request's URLs. */
+  /** For the signer and for messages: without what the seller repeats of the request's secrets. */
   discreet: Settlement;
 }
 
 /** The seller's claim, if it makes one, and the response to use from here on. */
-export async function readClaim(response: Response, urls: readonly URL[]): Promise<[Claim | undefined, Response]> {
+export async function readClaim(
+  response: Response,
+  withoutSecrets: (text: string) => string,
+): Promise<[Claim | undefined, Response]> {
   const claim = object(header(response, "payment-response") || header(response, "x-payment-response"));
   if (!claim && response.status !== 402) return [undefined, response];
   let error = claim?.errorReason;
@@ -85,10 +88,11 @@ export async function readClaim(response: Response, urls: readonly URL[]): Promi
   const pending = !success && error === "settlement_pending";
   // A text is cut last, since half of a secret would not be recognised.
   const written = (clean: (text: string) => string) => {
-    const shown = (text: unknown, limit: number) => (typeof text === "string" ? visible(clean(text), limit) : "");
+    const shown = (text: unknown, limit: number) =>
+      text && typeof text === "string" ? visible(clean(text), limit) : "";
     return { success, transaction: shown(claim?.transaction, 200), error: shown(error, 500), pending };
   };
-  return [{ settlement: written(String), discreet: written((text) => text && withoutSecrets(text, urls)) }, response];
+  return [{ settlement: written(String), discreet: written(withoutSecrets) }, response];
 }
 
 /** The URLs on its own origin that a 202 names for polling, and the response to use from here on. */

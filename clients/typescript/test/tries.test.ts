@@ -234,15 +234,19 @@ test("a payment's bytes are kept only until its purchase ends", async (t) => {
   );
 });
 
-test("a seller that repeats the URL puts no query into the report or the message", async (t) => {
+test("a seller that repeats the request puts no secret into the report or the message", async (t) => {
   const { daemon, signer, shop } = await start(
     t,
     paywall(({ path }, response) => {
-      const claim = { errorReason: `${"x".repeat(490)} MARKED-KEY-1 at ${path}`, transaction: path };
+      const claim = {
+        errorReason: `MARKED-TOKEN MARKED-COOKIE ${"x".repeat(472)} MARKED-KEY-1 at ${path}`,
+        transaction: path,
+      };
       response.writeHead(402, { "payment-response": base64(claim) }).end();
     }),
   );
-  const error = await signer.fetch(`${shop.url}/a?key=MARKED-KEY-1`).catch((error) => error);
+  const headers = { authorization: "Bearer MARKED-TOKEN", cookie: "session=MARKED-COOKIE" };
+  const error = await signer.fetch(`${shop.url}/a?key=MARKED-KEY-1`, { headers }).catch((error) => error);
   assert.equal(daemon.reports[0]?.transaction, "/a?[hidden]");
   assert.doesNotMatch(JSON.stringify(daemon.tries) + error.message, /MARK/);
 });
