@@ -1,16 +1,45 @@
 """An operator's word that the time is right."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from policy.freezes import Freeze
 from signerd.admin import tasks
+from signerd.gate import steps
+from signerd.store import denials, freezes, payments, redating
+from signerd.store.clock import NO_BOOTS, ClockWatch
 from signerd.store.entries.clock import ClockAccepted
+from signerd.store.payments import Payment
 from signerd.store.transaction import Transaction
 
+_SET_BACK = "The clock was set back."
 
-def accept_time(tx: Transaction, actor: str) -> None:
+
+class Accepted(NamedTuple):
+    at: int
+    redated: int  # how many payments got another time
+
+
+def accept_time(tx: Transaction, actor: str, watch: ClockWatch | None = None) -> Accepted:
+    """`watch` is this host's. Every other host takes the time as it next finds it."""
     fault, was = tx.state.clock_fault, tx.state.time
-    if tx.wall < was:
-        # A task whose time had run out would be open again.
-        tasks.end_all(tx, actor, "The clock was set back.")
     tx.state.clock_fault, tx.now = None, tx.wall
-    # After a step back, payments that had left a window are in it again.
-    tx.totals.drop()
+    tx.state.boots = watch.noted(tx.wall, NO_BOOTS) if watch else NO_BOOTS
+    if tx.now < was:
+        # A task whose time had run out would be open again.
+        tasks.end_all(tx, actor, _SET_BACK)
+        # Its signature would last as long as the clock was ahead.
+        for payment in payments.reserved(tx):
+            steps.void(tx, payment, _SET_BACK, actor)
+        denials.journal_counts(tx, older_than=0)
+    redated = redating.redate(tx, actor, was)
+    if tx.now < was or redated:
+        # Payments that had left a window are in it again. An open task's total has all its payments at any time.
+        tx.totals.drop(keep=lambda key: bool(key.window.since))
     tx.record(actor, ClockAccepted(message=fault, previous=was))
+    return Accepted(tx.now, redated)
+
+
+def live_signatures(tx: Transaction) -> Sequence[Payment]:
+    """The longest-lived last. One that was made while the clock was ahead lasts that much longer."""
+    return freezes.spendable(tx, [Freeze("all", "")])

@@ -1,6 +1,7 @@
 """Checks each payment against its entries in the journal, and each budget total against the payments."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from policy.assets import network_id
@@ -14,6 +15,7 @@ from signerd.errors import StoreError, Unavailable
 from signerd.store import audited, payments, scope_sums
 from signerd.store.pages import PAGE, Progress
 from signerd.store.payments import Payment
+from signerd.store.redating import Redating, dated
 from signerd.store.totals import key_of
 from signerd.store.transaction import Transaction
 
@@ -39,7 +41,7 @@ def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list
     return found
 
 
-def check_payments(tx: Transaction, report: AuditReport, progress: Progress) -> None:
+def check_payments(tx: Transaction, report: AuditReport, redatings: Sequence[Redating], progress: Progress) -> None:
     last = -(2**63)
     while (first := audited.next_payment_number(tx, last)) is not None:
         last = min(first + PAGE, 2**63 - 1)
@@ -47,7 +49,7 @@ def check_payments(tx: Transaction, report: AuditReport, progress: Progress) -> 
         rows = audited.payments_between(tx, first, last)
         for row in rows:
             report.payments += 1
-            _check(tx, row, entries.pop(row.id, []), report)
+            _check(tx, row, entries.pop(row.id, []), redatings, report)
         if report.ok:  # or the cause would be named twice
             _check_purchases([*rows, *audited.payments_outside(tx, first, last)], last, report)
         for number, left in entries.items():
@@ -56,7 +58,9 @@ def check_payments(tx: Transaction, report: AuditReport, progress: Progress) -> 
         progress("Payments", min(last, tx.state.last_payment), tx.state.last_payment)
 
 
-def _check(tx: Transaction, payment: Payment, entries: list[ParsedEntry], report: AuditReport) -> None:
+def _check(
+    tx: Transaction, payment: Payment, entries: list[ParsedEntry], redatings: Sequence[Redating], report: AuditReport
+) -> None:
     number = payment.id
     if not 0 < number <= tx.state.last_payment or (not entries and payment.state != "reserved"):
         message = f"Payment {number} is {printable(payment.state)}, and the journal does not have it."
@@ -66,6 +70,8 @@ def _check(tx: Transaction, payment: Payment, entries: list[ParsedEntry], report
         message = f"Payment {number} is {printable(payment.state)}, and entry {entries[-1]['seq']} left it {state}."
         report.add("payment.state", number, message)
     for entry in entries:
+        if redatings and isinstance(stamped := entry.get("decided_at"), int):
+            entry["decided_at"] = dated(stamped, entry["seq"], redatings)
         if differing := [name for name, (ours, theirs) in _terms(payment, entry).items() if ours != theirs]:
             message = f"Payment {number} differs from entry {entry['seq']} in its {', '.join(differing)}."
             report.add("payment.edited", number, message)

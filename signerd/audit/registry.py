@@ -65,7 +65,12 @@ class JournaledRegistry:
                 facts["task"][str(get("task"))] = _ENDED
             case "approval.requested":
                 terms = {name: get(name) for name in (*_APPROVAL_TERMS, "network", "holds")}
-                facts["approval"][str(get("approval"))] = terms | {"state": "pending"}
+                facts["approval"][str(get("approval"))] = terms | {"state": "pending", "at": get("at")}
+            case "clock.redated" if isinstance(now := get("at"), int):
+                for asked in facts["approval"].values():
+                    at, ends = asked.get("at"), asked.get("expires_at")
+                    if isinstance(at, int) and isinstance(ends, int) and at > now:
+                        asked.update(at=now, expires_at=ends - at + now)
             case _ if approval := get("approval"):
                 state = "over" if kind == "payment.signed" else _APPROVAL_STATES.get(kind)
                 if state == "over":

@@ -4,7 +4,7 @@ from signerd.audit.chain import Chain
 from signerd.audit.payments import check_payments, check_totals
 from signerd.audit.registry import JournaledRegistry
 from signerd.audit.report import AuditReport
-from signerd.store import audited
+from signerd.store import audited, redating
 from signerd.store.journal import Head, search_columns
 from signerd.store.pages import Progress, unwatched
 from signerd.store.transaction import Transaction
@@ -12,19 +12,25 @@ from signerd.store.transaction import Transaction
 
 def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:
     report = AuditReport()
-    registry = _walk(tx, saved, report, progress)
+    try:
+        redatings = redating.history(tx)
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        redatings = []  # the walk names the entry that is damaged
+    registry = _walk(tx, saved, redatings, report, progress)
     # Whatever is compared with a broken journal would differ from it, and bury the cause.
     if report.ok:
         registry.check(tx, report)
         # Totals are added up by wallet and by scope, which a damaged registry cannot give.
         sound = report.ok
-        check_payments(tx, report, progress)
+        check_payments(tx, report, redatings, progress)
         if sound:
             check_totals(tx, report, progress)
     return report
 
 
-def _walk(tx: Transaction, saved: Head | None, report: AuditReport, progress: Progress) -> JournaledRegistry:
+def _walk(
+    tx: Transaction, saved: Head | None, redatings: list[redating.Redating], report: AuditReport, progress: Progress
+) -> JournaledRegistry:
     chain, registry, recorded = Chain(report, saved), JournaledRegistry(), tx.journal.head
     misfiled = AuditReport()
     for page in audited.row_pages(tx, "journal"):
@@ -32,6 +38,8 @@ def _walk(tx: Transaction, saved: Head | None, report: AuditReport, progress: Pr
             if entry := chain.add(row["hash"], str(row["entry"])):
                 registry.add(entry)
                 wanted = search_columns({"at": None, **entry})
+                if redatings and isinstance(wanted["at"], int):
+                    wanted["at"] = redating.dated(wanted["at"], entry["seq"], redatings)
                 if differing := [name for name, value in wanted.items() if row[name] != value]:
                     message = f"Entry {entry['seq']} is filed under another {', '.join(differing)} than its text has."
                     misfiled.add("entry.misfiled", entry["seq"], message)

@@ -89,7 +89,8 @@ class Bookkeeper:
             if now - block.timestamp * 1000 > limit:
                 self._report.problems.append(
                     f"{self._node.name} is behind: its {which} block, {block.number}, is over "
-                    f"{format_duration(limit)} old. Budget comes back late until it catches up."
+                    f"{format_duration(limit)} old. Budget comes back late until it catches up. "
+                    "If the node is in step with its network, the signer's clock is ahead."
                 )
                 return
 

@@ -12,7 +12,7 @@ from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.notify.trial import mistake_in, mistyped_kinds
-from signerd.store import daemons, following, outside, search
+from signerd.store import daemons, following, outside, redating, search
 from signerd.store.following import Recorded
 from signerd.store.search import Query
 from signerd.store.transaction import Transaction
@@ -89,7 +89,8 @@ def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
 
 def _recent(tx: Transaction, kind: str) -> list[Recorded]:
     newest = following.latest(tx, [kind], tx.journal.head.seq + 1, _NAMED_FROM)
-    return [each for each in newest if each["at"] >= tx.now - _RECENT]
+    redatings = redating.history(tx) if newest else []
+    return [each for each in newest if redating.dated(each["at"], each["seq"], redatings) >= tx.now - _RECENT]
 
 
 def _about(tx: Transaction, agents_or_wallets: Iterable[str], text: str) -> str:

@@ -10,6 +10,7 @@ from signerd.home.folder import Home
 from signerd.home.replica import waiting
 from signerd.store import daemons, integrity
 from signerd.store.clock import TOLERANCE, ClockWatch
+from signerd.store.disputes import recent_dispute
 from signerd.store.transaction import Store, Transaction
 from signerd.text.values import iso
 
@@ -30,11 +31,13 @@ def check_store(store: Store) -> Diagnosis:
 
 
 def check_clock(tx: Transaction) -> Diagnosis:
-    if fault := tx.state.clock_fault or ClockWatch().fault(tx.wall, tx.state.time):
+    if fault := tx.state.clock_fault or ClockWatch.of_this_host().fault(tx.wall, tx.state.time, tx.state.boots):
         return Diagnosis("clock", "problem", f"{fault} Set the time right, then run: signerd clock accept")
     if abs(gap := time.time_ns() // 1_000_000 - tx.wall) > TOLERANCE:
         message = f"This host and the database differ by {abs(gap) // 1000}s. Turn on time synchronisation on both."
         return Diagnosis("clock", "problem", message)
+    if dispute := recent_dispute(tx):
+        return Diagnosis("clock", "warning", dispute)
     return Diagnosis("clock", "ok", f"{iso(tx.wall)}, in step with the store")
 
 

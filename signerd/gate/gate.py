@@ -69,7 +69,8 @@ class Gate:
 
     async def sign_in(self, request: SignInRequest) -> SignedIn | Denial:
         """The same four steps, with nothing to reserve."""
-        allowed = await self.writer.run(partial(sign_in.allow, request=request))
+        allowed = await self.writer.run(partial(sign_in.begin, request=request))
+        assert not isinstance(allowed, Exception)  # the writer raises those
         if isinstance(allowed, Denial):
             return allowed
         try:

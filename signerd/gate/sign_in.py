@@ -11,10 +11,11 @@ from policy.origin import Origin
 from policy.purchase import SignInFields
 from policy.verdict import Code, Denial
 from policy.window import MINUTE
+from signerd.errors import Unavailable
 from signerd.gate.next_step import removed
 from signerd.gate.request import identify, moment_for, require_clock
 from signerd.identity.caller import Caller
-from signerd.store import denials
+from signerd.store import denials, disputes
 from signerd.store.entries.payments import SignInDenied, SignInSigned
 from signerd.store.registry import Wallet
 from signerd.store.transaction import Transaction
@@ -30,6 +31,7 @@ class SignInRequest:
     origin: Origin
     fields: SignInFields | Denial  # as `x402.sign_in` read them for that origin
     statement: str | None = None  # for the journal: without what it repeats of the URL's secrets
+    caller_time: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +47,13 @@ class SignedIn:
     signature: str
 
 
-def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
+def begin(tx: Transaction, request: SignInRequest) -> Allowed | Denial | Unavailable:
     """Step 1."""
+    identify(tx, request.caller, request.agent)
+    return disputes.refusal(tx, request.caller.actor, request.agent, request.caller_time) or allow(tx, request)
+
+
+def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     _, account = identify(tx, request.caller, request.agent)
     require_clock(tx)
     fields = request.fields

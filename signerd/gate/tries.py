@@ -16,12 +16,12 @@ from typing import Literal, NamedTuple, TypeVar
 from policy.origin import Target
 from policy.purchase import Offer, Purchase
 from policy.window import SECOND
-from signerd.errors import NotFound
+from signerd.errors import NotFound, Unavailable
 from signerd.gate.next_step import Past, is_open_to, past_of
 from signerd.gate.request import NO_OFFER, Claim, Ending, Report, Request, Try, identify, keyed, require_clock
 from signerd.gate.steps import Reserved
 from signerd.identity.caller import Caller
-from signerd.store import payments, purchases, task_changes, tasks, unfinished
+from signerd.store import disputes, payments, purchases, task_changes, tasks, unfinished
 from signerd.store.approvals import Approval
 from signerd.store.entries.payments import PaymentReported
 from signerd.store.history import request_key
@@ -54,11 +54,15 @@ class Instead:
     waits: bool = False
 
 
-def within_purchase(tx: Transaction, request: Request, step_one: Callable[..., T]) -> tuple[Standing, T] | Instead:
+def within_purchase(
+    tx: Transaction, request: Request, step_one: Callable[..., T]
+) -> tuple[Standing, T | Unavailable] | Instead:
     """Finds the request's purchase, runs step 1 for it, and notes that this try is working on it."""
     agent, this_try = request.purchase.agent, request.this_try
     identify(tx, request.caller, agent)
     require_clock(tx)
+    if refusal := disputes.refusal(tx, request.caller.actor, agent, request.caller_time):
+        return Standing(request.request_id), refusal
     past = past_of(tx, agent, request.request_id)
     if this_try and not past.purchase and (instead := _look_for_earlier(tx, request, this_try)):
         return instead

@@ -36,7 +36,9 @@ class Replica:
         self._started_with = home.settings()
         self.name = f"{socket.gethostname()}/{self._started_with.listen}"
         self.location = home.store_location()
-        self.store = Store(home.current_database(self.location), in_force.load_stored, ClockWatch(), mandate=self)
+        self.store = Store(
+            home.current_database(self.location), in_force.load_stored, ClockWatch.of_this_host(), mandate=self
+        )
         self._owners = in_force.Owners(self._read_owners)
         self._file = threading.local()  # `unread` if signerd.toml had a mistake when this thread last read it
         self._id = ""  # the daemon's, from its first beat
@@ -67,7 +69,8 @@ class Replica:
     def _own(self, tx: Transaction) -> Shown:
         owners = self.owners(tx)
         settings = Safeguards.of(self._started_with, owners, self._file.unread).model_dump_json(exclude_defaults=True)
-        return self._shown if self._shown and self._shown.settings == settings else Shown(self._id, settings, tx.wall)
+        unchanged = self._shown and self._shown.settings == settings
+        return Shown(self._id, settings, min(self._shown.since, tx.wall) if self._shown and unchanged else tx.wall)
 
     def _shortfall(self, tx: Transaction, afresh: bool = False) -> str | None:
         """An edit of this daemon's own file counts at once, and another daemon's within a heartbeat."""

@@ -19,7 +19,8 @@ from signerd.identity.caller import Caller
 SERVER_NAME = "signerd"
 
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
-_CLOCK_SKEW = timedelta(days=1)
+# Not the time of issue: one that was made under a clock that is ahead would be refused until that time had come.
+_VALID_FROM = datetime(2020, 1, 1, tzinfo=UTC)
 
 
 class Issued(NamedTuple):
@@ -113,7 +114,7 @@ def _builder(
         .issuer_name(issuer)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(datetime.now(UTC) - _CLOCK_SKEW)
+        .not_valid_before(_VALID_FROM)
         .not_valid_after(expires)
         .add_extension(x509.BasicConstraints(ca=authority, path_length=0 if authority else None), critical=True)
         .add_extension(usage, critical=True)

@@ -48,7 +48,7 @@ _DAEMON_KINDS = "daemon.started", "daemon.stopped", "daemon.lost"
 _KINDS = (
     *("spending.outside", "spending.suspected", "freeze", "unfreeze", "device.down", "chain.down", "clock.fault"),
     *("price.rose", "approval.requested", "approval.endorsed", "approval.withdrawn", *_DAEMON_KINDS),
-    *("job.down", "job.up"),
+    *("job.down", "job.up", "clock.disputed"),
 )
 
 # What chat programs read as markup, a mention, an emoji or a link.
@@ -147,6 +147,9 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
             return Notice("job", f"A job no longer fails in the daemon at {said('daemon')}: {said('job')}.")
         case "clock.fault":
             text = "The signer's clock cannot be trusted. Nothing is signed until an operator accepts the time."
+            return Notice("clock", text)
+        case "clock.disputed":
+            text = f"A call of {said('agent')} was refused: the signer's clock is far ahead of its own. Check both."
             return Notice("clock", text)
     return None
 

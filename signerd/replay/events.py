@@ -11,7 +11,7 @@ from typing import NamedTuple
 from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.payments import entries_by_payment
 from signerd.errors import SignerdError
-from signerd.store import past
+from signerd.store import past, redating
 from signerd.store.payments import Payment, PaymentState
 from signerd.store.transaction import Transaction
 
@@ -43,13 +43,14 @@ def events(tx: Transaction, start: int) -> Iterator[Event]:
 
 
 def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
+    redatings = redating.history(tx)
     for page in past.payment_pages(tx, start):
         entries = entries_by_payment(tx, page[0].id, page[-1].id)
         for payment in page:
             entry = next(iter(entries.get(payment.id, ())), None)
             if entry and entry["kind"] == "payment.voided" and entry["at"] <= payment.at:
                 continue  # its release would come first
-            at = entry["at"] if entry and payment.outside else payment.at
+            at = redating.dated(entry["at"], entry["seq"], redatings) if entry and payment.outside else payment.at
             yield Event(at, _RESERVATION, entry if entry and entry["kind"] == "payment.signed" else None, payment)
 
 
@@ -65,7 +66,10 @@ def _counted_denials(tx: Transaction, start: int) -> list[Event]:
 
 
 def _entries(tx: Transaction, start: int, kinds: Collection[str]) -> Iterator[ParsedEntry]:
+    redatings = redating.history(tx)
     for number, text in past.entries(tx, start, kinds):
         if (entry := parse_entry(text)) is None:
             raise SignerdError(f"Journal entry {number} cannot be read. Check the store: signerd audit verify")
+        for name in entry.keys() & {"at", "since", "until"} if redatings else ():
+            entry[name] = redating.dated(entry[name], number, redatings)
         yield entry

@@ -75,6 +75,7 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
         nameless=not message.request_id,
         whole_description=description,
         hide=secrets.hide,
+        caller_time=message.caller_time * 1000,
     )
     return ParsedRequest(request, challenge)
 
@@ -101,9 +102,10 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Pars
 def read_sign_in(message: pb.SignInRequest, caller: Caller, agent: str, now: int) -> SignInRequest:
     origin, received = _target(message.url).origin, message.challenge
     fields, secrets = sign_in.read_sign_in(received.header, received.body, origin, now), Secrets(message.url)
+    said = message.caller_time * 1000
     if isinstance(fields, Denial):
-        return SignInRequest(caller, agent, origin, _denial_without(secrets, fields))
-    return SignInRequest(caller, agent, origin, fields, fields.statement and secrets.hide(fields.statement))
+        return SignInRequest(caller, agent, origin, _denial_without(secrets, fields), caller_time=said)
+    return SignInRequest(caller, agent, origin, fields, fields.statement and secrets.hide(fields.statement), said)
 
 
 def read_reports(messages: Sequence[pb.TryReport]) -> list[Report]:

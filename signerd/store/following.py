@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from sqlalchemy import select
 
 from signerd.store import payments
+from signerd.store.entries.clock import ClockRedated
 from signerd.store.journal import Head
 from signerd.store.pages import pages
 from signerd.store.payments import Payment
@@ -73,6 +74,9 @@ def changed_payments(tx: Transaction, since: Mark | None) -> list[Payment] | Non
         return None
     if tx.session.execute(select(journal.c.hash).where(journal.c.seq == since.head.seq)).scalar() != since.head.hash:
         return None  # the store was restored
+    redated = select(journal.c.seq).where(journal.c.kind == ClockRedated.KIND, journal.c.seq > since.head.seq)
+    if tx.session.execute(redated.limit(1)).first():
+        return None
     column = core.payments.c
     named = select(journal.c.payment).where(journal.c.seq > since.head.seq)
     found: list[Payment] = []

@@ -8,6 +8,7 @@ from pathlib import Path
 from sqlalchemy import column, insert, inspect, select, table
 
 from signerd.errors import SignerdError, StoreError
+from signerd.store.clock import NO_BOOTS, ClockWatch
 from signerd.store.database import Database
 from signerd.store.journal import GENESIS
 from signerd.store.session import Session
@@ -41,6 +42,7 @@ def create(database: Database, fill: Callable[[Session], None] | None = None) ->
             last_payment=0,
             last_purchase=0,
             time=0,
+            boots=ClockWatch.of_this_host().noted(database.time(session), NO_BOOTS),
         )
         session.execute(first)
         if fill:

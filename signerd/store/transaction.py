@@ -42,6 +42,7 @@ class State:
     time: int
     clock_fault: str | None
     last_purchase: int
+    boots: str
 
 
 class StoredPolicy(NamedTuple):
@@ -76,8 +77,8 @@ class Transaction:
         self.state = State(*rows[0])
         self.wall = store.clock() if store.clock else store.database.time(session)
         self.journal = Journal(session, Head(self.state.journal_seq, self.state.journal_hash))
-        if writing and store.watch and (fault := store.watch.fault(self.wall, self.state.time)):
-            self._stop_the_clock(fault)
+        if writing and store.watch and not self.state.clock_fault:
+            self._check_clock(store.watch)
         # Time never runs backward, and stands still while the clock is in doubt.
         self.now = self.state.time if self.state.clock_fault else max(self.wall, self.state.time)
         known = store.take_totals(self.state.stamp) if writing else {}
@@ -133,10 +134,12 @@ class Transaction:
     def _scopes_now(self, agent: str, origin: Origin) -> Collection[str]:
         return scopes_covering(self.counting_policy or self.policy, self.registry, agent, origin)
 
-    def _stop_the_clock(self, fault: str) -> None:
-        if not self.state.clock_fault:
+    def _check_clock(self, watch: ClockWatch) -> None:
+        if fault := watch.fault(self.wall, self.state.time, self.state.boots):
             self.state.clock_fault, self.now = fault, self.state.time
             self.record("signerd", ClockFault(message=fault))
+        else:
+            self.state.boots = watch.noted(self.wall, self.state.boots)
 
 
 def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin) -> set[str]:
@@ -200,8 +203,6 @@ class Store:
             # A large policy takes seconds to parse, which must not be spent holding the lock.
             with self.read() as reading:
                 self.checked_policy(reading)
-        if self.watch:
-            self.watch.committed()
         if len(tx.totals.known) < _MAX_KNOWN_TOTALS:
             self._totals = {tx.state.stamp: tx.totals.known}
 

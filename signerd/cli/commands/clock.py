@@ -2,11 +2,13 @@
 
 import typer
 
-from signerd.admin.clock import accept_time
+from signerd.admin.clock import accept_time, live_signatures
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
+from signerd.cli.views import print_spendable
 from signerd.home.folder import Home
-from signerd.text.values import iso
+from signerd.store.clock import ClockWatch
+from signerd.text.values import counted, iso
 
 app = typer.Typer()
 clock = typer.Typer(no_args_is_help=True, help="Resume signing after the clock has jumped.")
@@ -16,6 +18,11 @@ app.add_typer(clock, name="clock", rich_help_panel=REPAIR)
 @clock.command()
 def accept(home: HomeOption = DEFAULT_HOME) -> None:
     """Confirm that the time is right now. Budgets go by it from here on, so check `date` first."""
-    with Home(home).open_store().write(uses_policy=False) as tx:
-        accept_time(tx, operator())
-    say(f"Accepted {iso(tx.now)} as the time.")
+    store = Home(home).open_store()
+    with store.write(uses_policy=False) as tx:
+        accepted = accept_time(tx, operator(), ClockWatch.of_this_host())
+    say(f"Accepted {iso(accepted.at)} as the time.")
+    if accepted.redated:
+        say(f"A wrong clock had dated {counted(accepted.redated, 'payment')}. Budgets now go by the corrected dates.")
+    with store.read() as tx:
+        print_spendable(live_signatures(tx))

@@ -20,6 +20,7 @@ from signerd.home.folder import Home
 from signerd.home.replica import waiting
 from signerd.settings.chain import by_chain_id
 from signerd.store import daemons, holdings, scope_sums
+from signerd.store.disputes import recent_dispute
 from signerd.store.transaction import Transaction
 from signerd.text.values import iso
 
@@ -69,7 +70,7 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
 
 def _report(home: Home, tx: Transaction) -> dict[str, Any]:
     running, waits = daemons.running(tx), waiting(tx)
-    warnings = [home.drift(tx)]
+    warnings = [home.drift(tx), recent_dispute(tx)]
     if tx.state.clock_fault:
         warnings.append(f"{tx.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     for daemon in running:

@@ -43,6 +43,7 @@ state = Table(
     Column("time", BigInteger, nullable=False),
     Column("clock_fault", Text),
     Column("last_purchase", BigInteger, nullable=False, server_default="0"),
+    Column("boots", Text, nullable=False, server_default="{}"),  # JSON: see `clock.ClockWatch`
 )
 
 policies = Table(
@@ -283,6 +284,14 @@ IS_UNENDED = tasks.c.ended_at.is_(None)
 Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)
 Index("tasks_parent", tasks.c.parent, sqlite_where=text("parent != ''"))
 Index("tasks_due", tasks.c.expires_at, sqlite_where=IS_UNENDED)
+
+# Those who have opened a named task and not let go of it. The empty holder is whoever gave none.
+task_holders = Table(
+    "task_holders",
+    metadata,
+    Column("task", Text, primary_key=True),
+    Column("holder", Text, primary_key=True),
+)
 
 # How often each agent was lately denied with each tag.
 denial_runs = Table(

@@ -16,6 +16,8 @@ def upgrade() -> None:
     # Every transaction reads this row, so a daemon of format 2 that is still running stops.
     op.alter_column("state", "nonce_secret", new_column_name="secret")
     op.add_column("state", sa.Column("last_purchase", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("state", sa.Column("boots", sa.Text, nullable=False, server_default="{}"))
+    op.create_table("task_holders", *(sa.Column(name, sa.Text, primary_key=True) for name in ("task", "holder")))
     op.add_column("approvals", sa.Column("used_with", sa.Text))
     _partial_index("tasks_parent", "tasks", ["parent"], "parent != ''")
     op.execute("DELETE FROM totals")
