@@ -20,6 +20,7 @@ from signerd.store.transaction import Transaction
 
 MAX_DEPTH = 4
 MAX_OPEN = 1_000  # for each agent
+MAX_HOLDERS = 1_000  # of each task
 MAX_NAME = 200
 
 
@@ -29,6 +30,7 @@ class Opening(NamedTuple):
     terms: TaskTerms
     life: int
     name: str = ""
+    holder: str = ""
 
 
 def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> TaskStatus:
@@ -61,6 +63,8 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
         seq=tx.journal.head.seq + 1,
     )
     task_changes.add(tx, task)
+    if task.name:
+        task_changes.add_holder(tx, task, opening.holder)
     entry = TaskOpened(
         agent=agent,
         task=task.id,
@@ -74,11 +78,14 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
     return admin.status(tx, task)
 
 
-def close_task(tx: Transaction, caller: Caller, agent: str, typed: str) -> str:
-    """Returns its id, for `closed`."""
+def close_task(tx: Transaction, caller: Caller, agent: str, typed: str, holder: str = "") -> tuple[str, bool]:
+    """Returns its id, for `closed`, and whether it has ended. A holder ends it only if it is the last."""
     task = _own(tx, caller, agent, typed)
+    if holder and task_changes.holders(tx, task) - {holder}:
+        task_changes.remove_holder(tx, task, holder)
+        return task.id, False
     admin.close(tx, caller.actor, task)
-    return task.id
+    return task.id, True
 
 
 def closed(tx: Transaction, caller: Caller, agent: str, task_id: str) -> Closed:
@@ -108,6 +115,10 @@ def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -
         raise SignerdError(
             f"task_id: Task {quote(task.name)} is open on other terms. Send the same, or choose another."
         )
+    if opening.holder not in (holders := task_changes.holders(tx, task)):
+        if len(holders) >= MAX_HOLDERS:
+            raise SignerdError(f"task_id: Task {quote(task.name)} has {MAX_HOLDERS:,} holders, which is the limit.")
+        task_changes.add_holder(tx, task, opening.holder)
     tx.record(caller.actor, TaskReopened(agent=task.agent, task=task.id))
     return admin.status(tx, task)
 

@@ -45,7 +45,7 @@ class TaskCalls:
         return await self._work.write(call, opened)
 
     async def close(self, message: pb.CloseTaskRequest, call: Call) -> pb.CloseTaskResponse:
-        task_id = await self._close(call, reading.storable(message.id))
+        task_id = await self._close(call, reading.storable(message.id), _holder(message))
 
         def answer(tx: Transaction) -> pb.CloseTaskResponse:
             closed = tasks.closed(tx, call.caller, call.agent, task_id)
@@ -77,12 +77,19 @@ class TaskCalls:
 
         return await self._work.read(call, answer)
 
-    async def _close(self, call: Call, typed: str) -> str:
+    async def _close(self, call: Call, typed: str, holder: str = "") -> str:
         """No limit on unpaid calls holds it up: a task ends only once, and opening it was counted."""
-        job = partial(tasks.close_task, caller=call.caller, agent=call.agent, typed=typed)
-        task = await call.share.lane(call.agent).in_gate(call.caller.task, call.size, lambda: self._writer.run(job))
-        self._work.task_ended(task)
+        job = partial(tasks.close_task, caller=call.caller, agent=call.agent, typed=typed, holder=holder)
+        task, ended = await call.share.lane(call.agent).in_gate(
+            call.caller.task, call.size, lambda: self._writer.run(job)
+        )
+        if ended:
+            self._work.task_ended(task)
         return task
+
+
+def _holder(message: pb.OpenTaskRequest | pb.CloseTaskRequest) -> str:
+    return message.holder and reading.name("holder", message.holder)
 
 
 def _opening(message: pb.OpenTaskRequest) -> tasks.Opening:
@@ -98,6 +105,6 @@ def _opening(message: pb.OpenTaskRequest) -> tasks.Opening:
             terms.purpose,
             terms.labels,
         )
-        return tasks.Opening(parsed, task_terms.parse_life(message.expires_after), message.task_id)
+        return tasks.Opening(parsed, task_terms.parse_life(message.expires_after), message.task_id, _holder(message))
     except ValueError as error:
         raise SignerdError(str(error)) from error

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, insert, literal_column, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, literal_column, select, update
 
 from policy.budgets import Usage
 from policy.model import Task, TaskTerms
@@ -16,7 +16,7 @@ from signerd.store.journal import canonical
 from signerd.store.payments import Payment
 from signerd.store.session import Prepared
 from signerd.store.tables import core
-from signerd.store.tables.core import IS_UNENDED, tasks
+from signerd.store.tables.core import IS_UNENDED, task_holders, tasks
 from signerd.store.tasks import BY_ID, from_row
 from signerd.store.transaction import Transaction
 
@@ -49,8 +49,22 @@ def add(tx: Transaction, task: Task) -> None:
 
 def mark_ended(tx: Transaction, task: Task) -> None:
     tx.session.run(_END, {"key": task.id, "now": min(tx.now, task.expires_at)})
+    if task.name:
+        tx.session.execute(delete(task_holders).where(task_holders.c.task == task.id))
     tx.tasks.pop(task.id, None)
     tx.totals.forget(task_key(task))
+
+
+def holders(tx: Transaction, task: Task) -> set[str]:
+    return set(tx.session.execute(select(task_holders.c.holder).where(task_holders.c.task == task.id)).scalars())
+
+
+def add_holder(tx: Transaction, task: Task, holder: str) -> None:
+    tx.session.execute(insert(task_holders).values(task=task.id, holder=holder))
+
+
+def remove_holder(tx: Transaction, task: Task, holder: str) -> None:
+    tx.session.execute(delete(task_holders).where(task_holders.c.task == task.id, task_holders.c.holder == holder))
 
 
 def named(tx: Transaction, agent: str, parent: str | None, name: str) -> Task | None:

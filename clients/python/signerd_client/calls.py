@@ -205,13 +205,14 @@ class Calls:
         purpose: str = "",
         labels: Mapping[str, str] | None = None,
         task_id: str = "",
+        holder: str = "",
         timeout: float = TIMEOUT,
     ) -> pb.OpenTaskResponse:
         """Opens a task that may spend `budget` in its whole life, within all that this signer may do.
 
         `expires_after` is like "20m", or seconds; the default is an hour. `prices` lists, by payee, the only routes
         that it may buy there. With `unlisted="ask"`, another route or payee goes to a person. Opening the same
-        `task_id` again gives no new budget.
+        `task_id` again gives no new budget. Those who do so side by side each give a `holder`: see `close_task`.
         """
         terms = message(
             pb.TaskTerms,
@@ -225,13 +226,18 @@ class Calls:
             labels=labels,
         )
         lasting = arguments.duration(expires_after)
-        request = message(pb.OpenTaskRequest, agent=self.agent, terms=terms, expires_after=lasting, task_id=task_id)
+        request = message(
+            pb.OpenTaskRequest, agent=self.agent, terms=terms, expires_after=lasting, task_id=task_id, holder=holder
+        )
         answer: pb.OpenTaskResponse = await self.connection.call("OpenTask", request, timeout)
         return answer
 
-    async def close_task(self, id: str = "", *, timeout: float = TIMEOUT) -> pb.CloseTaskResponse:
-        """Ends a task and those below it, by its `id` or `task_id`. With none, the task of this credential."""
-        request = message(pb.CloseTaskRequest, agent=self.agent, id=id)
+    async def close_task(self, id: str = "", *, holder: str = "", timeout: float = TIMEOUT) -> pb.CloseTaskResponse:
+        """Ends a task and those below it, by its `id` or `task_id`. With none, the task of this credential.
+
+        With the `holder` that it was opened with, it ends only once every other opener has let go of it too.
+        """
+        request = message(pb.CloseTaskRequest, agent=self.agent, id=id, holder=holder)
         answer: pb.CloseTaskResponse = await self.connection.call("CloseTask", request, timeout)
         return answer
 

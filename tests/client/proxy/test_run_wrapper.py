@@ -151,6 +151,29 @@ def test_it_stops_and_goes_on_with_the_command(environment, send):
         assert run.wait() == 0
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_the_last_run_of_a_task_id_closes_the_task(environment, signer, tmp_path, order):
+    command = [*RUN[:-1], f"--task-id={tmp_path}", "--", "sh", "-c", "echo up; read line"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with started(command, environment, **pipes) as first:
+        assert first.stdout.readline() == "up\n"
+        with started(command, environment, **pipes) as second:
+            assert second.stdout.readline() == "up\n"
+            for index, still_open in zip(order, (True, False), strict=True):
+                _, told = (first, second)[index].communicate("\n")
+                assert ("stays open" in told) == still_open
+                assert (str(tmp_path) in [task.task_id for task in signer.list_tasks()]) == still_open
+
+
+def test_a_holder_closes_no_task_under_another_opener_and_a_plain_close_ends_it_for_all(signer, tmp_path):
+    with signer.open_task("1", task_id=str(tmp_path)) as task:
+        for holder in ("a", "a", "b"):
+            signer.open_task("1", task_id=str(tmp_path), holder=holder)
+        assert [signer.close_task(task.id, holder=holder).task.open for holder in ("a", "a", "b")] == [True] * 3
+        signer.open_task("1", task_id=str(tmp_path), holder="c")
+    assert not signer.close_task(task.id, holder="c").task.open
+
+
 def test_killing_it_kills_the_command(environment, signer):
     before = {task.id for task in signer.list_tasks()}
     with started([*RUN, *LISTENER], environment) as run:

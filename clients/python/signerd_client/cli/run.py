@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import secrets
 import tempfile
 import urllib.parse
 import urllib.request
@@ -70,7 +71,10 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
     async with AsyncExitStack() as stack:
         stack.enter_context(process)
         listener = stack.enter_context(listen(flags.listen))
-        task = await _open(signer, flags)
+        # Another run may be using the same --task-id, and the last to end closes the task.
+        holder = secrets.token_hex(16)
+        task = await _open(signer, flags, holder)
+        stack.push_async_callback(task.connection.close)
         last_line: list[str] = []
         stack.callback(lambda: proxy.tell(*last_line))
         try:
@@ -88,7 +92,7 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
                 return _cannot_run(command[0], error)
         finally:
             # First of all, since whatever the command left running can spend until then.
-            last_line.append(await _close(task))
+            last_line.append(await _close(signer, task, holder))
 
 
 def _cannot_run(name: str, error: OSError) -> int:
@@ -111,7 +115,7 @@ async def _check_base_urls(signer: AsyncSigner, flags: argparse.Namespace) -> No
             raise InvalidRequest(f"--base-url {variable} needs a payee of this task, and {not_among(payee, names)}")
 
 
-async def _open(signer: AsyncSigner, flags: argparse.Namespace) -> AsyncTask:
+async def _open(signer: AsyncSigner, flags: argparse.Namespace, holder: str) -> AsyncTask:
     prices: dict[str, dict[str, str]] = {}
     for payee, route, most in flags.price:
         if prices.setdefault(payee, {}).setdefault(route, most) != most:
@@ -127,12 +131,13 @@ async def _open(signer: AsyncSigner, flags: argparse.Namespace) -> AsyncTask:
         purpose=flags.purpose,
         labels=dict(flags.label),
         task_id=flags.task_id,
+        holder=holder,
     )
 
 
-async def _close(task: AsyncTask) -> str:
+async def _close(signer: AsyncSigner, task: AsyncTask, holder: str) -> str:
     try:
-        closed = await task.close()
+        closed = await signer.close_task(task.id, holder=holder)
     except SignerError as error:
         return (
             f"Task {task.id} is NOT CLOSED, and can spend until {output.moment(task.expires_at)}. {error} "
@@ -140,7 +145,11 @@ async def _close(task: AsyncTask) -> str:
         )
     where = ", ".join(f"{cost} at {origin}" for origin, cost in sorted(closed.spent_at.items()))
     spent = f"Task {task.id} spent {closed.task.spent} of {closed.task.terms.budget} {closed.currency}"
-    return f"{spent}: {where}." if where else f"{spent}."
+    line = f"{spent}: {where}." if where else f"{spent}."
+    if closed.task.open:
+        until = output.moment(task.expires_at)
+        line += f" It stays open for another opener of its --task-id, until {until} at the latest."
+    return line
 
 
 def _environment(signer: AsyncSigner, flags: argparse.Namespace, base: str) -> dict[str, str]:

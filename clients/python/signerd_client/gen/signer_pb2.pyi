@@ -620,16 +620,18 @@ class TaskTerms(_message.Message):
     def __init__(self, budget: _Optional[str] = ..., payees: _Optional[_Iterable[str]] = ..., prices: _Optional[_Mapping[str, Routes]] = ..., unlisted: _Optional[str] = ..., max_payment: _Optional[str] = ..., max_payments: _Optional[int] = ..., purpose: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class OpenTaskRequest(_message.Message):
-    __slots__ = ("agent", "terms", "expires_after", "task_id")
+    __slots__ = ("agent", "terms", "expires_after", "task_id", "holder")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AFTER_FIELD_NUMBER: _ClassVar[int]
     TASK_ID_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     terms: TaskTerms
     expires_after: str
     task_id: str
-    def __init__(self, agent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., expires_after: _Optional[str] = ..., task_id: _Optional[str] = ...) -> None: ...
+    holder: str
+    def __init__(self, agent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., expires_after: _Optional[str] = ..., task_id: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
     __slots__ = ("id", "task_id", "agent", "parent", "terms", "opened_at", "expires_at", "open", "spent", "left", "payments")
@@ -666,12 +668,14 @@ class OpenTaskResponse(_message.Message):
     def __init__(self, task: _Optional[_Union[Task, _Mapping]] = ..., credential: _Optional[str] = ...) -> None: ...
 
 class CloseTaskRequest(_message.Message):
-    __slots__ = ("agent", "id")
+    __slots__ = ("agent", "id", "holder")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     id: str
-    def __init__(self, agent: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+    holder: str
+    def __init__(self, agent: _Optional[str] = ..., id: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
 
 class CloseTaskResponse(_message.Message):
     __slots__ = ("task", "spendable_count", "spendable_cost", "spendable_until", "spent_at", "currency")

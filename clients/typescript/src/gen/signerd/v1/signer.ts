@@ -779,6 +779,8 @@ export interface OpenTaskRequest {
    * credential for the same task, and no new budget or time. Other terms, or a task that has ended, are refused.
    */
   taskId: string;
+  /** For callers that may open one `task_id` side by side: a random id of up to 200 characters, to close it with. */
+  holder: string;
 }
 
 /** A task as it stands. */
@@ -825,9 +827,11 @@ export interface CloseTaskRequest {
   agent: string;
   /** Its `id`, or the `task_id` that this caller gave it. Empty means the caller's own task. */
   id: string;
+  /** As in OpenTaskRequest. The task then ends only if no other opener still holds it. Empty ends it for all. */
+  holder: string;
 }
 
-/** The task has ended. */
+/** The task has ended, unless `holder` was given and `task.open` says otherwise. */
 export interface CloseTaskResponse {
   /** The task, with what it spent. */
   task:
@@ -5460,7 +5464,7 @@ export const TaskTerms_LabelsEntry: MessageFns<TaskTerms_LabelsEntry> = {
 };
 
 function createBaseOpenTaskRequest(): OpenTaskRequest {
-  return { agent: "", terms: undefined, expiresAfter: "", taskId: "" };
+  return { agent: "", terms: undefined, expiresAfter: "", taskId: "", holder: "" };
 }
 
 export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
@@ -5476,6 +5480,9 @@ export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
     }
     if (message.taskId !== "") {
       writer.uint32(34).string(message.taskId);
+    }
+    if (message.holder !== "") {
+      writer.uint32(42).string(message.holder);
     }
     return writer;
   },
@@ -5525,6 +5532,14 @@ export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
             message.taskId = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.holder = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5548,6 +5563,7 @@ export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
       : undefined;
     message.expiresAfter = object.expiresAfter ?? "";
     message.taskId = object.taskId ?? "";
+    message.holder = object.holder ?? "";
     return message;
   },
 };
@@ -5809,7 +5825,7 @@ export const OpenTaskResponse: MessageFns<OpenTaskResponse> = {
 };
 
 function createBaseCloseTaskRequest(): CloseTaskRequest {
-  return { agent: "", id: "" };
+  return { agent: "", id: "", holder: "" };
 }
 
 export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
@@ -5819,6 +5835,9 @@ export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
     }
     if (message.id !== "") {
       writer.uint32(18).string(message.id);
+    }
+    if (message.holder !== "") {
+      writer.uint32(26).string(message.holder);
     }
     return writer;
   },
@@ -5852,6 +5871,14 @@ export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
             message.id = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.holder = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5871,6 +5898,7 @@ export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
     const message = createBaseCloseTaskRequest();
     message.agent = object.agent ?? "";
     message.id = object.id ?? "";
+    message.holder = object.holder ?? "";
     return message;
   },
 };
