@@ -72,7 +72,7 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
         message.requote,
         this_try,
         link_of(message.url) if this_try else "",
-        nameless=not message.request_id,
+        nameless=bool(this_try and this_try.identity and request_id == this_try.id),
         whole_description=description,
         hide=secrets.hide,
         caller_time=message.caller_time * 1000,

@@ -29,7 +29,8 @@ _ONE = purchases.c.id == bindparam("key")
 _GET = Prepared(select(purchases).where(_ONE))
 _UNDER = Prepared(select(purchases).where(has_nonce(bindparam("nonce", type_=Text))))
 _BEGIN = Prepared(update(purchases).where(_ONE).values(at=bindparam("now")))
-_ACCEPTED = Prepared(update(purchases).where(_ONE).values(accepted=True))
+# What its caller got before the seller took the money, such as a job's 202, was not the goods.
+_ACCEPTED = Prepared(update(purchases).where(_ONE, ~purchases.c.accepted).values(accepted=True, received=False))
 _RECEIVED = Prepared(update(purchases).where(_ONE).values(received=True))
 
 
