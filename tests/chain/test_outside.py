@@ -5,6 +5,7 @@ import time
 import pytest
 from sqlalchemy import update
 
+from policy.assets import BUILT_IN
 from policy.verdict import Code, Denial
 from signerd.store import outside
 from signerd.store.tables import core
@@ -241,3 +242,30 @@ def test_only_a_transfer_that_no_record_claims_is_unexplained(signer):
     signer.cli("payments", "record", "researcher", "1", "--id", "inv-1", "--transaction", invoice)
 
     assert [each.transaction for each in signer.step(outside.unexplained, 0)] == [theft]
+
+
+def test_a_purchase_that_a_restore_forgot_is_not_paid_again_on_another_network(signer):
+    base = next(asset for asset in BUILT_IN.values() if asset.chain_id == 8453)
+    signer.apply(policy(networks='["base-sepolia", "base"]'))
+    signer.cli("backup", signer.folder / "backup")
+    forgotten = signer.pay("order")
+    signer.cli("restore", signer.folder / "backup")
+    for prepare in (lambda: None, signer.reconcile):
+        prepare()
+        assert "books of base-sepolia must" in signer.cli("restore", "confirm", "--yes", check=False).err
+
+    assert signer.settle(forgotten)
+    signer.warp(int(time.time()) + 310)
+    signer.reconcile()
+    signer.cli("restore", "confirm", "--yes")
+    signer.cli("unfreeze", "researcher")
+
+    assert signer.reserve("order", chain_id=8453, asset=base.address).code is Code.ALREADY_PAID
+    assert not isinstance(signer.reserve("another", chain_id=8453, asset=base.address), Denial)
+
+
+def test_an_operator_may_confirm_a_restore_without_waiting_for_the_chain(signer):
+    signer.apply(policy(networks='["base-sepolia", "base"]'))
+    signer.cli("backup", signer.folder / "backup")
+    signer.cli("restore", signer.folder / "backup")
+    assert "Nothing is frozen" in signer.cli("restore", "confirm", "--yes", "--no-wait").out

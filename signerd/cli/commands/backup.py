@@ -72,6 +72,9 @@ def restore(
     files_only: Annotated[bool, typer.Option("--files-only", help="Leave the store alone: it has survived.")] = False,
     no_audit: Annotated[bool, typer.Option("--no-audit", help="Take a backup that fails its audit.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With confirm: do not ask.")] = False,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="With confirm: accept that a forgotten purchase may be paid again.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Put a backup in the store's place, frozen. Then `restore confirm` shows what it holds, and lifts that freeze."""
@@ -81,7 +84,7 @@ def restore(
     if location is not None and (files_only or what == "confirm" or not location.strip()):
         raise SignerdError("--store takes a path or a URL, and goes with neither --files-only nor confirm.")
     if what == "confirm":
-        _confirm(folder, yes)
+        _confirm(folder, yes, no_wait)
         return
     if files_only:
         written = restore_files(folder, Path(what), identity)
@@ -117,12 +120,15 @@ def move(
     say(f"The SQLite file can no longer sign, and is kept: {moved.kept}\nStart the daemon, and restart any console.")
 
 
-def _confirm(home: Home, yes: bool) -> None:
-    from signerd.backup.quarantine import confirm, require_unconfirmed
+def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
+    from signerd.backup.quarantine import confirm, require_chains_read, require_unconfirmed
+    from signerd.settings.chain import by_chain_id
 
     with closing(home.open_store(lenient=True)) as opened:
         with opened.read() as tx:
             require_unconfirmed(tx)
+            if not no_wait:
+                require_chains_read(tx, by_chain_id(home.settings().chains))
             _show(tx)
             shown, drift = _what_was_shown(tx), home.drift(tx)
         if drift:
