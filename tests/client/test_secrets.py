@@ -1,5 +1,6 @@
 """What tells one caller from another is hashed, and no secret of a request is reported, logged or left on disk."""
 
+import hashlib
 import json
 from urllib.parse import quote
 
@@ -27,6 +28,15 @@ def test_a_header_that_names_the_caller_is_part_of_its_identity(name):
 @pytest.mark.parametrize("name", ["User-Agent", "Proxy-Authorization", "Sec-Fetch-User", "X-CSRF-Token", "Cookie"])
 def test_a_header_that_does_not_name_the_caller_is_not(name):
     assert order((name, "ann")).identity == ANONYMOUS
+
+
+def test_the_identity_is_the_one_that_typescript_computes():
+    passing = ["proxy-auth", "sec-fetch-user", "x-amz-security-token", "x-csrf-token", "signerd-user", "x-author"]
+    headers = [("X-Api-Key", " k1 "), ("Authorization", "Bearer a"), ("x-api-key", "k2")]
+    headers += [("Cookie", "session=ann; quote=7"), *((name, "1") for name in passing)]
+    sent = order(*headers, set_cookies=["quote=8; Path=/"])
+    assert sent.identity == hashlib.sha256(b"authorization:Bearer a\nx-api-key:k1, k2\n").hexdigest()
+    assert sent.cookies == (hashlib.sha256(b"session=ann").hexdigest(),)
 
 
 def test_a_cookie_that_the_402_sets_again_does_not_tell_tries_apart():

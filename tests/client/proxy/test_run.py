@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from signerd_client.cli import main
+from tests.client.scripted import asks, delivers
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +39,14 @@ def test_a_command_spends_its_budget_and_no_more(world, run):
     first, second, third = map(json.loads, filter(None, out.splitlines()))
     assert (code, first, second["weather"], third["error"]["tag"]) == (7, second, "sunny", "budget.task")
     assert re.fullmatch(rf"Task \S+ spent 0.02 of 0.025 USD: 0.02 at {world.official.url}\.", err.splitlines()[-1])
+
+
+def test_the_last_line_counts_a_purchase_once_however_often_it_was_signed(seller, run):
+    route = seller.route(paid=[(503, {}, b""), asks("9000"), delivers()])
+    get = f"{CURL} $SIGNERD_PROXY/scripted{httpx.URL(route.url).path}"
+    _, out, err = run("--budget=1", "--", "sh", "-c", f"{get}; {get}")
+    assert (out, len(set(route.payments))) == ("goods", 2)
+    assert err.endswith(f"spent 0.01 of 1.00 USD: 0.01 at {seller.origin}.\n")
 
 
 def test_the_tasks_payees_and_routes_bind_the_proxy(seller, run):
