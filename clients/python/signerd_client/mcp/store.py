@@ -107,9 +107,12 @@ class QuoteStore:
 
     def finish(self, quote: Quote, result: dict[str, Any]) -> None:
         """Keeps only the receipt, in memory, for a host that pays the quote again."""
-        self.unsave(quote)
-        quote.final, quote.receipt = result, None
-        quote.url = quote.body = quote.reason = quote.context = ""
+        # A later quote may have continued the purchase that an earlier one began.
+        earlier = [each for each in self._quotes.values() if each.request_id and each.request_id == quote.request_id]
+        for each in (quote, *earlier):
+            self.unsave(each)
+            each.final, each.receipt = result, None
+            each.url = each.body = each.reason = each.context = ""
 
     def _file(self, quote_id: str) -> Path:
         return self._folder / f"{quote_id}.json"
