@@ -55,6 +55,10 @@ def test_after_a_reboot_callers_stop_it_and_accepting_repairs_the_rest(signer):
     with signer.client() as client:
         with pytest.raises(Unavailable, match="ahead of this caller's"):
             authorize(client, "refused", int(time.time()))
+        with pytest.raises(Unavailable, match="ahead of this caller's"):
+            client.sign_in(url=f"{SHOP}/a", header=challenge())
+        with pytest.raises(Unavailable, match="ahead of this caller's"):
+            pay(client)
         assert authorize(client, "a month long", 0).HasField("signed")
     signer.stop()
 
