@@ -60,6 +60,8 @@ class Try:
     watched: bool = False
     #: Whether an Authorize is on its way, or was never answered.
     unanswered: bool = False
+    #: What was passed on ahead of its end.
+    told: _Report | None = None
     #: It ends by itself at this time, as `report` says.
     ends_at: float = math.inf
 
@@ -120,8 +122,9 @@ class Tries:
             known.CopyFrom(this.report)
             known.ClearField("ending")
             known.ClearField("job_done")
-            this.report.ClearField("settlement")
-            self._add(_Report(this.agent, known, self.clock.monotonic()))
+            if not (this.told and this.told.message == known):
+                this.told = _Report(this.agent, known, self.clock.monotonic())
+                self._add(this.told)
 
     def end(self, this: Try, ending: pb.TryEnding, *, after: float = 0) -> None:
         """Reports it in the background."""
@@ -187,7 +190,9 @@ class Tries:
         now, message = self.clock.monotonic(), pb.TryReport()
         message.CopyFrom(this.report)
         message.ending = ending
-        this.report.ClearField("settlement")
+        # The last report repeats the claim, since the signer must have that no later than the ending.
+        if this.told and this.told.message.settlement == message.settlement:
+            self._reports.pop(this.told, None)
         # The signer may yet run a call that it has not answered, and would then take the try to be working.
         return _Report(this.agent, message, now, this.unanswered * (now + _LATE_AUTHORIZE_SECONDS))
 
