@@ -89,6 +89,9 @@ def _tasks_and_teams(story):
     terms = {"prices": {"shop": {"GET /v1/*": "0.02"}}, "max_payment": "0.05", "max_payments": 3, "purpose": "A test"}
     with story.client() as client, client.open_task(budget="0.10", task_id="tour", **terms) as task:
         assert buy(task, "toured", 10_000).signature
+        # A client's quote may be under a millisecond old, and the journal then leaves its age out.
+        for amount in (10_000, 1_100_000, 9_000_000):
+            buy(client, f"aged-{amount}", amount, age=1, max_amount="9", reason="A test")
         task.save(story.credential("task"))
         _client_command(story, "of a task", "status", "--json", credential="task")
         story.run("task list")
