@@ -91,6 +91,8 @@ class Story(OwnedSigner):
             settings["chains"] = {"base-sepolia": {"url": self.chain.url, "confirmations": 0, "poll": 3600}}
         self.apply(POLICY)
         self.start()
+        # The daemon's own first round must not take what the story's `reconcile` is to report.
+        eventually(lambda: any(each["lag_seconds"] is not None for each in self.json("status")["chains"]))
         for wallet in set(self.wallets.values()):
             self.chain.mint(wallet, 50_000_000)
         self._reconcile()

@@ -90,8 +90,8 @@ def _tasks_and_teams(story):
     with story.client() as client, client.open_task(budget="0.10", task_id="tour", **terms) as task:
         assert buy(task, "toured", 10_000).signature
         # A client's quote may be under a millisecond old, and the journal then leaves its age out.
-        for amount in (10_000, 1_100_000, 9_000_000):
-            buy(client, f"aged-{amount}", amount, age=1, max_amount="9", reason="A test")
+        for amount in (10_000, 1_100_000, 90_000_000):
+            buy(client, f"aged-{amount}", amount, age=1, max_amount="99", reason="A test")
         task.save(story.credential("task"))
         _client_command(story, "of a task", "status", "--json", credential="task")
         story.run("task list")
