@@ -12,10 +12,10 @@ from signerd_client.options import OPTIONS
 from signerd_client.proxy import headers
 from tests.support.tools import ROOT
 
-GUIDE = (ROOT / "docs/agents.md").read_text()
+GUIDE = (ROOT / "docs/reference/python.md").read_text()
 ORCHESTRATOR = (ROOT / "docs/orchestrator.md").read_text()
-PROXY = (ROOT / "docs/proxy.md").read_text()
-MCP = (ROOT / "docs/mcp.md").read_text()
+PROXY = (ROOT / "docs/reference/proxy.md").read_text()
+MCP = (ROOT / "docs/reference/mcp.md").read_text()
 README = (ROOT / "clients/python/README.md").read_text()
 
 

@@ -1,4 +1,4 @@
-"""Runs the grpcurl example of docs/api.md, word for word, against the real daemon."""
+"""Runs the grpcurl example of docs/reference/api.md, word for word, against the real daemon."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from tests.support.tools import ROOT, tool
 
 
 def test_the_grpcurl_example_does_not_fail_to_get_a_signature(tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/reference/api.md").read_text(), re.S)
     [example] = [block for block in blocks if "grpcurl" in block]
     environment = os.environ | {"PATH": f"{Path(tool('grpcurl')).parent}{os.pathsep}{os.environ['PATH']}"}
     with RunningSigner(tmp_path) as signer:

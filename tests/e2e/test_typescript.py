@@ -19,7 +19,7 @@ from tests.support.tools import ROOT, free_port, tool
 pytestmark = pytest.mark.slow
 
 CLIENT = ROOT / "clients/typescript"
-GUIDE = (ROOT / "docs/typescript.md").read_text()
+GUIDE = (ROOT / "docs/reference/typescript.md").read_text()
 EXAMPLES = re.findall(r"```ts\n(.*?)```", GUIDE, re.S)
 
 # Prints what one call of the paying fetch returned or threw.
@@ -146,6 +146,6 @@ def test_no_example_in_the_docs_fails_to_compile_or_to_buy(market):
         file.write_text(example.replace(SHOP, market.shop.url))
     types = ["--typeRoots", CLIENT / "node_modules/@types", "--types", "node", "--lib", "es2023"]
     run(CLIENT / "node_modules/.bin/tsc", "--strict", "--module", "nodenext", *types, *files, cwd=market.project)
-    for file, amount in zip(files, (10_000, 20_000, 10_000, 10_000, 20_000), strict=True):
+    for file, amount in zip(files, (10_000, 10_000, 10_000), strict=True):
         with paying(market, amount), node(market, file.with_suffix(".js")) as process:
             assert re.search("sunny|Oslo", output(process))

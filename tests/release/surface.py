@@ -182,9 +182,9 @@ def schema_keys(name, schema):
 
 
 def codes_and_tags(root):
-    """As docs/api.md lists them. tests/test_docs.py holds that page to the source."""
+    """As docs/reference/api.md lists them. tests/test_docs.py holds that page to the source."""
     found, code = {}, None
-    page = (root / "docs/api.md").read_text()
+    page = (root / "docs/reference/api.md").read_text()
     for first, tags in re.findall(r"^\| ?(?:`(PA_\w+)`)? \| (.*?) \|", _section(page, "Codes"), re.MULTILINE):
         if code := first or code:
             found.setdefault(code, []).extend(_tags(tags))

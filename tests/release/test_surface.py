@@ -1,4 +1,4 @@
-"""All that the last release offered is still there: see docs/stability.md."""
+"""All that the last release offered is still there: see docs/reference/stability.md."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The promises of docs/security.md, checked after every step. The model shares no code with the gate.
+"""The promises of docs/design/security.md, checked after every step. The model shares no code with the gate.
 
 The order of jobs within a commit group is the gate's own affair. So what it signed is judged by the payments that
 surely counted at that moment, and what it refused, in `refusals.py`, by all that may have counted.

@@ -60,7 +60,7 @@ async def test_a_quote_for_what_signerd_does_not_sign_is_counted_as_missed(tools
 
 
 async def test_the_documented_settings_buy_from_the_official_seller_and_not_twice(world, state):
-    settings = re.search(r"```json\n(.*?)```", (ROOT / "docs/mcp.md").read_text(), re.S)[1]
+    settings = re.search(r"```json\n(.*?)```", (ROOT / "docs/reference/mcp.md").read_text(), re.S)[1]
     entry = json.loads(settings)["mcpServers"]["signerd"]
     server = StdioServerParameters(
         command=str(Path(sys.executable).with_name(entry["command"])),
