@@ -1,4 +1,4 @@
-# A signer to try, with SoftHSM, its console and a seller that settles nothing. See docs/container.md.
+# A signer to try, with SoftHSM, its console and a seller that settles nothing. See docs/reference/deployment.md.
 name: signerd
 
 x-signerd: &signerd

@@ -35,7 +35,7 @@ groups:
         expr: signerd_journal_entries < max_over_time(signerd_journal_entries[1h])
         labels: {severity: critical}
         annotations:
-          summary: "The store has forgotten entries, and perhaps spending. Freeze, and see docs/replicas.md"
+          summary: "The store has forgotten entries, and perhaps spending. Freeze, and see docs/reference/replicas.md"
       - alert: SignerdFrozen
         expr: signerd_freezes > 0
         labels: {severity: warning}

@@ -1,4 +1,4 @@
-# Two replicas on PostgreSQL and AWS KMS. docs/container.md has the Secret to make first, and what to change here.
+# Two replicas on PostgreSQL and AWS KMS. docs/reference/deployment.md says what to make first and what to change.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -38,7 +38,7 @@ data:
     assets = ["USDC"]
     max_payment = "0.50"
     budgets = { "24h" = "5.00" }
-  # Each role also needs these actions in its own IAM policy: see docs/kms.md.
+  # Each role also needs these actions in its own IAM policy: see docs/reference/kms.md.
   key-policy.json: |
     {
       "Version": "2012-10-17",

@@ -1,4 +1,4 @@
-"""Prints docs/commands.md. scripts/commands runs it."""
+"""Prints docs/reference/commands.md. scripts/commands runs it."""
 
 import argparse
 import inspect

@@ -35,7 +35,7 @@ def test_the_docs_and_the_source_have_the_same_tags():
     computed = tuple(re.findall(r'f"([a-z_]+\.[a-z_]*){', source))  # as in f"frozen.{kind}"
     listed = {tag for each in codes_and_tags(ROOT).values() for tag in each["has"]}
     # The source also names reviewers' tags and kinds of journal entry, which have pages of their own.
-    elsewhere = set(re.findall(r"`([a-z_.]+)`", text_of("docs/review.md", "docs/audit.md")))
+    elsewhere = set(re.findall(r"`([a-z_.]+)`", text_of("docs/reference/reviewers.md", "docs/reference/audit.md")))
     assert written - listed - elsewhere - set(computed) == set()
     assert {tag for tag in listed - written - {"task.ended"} if not tag.startswith(computed)} == set()
 

@@ -28,7 +28,7 @@ _KEEP_BAD_CREDENTIALS = 1  # seconds; a new client costs as much as a hundred re
 _NO_SUCH_ALIAS = "alias/signerd-health-check"
 _OPEN_POLICY = (
     "New keys get AWS's default policy, under which the account's administrators can sign too. "
-    "Set kms_key_policy for this device in signerd.toml, as docs/kms.md shows"
+    "Set kms_key_policy for this device in signerd.toml, as docs/reference/kms.md shows"
 )
 
 

@@ -24,7 +24,7 @@ def read(path: Path) -> str:
         raise DeviceError(
             f"under kms_key_policy {path}, a key would be locked with its money once its roles are deleted, even if "
             "they are made again. Allow kms:PutKeyPolicy to the account's root as the principal, and name the role "
-            "in a condition on aws:PrincipalArn, as docs/kms.md shows"
+            "in a condition on aws:PrincipalArn, as docs/reference/kms.md shows"
         )
     return text
 

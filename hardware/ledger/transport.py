@@ -86,7 +86,7 @@ class Connection:
         except OSError:
             raise Unavailable(
                 "the Ledger is connected but cannot be opened. Close other programs that use it, such as Ledger Live. "
-                f"On Linux, add a udev rule for USB vendor {VENDOR:04x} (see docs/devices.md)"
+                f"On Linux, add a udev rule for USB vendor {VENDOR:04x} (see docs/reference/devices.md)"
             ) from None
         return HIDDongleHIDAPI(_PatientHid(device, lambda: self._keep_waiting()), True)
 

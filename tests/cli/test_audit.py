@@ -16,7 +16,7 @@ import pytest
 from tests.support.signer import RunningSigner
 
 ROOT = Path(__file__).parents[2]
-DOCS = (ROOT / "docs/audit.md").read_text()
+DOCS = (ROOT / "docs/reference/audit.md").read_text()
 
 
 @pytest.fixture(scope="module")

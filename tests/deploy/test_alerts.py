@@ -49,7 +49,7 @@ def test_no_rule_names_a_metric_or_a_label_that_is_not_exported(exported):
 
 def test_the_docs_list_exactly_the_metrics_that_are_exported(exported):
     names = {family.name + "_total" * (family.type == "counter") for family in exported}
-    listed = set(re.findall(r"`(signerd_\w+)`", (ROOT / "docs" / "operations.md").read_text()))
+    listed = set(re.findall(r"`(signerd_\w+)`", (ROOT / "docs/reference/monitoring.md").read_text()))
     assert listed == {name for name in names if name.startswith("signerd_")}
 
 

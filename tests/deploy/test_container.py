@@ -57,7 +57,9 @@ def answers(process, url):
 
 def credential(pod, documented_after):
     """By the command in the docs."""
-    line = re.search(rf"{documented_after} signerd (credential issue .*)", (ROOT / "docs/container.md").read_text())
+    line = re.search(
+        rf"{documented_after} signerd (credential issue .*)", (ROOT / "docs/reference/deployment.md").read_text()
+    )
     arguments = shlex.split(line[1])
     pod.run(arguments)
     return pod.data / arguments[-1]

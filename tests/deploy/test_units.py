@@ -90,5 +90,5 @@ def test_the_udev_rule_gives_the_vendor_that_signerd_looks_for_to_the_daemons_gr
 
 
 def test_the_docs_say_where_each_file_goes():
-    docs = "".join((ROOT / "docs" / page).read_text() for page in ("operations.md", "container.md"))
+    docs = "".join((ROOT / "docs/reference" / page).read_text() for page in ("deployment.md", "monitoring.md"))
     assert set(re.findall(r"(?<!tests/)deploy/([\w.-]*\w)", docs)) == {path.name for path in DEPLOY.iterdir()}

@@ -81,7 +81,7 @@ def test_a_new_key_that_never_becomes_usable_is_deleted_once_kms_can_find_it(kms
 
 
 def test_the_documented_key_policy_is_on_a_key_from_its_start(kms, signer):
-    policy = re.search(r"```json\n(.*?)```", (Path(__file__).parents[2] / "docs/kms.md").read_text(), re.S)[1]
+    policy = re.search(r"```json\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/kms.md").read_text(), re.S)[1]
     assert "kms_key_policy" in signer.cli("doctor").out
     signer.configure(sections='kms_key_policy = "key-policy.json"')
     assert "key-policy.json" in signer.cli("agent", "add", "a", "--no-credential", check=False).err

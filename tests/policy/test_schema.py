@@ -12,7 +12,7 @@ from tests.support.deciding import PAY_TO, policy_text
 from tests.support.policy_spellings import SAME
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "policy.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "reference/policy.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
 SCHEMA = json_schema()
 

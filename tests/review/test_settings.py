@@ -45,7 +45,7 @@ def test_a_mistake_is_named_and_no_secret_is_repeated(text, says):
 
 
 def test_the_manual_has_no_broken_example_and_leaves_out_no_key():
-    manual = (Path(__file__).parents[2] / "docs/review.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/reviewers.md").read_text()
     [example] = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert review(example).intent
     keys = [*(ReviewSettings.model_fields.keys() - {"intent"}), *(f"intent.{k}" for k in IntentSettings.model_fields)]

@@ -1,4 +1,4 @@
-"""Renewing a credential, and replacing the authority, by the steps of docs/operations.md."""
+"""Renewing a credential, and replacing the authority, by the steps of docs/reference/deployment.md."""
 
 import shutil
 

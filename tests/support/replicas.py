@@ -1,4 +1,4 @@
-"""A second daemon on a signer's database, added by the steps of docs/replicas.md."""
+"""A second daemon on a signer's database, added by the steps of docs/reference/replicas.md."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""The journal's entries: one class for each kind, with the fields that docs/audit.md lists."""
+"""The journal's entries: one class for each kind, with the fields that docs/reference/audit.md lists."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Self, dataclass_transform
