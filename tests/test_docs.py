@@ -15,7 +15,7 @@ from tests.release.surface import codes_and_tags, walk
 from tests.support.signer import unused_port
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 DECIDING = ("x402", "gate", "agent_calls", "server", "review")
 
 
