@@ -38,5 +38,6 @@ def test_only_the_store_runs_sql():
 
 def test_the_docs_state_the_cores_size_to_within_a_fiftieth():
     lines = sum(len(file.read_text().splitlines()) for file in trusted_files())
-    stated = re.search(r"The trusted core is about ([0-9,]+) lines", (ROOT / "docs/design/architecture.md").read_text())[1]
+    page = (ROOT / "docs/design/architecture.md").read_text()
+    stated = re.search(r"The trusted core is about ([0-9,]+) lines", page)[1]
     assert abs(int(stated.replace(",", "")) - lines) <= lines / 50, lines

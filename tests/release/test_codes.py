@@ -1,4 +1,4 @@
-"""Each code is provoked over gRPC, in a home with a past, and comes with a tag that docs/reference/api.md lists for it."""
+"""Each code is provoked over gRPC, in a home with a past, with a tag that docs/reference/api.md lists for it."""
 
 import base64
 import json
