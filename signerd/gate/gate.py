@@ -60,11 +60,14 @@ class Gate:
         self.on_signature: Callable[[str, float], None] | None = None
         self._flights: dict[tuple[str, str], asyncio.Task[Decision | Instead]] = {}
 
-    async def authorize(self, request: Request) -> Decision:
+    async def authorize(self, request: Request, has_left: Callable[[], bool] = bool) -> Decision:
         while isinstance(outcome := await self._fly(request), Instead):
             request = outcome.request
             if outcome.waits:
                 await asyncio.sleep(_POLL_TRY)
+                if has_left():
+                    # It would take the purchase for a try that is over, and the retry would find that one working.
+                    raise Unavailable("The caller left while its request waited for an earlier try.")
         return outcome
 
     async def sign_in(self, request: SignInRequest) -> SignedIn | Denial:

@@ -81,6 +81,7 @@ class Request:
     nameless: bool = False  # its caller gave no id, so `request_id` is its try's until an earlier purchase is found
     waiting_since: int = 0  # for another try of the same request to be heard from
     caller_time: int = 0  # by its own clock, if it said
+    reports: Sequence[Report] = ()  # those that rode with it, and have been taken once
     resumed: bool = False  # a poll, or a try that the signer has matched to an unfinished purchase
     whole_description: str = field(default="", repr=False)  # as the agent read it. Like `context`, it is never stored
     hide: Callable[[str], str] = field(default=str, repr=False, compare=False)  # for a quotation from those two

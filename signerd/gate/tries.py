@@ -63,6 +63,9 @@ def within_purchase(
     require_clock(tx)
     if refusal := disputes.refusal(tx, request.caller.actor, agent, request.caller_time):
         return Standing(request.request_id), refusal
+    if request.waiting_since:
+        # One of them may be about a try that was waiting too, and has only now been given the purchase.
+        take_reports(tx, request.caller, agent, request.reports)
     past = past_of(tx, agent, request.request_id)
     if this_try and not past.purchase and (instead := _look_for_earlier(tx, request, this_try)):
         return instead

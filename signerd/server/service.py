@@ -82,15 +82,17 @@ class SignerService:
         }
 
     async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
-        lane = call.share.lane(call.agent)
+        lane, left = call.share.lane(call.agent), asyncio.Event()
 
         async def decide() -> tuple[Answer, pb.AuthorizeResponse]:
             with call.timed():
                 read = reading.read_authorize(message, call.caller, call.agent)
             lane.take_unpaid(_stored_size(read.request) // 1024)
+            request = read.request
             if message.reports:
-                await self._tries.take(call, reading.read_reports(message.reports))
-            answer, _ = decision = await self._gate.authorize(read.request)
+                request = replace(request, reports=reading.read_reports(message.reports))
+                await self._tries.take(call, request.reports)
+            answer, _ = decision = await self._gate.authorize(request, left.is_set)
             if _pays(answer):
                 lane.take_unpaid(-1)
             if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
@@ -99,7 +101,10 @@ class SignerService:
             with call.timed():
                 return answer, authorize_response(decision, read.challenge)
 
-        answer, response = await self._work.write(call, decide)
+        try:
+            answer, response = await self._work.write(call, decide)
+        finally:
+            left.set()
         if _pays(answer):  # not reached if the caller has given up
             call.share.paid()
         return response

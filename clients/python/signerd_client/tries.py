@@ -264,6 +264,9 @@ class Tries:
                 elif this.began <= now - _KEPT_FROM and this.report.HasField("settlement"):
                     self.tell(this)
             for report in list(self._reports):
+                if report.acknowledged and 0 < report.rides_until <= now:
+                    # Once more, for a call that the signer ran after it had this.
+                    report.acknowledged, report.rides_until = False, 0
                 if now >= (report.rides_until if report.acknowledged else report.made + _GIVE_UP_SECONDS):
                     del self._reports[report]
                 elif not report.acknowledged:

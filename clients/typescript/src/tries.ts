@@ -124,7 +124,12 @@ export class Tries {
   /** Drops the reports that are done with, and returns the oldest that the signer has not acknowledged. */
   #unsettled(): pb.TryReport[] {
     const [now, found] = [performance.now(), [] as pb.TryReport[]];
-    for (const [report, { acknowledged, ridesUntil, givenUpAt }] of this.#reports) {
+    for (const [report, state] of this.#reports) {
+      if (state.acknowledged && 0 < state.ridesUntil && state.ridesUntil <= now) {
+        // Once more, for a call that the signer ran after it had this.
+        Object.assign(state, { acknowledged: false, ridesUntil: 0, givenUpAt: now + RESEND_FOR_MS });
+      }
+      const { acknowledged, ridesUntil, givenUpAt } = state;
       if (now >= (acknowledged ? ridesUntil : givenUpAt)) this.#reports.delete(report);
       else if (!acknowledged) found.push(report);
     }
