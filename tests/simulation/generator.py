@@ -142,7 +142,8 @@ class Generator:
         if earlier := self.lately_signed():
             self.sim.wait(self.pick((5 * MINUTE - 5 * SECOND, 5 * MINUTE - 5 * SECOND, 6 * MINUTE, 20 * MINUTE, DAY)))
             self.send(purchase := self.pick(earlier))
-            if self.odds(0.3):
+            if self.odds(0.4):
+                self.sim.finish()
                 self.sim.settle(purchase["id"], self.pick((0, -1)))
                 self.sim.reconcile()
 

@@ -1,5 +1,6 @@
 """The two searches of today's code: of the gate, and of whole purchases."""
 
+from collections import Counter
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from tests.simulation.adapter import Signer
 from tests.simulation.purchases.adapter import Daemon
 from tests.simulation.purchases.generator import Generator
 from tests.simulation.purchases.simulation import Simulation
-from tests.simulation.search import Search
+from tests.simulation.search import Search, describe
 
 _MEMORY = Path("/dev/shm")
 
@@ -29,3 +30,13 @@ def of_the_gate(signer):
 
 def of_purchases(signer):
     return Search(partial(Simulation, signer, Daemon), Generator)
+
+
+def run_seeds(search, seeds):
+    """Fails with the fewest steps that break a promise. Returns how often each step and outcome came up."""
+    reached = Counter()
+    for seed in seeds:
+        run = search.run(seed)
+        assert not run.broken, describe(seed, search.shrink(run))
+        reached += run.reached
+    return reached

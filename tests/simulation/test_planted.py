@@ -6,20 +6,22 @@ from dataclasses import replace
 
 import pytest
 
-from signerd.gate import next_step, steps
+from signerd.gate import next_step, steps, tries
+from signerd.store import unfinished
 from tests.simulation.search import describe
-from tests.simulation.searches import of_the_gate
+from tests.simulation.searches import of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation
 from tests.simulation.world import Broken
 
 pytestmark = pytest.mark.slow
 
 
-def first_broken(signer):
-    runs = (of_the_gate(signer).run(seed) for seed in range(420))
-    run = next((run for run in runs if run.broken), None)
-    assert run, "No seed found the fault."
-    return run
+def first_broken(signer, promise="", search=of_the_gate):
+    """The first run that breaks a promise which starts so."""
+    for run in map(search(signer).run, range(420)):
+        if run.broken and any(each.promise.startswith(promise) for each in (run.broken, *run.broken.others)):
+            return run
+    return None
 
 
 def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatch):
@@ -35,7 +37,7 @@ def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatc
 def test_a_domain_with_name_and_version_swapped_is_found(signer, monkeypatch):
     domain = steps.Domain
     monkeypatch.setattr(steps, "Domain", lambda name, version, *rest: domain(version, name, *rest))
-    assert first_broken(signer).broken.promise == "1 another message"
+    assert first_broken(signer, "1 another message")
 
 
 def test_a_step_4_that_ignores_changed_scopes_is_found(signer, monkeypatch):
@@ -44,7 +46,7 @@ def test_a_step_4_that_ignores_changed_scopes_is_found(signer, monkeypatch):
         return None if said and "other scopes" in said else said
 
     monkeypatch.setattr(steps, "_objection_of_new_policy", lenient)
-    assert first_broken(signer).broken.promise == "3 signed in a scope that it does not record"
+    assert first_broken(signer, "3 signed in a scope that it does not record")
 
 
 @pytest.mark.parametrize("ignored", [("chain_id", "asset"), ("chain_id",), ("asset",)], ids=" and ".join)
@@ -53,4 +55,24 @@ def test_a_retry_that_may_change_its_network_or_token_is_found(signer, monkeypat
         return same(earlier, purchase, replace(offer, **{field: getattr(earlier, field) for field in ignored}))
 
     monkeypatch.setattr(next_step, "same_purchase", lenient)
-    assert first_broken(signer).broken.promise[0] in "248"
+    assert first_broken(signer, ("4 reserved despite request.other_terms", "8 another's", "2 reserved on no valid"))
+
+
+def by_path_alone(tx, request, this_try):
+    return tries.keyed(tx, "request", request.purchase.agent, request.purchase.target.path)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fault", "promise"),
+    [
+        (tries, "_request_key", by_path_alone, "4 another request is merged"),
+        (unfinished, "heard_from", lambda *_: None, "4 parallel requests are merged"),
+        (unfinished.Unfinished, "has_lapsed", lambda *_: False, "4 a lapsed purchase is continued"),
+        (unfinished, "AFTER_A_TRY", 30_000, "4 a retry"),
+        (unfinished, "links_for", lambda *_: [], "4 a poll is a new purchase"),
+    ],
+    ids=["any body", "deaf to clients", "never lapses", "lapses early", "forgets jobs"],
+)
+def test_a_signer_that_finds_the_wrong_purchase_is_found(signer, monkeypatch, module, name, fault, promise):
+    monkeypatch.setattr(module, name, fault)
+    assert first_broken(signer, promise, of_purchases)

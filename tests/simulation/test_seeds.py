@@ -2,13 +2,11 @@
 
 import ast
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.simulation.search import describe
-from tests.simulation.searches import of_the_gate, open_signer
+from tests.simulation.searches import of_the_gate, open_signer, run_seeds
 
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
@@ -45,29 +43,20 @@ ALSO_EXPECTED = {
 }
 
 
-def run_seeds(signer, seeds):
-    reached = Counter()
-    for seed in seeds:
-        run = of_the_gate(signer).run(seed)
-        assert not run.broken, describe(seed, of_the_gate(signer).shrink(run))
-        reached += run.reached
-    return reached
-
-
 def test_a_few_seeds_keep_every_promise(signer):
-    assert run_seeds(signer, range(20))["answer: signed"]
+    assert run_seeds(of_the_gate(signer), range(20))["answer: signed"]
 
 
 @pytest.mark.slow
 def test_many_seeds_keep_every_promise_and_reach_every_outcome(signer):
     expected = ALSO_EXPECTED | {f"{kind} {name}" for kind, names in EXPECTED.items() for name in names.split()}
-    assert expected - run_seeds(signer, range(20, 420)).keys() == set()
+    assert expected - run_seeds(of_the_gate(signer), range(20, 420)).keys() == set()
 
 
 @pytest.mark.slow
 def test_seeds_keep_every_promise_on_postgres(postgres_server):
     with open_signer(postgres_server.new_database()) as signer:
-        assert run_seeds(signer, range(420, 450))["answer: signed"]
+        assert run_seeds(of_the_gate(signer), range(420, 450))["answer: signed"]
 
 
 def test_a_seed_gives_the_same_run_whatever_ran_before(signer):
@@ -84,4 +73,4 @@ def test_only_the_adapter_knows_the_daemon():
         if isinstance(node, ast.Import | ast.ImportFrom)
         if re.match(r"(from|import) (signerd|policy|hardware)\b", ast.unparse(node))
     }
-    assert importers == {"adapter.py", "released.py", "test_planted.py"}
+    assert importers == {"adapter.py", "released.py", "test_clock_jumps.py", "test_planted.py"}

@@ -17,7 +17,6 @@ from signerd.settings.throttle import ThrottleSettings
 from signerd.store import daemons
 from signerd.store.clock import ClockWatch
 from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
-from tests.simulation.world import FINGERPRINTS
 
 
 class Daemon(SimulatedDaemon):
@@ -30,8 +29,8 @@ class Daemon(SimulatedDaemon):
         service = SignerService(gate, self._port, work, TaskCalls(gate.writer, work, None, list), lambda *_: None)
         self._port.add(SERVICE, service.methods())
 
-    async def serve(self, agent, stream):
-        await self._port.answer(Caller(FINGERPRINTS[agent]), stream, None)
+    async def serve(self, caller, stream):
+        await self._port.answer(Caller(*caller), stream, None)
 
     async def beat(self):
         gate = self.gate

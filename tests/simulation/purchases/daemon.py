@@ -4,6 +4,7 @@ import asyncio
 from types import SimpleNamespace
 
 from tests.simulation.devices import KEYS
+from tests.simulation.world import FINGERPRINTS
 
 NO_LIMITS = {"calls_burst": 10**9, "unpaid_burst": 10**9, "time_share": 1}
 _HEARTBEAT = 1500
@@ -26,12 +27,12 @@ class SimulatedDaemon:
 
         gate.writer._hand_over = commit
 
-    async def answer(self, agent, stream):
+    async def answer(self, process, stream):
         # Hours of idle heartbeats would take most of a run's time.
         if "Tries" not in stream.method and self._signer.now >= self._beat_at + _HEARTBEAT:
             self._beat_at = self._signer.now
             await asyncio.shield(self.beat())
-        await self.serve(agent, stream)
+        await self.serve((FINGERPRINTS[process.agent], process.task, process.task and process.agent), stream)
 
     async def get(self, name):
         return self

@@ -9,6 +9,7 @@ class Wish(NamedTuple):
     """What a caller asks for. Requests are equal if all of this is."""
 
     agent: str
+    in_task: bool
     method: str
     path: str
     body: str

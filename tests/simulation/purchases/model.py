@@ -104,7 +104,9 @@ class Model:
     def _take(self, this, answer):
         purchase = self._purchase(this, answer.request_id)
         if this not in purchase.tries:
-            if this.job:
+            if answer.at > this.ended:
+                self._reached["answered after its try"] += 1  # no seller ever sees that signature
+            elif this.job:
                 self._check_poll(this, purchase, answer.at)
             elif this.own_id:
                 self._require(answer.request_id == this.own_id, "4 a caller's own id is not used", this)
@@ -144,6 +146,8 @@ class Model:
                 when = "at once"
             self._require(False, f"4 a retry {when} is a new purchase", this, last)
         alike = [each for each in self._tries if each.wish == this.wish and each is not this and each.began < now]
+        elsewhere = this.wish._replace(in_task=not this.wish.in_task)
+        self._reached["new in another task"] += any(e.wish == elsewhere and _went_unanswered(e) for e in self._tries)
         self._reached["new beside a working try"] += any(each.sales and each.ended > now for each in alike)
         self._reached["new after a finished purchase"] += any(map(_finished, alike))
         self._reached["new after a lapse"] += any(_went_unanswered(e) and e.ended + _LAPSE < now for e in alike[-1:])

@@ -86,7 +86,7 @@ class Network:
             await asyncio.sleep(delay / 1000)
             stream.arrive()
             try:
-                await daemon.answer(stream.process.agent, stream)
+                await daemon.answer(stream.process, stream)
             except Exception as error:
                 self.loop.errors.append(error)
 
@@ -101,6 +101,7 @@ class Process(Host):
     def __init__(self, name, agent, network):
         super().__init__(name)
         self.agent, self.network, self.cut_until, self.streams = agent, network, 0, {}
+        self.task = None
 
 
 class Channel:

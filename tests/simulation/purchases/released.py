@@ -15,7 +15,9 @@ from signerd.server.refusals import Refusals
 from signerd.server.throttle import Throttle
 
 import signerd
+from policy import task_terms
 from signerd.admin import accounts, approvals, policies
+from signerd.agent_calls import tasks
 from signerd.audit.verify import verify_store
 from signerd.chain import evidence
 from signerd.chain.events import Event
@@ -36,7 +38,7 @@ from tests.simulation.purchases.generator import Generator
 from tests.simulation.purchases.seller import TOKEN
 from tests.simulation.purchases.simulation import Simulation
 from tests.simulation.search import Search, describe
-from tests.simulation.world import ADDRESSES, AGENTS, DAY, FINGERPRINTS, START
+from tests.simulation.world import ADDRESSES, AGENTS, DAY, FINGERPRINTS, START, dollars
 
 
 class Signer:
@@ -63,6 +65,12 @@ class Signer:
 
     def apply(self, text):
         self._operate(policies.apply, in_force.parse(text, "policy.toml"), "policy.toml", None)
+
+    def open_task(self, opener, name, terms):
+        parsed = task_terms.parse_terms(dollars(terms.budget), (), {}, "deny", "", None)
+        opening = tasks.Opening(parsed, task_terms.parse_life(terms.life), name)
+        with self.open_store().write() as tx:
+            return tasks.open_task(tx, Caller(FINGERPRINTS[opener.caller]), opener.agent, opening).task.id
 
     def approve(self, approval, person):
         self._operate(approvals.approve, approval, overrides_quorum=True)
@@ -106,8 +114,8 @@ class Daemon(SimulatedDaemon):
         service = SignerService(gate, self._port, work, TaskCalls(gate.writer, work, None, list), lambda *_: None)
         self._port.add(SERVICE, service.methods())
 
-    async def serve(self, agent, stream):
-        await self._port.answer(Caller(FINGERPRINTS[agent]), stream)
+    async def serve(self, caller, stream):
+        await self._port.answer(Caller(*caller), stream)
 
     async def beat(self):
         gate = self.gate

@@ -19,9 +19,10 @@ from tests.simulation.purchases.history import History, Try, Verdict, Wish
 from tests.simulation.purchases.model import Books, Model
 from tests.simulation.purchases.network import Channel, Network, Process
 from tests.simulation.purchases.seller import ORIGIN, Act, Seller
-from tests.simulation.world import MINUTE, REPLICAS, SECOND, SELLERS, dollars, require
+from tests.simulation.world import MINUTE, REPLICAS, SECOND, SELLERS, Purchase, TaskTerms, dollars, require
 
-AGENT_IN = {"one": "ann", "two": "ann", "other": "bob"}  # by process
+AGENT_IN = {"one": "ann", "two": "ann", "worker": "ann", "other": "bob"}  # by process. The worker is in a task
+_OPENER = Purchase("ann", "", None, 0, "", None, "ann")
 _PEM = "-----BEGIN NOTHING-----END"
 
 
@@ -46,7 +47,7 @@ class Simulation:
         self.seller = Seller(self.history, self.chain, self.loop)
         self.model = Model(self.history, self.chain, self.reached)
         self._processes, self._callers, self._blocks_read = {}, {}, 0
-        self._cleanup = ExitStack()
+        self._task, self._cleanup = None, ExitStack()
         self._cleanup.enter_context(in_virtual_time(self.loop))
         self._cleanup.enter_context(mock.patch.object(AsyncioEndpoint, "_secure_channel", staticmethod(_channel)))
         self._cleanup.enter_context(mock.patch("grpc.ssl_channel_credentials", lambda *_: None))
@@ -66,11 +67,11 @@ class Simulation:
     @step
     def ask(self, name, *acts, by="one", method="POST", path="/a", body="", user="", **options):
         """Each act is the fields of an `Act`. Options are `id`, `max_cents`, `patience` and `wait_for_approval`."""
-        self._start(name, by, Wish(AGENT_IN[by], method, path, body, user), None, acts, **options)
+        self._start(name, by, Wish(AGENT_IN[by], by == "worker", method, path, body, user), None, acts, **options)
 
     @step
     def poll(self, name, job, *acts, by="one", with_id=False, **options):
-        if (bought := self.tries.get(job)) and bought.location and AGENT_IN[by] == bought.wish.agent:
+        if (bought := self.tries.get(job)) and bought.location and bought.wish[:2] == (AGENT_IN[by], by == "worker"):
             wish = bought.wish._replace(method="GET", path=bought.location, body="")
             self._start(name, by, wish, bought, acts, id=bought.request_id if with_id else None, **options)
 
@@ -165,6 +166,8 @@ class Simulation:
     def _process(self, name, agent=None):
         if name not in self._processes:
             process = Process(name, agent or AGENT_IN[name], self.network)
+            if name == "worker":
+                self._task = process.task = self._task or self.signer.open_task(_OPENER, "work", TaskTerms(1000, "23h"))
             endpoints = REPLICAS[::-1] if name == "two" else REPLICAS
             fields = {"endpoints": endpoints, "server_name": "signerd", "agents": [process.agent]}
             signer = AsyncSigner.from_text(json.dumps(fields | dict.fromkeys(("ca", "certificate", "key"), _PEM)))
