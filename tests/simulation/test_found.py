@@ -159,3 +159,47 @@ def test_a_call_that_runs_after_its_try_has_ended_does_not_make_the_retry_a_new_
     shop.ask("retry")
     shop.end()
     assert len(purchases_of(shop)) == 1
+
+
+@pytest.mark.parametrize(
+    ("give_up", "pause"),
+    [(lambda shop: shop.kill("one"), 0), (lambda shop: shop.leave("second"), 2 * MINUTE)],
+    ids=["killed", "left"],
+)
+def test_a_request_that_gives_up_while_it_waits_for_a_dead_client_takes_no_purchase(shop, give_up, pause):
+    shop.ask("first", (504, True, 12 * SECOND))
+    shop.wait(SECOND)
+    shop.kill("one")
+    shop.ask("second")
+    shop.wait(40)
+    give_up(shop)
+    shop.wait(pause)
+    shop.ask("third")
+    shop.end()
+    assert len(purchases_of(shop)) == 1
+
+
+def test_a_caller_that_leaves_a_waiting_batch_takes_no_purchase_from_its_retry(shop):
+    shop.ask("first", (504, True, 12 * SECOND))
+    shop.wait(500)
+    shop.kill("one")
+    shop.ask("second")
+    shop.ask("in the same batch", path="/b")
+    shop.wait(200)
+    shop.leave("second")
+    shop.wait(1)
+    shop.ask("third")
+    shop.end()
+    assert len(purchases_of(shop)) == 2
+
+
+def test_a_call_that_runs_after_its_report_does_not_make_a_much_later_retry_a_new_purchase(shop):
+    shop.ask("first", (504,))
+    shop.wait(SECOND)
+    for _ in range(4):
+        shop.mishap("Authorize", "late and lost")
+    shop.ask("second", (504,), patience=80)
+    shop.wait(2 * MINUTE)
+    shop.ask("third")
+    shop.end()
+    assert len(purchases_of(shop)) == 1

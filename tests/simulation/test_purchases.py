@@ -46,7 +46,7 @@ def test_a_few_seeds_keep_every_promise(signer):
 @pytest.mark.slow
 def test_many_seeds_keep_every_promise_and_reach_every_outcome(signer):
     expected = ALSO_EXPECTED | {f"{kind} {name}" for kind, names in EXPECTED.items() for name in names.split()}
-    assert expected - run_seeds(of_purchases(signer), range(10, 170)).keys() == set()
+    assert expected - run_seeds(of_purchases(signer), range(10, 200)).keys() == set()
 
 
 @pytest.mark.slow
