@@ -61,7 +61,7 @@ def test_runbook_stops_a_compromised_agent(signer, monkeypatch):
         taken, kept = signer.rows()
         signer.settle(taken)
         credential = next(each["id"] for each in signer.json("credential", "list") if "researcher" in each["agents"])
-        blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/compromised.md").read_text(), re.DOTALL)
+        blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide/incident.md").read_text(), re.DOTALL)
         commands = [shlex.split(line, comments=True) for line in "".join(blocks).splitlines()]
         printed = []
 

@@ -39,7 +39,7 @@ def mounted(manifest):
 
 
 def test_the_search_finds_the_policies_that_are_known():
-    assert {"demo", "deploy/compose/policy.toml", "kubernetes.yaml", "README.md"} <= dict(shipped()).keys()
+    assert {"demo", "deploy/compose/policy.toml", "kubernetes.yaml", "production.md"} <= dict(shipped()).keys()
 
 
 @pytest.mark.parametrize("text", [pytest.param(text, id=place) for place, text in shipped()])
