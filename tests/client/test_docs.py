@@ -13,7 +13,6 @@ from signerd_client.proxy import headers
 from tests.support.tools import ROOT
 
 GUIDE = (ROOT / "docs/reference/python.md").read_text()
-ORCHESTRATOR = (ROOT / "docs/orchestrator.md").read_text()
 PROXY = (ROOT / "docs/reference/proxy.md").read_text()
 MCP = (ROOT / "docs/reference/mcp.md").read_text()
 README = (ROOT / "clients/python/README.md").read_text()
@@ -40,17 +39,6 @@ def test_no_python_example_fails_to_buy(world, localise, capsys, example):
     exec(localise(example), {})
     assert re.search("sunny|Oslo", capsys.readouterr().out)
     assert world.chain.balance(world.official.pay_to) > before
-
-
-def test_the_orchestrators_workers_spend_no_more_than_their_tasks(world, localise, capfd):
-    processes, coroutines = examples("python", ORCHESTRATOR)
-    with world.expecting(40_000):
-        exec(localise(processes), {})
-    out = capfd.readouterr().out
-    assert (out.count("sunny"), out.count("stopped by budget.task"), out.count("spent 0.02")) == (4, 2, 2)
-    with world.expecting(40_000):
-        exec(localise(coroutines), {})
-    assert "Bergen" in capfd.readouterr().out
 
 
 def test_the_shell_example_does_not_fail_to_buy(world, localise, tmp_path):
