@@ -113,7 +113,7 @@ def test_the_tutorial_and_the_pages_that_use_its_signer_print_what_they_say(read
         "signerd init": f"signerd init --listen 127.0.0.1:{unused_port()}",
     }
     reader.read("docs/guide/tutorial.md")
-    assert "'sold': '/report'" in reader.read("README.md")
+    assert "'sold': '/report'" in reader.run(reader.adapt(example("python", "README.md")), "python")
 
     install_typescript_client(reader.folder)
     with Scripted() as llm:
