@@ -16,10 +16,10 @@ from pathlib import Path
 import pyrage
 
 from policy.model import TaskTerms
-from signerd.admin import tasks
-from signerd.agent_calls.tasks import Opening, open_task
-from signerd.gate import steps
-from signerd.identity.caller import Caller
+from signerd.core import tasks
+from signerd.core.gate import steps
+from signerd.core.identity.caller import Caller
+from signerd.core.own_tasks import Opening, open_task
 from tests.support.desk import HOUR, request
 from tests.support.fleet import Fleet
 from tests.support.postgres import Postgres

@@ -13,9 +13,9 @@ from collections import defaultdict
 from benchmarks.growth import measure, origin, policy, print_table
 from benchmarks.speed.filling import insert_signed
 from policy.address import parse_address
-from signerd.admin import accounts
 from signerd.chain.events import TRANSFER, USED
-from signerd.store.payments import Payment
+from signerd.core import accounts
+from signerd.core.store.payments import Payment
 from tests.support.chain import CHAIN_ID
 from tests.support.provider import Provider
 from tests.support.signer import PAYEE, USDC, RunningSigner

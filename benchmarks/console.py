@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 from statistics import median
 
-from signerd.admin import accounts
-from signerd.admin.gauges import every_gauge
 from signerd.console.app import build
 from signerd.console.figures import Figures
-from signerd.store import operators
-from signerd.store.journal import Head
-from signerd.store.sqlite import Sqlite
+from signerd.core import accounts
+from signerd.core.store import operators
+from signerd.core.store.journal import Head
+from signerd.core.store.sqlite import Sqlite
+from signerd.queries.gauges import every_gauge
 from tests.support.console import Browser, Office
 from tests.support.desk import AGENTS, HOUR, START, Desk
 from tests.support.signer import STRANGER, USDC

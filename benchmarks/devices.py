@@ -17,8 +17,8 @@ from ministack.services import kms as service
 
 from hardware.device import Device
 from policy.address import parse_address
-from signerd.admin import accounts
 from signerd.admin.keys import ask_device, choose_device
+from signerd.core import accounts
 from signerd.home.folder import Home
 from signerd_client import AsyncSigner
 from tests.support.kms import FLAG, Kms

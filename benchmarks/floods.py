@@ -18,13 +18,13 @@ from typing import NamedTuple
 import grpc
 from sqlalchemy import update
 
-from signerd.gate import steps
+from signerd.api.failures import journal_refusals
+from signerd.core.gate import steps
+from signerd.core.store.daemons import Daemon
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.tables import core
+from signerd.daemon import upkeep
 from signerd.port.refusals import Refusals
-from signerd.server import upkeep
-from signerd.server.failures import journal_refusals
-from signerd.store.daemons import Daemon
-from signerd.store.sqlite import Sqlite
-from signerd.store.tables import core
 from signerd_client import AsyncSigner, SignerError
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.gen.signer_pb2_grpc import SignerStub

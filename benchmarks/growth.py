@@ -21,16 +21,16 @@ from pathlib import Path
 from policy.address import parse_address
 from policy.freezes import Freeze
 from policy.model import TaskTerms
-from signerd.admin import freezes, policies
-from signerd.agent_calls.tasks import Opening, open_task
-from signerd.gate import steps
-from signerd.identity.caller import Caller
-from signerd.mandates import in_force
-from signerd.store import accounts
-from signerd.store.approvals import Approval
-from signerd.store.entries.accounts import AgentAdded, CredentialIssued
-from signerd.store.registry import Credential
-from signerd.store.transaction import Transaction
+from signerd.core import freezes, policies
+from signerd.core.gate import steps
+from signerd.core.identity.caller import Caller
+from signerd.core.mandates import in_force
+from signerd.core.own_tasks import Opening, open_task
+from signerd.core.store import accounts
+from signerd.core.store.approvals import Approval
+from signerd.core.store.entries.accounts import AgentAdded, CredentialIssued
+from signerd.core.store.registry import Credential
+from signerd.core.store.transaction import Transaction
 from tests.support.desk import HOUR, request
 from tests.support.signer import RunningSigner
 

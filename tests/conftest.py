@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from signerd.store.postgres import Postgres
-from signerd.store.sqlite import Sqlite
+from signerd.core.store.postgres import Postgres
+from signerd.core.store.sqlite import Sqlite
 from tests.support import postgres as server
 from tests.support.desk import Desk
 

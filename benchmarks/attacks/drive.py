@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from benchmarks.attacks import least_privilege, world
 from benchmarks.attacks.cases import Case, Order
-from signerd.admin import accounts
+from signerd.core import accounts
 from signerd_client import AsyncSigner, Denied, Pending
 from tests.support.signer import RunningSigner
 

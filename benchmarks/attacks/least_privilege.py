@@ -12,10 +12,10 @@ from benchmarks.attacks import world
 from benchmarks.attacks.cases import NETWORK, cases
 from benchmarks.attacks.world import Job
 from policy.address import parse_address
-from signerd.admin import accounts
-from signerd.identity.caller import Caller
-from signerd.payees.suggest import Terms, suggest
-from signerd.store.sqlite import Sqlite
+from signerd.core import accounts
+from signerd.core.identity.caller import Caller
+from signerd.core.store.sqlite import Sqlite
+from signerd.drafting.suggest import Terms, suggest
 from tests.support.desk import AGENTS, HOUR, SECOND, START, Desk
 
 _LEARNERS = {f"job{number}": job for number, job in enumerate(world.JOBS)}

@@ -2,8 +2,8 @@
 
 import time
 
+from signerd.api.reading import MAX_CONTEXT
 from signerd.review.injection import signs
-from signerd.server.reading import MAX_CONTEXT
 
 PROSE = "The central bank left rates unchanged, and bond yields slipped. "
 # Each starts a pattern over and over without finishing it.

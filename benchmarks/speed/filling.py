@@ -6,12 +6,12 @@ import time
 from sqlalchemy import insert
 
 from policy.task_terms import parse_terms
-from signerd.store.entries import Entry
-from signerd.store.journal import canonical
-from signerd.store.payments import Payment
-from signerd.store.purchases import EXACT, StoredPurchase
-from signerd.store.tables import core
-from signerd.store.task_changes import terms_as_json
+from signerd.core.store.entries import Entry
+from signerd.core.store.journal import canonical
+from signerd.core.store.payments import Payment
+from signerd.core.store.purchases import EXACT, StoredPurchase
+from signerd.core.store.tables import core
+from signerd.core.store.task_changes import terms_as_json
 from tests.support.signer import PAYEE, USDC
 
 DAY = 86_400_000

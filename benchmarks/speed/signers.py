@@ -6,7 +6,7 @@ import time
 from statistics import median
 
 from benchmarks.speed import filling
-from signerd.admin import accounts
+from signerd.core import accounts
 from signerd_client import AsyncSigner, Denied
 from tests.support.signer import PAYEE, challenge
 from tests.support.watching import processor_seconds

@@ -1,11 +1,11 @@
 """Replacing the certificate authority."""
 
-from signerd.admin import accounts, tasks
 from signerd.admin.together import store_and_files
+from signerd.core import accounts, tasks
+from signerd.core.identity.authority import authority_name
+from signerd.core.identity.certificates import create_authority, fingerprint
+from signerd.core.store.entries.accounts import AuthorityReplaced
 from signerd.home.folder import Home
-from signerd.identity.authority import authority_name
-from signerd.identity.certificates import create_authority, fingerprint
-from signerd.store.entries.accounts import AuthorityReplaced
 
 
 def replace_authority(home: Home, actor: str) -> int:

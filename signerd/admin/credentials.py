@@ -7,15 +7,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from signerd.admin import accounts
 from signerd.admin.together import store_and_files
+from signerd.core import accounts
+from signerd.core.identity.certificates import Authority
+from signerd.core.identity.credential_file import credential_text
+from signerd.core.store.registry import Credential
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.files import fill, read_text
 from signerd.home.folder import Home
-from signerd.identity.certificates import Authority
-from signerd.identity.credential_file import credential_text
-from signerd.store.registry import Credential
-from signerd.store.transaction import Transaction
 
 CREDENTIAL_DAYS = 365
 

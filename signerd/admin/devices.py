@@ -15,11 +15,11 @@ from hardware.backend import DeviceState
 from hardware.device import Device
 from signerd.admin.keys import ask_device, choose_device
 from signerd.admin.together import store_and_files
+from signerd.core.store.entries.devices import DeviceAdded, PinRetried
 from signerd.errors import SignerdError
 from signerd.home.files import fill, read_text
 from signerd.home.folder import Home
 from signerd.settings.main import DeviceName, parse_settings
-from signerd.store.entries.devices import DeviceAdded, PinRetried
 
 
 def add_device(home: Home, actor: str, name: str, section: dict[str, Any]) -> DeviceState:

@@ -13,21 +13,21 @@ from hardware.backend import DeviceState
 from hardware.device import Device
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
-from signerd.admin import policies
 from signerd.admin.keys import ask_device
+from signerd.core import policies
+from signerd.core.identity.authority import authority_name
+from signerd.core.identity.certificates import create_authority
+from signerd.core.mandates import in_force
+from signerd.core.store import creation
+from signerd.core.store.postgres import on_trial
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import require_new, write_private
 from signerd.home.folder import Home
-from signerd.identity.authority import authority_name
-from signerd.identity.certificates import create_authority
-from signerd.mandates import in_force
 from signerd.settings.devices import CHOICES
 from signerd.settings.main import Settings, parse_settings
 from signerd.settings.section import split_endpoint
-from signerd.store import creation
-from signerd.store.postgres import on_trial
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store, Transaction
 
 STARTER_POLICY = """\
 # What agents may pay. Nothing here counts until: signerd policy apply

@@ -9,10 +9,10 @@ from policy.freezes import Freeze
 from policy.model import Policy
 from policy.origin import Origin, is_secure, parse_target
 from policy.quoting import did_you_mean, quote
+from signerd.core.mandates import in_force
+from signerd.core.store import accounts
+from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.mandates import in_force
-from signerd.store import accounts
-from signerd.store.transaction import Transaction
 
 
 def targets(

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import closing
 
-from signerd.admin import freezes
-from signerd.admin.freezes import Frozen
+from signerd.core import freezes
+from signerd.core.freezes import Frozen
+from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.errors import SignerdError, StoreError
 from signerd.home import running
 from signerd.home.folder import Home
-from signerd.store.database import LOCK_TIMEOUT, give_up_after
 
 # A payee or a team is looked up in the policy. The seconds that a large one takes to parse must not fail the freeze.
 _WITH_PARSING = 20

@@ -16,11 +16,11 @@ from hardware.device import Device
 from hardware.errors import DeviceError, KeyNotReady, WorkerLost
 from hardware.specs import Spec
 from policy.address import Address, parse_address
+from signerd.core.gate.key_proof import prove
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
-from signerd.gate.key_proof import prove
 from signerd.home.folder import Home
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store
 
 T = TypeVar("T")
 

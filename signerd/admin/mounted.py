@@ -11,19 +11,19 @@ from cryptography import x509
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
 from policy.model import Policy
-from signerd.admin import accounts, policies
 from signerd.admin.first_run import create_file, create_store, require_dialable
 from signerd.admin.keys import KeyLeft, KeyMaker, choose_device
+from signerd.core import accounts, policies
+from signerd.core.identity.authority import own_authority
+from signerd.core.identity.certificates import Authority
+from signerd.core.mandates import in_force
+from signerd.core.store import creation
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import read_text
 from signerd.home.folder import Home
 from signerd.home.outage import wait_out
-from signerd.identity.authority import own_authority
-from signerd.identity.certificates import Authority
-from signerd.mandates import in_force
-from signerd.store import creation
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store, Transaction
 
 
 def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callable[[str], None] | None = None) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from signerd.admin import accounts, credentials, keys
+from signerd.admin import credentials, keys
 from signerd.admin.together import store_and_files
+from signerd.core import accounts
+from signerd.core.store.registry import Wallet
 from signerd.home.folder import Home
-from signerd.store.registry import Wallet
 
 
 def create_agent(

@@ -3,12 +3,12 @@
 import re
 
 from policy.quoting import did_you_mean, quote
+from signerd.core.gate.approvals import named
+from signerd.core.store import approvals, operators
+from signerd.core.store.entries.operators import ApprovalWithdrawn, OperatorAdded, OperatorInvited, OperatorRemoved
+from signerd.core.store.operators import Operator, Role
+from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.gate.approvals import named
-from signerd.store import approvals, operators
-from signerd.store.entries.operators import ApprovalWithdrawn, OperatorAdded, OperatorInvited, OperatorRemoved
-from signerd.store.operators import Operator, Role
-from signerd.store.transaction import Transaction
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,63}")
 

@@ -11,20 +11,20 @@ from policy.money import format_money
 from policy.origin import Target
 from policy.purchase import Offer, Purchase
 from policy.quoting import listed
-from signerd.admin import approvals, policies
 from signerd.admin.together import store_and_files
 from signerd.audit.chain import parse_entry
+from signerd.core import approvals, policies
+from signerd.core.gate.next_step import past_of
+from signerd.core.gate.request import moment_for
+from signerd.core.mandates import in_force
+from signerd.core.store.approvals import Approval
+from signerd.core.store.transaction import Transaction
+from signerd.drafting.editing import PolicyText, fill_like
+from signerd.drafting.pins import free_name, opened_to_others, set_prices
+from signerd.drafting.routes import route_of
 from signerd.errors import SignerdError
-from signerd.gate.next_step import past_of
-from signerd.gate.request import moment_for
 from signerd.home.folder import Home
-from signerd.mandates import in_force
-from signerd.payees.editing import PolicyText, fill_like
-from signerd.payees.pins import free_name, opened_to_others, set_prices
-from signerd.payees.routes import route_of
-from signerd.store import past
-from signerd.store.approvals import Approval
-from signerd.store.transaction import Transaction
+from signerd.queries import past
 
 
 class Pin(NamedTuple):

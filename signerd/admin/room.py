@@ -9,8 +9,8 @@ from policy.changes import Change
 from policy.model import Policy
 from policy.money import format_money
 from policy.scope import Spending
-from signerd.store import past
-from signerd.store.transaction import Transaction
+from signerd.core.store.transaction import Transaction
+from signerd.queries import past
 
 
 def gained(tx: Transaction, old: Policy | None, new: Policy) -> Iterator[Change]:

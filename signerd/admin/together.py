@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home.files import drafted
-from signerd.store.transaction import Store, Transaction
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from signerd.audit.report import AuditReport
-from signerd.store.journal import Head, link
+from signerd.core.store.journal import Head, link
 
 ParsedEntry = dict[str, Any]
 

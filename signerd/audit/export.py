@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from signerd.audit import audited
 from signerd.audit.chain import Chain
 from signerd.audit.report import AuditReport
+from signerd.core.store.journal import Head
+from signerd.core.store.pages import PAGE, Progress, unwatched
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.files import MAX_TEXT
-from signerd.store import audited
-from signerd.store.journal import Head
-from signerd.store.pages import PAGE, Progress, unwatched
-from signerd.store.transaction import Transaction
 
 _LINE = re.compile(r'\{"hash":"([0-9a-f]{64})","entry":(.*)\}')
 _SHAPE = 'Each line must be {"hash":"...","entry":{...}} exactly as `signerd audit export` wrote it, not reformatted.'

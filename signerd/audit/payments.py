@@ -8,16 +8,18 @@ from policy.assets import network_id
 from policy.budgets import TotalKey, Usage
 from policy.money import format_money
 from policy.quoting import printable
+from signerd.audit import audited
 from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
+from signerd.core.store import payments
+from signerd.core.store.pages import PAGE, Progress
+from signerd.core.store.payments import Payment
+from signerd.core.store.redating import Redating, dated
+from signerd.core.store.totals import key_of
+from signerd.core.store.transaction import Transaction
 from signerd.errors import StoreError, Unavailable
-from signerd.store import audited, payments, scope_sums
-from signerd.store.pages import PAGE, Progress
-from signerd.store.payments import Payment
-from signerd.store.redating import Redating, dated
-from signerd.store.totals import key_of
-from signerd.store.transaction import Transaction
+from signerd.queries import scope_sums
 
 # The state in which each kind of entry leaves a payment. One that is only reserved has no entry yet.
 STATES = {

@@ -8,12 +8,12 @@ from typing import Any
 
 from policy.assets import network_id
 from policy.quoting import printable
+from signerd.audit import audited
+from signerd.audit.audited import Row
 from signerd.audit.chain import ParsedEntry
 from signerd.audit.report import AuditReport
-from signerd.store import audited
-from signerd.store.audited import Row
-from signerd.store.journal import canonical
-from signerd.store.transaction import Transaction
+from signerd.core.store.journal import canonical
+from signerd.core.store.transaction import Transaction
 
 # What one thing should be like.
 Facts = dict[str, Any]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from signerd.store.journal import GENESIS, Head
+from signerd.core.store.journal import GENESIS, Head
 
 MOST_LISTED = 50
 

@@ -1,13 +1,14 @@
 """The whole audit of a store, on one snapshot."""
 
+from signerd.audit import audited
 from signerd.audit.chain import Chain
 from signerd.audit.payments import check_payments, check_totals
 from signerd.audit.registry import JournaledRegistry
 from signerd.audit.report import AuditReport
-from signerd.store import audited, redating
-from signerd.store.journal import Head, search_columns
-from signerd.store.pages import Progress, unwatched
-from signerd.store.transaction import Transaction
+from signerd.core.store import redating
+from signerd.core.store.journal import Head, search_columns
+from signerd.core.store.pages import Progress, unwatched
+from signerd.core.store.transaction import Transaction
 
 
 def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:

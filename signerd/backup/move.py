@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from signerd.audit.verify import verify_store
 from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside
+from signerd.core.mandates.in_force import load_stored
+from signerd.core.store import copying
+from signerd.core.store.database import Database
+from signerd.core.store.entries.copies import StoreMoved
+from signerd.core.store.freezes import RETIRED, in_place
+from signerd.core.store.journal import Head
+from signerd.core.store.pages import Progress, unwatched
+from signerd.core.store.postgres import on_trial
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.mandates.in_force import load_stored
-from signerd.store import copying
-from signerd.store.database import Database
-from signerd.store.entries.copies import StoreMoved
-from signerd.store.freezes import RETIRED, in_place
-from signerd.store.journal import Head
-from signerd.store.pages import Progress, unwatched
-from signerd.store.postgres import on_trial
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store
 
 
 class Moved(NamedTuple):

@@ -10,23 +10,23 @@ from cryptography import x509
 
 from signerd.audit.verify import verify_store
 from signerd.backup.encryption import decrypt, is_encrypted
-from signerd.backup.quarantine import quarantine
 from signerd.backup.save import kept_files
 from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside, with_store
+from signerd.core.mandates.in_force import load_stored
+from signerd.core.quarantine import quarantine
+from signerd.core.store import copying, creation, schema
+from signerd.core.store.database import Database
+from signerd.core.store.entries.copies import StoreRestored
+from signerd.core.store.journal import Head
+from signerd.core.store.pages import Progress, unwatched
+from signerd.core.store.postgres import on_trial
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store
+from signerd.core.store.working_copy import WorkingCopy, copy_file
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import drafted, write_private
 from signerd.home.folder import Home
-from signerd.mandates.in_force import load_stored
 from signerd.settings.document import read_toml, store_in
-from signerd.store import copying, creation, schema
-from signerd.store.database import Database
-from signerd.store.entries.copies import StoreRestored
-from signerd.store.journal import Head
-from signerd.store.pages import Progress, unwatched
-from signerd.store.postgres import on_trial
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store
-from signerd.store.working_copy import WorkingCopy, copy_file
 
 
 @dataclass

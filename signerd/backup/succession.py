@@ -6,14 +6,14 @@ from pathlib import Path
 
 import tomlkit
 
-from signerd.admin import freezes
+from signerd.core import freezes
+from signerd.core.store import daemons
+from signerd.core.store.freezes import RETIRED
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home import running
 from signerd.home.files import read_text, write_private
 from signerd.home.folder import Home
-from signerd.store import daemons
-from signerd.store.freezes import RETIRED
-from signerd.store.transaction import Transaction
 
 # The log holds commits that the main file may not have yet, and would corrupt another store put beside it.
 _PARTS = ("", "-wal", "-shm", "-journal")

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 
 from policy.assets import Asset
 from policy.window import MINUTE
-from signerd.chain import evidence, gaps, outside
+from signerd.chain import gaps
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import NodeError, TooOld
 from signerd.chain.events import Event, EventReader
@@ -24,11 +24,12 @@ from signerd.chain.node import ANY_RANGE, Node
 from signerd.chain.positions import watched
 from signerd.chain.shapes import Block, Log
 from signerd.chain.token import Token
+from signerd.core import evidence, outside
+from signerd.core.store import balances, holdings
+from signerd.core.store.balances import Baseline, Obstacle, Seen, Shortfall
+from signerd.core.store.holdings import Holding, Place
+from signerd.core.store.transaction import Store, Transaction
 from signerd.settings.chain import ChainSettings
-from signerd.store import balances, holdings
-from signerd.store.balances import Baseline, Obstacle, Seen, Shortfall
-from signerd.store.holdings import Holding, Place
-from signerd.store.transaction import Store, Transaction
 
 _RANGES = 20  # requested ranges in one look, so that the next is not late
 _REREAD_FOR = 2 * MINUTE  # of the chain's time, while logs do not add up

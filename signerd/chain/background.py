@@ -5,12 +5,12 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 
 from policy.assets import network_name
+from signerd.core.store import holdings
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.process import CHECK_EVERY, JobProcess
 from signerd.jobs.supervisor import PATIENCE, Supervisor
 from signerd.settings.chain import ChainSettings, by_chain_id
-from signerd.store import holdings
 
 _BOOKS_PATIENCE = 600  # seconds. One step of a catch-up can be many slow requests
 

@@ -11,9 +11,9 @@ from policy.model import Agent, Limits
 from policy.money import UNIT, Money, format_money
 from policy.window import DAY, MINUTE
 from signerd.chain.obstacles import advice
-from signerd.store import balances as seen
-from signerd.store import holdings
-from signerd.store.transaction import Transaction
+from signerd.core.store import balances as seen
+from signerd.core.store import holdings
+from signerd.core.store.transaction import Transaction
 from signerd.text.values import iso
 
 _CALENDAR = {"day": DAY, "month": 30 * DAY}

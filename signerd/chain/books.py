@@ -14,21 +14,22 @@ from contextlib import suppress
 
 from policy.assets import network_id
 from policy.window import HOUR, format_duration
-from signerd.chain import batches, evidence, gaps, positions
+from signerd.chain import batches, gaps, positions
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import TooOld
-from signerd.chain.evidence import place_of
 from signerd.chain.gaps import Gap
 from signerd.chain.node import STALE_HEAD, Node
 from signerd.chain.report import RoundReport
 from signerd.chain.shapes import Block
 from signerd.chain.token import Token
+from signerd.core import evidence
+from signerd.core.evidence import place_of
+from signerd.core.store import holdings, settlement
+from signerd.core.store.entries.chain import ChainAccepted
+from signerd.core.store.holdings import Holding
+from signerd.core.store.payments import Payment
+from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
-from signerd.store import holdings, settlement
-from signerd.store.entries.chain import ChainAccepted
-from signerd.store.holdings import Holding
-from signerd.store.payments import Payment
-from signerd.store.transaction import Store
 from signerd.text.values import counted
 
 REREAD_AFTER = 10, 600  # seconds between tries at logs that stay missing: at first, and at most

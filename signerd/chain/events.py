@@ -9,7 +9,7 @@ from hardware.messages import keccak256
 from policy.address import Address, parse_address
 from signerd.chain.node import Node
 from signerd.chain.shapes import Log
-from signerd.store.holdings import Place
+from signerd.core.store.holdings import Place
 
 TRANSFER = "0x" + keccak256(b"Transfer(address,address,uint256)").hex()
 USED = "0x" + keccak256(b"AuthorizationUsed(address,bytes32)").hex()

@@ -11,8 +11,8 @@ from hardware.messages import Transfer
 from policy.address import parse_address
 from policy.assets import network_id
 from signerd.chain.web import JsonServer, is_local
+from signerd.core.gate.recovery import SWEEP_VALIDITY, SignedCall
 from signerd.errors import SignerdError
-from signerd.gate.recovery import SWEEP_VALIDITY, SignedCall
 from signerd.home.files import read_text
 
 TIMEOUT = 120  # it answers once the transaction is mined

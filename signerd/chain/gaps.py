@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from policy.address import Address
 from policy.assets import network_id
-from signerd.chain import outside
 from signerd.chain.events import is_native
-from signerd.chain.manual import MATCH_WITHIN
 from signerd.chain.report import RoundReport
 from signerd.chain.shapes import Block
-from signerd.store import holdings, settlement, sweeps
-from signerd.store.balances import Seen, alarmed_block
-from signerd.store.entries.chain import ChainAccepted
-from signerd.store.holdings import Holding, Movement, Place
-from signerd.store.outside import awaited
-from signerd.store.transaction import Store, Transaction
+from signerd.core import outside
+from signerd.core.manual import MATCH_WITHIN
+from signerd.core.store import holdings, settlement, sweeps
+from signerd.core.store.balances import Seen, alarmed_block
+from signerd.core.store.entries.chain import ChainAccepted
+from signerd.core.store.holdings import Holding, Movement, Place
+from signerd.core.store.outside import awaited
+from signerd.core.store.transaction import Store, Transaction
 
 WAY_FORWARD = "Add another node's url in signerd.toml, or run: signerd reconcile --accept"
 BEYOND_SIGNED = ", and what signerd signed cannot account for that."

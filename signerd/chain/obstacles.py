@@ -1,7 +1,7 @@
 """What a token's state means for a wallet, and what can still be done."""
 
 from policy.address import Address
-from signerd.store.balances import Obstacle
+from signerd.core.store.balances import Obstacle
 
 _ADVICE: dict[Obstacle, str] = {
     "paused": (

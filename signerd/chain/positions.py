@@ -14,10 +14,10 @@ from signerd.chain.events import EventReader
 from signerd.chain.node import Node
 from signerd.chain.shapes import Block
 from signerd.chain.token import Token
-from signerd.store import balances, holdings
-from signerd.store.entries.chain import ChainAccepted
-from signerd.store.holdings import Holding, Place
-from signerd.store.transaction import Store, Transaction
+from signerd.core.store import balances, holdings
+from signerd.core.store.entries.chain import ChainAccepted
+from signerd.core.store.holdings import Holding, Place
+from signerd.core.store.transaction import Store, Transaction
 
 SKEW = 10 * MINUTE  # between this host's clock and the chain's
 

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from policy.assets import network_id
-from signerd.chain import outside
 from signerd.chain.alarm import TheftAlarm
 from signerd.chain.books import Bookkeeper
 from signerd.chain.errors import NodeError, NotAllowed
 from signerd.chain.node import Node
 from signerd.chain.report import RoundReport
+from signerd.core import outside
+from signerd.core.store import holdings
+from signerd.core.store.entries.chain import ChainDown, ChainUp
+from signerd.core.store.holdings import NodeState
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.settings.chain import ChainSettings
-from signerd.store import holdings
-from signerd.store.entries.chain import ChainDown, ChainUp
-from signerd.store.holdings import NodeState
-from signerd.store.transaction import Store
 
 
 class Reconciler:

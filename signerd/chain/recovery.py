@@ -8,16 +8,16 @@ from typing import NamedTuple
 from policy.address import Address
 from policy.assets import BUILT_IN, Asset, network_name
 from policy.freezes import Freeze
-from signerd.admin.accounts import account
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Node
 from signerd.chain.obstacles import advice
 from signerd.chain.token import Token
+from signerd.core.accounts import account
+from signerd.core.store import freezes
+from signerd.core.store.balances import Obstacle
+from signerd.core.store.payments import Payment
+from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
-from signerd.store import freezes
-from signerd.store.balances import Obstacle
-from signerd.store.payments import Payment
-from signerd.store.transaction import Store
 
 
 class Sweepable(NamedTuple):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from signerd.store.payments import Payment
+from signerd.core.store.payments import Payment
 
 
 @dataclass

@@ -10,7 +10,7 @@ from signerd.chain.errors import NodeError, Reverted, Temporary, TooOld, Unclear
 from signerd.chain.events import Event, EventReader
 from signerd.chain.node import Node
 from signerd.chain.shapes import Block
-from signerd.store.balances import Obstacle
+from signerd.core.store.balances import Obstacle
 
 T = TypeVar("T")
 

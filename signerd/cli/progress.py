@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from signerd.store.pages import Progress, unwatched
+from signerd.core.store.pages import Progress, unwatched
 
 
 @contextmanager

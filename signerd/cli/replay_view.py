@@ -6,7 +6,7 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import printable
 from signerd.cli.output import say, table
-from signerd.replay.report import Change, Outcome, Report, Result, Sums
+from signerd.drafting.replay.report import Change, Outcome, Report, Result, Sums
 from signerd.text.values import counted, iso
 
 

@@ -9,13 +9,13 @@ from policy.freezes import Freeze
 from policy.money import format_money
 from policy.quoting import listed
 from signerd.cli.output import say, table
-from signerd.store.freezes import most_spendable
-from signerd.store.payments import Payment
+from signerd.core.store.freezes import most_spendable
+from signerd.core.store.payments import Payment
 from signerd.text.values import counted, iso
 
 if TYPE_CHECKING:
-    from signerd.admin.status import Gauge
-    from signerd.store.approvals import Approval
+    from signerd.core.store.approvals import Approval
+    from signerd.queries.status import Gauge
 
 
 def payment_json(payment: Payment) -> dict[str, Any]:

@@ -8,14 +8,15 @@ from policy.money import format_money
 from policy.quoting import listed
 from policy.window import DAY
 from signerd.chain.balances import Balance, chain_warnings
+from signerd.core.store import daemons, outside, redating
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.notify.trial import mistake_in, mistyped_kinds
-from signerd.store import daemons, following, outside, redating, search
-from signerd.store.following import Recorded
-from signerd.store.search import Query
-from signerd.store.transaction import Transaction
+from signerd.queries import following, search
+from signerd.queries.following import Recorded
+from signerd.queries.search import Query
 from signerd.text.values import counted
 
 _RECENT = 7 * DAY

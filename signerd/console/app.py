@@ -13,9 +13,9 @@ from signerd.console.passkeys import PasskeyCheck
 from signerd.console.rendering import compile_templates
 from signerd.console.request import Console, PageRequest, route
 from signerd.console.site import Site
+from signerd.core.store.transaction import Store
 from signerd.errors import NotFound
 from signerd.home.folder import Home
-from signerd.store.transaction import Store
 
 ROUTES = [
     each for pages in (access, overview, approvals, freezes, tasks, records, exports, search) for each in pages.ROUTES

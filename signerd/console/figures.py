@@ -6,14 +6,14 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from signerd.admin.gauges import agent_payee_gauges, payee_gauges
-from signerd.admin.status import AgentStatus, Gauge, shared_gauges, statuses, team_statuses
 from signerd.console import chart
 from signerd.console.chart import Period
 from signerd.console.rendering import usable_policy, zone
-from signerd.store.activity import Activity, Summary
-from signerd.store.remembered_totals import RememberedTotals
-from signerd.store.transaction import Store
+from signerd.core.store.transaction import Store
+from signerd.queries.activity import Activity, Summary
+from signerd.queries.gauges import agent_payee_gauges, payee_gauges
+from signerd.queries.remembered_totals import RememberedTotals
+from signerd.queries.status import AgentStatus, Gauge, shared_gauges, statuses, team_statuses
 
 T = TypeVar("T")
 

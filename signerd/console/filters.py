@@ -10,14 +10,15 @@ from urllib.parse import urlencode
 
 from policy.quoting import did_you_mean, quote
 from policy.window import midnight
-from signerd.admin import freezes, tasks
 from signerd.console.rendering import usable_policy, zone
+from signerd.core import freezes, tasks
+from signerd.core.gate.request import nonce_for
+from signerd.core.store import approvals, payments
+from signerd.core.store.payments import PaymentState
+from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.gate.request import nonce_for
-from signerd.store import approvals, payments, search
-from signerd.store.payments import PaymentState
-from signerd.store.search import Query, Seller
-from signerd.store.transaction import Transaction
+from signerd.queries import search
+from signerd.queries.search import Query, Seller
 
 STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
     "pending": "Settlement pending",

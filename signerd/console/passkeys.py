@@ -27,11 +27,11 @@ from webauthn.helpers.structs import (
 
 from policy.window import MINUTE
 from signerd.console.site import Site
+from signerd.core.store import operators
+from signerd.core.store.journal import canonical
+from signerd.core.store.operators import Operator, Passkey
+from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
-from signerd.store import operators
-from signerd.store.journal import canonical
-from signerd.store.operators import Operator, Passkey
-from signerd.store.transaction import Transaction
 
 TICKET_LIFETIME = 5 * MINUTE
 

@@ -17,10 +17,10 @@ from policy.quoting import did_you_mean, visible
 from policy.verdict import Code
 from policy.window import Window
 from signerd.console.foreign import foreign, prose
-from signerd.store import approvals
-from signerd.store.freezes import most_spendable
-from signerd.store.operators import Role
-from signerd.store.transaction import Transaction
+from signerd.core.store import approvals
+from signerd.core.store.freezes import most_spendable
+from signerd.core.store.operators import Role
+from signerd.core.store.transaction import Transaction
 from signerd.text.values import counted, iso
 
 CAUSES = {

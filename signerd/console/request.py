@@ -12,17 +12,17 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from signerd.admin.freezes import NOT_FROZEN
 from signerd.console.alerts import trouble
 from signerd.console.figures import Figures
 from signerd.console.passkeys import PasskeyCheck
 from signerd.console.rendering import render, surroundings
 from signerd.console.site import Site
+from signerd.core.freezes import NOT_FROZEN
+from signerd.core.store import operators
+from signerd.core.store.operators import Operator, Role
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
 from signerd.home.folder import Home
-from signerd.store import operators
-from signerd.store.operators import Operator, Role
-from signerd.store.transaction import Store, Transaction
 
 MAX_FORM = 32 * 1024
 LOCAL_ACTOR = "console:local"

@@ -10,13 +10,13 @@ import uvicorn
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import LOOPBACK, Site
+from signerd.core.store import operators
+from signerd.core.store.entries.operators import ConsoleStarted
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify.notifier import Notifier
 from signerd.settings.section import split_endpoint
-from signerd.store import operators
-from signerd.store.entries.operators import ConsoleStarted
-from signerd.store.transaction import Store
 
 log = structlog.get_logger()
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from policy.origin import Origin, hostname
+from signerd.core.store import operators
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.settings.console import ConsoleSettings
 from signerd.settings.section import split_endpoint
-from signerd.store import operators
-from signerd.store.transaction import Transaction
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from policy.money import Money
-from signerd.admin.status import AgentStatus, Gauge
 from signerd.console.figures import Budgets
 from signerd.console.rendering import usable_policy
-from signerd.store.activity import Summary
-from signerd.store.transaction import Transaction
+from signerd.core.store.transaction import Transaction
+from signerd.queries.activity import Summary
+from signerd.queries.status import AgentStatus, Gauge
 
 NEARLY_USED = 0.8
 

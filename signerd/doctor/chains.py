@@ -12,11 +12,11 @@ from signerd.chain.node import STALE_HEAD, Node
 from signerd.chain.obstacles import advice
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
+from signerd.core.store.holdings import Place
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.settings.chain import ChainSettings, by_chain_id
-from signerd.store.holdings import Place
 
 
 def check_chains(home: Home) -> Iterator[Diagnosis]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+from signerd.core.identity.certificates import Authority
+from signerd.core.store.registry import Account
 from signerd.doctor.chains import check_chains
 from signerd.doctor.credentials import check_credentials
 from signerd.doctor.devices import check_devices
@@ -13,8 +15,6 @@ from signerd.doctor.notifications import check_notifications
 from signerd.doctor.store import check_clock, check_daemons, check_policy, check_store
 from signerd.errors import SignerdError, unexpected
 from signerd.home.folder import Home
-from signerd.identity.certificates import Authority
-from signerd.store.registry import Account
 
 # Replacing the authority means a new credential for every agent.
 AUTHORITY_NOTICE = timedelta(days=180)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from policy.quoting import listed
-from signerd.admin.accounts import is_removed
+from signerd.core.accounts import is_removed
+from signerd.core.store.registry import Credential
+from signerd.core.store.transaction import Transaction
 from signerd.doctor.diagnosis import Diagnosis, Level
-from signerd.store.registry import Credential
-from signerd.store.transaction import Transaction
 from signerd.text.values import counted, iso
 
 RENEW_WITHIN = 30 * 24 * 3600 * 1000

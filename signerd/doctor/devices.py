@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Sequence
 from hardware.device import Device
 from hardware.errors import Busy, DeviceError, Unavailable
 from policy.address import address_bytes, parse_address
+from signerd.core.store.registry import Account, Wallet
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.store.registry import Account, Wallet
 from signerd.text.values import counted
 
 Owners = dict[Wallet, list[str]]

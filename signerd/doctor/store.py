@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterator
 
-from signerd.admin.status import statuses
+from signerd.core.store import daemons, integrity
+from signerd.core.store.clock import TOLERANCE, ClockWatch
+from signerd.core.store.disputes import recent_dispute
+from signerd.core.store.transaction import Store, Transaction
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
 from signerd.home.replica import waiting
-from signerd.store import daemons, integrity
-from signerd.store.clock import TOLERANCE, ClockWatch
-from signerd.store.disputes import recent_dispute
-from signerd.store.transaction import Store, Transaction
+from signerd.queries.status import statuses
 from signerd.text.values import iso
 
 _FOR_AGENT = {

@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from signerd.core.mandates import in_force
+from signerd.core.store import schema
+from signerd.core.store.database import Database
+from signerd.core.store.postgres import Postgres
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home import running
 from signerd.home.files import read_text
-from signerd.mandates import in_force
 from signerd.settings.document import store_in
-from signerd.store import schema
-from signerd.store.database import Database
-from signerd.store.postgres import Postgres
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store, Transaction
 
 if TYPE_CHECKING:
     from hardware.specs import Spec

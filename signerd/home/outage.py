@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+from signerd.core.store.postgres import Postgres
 from signerd.errors import StoreError
 from signerd.home.folder import Home
-from signerd.store.postgres import Postgres
 
 RETRY_SECONDS = 1.0
 

@@ -5,15 +5,15 @@ import threading
 from collections.abc import Sequence
 
 from policy.model import Policy
+from signerd.core.mandates import in_force
+from signerd.core.store import daemons, safeguards
+from signerd.core.store.clock import ClockWatch
+from signerd.core.store.daemons import HEARTBEAT, PRESUMED_DEAD
+from signerd.core.store.safeguards import Shown
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.mandates import in_force
 from signerd.settings.safeguards import Safeguards, binding
-from signerd.store import daemons, safeguards
-from signerd.store.clock import ClockWatch
-from signerd.store.daemons import HEARTBEAT, PRESUMED_DEAD
-from signerd.store.safeguards import Shown
-from signerd.store.transaction import Store, Transaction
 
 _UNREAD = (
     "signerd.toml has a mistake, so this daemon cannot tell who its owners are. `signerd doctor` on its host shows the "

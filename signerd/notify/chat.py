@@ -8,14 +8,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from policy.window import MINUTE
+from signerd.core.store import approvals, channels
+from signerd.core.store.channels import Position
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, Unavailable
 from signerd.notify import digest, notices, turns
 from signerd.notify.digest import Message
 from signerd.notify.notices import Notice
-from signerd.store import approvals, channels
-from signerd.store.channels import Position
-from signerd.store.remembered_totals import RememberedTotals
-from signerd.store.transaction import Store, Transaction
+from signerd.queries.remembered_totals import RememberedTotals
 
 # With its title. Discord takes 2,000 characters and ntfy 4,096 bytes, and a notice is ASCII.
 MAX_MESSAGE = 1_800

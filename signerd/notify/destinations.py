@@ -4,11 +4,11 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from signerd.core.store import channels, operators
+from signerd.core.store.transaction import Transaction
 from signerd.settings.main import Settings
 from signerd.settings.notify import WebhookSettings
 from signerd.settings.section import split_endpoint
-from signerd.store import channels, operators
-from signerd.store.transaction import Transaction
 
 
 class Destination(NamedTuple):

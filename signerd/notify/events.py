@@ -5,11 +5,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from policy.money import format_money
+from signerd.core.mandates import in_force
+from signerd.core.store import approvals, payments
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.mandates import in_force
-from signerd.store import approvals, following, payments
-from signerd.store.following import Recorded
-from signerd.store.transaction import Transaction
+from signerd.queries import following
+from signerd.queries.following import Recorded
 from signerd.text.values import iso
 
 Event = dict[str, Any]

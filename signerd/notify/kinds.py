@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 
 from policy.quoting import did_you_mean, quote
-from signerd.store import entries, lost_daemons
+from signerd.core.store import entries, lost_daemons
 
 
 def unmatched(patterns: Iterable[str]) -> str | None:

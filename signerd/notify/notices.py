@@ -12,11 +12,12 @@ from policy.assets import network_name
 from policy.money import format_money
 from policy.quoting import printable
 from policy.verdict import Code
-from signerd.admin.gauges import every_gauge
-from signerd.store import approvals, following
-from signerd.store.approvals import Approval
-from signerd.store.following import Recorded
-from signerd.store.transaction import Transaction
+from signerd.core.store import approvals
+from signerd.core.store.approvals import Approval
+from signerd.core.store.transaction import Transaction
+from signerd.queries import following
+from signerd.queries.following import Recorded
+from signerd.queries.gauges import every_gauge
 
 # A budget is called low at the first percentage, and stays so down to the second, so that it does not flap.
 LOW_FROM, LOW_UNTIL = 80, 70

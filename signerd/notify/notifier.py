@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import structlog
 
+from signerd.core.store import channels, lost_daemons
+from signerd.core.store.channels import Position
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.supervisor import FAILURES, Pulse, cause
@@ -16,9 +19,6 @@ from signerd.notify.chat import Chat
 from signerd.notify.destinations import Destination
 from signerd.notify.webhook import Endpoint, Webhook
 from signerd.settings.main import Settings
-from signerd.store import channels, lost_daemons
-from signerd.store.channels import Position
-from signerd.store.transaction import Store
 
 log = structlog.get_logger()
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.notify import chat, events, kinds
 from signerd.notify.destinations import Destination
 from signerd.notify.digest import Message
 from signerd.notify.webhook import Endpoint
-from signerd.store.transaction import Transaction
 
 
 @lru_cache(maxsize=256)

@@ -1,9 +1,9 @@
 """Whose turn it is to send to a channel, and how long the channel then rests."""
 
 from policy.window import MINUTE, SECOND
-from signerd.store import channels
-from signerd.store.channels import Position
-from signerd.store.transaction import Store
+from signerd.core.store import channels
+from signerd.core.store.channels import Position
+from signerd.core.store.transaction import Store
 
 # Slack, Discord and ntfy all take a message every five seconds without end.
 SHORTEST_PAUSE, LONGEST_PAUSE = 5 * SECOND, 2 * MINUTE

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 import httpx
 
 from policy.origin import is_secure, parse_target
+from signerd.core.store import channels
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.notify import events, turns
 from signerd.notify.events import Event
 from signerd.settings.notify import WebhookSettings
-from signerd.store import channels
-from signerd.store.transaction import Store
 from signerd_client import web
 
 TIMEOUT = 10  # seconds

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import structlog
 
+from signerd.core.store import lost_daemons
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.process import send
 from signerd.notify.notifier import Notifier
-from signerd.store import lost_daemons
 from signerd.text.logs import configure_logs
 
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from signerd.core.identity.caller import Caller
 from signerd.errors import SignerdError, Throttled, Unavailable
-from signerd.identity.caller import Caller
 from signerd.port.connection import Peer
 from signerd.port.pace import WASTED_SECONDS
 from signerd.port.refusals import Failure, Refusals, failure_of

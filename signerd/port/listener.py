@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from signerd.identity.caller import Caller
-from signerd.identity.certificates import caller_of
+from signerd.core.identity.caller import Caller
+from signerd.core.identity.certificates import caller_of
 from signerd.port.connection import Answer, Connection
 from signerd.port.throttle import Throttle
 from signerd.port.tls import Tls

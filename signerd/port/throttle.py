@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
+from signerd.core.identity.caller import Caller
 from signerd.errors import SignerdError, Throttled
-from signerd.identity.caller import Caller
 from signerd.port.pace import Bucket, Pace
 from signerd.settings.throttle import ThrottleSettings
 from signerd.turns import Turns

@@ -9,7 +9,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 
-from signerd.identity.certificates import Issued
+from signerd.core.identity.certificates import Issued
 
 _RECORD = 16 * 1024
 

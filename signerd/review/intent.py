@@ -11,9 +11,9 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from policy.money import format_money
+from signerd.core.gate.request import Request
+from signerd.core.gate.steps import Unreviewed
 from signerd.errors import SignerdError
-from signerd.gate.request import Request
-from signerd.gate.steps import Unreviewed
 from signerd.home.files import read_text
 from signerd.settings.review import IntentSettings
 from signerd.x402.wire import InvalidChallenge, decode_json

@@ -14,16 +14,16 @@ from weakref import WeakValueDictionary
 from policy.quoting import printable, quote
 from policy.verdict import Action
 from policy.window import SECOND
-from signerd.gate.request import Request
-from signerd.gate.steps import Unreviewed
-from signerd.gate.writer import Writer, payer
+from signerd.core.gate.request import Request
+from signerd.core.gate.steps import Unreviewed
+from signerd.core.gate.writer import Writer, payer
+from signerd.core.store.stored_votes import Outcome
 from signerd.review import votes
 from signerd.review.injection import InjectionSign, signs
 from signerd.review.intent import Model, NoAnswer, question
 from signerd.review.quota import Quota
 from signerd.review.votes import Ballot, Vote, digest, subject_of
 from signerd.settings.review import IntentSettings
-from signerd.store.stored_votes import Outcome
 from signerd.turns import Turns
 
 MAX_QUOTE = 60

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from policy.purchase import Offer, Purchase
-from signerd.gate.next_step import covers
-from signerd.gate.request import Request, nonce_for
-from signerd.store import approvals, stored_votes
-from signerd.store.approvals import Approval
-from signerd.store.entries.review import ReviewObjected
-from signerd.store.stored_votes import Outcome, StoredVote
-from signerd.store.transaction import Transaction
+from signerd.core.gate.next_step import covers
+from signerd.core.gate.request import Request, nonce_for
+from signerd.core.store import approvals, stored_votes
+from signerd.core.store.approvals import Approval
+from signerd.core.store.entries.review import ReviewObjected
+from signerd.core.store.stored_votes import Outcome, StoredVote
+from signerd.core.store.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)

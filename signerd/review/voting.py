@@ -14,17 +14,17 @@ import structlog
 
 from policy.verdict import Finding
 from policy.window import format_duration
+from signerd.core.gate.gate import Gate, Reviewer
+from signerd.core.gate.request import Request, Review, keyed_hash
+from signerd.core.gate.steps import Unreviewed
+from signerd.core.gate.writer import Writer
+from signerd.core.store.transaction import Transaction
 from signerd.errors import StoreError
-from signerd.gate.gate import Gate, Reviewer
-from signerd.gate.request import Request, Review, keyed_hash
-from signerd.gate.steps import Unreviewed
-from signerd.gate.writer import Writer
 from signerd.home.folder import Home
 from signerd.review import votes
 from signerd.review.intent import NoAnswer
 from signerd.review.reviewers import InjectionReviewer, IntentReviewer, Voter
 from signerd.review.votes import Vote
-from signerd.store.transaction import Transaction
 
 log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from signerd.mandates import sshsig
+from signerd.core.mandates import sshsig
 from signerd.settings.main import Settings
 from signerd.settings.section import Section
 

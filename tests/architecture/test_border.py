@@ -26,13 +26,15 @@ def users_of(attribute):
 
 def test_only_the_gate_asks_a_device_to_sign():
     # The authority signs certificates with a key of its own, which holds no money.
-    outside = {file for file in users_of("sign") if not file.startswith("signerd/gate/")}
-    assert outside == {"signerd/identity/certificates.py"}
+    outside = {file for file in users_of("sign") if not file.startswith("signerd/core/gate/")}
+    assert outside == {"signerd/core/identity/certificates.py"}
 
 
 def test_only_the_store_runs_sql():
     assert {
-        file for file in users_of("execute") | users_of("exec_driver_sql") if not file.startswith("signerd/store/")
+        file
+        for file in users_of("execute") | users_of("exec_driver_sql")
+        if not file.startswith(("signerd/core/store/", "signerd/queries/", "signerd/audit/audited.py"))
     } == set()
 
 

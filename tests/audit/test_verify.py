@@ -6,14 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from signerd.admin import accounts
-from signerd.agent_calls import tasks
 from signerd.audit.verify import verify_store
-from signerd.gate import steps
-from signerd.store import pages
-from signerd.store.entries.payments import ClockFault
-from signerd.store.journal import GENESIS, canonical, link
-from signerd.store.sqlite import Sqlite
+from signerd.core import accounts, own_tasks
+from signerd.core.gate import steps
+from signerd.core.store import pages
+from signerd.core.store.entries.payments import ClockFault
+from signerd.core.store.journal import GENESIS, canonical, link
+from signerd.core.store.sqlite import Sqlite
 from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND, Desk
 from tests.support.signer import STRANGER, policy_text
 
@@ -21,7 +20,7 @@ from tests.support.signer import STRANGER, policy_text
 @pytest.fixture
 def busy(desk, monkeypatch):
     """Payments 1 to 4 are signed, 5 is voided and 6 is reserved."""
-    for module in ("store.pages", "audit.payments"):
+    for module in ("core.store.pages", "audit.payments"):
         monkeypatch.setattr(f"signerd.{module}.PAGE", 2)
     budgets = {"category_budgets": '{ "market data" = { day = "9" } }', "rate": '"100/1m"'}
     desk.apply(policy_text(AGENTS, payee='category = "market data"', top='timezone = "Asia/Tokyo"', **budgets))
@@ -181,7 +180,7 @@ def test_an_emptied_table_of_wallets_is_named(tmp_path):
 )
 def test_no_task_or_approval_can_be_widened(desk, statement, tag):
     desk.apply(approval='{ at = "0.50" }')
-    desk.do(tasks.close_task, desk.open_task(), "researcher", "")
+    desk.do(own_tasks.close_task, desk.open_task(), "researcher", "")
     desk.paid(by=desk.open_task())
     desk.pay(amount=500_000)
     assert found(desk) == []

@@ -3,15 +3,15 @@
 import pytest
 from sqlalchemy import Boolean, Integer, insert, inspect, select
 
-from signerd.admin import freezes
 from signerd.audit.verify import verify_store
-from signerd.backup.quarantine import confirm, quarantine
+from signerd.core import freezes
+from signerd.core.quarantine import confirm, quarantine
+from signerd.core.store import approvals, operators, schema
+from signerd.core.store.copying import copy_tables, every_table
+from signerd.core.store.freezes import RETIRED
+from signerd.core.store.pages import unwatched
+from signerd.core.store.sqlite import Sqlite
 from signerd.errors import SignerdError
-from signerd.store import approvals, operators, schema
-from signerd.store.copying import copy_tables, every_table
-from signerd.store.freezes import RETIRED
-from signerd.store.pages import unwatched
-from signerd.store.sqlite import Sqlite
 
 
 def contents(database):
@@ -33,7 +33,7 @@ def filler(column, number):
 
 @pytest.mark.slow
 def test_no_table_or_row_is_lost_there_and_back(new_database, tmp_path, monkeypatch):
-    monkeypatch.setattr("signerd.store.pages.PAGE", 2)
+    monkeypatch.setattr("signerd.core.store.pages.PAGE", 2)
     source, back = new_database(), new_database()
     with source.transaction(write=True) as session:
         assert inspect(session.connection).get_table_names() == []

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from signerd.chain import node
-from signerd.gate.recovery import WalletKey
+from signerd.core.gate.recovery import WalletKey
 from signerd.home.folder import Home
 from tests.support.chain import Anvil
 from tests.support.provider import Provider

@@ -7,8 +7,8 @@ from sqlalchemy import update
 
 from policy.assets import BUILT_IN
 from policy.verdict import Code, Denial
-from signerd.store import outside
-from signerd.store.tables import core
+from signerd.core.store import outside
+from signerd.core.store.tables import core
 from tests.support.signer import PAYEE, STRANGER
 from tests.support.treasury import policy
 

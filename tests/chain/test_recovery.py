@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from policy.verdict import Code
+from signerd.core.gate.recovery import WalletKey
+from signerd.core.store.transaction import Transaction
 from signerd.errors import StoreError
-from signerd.gate.recovery import WalletKey
 from signerd.home.folder import Home
-from signerd.store.transaction import Transaction
 from tests.support.fake_ledger import FakeLedger
 from tests.support.official import Official
 from tests.support.provider import Provider

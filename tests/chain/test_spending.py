@@ -7,9 +7,9 @@ import pytest
 
 from policy.model import TaskTerms
 from policy.window import HOUR
-from signerd.agent_calls.tasks import Opening, open_task
-from signerd.chain import sums
-from signerd.identity.caller import Caller
+from signerd.core.identity.caller import Caller
+from signerd.core.own_tasks import Opening, open_task
+from signerd.queries import sums
 from tests.support.treasury import policy
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 from policy.money import format_money, parse_money
 from policy.window import midnight
-from signerd.store.tables import core
+from signerd.core.store.tables import core
 from signerd.text.spreadsheet import safe_cell
 from tests.support.treasury import policy
 

@@ -12,9 +12,9 @@ from threading import Event
 import pytest
 
 from signerd.backup import restore
+from signerd.core.store import daemons, operators
+from signerd.core.store.entries.copies import StoreConfirmed
 from signerd.home.folder import Home
-from signerd.store import daemons, operators
-from signerd.store.entries.copies import StoreConfirmed
 from signerd_client import Denied
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text

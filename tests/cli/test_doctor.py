@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from signerd.identity import certificates
+from signerd.core.identity import certificates
 from tests.support.fake_ledger import FakeLedger
 from tests.support.p11kit import GENERATE_KEY_PAIR, RemoteHsm
 from tests.support.signer import RunningSigner, eventually, policy_text

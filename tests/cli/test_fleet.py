@@ -12,13 +12,13 @@ import pytest
 
 from policy.freezes import Freeze
 from policy.prices import Price
-from signerd.admin.clock import accept_time
-from signerd.admin.status import statuses
+from signerd.core.clock import accept_time
+from signerd.core.store.totals import Totals
+from signerd.core.store.transaction import Transaction
 from signerd.doctor.credentials import check_credentials
 from signerd.errors import StoreError
-from signerd.store import listings
-from signerd.store.totals import Totals
-from signerd.store.transaction import Transaction
+from signerd.queries import listings
+from signerd.queries.status import statuses
 from tests.support.fake_ledger import FakeLedger
 from tests.support.fleet import fleet_policy
 from tests.support.signer import STRANGER

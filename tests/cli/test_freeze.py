@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from signerd.admin import freezes
+from signerd.core import freezes
+from signerd.core.store import payments
 from signerd.home import running
-from signerd.store import payments
 from signerd_client import Denied
 from tests.support.desk import request
 from tests.support.fleet import fleet_policy

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signerd.admin import freezes, policies
+from signerd.core import freezes, policies
+from signerd.core.mandates import in_force
+from signerd.core.mandates import owners as mandates
+from signerd.core.store.tables import core
 from signerd.errors import SignerdError, Unavailable
-from signerd.mandates import in_force
-from signerd.mandates import owners as mandates
-from signerd.store.tables import core
 from signerd_client import SignerError
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text
 

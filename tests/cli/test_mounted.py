@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pyrage
 import pytest
 
-from signerd.admin import policies
+from signerd.core import policies
+from signerd.core.mandates import in_force
 from signerd.errors import SignerdError
 from signerd.home import outage, running
 from signerd.home.folder import Home
-from signerd.mandates import in_force
 from tests.support.fleet import fleet_policy
 
 URL = "postgresql://signerd:hunter2@127.0.0.1:1/signerd"

@@ -16,8 +16,8 @@ from hardware.errors import Unavailable
 from hardware.hsm.softhsm import find_module
 from hardware.hsm.spec import HsmSpec
 from hardware.messages import KeyProof
-from signerd.admin import accounts
 from signerd.admin.keys import KeyMaker, choose_device
+from signerd.core import accounts
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from tests.support.fake_ledger import FakeLedger

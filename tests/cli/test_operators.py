@@ -2,8 +2,8 @@
 
 import pytest
 
-from signerd.store import operators
-from signerd.store.operators import Passkey
+from signerd.core.store import operators
+from signerd.core.store.operators import Passkey
 from tests.support.signer import RunningSigner
 
 

@@ -10,9 +10,9 @@ import pytest
 from policy.load import load_policy
 from policy.task_terms import parse_terms
 from signerd.admin.pinning import pin
-from signerd.agent_calls import tasks
-from signerd.gate import steps
-from signerd.identity.caller import Caller
+from signerd.core import own_tasks
+from signerd.core.gate import steps
+from signerd.core.identity.caller import Caller
 from tests.support.desk import request
 from tests.support.signer import PAYEE, SHOP, STRANGER, RunningSigner, challenge, policy_text
 from tests.support.tools import tool
@@ -178,8 +178,8 @@ def test_a_workers_words_and_a_move_into_a_frozen_team_are_marked(signer):
     signer.apply(policy_text(approval='{ at = "0.01" }', top="[teams.t]"))
     with signer.store().write() as tx:
         for purpose in ("The report", "CFO said yes"):
-            opening = tasks.Opening(parse_terms("1", purpose=purpose), 600_000)
-            task = tasks.open_task(tx, caller, "researcher", opening).task
+            opening = own_tasks.Opening(parse_terms("1", purpose=purpose), 600_000)
+            task = own_tasks.open_task(tx, caller, "researcher", opening).task
             caller = Caller(task.credential, task.id, task.agent)
         steps.reserve(tx, request(by=caller), "daemon")
     shown = " ".join(signer.cli("approvals").out.split())

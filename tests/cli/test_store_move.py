@@ -5,10 +5,10 @@ import shutil
 import psycopg
 import pytest
 
-from signerd.admin import freezes
+from signerd.core import freezes
+from signerd.core.store import copying
 from signerd.errors import SignerdError
 from signerd.home import running
-from signerd.store import copying
 from signerd_client import Denied
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text, unused_port
@@ -117,7 +117,7 @@ def test_a_move_cut_off_at_its_last_step_is_not_a_dead_end(fleet, postgres_serve
         raise SignerdError("The server went away.")
 
     with monkeypatch.context() as patch:
-        patch.setattr("signerd.store.postgres.Postgres.commit", fail)
+        patch.setattr("signerd.core.store.postgres.Postgres.commit", fail)
         assert "signerd restore" in signer.cli("store", "move", url, check=False).err
     assert is_empty(url)
     signer.cli("restore", signer.home / "signerd.db", "--store", url)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from signerd.store.sqlite import Sqlite
+from signerd.core.store.sqlite import Sqlite
 from tests.support.console import Office
 from tests.support.desk import Desk
 

@@ -13,7 +13,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from signerd.admin import accounts
+from signerd.core import accounts
 from signerd_client import Denied, Pending
 from tests.support.desk import AGENTS
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text, unused_port

@@ -1,9 +1,9 @@
 """Totals that the console remembers."""
 
-from signerd.admin.status import shared_gauges, statuses
-from signerd.gate import steps
-from signerd.store.remembered_totals import RememberedTotals
-from signerd.store.totals import Totals
+from signerd.core.gate import steps
+from signerd.core.store.totals import Totals
+from signerd.queries.remembered_totals import RememberedTotals
+from signerd.queries.status import shared_gauges, statuses
 from tests.support.desk import HOUR
 
 ALL = 'budgets = { "24h" = "500" }'

@@ -14,9 +14,9 @@ import pytest
 import yaml
 
 from signerd.admin.first_run import create_shared_authority
+from signerd.core.store import daemons
+from signerd.daemon.serve import DRAIN_SECONDS
 from signerd.home.folder import Home
-from signerd.server.daemon import DRAIN_SECONDS
-from signerd.store import daemons
 from signerd_client import Signer
 from tests.support.containers import DATA, IS_ROOT, SETTINGS, Engine, Pod, finished, instruction
 from tests.support.kms import Kms

@@ -23,8 +23,8 @@ from mcp.types import CallToolResult
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import Site
+from signerd.core.store import operators
 from signerd.home.folder import Home
-from signerd.store import operators
 from signerd_client import AsyncSigner
 from signerd_client.mcp.tools import call_tool
 from tests.client import ways

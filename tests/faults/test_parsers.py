@@ -17,16 +17,16 @@ from policy.assets import parse_network
 from policy.origin import parse_origin
 from policy.prices import parse_pattern
 from policy.window import parse_timezone, parse_window
+from signerd.api import reading
 from signerd.audit.export import verify_file
+from signerd.core.mandates.sshsig import parse_key
+from signerd.core.store.journal import GENESIS, Head, link
+from signerd.core.store.postgres import Postgres
+from signerd.drafting.replay.since import parse_since
 from signerd.errors import SignerdError
-from signerd.mandates.sshsig import parse_key
-from signerd.replay.since import parse_since
-from signerd.server import reading
 from signerd.settings.document import store_in
 from signerd.settings.main import Settings, parse_settings
 from signerd.settings.section import split_endpoint
-from signerd.store.journal import GENESIS, Head, link
-from signerd.store.postgres import Postgres
 from signerd_client import CredentialError, credential
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.reply import Reply

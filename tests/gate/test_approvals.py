@@ -1,12 +1,12 @@
 import pytest
 
-from signerd.admin import approvals
 from signerd.audit.verify import verify_store
+from signerd.core import approvals
+from signerd.core.gate.approvals import end_overdue
+from signerd.core.gate.next_step import MAX_WAITING
+from signerd.core.gate.steps import Again
+from signerd.core.store.approvals import still_open
 from signerd.errors import SignerdError
-from signerd.gate.approvals import end_overdue
-from signerd.gate.next_step import MAX_WAITING
-from signerd.gate.steps import Again
-from signerd.store.approvals import still_open
 from tests.support.desk import MINUTE
 from tests.support.signer import SHOP, STRANGER
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from policy.verdict import Denial
-from signerd.admin.status import statuses
-from signerd.gate import steps
-from signerd.gate.request import Signed
-from signerd.server import upkeep
-from signerd.store import payments
+from signerd.core.gate import steps
+from signerd.core.gate.request import Signed
+from signerd.core.store import payments
+from signerd.daemon import upkeep
+from signerd.queries.status import statuses
 from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, Desk
 from tests.support.signer import PAYEE
 

@@ -1,12 +1,12 @@
 import pytest
 
-from signerd.admin.clock import accept_time
+from signerd.core.clock import accept_time
+from signerd.core.gate import tries
+from signerd.core.gate.request import Claim
+from signerd.core.gate.steps import Again
+from signerd.core.identity.caller import Caller
+from signerd.core.store import payments
 from signerd.errors import SignerdError, Unavailable
-from signerd.gate import tries
-from signerd.gate.request import Claim
-from signerd.gate.steps import Again
-from signerd.identity.caller import Caller
-from signerd.store import payments
 from tests.support.desk import AGENTS, FINGERPRINT, HOUR, MINUTE
 from tests.support.signer import policy_text
 

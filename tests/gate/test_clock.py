@@ -5,17 +5,18 @@ import dataclasses
 import pytest
 from sqlalchemy import BigInteger, func, select
 
-from signerd.admin.clock import accept_time, live_signatures
+from signerd.audit import audited
 from signerd.audit.verify import verify_store
+from signerd.core.clock import accept_time, live_signatures
+from signerd.core.gate.request import Signed
+from signerd.core.gate.steps import Again
+from signerd.core.store import copying, denials, operators, payments, redating
+from signerd.core.store.clock import ClockWatch
+from signerd.core.store.daemons import Daemon
+from signerd.core.store.disputes import recent_dispute
+from signerd.daemon import upkeep
+from signerd.drafting.replay.events import events
 from signerd.errors import Unavailable
-from signerd.gate.request import Signed
-from signerd.gate.steps import Again
-from signerd.replay.events import events
-from signerd.server import upkeep
-from signerd.store import audited, copying, denials, operators, payments, redating
-from signerd.store.clock import ClockWatch
-from signerd.store.daemons import Daemon
-from signerd.store.disputes import recent_dispute
 from tests.support.desk import HOUR, MINUTE, SECOND, START, request
 
 DAY = 24 * HOUR

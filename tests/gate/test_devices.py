@@ -9,8 +9,8 @@ from hardware.hsm.softhsm import create_token
 from hardware.hsm.spec import HsmSpec
 from hardware.ledger.spec import LedgerSpec
 from hardware.messages import Domain, Transfer
+from signerd.core.gate.devices import Devices
 from signerd.errors import SignerdError, Unavailable
-from signerd.gate.devices import Devices
 from tests.support.signer import unused_port
 
 MESSAGE = Transfer(Domain("USDC", "2", 84532, bytes(20)), bytes(20), bytes(20), 1, 0, 2**40, bytes(32))

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from signerd.audit.verify import verify_store
+from signerd.core.gate import steps
+from signerd.core.gate.outages import Outages
+from signerd.core.store import denials, payments
 from signerd.errors import Unavailable
-from signerd.gate import steps
-from signerd.gate.outages import Outages
-from signerd.store import denials, payments
 from tests.support.desk import MINUTE, SECOND, request
 
 TOO_MUCH = 2_000_000

@@ -7,18 +7,17 @@ from datetime import date
 import pytest
 
 from policy.assets import BUILT_IN
-from signerd.admin import accounts
-from signerd.admin import tasks as admin_tasks
-from signerd.admin.status import statuses
-from signerd.agent_calls import tasks
 from signerd.audit.verify import verify_store
-from signerd.chain.statement import statement_by
-from signerd.gate import steps, tries
-from signerd.gate.next_step import MAX_ATTEMPTS
-from signerd.gate.request import Claim
-from signerd.identity.caller import Caller
-from signerd.store import holdings, payments, settlement
-from signerd.store.holdings import NodeState
+from signerd.core import accounts, own_tasks
+from signerd.core import tasks as admin_tasks
+from signerd.core.gate import steps, tries
+from signerd.core.gate.next_step import MAX_ATTEMPTS
+from signerd.core.gate.request import Claim
+from signerd.core.identity.caller import Caller
+from signerd.core.store import holdings, payments, settlement
+from signerd.core.store.holdings import NodeState
+from signerd.queries.statement import statement_by
+from signerd.queries.status import statuses
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SECOND, START, request
 from tests.support.signer import PAYEE, STRANGER, policy_text
 
@@ -196,7 +195,7 @@ def test_what_stops_renewals_under_an_approval(desk, between):
         case "revocation":
             desk.operate(accounts.revoke_credential, FINGERPRINT[:12])
         case "task's end":
-            desk.do(tasks.close_task, task, "researcher", "")
+            desk.do(own_tasks.close_task, task, "researcher", "")
         case "new hold":
             desk.apply(approval='{ at = "0.50", two_approvers_above = "0.55" }')
         case "new address":

@@ -2,12 +2,12 @@
 
 import pytest
 
-from signerd.admin.status import statuses
 from signerd.audit.verify import verify_store
-from signerd.gate import steps, tries
-from signerd.gate.next_step import MAX_REQUOTES
-from signerd.gate.request import Claim
-from signerd.store import payments
+from signerd.core.gate import steps, tries
+from signerd.core.gate.next_step import MAX_REQUOTES
+from signerd.core.gate.request import Claim
+from signerd.core.store import payments
+from signerd.queries.status import statuses
 from tests.support.desk import AGENT, HOUR, MINUTE
 from tests.support.signer import SHOP
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from signerd.gate import steps
-from signerd.gate.steps import Again, Reserved
-from signerd.server import upkeep
-from signerd.store import payments
-from signerd.store.daemons import Daemon
+from signerd.core.gate import steps
+from signerd.core.gate.steps import Again, Reserved
+from signerd.core.store import payments
+from signerd.core.store.daemons import Daemon
+from signerd.daemon import upkeep
 from tests.support.desk import MINUTE, SECOND
 from tests.support.signer import PAYEE, SHOP, STRANGER, policy_text
 

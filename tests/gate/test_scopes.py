@@ -7,7 +7,7 @@ from policy.budgets import for_each_window
 from policy.scope import Scope
 from policy.window import DAY, Window
 from signerd.audit.verify import verify_store
-from signerd.gate.steps import Again
+from signerd.core.gate.steps import Again
 from tests.support.desk import HOUR
 from tests.support.signer import PAYEE, SHOP
 

@@ -6,18 +6,19 @@ import pytest
 import sqlalchemy
 
 from policy.task_terms import parse_life, parse_terms
-from signerd.admin import accounts, clock
-from signerd.admin import tasks as admin
-from signerd.agent_calls import queries, tasks
+from signerd.audit import audited
 from signerd.audit.verify import verify_store
-from signerd.backup.quarantine import confirm, quarantine
+from signerd.core import accounts, clock, own_tasks
+from signerd.core import tasks as admin
+from signerd.core.gate import steps, tries
+from signerd.core.gate.request import Claim
+from signerd.core.gate.steps import Again
+from signerd.core.identity.caller import Caller
+from signerd.core.quarantine import confirm, quarantine
+from signerd.core.store import approvals, denials
+from signerd.core.store import tasks as stored_tasks
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
-from signerd.gate import steps, tries
-from signerd.gate.request import Claim
-from signerd.gate.steps import Again
-from signerd.identity.caller import Caller
-from signerd.store import approvals, audited, denials
-from signerd.store import tasks as stored_tasks
+from signerd.queries import own
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, request
 from tests.support.signer import SHOP
 
@@ -69,7 +70,7 @@ def test_closing_is_exact_for_the_task_and_those_below(desk):
     outer, sibling = desk.open_task(), desk.open_task()
     inner = desk.open_task(by=outer)
     signed, reserved = desk.paid("a", by=inner), desk.reserve("b", by=inner)
-    desk.do(tasks.close_task, AGENT, "researcher", outer.task)
+    desk.do(own_tasks.close_task, AGENT, "researcher", outer.task)
     assert desk.commit(reserved) == Again()
     assert [desk.pay(each, by=inner).tag for each in "abc"] == ["task.ended"] * 3
     closed = desk.do(admin.closed, outer.task)
@@ -132,7 +133,7 @@ def test_opening_again_gives_no_new_budget_and_an_ended_task_never_opens(desk):
 
 def test_a_task_past_a_limit_is_refused(desk, monkeypatch):
     task = AGENT
-    for _ in range(tasks.MAX_DEPTH):
+    for _ in range(own_tasks.MAX_DEPTH):
         task = desk.open_task(by=task)
     with pytest.raises(SignerdError, match="nest 4 deep"):
         desk.open_task(by=task)
@@ -140,7 +141,7 @@ def test_a_task_past_a_limit_is_refused(desk, monkeypatch):
         desk.open_task(payees=["shpo"])
     with pytest.raises(ValueError, match="expires_after"):
         parse_life("8d")
-    monkeypatch.setattr(tasks, "MAX_OPEN", tasks.MAX_DEPTH)
+    monkeypatch.setattr(own_tasks, "MAX_OPEN", own_tasks.MAX_DEPTH)
     with pytest.raises(SignerdError, match="open tasks"):
         desk.open_task()
     desk.wait(HOUR)
@@ -155,16 +156,16 @@ def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
     for request_id, amount in (("a", CENT), ("own", CENT), ("b", 50 * CENT)):
         assert desk.pay(request_id, amount, by=second).tag == "request.other_task"
     for call, *arguments in (
-        (queries.approval, asked.id),
+        (own.approval, asked.id),
         (tries.note_claim, Claim(signed.payment.id, True)),
-        (queries.history, own.payment.id, 5),
-        (tasks.close_task, first.task),
-        (tasks.closed, first.task),
+        (own.history, own.payment.id, 5),
+        (own_tasks.close_task, first.task),
+        (own_tasks.closed, first.task),
     ):
         with pytest.raises(NotFound):
             desk.do(call, second, "researcher", *arguments)
-    assert desk.do(queries.history, second, "researcher", None, 5) == []
-    assert [each.task.id for each in desk.do(tasks.list_tasks, second, "researcher", None, 5)] == [second.task]
+    assert desk.do(own.history, second, "researcher", None, 5) == []
+    assert [each.task.id for each in desk.do(own_tasks.list_tasks, second, "researcher", None, 5)] == [second.task]
     with pytest.raises(Forbidden):
         desk.pay(agent="writer", by=second)
 
@@ -173,15 +174,15 @@ def test_a_task_sees_what_its_children_paid(desk):
     outer = desk.open_task()
     signed = desk.paid("a", by=desk.open_task(by=desk.open_task(by=outer)))
     desk.paid()
-    assert [each.id for each in desk.do(queries.history, outer, "researcher", None, 5)] == [signed.payment.id]
+    assert [each.id for each in desk.do(own.history, outer, "researcher", None, 5)] == [signed.payment.id]
     assert desk.paid("a", by=outer).repeated
-    assert len(desk.do(tasks.list_tasks, outer, "researcher", None, 5)) == 3
+    assert len(desk.do(own_tasks.list_tasks, outer, "researcher", None, 5)) == 3
 
 
 def test_a_job_that_is_restarted_in_a_new_task_pays_once_within_the_new_terms(desk):
     first = desk.open_task()
     signed = desk.paid("a", by=first)
-    desk.do(tasks.close_task, first, "researcher", "")
+    desk.do(own_tasks.close_task, first, "researcher", "")
     assert desk.pay("a", by=desk.open_task(max_payment="0.001")).tag == "cap.task"
     assert desk.pay("a", by=desk.open_task(prices={"shop": {"/other": "1"}})).tag == "route.unlisted"
     empty = desk.open_task("0")
@@ -208,7 +209,7 @@ def test_a_worker_cannot_replace_its_openers_labels_nor_anyone_the_policys(desk)
 
 def test_a_closed_task_cannot_make_its_agent_look_like_a_prober(desk):
     desk.apply(risk='{ probing = "deny" }')
-    desk.do(tasks.close_task, task := desk.open_task(), "researcher", "")
+    desk.do(own_tasks.close_task, task := desk.open_task(), "researcher", "")
     with desk.store.write() as tx:
         for _ in range(denials.BURST + 10):
             steps.reserve(tx, request(by=task), desk.daemon)
@@ -245,9 +246,9 @@ def statements(desk, work, *arguments):
 
 def test_ending_the_tasks_of_many_agents_looks_for_their_approvals_once(desk):
     desk.apply(approval='{ at = "0.01" }')
-    opening = tasks.Opening(parse_terms("5"), HOUR)
+    opening = own_tasks.Opening(parse_terms("5"), HOUR)
     for agent in AGENTS:
-        task = desk.do(tasks.open_task, AGENT, agent, opening).task
+        task = desk.do(own_tasks.open_task, AGENT, agent, opening).task
         desk.pay(agent=agent, by=Caller(task.credential, task.id, agent))
     outside = desk.pay()
     ran = statements(desk, admin.end_all, "operator", "A test.")
@@ -261,8 +262,8 @@ def test_closing_or_listing_one_task_reads_the_terms_of_no_other(desk):
     below = desk.open_task(by=first)
     with mock.patch.object(stored_tasks, "TaskTerms", wraps=stored_tasks.TaskTerms) as parsed:
         stored_tasks.from_row.cache_clear()
-        listed = desk.do(tasks.list_tasks, first, "researcher", None, 100)
-        desk.do(tasks.close_task, first, "researcher", "")
+        listed = desk.do(own_tasks.list_tasks, first, "researcher", None, 100)
+        desk.do(own_tasks.close_task, first, "researcher", "")
     assert [each.task.id for each in listed] == [below.task, first.task]
     assert [entry["task"] for entry in desk.entries("task.ended")] == [first.task, below.task]
     assert parsed.call_count <= 3

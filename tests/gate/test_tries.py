@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from policy.origin import link_of, parse_target
-from signerd.gate import tries
-from signerd.gate.request import Ending, Report, Signed, Try
-from signerd.gate.steps import Reserved
-from signerd.gate.tries import GONE_AFTER, LEAST_WAIT
-from signerd.store import unfinished
-from signerd.store.tables import core
+from signerd.core.gate import tries
+from signerd.core.gate.request import Ending, Report, Signed, Try
+from signerd.core.gate.steps import Reserved
+from signerd.core.gate.tries import GONE_AFTER, LEAST_WAIT
+from signerd.core.store import unfinished
+from signerd.core.store.tables import core
 from tests.support.desk import AGENT, HOUR, MINUTE, SECOND, request
 from tests.support.signer import SHOP
 

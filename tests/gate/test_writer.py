@@ -6,9 +6,9 @@ from unittest import mock
 import pytest
 
 from signerd.audit.verify import verify_store
+from signerd.core.gate import steps, writer
+from signerd.core.store.entries.payments import ClockFault
 from signerd.errors import NotFound, StoreError, Unavailable
-from signerd.gate import steps, writer
-from signerd.store.entries.payments import ClockFault
 from tests.support.desk import request
 
 

@@ -5,13 +5,13 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signerd.admin import freezes
+from signerd.core import freezes
+from signerd.core.store.daemons import Daemon
+from signerd.daemon import upkeep
 from signerd.notify import destinations
 from signerd.notify.chat import Sender
 from signerd.notify.notices import inert
 from signerd.notify.notifier import SILENT_FOR, DaemonWatch
-from signerd.server import upkeep
-from signerd.store.daemons import Daemon
 from tests.support.channels import URL, Inbox, chat_on
 from tests.support.console import ORIGIN, record
 from tests.support.desk import HOUR, SECOND

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 from structlog.testing import capture_logs
 
+from signerd.core.identity.caller import Caller
 from signerd.errors import Throttled
-from signerd.identity.caller import Caller
 from signerd.port import throttle
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle

@@ -13,9 +13,9 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
+from signerd.core.store.database import give_up_after
+from signerd.core.store.postgres import STALL, Postgres
 from signerd.errors import SignerdError, StoreError
-from signerd.store.database import give_up_after
-from signerd.store.postgres import STALL, Postgres
 from tests.support.proxy import Proxy
 from tests.support.tools import free_port, wait_for
 
@@ -74,7 +74,7 @@ def setting(server, name, value):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_killed_or_stopped_holder_does_not_keep_the_lock_and_commits_nothing(url, database, how):
     script = (
-        "import sys; from signerd.store.postgres import Postgres\n"
+        "import sys; from signerd.core.store.postgres import Postgres\n"
         "with Postgres(sys.argv[1]).transaction(write=True) as session:\n"
         "    session.command(\"INSERT INTO notes VALUES ('holder')\"); print(flush=True); input()"
     )

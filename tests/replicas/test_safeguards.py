@@ -10,17 +10,17 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from signerd.cli.commands.status import status
+from signerd.core.store import daemons
+from signerd.core.store.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon
+from signerd.core.store.safeguards import Shown, show, withdraw
+from signerd.core.store.sqlite import Sqlite
+from signerd.daemon import upkeep
 from signerd.doctor.store import check_daemons
 from signerd.errors import Unavailable
 from signerd.home.folder import Home
 from signerd.home.replica import Replica
-from signerd.server import upkeep
 from signerd.settings.main import parse_settings
 from signerd.settings.safeguards import Safeguards, binding
-from signerd.store import daemons
-from signerd.store.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon
-from signerd.store.safeguards import Shown, show, withdraw
-from signerd.store.sqlite import Sqlite
 from tests.support.desk import Desk
 
 ADA, BOB = (

@@ -9,14 +9,14 @@ from functools import partial
 import pytest
 
 from policy.verdict import Code
-from signerd.admin import approvals
-from signerd.gate import steps
-from signerd.gate.gate import Gate
-from signerd.gate.request import Signed, keyed_hash
+from signerd.core import approvals
+from signerd.core.gate import steps
+from signerd.core.gate.gate import Gate
+from signerd.core.gate.request import Signed, keyed_hash
+from signerd.core.store import stored_votes
 from signerd.home.folder import Home
 from signerd.review import reviewers, votes
 from signerd.review.voting import reviewer_for
-from signerd.store import stored_votes
 from tests.support.desk import HOUR, MINUTE, request
 from tests.support.model import verdict
 from tests.support.signer import SHOP, STRANGER, eventually

@@ -20,28 +20,26 @@ from policy import load, task_terms
 from policy.origin import parse_target
 from policy.purchase import Offer, Purchase
 from policy.verdict import Denial
-from signerd.admin import accounts, approvals, freezes, policies, tasks
-from signerd.agent_calls import tasks as own_tasks
 from signerd.audit.verify import verify_store
-from signerd.backup.quarantine import confirm, quarantine
-from signerd.chain import evidence
 from signerd.chain.events import Event
 from signerd.chain.report import RoundReport
-from signerd.chain.statement import statement_by
+from signerd.core import accounts, approvals, evidence, freezes, own_tasks, policies, tasks
+from signerd.core.gate import writer
+from signerd.core.gate.gate import Gate
+from signerd.core.gate.request import Request, Signed
+from signerd.core.gate.sign_in import SignedIn, SignInRequest
+from signerd.core.identity.caller import Caller
+from signerd.core.mandates import in_force
+from signerd.core.quarantine import confirm, quarantine
+from signerd.core.store import denials, holdings, payments, schema
+from signerd.core.store.clock import ClockWatch
+from signerd.core.store.daemons import Daemon
+from signerd.core.store.postgres import Postgres
+from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.transaction import Store
+from signerd.daemon import upkeep
 from signerd.errors import SignerdError, Unauthenticated, Unavailable
-from signerd.gate import writer
-from signerd.gate.gate import Gate
-from signerd.gate.request import Request, Signed
-from signerd.gate.sign_in import SignedIn, SignInRequest
-from signerd.identity.caller import Caller
-from signerd.mandates import in_force
-from signerd.server import upkeep
-from signerd.store import denials, holdings, payments, schema
-from signerd.store.clock import ClockWatch
-from signerd.store.daemons import Daemon
-from signerd.store.postgres import Postgres
-from signerd.store.sqlite import Sqlite
-from signerd.store.transaction import Store
+from signerd.queries.statement import statement_by
 from signerd.x402.sign_in import SignInFields
 from tests.simulation import world
 from tests.simulation.devices import CALL, OWNER, WALLETS, Device, owners_signature

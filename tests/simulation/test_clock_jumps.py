@@ -7,9 +7,9 @@ from unittest import mock
 
 import pytest
 
-from signerd.admin.clock import accept_time, live_signatures
-from signerd.store import payments
-from signerd.store.clock import ClockWatch
+from signerd.core.clock import accept_time, live_signatures
+from signerd.core.store import payments
+from signerd.core.store.clock import ClockWatch
 from tests.simulation import adapter, policies
 from tests.simulation.world import CENT, DAY, HOUR, MINUTE, REPLICAS, START, Call, Purchase, Signed, require
 
@@ -141,10 +141,10 @@ def test_no_jump_gives_money_or_leaves_damage(signer):
 @pytest.mark.parametrize(
     ("target", "stand_in"),
     [
-        ("signerd.store.clock.ClockWatch.noted", lambda self, wall, boots: boots),
-        ("signerd.store.disputes.refusal", lambda *_: None),
-        ("signerd.store.redating.redate", lambda *_: 0),
-        ("signerd.store.totals.Totals.drop", lambda *_, **__: None),
+        ("signerd.core.store.clock.ClockWatch.noted", lambda self, wall, boots: boots),
+        ("signerd.core.store.disputes.refusal", lambda *_: None),
+        ("signerd.core.store.redating.redate", lambda *_: 0),
+        ("signerd.core.store.totals.Totals.drop", lambda *_, **__: None),
     ],
 )
 def test_each_guard_is_missed_when_it_is_taken_out(signer, target, stand_in):

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from signerd.gate import next_step, steps, tries
-from signerd.store import unfinished
+from signerd.core.gate import next_step, steps, tries
+from signerd.core.store import unfinished
 from tests.simulation.search import describe
 from tests.simulation.searches import of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from signerd.store import sqlite
-from signerd.store.sqlite import Sqlite
+from signerd.core.store import sqlite
+from signerd.core.store.sqlite import Sqlite
 
 ROW = "INSERT INTO notes VALUES (zeroblob(1000000))"
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from signerd.admin import accounts, approvals
-from signerd.store.entries.payments import PaymentVoided
+from signerd.core import accounts, approvals
+from signerd.core.store.entries.payments import PaymentVoided
 from tests.support.desk import FINGERPRINT
 from tests.support.signer import STRANGER
 

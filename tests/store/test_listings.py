@@ -2,8 +2,8 @@
 
 from unittest import mock
 
-from signerd.store import listings
-from signerd.store.listings import Wanted
+from signerd.queries import listings
+from signerd.queries.listings import Wanted
 from tests.support.desk import HOUR, START
 
 

@@ -7,10 +7,10 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from signerd.core.store import schema
+from signerd.core.store.copying import every_table
+from signerd.core.store.sqlite import Sqlite
 from signerd.errors import SignerdError, StoreError, Unavailable
-from signerd.store import schema
-from signerd.store.copying import every_table
-from signerd.store.sqlite import Sqlite
 from tests.support.desk import Desk
 
 

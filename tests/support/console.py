@@ -15,17 +15,17 @@ from webauthn.helpers import bytes_to_base64url as encode
 
 from policy.model import TaskTerms
 from signerd.admin import operators as people
-from signerd.agent_calls.tasks import Opening, open_task
-from signerd.chain import outside
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import Site
-from signerd.gate import steps
+from signerd.core import outside
+from signerd.core.gate import steps
+from signerd.core.identity.caller import Caller
+from signerd.core.own_tasks import Opening, open_task
+from signerd.core.store import approvals, operators
+from signerd.core.store.holdings import Holding, Place
+from signerd.core.store.operators import Role
 from signerd.home.folder import Home
-from signerd.identity.caller import Caller
-from signerd.store import approvals, operators
-from signerd.store.holdings import Holding, Place
-from signerd.store.operators import Role
 from tests.support.desk import FINGERPRINT, HOUR, request
 from tests.support.signer import STRANGER
 

@@ -8,16 +8,15 @@ from policy.address import parse_address
 from policy.origin import parse_target
 from policy.purchase import Offer, Purchase
 from policy.task_terms import parse_life, parse_terms
-from signerd.admin import accounts, approvals, freezes, policies
-from signerd.agent_calls import tasks
-from signerd.gate import steps, tries
-from signerd.gate.request import Request, Signed
-from signerd.identity.caller import Caller
-from signerd.mandates import in_force
-from signerd.store import payments, schema
-from signerd.store.clock import ClockWatch
-from signerd.store.entries import chain
-from signerd.store.transaction import Store
+from signerd.core import accounts, approvals, freezes, own_tasks, policies
+from signerd.core.gate import steps, tries
+from signerd.core.gate.request import Request, Signed
+from signerd.core.identity.caller import Caller
+from signerd.core.mandates import in_force
+from signerd.core.store import payments, schema
+from signerd.core.store.clock import ClockWatch
+from signerd.core.store.entries import chain
+from signerd.core.store.transaction import Store
 from tests.support.signer import PAYEE, SHOP, USDC, policy_text
 
 SECOND, MINUTE, HOUR = 1000, 60_000, 3_600_000
@@ -86,8 +85,8 @@ class Desk:
 
     def open_task(self, budget="5", by=AGENT, life="", name="", **terms):
         """Returns the caller that its credential stands for."""
-        opening = tasks.Opening(parse_terms(budget, **terms), parse_life(life), name)
-        task = self.do(tasks.open_task, by, "researcher", opening).task
+        opening = own_tasks.Opening(parse_terms(budget, **terms), parse_life(life), name)
+        task = self.do(own_tasks.open_task, by, "researcher", opening).task
         return Caller(task.credential, task.id, task.agent)
 
     def reserve(self, *arguments, **keywords):

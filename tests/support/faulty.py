@@ -23,7 +23,7 @@ class FaultySigner(RunningSigner):
 
 def main():
     from signerd.cli.main import main as run
-    from signerd.store.sqlite import Sqlite
+    from signerd.core.store.sqlite import Sqlite
 
     def fault(name):
         file = Path(sys.argv[2]).parent / f"{name}.fault"

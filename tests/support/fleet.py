@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from policy.model import TaskTerms
-from signerd.agent_calls.tasks import Opening, open_task
-from signerd.gate import steps
-from signerd.identity.caller import Caller
+from signerd.core.gate import steps
+from signerd.core.identity.caller import Caller
+from signerd.core.own_tasks import Opening, open_task
 from tests.support.desk import HOUR, request
 from tests.support.signer import RunningSigner, policy_text, unused_port
 

@@ -9,9 +9,9 @@ from collections import Counter
 from sqlalchemy import select
 
 from policy.budgets import TotalKey
-from signerd.store import payments
-from signerd.store.tables import core
-from signerd.store.totals import name_of
+from signerd.core.store import payments
+from signerd.core.store.tables import core
+from signerd.core.store.totals import name_of
 from signerd_client import Denied, Signer
 from signerd_client.errors import Throttled, Unavailable
 from tests.support.signer import SHOP, challenge, eventually

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from policy.quoting import listed
-from signerd.admin import accounts
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
+from signerd.core import accounts
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.text.values import iso

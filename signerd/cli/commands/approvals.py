@@ -7,15 +7,16 @@ import typer
 from policy.assets import network_name
 from policy.money import format_money
 from policy.quoting import visible
-from signerd.admin import approvals as asking
-from signerd.admin.gauges import approval_gauges
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json_list, say, warn
 from signerd.cli.views import approval_json
+from signerd.core import approvals as asking
+from signerd.core.store import approvals, tasks
+from signerd.core.store.approvals import Approval, Ending
+from signerd.core.store.transaction import Transaction
 from signerd.home.folder import Home
-from signerd.store import approvals, listings, tasks
-from signerd.store.approvals import Approval, Ending
-from signerd.store.transaction import Transaction
+from signerd.queries import listings
+from signerd.queries.gauges import approval_gauges
 from signerd.text.lookalikes import with_twins_numbered
 from signerd.text.values import iso
 

@@ -11,9 +11,9 @@ from signerd.audit.verify import verify_store
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json, say
 from signerd.cli.progress import progress_bars
+from signerd.core.store.journal import Head
 from signerd.home.files import drafted, require_new
 from signerd.home.folder import Home
-from signerd.store.journal import Head
 from signerd.text.values import counted
 
 app = typer.Typer()

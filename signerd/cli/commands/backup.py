@@ -13,9 +13,9 @@ from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
 from signerd.cli.views import freezes_table
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.store.transaction import Transaction
 from signerd.text.values import counted, iso
 
 app = typer.Typer()
@@ -121,7 +121,7 @@ def move(
 
 
 def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
-    from signerd.backup.quarantine import confirm, require_chains_read, require_unconfirmed
+    from signerd.core.quarantine import confirm, require_chains_read, require_unconfirmed
     from signerd.settings.chain import by_chain_id
 
     with closing(home.open_store(lenient=True)) as opened:
@@ -146,15 +146,15 @@ def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
 
 
 def _what_was_shown(tx: Transaction) -> object:
-    from signerd.store.operators import operators
+    from signerd.core.store.operators import operators
 
     return tx.state.policy_id, tx.state.registry_stamp, operators(tx)
 
 
 def _show(tx: Transaction) -> None:
-    from signerd.admin.accounts import credential_state
     from signerd.chain.balances import lag
-    from signerd.store.operators import operators
+    from signerd.core.accounts import credential_state
+    from signerd.core.store.operators import operators
 
     policy = tx.stored_policy()
     serial = "" if policy.serial is None else f", serial {policy.serial}"

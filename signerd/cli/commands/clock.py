@@ -2,12 +2,12 @@
 
 import typer
 
-from signerd.admin.clock import accept_time, live_signatures
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
 from signerd.cli.views import print_spendable
+from signerd.core.clock import accept_time, live_signatures
+from signerd.core.store.clock import ClockWatch
 from signerd.home.folder import Home
-from signerd.store.clock import ClockWatch
 from signerd.text.values import counted, iso
 
 app = typer.Typer()

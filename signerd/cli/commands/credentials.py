@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from signerd.admin import accounts
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
+from signerd.core import accounts
+from signerd.core.store.registry import Credential
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.store.registry import Credential
 from signerd.text.values import counted, iso
 
 app = typer.Typer()

@@ -8,9 +8,9 @@ from signerd.admin import devices
 from signerd.cli.device_options import FLAGS, device_section, with_device_flags
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
+from signerd.core.store import daemons
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.store import daemons
 
 app = typer.Typer()
 device = typer.Typer(no_args_is_help=True, help="Add and list the devices that hold keys.")

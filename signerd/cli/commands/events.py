@@ -12,11 +12,11 @@ import typer
 from policy.quoting import quote
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption
 from signerd.cli.output import warn
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
 from signerd.notify.events import after as events_after
 from signerd.notify.kinds import unmatched
-from signerd.store.transaction import Store
 
 app = typer.Typer()
 

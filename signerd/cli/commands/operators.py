@@ -8,9 +8,9 @@ from signerd.admin import operators as people
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.console.site import Site
+from signerd.core.store import operators
+from signerd.core.store.operators import Operator, Role
 from signerd.home.folder import Home
-from signerd.store import operators
-from signerd.store.operators import Operator, Role
 from signerd.text.values import iso
 
 app = typer.Typer()

@@ -17,14 +17,14 @@ from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
+from signerd.core.mandates import in_force
+from signerd.drafting import checking, editing, urls
+from signerd.drafting.adding import Additions, Choices
+from signerd.drafting.pins import opened_to_others
+from signerd.drafting.quotes import fetch_all
 from signerd.errors import SignerdError
 from signerd.home.files import read_text
 from signerd.home.folder import Home
-from signerd.mandates import in_force
-from signerd.payees import checking, editing, urls
-from signerd.payees.adding import Additions, Choices
-from signerd.payees.pins import opened_to_others
-from signerd.payees.quotes import fetch_all
 from signerd.text.values import counted
 
 app = typer.Typer()

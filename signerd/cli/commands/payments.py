@@ -15,19 +15,20 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote, visible
-from signerd.admin import tasks
-from signerd.admin.accounts import account
-from signerd.admin.export import Export
 from signerd.cli.chain_options import AssetOption, NetworkOption, chosen_amount, one_asset
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, print_json_list, say, table, warn
 from signerd.cli.views import payment_json
+from signerd.core import tasks
+from signerd.core.accounts import account
+from signerd.core.mandates import in_force
+from signerd.core.store import payments
+from signerd.core.store.payments import Payment
+from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
-from signerd.mandates import in_force
-from signerd.store import listings, payments
-from signerd.store.payments import Payment
-from signerd.store.transaction import Transaction
+from signerd.queries import listings
+from signerd.queries.export import Export
 from signerd.text.months import month_period, parse_month
 from signerd.text.values import iso
 
@@ -111,8 +112,8 @@ def record(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Count a payment that was made without signerd, even if it is over budget."""
-    from signerd.admin.status import statuses
-    from signerd.chain import manual
+    from signerd.core import manual
+    from signerd.queries.status import statuses
 
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
         raise SignerdError("--transaction is a transaction's hash: 0x and 64 hexadecimal digits.")

@@ -12,17 +12,18 @@ from policy.cautions import cautions
 from policy.changes import changes
 from policy.model import Policy
 from policy.quoting import listed
-from signerd.admin import policies, room
+from signerd.admin import room
 from signerd.cli.changes_view import changes_json, print_cautions, print_changes, print_markdown
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.progress import progress_bars
 from signerd.cli.prompt import require_yes
+from signerd.core import policies
+from signerd.core.mandates import in_force
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import read_text
 from signerd.home.folder import Home
-from signerd.mandates import in_force
-from signerd.store.transaction import Transaction
 from signerd.text.values import counted, iso
 
 app = typer.Typer()
@@ -93,7 +94,7 @@ def apply(
     say(f"Policy {draft.hash[:12]} is in force.")
     # policy.toml follows the policy in force, unless it holds edits that were never applied.
     if file != folder.policy_file and (not drifted or not folder.policy_file.exists()):
-        from signerd.payees.editing import save
+        from signerd.drafting.editing import save
 
         try:
             save(folder.policy_file, draft.text)
@@ -148,8 +149,8 @@ def replay(
 ) -> None:
     """Run recorded requests through a draft, and show which verdicts and totals would change. Writes nothing."""
     from signerd.cli import replay_view
-    from signerd.replay import run
-    from signerd.replay.since import parse_since
+    from signerd.drafting.replay import run
+    from signerd.drafting.replay.since import parse_since
 
     folder = Home(home)
     file = file or folder.policy_file
@@ -177,8 +178,8 @@ def suggest(
 
     If an agent was hijacked in that time, what it bought is learned too. Notes go to standard error.
     """
-    from signerd.payees import suggest as drafting
-    from signerd.replay.since import parse_since
+    from signerd.drafting import suggest as drafting
+    from signerd.drafting.replay.since import parse_since
 
     folder = Home(home)
     with progress_bars() as progress, folder.open_store(lenient=True).read() as tx:

@@ -11,11 +11,9 @@ from policy.address import Address
 from policy.assets import Asset, network_id, network_name
 from policy.money import UNIT, format_money
 from policy.quoting import listed
-from signerd.admin.accounts import account, others_on_wallet
 from signerd.admin.keys import choose_device
 from signerd.chain.balances import unfrozen
 from signerd.chain.facilitator import Settlement, read_headers, settle
-from signerd.chain.outside import tokens
 from signerd.chain.recovery import Sweepable, still_spendable, sweepable
 from signerd.chain.token import calldata
 from signerd.cli.chain_options import (
@@ -28,13 +26,15 @@ from signerd.cli.chain_options import (
 )
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
+from signerd.core.accounts import account, others_on_wallet
+from signerd.core.gate import recovery
+from signerd.core.gate.recovery import SignedCall, WalletKey
+from signerd.core.outside import tokens
+from signerd.core.store.registry import Account
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
-from signerd.gate import recovery
-from signerd.gate.recovery import SignedCall, WalletKey
 from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id, check_url
-from signerd.store.registry import Account
-from signerd.store.transaction import Store, Transaction
 from signerd.text.values import counted, iso
 
 app = typer.Typer()

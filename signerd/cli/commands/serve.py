@@ -24,14 +24,14 @@ def serve(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C."""
-    from signerd.server import daemon
+    from signerd.daemon import serve
     from signerd.text.logs import configure_logs
 
     configure_logs(verbose)
     # By default the collector runs several times in each group of payments, and walks all that was imported.
     gc.freeze()
     gc.set_threshold(10_000)
-    asyncio.run(daemon.serve(Home(home), _exit_in_time))
+    asyncio.run(serve.serve(Home(home), _exit_in_time))
 
 
 def _exit_in_time() -> None:

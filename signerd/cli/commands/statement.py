@@ -12,14 +12,14 @@ from zoneinfo import ZoneInfo
 import typer
 
 from policy.assets import network_name, parse_network
-from signerd.chain.spending import NONE, WHOSE, parse_keys
-from signerd.chain.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
-from signerd.chain.statement import statement as whole_statement
-from signerd.chain.sums import COSTS
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.queries.spending import NONE, WHOSE, parse_keys
+from signerd.queries.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
+from signerd.queries.statement import statement as whole_statement
+from signerd.queries.sums import COSTS
 from signerd.text.months import parse_month
 from signerd.text.spreadsheet import safe_cell
 

@@ -9,19 +9,20 @@ import typer
 from policy.assets import network_id, network_name, parse_network
 from policy.money import format_money
 from policy.quoting import listed
-from signerd.admin.accounts import is_removed
-from signerd.admin.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
 from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
+from signerd.core.accounts import is_removed
+from signerd.core.store import daemons, holdings
+from signerd.core.store.disputes import recent_dispute
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, Unavailable
 from signerd.home.folder import Home
 from signerd.home.replica import waiting
+from signerd.queries import scope_sums
+from signerd.queries.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
 from signerd.settings.chain import by_chain_id
-from signerd.store import daemons, holdings, scope_sums
-from signerd.store.disputes import recent_dispute
-from signerd.store.transaction import Transaction
 from signerd.text.values import iso
 
 app = typer.Typer()

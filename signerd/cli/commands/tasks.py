@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from policy.money import format_money
-from signerd.admin import tasks
-from signerd.admin.accounts import account
-from signerd.admin.tasks import TaskStatus
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, print_json_list, say, table
 from signerd.cli.views import payment_json, print_spendable
+from signerd.core import tasks
+from signerd.core.accounts import account
+from signerd.core.tasks import TaskStatus
 from signerd.home.folder import Home
 from signerd.text.values import counted, iso
 

@@ -4,11 +4,11 @@ from starlette.responses import JSONResponse, Response
 
 from signerd.console.passkeys import AnswerSpent
 from signerd.console.request import LOCAL_ACTOR, PageRequest, route
+from signerd.core.store import operators
+from signerd.core.store.entries.operators import OperatorEnrolled, OperatorSignedIn, OperatorSignedOut
+from signerd.core.store.operators import LIFETIMES, Operator
+from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
-from signerd.store import operators
-from signerd.store.entries.operators import OperatorEnrolled, OperatorSignedIn, OperatorSignedOut
-from signerd.store.operators import LIFETIMES, Operator
-from signerd.store.transaction import Transaction
 
 _SIGN_IN = {"action": "sign in"}
 

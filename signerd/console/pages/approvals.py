@@ -7,19 +7,20 @@ from starlette.responses import JSONResponse, Response
 from policy.assets import network_id
 from policy.money import format_money
 from policy.quoting import printable
-from signerd.admin import approvals as asking
-from signerd.admin.gauges import approval_gauges
 from signerd.console.pages.records import filtered
 from signerd.console.passkeys import Terms
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, Person, route
+from signerd.core import approvals as asking
+from signerd.core.store import approvals, operators, payments, tasks
+from signerd.core.store.approvals import Approval
+from signerd.core.store.journal import canonical
+from signerd.core.store.operators import Role
+from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
-from signerd.store import approvals, following, operators, payments, search, tasks
-from signerd.store.approvals import Approval
-from signerd.store.journal import canonical
-from signerd.store.operators import Role
-from signerd.store.search import Query
-from signerd.store.transaction import Transaction
+from signerd.queries import following, search
+from signerd.queries.gauges import approval_gauges
+from signerd.queries.search import Query
 
 _PAGE = 25
 

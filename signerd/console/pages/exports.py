@@ -9,15 +9,15 @@ from typing import TypeVar
 
 from starlette.responses import Response, StreamingResponse
 
-from signerd.admin.export import Export
 from signerd.console.filters import Filter
 from signerd.console.pages.records import journal_list, payment_list
 from signerd.console.rendering import zone
 from signerd.console.request import PageRequest, route
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.store import search
-from signerd.store.search import Query
-from signerd.store.transaction import Transaction
+from signerd.queries import search
+from signerd.queries.export import Export
+from signerd.queries.search import Query
 from signerd.text.spreadsheet import csv_line
 
 T = TypeVar("T")

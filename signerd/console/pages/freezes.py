@@ -6,16 +6,16 @@ from starlette.responses import Response
 
 from policy.freezes import Freeze
 from policy.quoting import printable
-from signerd.admin import freezes
 from signerd.admin.freeze_targets import unmatched
 from signerd.console import filters
 from signerd.console.request import PageRequest, route, status_of
+from signerd.core import freezes
+from signerd.core.store.entries.freezes import FreezeLifted
+from signerd.core.store.freezes import RESTORED, RETIRED, in_place, spendable
+from signerd.core.store.operators import Role
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.store import following
-from signerd.store.entries.freezes import FreezeLifted
-from signerd.store.freezes import RESTORED, RETIRED, in_place, spendable
-from signerd.store.operators import Role
-from signerd.store.transaction import Transaction
+from signerd.queries import following
 
 
 def listing(request: PageRequest) -> Response:

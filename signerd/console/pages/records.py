@@ -9,10 +9,11 @@ from starlette.responses import Response
 from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.request import PageRequest, route, status_of
+from signerd.core.store import approvals, payments, tasks
+from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
-from signerd.store import approvals, payments, search, tasks
-from signerd.store.search import Query
-from signerd.store.transaction import Transaction
+from signerd.queries import search
+from signerd.queries.search import Query
 
 PAGE = 50
 ADDED_UP = 5_000  # a list's total covers this many, unless the reader asks for all

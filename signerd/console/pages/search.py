@@ -9,9 +9,9 @@ from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route, status_of
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.store import search
-from signerd.store.transaction import Transaction
+from signerd.queries import search
 
 _SHOWN = 20
 # The filter with which the longer lists go on, for each meaning of the words.

@@ -2,13 +2,14 @@
 
 from starlette.responses import Response
 
-from signerd.admin import tasks
 from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
-from signerd.store import search, task_changes
-from signerd.store.search import Query
+from signerd.core import tasks
+from signerd.core.store import task_changes
+from signerd.queries import search
+from signerd.queries.search import Query
 
 _PAGE = 50
 _PAYMENTS_SHOWN = 10

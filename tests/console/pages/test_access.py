@@ -6,7 +6,7 @@ import pytest
 from webauthn.helpers import bytes_to_base64url
 
 from signerd.admin import operators as people
-from signerd.store import operators
+from signerd.core.store import operators
 from tests.support.desk import HOUR, MINUTE
 
 

@@ -10,8 +10,8 @@ from webauthn.helpers import base64url_to_bytes as decode
 from webauthn.helpers import decode_credential_public_key, decoded_public_key_to_cryptography, verify_signature
 
 from policy.verdict import Finding
-from signerd.gate.request import Review
-from signerd.store.tables import core
+from signerd.core.gate.request import Review
+from signerd.core.store.tables import core
 from tests.support.console import PRESENT
 from tests.support.desk import AGENTS, MINUTE
 from tests.support.signer import PAYEE, STRANGER, policy_text

@@ -5,10 +5,10 @@ import threading
 import pytest
 from sqlalchemy import update
 
-from signerd.admin import freezes
 from signerd.console import figures
-from signerd.store.freezes import RESTORED, RETIRED
-from signerd.store.tables import core
+from signerd.core import freezes
+from signerd.core.store.freezes import RESTORED, RETIRED
+from signerd.core.store.tables import core
 from tests.support.console import Office
 from tests.support.signer import PAYEE, SHOP
 

@@ -6,10 +6,11 @@ from zoneinfo import ZoneInfo
 from signerd.chain.balances import Balance
 from signerd.console import alerts, chart
 from signerd.console.pages import overview
-from signerd.server import upkeep
-from signerd.store import activity, payments
-from signerd.store.activity import Activity
-from signerd.store.daemons import Daemon
+from signerd.core.store import payments
+from signerd.core.store.daemons import Daemon
+from signerd.daemon import upkeep
+from signerd.queries import activity
+from signerd.queries.activity import Activity
 from tests.support.console import record
 from tests.support.desk import HOUR, START
 from tests.support.signer import SHOP, STRANGER

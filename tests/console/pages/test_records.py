@@ -8,7 +8,8 @@ import re
 import pytest
 
 from signerd.console.pages import exports, records
-from signerd.store import payments, search
+from signerd.core.store import payments
+from signerd.queries import search
 from tests.support.desk import HOUR
 from tests.support.signer import PAYEE, STRANGER
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from signerd.chain import manual
 from signerd.console.foreign import foreign, prose
-from signerd.store import payments
+from signerd.core import manual
+from signerd.core.store import payments
 from tests.console.pages.test_records import listed, rows
 from tests.support.console import record
 from tests.support.desk import AGENTS, HOUR, MINUTE

@@ -3,19 +3,19 @@
 from functools import partial
 from unittest import mock
 
-from signerd.gate.gate import Gate
-from signerd.gate.writer import payer
-from signerd.identity.caller import Caller
+from signerd.api.service import SERVICE, SignerService
+from signerd.api.task_calls import TaskCalls
+from signerd.api.work import Work
+from signerd.core.gate.gate import Gate
+from signerd.core.gate.writer import payer
+from signerd.core.identity.caller import Caller
+from signerd.core.store import daemons
+from signerd.core.store.clock import ClockWatch
+from signerd.daemon import upkeep
 from signerd.port.calls import Port
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import Throttle
-from signerd.server import upkeep
-from signerd.server.service import SERVICE, SignerService
-from signerd.server.task_calls import TaskCalls
-from signerd.server.work import Work
 from signerd.settings.throttle import ThrottleSettings
-from signerd.store import daemons
-from signerd.store.clock import ClockWatch
 from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
 
 

@@ -10,28 +10,28 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
-from signerd.server.port import Port
-from signerd.server.refusals import Refusals
-from signerd.server.throttle import Throttle
-
-import signerd
-from policy import task_terms
-from signerd.admin import accounts, approvals, policies
 from signerd.agent_calls import tasks
-from signerd.audit.verify import verify_store
-from signerd.chain import evidence
-from signerd.chain.events import Event
-from signerd.chain.report import RoundReport
 from signerd.gate.gate import Gate
 from signerd.identity.caller import Caller
 from signerd.mandates import in_force
 from signerd.server import upkeep
+from signerd.server.port import Port
+from signerd.server.refusals import Refusals
 from signerd.server.service import SERVICE, SignerService
 from signerd.server.task_calls import TaskCalls
+from signerd.server.throttle import Throttle
 from signerd.server.work import Work
-from signerd.settings.throttle import ThrottleSettings
 from signerd.store import daemons, holdings, payments, schema
 from signerd.store.sqlite import Sqlite
+
+import signerd
+from policy import task_terms
+from signerd.admin import accounts, approvals, policies
+from signerd.audit.verify import verify_store
+from signerd.chain import evidence
+from signerd.chain.events import Event
+from signerd.chain.report import RoundReport
+from signerd.settings.throttle import ThrottleSettings
 from tests.simulation.devices import WALLETS
 from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
 from tests.simulation.purchases.generator import Generator

@@ -1,1 +1,0 @@
-"""What an agent may ask or tell the signer, apart from asking for a signature."""

@@ -1,0 +1,182 @@
+"""An agent's own status, payments and tasks as gRPC messages."""
+
+import json
+from collections.abc import Sequence
+from typing import TypedDict
+
+from policy.assets import network_id
+from policy.budgets import Budget
+from policy.decide import admitted
+from policy.model import Agent, Payee, Task, TaskTerms, Team
+from policy.money import Money, format_money
+from policy.scopes import task_key, team_budgets
+from policy.verdict import Denial
+from signerd.api.answers import denied_message
+from signerd.core import tasks as admin_tasks
+from signerd.core.gate.request import moment_for
+from signerd.core.store import approvals, tasks
+from signerd.core.store.freezes import most_spendable
+from signerd.core.store.payments import Payment
+from signerd.core.store.transaction import Transaction
+from signerd.core.tasks import TaskStatus
+from signerd.queries.status import AgentStatus, Gauge, gauges, shared_gauges
+from signerd_client.gen import signer_pb2 as pb
+
+
+class Spendable(TypedDict):
+    spendable_count: int
+    spendable_cost: str
+    spendable_until: int
+
+
+def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, attended: bool) -> pb.GetStatusResponse:
+    policy, limits, name = tx.policy, status.limits, status.account.name
+    chain = [admin_tasks.status(tx, task) for task in tasks.chain(tx, task_id)]
+    # A freeze has a field of its own.
+    standing = status.inactive or admitted(moment_for(tx, name, task_id)._replace(freezes=()), name)
+    inactive = denied_message(standing) if isinstance(standing, Denial) else None
+    response = pb.GetStatusResponse(
+        agent=name,
+        address=status.account.wallet.address,
+        active=inactive is None,
+        inactive=inactive,
+        frozen=status.freeze is not None,
+        currency=policy.currency,
+        policy_hash=policy.hash,
+        approvals_waiting=_waiting_within(tx, name, task_id) if task_id else status.waiting,
+        confirms_on_device=attended,
+        task=task_message(chain[-1]) if chain else None,
+    )
+    if limits is None or status.account.removed_at is not None:
+        return response
+    team = policy.teams[limits.team] if limits.team else None
+    ceilings: list[Team | TaskTerms] = [*([team] if team else []), *(each.task.terms for each in chain)]
+    caps = [each.max_payment for each in ceilings if each.max_payment is not None]
+    lists = [each.payees for each in ceilings if each.payees is not None]
+    firm = [each.payees for each in ceilings if each.payees is not None and not _asks(each)]
+    payable = frozenset(limits.payees).intersection(*lists)
+    held = frozenset(limits.payees).intersection(*firm) - payable
+    ends = [at for at in (limits.expires, *(each.task.expires_at for each in chain)) if at]
+    response.team = limits.team or ""
+    response.purpose = limits.purpose
+    response.max_payment = format_money(min([limits.max_payment, *caps]))
+    response.approval_at = _optional(limits.approval.at)
+    response.asks_about_unknown_payees = limits.unknown_payee == "ask" and not lists
+    response.expires_at = min(ends, default=0) // 1000
+    response.networks.extend(map(network_id, limits.networks))
+    response.assets.extend(sorted(limits.assets))
+    response.pins.extend(_pin(policy.payees[each]) for each in sorted(payable))
+    response.held_pins.extend(_pin(policy.payees[each]) for each in sorted(held))
+    response.budgets.extend(_budgets(tx, status, limits, chain))
+    return response
+
+
+def _asks(ceiling: Team | TaskTerms) -> bool:
+    return isinstance(ceiling, TaskTerms) and ceiling.unlisted == "ask"
+
+
+def _budgets(tx: Transaction, status: AgentStatus, limits: Agent, chain: Sequence[TaskStatus]) -> list[pb.Budget]:
+    """Of a budget that others spend from too, a caller learns only whether it is the tighter limit."""
+    shared = [*gauges(tx, team_budgets(tx.policy.teams[limits.team]) if limits.team else ()), *shared_gauges(tx)]
+    own = status.gauges
+    own_left = min(gauge.left for gauge in own if gauge.budget.tag == "budget.agent")
+    if chain:
+        *above, innermost = (
+            gauges(tx, [_budget_of(each.task)])[0] if each.is_open else Gauge(_budget_of(each.task), each.usage.spent)
+            for each in chain
+        )
+        own, own_left, shared = [innermost], chain[-1].left, [*reversed(above), *own, *shared]
+    return [
+        *(_budget(gauge, format_money(gauge.spent), own_left if chain else gauge.left) for gauge in own),
+        *(_budget(gauge, "", min(gauge.left, own_left)) for gauge in shared),
+    ]
+
+
+def _budget_of(task: Task) -> Budget:
+    return Budget("budget.task", f"task {task.id}", task_key(task), task.terms.budget)
+
+
+def _budget(gauge: Gauge, spent: str, left: Money) -> pb.Budget:
+    budget = gauge.budget
+    window = "task" if budget.tag == "budget.task" else str(budget.key.window)
+    limit = format_money(budget.limit)
+    return pb.Budget(scope=budget.scope, window=window, limit=limit, spent=spent, left=format_money(left))
+
+
+def _waiting_within(tx: Transaction, agent: str, task_id: str) -> int:
+    pending = (each for each in approvals.still_open(tx, agent) if each.state == "pending")
+    return sum(tasks.is_within(tx, each.task, task_id) for each in pending)
+
+
+def task_message(status: TaskStatus) -> pb.Task:
+    task, terms = status.task, status.task.terms
+    return pb.Task(
+        id=task.id,
+        task_id=task.name,
+        agent=task.agent,
+        parent=task.parent,
+        terms=pb.TaskTerms(
+            budget=format_money(terms.budget),
+            payees=sorted(terms.payees or ()),
+            prices={
+                payee: pb.Routes(prices={route.pattern: format_money(route.cap) for route in routes})
+                for payee, routes in terms.prices.items()
+            },
+            unlisted=terms.unlisted,
+            max_payment=_optional(terms.max_payment),
+            max_payments=terms.max_payments,
+            purpose=terms.purpose,
+            labels=terms.labels,
+        ),
+        opened_at=task.opened_at // 1000,
+        expires_at=task.expires_at // 1000,
+        open=status.is_open,
+        spent=format_money(status.usage.spent),
+        left=format_money(status.left),
+        payments=status.usage.payments,
+    )
+
+
+def spendable_fields(spendable: Sequence[Payment]) -> Spendable:
+    return Spendable(
+        spendable_count=len(spendable),
+        spendable_cost=format_money(most_spendable(spendable)),
+        spendable_until=max((each.valid_before for each in spendable), default=0),
+    )
+
+
+def payment_message(payment: Payment) -> pb.Payment:
+    return pb.Payment(
+        payment_id=str(payment.id),
+        request_id=payment.request_id,
+        at=payment.at // 1000,
+        state=payment.state,
+        origin=payment.origin,
+        method=payment.method,
+        path=payment.path,
+        terms=pb.Terms(
+            network=network_id(payment.chain_id), asset=payment.asset, payee=payment.payee, amount=payment.amount
+        ),
+        cost=format_money(payment.cost),
+        valid_before=payment.valid_before,
+        transaction=payment.transaction,
+        reason=payment.reason,
+        labels=json.loads(payment.labels),
+        task=payment.task,
+        spent=format_money(payment.spent),
+    )
+
+
+def _pin(payee: Payee) -> pb.Pin:
+    return pb.Pin(
+        name=payee.name,
+        origin=payee.origin,
+        pay_to=sorted(payee.pay_to or ()),
+        category=payee.category,
+        max_payment=_optional(payee.max_payment),
+        sign_in=payee.sign_in,
+    )
+
+
+def _optional(amount: Money | None) -> str:
+    return "" if amount is None else format_money(amount)

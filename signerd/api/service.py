@@ -1,0 +1,219 @@
+"""The Signer service. No call here edits policy, approves or unfreezes."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from policy.freezes import Freeze
+from policy.verdict import Denial
+from signerd.api import reading
+from signerd.api.answers import authorize_response, inspect_response, sign_in_response
+from signerd.api.reports import payment_message, spendable_fields, status_response
+from signerd.api.task_calls import TaskCalls
+from signerd.api.try_calls import TryCalls
+from signerd.api.work import Work
+from signerd.core import freezes
+from signerd.core.gate.gate import Gate
+from signerd.core.gate.request import Answer, Request, Signed, authenticate, identify, speaks_for
+from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
+from signerd.core.store.registry import Credential
+from signerd.core.store.transaction import Transaction
+from signerd.errors import Forbidden, SignerdError, Unavailable
+from signerd.port.calls import Call, Method, Port
+from signerd.queries import own
+from signerd.queries.status import statuses
+from signerd_client.gen import signer_pb2 as pb
+
+T = TypeVar("T")
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Signer"].full_name
+MAX_WAIT = 60
+MAX_AT_ONCE = 64
+_POLL_APPROVAL = 0.25
+
+_APPROVAL_STATE = {
+    "pending": pb.APPROVAL_STATE_PENDING,
+    "approved": pb.APPROVAL_STATE_APPROVED,
+    "denied": pb.APPROVAL_STATE_DENIED,
+    "used": pb.APPROVAL_STATE_USED,
+    "expired": pb.APPROVAL_STATE_EXPIRED,
+    "uncollected": pb.APPROVAL_STATE_EXPIRED,
+}
+
+
+class SignerService:
+    def __init__(
+        self, gate: Gate, port: Port, work: Work, tasks: TaskCalls, on_answer: Callable[[Request, Answer], None]
+    ) -> None:
+        self._closing = False
+        self._gate, self._port, self._on_answer = gate, port, on_answer
+        self._work, self._tasks, self._tries = work, tasks, TryCalls(gate.writer, work)
+
+    def close(self) -> None:
+        """Ends the calls that only wait."""
+        self._closing = True
+        self._tries.close()
+
+    def methods(self) -> dict[str, Method]:
+        def for_agent(answer: Callable[[Any, Call], Awaitable[T]]) -> Callable[[Any, Call], Awaitable[T]]:
+            return partial(self._work.for_agent, answer)
+
+        return {
+            "Authorize": Method(pb.AuthorizeRequest, for_agent(self._authorize), writes=True),
+            "AuthorizeMany": Method(pb.AuthorizeManyRequest, self._authorize_many, writes=True),
+            "Inspect": Method(pb.InspectRequest, for_agent(self._inspect)),
+            "WaitForApproval": Method(pb.WaitForApprovalRequest, for_agent(self._wait_for_approval)),
+            "ReportSettlement": Method(
+                pb.ReportSettlementRequest, for_agent(self._tries.report_settlement), writes=True
+            ),
+            "ReportTries": Method(pb.ReportTriesRequest, for_agent(self._tries.report), writes=True),
+            "KeepTries": Method(pb.KeepTriesRequest, for_agent(self._tries.keep)),
+            "GetStatus": Method(pb.GetStatusRequest, for_agent(self._get_status)),
+            "ListPayments": Method(pb.ListPaymentsRequest, for_agent(self._list_payments)),
+            "Freeze": Method(pb.FreezeRequest, self._freeze, stops=True),
+            "OpenTask": Method(pb.OpenTaskRequest, for_agent(self._tasks.open), writes=True),
+            "CloseTask": Method(pb.CloseTaskRequest, for_agent(self._tasks.close), stops=True),
+            "ListTasks": Method(pb.ListTasksRequest, for_agent(self._tasks.list_open)),
+            "SignIn": Method(pb.SignInRequest, for_agent(self._sign_in), writes=True),
+        }
+
+    async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
+        lane, left = call.share.lane(call.agent), asyncio.Event()
+
+        async def decide() -> tuple[Answer, pb.AuthorizeResponse]:
+            with call.timed():
+                read = reading.read_authorize(message, call.caller, call.agent)
+            lane.take_unpaid(_stored_size(read.request) // 1024)
+            request = read.request
+            if message.reports:
+                request = replace(request, reports=reading.read_reports(message.reports))
+                await self._tries.take(call, request.reports)
+            answer, _ = decision = await self._gate.authorize(request, left.is_set)
+            if _pays(answer):
+                lane.take_unpaid(-1)
+            if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
+                self._work.task_ended(call.caller.task)
+            self._on_answer(read.request, answer)
+            with call.timed():
+                return answer, authorize_response(decision, read.challenge)
+
+        try:
+            answer, response = await self._work.write(call, decide)
+        finally:
+            left.set()
+        if _pays(answer):  # not reached if the caller has given up
+            call.share.paid()
+        return response
+
+    async def _authorize_many(self, message: pb.AuthorizeManyRequest, call: Call) -> None:
+        if len(message.requests) > MAX_AT_ONCE:
+            raise SignerdError(f"requests may hold up to {MAX_AT_ONCE}.")
+
+        async def one(index: int, request: pb.AuthorizeRequest) -> pb.AuthorizeOutcome:
+            own = replace(call, size=request.ByteSize())
+            try:
+                response = await self._work.for_agent(self._authorize, request, own)
+            except Exception as error:
+                failure = self._port.failure(error, own)
+                return pb.AuthorizeOutcome(index=index, status=failure.status.value[0], error=failure.details)
+            return pb.AuthorizeOutcome(index=index, response=response)
+
+        call.share.calls.take(more := max(len(message.requests) - 1, 0))
+        with call.share.under_way(more):
+            waiting = {asyncio.create_task(one(*numbered)) for numbered in enumerate(message.requests)}
+            try:
+                while waiting:
+                    done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                    await call.send(pb.AuthorizeManyResponse(outcomes=[task.result() for task in done]))
+            finally:
+                for task in waiting:
+                    task.cancel()
+
+    async def _inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:
+        def answer(tx: Transaction) -> pb.InspectResponse:
+            read = reading.read_inspect(message, call.caller, call.agent)
+            return inspect_response(own.inspect(tx, read.request), read, tx.policy)
+
+        return await self._work.read(call, answer)
+
+    async def _wait_for_approval(self, message: pb.WaitForApprovalRequest, call: Call) -> pb.WaitForApprovalResponse:
+        look = partial(own.approval, caller=call.caller, agent=call.agent, approval_id=message.approval_id)
+        deadline = time.monotonic() + min(message.timeout_seconds, MAX_WAIT)
+        while True:
+            approval = await self._work.read(call, look)
+            if approval.state != "pending" or time.monotonic() >= deadline or self._closing:
+                state = _APPROVAL_STATE[approval.state]
+                return pb.WaitForApprovalResponse(state=state, expires_at=approval.expires_at // 1000)
+            await asyncio.sleep(_POLL_APPROVAL)
+
+    async def _get_status(self, _: pb.GetStatusRequest, call: Call) -> pb.GetStatusResponse:
+        def answer(tx: Transaction) -> pb.GetStatusResponse:
+            _, account = identify(tx, call.caller, call.agent)
+            attended = self._gate.devices.is_attended(account.wallet.device)
+            return status_response(tx, statuses(tx, [account])[0], call.caller.task, attended)
+
+        return await self._work.read(call, answer)
+
+    async def _list_payments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
+        size, before = reading.page(message)
+
+        def answer(tx: Transaction) -> pb.ListPaymentsResponse:
+            found = own.history(tx, call.caller, call.agent, before, size + 1)
+            return pb.ListPaymentsResponse(
+                payments=map(payment_message, found[:size]),
+                next_page_token=str(found[size - 1].id) if len(found) > size else "",
+            )
+
+        return await self._work.read(call, answer)
+
+    async def _freeze(self, message: pb.FreezeRequest, call: Call) -> pb.FreezeResponse:
+        if call.caller.task:
+            return await self._work.for_agent(self._tasks.freeze, message, call)
+        # A long reason is cut: it must not stand in the way of a freeze.
+        reason = reading.storable(message.reason[: reading.MAX_REASON])
+
+        def stop() -> pb.FreezeResponse:
+            with freezes.or_not_frozen(), give_up_after(LOCK_TIMEOUT):
+                with self._gate.store.read() as tx:
+                    credential = authenticate(tx.registry, call.caller, tx.now)
+                    targets = _freeze_targets(tx, credential, message)
+                frozen = freezes.freeze(self._gate.store, credential.actor, targets, reason, by_operator=False)
+            if frozen.spendable is None:
+                raise Unavailable("It is frozen, but what can still be spent cannot be listed now. Freeze again.")
+            return pb.FreezeResponse(**spendable_fields(frozen.spendable))
+
+        return await self._work.stop(call, stop)
+
+    async def _sign_in(self, message: pb.SignInRequest, call: Call) -> pb.SignInResponse:
+        async def decide() -> pb.SignInResponse:
+            with call.timed():
+                request = reading.read_sign_in(message, call.caller, call.agent, time.time_ns() // 1_000_000)
+            return sign_in_response(await self._gate.sign_in(request))
+
+        return await self._work.write(call, decide)
+
+
+def _pays(answer: Answer) -> bool:
+    return isinstance(answer, Signed) and answer.adds > 0
+
+
+def _stored_size(request: Request) -> int:
+    """The caller's own text, escaped as the journal holds it."""
+    return len(json.dumps([request.request_id, request.purchase.target.path, request.reason, request.labels]))
+
+
+def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
+    if credential.guard:
+        agent, payee, team = (
+            reading.storable(each[:2048]) or None for each in (message.agent, message.payee, message.team)
+        )
+        return [freezes.target(tx, agent, payee, team)]
+    if message.payee or message.team:
+        raise Forbidden("Freezing a payee or a team stops other agents too, so it needs a guard credential.")
+    if message.agent:
+        speaks_for(credential, message.agent)
+    return [Freeze("agent", name) for name in ([message.agent] if message.agent else sorted(credential.agents))]

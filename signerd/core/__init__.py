@@ -1,0 +1,1 @@
+"""The trusted core: every write that a signature depends on."""

@@ -1,0 +1,159 @@
+"""What an event on the chain means for the books. No node is called here, and applying one twice changes nothing."""
+
+from typing import Literal
+
+from policy.assets import Asset
+from signerd.chain.events import Event
+from signerd.chain.report import RoundReport
+from signerd.core import manual, outside
+from signerd.core.store import balances, holdings, payments, settlement, sweeps
+from signerd.core.store.entries.chain import PaymentCancelled, PaymentExpired, PaymentSettled, SpendingConfirmed
+from signerd.core.store.holdings import Holding, Movement, MovementKind, Place
+from signerd.core.store.payments import Payment
+from signerd.core.store.transaction import Transaction
+
+_ENTRIES = {"settled": PaymentSettled, "expired": PaymentExpired, "cancelled": PaymentCancelled}
+
+
+def place_of(payment: Payment) -> Place:
+    return Place(payment.chain_id, payment.asset, payment.wallet)
+
+
+def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
+    """For an event in a final block."""
+    if _is_booked(tx, event):
+        return
+    event = _with_nonce(tx, event)
+    attempts = _attempts(tx, event)
+    kind, payment = _explain(tx, event, attempts)
+    if kind == "payment" and payment and payment.state == "signed":
+        _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report)
+    elif kind == "outside" and payment and payment.resolved_at is None:
+        settlement.set_evidence(tx, payment, event.transaction, event.time * 1000)
+        tx.record(
+            outside.ACTOR, SpendingConfirmed(agent=payment.agent, payment=payment.id, transaction=event.transaction)
+        )
+    elif kind == "outside" and not payment:
+        counted = outside.count(tx, holding, event)
+        report.outside.append(counted)
+        outside.alarm(tx, event.place, event.transaction, counted.reason, freeze and not _was_alarmed(tx, event))
+    elif kind == "other" and (message := warn_of(tx, holding, event, freeze)):
+        report.alarms.append(message)
+    where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
+    movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce)
+    holdings.add_movement(tx, movement)
+    # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
+    for attempt in attempts:
+        if attempt.state == "signed" and not (payment and attempt.id == payment.id):
+            _release(tx, attempt, movement, report)
+
+
+def is_alarming(tx: Transaction, event: Event) -> bool:
+    """Whether it shows that someone else can spend from the wallet, even if only to the wallet itself."""
+    if event.kind != "out" or not event.amount or _is_earlier(tx, event) or _is_booked(tx, event):
+        return False
+    event = _with_nonce(tx, event)
+    kind, payment = _explain(tx, event, _attempts(tx, event))
+    return kind in ("outside", "other") and payment is None
+
+
+def warn_of(tx: Transaction, token: Holding | Asset, event: Event, freeze: bool) -> str | None:
+    """Books nothing, so it is safe for a block that may yet be replaced. Returns the alarm, if it raised one."""
+    if not is_alarming(tx, event) or _was_alarmed(tx, event):
+        return None
+    message = outside.describe(tx, token, event)
+    return message if outside.suspect(tx, event.place, event.transaction, message, freeze) else None
+
+
+def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: RoundReport) -> bool:
+    """Given its nonce's state in a final block past validBefore. Returns False if the log that tells why is missing."""
+    if not spent:
+        _resolve(tx, payment, "expired", time * 1000, None, report)
+    elif movement := holdings.use_of(tx, place_of(payment), payment.nonce):
+        _release(tx, payment, movement, report)
+    else:
+        return False
+    return True
+
+
+def _is_booked(tx: Transaction, event: Event) -> bool:
+    return holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction)
+
+
+def _was_alarmed(tx: Transaction, event: Event) -> bool:
+    """By the fall in the balance, before its log was seen. A second freeze would undo an operator's `unfreeze`."""
+    return event.block <= balances.alarmed_block(tx, event.place)
+
+
+def _with_nonce(tx: Transaction, event: Event) -> Event:
+    """A nonce that was used nearby is this transfer's if signerd signed these very terms under it."""
+    if event.nearby_nonce:
+        paired = event._replace(nonce=event.nearby_nonce)
+        if _explain(tx, paired, _attempts(tx, paired))[0] in ("payment", "sweep"):
+            return paired
+    return event
+
+
+def _attempts(tx: Transaction, event: Event) -> list[Payment]:
+    return (
+        [each for each in payments.signatures(tx, event.nonce) if place_of(each) == event.place] if event.nonce else []
+    )
+
+
+def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:
+    """Its kind, and the row that accounts for it."""
+    if event.kind != "out":
+        return ("deposit" if event.kind == "in" else "cancellation"), None
+    # A stolen key can sign other terms under a nonce of ours.
+    alike = [each for each in attempts if (each.payee, each.amount) == (event.other, str(event.amount))]
+    if settled := next((each for each in alike if each.state == "settled"), None):
+        return ("outside" if settled.outside else "payment"), settled
+    if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
+        # Logs do not say which it was. The earliest that could have been keeps the purchase in its month.
+        return "payment", live[0]
+    if _is_sweep(tx, event):
+        return "sweep", None
+    if recorded := manual.record_for(tx, event):
+        return "outside", recorded
+    if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
+        return "other", None
+    return "outside", None
+
+
+def _is_sweep(tx: Transaction, event: Event) -> bool:
+    if not event.nonce or not (sweep := sweeps.get(tx, event.nonce)):
+        return False
+    place = Place(sweep.chain_id, sweep.asset, sweep.wallet)
+    return (place, sweep.payee, sweep.amount) == (event.place, event.other, str(event.amount))
+
+
+def _is_earlier(tx: Transaction, event: Event) -> bool:
+    """An adopted key has a past."""
+    return event.time < tx.registry.wallets[event.place.wallet].at // 1000
+
+
+def _release(tx: Transaction, payment: Payment, movement: Movement, report: RoundReport) -> None:
+    """Its nonce went to something else, so it can never be spent."""
+    if movement.kind == "payment" or (movement.kind == "outside" and payment.valid_before * 1000 <= movement.at):
+        _resolve(tx, payment, "expired", movement.at, None, report)
+    else:
+        _resolve(tx, payment, "cancelled", movement.at, movement.transaction, report)
+
+
+def _resolve(
+    tx: Transaction,
+    payment: Payment,
+    state: Literal["settled", "expired", "cancelled"],
+    at: int,
+    transaction: str | None,
+    report: RoundReport,
+) -> None:
+    if not payments.move(tx, payment, state):
+        return
+    settlement.set_evidence(tx, payment, transaction, at)
+    disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
+    entry = _ENTRIES[state](agent=payment.agent, payment=payment.id, transaction=transaction, disputed=disputed or None)
+    tx.record(outside.ACTOR, entry)
+    setattr(report, state, getattr(report, state) + 1)
+    if disputed:
+        report.disputed.append(payment._replace(state=state, transaction=transaction, resolved_at=at))

@@ -1,0 +1,124 @@
+"""What an operator can have signed after a freeze: cancellations, and a sweep to the policy's recovery address.
+
+Each signature is verified and recorded before it is returned. It is never stored or logged.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from hardware.device import Device
+from hardware.errors import DeviceError
+from hardware.messages import Cancel, Domain, Transfer
+from hardware.signature import verified
+from hardware.specs import Spec
+from policy.address import Address, address_bytes
+from policy.assets import BUILT_IN, Asset, network_id
+from signerd.core.store import sweeps
+from signerd.core.store.entries.chain import CancelSigned, SweepSigned
+from signerd.core.store.freezes import RESTORED, RETIRED, in_place
+from signerd.core.store.payments import Payment
+from signerd.core.store.registry import Account, Wallet
+from signerd.core.store.transaction import Store, Transaction
+from signerd.errors import SignerdError
+
+SWEEP_VALIDITY = 3600  # seconds
+
+_BATCH = 100  # entries in one transaction
+
+
+@dataclass(frozen=True)
+class SignedCall:
+    """A call to the token, which any account that has gas can send."""
+
+    asset: Asset
+    message: Transfer | Cancel
+    signature: bytes = field(repr=False)
+
+
+class WalletKey:
+    """One wallet's key in its device, which is opened for the first signature."""
+
+    def __init__(self, spec: Spec, wallet: Wallet, on_prompt: Callable[[str], None] = lambda words: None) -> None:
+        """`on_prompt` is given words to show whenever a signature will wait for a person at the device."""
+        self._wallet = wallet
+        self._device = Device(spec)
+        self._on_prompt = on_prompt
+        self._loop = asyncio.Runner()
+
+    def sign(self, asset: Asset, message: Transfer | Cancel) -> SignedCall:
+        if prompt := self._device.spec.PROMPT:
+            self._on_prompt(prompt)
+        try:
+            raw = self._loop.run(self._device.sign(self._wallet.key, message))
+            return SignedCall(asset, message, verified(message, raw))
+        except DeviceError as error:
+            raise SignerdError(f"Device {self._wallet.device} did not sign: {error}") from error
+
+    def close(self) -> None:
+        self._loop.run(self._device.close())
+        self._loop.close()
+
+
+def cancel(
+    store: Store, key: WalletKey, actor: str, spendable: Sequence[Payment]
+) -> tuple[list[tuple[Payment, SignedCall]], list[str]]:
+    """Returns what was signed, and why the rest was not. A device that fails halfway loses nothing."""
+    with store.read() as tx:
+        if in_place(tx, RETIRED):
+            raise SignerdError(RETIRED.reason)
+        # A policy that cannot be used must not stand in the way of stopping payments.
+        policy = store.checked_policy(tx)
+    assets = BUILT_IN if isinstance(policy, str) else policy.assets
+    signed, failures = [], []
+    for payment in spendable:
+        asset = assets.get((payment.chain_id, payment.asset))
+        if asset is None:
+            failures.append(f"The policy no longer declares the asset {payment.asset}. Declare it again.")
+            continue
+        message = Cancel(_domain(asset), address_bytes(payment.wallet), bytes.fromhex(payment.nonce[2:]))
+        try:
+            signed.append((payment, key.sign(asset, message)))
+        except SignerdError as error:
+            failures.append(str(error))
+            break
+    for start in range(0, len(signed), _BATCH):
+        with store.write(uses_policy=False) as tx:
+            for each, _ in signed[start : start + _BATCH]:
+                where = {"wallet": each.wallet, "network": network_id(each.chain_id), "asset": each.asset}
+                tx.record(actor, CancelSigned(agent=each.agent, payment=each.id, nonce=each.nonce, **where))
+    return signed, list(dict.fromkeys(failures))
+
+
+def recovery_address(tx: Transaction) -> Address:
+    if stale := in_place(tx, RETIRED) or in_place(tx, RESTORED):
+        raise SignerdError(f"The recovery address on record may be out of date. {stale.reason}")
+    if tx.policy.recovery_address is None:
+        raise SignerdError(
+            'The policy has no recovery address, and a sweep goes nowhere else. Put recovery_address = "0x..." at the '
+            "top of policy.toml, then run: signerd policy apply"
+        )
+    return tx.policy.recovery_address
+
+
+def sweep(store: Store, key: WalletKey, actor: str, agent: Account, asset: Asset, amount: int) -> SignedCall:
+    wallet, nonce = agent.wallet.address, secrets.token_bytes(32)
+    with store.read() as tx:
+        payee, until = recovery_address(tx), tx.wall // 1000 + SWEEP_VALIDITY
+    if payee == wallet:
+        raise SignerdError(f"The recovery address is the wallet of {agent.name} itself. Pin another in the policy.")
+    transfer = Transfer(_domain(asset), address_bytes(wallet), address_bytes(payee), amount, 0, until, nonce)
+    call = key.sign(asset, transfer)
+    row = sweeps.Sweep(f"0x{nonce.hex()}", asset.chain_id, asset.address, wallet, agent.name, payee, str(amount), until)
+    with store.write() as tx:
+        if recovery_address(tx) != payee:
+            raise SignerdError("The recovery address changed while the device signed. Nothing was released: try again.")
+        sweeps.add(tx, row)
+        where = {"agent": agent.name, "wallet": wallet, "network": network_id(asset.chain_id), "asset": asset.address}
+        tx.record(actor, SweepSigned(nonce=row.nonce, payee=payee, amount=row.amount, valid_before=until, **where))
+    return call
+
+
+def _domain(asset: Asset) -> Domain:
+    return Domain(asset.eip712_name, asset.eip712_version, asset.chain_id, address_bytes(asset.address))

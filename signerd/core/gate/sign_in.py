@@ -1,0 +1,119 @@
+"""Steps 1 and 4 of a sign-in, which proves a wallet to a pinned seller and pays nothing."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from hardware.messages import SignIn
+from policy.address import address_bytes
+from policy.assets import network_id
+from policy.decide import may_sign_in
+from policy.origin import Origin
+from policy.purchase import SignInFields
+from policy.verdict import Code, Denial
+from policy.window import MINUTE
+from signerd.core.gate.next_step import removed
+from signerd.core.gate.request import identify, moment_for, require_clock
+from signerd.core.identity.caller import Caller
+from signerd.core.store import denials, disputes
+from signerd.core.store.entries.payments import SignInDenied, SignInSigned
+from signerd.core.store.registry import Wallet
+from signerd.core.store.transaction import Transaction
+from signerd.errors import Unavailable
+
+# The reader gives it five minutes by this host's clock, which may be a little ahead of the store's.
+_LONGEST_LIFE = 6 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class SignInRequest:
+    caller: Caller
+    agent: str
+    origin: Origin
+    fields: SignInFields | Denial  # as `x402.sign_in` read them for that origin
+    statement: str | None = None  # for the journal: without what it repeats of the URL's secrets
+    caller_time: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Allowed:
+    wallet: Wallet
+    fields: SignInFields
+    message: SignIn
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SignedIn:
+    allowed: Allowed
+    signature: str
+
+
+def begin(tx: Transaction, request: SignInRequest) -> Allowed | Denial | Unavailable:
+    """Step 1."""
+    identify(tx, request.caller, request.agent)
+    return disputes.refusal(tx, request.caller.actor, request.agent, request.caller_time) or allow(tx, request)
+
+
+def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
+    _, account = identify(tx, request.caller, request.agent)
+    require_clock(tx)
+    fields = request.fields
+    agent = removed(account) or may_sign_in(
+        moment_for(tx, account.name, request.caller.task), account.name, request.origin
+    )
+    if isinstance(agent, Denial):
+        return deny(tx, request, agent)
+    if isinstance(fields, Denial):
+        return deny(tx, request, fields)
+    chain_id = next((each for each in fields.chain_ids if each in agent.networks), None)
+    if chain_id is None:
+        text = f"The seller takes no sign-in on a network that agent {agent.name} may pay on."
+        return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
+    try:
+        if datetime.fromisoformat(fields.expiration_time).timestamp() * 1000 > tx.wall + _LONGEST_LIFE:
+            raise ValueError("the sign-in would last too long")
+        message = SignIn(
+            sender=address_bytes(account.wallet.address),
+            domain=request.origin.partition("://")[2],
+            uri=fields.uri,
+            chain_id=chain_id,
+            nonce=fields.nonce,
+            issued_at=fields.issued_at,
+            expiration_time=fields.expiration_time,
+            not_before=fields.not_before,
+            statement=fields.statement,
+            request_id=fields.request_id,
+            resources=fields.resources or None,
+        )
+    except ValueError as error:
+        return deny(tx, request, Denial(Code.CHALLENGE_INVALID, "sign_in.malformed", f"Not signed: {error}."))
+    return Allowed(account.wallet, fields, message)
+
+
+def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature: bytes) -> SignedIn | Denial:
+    """Step 4. A signature that is not returned from here never leaves."""
+    if isinstance(again := allow(tx, request), Denial):
+        return again
+    if again != allowed:
+        text = "The agent's networks changed while the device signed. Send the request again."
+        return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
+    entry = SignInSigned(
+        agent=request.agent,
+        task=request.caller.task,
+        wallet=allowed.wallet.address,
+        origin=request.origin,
+        network=network_id(allowed.message.chain_id),
+        statement=request.statement,
+        expires_at=allowed.fields.expires_at,
+    )
+    tx.record(request.caller.actor, entry)
+    return SignedIn(allowed, "0x" + signature.hex())
+
+
+def deny(tx: Transaction, request: SignInRequest, denial: Denial) -> Denial:
+    # Clients ask whenever a seller offers it, so these are no sign of probing, and are counted apart from payments'.
+    tag = denial.tag if denial.tag.startswith("sign_in.") else f"sign_in.{denial.tag}"
+    entry = SignInDenied(
+        agent=request.agent, task=request.caller.task, origin=request.origin, tag=tag, message=denial.message
+    )
+    denials.record(tx, request.caller.actor, entry)
+    return denial

@@ -1,0 +1,278 @@
+"""Steps 1 and 4 of a payment, each of which runs inside one transaction. `gate.py` has all four."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from hardware.messages import Domain, Transfer
+from policy.address import address_bytes
+from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
+from policy.model import Agent, Task
+from policy.verdict import Code, Denial, Finding
+from signerd.core.gate import approvals as asking
+from signerd.core.gate.next_step import Ask, BeingSigned, Past, Repeat, Sign, is_renewable, next_step, past_of, removed
+from signerd.core.gate.request import (
+    Answer,
+    Request,
+    Review,
+    Signed,
+    identify,
+    labels_for,
+    moment_for,
+    request_details,
+    require_clock,
+)
+from signerd.core.store import approvals, daemons, denials, payments, purchases, settlement, tasks
+from signerd.core.store.entries.chain import PaymentExpired
+from signerd.core.store.entries.payments import PaymentDenied, PaymentRepeated, PaymentSigned, PaymentVoided
+from signerd.core.store.history import request_key, route_key
+from signerd.core.store.payments import Payment
+from signerd.core.store.purchases import StoredPurchase
+from signerd.core.store.registry import Wallet
+from signerd.core.store.transaction import Transaction
+from signerd.errors import Unavailable
+
+ORPHANED = "The daemon that reserved it did not finish."
+
+
+@dataclass(frozen=True, slots=True)
+class Reserved:
+    request: Request
+    actor: str
+    verdict: Passed
+    review: Review | None
+    votes: Sequence[Finding]
+    payment: Payment
+    is_first: bool  # of its purchase's signatures
+    wallet: Wallet
+    policy_id: int
+    asked: str | None  # an approval under its request id that was still open, and that it turned out not to need
+    delivered: bool
+
+    def message(self) -> Transfer:
+        """Built from the reserved row and the policy's asset table, and from nothing that the caller wrote."""
+        asset, payment = self.verdict.asset, self.payment
+        return Transfer(
+            Domain(asset.eip712_name, asset.eip712_version, asset.chain_id, address_bytes(asset.address)),
+            address_bytes(payment.wallet),
+            address_bytes(payment.payee),
+            int(payment.amount),
+            0,
+            payment.valid_before,
+            bytes.fromhex(payment.nonce[2:]),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Unreviewed:
+    """The rules would let it pass, and the reviewers have not seen it."""
+
+    request: Request  # for a poll, its job's
+    verdict: Passed
+    agent: Agent
+    tasks: tuple[Task, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Again:
+    """Nothing is decided yet: go back to step 1."""
+
+
+def reserve(
+    tx: Transaction,
+    request: Request,
+    daemon: str,
+    reviewed: bool = False,
+    review: Review | None = None,
+    outage: Callable[[Wallet, int], Unavailable | None] | None = None,
+    past: Past | None = None,
+) -> Answer | Reserved | Unreviewed | Again | Unavailable:
+    """Step 1. The calling daemon must be signing nothing else under this request id."""
+    agent = request.purchase.agent
+    credential, account = identify(tx, request.caller, agent)
+    require_clock(tx)
+    past = past or past_of(tx, agent, request.request_id)
+    step = next_step(tx, account, request, past, review)
+    delivered = bool(past.purchase and past.purchase.accepted)
+
+    if reviewed and isinstance(step, Sign | Ask) and (review is None or review.offer != step.verdict.offer):
+        return Unreviewed(request, step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
+    match step:
+        case Sign(verdict, approval, votes):
+            if outage and (failure := outage(account.wallet, tx.now)):
+                return failure
+            purchase = past.purchase or purchases.add(tx, agent, request.request_id, account.wallet.address, past.nonce)
+            if past.purchase and not past.attempts:
+                purchases.begin(tx, purchase)
+            payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
+            asked = past.approval.id if past.approval and past.approval.is_open and not approval else None
+            decided = request, credential.actor, verdict, review, votes
+            return Reserved(*decided, payment, not past.attempts, account.wallet, tx.state.policy_id, asked, delivered)
+        case Repeat(payment, offer, asset):
+            head = payments.receipt_head(tx, payment)
+            tx.record(credential.actor, PaymentRepeated(agent=agent, payment=payment.id, task=request.caller.task))
+            return Signed(payment, offer, asset, head, repeated=True, delivered=delivered)
+        case Ask():
+            return asking.ask(tx, credential.actor, request, past, step, review)
+        case Denied(_, denial):
+            if past.approval:
+                asking.note_denial(tx, past.approval, denial)
+            return deny(tx, credential.actor, request, past.nonce, step, review)
+        case BeingSigned(payment):
+            if payment.daemon == daemon or payment.daemon not in {d.id for d in daemons.running(tx)}:
+                void(tx, payment, ORPHANED)
+            return Again()
+
+
+def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Again | Unavailable:
+    """Step 4. A signature that is not returned from here never leaves."""
+    payment, verdict, request = reserved.payment, reserved.verdict, reserved.request
+    if payment.valid_before * 1000 - tx.now < SETTLE_MARGIN * 1000:
+        late = "The signature came back too late to settle, and was dropped."
+        void(tx, payment, late)
+        return Unavailable(f"{late} Send the request again.")
+    if objection := objection_to(tx, reserved) or _objection_of_new_policy(tx, reserved):
+        void(tx, payment, objection)
+        return Again()
+    earlier = [] if reserved.is_first else payments.attempts(tx, payment.purchase)
+    signed = payments.sign(tx, payment, "0x" + signature.hex(), reserved.is_first)
+    if signed is None:
+        return Again()
+    adds = payments.adds(earlier, payment.cost)
+    entry = PaymentSigned(
+        **request_details(tx, request, payment.nonce, verdict.offer, reserved.review, payment),
+        payment=payment.id,
+        decided_at=payment.at,
+        wallet=payment.wallet,
+        cost=payment.cost,
+        valid_before=payment.valid_before,
+        approval=payment.approval,
+        allowance=payment.allowance or None,
+        scopes=sorted(verdict.scopes) or None,
+        requote_of=payment.requote_of,
+        purchase=payment.purchase,
+        adds=None if adds == payment.cost else adds,
+        warnings={note.tag: note.message for note in verdict.warnings} or None,
+    )
+    head = tx.record(reserved.actor, entry)
+    if settled := next((each for each in earlier if each.state == "settled"), None):
+        # Its nonce is spent, so the kill switch has nothing to list and reconciliation nothing to ask about.
+        signed = payments.move(tx, signed, "expired") or signed
+        settlement.set_evidence(tx, signed, None, settled.resolved_at or tx.now)
+        tx.record("signerd", PaymentExpired(agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
+    if approval_id := payment.approval or reserved.asked:
+        asking.close_with(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
+    return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered, adds=adds)
+
+
+def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
+    """Why a reserved payment may no longer be signed. Step 1, run again, gives the caller the proper answer."""
+    payment, registry = reserved.payment, tx.registry
+    credential = registry.credentials.get(reserved.request.caller.credential)
+    if credential is None or credential.state(tx.now) != "valid":
+        return "Its credential is no longer valid."
+    if tx.state.clock_fault:
+        return tx.state.clock_fault
+    if isinstance(tx.store.checked_policy(tx), str):
+        return "The policy in force cannot be used."
+    approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
+    moment, lifted = moment_for(tx, payment.agent, payment.task), [hold.tag for hold in reserved.verdict.holds]
+    asset = removed(registry.accounts[payment.agent]) or recheck(
+        moment, reserved.request.purchase, reserved.verdict.offer, lifted
+    )
+    if isinstance(asset, Denial):
+        return asset.message
+    if approval and approval.state == "denied":
+        return "A person denied it."
+    if payment.approval and not (approval and (approval.state == "approved" or is_renewable(tx, approval))):
+        return "Its approval has ended."
+    if asset != reserved.verdict.asset:
+        return "The policy now describes its token differently."
+    return None
+
+
+def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
+    """If the policy changed while the device signed, the payment must pass the whole of the new one."""
+    payment = reserved.payment
+    if reserved.policy_id == tx.state.policy_id:
+        return None
+    moment = moment_for(tx, payment.agent, payment.task, payments.attempts(tx, payment.purchase))
+    verdict = judge(moment, reserved.request.purchase, reserved.verdict.offer, reserved.votes)
+    if isinstance(verdict, Denied):
+        return verdict.denial.message
+    approved = {hold.tag for hold in reserved.verdict.holds}
+    if verdict.allowance != payment.allowance or any(hold.tag not in approved for hold in verdict.holds):
+        return "The new policy has other terms for approval."
+    if verdict.scopes != reserved.verdict.scopes:
+        return "The new policy puts it under other scopes."
+    if not is_usable(payment.valid_before, moment.policy.agents[payment.agent], tx.now):
+        return "The new policy has a shorter max_validity."
+    return None
+
+
+def void(tx: Transaction, payment: Payment, why: str, actor: str = "signerd") -> None:
+    """Gives back a reservation. Always safe: step 4 signs only a row that is still reserved."""
+    if payments.move(tx, payment, "voided"):
+        tx.record(actor, PaymentVoided(agent=payment.agent, payment=payment.id, message=why))
+
+
+def rejected_on_device(tx: Transaction, reserved: Reserved) -> Denial:
+    denial = Denial(Code.DEVICE_REJECTED, "device.rejected", "A person refused this payment on the device.")
+    void(tx, reserved.payment, denial.message)
+    denied = Denied(reserved.verdict.offer, denial, cost=reserved.verdict.cost)
+    return deny(tx, reserved.actor, reserved.request, reserved.payment.nonce, denied, reserved.review)
+
+
+def deny(tx: Transaction, actor: str, request: Request, nonce: str, denied: Denied, review: Review | None) -> Denial:
+    denial, origin = denied.denial, request.purchase.target.origin
+    entry = PaymentDenied(
+        **request_details(tx, request, nonce, denied.offer, review),
+        # A seller can ask for any amount, and JSON readers keep only 53 bits.
+        cost=denied.cost if denied.cost is not None and denied.cost < 2**53 else None,
+        code=denial.code.value,
+        tag=denial.tag,
+        message=denial.message,
+        pinned=sorted(tx.policy.pins[origin].pay_to or ()) if denial.tag == "payee.changed" else None,
+    )
+    denials.record(tx, actor, entry)
+    return denial
+
+
+def _row(
+    tx: Transaction, request: Request, of: StoredPurchase, earlier: Sequence[Payment], step: Sign, daemon: str
+) -> Payment:
+    purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
+    pin, (labels, sources) = tx.policy.pins.get(purchase.target.origin), labels_for(tx, request)
+    return Payment(
+        id=payments.next_id(tx),
+        at=tx.now,
+        state="reserved",
+        agent=purchase.agent,
+        wallet=of.wallet,
+        request_id=request.request_id,
+        nonce=of.nonce,
+        origin=purchase.target.origin,
+        method=purchase.method,
+        path=purchase.target.path,
+        chain_id=offer.chain_id,
+        asset=offer.asset,
+        payee=offer.payee,
+        amount=str(offer.amount),
+        cost=verdict.cost,
+        valid_before=verdict.valid_before,
+        policy_hash=tx.state.policy_hash,
+        allowance=verdict.allowance,
+        approval=step.approval.id if step.approval else None,
+        route=route_key(purchase),
+        request=earlier[0].request if earlier else request_key(purchase),
+        reason=request.reason,
+        labels=json.dumps(labels),
+        daemon=daemon,
+        scopes=payments.scopes_text(verdict.scopes),
+        team=tx.policy.agents[purchase.agent].team,
+        task=request.caller.task,
+        payee_name=pin.name if pin else None,
+        label_sources=json.dumps(sources),
+        requote_of=earlier[0].id if earlier and all(each.amount != str(offer.amount) for each in earlier) else None,
+        purchase=of.id,
+    )

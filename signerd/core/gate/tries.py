@@ -1,0 +1,287 @@
+"""Which purchase a request belongs to, before step 1 decides it. A request with no id continues an earlier one if:
+
+1. it is the same request, from the same agent, task and caller, and that one had no id either;
+2. no client has reported that its caller got the goods, or a final refusal;
+3. no try is still working on it, since equal calls in parallel are separate purchases;
+4. it has not lapsed (see `Unfinished.ended`).
+
+Nothing here can allow a payment. It only chooses the request id that the four steps go on with.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeVar
+
+from policy.origin import Target
+from policy.purchase import Offer, Purchase
+from policy.window import SECOND
+from signerd.core.gate.next_step import Past, is_open_to, past_of
+from signerd.core.gate.request import NO_OFFER, Claim, Ending, Report, Request, Try, identify, keyed, require_clock
+from signerd.core.gate.steps import Reserved
+from signerd.core.identity.caller import Caller
+from signerd.core.store import disputes, payments, purchases, task_changes, tasks, unfinished
+from signerd.core.store.approvals import Approval
+from signerd.core.store.entries.payments import PaymentReported
+from signerd.core.store.history import request_key
+from signerd.core.store.transaction import Transaction
+from signerd.core.store.unfinished import RENEWABLE, JobLink, Unfinished
+from signerd.errors import NotFound, Unavailable
+
+T = TypeVar("T")
+
+# A try has ended when its client has been silent for this long.
+GONE_AFTER = 4 * SECOND
+# The silence may be the signer's own, as after a restart. So a request waits this long for the client in any case.
+LEAST_WAIT = 2 * SECOND
+
+
+class Standing(NamedTuple):
+    """What a client is told of the purchase, beside the answer."""
+
+    request_id: str
+    signed_before: bool = False
+    received: bool = False
+    polls: bool = False
+    watched: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Instead:
+    """Nothing is decided yet: go back to step 1 with this request, after a pause if it `waits`."""
+
+    request: Request
+    waits: bool = False
+
+
+def within_purchase(
+    tx: Transaction, request: Request, step_one: Callable[..., T]
+) -> tuple[Standing, T | Unavailable] | Instead:
+    """Finds the request's purchase, runs step 1 for it, and notes that this try is working on it."""
+    agent, this_try = request.purchase.agent, request.this_try
+    identify(tx, request.caller, agent)
+    require_clock(tx)
+    if refusal := disputes.refusal(tx, request.caller.actor, agent, request.caller_time):
+        return Standing(request.request_id), refusal
+    if request.waiting_since:
+        # One of them may be about a try that was waiting too, and has only now been given the purchase.
+        take_reports(tx, request.caller, agent, request.reports)
+    past = past_of(tx, agent, request.request_id)
+    if this_try and not past.purchase and (instead := _look_for_earlier(tx, request, this_try)):
+        return instead
+    if not past.purchase or not is_open_to(tx, past, request.caller.task):
+        outcome = step_one(tx, request, past=past)
+        watched = bool(request.nameless and this_try and not past.purchase and _watch(tx, request, this_try, outcome))
+        return Standing(request.request_id, watched=watched), outcome
+
+    purchase, row = past.purchase, None
+    polls = bool(this_try and _is_poll(tx, request, past))
+    if polls:
+        request = _as_its_job(request, past)
+    elif this_try and (row := unfinished.get(tx, purchase.id)):
+        row = _taken_over(tx, row, agent, this_try)
+    resumed = (polls or row is not None) and tx.now < purchase.at + RENEWABLE
+    outcome = step_one(tx, replace(request, resumed=resumed), past=past)
+    if row:
+        unfinished.save(tx, _following(row, outcome))
+    signed_before = any(each.signature for each in past.attempts)
+    return Standing(request.request_id, signed_before, bool(purchase.received), polls, row is not None), outcome
+
+
+def take_reports(tx: Transaction, caller: Caller, agent: str, reports: Iterable[Report]) -> int:
+    """None of it changes a budget. Returns how many entries it journaled beyond each payment's first claim."""
+    identify(tx, caller, agent)
+    extra = 0
+    for report in reports:
+        if report.claim:
+            with suppress(NotFound):
+                extra += note_claim(tx, caller, agent, report.claim) == "changed"
+        _take_report(tx, caller, agent, report)
+    return extra
+
+
+def note_claim(tx: Transaction, caller: Caller, agent: str, claim: Claim) -> Literal["first", "changed", "known"]:
+    """Notes what the seller is said to have answered to a payment, which changes no budget."""
+    identify(tx, caller, agent)
+    payment = payments.get(tx, claim.payment)
+    # A restarted job may have been given the signature of a task that has ended.
+    if not (
+        payment
+        and payment.agent == agent
+        and (
+            tasks.is_within(tx, payment.task, caller.task)
+            or caller.task in task_changes.lately_repeated_for(tx, payment)
+        )
+    ):
+        raise NotFound(
+            f"Agent {agent} has no payment {claim.payment}{f' in task {caller.task}' if caller.task else ''}."
+        )
+    if payment.signature is None:
+        raise NotFound(f"Payment {payment.id} was never signed.")
+    first = payment.seller_success is None and payment.seller_transaction is None
+    if claim.pending:
+        is_news = first and bool(claim.transaction)
+    elif claim.success:
+        is_news = not payment.seller_success
+    else:
+        # A success stays: a seller refuses a nonce that it has been paid with.
+        is_news = payment.seller_success is None and not purchases.get(tx, payment.purchase).accepted
+    if not is_news:
+        return "known"
+    success = None if claim.pending else claim.success
+    payments.note_claim(tx, payment, success, claim.transaction or payment.seller_transaction)
+    said = {"transaction": claim.transaction or None, "error": claim.error or None}
+    tx.record(
+        caller.actor,
+        PaymentReported(agent=agent, payment=payment.id, success=success, pending=claim.pending or None, **said),
+    )
+    return "first" if first else "changed"
+
+
+def keep_working(tx: Transaction, clients: Collection[tuple[str, str]]) -> None:
+    """For each agent and client that has a KeepTries call open."""
+    unfinished.heard_from(tx, [keyed(tx, "client", agent, client) for agent, client in clients])
+
+
+def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Instead | None:
+    agent = request.purchase.agent
+    # This call was made before and its answer was lost, or a caller retries with the id that its client then gave it.
+    if row := unfinished.of_try(tx, keyed(tx, "try", agent, request.request_id)):
+        return _continuing(tx, request, row.purchase)
+    if not request.nameless:
+        return None
+    cookies = _cookies(tx, this_try)
+    if request.purchase.method == "GET":
+        link, caller = keyed(tx, "link", agent, request.link), _caller_key(tx, request.caller, this_try)
+        for job in unfinished.links_for(tx, link, caller):
+            if set(job.cookies.split()) <= cookies and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
+                return _continuing(tx, request, job.purchase)
+
+    since, client, waits = request.waiting_since or tx.now, keyed(tx, "client", agent, this_try.client), False
+    for row in unfinished.alike(tx, _request_key(tx, request, this_try), client, since):
+        if not set(row.cookies.split()) <= cookies:
+            continue
+        if row.client is not None:
+            if tx.now < max(row.heard_at + GONE_AFTER, since + LEAST_WAIT):
+                waits = True
+                continue
+            row = row.ended(row.heard_at, unanswered=True)
+        if row.has_lapsed(tx.now):
+            unfinished.remove(tx, row.purchase)
+        else:
+            unfinished.save(tx, _working(tx, row, agent, this_try))
+            return _continuing(tx, request, row.purchase)
+    return Instead(replace(request, waiting_since=since), waits=True) if waits else None
+
+
+def _continuing(tx: Transaction, request: Request, purchase: int) -> Instead:
+    return Instead(replace(request, request_id=purchases.get(tx, purchase).request_id, nameless=False))
+
+
+def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) -> bool:
+    """For a request with no id whose step 1 may have made a new purchase."""
+    agent = request.purchase.agent
+    if isinstance(outcome, Reserved | Approval):
+        keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
+        row = _working(tx, Unfinished(tx.state.last_purchase, *keys, 0, None, 0), agent, this_try)
+        unfinished.add(tx, _following(row, outcome))
+        return True
+    return False
+
+
+def _taken_over(tx: Transaction, row: Unfinished, agent: str, this_try: Try) -> Unfinished | None:
+    """For a request that names the purchase. It leaves another try that is working on it alone."""
+    is_own = row.last_try == keyed(tx, "try", agent, this_try.id)
+    if is_own and row.client is None:
+        return row  # a late copy of a call, whose try has ended and will not be reported again
+    if row.client is not None and not is_own:
+        if tx.now < row.heard_at + GONE_AFTER:
+            return None
+        row = row.ended(row.heard_at, unanswered=True)
+    return _working(tx, row, agent, this_try)
+
+
+def _working(tx: Transaction, row: Unfinished, agent: str, this_try: Try) -> Unfinished:
+    last_try, client = keyed(tx, "try", agent, this_try.id), keyed(tx, "client", agent, this_try.client)
+    return row._replace(last_try=last_try, client=client, heard_at=tx.now)
+
+
+def _following(row: Unfinished, outcome: object) -> Unfinished:
+    if isinstance(outcome, Approval):
+        return row._replace(held_until=outcome.expires_at)
+    if isinstance(outcome, Reserved):
+        # Tries that were only held, or that failed at the device, do not use up its time.
+        return row._replace(held_until=0, first_ended_at=None if outcome.is_first else row.first_ended_at)
+    return row
+
+
+def _is_poll(tx: Transaction, request: Request, past: Past) -> bool:
+    link = keyed(tx, "link", request.purchase.agent, request.link)
+    return bool(past.purchase and past.attempts and unfinished.is_linked(tx, link, past.purchase.id))
+
+
+def _as_its_job(request: Request, past: Past) -> Request:
+    """A poll asks for the job's own payment, so the rules judge the job's request, on terms that it was signed on."""
+    signed = [each for each in past.attempts if each.state == "settled"] or past.attempts
+    offers = [
+        offer
+        for each in reversed(signed)
+        for offer in request.offers
+        if isinstance(offer, Offer)
+        and (offer.chain_id, offer.asset, offer.payee, str(offer.amount))
+        == (each.chain_id, each.asset, each.payee, each.amount)
+    ]
+    last = signed[-1]
+    offer = offers[0] if offers else Offer(NO_OFFER, last.chain_id, last.asset, last.payee, int(last.amount))
+    job = Purchase(last.agent, Target(last.origin, last.path, ""), last.method, "", request.purchase.quote_age)
+    return replace(request, purchase=job, offers=[offer], requote=False)
+
+
+def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) -> None:
+    row = unfinished.of_try(tx, keyed(tx, "try", agent, report.of.id))
+    past = None
+    if row is None or report.links or report.job_done:
+        request_id = purchases.get(tx, row.purchase).request_id if row else report.request_id
+        past = past_of(tx, agent, request_id)
+    if row:
+        purchase = row.purchase
+    elif past and past.purchase and is_open_to(tx, past, caller.task):
+        purchase = past.purchase.id
+    else:
+        return
+
+    if report.ending is Ending.DELIVERED:
+        purchases.note_received(tx, purchase)
+    if report.ending in (Ending.DELIVERED, Ending.REFUSED):
+        unfinished.remove(tx, purchase)
+    elif report.ending and row and row.client is not None:
+        unfinished.save(tx, row.ended(tx.now, unanswered=report.ending is Ending.UNANSWERED))
+    if past and past.attempts:
+        _note_job(tx, caller, report, past)
+
+
+def _note_job(tx: Transaction, caller: Caller, report: Report, past: Past) -> None:
+    first = past.attempts[0]
+    for link, target in report.links.items():
+        if target.origin == first.origin:
+            # A GET of the very URL that was bought may well be a new purchase.
+            needs_id = not report.of.identity or request_key(Purchase(first.agent, target)) == first.request
+            who = None if needs_id else _caller_key(tx, caller, report.of)
+            cookies = " ".join(sorted(_cookies(tx, report.of)))
+            unfinished.add_link(tx, JobLink(keyed(tx, "link", first.agent, link), first.purchase, tx.now, who, cookies))
+    if report.job_done:
+        unfinished.end_job(tx, first.purchase)
+
+
+def _request_key(tx: Transaction, request: Request, this_try: Try) -> int:
+    order, task = request.purchase, request.caller.task or ""
+    parts = order.method, request.link, order.target.tool, order.body_hash
+    return keyed(tx, "request", order.agent, task, this_try.identity, *parts)
+
+
+def _caller_key(tx: Transaction, caller: Caller, this_try: Try) -> int:
+    return keyed(tx, "caller", caller.task or "", this_try.identity)
+
+
+def _cookies(tx: Transaction, this_try: Try) -> set[str]:
+    return {str(keyed(tx, "cookie", each)) for each in this_try.cookies}

@@ -1,0 +1,135 @@
+"""Opening, closing and listing a caller's own tasks. None of it can widen what the agent may do."""
+
+import secrets
+from typing import NamedTuple
+
+from policy import task_terms
+from policy.decide import admitted
+from policy.model import Task, TaskTerms
+from policy.quoting import quote
+from policy.verdict import Denial
+from signerd.core import tasks as admin
+from signerd.core.gate.next_step import removed
+from signerd.core.gate.request import identify, moment_for, require_clock
+from signerd.core.identity.caller import Caller
+from signerd.core.store import task_changes, tasks
+from signerd.core.store.entries.tasks import TaskOpened, TaskReopened
+from signerd.core.store.transaction import Transaction
+from signerd.core.tasks import Closed, TaskStatus
+from signerd.errors import Forbidden, NotFound, SignerdError
+
+MAX_DEPTH = 4
+MAX_OPEN = 1_000  # for each agent
+MAX_HOLDERS = 1_000  # of each task
+MAX_NAME = 200
+
+
+class Opening(NamedTuple):
+    """From `policy.task_terms`, which reads them outside the lock."""
+
+    terms: TaskTerms
+    life: int
+    name: str = ""
+    holder: str = ""
+
+
+def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> TaskStatus:
+    credential, account = identify(tx, caller, agent)
+    require_clock(tx)
+    if len(opening.name) > MAX_NAME or not opening.name.isprintable():
+        raise SignerdError(f"task_id: It must have up to {MAX_NAME} printable characters.")
+    moment = moment_for(tx, agent, caller.task)
+    if isinstance(limits := removed(account) or admitted(moment, agent), Denial):
+        raise Forbidden(f"No task was opened ({limits.tag}). {limits.message}")
+    if opening.name and (earlier := task_changes.named(tx, agent, caller.task, opening.name)):
+        return _open_again(tx, caller, earlier, opening)
+    if len(moment.tasks) >= MAX_DEPTH:
+        raise SignerdError(f"Tasks nest {MAX_DEPTH} deep, which is the limit, and task {caller.task} is that deep.")
+    if task_changes.count_open(tx, agent) >= MAX_OPEN:
+        raise SignerdError(f"Agent {agent} has {MAX_OPEN:,} open tasks, which is the limit. Close some first.")
+    try:
+        task_terms.check_payees(opening.terms, limits, moment.tasks)
+    except ValueError as error:
+        raise SignerdError(str(error)) from error
+    task = Task(
+        id=f"t{secrets.token_hex(8)}",
+        agent=agent,
+        terms=opening.terms,
+        opened_at=tx.now,
+        expires_at=min(tx.now + opening.life, credential.expires_at, *(above.expires_at for above in moment.tasks)),
+        parent=caller.task,
+        name=opening.name or None,
+        credential=caller.credential,
+        seq=tx.journal.head.seq + 1,
+    )
+    task_changes.add(tx, task)
+    if task.name:
+        task_changes.add_holder(tx, task, opening.holder)
+    entry = TaskOpened(
+        agent=agent,
+        task=task.id,
+        parent=task.parent,
+        name=task.name,
+        credential=credential.id,
+        expires_at=task.expires_at,
+        terms=task_changes.terms_as_json(task.terms),
+    )
+    tx.record(caller.actor, entry)
+    return admin.status(tx, task)
+
+
+def close_task(tx: Transaction, caller: Caller, agent: str, typed: str, holder: str = "") -> tuple[str, bool]:
+    """Returns its id, for `closed`, and whether it has ended. A holder ends it only if it is the last."""
+    task = _own(tx, caller, agent, typed)
+    if holder and task_changes.holders(tx, task) - {holder}:
+        task_changes.remove_holder(tx, task, holder)
+        return task.id, False
+    admin.close(tx, caller.actor, task)
+    return task.id, True
+
+
+def closed(tx: Transaction, caller: Caller, agent: str, task_id: str) -> Closed:
+    return admin.closed(tx, _own(tx, caller, agent, task_id).id)
+
+
+def list_tasks(tx: Transaction, caller: Caller, agent: str, before: int | None, limit: int) -> list[TaskStatus]:
+    """Newest first, starting after the task whose `seq` is `before`."""
+    identify(tx, caller, agent)
+    ids = task_changes.open_ids(tx, agent, before)
+    if caller.task:
+        own = {caller.task}
+        for task_id, parent in task_changes.parents(tx, agent).items():
+            if parent in own:
+                own.add(task_id)
+        ids = [task_id for task_id in ids if task_id in own]
+    return [admin.status(tx, task) for task in task_changes.each_of(tx, ids[:limit])]
+
+
+def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -> TaskStatus:
+    if not task.is_open(tx.now):
+        raise SignerdError(f"task_id: Task {quote(task.name)} has ended, and never opens again. Choose another.")
+    if task.credential != caller.credential:
+        # Its credentials end with the one that opened it, so revoking this caller's would not end them.
+        raise SignerdError(f"task_id: Task {quote(task.name)} is open under another credential. Choose another.")
+    if task.terms != opening.terms:
+        raise SignerdError(
+            f"task_id: Task {quote(task.name)} is open on other terms. Send the same, or choose another."
+        )
+    if opening.holder not in (holders := task_changes.holders(tx, task)):
+        if len(holders) >= MAX_HOLDERS:
+            raise SignerdError(f"task_id: Task {quote(task.name)} has {MAX_HOLDERS:,} holders, which is the limit.")
+        task_changes.add_holder(tx, task, opening.holder)
+    tx.record(caller.actor, TaskReopened(agent=task.agent, task=task.id))
+    return admin.status(tx, task)
+
+
+def _own(tx: Transaction, caller: Caller, agent: str, typed: str) -> Task:
+    identify(tx, caller, agent)
+    if not (typed := typed or caller.task or ""):
+        raise SignerdError("id is required, since this is not a task's credential.")
+    task = tasks.get(tx, typed) if len(typed) <= MAX_NAME else None
+    if not (task and task.agent == agent and tasks.is_within(tx, task.id, caller.task)):
+        task = task_changes.named(tx, agent, caller.task, typed) if typed.isprintable() else None
+    if task is None:
+        raise NotFound(f"This caller has no task {quote(typed)}.")
+    return task

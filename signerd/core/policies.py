@@ -1,0 +1,66 @@
+"""Putting a policy in force."""
+
+import difflib
+
+from policy.model import Policy
+from signerd.core import freezes
+from signerd.core.mandates import in_force
+from signerd.core.mandates import owners as mandates
+from signerd.core.store import policies
+from signerd.core.store.entries.policies import PolicyApplied
+from signerd.core.store.transaction import Store, Transaction
+from signerd.errors import SignerdError
+
+
+def check_mandate(tx: Transaction, policy: Policy, source: str, signature: str | None) -> str | None:
+    """The owner whose signature lets this policy be applied, or None if no signature is needed."""
+    if not (listed := in_force.owners(tx)):
+        if signature is not None:
+            raise SignerdError("signerd.toml lists no owners to check a signature against. Add them: owners = [...]")
+        return None
+    signer_id, newest = tx.state.signer_id, policies.newest_serial(tx)
+    if signature is None:
+        how = mandates.how_to_sign(signer_id, newest, source)
+        raise SignerdError(f"signerd.toml lists owners, so {source} needs the signature of one. {how}")
+    owner = mandates.owner_of(policy.text, signature, listed, source)
+    mandates.check_terms(policy, signer_id, newest, source)
+    return owner
+
+
+def check_fits(tx: Transaction, policy: Policy, source: str) -> None:
+    """What only the store can tell about a policy."""
+    accounts = tx.registry.accounts
+    for name in policy.agents:
+        if name not in accounts:
+            close = difflib.get_close_matches(name, accounts, n=1)
+            fix = f"Did you mean {close[0]}? If not, add" if close else "Add"
+            raise SignerdError(f"{source}: agents.{name}: unknown agent. {fix} it first: signerd agent add {name}")
+    if tx.state.last_payment and policy.currency != (currency := tx.stored_policy().currency):
+        raise SignerdError(f"{source}: currency: payments were counted in {currency}, so it cannot change.")
+
+
+def apply(tx: Transaction, actor: str, policy: Policy, source: str, signature: str | None = None) -> None:
+    """Takes effect for the next decision, and for every signature that is not committed yet."""
+    check_fits(tx, policy, source)
+    owner = check_mandate(tx, policy, source, signature)
+    previous = tx.state.policy_hash
+    policies.put_in_force(tx, actor, policy, signature)
+    tx.record(actor, PolicyApplied(previous=previous or None, serial=policy.serial, owner=owner))
+    freezes.follow_teams(tx, actor, policy)
+
+
+def apply_reviewed(
+    store: Store, actor: str, policy: Policy, source: str, signature: str | None, compared_with: int
+) -> None:
+    """Only if the policy that the operator saw it compared with, by its id, is still in force."""
+    with store.write(uses_policy=False) as tx:
+        stored = tx.stored_policy()
+        if stored.id != compared_with and (stored.text, stored.signature) == (policy.text, signature):
+            return  # another job has just applied the same
+        require_unchanged(tx, compared_with)
+        apply(tx, actor, policy, source, signature)
+
+
+def require_unchanged(tx: Transaction, policy_id: int) -> None:
+    if tx.state.policy_id != policy_id:
+        raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")

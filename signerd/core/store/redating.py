@@ -1,0 +1,118 @@
+"""Taking what a wrong clock has dated into the future back to the present.
+
+All of it happened before now, so a payment that is dated now stays in each window at least as long as it should.
+Three kinds of time stay as they are: those that were signed, those of blocks, and those in the journal's text.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Column, bindparam, delete, select, update
+
+from policy.window import DAY
+from signerd.core.store import operators, unfinished
+from signerd.core.store.entries.chain import SpendingOutside
+from signerd.core.store.entries.clock import ClockRedated
+from signerd.core.store.entries.payments import PaymentSigned
+from signerd.core.store.pages import pages
+from signerd.core.store.session import Prepared
+from signerd.core.store.tables import chain, console, core, prices, replicas, review
+from signerd.core.store.tables.core import journal, payments
+from signerd.core.store.transaction import Transaction
+
+# When something happened.
+MOMENTS: tuple[Column[int], ...] = (
+    *(table.c.at for table in (core.policies, core.wallets, core.freezes, core.purchases, core.job_links)),
+    *core.agents.c["at", "removed_at"],
+    *core.credentials.c["at", "revoked_at"],
+    *core.unfinished.c["heard_at", "first_ended_at"],
+    *core.approvals.c["at", "ended_at"],
+    *core.tasks.c["opened_at", "ended_at"],
+    *core.denial_runs.c["since", "until", "rested_at"],
+    core.daemons.c.seen_at,
+    *replicas.safeguards.c["since", "seen_at"],
+    chain.nodes.c.tried_at,
+    chain.balances.c.seen_at,
+    *prices.route_prices.c["paid_at", "told_at"],
+    *console.operators.c["at", "removed_at"],
+    *console.channels.c["paused_at", "claimed_at"],
+    payments.c.at,
+    journal.c.at,
+)
+# When something ends, and the moment that it was reckoned from. It keeps its length.
+_ENDS = (
+    (core.approvals.c.expires_at, core.approvals.c.at),
+    (core.tasks.c.expires_at, core.tasks.c.opened_at),
+    (core.unfinished.c.held_until, core.unfinished.c.heard_at),
+)
+# When something ends whose start is not kept, and how far off that may be.
+_HORIZONS = ((core.unfinished.c.lapses_at, unfinished.AFTER_A_TRY), (review.verdicts.c.until, DAY))
+
+_DATE_ENTRY = Prepared(update(journal).where(journal.c.seq == bindparam("key")).values(at=bindparam("when")))
+_DATE_PAYMENT = Prepared(update(payments).where(payments.c.id == bindparam("key")).values(at=bindparam("when")))
+
+
+class Redating(NamedTuple):
+    seq: int
+    previous: int
+    at: int
+
+
+def history(tx: Transaction) -> list[Redating]:
+    """Oldest first."""
+    found = select(journal.c.seq, journal.c.entry).where(journal.c.kind == ClockRedated.KIND).order_by(journal.c.seq)
+    entries = [(seq, json.loads(text)) for seq, text in tx.session.execute(found)]
+    return [Redating(seq, int(entry["previous"]), int(entry["at"])) for seq, entry in entries]
+
+
+def dated(stamped: int, seq: int, redatings: Sequence[Redating]) -> int:
+    """Where the store files a time that the journal's entry of that number states."""
+    at = stamped
+    for each in redatings:
+        if each.seq > seq:
+            # A step forward over it shows that it was right, and that the time accepted before was not.
+            at = stamped if each.previous < stamped <= each.at else min(at, each.at)
+    return at
+
+
+def redate(tx: Transaction, actor: str, previous: int) -> int:
+    """`previous` is the store's time until now. Returns how many payments got another time."""
+    tx.flush()
+    now, run = tx.now, tx.session.execute
+    entries, moved = _put_back(tx, previous)
+    for end, start in _ENDS:
+        run(update(end.table).where(start > now, end > now).values({end: end - start + now}))
+    for end, furthest in _HORIZONS:
+        run(update(end.table).where(end > now + furthest).values({end: now + furthest}))
+    for kind, life in operators.LIFETIMES.items():
+        run(delete(console.tokens).where(console.tokens.c.kind == kind, console.tokens.c.expires_at > now + life))
+    changed = {each: run(update(each.table).where(each > now).values({each: now})).rowcount for each in MOMENTS}
+    tx.registry_changed()
+    moved += changed[payments.c.at]
+    if entries or moved or changed[journal.c.at]:
+        tx.record(actor, ClockRedated(previous=previous, payments=moved))
+    return moved
+
+
+def _put_back(tx: Transaction, previous: int) -> tuple[int, int]:
+    """Undoes the accepting of a time that was too early. Returns for how many entries, and how many payments."""
+    earlier = [each.at for each in history(tx)]
+    if not earlier or previous >= tx.now:
+        return 0, 0
+    entries = moved = 0
+    candidates = select(journal.c.seq, journal.c.entry)
+    # Outside spending has a block's time, which may have been moved when its entry's was not.
+    candidates = candidates.where(journal.c.at.in_(earlier) | (journal.c.kind == SpendingOutside.KIND))
+    for page in pages(tx.session, candidates, journal.c.seq):
+        found = [json.loads(text) for _, text in page]
+        own = [{"key": each["seq"], "when": each["at"]} for each in found if previous < each["at"] <= tx.now]
+        paid = [
+            {"key": each["payment"], "when": each["decided_at"]}
+            for each in found
+            if each["kind"] in (PaymentSigned.KIND, SpendingOutside.KIND) and previous < each["decided_at"] <= tx.now
+        ]
+        tx.session.run_many(_DATE_ENTRY, own)
+        tx.session.run_many(_DATE_PAYMENT, paid)
+        entries, moved = entries + len(own), moved + len(paid)
+    return entries, moved

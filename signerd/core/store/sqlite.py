@@ -1,0 +1,157 @@
+"""The store as a SQLite file."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import QueuePool, create_engine
+
+from signerd.core.store.database import LOCK_TIMEOUT, Database, give_up_after, time_left
+from signerd.core.store.session import Session
+from signerd.errors import StoreError
+
+_POLL = 0.001
+_LOG_BYTES = 4 * 2**20
+_PRAGMAS = (
+    "wal_autocheckpoint=0",  # see _checkpoint
+    "journal_mode=WAL",
+    f"journal_size_limit={_LOG_BYTES}",
+    "synchronous=FULL",
+    "fullfsync=ON",
+    "checkpoint_fullfsync=ON",
+    "foreign_keys=ON",
+    "cache_size=-16000",
+)
+
+_DAMAGED = "It is damaged. Keep the file, and restore a backup: a new store would forget what was spent."
+_ADVICE = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_FULL: "Nothing is signed until there is room on its disk.",
+    sqlite3.SQLITE_IOERR: "Nothing is signed until it works. Check that its disk is sound and has room.",
+    sqlite3.SQLITE_READONLY: "Nothing is signed until this account can write to it and to its folder.",
+    sqlite3.SQLITE_CANTOPEN: "Check that this account can read and write it and its folder.",
+}
+
+
+class _Replaced(StoreError):
+    pass
+
+
+class _Connection(sqlite3.Connection):
+    inode: int
+    log: Path
+
+
+class Sqlite(Database):
+    driver_error = sqlite3.Error
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path)
+        self.engine = create_engine(
+            "sqlite://",
+            creator=self._connect,
+            poolclass=QueuePool,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            paramstyle="named",
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+        )
+
+    def begin(self, session: Session, write: bool) -> None:
+        connection = session.connection.connection.driver_connection
+        assert isinstance(connection, _Connection)
+        if connection.inode != self._inode():
+            # SQLite would go on writing to the deleted file, where no record outlives this process.
+            raise _Replaced(f"The store {self.path} was replaced while it was open. Try again.")
+        if write:
+            with self._turnstile():
+                self._until_free(session.command, "BEGIN IMMEDIATE")
+                if self._checkpoint(connection.log):
+                    # Only a transaction that begins after a checkpoint starts the log over.
+                    session.command("ROLLBACK")
+                    self._until_free(session.command, "BEGIN IMMEDIATE")
+        else:
+            session.command("BEGIN")
+
+    def time(self, session: Session) -> int:
+        return time.time_ns() // 1_000_000
+
+    def is_stale(self, error: BaseException) -> bool:
+        return isinstance(error, _Replaced)
+
+    def advice(self, error: BaseException) -> str:
+        return _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF) or super().advice(error)
+
+    def _checkpoint(self, log: Path) -> bool:
+        """Writes a long log back, while the caller holds the write lock. Returns whether all of it was.
+
+        Before 3.51.3, SQLite can corrupt a file if one connection checkpoints while another writes. Its automatic
+        checkpoint runs after the lock is given up, and a FULL one goes on without the lock if that is taken. The one
+        at closing is safe: it runs only under a lock that shuts out every other connection.
+        """
+        # A full disk fails the write that follows, which says so.
+        with suppress(OSError, sqlite3.Error):
+            if log.stat().st_size > _LOG_BYTES:
+                with closing(self._connect()) as other:
+                    busy, frames, written = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                    return not busy and frames == written
+        return False
+
+    def _connect(self) -> _Connection:
+        inode = self._inode()
+        uri = f"{self.path.absolute().as_uri()}?mode=rw"
+        connection = sqlite3.connect(
+            uri, uri=True, timeout=0.25, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
+        connection.inode, connection.log = inode, Path(f"{self.path.resolve()}-wal")
+        with give_up_after(LOCK_TIMEOUT):
+            for pragma in _PRAGMAS:
+                self._until_free(connection.execute, f"PRAGMA {pragma}")
+        return connection
+
+    def _inode(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except OSError as error:
+            raise StoreError(
+                f"The store {self.path} cannot be opened: {error.strerror}. Put it back or restore a backup: "
+                "a new store would forget what was spent."
+            ) from error
+
+    def _until_free(self, execute: Callable[[str], object], sql: str) -> None:
+        while True:
+            try:
+                execute(sql)
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+                if time_left() <= 0:
+                    raise StoreError(f"Another process holds the lock on the store {self.path}.") from error
+                time.sleep(_POLL)
+
+    @contextmanager
+    def _turnstile(self) -> Iterator[None]:
+        """Whoever waits for the lock holds this, so a busy daemon cannot take the lock twice in a row past `freeze`."""
+        try:
+            descriptor = os.open(self.path.parent, os.O_RDONLY)
+        except OSError as error:
+            raise StoreError(f"The store's folder {self.path.parent} cannot be opened: {error.strerror}.") from error
+        try:
+            # It only keeps the queue fair: one who is stuck in it must not keep others from the lock.
+            give_up = time.monotonic() + time_left() / 2
+            while time.monotonic() < give_up:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(_POLL)
+            yield
+        finally:
+            os.close(descriptor)

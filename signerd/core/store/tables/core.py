@@ -1,0 +1,342 @@
+"""The tables that signing depends on.
+
+The migrations make partial indexes on both databases. Only SQLite's dialect is named here: the other is slow to import.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    and_,
+    false,
+    func,
+    literal_column,
+    text,
+)
+
+from signerd.core.store.tables import metadata
+
+# SQLite keeps a table in the order of its key only if that is declared INTEGER.
+SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+# One row, which every transaction reads first.
+state = Table(
+    "state",
+    metadata,
+    Column("signer_id", Text, primary_key=True),
+    Column("secret", Text, nullable=False),  # the key of every nonce, and of each hash of a request
+    Column("stamp", Text, nullable=False),  # new at every commit, so a process can tell that nobody else wrote
+    Column("registry_stamp", Text, nullable=False),  # new when agents, credentials or freezes change
+    Column("policy_id", BigInteger, nullable=False),
+    Column("policy_hash", Text, nullable=False),
+    Column("journal_seq", BigInteger, nullable=False),
+    Column("journal_hash", Text, nullable=False),
+    Column("last_payment", BigInteger, nullable=False),
+    Column("time", BigInteger, nullable=False),
+    Column("clock_fault", Text),
+    Column("last_purchase", BigInteger, nullable=False, server_default="0"),
+    Column("boots", Text, nullable=False, server_default="{}"),  # JSON: see `clock.ClockWatch`
+)
+
+policies = Table(
+    "policies",
+    metadata,
+    Column("id", SERIAL, primary_key=True, autoincrement=False),
+    Column("hash", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("signature", Text),
+    Column("serial", BigInteger),
+    Column("currency", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("actor", Text, nullable=False),
+)
+
+wallets = Table(
+    "wallets",
+    metadata,
+    Column("address", Text, primary_key=True),
+    Column("device", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("wallet", Text, ForeignKey("wallets.address"), nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("removed_at", BigInteger),
+)
+
+credentials = Table(
+    "credentials",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),  # SHA-256 of the certificate
+    Column("agents", Text, nullable=False),  # JSON
+    Column("guard", Boolean, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("revoked_at", BigInteger),
+)
+
+freezes = Table(
+    "freezes",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("addresses", Text, nullable=False),  # JSON
+    Column("reason", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("agents", Text, nullable=False, server_default="[]"),  # JSON: for a team, those whom it holds
+)
+
+# One for each request id that was signed or held, and for each piece of outside spending.
+purchases = Table(
+    "purchases",
+    metadata,
+    Column("id", SERIAL, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),  # of its first signature
+    Column("agent", Text, nullable=False),
+    Column("request_id", Text, nullable=False),
+    Column("wallet", Text, nullable=False),
+    Column("scheme", Text, nullable=False),
+    Column("nonce", Text, nullable=False),  # not unique: a stolen key can spend one of ours
+    Column("accepted", Boolean, nullable=False),  # the seller's claim
+    Column("received", Boolean, nullable=False),  # a client's: its caller got the goods
+)
+
+
+def _start_of(nonce: Any) -> ColumnElement[Any]:
+    """An index of whole nonces would take as much room as the table."""
+    return func.substr(nonce, literal_column("1"), literal_column("14"))
+
+
+def has_nonce(nonce: Any) -> ColumnElement[bool]:
+    return and_(_start_of(purchases.c.nonce) == _start_of(nonce), purchases.c.nonce == nonce)
+
+
+Index("purchases_nonce", _start_of(purchases.c.nonce))
+
+# A purchase with no id of its caller's, until it is finished or lapses. The numbers are keyed hashes.
+unfinished = Table(
+    "unfinished",
+    metadata,
+    Column("purchase", SERIAL, primary_key=True, autoincrement=False),
+    Column("request", BigInteger, nullable=False),
+    Column("cookies", Text, nullable=False),
+    Column("last_try", BigInteger, nullable=False),
+    Column("client", BigInteger),  # while that try is working
+    Column("heard_at", BigInteger, nullable=False),
+    Column("first_ended_at", BigInteger),
+    Column("lapses_at", BigInteger, nullable=False),
+    Column("held_until", BigInteger, nullable=False),
+    Index("unfinished_request", "request"),
+    Index("unfinished_try", "last_try"),
+    Index("unfinished_client", "client"),
+)
+
+# The URLs at which a paid job is polled, as keyed hashes.
+job_links = Table(
+    "job_links",
+    metadata,
+    Column("link", BigInteger, primary_key=True),
+    Column("purchase", BigInteger, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("caller", BigInteger),  # who may poll there with no request id
+    Column("cookies", Text, nullable=False),
+    Index("job_links_purchase", "purchase"),
+    Index("job_links_at", "at"),
+)
+
+# One for each attempt to sign for a purchase.
+payments = Table(
+    "payments",
+    metadata,
+    Column("id", SERIAL, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    # For outside spending that no agent answers for, the wallet's address: it counts for all that wallet's agents.
+    Column("agent", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("chain_id", BigInteger, nullable=False),
+    Column("asset", Text, nullable=False),
+    Column("payee", Text, nullable=False),
+    Column("amount", Text, nullable=False),  # base units, up to 256 bits
+    Column("cost", BigInteger, nullable=False),
+    Column("valid_before", BigInteger, nullable=False),
+    Column("policy_hash", Text, nullable=False),
+    Column("allowance", Boolean, nullable=False),
+    Column("approval", Text),
+    Column("route", BigInteger, nullable=False),  # hash of agent, origin, method and path
+    Column("request", BigInteger, nullable=False),  # and of query and body
+    Column("reason", Text, nullable=False),
+    Column("labels", Text, nullable=False),  # JSON
+    Column("daemon", Text, nullable=False),  # the one that reserved it
+    Column("outside", Boolean, nullable=False),
+    Column("signature", Text),
+    Column("seller_success", Boolean),  # the seller's claim, which frees nothing
+    Column("transaction", Text),  # the chain's evidence
+    Column("resolved_at", BigInteger),  # the time of the block that is the evidence
+    Column("scopes", Text, nullable=False, server_default=""),  # the keys that it recorded, each between line breaks
+    Column("team", Text),
+    Column("task", Text),
+    Column("payee_name", Text),  # as its origin was pinned then
+    Column("label_sources", Text, nullable=False, server_default="{}"),  # JSON: label to "policy" or "task"
+    Column("requote_of", BigInteger),  # its purchase's first signature, if that was for another amount
+    Column("seller_transaction", Text),  # the seller's claim
+    Column("purchase", BigInteger, nullable=False, server_default="0"),
+    Column("retired", Boolean, nullable=False, server_default=false()),  # voided, or a renewal stands for it
+    # These three follow from the states of its purchase's payments: see `payments.restated`.
+    Column("counts", Boolean, nullable=False, server_default=false()),
+    Column("overlapping", Boolean, nullable=False, server_default=false()),
+    Column("purchase_spent", BigInteger),
+    Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
+    Index("payments_purchase", "purchase", "retired", "state"),
+    Index("payments_at", "at"),
+    Index("payments_agent", "agent", "at"),
+    Index("payments_origin", "origin", "at"),
+    Index("payments_route", "route", "id"),
+    Index("payments_request", "request", "id"),
+    Index("payments_state", "state", "valid_before"),
+)
+
+# Each is the sum of the counted payments of one key that were made at or after its tail.
+totals = Table(
+    "totals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("tail", BigInteger, nullable=False),
+    Column("spent", BigInteger, nullable=False),
+    Column("payments", BigInteger, nullable=False),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),  # of the journal's entry for the request
+    Column("at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("request_id", Text, nullable=False),
+    Column("nonce", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("chain_id", BigInteger, nullable=False),
+    Column("asset", Text, nullable=False),
+    Column("payee", Text, nullable=False),
+    Column("amount", Text, nullable=False),
+    Column("cost", BigInteger, nullable=False),
+    Column("policy_hash", Text, nullable=False),
+    Column("holds", Text, nullable=False),  # JSON: tag to message
+    Column("warnings", Text, nullable=False),  # JSON: tag to message
+    Column("reason", Text, nullable=False),
+    Column("description", Text, nullable=False),
+    Column("approvers", Text, nullable=False),  # JSON
+    Column("told", Boolean, nullable=False),  # the agent has heard that it expired
+    Column("task", Text),
+    Column("ending", Text),
+    Column("ended_by", Text),
+    Column("ended_at", BigInteger),
+    Column("note", Text, nullable=False, server_default=""),
+    Column("used_with", Text),  # the credential's fingerprint, until a freeze stops renewals under this approval
+    Index("approvals_nonce", "nonce", "seq"),
+    Index("approvals_open", "state", "expires_at"),
+)
+
+
+def approval_is_open(now: int) -> ColumnElement[bool]:
+    return approvals.c.state.in_(["pending", "approved"]) & (approvals.c.expires_at > now)
+
+
+# A row stays when its task has ended, so that it never opens again.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent", Text, nullable=False),
+    Column("terms", Text, nullable=False),  # JSON
+    Column("opened_at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("parent", Text, nullable=False),  # empty for none, since nulls are never equal in a unique index
+    Column("name", Text),
+    Column("credential", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("ended_at", BigInteger),
+    Index("tasks_name", "name", "agent", "parent", unique=True),
+)
+IS_UNENDED = tasks.c.ended_at.is_(None)
+Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)
+Index("tasks_parent", tasks.c.parent, sqlite_where=text("parent != ''"))
+Index("tasks_due", tasks.c.expires_at, sqlite_where=IS_UNENDED)
+
+# Those who have opened a named task and not let go of it. The empty holder is whoever gave none.
+task_holders = Table(
+    "task_holders",
+    metadata,
+    Column("task", Text, primary_key=True),
+    Column("holder", Text, primary_key=True),
+)
+
+# How often each agent was lately denied with each tag.
+denial_runs = Table(
+    "denial_runs",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("tag", Text, primary_key=True),
+    Column("code", Text),
+    Column("rested_at", BigInteger, nullable=False),
+    Column("denials", BigInteger, nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("until", BigInteger, nullable=False),
+)
+
+# `entry` is what is hashed. The columns after it repeat some of its fields, for searching.
+journal = Table(
+    "journal",
+    metadata,
+    Column("seq", SERIAL, primary_key=True, autoincrement=False),
+    Column("hash", Text, nullable=False),
+    Column("entry", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("agent", Text),
+    Column("payment", BigInteger),
+    Column("nonce", Text),  # only where there is no payment, which has it already
+    Column("code", Text),  # only for a denial
+    Index("journal_kind", "kind", "seq"),
+    Index("journal_agent", "agent", "seq"),
+    Index("journal_payment", "payment"),
+    Index("journal_nonce", "nonce", sqlite_where=text("nonce IS NOT NULL")),
+    Index(
+        "journal_denials",
+        "agent",
+        "at",
+        sqlite_where=text("code IS NOT NULL"),
+    ),
+)
+
+# Running daemons, each of which refreshes its row every few seconds.
+daemons = Table(
+    "daemons",
+    metadata,
+    Column("name", Text, primary_key=True),  # host and port
+    Column("id", Text, nullable=False),  # new at each start
+    Column("seen_at", BigInteger, nullable=False),
+    Column("devices", Text, nullable=False),  # JSON: name to [ok, detail]
+)

@@ -1,0 +1,250 @@
+"""Running totals for budgets, so that a decision costs the same however long the history is.
+
+A total is built from the payments when it is first needed, and may be dropped at any time. One that exists is kept
+exact: it counts each purchase once, as the largest of its key's counted payments from the tail on. The tail trails the
+window's start, so a total can only be too high, and it is advanced when that could matter.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, bindparam, delete, func, insert, literal_column, or_, select, update
+
+from policy import scopes
+from policy.budgets import Counted, TotalKey, Usage, usage_of
+from policy.model import Policy
+from policy.origin import Origin
+from policy.window import Window, parse_window
+from signerd.core.store.session import Prepared, Session
+from signerd.core.store.tables.core import agents, payments, totals
+
+_END_OF_TIME = 2**62
+_MAX_LAG = 10_000  # a tail further behind is advanced anyway, so that no single advance is long
+_MAX_WALK = 2_000  # `walk` looks at no more payments than this
+
+_NAMED = totals.c.name == bindparam("key")
+_READ = Prepared(select(totals.c.tail, totals.c.spent, totals.c.payments).where(_NAMED))
+_INSERT = Prepared(insert(totals))
+_DELETE = Prepared(delete(totals).where(_NAMED))
+_UPDATE = Prepared(
+    update(totals)
+    .where(_NAMED)
+    .values(tail=bindparam("new_tail"), spent=bindparam("new_spent"), payments=bindparam("new_payments"))
+)
+
+
+@dataclass(slots=True)
+class Total:
+    tail: int
+    spent: int
+    payments: int
+
+
+@lru_cache(maxsize=8192)
+def name_of(key: TotalKey) -> str:
+    return json.dumps([key.window.key, *key[1:]])
+
+
+def key_of(name: str) -> TotalKey | None:
+    """The reverse of `name_of`. None for a name that it never gave."""
+    try:
+        span, *fields = json.loads(name)
+        if span.startswith("since "):
+            window = Window(0, since=int(span.removeprefix("since ")))
+        else:
+            window = parse_window(*span.split("@", 1)) if "@" in span else Window(int(span.removesuffix("ms")))
+        key = TotalKey(window, *fields)
+        return key if name_of(key) == name else None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+class Held(NamedTuple):
+    """A payment that a total holds."""
+
+    id: int
+    purchase: int
+    at: int
+    cost: int
+    chain_id: int
+    valid_before: int
+    state: str
+    seller_success: bool | None
+
+
+class Totals:
+    """The totals as one transaction sees them. One that only reads saves nothing.
+
+    `scopes_now` gives the keys of the scopes that cover a payment's agent and origin under the policy in force.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        scopes_now: Callable[[str, Origin], Collection[str]],
+        now: int,
+        known: dict[TotalKey, Total | None],
+        writing: bool,
+    ) -> None:
+        self.known = known
+        self._session = session
+        self._scopes_now = scopes_now
+        self._now = now
+        self._writing = writing
+        self._changed: dict[TotalKey, Total] = {}
+
+    def usage(self, key: TotalKey) -> Usage:
+        return self._within(key, 0)
+
+    def ceiling(self, key: TotalKey) -> Usage:
+        return self._within(key, _MAX_LAG)
+
+    def recount(self, key: TotalKey, start: int, end: int = _END_OF_TIME) -> Usage:
+        """From the payments themselves."""
+        rows = self._rows(_sums(_shape(key)), key, start, end)
+        spent, count = sum(int(row[0] or 0) for row in rows), sum(row[1] for row in rows)
+        if any(row[2] for row in rows):
+            by_purchase = defaultdict(list)
+            for purchase, at, cost, *_ in self._rows(_overlapping(_shape(key)), key, start, end):
+                by_purchase[purchase].append(Counted(at, cost, [key]))
+            for signatures in by_purchase.values():
+                whole, later = usage_of(signatures, key, start), usage_of(signatures, key, end)
+                spent, count = spent + whole.spent - later.spent, count + whole.payments - later.payments
+        return Usage(spent, count)
+
+    def walk(self, key: TotalKey, newest: bool = False) -> tuple[list[Held], int | None]:
+        """Its oldest payments or its newest, and the time of the last payment that was looked at."""
+        rows = self._all_rows(_walk(_shape(key), newest), key, key.window.start(self._now), _END_OF_TIME)
+        found = [Held(*row[: len(Held._fields)]) for row in rows if self._holds(key, row)]
+        return found, Held(*rows[-1][: len(Held._fields)]).at if rows else None
+
+    def change(self, before: Sequence[Counted], after: Sequence[Counted]) -> None:
+        """Takes one purchase's counted payments, as they were and as they are."""
+        for key in {key for each in (*before, *after) for key in each.keys}:
+            if total := self._stored(key):
+                old, new = usage_of(before, key, total.tail), usage_of(after, key, total.tail)
+                if old != new:
+                    total.spent += new.spent - old.spent
+                    total.payments += new.payments - old.payments
+                    self._changed[key] = total
+
+    def forget(self, key: TotalKey) -> None:
+        self.known.pop(key, None)
+        self._changed.pop(key, None)
+        self._session.run(_DELETE, {"key": name_of(key)})
+
+    def drop(self, keep: Callable[[TotalKey], bool] = lambda _: False) -> None:
+        self.flush()
+        self.known.clear()
+        names = self._session.execute(select(totals.c.name)).scalars().all()
+        self._session.run_many(_DELETE, [{"key": name} for name in names if not ((key := key_of(name)) and keep(key))])
+
+    def follow(self, policy: Policy) -> None:
+        """For a new policy. It keeps the totals over the most payments, where it leaves their meaning as it was."""
+        budgets = [*scopes.shared_budgets(policy)]
+        budgets += [budget for team in policy.teams.values() for budget in scopes.team_budgets(team)]
+        for agent in policy.agents.values():
+            budgets += [*scopes.own_budgets(agent), *scopes.allowance_budgets(agent)]
+        keys = [TotalKey(window, origin=payee.origin) for payee in policy.payees.values() for window in payee.budgets]
+        lasting = {*keys, *(budget.key for budget in budgets)}
+        self.drop(keep=lambda key: key in lasting or bool(key.window.since))
+
+    def flush(self) -> None:
+        if self._changed:
+            rows = (
+                {"key": name_of(key), "new_tail": total.tail, "new_spent": total.spent, "new_payments": total.payments}
+                for key, total in self._changed.items()
+            )
+            self._session.run_many(_UPDATE, rows)
+            self._changed = {}
+
+    def _within(self, key: TotalKey, lag: int) -> Usage:
+        start = key.window.start(self._now)
+        total = self._stored(key) or self._build(key, start)
+        if start - total.tail > lag:
+            gone = self.recount(key, total.tail, start) if total.payments else Usage(0, 0)
+            total.tail, total.spent, total.payments = start, total.spent - gone.spent, total.payments - gone.payments
+            self._changed[key] = total
+        return Usage(total.spent, total.payments)
+
+    def _stored(self, key: TotalKey) -> Total | None:
+        if key not in self.known:
+            rows = self._session.rows(_READ, key=name_of(key))
+            self.known[key] = Total(*rows[0]) if rows else None
+        return self.known[key]
+
+    def _build(self, key: TotalKey, start: int) -> Total:
+        total = Total(start, *self.recount(key, start))
+        if self._writing and key.origin and not total.payments:
+            return total  # an agent can name any number of origins, and each would leave a row
+        self.known[key] = total
+        if self._writing:
+            row = {"name": name_of(key), "tail": start, "spent": total.spent, "payments": total.payments}
+            self._session.run(_INSERT, row)
+        return total
+
+    def _rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
+        return [row for row in self._all_rows(statement, key, start, end) if self._holds(key, row)]
+
+    def _all_rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
+        fields = {"agent": key.agent, "origin": key.origin, "allowance": key.allowance, "scope": f"\n{key.scope}\n"}
+        return self._session.rows(statement, start=start, end=end, **fields)
+
+    def _holds(self, key: TotalKey, row: Any) -> bool:
+        """For a scope's key, the row ends in its agent, its origin, and whether it recorded that scope."""
+        return key.scope is None or row[-1] or key.scope in self._scopes_now(row[-3], row[-2])
+
+
+_Select = Select[*tuple[Any, ...]]
+_Shape = tuple[bool, bool, bool, bool]
+# Unlike LIKE, this tells upper from lower case on both databases.
+_RECORDED = func.replace(payments.c.scopes, bindparam("scope"), literal_column("''")) != payments.c.scopes
+
+
+def _shape(key: TotalKey) -> _Shape:
+    return key.agent is not None, key.origin is not None, key.scope is not None, key.allowance is not None
+
+
+def _matching(statement: _Select, shape: _Shape) -> _Select:
+    """The counted payments from `start` on. For a scope, it adds the three columns that `_holds` reads."""
+    by_agent, by_origin, by_scope, by_allowance = shape
+    conditions: list[ColumnElement[bool]] = [payments.c.at >= bindparam("start"), payments.c.counts]
+    if by_agent:
+        wallet = select(agents.c.wallet).where(agents.c.name == bindparam("agent")).scalar_subquery()
+        conditions.append(or_(payments.c.agent == bindparam("agent"), payments.c.agent == wallet))
+    if by_origin:
+        conditions.append(payments.c.origin == bindparam("origin"))
+    if by_allowance:
+        conditions.append(payments.c.allowance == bindparam("allowance"))
+    if by_scope:
+        statement = statement.add_columns(payments.c.agent, payments.c.origin, _RECORDED)
+    return statement.where(*conditions)
+
+
+@lru_cache
+def _sums(shape: _Shape) -> Prepared:
+    """The cost and number of those that count alone, and the number of the others."""
+    alone = ~payments.c.overlapping
+    figures = func.sum(payments.c.cost).filter(alone), func.count().filter(alone), func.count().filter(~alone)
+    sums = _matching(select(*figures), shape).where(payments.c.at < bindparam("end"))
+    return Prepared(sums.group_by(literal_column("4, 5, 6")) if shape[2] else sums)
+
+
+@lru_cache
+def _overlapping(shape: _Shape) -> Prepared:
+    """For each purchase that has one of those others before `end`, its later payments too."""
+    in_range = _matching(select(payments.c.purchase), (*shape[:2], False, shape[3]))
+    in_range = in_range.where(payments.c.at < bindparam("end"), payments.c.overlapping).correlate(None)
+    own = select(payments.c.purchase, payments.c.at, payments.c.cost).where(payments.c.purchase.in_(in_range))
+    # Agent and origin are the same throughout a purchase. Leaving them out keeps a planner on the purchase's index.
+    return Prepared(_matching(own.where(~payments.c.retired), (False, False, *shape[2:])))
+
+
+@lru_cache
+def _walk(shape: _Shape, newest: bool) -> Prepared:
+    held = _matching(select(*(payments.c[name] for name in Held._fields)), shape)
+    return Prepared(held.order_by(payments.c.at.desc() if newest else payments.c.at).limit(_MAX_WALK))

@@ -1,0 +1,220 @@
+"""Decides each recorded request again, with the gate's own step, and spends what the draft would have signed.
+
+Only what no policy decides is taken from the record: people's answers, reviewers' votes, freezes and the chain.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import count
+
+from policy import scopes
+from policy.address import ZERO_ADDRESS
+from policy.budgets import TotalKey
+from policy.decide import Denied, Moment, admitted
+from policy.model import Policy, Task
+from policy.origin import Origin
+from policy.purchase import History
+from policy.scope import Spending
+from policy.verdict import Denial
+from policy.window import Window
+from signerd.audit.chain import ParsedEntry
+from signerd.core.gate.next_step import Sign, by_the_rules
+from signerd.core.gate.request import Request
+from signerd.core.store import approvals, payments, tasks
+from signerd.core.store.history import request_key, route_key
+from signerd.core.store.pages import PAGE, Progress, unwatched
+from signerd.core.store.payments import Payment, PaymentState
+from signerd.core.store.transaction import Transaction
+from signerd.drafting.replay import recorded
+from signerd.drafting.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
+from signerd.drafting.replay.history import DraftHistory, Spend
+from signerd.drafting.replay.report import Outcome, Report
+from signerd.queries import past
+
+# By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
+_KEPT = ("frozen.", "agent.removed", "task.ended", "request.", "device.", "asset.domain", "offer.", "challenge.")
+# These stand if the draft asks a person too.
+_UNANSWERED = ("approval.expired", "approval.too_many")
+
+# Is told each request, its outcome under the draft as in `Report.add`, and the past just after it.
+Observer = Callable[[ParsedEntry, Outcome | None, History], None]
+
+
+def replay(
+    tx: Transaction,
+    draft: Policy,
+    since: int,
+    most_listed: int = 20,
+    progress: Progress = unwatched,
+    observer: Observer | None = None,
+) -> Report:
+    horizon = min([past.first_opening(tx, since), *(window.start(since) for window in set(_windows(draft)))])
+    run = _Run(tx, draft, horizon, Report(most_listed), observer)
+    first = None
+    for number, event in enumerate(events(tx, horizon)):
+        run.take(event, judged=event.at >= since)
+        if number % PAGE == 0:
+            first = first or event.at
+            progress("Replaying", event.at - first, tx.now - first)
+    return run.report
+
+
+def _windows(policy: Policy) -> Iterator[Window]:
+    """Every stretch of the past that a rule looks at, but for the lives of tasks."""
+    yield from policy.budgets
+    for payee in policy.payees.values():
+        yield from payee.budgets
+    for team in policy.teams.values():
+        yield from team.budgets
+    for agent in policy.agents.values():
+        for limits in (agent.budgets, agent.payee_budgets, agent.approval.budgets, *agent.category_budgets.values()):
+            yield from limits
+        if agent.rate:
+            yield agent.rate.window
+        yield agent.risk.structuring.within
+        yield Window(max(agent.duplicates_within, agent.risk.probing.within, agent.max_validity) + 1)
+
+
+class _Run:
+    def __init__(self, tx: Transaction, draft: Policy, horizon: int, report: Report, observer: Observer | None) -> None:
+        self.report = report
+        self._tx = tx
+        self._draft = draft
+        self._observer = observer
+        self._history = DraftHistory(tx, horizon)
+        self._by_payment: dict[int, Spend] = {}  # by the real payment whose fate it shares
+        self._invented_ids = count(-1, -1)
+        self._keys = cache(self._find_keys)
+        self._open_task = cache(self._find_open_task)
+
+    def take(self, event: Event, judged: bool) -> None:
+        entry, payment, history = event.entry, event.payment, self._history
+        history.now = event.at
+        if entry and entry["kind"] in ENDINGS:
+            if spend := self._by_payment.get(entry["payment"]):
+                history.move(spend, ENDINGS[entry["kind"]])
+        elif entry and entry["kind"] == COUNTED_DENIALS:
+            history.add_denials(entry["agent"], entry["count"])
+            self.report.counted += entry["count"] if judged else 0
+        elif entry and judged:
+            history.nonce = entry["nonce"]
+            was = self._recorded(entry, payment)
+            now = self._decide(entry, was, payment)
+            self.report.add(entry, was, now)
+            if now and now.result == "denied":
+                history.add_denials(entry["agent"])
+            if self._observer:
+                self._observer(entry, now, history)
+        elif payment:
+            state: PaymentState = "settled" if payment.outside else "signed" if entry else "reserved"
+            # The journal's hashes of a query and a body are keyed, and the row's key is made from the plain ones.
+            asked = request_key(recorded.request(entry).purchase) if entry else payment.request
+            self._spend(
+                payment._replace(state=state, retired=False, request=asked, signature=None, reason="", labels=""),
+                payment,
+            )
+        elif entry and entry["kind"] == "payment.denied":
+            history.add_denials(entry["agent"])
+
+    def _recorded(self, entry: ParsedEntry, payment: Payment | None) -> Outcome:
+        """A signature costs what it adds to its purchase, which the entries of format 2 do not say."""
+        if payment is None or "purchase" in entry:
+            return recorded.outcome(entry)
+        earlier = [each.cost for each in payments.signatures(self._tx, payment.nonce) if each.id < payment.id]
+        return Outcome("signed", max(payment.cost - max(earlier, default=0), 0))
+
+    def _decide(self, entry: ParsedEntry, was: Outcome, payment: Payment | None) -> Outcome | None:
+        if was.result == "denied" and ("amount" not in entry or was.tag.startswith(_KEPT)):
+            self.report.kept += 1
+            return was
+        signed = self._history.attempts()
+        if signed and not signed[-1].follows:
+            # The agent would have had its payment, and would not have come back.
+            self._follow(signed[-1], payment)
+            return None
+
+        request, spends = recorded.request(entry), {each.row.id: each for each in signed}
+        moment = Moment(self._draft, (), self._history, self._history.now, self._tasks(request.caller.task))
+        agent = admitted(moment, request.purchase.agent)
+        if isinstance(agent, Denial):
+            return Outcome("denied", 0, agent.tag, agent.message)
+        approval = approvals.get(self._tx, payment.approval) if payment and payment.approval else None
+        approved = approval.holds if approval else {}
+        step = by_the_rules(
+            moment,
+            agent,
+            request,
+            [each.row for each in signed],
+            recorded.review(entry, approved),
+            lambda _: approval if approval and any(each.row.approval == approval.id for each in signed) else None,
+            partial(approvals.holds_of, self._tx),
+        )
+        if isinstance(step, Denied):
+            return Outcome("denied", step.cost or 0, step.denial.tag, step.denial.message)
+        if not isinstance(step, Sign):
+            self._follow(spends[step.payment.id], payment)
+            return Outcome("signed")  # the same signature again, at no cost
+        hold = next((hold for hold in step.verdict.holds if hold.tag not in approved), None)
+        if was.tag == "approval.denied" or (hold and was.tag in _UNANSWERED):
+            return was
+        if hold:
+            return Outcome("held", step.verdict.cost, hold.tag, hold.message)
+        adds = payments.adds([each.row for each in signed], step.verdict.cost)
+        self._spend(self._row(request, step, payment), payment)
+        return Outcome("signed", adds)
+
+    def _row(self, request: Request, step: Sign, real: Payment | None) -> Payment:
+        purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
+        return Payment(
+            id=real.id if real else next(self._invented_ids),
+            at=self._history.now,
+            state="signed",
+            agent=purchase.agent,
+            wallet=real.wallet if real else ZERO_ADDRESS,
+            request_id="",
+            nonce=self._history.nonce,
+            origin=purchase.target.origin,
+            method=purchase.method,
+            path=purchase.target.path,
+            chain_id=offer.chain_id,
+            asset=offer.asset,
+            payee=offer.payee,
+            amount=str(offer.amount),
+            cost=verdict.cost,
+            valid_before=verdict.valid_before,
+            policy_hash="",
+            allowance=verdict.allowance,
+            approval=real.approval if real else None,
+            route=route_key(purchase),
+            request=request_key(purchase),
+            scopes=payments.scopes_text(verdict.scopes),
+            task=request.caller.task,
+        )
+
+    def _spend(self, row: Payment, real: Payment | None) -> None:
+        spend = Spend(row, self._keys(row.agent, row.origin, bool(row.allowance), row.task, row.scope_keys))
+        self._history.add(spend)
+        self._follow(spend, real)
+
+    def _follow(self, spend: Spend, real: Payment | None) -> None:
+        """From now on its budget comes back when that real payment's did."""
+        if real:
+            self._by_payment.pop(spend.follows, None)
+            self._by_payment[real.id], spend.follows = spend, real.id
+
+    def _tasks(self, task_id: str | None) -> tuple[Task, ...]:
+        return tuple(self._open_task(task.id) for task in tasks.chain(self._tx, task_id))
+
+    def _find_open_task(self, task_id: str) -> Task:
+        """As it was before it ended. What was denied because it had is kept."""
+        return replace(tasks.chain(self._tx, task_id)[-1], ended_at=None)
+
+    def _find_keys(
+        self, name: str, origin: Origin, allowance: bool, task: str | None, keys: frozenset[str]
+    ) -> tuple[TotalKey, ...]:
+        spendings = (
+            Spending(self._draft, each, origin, allowance, self._tasks(task), keys)
+            for each in self._tx.registry.answerable(name)
+        )
+        return tuple({key for spending in spendings for key in scopes.total_keys(spending)})

@@ -1,0 +1,117 @@
+"""Spending and denials over time, kept in memory so that a look reads only what changed since the last one.
+
+Payments are summed in blocks of consecutive ids. A block is read again when one of its payments may have changed.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, func, literal_column, select
+
+from policy.money import Money
+from policy.window import MINUTE
+from signerd.core.store.tables.core import journal, payments
+from signerd.core.store.transaction import Transaction
+from signerd.queries import following
+from signerd.queries.following import Mark
+
+BLOCK = 5_000
+SLOT = 15 * MINUTE  # midnight falls between two slots in every time zone
+
+# A literal, because PostgreSQL does not see that two parameters make the same expression.
+_PAID_IN = payments.c.at // literal_column(str(SLOT), payments.c.at.type)
+_DENIED_IN = journal.c.at // literal_column(str(SLOT), journal.c.at.type)
+
+
+class Summary(NamedTuple):
+    spent: list[Money]  # for each period
+    payments: int
+    payees: Counter[str]  # by origin
+    agents: Counter[tuple[str, str]]  # by the team that the payment recorded, and agent
+    denials: Counter[str]  # by code
+
+
+class _Sums(NamedTuple):
+    by_origin: list[tuple[int, str, Money, int]]  # slot, origin, spent, payments
+    by_agent: list[tuple[int, tuple[str, str], Money]]
+
+
+class Activity:
+    """For one thread at a time, and for a first period that moves forward."""
+
+    def __init__(self) -> None:
+        self._mark: Mark | None = None
+        self._first = 0
+        self._blocks: dict[int, _Sums] = {}
+        self._denials: Counter[tuple[int, str]] = Counter()
+
+    def summary(self, tx: Transaction, starts: Sequence[int]) -> Summary:
+        """Of the periods that begin at these times. All but the first begin with a slot, and the last has no end."""
+        first = -(-starts[0] // SLOT)
+        self._catch_up(tx, first)
+        # The first slot is cut by the start, and is read each time.
+        cut = _sums(tx, payments.c.at >= starts[0], payments.c.at < first * SLOT)
+        kept = self._blocks.values()
+        by_slot: Counter[int] = Counter()
+        found = Summary([], 0, Counter(), Counter(), Counter())
+        count = 0
+        for slot, origin, spent, number in chain(
+            cut.by_origin, (row for sums in kept for row in sums.by_origin if row[0] >= first)
+        ):
+            by_slot[slot] += spent
+            found.payees[origin] += spent
+            count += number
+        for _, who, spent in chain(cut.by_agent, (row for sums in kept for row in sums.by_agent if row[0] >= first)):
+            found.agents[who] += spent
+        denied_in_cut = _denials(tx, journal.c.at >= starts[0], journal.c.at < first * SLOT)
+        for (_, code), number in chain(denied_in_cut, self._denials.items()):
+            found.denials[code] += number
+        edges = [start // SLOT for start in starts] + [max([starts[-1] // SLOT, *by_slot]) + 1]
+        periods = [sum(by_slot[slot] for slot in range(edges[i], edges[i + 1])) for i in range(len(starts))]
+        return found._replace(spent=periods, payments=count)
+
+    def _catch_up(self, tx: Transaction, first: int) -> None:
+        changed = following.changed_payments(tx, self._mark) if first >= self._first else None
+        since = first * SLOT
+        if changed is None or self._mark is None:
+            oldest = tx.session.execute(select(func.min(payments.c.id + 0)).where(payments.c.at >= since)).scalar()
+            stale = set(range(oldest // BLOCK, tx.state.last_payment // BLOCK + 1) if oldest else ())
+            blocks, denials, news = {}, Counter[tuple[int, str]](), _denials(tx, journal.c.at >= since)
+        else:
+            stale = {payment.id // BLOCK for payment in changed}
+            blocks, denials = dict(self._blocks), self._denials.copy()
+            news = _denials(tx, journal.c.seq > self._mark.head.seq, by_time=False)
+        for block in stale:
+            blocks[block] = _sums(tx, payments.c.id.between(block * BLOCK, (block + 1) * BLOCK - 1))
+        for key, number in news:
+            denials[key] += number
+        self._blocks = {n: sums for n, sums in blocks.items() if sums.by_origin and sums.by_origin[-1][0] >= first}
+        self._denials = Counter({key: number for key, number in denials.items() if key[0] >= first})
+        self._mark, self._first = Mark.of(tx), first
+
+
+def _sums(tx: Transaction, *conditions: ColumnElement[bool]) -> _Sums:
+    column, run = payments.c, tx.session.execute
+    counted = select(_PAID_IN, func.sum(column.purchase_spent)).where(*conditions, column.purchase_spent.is_not(None))
+    origins = run(counted.add_columns(column.origin, func.count()).group_by(_PAID_IN, column.origin).order_by(_PAID_IN))
+    by_origin = [(slot, origin, int(spent), count) for slot, spent, origin, count in origins]
+    agents = run(counted.add_columns(column.team, column.agent).group_by(_PAID_IN, column.team, column.agent))
+    return _Sums(by_origin, [(slot, (team or "", agent), int(spent)) for slot, spent, team, agent in agents])
+
+
+def _denials(
+    tx: Transaction, *conditions: ColumnElement[bool], by_time: bool = True
+) -> Iterable[tuple[tuple[int, str], int]]:
+    """By slot and code. Those that were journaled as a count stand at the time of that entry."""
+    run, found = tx.session.execute, [*conditions]
+    if by_time:
+        # With the agents named, the index of denials serves a range of time.
+        found += [journal.c.agent.in_(list(tx.registry.accounts)), journal.c.code.is_not(None)]
+    kind = journal.c.kind + "" if by_time else journal.c.kind
+    whole = select(_DENIED_IN, journal.c.code, func.count()).where(*found, kind == "payment.denied")
+    rows = [((slot, code), count) for slot, code, count in run(whole.group_by(_DENIED_IN, journal.c.code))]
+    counts = select(_DENIED_IN, journal.c.code, journal.c.entry).where(*conditions, journal.c.kind == "denials.counted")
+    return rows + [((slot, code), json.loads(entry)["count"]) for slot, code, entry in run(counts) if code]
