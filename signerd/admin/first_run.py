@@ -27,7 +27,7 @@ from signerd.home.files import require_new, write_private
 from signerd.home.folder import Home
 from signerd.settings.devices import CHOICES
 from signerd.settings.main import Settings, parse_settings
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import split_endpoint
 
 STARTER_POLICY = """\
 # What agents may pay. Nothing here counts until: signerd policy apply

@@ -22,8 +22,7 @@ from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.home.files import read_text
-from signerd.home.folder import Home
-from signerd.home.outage import wait_out
+from signerd.home.folder import Home, wait_out
 
 
 def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callable[[str], None] | None = None) -> bool:

@@ -19,8 +19,7 @@ from signerd.core.gate.request import moment_for
 from signerd.core.mandates import in_force
 from signerd.core.store.approvals import Approval
 from signerd.core.store.transaction import Transaction
-from signerd.drafting.editing import PolicyText, fill_like
-from signerd.drafting.pins import free_name, opened_to_others, set_prices
+from signerd.drafting.editing import PolicyText, fill_like, free_name, opened_to_others, set_prices
 from signerd.drafting.routes import route_of
 from signerd.errors import SignerdError
 from signerd.home.folder import Home

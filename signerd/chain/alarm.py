@@ -20,9 +20,8 @@ from signerd.chain import gaps
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import NodeError, TooOld
 from signerd.chain.events import Event, EventReader
-from signerd.chain.node import ANY_RANGE, Node
+from signerd.chain.node import ANY_RANGE, Block, Log, Node
 from signerd.chain.positions import watched
-from signerd.chain.shapes import Block, Log
 from signerd.chain.token import Token
 from signerd.core import evidence, outside
 from signerd.core.store import balances, holdings

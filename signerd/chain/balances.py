@@ -1,4 +1,4 @@
-"""Balances and the health of nodes, as reconciliation last left them in the store."""
+"""Balances, the health of nodes and what stops a wallet from paying, as reconciliation last saw them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,9 +10,9 @@ from policy.freezes import frozen
 from policy.model import Agent, Limits
 from policy.money import UNIT, Money, format_money
 from policy.window import DAY, MINUTE
-from signerd.chain.obstacles import advice
 from signerd.core.store import balances as seen
 from signerd.core.store import holdings
+from signerd.core.store.balances import Obstacle
 from signerd.core.store.transaction import Transaction
 from signerd.text.values import iso
 
@@ -105,3 +105,24 @@ def _concern(value: Money, spenders: list[Agent], free: list[Agent]) -> str | No
 def _in_30_days(limits: Limits) -> Money:
     each = (limit * -(-30 * DAY // (window.length or _CALENDAR[window.calendar])) for window, limit in limits.items())
     return min(each, default=0)
+
+
+_ADVICE: dict[Obstacle, str] = {
+    "paused": (
+        "{symbol} is paused by its issuer, so no payment, cancellation or sweep can be mined. Freezing still works, "
+        "and signatures still run out. Cancel or sweep again once the pause ends."
+    ),
+    "blacklisted": (
+        "Wallet {wallet} is blacklisted by the issuer of {symbol}, so no payment or sweep from it can be mined, and "
+        "only the issuer can change that. Cancelling still works. Give its agents' work to an agent with a new key."
+    ),
+    "code": (
+        "Wallet {wallet} has code, as after an EIP-7702 delegation, which signerd never signs. That code now judges "
+        "the wallet's signatures, so payments, cancellations and sweeps may revert. Unless you put it there, the key "
+        "is out: freeze its agents, send it no more money, and try a sweep."
+    ),
+}
+
+
+def advice(obstacle: Obstacle, wallet: Address, symbol: str) -> str:
+    return _ADVICE[obstacle].format(wallet=wallet, symbol=symbol)

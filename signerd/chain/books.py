@@ -18,9 +18,8 @@ from signerd.chain import batches, gaps, positions
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import TooOld
 from signerd.chain.gaps import Gap
-from signerd.chain.node import STALE_HEAD, Node
+from signerd.chain.node import STALE_HEAD, Block, Node
 from signerd.chain.report import RoundReport
-from signerd.chain.shapes import Block
 from signerd.chain.token import Token
 from signerd.core import evidence
 from signerd.core.evidence import place_of

@@ -7,8 +7,7 @@ from typing import Literal, NamedTuple
 
 from hardware.messages import keccak256
 from policy.address import Address, parse_address
-from signerd.chain.node import Node
-from signerd.chain.shapes import Log
+from signerd.chain.node import Log, Node
 from signerd.core.store.holdings import Place
 
 TRANSFER = "0x" + keccak256(b"Transfer(address,address,uint256)").hex()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from policy.address import Address
 from policy.assets import network_id
 from signerd.chain.events import is_native
+from signerd.chain.node import Block
 from signerd.chain.report import RoundReport
-from signerd.chain.shapes import Block
 from signerd.core import outside
 from signerd.core.manual import MATCH_WITHIN
 from signerd.core.store import holdings, settlement, sweeps

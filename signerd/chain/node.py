@@ -1,13 +1,13 @@
-"""A network's node: its urls tried in order, temporary errors waited out, and its provider's limits kept."""
+"""A network's node: what its results must look like, its urls tried in order, and its provider's limits kept."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
 
 from policy.window import MINUTE
-from signerd.chain import shapes
 from signerd.chain.errors import (
     NodeError,
     NotAllowed,
@@ -20,7 +20,6 @@ from signerd.chain.errors import (
     Unclear,
 )
 from signerd.chain.rpc import Rpc
-from signerd.chain.shapes import Block, Log
 from signerd.settings.chain import ChainSettings
 
 T = TypeVar("T")
@@ -34,6 +33,46 @@ ANY_RANGE = 10  # blocks whose logs any provider gives in one request
 _RETRIES: dict[type[NodeError], int] = {RateLimited: 5, Temporary: 3, Unclear: 1}
 _REST = 60  # seconds for which a url that timed out is tried last
 _WIDEN_AFTER = 20  # ranges in a row that were answered
+
+
+def _number(text: object) -> int:
+    if not isinstance(text, str) or not re.fullmatch("0x[0-9a-fA-F]{1,12}", text):
+        raise ValueError("not a quantity")
+    return int(text, 16)
+
+
+Number = Annotated[int, BeforeValidator(_number)]
+Seconds = Annotated[Number, Field(lt=2**37)]  # a time that can still be written as a date
+Word = Annotated[str, StringConstraints(pattern="^0x[0-9a-fA-F]{64}$", to_lower=True)]
+Hex = Annotated[str, StringConstraints(pattern="^0x[0-9a-fA-F]*$")]
+
+
+class Block(BaseModel):
+    number: Number
+    hash: Word
+    timestamp: Seconds
+
+
+class Log(BaseModel):
+    address: Annotated[str, StringConstraints(to_lower=True)]
+    topics: list[Word]
+    data: Hex
+    blockNumber: Number
+    logIndex: Number
+    transactionHash: Word
+    blockTimestamp: Seconds | None = None
+    removed: bool = False
+
+
+class Receipt(BaseModel):
+    logs: list[Log]
+
+
+BLOCK = TypeAdapter(Block)
+RECEIPT: TypeAdapter[Receipt | None] = TypeAdapter(Receipt | None)
+LOGS = TypeAdapter(list[Log])
+CODE: TypeAdapter[str] = TypeAdapter(Hex)
+RETURNED: TypeAdapter[str] = TypeAdapter(Annotated[str, StringConstraints(pattern="^0x([0-9a-fA-F]{64})?$")])
 
 
 class Node:
@@ -80,13 +119,13 @@ class Node:
             yield
 
     def head(self) -> Block:
-        return self._ask("eth_getBlockByNumber", [["latest", False]], shapes.BLOCK)[0]
+        return self._ask("eth_getBlockByNumber", [["latest", False]], BLOCK)[0]
 
     def final(self, head: Block) -> Block:
         if self._settings.confirmations is not None:
             return self.block(max(head.number - self._settings.confirmations, 0))
         try:
-            return self._ask("eth_getBlockByNumber", [["finalized", False]], shapes.BLOCK)[0]
+            return self._ask("eth_getBlockByNumber", [["finalized", False]], BLOCK)[0]
         except NodeError as error:
             if not (error.said or isinstance(error, Unclear)) or isinstance(error, RateLimited):
                 raise
@@ -97,7 +136,7 @@ class Node:
 
     def blocks(self, numbers: Sequence[int]) -> list[Block]:
         def ask(which: Sequence[int]) -> list[Block]:
-            return self._ask("eth_getBlockByNumber", [[hex(number), False] for number in which], shapes.BLOCK)
+            return self._ask("eth_getBlockByNumber", [[hex(number), False] for number in which], BLOCK)
 
         return self._of_the_past(min(numbers), lambda: ask(numbers), lambda newest: ask([newest])) if numbers else []
 
@@ -105,19 +144,19 @@ class Node:
         """The word that each call returns. None where there was no contract."""
 
         def ask(some: Sequence[str], at: int) -> list[str]:
-            return self._ask("eth_call", [[{"to": contract, "data": data}, hex(at)] for data in some], shapes.RETURNED)
+            return self._ask("eth_call", [[{"to": contract, "data": data}, hex(at)] for data in some], RETURNED)
 
         words = self._of_the_past(block, lambda: ask(calls, block), lambda newest: ask(calls[:1], newest))
         return [None if word == "0x" else int(word, 16) for word in words]
 
     def have_code(self, addresses: Sequence[str], block: int) -> list[bool]:
-        found = self._ask("eth_getCode", [[address, hex(block)] for address in addresses], shapes.CODE)
+        found = self._ask("eth_getCode", [[address, hex(block)] for address in addresses], CODE)
         return [code not in ("0x", "0x0") for code in found]
 
     def logs(self, contract: str, topics: list[Any], first: int, last: int) -> list[Log]:
         def ask(start: int, end: int) -> list[Log]:
             wanted = {"address": contract, "topics": topics, "fromBlock": hex(start), "toBlock": hex(end)}
-            return self._ask("eth_getLogs", [[wanted]], shapes.LOGS, can_shrink=start < end)[0]
+            return self._ask("eth_getLogs", [[wanted]], LOGS, can_shrink=start < end)[0]
 
         if first < last:  # a refusal may be for its size, which `in_ranges` finds out
             logs = ask(first, last)
@@ -128,7 +167,7 @@ class Node:
     def receipts(self, transactions: Sequence[str]) -> list[list[Log]]:
         """The logs of each, or an empty list for one that the node no longer indexes."""
         try:
-            found = self._ask("eth_getTransactionReceipt", [[each] for each in transactions], shapes.RECEIPT)
+            found = self._ask("eth_getTransactionReceipt", [[each] for each in transactions], RECEIPT)
         except TooOld:
             return [self.receipts([each])[0] for each in transactions] if len(transactions) > 1 else [[]]
         return [receipt.logs if receipt else [] for receipt in found]

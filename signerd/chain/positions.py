@@ -11,8 +11,7 @@ from policy.window import HOUR, MINUTE
 from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError, Temporary, TooOld
 from signerd.chain.events import EventReader
-from signerd.chain.node import Node
-from signerd.chain.shapes import Block
+from signerd.chain.node import Block, Node
 from signerd.chain.token import Token
 from signerd.core.store import balances, holdings
 from signerd.core.store.entries.chain import ChainAccepted

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from policy.address import Address
 from policy.assets import BUILT_IN, Asset, network_name
 from policy.freezes import Freeze
+from signerd.chain.balances import advice
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Node
-from signerd.chain.obstacles import advice
 from signerd.chain.token import Token
 from signerd.core.accounts import account
 from signerd.core.store import freezes

@@ -8,8 +8,7 @@ from hardware.messages import Cancel, Transfer, keccak256
 from policy.address import Address
 from signerd.chain.errors import NodeError, Reverted, Temporary, TooOld, Unclear
 from signerd.chain.events import Event, EventReader
-from signerd.chain.node import Node
-from signerd.chain.shapes import Block
+from signerd.chain.node import Block, Node
 from signerd.core.store.balances import Obstacle
 
 T = TypeVar("T")

@@ -1,11 +1,15 @@
-"""Printing. Whatever passes through here reaches the terminal as plain text, never as markup or escape codes."""
+"""The terminal: printing, progress bars and asking. All that is printed is plain text, never markup or escape codes."""
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 
+import typer
+
 from policy.quoting import visible
+from signerd.errors import SignerdError
 
 # A longer table is printed as it comes, and its columns widen where they have to.
 _ALIGNED_ROWS = 5000
@@ -44,3 +48,33 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         for line in batch:
             padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
             print("  ".join(padded).rstrip())
+
+
+def require_yes(question: str, refusal: str) -> None:
+    """With no terminal and no answer on standard input, the answer is no."""
+    try:
+        agreed = typer.confirm(question)
+    except typer.Abort:
+        print()  # the question's line was never ended
+        agreed = False
+    if not agreed:
+        raise SignerdError(refusal)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """On standard error, and only if that is a terminal. They go away at the end."""
+    if not sys.stderr.isatty():
+        yield lambda task, done, total: None
+        return
+    from rich import console, progress
+
+    tasks: dict[str, progress.TaskID] = {}
+    with progress.Progress(console=console.Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+
+        def show(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task)
+            bars.update(tasks[task], completed=done, total=total)
+
+        yield show

@@ -3,12 +3,12 @@
 import importlib
 from collections.abc import Iterator, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
-from signerd.cli.as_typed import as_typed
 from signerd.cli.commands import MODULES
 from signerd.cli.options import HEADINGS
 
@@ -50,3 +50,22 @@ class Root(TyperGroup):
         for heading, commands in self.by_heading().items():
             with formatter.section(heading):
                 formatter.write_dl([(each.name.ljust(width), each.get_short_help_str(200)) for each in commands])
+
+
+class _AsTyped:
+    """Converts nothing. Typer would load pydantic to convert, which takes a fifth of `freeze`'s time."""
+
+    def coerce(self, value: Any, param: Any, ctx: Any) -> Any:
+        return Path(value) if value is not None and param.name == "home" else value
+
+
+def as_typed(parameters: list[Any]) -> list[Any]:
+    """Each must be text, a list of texts, a flag or `--home`. A Typer without this hook converts them as usual."""
+    for parameter in parameters:
+        parameter.get_runtime_param = _AsTyped
+    return parameters
+
+
+class AsTypedCommand(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return as_typed(super().get_params(ctx))

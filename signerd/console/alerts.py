@@ -13,7 +13,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
-from signerd.notify.trial import mistake_in, mistyped_kinds
+from signerd.notify.checks import mistake_in, mistyped_kinds
 from signerd.queries import following, search
 from signerd.queries.following import Recorded
 from signerd.queries.search import Query

@@ -16,7 +16,7 @@ from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify.notifier import Notifier
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import split_endpoint
 
 log = structlog.get_logger()
 

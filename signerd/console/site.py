@@ -7,8 +7,7 @@ from policy.origin import Origin, hostname
 from signerd.core.store import operators
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.settings.console import ConsoleSettings
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import ConsoleSettings, split_endpoint
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 

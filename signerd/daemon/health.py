@@ -1,8 +1,11 @@
-"""Whether the daemon is alive, and whether it can sign. Both ports answer from here."""
+"""Whether the daemon is alive, and whether it can sign. Both ports answer from here, and systemd is told."""
 
 import asyncio
+import os
+import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from signerd.errors import StoreError
 from signerd.port.calls import Port
@@ -52,3 +55,11 @@ def send_agents_elsewhere(health: Health, port: Port, listener: Listener) -> Non
     """
     port.is_better_elsewhere = lambda error: isinstance(error, StoreError) or bool(health.faults())
     health.on_fault = lambda fault: listener.send_away() if fault == "signing" else None
+
+
+def tell_systemd(state: str) -> None:
+    """For a unit of Type=notify."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.setblocking(False)
+            manager.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)

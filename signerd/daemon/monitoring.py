@@ -12,7 +12,7 @@ from prometheus_client.exposition import ThreadingWSGIServer
 from signerd.daemon.health import Health
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import split_endpoint
 
 
 class _Handler(WSGIRequestHandler):

@@ -5,11 +5,12 @@ import resource
 import signal
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
 import structlog
+from prometheus_client import CollectorRegistry
 
 from policy.verdict import Denial
 from signerd.api import standard_services
@@ -28,25 +29,24 @@ from signerd.core.store import schema
 from signerd.core.store.daemons import HEARTBEAT, Daemon
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.transaction import Transaction
-from signerd.daemon import systemd, upkeep
-from signerd.daemon.health import Health, send_agents_elsewhere
+from signerd.daemon import upkeep
+from signerd.daemon.health import Health, send_agents_elsewhere, tell_systemd
 from signerd.daemon.metrics import Metrics
 from signerd.daemon.monitoring import MonitoringPort
-from signerd.daemon.waiting import wait_for_store
 from signerd.drafting import price_watch
 from signerd.errors import SignerdError
-from signerd.home.folder import Home
+from signerd.home.folder import RETRY_SECONDS, Home, outage
 from signerd.home.replica import Replica
 from signerd.home.running import announced
 from signerd.jobs.supervisor import PATIENCE, Supervisor, cause
-from signerd.notify.background import notifying
+from signerd.notify.worker import notifying
 from signerd.port.calls import Port
 from signerd.port.listener import Listener, bind
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import Throttle
 from signerd.port.tls import server_context
 from signerd.review.voting import reviewer_for
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import split_endpoint
 
 T = TypeVar("T")
 
@@ -148,7 +148,7 @@ class SignerDaemon:
         await server.start()
         self._health.set("starting", False)
         log.info("listening", address=self._settings.listen)
-        systemd.notify("READY=1")
+        tell_systemd("READY=1")
         while True:
             await asyncio.sleep(HEARTBEAT / 1000)
             await self._beat()
@@ -219,7 +219,7 @@ class SignerDaemon:
         log.debug("decided", agent=request.purchase.agent, request_id=request.request_id, result=result)
 
     async def _drain(self, server: Listener) -> None:
-        systemd.notify("STOPPING=1")
+        tell_systemd("STOPPING=1")
         self._service.close()
         self._health.set("stopping", True)
         # The port first: a call that it has taken may not have reached the gate yet, and will need the devices.
@@ -248,3 +248,25 @@ async def serve(home: Home, on_stop: Callable[[], None] | None = None) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if await wait_for_store(home):
         await SignerDaemon(home).run(on_stop)
+
+
+async def wait_for_store(home: Home) -> bool:
+    """A daemon whose database is down waits for it, healthy and unready. False if it was told to stop first."""
+    home.settings()  # a mistake in them is not waited for
+    if not (why := outage(home)):
+        return True
+    stop, health, logged = asyncio.Event(), Health(), None
+    for signum in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signum, stop.set)
+    ticking = asyncio.create_task(health.tick())
+    try:
+        with closing(MonitoringPort(home, CollectorRegistry(), health)):
+            while why and not stop.is_set():
+                if why != logged:
+                    log.warning(logged := why, part="signing")
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), RETRY_SECONDS)
+                why = await asyncio.to_thread(outage, home)
+    finally:
+        ticking.cancel()
+    return not stop.is_set()

@@ -6,10 +6,10 @@ from contextlib import closing
 
 from policy.assets import Asset, network_name
 from policy.window import format_duration
+from signerd.chain.balances import advice
 from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError
 from signerd.chain.node import STALE_HEAD, Node
-from signerd.chain.obstacles import advice
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
 from signerd.core.store.holdings import Place

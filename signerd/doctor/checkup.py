@@ -1,7 +1,7 @@
 """Runs every check. One that fails stops only those that need it."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
 from signerd.core.identity.certificates import Authority
@@ -11,10 +11,11 @@ from signerd.doctor.credentials import check_credentials
 from signerd.doctor.devices import check_devices
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.doctor.files import check_files
-from signerd.doctor.notifications import check_notifications
 from signerd.doctor.store import check_clock, check_daemons, check_policy, check_store
 from signerd.errors import SignerdError, unexpected
 from signerd.home.folder import Home
+from signerd.notify import destinations
+from signerd.notify.checks import mistake_in, mistyped_kinds
 
 # Replacing the authority means a new credential for every agent.
 AUTHORITY_NOTICE = timedelta(days=180)
@@ -66,3 +67,20 @@ def _authority(home: Home) -> Diagnosis:
         "warning" if left > timedelta() else "problem",
         f"The authority's last day is {expires:%Y-%m-%d}. If the clock is right, run: signerd authority replace",
     )
+
+
+def check_notifications(home: Home) -> Iterator[Diagnosis]:
+    listed, failing = destinations.listed(home.settings()), []
+    if listed:
+        # The check of the store says why it cannot be read.
+        with suppress(SignerdError), closing(home.open_store(lenient=True)) as store, store.read() as tx:
+            failing = destinations.failing(home.settings(), tx)
+    for each in listed:
+        if mistake := mistake_in(each):
+            yield Diagnosis("notify", "problem", f"Nothing is sent to {each.name} of signerd.toml. {mistake}")
+        elif mistyped := mistyped_kinds(each):
+            yield Diagnosis("notify", "warning", mistyped)
+        elif each in failing:
+            yield Diagnosis("notify", "warning", f"Sending to {each.name} fails. To try it: signerd notify test")
+        else:
+            yield Diagnosis("notify", "ok", f"{each.name} is well formed. To try it: signerd notify test")

@@ -18,8 +18,7 @@ from signerd.audit.chain import ParsedEntry
 from signerd.core.mandates import in_force
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.transaction import Transaction
-from signerd.drafting.editing import PolicyText
-from signerd.drafting.pins import set_prices
+from signerd.drafting.editing import PolicyText, set_prices
 from signerd.drafting.replay.report import Outcome
 from signerd.drafting.replay.run import replay
 from signerd.drafting.usage import Dearest, Needs, Route

@@ -1,8 +1,9 @@
 """The signer's folder: its settings, policy file, store and certificate authority."""
 
 import hashlib
-from collections.abc import Mapping
-from contextlib import suppress
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from signerd.core.store.database import Database
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
-from signerd.errors import SignerdError
+from signerd.errors import SignerdError, StoreError
 from signerd.home import running
 from signerd.home.files import read_text
 from signerd.settings.document import store_in
@@ -126,3 +127,29 @@ class Home:
                 "or make one: signerd init --softhsm"
             )
         return read_text(self.settings_file)
+
+
+RETRY_SECONDS = 1.0
+
+
+def outage(home: Home) -> str | None:
+    """Why the database does not answer now. What waiting cannot mend, such as a wrong password, is raised."""
+    with closing(home.database()) as database:
+        if not isinstance(database, Postgres):
+            return None
+        try:
+            with database.transaction(write=False):
+                return None
+        except StoreError as error:
+            if not database.is_outage(error):
+                raise
+            return f"{error} Waiting for it."
+
+
+def wait_out(home: Home, tell: Callable[[str], None]) -> None:
+    """A process that exits while PostgreSQL is down is restarted, ever later, and is no better off."""
+    told = None
+    while why := outage(home):
+        if why != told:
+            tell(told := why)
+        time.sleep(RETRY_SECONDS)

@@ -12,7 +12,7 @@ from signerd.core.store import approvals, channels
 from signerd.core.store.channels import Position
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, Unavailable
-from signerd.notify import digest, notices, turns
+from signerd.notify import destinations, digest, notices
 from signerd.notify.digest import Message
 from signerd.notify.notices import Notice
 from signerd.queries.remembered_totals import RememberedTotals
@@ -70,25 +70,27 @@ class Chat:
             old, now = channels.get(tx, self._id), tx.wall
             # Budgets recover with time alone, so even a still journal is looked at once a minute.
             moment = old and (old, tx.journal.head.seq, now // MINUTE)
-        if old is None or not turns.is_free(old, now, hurry) or moment == self._quiet_at:
+        if old is None or not destinations.is_free(old, now, hurry) or moment == self._quiet_at:
             return None
         with self._totals.read() as tx:
             new, unsent = _caught_up(tx, old, with_budgets=not hurry)
             console, now = self._console(tx), tx.wall
         if not unsent:
             self._quiet_at = moment
-            if new._replace(seq=old.seq) != old or new.seq - old.seq > turns.IDLE_STRIDE:
+            if new._replace(seq=old.seq) != old or new.seq - old.seq > destinations.IDLE_STRIDE:
                 channels.move(self._store, old, new)
             return None
-        if (claimed := turns.claim(self._store, old, now)) is None:
+        if (claimed := destinations.claim(self._store, old, now)) is None:
             return None
         sent, left = self._send_some(unsent, console, alone=old.failures > 0)
-        busy = now - old.paused_at < old.pause + turns.SHORTEST_PAUSE
+        busy = now - old.paused_at < old.pause + destinations.SHORTEST_PAUSE
         # The rest of a long digest does not wait as a flood does, and nor does what a bad notice has held up.
         eager = (sent and left) or (not sent and old.failures < 2)
-        pause = turns.longer(old.pause) if (busy or not sent) and not eager else turns.SHORTEST_PAUSE
+        pause = destinations.longer(old.pause) if (busy or not sent) and not eager else destinations.SHORTEST_PAUSE
         failures = 0 if sent else old.failures + 1
-        turns.release(self._store, claimed, new._replace(unsent=json.dumps(left), failures=failures, pause=pause))
+        destinations.release(
+            self._store, claimed, new._replace(unsent=json.dumps(left), failures=failures, pause=pause)
+        )
         return sent
 
     def _send_some(self, unsent: list[Notice], console: str, alone: bool) -> tuple[bool, list[Notice]]:

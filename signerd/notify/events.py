@@ -1,12 +1,16 @@
-"""The journal's entries as events for machines, which all have the same fields."""
+"""The journal's entries as events for machines: their fields, which are the same for all, and their kinds."""
 
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from policy.money import format_money
+from policy.quoting import did_you_mean, quote
 from signerd.core.mandates import in_force
-from signerd.core.store import approvals, payments
+from signerd.core.store import approvals, entries, lost_daemons, payments
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries import following
@@ -75,3 +79,25 @@ def _teams(tx: Transaction, policy_hash: str) -> dict[str, str | None]:
             teams = {}
         _last_teams = policy_hash, teams
     return teams
+
+
+def unmatched_kind(patterns: Iterable[str]) -> str | None:
+    """A warning of the first pattern that can match no event, so that a mistyped one is not met with silence."""
+    for pattern in patterns:
+        if not any(fnmatchcase(kind, pattern) for kind in _every_kind()):
+            families = (f"{kind.partition('.')[0]}.*" for kind in _every_kind() if "." in kind)
+            return f"No kind of event matches {quote(pattern)}.{did_you_mean(pattern, [*_every_kind(), *families])}"
+    return None
+
+
+@cache
+def _every_kind() -> frozenset[str]:
+    for module in pkgutil.iter_modules(entries.__path__):
+        import_module(f"{entries.__name__}.{module.name}")
+    return frozenset({lost_daemons.DaemonLost.KIND, *_below(entries.Entry)} - {""})
+
+
+def _below(entry: type[entries.Entry]) -> Iterator[str]:
+    for each in entry.__subclasses__():
+        yield each.KIND
+        yield from _below(each)

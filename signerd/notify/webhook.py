@@ -12,9 +12,9 @@ from policy.origin import is_secure, parse_target
 from signerd.core.store import channels
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
-from signerd.notify import events, turns
+from signerd.notify import destinations, events
 from signerd.notify.events import Event
-from signerd.settings.notify import WebhookSettings
+from signerd.settings.sections import WebhookSettings
 from signerd_client import web
 
 TIMEOUT = 10  # seconds
@@ -75,19 +75,19 @@ class Webhook:
         """Sends what is due, and says whether it arrived. No event is sent before the one before it was taken."""
         with self._store.read() as tx:
             old, now = channels.get(tx, self._id), tx.wall
-            if old is None or not turns.is_free(old, now, hurry):
+            if old is None or not destinations.is_free(old, now, hurry):
                 return None
             due: list[Event] = []
             seq = self._passed[1] if self._passed[0] == old.seq else old.seq
-            while not due and seq < tx.journal.head.seq and seq - old.seq <= turns.IDLE_STRIDE:
+            while not due and seq < tx.journal.head.seq and seq - old.seq <= destinations.IDLE_STRIDE:
                 self._passed = old.seq, seq
                 due, seq = events.after(tx, seq, self._kinds)
         if not due:
             self._passed = old.seq, seq
-            if seq - old.seq > turns.IDLE_STRIDE:
+            if seq - old.seq > destinations.IDLE_STRIDE:
                 channels.move(self._store, old, old._replace(seq=seq))
             return None
-        if (claimed := turns.claim(self._store, old, now)) is None:
+        if (claimed := destinations.claim(self._store, old, now)) is None:
             return None
         # It ends well within its claim, or a second process could send between two of its events.
         new, deadline = old._replace(seq=seq, failures=0, pause=0), time.monotonic() + 2
@@ -97,7 +97,7 @@ class Webhook:
                 break
             if self._post(event):
                 failures, pause = (old.failures, old.pause) if event is due[0] else (0, 0)
-                new = new._replace(seq=event["seq"] - 1, failures=failures + 1, pause=turns.longer(pause))
+                new = new._replace(seq=event["seq"] - 1, failures=failures + 1, pause=destinations.longer(pause))
                 break
-        turns.release(self._store, claimed, new)
+        destinations.release(self._store, claimed, new)
         return not new.failures

@@ -19,7 +19,7 @@ from signerd.core.identity.certificates import caller_of
 from signerd.port.connection import Answer, Connection
 from signerd.port.throttle import Throttle
 from signerd.port.tls import Tls
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import split_endpoint
 from signerd.turns import Turns
 
 # For one credential, and as many for its tasks, so that a worker cannot cut the connection that would close it.

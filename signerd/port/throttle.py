@@ -18,7 +18,7 @@ import structlog
 from signerd.core.identity.caller import Caller
 from signerd.errors import SignerdError, Throttled
 from signerd.port.pace import Bucket, Pace
-from signerd.settings.throttle import ThrottleSettings
+from signerd.settings.sections import ThrottleSettings
 from signerd.turns import Turns
 
 T = TypeVar("T")

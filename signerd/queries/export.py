@@ -11,7 +11,7 @@ from policy.money import format_money
 from signerd.core.mandates import in_force
 from signerd.core.store.payments import Payment
 from signerd.core.store.transaction import Transaction
-from signerd.text.spreadsheet import csv_line
+from signerd.text.untrusted import csv_line
 
 # Programs read these by position too, so new ones go at the end.
 COLUMNS = (

@@ -13,8 +13,7 @@ from signerd.core.store.holdings import Holding, Place
 from signerd.core.store.transaction import Transaction
 from signerd.queries.spending import NONE, labels_of, name_of, spending_by
 from signerd.queries.sums import Sum, Sums
-from signerd.text.months import month_period
-from signerd.text.values import iso
+from signerd.text.values import iso, month_period
 
 SECTIONS = ("team", "agent", "payee", "label")
 BALANCES = ("opening", "in", "out", "unsettled", "closing")

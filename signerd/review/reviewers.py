@@ -4,6 +4,7 @@ import asyncio
 import copy
 import secrets
 import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,7 +22,6 @@ from signerd.core.store.stored_votes import Outcome
 from signerd.review import votes
 from signerd.review.injection import InjectionSign, signs
 from signerd.review.intent import Model, NoAnswer, question
-from signerd.review.quota import Quota
 from signerd.review.votes import Ballot, Vote, digest, subject_of
 from signerd.settings.review import IntentSettings
 from signerd.turns import Turns
@@ -152,3 +152,17 @@ class IntentReviewer:
         reason = request.hide(printable(answer.reason, MAX_REASON))  # it may repeat the agent's own
         whose = "agent's" if self._task_purpose is None else "task's"
         return Vote(outcome, f"A model {finds} the {whose} purpose: {quote(reason, MAX_REASON)}")
+
+
+class Quota:
+    """Bounds how often each agent has the model asked, which may cost money."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._calls: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=per_minute))
+
+    def take(self, agent: str) -> bool:
+        calls, now = self._calls[agent], time.monotonic()
+        if len(calls) == calls.maxlen and now - calls[0] < 60:
+            return False
+        calls.append(now)
+        return True

@@ -1,1 +1,1 @@
-"""signerd.toml: one module for each of its sections, and `main` for the whole."""
+"""signerd.toml: its sections, and `main` for the whole."""

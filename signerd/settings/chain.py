@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, field_validator
 
 from policy.assets import network_name, parse_network
 from signerd.errors import SignerdError
-from signerd.settings.section import Section
+from signerd.settings.sections import Section
 
 MAX_URLS = 10
 

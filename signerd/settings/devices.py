@@ -9,7 +9,7 @@ from hardware.errors import DeviceError
 from hardware.kinds import KINDS
 from hardware.specs import Option, Spec
 from signerd.errors import SignerdError
-from signerd.settings.section import Endpoint, Section
+from signerd.settings.sections import Endpoint, Section
 
 # The options that choose a kind.
 CHOICES: dict[Option, type[Spec]] = {option: kind for kind in KINDS for option in kind.OPTIONS if option.help}

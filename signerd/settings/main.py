@@ -1,36 +1,29 @@
 """The whole of signerd.toml."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationError
 
 from signerd.errors import SignerdError
 from signerd.settings.chain import ChainSettings
-from signerd.settings.console import ConsoleSettings
 from signerd.settings.devices import DeviceSettings
 from signerd.settings.document import DEFAULT_STORE, checked_store, read_toml
-from signerd.settings.notify import NotifySettings
 from signerd.settings.review import ReviewSettings
-from signerd.settings.section import Endpoint, Section
-from signerd.settings.throttle import ThrottleSettings
+from signerd.settings.sections import ConsoleSettings, Endpoint, NotifySettings, Section, ThrottleSettings, one_or_many
 
 DEFAULT_LISTEN = "127.0.0.1:7402"
 
 DeviceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class Settings(Section):
     listen: Endpoint = DEFAULT_LISTEN
-    advertise: Annotated[list[Endpoint], BeforeValidator(_listed)] = Field(default_factory=list)
+    advertise: Annotated[list[Endpoint], BeforeValidator(one_or_many)] = Field(default_factory=list)
     store: Annotated[str, BeforeValidator(checked_store)] = DEFAULT_STORE
     store_file: str | None = None  # Home.store_location reads it
     revision: int = Field(0, ge=0, le=2**53)
     metrics: Endpoint | None = None
-    owners: Annotated[list[str], BeforeValidator(_listed)] = Field(default_factory=list)
+    owners: Annotated[list[str], BeforeValidator(one_or_many)] = Field(default_factory=list)
     devices: dict[DeviceName, DeviceSettings] = Field(default_factory=dict)
     throttle: ThrottleSettings = Field(default_factory=ThrottleSettings)
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)

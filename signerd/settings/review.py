@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from policy.origin import is_secure, parse_target
 from policy.window import HOUR, MINUTE, SECOND, parse_duration
-from signerd.settings.section import Section
+from signerd.settings.sections import Section
 
 _CHAT = "/chat/completions"
 _SWITCH = {True: "ask", False: "off"}

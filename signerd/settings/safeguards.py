@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from signerd.core.mandates import sshsig
 from signerd.settings.main import Settings
-from signerd.settings.section import Section
+from signerd.settings.sections import Section
 
 _STRENGTH = {"off": 0, "ask": 1, "deny": 2}
 

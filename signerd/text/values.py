@@ -1,6 +1,11 @@
-"""Values as people read them."""
+"""Times, months and counts, as people read and type them."""
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, date, datetime, timedelta
+
+from policy.quoting import quote
+from policy.window import midnight
+from signerd.errors import SignerdError
 
 
 def iso(at: int) -> str:
@@ -10,3 +15,16 @@ def iso(at: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def parse_month(text: str) -> date:
+    """Its first day."""
+    if not (found := re.fullmatch(r"(2[0-9]{3})[-/.](0?[1-9]|1[0-2])", text.strip())):
+        raise SignerdError(f"{quote(text)} is not a month. Write the year and the month, as in --month 2027-01.")
+    return date(int(found[1]), int(found[2]), 1)
+
+
+def month_period(first: date, timezone: str) -> tuple[int, int]:
+    """When it starts, and when the next one does."""
+    following = (first + timedelta(days=31)).replace(day=1)
+    return midnight(first, timezone), midnight(following, timezone)

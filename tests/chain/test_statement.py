@@ -11,7 +11,7 @@ from sqlalchemy import update
 from policy.money import format_money, parse_money
 from policy.window import midnight
 from signerd.core.store.tables import core
-from signerd.text.spreadsheet import safe_cell
+from signerd.text.untrusted import safe_cell
 from tests.support.treasury import policy
 
 pytestmark = pytest.mark.slow

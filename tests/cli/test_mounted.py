@@ -10,7 +10,7 @@ import pytest
 from signerd.core import policies
 from signerd.core.mandates import in_force
 from signerd.errors import SignerdError
-from signerd.home import outage, running
+from signerd.home import running
 from signerd.home.folder import Home
 from tests.support.fleet import fleet_policy
 
@@ -134,7 +134,9 @@ def test_with_wait_it_outlasts_an_outage_but_not_a_wrong_name(init, fleet, tmp_p
     fleet.cli("authority", "create", tmp_path / "mounted")
     (tmp_path / "mounted/signerd.toml").write_text('store_file = "url"')
     (url := tmp_path / "mounted/url").write_text(postgres_server.url("absent"))
-    monkeypatch.setattr(outage, "time", SimpleNamespace(sleep=lambda _: url.write_text(postgres_server.new_database())))
+    monkeypatch.setattr(
+        "signerd.home.folder.time", SimpleNamespace(sleep=lambda _: url.write_text(postgres_server.new_database()))
+    )
     assert "does not exist" in init("--wait").err
     url.write_text(URL)
     assert init().code == 1

@@ -7,8 +7,8 @@ import pytest
 from signerd.console.app import ROUTES
 from signerd.console.site import Site
 from signerd.errors import SignerdError
-from signerd.settings.console import ConsoleSettings
 from signerd.settings.main import parse_settings
+from signerd.settings.sections import ConsoleSettings
 from tests.support.console import ORIGIN, Office
 
 

@@ -8,9 +8,8 @@ import pytest
 
 from policy.load import load_policy
 from policy.model import Probe
-from signerd.drafting.adding import Additions, Choices
-from signerd.drafting.routes import without_ids
-from signerd.drafting.urls import parse_request
+from signerd.drafting.payee_add import Additions, Choices
+from signerd.drafting.routes import parse_request, without_ids
 from signerd.x402.challenge import read_challenge
 from tests.support.signer import PAYEE, STRANGER, challenge, policy_text
 

@@ -26,7 +26,7 @@ from signerd.drafting.replay.since import parse_since
 from signerd.errors import SignerdError
 from signerd.settings.document import store_in
 from signerd.settings.main import Settings, parse_settings
-from signerd.settings.section import split_endpoint
+from signerd.settings.sections import split_endpoint
 from signerd_client import CredentialError, credential
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.reply import Reply

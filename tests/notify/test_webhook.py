@@ -7,10 +7,10 @@ import standardwebhooks
 
 from signerd.errors import SignerdError
 from signerd.notify import destinations, events, notifier
-from signerd.notify.turns import CLAIM, LONGEST_PAUSE
+from signerd.notify.destinations import CLAIM, LONGEST_PAUSE
 from signerd.notify.webhook import Endpoint, Webhook
 from signerd.settings.main import parse_settings
-from signerd.settings.notify import WebhookSettings
+from signerd.settings.sections import WebhookSettings
 from tests.support.channels import SECRET, Receiver
 from tests.support.console import record
 from tests.support.signer import STRANGER

@@ -12,7 +12,7 @@ from signerd.errors import Throttled
 from signerd.port import throttle
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import MAX_ACTIVE, MAX_WIDENING, Throttle
-from signerd.settings.throttle import ThrottleSettings
+from signerd.settings.sections import ThrottleSettings
 
 OWN, WORKER, OTHER = Caller("a"), Caller("a", "t1", "researcher"), Caller("b")
 

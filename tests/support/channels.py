@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from signerd.notify import destinations, notifier
 from signerd.notify.chat import Chat, Sender
-from signerd.notify.turns import LONGEST_PAUSE
+from signerd.notify.destinations import LONGEST_PAUSE
 from signerd.settings.main import parse_settings
 from tests.support.console import ORIGIN
 

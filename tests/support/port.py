@@ -19,7 +19,7 @@ from signerd.port.listener import Listener, bind
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import Throttle
 from signerd.port.tls import server_context
-from signerd.settings.throttle import ThrottleSettings
+from signerd.settings.sections import ThrottleSettings
 from tests.support.signer import unused_port
 
 

@@ -17,7 +17,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.home.folder import Home
 from signerd.queries import listings
 from signerd.queries.gauges import approval_gauges
-from signerd.text.lookalikes import with_twins_numbered
+from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import iso
 
 app = typer.Typer()

@@ -9,8 +9,7 @@ import typer
 from signerd.audit.export import lines, verify_file
 from signerd.audit.verify import verify_store
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
-from signerd.cli.output import print_json, say
-from signerd.cli.progress import progress_bars
+from signerd.cli.output import print_json, progress_bars, say
 from signerd.core.store.journal import Head
 from signerd.home.files import drafted, require_new
 from signerd.home.folder import Home

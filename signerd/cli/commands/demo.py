@@ -45,7 +45,7 @@ def seller(
 ) -> None:
     """Run a seller to practise on, until Ctrl-C. It checks each signature and settles none, so no money moves."""
     from signerd.demo.seller import PAYEE, PRICES, Seller, dollars
-    from signerd.settings.section import split_endpoint
+    from signerd.settings.sections import split_endpoint
 
     try:
         shop = Seller(PAYEE, *split_endpoint(listen.strip()), say=say)

@@ -16,7 +16,7 @@ from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
 from signerd.notify.events import after as events_after
-from signerd.notify.kinds import unmatched
+from signerd.notify.events import unmatched_kind
 
 app = typer.Typer()
 
@@ -43,7 +43,7 @@ def events(
     seq = head if after.strip() == "now" else int(after)
     if seq > head:
         raise SignerdError(f"--after: the last event is {head}. This is another store, or it was restored.")
-    if warning := unmatched(kind or ()):
+    if warning := unmatched_kind(kind or ()):
         warn(warning)
     with suppress(KeyboardInterrupt):
         _print(store, seq, kind or ["*"], None if follow else head)

@@ -6,9 +6,9 @@ import typer
 
 from policy.quoting import listed, visible
 from signerd.admin.home_freeze import freeze_home
-from signerd.cli.as_typed import AsTypedCommand
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
+from signerd.cli.root import AsTypedCommand
 from signerd.cli.views import freeze_json, freezes_table, payment_json, print_spendable
 from signerd.core import freezes
 from signerd.home.folder import Home

@@ -14,13 +14,11 @@ from policy.money import format_money
 from policy.quoting import did_you_mean, listed, quote
 from signerd.cli.changes_view import print_changes
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption
-from signerd.cli.output import print_json, say, warn
-from signerd.cli.progress import progress_bars
-from signerd.cli.prompt import require_yes
+from signerd.cli.output import print_json, progress_bars, require_yes, say, warn
 from signerd.core.mandates import in_force
-from signerd.drafting import checking, editing, urls
-from signerd.drafting.adding import Additions, Choices
-from signerd.drafting.pins import opened_to_others
+from signerd.drafting import editing, payee_check, routes
+from signerd.drafting.editing import opened_to_others
+from signerd.drafting.payee_add import Additions, Choices
 from signerd.drafting.quotes import fetch_all
 from signerd.errors import SignerdError
 from signerd.home.files import read_text
@@ -63,8 +61,8 @@ def add(
 
     Works without a signer, and applies nothing. If a URL is refused, the others are pinned and it exits with 1.
     """
-    wanted = [urls.parse_request(url, method, body, f"URL {number}") for number, url in enumerate(given or (), 1)]
-    wanted = list(dict.fromkeys(wanted + (urls.read_requests(file, method, body) if file else [])))
+    wanted = [routes.parse_request(url, method, body, f"URL {number}") for number, url in enumerate(given or (), 1)]
+    wanted = list(dict.fromkeys(wanted + (routes.read_requests(file, method, body) if file else [])))
     if not wanted:
         raise typer.BadParameter("Give a URL, or a file of them with --file.")
     path = policy_file or _own_policy(home)
@@ -114,7 +112,7 @@ def check(
     path = policy_file or _own_policy(home)
     policy = in_force.parse(read_text(path), str(path))
     with progress_bars() as progress:
-        checked = checking.check(policy, timeout, progress)
+        checked = payee_check.check(policy, timeout, progress)
     unchecked = [each.name for each in policy.payees.values() if not each.probes]
     failed = [each for each in checked if each.problems]
     if as_json:
@@ -137,7 +135,7 @@ def _own_policy(home: Path) -> Path:
     return path
 
 
-def _check_choices(policy: Policy, choices: Choices, wanted: list[urls.Wanted], path: Path) -> None:
+def _check_choices(policy: Policy, choices: Choices, wanted: list[routes.Wanted], path: Path) -> None:
     for agent in choices.agents:
         if agent not in policy.agents:
             raise SignerdError(f"--agent: {path} has no agent {quote(agent)}.{did_you_mean(agent, policy.agents)}")
@@ -175,7 +173,7 @@ def _who_may_pay(old: Policy, new: Policy, additions: Additions) -> list[str]:
     return notes
 
 
-def _checked_json(checked: checking.Checked) -> dict[str, Any]:
+def _checked_json(checked: payee_check.Checked) -> dict[str, Any]:
     return {
         "payee": checked.payee.name,
         "origin": checked.payee.origin,

@@ -15,8 +15,17 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote, visible
-from signerd.cli.chain_options import AssetOption, NetworkOption, chosen_amount, one_asset
-from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
+from signerd.cli.options import (
+    BOOKS,
+    DEFAULT_HOME,
+    AssetOption,
+    HomeOption,
+    JsonOption,
+    NetworkOption,
+    chosen_amount,
+    one_asset,
+    operator,
+)
 from signerd.cli.output import print_json, print_json_list, say, table, warn
 from signerd.cli.views import payment_json
 from signerd.core import tasks
@@ -29,8 +38,7 @@ from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
 from signerd.queries import listings
 from signerd.queries.export import Export
-from signerd.text.months import month_period, parse_month
-from signerd.text.values import iso
+from signerd.text.values import iso, month_period, parse_month
 
 app = typer.Typer()
 group = typer.Typer()

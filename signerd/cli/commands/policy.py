@@ -15,9 +15,7 @@ from policy.quoting import listed
 from signerd.admin import room
 from signerd.cli.changes_view import changes_json, print_cautions, print_changes, print_markdown
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, say, warn
-from signerd.cli.progress import progress_bars
-from signerd.cli.prompt import require_yes
+from signerd.cli.output import print_json, progress_bars, require_yes, say, warn
 from signerd.core import policies
 from signerd.core.mandates import in_force
 from signerd.core.store.transaction import Transaction

@@ -10,8 +10,7 @@ import typer
 from policy.assets import network_id, network_name
 from policy.money import format_money
 from signerd.chain.reconcile import Reconciler
-from signerd.cli.chain_options import NetworkOption, chosen_network
-from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
+from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, NetworkOption, chosen_network, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.views import payment_json
 from signerd.errors import SignerdError

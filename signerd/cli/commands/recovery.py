@@ -16,15 +16,19 @@ from signerd.chain.balances import unfrozen
 from signerd.chain.facilitator import Settlement, read_headers, settle
 from signerd.chain.recovery import Sweepable, still_spendable, sweepable
 from signerd.chain.token import calldata
-from signerd.cli.chain_options import (
+from signerd.cli.options import (
+    DEFAULT_HOME,
+    STOP,
     AssetOption,
+    HomeOption,
+    JsonOption,
     NetworkOption,
     chosen_amount,
     chosen_assets,
     chosen_network,
     one_asset,
+    operator,
 )
-from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.core.accounts import account, others_on_wallet
 from signerd.core.gate import recovery

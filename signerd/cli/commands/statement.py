@@ -20,8 +20,8 @@ from signerd.queries.spending import NONE, WHOSE, parse_keys
 from signerd.queries.statement import BALANCES, OUTFLOWS, SECTIONS, statement_by
 from signerd.queries.statement import statement as whole_statement
 from signerd.queries.sums import COSTS
-from signerd.text.months import parse_month
-from signerd.text.spreadsheet import safe_cell
+from signerd.text.untrusted import safe_cell
+from signerd.text.values import parse_month
 
 app = typer.Typer()
 

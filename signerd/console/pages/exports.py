@@ -18,7 +18,7 @@ from signerd.errors import SignerdError
 from signerd.queries import search
 from signerd.queries.export import Export
 from signerd.queries.search import Query
-from signerd.text.spreadsheet import csv_line
+from signerd.text.untrusted import csv_line
 
 T = TypeVar("T")
 

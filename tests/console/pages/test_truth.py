@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from signerd.console.foreign import foreign, prose
+from signerd.console.rendering import foreign, prose
 from signerd.core import manual
 from signerd.core.store import payments
 from tests.console.pages.test_records import listed, rows

@@ -15,7 +15,7 @@ from signerd.daemon import upkeep
 from signerd.port.calls import Port
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import Throttle
-from signerd.settings.throttle import ThrottleSettings
+from signerd.settings.sections import ThrottleSettings
 from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
 
 

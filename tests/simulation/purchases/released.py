@@ -21,6 +21,7 @@ from signerd.server.service import SERVICE, SignerService
 from signerd.server.task_calls import TaskCalls
 from signerd.server.throttle import Throttle
 from signerd.server.work import Work
+from signerd.settings.throttle import ThrottleSettings
 from signerd.store import daemons, holdings, payments, schema
 from signerd.store.sqlite import Sqlite
 
@@ -31,7 +32,6 @@ from signerd.audit.verify import verify_store
 from signerd.chain import evidence
 from signerd.chain.events import Event
 from signerd.chain.report import RoundReport
-from signerd.settings.throttle import ThrottleSettings
 from tests.simulation.devices import WALLETS
 from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
 from tests.simulation.purchases.generator import Generator

@@ -20,7 +20,7 @@ from signerd_client.gen import signer_pb2 as pb
 from signerd_client.httpx_exchange import HttpxExchange
 from signerd_client.kept import JOB_SECONDS
 from signerd_client.mcp import results
-from signerd_client.mcp.guard import Guard
+from signerd_client.mcp.fetch_filter import FetchFilter
 from signerd_client.mcp.results import Resource, Result
 from signerd_client.mcp.store import Quote, QuoteStore
 from signerd_client.outcome import Outcome
@@ -72,9 +72,9 @@ class Quotes:
         self._resources: dict[str, Resource] = {}
 
     async def get(self, url: str, method: str, body: str, content_type: str) -> Result:
-        async with self._fetching(ANSWER_SECONDS) as (guard, http):
+        async with self._fetching(ANSWER_SECONDS) as (transport, http):
             response = await _follow(http, _request(http, url, method, body, content_type))
-            exchange = HttpxExchange(guard, response.request)
+            exchange = HttpxExchange(transport, response.request)
             exchange.begin_with(response)
             challenge = await ask(self._signer, exchange)
             assert exchange.response is not None
@@ -270,9 +270,9 @@ class Quotes:
         return result
 
     async def _buy(self, quote: Quote, purchase: Purchase) -> Resource:
-        async with self._fetching(PAYMENT_SECONDS) as (guard, http):
+        async with self._fetching(PAYMENT_SECONDS) as (transport, http):
             request = _request(http, quote.url, quote.method, quote.body, quote.content_type)
-            exchange = HttpxExchange(guard, request, jar=http.cookies)
+            exchange = HttpxExchange(transport, request, jar=http.cookies)
             await purchase.make(self._signer, exchange)
             if purchase.denial:
                 raise purchase.denial
@@ -289,12 +289,12 @@ class Quotes:
             return await _read(response)
 
     @asynccontextmanager
-    async def _fetching(self, seconds: float) -> AsyncIterator[tuple[Guard, httpx.AsyncClient]]:
-        guard = Guard(await self._signer.status(), self._tls)
-        client = web.async_client(transport=guard, timeout=httpx_exchange.TIMEOUT)
+    async def _fetching(self, seconds: float) -> AsyncIterator[tuple[FetchFilter, httpx.AsyncClient]]:
+        transport = FetchFilter(await self._signer.status(), self._tls)
+        client = web.async_client(transport=transport, timeout=httpx_exchange.TIMEOUT)
         try:
             async with asyncio.timeout(seconds), client as http:
-                yield guard, http
+                yield transport, http
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
             raise Unreachable(f"The seller gave no usable answer ({describe(error)}).") from error
 

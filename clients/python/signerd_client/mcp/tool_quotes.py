@@ -12,7 +12,7 @@ from mcp import MCPError
 from mcp.types import CallToolResult, Tool
 
 from signerd_client.errors import InvalidRequest
-from signerd_client.mcp.guard import require_pin
+from signerd_client.mcp.fetch_filter import require_pin
 from signerd_client.mcp.quotes import Quotes, Unreachable
 from signerd_client.mcp.results import Resource, Result
 from signerd_client.mcp.store import Quote

@@ -13,7 +13,7 @@ from mcp.types import INTERNAL_ERROR, CallToolResult, InputRequiredResult, TextC
 
 from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.mcp import results, server
-from signerd_client.mcp.guard import is_pinned
+from signerd_client.mcp.fetch_filter import is_pinned
 from signerd_client.mcp.results import Result
 from signerd_client.mcp.tool_quotes import ToolQuotes
 from signerd_client.mcp.upstream import Upstream

@@ -1,9 +1,13 @@
-"""Finding the letters in a stranger's text that pass for Latin ones."""
+"""Showing a stranger's text safely: letters that pass for Latin ones, and formulas in a spreadsheet's cells."""
 
+import csv
+import io
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from policy.lookalike import plain_letter
+from policy.quoting import visible
 
 
 def twins_in(word: str, among_latin: bool) -> set[str]:
@@ -41,3 +45,20 @@ def _passes_for_latin(char: str) -> bool:
 def is_mostly_latin(text: str) -> bool:
     others = sum(char.isalpha() and not char.isascii() and not _passes_for_latin(char) for char in text)
     return len(re.findall("[A-Za-z]", text)) >= others
+
+
+# Spreadsheets skip spaces, and some read the full-width signs as the plain ones. Where the list separator is a
+# semicolon, each one starts a new cell.
+_FORMULA = re.compile('(^|;)(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+
+
+def safe_cell(text: str) -> str:
+    """The text on one line, with an apostrophe wherever a formula could start. A negative number gets one too."""
+    return _FORMULA.sub(r"\1'", visible(text))
+
+
+def csv_line(values: Iterable[object]) -> str:
+    """Every cell is quoted and safe, and None is an empty one."""
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow("" if value is None else safe_cell(str(value)) for value in values)
+    return line.getvalue()

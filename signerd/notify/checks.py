@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.notify import chat, events, kinds
+from signerd.notify import chat, events
 from signerd.notify.destinations import Destination
 from signerd.notify.digest import Message
 from signerd.notify.webhook import Endpoint
@@ -25,7 +25,7 @@ def mistake_in(to: Destination) -> str | None:
 
 def mistyped_kinds(to: Destination) -> str | None:
     """Its other kinds are still sent."""
-    warning = None if isinstance(to.target, str) else kinds.unmatched(to.target.kinds)
+    warning = None if isinstance(to.target, str) else events.unmatched_kind(to.target.kinds)
     return warning and f"The `kinds` of {to.name} in signerd.toml have a mistake. {warning}"
 
 

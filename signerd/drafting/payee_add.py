@@ -13,11 +13,9 @@ from policy.money import MAX_MONEY, Money, format_money
 from policy.origin import Origin
 from policy.prices import SEGMENT, Price
 from policy.quoting import listed
-from signerd.drafting.editing import PolicyText
-from signerd.drafting.pins import free_name, set_prices
+from signerd.drafting.editing import PolicyText, free_name, set_prices
 from signerd.drafting.quotes import Failure, out_of_reach, payable_by_agents, quotes_of
-from signerd.drafting.routes import route_of, without_ids
-from signerd.drafting.urls import Wanted
+from signerd.drafting.routes import Wanted, route_of, without_ids
 from signerd.x402.challenge import Challenge
 
 

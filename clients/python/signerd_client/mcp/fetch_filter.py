@@ -17,7 +17,7 @@ from signerd_client.gen import signer_pb2 as pb
 _TRANSLATED = tuple(ipaddress.ip_network(prefix) for prefix in ("64:ff9b::/96", "2002::/16", "::/96", "::ffff:0:0/96"))
 
 
-class Guard(httpx.AsyncBaseTransport):
+class FetchFilter(httpx.AsyncBaseTransport):
     """Checks each request, a redirect's too, against the agent's status. Raises Denied before connecting."""
 
     def __init__(self, status: pb.GetStatusResponse, tls: ssl.SSLContext) -> None:

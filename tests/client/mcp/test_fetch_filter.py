@@ -7,7 +7,7 @@ import pytest
 
 from signerd_client import Denied
 from signerd_client.gen import signer_pb2 as pb
-from signerd_client.mcp import guard
+from signerd_client.mcp import fetch_filter
 from tests.client.certificates import self_signed
 from tests.client.scripted import Scripted
 
@@ -34,12 +34,12 @@ def lookups(monkeypatch):
         asked.append(host)
         return ["127.0.0.1"]
 
-    monkeypatch.setattr(guard, "resolve", resolve)
+    monkeypatch.setattr(fetch_filter, "resolve", resolve)
     return asked
 
 
 async def fetch(site, url, **status):
-    transport = guard.Guard(pb.GetStatusResponse(**{"active": True, **status}), site.trust)
+    transport = fetch_filter.FetchFilter(pb.GetStatusResponse(**{"active": True, **status}), site.trust)
     async with httpx.AsyncClient(transport=transport, timeout=60) as http:
         return await http.get(url)
 
@@ -64,22 +64,22 @@ async def test_one_private_address_among_public_ones_is_enough_to_refuse(site, m
     async def resolve(host):
         return ["127.0.0.1", "private"]
 
-    monkeypatch.setattr(guard, "resolve", resolve)
-    monkeypatch.setattr(guard, "is_public", lambda address: address != "private")
+    monkeypatch.setattr(fetch_filter, "resolve", resolve)
+    monkeypatch.setattr(fetch_filter, "is_public", lambda address: address != "private")
     with pytest.raises(Denied, match="not a public one"):
         await fetch(site, site.named, asks_about_unknown_payees=True)
     assert not site.visits
 
 
 async def test_the_checked_address_is_dialled_with_no_second_lookup(site, lookups, monkeypatch):
-    monkeypatch.setattr(guard, "is_public", lambda address: True)
+    monkeypatch.setattr(fetch_filter, "is_public", lambda address: True)
     assert (await fetch(site, site.named, asks_about_unknown_payees=True)).text == "hello"
     assert lookups == ["shop.test"]
     assert site.visits[0].headers["host"].startswith("shop.test:")
 
 
 async def test_dialling_an_address_does_not_skip_the_check_of_the_name(site, monkeypatch):
-    monkeypatch.setattr(guard, "is_public", lambda address: True)
+    monkeypatch.setattr(fetch_filter, "is_public", lambda address: True)
     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
         await fetch(site, site.named.replace("shop.test", "other.test"), asks_about_unknown_payees=True)
 
@@ -116,9 +116,9 @@ async def test_a_pin_does_not_cover_another_scheme_or_port(site):
     ],
 )
 def test_no_spelling_of_a_private_address_counts_as_public(address):
-    assert not guard.is_public(address)
+    assert not fetch_filter.is_public(address)
 
 
 def test_not_every_address_is_refused():
-    assert guard.is_public("93.184.215.14")
-    assert guard.is_public("2606:2800:21f:cb07::1")
+    assert fetch_filter.is_public("93.184.215.14")
+    assert fetch_filter.is_public("2606:2800:21f:cb07::1")
