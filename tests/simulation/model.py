@@ -285,7 +285,7 @@ class Model:
     def _ask(self, row):
         records, key = self.records, (row.agent, row.request_id)
         for each in records.approvals.values():
-            if each.key == key:
+            if each.key == key and each.state != "used":
                 each.end()
         expires_at = self.clock.now + milliseconds(records.policy.get(f"{row.agent}.approval.expires_after", "15m"))
         records.approvals[row.id] = Approval(row.id, key, _terms(row), row.task, frozenset(row.holds), expires_at)
@@ -308,7 +308,7 @@ class Model:
             case Signed(number, signature):
                 self._check_served(call, records.payments.get(number), signature)
             case SignedIn(text):
-                _require_none(reasons_to_deny(records, purchase, most, now), "6 signed in", call)
+                _require_none(reasons_to_deny(records, purchase, most, now) - {"sign_in.chain"}, "6 signed in", call)
                 host = ORIGINS[purchase.seller].removeprefix("https://")
                 require(text.startswith(f"{host} wants you to sign in"), "1 a sign-in for another site", call)
                 self.reached["answer: signed in"] += 1
@@ -366,7 +366,7 @@ class Model:
         now, records = self.clock.now, self.records
         require(approval and approval in most.waiting, "5 an approval that nobody can answer", call)
         covered = [offer for offer in call.offers if approval.terms.cover(offer.terms)]
-        purchase = call.take(lambda offer: offer == min(covered, key=lambda each: each.cents, default=None))
+        purchase = call.take(lambda offer: offer == max(covered, key=lambda each: each.cents, default=None))
         require(approval.key == purchase.key and approval.terms.cover(purchase.terms), "8 another's approval", call)
         require(not records.is_anothers(approval.task, purchase.task, now), "8 another task's approval", call)
         refused = any(each.terms.cover(purchase.terms) for each in records.refusals(purchase.key, now))

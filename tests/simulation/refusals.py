@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tests.simulation import rules
 from tests.simulation.records import counting, probes
-from tests.simulation.world import milliseconds
+from tests.simulation.world import NETWORKS, milliseconds
 
 SETTLE_MARGIN = 6000
 _MAX_WAITING = 5
@@ -52,7 +52,9 @@ def reasons_to_deny(records, purchase, most, now, nonce=None):
         # It names no address, so a freeze on any of the seller's holds it.
         addresses = (None, *records.addresses(purchase.seller))
         stopped = (records.stopped(purchase._replace(pay_to=each), now) for each in addresses)
-        return case.against_signing_in().union(*stopped)
+        # An edit may drop the network that was chosen while the device signs.
+        dropped = {"sign_in.chain"} if len(case.own("networks")) < len(NETWORKS) else set()
+        return case.against_signing_in().union(dropped, *stopped)
     holds, denials = possible_findings(case, most)
     attempts = [each for each in records.payments.values() if each.nonce == nonce and each.state != "voided"]
     for known in (attempts, attempts[:-1]):  # the last may have come after it in the same group
