@@ -203,3 +203,14 @@ def test_a_call_that_runs_after_its_report_does_not_make_a_much_later_retry_a_ne
     shop.ask("third")
     shop.end()
     assert len(purchases_of(shop)) == 1
+
+
+def test_a_late_copy_of_the_first_call_does_not_take_the_purchase_back_from_a_later_try(shop):
+    shop.mishap("Authorize", "late and lost")
+    shop.ask("first", (504,))
+    shop.wait(200)
+    shop.ask("second", (429,), by="two")
+    shop.wait(35 * SECOND)
+    shop.ask("third")
+    shop.end()
+    assert len(purchases_of(shop)) == 1

@@ -79,7 +79,7 @@ def within_purchase(
     if polls:
         request = _as_its_job(request, past)
     elif this_try and (row := unfinished.get(tx, purchase.id)):
-        row = _taken_over(tx, row, agent, this_try)
+        row = _taken_over(tx, row, request, this_try)
     resumed = (polls or row is not None) and tx.now < purchase.at + RENEWABLE
     outcome = step_one(tx, replace(request, resumed=resumed), past=past)
     if row:
@@ -189,11 +189,14 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
     return False
 
 
-def _taken_over(tx: Transaction, row: Unfinished, agent: str, this_try: Try) -> Unfinished | None:
+def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Try) -> Unfinished | None:
     """For a request that names the purchase. It leaves another try that is working on it alone."""
+    agent = request.purchase.agent
     is_own = row.last_try == keyed(tx, "try", agent, this_try.id)
     if is_own and row.client is None:
         return row  # a late copy of a call, whose try has ended and will not be reported again
+    if request.nameless and not is_own:
+        return None  # a late copy of the purchase's first call, which a later try has followed
     if row.client is not None and not is_own:
         if tx.now < row.heard_at + GONE_AFTER:
             return None

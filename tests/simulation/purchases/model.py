@@ -195,6 +195,7 @@ class Model:
         for each in purchase.tries:
             troubled = history.was_troubled(each.process, each.began, now)
             seemed_gone = history.was_troubled(each.process, each.began, now, _SILENCE)
+            # What a late copy of its call began is not the purchase that it finished.
             if _finished(each) and purchase.tries[each] <= each.ended:
                 unheard = each.reported >= this.asked[0] and (
                     each.process is not this.process or each.ended > this.began
