@@ -214,3 +214,16 @@ def test_a_late_copy_of_the_first_call_does_not_take_the_purchase_back_from_a_la
     shop.ask("third")
     shop.end()
     assert len(purchases_of(shop)) == 1
+
+
+def test_a_late_copy_of_a_retrys_call_does_not_take_the_purchase_from_later_ones(shop):
+    shop.ask("first", (429,))
+    shop.wait(SECOND)
+    shop.mishap("Authorize", "late and lost")
+    shop.ask("second", (504,))
+    shop.wait(200)
+    shop.ask("third", (429,), by="two")
+    shop.wait(35 * SECOND)
+    shop.ask("fourth")
+    shop.end()
+    assert len(purchases_of(shop)) == 1

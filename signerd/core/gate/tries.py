@@ -146,7 +146,8 @@ def keep_working(tx: Transaction, clients: Collection[tuple[str, str]]) -> None:
 def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Instead | None:
     agent = request.purchase.agent
     # This call was made before and its answer was lost, or a caller retries with the id that its client then gave it.
-    if row := unfinished.of_try(tx, keyed(tx, "try", agent, request.request_id)):
+    try_key = keyed(tx, "try", agent, request.request_id)
+    if row := unfinished.of_try(tx, try_key):
         return _continuing(tx, request, row.purchase)
     if not request.nameless:
         return None
@@ -161,6 +162,8 @@ def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Inste
     for row in unfinished.alike(tx, _request_key(tx, request, this_try), client, since):
         if not set(row.cookies.split()) <= cookies:
             continue
+        if row.has_followed(try_key):
+            return _continuing(tx, request, row.purchase)
         if row.client is not None:
             if tx.now < max(row.heard_at + GONE_AFTER, since + LEAST_WAIT):
                 waits = True
@@ -183,7 +186,12 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
     agent = request.purchase.agent
     if isinstance(outcome, Reserved | Approval):
         keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
-        row = _working(tx, Unfinished(tx.state.last_purchase, *keys, 0, None, 0), agent, this_try)
+        row = _working(
+            tx,
+            Unfinished(tx.state.last_purchase, *keys, keyed(tx, "try", agent, this_try.id), None, 0),
+            agent,
+            this_try,
+        )
         unfinished.add(tx, _following(row, outcome))
         return True
     return False
@@ -192,11 +200,12 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
 def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Try) -> Unfinished | None:
     """For a request that names the purchase. It leaves another try that is working on it alone."""
     agent = request.purchase.agent
-    is_own = row.last_try == keyed(tx, "try", agent, this_try.id)
+    try_key = keyed(tx, "try", agent, this_try.id)
+    is_own = row.last_try == try_key
     if is_own and row.client is None:
         return row  # a late copy of a call, whose try has ended and will not be reported again
-    if request.nameless and not is_own:
-        return None  # a late copy of the purchase's first call, which a later try has followed
+    if not is_own and (request.nameless or row.has_followed(try_key)):
+        return None  # the same, of a try that a later one has followed
     if row.client is not None and not is_own:
         if tx.now < row.heard_at + GONE_AFTER:
             return None
@@ -205,8 +214,7 @@ def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Tr
 
 
 def _working(tx: Transaction, row: Unfinished, agent: str, this_try: Try) -> Unfinished:
-    last_try, client = keyed(tx, "try", agent, this_try.id), keyed(tx, "client", agent, this_try.client)
-    return row._replace(last_try=last_try, client=client, heard_at=tx.now)
+    return row.taken_by(keyed(tx, "try", agent, this_try.id), keyed(tx, "client", agent, this_try.client), tx.now)
 
 
 def _following(row: Unfinished, outcome: object) -> Unfinished:

@@ -20,6 +20,7 @@ AFTER_THE_FIRST = HOUR
 RENEWABLE = DAY
 
 _MOST_ALIKE = 1000
+_MOST_TRIES = 32
 _MOST_LINKS = 32  # of one job; a seller may name a new one in each answer
 
 
@@ -33,6 +34,16 @@ class Unfinished(NamedTuple):
     first_ended_at: int | None = None
     lapses_at: int = 0
     held_until: int = 0
+    earlier_tries: str = ""  # the last few, since a slow replica may yet run a copy of one's call
+
+    def taken_by(self, try_key: int, client: int, now: int) -> "Unfinished":
+        earlier = self.earlier_tries.split() + [str(self.last_try)] * (self.last_try != try_key)
+        return self._replace(
+            last_try=try_key, client=client, heard_at=now, earlier_tries=" ".join(earlier[-_MOST_TRIES:])
+        )
+
+    def has_followed(self, try_key: int) -> bool:
+        return str(try_key) in self.earlier_tries.split()
 
     def ended(self, at: int, unanswered: bool) -> "Unfinished":
         """As it stands once its try has ended. A try that got an answer gives no more time, unless it is the first."""

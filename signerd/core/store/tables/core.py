@@ -141,6 +141,7 @@ unfinished = Table(
     Column("first_ended_at", BigInteger),
     Column("lapses_at", BigInteger, nullable=False),
     Column("held_until", BigInteger, nullable=False),
+    Column("earlier_tries", Text, nullable=False),
     Index("unfinished_request", "request"),
     Index("unfinished_try", "last_try"),
     Index("unfinished_client", "client"),

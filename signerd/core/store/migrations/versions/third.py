@@ -130,6 +130,7 @@ def _unfinished() -> None:
         sa.Column("first_ended_at", sa.BigInteger),
         sa.Column("lapses_at", sa.BigInteger, nullable=False),
         sa.Column("held_until", sa.BigInteger, nullable=False),
+        sa.Column("earlier_tries", sa.Text, nullable=False),
     )
     for name, column in (("request", "request"), ("try", "last_try"), ("client", "client")):
         op.create_index(f"unfinished_{name}", "unfinished", [column])
