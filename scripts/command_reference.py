@@ -45,10 +45,10 @@ def operator_sections(name: str, command: Any) -> Iterator[str]:
 
 def operator_row(parameter: Any) -> tuple[str, str]:
     if parameter.param_type_name == "argument":
-        written = parameter.metavar or parameter.name.upper()
+        written = parameter.metavar + "..." * (parameter.nargs == -1)
     else:
         written = ", ".join([*parameter.opts, *parameter.secondary_opts])
-        written += "" if parameter.is_flag else f" {parameter.metavar or parameter.opts[0][2:].upper()}"
+        written += "" if parameter.is_flag else f" {parameter.metavar}"
     shown = parameter.show_default if isinstance(parameter.show_default, str) else parameter.default
     default = parameter.opts[0] if shown is True else shown
     notes = [parameter.help, parameter.required and "Required.", default and f"Default: {default}."]

@@ -104,8 +104,8 @@ class Bookkeeper:
                 if not accepted_by:
                     whole = False
                     self._report.problems.append(
-                        f"{error} The books need those blocks, and the theft alarm does not. Add the url of a node "
-                        "with more history in signerd.toml, or go on without them: signerd reconcile --accept"
+                        f"{error} The books need those blocks, but the theft alarm still works. Add the url of a node "
+                        "with more history in signerd.toml, or skip those blocks: signerd reconcile --accept"
                     )
                     continue
                 stuck = self._again(group)

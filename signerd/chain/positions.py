@@ -76,7 +76,7 @@ def check(store: Store, node: Node, head: Block, final: Block, accepted_by: str 
         if number > max(head.number, final.number):
             trouble = f"is behind: its newest block is {head.number}, and the books have read up to {number}"
         elif _was_replaced(node, group[0]):
-            trouble = f"has another block {number} than the one that was booked as final"
+            trouble = f"has replaced block {number}, which was already booked as final"
         else:
             continue
         if not accepted_by:
@@ -138,5 +138,5 @@ def _first_where(low: int, high: int, test: Callable[[int], bool]) -> int:
         low, high = (low, middle) if passes(middle) else (middle, high)
     # One backend's mistake would have ended the search just above it.
     if low > bottom and passes(low):
-        raise Temporary(f"The node both had and lacked block {low}. Try again.")
+        raise Temporary(f"The node gave conflicting answers about block {low}. Try again.")
     return high

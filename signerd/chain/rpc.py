@@ -85,7 +85,7 @@ class Rpc:
         said = str((told.get("message") if isinstance(told, dict) else told) or "")
         kind = kind_of(response.status, said)
         if kind is RateLimited:
-            text = "keeps asking for fewer requests. Raise `poll` in signerd.toml."
+            text = "keeps answering that it gets too many requests. Raise `poll` in signerd.toml."
         elif said or response.status == 413:
             text = f"refused {method}: {self._server.shown(said or 'too large')}."
         elif kind is NotAllowed:

@@ -22,7 +22,9 @@ def _show_version(asked: bool) -> None:
 
 
 def _root(
-    home: Annotated[Path | None, typer.Option(help="The signer's folder. Also taken after a command.")] = None,
+    home: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="The signer's folder. It may also follow the command.")
+    ] = None,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Signs x402 payments for AI agents, within the owner's policy. To see it work: signerd demo"""

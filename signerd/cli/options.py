@@ -16,7 +16,7 @@ from signerd.errors import SignerdError
 
 DEFAULT_HOME = Path("~/.signerd")
 
-HomeOption = Annotated[Path, typer.Option("--home", envvar="SIGNERD_HOME", help="The signer's folder.")]
+HomeOption = Annotated[Path, typer.Option("--home", metavar="PATH", envvar="SIGNERD_HOME", help="The signer's folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Each command gives one of these headings of `signerd --help` as its `rich_help_panel`.
@@ -39,7 +39,7 @@ def operator() -> str:
     return f"shell:{os.environ.get('SUDO_USER') or name}"
 
 
-NetworkOption = Annotated[str | None, typer.Option(help="Such as base, or eip155:8453.")]
+NetworkOption = Annotated[str | None, typer.Option(help="The network, such as base or eip155:8453.")]
 AssetOption = Annotated[str | None, typer.Option(help="The token's symbol or contract, if the network has several.")]
 
 
@@ -56,7 +56,7 @@ def chosen_amount(text: str) -> Money:
     except ValueError as error:
         raise SignerdError(str(error)) from error
     if not amount:
-        raise SignerdError("The amount is 0. Give what was or is to be paid, such as 5.00.")
+        raise SignerdError("The amount is 0. Give a larger one, such as 5.00.")
     return amount
 
 
@@ -82,5 +82,5 @@ def one_asset(policy: Policy, agent: str, network: str | None, text: str | None)
     if len(found) > 1 and limits:
         found = [asset for asset in found if asset.symbol in limits.assets] or found
     if len(found) > 1:
-        raise SignerdError(f"Say which with --asset: {listed(f'{a.symbol} ({a.address})' for a in found)}.")
+        raise SignerdError(f"Say which token, with --asset: {listed(f'{a.symbol} ({a.address})' for a in found)}.")
     return found[0]

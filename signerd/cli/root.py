@@ -18,7 +18,20 @@ def _commands_of(module: str) -> Mapping[str, Any]:
     # Help is plain text: as markup, a name such as [agents.NAME] would vanish from it.
     holder = typer.Typer(rich_markup_mode=None)
     holder.add_typer(importlib.import_module(f"signerd.cli.commands.{module}").app)
-    return typer.main.get_group(holder).commands
+    group = typer.main.get_group(holder)
+    _name_values(group)
+    return group.commands
+
+
+def _name_values(command: Any) -> None:
+    """Help shows `--agent AGENT`. Typer would show a Python type, such as `<list[str]>`."""
+    for each in command.params:
+        if each.param_type_name == "argument":
+            each.metavar, each.display_type_rich = each.metavar or each.name.upper(), lambda ctx: None
+        elif not each.is_flag:
+            each.metavar = each.metavar or each.opts[0].lstrip("-").upper()
+    for inner in getattr(command, "commands", {}).values():
+        _name_values(inner)
 
 
 class _Commands(Mapping[str, Any]):

@@ -54,7 +54,7 @@ async def _device(home: Home, name: str, owners: Owners) -> AsyncIterator[Diagno
                 async for finding in _keys(device, owners):
                     yield finding
     except Busy:
-        yield Diagnosis(f"keys on {name}", "warning", "Not checked during a review. Run this again afterwards.")
+        yield Diagnosis(f"keys on {name}", "warning", "Not checked while a payment is under review. Try again later.")
     except (DeviceError, SignerdError) as error:
         yield Diagnosis(check, "problem", str(error))
 
@@ -77,7 +77,7 @@ async def _keys(device: Device, owners: Owners) -> AsyncIterator[Diagnosis]:
             continue
         matching += 1
         if key.exposure:
-            fix = "To be rid of that risk, move its money to a new agent's key."
+            fix = "To remove that risk, move its money to a new agent's key."
             yield Diagnosis(check, "warning", f"It {key.exposure}, so a copy could spend outside the policy. {fix}")
     if matching:
         yield Diagnosis(f"keys on {device.name}", "ok", f"{counted(matching, 'key')} with the pinned address")

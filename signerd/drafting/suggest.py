@@ -86,7 +86,7 @@ def _notes(needs: Needs, terms: Terms, with_budgets: bool) -> Iterator[str]:
         yield f"Budgets have {terms.budget_headroom}% of headroom over their busiest window."
     else:
         yield "Budgets are as they were, since the replay stopped signed payments under tighter ones."
-    yield "If an agent was hijacked in that time, what it bought is learned too. Read every route first."
+    yield "If an agent was hijacked in that time, this draft allows what it bought. Read every route first."
     if needs.left_out:
         yield f"Left out: {counted(needs.left_out, 'signed payment')} that the policy in force would deny."
     if idle := [name for name, agent in needs.policy.agents.items() if agent.payees and name not in needs.dearest]:

@@ -33,7 +33,9 @@ class Home:
         try:
             self.path = self.path.expanduser().absolute()
         except RuntimeError:
-            raise SignerdError(f"{self.path} is in no account's home folder. Give --home a full path.") from None
+            raise SignerdError(
+                f"{self.path} names a home folder that cannot be found. Give --home a full path."
+            ) from None
         self.settings_file = self.path / "signerd.toml"
         self.policy_file = self.path / "policy.toml"
         self.ca_certificate = self.path / "ca.pem"

@@ -40,7 +40,7 @@ class Job:
     def why_stopped(self, now: float) -> str | None:
         if self.failures < FAILURES and now - self.due_from <= self.patience:
             return None
-        return self.failure or f"It has finished nothing for over {self.patience:.0f} seconds, and may hang."
+        return self.failure or f"It has finished nothing for over {self.patience:.0f} seconds, and may be stuck."
 
 
 class Supervisor:

@@ -19,7 +19,7 @@ def read_toml(text: str, source: str) -> dict[str, Any]:
 
 def checked_store(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise ValueError("it is the path of a SQLite file, or a URL that starts with postgresql://, with no NUL in it")
+        raise ValueError("write a SQLite file's path, or a URL that starts with postgresql://, with no NUL in it")
     return value
 
 
@@ -33,10 +33,10 @@ def store_in(text: str, source: str, home: Path) -> str:
             raise SignerdError(f"{source}: store: {error}") from None
     if "store" in document or not isinstance(named, str) or "\0" in named:
         raise SignerdError(
-            f"{source}: store_file: it names a file with the store's URL, and takes the place of `store`"
+            f"{source}: store_file: write the path of a file that holds the store's URL, and leave out `store`"
         )
     if "://" in named:
-        raise SignerdError(f"{source}: store_file: it names a file. Put the URL in that file, or under `store`")
+        raise SignerdError(f"{source}: store_file: write a path. Put the URL in that file, or under `store`")
     url = read_text(home / named).strip()
     # Anything else would become the name of a SQLite file, password and all.
     if not (url.startswith(("postgresql://", "postgres://")) and url.isprintable()):

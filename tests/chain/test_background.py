@@ -8,7 +8,8 @@ import threading
 
 import pytest
 
-from signerd_client import Denied, SignerError
+from signerd_client import SignerError
+from tests.support.denials import denied
 from tests.support.official import Official
 from tests.support.provider import API_KEY
 from tests.support.signer import SHOP, challenge, eventually
@@ -42,7 +43,7 @@ def test_daemon_reconciles_by_itself_and_a_hung_node_stops_no_payment(signer, pr
 
             signer.transfer(1_000_000)
             eventually(signer.frozen, 120)
-            with pytest.raises(Denied, match="frozen"):
+            with denied("frozen.agent"):
                 http.get(f"{seller.url}/weather")
 
     eventually(lambda: "no record of signing" in signer.log.read_text())

@@ -187,7 +187,7 @@ def test_broken_node_releases_nothing_and_its_key_is_never_shown(signer, provide
     signer.mine()
     faults = [
         ({"chain_id": 8453}, "wrong chain: base, not base-sepolia"),
-        ({"throttle": 100}, "fewer requests"),
+        ({"throttle": 100}, "too many requests"),
         ({"reply": (502, b"<html>")}, "is down"),
         ({"reply": (200, b"[" * 100_000)}, "is not a node"),
         ({"reply": (200, {"result": "soon"})}, "malformed"),

@@ -15,7 +15,7 @@ from signerd.backup import restore
 from signerd.core.store import daemons, operators
 from signerd.core.store.entries.copies import StoreConfirmed
 from signerd.home.folder import Home
-from signerd_client import Denied
+from tests.support.denials import denied
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
@@ -90,7 +90,7 @@ def test_a_host_lost_under_load_is_rebuilt_without_a_new_credential(tmp_path, ki
         assert signer.cli("audit", "verify", "--head", later, check=False).code == 1
         assert len(signer.journal("store.restored")) == 1
         with signer.start().client() as again:
-            with pytest.raises(Denied, match="frozen"):
+            with denied("frozen.all"):
                 pay(again, "first")
             signer.cli("restore", "confirm", input="y\n")
             assert pay(again, "first").header_value == first.header_value

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 
+import pytest
 import typer
 from typer.testing import CliRunner
 
@@ -26,3 +27,9 @@ def test_help_has_every_command_under_a_heading_and_gives_no_flag_a_value():
     assert all(f"\n  {name} " in shown for name in commands.MODULES)
     shown = CliRunner().invoke(build(), ["agent", "add", "--help"]).output
     assert "--json" in shown and "bool" not in shown.lower() and "[agents.NAME]" in shown
+
+
+@pytest.mark.parametrize("words", ["payee add", "freeze", "operator add", "policy suggest", "backup"])
+def test_help_names_values_and_shows_no_python_type(words):
+    shown = CliRunner().invoke(build(), [*words.split(), "--help"]).output
+    assert "--home PATH" in shown and "<" not in shown.replace("<=", "") and "...]..." not in shown

@@ -59,7 +59,7 @@ def test_with_owners_an_unsigned_policy_is_refused_before_any_key_is_made(init, 
 def test_replicas_need_a_mounted_authority_and_settings_come_from_the_file(init, tmp_path, postgres_server):
     (tmp_path / "mounted/signerd.toml").write_text(f'store = "{postgres_server.new_database()}"')
     assert "signerd authority create" in init().err
-    assert "come from its signerd.toml" in init("--store", "other.db").err
+    assert "its signerd.toml names the device" in init("--store", "other.db").err
 
 
 def test_two_jobs_may_apply_one_policy_at_once(fleet):

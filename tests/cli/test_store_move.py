@@ -3,13 +3,12 @@
 import shutil
 
 import psycopg
-import pytest
 
 from signerd.core import freezes
 from signerd.core.store import copying
 from signerd.errors import SignerdError
 from signerd.home import running
-from signerd_client import Denied
+from tests.support.denials import denied
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text, unused_port
 
@@ -42,7 +41,7 @@ def test_a_move_forgets_nothing_and_the_old_file_cannot_sign(tmp_path, postgres_
         assert signer.json("audit", "verify", "--head", head)["ok"]
         with signer.start().client() as client:
             assert pay(client, "first").header_value == first.header_value
-            with pytest.raises(Denied, match="budget"):
+            with denied("budget.agent"):
                 pay(client, "second")
         signer.stop()
         assert "in PostgreSQL already" in signer.cli("store", "move", url, check=False).err
@@ -57,7 +56,7 @@ def test_a_move_forgets_nothing_and_the_old_file_cannot_sign(tmp_path, postgres_
             ["store", "move", postgres_server.new_database()],
         ):
             assert signer.cli(*command, check=False).code == 1
-        with signer.start().client() as client, pytest.raises(Denied, match="frozen"):
+        with signer.start().client() as client, denied("frozen.all"):
             pay(client, "first")
 
 

@@ -18,6 +18,7 @@ from signerd_client.tries import Tries
 from signerd_client.x402 import purchase, x402_requests, x402HttpxClient
 from tests.client.scripted import LOST, PAY_TO, POISONED, TRANSACTION, asks, delivers, redirects
 from tests.support.chain import USDC
+from tests.support.denials import denied
 from tests.support.official import WEATHER
 from tests.support.tools import wait_for
 
@@ -127,7 +128,7 @@ def test_a_compressed_challenge_does_not_expand_in_memory(buy, seller):
     route = seller.route((402, {"Content-Encoding": "gzip"}, gzip.compress(b'{"x402Version": 2' + b" " * 40_000_000)))
     tracemalloc.start()
     try:
-        with pytest.raises(Denied, match="larger than"):
+        with denied("challenge.too_large"):
             buy(route.url)
         assert tracemalloc.get_traced_memory()[1] < 20_000_000
     finally:
@@ -280,7 +281,7 @@ def test_sending_a_failed_request_again_does_not_pay_again_but_a_finished_one_do
 def test_a_mounted_transport_does_not_escape_paying(signer, seller):
     with signer.httpx_client(mounts={"http://": httpx.HTTPTransport()}, max_amount="0.02") as http:
         assert http.get(seller.route().url).content == b"goods"
-        with pytest.raises(Denied, match="caller's own maximum"):
+        with denied("cap.caller"):
             http.get(seller.route(asks("30000")).url)
 
 

@@ -85,7 +85,7 @@ def test_a_review_holds_up_no_other_agent_and_neither_a_retry_nor_doctor_disturb
     sent = len(desk.ledger.commands)
     retry = desk.pool.submit(pay, desk.buyer, "order-1")
     assert len({pay(desk.bot).signature for _ in range(20)}) == 20
-    assert "Not checked during a review" in desk.signer.cli("doctor").out
+    assert "Not checked while a payment is under review" in desk.signer.cli("doctor").out
     adding = desk.signer.cli("agent", "add", "late", "--no-credential", "--device", "desk", check=False)
     assert "review is waiting" in adding.err
     assert len(desk.ledger.commands) == sent

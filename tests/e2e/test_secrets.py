@@ -25,7 +25,7 @@ from signerd.console.figures import Figures
 from signerd.console.site import Site
 from signerd.core.store import operators
 from signerd.home.folder import Home
-from signerd_client import AsyncSigner
+from signerd_client import AsyncSigner, Pending
 from signerd_client.mcp.tools import call_tool
 from tests.client import ways
 from tests.client.scripted import PAY_TO, POISONED, TRANSACTION, Scripted, asks, challenge, delivers, encoded
@@ -138,7 +138,7 @@ def buy_by_hand(world):
     with world.signer.client() as client:
         paid = client.authorize(url=url, header=header, request_id="by-hand", reason=f"To read {url}")
         client.report_settlement(paid.receipt.payment_id, success=False, transaction=said, error=said)
-        with pytest.raises(Exception, match="approve") as held:
+        with pytest.raises(Pending) as held:
             client.authorize(url=url, header=header, request_id="hijacked", context=CONTEXT)
     world.signer.cli("deny", held.value.approval_id)
 

@@ -20,17 +20,23 @@ app.add_typer(agent, name="agent", rich_help_panel=ALLOW)
 
 @agent.command()
 def add(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="As in [agents.NAME] in the policy.")],
-    out: Annotated[Path | None, typer.Option(help="Where its credential goes.", show_default="NAME.credential")] = None,
-    credential: Annotated[bool, typer.Option(help="Write a credential. A gateway's agents need none each.")] = True,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Its name, as in the policy's [agents.NAME].")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to write its credential.", show_default="NAME.credential")
+    ] = None,
+    credential: Annotated[
+        bool, typer.Option(help="Write a credential for it. An agent behind a gateway needs none.")
+    ] = True,
     device: Annotated[str | None, typer.Option(help="The device for its key.", show_default="the first")] = None,
-    wallet: Annotated[str | None, typer.Option(metavar="AGENT|ADDRESS", help="Share this wallet.")] = None,
+    wallet: Annotated[
+        str | None, typer.Option(metavar="AGENT|ADDRESS", help="Share an existing wallet, instead of making a key.")
+    ] = None,
     key: Annotated[
         str | None,
-        typer.Option(help="Adopt this key: a label or PKCS#11 URI, a Ledger path, or a KMS key's ARN, id or alias."),
+        typer.Option(help="Use an existing key: its label, PKCS#11 URI, Ledger path, or KMS ARN, id or alias."),
     ] = None,
     allow_extractable: Annotated[
-        bool, typer.Option("--allow-extractable", help="Adopt the key though copies of it may exist.")
+        bool, typer.Option("--allow-extractable", help="With --key: accept a key that could have been copied.")
     ] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -44,7 +50,7 @@ def add(
     if allow_extractable and not key:
         raise SignerdError("--allow-extractable goes with --key. A key that signerd generates is never extractable.")
     if wallet and (key or device):
-        raise SignerdError("--wallet shares a key that exists, so it takes neither --key nor --device.")
+        raise SignerdError("--wallet shares an existing key, so leave out --key and --device.")
     if out and not credential:
         raise SignerdError("--no-credential writes no file, so it takes no --out.")
     out = (out or Path(f"{name}.credential")) if credential else None

@@ -38,7 +38,7 @@ _OUTCOMES: dict[Ending | None, str] = {
 
 @app.command("approvals", rich_help_panel=ANSWER)
 def list_approvals(
-    everything: Annotated[bool, typer.Option("--all", help="The last 100, answered or not.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List the last 100, answered or not.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -59,11 +59,11 @@ def list_approvals(
 def approve(
     approval_id: IdArgument,
     pin: Annotated[
-        bool, typer.Option("--pin", help="Also add its payee or route to policy.toml, and apply that.")
+        bool, typer.Option("--pin", help="Also add its payee or route to policy.toml, and apply the policy.")
     ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Allow one held payment, on exactly its terms. Every other rule is checked when the agent comes back."""
+    """Approve one held payment. All other rules still apply when the agent asks for it again."""
     if pin:
         _approve_and_pin(Home(home), approval_id)
         return
@@ -76,7 +76,7 @@ def approve(
 @app.command(rich_help_panel=ANSWER)
 def deny(
     approval_id: IdArgument,
-    reason: Annotated[str, typer.Option(help="For the journal.")] = "",
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the journal.")] = "",
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Refuse a held payment, or take back an approval that has not been used."""

@@ -22,8 +22,10 @@ app.add_typer(audit, name="audit", rich_help_panel=BOOKS)
 
 @audit.command()
 def verify(
-    head: Annotated[str | None, typer.Option(help="A head from a receipt or from `audit head`.")] = None,
-    file: Annotated[Path | None, typer.Option(help="Check this export instead. It needs no signer.")] = None,
+    head: Annotated[
+        str | None, typer.Option(help="Also check that the journal has this head, from a receipt or `audit head`.")
+    ] = None,
+    file: Annotated[Path | None, typer.Option(help="Check a file from `audit export`. Works without a signer.")] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -55,7 +57,9 @@ def verify(
 
 @audit.command()
 def export(
-    out: Annotated[Path | None, typer.Option(help="A new file to write.", show_default="standard output")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file to write.", show_default="standard output")
+    ] = None,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Write the journal as JSON Lines, which can be verified without the store."""
@@ -72,7 +76,7 @@ def export(
 
 @audit.command()
 def head(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """Print one word, to keep elsewhere and give to `verify --head`."""
+    """Print the journal's head. Keep it elsewhere, so that `verify --head` can detect a rewritten history."""
     with Home(home).open_store().read() as tx:
         word = str(tx.journal.head)
     print_json({"head": word}) if as_json else say(word)

@@ -63,25 +63,31 @@ def backup(
 def restore(
     what: Annotated[str, typer.Argument(metavar="FILE | confirm", help="A backup, or the word confirm.")],
     location: Annotated[
-        str | None, typer.Option("--store", metavar="LOCATION", help="An empty PostgreSQL database, or a new file.")
+        str | None,
+        typer.Option("--store", metavar="LOCATION", help="Restore into an empty PostgreSQL database, or a new file."),
     ] = None,
     identity: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The age or SSH secret key that opens an encrypted backup.")
     ] = None,
-    files_only: Annotated[bool, typer.Option("--files-only", help="Leave the store alone: it has survived.")] = False,
-    no_audit: Annotated[bool, typer.Option("--no-audit", help="Take a backup that fails its audit.")] = False,
+    files_only: Annotated[
+        bool, typer.Option("--files-only", help="Restore only the files, and keep the store as it is.")
+    ] = False,
+    no_audit: Annotated[
+        bool, typer.Option("--no-audit", help="Restore the backup even if it fails its audit.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With confirm: do not ask.")] = False,
     no_wait: Annotated[
-        bool, typer.Option("--no-wait", help="With confirm: accept that a forgotten purchase may be paid again.")
+        bool,
+        typer.Option("--no-wait", help="With confirm: resume now. A purchase made after the backup may be paid again."),
     ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Put a backup in the store's place, frozen. Then `restore confirm` shows what it holds, and lifts that freeze."""
+    """Replace the store with a backup. Signing stays frozen until you check it with `restore confirm`."""
     from signerd.backup.restore import restore_backup, restore_files
 
     folder = Home(home)
     if location is not None and (files_only or what == "confirm" or not location.strip()):
-        raise SignerdError("--store takes a path or a URL, and goes with neither --files-only nor confirm.")
+        raise SignerdError("--store needs a path or a URL, and cannot be used with --files-only or confirm.")
     if what == "confirm":
         _confirm(folder, yes, no_wait)
         return
@@ -108,7 +114,8 @@ def restore(
 
 @store.command()
 def move(
-    url: Annotated[str, typer.Argument(help="Of an empty PostgreSQL database.")], home: HomeOption = DEFAULT_HOME
+    url: Annotated[str, typer.Argument(help="The URL of an empty PostgreSQL database.")],
+    home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Move the SQLite store into PostgreSQL, with its journal intact. Stop the daemon first."""
     from signerd.backup.move import move_store
@@ -183,7 +190,7 @@ app.add_typer(authority, name="authority", rich_help_panel=REPAIR)
 
 @authority.command()
 def create(folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where ca.pem and ca.key go.")]) -> None:
-    """Make the authority of a new signer whose replicas will mount it. `init` makes one for any other."""
+    """Make a certificate authority for the replicas of a new signer to share. A single daemon gets one from `init`."""
     from signerd.admin.first_run import create_shared_authority
 
     signer_id = create_shared_authority(folder)
@@ -193,10 +200,10 @@ def create(folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where 
 
 @authority.command()
 def replace(
-    yes: Annotated[bool, typer.Option("--yes", help="Go ahead, though every agent is cut off.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Go ahead. Every agent then needs a new credential.")] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Make a new authority, when ca.key has leaked, is lost or runs out. Every credential is revoked."""
+    """Replace the certificate authority after ca.key has leaked, been lost or expired. Every credential is revoked."""
     folder = Home(home)
     folder.settings()  # a wrong --home is said first
     if not yes:

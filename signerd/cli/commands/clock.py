@@ -17,7 +17,7 @@ app.add_typer(clock, name="clock", rich_help_panel=REPAIR)
 
 @clock.command()
 def accept(home: HomeOption = DEFAULT_HOME) -> None:
-    """Confirm that the time is right now. Budgets go by it from here on, so check `date` first."""
+    """Confirm that the clock is correct, and resume signing. Budgets depend on it, so check `date` first."""
     store = Home(home).open_store()
     with store.write(uses_policy=False) as tx:
         accepted = accept_time(tx, operator(), ClockWatch.of_this_host())

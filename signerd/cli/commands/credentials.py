@@ -20,10 +20,17 @@ app.add_typer(credential, name="credential", rich_help_panel=ALLOW)
 
 @credential.command()
 def issue(
-    out: Annotated[Path, typer.Option(help="The file to write. An older credential for these agents is replaced.")],
-    agents: Annotated[list[str] | None, typer.Argument(metavar="AGENT...", help="Several, for a gateway.")] = None,
-    guard: Annotated[bool, typer.Option("--guard", help="It may freeze anything. For monitoring.")] = False,
-    days: Annotated[int, typer.Option(min=1, max=3650, help="How long it lasts.")] = 365,
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="The file to write. It may hold an older credential for the same agents."),
+    ],
+    agents: Annotated[
+        list[str] | None, typer.Argument(metavar="AGENT", help="The agent that it is for, or several for a gateway.")
+    ] = None,
+    guard: Annotated[
+        bool, typer.Option("--guard", help="Let it freeze anything, as a monitoring system needs to.")
+    ] = False,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="How many days it lasts.")] = 365,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -31,7 +38,7 @@ def issue(
     from signerd.admin.credentials import issue_credential
 
     if not agents and not guard:
-        raise SignerdError("Name the agents that it may speak for, or give --guard.")
+        raise SignerdError("Name the agents that the credential is for, or give --guard.")
     made, warnings = issue_credential(Home(home), operator(), agents or [], out, guard, days)
     for warning in warnings:
         warn(warning)
@@ -62,7 +69,7 @@ def revoke(
     credential_id: Annotated[str, typer.Argument(metavar="ID", help="From `credential list`.")],
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """End a credential at once, on open connections too, and the tasks that it opened."""
+    """Revoke a credential at once, even on open connections, and end the tasks that it opened."""
     with Home(home).open_store().write(uses_policy=False) as tx:
         revoked, ended = accounts.revoke_credential(tx, operator(), credential_id)
     say(f"Credential {revoked.id} is revoked.")

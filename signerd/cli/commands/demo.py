@@ -18,7 +18,7 @@ app.add_typer(demo, name="demo", rich_help_panel=SET_UP)
 @demo.callback()
 def tell(
     context: typer.Context,
-    console: Annotated[bool, typer.Option("--console", help="Then open the console on it, until Ctrl-C.")] = False,
+    console: Annotated[bool, typer.Option("--console", help="Afterwards, serve its console until Ctrl-C.")] = False,
 ) -> None:
     """Watch a throwaway signer pay, refuse and freeze. It uses no real money, and leaves nothing behind."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

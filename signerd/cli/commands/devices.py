@@ -34,7 +34,7 @@ def add(
 
 @device.command("list")
 def list_devices(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """List devices, their agents, and how the daemon finds them. `signerd doctor` tries them itself."""
+    """List devices, their agents, and their state as the daemon last reported it. `signerd doctor` checks them now."""
     folder = Home(home)
     with folder.open_store().read() as tx:
         accounts = [account for account in tx.registry.accounts.values() if account.removed_at is None]

@@ -27,7 +27,7 @@ _POLL = 0.5  # seconds
 def events(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new ones, until Ctrl-C.")] = False,
     after: Annotated[
-        str, typer.Option(metavar="SEQ", help="Begin after the event with this seq, or with `now` after the last.")
+        str, typer.Option(metavar="SEQ", help="Skip the events up to this seq. `now` skips all past events.")
     ] = "0",
     kind: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Only these kinds, as in 'approval.*'. May be repeated.")
@@ -42,7 +42,9 @@ def events(
         raise SignerdError(f"--after: {quote(after)} is neither an event's seq nor `now`.")
     seq = head if after.strip() == "now" else int(after)
     if seq > head:
-        raise SignerdError(f"--after: the last event is {head}. This is another store, or it was restored.")
+        raise SignerdError(
+            f"--after: the last event is {head}. Your number is from another store, or from before a restore."
+        )
     if warning := unmatched_kind(kind or ()):
         warn(warning)
     with suppress(KeyboardInterrupt):

@@ -17,10 +17,12 @@ from signerd.text.values import iso
 app = typer.Typer()
 
 AgentsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="AGENT...", help="One agent or several.", show_default="everything")
+    list[str] | None, typer.Argument(metavar="AGENT", help="One agent or several.", show_default="everything")
 ]
-TeamOption = Annotated[str | None, typer.Option(metavar="NAME", help="Whoever is in this team, now or later.")]
-PayeeOption = Annotated[str | None, typer.Option(metavar="X", help="A payee's name, origin or address.")]
+TeamOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="All agents in this team, even those that join it later.")
+]
+PayeeOption = Annotated[str | None, typer.Option(metavar="PAYEE", help="A payee's name, origin or address.")]
 
 
 @app.command(cls=AsTypedCommand, rich_help_panel=STOP)
@@ -28,7 +30,9 @@ def freeze(
     agents: AgentsArgument = None,
     team: TeamOption = None,
     payee: PayeeOption = None,
-    reason: Annotated[str, typer.Option(help="For the journal. It replaces that of a freeze in place.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why, for the journal. If already frozen, it replaces the reason.")
+    ] = "",
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -63,7 +67,7 @@ def unfreeze(
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Lift just the freezes that are named, and list the others."""
+    """Lift the freezes that you name, and list those that remain."""
     with Home(home).open_store().write(uses_policy=payee is not None) as tx:
         lifted = freezes.unfreeze_all(tx, operator(), agents or [], payee, team)
         others = tx.registry.freezes

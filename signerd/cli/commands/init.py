@@ -22,7 +22,8 @@ def init(
     softhsm: Annotated[bool, typer.Option("--softhsm", help="Make a SoftHSM token. It keeps keys in files.")] = False,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the daemon listens.")] = DEFAULT_LISTEN,
     advertise: Annotated[
-        list[str] | None, typer.Option(metavar="HOST:PORT", help="Where agents reach it. Repeat it for replicas.")
+        list[str] | None,
+        typer.Option(metavar="HOST:PORT", help="The address that agents connect to. Repeat it for replicas."),
     ] = None,
     store: Annotated[
         str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database, or a path for the SQLite file.")
@@ -31,7 +32,9 @@ def init(
     source: Annotated[
         Path | None,
         typer.Option(
-            "--from", metavar="FOLDER", help="Use signerd.toml and the other files mounted there. Safe to repeat."
+            "--from",
+            metavar="FOLDER",
+            help="Set up from the signerd.toml and other files mounted in this folder. Safe to run again.",
         ),
     ] = None,
     apply: Annotated[
@@ -47,7 +50,9 @@ def init(
     device = device_section(flags)
     if source:
         if device or advertise or store or metrics or listen != DEFAULT_LISTEN:
-            raise SignerdError("With --from, the device, the store and the addresses come from its signerd.toml.")
+            raise SignerdError(
+                "With --from, its signerd.toml names the device, the store and the addresses. Leave out those options."
+            )
         _from_mounted(Home(home), source, softhsm, apply, wait)
         return
     if apply:

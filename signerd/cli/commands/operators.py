@@ -24,7 +24,12 @@ NameArgument = Annotated[str, typer.Argument(help="The person's name, as in ana.
 def add(
     name: NameArgument,
     role: Annotated[
-        Role, typer.Option(case_sensitive=False, help="All may look and freeze. Approvers approve. Admins unfreeze.")
+        Role,
+        typer.Option(
+            case_sensitive=False,
+            metavar="|".join(Role),
+            help="A viewer can look and freeze. An approver can also approve, and an admin can also unfreeze.",
+        ),
     ],
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -44,7 +49,7 @@ def link(
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Print a new link, for another passkey or in place of a lost one."""
+    """Print a new one-time link, to add a passkey or replace a lost one."""
     folder = Home(home)
     with folder.open_store().write(uses_policy=False) as tx:
         found = people.lookup(tx, name)

@@ -33,33 +33,50 @@ PolicyOption = Annotated[
     Path | None,
     typer.Option("--policy", metavar="FILE", help="The policy.", show_default="policy.toml in the signer's folder"),
 ]
-TimeoutOption = Annotated[float, typer.Option(min=0.1, max=600, help="Seconds to wait for each answer.")]
+TimeoutOption = Annotated[
+    float, typer.Option(min=0.1, max=600, metavar="SECONDS", help="How long to wait for each answer.")
+]
 
 
 @payee.command()
 def add(
-    given: Annotated[list[str] | None, typer.Argument(metavar="URL...", help="Each answers 402.")] = None,
+    given: Annotated[
+        list[str] | None, typer.Argument(metavar="URL", help="The URLs to pin. Each must answer 402.")
+    ] = None,
     file: Annotated[
-        Path | None, typer.Option("--file", metavar="FILE", help="More, one on a line: URL, or METHOD URL BODY.")
+        Path | None,
+        typer.Option("--file", metavar="FILE", help="A file of URLs. Each line is URL, or METHOD URL BODY."),
     ] = None,
     method: Annotated[
         str | None, typer.Option("--method", "-X", help="The HTTP method.", show_default="GET, or POST with a body")
     ] = None,
-    body: Annotated[str, typer.Option("--body", "--data", "-d", help="Sent, and kept in the probe.")] = "",
-    name: Annotated[str | None, typer.Option(help="For a new payee.", show_default="made from its host")] = None,
-    agents: Annotated[list[str] | None, typer.Option("--agent", help="Let this agent pay it. Repeatable.")] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="List the very path, with no {id} for its ids.")] = False,
-    keep_query: Annotated[bool, typer.Option("--keep-query", help="Keep the query in the probe.")] = False,
-    new_address: Annotated[bool, typer.Option("--new-address", help="Add an address to a pinned payee.")] = False,
-    raise_price: Annotated[bool, typer.Option("--raise-price", help="Raise a price that is pinned lower.")] = False,
+    body: Annotated[
+        str, typer.Option("--body", "--data", "-d", help="The request's body. The policy keeps it for `payee check`.")
+    ] = "",
+    name: Annotated[
+        str | None, typer.Option(help="The name for a new payee.", show_default="made from its host")
+    ] = None,
+    agents: Annotated[list[str] | None, typer.Option("--agent", help="Let this agent pay it. May be repeated.")] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Pin the path as it is, without replacing its ids by {id}.")
+    ] = False,
+    keep_query: Annotated[
+        bool, typer.Option("--keep-query", help="Keep the URL's query in the policy, for `payee check`.")
+    ] = False,
+    new_address: Annotated[
+        bool, typer.Option("--new-address", help="Accept a new address for a payee that is already pinned.")
+    ] = False,
+    raise_price: Annotated[
+        bool, typer.Option("--raise-price", help="Accept a price that is above the pinned one.")
+    ] = False,
     policy_file: PolicyOption = None,
     timeout: TimeoutOption = 15,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Fetch each 402 without paying, and pin its origin, address, route and price in the policy file.
+    """Ask each URL for its price without paying, and pin its origin, address, route and price in the policy file.
 
-    Works without a signer, and applies nothing. If a URL is refused, the others are pinned and it exits with 1.
+    It works without a signer, and does not apply the policy. If one URL fails, it pins the others and exits with 1.
     """
     wanted = [routes.parse_request(url, method, body, f"URL {number}") for number, url in enumerate(given or (), 1)]
     wanted = list(dict.fromkeys(wanted + (routes.read_requests(file, method, body) if file else [])))
@@ -105,7 +122,7 @@ def check(
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Fetch every payee's probes without paying, and report what no longer fits the policy.
+    """Ask every payee for its prices without paying, and report what no longer fits the policy.
 
     Works without a signer. Exits with 1 on a new address, a price over its cap, an unpayable offer, or no 402.
     """

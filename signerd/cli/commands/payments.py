@@ -65,7 +65,13 @@ def list_payments(
     ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=0, max=10**9, help="How many; 0 for all.", show_default="50, or all with --json or --csv"),
+        typer.Option(
+            min=0,
+            max=10**9,
+            metavar="N",
+            help="How many to list, or 0 for all.",
+            show_default="50, or all with --json or --csv",
+        ),
     ] = None,
     as_csv: Annotated[
         bool, typer.Option("--csv", help="Print CSV. Its column `spent` is zero where the budget came back.")
@@ -77,7 +83,7 @@ def list_payments(
     if context.invoked_subcommand:
         return
     if state and state not in (states := get_args(payments.PaymentState)):
-        raise SignerdError(f"--state is one of: {', '.join(states)}.")
+        raise SignerdError(f"--state must be one of: {', '.join(states)}.")
     if as_csv and as_json:
         raise SignerdError("Give --csv or --json, not both.")
     most = (None if as_json or as_csv else 50) if limit is None else limit or None
@@ -108,13 +114,19 @@ def list_payments(
 def record(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="Whose budgets it counts against.")],
     amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In the policy's currency, such as 5.00.")],
-    record_id: Annotated[str, typer.Option("--id", help="Such as an invoice number. Each is entered once.")],
+    record_id: Annotated[
+        str, typer.Option("--id", help="Your name for it, such as an invoice number. An id counts only once.")
+    ],
     payee: Annotated[str | None, typer.Option(help="A payee's name or an address.")] = None,
-    transaction: Annotated[str | None, typer.Option(help="Its hash, if it has been sent.")] = None,
+    transaction: Annotated[
+        str | None, typer.Option(metavar="HASH", help="The transaction's hash, if it has been sent.")
+    ] = None,
     network: NetworkOption = None,
     asset: AssetOption = None,
-    at: Annotated[str | None, typer.Option(help="Such as 2027-01-31T14:00.", show_default="now")] = None,
-    reason: Annotated[str, typer.Option(help="For the journal.")] = "",
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it was paid, as in 2027-01-31T14:00.", show_default="now")
+    ] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the journal.")] = "",
     label: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="For statements.")] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -124,7 +136,7 @@ def record(
     from signerd.queries.status import statuses
 
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
-        raise SignerdError("--transaction is a transaction's hash: 0x and 64 hexadecimal digits.")
+        raise SignerdError("--transaction must be a transaction's hash: 0x and 64 hexadecimal digits.")
     store = Home(home).open_store()
     with store.write() as tx:
         policy, found = tx.policy, account(tx, agent)
@@ -225,5 +237,5 @@ def _label(text: str) -> tuple[str, str]:
 
 def _text(what: str, text: str) -> str:
     if not 0 < len(text.strip()) <= _MAX_TEXT:
-        raise SignerdError(f"{what} has 1 to {_MAX_TEXT} characters.")
+        raise SignerdError(f"{what} must have 1 to {_MAX_TEXT} characters.")
     return visible(text.strip())

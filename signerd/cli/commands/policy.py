@@ -60,7 +60,13 @@ def check(file: FileArgument = None, as_json: JsonOption = False, home: HomeOpti
 def apply(
     file: FileArgument = None,
     signature_file: Annotated[
-        Path | None, typer.Option("--signature", help="An owner's, if there are owners.", show_default="FILE.sig")
+        Path | None,
+        typer.Option(
+            "--signature",
+            metavar="FILE",
+            help="An owner's signature, if signerd.toml lists owners.",
+            show_default="FILE.sig",
+        ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     home: HomeOption = DEFAULT_HOME,
@@ -140,8 +146,10 @@ def show(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
 @policy.command()
 def replay(
     file: FileArgument = None,
-    since: Annotated[str, typer.Option(help="How far back, as in 7d, or a date or time as in 2027-01-31.")] = "7d",
-    limit: Annotated[int, typer.Option(min=0, help="How many changed requests to list.")] = 20,
+    since: Annotated[
+        str, typer.Option(metavar="WHEN", help="How far back, as in 7d, or a date or time as in 2027-01-31.")
+    ] = "7d",
+    limit: Annotated[int, typer.Option(min=0, metavar="N", help="How many changed requests to list.")] = 20,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -166,15 +174,26 @@ def replay(
 
 @policy.command()
 def suggest(
-    since: Annotated[str, typer.Option(help="How far back, as in 30d, or a date or time as in 2027-01-31.")] = "30d",
-    price_headroom: Annotated[int, typer.Option(min=0, max=10_000, help="Percent over the dearest payment.")] = 25,
-    budget_headroom: Annotated[int, typer.Option(min=0, max=10_000, help="Percent over the busiest window.")] = 100,
-    unlisted: Annotated[Unlisted, typer.Option(help="For a route that was not paid for.")] = Unlisted.DENY,
+    since: Annotated[
+        str, typer.Option(metavar="WHEN", help="How far back, as in 30d, or a date or time as in 2027-01-31.")
+    ] = "30d",
+    price_headroom: Annotated[
+        int,
+        typer.Option(
+            min=0, max=10_000, metavar="PERCENT", help="How far above the largest payment to set prices and caps."
+        ),
+    ] = 25,
+    budget_headroom: Annotated[
+        int, typer.Option(min=0, max=10_000, metavar="PERCENT", help="How far above the busiest window to set budgets.")
+    ] = 100,
+    unlisted: Annotated[
+        Unlisted, typer.Option(metavar="deny|ask", help="What to do about routes that were never paid for.")
+    ] = Unlisted.DENY,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Print the policy in force, tightened to the payees, routes, prices and budgets that were used. Writes nothing.
 
-    If an agent was hijacked in that time, what it bought is learned too. Notes go to standard error.
+    If an agent was hijacked in that time, the result allows what it bought, so read it. Notes go to standard error.
     """
     from signerd.drafting import suggest as drafting
     from signerd.drafting.replay.since import parse_since

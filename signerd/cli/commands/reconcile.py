@@ -27,7 +27,7 @@ def reconcile(
     network: NetworkOption = None,
     accept: Annotated[
         bool,
-        typer.Option("--accept", help="Go on from what the node has, where blocks are gone or the books disagree."),
+        typer.Option("--accept", help="Trust the node where it has lost old blocks or disagrees with the books."),
     ] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,

@@ -53,7 +53,7 @@ def cancel(
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Sign the cancellation of all that an agent's sellers can still spend, and print the transactions."""
+    """Sign a cancellation for each of an agent's payments that can still be spent, and print the transactions."""
     folder = Home(home)
     store = folder.open_store()
     with store.read() as tx:
@@ -81,16 +81,20 @@ def sweep(
     agent: Annotated[str, typer.Argument(help="The agent whose wallet to empty.")],
     network: NetworkOption = None,
     asset: AssetOption = None,
-    amount: Annotated[str | None, typer.Option(help="Instead of the balance that a node reports.")] = None,
-    facilitator: Annotated[str | None, typer.Option(metavar="URL", help="An x402 facilitator to submit it.")] = None,
+    amount: Annotated[
+        str | None, typer.Option(help="Move this much, instead of the balance that a node reports.")
+    ] = None,
+    facilitator: Annotated[
+        str | None, typer.Option(metavar="URL", help="Have this x402 facilitator submit the transfer.")
+    ] = None,
     facilitator_header: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A file with a line such as: Authorization: Bearer TOKEN")
+        Path | None, typer.Option(metavar="FILE", help="A file of headers for it, as in 'Authorization: Bearer TOKEN'.")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before sweeping a shared wallet.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Sign an agent's balance over to the policy's recovery_address, and print the transactions."""
+    """Sign a transfer of an agent's balance to the policy's recovery_address, and print the transactions."""
     url, headers = _facilitator(facilitator, facilitator_header)
     folder = Home(home)
     store = folder.open_store()

@@ -63,7 +63,7 @@ def console(
     ] = None,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Serve the web page that shows spending, approves and freezes."""
+    """Serve the web console, where people see spending, approve payments and freeze agents."""
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         raise SignerdError(
             f"The console needs signerd's `console` extra ({', '.join(missing)} not found). "

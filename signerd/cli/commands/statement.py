@@ -33,7 +33,9 @@ def statement(
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEYS", help="Only spending, by any of team, agent, payee, task, label and label:KEY."),
+        typer.Option(
+            metavar="KEYS", help="Show only spending, grouped by any of team, agent, payee, task, label and label:KEY."
+        ),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: JsonOption = False,

@@ -30,7 +30,7 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=RUN)
 def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """Show each agent and team: spent, left, frozen, waiting, open tasks and balances."""
+    """Show each agent's and team's spending, budgets, freezes, waiting approvals, open tasks and balances."""
     folder = Home(home)
     store = folder.open_store(lenient=True)
     with store.read() as tx:

@@ -26,7 +26,7 @@ def list_tasks(
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """List the open tasks, newest first. A task's name, purpose and labels are its opener's words."""
+    """List the open tasks, newest first. Their names, purposes and labels come from agents, and are not checked."""
     with Home(home).open_store(lenient=True).read() as tx:
         found = map(_json, tasks.still_open(tx, None if agent is None else account(tx, agent).name))
         if as_json:
@@ -42,7 +42,9 @@ def list_tasks(
 
 @task.command()
 def close(
-    task_id: Annotated[str, typer.Argument(metavar="ID", help="From `task list`, or its opener's name for it.")],
+    task_id: Annotated[
+        str, typer.Argument(metavar="ID", help="From `task list`, or the name that the agent gave the task.")
+    ],
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:

@@ -10,6 +10,7 @@ from signerd_client.gen import signer_pb2 as pb
 from signerd_client.mcp import fetch_filter
 from tests.client.certificates import self_signed
 from tests.client.scripted import Scripted
+from tests.support.denials import denied
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ async def test_one_private_address_among_public_ones_is_enough_to_refuse(site, m
 
     monkeypatch.setattr(fetch_filter, "resolve", resolve)
     monkeypatch.setattr(fetch_filter, "is_public", lambda address: address != "private")
-    with pytest.raises(Denied, match="not a public one"):
+    with denied("fetch.private"):
         await fetch(site, site.named, asks_about_unknown_payees=True)
     assert not site.visits
 

@@ -100,6 +100,10 @@ def _parser() -> argparse.ArgumentParser:
     for level in levels:
         # With a default, the command's parser would overwrite a flag that came before the command.
         unset = None if level is parser else argparse.SUPPRESS
-        level.add_argument("--credential", metavar="FILE", default=unset, help=f"default: ${VARIABLE}")
-        level.add_argument("--agent", metavar="NAME", default=unset, help="for a credential that names several")
+        level.add_argument(
+            "--credential", metavar="FILE", default=unset, help=f"the credential file (default: ${VARIABLE})"
+        )
+        level.add_argument(
+            "--agent", metavar="NAME", default=unset, help="which agent to act as, if the credential names several"
+        )
     return parser

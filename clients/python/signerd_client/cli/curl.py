@@ -25,15 +25,15 @@ def add_flags(parser: argparse.ArgumentParser, *, json_flag: bool) -> None:
     flag("-H", "--header", action="append", default=[], metavar="'NAME: VALUE'", help="a header; may be repeated")
     data: dict[str, Any] = {"dest": "data", "action": "append", "default": [], "metavar": "DATA"}
     flag("-d", "--data", type=_data, help="a form body; @FILE or @- reads it, without line breaks", **data)
-    flag("--data-binary", type=binary, help="the same, with a file's bytes unchanged", **data)
-    flag("--data-raw", type=lambda text: [_raw(text)], help="the same, with no meaning for @", **data)
+    flag("--data-binary", type=binary, help="like --data, but sends a file's bytes unchanged", **data)
+    flag("--data-raw", type=lambda text: [_raw(text)], help="like --data, but @ is plain text", **data)
     if json_flag:
         flag("--json", dest="json_body", type=binary, metavar="DATA", help="a JSON body; @FILE or @- reads it")
     flag("-u", "--user", metavar="USER:PASSWORD", help="basic authentication")
     flag("-A", "--user-agent", metavar="NAME", help="the User-Agent header")
-    flag("-L", "--location", action="store_true", help="follow redirects; a payment never follows one")
-    flag("-m", "--max-time", type=seconds, metavar="SECONDS", help="the longest silence of the seller")
-    flag("--compressed", action="store_true", help="accepted, and always on")
+    flag("-L", "--location", action="store_true", help="follow redirects, except with a payment attached")
+    flag("-m", "--max-time", type=seconds, metavar="SECONDS", help="give up if the seller is silent this long")
+    flag("--compressed", action="store_true", help="ignored, since compression is always on")
     parser.set_defaults(json_body=None)
 
 

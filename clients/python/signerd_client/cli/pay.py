@@ -28,7 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag(
         "--request-id",
         metavar="ID",
-        help="names the purchase: one id is paid at most once (default: an unfinished one's, or new)",
+        help="your name for the purchase, which is paid at most once (default: resume an unfinished one, or start one)",
     )
     flag("--max-amount", metavar="AMOUNT", help="pay no more than this, in the policy's currency")
     flag("--reason", default="", metavar="TEXT", help="why, for whoever approves or audits")
@@ -39,7 +39,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("-i", "--include", action="store_true", help="put the status line and headers before the body")
     flag("-f", "--fail", action="store_true", help="for a status of 400 or more, write no body and exit with 22")
     flag("-s", "--silent", action="store_true", help="print no receipt")
-    flag("-S", "--show-error", action="store_true", help="accepted, and always on")
+    flag("-S", "--show-error", action="store_true", help="ignored, since errors are always shown")
     curl.add_flags(parser, json_flag=True)
 
 

@@ -31,7 +31,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_listening_flags(parser: argparse.ArgumentParser, default: str) -> None:
     flag = parser.add_argument
-    flag("--listen", default=default, metavar="HOST:PORT", help=f"port 0 is any free one (default: {default})")
+    flag(
+        "--listen",
+        default=default,
+        metavar="HOST:PORT",
+        help=f"where to listen; port 0 picks a free one (default: {default})",
+    )
     flag("--allow-host", action="append", default=[], metavar="NAME", help="another name by which callers reach it")
     flag("--wait", type=curl.seconds, metavar="SECONDS", help="keep a held request waiting this long for an approval")
 

@@ -33,14 +33,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_price,
         metavar="PAYEE:ROUTE=AMOUNT",
-        help="at that payee, only such routes, as in 'shop:GET /v1/quotes/*=0.02'",
+        help="allow only these routes at that payee, as in 'shop:GET /v1/quotes/*=0.02'",
     )
     flag("--unlisted", choices=("deny", "ask"), default="deny", help="what becomes of other routes (default: deny)")
     flag("--max-payment", metavar="AMOUNT", help="the most for one payment")
     flag("--max-payments", type=int, metavar="N", help="how many payments it may make")
     flag("--purpose", default="", metavar="TEXT", help="what it is for, for whoever approves or audits")
     flag("--label", action="append", default=[], type=pay.label, metavar="KEY=VALUE", help="for statements")
-    flag("--task-id", default="", metavar="ID", help="your name for the task: one name gets one budget, ever")
+    flag("--task-id", default="", metavar="ID", help="your name for the task; reusing it never gives a new budget")
     flag("--proxy-only", action="store_true", help=f"give the command ${VARIABLE} and no credential")
     flag(
         "--base-url",
