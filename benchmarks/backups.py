@@ -46,7 +46,7 @@ def filled(signer: Fleet, count: int) -> Fleet:
     with closing(signer.store()) as store, store.write() as tx:
         credential = next(key for key, each in tx.registry.credentials.items() if "ann" in each.agents)
         for _ in range(count // _IN_A_TASK):
-            task = open_task(tx, Caller(credential), "ann", Opening(TaskTerms(10**9), HOUR, "")).task
+            task = open_task(tx, Caller(credential), "ann", Opening(TaskTerms(10**9), HOUR, ""))
             for _ in range(_IN_A_TASK):
                 asked = replace(request(None, 1, "ann"), caller=Caller(credential, task.id, "ann"))
                 steps.commit(tx, steps.reserve(tx, asked, "daemon"), secrets.token_bytes(65))

@@ -137,8 +137,8 @@ def open_tasks(tx: Transaction, agent: str, caller: Caller) -> Caller:
     """Five, with one below each. Returns the caller of the last."""
     opening = Opening(TaskTerms(10**12, purpose="The forecast for one city. " * 8), 24 * HOUR)
     for _ in range(5):
-        outer = open_task(tx, caller, agent, opening).task
-        inner = open_task(tx, Caller(caller.credential, outer.id, agent), agent, opening).task
+        outer = open_task(tx, caller, agent, opening)
+        inner = open_task(tx, Caller(caller.credential, outer.id, agent), agent, opening)
     return Caller(caller.credential, inner.id, agent)
 
 

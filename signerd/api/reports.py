@@ -12,14 +12,16 @@ from policy.money import Money, format_money
 from policy.scopes import task_key, team_budgets
 from policy.verdict import Denial
 from signerd.api.answers import denied_message
-from signerd.core import tasks as admin_tasks
 from signerd.core.gate.request import moment_for
 from signerd.core.store import approvals, tasks
 from signerd.core.store.freezes import most_spendable
 from signerd.core.store.payments import Payment
 from signerd.core.store.transaction import Transaction
-from signerd.core.tasks import TaskStatus
 from signerd.queries.status import AgentStatus, Gauge, gauges, shared_gauges
+from signerd.queries.tasks import (
+    TaskStatus,
+    task_status,
+)
 from signerd_client.gen import signer_pb2 as pb
 
 
@@ -31,7 +33,7 @@ class Spendable(TypedDict):
 
 def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, attended: bool) -> pb.GetStatusResponse:
     policy, limits, name = tx.policy, status.limits, status.account.name
-    chain = [admin_tasks.status(tx, task) for task in tasks.chain(tx, task_id)]
+    chain = [task_status(tx, task) for task in tasks.chain(tx, task_id)]
     # A freeze has a field of its own.
     standing = status.inactive or admitted(moment_for(tx, name, task_id)._replace(freezes=()), name)
     inactive = denied_message(standing) if isinstance(standing, Denial) else None

@@ -17,6 +17,8 @@ from signerd.core.identity.credential_file import credential_text
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError
 from signerd.port.calls import Call
+from signerd.queries import own
+from signerd.queries.tasks import spendable_in, task_status
 from signerd_client.gen import signer_pb2 as pb
 
 # A task's certificate outlasts it, so that its worker is told that it has ended and can still report a settlement.
@@ -34,7 +36,7 @@ class TaskCalls:
             # Its terms are stored twice, in its row and in the journal.
             call.share.lane(call.agent).take_unpaid(message.terms.ByteSize() // 512)
             job = partial(own_tasks.open_task, caller=call.caller, agent=call.agent, opening=opening)
-            status = await self._writer.run(job)
+            status = await self._writer.run(lambda tx: task_status(tx, job(tx)))
             with call.timed():
                 task = status.task
                 life = timedelta(milliseconds=task.expires_at - task.opened_at) + _GRACE
@@ -48,12 +50,12 @@ class TaskCalls:
         task_id = await self._close(call, reading.storable(message.id), _holder(message))
 
         def answer(tx: Transaction) -> pb.CloseTaskResponse:
-            closed = own_tasks.closed(tx, call.caller, call.agent, task_id)
+            status = task_status(tx, own_tasks.own_task(tx, call.caller, call.agent, task_id))
             return pb.CloseTaskResponse(
-                task=task_message(closed.status),
-                spent_at={origin: format_money(usage.spent) for origin, usage in closed.spent_at.items()},
+                task=task_message(status),
+                spent_at={origin: format_money(usage.spent) for origin, usage in status.spent_at.items()},
                 currency=tx.policy.currency,
-                **spendable_fields(closed.spendable),
+                **spendable_fields(spendable_in(tx, status.task)),
             )
 
         return await self._work.read(call, answer)
@@ -62,14 +64,16 @@ class TaskCalls:
         if message.payee or message.team:
             raise Forbidden("NOT FROZEN. A task's credential can only close its own task.")
         task_id = await self._close(call, "")
-        closed = await self._work.read(call, lambda tx: own_tasks.closed(tx, call.caller, call.agent, task_id))
-        return pb.FreezeResponse(**spendable_fields(closed.spendable))
+        spendable = await self._work.read(
+            call, lambda tx: spendable_in(tx, own_tasks.own_task(tx, call.caller, call.agent, task_id))
+        )
+        return pb.FreezeResponse(**spendable_fields(spendable))
 
     async def list_open(self, message: pb.ListTasksRequest, call: Call) -> pb.ListTasksResponse:
         size, before = reading.page(message)
 
         def answer(tx: Transaction) -> pb.ListTasksResponse:
-            found = own_tasks.list_tasks(tx, call.caller, call.agent, before, size + 1)
+            found = own.list_tasks(tx, call.caller, call.agent, before, size + 1)
             return pb.ListTasksResponse(
                 tasks=map(task_message, found[:size]),
                 next_page_token=str(found[size - 1].task.seq) if len(found) > size else "",

@@ -14,9 +14,9 @@ from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.notify.checks import mistake_in, mistyped_kinds
-from signerd.queries import following, search
+from signerd.queries import following
 from signerd.queries.following import Recorded
-from signerd.queries.search import Query
+from signerd.queries.payments import Query, find_payments, total
 from signerd.text.values import counted
 
 _RECENT = 7 * DAY
@@ -60,9 +60,9 @@ def trouble(home: Home, tx: Transaction) -> Iterator[Alert]:
 
 
 def warnings(home: Home, tx: Transaction, balances: list[Balance]) -> Iterator[Alert]:
-    query = Query(state="disputed", since=tx.now - _RECENT)
-    if newest := search.find_payments(tx, query, None, _NAMED_FROM):
-        disputed = search.total(tx, query, None)
+    query = Query(disputed=True, since=tx.now - _RECENT)
+    if newest := find_payments(tx, query, None, _NAMED_FROM):
+        disputed = total(tx, query)
         sums = _sums(tx, disputed.payments, disputed.spent)
         text = f"In the last 7 days, {sums} settled although the seller reported failure."
         yield Alert("warn", _about(tx, (each.agent for each in newest), text), "/payments?state=disputed")

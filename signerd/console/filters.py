@@ -18,7 +18,7 @@ from signerd.core.store.payments import PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.queries import search
-from signerd.queries.search import Query, Seller
+from signerd.queries.payments import Query, Seller, origins_named
 
 STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
     "pending": "Settlement pending",
@@ -62,14 +62,17 @@ class Filter:
         if since is not None and until is not None and since >= until:
             raise SignerdError(f"The first day, {self.since}, is after the last, {self.until}.")
         return Query(
-            agents=_with_wallet(tx, self.agent) if self.agent else (),
-            team=self.team,
+            agents=_with_wallet(tx, self.agent) if self.agent else None,
+            team=self.team or None,
             task=tasks.lookup(tx, self.task) if self.task else None,
             seller=_seller(tx, self.payee) if self.payee else None,
             nonces=_nonces(tx, self.request_id) if self.request_id else None,
             since=since,
             until=until,
-            state=self.state,
+            state=self.state if self.state in get_args(PaymentState) else None,
+            outside=self.state == "outside",
+            disputed=self.state == "disputed",
+            pending=self.state == "pending",
             kinds=(self.kind,) if self.kind else search.DENIALS if self.code else (),
             code=self.code,
         )
@@ -121,7 +124,7 @@ def _with_wallet(tx: Transaction, agent: str) -> tuple[str, ...]:
 def _seller(tx: Transaction, text: str) -> Seller:
     """The words mean what they would to Freeze, and a name also means each origin that was paid under it."""
     policy = usable_policy(tx)
-    origins = search.origins_named(tx, text)
+    origins = origins_named(tx, text)
     if policy and text in policy.payees:
         origins += (policy.payees[text].origin,)
     if origins:

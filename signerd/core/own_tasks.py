@@ -1,4 +1,4 @@
-"""Opening, closing and listing a caller's own tasks. None of it can widen what the agent may do."""
+"""Opening and closing a caller's own tasks. None of it can widen what the agent may do."""
 
 import secrets
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from signerd.core.identity.caller import Caller
 from signerd.core.store import task_changes, tasks
 from signerd.core.store.entries.tasks import TaskOpened, TaskReopened
 from signerd.core.store.transaction import Transaction
-from signerd.core.tasks import Closed, TaskStatus
 from signerd.errors import Forbidden, NotFound, SignerdError
 
 MAX_DEPTH = 4
@@ -33,7 +32,7 @@ class Opening(NamedTuple):
     holder: str = ""
 
 
-def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> TaskStatus:
+def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> Task:
     credential, account = identify(tx, caller, agent)
     require_clock(tx)
     if len(opening.name) > MAX_NAME or not opening.name.isprintable():
@@ -75,12 +74,12 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
         terms=task_changes.terms_as_json(task.terms),
     )
     tx.record(caller.actor, entry)
-    return admin.status(tx, task)
+    return task
 
 
 def close_task(tx: Transaction, caller: Caller, agent: str, typed: str, holder: str = "") -> tuple[str, bool]:
-    """Returns its id, for `closed`, and whether it has ended. A holder ends it only if it is the last."""
-    task = _own(tx, caller, agent, typed)
+    """Returns its id, and whether it has ended. A holder ends it only if it is the last."""
+    task = own_task(tx, caller, agent, typed)
     if holder and task_changes.holders(tx, task) - {holder}:
         task_changes.remove_holder(tx, task, holder)
         return task.id, False
@@ -88,24 +87,7 @@ def close_task(tx: Transaction, caller: Caller, agent: str, typed: str, holder: 
     return task.id, True
 
 
-def closed(tx: Transaction, caller: Caller, agent: str, task_id: str) -> Closed:
-    return admin.closed(tx, _own(tx, caller, agent, task_id).id)
-
-
-def list_tasks(tx: Transaction, caller: Caller, agent: str, before: int | None, limit: int) -> list[TaskStatus]:
-    """Newest first, starting after the task whose `seq` is `before`."""
-    identify(tx, caller, agent)
-    ids = task_changes.open_ids(tx, agent, before)
-    if caller.task:
-        own = {caller.task}
-        for task_id, parent in task_changes.parents(tx, agent).items():
-            if parent in own:
-                own.add(task_id)
-        ids = [task_id for task_id in ids if task_id in own]
-    return [admin.status(tx, task) for task in task_changes.each_of(tx, ids[:limit])]
-
-
-def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -> TaskStatus:
+def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -> Task:
     if not task.is_open(tx.now):
         raise SignerdError(f"task_id: Task {quote(task.name)} has ended, and never opens again. Choose another.")
     if task.credential != caller.credential:
@@ -120,10 +102,10 @@ def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -
             raise SignerdError(f"task_id: Task {quote(task.name)} has {MAX_HOLDERS:,} holders, which is the limit.")
         task_changes.add_holder(tx, task, opening.holder)
     tx.record(caller.actor, TaskReopened(agent=task.agent, task=task.id))
-    return admin.status(tx, task)
+    return task
 
 
-def _own(tx: Transaction, caller: Caller, agent: str, typed: str) -> Task:
+def own_task(tx: Transaction, caller: Caller, agent: str, typed: str) -> Task:
     identify(tx, caller, agent)
     if not (typed := typed or caller.task or ""):
         raise SignerdError("id is required, since this is not a task's credential.")

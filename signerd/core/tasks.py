@@ -1,48 +1,27 @@
-"""Looking at tasks, and ending them."""
+"""Finding the task that an operator means, and ending tasks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
 
-from policy.budgets import Usage
 from policy.model import Task
-from policy.money import Money
-from policy.origin import Origin
 from policy.quoting import listed, quote
-from policy.scopes import task_key
 from signerd.core.gate import approvals as asking
 from signerd.core.store import approvals, task_changes, tasks
 from signerd.core.store.approvals import Ending
 from signerd.core.store.entries.tasks import TaskEnded
-from signerd.core.store.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.queries import listings
 
 _ENDED_AT_ONCE = 200
 _NAMESAKES = 5
-
-
-class TaskStatus(NamedTuple):
-    task: Task
-    is_open: bool
-    usage: Usage  # what its purchases have spent, with those of the tasks below it
-    # Its budget also holds what is being signed, and a purchase that it has taken over from another task.
-    left: Money
-
-
-class Closed(NamedTuple):
-    status: TaskStatus
-    spent_at: dict[Origin, Usage]
-    spendable: Sequence[Payment]  # signed before it ended, and not known to be spent or run out
 
 
 def lookup(tx: Transaction, typed: str) -> Task:
     """By its id, or its opener's name for it. Workers name their own tasks, so such a name never hides another."""
     if task := tasks.get(tx, typed.strip().lower()):
         return task
-    named = listings.tasks_named(tx, typed, _NAMESAKES) if typed.isprintable() else []
+    named = task_changes.namesakes(tx, typed, _NAMESAKES) if typed.isprintable() else []
     if not named:
         raise NotFound(f"There is no task {quote(typed)}. `signerd task list` shows the open ones.")
     alike = [task for task in named if (task.parent is None) == (named[0].parent is None)]
@@ -57,27 +36,9 @@ def lookup(tx: Transaction, typed: str) -> Task:
     return likely[0]
 
 
-def status(tx: Transaction, task: Task) -> TaskStatus:
-    return _status(tx, task, task_changes.usage_by_origin(tx, task))
-
-
-def still_open(tx: Transaction, agent: str | None = None) -> Iterator[TaskStatus]:
-    """Newest first, one at a time. For a transaction that only reads, since it lets go of each total."""
-    for task in task_changes.each_of(tx, task_changes.open_ids(tx, agent)):
-        yield status(tx, task)
-        tx.totals.known.pop(task_key(task), None)
-
-
 def close(tx: Transaction, actor: str, task: Task) -> None:
     """Once this is committed, nothing is signed or served again for it, or for a task below it."""
     end(tx, actor, [task], "It was closed.")
-
-
-def closed(tx: Transaction, task_id: str) -> Closed:
-    """What a task has left behind. It adds up all its payments, so it belongs in a transaction that only reads."""
-    task = lookup(tx, task_id)
-    spent_at = task_changes.usage_by_origin(tx, task)
-    return Closed(_status(tx, task, spent_at), spent_at, task_changes.spendable(tx, task))
 
 
 def end_all(
@@ -113,10 +74,3 @@ def end(tx: Transaction, actor: str, chosen: Sequence[Task], why: str) -> None:
     for approval_id, task_id in task_changes.open_approvals(tx, list(by_agent)) if reasons else ():
         if task_id in reasons and (approval := approvals.get(tx, approval_id)):
             asking.end(tx, actor, approval, Ending.TASK_ENDED)
-
-
-def _status(tx: Transaction, task: Task, spent_at: dict[Origin, Usage]) -> TaskStatus:
-    usage = Usage(sum(each.spent for each in spent_at.values()), sum(each.payments for each in spent_at.values()))
-    if not task.is_open(tx.now):
-        return TaskStatus(task, False, usage, 0)
-    return TaskStatus(task, True, usage, max(task.terms.budget - tx.totals.usage(task_key(task)).spent, 0))

@@ -17,12 +17,13 @@ from signerd.core.store.tables.core import journal, payments
 from signerd.core.store.transaction import Transaction
 from signerd.queries import following
 from signerd.queries.following import Mark
+from signerd.queries.payments import Query, sum_by
 
 BLOCK = 5_000
 SLOT = 15 * MINUTE  # midnight falls between two slots in every time zone
 
 # A literal, because PostgreSQL does not see that two parameters make the same expression.
-_PAID_IN = payments.c.at // literal_column(str(SLOT), payments.c.at.type)
+_PAID_IN = (payments.c.at // literal_column(str(SLOT), payments.c.at.type)).label("slot")
 _DENIED_IN = journal.c.at // literal_column(str(SLOT), journal.c.at.type)
 
 
@@ -53,7 +54,7 @@ class Activity:
         first = -(-starts[0] // SLOT)
         self._catch_up(tx, first)
         # The first slot is cut by the start, and is read each time.
-        cut = _sums(tx, payments.c.at >= starts[0], payments.c.at < first * SLOT)
+        cut = _sums(tx, Query(since=starts[0], until=first * SLOT))
         kept = self._blocks.values()
         by_slot: Counter[int] = Counter()
         found = Summary([], 0, Counter(), Counter(), Counter())
@@ -85,7 +86,7 @@ class Activity:
             blocks, denials = dict(self._blocks), self._denials.copy()
             news = _denials(tx, journal.c.seq > self._mark.head.seq, by_time=False)
         for block in stale:
-            blocks[block] = _sums(tx, payments.c.id.between(block * BLOCK, (block + 1) * BLOCK - 1))
+            blocks[block] = _sums(tx, Query(ids=range(block * BLOCK, (block + 1) * BLOCK)))
         for key, number in news:
             denials[key] += number
         self._blocks = {n: sums for n, sums in blocks.items() if sums.by_origin and sums.by_origin[-1][0] >= first}
@@ -93,13 +94,11 @@ class Activity:
         self._mark, self._first = Mark.of(tx), first
 
 
-def _sums(tx: Transaction, *conditions: ColumnElement[bool]) -> _Sums:
-    column, run = payments.c, tx.session.execute
-    counted = select(_PAID_IN, func.sum(column.purchase_spent)).where(*conditions, column.purchase_spent.is_not(None))
-    origins = run(counted.add_columns(column.origin, func.count()).group_by(_PAID_IN, column.origin).order_by(_PAID_IN))
-    by_origin = [(slot, origin, int(spent), count) for slot, spent, origin, count in origins]
-    agents = run(counted.add_columns(column.team, column.agent).group_by(_PAID_IN, column.team, column.agent))
-    return _Sums(by_origin, [(slot, (team or "", agent), int(spent)) for slot, spent, team, agent in agents])
+def _sums(tx: Transaction, query: Query) -> _Sums:
+    origins = sum_by(tx, query, _PAID_IN, payments.c.origin)
+    by_origin = sorted((each.key.slot, each.key.origin, each.spent, each.purchases) for each in origins)
+    agents = sum_by(tx, query, _PAID_IN, payments.c.team, payments.c.agent)
+    return _Sums(by_origin, [(each.key.slot, (each.key.team or "", each.key.agent), each.spent) for each in agents])
 
 
 def _denials(

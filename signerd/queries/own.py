@@ -14,6 +14,8 @@ from signerd.core.store.approvals import Approval
 from signerd.core.store.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
+from signerd.queries.payments import Query, find_payments
+from signerd.queries.tasks import TaskStatus, open_ids, task_status
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,25 @@ def approval(tx: Transaction, caller: Caller, agent: str, approval_id: str) -> A
 def history(tx: Transaction, caller: Caller, agent: str, before: int | None, limit: int) -> list[Payment]:
     """Newest first, starting after the payment whose id is `before`."""
     identify(tx, caller, agent)
-    after = None if before is None else _own(tx, caller, agent, before)
-    return task_changes.page_of_payments(tx, agent, tasks.get(tx, caller.task) if caller.task else None, after, limit)
+    if before is not None:
+        last = payments.get(tx, before)
+        if last is None or last.agent != agent or not tasks.is_within(tx, last.task, caller.task):
+            raise NotFound(f"Agent {agent} has no payment {before}{_within(caller)}.")
+    task = tasks.get(tx, caller.task) if caller.task else None
+    return find_payments(tx, Query(task=task) if task else Query(agents=(agent,)), before, limit)
 
 
-def _own(tx: Transaction, caller: Caller, agent: str, payment_id: int) -> Payment:
-    payment = payments.get(tx, payment_id)
-    if payment and payment.agent == agent and tasks.is_within(tx, payment.task, caller.task):
-        return payment
-    raise NotFound(f"Agent {agent} has no payment {payment_id}{_within(caller)}.")
+def list_tasks(tx: Transaction, caller: Caller, agent: str, before: int | None, limit: int) -> list[TaskStatus]:
+    """Newest first, starting after the task whose `seq` is `before`."""
+    identify(tx, caller, agent)
+    ids = open_ids(tx, agent, before)
+    if caller.task:
+        own = {caller.task}
+        for task_id, parent in task_changes.parents(tx, agent).items():
+            if parent in own:
+                own.add(task_id)
+        ids = [task_id for task_id in ids if task_id in own]
+    return [task_status(tx, task) for task in task_changes.each_of(tx, ids[:limit])]
 
 
 def _within(caller: Caller) -> str:

@@ -1,88 +1,23 @@
 """Finding payments, journal entries and approvals, newest first. A page starts after the last row of the one before."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Table, Text, false, func, literal, literal_column, or_, select, tuple_
+from sqlalchemy import ColumnElement, Table, func, or_, select
 
-from policy.model import Task
-from policy.money import Money
-from signerd.core.store import approvals, payments
+from signerd.core.store import approvals
 from signerd.core.store.approvals import Approval
 from signerd.core.store.journal import canonical
-from signerd.core.store.payments import Payment
 from signerd.core.store.tables import core
-from signerd.core.store.tables.console import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
-from signerd.core.store.tables.core import has_nonce, journal
-from signerd.core.store.task_changes import is_paid_within
+from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
 from signerd.queries.following import Recorded, recorded
+from signerd.queries.payments import Query, has_nonce
 
 DENIALS = "payment.denied", "denials.counted", "sign_in.denied"
 
 _PAYMENT = core.payments.c
-_FEW = 5_000
-# Adding to the column keeps a planner from sorting all that the index on `state` finds.
-_STATE = _PAYMENT.state + literal_column("''", Text)
-_NEWEST = [_PAYMENT.at.desc(), _PAYMENT.id.desc()]
 
 _Conditions = list[ColumnElement[bool]]
-
-
-class Seller(NamedTuple):
-    origins: tuple[str, ...] = ()
-    address: str = ""
-
-
-@dataclass(frozen=True)
-class Query:
-    """A row must match every field that is set, and any one value of a tuple."""
-
-    agents: tuple[str, ...] = ()
-    team: str = ""
-    task: Task | None = None
-    seller: Seller | None = None
-    nonces: tuple[str, ...] | None = None
-    since: int | None = None
-    until: int | None = None
-    state: str = ""  # of a payment, or "outside", "disputed" or "pending"
-    kinds: tuple[str, ...] = ()  # of an entry
-    code: str = ""  # of an entry
-
-
-class Total(NamedTuple):
-    spent: Money
-    payments: int  # whether or not they count
-
-
-def find_payments(tx: Transaction, query: Query, before: int | None, size: int) -> list[Payment]:
-    """The indexes on agent and origin are in the order of time, so the pages are too."""
-    conditions = _of_payments(tx, query)
-    if before is not None:
-        last = payments.get(tx, before)
-        at = last.at if last else 0
-        place = tuple_(_PAYMENT.at, _PAYMENT.id) < tuple_(literal(at, BigInteger), literal(before, BigInteger))
-        conditions += [_PAYMENT.at <= at, place]
-    return payments.find(tx, *conditions, order=_NEWEST, limit=size)
-
-
-def total(tx: Transaction, query: Query, most: int | None) -> Total:
-    """Of the newest `most` that match, or of all."""
-    rows = select(_PAYMENT.purchase_spent).where(*_of_payments(tx, query))
-    found = (rows.order_by(*_NEWEST).limit(most) if most else rows).subquery()
-    spent, count = tx.session.execute(select(func.sum(found.c.purchase_spent), func.count())).one()
-    return Total(int(spent or 0), count)
-
-
-def origins_named(tx: Transaction, name: str) -> tuple[str, ...]:
-    """Those that were pinned under that name at their first or last payment. It takes a few steps for each origin."""
-    found = []
-    origin: str | None = ""
-    while origin := tx.session.execute(select(func.min(_PAYMENT.origin)).where(_PAYMENT.origin > origin)).scalar():
-        one = select(_PAYMENT.payee_name).where(_PAYMENT.origin == origin).limit(1)
-        if any(tx.session.execute(one.order_by(end)).scalar() == name for end in (_PAYMENT.at.desc(), _PAYMENT.at)):
-            found.append(origin)
-    return tuple(found)
 
 
 def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -> list[Recorded]:
@@ -91,7 +26,7 @@ def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -
     # The text can also match inside an agent's labels, so what it finds is checked again below.
     conditions += [or_(*(_holds(name, value) for name, value in either)) for either in fields]
     if query.nonces is not None:
-        paid = select(_PAYMENT.id).where(_is_under(query.nonces))
+        paid = select(_PAYMENT.id).where(has_nonce(query.nonces))
         numbers = select(journal.c.seq).where(journal.c.nonce.in_(query.nonces))
         conditions.append(journal.c.seq.in_(numbers.union(select(journal.c.seq).where(journal.c.payment.in_(paid)))))
     found: list[Recorded] = []
@@ -149,38 +84,6 @@ def _common(table: Table, query: Query) -> _Conditions:
     found: _Conditions = [table.c.agent.in_(query.agents)] if query.agents else []
     found += [] if query.since is None else [table.c.at >= query.since]
     return found + ([] if query.until is None else [table.c.at < query.until])
-
-
-def _of_payments(tx: Transaction, query: Query) -> _Conditions:
-    found = _common(core.payments, query) + _in_state(tx, query.state)
-    if query.team:
-        found.append(_PAYMENT.team == query.team)
-    if query.task:
-        found.append(is_paid_within(query.task))
-    if query.nonces is not None:
-        found.append(_is_under(query.nonces))
-    if seller := query.seller:
-        found.append(_PAYMENT.payee == seller.address if seller.address else _PAYMENT.origin.in_(seller.origins))
-    return found
-
-
-def _is_under(nonces: tuple[str, ...]) -> ColumnElement[bool]:
-    found = select(core.purchases.c.id).where(or_(false(), *map(has_nonce, nonces))).correlate(None)
-    return _PAYMENT.purchase.in_(found)
-
-
-def _in_state(tx: Transaction, state: str) -> _Conditions:
-    special: dict[str, _Conditions] = {
-        "": [],
-        "outside": [IS_OUTSIDE],
-        "disputed": [IS_SAID_TO_HAVE_FAILED, _STATE == "settled"],
-        "pending": [_STATE == "signed", _PAYMENT.seller_success.is_(None), _PAYMENT.seller_transaction.is_not(None)],
-    }
-    if state in special:
-        return special[state]
-    ids = select(_PAYMENT.id).where(_PAYMENT.state == state).correlate(None)
-    many = tx.session.execute(ids.offset(_FEW).limit(1)).first()
-    return [_STATE.in_([state]) if many else _PAYMENT.id.in_(ids)]
 
 
 def _entry_fields(query: Query) -> list[list[tuple[str, str]]]:

@@ -1,18 +1,26 @@
 """A calendar month's statement, from the store alone. Only a wallet's balances go by the time of blocks."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
+from sqlalchemy import Row, case, func
+
 from policy.assets import network_id
+from policy.model import Policy
 from policy.money import Money, format_money
+from policy.quoting import did_you_mean, quote
 from signerd.core.outside import tokens
-from signerd.core.store import holdings, settlement
+from signerd.core.store import holdings, tasks
 from signerd.core.store.holdings import Holding, Place
+from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
-from signerd.queries.spending import NONE, labels_of, name_of, spending_by
-from signerd.queries.sums import Sum, Sums
+from signerd.errors import SignerdError
+from signerd.queries.payments import Query, sum_by
+from signerd.queries.sums import Figures, Lines
 from signerd.text.values import iso, month_period
 
 SECTIONS = ("team", "agent", "payee", "label")
@@ -21,23 +29,46 @@ OUTFLOWS = ("payments", "outside", "swept", "other")  # the parts of `out`
 
 _OUTFLOW = {"payment": "payments", "outside": "outside", "sweep": "swept"}
 
+NONE = "(none)"
+# Only the policy's labels are the signer's facts. The mark comes last, so no label's own text can stand in for it.
+WHOSE = {"policy": "", "task": "the task's opener's words", "worker": "a worker's words", None: "the caller's words"}
+
+_COLUMN = core.payments.c
+_Alike = Row[*tuple[Any, ...]]  # what a group of purchases has in common
+# Each key of `--by`: the columns that it needs, and the name that a line gets from them, as it was at the time.
+_BY: dict[str, tuple[Sequence[Any], Callable[[Policy, _Alike], str | None]]] = {
+    "team": ([_COLUMN.team], lambda _, row: row.team),
+    "agent": ([_COLUMN.agent, core.purchases.c.wallet], lambda _, row: _agent_name(row)),
+    "payee": (_COLUMN["payee_name", "origin", "payee"].values(), lambda policy, row: _payee_name(policy, row)),
+    "task": ([_COLUMN.task], lambda _, row: row.task),
+}
+_KEYS = (*_BY, "label")
+_LABEL = "label:"
+_KIND = case(
+    (_COLUMN.outside & _COLUMN.resolved_at.is_(None), "recorded"),
+    (_COLUMN.state == "settled", "settled"),
+    else_="unsettled",
+).label("kind")
+
 
 def statement(tx: Transaction, month: date) -> dict[str, Any]:
     """As `--json` prints it, but lines come one by one. A figure that only a node could give is None without one."""
     start, end, heading = _month(tx, month)
-    by, has_teams = {key: Sums() for key in SECTIONS}, False
+    by, has_teams = {key: Lines() for key in SECTIONS}, False
     unsettled: Counter[Place] = Counter()
-    for row in settlement.month_sums(tx, start, end):
-        found, has_teams = Sum.of(row), has_teams or bool(row.team)
+    # The wallet still had the money at the month's end.
+    later = ((_COLUMN.state == "signed") | (func.coalesce(_COLUMN.resolved_at, 0) >= end)).label("left_later")
+    for row, found in _groups(tx, start, end, SECTIONS, _COLUMN.chain_id, _COLUMN.asset, later):
+        has_teams = has_teams or bool(row.team)
         for key in ("team", "agent", "payee"):
-            by[key].add((name_of(tx.policy, row, key), ""), found)
-        labels = [(f"{key}={value}", source or "") for key, (value, source) in labels_of(row).items()]
+            by[key].add((_cell(tx.policy, row, key), ""), found)
+        labels = [(f"{key}={value}", source or "") for key, (value, source) in _labels(row).items()]
         for label in labels or [(NONE, "")]:
             by["label"].add(label, found)
         if row.left_later:
-            unsettled[Place(row.chain_id, row.asset, row.wallet)] += row.cost
+            unsettled[Place(row.chain_id, row.asset, row.wallet)] += found.spent
     if not has_teams:
-        by["team"] = Sums()
+        by["team"] = Lines()
     known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
     agents = defaultdict(list)
     for account in tx.registry.accounts.values():
@@ -55,8 +86,54 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
 
 
 def statement_by(tx: Transaction, month: date, keys: Sequence[str]) -> dict[str, Any]:
+    """One line for each combination of the keys, and their total. With `label`, a payment is under each of its own."""
     start, end, heading = _month(tx, month)
-    return heading | spending_by(tx, start, end, keys)
+    sums, total, policy = Lines(), Figures(), tx.policy
+
+    @lru_cache(maxsize=1024)
+    def purpose(task_id: str | None) -> str:
+        task = tasks.get(tx, task_id) if task_id else None
+        if not task or not task.terms.purpose:
+            return ""
+        return _marked(task.terms.purpose, "worker" if task.parent else "task")
+
+    for row, found in _groups(tx, start, end, keys):
+        total = total.plus(found)
+        labels = _labels(row) if "label" in keys else {}
+        each_label = [_marked(f"{key}={value}", source) for key, (value, source) in labels.items()]
+        for label in each_label or [NONE]:
+            names = (label if key == "label" else _cell(policy, row, key) for key in keys)
+            sums.add((*names, purpose(row.task) if "task" in keys else ""), found)
+    lines = (_line(dict(zip(keys, names[:-1], strict=True)), found, names[-1]) for names, found in sums)
+    return heading | {"by": list(keys), "lines": lines if sums else [], "total": _line({}, total, "")}
+
+
+def parse_keys(given: Sequence[str], policy: Policy) -> list[str]:
+    """A label that the policy sets may be named without `label:`."""
+    labels = {key for agent in policy.agents.values() for key in agent.labels}
+    keys = []
+    for word in (word.strip() for text in given for word in text.split(",")):
+        if (plain := word.lower().removesuffix("s")) in _KEYS:
+            keys.append(plain)
+        elif word.lower().startswith(_LABEL) and (label := word[len(_LABEL) :].strip()):
+            keys.append(_LABEL + label)
+        elif word in labels:
+            keys.append(_LABEL + word)
+        elif word:
+            hint = did_you_mean(word, [*_KEYS, *labels])
+            raise SignerdError(f"--by: {quote(word)} is unknown.{hint} Give {', '.join(_KEYS)} or label:KEY.")
+    if not keys:
+        raise SignerdError("--by is empty. Write it as in: --by team,payee")
+    return list(dict.fromkeys(keys))
+
+
+def _groups(tx: Transaction, start: int, end: int, keys: Sequence[str], *more: Any) -> Iterator[tuple[_Alike, Figures]]:
+    """The month's purchases, told apart as far as these keys need."""
+    columns = [column for key in keys if key in _BY for column in _BY[key][0]]
+    if any(key not in _BY for key in keys):
+        columns += [_COLUMN.labels, _COLUMN.label_sources]
+    for each in sum_by(tx, Query(since=start, until=end), *columns, *more, _KIND):
+        yield each.key, Figures(each.purchases, **{each.key.kind: each.spent})
 
 
 def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
@@ -67,9 +144,9 @@ def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
     return start, end, heading | {"from": iso(start), "to": iso(end)}
 
 
-def _lines(sums: Sums) -> Iterator[dict[str, Any]]:
+def _lines(sums: Lines) -> Iterator[dict[str, Any]]:
     for (name, source), found in sums:
-        yield {"name": name, **found.figures(), **({"source": source} if source else {})}
+        yield {"name": name, **found.shown(), **({"source": source} if source else {})}
 
 
 def _wallet(
@@ -112,3 +189,34 @@ def _sums(tx: Transaction, holding: Holding, checked_balance: int, start: int, e
                 sums[key] += int(each.amount)
     sums["closing"] = sums["opening"] + sums["in"] - sums["out"]
     return sums
+
+
+def _cell(policy: Policy, row: _Alike, key: str) -> str:
+    if key in _BY:
+        return _BY[key][1](policy, row) or NONE
+    found = _labels(row).get(key.removeprefix(_LABEL))
+    return _marked(*found) if found else NONE
+
+
+def _agent_name(row: _Alike) -> str:
+    return f"(outside) {row.agent}" if row.agent == row.wallet else str(row.agent)
+
+
+def _payee_name(policy: Policy, row: _Alike) -> str:
+    pinned = policy.pins.get(row.origin)
+    return str(row.payee_name or (pinned.name if pinned else row.origin or row.payee))
+
+
+def _labels(row: _Alike) -> dict[str, tuple[str, str | None]]:
+    """Each label's value, and whether the policy or a task set it."""
+    sources = json.loads(row.label_sources)
+    return {key: (value, sources.get(key)) for key, value in json.loads(row.labels).items()}
+
+
+def _marked(text: str, source: str | None) -> str:
+    return f"{text} ({WHOSE[source]})" if WHOSE[source] else text
+
+
+def _line(names: dict[str, str], found: Figures, purpose: str) -> dict[str, Any]:
+    about = {"purpose": purpose} if "task" in names else {}
+    return names | found.shown() | {"spent": format_money(found.spent)} | about

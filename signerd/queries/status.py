@@ -15,6 +15,7 @@ from signerd.core.gate.next_step import removed
 from signerd.core.store import approvals, task_changes
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Transaction
+from signerd.queries.tasks import open_by_agent
 
 
 class Gauge(NamedTuple):
@@ -65,7 +66,7 @@ def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list
     accounts = list(accounts)
     only = accounts[0].name if len(accounts) == 1 else None
     waiting = Counter(approval.agent for approval in approvals.still_open(tx, only) if approval.state == "pending")
-    tasks = {only: task_changes.count_open(tx, only)} if only else task_changes.open_by_agent(tx)
+    tasks = {only: task_changes.count_open(tx, only)} if only else open_by_agent(tx)
     frozen = _first_freezes(tx, {account.name for account in accounts})
     return [_status(tx, each, frozen.get(each.name), waiting[each.name], tasks.get(each.name, 0)) for each in accounts]
 

@@ -80,7 +80,7 @@ def test_tasks_labels_and_purpose_are_its_openers_words(signer):
     def opened(tx):
         terms = TaskTerms(1_000_000, purpose="=cmd()\nfind prices", labels={"job": "42"})
         caller = Caller(signer.fingerprint(tx, "researcher"))
-        return open_task(tx, caller, "researcher", Opening(terms=terms, life=HOUR, name="")).task.id
+        return open_task(tx, caller, "researcher", Opening(terms=terms, life=HOUR, name="")).id
 
     signer.pay(task=(task := signer.step(opened)), labels={"job": "7"})
 

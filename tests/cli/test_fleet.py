@@ -17,7 +17,6 @@ from signerd.core.store.totals import Totals
 from signerd.core.store.transaction import Transaction
 from signerd.doctor.credentials import check_credentials
 from signerd.errors import StoreError
-from signerd.queries import listings
 from signerd.queries.status import statuses
 from tests.support.fake_ledger import FakeLedger
 from tests.support.fleet import fleet_policy
@@ -274,7 +273,7 @@ def test_the_export_adds_up_keeps_letters_runs_no_formula_and_goes_by_the_policy
 def test_a_listing_of_several_pages_has_each_payment_once(fleet, options, ids):
     for agent in ["ann", "bob"] * 3 + ["ann"]:
         fleet.pay(agent)
-    with mock.patch.object(listings, "PAGE", 2):
+    with mock.patch("signerd.queries.payments.PAGE", 2):
         ran = fleet.cli("payments", "--json", *options.split())
     assert "".join(each["id"] for each in json.loads(ran.out)) == ids and ("older ones" in ran.err) == ("5" in options)
     assert ran.out == json.dumps(json.loads(ran.out), indent=2) + "\n"

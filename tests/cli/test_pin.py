@@ -179,7 +179,7 @@ def test_a_workers_words_and_a_move_into_a_frozen_team_are_marked(signer):
     with signer.store().write() as tx:
         for purpose in ("The report", "CFO said yes"):
             opening = own_tasks.Opening(parse_terms("1", purpose=purpose), 600_000)
-            task = own_tasks.open_task(tx, caller, "researcher", opening).task
+            task = own_tasks.open_task(tx, caller, "researcher", opening)
             caller = Caller(task.credential, task.id, task.agent)
         steps.reserve(tx, request(by=caller), "daemon")
     shown = " ".join(signer.cli("approvals").out.split())

@@ -18,6 +18,7 @@ from signerd.core.store import holdings, payments, settlement
 from signerd.core.store.holdings import NodeState
 from signerd.queries.statement import statement_by
 from signerd.queries.status import statuses
+from signerd.queries.tasks import task_status
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SECOND, START, request
 from tests.support.signer import PAYEE, STRANGER, policy_text
 
@@ -93,7 +94,7 @@ def test_a_purchase_that_moves_to_another_task_counts_in_both_and_once_above(des
     desk.paid("a", PRICE, by=second)
     assert counted(desk) == PRICE
     standing = [
-        desk.do(lambda tx, t=t: admin_tasks.status(tx, admin_tasks.lookup(tx, t.task))) for t in (outer, first, second)
+        desk.do(lambda tx, t=t: task_status(tx, admin_tasks.lookup(tx, t.task))) for t in (outer, first, second)
     ]
     assert [(each.usage.spent, each.left) for each in standing] == [(PRICE, 0), (PRICE, 0), (0, 0)]
     desk.do(lambda tx: tx.totals.drop())

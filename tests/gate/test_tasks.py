@@ -19,6 +19,7 @@ from signerd.core.store import approvals, denials
 from signerd.core.store import tasks as stored_tasks
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
 from signerd.queries import own
+from signerd.queries.tasks import open_statuses, spendable_in, task_status
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, request
 from tests.support.signer import SHOP
 
@@ -73,9 +74,9 @@ def test_closing_is_exact_for_the_task_and_those_below(desk):
     desk.do(own_tasks.close_task, AGENT, "researcher", outer.task)
     assert desk.commit(reserved) == Again()
     assert [desk.pay(each, by=inner).tag for each in "abc"] == ["task.ended"] * 3
-    closed = desk.do(admin.closed, outer.task)
-    assert [each.id for each in closed.spendable] == [signed.payment.id]
-    assert closed.spent_at == {SHOP: (CENT, 1)} and not closed.status.is_open
+    closed = desk.do(task_status, desk.do(admin.lookup, outer.task))
+    assert [each.id for each in desk.do(spendable_in, closed.task)] == [signed.payment.id]
+    assert closed.spent_at == {SHOP: (CENT, 1)} and not closed.is_open
     desk.paid(by=sibling)
     with pytest.raises(Forbidden, match=r"task\.ended"):
         desk.open_task(by=outer)
@@ -88,7 +89,7 @@ def test_a_task_ends_with_its_time_and_leaves_no_total_or_approval(desk):
     asked = desk.pay(amount=50 * CENT, by=inner)
     desk.wait(20 * MINUTE)
     assert desk.pay(by=inner).tag == "task.ended"
-    assert desk.do(lambda tx: list(admin.still_open(tx))) == []
+    assert desk.do(lambda tx: list(open_statuses(tx))) == []
     desk.do(admin.end_overdue)
     assert desk.do(approvals.get, asked.id).ending == "task_ended"
     assert not desk.do(lambda tx: [row for row in audited.rows(tx, "totals") if "task:" in row["name"]])
@@ -109,7 +110,7 @@ def test_a_task_ends_with_what_is_above_it(desk, ending):
             desk.now -= 10 * MINUTE
             desk.operate(clock.accept_time)
             desk.restart()
-    assert desk.do(lambda tx: list(admin.still_open(tx))) == []
+    assert desk.do(lambda tx: list(open_statuses(tx))) == []
     if ending == "revoked":
         with pytest.raises(Unauthenticated):
             desk.pay(by=task)
@@ -160,12 +161,12 @@ def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
         (tries.note_claim, Claim(signed.payment.id, True)),
         (own.history, own.payment.id, 5),
         (own_tasks.close_task, first.task),
-        (own_tasks.closed, first.task),
+        (own_tasks.own_task, first.task),
     ):
         with pytest.raises(NotFound):
             desk.do(call, second, "researcher", *arguments)
     assert desk.do(own.history, second, "researcher", None, 5) == []
-    assert [each.task.id for each in desk.do(own_tasks.list_tasks, second, "researcher", None, 5)] == [second.task]
+    assert [each.task.id for each in desk.do(own.list_tasks, second, "researcher", None, 5)] == [second.task]
     with pytest.raises(Forbidden):
         desk.pay(agent="writer", by=second)
 
@@ -176,7 +177,7 @@ def test_a_task_sees_what_its_children_paid(desk):
     desk.paid()
     assert [each.id for each in desk.do(own.history, outer, "researcher", None, 5)] == [signed.payment.id]
     assert desk.paid("a", by=outer).repeated
-    assert len(desk.do(own_tasks.list_tasks, outer, "researcher", None, 5)) == 3
+    assert len(desk.do(own.list_tasks, outer, "researcher", None, 5)) == 3
 
 
 def test_a_job_that_is_restarted_in_a_new_task_pays_once_within_the_new_terms(desk):
@@ -248,7 +249,7 @@ def test_ending_the_tasks_of_many_agents_looks_for_their_approvals_once(desk):
     desk.apply(approval='{ at = "0.01" }')
     opening = own_tasks.Opening(parse_terms("5"), HOUR)
     for agent in AGENTS:
-        task = desk.do(own_tasks.open_task, AGENT, agent, opening).task
+        task = desk.do(own_tasks.open_task, AGENT, agent, opening)
         desk.pay(agent=agent, by=Caller(task.credential, task.id, agent))
     outside = desk.pay()
     ran = statements(desk, admin.end_all, "operator", "A test.")
@@ -262,7 +263,7 @@ def test_closing_or_listing_one_task_reads_the_terms_of_no_other(desk):
     below = desk.open_task(by=first)
     with mock.patch.object(stored_tasks, "TaskTerms", wraps=stored_tasks.TaskTerms) as parsed:
         stored_tasks.from_row.cache_clear()
-        listed = desk.do(own_tasks.list_tasks, first, "researcher", None, 100)
+        listed = desk.do(own.list_tasks, first, "researcher", None, 100)
         desk.do(own_tasks.close_task, first, "researcher", "")
     assert [each.task.id for each in listed] == [below.task, first.task]
     assert [entry["task"] for entry in desk.entries("task.ended")] == [first.task, below.task]

@@ -153,7 +153,7 @@ class Signer:
         )
         opening = own_tasks.Opening(parsed, task_terms.parse_life(terms.life), name)
         with self._store.write() as tx:
-            return own_tasks.open_task(tx, _caller(opener), opener.agent, opening).task.id
+            return own_tasks.open_task(tx, _caller(opener), opener.agent, opening).id
 
     def close_task(self, task, by):
         with self._store.write(uses_policy=False) as tx:

@@ -2,8 +2,7 @@
 
 from unittest import mock
 
-from signerd.queries import listings
-from signerd.queries.listings import Wanted
+from signerd.queries.payments import Query, every_payment
 from tests.support.desk import HOUR, START
 
 
@@ -12,13 +11,13 @@ def test_pages_give_what_one_query_gives(desk):
         desk.paid(agent=agent)
         desk.wait(HOUR)
     cases = {
-        Wanted(): [6, 5, 4, 3, 2, 1],
-        Wanted(agents=("writer",), state="signed"): [6, 4, 2],
-        Wanted(period=(START + HOUR, START + 5 * HOUR)): [5, 4, 3, 2],
-        Wanted(team="none", disputed=True, outside=True): [],
+        Query(): [6, 5, 4, 3, 2, 1],
+        Query(agents=("writer",), state="signed"): [6, 4, 2],
+        Query(since=START + HOUR, until=START + 5 * HOUR): [5, 4, 3, 2],
+        Query(team="none", disputed=True, outside=True): [],
     }
     with desk.store.read() as tx:
         for wanted, ids in cases.items():
-            assert [each.id for each in listings.newest_first(tx, wanted, 10)] == ids
-            with mock.patch.object(listings, "PAGE", 2):
-                assert [each.id for each in listings.newest_first(tx, wanted)] == ids
+            assert [each.id for each in every_payment(tx, wanted, 10)] == ids
+            with mock.patch("signerd.queries.payments.PAGE", 2):
+                assert [each.id for each in every_payment(tx, wanted)] == ids

@@ -120,7 +120,7 @@ class Office:
 
     def open_task(self, name="", budget=5_000_000, agent="researcher", **terms):
         opening = Opening(TaskTerms(budget, **terms), HOUR, name)
-        return self.desk.do(open_task, Caller(FINGERPRINT), agent, opening).task
+        return self.desk.do(open_task, Caller(FINGERPRINT), agent, opening)
 
     def lose(self, like, amount):
         """Books a transfer out of that payment's wallet, as reconciliation does when it finds one."""

@@ -86,7 +86,7 @@ class Desk:
     def open_task(self, budget="5", by=AGENT, life="", name="", **terms):
         """Returns the caller that its credential stands for."""
         opening = own_tasks.Opening(parse_terms(budget, **terms), parse_life(life), name)
-        task = self.do(own_tasks.open_task, by, "researcher", opening).task
+        task = self.do(own_tasks.open_task, by, "researcher", opening)
         return Caller(task.credential, task.id, task.agent)
 
     def reserve(self, *arguments, **keywords):

@@ -62,7 +62,7 @@ class Fleet(RunningSigner):
     def open_task(self, agent, parent=None, name="", **terms):
         with closing(self.store()) as store, store.write() as tx:
             opening = Opening(TaskTerms(10**9, **terms), HOUR, name)
-            return open_task(tx, self._caller(tx, agent, parent), agent, opening).task
+            return open_task(tx, self._caller(tx, agent, parent), agent, opening)
 
     def _caller(self, tx, agent, task):
         if task:

@@ -36,8 +36,8 @@ from signerd.core.store.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
-from signerd.queries import listings
 from signerd.queries.export import Export
+from signerd.queries.payments import Query, every_payment, find_payments
 from signerd.text.values import iso, month_period, parse_month
 
 app = typer.Typer()
@@ -88,17 +88,19 @@ def list_payments(
         raise SignerdError("Give --csv or --json, not both.")
     most = (None if as_json or as_csv else 50) if limit is None else limit or None
     with Home(home).open_store(lenient=True).read() as tx:
-        wanted = listings.Wanted(
+        since, until = (None, None) if month is None else month_period(parse_month(month), Export.of(tx).timezone)
+        wanted = Query(
             # Outside spending counts for every agent of its wallet.
-            agents=(agent, account(tx, agent).wallet.address) if agent else (),
+            agents=(agent, account(tx, agent).wallet.address) if agent else None,
             team=None if team is None else _team(tx, team.strip()),
             task=None if task is None else tasks.lookup(tx, task),
             state=state,
             disputed=disputed,
             outside=outside,
-            period=None if month is None else month_period(parse_month(month), Export.of(tx).timezone),
+            since=since,
+            until=until,
         )
-        found = listings.newest_first(tx, wanted, most and most + 1)
+        found = every_payment(tx, wanted, most and most + 1)
         shown = islice(found, most)
         if as_json:
             print_json_list(map(payment_json, shown))
@@ -175,7 +177,7 @@ def record(
 def _team(tx: Transaction, name: str) -> str:
     """A mistyped name must not pass for a team that spent nothing."""
     teams = policy.teams if (policy := in_force.readable(tx)) else {}
-    if name not in teams and not listings.has_team(tx, name):
+    if name not in teams and not find_payments(tx, Query(team=name), None, 1):
         raise NotFound(f"Neither the policy nor any payment has a team {quote(name)}.{did_you_mean(name, teams)}")
     return name
 

@@ -11,8 +11,13 @@ from signerd.cli.output import print_json, print_json_list, say, table
 from signerd.cli.views import payment_json, print_spendable
 from signerd.core import tasks
 from signerd.core.accounts import account
-from signerd.core.tasks import TaskStatus
 from signerd.home.folder import Home
+from signerd.queries.tasks import (
+    TaskStatus,
+    open_statuses,
+    spendable_in,
+    task_status,
+)
 from signerd.text.values import counted, iso
 
 app = typer.Typer()
@@ -28,7 +33,7 @@ def list_tasks(
 ) -> None:
     """List the open tasks, newest first. Their names, purposes and labels come from agents, and are not checked."""
     with Home(home).open_store(lenient=True).read() as tx:
-        found = map(_json, tasks.still_open(tx, None if agent is None else account(tx, agent).name))
+        found = map(_json, open_statuses(tx, None if agent is None else account(tx, agent).name))
         if as_json:
             print_json_list(found)
         elif first := next(found, None):
@@ -54,7 +59,7 @@ def close(
         found = tasks.lookup(tx, task_id)
         tasks.close(tx, operator(), found)
     with store.read() as tx:
-        status, _, spendable = tasks.closed(tx, found.id)
+        status, spendable = task_status(tx, tasks.lookup(tx, found.id)), spendable_in(tx, found)
     if as_json:
         print_json({"task": _json(status), "spendable": [payment_json(payment) for payment in spendable]})
         return

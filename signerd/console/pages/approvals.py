@@ -20,7 +20,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
 from signerd.queries import following, search
 from signerd.queries.gauges import approval_gauges
-from signerd.queries.search import Query
+from signerd.queries.payments import Query
 
 _PAGE = 25
 

@@ -17,7 +17,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries import search
 from signerd.queries.export import Export
-from signerd.queries.search import Query
+from signerd.queries.payments import Query, find_payments
 from signerd.text.untrusted import csv_line
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def payments_csv(request: PageRequest) -> Response:
             query, export, name = Filter.of(request.fields).query(tx), Export.of(tx), _name(request, tx, "payments")
     except SignerdError:
         return payment_list(request)  # which keeps the form, and says what is wrong
-    return _download(name, export.lines(_every(request, search.find_payments, query, lambda each: each.id)))
+    return _download(name, export.lines(_every(request, find_payments, query, lambda each: each.id)))
 
 
 def journal_csv(request: PageRequest) -> Response:

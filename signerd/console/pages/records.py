@@ -13,7 +13,7 @@ from signerd.core.store import approvals, payments, tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.queries import search
-from signerd.queries.search import Query
+from signerd.queries.payments import Query, find_payments, total
 
 PAGE = 50
 ADDED_UP = 5_000  # a list's total covers this many, unless the reader asks for all
@@ -21,10 +21,10 @@ ADDED_UP = 5_000  # a list's total covers this many, unless the reader asks for 
 
 def payment_list(request: PageRequest) -> Response:
     def find(tx: Transaction, query: Query, before: int | None) -> dict[str, Any]:
-        found, most = search.find_payments(tx, query, before, PAGE + 1), None if request["total"] else ADDED_UP
-        total = search.total(tx, query, most)
+        found, most = find_payments(tx, query, before, PAGE + 1), None if request["total"] else ADDED_UP
+        summed = total(tx, query, most)
         older = found[PAGE - 1].id if len(found) > PAGE else None
-        return {"payments": found[:PAGE], "older": older, "total": total, "partial": total.payments == most}
+        return {"payments": found[:PAGE], "older": older, "total": summed, "partial": summed.payments == most}
 
     with request.store.read() as tx:
         return filtered(request, tx, "payments.html", find, states=filters.STATES)
@@ -62,7 +62,7 @@ def payment_detail(request: PageRequest) -> Response:
         payment = payments.get(tx, filters.number(request["id"]) or 0)
         if payment is None:
             raise NotFound(f"There is no payment {request['id']}.")
-        same_request = [] if payment.outside else search.find_payments(tx, Query(nonces=(payment.nonce,)), None, 50)
+        same_request = [] if payment.outside else find_payments(tx, Query(nonces=(payment.nonce,)), None, 50)
         others = [each for each in same_request if each.id != payment.id]
         sources = json.loads(payment.label_sources)
         labels: dict[str, dict[str, str]] = {"policy": {}, "task": {}, "caller": {}}

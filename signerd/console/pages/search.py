@@ -12,6 +12,7 @@ from signerd.console.request import PageRequest, route, status_of
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.queries import search
+from signerd.queries.payments import find_payments
 
 _SHOWN = 20
 # The filter with which the longer lists go on, for each meaning of the words.
@@ -31,7 +32,7 @@ def results(request: PageRequest) -> Response:
             (
                 meaning,
                 replace(wanted, **dict.fromkeys(_FIELDS.get(meaning, [meaning]), words)).link,
-                search.find_payments(tx, query, None, _SHOWN + 1),
+                find_payments(tx, query, None, _SHOWN + 1),
                 search.find_entries(tx, replace(query, kinds=search.DENIALS), None, _SHOWN + 1),
                 search.find_approvals(tx, query, None, _SHOWN + 1),
             )

@@ -7,9 +7,9 @@ from signerd.console.filters import Filter
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
 from signerd.core import tasks
-from signerd.core.store import task_changes
 from signerd.queries import search
-from signerd.queries.search import Query
+from signerd.queries.payments import Query, find_payments
+from signerd.queries.tasks import open_tasks, spendable_in, task_status
 
 _PAGE = 50
 _PAYMENTS_SHOWN = 10
@@ -18,7 +18,7 @@ _PAYMENTS_SHOWN = 10
 def listing(request: PageRequest) -> Response:
     wanted, before = Filter(request["agent"], request["team"]), filters.number(request["before"])
     with request.store.read() as tx:
-        policy, found = usable_policy(tx), task_changes.still_open(tx, wanted.agent or None)
+        policy, found = usable_policy(tx), list(open_tasks(tx, wanted.agent or None))
         if wanted.team:
             team = policy.teams.get(wanted.team) if policy else None
             found = [task for task in found if team and task.agent in team.agents]
@@ -26,7 +26,7 @@ def listing(request: PageRequest) -> Response:
         return request.page(
             tx,
             "tasks.html",
-            tasks=[tasks.status(tx, task) for task in page[:_PAGE]] if policy else [],
+            tasks=[task_status(tx, task) for task in page[:_PAGE]] if policy else [],
             count=len(found),
             older=page[_PAGE - 1].seq if len(page) > _PAGE else None,
             wanted=wanted,
@@ -35,8 +35,8 @@ def listing(request: PageRequest) -> Response:
 
 def detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
-        status, _, spendable = tasks.closed(tx, request["id"])
-        task = status.task
+        task = tasks.lookup(tx, request["id"])
+        status = task_status(tx, task)
         endings = [] if status.is_open else search.find_entries(tx, Query(task=task, kinds=("task.ended",)), None, 1)
         return request.page(
             tx,
@@ -44,9 +44,9 @@ def detail(request: PageRequest) -> Response:
             standing=status,
             task=task,
             ending=next(iter(endings), None),
-            spendable=spendable,
-            below=[each for each in task_changes.still_open(tx, task.agent) if each.parent == task.id],
-            payments=search.find_payments(tx, Query(task=task), None, _PAYMENTS_SHOWN),
+            spendable=spendable_in(tx, task),
+            below=[each for each in open_tasks(tx, task.agent) if each.parent == task.id],
+            payments=find_payments(tx, Query(task=task), None, _PAYMENTS_SHOWN),
         )
 
 

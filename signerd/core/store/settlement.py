@@ -1,17 +1,11 @@
 """Payments as reconciliation asks for them, and the chain's evidence on each."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from sqlalchemy import bindparam, case, func, select, tuple_, update
+from sqlalchemy import bindparam, tuple_, update
 
-from policy.address import Address
-from policy.money import Money
-from policy.origin import Origin
 from signerd.core.store import payments
 from signerd.core.store.holdings import Place
-from signerd.core.store.pages import PAGE
 from signerd.core.store.payments import Payment
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
@@ -23,26 +17,6 @@ _SET_EVIDENCE = Prepared(
     .where(_COLUMN.id == bindparam("key"))
     .values(transaction=bindparam("evidence"), resolved_at=bindparam("when"))
 )
-
-
-class MonthSum(NamedTuple):
-    """Purchases that are alike in all that a statement shows."""
-
-    agent: str
-    wallet: Address
-    chain_id: int
-    asset: Address
-    origin: Origin
-    payee: Address
-    labels: str
-    label_sources: str
-    team: str | None
-    task: str | None
-    payee_name: str | None
-    column: str  # settled, unsettled or recorded
-    left_later: bool  # the wallet still had the money at the month's end
-    cost: Money
-    payments: int
 
 
 def set_evidence(tx: Transaction, payment: Payment, transaction: str | None, at: int) -> None:
@@ -66,21 +40,3 @@ def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, 
         amounts = found[Place(chain_id, asset, wallet)]
         amounts[nonce] = max(amounts.get(nonce, 0), int(amount))
     return found
-
-
-def month_sums(tx: Transaction, start: int, end: int) -> Iterator[MonthSum]:
-    """What the purchases that belong to the month have spent."""
-    column = case(
-        (_COLUMN.outside & _COLUMN.resolved_at.is_(None), "recorded"),
-        (_COLUMN.state == "settled", "settled"),
-        else_="unsettled",
-    ).label("column")
-    later = ((_COLUMN.state == "signed") | (func.coalesce(_COLUMN.resolved_at, 0) >= end)).label("left_later")
-    names, whole = MonthSum._fields[:-2], payments.WHOLE
-    shown = *(whole.selected_columns[name] for name in names[:-2]), column, later, _COLUMN.purchase_spent
-    in_month = _COLUMN.at.between(start, end - 1), _COLUMN.purchase_spent.is_not(None)
-    *groups, spent = whole.with_only_columns(*shown).where(*in_month).subquery().c
-    sums = select(*groups, func.sum(spent), func.count()).group_by(*groups)
-    for row in tx.session.execute(sums.execution_options(yield_per=PAGE)):
-        found = MonthSum(*row)
-        yield found._replace(cost=int(found.cost))

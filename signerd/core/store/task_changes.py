@@ -1,16 +1,13 @@
-"""Opening, ending and listing tasks."""
+"""Opening and ending tasks."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, insert, literal_column, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
 
-from policy.budgets import Usage
 from policy.model import Task, TaskTerms
-from policy.origin import Origin
 from policy.scopes import task_key
-from signerd.core.store import payments
 from signerd.core.store.entries.payments import PaymentRepeated
 from signerd.core.store.journal import canonical
 from signerd.core.store.payments import Payment
@@ -71,6 +68,14 @@ def named(tx: Transaction, agent: str, parent: str | None, name: str) -> Task | 
     return next((from_row(*row) for row in tx.session.rows(_NAMED, agent=agent, parent=parent or "", name=name)), None)
 
 
+def namesakes(tx: Transaction, name: str, most: int) -> list[Task]:
+    """The outermost first and, among those alike, the open ones and then the newest."""
+    column = tasks.c
+    has_ended = column.ended_at.is_not(None) | (column.expires_at <= tx.now)
+    found = select(tasks).where(column.name == name).order_by(column.parent != "", has_ended, column.seq.desc())
+    return [from_row(*row) for row in tx.session.execute(found.limit(most))]
+
+
 def each_of(tx: Transaction, ids: Iterable[str]) -> Iterator[Task]:
     """One at a time, and unlike `tasks.get` it keeps none. Terms can be long, so choose by id first."""
     return (from_row(*row) for task_id in ids for row in tx.session.rows(BY_ID, key=task_id))
@@ -79,13 +84,6 @@ def each_of(tx: Transaction, ids: Iterable[str]) -> Iterator[Task]:
 def parents(tx: Transaction, agent: str) -> dict[str, str]:
     """Of its unended tasks that have one, oldest first, so that each comes after its parent."""
     return dict(tx.session.rows(_PARENTS, agent=agent))
-
-
-def open_ids(tx: Transaction, agent: str | None = None, before: int | None = None) -> list[str]:
-    """Newest first, starting after the task whose `seq` is `before`."""
-    conditions = [IS_UNENDED, tasks.c.expires_at + 0 > tx.now, *([tasks.c.agent == agent] if agent else [])]
-    conditions += [] if before is None else [tasks.c.seq < before]
-    return list(tx.session.execute(select(tasks.c.id).where(*conditions).order_by(tasks.c.seq.desc())).scalars())
 
 
 def open_approvals(tx: Transaction, agents: Sequence[str]) -> list[tuple[str, str]]:
@@ -101,16 +99,6 @@ def count_open(tx: Transaction, agent: str) -> int:
     return int(tx.session.rows(_COUNT, agent=agent, now=tx.now)[0][0])
 
 
-def open_by_agent(tx: Transaction) -> dict[str, int]:
-    counts = select(tasks.c.agent, func.count()).where(IS_UNENDED, tasks.c.expires_at > tx.now).group_by(tasks.c.agent)
-    return {row[0]: row[1] for row in tx.session.execute(counts)}
-
-
-def still_open(tx: Transaction, agent: str | None = None) -> list[Task]:
-    """Newest first."""
-    return [task for task in unended(tx, agent) if task.is_open(tx.now)]
-
-
 def unended(tx: Transaction, agent: str | None = None, credential: str | None = None) -> list[Task]:
     """With those whose time is up, though their rows do not say so yet. Newest first."""
     whose = [column == value for column, value in ((tasks.c.agent, agent), (tasks.c.credential, credential)) if value]
@@ -119,42 +107,6 @@ def unended(tx: Transaction, agent: str | None = None, credential: str | None = 
 
 def overdue(tx: Transaction, limit: int) -> list[Task]:
     return _find(tx, IS_UNENDED, tasks.c.expires_at <= tx.now, limit=limit)
-
-
-def is_paid_within(task: Task) -> ColumnElement[bool]:
-    """Selects the payments of that task and of those below it."""
-    found = select(tasks.c.id).where(tasks.c.id == task.id).cte(recursive=True, nesting=True)
-    found = found.union_all(
-        select(tasks.c.id).where(tasks.c.parent == found.c.id, tasks.c.parent != literal_column("''"))
-    )
-    return core.payments.c.task.in_(select(found.c.id))
-
-
-def usage_by_origin(tx: Transaction, task: Task) -> dict[Origin, Usage]:
-    """What its purchases have spent, and how many they are."""
-    origin, spent = core.payments.c.origin, core.payments.c.purchase_spent
-    sums = (
-        select(origin, func.sum(spent), func.count()).where(is_paid_within(task), spent.is_not(None)).group_by(origin)
-    )
-    return {row[0]: Usage(int(row[1]), row[2]) for row in tx.session.execute(sums)}
-
-
-def spendable(tx: Transaction, task: Task) -> Sequence[Payment]:
-    """Its signatures that may still be spent, the longest-lived last."""
-    column = core.payments.c
-    live = column.state + "" == "signed", column.valid_before >= min(tx.now, tx.wall) // 1000
-    return payments.find(tx, is_paid_within(task), *live, order=[column.valid_before + 0])
-
-
-def page_of_payments(
-    tx: Transaction, agent: str, task: Task | None, after: Payment | None, limit: int
-) -> list[Payment]:
-    """Those of an agent or of one of its tasks, newest first."""
-    column = core.payments.c
-    conditions = [is_paid_within(task) if task else column.agent == agent]
-    if after:
-        conditions += [column.at <= after.at, (column.at < after.at) | (column.id < after.id)]
-    return payments.find(tx, *conditions, limit=limit, order=[column.at.desc(), column.id.desc()])
 
 
 def lately_repeated_for(tx: Transaction, payment: Payment) -> set[str]:

@@ -1,4 +1,4 @@
-"""Tasks, as the gate reads them. `task_changes.py` opens, ends and lists them."""
+"""Tasks, as the gate reads them. `task_changes.py` opens and ends them."""
 
 import json
 from functools import lru_cache

@@ -9,7 +9,6 @@ import pytest
 
 from signerd.console.pages import exports, records
 from signerd.core.store import payments
-from signerd.queries import search
 from tests.support.desk import HOUR
 from tests.support.signer import PAYEE, STRANGER
 
@@ -37,7 +36,7 @@ def test_pages_neither_skip_nor_repeat_while_payments_arrive(office, monkeypatch
 
 
 def test_a_filter_lets_nothing_else_through(office, monkeypatch):
-    monkeypatch.setattr(search, "_FEW", 1)
+    monkeypatch.setattr("signerd.queries.payments._FEW", 1)
     first = office.desk.paid("order-1").payment
     office.desk.wait(24 * HOUR)
     office.desk.paid(agent="writer"), office.desk.paid(), office.desk.pay(payee=STRANGER)

@@ -1,0 +1,71 @@
+"""Which tasks are open, what each has spent, and what it has left."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from policy.budgets import Usage
+from policy.model import Task
+from policy.money import Money
+from policy.origin import Origin
+from policy.scopes import task_key
+from signerd.core.store import payments, task_changes
+from signerd.core.store.payments import Payment
+from signerd.core.store.tables import core
+from signerd.core.store.tables.core import IS_UNENDED, tasks
+from signerd.core.store.transaction import Transaction
+from signerd.queries.payments import Query, is_paid_within, sum_by
+
+
+class TaskStatus(NamedTuple):
+    task: Task
+    is_open: bool
+    spent_at: dict[Origin, Usage]  # by its purchases, with those of the tasks below it
+    # Its budget also holds what is being signed, and a purchase that it has taken over from another task.
+    left: Money
+
+    @property
+    def usage(self) -> Usage:
+        parts = self.spent_at.values()
+        return Usage(sum(each.spent for each in parts), sum(each.payments for each in parts))
+
+
+def task_status(tx: Transaction, task: Task) -> TaskStatus:
+    sums = sum_by(tx, Query(task=task), core.payments.c.origin)
+    spent_at = {each.key.origin: Usage(each.spent, each.purchases) for each in sums}
+    if not task.is_open(tx.now):
+        return TaskStatus(task, False, spent_at, 0)
+    return TaskStatus(task, True, spent_at, max(task.terms.budget - tx.totals.usage(task_key(task)).spent, 0))
+
+
+def spendable_in(tx: Transaction, task: Task) -> Sequence[Payment]:
+    """Its signatures that may still be spent, the longest-lived last."""
+    column = core.payments.c
+    # Here and below, adding "" or 0 to a column keeps a planner from an index that also holds all that has ended.
+    live = column.state + "" == "signed", column.valid_before >= min(tx.now, tx.wall) // 1000
+    return payments.find(tx, is_paid_within(task.id), *live, order=[column.valid_before + 0])
+
+
+def open_ids(tx: Transaction, agent: str | None = None, before: int | None = None) -> list[str]:
+    """Newest first, starting after the task whose `seq` is `before`."""
+    conditions = [IS_UNENDED, tasks.c.expires_at + 0 > tx.now, *([tasks.c.agent == agent] if agent else [])]
+    conditions += [] if before is None else [tasks.c.seq < before]
+    return list(tx.session.execute(select(tasks.c.id).where(*conditions).order_by(tasks.c.seq.desc())).scalars())
+
+
+def open_tasks(tx: Transaction, agent: str | None = None) -> Iterator[Task]:
+    """Newest first, one at a time."""
+    return task_changes.each_of(tx, open_ids(tx, agent))
+
+
+def open_statuses(tx: Transaction, agent: str | None = None) -> Iterator[TaskStatus]:
+    """For a transaction that only reads, since it lets go of each total."""
+    for task in open_tasks(tx, agent):
+        yield task_status(tx, task)
+        tx.totals.known.pop(task_key(task), None)
+
+
+def open_by_agent(tx: Transaction) -> dict[str, int]:
+    counts = select(tasks.c.agent, func.count()).where(IS_UNENDED, tasks.c.expires_at > tx.now).group_by(tasks.c.agent)
+    return {row[0]: row[1] for row in tx.session.execute(counts)}
