@@ -152,14 +152,14 @@ def test_a_task_past_a_limit_is_refused(desk, monkeypatch):
 def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
     desk.apply(approval='{ at = "0.50" }')
     first, second = desk.open_task(), desk.open_task()
-    signed, own = desk.paid("a", by=first), desk.paid("own")
+    signed, agents = desk.paid("a", by=first), desk.paid("own")
     desk.approve(asked := desk.pay("b", 50 * CENT, by=first))
     for request_id, amount in (("a", CENT), ("own", CENT), ("b", 50 * CENT)):
         assert desk.pay(request_id, amount, by=second).tag == "request.other_task"
     for call, *arguments in (
         (own.approval, asked.id),
         (tries.note_claim, Claim(signed.payment.id, True)),
-        (own.history, own.payment.id, 5),
+        (own.history, agents.payment.id, 5),
         (own_tasks.close_task, first.task),
         (own_tasks.own_task, first.task),
     ):
