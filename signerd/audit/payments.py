@@ -12,6 +12,7 @@ from signerd.audit import audited
 from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
+from signerd.core.gate.request import exported_id
 from signerd.core.store import payments
 from signerd.core.store.pages import PAGE, Progress
 from signerd.core.store.payments import Payment
@@ -101,6 +102,8 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
     """What the row and the entry each say."""
     get, kind = entry.get, entry["kind"]
     if kind == "payment.signed":
+        if get("request_id") != payment.request_id:  # older entries have every id as it is
+            payment = payment._replace(request_id=exported_id(str(payment.request_id), str(payment.nonce)))
         return {
             **{name: (getattr(payment, name), get(name)) for name in (*_SAME_NAME, "valid_before", "approval")},
             "network": (network_id(payment.chain_id), get("network")),

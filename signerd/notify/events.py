@@ -9,6 +9,7 @@ from typing import Any
 
 from policy.money import format_money
 from policy.quoting import did_you_mean, quote
+from signerd.core.gate.request import exported_id
 from signerd.core.mandates import in_force
 from signerd.core.store import approvals, entries, lost_daemons, payments
 from signerd.core.store.transaction import Transaction
@@ -60,7 +61,8 @@ def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
     if "request_id" in entry and "origin" in entry:
         return {}
     if "payment" in entry and (payment := payments.get(tx, entry["payment"])):
-        return {name: getattr(payment, name) for name in _OF_THE_REQUEST}
+        shown = payment._replace(request_id=exported_id(payment.request_id, payment.nonce))
+        return {name: getattr(shown, name) for name in _OF_THE_REQUEST}
     if "approval" in entry and (approval := approvals.get(tx, entry["approval"])):
         asked = following.entry(tx, approval.seq) or {}
         return {name: asked.get(name) for name in _OF_THE_REQUEST}

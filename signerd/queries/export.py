@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from policy.assets import network_id
 from policy.money import format_money
+from signerd.core.gate.request import exported_id
 from signerd.core.mandates import in_force
 from signerd.core.store.payments import Payment
 from signerd.core.store.transaction import Transaction
@@ -44,6 +45,7 @@ class Export(NamedTuple):
             "at": datetime.fromtimestamp(payment.at // 1000, ZoneInfo(self.timezone))
             .isoformat()
             .replace("+00:00", "Z"),
+            "request_id": exported_id(payment.request_id, payment.nonce),
             "cost": format_money(payment.cost),
             "spent": format_money(payment.spent),
             "currency": self.currency,

@@ -2,11 +2,15 @@
 
 import pytest
 
+from signerd.audit.verify import verify_store
 from signerd.core.gate import steps
+from signerd.core.gate.request import nonce_for
 from signerd.core.gate.steps import Again, Reserved
 from signerd.core.store import payments
 from signerd.core.store.daemons import Daemon
 from signerd.daemon import upkeep
+from signerd.notify import events
+from signerd.queries.export import Export
 from tests.support.desk import MINUTE, SECOND
 from tests.support.signer import PAYEE, SHOP, STRANGER, policy_text
 
@@ -128,3 +132,19 @@ def test_same_purchase_under_a_new_id_is_a_duplicate_but_a_retry_is_not(desk):
     desk.paid("c", url=f"{SHOP}/x?day=2")
     desk.wait(MINUTE)
     assert desk.paid("a", url=f"{SHOP}/x?day=1").payment.payee == PAYEE
+
+
+def test_an_id_made_from_an_idempotency_key_names_its_purchase_and_is_in_no_export(desk):
+    desk.apply(**{"approval.at": '"0.50"'})
+    guessable = "5f" * 32
+    paid, held, denied = (f"idem-{guessable[:-1]}{last}" for last in "012")
+    payment = desk.paid(paid, url=SHOP).payment
+    assert desk.paid(paid, url=SHOP).repeated and payment.nonce == desk.do(nonce_for, "researcher", paid)
+    desk.pay(held, 600_000, url=f"{SHOP}/held"), desk.pay(denied, 10**9, url=f"{SHOP}/denied")
+    desk.resolve(payment, "settled")
+    with desk.store.read() as tx:
+        told, table = events.after(tx, 0)[0], "".join(Export.of(tx).lines(payments.find(tx)))
+        assert verify_store(tx).ok
+    assert guessable[:16] not in f"{desk.journal()} {told} {table}"
+    (shown,) = {each["request_id"] for each in told if each["payment"] == payment.id}
+    assert shown in table and len({each["request_id"] for each in told} - {None}) == 3

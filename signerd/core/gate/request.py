@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -25,6 +26,8 @@ from signerd.errors import Forbidden, Unauthenticated, Unavailable
 
 # The index of an offer that is not among the challenge's.
 NO_OFFER = -1
+# The clients make such an id from an Idempotency-Key, as a plain hash of that key, the URL and the body.
+_HASHED_ID = re.compile("idem-[0-9a-f]{64}")
 
 
 class Try(NamedTuple):
@@ -127,6 +130,11 @@ def keyed_hash(tx: Transaction, plain_hash: str) -> str | None:
     return _keyed(tx, ["hash", plain_hash]).hex() if plain_hash else None
 
 
+def exported_id(request_id: str, nonce: str) -> str:
+    """For the journal and exports. The nonce is a keyed hash of the id, so it stands in for a plain one."""
+    return f"idem-{nonce[:18]}" if _HASHED_ID.fullmatch(request_id) else request_id
+
+
 def _keyed(tx: Transaction, parts: Sequence[str]) -> bytes:
     # No agent's name starts with NUL, so this is never a nonce. No part holds one.
     return hmac.digest(bytes.fromhex(tx.state.secret), "\0".join(["", *parts]).encode(), "sha256")
@@ -200,7 +208,7 @@ def request_details(
     labels, sources = (json.loads(row.labels), json.loads(row.label_sources)) if row else labels_for(tx, request)
     details: dict[str, Any] = {
         "agent": purchase.agent,
-        "request_id": request.request_id,
+        "request_id": exported_id(request.request_id, nonce),
         "nonce": nonce,
         "origin": purchase.target.origin,
         "method": purchase.method,
