@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
+from policy.window import DAY
 from signerd.admin.together import store_and_files
 from signerd.core import accounts
 from signerd.core.identity.certificates import Authority
@@ -53,7 +54,9 @@ def write_credential(
 ) -> Credential:
     authority = Authority(home.ca_certificate, home.ca_key)
     issued = authority.for_client(timedelta(days=days))
-    credential = accounts.add_credential(tx, actor, issued.fingerprint, agents, guard, issued.expires_at)
+    # The certificate goes by the host's clock, which may have jumped ahead of the store's.
+    expires_at = min(issued.expires_at, tx.now + days * DAY)
+    credential = accounts.add_credential(tx, actor, issued.fingerprint, agents, guard, expires_at)
     fill(draft, credential_text(credential.id, credential.agents, home.settings().endpoints, authority, issued))
     return credential
 

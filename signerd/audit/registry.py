@@ -13,6 +13,7 @@ from signerd.audit.audited import Row
 from signerd.audit.chain import ParsedEntry
 from signerd.audit.report import AuditReport
 from signerd.core.store.journal import canonical
+from signerd.core.store.redating import Redating, dated
 from signerd.core.store.transaction import Transaction
 
 # What one thing should be like.
@@ -32,6 +33,8 @@ class JournaledRegistry:
 
     def __init__(self) -> None:
         self._policies: list[Any] = []
+        self._issued: list[ParsedEntry] = []
+        self._redatings: list[Redating] = []
         self._facts: dict[str, dict[str, Facts]] = defaultdict(dict)
 
     def add(self, entry: ParsedEntry) -> None:
@@ -47,6 +50,7 @@ class JournaledRegistry:
             case "credential.issued":
                 terms = {"agents": json.dumps(get("agents")), "guard": get("guard"), "expiry": get("expires_at")}
                 facts["credential"][str(get("credential"))] = {**terms, "revocation": False}
+                self._issued.append(entry)
             case "credential.revoked":
                 facts["credential"].setdefault(str(get("credential")), {})["revocation"] = True
             case "freeze":
@@ -71,6 +75,8 @@ class JournaledRegistry:
                     at, ends = asked.get("at"), asked.get("expires_at")
                     if isinstance(at, int) and isinstance(ends, int) and at > now:
                         asked.update(at=now, expires_at=ends - at + now)
+                if isinstance(previous := get("previous"), int):
+                    self._redate_credentials(Redating(entry["seq"], previous, now))
             case _ if approval := get("approval"):
                 state = "over" if kind == "payment.signed" else _APPROVAL_STATES.get(kind)
                 if state == "over":
@@ -89,6 +95,13 @@ class JournaledRegistry:
             ("approval", map(_approval, audited.rows(tx, "approvals"))),
         ):
             _compare(what, self._facts[what], stored, report)
+
+    def _redate_credentials(self, redating: Redating) -> None:
+        self._redatings.append(redating)
+        for issued in self._issued:
+            if isinstance(at := issued.get("at"), int) and isinstance(ends := issued.get("expires_at"), int):
+                moved = dated(at, issued["seq"], self._redatings) - at
+                self._facts["credential"][str(issued.get("credential"))]["expiry"] = ends + moved
 
     def _check_policies(self, tx: Transaction, report: AuditReport) -> None:
         stored = []

@@ -1,11 +1,15 @@
 """A real daemon whose clock is a month ahead, and the operator's way back."""
 
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography import x509
 
+from policy.window import DAY
+from signerd.admin.credentials import write_credential
+from signerd.home.folder import Home
 from signerd_client import Denied, Unavailable, blocking
 from signerd_client.gen import signer_pb2 as pb
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
@@ -79,3 +83,11 @@ def test_a_certificate_is_valid_long_before_the_time_of_its_issue(signer):
     with signer.client() as client:
         certificate = x509.load_pem_x509_certificate(client.calls.connection.credential.certificate)
     assert certificate.not_valid_before_utc < datetime.now(UTC) - timedelta(days=365)
+
+
+def test_a_credential_that_is_issued_while_the_clock_is_in_doubt_gains_no_time(signer):
+    home = Home(signer.home)
+    with closing(home.open_store()) as store, store.write() as tx:
+        tx.now -= 31 * DAY  # the store's time stands still, and the host's has run ahead
+        issued = write_credential(home, tx, "test", ["researcher"], signer.folder / "draft", days=1)
+    assert issued.expires_at == issued.at + DAY

@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, func, select
 
 from signerd.audit import audited
 from signerd.audit.verify import verify_store
+from signerd.core import accounts
 from signerd.core.clock import accept_time, live_signatures
 from signerd.core.gate.request import Signed
 from signerd.core.gate.steps import Again
@@ -164,3 +165,22 @@ def test_accepting_a_later_time_keeps_every_total(desk):
     desk.operate(accept_time)
     assert desk.do(lambda tx: list(audited.rows(tx, "totals"))) == before
     assert any("task:" in row["name"] for row in before)
+
+
+def test_a_credential_keeps_the_length_of_its_life_whichever_time_is_accepted(desk):
+    def ends():
+        return desk.do(lambda tx: {each.id: each.expires_at for each in tx.registry.credentials.values()})
+
+    right = ends()
+    desk.now += MONTH
+    start(desk, "second")
+    ahead = desk.operate(accounts.add_credential, "ab" * 32, ["writer"], False, desk.now + DAY)
+    desk.now -= MONTH - MINUTE
+    desk.operate(accept_time)
+    assert ends() == right | {ahead.id: desk.now + DAY} and audit(desk) == []
+    for step in (-24 * MONTH, 24 * MONTH):
+        desk.now += step
+        desk.operate(accept_time)
+        assert audit(desk) == []
+    assert ends().items() >= right.items() and ends()[ahead.id] <= desk.now + DAY
+    desk.paid()

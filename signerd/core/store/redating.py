@@ -12,6 +12,7 @@ from sqlalchemy import Column, bindparam, delete, select, update
 
 from policy.window import DAY
 from signerd.core.store import operators, unfinished
+from signerd.core.store.entries.accounts import CredentialIssued
 from signerd.core.store.entries.chain import SpendingOutside
 from signerd.core.store.entries.clock import ClockRedated
 from signerd.core.store.entries.payments import PaymentSigned
@@ -88,11 +89,22 @@ def redate(tx: Transaction, actor: str, previous: int) -> int:
     for kind, life in operators.LIFETIMES.items():
         run(delete(console.tokens).where(console.tokens.c.kind == kind, console.tokens.c.expires_at > now + life))
     changed = {each: run(update(each.table).where(each > now).values({each: now})).rowcount for each in MOMENTS}
+    _redate_credentials(tx)
     tx.registry_changed()
     moved += changed[payments.c.at]
     if entries or moved or changed[journal.c.at]:
         tx.record(actor, ClockRedated(previous=previous, payments=moved))
     return moved
+
+
+def _redate_credentials(tx: Transaction) -> None:
+    """Each one's end moves as far as the entry of its issue has, in either direction."""
+    column, run = core.credentials.c, tx.session.execute
+    fingerprints = {each[:12]: each for each in run(select(column.fingerprint)).scalars()}
+    for at, text in run(select(journal.c.at, journal.c.entry).where(journal.c.kind == CredentialIssued.KIND)).all():
+        issued = json.loads(text)
+        own = update(core.credentials).where(column.fingerprint == fingerprints.get(issued["credential"]))
+        run(own.values(expires_at=issued["expires_at"] + at - issued["at"]))
 
 
 def _put_back(tx: Transaction, previous: int) -> tuple[int, int]:
