@@ -12,6 +12,7 @@ from policy.assets import network_name
 from policy.money import format_money
 from policy.quoting import printable
 from policy.verdict import Code
+from policy.window import MINUTE
 from signerd.core.store import approvals
 from signerd.core.store.approvals import Approval
 from signerd.core.store.transaction import Transaction
@@ -21,6 +22,8 @@ from signerd.queries.gauges import every_gauge
 
 # A budget is called low at the first percentage, and stays so down to the second, so that it does not flap.
 LOW_FROM, LOW_UNTIL = 80, 70
+# A node that fails stops the theft alarm and the books too, all within this time.
+_ONE_OUTAGE = 5 * MINUTE
 
 
 class Topic(NamedTuple):
@@ -135,9 +138,11 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
             return Notice("freeze", f"The freeze on {said('target')} was lifted by {said('actor')}.")
         case "device.down":
             return Notice("device", f"Device {said('device')} is down, and its agents cannot pay.")
+        case "chain.down" | "job.down" if _is_told_already(tx, entry):
+            return None
         case "chain.down":
             # The entry's message can quote the node.
-            network = inert(network_name(int(entry["network"].removeprefix("eip155:"))))
+            network = inert(_network(entry))
             text = f"Reconciling {network} has failed. Until it works again, a theft there may raise no alarm."
             return Notice("chain", text)
         case "job.down":
@@ -153,6 +158,23 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
             text = f"A call of {said('agent')} was refused: the signer's clock is far ahead of its own. Check both."
             return Notice("clock", text)
     return None
+
+
+def _network(entry: Recorded) -> str:
+    """The name of the network that a node's or a job's entry is about. Empty for any other job."""
+    if "network" in entry:
+        return network_name(int(entry["network"].removeprefix("eip155:")))
+    return found[1] if (found := re.fullmatch("(?:theft alarm|books) on (.+)", entry["job"])) else ""
+
+
+def _is_told_already(tx: Transaction, entry: Recorded) -> bool:
+    """Whether the last word on its network, a moment before, was that the theft alarm may be off."""
+    earlier = following.latest(tx, ("chain.down", "chain.up", "job.down", "job.up"), entry["seq"], 20)
+    for each in earlier if (network := _network(entry)) else ():
+        same_daemon = len({each.get("daemon"), entry.get("daemon")} - {None}) < 2
+        if same_daemon and _network(each) == network and not each.get("job", "").startswith("books"):
+            return bool(each["kind"].endswith(".down") and entry["at"] - each["at"] < _ONE_OUTAGE)
+    return False
 
 
 def _approval(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:

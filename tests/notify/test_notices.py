@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -214,3 +215,27 @@ def test_neither_a_refused_notice_nor_a_damaged_entry_holds_up_others(quick):
     assert "cannot be put into words" in told and "could not be delivered" in told
     desk.unfreeze("researcher")
     assert "was lifted" in inbox.news()[0] and inbox.news() == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_outage_of_a_node_is_one_notice_and_a_job_that_stops_later_is_another(quick, order):
+    desk, inbox = quick.desk, Inbox(quick.desk)
+
+    def job(kind, name, daemon="east"):
+        return kind, {"job": name, "daemon": daemon, "message": "down"}
+
+    def told(*entries):
+        for kind, fields in entries:
+            record(desk, kind, **fields)
+        return " ".join(inbox.news(SECOND * 30))
+
+    alarm, node = job("job.down", "theft alarm on base"), ("chain.down", {"network": "eip155:8453", "message": "down"})
+    first, second = [alarm, node][::order]
+    assert "base" in told(first)
+    assert told(second, job("job.down", "books on base")) == ""
+    assert "base-sepolia" in told(job("job.down", "theft alarm on base-sepolia"))
+    assert "no longer fails" in told(job("job.up", "theft alarm on base"))
+    assert "has stopped" in told(alarm)
+    desk.wait(HOUR)
+    assert "has stopped" in told(job("job.down", "books on base"))
+    assert "west" in told(alarm, job("job.down", "theft alarm on base", "west"))
