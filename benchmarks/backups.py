@@ -17,9 +17,9 @@ import pyrage
 
 from policy.model import TaskTerms
 from signerd.core import tasks
+from signerd.core.actors import Caller
 from signerd.core.gate import steps
-from signerd.core.identity.caller import Caller
-from signerd.core.own_tasks import Opening, open_task
+from signerd.core.gate.own_tasks import Opening, open_task
 from tests.support.desk import HOUR, request
 from tests.support.fleet import Fleet
 from tests.support.postgres import Postgres

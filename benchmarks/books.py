@@ -15,7 +15,7 @@ from benchmarks.speed.filling import insert_signed
 from policy.address import parse_address
 from signerd.chain.events import TRANSFER, USED
 from signerd.core import accounts
-from signerd.core.store.payments import Payment
+from signerd.core.payments import Payment
 from tests.support.chain import CHAIN_ID
 from tests.support.provider import Provider
 from tests.support.signer import PAYEE, USDC, RunningSigner

@@ -9,8 +9,7 @@ from statistics import median
 
 from signerd.console.app import build
 from signerd.console.figures import Figures
-from signerd.core import accounts
-from signerd.core.store import operators
+from signerd.core import accounts, operators
 from signerd.core.store.journal import Head
 from signerd.core.store.sqlite import Sqlite
 from signerd.queries.gauges import every_gauge

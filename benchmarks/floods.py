@@ -19,11 +19,11 @@ import grpc
 from sqlalchemy import update
 
 from signerd.api.failures import journal_refusals
+from signerd.core import upkeep
+from signerd.core.daemons import Daemon
 from signerd.core.gate import steps
-from signerd.core.store.daemons import Daemon
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.tables import core
-from signerd.daemon import upkeep
 from signerd.port.refusals import Refusals
 from signerd_client import AsyncSigner, SignerError
 from signerd_client.gen import signer_pb2 as pb

@@ -9,6 +9,7 @@ through the gate's two transactions, with no device.
 """
 
 import argparse
+import json
 import os
 import secrets
 import subprocess
@@ -18,18 +19,20 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
+from sqlalchemy import insert
+
 from policy.address import parse_address
 from policy.freezes import Freeze
 from policy.model import TaskTerms
 from signerd.core import freezes, policies
+from signerd.core.actors import Caller
+from signerd.core.approvals import Approval
 from signerd.core.gate import steps
-from signerd.core.identity.caller import Caller
+from signerd.core.gate.own_tasks import Opening, open_task
 from signerd.core.mandates import in_force
-from signerd.core.own_tasks import Opening, open_task
-from signerd.core.store import accounts
-from signerd.core.store.approvals import Approval
-from signerd.core.store.entries.accounts import AgentAdded, CredentialIssued
+from signerd.core.store.entries import AgentAdded, CredentialIssued
 from signerd.core.store.registry import Credential
+from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from tests.support.desk import HOUR, request
 from tests.support.signer import RunningSigner
@@ -120,13 +123,15 @@ def filled(folder: Path, agents: int, payments: int) -> RunningSigner:
 
 
 def add_agents(tx: Transaction, names: list[str]) -> list[Caller]:
-    """The first is there already. `admin.accounts` would read the whole registry again for each of the others."""
+    """The first is there already. `core.accounts` would read the whole registry again for each of the others."""
     wallet, expires_at = tx.registry.accounts[names[0]].wallet, tx.now + 2400 * HOUR
     callers = [Caller(fingerprint) for fingerprint in tx.registry.credentials]
     for name in names[1:]:
         made = Credential(secrets.token_hex(32), frozenset([name]), False, tx.now, expires_at, None)
-        accounts.add_agent(tx, name, wallet)
-        accounts.add_credential(tx, made)
+        tx.session.execute(insert(core.agents).values(name=name, wallet=wallet.address, at=tx.now))
+        row = {"fingerprint": made.fingerprint, "guard": False, "at": tx.now, "expires_at": expires_at}
+        tx.session.execute(insert(core.credentials).values(**row, agents=json.dumps([name])))
+        tx.registry_changed()
         tx.record("benchmark", AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))
         tx.record("benchmark", CredentialIssued(credential=made.id, agents=[name], guard=False, expires_at=expires_at))
         callers.append(Caller(made.fingerprint))

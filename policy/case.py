@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from policy.assets import Asset
 from policy.model import Agent, Payee, Policy
 from policy.money import Money, format_money
-from policy.purchase import History, Offer, Purchase
+from policy.order import History, Offer, Order
 from policy.scope import Scope, Spending
 from policy.scopes import scopes_over
 from policy.verdict import Finding
@@ -16,7 +16,7 @@ from policy.verdict import Finding
 class Case:
     spending: Spending
     agent: Agent
-    purchase: Purchase
+    order: Order
     offer: Offer
     asset: Asset
     cost: Money

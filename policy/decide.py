@@ -18,8 +18,8 @@ from policy.case import Case
 from policy.freezes import Freeze, frozen
 from policy.model import Agent, Policy, Task
 from policy.money import Money
+from policy.order import History, Offer, Order, Unreadable
 from policy.origin import Origin
-from policy.purchase import History, Offer, Purchase, Unreadable
 from policy.scope import Spending
 from policy.scopes import scope_keys, scopes_over
 from policy.verdict import Action, Code, Denial, Finding, Note
@@ -65,18 +65,18 @@ class Moment(NamedTuple):
     tasks: tuple[Task, ...] = ()  # the caller's and those above it, the outermost first
 
 
-def decide(moment: Moment, purchase: Purchase, offers: Sequence[Offer | Unreadable]) -> Verdict:
+def decide(moment: Moment, order: Order, offers: Sequence[Offer | Unreadable]) -> Verdict:
     """The best offer that is allowed outright, else the best that a person could approve, else the closest.
 
     The best is the cheapest that the wallet can pay, and of equals the first in the agent's networks.
     """
-    verdicts = [judge(moment, purchase, offer) for offer in offers]
+    verdicts = [judge(moment, order, offer) for offer in offers]
     passed = [verdict for verdict in verdicts if isinstance(verdict, Passed)]
     if not passed:
         return max((each for each in verdicts if isinstance(each, Denied)), key=lambda verdict: verdict.passed)
     if len(passed) == 1:
         return passed[0]
-    networks = moment.policy.agents[purchase.agent].networks
+    networks = moment.policy.agents[order.agent].networks
 
     def rank(verdict: Passed) -> tuple[bool, bool, Money, int]:
         offer = verdict.offer
@@ -85,9 +85,9 @@ def decide(moment: Moment, purchase: Purchase, offers: Sequence[Offer | Unreadab
     return min(passed, key=rank)
 
 
-def judge(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: Sequence[Finding] = ()) -> Verdict:
+def judge(moment: Moment, order: Order, offer: Offer | Unreadable, votes: Sequence[Finding] = ()) -> Verdict:
     """One offer under every rule and every scope over it. `votes` are reviewers' findings."""
-    case = _case(moment, purchase, offer, votes)
+    case = _case(moment, order, offer, votes)
     if isinstance(case, Denied):
         return case
     for passed, rule in enumerate(rules.RULES, _PAST_ASSET):
@@ -101,9 +101,9 @@ def judge(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: 
     return Passed(case.offer, case.asset, case.cost, _valid_before(case), allowance, holds, warnings, scopes)
 
 
-def recheck(moment: Moment, purchase: Purchase, offer: Offer, approved: Collection[str] = ()) -> Asset | Denial:
+def recheck(moment: Moment, order: Order, offer: Offer, approved: Collection[str] = ()) -> Asset | Denial:
     """What must still hold for a payment that is already counted. `approved` are the holds that a person lifted."""
-    case = _case(moment, purchase, offer, ())
+    case = _case(moment, order, offer, ())
     if isinstance(case, Denied):
         return case.denial
     _note(case, [Finding("ask", tag, "") for tag in approved])
@@ -154,10 +154,10 @@ _PAST_ASSET = 3
 _PAST_PINS = _PAST_ASSET + [rule.check for rule in rules.RULES].index(rules.caps)
 
 
-def _case(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: Sequence[Finding]) -> Case | Denied:
+def _case(moment: Moment, order: Order, offer: Offer | Unreadable, votes: Sequence[Finding]) -> Case | Denied:
     """Finds the agent and the token, without which there is no cost for a rule to look at."""
-    policy, origin = moment.policy, purchase.target.origin
-    agent = admitted(moment, purchase.agent)
+    policy, origin = moment.policy, order.target.origin
+    agent = admitted(moment, order.agent)
     if isinstance(agent, Denial):
         return Denied(offer, agent)
     if isinstance(offer, Unreadable):
@@ -172,7 +172,7 @@ def _case(moment: Moment, purchase: Purchase, offer: Offer | Unreadable, votes: 
         return Denied(offer, asset, 2)
     cost, spending = asset.cost(offer.amount), Spending(policy, agent.name, origin, tasks=moment.tasks)
     pin = policy.pins.get(origin)
-    return Case(spending, agent, purchase, offer, asset, cost, pin, moment.now, moment.history, votes, [])
+    return Case(spending, agent, order, offer, asset, cost, pin, moment.now, moment.history, votes, [])
 
 
 def _note(case: Case, said: Finding | Sequence[Finding]) -> None:

@@ -20,7 +20,7 @@ def structuring(case: Case) -> Finding | None:
         return None  # it goes before a person, so it slips under nothing
     if rule.total is None and threshold and case.cost * MICRO_PAYMENT < threshold:
         return None
-    origin = case.purchase.target.origin
+    origin = case.order.target.origin
     key = structuring_key(case.agent, origin)
     adds = case.history.adds(key, case.cost)
     if not adds.spent or case.history.ceiling(key).spent + adds.spent <= total:
@@ -38,7 +38,7 @@ def structuring(case: Case) -> Finding | None:
 
 def price_jump(case: Case) -> Finding | None:
     rule = case.agent.risk.price_jump
-    if case.cost <= rule.above or not (earlier := case.history.earlier_costs(case.purchase)):
+    if case.cost <= rule.above or not (earlier := case.history.earlier_costs(case.order)):
         return None
     usual = median_low(earlier)  # one inflated payment must not become the new normal
     if case.cost < rule.factor * usual:
@@ -57,7 +57,7 @@ def probing(case: Case) -> Finding | None:
 
 def lookalike(case: Case) -> Finding | None:
     """For an origin that has no pin."""
-    pins, origin, address = Pins.of(case.policy), case.purchase.target.origin, case.offer.payee
+    pins, origin, address = Pins.of(case.policy), case.order.target.origin, case.offer.payee
     if likeness := pins.like_origin(origin):
         subject, (how, payees) = f"{origin} is not pinned, and is", likeness
     elif payees := pins.like_address(address):

@@ -10,15 +10,14 @@ from policy.budgets import Budget, Usage
 from policy.case import Case
 from policy.model import Agent, Policy
 from policy.money import Money
+from policy.order import Offer
 from policy.origin import is_secure
 from policy.prices import is_ambiguous
-from policy.purchase import Offer
 from policy.quoting import printable
 from policy.scopes import budgets_over, task_key
-from policy.verdict import Code, Denial, Finding
+from policy.verdict import TWO_APPROVERS, Code, Denial, Finding
 from policy.window import format_duration
 
-TWO_APPROVERS = "approval.two_people"
 UNLISTED = "route.unlisted"
 
 
@@ -68,7 +67,7 @@ def domain(case: Case) -> Denial | None:
 
 
 def pinned(case: Case) -> Denial | None:
-    origin, address, payee = case.purchase.target.origin, case.offer.payee, case.payee
+    origin, address, payee = case.order.target.origin, case.offer.payee, case.payee
     if payee is None:
         return _unpinned(case) or _lost(case)
     if payee.name not in case.agent.payees:
@@ -84,7 +83,7 @@ def pinned(case: Case) -> Denial | None:
 
 
 def _unpinned(case: Case) -> Denial | None:
-    origin, asks = case.purchase.target.origin, case.agent.unknown_payee == "ask"
+    origin, asks = case.order.target.origin, case.agent.unknown_payee == "ask"
     if (alike := risk.lookalike(case)) and (alike.action == "deny" or not asks):
         return Denial(Code.PAYEE_NOT_ALLOWED, alike.tag, alike.message)
     if not asks:
@@ -96,7 +95,7 @@ def _unpinned(case: Case) -> Denial | None:
 
 
 def not_pinned(case: Case) -> Denial:
-    message = f"{case.purchase.target.origin} is not pinned in the policy."
+    message = f"{case.order.target.origin} is not pinned in the policy."
     return Denial(Code.PAYEE_NOT_ALLOWED, "payee.unknown", message)
 
 
@@ -109,7 +108,7 @@ def _lost(case: Case) -> Denial | None:
 
 def listed(case: Case) -> Denial | list[Finding]:
     """The payees and routes of each scope that lists them."""
-    method, target, holds = case.purchase.method, case.purchase.target, {}
+    method, target, holds = case.order.method, case.order.target, {}
     for scope in case.scopes:
         if scope.payees is not None and not (case.payee and case.payee.name in scope.payees):
             tag, message = f"payee.not_for_{scope.kind}", f"{target.origin} is not among the payees of {scope.title}."
@@ -130,7 +129,7 @@ def is_scopes_hold(tag: str) -> bool:
 
 
 def callers_cap(case: Case) -> Denial | None:
-    return _over(case, case.purchase.max_amount, "cap.caller", "the caller's own maximum")
+    return _over(case, case.order.max_amount, "cap.caller", "the caller's own maximum")
 
 
 def caps(case: Case) -> Denial | None:
@@ -138,7 +137,7 @@ def caps(case: Case) -> Denial | None:
         if denial := _over(case, scope.cap, f"cap.{scope.kind}", f"the max_payment of {scope.title}"):
             return denial
         for price in sorted((p for p in scope.prices or () if p.cap < case.cost), key=lambda p: p.cap):
-            if price.caps(case.purchase.method, case.purchase.target):
+            if price.caps(case.order.method, case.order.target):
                 tag, whose = ("cap.price", "") if scope.kind == "payee" else (f"cap.{scope.kind}", f" by {scope.title}")
                 return _over(case, price.cap, tag, f"the price set{whose} for {price.pattern}")
     return None
@@ -152,10 +151,10 @@ def _over(case: Case, cap: Money | None, tag: str, what: str) -> Denial | None:
 
 def quote_age(case: Case) -> Denial | None:
     limit = min(case.agent.max_quote_age, (case.offer.timeout or 0) * 1000 or case.agent.max_quote_age)
-    if case.purchase.quote_age <= limit:
+    if case.order.quote_age <= limit:
         return None
     message = (
-        f"The challenge is {case.purchase.quote_age / 1000:.1f}s old, and the limit is {format_duration(limit)}. "
+        f"The challenge is {case.order.quote_age / 1000:.1f}s old, and the limit is {format_duration(limit)}. "
         "Fetch it again and keep the request id."
     )
     return Denial(Code.QUOTE_EXPIRED, "quote.expired", message)
@@ -220,7 +219,7 @@ def two_approvers(case: Case) -> Finding | None:
 
 
 def duplicate(case: Case) -> Finding | None:
-    last = case.history.last_bought(case.purchase)
+    last = case.history.last_bought(case.order)
     if last is None or case.now - last >= case.agent.duplicates_within:
         return None
     message = f"The agent paid for the same request {max(case.now - last, 0) // 1000}s ago, under another request id."

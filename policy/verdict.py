@@ -54,3 +54,6 @@ class Finding:
     tag: str
     message: str
     code: Code = Code.REVIEW_DENIED
+
+
+TWO_APPROVERS = "approval.two_people"

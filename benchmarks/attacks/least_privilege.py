@@ -13,7 +13,7 @@ from benchmarks.attacks.cases import NETWORK, cases
 from benchmarks.attacks.world import Job
 from policy.address import parse_address
 from signerd.core import accounts
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.core.store.sqlite import Sqlite
 from signerd.drafting.suggest import Terms, suggest
 from tests.support.desk import AGENTS, HOUR, SECOND, START, Desk

@@ -6,12 +6,12 @@ import time
 from sqlalchemy import insert
 
 from policy.task_terms import parse_terms
+from signerd.core.payments import Payment
+from signerd.core.purchases import EXACT, Purchase
 from signerd.core.store.entries import Entry
 from signerd.core.store.journal import canonical
-from signerd.core.store.payments import Payment
-from signerd.core.store.purchases import EXACT, StoredPurchase
 from signerd.core.store.tables import core
-from signerd.core.store.task_changes import terms_as_json
+from signerd.core.tasks import terms_as_json
 from tests.support.signer import PAYEE, USDC
 
 DAY = 86_400_000
@@ -48,7 +48,7 @@ def add_payments(store, agents, wallet, origins, count):
 
 def insert_signed(tx, rows):
     """Each as a purchase of its own, under its own number."""
-    bought = (StoredPurchase(row.id, row.at, row.agent, row.request_id, row.wallet, EXACT, row.nonce) for row in rows)
+    bought = (Purchase(row.id, row.at, row.agent, row.request_id, row.wallet, EXACT, row.nonce) for row in rows)
     tx.session.execute(insert(core.purchases), [each._asdict() for each in bought])
     whole = (row._replace(purchase=row.id, counts=True, purchase_spent=row.cost) for row in rows)
     tx.session.execute(insert(core.payments), [row._asdict() for row in whole])

@@ -1,4 +1,4 @@
-"""Issuing and renewing the files by which agents connect."""
+"""Issuing and renewing the files by which agents connect, and replacing the authority behind them."""
 
 import json
 import os
@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from policy.window import DAY
-from signerd.admin.together import store_and_files
-from signerd.core import accounts
-from signerd.core.identity.certificates import Authority
-from signerd.core.identity.credential_file import credential_text
+from signerd.admin.writing import store_and_files
+from signerd.core import accounts, tasks
+from signerd.core.identity.authority import authority_name
+from signerd.core.identity.certificates import Authority, create_authority, credential_text, fingerprint
+from signerd.core.store.entries import AuthorityReplaced
 from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.home.files import fill, read_text
+from signerd.files import fill, read_text
 from signerd.home.folder import Home
 
 CREDENTIAL_DAYS = 365
@@ -24,6 +25,20 @@ CREDENTIAL_DAYS = 365
 class IssuedCredential(NamedTuple):
     credential: Credential
     warnings: list[str]  # what it cannot do, though the command or the file that it renews may suggest so
+
+
+def replace_authority(home: Home, actor: str) -> int:
+    """Returns how many credentials it revoked. It needs nothing of the old authority, so it can always be run again."""
+    unplaced = "Every credential is revoked, and the new authority is not in place. Run this again."
+    files = home.ca_certificate, home.ca_key
+    with store_and_files(home.open_store(), *files, if_unplaced=unplaced) as (tx, (certificate, key)):
+        valid = [each for each in tx.registry.credentials.values() if each.state(tx.now) == "valid"]
+        for credential in valid:
+            accounts.revoke(tx, actor, credential)
+        tasks.end_all(tx, actor, "The certificate authority was replaced.")
+        create_authority(certificate, key, authority_name(tx))
+        tx.record(actor, AuthorityReplaced(fingerprint=fingerprint(certificate.read_bytes())))
+    return len(valid)
 
 
 def issue_credential(

@@ -14,10 +14,10 @@ from tomlkit.items import InlineTable
 from hardware.backend import DeviceState
 from hardware.device import Device
 from signerd.admin.keys import ask_device, choose_device
-from signerd.admin.together import store_and_files
-from signerd.core.store.entries.devices import DeviceAdded, PinRetried
+from signerd.admin.writing import store_and_files
+from signerd.core.store.entries import DeviceAdded, PinRetried
 from signerd.errors import SignerdError
-from signerd.home.files import fill, read_text
+from signerd.files import fill, read_text
 from signerd.home.folder import Home
 from signerd.settings.main import DeviceName, parse_settings
 

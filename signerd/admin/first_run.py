@@ -18,12 +18,12 @@ from signerd.core import policies
 from signerd.core.identity.authority import authority_name
 from signerd.core.identity.certificates import create_authority
 from signerd.core.mandates import in_force
-from signerd.core.store import creation
+from signerd.core.store import schema
 from signerd.core.store.postgres import on_trial
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import require_new, write_private
+from signerd.files import require_new, write_private
 from signerd.home.folder import Home
 from signerd.settings.devices import CHOICES
 from signerd.settings.main import Settings, parse_settings
@@ -149,7 +149,7 @@ def create_store(home: Home, actor: str, signer_id: str | None = None) -> None:
             create_authority(home.ca_certificate, home.ca_key, authority_name(tx))
 
     with closing(Store(on_trial(home.database()), in_force.load_stored)) as store:
-        creation.create(store, first_entries, signer_id)
+        schema.create_filled(store, first_entries, signer_id)
 
 
 def create_file(path: Path) -> None:

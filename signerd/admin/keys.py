@@ -16,7 +16,7 @@ from hardware.device import Device
 from hardware.errors import DeviceError, KeyNotReady, WorkerLost
 from hardware.specs import Spec
 from policy.address import Address, parse_address
-from signerd.core.gate.key_proof import prove
+from signerd.core.gate.recovery import prove
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError

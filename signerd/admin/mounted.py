@@ -17,11 +17,11 @@ from signerd.core import accounts, policies
 from signerd.core.identity.authority import own_authority
 from signerd.core.identity.certificates import Authority
 from signerd.core.mandates import in_force
-from signerd.core.store import creation
+from signerd.core.store import schema
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import read_text
+from signerd.files import read_text
 from signerd.home.folder import Home, wait_out
 
 
@@ -55,7 +55,7 @@ def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callabl
             wait_out(home, waiting)
         made = _make_store(home, actor)
     with closing(home.open_store()) as store, store.read() as tx:
-        own_authority(home, tx)
+        own_authority(tx, home.ca_certificate, home.ca_key)
     return made
 
 
@@ -119,7 +119,7 @@ def _make_store(home: Home, actor: str) -> bool:
     with closing(home.database()) as database:
         is_file = isinstance(database, Sqlite)
         absent = isinstance(database, Sqlite) and not database.path.exists()
-        if not (absent or creation.is_empty(database)):
+        if not (absent or schema.is_empty(database)):
             return False
         shared = home.ca_certificate.is_symlink()
         if not shared and home.ca_certificate.exists():
@@ -138,7 +138,7 @@ def _make_store(home: Home, actor: str) -> bool:
             create_store(home, actor, _signer_of(home) if shared else None)
         except BaseException as error:
             with suppress(StoreError):
-                if not creation.is_empty(database):
+                if not schema.is_empty(database):
                     if isinstance(error, SignerdError):
                         return False  # another replica was quicker
                 elif not shared:

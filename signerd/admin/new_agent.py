@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from signerd.admin import credentials, keys
-from signerd.admin.together import store_and_files
+from signerd.admin.writing import store_and_files
 from signerd.core import accounts
 from signerd.core.store.registry import Wallet
 from signerd.home.folder import Home

@@ -8,16 +8,16 @@ from policy.decide import Denied, Passed, judge
 from policy.fields import MAX_PRICES
 from policy.model import Payee, Policy
 from policy.money import format_money
+from policy.order import Offer, Order
 from policy.origin import Target
-from policy.purchase import Offer, Purchase
 from policy.quoting import listed
-from signerd.admin.together import store_and_files
+from signerd.admin.writing import store_and_files
 from signerd.audit.chain import parse_entry
 from signerd.core import approvals, policies
+from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import past_of
 from signerd.core.gate.request import moment_for
 from signerd.core.mandates import in_force
-from signerd.core.store.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.editing import PolicyText, fill_like, free_name, opened_to_others, set_prices
 from signerd.drafting.routes import route_of
@@ -122,8 +122,8 @@ def _others(old: Policy, new: Policy, name: str, agent: str) -> str | None:
 
 def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | None:
     """Why the pin would get the approved payment denied. Once nothing holds it, it has no separate allowance."""
-    purchase = Purchase(approval.agent, Target(approval.origin, approval.path, ""), approval.method)
+    order = Order(approval.agent, Target(approval.origin, approval.path, ""), approval.method)
     offer = Offer(0, approval.chain_id, approval.asset, approval.payee, int(approval.amount))
     moment = moment_for(tx, approval.agent, None, past_of(tx, approval.agent, approval.request_id).attempts)
-    before, after = judge(moment, purchase, offer), judge(moment._replace(policy=pinned), purchase, offer)
+    before, after = judge(moment, order, offer), judge(moment._replace(policy=pinned), order, offer)
     return after.denial.message if isinstance(before, Passed) and isinstance(after, Denied) else None

@@ -6,15 +6,15 @@ from policy.assets import Asset, network_id
 from policy.decide import Denied, Verdict
 from policy.model import Policy
 from policy.money import format_money
+from policy.order import Offer
 from policy.origin import is_secure
-from policy.purchase import Offer
 from policy.verdict import Code, Denial, Note
 from signerd.api.reading import NO_URL, ParsedRequest
+from signerd.core.approvals import Approval
 from signerd.core.gate.gate import Decision
 from signerd.core.gate.next_step import Ask, BeingSigned, Repeat, Sign
 from signerd.core.gate.request import NO_OFFER, Signed
 from signerd.core.gate.sign_in import SignedIn
-from signerd.core.store.approvals import Approval
 from signerd.queries.own import Inspection
 from signerd.x402 import sign_in
 from signerd.x402.challenge import Authorization, Challenge, from_terms
@@ -39,14 +39,14 @@ def authorize_response(decision: Decision, challenge: Challenge | None) -> pb.Au
 
 
 def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy) -> pb.InspectResponse:
-    purchase, challenge = read.request.purchase, read.challenge
-    origin, warnings = purchase.target.origin, list(read.warnings)
+    order, challenge = read.request.order, read.challenge
+    origin, warnings = order.target.origin, list(read.warnings)
     response = pb.InspectResponse(currency=policy.currency)
-    if purchase.target is not NO_URL:
+    if order.target is not NO_URL:
         response.origin = origin
         if not is_secure(origin):
             warnings.append(Note("url.not_https", "Without HTTPS, anyone on the way could have written the challenge."))
-    agent, payee = policy.agents.get(purchase.agent), policy.pins.get(origin)
+    agent, payee = policy.agents.get(order.agent), policy.pins.get(origin)
     if agent and payee and payee.name in agent.payees:
         response.payee_name = payee.name
     if challenge:
@@ -69,7 +69,7 @@ def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy
             response.offer_index = verdict.offer.index
         case Denied() as refused:
             denial = refused.denial
-            if purchase.target is NO_URL and denial.code is Code.PAYEE_NOT_ALLOWED:
+            if order.target is NO_URL and denial.code is Code.PAYEE_NOT_ALLOWED:
                 denial = Denial(denial.code, "url.missing", "Without the URL that was requested, no pin can match.")
             response.denied.CopyFrom(denied_message(denial))
             response.offer_index = refused.offer.index

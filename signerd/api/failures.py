@@ -2,7 +2,7 @@
 
 from signerd.core.freezes import NOT_FROZEN
 from signerd.core.store.database import Database
-from signerd.core.store.entries.daemon import CallsRefused
+from signerd.core.store.entries import CallsRefused
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError, Unavailable

@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from policy.money import parse_money
+from policy.order import Offer, Order, Unreadable
 from policy.origin import Target, link_of, parse_target
-from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Denial, Note
+from signerd.core.actors import Caller
 from signerd.core.gate.request import Claim, Ending, Report, Request, Try
 from signerd.core.gate.sign_in import SignInRequest
-from signerd.core.identity.caller import Caller
 from signerd.errors import SignerdError
 from signerd.text.redaction import Secrets, known_words, transaction_or_words, without_queries
 from signerd.x402 import sign_in
@@ -57,13 +57,13 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
     context = message.context
     if len(context) > MAX_CONTEXT:
         raise SignerdError(f"context has {len(context):,} characters; the limit is {MAX_CONTEXT:,}.")
-    purchase = _purchase(message, agent, _target(message.url))
+    order = _order(message, agent, _target(message.url))
     challenge, offers, _ = _offers(message)
     secrets, description = Secrets(message.url), challenge.description if challenge else ""
     request = Request(
         caller,
         name("request_id", request_id),
-        purchase,
+        order,
         [_offer_without(secrets, offer) for offer in offers],
         without_queries(text("reason", message.reason, MAX_REASON)),
         _labels(message.labels),
@@ -92,9 +92,9 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Pars
         except ValueError:
             target = NO_URL
             warnings = (Note("url.missing", "No URL was given, so no pin can match. Give the URL that was requested."),)
-    purchase = _purchase(message, agent, target)
+    order = _order(message, agent, target)
     request = Request(
-        caller, message.request_id and name("request_id", message.request_id), purchase, offers, requote=message.requote
+        caller, message.request_id and name("request_id", message.request_id), order, offers, requote=message.requote
     )
     return ParsedRequest(request, challenge, authorization, warnings)
 
@@ -189,7 +189,7 @@ def _denial_without(secrets: Secrets, denial: Denial) -> Denial:
     return replace(denial, message=secrets.hide_quoted(denial.message))
 
 
-def _purchase(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, target: Target) -> Purchase:
+def _order(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, target: Target) -> Order:
     method, body_hash = message.method.strip().upper() or "GET", message.body_hash.lower()
     if not _METHOD.fullmatch(method):
         raise SignerdError("method must be an HTTP method, such as GET or POST.")
@@ -203,7 +203,7 @@ def _purchase(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, targ
         target = target.for_tool(message.tool) if message.tool and target is not NO_URL else target
     except ValueError as error:
         raise SignerdError(f"tool: {error}") from error
-    return Purchase(agent, target, method, body_hash, min(message.challenge.age_ms, _MAX_AGE), max_amount)
+    return Order(agent, target, method, body_hash, min(message.challenge.age_ms, _MAX_AGE), max_amount)
 
 
 def _target(url: str) -> Target:

@@ -12,10 +12,10 @@ from policy.money import Money, format_money
 from policy.scopes import task_key, team_budgets
 from policy.verdict import Denial
 from signerd.api.answers import denied_message
+from signerd.core import approvals, tasks
+from signerd.core.freezes import most_spendable
 from signerd.core.gate.request import moment_for
-from signerd.core.store import approvals, tasks
-from signerd.core.store.freezes import most_spendable
-from signerd.core.store.payments import Payment
+from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.queries.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.queries.tasks import (

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from policy.freezes import Freeze
 from policy.verdict import Denial
+from signerd.admin import kill_switch
 from signerd.api import reading
 from signerd.api.answers import authorize_response, inspect_response, sign_in_response
 from signerd.api.reports import payment_message, spendable_fields, status_response
@@ -203,7 +204,7 @@ def _pays(answer: Answer) -> bool:
 
 def _stored_size(request: Request) -> int:
     """The caller's own text, escaped as the journal holds it."""
-    return len(json.dumps([request.request_id, request.purchase.target.path, request.reason, request.labels]))
+    return len(json.dumps([request.request_id, request.order.target.path, request.reason, request.labels]))
 
 
 def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
@@ -211,7 +212,7 @@ def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeR
         agent, payee, team = (
             reading.storable(each[:2048]) or None for each in (message.agent, message.payee, message.team)
         )
-        return [freezes.target(tx, agent, payee, team)]
+        return [kill_switch.target(tx, agent, payee, team)]
     if message.payee or message.team:
         raise Forbidden("Freezing a payee or a team stops other agents too, so it needs a guard credential.")
     if message.agent:

@@ -9,11 +9,10 @@ from policy.money import format_money
 from signerd.api import reading
 from signerd.api.reports import spendable_fields, task_message
 from signerd.api.work import Work
-from signerd.core import own_tasks
+from signerd.core.actors import Caller
+from signerd.core.gate import own_tasks
 from signerd.core.gate.writer import Writer
-from signerd.core.identity.caller import Caller
-from signerd.core.identity.certificates import Authority
-from signerd.core.identity.credential_file import credential_text
+from signerd.core.identity.certificates import Authority, credential_text
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError
 from signerd.port.calls import Call

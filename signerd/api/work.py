@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from signerd.core import tasks
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import authenticate, speaks_for
-from signerd.core.store import tasks
 from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from sqlalchemy import func, select
 
+from signerd.core.payments import WHOLE, Payment
 from signerd.core.store.pages import pages
-from signerd.core.store.payments import WHOLE, Payment
 from signerd.core.store.tables import metadata
 from signerd.core.store.tables.core import journal, payments, policies
 from signerd.core.store.transaction import Transaction

@@ -11,7 +11,7 @@ from signerd.core.store.journal import Head
 from signerd.core.store.pages import PAGE, Progress, unwatched
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.home.files import MAX_TEXT
+from signerd.files import MAX_TEXT
 
 _LINE = re.compile(r'\{"hash":"([0-9a-f]{64})","entry":(.*)\}')
 _SHAPE = 'Each line must be {"hash":"...","entry":{...}} exactly as `signerd audit export` wrote it, not reformatted.'

@@ -12,11 +12,11 @@ from signerd.audit import audited
 from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
+from signerd.core import payments
+from signerd.core.clock import Redating, dated
 from signerd.core.gate.request import exported_id
-from signerd.core.store import payments
+from signerd.core.payments import Payment
 from signerd.core.store.pages import PAGE, Progress
-from signerd.core.store.payments import Payment
-from signerd.core.store.redating import Redating, dated
 from signerd.core.store.totals import key_of
 from signerd.core.store.transaction import Transaction
 from signerd.errors import StoreError, Unavailable

@@ -12,8 +12,8 @@ from signerd.audit import audited
 from signerd.audit.audited import Row
 from signerd.audit.chain import ParsedEntry
 from signerd.audit.report import AuditReport
+from signerd.core.clock import Redating, dated
 from signerd.core.store.journal import canonical
-from signerd.core.store.redating import Redating, dated
 from signerd.core.store.transaction import Transaction
 
 # What one thing should be like.

@@ -5,7 +5,7 @@ from signerd.audit.chain import Chain
 from signerd.audit.payments import check_payments, check_totals
 from signerd.audit.registry import JournaledRegistry
 from signerd.audit.report import AuditReport
-from signerd.core.store import redating
+from signerd.core import clock
 from signerd.core.store.journal import Head, search_columns
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.transaction import Transaction
@@ -14,7 +14,7 @@ from signerd.core.store.transaction import Transaction
 def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:
     report = AuditReport()
     try:
-        redatings = redating.history(tx)
+        redatings = clock.redatings(tx)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         redatings = []  # the walk names the entry that is damaged
     registry = _walk(tx, saved, redatings, report, progress)
@@ -30,7 +30,7 @@ def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress 
 
 
 def _walk(
-    tx: Transaction, saved: Head | None, redatings: list[redating.Redating], report: AuditReport, progress: Progress
+    tx: Transaction, saved: Head | None, redatings: list[clock.Redating], report: AuditReport, progress: Progress
 ) -> JournaledRegistry:
     chain, registry, recorded = Chain(report, saved), JournaledRegistry(), tx.journal.head
     misfiled = AuditReport()
@@ -40,7 +40,7 @@ def _walk(
                 registry.add(entry)
                 wanted = search_columns({"at": None, **entry})
                 if redatings and isinstance(wanted["at"], int):
-                    wanted["at"] = redating.dated(wanted["at"], entry["seq"], redatings)
+                    wanted["at"] = clock.dated(wanted["at"], entry["seq"], redatings)
                 if differing := [name for name, value in wanted.items() if row[name] != value]:
                     message = f"Entry {entry['seq']} is filed under another {', '.join(differing)} than its text has."
                     misfiled.add("entry.misfiled", entry["seq"], message)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import pyrage
 
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
+from signerd.files import read_text
 
 _STARTS = b"age-encryption.org/", b"-----BEGIN AGE ENCRYPTED FILE"
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from signerd.audit.verify import verify_store
-from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside
+from signerd.backup.succession import point_to, require_no_daemon, set_aside
+from signerd.core.copies import require_stopped, retire
+from signerd.core.freezes import RETIRED, in_place
 from signerd.core.mandates.in_force import load_stored
 from signerd.core.store import copying
 from signerd.core.store.database import Database
-from signerd.core.store.entries.copies import StoreMoved
-from signerd.core.store.freezes import RETIRED, in_place
+from signerd.core.store.entries import StoreMoved
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.postgres import on_trial

@@ -11,12 +11,12 @@ from cryptography import x509
 from signerd.audit.verify import verify_store
 from signerd.backup.encryption import decrypt, is_encrypted
 from signerd.backup.save import kept_files
-from signerd.backup.succession import point_to, require_no_daemon, require_stopped, retire, set_aside, with_store
+from signerd.backup.succession import point_to, require_no_daemon, set_aside, with_store
+from signerd.core.copies import quarantine, require_stopped, retire
 from signerd.core.mandates.in_force import load_stored
-from signerd.core.quarantine import quarantine
-from signerd.core.store import copying, creation, schema
+from signerd.core.store import copying, schema
 from signerd.core.store.database import Database
-from signerd.core.store.entries.copies import StoreRestored
+from signerd.core.store.entries import StoreRestored
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.postgres import on_trial
@@ -24,7 +24,7 @@ from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store
 from signerd.core.store.working_copy import WorkingCopy, copy_file
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import drafted, write_private
+from signerd.files import drafted, write_private
 from signerd.home.folder import Home
 from signerd.settings.document import read_toml, store_in
 
@@ -157,7 +157,7 @@ def _another_signer(home: Home) -> SignerdError:
 def _check_target(target: Database, old: Database | None) -> None:
     advice = "To restore elsewhere: --store LOCATION. To keep that store and get only the folder back: --files-only"
     if not isinstance(target, Sqlite):
-        if not creation.is_empty(target):
+        if not schema.is_empty(target):
             raise SignerdError(f"The database {target.name} is not empty, and is never overwritten. {advice}")
     elif target.path.exists() and not (old and old.name == target.name):
         raise SignerdError(f"{target.path} exists, and no signerd.toml in this folder names it. {advice}")

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 from signerd.audit.report import AuditReport
 from signerd.audit.verify import verify_store
 from signerd.backup.encryption import encrypt, parse_recipients
+from signerd.core.copies import quarantine
 from signerd.core.mandates.in_force import load_stored
-from signerd.core.quarantine import quarantine
 from signerd.core.store import copying
-from signerd.core.store.entries.copies import StoreBackedUp
+from signerd.core.store.entries import StoreBackedUp
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.transaction import Store
 from signerd.core.store.working_copy import WorkingCopy
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import drafted, read_text, require_new
+from signerd.files import drafted, read_text, require_new
 from signerd.home.folder import Home
 
 

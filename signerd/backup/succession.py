@@ -6,13 +6,9 @@ from pathlib import Path
 
 import tomlkit
 
-from signerd.core import freezes
-from signerd.core.store import daemons
-from signerd.core.store.freezes import RETIRED
-from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
+from signerd.files import read_text, write_private
 from signerd.home import running
-from signerd.home.files import read_text, write_private
 from signerd.home.folder import Home
 
 # The log holds commits that the main file may not have yet, and would corrupt another store put beside it.
@@ -26,20 +22,6 @@ def require_no_daemon(home: Home) -> None:
             f"A daemon is using the store {home.database(locations[0]).name}, so nothing was changed. "
             "Stop it (systemctl stop signerd) and run this again."
         )
-
-
-def require_stopped(tx: Transaction) -> None:
-    if found := daemons.running(tx):
-        raise SignerdError(
-            f"A daemon is using the store ({', '.join(daemon.name for daemon in found)}), so nothing was changed. "
-            "Stop it (systemctl stop signerd) and run this again. One that was killed counts for a few more seconds."
-        )
-
-
-def retire(tx: Transaction, actor: str) -> None:
-    """Stops even a daemon that only seemed to be gone."""
-    require_stopped(tx)
-    freezes.put(tx, actor, RETIRED, RETIRED.reason)
 
 
 def set_aside(path: Path) -> Path | None:

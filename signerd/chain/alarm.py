@@ -19,14 +19,13 @@ from policy.window import MINUTE
 from signerd.chain import gaps
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import NodeError, TooOld
-from signerd.chain.events import Event, EventReader
+from signerd.chain.events import EventReader
 from signerd.chain.node import ANY_RANGE, Block, Log, Node
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
-from signerd.core import evidence, outside
-from signerd.core.store import balances, holdings
-from signerd.core.store.balances import Baseline, Obstacle, Seen, Shortfall
-from signerd.core.store.holdings import Holding, Place
+from signerd.core import balances, evidence, holdings, outside
+from signerd.core.balances import Baseline, Obstacle, Seen, Shortfall
+from signerd.core.holdings import Event, Holding, Place
 from signerd.core.store.transaction import Store, Transaction
 from signerd.settings.chain import ChainSettings
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 
 from policy.assets import network_name
-from signerd.core.store import holdings
+from signerd.core import holdings
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.process import CHECK_EVERY, JobProcess

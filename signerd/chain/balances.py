@@ -10,9 +10,9 @@ from policy.freezes import frozen
 from policy.model import Agent, Limits
 from policy.money import UNIT, Money, format_money
 from policy.window import DAY, MINUTE
-from signerd.core.store import balances as seen
-from signerd.core.store import holdings
-from signerd.core.store.balances import Obstacle
+from signerd.core import balances as seen
+from signerd.core import holdings
+from signerd.core.balances import Obstacle
 from signerd.core.store.transaction import Transaction
 from signerd.text.values import iso
 

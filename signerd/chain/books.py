@@ -19,14 +19,12 @@ from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import TooOld
 from signerd.chain.gaps import Gap
 from signerd.chain.node import STALE_HEAD, Block, Node
-from signerd.chain.report import RoundReport
 from signerd.chain.token import Token
-from signerd.core import evidence
-from signerd.core.evidence import place_of
-from signerd.core.store import holdings, settlement
-from signerd.core.store.entries.chain import ChainAccepted
-from signerd.core.store.holdings import Holding
-from signerd.core.store.payments import Payment
+from signerd.core import evidence, holdings
+from signerd.core.evidence import RoundReport, place_of
+from signerd.core.holdings import Holding
+from signerd.core.payments import Payment
+from signerd.core.store.entries import ChainAccepted
 from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
 from signerd.text.values import counted
@@ -170,7 +168,7 @@ class Bookkeeper:
         after = None
         while True:
             with self._store.read() as tx:
-                batch = settlement.overdue(tx, self._node.chain_id, final.timestamp, after, batches.BATCH)
+                batch = evidence.overdue(tx, self._node.chain_id, final.timestamp, after, batches.BATCH)
             if not batch:
                 return
             yield batch

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from hardware.messages import keccak256
 from policy.address import Address, parse_address
 from signerd.chain.node import Log, Node
-from signerd.core.store.holdings import Place
+from signerd.core.holdings import Event, Place
 
 TRANSFER = "0x" + keccak256(b"Transfer(address,address,uint256)").hex()
 USED = "0x" + keccak256(b"AuthorizationUsed(address,bytes32)").hex()
@@ -18,23 +18,6 @@ CANCELLED = "0x" + keccak256(b"AuthorizationCanceled(address,bytes32)").hex()
 NATIVE_LOGGER = "0x" + "ff" * 19 + "fe"
 _NATIVE_SCALE = 10**12
 _NATIVE_TOKENS = {(chain_id, "0x3600000000000000000000000000000000000000") for chain_id in (5042, 5042002)}
-
-
-class Event(NamedTuple):
-    place: Place
-    block: int
-    position: int
-    time: int  # of the block, in seconds
-    transaction: str
-    kind: Literal["in", "out", "cancel"]
-    other: Address  # the wallet at the other end
-    amount: int
-    nonce: str | None  # of the authorization, if there was one
-    nearby_nonce: str | None = None  # used earlier in the transaction, with logs between that could not be seen
-
-    @property
-    def change(self) -> int:
-        return self.amount if self.kind == "in" else -self.amount
 
 
 def is_native(chain_id: int, asset: Address) -> bool:

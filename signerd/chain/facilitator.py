@@ -13,7 +13,7 @@ from policy.assets import network_id
 from signerd.chain.web import JsonServer, is_local
 from signerd.core.gate.recovery import SWEEP_VALIDITY, SignedCall
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
+from signerd.files import read_text
 
 TIMEOUT = 120  # it answers once the transaction is mined
 MAX_HEADERS = 16 * 1024  # characters

@@ -7,15 +7,14 @@ from policy.address import Address
 from policy.assets import network_id
 from signerd.chain.events import is_native
 from signerd.chain.node import Block
-from signerd.chain.report import RoundReport
-from signerd.core import outside
-from signerd.core.manual import MATCH_WITHIN
-from signerd.core.store import holdings, settlement, sweeps
-from signerd.core.store.balances import Seen, alarmed_block
-from signerd.core.store.entries.chain import ChainAccepted
-from signerd.core.store.holdings import Holding, Movement, Place
-from signerd.core.store.outside import awaited
+from signerd.core import evidence, holdings, outside, sweeps
+from signerd.core.balances import Seen, alarmed_block
+from signerd.core.evidence import RoundReport
+from signerd.core.holdings import Holding, Movement, Place
+from signerd.core.outside import MATCH_WITHIN, awaited
+from signerd.core.store.entries import ChainAccepted
 from signerd.core.store.transaction import Store, Transaction
+from signerd.text import values
 
 WAY_FORWARD = "Add another node's url in signerd.toml, or run: signerd reconcile --accept"
 BEYOND_SIGNED = ", and what signerd signed cannot account for that."
@@ -45,7 +44,7 @@ class Authorized:
         """What had lapsed by that time excuses nothing, and neither does a nonce whose use was `seen`."""
         key = place.chain_id, at // 1000
         if key not in self._signed:
-            signed = self._signed[key] = settlement.largest_signed(self._tx, *key)
+            signed = self._signed[key] = evidence.largest_signed(self._tx, *key)
             for sweep in sweeps.valid_after(self._tx, *key):
                 if not holdings.use_of(
                     self._tx, swept := Place(sweep.chain_id, sweep.asset, sweep.wallet), sweep.nonce
@@ -58,7 +57,7 @@ class Authorized:
 
 
 def describe(wallet: Address, token: Holding | Seen, excess: int, since: int) -> str:
-    amount, side = outside.tokens(abs(excess), token.decimals), "more" if excess > 0 else "less"
+    amount, side = values.tokens(abs(excess), token.decimals), "more" if excess > 0 else "less"
     return f"Wallet {wallet} holds {amount} {token.symbol} {side} than the node's logs since block {since} explain"
 
 

@@ -13,9 +13,9 @@ from signerd.chain.errors import NodeError, Temporary, TooOld
 from signerd.chain.events import EventReader
 from signerd.chain.node import Block, Node
 from signerd.chain.token import Token
-from signerd.core.store import balances, holdings
-from signerd.core.store.entries.chain import ChainAccepted
-from signerd.core.store.holdings import Holding, Place
+from signerd.core import balances, holdings
+from signerd.core.holdings import Holding, Place
+from signerd.core.store.entries import ChainAccepted
 from signerd.core.store.transaction import Store, Transaction
 
 SKEW = 10 * MINUTE  # between this host's clock and the chain's

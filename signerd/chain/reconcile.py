@@ -9,11 +9,10 @@ from signerd.chain.alarm import TheftAlarm
 from signerd.chain.books import Bookkeeper
 from signerd.chain.errors import NodeError, NotAllowed
 from signerd.chain.node import Node
-from signerd.chain.report import RoundReport
-from signerd.core import outside
-from signerd.core.store import holdings
-from signerd.core.store.entries.chain import ChainDown, ChainUp
-from signerd.core.store.holdings import NodeState
+from signerd.core import holdings, outside
+from signerd.core.evidence import RoundReport
+from signerd.core.holdings import NodeState
+from signerd.core.store.entries import ChainDown, ChainUp
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.settings.chain import ChainSettings

@@ -12,10 +12,10 @@ from signerd.chain.balances import advice
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Node
 from signerd.chain.token import Token
+from signerd.core import freezes
 from signerd.core.accounts import account
-from signerd.core.store import freezes
-from signerd.core.store.balances import Obstacle
-from signerd.core.store.payments import Payment
+from signerd.core.balances import Obstacle
+from signerd.core.payments import Payment
 from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
 

@@ -7,9 +7,10 @@ from typing import TypeVar
 from hardware.messages import Cancel, Transfer, keccak256
 from policy.address import Address
 from signerd.chain.errors import NodeError, Reverted, Temporary, TooOld, Unclear
-from signerd.chain.events import Event, EventReader
+from signerd.chain.events import EventReader
 from signerd.chain.node import Block, Node
-from signerd.core.store.balances import Obstacle
+from signerd.core.balances import Obstacle
+from signerd.core.holdings import Event
 
 T = TypeVar("T")
 

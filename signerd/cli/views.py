@@ -9,12 +9,12 @@ from policy.freezes import Freeze
 from policy.money import format_money
 from policy.quoting import listed
 from signerd.cli.output import say, table
-from signerd.core.store.freezes import most_spendable
-from signerd.core.store.payments import Payment
+from signerd.core.freezes import most_spendable
+from signerd.core.payments import Payment
 from signerd.text.values import counted, iso
 
 if TYPE_CHECKING:
-    from signerd.core.store.approvals import Approval
+    from signerd.core.approvals import Approval
     from signerd.queries.status import Gauge
 
 

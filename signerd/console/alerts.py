@@ -8,7 +8,7 @@ from policy.money import format_money
 from policy.quoting import listed
 from policy.window import DAY
 from signerd.chain.balances import Balance, chain_warnings
-from signerd.core.store import daemons, outside, redating
+from signerd.core import clock, daemons, outside
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -90,8 +90,8 @@ def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
 
 def _recent(tx: Transaction, kind: str) -> list[Recorded]:
     newest = following.latest(tx, [kind], tx.journal.head.seq + 1, _NAMED_FROM)
-    redatings = redating.history(tx) if newest else []
-    return [each for each in newest if redating.dated(each["at"], each["seq"], redatings) >= tx.now - _RECENT]
+    redatings = clock.redatings(tx) if newest else []
+    return [each for each in newest if clock.dated(each["at"], each["seq"], redatings) >= tx.now - _RECENT]
 
 
 def _about(tx: Transaction, agents_or_wallets: Iterable[str], text: str) -> str:

@@ -10,11 +10,11 @@ from urllib.parse import urlencode
 
 from policy.quoting import did_you_mean, quote
 from policy.window import midnight
+from signerd.admin import kill_switch
 from signerd.console.rendering import usable_policy, zone
-from signerd.core import freezes, tasks
+from signerd.core import approvals, payments, tasks
 from signerd.core.gate.request import nonce_for
-from signerd.core.store import approvals, payments
-from signerd.core.store.payments import PaymentState
+from signerd.core.payments import PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.queries import search
@@ -130,7 +130,7 @@ def _seller(tx: Transaction, text: str) -> Seller:
     if origins:
         return Seller(tuple(set(origins)))
     try:
-        subject = freezes.target(tx, payee=text).subject
+        subject = kill_switch.target(tx, payee=text).subject
     except NotFound:
         hint = did_you_mean(text, policy.payees if policy else ())
         raise NotFound(f"The policy has no payee {quote(text)}, and none was paid under that name.{hint}") from None

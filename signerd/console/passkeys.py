@@ -27,9 +27,9 @@ from webauthn.helpers.structs import (
 
 from policy.window import MINUTE
 from signerd.console.site import Site
-from signerd.core.store import operators
+from signerd.core import operators
+from signerd.core.operators import Operator, Passkey
 from signerd.core.store.journal import canonical
-from signerd.core.store.operators import Operator, Passkey
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
 

@@ -17,9 +17,9 @@ from policy.money import format_money
 from policy.quoting import did_you_mean, visible
 from policy.verdict import Code
 from policy.window import Window
-from signerd.core.store import approvals
-from signerd.core.store.freezes import most_spendable
-from signerd.core.store.operators import Role
+from signerd.core import approvals
+from signerd.core.actors import Role
+from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
 from signerd.text.values import counted, iso

@@ -17,9 +17,10 @@ from signerd.console.figures import Figures
 from signerd.console.passkeys import PasskeyCheck
 from signerd.console.rendering import render, surroundings
 from signerd.console.site import Site
+from signerd.core import operators
+from signerd.core.actors import Role
 from signerd.core.freezes import NOT_FROZEN
-from signerd.core.store import operators
-from signerd.core.store.operators import Operator, Role
+from signerd.core.operators import Operator
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
 from signerd.home.folder import Home

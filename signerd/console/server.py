@@ -10,8 +10,8 @@ import uvicorn
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import LOOPBACK, Site
-from signerd.core.store import operators
-from signerd.core.store.entries.operators import ConsoleStarted
+from signerd.core import operators
+from signerd.core.store.entries import ConsoleStarted
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from policy.origin import Origin, hostname
-from signerd.core.store import operators
+from signerd.core import operators
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.settings.sections import ConsoleSettings, split_endpoint

@@ -1,16 +1,19 @@
-"""Adding and removing agents, and adding and revoking their credentials, within a transaction."""
+"""Wallets, agents and credentials: adding, removing and revoking them. `tx.registry` reads them."""
 
-from collections.abc import Collection
+import difflib
+import json
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
+
+from sqlalchemy import func, insert, select, update
 
 from policy.address import Address
 from policy.model import AGENT_NAME, Task
-from signerd.core import tasks
-from signerd.core.gate import approvals as asking
-from signerd.core.store import accounts, approvals
-from signerd.core.store.approvals import Ending
-from signerd.core.store.entries.accounts import AgentAdded, AgentRemoved, CredentialIssued, CredentialRevoked
+from signerd.core import approvals, tasks
+from signerd.core.approvals import Ending
+from signerd.core.store.entries import AgentAdded, AgentRemoved, CredentialIssued, CredentialRevoked
 from signerd.core.store.registry import Account, Credential, Wallet
+from signerd.core.store.tables.core import agents, credentials, wallets
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 
@@ -20,11 +23,22 @@ class Revoked(NamedTuple):
     tasks: list[Task]  # which were open, and ended with it
 
 
+def agent_names(tx: Transaction) -> set[str]:
+    """Removed ones too. It reads no wallet or credential, so a damaged one cannot make it fail."""
+    return set(tx.session.execute(select(agents.c.name)).scalars())
+
+
+def no_such_agent(name: str, known: Iterable[str]) -> NotFound:
+    close = difflib.get_close_matches(name[:64], known, n=1)
+    hint = f"Did you mean {close[0]}?" if close else "`signerd agent list` shows them."
+    return NotFound(f"There is no agent {name[:64]!a}. {hint}")
+
+
 def account(tx: Transaction, name: str) -> Account:
     """Removed agents are found too."""
     if found := tx.registry.accounts.get(name):
         return found
-    raise accounts.no_such_agent(name, tx.registry.accounts)
+    raise no_such_agent(name, tx.registry.accounts)
 
 
 def is_removed(tx: Transaction, name: str) -> bool:
@@ -39,7 +53,7 @@ def removed_for_good(name: str) -> SignerdError:
 def check_new_name(tx: Transaction, name: str) -> None:
     if not AGENT_NAME.fullmatch(name):
         raise SignerdError("An agent's name starts with a letter, and has up to 64 letters, digits, '_', '.' and '-'.")
-    if taken := accounts.name_like(tx, name):
+    if taken := tx.session.execute(select(agents.c.name).where(func.lower(agents.c.name) == name.lower())).scalar():
         if is_removed(tx, taken):
             raise SignerdError(f"Agent {taken} was removed, and names are never reused. Choose another.")
         raise SignerdError(f"Agent {taken} exists. For a new credential: signerd credential issue {taken} --out FILE")
@@ -62,13 +76,15 @@ def add_wallet(tx: Transaction, address: Address, device: str, key: str) -> Wall
     if address in tx.registry.wallets:
         raise SignerdError(f"{address} is already an agent's wallet. To share it: --wallet {address}")
     wallet = Wallet(address, device, key, tx.now)
-    accounts.add_wallet(tx, wallet)
+    tx.session.execute(insert(wallets), {"address": address, "device": device, "key": key, "at": tx.now})
+    tx.registry_changed()
     return wallet
 
 
 def add_agent(tx: Transaction, actor: str, name: str, wallet: Wallet) -> None:
     check_new_name(tx, name)
-    accounts.add_agent(tx, name, wallet)
+    tx.session.execute(insert(agents), {"name": name, "wallet": wallet.address, "at": tx.now})
+    tx.registry_changed()
     tx.record(actor, AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))
 
 
@@ -77,10 +93,11 @@ def remove_agent(tx: Transaction, actor: str, name: str) -> Account:
     found = account(tx, name)
     if found.removed_at is not None:
         raise SignerdError(f"Agent {name} was already removed.")
-    accounts.remove_agent(tx, name)
+    tx.session.execute(update(agents).where(agents.c.name == name).values(removed_at=tx.now))
+    tx.registry_changed()
     tx.record(actor, AgentRemoved(agent=name))
     for approval in approvals.still_open(tx, name):
-        asking.end(tx, actor, approval, Ending.AGENT_REMOVED)
+        approvals.end(tx, actor, approval, Ending.AGENT_REMOVED)
     tasks.end_all(tx, actor, "Its agent was removed.", agent=name)
     return found
 
@@ -92,7 +109,9 @@ def add_credential(
         if account(tx, name).removed_at is not None:
             raise removed_for_good(name)
     made = Credential(fingerprint, frozenset(names), guard, tx.now, expires_at, None)
-    accounts.add_credential(tx, made)
+    row = {"fingerprint": fingerprint, "guard": guard, "at": tx.now, "expires_at": expires_at}
+    tx.session.execute(insert(credentials).values(**row, agents=json.dumps(sorted(made.agents))))
+    tx.registry_changed()
     entry = CredentialIssued(credential=made.id, agents=sorted(made.agents), guard=guard, expires_at=expires_at)
     tx.record(actor, entry)
     return made
@@ -115,5 +134,7 @@ def revoke_credential(tx: Transaction, actor: str, credential_id: str) -> Revoke
 
 
 def revoke(tx: Transaction, actor: str, credential: Credential) -> None:
-    accounts.revoke_credential(tx, credential.fingerprint)
+    its_row = credentials.c.fingerprint == credential.fingerprint
+    tx.session.execute(update(credentials).where(its_row).values(revoked_at=tx.now))
+    tx.registry_changed()
     tx.record(actor, CredentialRevoked(credential=credential.id, agents=sorted(credential.agents)))

@@ -1,18 +1,56 @@
 """What an event on the chain means for the books. No node is called here, and applying one twice changes nothing."""
 
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Literal
 
+from sqlalchemy import tuple_
+
 from policy.assets import Asset
-from signerd.chain.events import Event
-from signerd.chain.report import RoundReport
-from signerd.core import manual, outside
-from signerd.core.store import balances, holdings, payments, settlement, sweeps
-from signerd.core.store.entries.chain import PaymentCancelled, PaymentExpired, PaymentSettled, SpendingConfirmed
-from signerd.core.store.holdings import Holding, Movement, MovementKind, Place
-from signerd.core.store.payments import Payment
+from signerd.core import balances, holdings, outside, payments, sweeps
+from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
+from signerd.core.payments import Payment
+from signerd.core.store.entries import PaymentCancelled, PaymentExpired, PaymentSettled, SpendingConfirmed
+from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 
+_COLUMN, _PURCHASE = core.payments.c, core.purchases.c
+
+
+@dataclass
+class RoundReport:
+    settled: int = 0
+    expired: int = 0
+    cancelled: int = 0
+    disputed: list[Payment] = field(default_factory=list)  # settled, although the seller said that they failed
+    outside: list[Payment] = field(default_factory=list)
+    alarms: list[str] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    lasting: list[str] = field(default_factory=list)  # the problems that are on record
+    final_block: int | None = None
+
+
 _ENTRIES = {"settled": PaymentSettled, "expired": PaymentExpired, "cancelled": PaymentCancelled}
+
+
+def overdue(tx: Transaction, chain_id: int, seconds: int, after: Payment | None, limit: int) -> list[Payment]:
+    """A page of the signed payments that ran out before that time, oldest first."""
+    order, last = [_COLUMN.valid_before, _COLUMN.id], (after.valid_before, after.id) if after else (0, 0)
+    signed = _COLUMN.state == "signed", _COLUMN.chain_id == chain_id
+    later = _COLUMN.valid_before.between(last[0], seconds - 1), tuple_(*order) > last
+    return payments.find(tx, *signed, *later, limit=limit, order=order)
+
+
+def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, dict[str, int]]:
+    """For each nonce with a signature that was good after that time, the largest amount. Only one can settle."""
+    columns = _COLUMN.asset, _PURCHASE.wallet, _PURCHASE.nonce, _COLUMN.amount
+    live = _COLUMN.state == "signed", _COLUMN.valid_before > seconds, _COLUMN.chain_id == chain_id
+    found: dict[Place, dict[str, int]] = defaultdict(dict)
+    for asset, wallet, nonce, amount in tx.session.execute(payments.WHOLE.with_only_columns(*columns).where(*live)):
+        amounts = found[Place(chain_id, asset, wallet)]
+        amounts[nonce] = max(amounts.get(nonce, 0), int(amount))
+    return found
 
 
 def place_of(payment: Payment) -> Place:
@@ -29,7 +67,7 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
     if kind == "payment" and payment and payment.state == "signed":
         _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report)
     elif kind == "outside" and payment and payment.resolved_at is None:
-        settlement.set_evidence(tx, payment, event.transaction, event.time * 1000)
+        payments.set_evidence(tx, payment, event.transaction, event.time * 1000)
         tx.record(
             outside.ACTOR, SpendingConfirmed(agent=payment.agent, payment=payment.id, transaction=event.transaction)
         )
@@ -113,7 +151,7 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
         return "payment", live[0]
     if _is_sweep(tx, event):
         return "sweep", None
-    if recorded := manual.record_for(tx, event):
+    if recorded := outside.record_for(tx, event):
         return "outside", recorded
     if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
         return "other", None
@@ -150,7 +188,7 @@ def _resolve(
 ) -> None:
     if not payments.move(tx, payment, state):
         return
-    settlement.set_evidence(tx, payment, transaction, at)
+    payments.set_evidence(tx, payment, transaction, at)
     disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
     entry = _ENTRIES[state](agent=payment.agent, payment=payment.id, transaction=transaction, disputed=disputed or None)
     tx.record(outside.ACTOR, entry)

@@ -1,23 +1,33 @@
-"""The kill switch."""
+"""The kill switch: freezes, and the signatures and approvals that they cover.
 
-from collections.abc import Iterator, Sequence
+Freezing never reads `tx.registry`, since it has to work past a damaged wallet or credential.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from sqlalchemy import ColumnElement, Table, delete, insert, or_, select, true, update
+
 from policy.freezes import Freeze
 from policy.model import Policy
-from policy.quoting import listed
-from signerd.admin.freeze_targets import target as target
-from signerd.admin.freeze_targets import targets as targets
-from signerd.admin.freeze_targets import team_freeze, unmatched
-from signerd.core.store import freezes
+from policy.money import Money
+from policy.quoting import did_you_mean, quote
+from signerd.core import approvals, payments
+from signerd.core.mandates import in_force
+from signerd.core.payments import Payment
+from signerd.core.purchases import RENEWABLE
 from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
-from signerd.core.store.entries.freezes import FreezeChanged, FreezeLifted, FreezePut
-from signerd.core.store.freezes import RESTORED, RETIRED, in_place, spendable
-from signerd.core.store.payments import Payment
+from signerd.core.store.entries import FreezeChanged, FreezeLifted, FreezePut
+from signerd.core.store.tables import core
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import NotFound, SignerdError, StoreError, unexpected
+
+# Two freezes of everything that `unfreeze` cannot lift.
+RESTORED = Freeze("all", "restored", reason="This store comes from a backup. To sign again: signerd restore confirm")
+RETIRED = Freeze("all", "retired", reason="Another store has taken this one's place. Set `store` in signerd.toml.")
 
 NOT_FROZEN = (
     "NOT FROZEN. Stop every `signerd serve` that uses this store (systemctl stop signerd), or unplug the device, "
@@ -30,6 +40,31 @@ class Frozen(NamedTuple):
     # Signed before the freeze, and not known to be spent or run out. None if they cannot be read: a warning says why.
     spendable: list[Payment] | None
     warnings: list[str]
+
+
+def in_place(tx: Transaction, wanted: Freeze) -> Freeze | None:
+    row = tx.session.execute(select(core.freezes).where(*_same(wanted))).first()
+    if row is None:
+        return None
+    try:
+        addresses, agents = tuple(json.loads(row.addresses)), frozenset(json.loads(row.agents))
+    except (ValueError, TypeError):
+        addresses, agents = (), frozenset()  # the registry refuses such a row, so nothing is signed meanwhile
+    return Freeze(row.kind, row.subject, row.name, addresses, row.reason, row.actor, row.at, agents)
+
+
+def spendable(tx: Transaction, freezes: Collection[Freeze]) -> list[Payment]:
+    """The signatures under these freezes that may still be spent, the longest-lived last."""
+    column = core.payments.c
+    # Whichever of the two times is wrong, the earlier one leaves nothing out.
+    live = column.state == "signed", column.valid_before >= min(tx.now, tx.wall) // 1000
+    return payments.find(tx, *live, _covered(core.payments, freezes), order=[column.valid_before])
+
+
+def most_spendable(signed: Iterable[Payment]) -> Money:
+    """Of a purchase's signatures, only one can settle."""
+    dearest = {each.purchase: each.cost for each in sorted(signed, key=lambda each: each.cost)}
+    return sum(dearest.values())
 
 
 @contextmanager
@@ -64,7 +99,7 @@ def freeze(store: Store, actor: str, wanted: Sequence[Freeze], reason: str = "",
     # Nothing that it covers is signed from here on, so the list is as complete without the lock.
     try:
         with store.read() as tx:
-            return Frozen(made, spendable(tx, made), [warning for each in made if (warning := unmatched(tx, each))])
+            return Frozen(made, spendable(tx, made), [])
     except Exception as error:
         return Frozen(made, None, [unlisted(error)])
 
@@ -83,54 +118,76 @@ def put(tx: Transaction, actor: str, wanted: Freeze, reason: str = "") -> Freeze
 
 def follow_teams(tx: Transaction, actor: str, policy: Policy) -> None:
     """Holds whoever a new policy puts in a frozen team. Those that it takes out stay held."""
-    for name in freezes.of_teams(tx):
+    for name in _of_teams(tx):
         if name in policy.teams:
             put(tx, actor, Freeze("team", name, agents=policy.teams[name].agents))
-
-
-def unfreeze(
-    tx: Transaction, actor: str, agent: str | None = None, payee: str | None = None, team: str | None = None
-) -> Freeze:
-    return unfreeze_all(tx, actor, [] if agent is None else [agent], payee, team)[0]
-
-
-def unfreeze_all(
-    tx: Transaction, actor: str, agents: Sequence[str] = (), payee: str | None = None, team: str | None = None
-) -> list[Freeze]:
-    """Lifts just the freezes that are named, or none if one of them is not in place."""
-    present = tx.registry.freezes
-    # A payee's or a team's is also found by the name that it had, should the policy have changed since.
-    kind, typed = ("team", team) if payee is None else ("payee", payee if team is None else None)
-    typed = typed.strip() if typed and not agents else ""
-    named = [each for each in present if typed and each.kind == kind and typed in (each.name, each.subject)]
-    lifted = []
-    for wanted in named[:1] or targets(tx, agents, payee, team):
-        if found := lift(tx, actor, wanted):
-            lifted.append(found)
-        elif special := in_place(tx, RETIRED) or in_place(tx, RESTORED):
-            raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {special.reason}")
-        else:
-            others = f"These are frozen: {', '.join(map(str, present))}." if present else "Nothing is frozen."
-            raise NotFound(
-                f"There is no freeze on {wanted}, so nothing was lifted. {_by_team(present, wanted)}{others}"
-            )
-    return lifted
 
 
 def lift(tx: Transaction, actor: str, wanted: Freeze) -> Freeze | None:
     """Returns None if it was not in place."""
     if lifted := in_place(tx, wanted):
-        freezes.remove(tx, lifted)
+        _remove(tx, lifted)
         tx.record(actor, _entry(FreezeLifted, lifted, ""))
     return lifted
 
 
-def _by_team(present: Sequence[Freeze], wanted: Freeze) -> str:
-    agents = {wanted.subject} if wanted.kind == "agent" else wanted.agents
-    for each in present:
-        if held := agents & each.agents:
-            return f"The freeze on {each} holds {listed(held)}: signerd unfreeze --team {each.subject}\n"
-    return ""
+def team_freeze(tx: Transaction, name: str) -> Freeze:
+    """Of those who are in it now."""
+    policy = in_force.readable(tx)
+    if policy is None:
+        raise SignerdError("The policy cannot be read, so nor can who is in a team. Freeze its agents, or everything.")
+    if name not in policy.teams:
+        raise NotFound(f"The policy has no team {quote(name)}.{did_you_mean(name, policy.teams)}")
+    return Freeze("team", name, agents=policy.teams[name].agents)
+
+
+def _of_teams(tx: Transaction) -> list[str]:
+    """The names of the teams that are frozen."""
+    return list(tx.session.execute(select(core.freezes.c.subject).where(core.freezes.c.kind == "team")).scalars())
+
+
+def _save(tx: Transaction, freeze: Freeze) -> None:
+    _remove(tx, freeze)
+    row = {name: getattr(freeze, name) for name in ("kind", "subject", "name", "reason", "actor", "at")}
+    tx.session.execute(
+        insert(core.freezes),
+        {**row, "addresses": json.dumps(freeze.addresses), "agents": json.dumps(sorted(freeze.agents))},
+    )
+
+
+def _remove(tx: Transaction, freeze: Freeze) -> None:
+    tx.session.execute(delete(core.freezes).where(*_same(freeze)))
+    tx.registry_changed()
+
+
+def _open_approvals(tx: Transaction, freezes: Collection[Freeze]) -> list[str]:
+    """The ids of those under these freezes, newest first."""
+    column = core.approvals.c
+    statement = select(column.id).where(core.approval_is_open(tx.now), _covered(core.approvals, freezes))
+    return list(tx.session.execute(statement.order_by(column.seq.desc())).scalars())
+
+
+def _stop_renewals(tx: Transaction, freezes: Collection[Freeze]) -> None:
+    """No approval under these freezes lets its purchase be signed again, even once they are lifted."""
+    column = core.approvals.c
+    renewable = column.state == "used", column.expires_at > tx.now - RENEWABLE, column.used_with.is_not(None)
+    tx.session.execute(
+        update(core.approvals).where(*renewable, _covered(core.approvals, freezes)).values(used_with=None)
+    )
+
+
+def _same(freeze: Freeze) -> tuple[ColumnElement[bool], ...]:
+    return core.freezes.c.kind == freeze.kind, core.freezes.c.subject == freeze.subject
+
+
+def _covered(table: Table, freezes: Collection[Freeze]) -> ColumnElement[bool]:
+    """`Freeze.covers` in SQL, so that an agent's freeze loads no other agent's rows."""
+    if any(each.kind == "all" for each in freezes):
+        return true()
+    agents = [each.subject for each in freezes if each.kind == "agent"]
+    agents += [name for each in freezes for name in each.agents]
+    payees = [text for each in freezes if each.kind == "payee" for text in (each.subject, *each.addresses)]
+    return or_(table.c.agent.in_(agents), table.c.origin.in_(payees), table.c.payee.in_(payees))
 
 
 def _require_in_use(tx: Transaction) -> None:
@@ -161,26 +218,20 @@ def _put(tx: Transaction, actor: str, wanted: Freeze, reason: str, new_reason: b
         )
         if kept != earlier.reason:
             made = replace(made, reason=kept, actor=actor)
-    freezes.save(tx, made)
+    _save(tx, made)
     tx.record(actor, _entry(FreezePut, made, reason or made.reason))
     return made
 
 
 def _end_approvals(tx: Transaction, actor: str, made: Sequence[Freeze]) -> None:
-    freezes.stop_renewals(tx, made)
-    if not (covered := freezes.open_approvals(tx, made)):
-        return
-    # These bring in all the rules, which most freezes need not wait for.
-    from signerd.core.gate.approvals import end
-    from signerd.core.store import approvals
-
-    for approval_id in covered:
+    _stop_renewals(tx, made)
+    for approval_id in _open_approvals(tx, made):
         try:
             approval = approvals.get(tx, approval_id)
         except Exception:
             continue  # a damaged one cannot be collected either, and a failure of the store shows at the commit
         if approval:
-            end(tx, actor, approval, approvals.Ending.FROZEN)
+            approvals.end(tx, actor, approval, approvals.Ending.FROZEN)
 
 
 def _entry(kind: type[FreezeChanged], what: Freeze, reason: str) -> FreezeChanged:

@@ -1,30 +1,111 @@
-"""Spending that signerd did not authorize: counting it, and raising the alarm."""
+"""Spending that signerd did not authorize: what the chain shows, what an operator enters by hand, and the alarm."""
 
+import hashlib
 import json
 from dataclasses import replace
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, func, insert, select
 
 from policy.address import Address
 from policy.assets import Asset, network_id, network_name
 from policy.freezes import Freeze
-from policy.money import MAX_MONEY, UNIT
+from policy.money import MAX_MONEY, UNIT, Money
 from policy.origin import Origin
 from policy.window import DAY
-from signerd.chain.events import Event
-from signerd.core import freezes
-from signerd.core.store import outside, payments
-from signerd.core.store.entries.chain import SpendingOutside, SpendingSuspected
-from signerd.core.store.holdings import Holding, Place
-from signerd.core.store.payments import Payment
+from signerd.core import freezes, payments
+from signerd.core.accounts import account
+from signerd.core.holdings import Event, Holding, Place
+from signerd.core.payments import Payment
+from signerd.core.store.entries import SpendingExplained, SpendingOutside, SpendingSuspected
+from signerd.core.store.tables import core
+from signerd.core.store.tables.core import alarms, records
 from signerd.core.store.transaction import Transaction
+from signerd.errors import SignerdError
+from signerd.text import values
 from signerd.text.values import iso
 
+_COLUMN = core.payments.c
+
+
+class Record(NamedTuple):
+    id: str
+    payment: int
+    terms: str
+
+
+MATCH_WITHIN = 7 * DAY  # between a record that names no transaction and its transfer
+
+
+class ManualPayment(NamedTuple):
+    id: str
+    agent: str
+    cost: Money
+    asset: Asset
+    payee: Address | None
+    origin: Origin | None
+    transaction: str | None
+    at: int | None
+    reason: str
+    labels: dict[str, str]
+
+
 ACTOR = "signerd"
+
+
+def awaited(tx: Transaction, place: Place) -> list[Payment]:
+    """What was entered by hand and has not been seen on the chain, oldest first."""
+    entered = _COLUMN.id.in_(select(records.c.payment)), _COLUMN.resolved_at.is_(None)
+    return payments.find(tx, *entered, _is_from(place), order=[_COLUMN.id])
+
+
+def unexplained(tx: Transaction, since: int) -> list[Payment]:
+    """Transfers from that time on that reconciliation counted and no record has claimed, newest first."""
+    found = _COLUMN.at >= since, _COLUMN.outside, _COLUMN.agent == core.purchases.c.wallet
+    # The journal's index finds these few rows among any number of payments.
+    entries = select(core.journal.c.payment).where(core.journal.c.kind == "spending.outside")
+    return payments.find(tx, _COLUMN.id.in_(entries), *found, _COLUMN.id.not_in(select(records.c.payment)))
+
+
+def record(tx: Transaction, actor: str, given: ManualPayment) -> tuple[Payment, bool]:
+    """Counts it whatever the budgets say. Returns its row, and False if that was counted already."""
+    place = Place(given.asset.chain_id, given.asset.address, account(tx, given.agent).wallet.address)
+    terms = json.dumps([given.agent, given.cost, *place, given.payee, given.origin, given.transaction])
+    if earlier := _get_record(tx, given.id):
+        if earlier.terms != terms or not (payment := payments.get(tx, earlier.payment)):
+            raise SignerdError(
+                f"The id {given.id!a} is payment {earlier.payment}, which has other terms. Choose another --id."
+            )
+        return payment, False
+    amount, remainder = divmod(given.cost * 10**given.asset.decimals, UNIT)
+    if remainder:
+        raise SignerdError(f"{given.asset.symbol} has {given.asset.decimals} decimals. Round the amount to that.")
+    if given.at is not None and given.at > tx.now:
+        raise SignerdError("--at is in the future. Leave it out to count the payment from now.")
+    at = tx.now if given.at is None else given.at
+    if counted := _already_counted(tx, place, given, amount, at):
+        tx.record(actor, SpendingExplained(agent=given.agent, payment=counted.id, request_id=given.id))
+    payment = counted or _add(tx, actor, place, given, amount, at)
+    _add_record(tx, Record(given.id, payment.id, terms))
+    return payment, counted is None
+
+
+def record_for(tx: Transaction, event: Event) -> Payment | None:
+    """A record that names neither the transaction nor the payee explains nothing: a thief could match its amount."""
+    alike = [each for each in awaited(tx, event.place) if each.amount == str(event.amount)]
+    named = [each for each in alike if each.transaction == event.transaction and each.payee in ("", event.other)]
+    near = [
+        each
+        for each in alike
+        if not each.transaction and each.payee == event.other and abs(each.at - event.time * 1000) <= MATCH_WITHIN
+    ]
+    return next(iter(named + near), None)
 
 
 def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     """Books a final transfer against all the wallet's agents, at the time of its block."""
     origins = _origins(tx, event.other)
-    payment = blank_payment(tx, event.place, event.place.wallet, event.time * 1000)._replace(
+    payment = _blank_payment(tx, event.place, event.place.wallet, event.time * 1000)._replace(
         request_id=f"{event.transaction}:{event.position}",
         # With the nonce on record, a request that a restore forgot cannot be signed and counted again.
         nonce=event.nonce or "",
@@ -39,7 +120,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
         resolved_at=event.time * 1000,
     )
     payment = payments.add_outside(tx, payment)
-    entry = journal_entry(payment)
+    entry = _journal_entry(payment)
     tx.record(ACTOR, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
     return payment
 
@@ -47,7 +128,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
 def describe(tx: Transaction, token: Holding | Asset, event: Event) -> str:
     chain_id, _, wallet = event.place
     words = (
-        f"{tokens(event.amount, token.decimals)} {token.symbol} went from {wallet} to {event.other} on "
+        f"{values.tokens(event.amount, token.decimals)} {token.symbol} went from {wallet} to {event.other} on "
         f"{network_name(chain_id)} in transaction {event.transaction}, which signerd has no record of signing."
     )
     if restored := _forgotten(tx, event):
@@ -57,7 +138,7 @@ def describe(tx: Transaction, token: Holding | Asset, event: Event) -> str:
 
 def alarm(tx: Transaction, place: Place, evidence: str, message: str, freeze: bool) -> bool:
     """Freezes the wallet's agents. Returns False, having done nothing, if this evidence was seen before."""
-    if not outside.add_alarm(tx, place, evidence):
+    if not _add_alarm(tx, place, evidence):
         return False
     for each in tx.registry.accounts.values():
         if freeze and each.wallet.address == place.wallet and each.removed_at is None:
@@ -73,7 +154,76 @@ def suspect(tx: Transaction, place: Place, evidence: str, message: str, freeze: 
     return raised
 
 
-def blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment:
+def _get_record(tx: Transaction, record_id: str) -> Record | None:
+    return next((Record(*row) for row in tx.session.execute(select(records).where(records.c.id == record_id))), None)
+
+
+def _add_record(tx: Transaction, record: Record) -> None:
+    tx.session.execute(insert(records), record._asdict())
+
+
+def _unexplained_of(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
+    """Those of this amount that reconciliation counted and no record has claimed, newest first."""
+    # The index on agent and time finds the rows that reconciliation made.
+    conditions = [_COLUMN.agent == place.wallet, _COLUMN.amount == str(amount), _is_from(place)]
+    conditions += [_COLUMN.payee == payee] if payee else []
+    return payments.find(tx, *conditions, _COLUMN.id.not_in(select(records.c.payment)))
+
+
+def _add_alarm(tx: Transaction, place: Place, evidence: str) -> bool:
+    """Returns False if this evidence has raised one before."""
+    key = " ".join([str(place.chain_id), place.wallet, evidence])
+    if tx.session.execute(select(alarms).where(alarms.c.evidence == key)).first():
+        return False
+    tx.session.execute(insert(alarms).values(evidence=key))
+    return True
+
+
+def _last_restore(tx: Transaction) -> int | None:
+    journal = core.journal.c
+    at = tx.session.execute(select(func.max(journal.at)).where(journal.kind == "store.restored")).scalar()
+    return int(at) if at else None
+
+
+def _is_from(place: Place) -> ColumnElement[bool]:
+    return (
+        (_COLUMN.chain_id == place.chain_id)
+        & (_COLUMN.asset == place.asset)
+        & (core.purchases.c.wallet == place.wallet)
+    )
+
+
+def _already_counted(tx: Transaction, place: Place, given: ManualPayment, amount: int, at: int) -> Payment | None:
+    alike = _unexplained_of(tx, place, amount, given.payee)
+    if given.transaction:
+        return next((each for each in alike if each.transaction == given.transaction), None)
+    return next((each for each in alike if given.payee and abs(each.at - at) <= MATCH_WITHIN), None)
+
+
+def _add(tx: Transaction, actor: str, place: Place, given: ManualPayment, amount: int, at: int) -> Payment:
+    blank, pinned = _blank_payment(tx, place, given.agent, at), tx.policy.pins.get(given.origin or Origin(""))
+    payment = blank._replace(
+        request_id=given.id,
+        nonce="0x" + hashlib.sha256(f"record {given.id}".encode()).hexdigest(),
+        origin=given.origin or Origin(""),
+        payee=given.payee or Address(""),
+        amount=str(amount),
+        cost=given.cost,
+        reason=given.reason,
+        labels=json.dumps(given.labels | json.loads(blank.labels)),
+        payee_name=pinned.name if pinned else None,
+        transaction=given.transaction,
+    )
+    payment = payments.add_outside(tx, payment)
+    entry = _journal_entry(payment)
+    tx.record(
+        actor,
+        replace(entry, by_hand=True, request_id=given.id, reason=given.reason or None),
+    )
+    return payment
+
+
+def _blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment:
     """With the team and the labels that the policy gives the agent or, for a wallet, all of its agents alike."""
     sharing = [
         each.name for each in tx.registry.accounts.values() if each.wallet.address == agent and each.removed_at is None
@@ -106,7 +256,7 @@ def blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment
     )
 
 
-def journal_entry(payment: Payment) -> SpendingOutside:
+def _journal_entry(payment: Payment) -> SpendingOutside:
     return SpendingOutside(
         payment=payment.id,
         agent=payment.agent,
@@ -124,12 +274,6 @@ def journal_entry(payment: Payment) -> SpendingOutside:
     )
 
 
-def tokens(amount: int, decimals: int) -> str:
-    """Base units as a decimal number, with nothing rounded."""
-    whole, fraction = divmod(abs(amount), 10**decimals)
-    return f"{'-' if amount < 0 else ''}{whole}.{f'{fraction:0{decimals}d}'.rstrip('0'):0<2}"
-
-
 def _origins(tx: Transaction, address: Address) -> list[Origin]:
     return [payee.origin for payee in tx.policy.payees.values() if address in (payee.pay_to or ())]
 
@@ -138,7 +282,7 @@ def _forgotten(tx: Transaction, event: Event) -> int | None:
     """The time of a restore that may have lost the record of this authorization. No stranger gets that excuse."""
     if event.other != tx.policy.recovery_address and not _origins(tx, event.other):
         return None
-    restored = outside.last_restore(tx)
+    restored = _last_restore(tx)
     if not event.nonce or not restored:
         return None
     validity = max((agent.max_validity for agent in tx.policy.agents.values()), default=0)

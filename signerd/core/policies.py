@@ -2,28 +2,29 @@
 
 import difflib
 
+from sqlalchemy import insert
+
 from policy.model import Policy
 from signerd.core import freezes
-from signerd.core.mandates import in_force
-from signerd.core.mandates import owners as mandates
-from signerd.core.store import policies
-from signerd.core.store.entries.policies import PolicyApplied
-from signerd.core.store.transaction import Store, Transaction
+from signerd.core.mandates import in_force, owners
+from signerd.core.store.entries import PolicyApplied
+from signerd.core.store.tables.core import policies
+from signerd.core.store.transaction import Store, StoredPolicy, Transaction
 from signerd.errors import SignerdError
 
 
 def check_mandate(tx: Transaction, policy: Policy, source: str, signature: str | None) -> str | None:
     """The owner whose signature lets this policy be applied, or None if no signature is needed."""
-    if not (listed := in_force.owners(tx)):
+    if not (listed := in_force.listed_owners(tx)):
         if signature is not None:
             raise SignerdError("signerd.toml lists no owners to check a signature against. Add them: owners = [...]")
         return None
-    signer_id, newest = tx.state.signer_id, policies.newest_serial(tx)
+    signer_id, newest = tx.state.signer_id, in_force.newest_serial(tx)
     if signature is None:
-        how = mandates.how_to_sign(signer_id, newest, source)
+        how = owners.how_to_sign(signer_id, newest, source)
         raise SignerdError(f"signerd.toml lists owners, so {source} needs the signature of one. {how}")
-    owner = mandates.owner_of(policy.text, signature, listed, source)
-    mandates.check_terms(policy, signer_id, newest, source)
+    owner = owners.owner_of(policy.text, signature, listed, source)
+    owners.check_terms(policy, signer_id, newest, source)
     return owner
 
 
@@ -44,7 +45,7 @@ def apply(tx: Transaction, actor: str, policy: Policy, source: str, signature: s
     check_fits(tx, policy, source)
     owner = check_mandate(tx, policy, source, signature)
     previous = tx.state.policy_hash
-    policies.put_in_force(tx, actor, policy, signature)
+    _put_in_force(tx, actor, policy, signature)
     tx.record(actor, PolicyApplied(previous=previous or None, serial=policy.serial, owner=owner))
     freezes.follow_teams(tx, actor, policy)
 
@@ -64,3 +65,12 @@ def apply_reviewed(
 def require_unchanged(tx: Transaction, policy_id: int) -> None:
     if tx.state.policy_id != policy_id:
         raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
+
+
+def _put_in_force(tx: Transaction, actor: str, policy: Policy, signature: str | None) -> None:
+    stored = StoredPolicy(
+        tx.state.policy_id + 1, policy.hash, policy.text, signature, policy.serial, policy.currency, tx.now, actor
+    )
+    tx.session.execute(insert(policies), stored._asdict())
+    tx.state.policy_id, tx.state.policy_hash = stored.id, stored.hash
+    tx.totals.follow(policy)

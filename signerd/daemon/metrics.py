@@ -14,9 +14,9 @@ from policy.assets import network_id
 from policy.money import UNIT
 from policy.verdict import Code, Denial
 from signerd.chain.balances import balances, lag
+from signerd.core import daemons
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Answer, Request, Signed
-from signerd.core.store import daemons
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.jobs.supervisor import Supervisor
@@ -61,7 +61,7 @@ class Metrics(Collector):
         gate.on_signature = lambda device, took: seconds.labels(device).observe(took)
 
     def count(self, request: Request, answer: Answer) -> None:
-        agent = request.purchase.agent
+        agent = request.order.agent
         if isinstance(answer, Signed):
             result, code = "repeated" if answer.repeated else "signed", ""
             for tag in () if answer.repeated else {note.tag for note in answer.warnings}:

@@ -19,17 +19,18 @@ from signerd.api.service import SERVICE, SignerService
 from signerd.api.task_calls import TaskCalls
 from signerd.api.work import Work
 from signerd.chain.background import reconcile_forever
-from signerd.core.gate.devices import Devices
+from signerd.core import upkeep
+from signerd.core.clock import require_clock
+from signerd.core.daemons import HEARTBEAT, Daemon
 from signerd.core.gate.gate import Gate
-from signerd.core.gate.request import Answer, Request, Signed, require_clock
+from signerd.core.gate.request import Answer, Request, Signed
 from signerd.core.gate.writer import payer
 from signerd.core.identity.authority import own_authority
 from signerd.core.identity.certificates import Authority
 from signerd.core.store import schema
-from signerd.core.store.daemons import HEARTBEAT, Daemon
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.transaction import Transaction
-from signerd.daemon import upkeep
+from signerd.daemon.devices import Devices
 from signerd.daemon.health import Health, send_agents_elsewhere, tell_systemd
 from signerd.daemon.metrics import Metrics
 from signerd.daemon.monitoring import MonitoringPort
@@ -66,9 +67,10 @@ class SignerDaemon:
         self._store = self._replica.store
         schema.check_sound(self._store.database)
         with self._store.read() as tx:
-            self._authority = own_authority(home, tx)
+            self._authority = own_authority(tx, home.ca_certificate, home.ca_key)
         self._store.database.patience = _STORE_PATIENCE
-        self._gate = Gate(self._store, Devices(home.device_specs))
+        self._devices = Devices(home.device_specs)
+        self._gate = Gate(self._store, self._devices)
         self._gate.reviewer = reviewer_for(home, self._gate)
         self._endpoints = self._settings.endpoints
         self._health = Health()
@@ -95,7 +97,7 @@ class SignerDaemon:
         try:
             self._announce(lifetime)
             await lifetime.enter_async_context(notifying(self._home, self._gate.id, self._supervisor))
-            await self._gate.devices.refresh()
+            await self._devices.refresh()
             tasks.append(serving := asyncio.create_task(self._serve(server)))
             serving.add_done_callback(lambda _: stop.set())
             tasks += map(asyncio.create_task, self._jobs())
@@ -158,11 +160,11 @@ class SignerDaemon:
             self._metrics.count_rises(await self._gate.writer.run(partial(price_watch.keep, seen=seen)))
 
     async def _follow_settings(self) -> None:
-        await self._gate.devices.refresh()
+        await self._devices.refresh()
         self._endpoints = self._home.settings().endpoints
 
     async def _beat(self) -> None:
-        devices = self._gate.devices.states()
+        devices = self._devices.states()
         for part in [part for part in self._supervisor.troubles if part.startswith("device ")]:
             if part.removeprefix("device ") not in devices:
                 self._supervisor.forget(part)
@@ -216,7 +218,7 @@ class SignerDaemon:
     def _on_answer(self, request: Request, answer: Answer) -> None:
         self._metrics.count(request, answer)
         result = "signed" if isinstance(answer, Signed) else answer.tag if isinstance(answer, Denial) else "pending"
-        log.debug("decided", agent=request.purchase.agent, request_id=request.request_id, result=result)
+        log.debug("decided", agent=request.order.agent, request_id=request.request_id, result=result)
 
     async def _drain(self, server: Listener) -> None:
         tell_systemd("STOPPING=1")

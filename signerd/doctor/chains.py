@@ -12,7 +12,7 @@ from signerd.chain.errors import NodeError
 from signerd.chain.node import STALE_HEAD, Node
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
-from signerd.core.store.holdings import Place
+from signerd.core.holdings import Place
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator
 
-from signerd.core.store import daemons, integrity
-from signerd.core.store.clock import TOLERANCE, ClockWatch
-from signerd.core.store.disputes import recent_dispute
+from signerd.core import daemons
+from signerd.core.clock import recent_dispute
+from signerd.core.store import schema
+from signerd.core.store.clock_watch import TOLERANCE, ClockWatch
 from signerd.core.store.transaction import Store, Transaction
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError, StoreError
@@ -25,7 +26,7 @@ def check_store(store: Store) -> Diagnosis:
     with store.database.transaction(write=True):
         pass  # the lock can be had
     with store.read() as tx:
-        if not integrity.is_intact(tx):
+        if not schema.is_intact(tx):
             raise StoreError(f"The store {store.database.name} is damaged. Restore a backup.")
         return Diagnosis("store", "ok", f"{store.database.name}, at journal entry {tx.journal.head.seq:,}")
 

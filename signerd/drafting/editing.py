@@ -20,7 +20,7 @@ from policy.origin import Origin, hostname
 from policy.prices import parse_pattern
 from policy.quoting import listed
 from signerd.errors import SignerdError
-from signerd.home.files import drafted, fill
+from signerd.files import drafted, fill
 
 
 class PolicyText:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from policy.window import DAY, HOUR
 from signerd.audit.chain import ParsedEntry, parse_entry
-from signerd.core.store import route_prices
-from signerd.core.store.entries.payments import PaymentSigned
-from signerd.core.store.entries.prices import PriceRose
-from signerd.core.store.route_prices import RoutePrice
+from signerd.core.store.entries import PaymentSigned, PriceRose
 from signerd.core.store.transaction import Transaction
+from signerd.drafting import route_prices
+from signerd.drafting.route_prices import RoutePrice
 from signerd.drafting.routes import without_ids
 
 RISE_PERCENT = 20

@@ -11,8 +11,8 @@ from policy.address import ZERO_ADDRESS, Address
 from policy.assets import network_name
 from policy.model import Policy, Probe
 from policy.money import MAX_MONEY, Money
+from policy.order import Offer, Unreadable
 from policy.origin import Origin
-from policy.purchase import Offer, Unreadable
 from policy.quoting import printable
 from signerd.core.store.pages import Progress
 from signerd.x402.challenge import Challenge, InvalidChallenge, read_challenge

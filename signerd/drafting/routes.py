@@ -14,7 +14,7 @@ from policy.model import Probe
 from policy.origin import Target, parse_origin, parse_target
 from policy.prices import METHODS, SEGMENT, Price, is_ambiguous, parse_pattern
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
+from signerd.files import read_text
 
 # Numbers, dates, hashes, UUIDs and random tokens, but not names such as v1, x402 or llama-3-70b.
 _ID = re.compile(

@@ -10,8 +10,8 @@ from policy.document import Key
 from policy.fields import MAX_PRICES
 from policy.model import Agent, Payee, Policy
 from policy.money import Money, format_money
+from policy.order import History
 from policy.prices import Price, check_listable
-from policy.purchase import History
 from policy.quoting import listed, printable
 from policy.window import DAY, Window, parse_window
 from signerd.audit.chain import ParsedEntry

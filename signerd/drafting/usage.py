@@ -8,8 +8,8 @@ from typing import NamedTuple
 from policy.budgets import TotalKey
 from policy.model import Policy
 from policy.money import Money
+from policy.order import History
 from policy.origin import Target
-from policy.purchase import History
 from policy.scope import Spending
 from policy.scopes import budgets_over
 from signerd.audit.chain import ParsedEntry

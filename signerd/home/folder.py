@@ -16,8 +16,8 @@ from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
+from signerd.files import read_text
 from signerd.home import running
-from signerd.home.files import read_text
 from signerd.settings.document import store_in
 
 if TYPE_CHECKING:

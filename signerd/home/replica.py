@@ -5,11 +5,10 @@ import threading
 from collections.abc import Sequence
 
 from policy.model import Policy
+from signerd.core import daemons
+from signerd.core.daemons import HEARTBEAT, PRESUMED_DEAD, Shown
 from signerd.core.mandates import in_force
-from signerd.core.store import daemons, safeguards
-from signerd.core.store.clock import ClockWatch
-from signerd.core.store.daemons import HEARTBEAT, PRESUMED_DEAD
-from signerd.core.store.safeguards import Shown
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -23,7 +22,7 @@ _UNREAD = (
 
 def waiting(tx: Transaction) -> dict[str, str]:
     """By their ids, why some running daemons sign nothing, from what each last showed."""
-    shown = safeguards.live_at(tx, tx.wall)
+    shown = daemons.safeguards_at(tx, tx.wall)
     return _shortfalls(shown) | {each.daemon: _UNREAD for each in shown if Safeguards.read(each.settings).unread}
 
 
@@ -60,11 +59,11 @@ class Replica:
             # Another host has the same name, as containers may, and took this daemon for its predecessor.
             self.name = f"{self.name}#{self._id[:6]}"
         self._shown = self._own(tx)
-        safeguards.show(tx, self._shown)
+        daemons.show_safeguards(tx, self._shown)
         self._shortfall(tx, afresh=True)
 
     def leave(self, tx: Transaction) -> None:
-        safeguards.withdraw(tx, self._id)
+        daemons.withdraw_safeguards(tx, self._id)
 
     def _own(self, tx: Transaction) -> Shown:
         owners = self.owners(tx)
@@ -82,7 +81,7 @@ class Replica:
         # After an outage of the database all seem dead, so they get the usual time to show that they are not.
         time = self._gap[0] if 0 <= tx.wall - self._gap[1] < PRESUMED_DEAD else tx.wall
         own = self._own(tx)
-        shown = [own, *(each for each in safeguards.live_at(tx, time) if each.daemon != self._id)]
+        shown = [own, *(each for each in daemons.safeguards_at(tx, time) if each.daemon != self._id)]
         why = _shortfalls(shown).get(own.daemon)
         self._compared = tx.wall, owners, why
         return why

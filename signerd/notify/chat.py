@@ -8,11 +8,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from policy.window import MINUTE
-from signerd.core.store import approvals, channels
-from signerd.core.store.channels import Position
+from signerd.core import approvals
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, Unavailable
-from signerd.notify import destinations, digest, notices
+from signerd.notify import channels, destinations, digest, notices
+from signerd.notify.channels import Position
 from signerd.notify.digest import Message
 from signerd.notify.notices import Notice
 from signerd.queries.remembered_totals import RememberedTotals

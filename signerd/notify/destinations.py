@@ -5,9 +5,10 @@ import re
 from typing import NamedTuple
 
 from policy.window import MINUTE, SECOND
-from signerd.core.store import channels, operators
-from signerd.core.store.channels import Position
+from signerd.core import operators
 from signerd.core.store.transaction import Store, Transaction
+from signerd.notify import channels
+from signerd.notify.channels import Position
 from signerd.settings.main import Settings
 from signerd.settings.sections import WebhookSettings, split_endpoint
 

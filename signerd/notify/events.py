@@ -1,17 +1,16 @@
 """The journal's entries as events for machines: their fields, which are the same for all, and their kinds."""
 
-import pkgutil
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from policy.money import format_money
 from policy.quoting import did_you_mean, quote
+from signerd.core import approvals, payments
 from signerd.core.gate.request import exported_id
 from signerd.core.mandates import in_force
-from signerd.core.store import approvals, entries, lost_daemons, payments
+from signerd.core.store.entries import Entry
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries import following
@@ -94,12 +93,10 @@ def unmatched_kind(patterns: Iterable[str]) -> str | None:
 
 @cache
 def _every_kind() -> frozenset[str]:
-    for module in pkgutil.iter_modules(entries.__path__):
-        import_module(f"{entries.__name__}.{module.name}")
-    return frozenset({lost_daemons.DaemonLost.KIND, *_below(entries.Entry)} - {""})
+    return frozenset(_below(Entry)) - {""}
 
 
-def _below(entry: type[entries.Entry]) -> Iterator[str]:
+def _below(entry: type[Entry]) -> Iterator[str]:
     for each in entry.__subclasses__():
         yield each.KIND
         yield from _below(each)

@@ -13,8 +13,8 @@ from policy.money import format_money
 from policy.quoting import printable
 from policy.verdict import Code
 from policy.window import MINUTE
-from signerd.core.store import approvals
-from signerd.core.store.approvals import Approval
+from signerd.core import approvals
+from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.queries import following
 from signerd.queries.following import Recorded

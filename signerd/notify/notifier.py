@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import structlog
 
-from signerd.core.store import channels, lost_daemons
-from signerd.core.store.channels import Position
+from signerd.core import daemons
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.supervisor import FAILURES, Pulse, cause
-from signerd.notify import chat, destinations
+from signerd.notify import channels, chat, destinations
+from signerd.notify.channels import Position
 from signerd.notify.chat import Chat
 from signerd.notify.destinations import Destination
 from signerd.notify.webhook import Endpoint, Webhook
@@ -56,13 +56,13 @@ class DaemonWatch:
     def look(self) -> None:
         earlier, self._first_seen = self._first_seen, {}
         with self._store.read() as tx:
-            beats = lost_daemons.last_beats(tx)
+            beats = daemons.last_beats(tx)
         now = self._steady()
         seen = {beat: earlier.get(beat, now) for beat in beats.items()}
         for beat, since in seen.items():
             if now - since >= SILENT_FOR:
                 with self._store.write(uses_policy=False) as tx:
-                    lost_daemons.give_up(tx, *beat)
+                    daemons.give_up(tx, *beat)
         self._first_seen = seen
 
 

@@ -9,10 +9,9 @@ from collections.abc import Callable, Sequence
 import httpx
 
 from policy.origin import is_secure, parse_target
-from signerd.core.store import channels
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
-from signerd.notify import destinations, events
+from signerd.notify import channels, destinations, events
 from signerd.notify.events import Event
 from signerd.settings.sections import WebhookSettings
 from signerd_client import web

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from signerd.core.store import lost_daemons
+from signerd.core import daemons
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.process import CHECK_EVERY, JobProcess, send
@@ -28,8 +28,8 @@ def run(home: Home, daemon_id: str) -> None:
     # The pipe closes when the daemon ends, even by SIGKILL. Only one that ends in good order writes to it first.
     if not sys.stdin.buffer.read():
         with suppress(SignerdError), store.write(uses_policy=False) as tx:
-            if seen_at := lost_daemons.last_beats(tx).get(daemon_id):
-                lost_daemons.give_up(tx, daemon_id, seen_at)
+            if seen_at := daemons.last_beats(tx).get(daemon_id):
+                daemons.give_up(tx, daemon_id, seen_at)
     notifier.stop()
 
 

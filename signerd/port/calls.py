@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.errors import SignerdError, Throttled, Unavailable
 from signerd.port.connection import Peer
 from signerd.port.pace import WASTED_SECONDS

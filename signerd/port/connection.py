@@ -10,7 +10,7 @@ import structlog
 from h2 import events
 from h2.exceptions import ProtocolError
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.port.http2 import Http2
 from signerd.port.pace import WASTED_SECONDS, Pace
 from signerd.port.stream import Stream

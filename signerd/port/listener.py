@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.core.identity.certificates import caller_of
 from signerd.port.connection import Answer, Connection
 from signerd.port.throttle import Throttle

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 import structlog
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.errors import SignerdError, Throttled
 from signerd.port.pace import Bucket, Pace
 from signerd.settings.sections import ThrottleSettings

@@ -10,7 +10,7 @@ from policy.assets import network_id
 from policy.money import format_money
 from signerd.core.gate.request import exported_id
 from signerd.core.mandates import in_force
-from signerd.core.store.payments import Payment
+from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.text.untrusted import csv_line
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import select
 
-from signerd.core.store import payments
-from signerd.core.store.entries.clock import ClockRedated
+from signerd.core import payments
+from signerd.core.payments import Payment
+from signerd.core.store.entries import ClockRedated
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import pages
-from signerd.core.store.payments import Payment
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction

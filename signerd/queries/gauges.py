@@ -3,8 +3,8 @@
 from policy import scopes
 from policy.rules import is_scopes_hold
 from policy.scope import Spending
-from signerd.core.store import tasks
-from signerd.core.store.approvals import Approval
+from signerd.core import tasks
+from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.queries.status import Gauge, gauges, shared_gauges, statuses, team_statuses
 

@@ -6,12 +6,13 @@ A task's credential sees only what that task, and those below it, have done.
 from dataclasses import dataclass
 
 from policy.decide import Verdict, judge
+from signerd.core import approvals, payments, tasks
+from signerd.core.actors import Caller
+from signerd.core.approvals import Approval
+from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import NextStep, next_step, past_of
-from signerd.core.gate.request import Request, identify, moment_for, require_clock
-from signerd.core.identity.caller import Caller
-from signerd.core.store import approvals, payments, task_changes, tasks
-from signerd.core.store.approvals import Approval
-from signerd.core.store.payments import Payment
+from signerd.core.gate.request import Request, identify, moment_for
+from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
 from signerd.queries.payments import Query, find_payments
@@ -25,11 +26,11 @@ class Inspection:
 
 
 def inspect(tx: Transaction, request: Request) -> Inspection:
-    _, account = identify(tx, request.caller, request.purchase.agent)
+    _, account = identify(tx, request.caller, request.order.agent)
     require_clock(tx)
     past = past_of(tx, account.name, request.request_id)
     moment = moment_for(tx, account.name, request.caller.task, past.attempts)
-    verdicts = [judge(moment, request.purchase, offer) for offer in request.offers]
+    verdicts = [judge(moment, request.order, offer) for offer in request.offers]
     return Inspection(next_step(tx, account, request, past), verdicts)
 
 
@@ -58,11 +59,11 @@ def list_tasks(tx: Transaction, caller: Caller, agent: str, before: int | None, 
     ids = open_ids(tx, agent, before)
     if caller.task:
         own = {caller.task}
-        for task_id, parent in task_changes.parents(tx, agent).items():
+        for task_id, parent in tasks.parents(tx, agent).items():
             if parent in own:
                 own.add(task_id)
         ids = [task_id for task_id in ids if task_id in own]
-    return [task_status(tx, task) for task in task_changes.each_of(tx, ids[:limit])]
+    return [task_status(tx, task) for task in tasks.each_of(tx, ids[:limit])]
 
 
 def _within(caller: Caller) -> str:

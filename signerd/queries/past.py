@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 
 from policy.origin import Origin
+from signerd.core.payments import WHOLE, Payment
 from signerd.core.store.pages import pages
-from signerd.core.store.payments import WHOLE, Payment
 from signerd.core.store.tables.core import journal, payments, tasks
 from signerd.core.store.transaction import Transaction
 

@@ -24,11 +24,11 @@ from sqlalchemy import (
 
 from policy.model import Task
 from policy.money import Money
-from signerd.core.store import payments
+from signerd.core import payments
+from signerd.core.payments import Payment
 from signerd.core.store.pages import PAGE
-from signerd.core.store.payments import Payment
 from signerd.core.store.tables import core
-from signerd.core.store.tables.console import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
+from signerd.core.store.tables.core import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
 from signerd.core.store.transaction import Transaction
 
 _COLUMN = core.payments.c

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from policy.budgets import TotalKey
-from signerd.core.store import payments
+from signerd.core import payments
 from signerd.core.store.totals import Total
 from signerd.core.store.transaction import Store, Transaction
 from signerd.queries import following

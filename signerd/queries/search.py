@@ -4,8 +4,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, func, or_, select
 
-from signerd.core.store import approvals
-from signerd.core.store.approvals import Approval
+from signerd.core import approvals
+from signerd.core.approvals import Approval
 from signerd.core.store.journal import canonical
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal

@@ -13,15 +13,14 @@ from policy.assets import network_id
 from policy.model import Policy
 from policy.money import Money, format_money
 from policy.quoting import did_you_mean, quote
-from signerd.core.outside import tokens
-from signerd.core.store import holdings, tasks
-from signerd.core.store.holdings import Holding, Place
+from signerd.core import holdings, tasks
+from signerd.core.holdings import Holding, Place
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries.payments import Query, sum_by
 from signerd.queries.sums import Figures, Lines
-from signerd.text.values import iso, month_period
+from signerd.text.values import iso, month_period, tokens
 
 SECTIONS = ("team", "agent", "payee", "label")
 BALANCES = ("opening", "in", "out", "unsettled", "closing")

@@ -11,8 +11,8 @@ from policy.freezes import Freeze
 from policy.model import Agent, Team
 from policy.money import Money
 from policy.verdict import Denial
+from signerd.core import approvals, tasks
 from signerd.core.gate.next_step import removed
-from signerd.core.store import approvals, task_changes
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Transaction
 from signerd.queries.tasks import open_by_agent
@@ -66,9 +66,9 @@ def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list
     accounts = list(accounts)
     only = accounts[0].name if len(accounts) == 1 else None
     waiting = Counter(approval.agent for approval in approvals.still_open(tx, only) if approval.state == "pending")
-    tasks = {only: task_changes.count_open(tx, only)} if only else open_by_agent(tx)
+    counts = {only: tasks.count_open(tx, only)} if only else open_by_agent(tx)
     frozen = _first_freezes(tx, {account.name for account in accounts})
-    return [_status(tx, each, frozen.get(each.name), waiting[each.name], tasks.get(each.name, 0)) for each in accounts]
+    return [_status(tx, each, frozen.get(each.name), waiting[each.name], counts.get(each.name, 0)) for each in accounts]
 
 
 def team_statuses(tx: Transaction, names: Iterable[str] | None = None) -> list[TeamStatus]:

@@ -10,10 +10,10 @@ from policy.model import Task
 from policy.money import Money
 from policy.origin import Origin
 from policy.scopes import task_key
-from signerd.core.store import payments, task_changes
-from signerd.core.store.payments import Payment
+from signerd.core import payments, tasks
+from signerd.core.payments import Payment
 from signerd.core.store.tables import core
-from signerd.core.store.tables.core import IS_UNENDED, tasks
+from signerd.core.store.tables.core import IS_UNENDED
 from signerd.core.store.transaction import Transaction
 from signerd.queries.payments import Query, is_paid_within, sum_by
 
@@ -49,14 +49,16 @@ def spendable_in(tx: Transaction, task: Task) -> Sequence[Payment]:
 
 def open_ids(tx: Transaction, agent: str | None = None, before: int | None = None) -> list[str]:
     """Newest first, starting after the task whose `seq` is `before`."""
-    conditions = [IS_UNENDED, tasks.c.expires_at + 0 > tx.now, *([tasks.c.agent == agent] if agent else [])]
-    conditions += [] if before is None else [tasks.c.seq < before]
-    return list(tx.session.execute(select(tasks.c.id).where(*conditions).order_by(tasks.c.seq.desc())).scalars())
+    conditions = [IS_UNENDED, core.tasks.c.expires_at + 0 > tx.now, *([core.tasks.c.agent == agent] if agent else [])]
+    conditions += [] if before is None else [core.tasks.c.seq < before]
+    return list(
+        tx.session.execute(select(core.tasks.c.id).where(*conditions).order_by(core.tasks.c.seq.desc())).scalars()
+    )
 
 
 def open_tasks(tx: Transaction, agent: str | None = None) -> Iterator[Task]:
     """Newest first, one at a time."""
-    return task_changes.each_of(tx, open_ids(tx, agent))
+    return tasks.each_of(tx, open_ids(tx, agent))
 
 
 def open_statuses(tx: Transaction, agent: str | None = None) -> Iterator[TaskStatus]:
@@ -67,5 +69,9 @@ def open_statuses(tx: Transaction, agent: str | None = None) -> Iterator[TaskSta
 
 
 def open_by_agent(tx: Transaction) -> dict[str, int]:
-    counts = select(tasks.c.agent, func.count()).where(IS_UNENDED, tasks.c.expires_at > tx.now).group_by(tasks.c.agent)
+    counts = (
+        select(core.tasks.c.agent, func.count())
+        .where(IS_UNENDED, core.tasks.c.expires_at > tx.now)
+        .group_by(core.tasks.c.agent)
+    )
     return {row[0]: row[1] for row in tx.session.execute(counts)}

@@ -14,7 +14,7 @@ from policy.money import format_money
 from signerd.core.gate.request import Request
 from signerd.core.gate.steps import Unreviewed
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
+from signerd.files import read_text
 from signerd.settings.review import IntentSettings
 from signerd.x402.wire import InvalidChallenge, decode_json
 
@@ -80,12 +80,12 @@ class _Completion(BaseModel):
 
 def question(request: Request, case: Unreviewed, task_purpose: str | None = None) -> str:
     """Leaves out `context`: what hijacked one model would hijack the next, and it may be private."""
-    purchase = request.purchase
+    order = request.order
     price = f"{format_money(case.verdict.cost)} {case.verdict.asset.currency}"
-    url = purchase.target.origin + purchase.target.path
+    url = order.target.origin + order.target.path
     # A task's purpose is a caller's text, so it is quoted like the rest.
     purpose = case.agent.purpose if task_purpose is None else _quoted(task_purpose)
-    return _question(purpose, f"{purchase.method} {url}", price, request.reason, request.description)
+    return _question(purpose, f"{order.method} {url}", price, request.reason, request.description)
 
 
 class Model:

@@ -18,10 +18,10 @@ from policy.window import SECOND
 from signerd.core.gate.request import Request
 from signerd.core.gate.steps import Unreviewed
 from signerd.core.gate.writer import Writer, payer
-from signerd.core.store.stored_votes import Outcome
 from signerd.review import votes
 from signerd.review.injection import InjectionSign, signs
 from signerd.review.intent import Model, NoAnswer, question
+from signerd.review.stored_votes import Outcome
 from signerd.review.votes import Ballot, Vote, digest, subject_of
 from signerd.settings.review import IntentSettings
 from signerd.turns import Turns
@@ -64,7 +64,7 @@ class InjectionReviewer:
         self._thread = ThreadPoolExecutor(1, "injection")
 
     def ballot(self, request: Request, case: Unreviewed) -> Ballot:
-        return Ballot(self.name, subject_of(request.purchase, self.name))
+        return Ballot(self.name, subject_of(request.order, self.name))
 
     def for_tasks(self, case: Unreviewed) -> Sequence[Voter]:
         return ()
@@ -117,7 +117,7 @@ class IntentReviewer:
     def ballot(self, request: Request, case: Unreviewed) -> Ballot:
         # A vote on one purpose says nothing about the next.
         scope = [self.name, case.agent.purpose] if self._task_purpose is None else ["task", self._task_purpose]
-        subject = subject_of(request.purchase, *scope)
+        subject = subject_of(request.order, *scope)
         return Ballot(self.name, subject, digest(question(request, case, self._task_purpose)))
 
     async def vote(self, request: Request, case: Unreviewed, answered: bool) -> Vote:
@@ -143,7 +143,7 @@ class IntentReviewer:
                 raise
 
     async def _ask(self, request: Request, case: Unreviewed) -> Vote:
-        agent = request.purchase.agent
+        agent = request.order.agent
         async with self._queue.take(request.caller.credential):
             if not self._quota.take(agent):
                 raise NoAnswer(f"Agent {agent} has used up its calls_per_minute.")

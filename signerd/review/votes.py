@@ -6,14 +6,15 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
-from policy.purchase import Offer, Purchase
+from policy.order import Offer, Order
+from signerd.core import approvals
+from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import covers
 from signerd.core.gate.request import Request, nonce_for
-from signerd.core.store import approvals, stored_votes
-from signerd.core.store.approvals import Approval
-from signerd.core.store.entries.review import ReviewObjected
-from signerd.core.store.stored_votes import Outcome, StoredVote
+from signerd.core.store.entries import ReviewObjected
 from signerd.core.store.transaction import Transaction
+from signerd.review import stored_votes
+from signerd.review.stored_votes import Outcome, StoredVote
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +38,11 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def subject_of(purchase: Purchase, *scope: str) -> str:
+def subject_of(order: Order, *scope: str) -> str:
     """Leaves out what an agent can vary while it buys the same thing: id, query, body, amount, the path's spelling."""
-    path = re.sub(r";[^/]*", "", unquote(unquote(unquote(purchase.target.path)))).lower()
+    path = re.sub(r";[^/]*", "", unquote(unquote(unquote(order.target.path)))).lower()
     path = posixpath.normpath(re.sub(r"[/\\]+", "/", path))
-    return digest(*scope, purchase.agent, purchase.target.origin, purchase.method, path)
+    return digest(*scope, order.agent, order.target.origin, order.method, path)
 
 
 def take_turn(tx: Transaction, ballot: Ballot, token: str, length: int) -> Vote | None:
@@ -70,13 +71,13 @@ def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember
     if new.is_against or (new.outcome == "clear" and ballot.question):
         stored_votes.put(tx, new)
     if new.is_against:
-        purchase = request.purchase
+        order = request.order
         entry = ReviewObjected(
-            agent=purchase.agent,
-            nonce=nonce_for(tx, purchase.agent, request.request_id),
-            origin=purchase.target.origin,
-            method=purchase.method,
-            path=purchase.target.path,
+            agent=order.agent,
+            nonce=nonce_for(tx, order.agent, request.request_id),
+            origin=order.target.origin,
+            method=order.method,
+            path=order.target.path,
             reviewer=ballot.reviewer,
             message=vote.reason,
             until=new.until,
@@ -87,7 +88,7 @@ def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember
 
 def answered(tx: Transaction, request: Request, offer: Offer) -> Approval | None:
     """The approval for this very request, if a person's yes or no to it still stands."""
-    approval = approvals.latest(tx, nonce_for(tx, request.purchase.agent, request.request_id))
+    approval = approvals.latest(tx, nonce_for(tx, request.order.agent, request.request_id))
     if approval is None or approval.state not in ("approved", "denied") or tx.now >= approval.expires_at:
         return None
     return approval if covers(approval, request, offer) else None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
+from signerd.files import read_text
 
 DEFAULT_STORE = "signerd.db"
 

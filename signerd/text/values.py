@@ -28,3 +28,9 @@ def month_period(first: date, timezone: str) -> tuple[int, int]:
     """When it starts, and when the next one does."""
     following = (first + timedelta(days=31)).replace(day=1)
     return midnight(first, timezone), midnight(following, timezone)
+
+
+def tokens(amount: int, decimals: int) -> str:
+    """Base units as a decimal number, with nothing rounded."""
+    whole, fraction = divmod(abs(amount), 10**decimals)
+    return f"{'-' if amount < 0 else ''}{whole}.{f'{fraction:0{decimals}d}'.rstrip('0'):0<2}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from policy.address import Address, parse_address
 from policy.assets import BUILT_IN, find_network, network_id, parse_network
-from policy.purchase import Offer, Unreadable
+from policy.order import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Note
 from signerd.x402.offer import read_offer, whole_number

@@ -5,7 +5,7 @@ from typing import Any
 
 from policy.address import ZERO_ADDRESS, Address, parse_address
 from policy.assets import BUILT_IN, NETWORKS, find_network, network_id
-from policy.purchase import Offer, Unreadable
+from policy.order import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Code, Denial, Note
 from signerd.x402.unsigned import ONLY_EXACT, Unsigned, UnsignedKind

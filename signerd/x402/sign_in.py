@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from policy.address import Address
+from policy.order import SignInFields
 from policy.origin import MAX_URL, Origin
-from policy.purchase import SignInFields
 from policy.quoting import quote
 from policy.verdict import Denial
 from signerd.x402.challenge import read_document

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from policy.purchase import Offer, Unreadable
+from policy.order import Offer, Unreadable
 from policy.verdict import Code, Denial
 
 ONLY_EXACT = 'signerd signs only the x402 scheme "exact", as an EIP-3009 transfer on the token itself.'

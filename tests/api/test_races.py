@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from signerd.core.store import payments
+from signerd.core import payments
 from signerd_client import Denied, Payment, SignerError
 from tests.support.signer import SHOP, RunningSigner, challenge, eventually, policy_text
 

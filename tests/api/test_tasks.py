@@ -14,7 +14,7 @@ from eth_account import Account
 from eth_account.messages import encode_defunct
 from x402.extensions.sign_in_with_x import create_siwx_message, parse_siwx_header
 
-from signerd.core.store import daemons
+from signerd.core import daemons
 from signerd.port.throttle import MAX_OPEN
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.gen.signer_pb2_grpc import SignerStub

@@ -22,8 +22,8 @@ import time
 time.time_ns = lambda real=time.time_ns: real() + 31 * 86400 * 10**9
 """
 REBOOTED = """
-import signerd.core.store.clock
-signerd.core.store.clock._this_boot = lambda: "another"
+import signerd.core.store.clock_watch
+signerd.core.store.clock_watch._this_boot = lambda: "another"
 """
 
 

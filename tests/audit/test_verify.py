@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 
 from signerd.audit.verify import verify_store
-from signerd.core import accounts, own_tasks
-from signerd.core.gate import steps
+from signerd.core import accounts, payments
+from signerd.core.gate import own_tasks
 from signerd.core.store import pages
-from signerd.core.store.entries.payments import ClockFault
+from signerd.core.store.entries import ClockFault
 from signerd.core.store.journal import GENESIS, canonical, link
 from signerd.core.store.sqlite import Sqlite
 from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND, Desk
@@ -28,7 +28,7 @@ def busy(desk, monkeypatch):
         desk.wait(SECOND)
         desk.paid()
     desk.pay(payee=STRANGER)
-    desk.do(steps.void, desk.reserve().payment, "The device failed.")
+    desk.do(payments.void, desk.reserve().payment, "The device failed.")
     desk.reserve()
     desk.freeze("writer")
     desk.freeze(payee="shop")

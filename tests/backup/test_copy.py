@@ -4,11 +4,11 @@ import pytest
 from sqlalchemy import Boolean, Integer, insert, inspect, select
 
 from signerd.audit.verify import verify_store
-from signerd.core import freezes
-from signerd.core.quarantine import confirm, quarantine
-from signerd.core.store import approvals, operators, schema
+from signerd.core import approvals, freezes, operators
+from signerd.core.copies import confirm, quarantine
+from signerd.core.freezes import RETIRED
+from signerd.core.store import schema
 from signerd.core.store.copying import copy_tables, every_table
-from signerd.core.store.freezes import RETIRED
 from signerd.core.store.pages import unwatched
 from signerd.core.store.sqlite import Sqlite
 from signerd.errors import SignerdError

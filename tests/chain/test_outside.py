@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from policy.assets import BUILT_IN
 from policy.verdict import Code, Denial
-from signerd.core.store import outside
+from signerd.core import outside
 from signerd.core.store.tables import core
 from tests.support.signer import PAYEE, STRANGER
 from tests.support.treasury import policy

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from policy.assets import BUILT_IN
-from signerd.core.store import balances, holdings, payments, purchases
+from signerd.core import balances, holdings, payments, purchases
 from tests.support import provider as faults
 from tests.support.chain import CHAIN_ID
 from tests.support.provider import ARC, ARC_USDC, Provider

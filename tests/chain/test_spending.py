@@ -7,8 +7,8 @@ import pytest
 
 from policy.model import TaskTerms
 from policy.window import HOUR
-from signerd.core.identity.caller import Caller
-from signerd.core.own_tasks import Opening, open_task
+from signerd.core.actors import Caller
+from signerd.core.gate.own_tasks import Opening, open_task
 from signerd.queries import sums
 from tests.support.treasury import policy
 

@@ -12,8 +12,8 @@ from threading import Event
 import pytest
 
 from signerd.backup import restore
-from signerd.core.store import daemons, operators
-from signerd.core.store.entries.copies import StoreConfirmed
+from signerd.core import actors, daemons, operators
+from signerd.core.store.entries import StoreConfirmed
 from signerd.home.folder import Home
 from tests.support.denials import denied
 from tests.support.fleet import fleet_policy
@@ -51,7 +51,7 @@ def saved(tmp_path_factory):
     """A signer that no test changes, and its backup."""
     signer = ready(tmp_path_factory.mktemp("saved"))
     with signer.store().write() as tx:
-        operators.save(tx, operators.Operator("ada", operators.Role.ADMIN, tx.now, None, 0))
+        operators.save(tx, operators.Operator("ada", actors.Role.ADMIN, tx.now, None, 0))
     signer.cli("backup", signer.folder / "backup")
     return signer, signer.folder / "backup"
 

@@ -8,8 +8,8 @@ from unittest import mock
 
 import pytest
 
-from signerd.core import freezes
-from signerd.core.store import payments
+from signerd.admin import kill_switch
+from signerd.core import freezes, payments
 from signerd.home import running
 from signerd_client import Denied
 from tests.support.desk import request
@@ -63,7 +63,7 @@ def test_an_agent_that_has_left_a_frozen_team_is_shown_with_the_freeze_that_hold
 
 
 def test_of_two_quotes_for_one_purchase_only_the_dearer_is_in_what_can_still_be_spent(fleet):
-    order = {"request_id": "order", "purchase": request(agent="ann").purchase}
+    order = {"request_id": "order", "order": request(agent="ann").order}
     fleet.pay("ann", 30_000, **order), fleet.pay("ann", 20_000, **order, requote=True)
     fleet.pay("bob")
     assert "3 earlier signatures, for 0.04 in all" in fleet.cli("freeze").out
@@ -72,7 +72,7 @@ def test_of_two_quotes_for_one_purchase_only_the_dearer_is_in_what_can_still_be_
 def test_one_who_joins_a_team_while_it_is_being_frozen_is_held(fleet):
     store = fleet.store()
     with store.read() as tx:
-        wanted = freezes.targets(tx, team="red")
+        wanted = kill_switch.targets(tx, team="red")
     fleet.apply(fleet_policy(red=["cy"]))
     freezes.freeze(store, "operator", wanted)
     assert fleet.pay("cy").tag == "frozen.team"

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signerd.core import freezes, policies
-from signerd.core.mandates import in_force
-from signerd.core.mandates import owners as mandates
+from signerd.admin import kill_switch
+from signerd.core import policies
+from signerd.core.mandates import in_force, owners
 from signerd.core.store.tables import core
 from signerd.errors import SignerdError, Unavailable
 from signerd_client import SignerError
@@ -27,7 +27,7 @@ def keys(tmp_path_factory):
     return folder
 
 
-def sign(keys, file, key="owner", namespace=mandates.NAMESPACE, *options):
+def sign(keys, file, key="owner", namespace=owners.NAMESPACE, *options):
     Path(f"{file}.sig").unlink(missing_ok=True)
     subprocess.run(["ssh-keygen", "-q", "-Y", "sign", "-n", namespace, "-f", keys / key, *options, file], check=True)
     return file
@@ -80,7 +80,7 @@ def signer(shared, keys):
     "save", [lambda text: text.encode("utf-8-sig"), lambda text: ("# é\n" + text).replace("\n", "\r\n").encode()]
 )
 def test_a_file_saved_on_windows_keeps_its_signature(signer, keys, save):
-    file = sign(keys, signer.draft(save=save), "owner", mandates.NAMESPACE, "-O", "hashalg=sha256")
+    file = sign(keys, signer.draft(save=save), "owner", owners.NAMESPACE, "-O", "hashalg=sha256")
     signature = Path(f"{file}.sig").rename(signer.folder / "elsewhere")
     signature.write_bytes(save(signature.read_text()).removeprefix("# é\r\n".encode()))
     signer.cli("policy", "apply", file, "--signature", signature, "--yes")
@@ -172,7 +172,7 @@ def test_the_daemon_signs_nothing_without_a_mandate_and_can_still_be_frozen(tmp_
         assert "ssh-keygen -Y sign" in signer.cli("status").err
         assert PAYEE in signer.cli("freeze", "--payee", "shop").out
         with signer.store().read() as tx:
-            assert freezes.target(tx, payee="shop").addresses == (PAYEE,)
+            assert kill_switch.target(tx, payee="shop").addresses == (PAYEE,)
         signer.cli("freeze")
         signer.cli("unfreeze")
         signer.cli("unfreeze", "--payee", "shop")
@@ -208,14 +208,14 @@ def test_no_unusable_owner_is_passed_over(keys, example):
         "~/.ssh/id_ed25519.pub": "entry 2 is not a public key",
     }.items():
         with pytest.raises(SignerdError, match=said):
-            mandates.owner_of("text", armored(blob), [owner, line], "file")
+            owners.owner_of("text", armored(blob), [owner, line], "file")
 
 
 def test_a_hardware_keys_signature_is_named_as_such(example):
     key = wire(b"sk-ssh-ed25519@openssh.com", bytes(32), b"ssh:")
     blob = b"SSHSIG\0\0\0\1" + wire(key, b"signerd-policy", b"", b"sha512", b"")
     with pytest.raises(SignerdError, match="made with a hardware"):
-        mandates.owner_of("text", armored(blob), [example[0]], "file")
+        owners.owner_of("text", armored(blob), [example[0]], "file")
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
@@ -224,7 +224,7 @@ def test_no_mangled_signature_passes_or_crashes(example, at, cut, inserted):
     owner, blob = example
     mangled = blob[:at] + inserted + blob[at + cut :]
     if mangled == blob:
-        assert mandates.owner_of("text", armored(mangled), [owner], "file").startswith("SHA256:")
+        assert owners.owner_of("text", armored(mangled), [owner], "file").startswith("SHA256:")
     else:
         with pytest.raises(SignerdError):
-            mandates.owner_of("text", armored(mangled), [owner], "file")
+            owners.owner_of("text", armored(mangled), [owner], "file")

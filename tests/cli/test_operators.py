@@ -2,8 +2,8 @@
 
 import pytest
 
-from signerd.core.store import operators
-from signerd.core.store.operators import Passkey
+from signerd.core import operators
+from signerd.core.operators import Passkey
 from tests.support.signer import RunningSigner
 
 

@@ -10,9 +10,8 @@ import pytest
 from policy.load import load_policy
 from policy.task_terms import parse_terms
 from signerd.admin.pinning import pin
-from signerd.core import own_tasks
-from signerd.core.gate import steps
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
+from signerd.core.gate import own_tasks, steps
 from tests.support.desk import request
 from tests.support.signer import PAYEE, SHOP, STRANGER, RunningSigner, challenge, policy_text
 from tests.support.tools import tool

@@ -1,6 +1,6 @@
 """Totals that the console remembers."""
 
-from signerd.core.gate import steps
+from signerd.core import payments
 from signerd.core.store.totals import Totals
 from signerd.queries.remembered_totals import RememberedTotals
 from signerd.queries.status import shared_gauges, statuses
@@ -28,7 +28,7 @@ def test_a_remembered_total_is_never_out_of_date(office):
     desk.wait(HOUR)
     reserved = desk.reserve(amount=20, agent="writer")
     assert look() == [120, 100, 20]
-    desk.do(steps.void, reserved.payment, "The device is down.")
+    desk.do(payments.void, reserved.payment, "The device is down.")
     assert look() == [100, 100, 0]
     office.lose(first, 7)
     assert look() == [107, 107, 0]

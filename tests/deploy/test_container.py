@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from signerd.admin.first_run import create_shared_authority
-from signerd.core.store import daemons
+from signerd.core import daemons
 from signerd.daemon.serve import DRAIN_SECONDS
 from signerd.home.folder import Home
 from signerd_client import Signer

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from signerd.admin import room
+from signerd.admin import freed_budgets
 from signerd.core.mandates import in_force
 from tests.support.desk import AGENTS, HOUR
 from tests.support.signer import policy_text
@@ -55,7 +55,9 @@ def category(name, holder):
 
 def gained(desk, text):
     with desk.store.read() as tx:
-        return [change.text.partition(":")[0] for change in room.gained(tx, tx.policy, in_force.parse(text, "new"))]
+        return [
+            change.text.partition(":")[0] for change in freed_budgets.gained(tx, tx.policy, in_force.parse(text, "new"))
+        ]
 
 
 def test_room_that_takes_two_edits_to_gain_is_found(desk):

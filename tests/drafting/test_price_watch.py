@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from signerd.core.store import route_prices
-from signerd.drafting import price_watch
+from signerd.drafting import price_watch, route_prices
 from tests.support.desk import HOUR, SECOND
 from tests.support.signer import PAYEE, SHOP, STRANGER
 

@@ -8,13 +8,12 @@ import pytest
 
 from policy.assets import BUILT_IN
 from policy.verdict import Finding
-from signerd.core import approvals, manual, tasks
+from signerd.core import approvals, denials, outside, payments, tasks
+from signerd.core.approvals import Approval
 from signerd.core.gate import steps
 from signerd.core.gate.request import Review, Signed
 from signerd.core.mandates import in_force
-from signerd.core.store import denials, payments
-from signerd.core.store.approvals import Approval
-from signerd.core.store.entries.chain import PaymentExpired, PaymentSettled
+from signerd.core.store.entries import PaymentExpired, PaymentSettled
 from signerd.core.store.sqlite import Sqlite
 from signerd.drafting.replay.run import replay
 from signerd.drafting.replay.since import parse_since
@@ -154,7 +153,7 @@ def test_outside_spending_is_not_overlooked(desk):
     desk.wait(HOUR)
     asset = BUILT_IN[84532, USDC]
     desk.operate(
-        manual.record, manual.ManualPayment("card", "researcher", 600_000, asset, None, None, None, START, "", {})
+        outside.record, outside.ManualPayment("card", "researcher", 600_000, asset, None, None, None, START, "", {})
     )
     desk.paid("after", 600_000)
     assert changed(replayed(desk, budgets='{ "24h" = "1.00" }')) == [("after", "signed", "denied")]

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from policy.changes import changes
+from signerd.core.approvals import Approval
 from signerd.core.gate.request import Signed
-from signerd.core.store.approvals import Approval
 from signerd.drafting.replay.run import replay
 from signerd.drafting.suggest import Terms, suggest
 from signerd.errors import SignerdError

@@ -23,7 +23,7 @@ from mcp.types import CallToolResult
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import Site
-from signerd.core.store import operators
+from signerd.core import operators
 from signerd.home.folder import Home
 from signerd_client import AsyncSigner, Pending
 from signerd_client.mcp.tools import call_tool

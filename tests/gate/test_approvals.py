@@ -2,11 +2,11 @@ import pytest
 
 from signerd.audit.verify import verify_store
 from signerd.core import approvals
-from signerd.core.gate.approvals import end_overdue
+from signerd.core.approvals import end_overdue, still_open
 from signerd.core.gate.next_step import MAX_WAITING
 from signerd.core.gate.steps import Again
-from signerd.core.store.approvals import still_open
 from signerd.errors import SignerdError
+from signerd.queries.approval_story import signed_before
 from tests.support.desk import MINUTE
 from tests.support.signer import SHOP, STRANGER
 
@@ -199,4 +199,4 @@ def test_a_yes_by_the_printed_link_is_no_part_of_a_quorum(desk):
 def test_a_no_warns_of_a_signature_that_has_left(desk):
     desk.paid("a", 400_000)
     asked = desk.pay("a", LARGE, requote=True, max_amount=LARGE)
-    assert "already signed" in desk.operate(approvals.deny, asked.id).warnings[0]
+    assert "already signed" in desk.do(signed_before, desk.operate(approvals.deny, asked.id))[0]

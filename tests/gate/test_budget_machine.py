@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from policy.verdict import Denial
+from signerd.core import payments, upkeep
 from signerd.core.gate import steps
 from signerd.core.gate.request import Signed
-from signerd.core.store import payments
-from signerd.daemon import upkeep
 from signerd.queries.status import statuses
 from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, Desk
 from tests.support.signer import PAYEE
@@ -143,7 +142,7 @@ class Gate(RuleBasedStateMachine):
     @rule(data=st.data())
     def void(self, data):
         attempt = self.pick(data, "reserved")
-        self.desk.do(steps.void, attempt.reserved.payment, "the device failed")
+        self.desk.do(payments.void, attempt.reserved.payment, "the device failed")
         attempt.state = "voided"
 
     @precondition(lambda self: self.having("signed"))

@@ -1,11 +1,11 @@
 import pytest
 
+from signerd.core import payments
+from signerd.core.actors import Caller
 from signerd.core.clock import accept_time
 from signerd.core.gate import tries
 from signerd.core.gate.request import Claim
 from signerd.core.gate.steps import Again
-from signerd.core.identity.caller import Caller
-from signerd.core.store import payments
 from signerd.errors import SignerdError, Unavailable
 from tests.support.desk import AGENTS, FINGERPRINT, HOUR, MINUTE
 from tests.support.signer import policy_text

@@ -7,15 +7,13 @@ from sqlalchemy import BigInteger, func, select
 
 from signerd.audit import audited
 from signerd.audit.verify import verify_store
-from signerd.core import accounts
-from signerd.core.clock import accept_time, live_signatures
+from signerd.core import accounts, clock, denials, operators, payments, upkeep
+from signerd.core.clock import accept_time, live_signatures, recent_dispute
+from signerd.core.daemons import Daemon
 from signerd.core.gate.request import Signed
 from signerd.core.gate.steps import Again
-from signerd.core.store import copying, denials, operators, payments, redating
-from signerd.core.store.clock import ClockWatch
-from signerd.core.store.daemons import Daemon
-from signerd.core.store.disputes import recent_dispute
-from signerd.daemon import upkeep
+from signerd.core.store import copying
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.drafting.replay.events import events
 from signerd.errors import Unavailable
 from tests.support.desk import HOUR, MINUTE, SECOND, START, request
@@ -128,7 +126,7 @@ def test_every_column_that_holds_a_time_is_redated_or_has_a_reason_not_to_be():
         for column in table.c
         if column.name.split("_")[-1] in ("at", "until", "since")
     }
-    handled = [*redating.MOMENTS, *(end for end, _ in (*redating._ENDS, *redating._HORIZONS))]
+    handled = [*clock.MOMENTS, *(end for end, _ in (*clock._ENDS, *clock._HORIZONS))]
     of_blocks = {"holdings.first_at", "holdings.checked_at", "holdings.skipped_until", "movements.at"}
     others = {"payments.resolved_at", "credentials.expires_at", "console_tokens.expires_at"}
     assert named - set(map(str, handled)) == of_blocks | others

@@ -9,7 +9,7 @@ from hardware.hsm.softhsm import create_token
 from hardware.hsm.spec import HsmSpec
 from hardware.ledger.spec import LedgerSpec
 from hardware.messages import Domain, Transfer
-from signerd.core.gate.devices import Devices
+from signerd.daemon.devices import Devices
 from signerd.errors import SignerdError, Unavailable
 from tests.support.signer import unused_port
 

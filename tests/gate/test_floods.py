@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from signerd.audit.verify import verify_store
+from signerd.core import denials, payments
 from signerd.core.gate import steps
 from signerd.core.gate.outages import Outages
-from signerd.core.store import denials, payments
 from signerd.errors import Unavailable
 from tests.support.desk import MINUTE, SECOND, request
 
@@ -78,7 +78,7 @@ def test_retries_in_an_outage_add_few_rows_and_it_heals(desk):
             assert str(outcome) == "Unplugged."
         else:
             outages.failed(outcome.wallet, desk.now, "Unplugged.")
-            desk.do(steps.void, outcome.payment, "Unplugged.")
+            desk.do(payments.void, outcome.payment, "Unplugged.")
     assert len(desk.states()) == 300 - refused < 25
     assert desk.do(steps.reserve, request(agent="writer"), desk.daemon, outage=outages.refusal).payment
     assert desk.do(steps.reserve, request(amount=TOO_MUCH), desk.daemon, outage=outages.refusal).tag == "cap.agent"

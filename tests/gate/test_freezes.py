@@ -4,10 +4,9 @@ import threading
 
 import pytest
 
-from signerd.core import accounts, freezes
+from signerd.core import accounts, freezes, payments
 from signerd.core.gate.request import Signed
 from signerd.core.gate.steps import Again
-from signerd.core.store import payments
 from signerd.errors import NotFound, SignerdError, StoreError, Unauthenticated
 from tests.support.desk import AGENTS, FINGERPRINT, MINUTE, SECOND
 from tests.support.signer import PAYEE, SHOP, STRANGER, policy_text

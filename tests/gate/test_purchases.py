@@ -8,14 +8,12 @@ import pytest
 
 from policy.assets import BUILT_IN
 from signerd.audit.verify import verify_store
-from signerd.core import accounts, own_tasks
-from signerd.core import tasks as admin_tasks
-from signerd.core.gate import steps, tries
+from signerd.core import accounts, holdings, payments, tasks
+from signerd.core.actors import Caller
+from signerd.core.gate import own_tasks, steps, tries
 from signerd.core.gate.next_step import MAX_ATTEMPTS
 from signerd.core.gate.request import Claim
-from signerd.core.identity.caller import Caller
-from signerd.core.store import holdings, payments, settlement
-from signerd.core.store.holdings import NodeState
+from signerd.core.holdings import NodeState
 from signerd.queries.statement import statement_by
 from signerd.queries.status import statuses
 from signerd.queries.tasks import task_status
@@ -93,9 +91,7 @@ def test_a_purchase_that_moves_to_another_task_counts_in_both_and_once_above(des
     assert desk.pay("a", PRICE, by=desk.open_task("0.59", by=outer)).tag == "budget.task"
     desk.paid("a", PRICE, by=second)
     assert counted(desk) == PRICE
-    standing = [
-        desk.do(lambda tx, t=t: task_status(tx, admin_tasks.lookup(tx, t.task))) for t in (outer, first, second)
-    ]
+    standing = [desk.do(lambda tx, t=t: task_status(tx, tasks.lookup(tx, t.task))) for t in (outer, first, second)]
     assert [(each.usage.spent, each.left) for each in standing] == [(PRICE, 0), (PRICE, 0), (0, 0)]
     desk.do(lambda tx: tx.totals.drop())
     assert desk.pay("b", 1, by=second).tag == desk.pay("b", 1, by=outer).tag == "budget.task"
@@ -120,7 +116,7 @@ def test_it_belongs_to_the_month_of_its_earliest_signature_that_may_be_spent(des
     signed = [desk.paid("a", 750_000).payment, *(renewed(desk, "a", 750_000).payment for _ in range(2))]
     for which, state in evidence:
         desk.resolve(signed[which], state)
-        desk.do(settlement.set_evidence, signed[which], None, FEBRUARY + 2 * SECOND)
+        desk.do(payments.set_evidence, signed[which], None, FEBRUARY + 2 * SECOND)
     assert (billed(desk, 1), billed(desk, 2)) == (january, february)
     assert sum(spent(desk)) == (750_000 if "0.75" in (january, february) else 0)
 

@@ -3,10 +3,10 @@
 import pytest
 
 from signerd.audit.verify import verify_store
-from signerd.core.gate import steps, tries
+from signerd.core import payments
+from signerd.core.gate import tries
 from signerd.core.gate.next_step import MAX_REQUOTES
 from signerd.core.gate.request import Claim
-from signerd.core.store import payments
 from signerd.queries.status import statuses
 from tests.support.desk import AGENT, HOUR, MINUTE
 from tests.support.signer import SHOP
@@ -79,7 +79,7 @@ def test_the_chain_tells_which_one_counts(desk, evidence, counts):
 
 def test_a_requote_that_is_voided_leaves_the_first_signature_counted(desk):
     desk.paid("a", 10_000)
-    desk.do(steps.void, desk.reserve("a", 30_000, requote=True, max_amount=30_000).payment, "The device failed.")
+    desk.do(payments.void, desk.reserve("a", 30_000, requote=True, max_amount=30_000).payment, "The device failed.")
     assert spent(desk) == 10_000
 
 

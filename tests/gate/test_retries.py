@@ -3,12 +3,10 @@
 import pytest
 
 from signerd.audit.verify import verify_store
-from signerd.core.gate import steps
+from signerd.core import payments, upkeep
+from signerd.core.daemons import Daemon
 from signerd.core.gate.request import nonce_for
 from signerd.core.gate.steps import Again, Reserved
-from signerd.core.store import payments
-from signerd.core.store.daemons import Daemon
-from signerd.daemon import upkeep
 from signerd.notify import events
 from signerd.queries.export import Export
 from tests.support.desk import MINUTE, SECOND
@@ -22,7 +20,7 @@ def test_denied_id_is_decided_afresh(desk):
 
 def test_voided_id_is_decided_afresh_and_its_first_signature_never_leaves(desk):
     first = desk.reserve("a")
-    desk.do(steps.void, first.payment, "the device failed")
+    desk.do(payments.void, first.payment, "the device failed")
     second = desk.reserve("a", 20_000)
     assert desk.commit(first) == Again()
     assert desk.commit(second).payment.cost == 20_000

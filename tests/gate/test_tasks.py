@@ -8,15 +8,12 @@ import sqlalchemy
 from policy.task_terms import parse_life, parse_terms
 from signerd.audit import audited
 from signerd.audit.verify import verify_store
-from signerd.core import accounts, clock, own_tasks
-from signerd.core import tasks as admin
-from signerd.core.gate import steps, tries
+from signerd.core import accounts, approvals, clock, denials, tasks
+from signerd.core.actors import Caller
+from signerd.core.copies import confirm, quarantine
+from signerd.core.gate import own_tasks, steps, tries
 from signerd.core.gate.request import Claim
 from signerd.core.gate.steps import Again
-from signerd.core.identity.caller import Caller
-from signerd.core.quarantine import confirm, quarantine
-from signerd.core.store import approvals, denials
-from signerd.core.store import tasks as stored_tasks
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
 from signerd.queries import own
 from signerd.queries.tasks import open_statuses, spendable_in, task_status
@@ -74,7 +71,7 @@ def test_closing_is_exact_for_the_task_and_those_below(desk):
     desk.do(own_tasks.close_task, AGENT, "researcher", outer.task)
     assert desk.commit(reserved) == Again()
     assert [desk.pay(each, by=inner).tag for each in "abc"] == ["task.ended"] * 3
-    closed = desk.do(task_status, desk.do(admin.lookup, outer.task))
+    closed = desk.do(task_status, desk.do(tasks.lookup, outer.task))
     assert [each.id for each in desk.do(spendable_in, closed.task)] == [signed.payment.id]
     assert closed.spent_at == {SHOP: (CENT, 1)} and not closed.is_open
     desk.paid(by=sibling)
@@ -90,7 +87,7 @@ def test_a_task_ends_with_its_time_and_leaves_no_total_or_approval(desk):
     desk.wait(20 * MINUTE)
     assert desk.pay(by=inner).tag == "task.ended"
     assert desk.do(lambda tx: list(open_statuses(tx))) == []
-    desk.do(admin.end_overdue)
+    desk.do(tasks.end_overdue)
     assert desk.do(approvals.get, asked.id).ending == "task_ended"
     assert not desk.do(lambda tx: [row for row in audited.rows(tx, "totals") if "task:" in row["name"]])
 
@@ -252,7 +249,7 @@ def test_ending_the_tasks_of_many_agents_looks_for_their_approvals_once(desk):
         task = desk.do(own_tasks.open_task, AGENT, agent, opening)
         desk.pay(agent=agent, by=Caller(task.credential, task.id, agent))
     outside = desk.pay()
-    ran = statements(desk, admin.end_all, "operator", "A test.")
+    ran = statements(desk, tasks.end_all, "operator", "A test.")
     assert sum("approvals.state IN" in each for each in ran) == 1
     assert [each.id for each in desk.do(approvals.still_open)] == [outside.id]
 
@@ -261,8 +258,8 @@ def test_closing_or_listing_one_task_reads_the_terms_of_no_other(desk):
     outer = desk.open_task()
     first, *_ = [desk.open_task(by=outer) for _ in range(20)]
     below = desk.open_task(by=first)
-    with mock.patch.object(stored_tasks, "TaskTerms", wraps=stored_tasks.TaskTerms) as parsed:
-        stored_tasks.from_row.cache_clear()
+    with mock.patch.object(tasks, "TaskTerms", wraps=tasks.TaskTerms) as parsed:
+        tasks.from_row.cache_clear()
         listed = desk.do(own.list_tasks, first, "researcher", None, 100)
         desk.do(own_tasks.close_task, first, "researcher", "")
     assert [each.task.id for each in listed] == [below.task, first.task]

@@ -6,11 +6,10 @@ from dataclasses import replace
 import pytest
 
 from policy.origin import link_of, parse_target
-from signerd.core.gate import tries
+from signerd.core.gate import tries, unfinished
 from signerd.core.gate.request import Ending, Report, Signed, Try
 from signerd.core.gate.steps import Reserved
 from signerd.core.gate.tries import GONE_AFTER, LEAST_WAIT
-from signerd.core.store import unfinished
 from signerd.core.store.tables import core
 from tests.support.desk import AGENT, HOUR, MINUTE, SECOND, request
 from tests.support.signer import SHOP
@@ -41,7 +40,7 @@ class Asked:
     def end(self, ending=Ending.UNANSWERED, urls=(), by=None, **more):
         links = {link_of(url): parse_target(url) for url in urls}
         report = Report(self.this_try, self.id, ending, links=links, **more)
-        self.desk.do(tries.take_reports, by or self.request.caller, self.request.purchase.agent, [report])
+        self.desk.do(tries.take_reports, by or self.request.caller, self.request.order.agent, [report])
         return self
 
 

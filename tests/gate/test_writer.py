@@ -6,8 +6,9 @@ from unittest import mock
 import pytest
 
 from signerd.audit.verify import verify_store
+from signerd.core import payments
 from signerd.core.gate import steps, writer
-from signerd.core.store.entries.payments import ClockFault
+from signerd.core.store.entries import ClockFault
 from signerd.errors import NotFound, StoreError, Unavailable
 from tests.support.desk import request
 
@@ -82,7 +83,7 @@ async def test_a_lost_entry_fails_only_the_retry_of_its_own_payment(desk):
 def test_a_reservation_is_given_back_whole_under_a_policy_that_cannot_be_used(desk):
     timed_out, returned = desk.reserve(), desk.reserve()
     desk.store.checked_policy = lambda tx: "No owner has signed it."
-    desk.do(steps.void, timed_out.payment, "The device timed out.")
+    desk.do(payments.void, timed_out.payment, "The device timed out.")
     assert desk.commit(returned) == steps.Again()
     desk.restart()
     assert (desk.states(), desk.do(verify_store).problems) == (["voided"] * 2, [])

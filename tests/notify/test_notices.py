@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from signerd.core import freezes
-from signerd.core.store.daemons import Daemon
-from signerd.daemon import upkeep
+from signerd.core import freezes, upkeep
+from signerd.core.daemons import Daemon
 from signerd.notify import destinations
 from signerd.notify.chat import Sender
 from signerd.notify.notices import inert

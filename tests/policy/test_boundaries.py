@@ -7,7 +7,7 @@ import pytest
 from policy.decide import is_usable, recheck
 from policy.freezes import Freeze
 from policy.model import Task
-from policy.purchase import Unreadable
+from policy.order import Unreadable
 from policy.task_terms import parse_terms
 from policy.verdict import Code, Denial
 from policy.window import HOUR, MINUTE

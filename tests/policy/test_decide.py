@@ -3,7 +3,7 @@ import pytest
 from policy.assets import BUILT_IN
 from policy.decide import is_usable, judge, recheck
 from policy.freezes import Freeze
-from policy.purchase import Unreadable
+from policy.order import Unreadable
 from policy.verdict import Code, Denial, Finding
 from tests.support.deciding import (
     NOW,

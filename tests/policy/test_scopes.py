@@ -198,7 +198,7 @@ def test_a_sign_in_needs_a_payee_that_allows_it(parts, changed, tag):
 
 def test_a_new_rule_takes_one_line(monkeypatch):
     def no_deletes(case):
-        return Denial(Code.REVIEW_DENIED, "test.delete", "No.") if case.purchase.method == "DELETE" else None
+        return Denial(Code.REVIEW_DENIED, "test.delete", "No.") if case.order.method == "DELETE" else None
 
     monkeypatch.setattr(rules, "RULES", [*rules.RULES, Rule(no_deletes, always=True)])
     assert [outcome(method=method) for method in ("GET", "DELETE")] == ["allow", "deny test.delete"]

@@ -9,7 +9,7 @@ import grpc
 import pytest
 from h2 import events
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.port import calls, connection, listener
 from tests.support.port import EchoPort, framed, new_authority, until
 

@@ -13,7 +13,7 @@ from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 from hyperframe.frame import ContinuationFrame, GoAwayFrame, HeadersFrame, RstStreamFrame, SettingsFrame
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.port import calls, stream
 from signerd.port.http2 import MAX_STREAMS, STREAM_WINDOW, Http2
 from signerd.port.stream import MAX_MESSAGE

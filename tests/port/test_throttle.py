@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 from structlog.testing import capture_logs
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.errors import Throttled
 from signerd.port import throttle
 from signerd.port.refusals import Refusals

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from signerd.core.store import payments
+from signerd.core import payments
 from signerd_client import Denied, Pending, Signer
 from signerd_client.errors import Unavailable
 from tests.support.proxy import Proxy

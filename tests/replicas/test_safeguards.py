@@ -10,11 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from signerd.cli.commands.status import status
-from signerd.core.store import daemons
-from signerd.core.store.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon
-from signerd.core.store.safeguards import Shown, show, withdraw
+from signerd.core import daemons, upkeep
+from signerd.core.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon, Shown, show_safeguards, withdraw_safeguards
 from signerd.core.store.sqlite import Sqlite
-from signerd.daemon import upkeep
 from signerd.doctor.store import check_daemons
 from signerd.errors import Unavailable
 from signerd.home.folder import Home
@@ -235,11 +233,11 @@ def test_the_owners_of_a_daemon_with_a_mistake_still_bind_the_others(replicas):
 def test_a_replica_waits_while_another_has_a_safeguard_that_it_does_not_know(replicas, newer, named):
     store = replicas.start()
     with store.write() as tx:
-        show(tx, Shown("newer", json.dumps(safeguards("").model_dump() | newer), tx.wall))
+        show_safeguards(tx, Shown("newer", json.dumps(safeguards("").model_dump() | newer), tx.wall))
     replicas.beat(store)
     assert f"does not know ({named})" in refusal(store)
     with store.write() as tx:
-        withdraw(tx, "newer")
+        withdraw_safeguards(tx, "newer")
     replicas.beat(store)
     assert refusal(store) == ""
 

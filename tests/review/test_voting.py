@@ -13,9 +13,8 @@ from signerd.core import approvals
 from signerd.core.gate import steps
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Signed, keyed_hash
-from signerd.core.store import stored_votes
 from signerd.home.folder import Home
-from signerd.review import reviewers, votes
+from signerd.review import reviewers, stored_votes, votes
 from signerd.review.voting import reviewer_for
 from tests.support.desk import HOUR, MINUTE, request
 from tests.support.model import verdict

@@ -17,27 +17,27 @@ from sqlalchemy.exc import SAWarning
 
 from hardware import errors as device_errors
 from policy import load, task_terms
+from policy.order import Offer, Order
 from policy.origin import parse_target
-from policy.purchase import Offer, Purchase
 from policy.verdict import Denial
+from signerd.admin import kill_switch
 from signerd.audit.verify import verify_store
-from signerd.chain.events import Event
-from signerd.chain.report import RoundReport
-from signerd.core import accounts, approvals, evidence, freezes, own_tasks, policies, tasks
-from signerd.core.gate import writer
+from signerd.core import accounts, approvals, denials, evidence, freezes, holdings, payments, policies, tasks, upkeep
+from signerd.core.actors import Caller
+from signerd.core.copies import confirm, quarantine
+from signerd.core.daemons import Daemon
+from signerd.core.evidence import RoundReport
+from signerd.core.gate import own_tasks, writer
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Request, Signed
 from signerd.core.gate.sign_in import SignedIn, SignInRequest
-from signerd.core.identity.caller import Caller
+from signerd.core.holdings import Event
 from signerd.core.mandates import in_force
-from signerd.core.quarantine import confirm, quarantine
-from signerd.core.store import denials, holdings, payments, schema
-from signerd.core.store.clock import ClockWatch
-from signerd.core.store.daemons import Daemon
+from signerd.core.store import schema
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store
-from signerd.daemon import upkeep
 from signerd.errors import SignerdError, Unauthenticated, Unavailable
 from signerd.queries.statement import statement_by
 from signerd.x402.sign_in import SignInFields
@@ -125,12 +125,11 @@ class Signer:
     def freeze(self, kind, subject):
         """The payments that it lists as still spendable."""
         with self._store.read() as tx:
-            named = _target(kind, subject)
-            targets = freezes.targets(tx, [subject] if named.pop("agent", None) else [], **named)
+            targets = kill_switch.targets(tx, **_target(kind, subject))
         return {payment.id for payment in freezes.freeze(self._store, _ACTOR, targets).spendable}
 
     def unfreeze(self, kind, subject):
-        self._operate(freezes.unfreeze, **_target(kind, subject))
+        self._operate(kill_switch.unfreeze, **_target(kind, subject))
 
     def approve(self, approval, person):
         with self._store.write(uses_policy=False) as tx:
@@ -287,7 +286,7 @@ def _caller(purchase):
 
 def _pay(wanted):
     limit = None if wanted.max_cents is None else wanted.max_cents * CENT
-    purchase = Purchase(wanted.agent, _url(wanted.seller, wanted.path), "GET", "", wanted.quote_age, limit)
+    purchase = Order(wanted.agent, _url(wanted.seller, wanted.path), "GET", "", wanted.quote_age, limit)
     offers = [_offer(*numbered) for numbered in enumerate(wanted.offers)]
     return Request(_caller(wanted), wanted.id, purchase, offers, requote=wanted.requote)
 
@@ -314,4 +313,4 @@ def _url(seller, path):
 def _target(kind, subject):
     if kind in ("payee", "address"):
         return {"payee": (ORIGINS if kind == "payee" else ADDRESSES)[subject]}
-    return {} if kind == "all" else {kind: subject}
+    return {"all": {}, "agent": {"agents": [subject]}, "team": {"team": subject}}[kind]

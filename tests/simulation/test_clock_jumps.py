@@ -7,9 +7,9 @@ from unittest import mock
 
 import pytest
 
+from signerd.core import payments
 from signerd.core.clock import accept_time, live_signatures
-from signerd.core.store import payments
-from signerd.core.store.clock import ClockWatch
+from signerd.core.store.clock_watch import ClockWatch
 from tests.simulation import adapter, policies
 from tests.simulation.world import CENT, DAY, HOUR, MINUTE, REPLICAS, START, Call, Purchase, Signed, require
 
@@ -141,9 +141,9 @@ def test_no_jump_gives_money_or_leaves_damage(signer):
 @pytest.mark.parametrize(
     ("target", "stand_in"),
     [
-        ("signerd.core.store.clock.ClockWatch.noted", lambda self, wall, boots: boots),
-        ("signerd.core.store.disputes.refusal", lambda *_: None),
-        ("signerd.core.store.redating.redate", lambda *_: 0),
+        ("signerd.core.store.clock_watch.ClockWatch.noted", lambda self, wall, boots: boots),
+        ("signerd.core.clock.refusal", lambda *_: None),
+        ("signerd.core.clock.redate", lambda *_: 0),
         ("signerd.core.store.totals.Totals.drop", lambda *_, **__: None),
     ],
 )

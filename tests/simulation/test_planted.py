@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from signerd.core.gate import next_step, steps, tries
-from signerd.core.store import unfinished
+from signerd.core.gate import next_step, steps, tries, unfinished
 from tests.simulation.search import describe
 from tests.simulation.searches import of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation
@@ -59,7 +58,7 @@ def test_a_retry_that_may_change_its_network_or_token_is_found(signer, monkeypat
 
 
 def by_path_alone(tx, request, this_try):
-    return tries.keyed(tx, "request", request.purchase.agent, request.purchase.target.path)
+    return tries.keyed(tx, "request", request.order.agent, request.order.target.path)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from signerd.core import accounts, approvals
-from signerd.core.store.entries.payments import PaymentVoided
+from signerd.core.store.entries import PaymentVoided
 from tests.support.desk import FINGERPRINT
 from tests.support.signer import STRANGER
 

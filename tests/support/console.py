@@ -14,17 +14,14 @@ from starlette.testclient import TestClient
 from webauthn.helpers import bytes_to_base64url as encode
 
 from policy.model import TaskTerms
-from signerd.admin import operators as people
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import Site
-from signerd.core import outside
+from signerd.core import approvals, operators, outside
+from signerd.core.actors import Caller, Role
 from signerd.core.gate import steps
-from signerd.core.identity.caller import Caller
-from signerd.core.own_tasks import Opening, open_task
-from signerd.core.store import approvals, operators
-from signerd.core.store.holdings import Holding, Place
-from signerd.core.store.operators import Role
+from signerd.core.gate.own_tasks import Opening, open_task
+from signerd.core.holdings import Holding, Place
 from signerd.home.folder import Home
 from tests.support.desk import FINGERPRINT, HOUR, request
 from tests.support.signer import STRANGER
@@ -96,7 +93,7 @@ class Office:
         return Browser(self.app, self.site)
 
     def invite(self, name, role="approver"):
-        return "/link/" + self.desk.operate(people.invite, self.desk.operate(people.add, name, Role(role)))
+        return "/link/" + self.desk.operate(operators.invite, self.desk.operate(operators.add, name, Role(role)))
 
     def operator(self, name, role="approver"):
         browser = self.stranger()
@@ -109,7 +106,7 @@ class Office:
         return browser
 
     def remove(self, name):
-        self.desk.operate(people.remove, self.desk.do(people.lookup, name))
+        self.desk.operate(operators.remove, self.desk.do(operators.lookup, name))
 
     def ask(self, *arguments, reason="", description="", labels=None, review=None, task=None, **keywords):
         asked = replace(request(*arguments, **keywords), reason=reason, description=description, labels=labels or {})

@@ -8,8 +8,8 @@ from policy.budgets import Usage
 from policy.decide import Denied, Moment, decide
 from policy.load import load_policy
 from policy.money import parse_money
+from policy.order import Offer, Order
 from policy.origin import parse_target
-from policy.purchase import Offer, Purchase
 
 NOW = 1_800_000_000_000  # 2027-01-15 08:00 UTC
 SHOP = "https://api.shop.example"
@@ -126,7 +126,7 @@ def moment(rules=None, past=None, freezes=(), now=NOW, tasks=()):
 
 
 def purchase(url=URL, agent="bot", **changed):
-    return Purchase(agent, parse_target(url), **changed)
+    return Order(agent, parse_target(url), **changed)
 
 
 def verdict(rules=None, *, past=None, freezes=(), now=NOW, offers=None, tasks=(), **changed):

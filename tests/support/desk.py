@@ -5,17 +5,17 @@ import secrets
 from functools import partial
 
 from policy.address import parse_address
+from policy.order import Offer, Order
 from policy.origin import parse_target
-from policy.purchase import Offer, Purchase
 from policy.task_terms import parse_life, parse_terms
-from signerd.core import accounts, approvals, freezes, own_tasks, policies
-from signerd.core.gate import steps, tries
+from signerd.admin import kill_switch
+from signerd.core import accounts, approvals, freezes, payments, policies
+from signerd.core.actors import Caller
+from signerd.core.gate import own_tasks, steps, tries
 from signerd.core.gate.request import Request, Signed
-from signerd.core.identity.caller import Caller
 from signerd.core.mandates import in_force
-from signerd.core.store import payments, schema
-from signerd.core.store.clock import ClockWatch
-from signerd.core.store.entries import chain
+from signerd.core.store import entries, schema
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.transaction import Store
 from tests.support.signer import PAYEE, SHOP, USDC, policy_text
 
@@ -32,7 +32,7 @@ def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=
     target = parse_target(url or f"{SHOP}/v1/{request_id}")
     offers = [Offer(0, more.pop("chain_id", 84532), more.pop("asset", USDC), payee, amount, timeout)]
     own = {name: more.pop(name) for name in ("reason", "labels", "requote") if name in more}
-    return Request(by, request_id, Purchase(agent, target, **more), offers, **own)
+    return Request(by, request_id, Order(agent, target, **more), offers, **own)
 
 
 class Desk:
@@ -74,11 +74,11 @@ class Desk:
     def freeze(self, agent=None, payee=None):
         store = self.elsewhere()
         with store.read() as tx:
-            target = freezes.target(tx, agent, payee)
+            target = kill_switch.target(tx, agent, payee)
         return freezes.freeze(store, "operator", [target]).spendable
 
     def unfreeze(self, agent=None, payee=None):
-        self.operate(freezes.unfreeze, agent, payee)
+        self.operate(kill_switch.unfreeze, [agent] if agent else [], payee)
 
     def approve(self, approval):
         return self.operate(approvals.approve, approval.id)
@@ -117,7 +117,11 @@ class Desk:
 
     def resolve(self, payment, state):
         """As the chain's evidence does."""
-        entry = {"settled": chain.PaymentSettled, "expired": chain.PaymentExpired, "cancelled": chain.PaymentCancelled}
+        entry = {
+            "settled": entries.PaymentSettled,
+            "expired": entries.PaymentExpired,
+            "cancelled": entries.PaymentCancelled,
+        }
         with self.store.write() as tx:
             assert payments.move(tx, payment, state)
             tx.record("chain", entry[state](agent=payment.agent, payment=payment.id, transaction=None, disputed=None))

@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from signerd.home.files import write_private
+from signerd.files import write_private
 from tests.support.signer import RunningSigner
 
 

@@ -11,7 +11,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 from h2 import events
 from h2.connection import H2Connection
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.core.identity.certificates import Authority, create_authority
 from signerd.errors import NotFound
 from signerd.port.calls import Method, Port

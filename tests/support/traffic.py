@@ -9,7 +9,7 @@ from collections import Counter
 from sqlalchemy import select
 
 from policy.budgets import TotalKey
-from signerd.core.store import payments
+from signerd.core import payments
 from signerd.core.store.tables import core
 from signerd.core.store.totals import name_of
 from signerd_client import Denied, Signer

@@ -13,10 +13,10 @@ from policy.address import address_bytes
 from policy.assets import BUILT_IN
 from signerd.chain.reconcile import Reconciler
 from signerd.chain.token import calldata
+from signerd.core import payments
+from signerd.core.actors import Caller
 from signerd.core.gate import steps, tries
 from signerd.core.gate.request import Claim, Signed
-from signerd.core.identity.caller import Caller
-from signerd.core.store import payments
 from signerd.settings.chain import ChainSettings
 from tests.support.chain import CHAIN_ID, USDC
 from tests.support.desk import request

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policy.assets import BUILT_IN
-from policy.purchase import Offer
+from policy.order import Offer
 from signerd.x402.challenge import MAX_OFFERS, InvalidChallenge, from_terms, read_challenge, read_payment
 from signerd.x402.payment import Authorization, write_payment
 from signerd.x402.wire import MAX_BYTES, MAX_NESTING

@@ -10,12 +10,11 @@ from policy.quoting import visible
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json_list, say, warn
 from signerd.cli.views import approval_json
-from signerd.core import approvals as asking
-from signerd.core.store import approvals, tasks
-from signerd.core.store.approvals import Approval, Ending
+from signerd.core import approvals, tasks
+from signerd.core.approvals import Approval, Ending
 from signerd.core.store.transaction import Transaction
 from signerd.home.folder import Home
-from signerd.queries import listings
+from signerd.queries import approval_story, listings
 from signerd.queries.gauges import approval_gauges
 from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import iso
@@ -46,7 +45,7 @@ def list_approvals(
     with Home(home).open_store().read() as tx:
         waiting = listings.waiting_approvals(tx)
         ids = [approval.id for approval in approvals.find(tx, limit=100)] if everything else waiting
-        found = (asking.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
+        found = (approvals.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
         if as_json:
             print_json_list(approval_json(approval) | _task_json(tx, approval) for approval in found)
             return
@@ -68,7 +67,7 @@ def approve(
         _approve_and_pin(Home(home), approval_id)
         return
     with Home(home).open_store().write() as tx:
-        approval = asking.approve(tx, operator(), approval_id, overrides_quorum=True)
+        approval = approvals.approve(tx, operator(), approval_id, overrides_quorum=True)
         described = _describe(tx, approval)
     _say_approved(approval, described)
 
@@ -81,7 +80,8 @@ def deny(
 ) -> None:
     """Refuse a held payment, or take back an approval that has not been used."""
     with Home(home).open_store().write(uses_policy=False) as tx:
-        approval, warnings = asking.deny(tx, operator(), approval_id, reason)
+        approval = approvals.deny(tx, operator(), approval_id, reason)
+        warnings = approval_story.signed_before(tx, approval)
     say(f"Denied {approval.id}.")
     for warning in warnings:
         warn(warning)
@@ -122,7 +122,7 @@ def _task_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
 def _describe(tx: Transaction, approval: Approval) -> str:
     state = _OUTCOMES.get(approval.ending) or approval.state.replace("uncollected", "approved, not used")
     limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
-    warnings = [*approval.warnings.values(), *(asking.signed_before(tx, approval) if approval.is_open else ())]
+    warnings = [*approval.warnings.values(), *(approval_story.signed_before(tx, approval) if approval.is_open else ())]
     warnings += [
         f"The {each.budget.key.window} budget for {each.budget.scope} cannot cover it: {format_money(each.left)} "
         f"{tx.policy.currency} is left. Even if it is approved, it is denied until there is room."
@@ -170,7 +170,7 @@ def _ending(approval: Approval) -> list[tuple[str, str]]:
         return [("Last denial", approval.note), ("Expires", iso(approval.expires_at))]
     when = "" if approval.ended_at is None else f" at {iso(approval.ended_at)}"
     return [
-        ("Ended", asking.how_it_ended(approval) or ""),
+        ("Ended", approvals.how_it_ended(approval) or ""),
         ("Ended by", f"{approval.ended_by}{when}" if approval.ended_by else ""),
         ("Reason" if approval.state == "denied" else "Last denial", approval.note),
     ]

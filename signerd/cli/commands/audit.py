@@ -11,7 +11,7 @@ from signerd.audit.verify import verify_store
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json, progress_bars, say
 from signerd.core.store.journal import Head
-from signerd.home.files import drafted, require_new
+from signerd.files import drafted, require_new
 from signerd.home.folder import Home
 from signerd.text.values import counted
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from policy.assets import network_name
-from signerd.admin.authority import replace_authority
+from signerd.admin.credentials import replace_authority
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, require_yes, say, table, warn
 from signerd.cli.views import freezes_table
@@ -127,7 +127,7 @@ def move(
 
 
 def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
-    from signerd.core.quarantine import confirm, require_chains_read, require_unconfirmed
+    from signerd.core.copies import confirm, require_chains_read, require_unconfirmed
     from signerd.settings.chain import by_chain_id
 
     with closing(home.open_store(lenient=True)) as opened:
@@ -152,7 +152,7 @@ def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
 
 
 def _what_was_shown(tx: Transaction) -> object:
-    from signerd.core.store.operators import operators
+    from signerd.core.operators import operators
 
     return tx.state.policy_id, tx.state.registry_stamp, operators(tx)
 
@@ -160,7 +160,7 @@ def _what_was_shown(tx: Transaction) -> object:
 def _show(tx: Transaction) -> None:
     from signerd.chain.balances import lag
     from signerd.core.accounts import credential_state
-    from signerd.core.store.operators import operators
+    from signerd.core.operators import operators
 
     policy = tx.stored_policy()
     serial = "" if policy.serial is None else f", serial {policy.serial}"

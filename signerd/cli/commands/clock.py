@@ -6,7 +6,7 @@ from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
 from signerd.cli.views import print_spendable
 from signerd.core.clock import accept_time, live_signatures
-from signerd.core.store.clock import ClockWatch
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.home.folder import Home
 from signerd.text.values import counted, iso
 

@@ -8,7 +8,7 @@ from signerd.admin import devices
 from signerd.cli.device_options import FLAGS, device_section, with_device_flags
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
-from signerd.core.store import daemons
+from signerd.core import daemons
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from policy.quoting import listed, visible
-from signerd.admin.home_freeze import freeze_home
+from signerd.admin import kill_switch
+from signerd.admin.kill_switch import freeze_home
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.root import AsTypedCommand
@@ -69,7 +70,7 @@ def unfreeze(
 ) -> None:
     """Lift the freezes that you name, and list those that remain."""
     with Home(home).open_store().write(uses_policy=payee is not None) as tx:
-        lifted = freezes.unfreeze_all(tx, operator(), agents or [], payee, team)
+        lifted = kill_switch.unfreeze(tx, operator(), agents or [], payee, team)
         others = tx.registry.freezes
     if as_json:
         every, staying = [*map(freeze_json, lifted)], [*map(freeze_json, others)]

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from signerd.admin import operators as people
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.console.site import Site
-from signerd.core.store import operators
-from signerd.core.store.operators import Operator, Role
+from signerd.core import operators
+from signerd.core.actors import Role
+from signerd.core.operators import Operator
 from signerd.home.folder import Home
 from signerd.text.values import iso
 
@@ -37,8 +37,8 @@ def add(
     """Add a person, and print the one-time link that enrols their passkey."""
     folder = Home(home)
     with folder.open_store().write(uses_policy=False) as tx:
-        added = people.add(tx, operator(), name, role)
-        url = Site.last_known(folder.settings().console, tx).link(people.invite(tx, operator(), added))
+        added = operators.add(tx, operator(), name, role)
+        url = Site.last_known(folder.settings().console, tx).link(operators.invite(tx, operator(), added))
     _print_link(added, url, as_json)
 
 
@@ -52,8 +52,8 @@ def link(
     """Print a new one-time link, to add a passkey or replace a lost one."""
     folder = Home(home)
     with folder.open_store().write(uses_policy=False) as tx:
-        found = people.lookup(tx, name)
-        url = Site.last_known(folder.settings().console, tx).link(people.invite(tx, operator(), found, reset))
+        found = operators.lookup(tx, name)
+        url = Site.last_known(folder.settings().console, tx).link(operators.invite(tx, operator(), found, reset))
     _print_link(found, url, as_json)
 
 
@@ -78,8 +78,8 @@ def list_operators(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME)
 def remove(name: NameArgument, home: HomeOption = DEFAULT_HOME) -> None:
     """End a person's access at once, and take back their approvals that no agent has used."""
     with Home(home).open_store().write(uses_policy=False) as tx:
-        found = people.lookup(tx, name)
-        people.remove(tx, operator(), found)
+        found = operators.lookup(tx, name)
+        operators.remove(tx, operator(), found)
     say(f"Removed {found.name}. Their passkeys, links and sessions no longer work.")
 
 

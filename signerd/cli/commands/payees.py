@@ -21,7 +21,7 @@ from signerd.drafting.editing import opened_to_others
 from signerd.drafting.payee_add import Additions, Choices
 from signerd.drafting.quotes import fetch_all
 from signerd.errors import SignerdError
-from signerd.home.files import read_text
+from signerd.files import read_text
 from signerd.home.folder import Home
 from signerd.text.values import counted
 

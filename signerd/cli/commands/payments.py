@@ -28,11 +28,10 @@ from signerd.cli.options import (
 )
 from signerd.cli.output import print_json, print_json_list, say, table, warn
 from signerd.cli.views import payment_json
-from signerd.core import tasks
+from signerd.core import payments, tasks
 from signerd.core.accounts import account
 from signerd.core.mandates import in_force
-from signerd.core.store import payments
-from signerd.core.store.payments import Payment
+from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
@@ -134,7 +133,7 @@ def record(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Count a payment that was made without signerd, even if it is over budget."""
-    from signerd.core import manual
+    from signerd.core import outside
     from signerd.queries.status import statuses
 
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
@@ -146,7 +145,7 @@ def record(
         if token.currency != policy.currency:
             raise SignerdError(f"{token.symbol} is in {token.currency}, and budgets are in {policy.currency}.")
         address, origin = _payee(policy, payee)
-        entry = manual.ManualPayment(
+        entry = outside.ManualPayment(
             _text("--id", record_id),
             found.name,
             chosen_amount(amount),
@@ -158,7 +157,7 @@ def record(
             reason and _text("--reason", reason),
             dict(map(_label, label or ())),
         )
-        payment, new = manual.record(tx, operator(), entry)
+        payment, new = outside.record(tx, operator(), entry)
     if as_json:
         print_json(payment_json(payment) | {"new": new})
     elif new:

@@ -12,7 +12,7 @@ from policy.cautions import cautions
 from policy.changes import changes
 from policy.model import Policy
 from policy.quoting import listed
-from signerd.admin import room
+from signerd.admin import freed_budgets
 from signerd.cli.changes_view import changes_json, print_cautions, print_changes, print_markdown
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, require_yes, say, warn
@@ -20,7 +20,7 @@ from signerd.core import policies
 from signerd.core.mandates import in_force
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.home.files import read_text
+from signerd.files import read_text
 from signerd.home.folder import Home
 from signerd.text.values import counted, iso
 
@@ -85,7 +85,7 @@ def apply(
             return
         owner = policies.check_mandate(tx, draft, str(file), signature)
         current, before, drifted = tx.stored_policy(), in_force.readable(tx), folder.drift(tx)
-        freed = list(room.gained(tx, before, draft))
+        freed = list(freed_budgets.gained(tx, before, draft))
         notes = [*cautions(draft), *_newly_frozen(tx, draft)]
     print_changes(changes(before, draft, freed))
     print_cautions(notes)
@@ -228,7 +228,7 @@ def _newly_frozen(tx: Transaction, draft: Policy) -> Iterator[str]:
 
 def _signature(tx: Transaction, file: Path, given: Path | None) -> str | None:
     beside = Path(f"{file}.sig")
-    if given is None and not (in_force.owners(tx) and beside.exists()):
+    if given is None and not (in_force.listed_owners(tx) and beside.exists()):
         return None
     return read_text(given or beside)
 

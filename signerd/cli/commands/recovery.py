@@ -33,13 +33,12 @@ from signerd.cli.output import print_json, say, warn
 from signerd.core.accounts import account, others_on_wallet
 from signerd.core.gate import recovery
 from signerd.core.gate.recovery import SignedCall, WalletKey
-from signerd.core.outside import tokens
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id, check_url
-from signerd.text.values import counted, iso
+from signerd.text.values import counted, iso, tokens
 
 app = typer.Typer()
 

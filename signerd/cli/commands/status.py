@@ -13,9 +13,9 @@ from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
+from signerd.core import daemons, holdings
 from signerd.core.accounts import is_removed
-from signerd.core.store import daemons, holdings
-from signerd.core.store.disputes import recent_dispute
+from signerd.core.clock import recent_dispute
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, Unavailable
 from signerd.home.folder import Home

@@ -4,9 +4,9 @@ from starlette.responses import JSONResponse, Response
 
 from signerd.console.passkeys import AnswerSpent
 from signerd.console.request import LOCAL_ACTOR, PageRequest, route
-from signerd.core.store import operators
-from signerd.core.store.entries.operators import OperatorEnrolled, OperatorSignedIn, OperatorSignedOut
-from signerd.core.store.operators import LIFETIMES, Operator
+from signerd.core import operators
+from signerd.core.operators import LIFETIMES, Operator
+from signerd.core.store.entries import OperatorEnrolled, OperatorSignedIn, OperatorSignedOut
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
 

@@ -11,14 +11,13 @@ from signerd.console.pages.records import filtered
 from signerd.console.passkeys import Terms
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, Person, route
-from signerd.core import approvals as asking
-from signerd.core.store import approvals, operators, payments, tasks
-from signerd.core.store.approvals import Approval
+from signerd.core import approvals, operators, payments, tasks
+from signerd.core.actors import Role
+from signerd.core.approvals import Approval
 from signerd.core.store.journal import canonical
-from signerd.core.store.operators import Role
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
-from signerd.queries import following, search
+from signerd.queries import approval_story, following, search
 from signerd.queries.gauges import approval_gauges
 from signerd.queries.payments import Query
 
@@ -38,19 +37,19 @@ def listing(request: PageRequest) -> Response:
 
 def detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
-        approval = asking.lookup(tx, request["id"])
+        approval = approvals.lookup(tx, request["id"])
         attempts = payments.signatures(tx, approval.nonce)
         measured = approval_gauges(tx, approval) if usable_policy(tx) else []
-        payment = asking.payment_of(tx, approval)
+        payment = approval_story.payment_of(tx, approval)
         return request.page(
             tx,
             "approval.html",
             approval=approval,
             payment=payment,
-            ending=asking.how_it_ended(approval),
+            ending=approvals.how_it_ended(approval),
             gauges=measured,
             short=[gauge for gauge in measured if gauge.left < approval.cost],
-            signed_before=[] if payment else asking.signed_before(tx, approval),
+            signed_before=[] if payment else approval_story.signed_before(tx, approval),
             paid_before=[each for each in attempts if each.state == "settled" and not payment],
             tasks=tasks.chain(tx, approval.task),
             votes=_votes(tx, approval),
@@ -61,13 +60,13 @@ def detail(request: PageRequest) -> Response:
 def challenge(request: PageRequest) -> Response:
     with request.store.read() as tx:
         person = request.person(tx)
-        terms = _terms(tx, person, asking.lookup(tx, request["id"]))
+        terms = _terms(tx, person, approvals.lookup(tx, request["id"]))
         return JSONResponse(request.console.passkeys.ask(tx, terms, person.operator))
 
 
 def approve(request: PageRequest) -> Response:
     with request.store.write(uses_policy=False) as tx:
-        person, approval = request.person(tx), asking.lookup(tx, request["id"])
+        person, approval = request.person(tx), approvals.lookup(tx, request["id"])
         if person.actor in approval.approvers and approval.state in ("pending", "approved", "used"):  # a second tap
             return request.go_to(f"/approvals/{approval.id}")
         proof: dict[str, Any] = {}
@@ -78,15 +77,15 @@ def approve(request: PageRequest) -> Response:
                 raise Forbidden(f"That passkey is not {person.operator.name}'s, so nothing was approved.")
             operators.save_passkey(tx, passkey)
             proof["assertion"] = assertion
-        asking.approve(tx, person.actor, approval.id, **proof)
+        approvals.approve(tx, person.actor, approval.id, **proof)
     return request.go_to(f"/approvals/{approval.id}")
 
 
 def deny(request: PageRequest) -> Response:
     with request.store.write(uses_policy=False) as tx:
-        actor, approval = request.person(tx).actor, asking.lookup(tx, request["id"])
+        actor, approval = request.person(tx).actor, approvals.lookup(tx, request["id"])
         if approval.state != "denied":  # or it is a second tap
-            asking.deny(tx, actor, approval.id, printable(request["reason"], 500))
+            approvals.deny(tx, actor, approval.id, printable(request["reason"], 500))
     return request.go_to(f"/approvals/{approval.id}")
 
 

@@ -6,13 +6,14 @@ from starlette.responses import Response
 
 from policy.freezes import Freeze
 from policy.quoting import printable
-from signerd.admin.freeze_targets import unmatched
+from signerd.admin import kill_switch
+from signerd.admin.kill_switch import unmatched
 from signerd.console import filters
 from signerd.console.request import PageRequest, route, status_of
 from signerd.core import freezes
-from signerd.core.store.entries.freezes import FreezeLifted
-from signerd.core.store.freezes import RESTORED, RETIRED, in_place, spendable
-from signerd.core.store.operators import Role
+from signerd.core.actors import Role
+from signerd.core.freezes import RESTORED, RETIRED, in_place, spendable
+from signerd.core.store.entries import FreezeLifted
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.queries import following
@@ -31,7 +32,7 @@ def freeze(request: PageRequest) -> Response:
             actor, what = request.person(tx).actor, request["what"] or "all"
             if what not in ("all", "agent", "team", "payee"):
                 raise SignerdError("Choose what to freeze.")
-            target = freezes.target(tx, **({} if what == "all" else {what: request[what]}))
+            target = kill_switch.target(tx, **({} if what == "all" else {what: request[what]}))
     except StoreError:
         raise
     except SignerdError as error:

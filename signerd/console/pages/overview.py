@@ -6,7 +6,7 @@ from signerd.chain.balances import balances
 from signerd.console import alerts, chart, spenders
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
-from signerd.core.store import approvals
+from signerd.core import approvals
 
 _AGENTS_OF_A_TEAM = 8
 

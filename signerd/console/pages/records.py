@@ -9,7 +9,7 @@ from starlette.responses import Response
 from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.request import PageRequest, route, status_of
-from signerd.core.store import approvals, payments, tasks
+from signerd.core import approvals, payments, tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.queries import search

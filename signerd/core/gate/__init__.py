@@ -1,1 +1,1 @@
-"""All that can cause a signature, and all that an operator can do about it."""
+"""All that can cause a signature."""

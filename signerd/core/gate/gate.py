@@ -11,34 +11,39 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hardware.device import Device
 from hardware.errors import DeviceError, Rejected, Unsupported
 from hardware.messages import Message
 from hardware.signature import verified
 from policy.verdict import Code, Denial
+from signerd.core import payments
 from signerd.core.gate import sign_in, steps, tries
-from signerd.core.gate.devices import Devices
 from signerd.core.gate.outages import Outages
 from signerd.core.gate.request import Answer, Request, Review
 from signerd.core.gate.sign_in import SignedIn, SignInRequest
 from signerd.core.gate.steps import Again, Reserved, Unreviewed
 from signerd.core.gate.tries import Instead, Standing
-from signerd.core.gate.writer import Writer, payer
+from signerd.core.gate.writer import Writer
 from signerd.core.store.registry import Wallet
 from signerd.core.store.transaction import Store
 from signerd.errors import Unavailable
-from signerd.turns import Turns
 
 Reviewer = Callable[[Request, Unreviewed], Awaitable[Review]]
 
 _LINGER_EACH, _MAX_LINGER = 0.0005, 0.008
-# Signatures in the queue of one device. Callers with more take turns.
-_AT_A_DEVICE = 32
 _POLL_REPLICA = 0.05
 _POLL_TRY = 0.1
 _POLL_DURING_PROMPT = 0.5
+
+
+class Devices(Protocol):
+    async def get(self, name: str) -> Device: ...
+
+    def is_attended(self, name: str) -> bool: ...
+
+    async def close(self) -> None: ...
 
 
 class Decision(NamedTuple):
@@ -54,7 +59,6 @@ class Gate:
         self.reviewer: Reviewer | None = None
         self.writer = Writer(store, self._linger)
         self._at_devices = 0
-        self._turns: dict[tuple[str, int], Turns] = {}
         self._outages = Outages()
         # Told the device's name and the seconds that a signature took.
         self.on_signature: Callable[[str, float], None] | None = None
@@ -97,7 +101,7 @@ class Gate:
             await asyncio.wait(list(self._flights.values()), timeout=1)
 
     async def _fly(self, request: Request) -> Decision | Instead:
-        key = request.purchase.agent, request.request_id
+        key = request.order.agent, request.request_id
         while earlier := self._flights.get(key):
             # A retry joins the attempt that is under way. If that is signed, step 1 serves the signature again.
             await asyncio.wait([earlier])
@@ -150,14 +154,14 @@ class Gate:
             if device.attended:
                 signing = asyncio.ensure_future(signing)
                 if objection := await self._watch(signing, reserved):
-                    await self.writer.run(partial(steps.void, payment=reserved.payment, why=objection))
+                    await self.writer.run(partial(payments.void, payment=reserved.payment, why=objection))
                     return Again()
             signature = await signing
         except Rejected:
             return await self.writer.run(partial(steps.rejected_on_device, reserved=reserved))
         except (DeviceError, Unavailable) as error:
             self._outages.failed(reserved.wallet, reserved.payment.at, str(error))
-            await self.writer.run(partial(steps.void, payment=reserved.payment, why=str(error)))
+            await self.writer.run(partial(payments.void, payment=reserved.payment, why=str(error)))
             raise Unavailable(str(error)) from error
         # 4. Check again and record.
         outcome = await self.writer.run(partial(steps.commit, reserved=reserved, signature=signature))
@@ -176,12 +180,9 @@ class Gate:
 
     async def _sign(self, device: Device, wallet: Wallet, message: Message) -> bytes:
         started, queued = time.perf_counter(), not device.attended
-        width = 1 if device.attended else max(_AT_A_DEVICE, device.spec.THREADS * device.spec.workers)
-        turns = self._turns[device.name, width] = self._turns.get((device.name, width)) or Turns(width)
         self._at_devices += queued
         try:
-            async with turns.take(id(payer.get())):
-                raw = await device.sign(wallet.key, message)
+            raw = await device.sign(wallet.key, message)
         finally:
             self._at_devices -= queued
         if self.on_signature:

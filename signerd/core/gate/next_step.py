@@ -10,16 +10,15 @@ from functools import partial
 from policy.assets import Asset
 from policy.decide import Denied, Moment, Passed, admitted, decide, is_usable, judge, recheck
 from policy.model import Agent, Policy
-from policy.purchase import Offer, Unreadable
+from policy.order import Offer, Unreadable
 from policy.verdict import Code, Denial, Finding
+from signerd.core import approvals, payments, purchases, tasks
+from signerd.core.approvals import Approval
 from signerd.core.gate.request import Request, Review, moment_for, nonce_for, same_purchase
-from signerd.core.store import approvals, payments, purchases, tasks
-from signerd.core.store.approvals import Approval
-from signerd.core.store.payments import Payment
-from signerd.core.store.purchases import StoredPurchase
+from signerd.core.payments import Payment
+from signerd.core.purchases import RENEWABLE, Purchase
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Transaction
-from signerd.core.store.unfinished import RENEWABLE
 
 # So that an agent cannot bury a person in requests.
 MAX_WAITING = 5
@@ -61,7 +60,7 @@ class Past:
     """What has happened under one request id."""
 
     nonce: str
-    purchase: StoredPurchase | None = None
+    purchase: Purchase | None = None
     attempts: Sequence[Payment] = ()  # those that are not retired, oldest first
     approval: Approval | None = None  # the latest. A person's no blocks new ones, so if one stands, this is it
     outside: Sequence[Payment] = ()  # transfers under its nonce that signerd has no record of signing
@@ -110,7 +109,7 @@ def by_the_rules(
     holds_of: Callable[[str | None], Collection[str]],
 ) -> Sign | Repeat | BeingSigned | Denied:
     """The step before any person's answer: a `Sign` may still have holds. It reads no store, so replay shares it."""
-    purchase, offers, approval = request.purchase, request.offers, None
+    order, offers, approval = request.order, request.offers, None
     if attempts:
         if attempts[-1].state == "reserved":
             return BeingSigned(attempts[-1])
@@ -119,7 +118,7 @@ def by_the_rules(
         if denial := _used_up(request, attempts):
             return Denied(offer, denial)
         if same := _still_usable(offer, attempts, agent, moment.now):
-            asset = recheck(moment, purchase, offer, holds_of(same.approval))
+            asset = recheck(moment, order, offer, holds_of(same.approval))
             return Denied(offer, asset) if isinstance(asset, Denial) else Repeat(same, offer, asset)
         if len(attempts) >= MAX_ATTEMPTS:
             return _other_terms(request)
@@ -127,10 +126,10 @@ def by_the_rules(
 
     # A renewal keeps the holds that were approved, and with them the cap and the budgets for approved payments.
     votes = [Finding("ask", tag, message) for tag, message in approval.holds.items()] if approval else []
-    verdict = judge(moment, purchase, offers[0], votes) if votes else decide(moment, purchase, offers)
+    verdict = judge(moment, order, offers[0], votes) if votes else decide(moment, order, offers)
     if review and isinstance(verdict, Passed) and verdict.offer == review.offer:
         votes += review.findings
-        verdict = judge(moment, purchase, review.offer, votes)
+        verdict = judge(moment, order, review.offer, votes)
     return verdict if isinstance(verdict, Denied) else Sign(verdict, approval, votes)
 
 
@@ -141,7 +140,7 @@ def removed(account: Account) -> Denial | None:
 
 
 def covers(approval: Approval, request: Request, offer: Offer) -> bool:
-    alike = same_purchase(approval, request.purchase, offer) and offer.payee == approval.payee
+    alike = same_purchase(approval, request.order, offer) and offer.payee == approval.payee
     return alike and offer.amount <= int(approval.amount)
 
 
@@ -168,12 +167,12 @@ def _approval_to_renew(tx: Transaction, request: Request, past: Past, offer: Off
 
 def _offer_again(policy: Policy, request: Request, attempts: Sequence[Payment]) -> Offer | None:
     """The offer that may be paid under a request id that was signed before. Terms that it was signed on come first."""
-    pin, addresses = policy.pins.get(request.purchase.target.origin), {each.payee for each in attempts}
+    pin, addresses = policy.pins.get(request.order.target.origin), {each.payee for each in attempts}
     alike = [
         offer
         for offer in request.offers
         if isinstance(offer, Offer)
-        and same_purchase(attempts[-1], request.purchase, offer)
+        and same_purchase(attempts[-1], request.order, offer)
         and (offer.payee in addresses or (pin and (pin.pay_to is None or offer.payee in pin.pay_to)))
     ]
     for attempt in reversed(attempts):
@@ -182,7 +181,7 @@ def _offer_again(policy: Policy, request: Request, attempts: Sequence[Payment]) 
     if not request.requote or len({each.amount for each in attempts}) > MAX_REQUOTES:
         return None
     # The rules hold a rise to the caller's maximum.
-    highest, may_rise = max(int(each.amount) for each in attempts), request.purchase.max_amount is not None
+    highest, may_rise = max(int(each.amount) for each in attempts), request.order.max_amount is not None
     return min((o for o in alike if may_rise or o.amount <= highest), key=lambda offer: offer.amount, default=None)
 
 
@@ -240,7 +239,7 @@ def _held(tx: Transaction, request: Request, past: Past, step: Sign) -> NextStep
             message = "The approval ran out or was ended by a freeze. Sending the request again asks anew."
             return _denied(verdict, Code.APPROVAL_EXPIRED, "approval.expired", message)
 
-    agent = request.purchase.agent
+    agent = request.order.agent
     waiting = [a for a in approvals.still_open(tx, agent) if a.state == "pending" and a.nonce != past.nonce]
     if len(waiting) >= MAX_WAITING:
         message = f"Agent {agent} already has {len(waiting)} approvals waiting, which is the limit."

@@ -1,6 +1,6 @@
-"""What an operator can have signed after a freeze: cancellations, and a sweep to the policy's recovery address.
+"""What an operator can have signed: a new key's proof, cancellations, and a sweep to the recovery address.
 
-Each signature is verified and recorded before it is returned. It is never stored or logged.
+Each signature is verified, and one that a token would take is recorded before it is returned. None is stored or logged.
 """
 
 import asyncio
@@ -8,17 +8,18 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from hardware.backend import Key
 from hardware.device import Device
 from hardware.errors import DeviceError
-from hardware.messages import Cancel, Domain, Transfer
+from hardware.messages import Cancel, Domain, KeyProof, Transfer
 from hardware.signature import verified
 from hardware.specs import Spec
 from policy.address import Address, address_bytes
 from policy.assets import BUILT_IN, Asset, network_id
-from signerd.core.store import sweeps
-from signerd.core.store.entries.chain import CancelSigned, SweepSigned
-from signerd.core.store.freezes import RESTORED, RETIRED, in_place
-from signerd.core.store.payments import Payment
+from signerd.core import sweeps
+from signerd.core.freezes import RESTORED, RETIRED, in_place
+from signerd.core.payments import Payment
+from signerd.core.store.entries import CancelSigned, SweepSigned
 from signerd.core.store.registry import Account, Wallet
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
@@ -59,6 +60,12 @@ class WalletKey:
     def close(self) -> None:
         self._loop.run(self._device.close())
         self._loop.close()
+
+
+async def prove(device: Device, key: Key) -> None:
+    """`device` must not be the one that made the key, whose worker may know it only from its own cache."""
+    proof = KeyProof(key.address, secrets.token_bytes(32))
+    verified(proof, await device.sign(key.ref, proof))
 
 
 def cancel(

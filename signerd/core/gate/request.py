@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 from policy.assets import Asset, network_id
 from policy.decide import Moment
 from policy.money import Money
+from policy.order import Offer, Order, Unreadable
 from policy.origin import Target, same_path
-from policy.purchase import Offer, Purchase, Unreadable
 from policy.verdict import Denial, Finding, Note
-from signerd.core.identity.caller import Caller
-from signerd.core.store import tasks
-from signerd.core.store.approvals import Approval
-from signerd.core.store.history import StoredHistory
+from signerd.core import tasks
+from signerd.core.actors import Caller
+from signerd.core.approvals import Approval
+from signerd.core.gate.history import StoredHistory
+from signerd.core.payments import Payment
 from signerd.core.store.journal import Head
-from signerd.core.store.payments import Payment
 from signerd.core.store.registry import Account, Credential, Registry
 from signerd.core.store.transaction import Transaction
-from signerd.errors import Forbidden, Unauthenticated, Unavailable
+from signerd.errors import Forbidden, Unauthenticated
 
 # The index of an offer that is not among the challenge's.
 NO_OFFER = -1
@@ -72,7 +72,7 @@ class Report:
 class Request:
     caller: Caller
     request_id: str
-    purchase: Purchase
+    order: Order
     offers: Sequence[Offer | Unreadable]  # at least one
     reason: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -166,27 +166,22 @@ def identify(tx: Transaction, caller: Caller, agent: str) -> tuple[Credential, A
     return credential, registry.accounts[agent]
 
 
-def require_clock(tx: Transaction) -> None:
-    if tx.state.clock_fault:
-        raise Unavailable(f"{tx.state.clock_fault} Nothing is signed until an operator runs: signerd clock accept")
-
-
 def moment_for(tx: Transaction, agent: str, task: str | None, attempts: Sequence[Payment] = ()) -> Moment:
     """For the purchase that has these attempts."""
     history = StoredHistory(tx, tx.registry.accounts[agent].wallet.address, attempts)
     return Moment(tx.policy, tx.registry.freezes, history, tx.now, tasks.chain(tx, task))
 
 
-def same_purchase(earlier: Payment | Approval, purchase: Purchase, offer: Offer) -> bool:
+def same_purchase(earlier: Payment | Approval, order: Order, offer: Offer) -> bool:
     """In all but the amount and the address. Each token on each network has nonces of its own."""
-    asked = purchase.target.origin, purchase.method, offer.chain_id, offer.asset
+    asked = order.target.origin, order.method, offer.chain_id, offer.asset
     alike = asked == (earlier.origin, earlier.method, earlier.chain_id, earlier.asset)
-    return alike and same_path(earlier.path, purchase.target.path)
+    return alike and same_path(earlier.path, order.target.path)
 
 
 def labels_for(tx: Transaction, request: Request) -> tuple[dict[str, str], dict[str, str]]:
     """The policy's win over a task's, an outer task's over an inner one's, and all over the caller's. With sources."""
-    agent = tx.policy.agents.get(request.purchase.agent)
+    agent = tx.policy.agents.get(request.order.agent)
     layers = [("task", task.terms.labels) for task in reversed(tasks.chain(tx, request.caller.task))]
     labels, sources = dict(request.labels), {}
     for source, layer in (*layers, ("policy", agent.labels if agent else {})):
@@ -204,20 +199,20 @@ def request_details(
     row: Payment | None = None,
 ) -> dict[str, Any]:
     """The fields of a RequestEntry but its cost. For a payment, the labels are those that its row has recorded."""
-    purchase, agent = request.purchase, tx.policy.agents.get(request.purchase.agent)
+    order, agent = request.order, tx.policy.agents.get(request.order.agent)
     labels, sources = (json.loads(row.labels), json.loads(row.label_sources)) if row else labels_for(tx, request)
     details: dict[str, Any] = {
-        "agent": purchase.agent,
+        "agent": order.agent,
         "request_id": exported_id(request.request_id, nonce),
         "nonce": nonce,
-        "origin": purchase.target.origin,
-        "method": purchase.method,
-        "path": purchase.target.path,
-        "spelled_path": purchase.target.spelled or None,
-        "query_hash": keyed_hash(tx, purchase.target.secret_hash),
-        "body_hash": keyed_hash(tx, purchase.body_hash),
-        "quote_age": purchase.quote_age or None,
-        "max_amount": purchase.max_amount,
+        "origin": order.target.origin,
+        "method": order.method,
+        "path": order.target.path,
+        "spelled_path": order.target.spelled or None,
+        "query_hash": keyed_hash(tx, order.target.secret_hash),
+        "body_hash": keyed_hash(tx, order.body_hash),
+        "quote_age": order.quote_age or None,
+        "max_amount": order.max_amount,
         "requote": request.requote or None,
         "resumed": request.resumed or None,
         "reason": request.reason or None,

@@ -7,15 +7,16 @@ from hardware.messages import SignIn
 from policy.address import address_bytes
 from policy.assets import network_id
 from policy.decide import may_sign_in
+from policy.order import SignInFields
 from policy.origin import Origin
-from policy.purchase import SignInFields
 from policy.verdict import Code, Denial
 from policy.window import MINUTE
+from signerd.core import clock, denials
+from signerd.core.actors import Caller
+from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import removed
-from signerd.core.gate.request import identify, moment_for, require_clock
-from signerd.core.identity.caller import Caller
-from signerd.core.store import denials, disputes
-from signerd.core.store.entries.payments import SignInDenied, SignInSigned
+from signerd.core.gate.request import identify, moment_for
+from signerd.core.store.entries import SignInDenied, SignInSigned
 from signerd.core.store.registry import Wallet
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Unavailable
@@ -50,7 +51,7 @@ class SignedIn:
 def begin(tx: Transaction, request: SignInRequest) -> Allowed | Denial | Unavailable:
     """Step 1."""
     identify(tx, request.caller, request.agent)
-    return disputes.refusal(tx, request.caller.actor, request.agent, request.caller_time) or allow(tx, request)
+    return clock.refusal(tx, request.caller.actor, request.agent, request.caller_time) or allow(tx, request)
 
 
 def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:

@@ -1,6 +1,7 @@
 """Steps 1 and 4 of a payment, each of which runs inside one transaction. `gate.py` has all four."""
 
 import json
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,31 +9,38 @@ from hardware.messages import Domain, Transfer
 from policy.address import address_bytes
 from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
 from policy.model import Agent, Task
+from policy.order import Offer
 from policy.verdict import Code, Denial, Finding
-from signerd.core.gate import approvals as asking
-from signerd.core.gate.next_step import Ask, BeingSigned, Past, Repeat, Sign, is_renewable, next_step, past_of, removed
-from signerd.core.gate.request import (
-    Answer,
-    Request,
-    Review,
-    Signed,
-    identify,
-    labels_for,
-    moment_for,
-    request_details,
-    require_clock,
+from signerd.core import approvals, daemons, denials, payments, purchases, tasks
+from signerd.core.approvals import Approval, Ending
+from signerd.core.clock import require_clock
+from signerd.core.gate.history import request_key, route_key
+from signerd.core.gate.next_step import (
+    Ask,
+    BeingSigned,
+    Past,
+    Repeat,
+    Sign,
+    covers,
+    is_renewable,
+    next_step,
+    past_of,
+    removed,
 )
-from signerd.core.store import approvals, daemons, denials, payments, purchases, settlement, tasks
-from signerd.core.store.entries.chain import PaymentExpired
-from signerd.core.store.entries.payments import PaymentDenied, PaymentRepeated, PaymentSigned, PaymentVoided
-from signerd.core.store.history import request_key, route_key
-from signerd.core.store.payments import Payment
-from signerd.core.store.purchases import StoredPurchase
+from signerd.core.gate.request import Answer, Request, Review, Signed, identify, labels_for, moment_for, request_details
+from signerd.core.payments import ORPHANED, Payment
+from signerd.core.purchases import Purchase
+from signerd.core.store.entries import (
+    ApprovalRepeated,
+    ApprovalRequested,
+    PaymentDenied,
+    PaymentExpired,
+    PaymentRepeated,
+    PaymentSigned,
+)
 from signerd.core.store.registry import Wallet
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Unavailable
-
-ORPHANED = "The daemon that reserved it did not finish."
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +96,7 @@ def reserve(
     past: Past | None = None,
 ) -> Answer | Reserved | Unreviewed | Again | Unavailable:
     """Step 1. The calling daemon must be signing nothing else under this request id."""
-    agent = request.purchase.agent
+    agent = request.order.agent
     credential, account = identify(tx, request.caller, agent)
     require_clock(tx)
     past = past or past_of(tx, agent, request.request_id)
@@ -113,14 +121,14 @@ def reserve(
             tx.record(credential.actor, PaymentRepeated(agent=agent, payment=payment.id, task=request.caller.task))
             return Signed(payment, offer, asset, head, repeated=True, delivered=delivered)
         case Ask():
-            return asking.ask(tx, credential.actor, request, past, step, review)
+            return _ask(tx, credential.actor, request, past, step, review)
         case Denied(_, denial):
             if past.approval:
-                asking.note_denial(tx, past.approval, denial)
+                _note_denial(tx, past.approval, denial)
             return deny(tx, credential.actor, request, past.nonce, step, review)
         case BeingSigned(payment):
             if payment.daemon == daemon or payment.daemon not in {d.id for d in daemons.running(tx)}:
-                void(tx, payment, ORPHANED)
+                payments.void(tx, payment, ORPHANED)
             return Again()
 
 
@@ -129,10 +137,10 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
     payment, verdict, request = reserved.payment, reserved.verdict, reserved.request
     if payment.valid_before * 1000 - tx.now < SETTLE_MARGIN * 1000:
         late = "The signature came back too late to settle, and was dropped."
-        void(tx, payment, late)
+        payments.void(tx, payment, late)
         return Unavailable(f"{late} Send the request again.")
     if objection := objection_to(tx, reserved) or _objection_of_new_policy(tx, reserved):
-        void(tx, payment, objection)
+        payments.void(tx, payment, objection)
         return Again()
     earlier = [] if reserved.is_first else payments.attempts(tx, payment.purchase)
     signed = payments.sign(tx, payment, "0x" + signature.hex(), reserved.is_first)
@@ -158,10 +166,10 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
     if settled := next((each for each in earlier if each.state == "settled"), None):
         # Its nonce is spent, so the kill switch has nothing to list and reconciliation nothing to ask about.
         signed = payments.move(tx, signed, "expired") or signed
-        settlement.set_evidence(tx, signed, None, settled.resolved_at or tx.now)
+        payments.set_evidence(tx, signed, None, settled.resolved_at or tx.now)
         tx.record("signerd", PaymentExpired(agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
     if approval_id := payment.approval or reserved.asked:
-        asking.close_with(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
+        _close_approval(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
     return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered, adds=adds)
 
 
@@ -178,7 +186,7 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
     approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
     moment, lifted = moment_for(tx, payment.agent, payment.task), [hold.tag for hold in reserved.verdict.holds]
     asset = removed(registry.accounts[payment.agent]) or recheck(
-        moment, reserved.request.purchase, reserved.verdict.offer, lifted
+        moment, reserved.request.order, reserved.verdict.offer, lifted
     )
     if isinstance(asset, Denial):
         return asset.message
@@ -191,40 +199,15 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
     return None
 
 
-def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
-    """If the policy changed while the device signed, the payment must pass the whole of the new one."""
-    payment = reserved.payment
-    if reserved.policy_id == tx.state.policy_id:
-        return None
-    moment = moment_for(tx, payment.agent, payment.task, payments.attempts(tx, payment.purchase))
-    verdict = judge(moment, reserved.request.purchase, reserved.verdict.offer, reserved.votes)
-    if isinstance(verdict, Denied):
-        return verdict.denial.message
-    approved = {hold.tag for hold in reserved.verdict.holds}
-    if verdict.allowance != payment.allowance or any(hold.tag not in approved for hold in verdict.holds):
-        return "The new policy has other terms for approval."
-    if verdict.scopes != reserved.verdict.scopes:
-        return "The new policy puts it under other scopes."
-    if not is_usable(payment.valid_before, moment.policy.agents[payment.agent], tx.now):
-        return "The new policy has a shorter max_validity."
-    return None
-
-
-def void(tx: Transaction, payment: Payment, why: str, actor: str = "signerd") -> None:
-    """Gives back a reservation. Always safe: step 4 signs only a row that is still reserved."""
-    if payments.move(tx, payment, "voided"):
-        tx.record(actor, PaymentVoided(agent=payment.agent, payment=payment.id, message=why))
-
-
 def rejected_on_device(tx: Transaction, reserved: Reserved) -> Denial:
     denial = Denial(Code.DEVICE_REJECTED, "device.rejected", "A person refused this payment on the device.")
-    void(tx, reserved.payment, denial.message)
+    payments.void(tx, reserved.payment, denial.message)
     denied = Denied(reserved.verdict.offer, denial, cost=reserved.verdict.cost)
     return deny(tx, reserved.actor, reserved.request, reserved.payment.nonce, denied, reserved.review)
 
 
 def deny(tx: Transaction, actor: str, request: Request, nonce: str, denied: Denied, review: Review | None) -> Denial:
-    denial, origin = denied.denial, request.purchase.target.origin
+    denial, origin = denied.denial, request.order.target.origin
     entry = PaymentDenied(
         **request_details(tx, request, nonce, denied.offer, review),
         # A seller can ask for any amount, and JSON readers keep only 53 bits.
@@ -238,22 +221,41 @@ def deny(tx: Transaction, actor: str, request: Request, nonce: str, denied: Deni
     return denial
 
 
+def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
+    """If the policy changed while the device signed, the payment must pass the whole of the new one."""
+    payment = reserved.payment
+    if reserved.policy_id == tx.state.policy_id:
+        return None
+    moment = moment_for(tx, payment.agent, payment.task, payments.attempts(tx, payment.purchase))
+    verdict = judge(moment, reserved.request.order, reserved.verdict.offer, reserved.votes)
+    if isinstance(verdict, Denied):
+        return verdict.denial.message
+    approved = {hold.tag for hold in reserved.verdict.holds}
+    if verdict.allowance != payment.allowance or any(hold.tag not in approved for hold in verdict.holds):
+        return "The new policy has other terms for approval."
+    if verdict.scopes != reserved.verdict.scopes:
+        return "The new policy puts it under other scopes."
+    if not is_usable(payment.valid_before, moment.policy.agents[payment.agent], tx.now):
+        return "The new policy has a shorter max_validity."
+    return None
+
+
 def _row(
-    tx: Transaction, request: Request, of: StoredPurchase, earlier: Sequence[Payment], step: Sign, daemon: str
+    tx: Transaction, request: Request, of: Purchase, earlier: Sequence[Payment], step: Sign, daemon: str
 ) -> Payment:
-    purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
-    pin, (labels, sources) = tx.policy.pins.get(purchase.target.origin), labels_for(tx, request)
+    order, verdict, offer = request.order, step.verdict, step.verdict.offer
+    pin, (labels, sources) = tx.policy.pins.get(order.target.origin), labels_for(tx, request)
     return Payment(
         id=payments.next_id(tx),
         at=tx.now,
         state="reserved",
-        agent=purchase.agent,
+        agent=order.agent,
         wallet=of.wallet,
         request_id=request.request_id,
         nonce=of.nonce,
-        origin=purchase.target.origin,
-        method=purchase.method,
-        path=purchase.target.path,
+        origin=order.target.origin,
+        method=order.method,
+        path=order.target.path,
         chain_id=offer.chain_id,
         asset=offer.asset,
         payee=offer.payee,
@@ -263,16 +265,86 @@ def _row(
         policy_hash=tx.state.policy_hash,
         allowance=verdict.allowance,
         approval=step.approval.id if step.approval else None,
-        route=route_key(purchase),
-        request=earlier[0].request if earlier else request_key(purchase),
+        route=route_key(order),
+        request=earlier[0].request if earlier else request_key(order),
         reason=request.reason,
         labels=json.dumps(labels),
         daemon=daemon,
         scopes=payments.scopes_text(verdict.scopes),
-        team=tx.policy.agents[purchase.agent].team,
+        team=tx.policy.agents[order.agent].team,
         task=request.caller.task,
         payee_name=pin.name if pin else None,
         label_sources=json.dumps(sources),
         requote_of=earlier[0].id if earlier and all(each.amount != str(offer.amount) for each in earlier) else None,
         purchase=of.id,
     )
+
+
+def _ask(tx: Transaction, actor: str, request: Request, past: Past, step: Ask, review: Review | None) -> Approval:
+    order, verdict, offer = request.order, step.verdict, step.verdict.offer
+    if step.waiting:
+        tx.record(actor, ApprovalRepeated(**approvals.named(step.waiting)))
+        return step.waiting
+    if past.approval and past.approval.is_open:
+        approvals.end(
+            tx, actor, past.approval, Ending.OTHER_HOLDS if covers(past.approval, request, offer) else Ending.REPLACED
+        )
+    approval = Approval(
+        id=secrets.token_hex(5),
+        seq=tx.journal.head.seq + 1,
+        at=tx.now,
+        expires_at=tx.now + tx.policy.agents[order.agent].approval.expires_after,
+        state="pending",
+        agent=order.agent,
+        request_id=request.request_id,
+        nonce=past.nonce,
+        origin=order.target.origin,
+        method=order.method,
+        path=order.target.path,
+        chain_id=offer.chain_id,
+        asset=offer.asset,
+        payee=offer.payee,
+        amount=str(offer.amount),
+        cost=verdict.cost,
+        policy_hash=tx.state.policy_hash,
+        holds={note.tag: note.message for note in verdict.holds},
+        warnings={note.tag: note.message for note in verdict.warnings},
+        reason=request.reason,
+        description=request.description,
+        approvers=[],
+        told=False,
+        task=request.caller.task,
+    )
+    if not past.purchase:
+        purchases.add(tx, order.agent, request.request_id, tx.registry.accounts[order.agent].wallet.address, past.nonce)
+    approvals.add(tx, approval)
+    entry = ApprovalRequested(
+        **request_details(tx, request, past.nonce, offer, review),
+        approval=approval.id,
+        cost=approval.cost,
+        expires_at=approval.expires_at,
+        holds=approval.holds,
+        warnings=approval.warnings or None,
+    )
+    tx.record(actor, entry)
+    return approval
+
+
+def _close_approval(
+    tx: Transaction, actor: str, approval_id: str, request: Request, offer: Offer, needed: bool
+) -> None:
+    """A payment was signed under its request id, so nobody need answer it any more."""
+    if (approval := approvals.get(tx, approval_id)) and approval.is_open:
+        if needed:
+            approvals.save(tx, approval.ended(Ending.USED, actor, tx.now)._replace(used_with=request.caller.credential))
+        else:
+            approvals.end(tx, actor, approval, Ending.UNNEEDED if covers(approval, request, offer) else Ending.REPLACED)
+
+
+def _note_denial(tx: Transaction, approval: Approval, denial: Denial) -> None:
+    if denial.code is Code.APPROVAL_EXPIRED:
+        # The agent hears once that it expired. Its next attempt asks anew.
+        approvals.end_overdue(tx, approval.nonce)
+        approvals.save(tx, approval._replace(told=True))
+    elif approval.is_open and denial.code is not Code.REPLAY_DETECTED and approval.note != denial.message:
+        approvals.save(tx, approval._replace(note=denial.message))

@@ -13,19 +13,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
+from policy.order import Offer, Order
 from policy.origin import Target
-from policy.purchase import Offer, Purchase
 from policy.window import SECOND
+from signerd.core import clock, payments, purchases, tasks
+from signerd.core.actors import Caller
+from signerd.core.approvals import Approval
+from signerd.core.clock import require_clock
+from signerd.core.gate import unfinished
+from signerd.core.gate.history import request_key
 from signerd.core.gate.next_step import Past, is_open_to, past_of
-from signerd.core.gate.request import NO_OFFER, Claim, Ending, Report, Request, Try, identify, keyed, require_clock
+from signerd.core.gate.request import NO_OFFER, Claim, Ending, Report, Request, Try, identify, keyed
 from signerd.core.gate.steps import Reserved
-from signerd.core.identity.caller import Caller
-from signerd.core.store import disputes, payments, purchases, task_changes, tasks, unfinished
-from signerd.core.store.approvals import Approval
-from signerd.core.store.entries.payments import PaymentReported
-from signerd.core.store.history import request_key
+from signerd.core.gate.unfinished import JobLink, Unfinished
+from signerd.core.purchases import RENEWABLE
+from signerd.core.store.entries import PaymentReported
 from signerd.core.store.transaction import Transaction
-from signerd.core.store.unfinished import RENEWABLE, JobLink, Unfinished
 from signerd.errors import NotFound, Unavailable
 
 T = TypeVar("T")
@@ -58,10 +61,10 @@ def within_purchase(
     tx: Transaction, request: Request, step_one: Callable[..., T]
 ) -> tuple[Standing, T | Unavailable] | Instead:
     """Finds the request's purchase, runs step 1 for it, and notes that this try is working on it."""
-    agent, this_try = request.purchase.agent, request.this_try
+    agent, this_try = request.order.agent, request.this_try
     identify(tx, request.caller, agent)
     require_clock(tx)
-    if refusal := disputes.refusal(tx, request.caller.actor, agent, request.caller_time):
+    if refusal := clock.refusal(tx, request.caller.actor, agent, request.caller_time):
         return Standing(request.request_id), refusal
     if request.waiting_since:
         # One of them may be about a try that was waiting too, and has only now been given the purchase.
@@ -108,10 +111,7 @@ def note_claim(tx: Transaction, caller: Caller, agent: str, claim: Claim) -> Lit
     if not (
         payment
         and payment.agent == agent
-        and (
-            tasks.is_within(tx, payment.task, caller.task)
-            or caller.task in task_changes.lately_repeated_for(tx, payment)
-        )
+        and (tasks.is_within(tx, payment.task, caller.task) or caller.task in payments.lately_repeated_for(tx, payment))
     ):
         raise NotFound(
             f"Agent {agent} has no payment {claim.payment}{f' in task {caller.task}' if caller.task else ''}."
@@ -144,7 +144,7 @@ def keep_working(tx: Transaction, clients: Collection[tuple[str, str]]) -> None:
 
 
 def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Instead | None:
-    agent = request.purchase.agent
+    agent = request.order.agent
     # This call was made before and its answer was lost, or a caller retries with the id that its client then gave it.
     try_key = keyed(tx, "try", agent, request.request_id)
     if row := unfinished.of_try(tx, try_key):
@@ -152,7 +152,7 @@ def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Inste
     if not request.nameless:
         return None
     cookies = _cookies(tx, this_try)
-    if request.purchase.method == "GET":
+    if request.order.method == "GET":
         link, caller = keyed(tx, "link", agent, request.link), _caller_key(tx, request.caller, this_try)
         for job in unfinished.links_for(tx, link, caller):
             if set(job.cookies.split()) <= cookies and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
@@ -183,7 +183,7 @@ def _continuing(tx: Transaction, request: Request, purchase: int) -> Instead:
 
 def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) -> bool:
     """For a request with no id whose step 1 may have made a new purchase."""
-    agent = request.purchase.agent
+    agent = request.order.agent
     if isinstance(outcome, Reserved | Approval):
         keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
         row = _working(
@@ -199,7 +199,7 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
 
 def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Try) -> Unfinished | None:
     """For a request that names the purchase. It leaves another try that is working on it alone."""
-    agent = request.purchase.agent
+    agent = request.order.agent
     try_key = keyed(tx, "try", agent, this_try.id)
     is_own = row.last_try == try_key
     if is_own and row.client is None:
@@ -227,7 +227,7 @@ def _following(row: Unfinished, outcome: object) -> Unfinished:
 
 
 def _is_poll(tx: Transaction, request: Request, past: Past) -> bool:
-    link = keyed(tx, "link", request.purchase.agent, request.link)
+    link = keyed(tx, "link", request.order.agent, request.link)
     return bool(past.purchase and past.attempts and unfinished.is_linked(tx, link, past.purchase.id))
 
 
@@ -244,8 +244,8 @@ def _as_its_job(request: Request, past: Past) -> Request:
     ]
     last = signed[-1]
     offer = offers[0] if offers else Offer(NO_OFFER, last.chain_id, last.asset, last.payee, int(last.amount))
-    job = Purchase(last.agent, Target(last.origin, last.path, ""), last.method, "", request.purchase.quote_age)
-    return replace(request, purchase=job, offers=[offer], requote=False)
+    job = Order(last.agent, Target(last.origin, last.path, ""), last.method, "", request.order.quote_age)
+    return replace(request, order=job, offers=[offer], requote=False)
 
 
 def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) -> None:
@@ -276,7 +276,7 @@ def _note_job(tx: Transaction, caller: Caller, report: Report, past: Past) -> No
     for link, target in report.links.items():
         if target.origin == first.origin:
             # A GET of the very URL that was bought may well be a new purchase.
-            needs_id = not report.of.identity or request_key(Purchase(first.agent, target)) == first.request
+            needs_id = not report.of.identity or request_key(Order(first.agent, target)) == first.request
             who = None if needs_id else _caller_key(tx, caller, report.of)
             cookies = " ".join(sorted(_cookies(tx, report.of)))
             unfinished.add_link(tx, JobLink(keyed(tx, "link", first.agent, link), first.purchase, tx.now, who, cookies))
@@ -285,7 +285,7 @@ def _note_job(tx: Transaction, caller: Caller, report: Report, past: Past) -> No
 
 
 def _request_key(tx: Transaction, request: Request, this_try: Try) -> int:
-    order, task = request.purchase, request.caller.task or ""
+    order, task = request.order, request.caller.task or ""
     parts = order.method, request.link, order.target.tool, order.body_hash
     return keyed(tx, "request", order.agent, task, this_try.identity, *parts)
 

@@ -1,7 +1,8 @@
 """The signer's own small certificate authority."""
 
 import ipaddress
-from collections.abc import Iterable
+import json
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from signerd.core.identity.caller import Caller
+from signerd.core.actors import Caller
 from signerd.errors import SignerdError
-from signerd.home.files import read_text, write_private
+from signerd.files import read_text, write_private
 
 # Clients expect this name, whatever address they dial.
 SERVER_NAME = "signerd"
@@ -28,30 +29,6 @@ class Issued(NamedTuple):
     key: str
     fingerprint: str
     expires_at: int
-
-
-def create_authority(certificate_file: Path, key_file: Path, name: str) -> None:
-    key, subject = ec.generate_private_key(ec.SECP256R1()), _name(name)
-    certificate = (
-        _builder(subject, subject, key, datetime.now(UTC) + _AUTHORITY_LIFE, authority=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    issued = _issued(certificate, key)
-    write_private(key_file, issued.key)
-    write_private(certificate_file, issued.certificate)
-
-
-def fingerprint(pem: bytes) -> str:
-    return x509.load_pem_x509_certificate(pem).fingerprint(hashes.SHA256()).hex()
-
-
-def caller_of(der: bytes) -> Caller:
-    """For a certificate that TLS has verified. A task's says whose it is, so that the store need not keep it."""
-    certificate = x509.load_der_x509_certificate(der)
-    if units := certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME):
-        return Caller(**dict(str(unit.value).split(" ") for unit in units))
-    return Caller(certificate.fingerprint(hashes.SHA256()).hex())
 
 
 class Authority:
@@ -92,6 +69,47 @@ class Authority:
         if names:
             builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
         return _issued(builder.sign(self._key, hashes.SHA256()), key)
+
+
+def credential_text(
+    name: str, agents: Collection[str], endpoints: list[str], by: Authority, issued: Issued, is_task: bool = False
+) -> str:
+    content = {
+        "version": 1,
+        "id": name,
+        **({"task": name} if is_task else {}),
+        "agents": sorted(agents),
+        "endpoints": endpoints,
+        "server_name": SERVER_NAME,
+        "ca": by.pem,
+        "certificate": issued.certificate,
+        "key": issued.key,
+    }
+    return json.dumps(content, indent=2) + "\n"
+
+
+def create_authority(certificate_file: Path, key_file: Path, name: str) -> None:
+    key, subject = ec.generate_private_key(ec.SECP256R1()), _name(name)
+    certificate = (
+        _builder(subject, subject, key, datetime.now(UTC) + _AUTHORITY_LIFE, authority=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    issued = _issued(certificate, key)
+    write_private(key_file, issued.key)
+    write_private(certificate_file, issued.certificate)
+
+
+def fingerprint(pem: bytes) -> str:
+    return x509.load_pem_x509_certificate(pem).fingerprint(hashes.SHA256()).hex()
+
+
+def caller_of(der: bytes) -> Caller:
+    """For a certificate that TLS has verified. A task's says whose it is, so that the store need not keep it."""
+    certificate = x509.load_der_x509_certificate(der)
+    if units := certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME):
+        return Caller(**dict(str(unit.value).split(" ") for unit in units))
+    return Caller(certificate.fingerprint(hashes.SHA256()).hex())
 
 
 def _builder(

@@ -1,10 +1,14 @@
 """Loading the policy in force, and checking that an owner has signed it."""
 
+import json
 from collections.abc import Callable, Sequence
 
+from sqlalchemy import select
+
 from policy.model import Policy
-from signerd.core.mandates import owners as mandates
-from signerd.core.store import policies
+from signerd.core.mandates import owners
+from signerd.core.store.entries import PolicyApplied
+from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import StoredPolicy, Transaction
 from signerd.errors import SignerdError
 
@@ -62,13 +66,30 @@ def readable(tx: Transaction) -> Policy | None:
         return None
 
 
-def owners(tx: Transaction) -> Sequence[str]:
+def listed_owners(tx: Transaction) -> Sequence[str]:
     return tx.store.mandate.owners(tx) if tx.store.mandate else ()
 
 
 def objection(tx: Transaction, policy: Policy) -> str | None:
     """Why the policy in force lacks its owners' mandate."""
-    return _objection(tx, policy, owners(tx))
+    return _objection(tx, policy, listed_owners(tx))
+
+
+def overlooked(tx: Transaction) -> str | None:
+    """Why nothing is signed under the policy that a lenient store has loaded."""
+    if tx.store.lenient and listed_owners(tx) and isinstance(why := tx.store.checked_policy(tx), str):
+        return f"The policy in force cannot be used, so nothing is signed. {why}"
+    return None
+
+
+def newest_serial(tx: Transaction) -> int | None:
+    """Of the last signed policy. It is read from the journal, where `audit verify` would notice an edit."""
+    signed = select(journal.c.entry).where(journal.c.kind == PolicyApplied.KIND, journal.c.entry.contains('"owner":'))
+    entry = tx.session.execute(signed.order_by(journal.c.seq.desc()).limit(1)).scalar()
+    try:
+        return None if entry is None else int(json.loads(entry)["serial"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise SignerdError("The journal's record of the last signed policy is damaged: signerd audit verify") from error
 
 
 def _objection(tx: Transaction, policy: Policy, listed: Sequence[str]) -> str | None:
@@ -76,18 +97,11 @@ def _objection(tx: Transaction, policy: Policy, listed: Sequence[str]) -> str | 
         return None
     stored, signer_id = tx.stored_policy(), tx.state.signer_id
     try:
-        newest = policies.newest_serial(tx)
+        newest = newest_serial(tx)
         if stored.signature is None:
-            return f"signerd.toml lists owners, and none of them signed it. {mandates.how_to_sign(signer_id, newest)}"
-        mandates.owner_of(stored.text, stored.signature, listed, _IN_FORCE)
-        mandates.check_terms(policy, signer_id, newest, "It", in_force=True)
+            return f"signerd.toml lists owners, and none of them signed it. {owners.how_to_sign(signer_id, newest)}"
+        owners.owner_of(stored.text, stored.signature, listed, _IN_FORCE)
+        owners.check_terms(policy, signer_id, newest, "It", in_force=True)
     except SignerdError as error:
         return str(error)
-    return None
-
-
-def overlooked(tx: Transaction) -> str | None:
-    """Why nothing is signed under the policy that a lenient store has loaded."""
-    if tx.store.lenient and owners(tx) and isinstance(why := tx.store.checked_policy(tx), str):
-        return f"The policy in force cannot be used, so nothing is signed. {why}"
     return None

@@ -1,1 +1,1 @@
-"""All of the signer's state. Every change is one transaction under one write lock."""
+"""The database under the core. Every change is one transaction under one write lock."""

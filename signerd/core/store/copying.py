@@ -1,7 +1,5 @@
 """Copies every table from one database's snapshot into an empty database of either kind."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -10,6 +8,7 @@ from sqlalchemy import Column, MetaData, Table, Text, func, insert, inspect, sel
 from signerd.core.store import pages, schema, tables
 from signerd.core.store.pages import Progress
 from signerd.core.store.session import Session
+from signerd.core.store.tables import rooms  # noqa: F401  (adds its tables to the metadata)
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 
@@ -19,8 +18,6 @@ _FILES = Table("home_files", MetaData(), Column("name", Text, primary_key=True),
 
 def every_table() -> list[Table]:
     """Each after those that it refers to."""
-    for module in pkgutil.iter_modules(tables.__path__):
-        importlib.import_module(f"{tables.__name__}.{module.name}")
     return tables.metadata.sorted_tables
 
 

@@ -1,18 +1,19 @@
-"""Creating a store, and bringing an older one up to date."""
+"""Creating a store, bringing an older one up to date, and checking that it is sound."""
 
 import importlib
 import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from sqlalchemy import column, insert, inspect, select, table
+from sqlalchemy import column, insert, inspect, select, table, text, update
 
-from signerd.core.store.clock import NO_BOOTS, ClockWatch
+from signerd.core.store.clock_watch import NO_BOOTS, ClockWatch
 from signerd.core.store.database import Database
 from signerd.core.store.journal import GENESIS
 from signerd.core.store.session import Session
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.tables.core import journal, state
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError, StoreError
 
 # The newest migration. It is named here because Alembic is too slow to import for every command.
@@ -21,6 +22,31 @@ REVISION = "0003"
 _VERSION = table("alembic_version", column("version_num"))
 _RESTORE = "Put the real one back or restore a backup: a new store would forget what was spent."
 _CHECK_WHOLE_BELOW = 100 * 2**20
+
+
+def is_empty(database: Database) -> bool:
+    with database.transaction(write=False) as session:
+        return not inspect(session.connection).get_table_names()
+
+
+def create_filled(store: Store, fill: Callable[[Transaction], None], signer_id: str | None = None) -> None:
+    """One transaction, `fill` included, so that a failure leaves the database empty."""
+
+    def first_entries(session: Session) -> None:
+        if signer_id:
+            session.execute(update(state).values(signer_id=signer_id))
+        tx = Transaction(store, session, writing=True)
+        fill(tx)
+        tx.save()
+
+    create(store.database, first_entries)
+
+
+def is_intact(tx: Transaction) -> bool:
+    """A PostgreSQL server looks after its own files."""
+    if not isinstance(tx.store.database, Sqlite):
+        return True
+    return bool(tx.session.execute(text("PRAGMA quick_check(1)")).scalar_one() == "ok")
 
 
 def create(database: Database, fill: Callable[[Session], None] | None = None) -> None:
@@ -76,11 +102,6 @@ def check_sound(database: Database) -> None:
         raise StoreError(f"The store {database.name} is damaged: its journal does not end where it should. {_RESTORE}")
 
 
-def _load_alembic() -> None:
-    """Before the lock is taken: a holder that is silent for as long as this can take is thrown out."""
-    importlib.import_module("alembic.command")
-
-
 def migrate(session: Session) -> None:
     from alembic import command
     from alembic.config import Config
@@ -90,3 +111,8 @@ def migrate(session: Session) -> None:
     config = Config(attributes={"connection": session.connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(config, REVISION)
+
+
+def _load_alembic() -> None:
+    """Before the lock is taken: a holder that is silent for as long as this can take is thrown out."""
+    importlib.import_module("alembic.command")

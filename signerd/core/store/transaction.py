@@ -14,10 +14,9 @@ from policy.model import Policy, Task
 from policy.origin import Origin
 from policy.scope import Spending
 from policy.scopes import scope_keys
-from signerd.core.store.clock import ClockWatch
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.database import Database
-from signerd.core.store.entries import Entry
-from signerd.core.store.entries.payments import ClockFault
+from signerd.core.store.entries import ClockFault, Entry
 from signerd.core.store.journal import Head, Journal
 from signerd.core.store.registry import Registry, read_registry
 from signerd.core.store.session import Prepared, Session

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from signerd.audit.chain import ParsedEntry, parse_entry
 from signerd.audit.payments import entries_by_payment
-from signerd.core.store import redating
-from signerd.core.store.payments import Payment, PaymentState
+from signerd.core import clock
+from signerd.core.payments import Payment, PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries import past
@@ -44,14 +44,14 @@ def events(tx: Transaction, start: int) -> Iterator[Event]:
 
 
 def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
-    redatings = redating.history(tx)
+    redatings = clock.redatings(tx)
     for page in past.payment_pages(tx, start):
         entries = entries_by_payment(tx, page[0].id, page[-1].id)
         for payment in page:
             entry = next(iter(entries.get(payment.id, ())), None)
             if entry and entry["kind"] == "payment.voided" and entry["at"] <= payment.at:
                 continue  # its release would come first
-            at = redating.dated(entry["at"], entry["seq"], redatings) if entry and payment.outside else payment.at
+            at = clock.dated(entry["at"], entry["seq"], redatings) if entry and payment.outside else payment.at
             yield Event(at, _RESERVATION, entry if entry and entry["kind"] == "payment.signed" else None, payment)
 
 
@@ -67,10 +67,10 @@ def _counted_denials(tx: Transaction, start: int) -> list[Event]:
 
 
 def _entries(tx: Transaction, start: int, kinds: Collection[str]) -> Iterator[ParsedEntry]:
-    redatings = redating.history(tx)
+    redatings = clock.redatings(tx)
     for number, text in past.entries(tx, start, kinds):
         if (entry := parse_entry(text)) is None:
             raise SignerdError(f"Journal entry {number} cannot be read. Check the store: signerd audit verify")
         for name in entry.keys() & {"at", "since", "until"} if redatings else ():
-            entry[name] = redating.dated(entry[name], number, redatings)
+            entry[name] = clock.dated(entry[name], number, redatings)
         yield entry

@@ -8,10 +8,10 @@ from itertools import islice
 
 from policy.budgets import Budget, Counted, TotalKey, Usage, added, usage_of
 from policy.money import Money
-from policy.purchase import Offer, Purchase
-from signerd.core.store import payments
-from signerd.core.store.history import RECENT_COSTS, request_key, route_key
-from signerd.core.store.payments import Payment
+from policy.order import Offer, Order
+from signerd.core import payments
+from signerd.core.gate.history import RECENT_COSTS, request_key, route_key
+from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.queries import past
 
@@ -98,12 +98,12 @@ class DraftHistory:
         """It changes no verdict."""
         return None
 
-    def last_bought(self, purchase: Purchase) -> int | None:
-        earlier = (spend.row for spend in reversed(self._by_request.get(request_key(purchase), [])))
+    def last_bought(self, order: Order) -> int | None:
+        earlier = (spend.row for spend in reversed(self._by_request.get(request_key(order), [])))
         return None if self.attempts() else next((row.at for row in earlier if row.counts), None)
 
-    def earlier_costs(self, purchase: Purchase) -> list[int]:
-        route = route_key(purchase)
+    def earlier_costs(self, order: Order) -> list[int]:
+        route = route_key(order)
         newest_first = (spend.row.cost for spend in reversed(self._by_route.get(route, [])) if spend.row.counts)
         costs = list(islice(newest_first, RECENT_COSTS))
         if missing := RECENT_COSTS - len(costs):

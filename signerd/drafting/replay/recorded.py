@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from policy.assets import find_network
+from policy.order import Offer, Order
 from policy.origin import Target
-from policy.purchase import Offer, Purchase
 from policy.verdict import Finding
 from signerd.audit.chain import ParsedEntry
+from signerd.core.actors import Caller
 from signerd.core.gate.request import Request, Review
-from signerd.core.identity.caller import Caller
 from signerd.drafting.replay.report import Outcome
 
 _REVIEW = "review."
@@ -36,10 +36,10 @@ def offer(entry: ParsedEntry) -> Offer:
 def request(entry: ParsedEntry) -> Request:
     """The reverse of `gate.request.request_details`, for all that a rule reads."""
     get = entry.get
-    purchase = Purchase(
+    order = Order(
         entry["agent"], target(entry), entry["method"], get("body_hash", ""), get("quote_age", 0), get("max_amount")
     )
-    request = Request(Caller("", get("task")), entry["request_id"], purchase, [offer(entry)])
+    request = Request(Caller("", get("task")), entry["request_id"], order, [offer(entry)])
     return replace(request, requote="requote" in entry, resumed="resumed" in entry)
 
 

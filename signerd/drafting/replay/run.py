@@ -13,18 +13,18 @@ from policy.address import ZERO_ADDRESS
 from policy.budgets import TotalKey
 from policy.decide import Denied, Moment, admitted
 from policy.model import Policy, Task
+from policy.order import History
 from policy.origin import Origin
-from policy.purchase import History
 from policy.scope import Spending
 from policy.verdict import Denial
 from policy.window import Window
 from signerd.audit.chain import ParsedEntry
+from signerd.core import approvals, payments, tasks
+from signerd.core.gate.history import request_key, route_key
 from signerd.core.gate.next_step import Sign, by_the_rules
 from signerd.core.gate.request import Request
-from signerd.core.store import approvals, payments, tasks
-from signerd.core.store.history import request_key, route_key
+from signerd.core.payments import Payment, PaymentState
 from signerd.core.store.pages import PAGE, Progress, unwatched
-from signerd.core.store.payments import Payment, PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.replay import recorded
 from signerd.drafting.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
@@ -109,7 +109,7 @@ class _Run:
         elif payment:
             state: PaymentState = "settled" if payment.outside else "signed" if entry else "reserved"
             # The journal's hashes of a query and a body are keyed, and the row's key is made from the plain ones.
-            asked = request_key(recorded.request(entry).purchase) if entry else payment.request
+            asked = request_key(recorded.request(entry).order) if entry else payment.request
             self._spend(
                 payment._replace(state=state, retired=False, request=asked, signature=None, reason="", labels=""),
                 payment,
@@ -136,7 +136,7 @@ class _Run:
 
         request, spends = recorded.request(entry), {each.row.id: each for each in signed}
         moment = Moment(self._draft, (), self._history, self._history.now, self._tasks(request.caller.task))
-        agent = admitted(moment, request.purchase.agent)
+        agent = admitted(moment, request.order.agent)
         if isinstance(agent, Denial):
             return Outcome("denied", 0, agent.tag, agent.message)
         approval = approvals.get(self._tx, payment.approval) if payment and payment.approval else None
@@ -165,18 +165,18 @@ class _Run:
         return Outcome("signed", adds)
 
     def _row(self, request: Request, step: Sign, real: Payment | None) -> Payment:
-        purchase, verdict, offer = request.purchase, step.verdict, step.verdict.offer
+        order, verdict, offer = request.order, step.verdict, step.verdict.offer
         return Payment(
             id=real.id if real else next(self._invented_ids),
             at=self._history.now,
             state="signed",
-            agent=purchase.agent,
+            agent=order.agent,
             wallet=real.wallet if real else ZERO_ADDRESS,
             request_id="",
             nonce=self._history.nonce,
-            origin=purchase.target.origin,
-            method=purchase.method,
-            path=purchase.target.path,
+            origin=order.target.origin,
+            method=order.method,
+            path=order.target.path,
             chain_id=offer.chain_id,
             asset=offer.asset,
             payee=offer.payee,
@@ -186,8 +186,8 @@ class _Run:
             policy_hash="",
             allowance=verdict.allowance,
             approval=real.approval if real else None,
-            route=route_key(purchase),
-            request=request_key(purchase),
+            route=route_key(order),
+            request=request_key(order),
             scopes=payments.scopes_text(verdict.scopes),
             task=request.caller.task,
         )

@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from signerd.console import figures
 from signerd.core import freezes
-from signerd.core.store.freezes import RESTORED, RETIRED
+from signerd.core.freezes import RESTORED, RETIRED
 from signerd.core.store.tables import core
 from tests.support.console import Office
 from tests.support.signer import PAYEE, SHOP

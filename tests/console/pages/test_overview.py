@@ -6,9 +6,8 @@ from zoneinfo import ZoneInfo
 from signerd.chain.balances import Balance
 from signerd.console import alerts, chart
 from signerd.console.pages import overview
-from signerd.core.store import payments
-from signerd.core.store.daemons import Daemon
-from signerd.daemon import upkeep
+from signerd.core import payments, upkeep
+from signerd.core.daemons import Daemon
 from signerd.queries import activity
 from signerd.queries.activity import Activity
 from tests.support.console import record

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from signerd.console.pages import exports, records
-from signerd.core.store import payments
+from signerd.core import payments
 from tests.support.desk import HOUR
 from tests.support.signer import PAYEE, STRANGER
 

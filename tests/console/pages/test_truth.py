@@ -6,8 +6,7 @@ import re
 import pytest
 
 from signerd.console.rendering import foreign, prose
-from signerd.core import manual
-from signerd.core.store import payments
+from signerd.core import outside, payments
 from tests.console.pages.test_records import listed, rows
 from tests.support.console import record
 from tests.support.desk import AGENTS, HOUR, MINUTE
@@ -222,8 +221,8 @@ def test_a_requote_is_marked_and_the_dearer_quote_can_still_be_spent(quick):
 def test_an_invoice_that_was_recorded_by_hand_is_no_theft(quick):
     with quick.desk.store.read() as tx:
         asset = tx.policy.assets[84532, USDC]
-    invoice = manual.ManualPayment("inv-1", "writer", 2_000_000, asset, None, None, None, None, "Hosting", {})
-    quick.desk.do(manual.record, "operator", invoice)
+    invoice = outside.ManualPayment("inv-1", "writer", 2_000_000, asset, None, None, None, None, "Hosting", {})
+    quick.desk.do(outside.record, "operator", invoice)
     local = quick.local()
     assert "Recorded by hand" in words(local.get("/payments/1"))
     assert all("without signerd's" not in words(local.get(path)) for path in ("/", "/payments/1"))

@@ -6,12 +6,11 @@ from unittest import mock
 from signerd.api.service import SERVICE, SignerService
 from signerd.api.task_calls import TaskCalls
 from signerd.api.work import Work
+from signerd.core import daemons, upkeep
+from signerd.core.actors import Caller
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.writer import payer
-from signerd.core.identity.caller import Caller
-from signerd.core.store import daemons
-from signerd.core.store.clock import ClockWatch
-from signerd.daemon import upkeep
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.port.calls import Port
 from signerd.port.refusals import Refusals
 from signerd.port.throttle import Throttle

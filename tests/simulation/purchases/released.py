@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 from signerd.agent_calls import tasks
+from signerd.chain.report import RoundReport
 from signerd.gate.gate import Gate
 from signerd.identity.caller import Caller
 from signerd.mandates import in_force
@@ -31,7 +32,6 @@ from signerd.admin import accounts, approvals, policies
 from signerd.audit.verify import verify_store
 from signerd.chain import evidence
 from signerd.chain.events import Event
-from signerd.chain.report import RoundReport
 from tests.simulation.devices import WALLETS
 from tests.simulation.purchases.daemon import NO_LIMITS, SimulatedDaemon
 from tests.simulation.purchases.generator import Generator

@@ -20,6 +20,7 @@ from sqlalchemy import (
     func,
     literal_column,
     text,
+    true,
 )
 
 from signerd.core.store.tables import metadata
@@ -340,4 +341,140 @@ daemons = Table(
     Column("id", Text, nullable=False),  # new at each start
     Column("seen_at", BigInteger, nullable=False),
     Column("devices", Text, nullable=False),  # JSON: name to [ok, detail]
+)
+
+# How the last round of reconciliation went, for each network that has a node.
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("tried_at", BigInteger, nullable=False),
+    Column("poll", BigInteger, nullable=False),
+    Column("problems", Text, nullable=False),  # JSON
+)
+
+# One token in one wallet, and how far its history has been read.
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("symbol", Text, nullable=False),
+    Column("decimals", Integer, nullable=False),
+    Column("first_block", BigInteger, nullable=False),  # logs are read from the one after it
+    Column("first_at", BigInteger, nullable=False),
+    Column("read_block", BigInteger, nullable=False),
+    Column("read_hash", Text, nullable=False),
+    Column("checked_block", BigInteger, nullable=False),  # the last at which the movements added up to the balance
+    Column("checked_at", BigInteger, nullable=False),
+    Column("checked_balance", Text),  # unknown at first, if the node keeps no old state
+    Column("skipped_until", BigInteger),  # no log is expected for a payment that was made before this time
+)
+
+# One token in one wallet at the newest block, final or not.
+balances = Table(
+    "balances",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("symbol", Text, nullable=False),
+    Column("decimals", Integer, nullable=False),
+    Column("balance", Text, nullable=False),
+    Column("seen_at", BigInteger, nullable=False),
+    Column("baseline", Text),  # JSON: the block, its hash, its time and the balance that the next is held against
+    Column("obstacles", Text, nullable=False),  # JSON
+    Column("alarmed_block", BigInteger),  # what left up to this block has raised the alarm as a fall in the balance
+)
+
+# Each event of a final block that moved a holding's money or used up one of its nonces.
+movements = Table(
+    "movements",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("block", BigInteger, primary_key=True),
+    Column("position", BigInteger, primary_key=True),  # of the log in its block
+    Column("incoming", Boolean, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("amount", Text, nullable=False),
+    Column("transaction", Text, primary_key=True),
+    Column("nonce", Text),
+    Index("movements_nonce", "nonce"),
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("nonce", Text, primary_key=True),
+    Column("chain_id", BigInteger, nullable=False),
+    Column("asset", Text, nullable=False),
+    Column("wallet", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("payee", Text, nullable=False),
+    Column("amount", Text, nullable=False),
+    Column("valid_before", BigInteger, nullable=False),
+)
+
+# The ids given to `signerd payments record`.
+records = Table(
+    "records",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("payment", BigInteger, nullable=False, unique=True),
+    Column("terms", Text, nullable=False),  # JSON, as they were given
+)
+
+# What has already raised the alarm, so that an operator's `unfreeze` is not undone by the same evidence.
+alarms = Table("alarms", metadata, Column("evidence", Text, primary_key=True))
+
+operators = Table(
+    "operators",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("removed_at", BigInteger),
+)
+
+passkeys = Table(
+    "passkeys",
+    metadata,
+    Column("id", Text, primary_key=True),  # base64url, like the key
+    Column("operator", Text, ForeignKey("operators.name"), nullable=False),
+    Column("public_key", Text, nullable=False),
+    Column("sign_count", BigInteger, nullable=False),
+    Column("used_seq", BigInteger, nullable=False),  # the journal's entry for its last use
+)
+
+# One-time links and sessions. A copy of the store lets nobody in, since it has only their hashes.
+tokens = Table(
+    "console_tokens",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("operator", Text, ForeignKey("operators.name")),  # none for the local link and its session
+    Column("expires_at", BigInteger, nullable=False),
+)
+
+# At most one row: where the console last started, for the links that `signerd operator` prints.
+address = Table("console_address", metadata, Column("origin", Text, primary_key=True))
+
+# The overview looks for these rare payments every few seconds. Other payments are in neither index.
+IS_OUTSIDE = payments.c.outside == true()
+IS_SAID_TO_HAVE_FAILED = payments.c.seller_success == false()
+Index("payments_outside_at", payments.c.at, sqlite_where=IS_OUTSIDE)
+Index("payments_failed_at", payments.c.at, sqlite_where=IS_SAID_TO_HAVE_FAILED)
+
+# Apart from `daemons`, where a daemon that starts takes the place of one with its name.
+safeguards = Table(
+    "safeguards",
+    metadata,
+    Column("daemon", Text, primary_key=True),  # its id
+    Column("settings", Text, nullable=False),  # JSON
+    Column("since", BigInteger, nullable=False),  # when it first showed these
+    Column("seen_at", BigInteger, nullable=False),
 )

@@ -1,0 +1,77 @@
+"""One store taking the place of another. The copy signs nothing until it is confirmed, and the old one never again."""
+
+from collections.abc import Collection
+
+from policy.assets import network_name
+from policy.quoting import listed
+from signerd.core import daemons, freezes, holdings, operators, payments, tasks
+from signerd.core.freezes import RESTORED, RETIRED, in_place
+from signerd.core.store.entries import StoreConfirmed
+from signerd.core.store.transaction import Transaction
+from signerd.errors import SignerdError
+from signerd.text.values import iso
+
+
+def quarantine(tx: Transaction, actor: str) -> None:
+    """The freeze also ends every open approval."""
+    freezes.put(tx, actor, RESTORED, RESTORED.reason)
+    freezes.lift(tx, actor, RETIRED)
+    operators.end_all_sessions(tx)
+    daemons.forget_all(tx)
+    for payment in payments.reserved(tx):
+        payments.void(tx, payment, "The store was copied.", actor)
+    # What they spent after the copy was made is forgotten, so their budgets cannot be trusted.
+    tasks.end_all(tx, actor, "The store was copied.")
+
+
+def require_unconfirmed(tx: Transaction) -> None:
+    if not in_place(tx, RESTORED):
+        raise SignerdError(
+            "This store is not waiting for a restore to be confirmed. `signerd status` shows its freezes."
+        )
+
+
+def require_chains_read(tx: Transaction, with_nodes: Collection[int]) -> None:
+    """Each token on each network has nonces of its own, so a forgotten request id could be paid again in another.
+
+    The gate refuses an id whose nonce the books have seen spent anywhere. They have seen every such nonce once they
+    have reached a final block from after the last forgotten signature ran out.
+    """
+    restored, due = in_place(tx, RESTORED), dict[int, int]()
+    if not (restored and with_nodes):
+        return
+    for agent in tx.policy.agents.values():
+        assets = tx.policy.assets.values()
+        tokens = [each.chain_id for each in assets if each.chain_id in agent.networks and each.symbol in agent.assets]
+        for chain_id in set(tokens).intersection(with_nodes) if len(tokens) > 1 else ():
+            due[chain_id] = max(due.get(chain_id, 0), restored.at + agent.max_validity)
+    read: dict[int, int] = {}
+    for each in holdings.every(tx):
+        read[each.chain_id] = min(read.get(each.chain_id, each.checked_at), each.checked_at)
+    if behind := {chain_id: until for chain_id, until in due.items() if read.get(chain_id, 0) < until}:
+        raise SignerdError(
+            "Still frozen. An agent can pay in several tokens or on several networks, so a purchase that the backup "
+            f"does not know could be paid again in another. The books of {listed(map(network_name, behind))} must "
+            f"first reach a final block from after {iso(max(behind.values()))}. Run `signerd reconcile` once there "
+            "is one, and confirm again. To accept that risk instead, add --no-wait."
+        )
+
+
+def confirm(tx: Transaction, actor: str) -> None:
+    require_unconfirmed(tx)
+    freezes.lift(tx, actor, RESTORED)
+    tx.record(actor, StoreConfirmed())
+
+
+def require_stopped(tx: Transaction) -> None:
+    if found := daemons.running(tx):
+        raise SignerdError(
+            f"A daemon is using the store ({', '.join(daemon.name for daemon in found)}), so nothing was changed. "
+            "Stop it (systemctl stop signerd) and run this again. One that was killed counts for a few more seconds."
+        )
+
+
+def retire(tx: Transaction, actor: str) -> None:
+    """Stops even a daemon that only seemed to be gone."""
+    require_stopped(tx)
+    freezes.put(tx, actor, RETIRED, RETIRED.reason)

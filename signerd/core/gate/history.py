@@ -1,0 +1,157 @@
+"""Answers the rules' questions about the past from the store."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from math import inf
+from typing import Any, TypeVar, cast
+
+from sqlalchemy import bindparam, select
+
+from policy.address import Address
+from policy.budgets import Budget, TotalKey, Usage, added, usage_of
+from policy.money import Money
+from policy.order import Offer, Order
+from policy.window import MINUTE, SECOND
+from signerd.core import balances, denials, holdings, payments
+from signerd.core.holdings import Place
+from signerd.core.payments import Payment
+from signerd.core.store.session import Prepared
+from signerd.core.store.tables import core
+from signerd.core.store.totals import Held
+from signerd.core.store.transaction import Transaction
+
+T = TypeVar("T")
+
+RECENT_COSTS = 5
+_FRESH_BALANCE = 5 * MINUTE
+
+_COLUMN = core.payments.c
+_LAST_BOUGHT = Prepared(
+    select(_COLUMN.at)
+    .where(_COLUMN.request == bindparam("request"), _COLUMN.id != bindparam("itself"), _COLUMN.counts)
+    .order_by(_COLUMN.id.desc())
+    .limit(1)
+)
+_COSTS = Prepared(
+    select(_COLUMN.cost)
+    .where(_COLUMN.route == bindparam("route"), _COLUMN.id != bindparam("itself"), _COLUMN.counts)
+    .order_by(_COLUMN.id.desc())
+    .limit(RECENT_COSTS)
+)
+
+
+def route_key(order: Order) -> int:
+    return _key(order.agent, order.target.origin, order.method, order.target.path)
+
+
+def request_key(order: Order) -> int:
+    target = order.target
+    return _key(order.agent, target.origin, order.method, target.path, target.secret_hash, order.body_hash)
+
+
+def _key(*parts: str) -> int:
+    return int.from_bytes(hashlib.blake2b("\n".join(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+class StoredHistory:
+    """The past of one purchase, given its attempts. One that is still reserved is being judged again, and is left out.
+
+    It asks the store each question once, so a challenge with many offers holds the lock no longer than one with few.
+    """
+
+    def __init__(self, tx: Transaction, wallet: Address, attempts: Sequence[Payment] = ()) -> None:
+        self._tx = tx
+        self._wallet = wallet
+        self._attempts = attempts
+        self._earlier = [each for each in attempts if each.state != "reserved"]
+        self._itself = next((each.id for each in attempts if each.state == "reserved"), 0)
+        self._counted = payments.counted(tx, self._earlier)
+        self._answers: dict[Hashable, Any] = {}
+
+    def usage(self, key: TotalKey) -> Usage:
+        return self._once(("usage", key), lambda: self._less_itself(key, self._tx.totals.usage(key)))
+
+    def ceiling(self, key: TotalKey) -> Usage:
+        return self._once(("ceiling", key), lambda: self._less_itself(key, self._tx.totals.ceiling(key)))
+
+    def adds(self, key: TotalKey, cost: Money) -> Usage:
+        if not self._earlier:
+            return Usage(cost, 1)
+        if any(each.state == "settled" for each in self._earlier):
+            return Usage(0, 0)
+        return added(usage_of(self._counted, key, key.window.start(self._tx.now)), cost)
+
+    def frees_at(self, budget: Budget, needed: int) -> int | None:
+        releases, horizon = self._once(("releases", budget), lambda: self._releases(budget))
+        for at, freed in releases:
+            if (needed := needed - freed) <= 0:
+                return min(at, horizon or at)
+        return horizon
+
+    def cannot_cover(self, offer: Offer) -> bool:
+        place = Place(offer.chain_id, offer.asset, self._wallet)
+        seen = self._once(place, lambda: balances.get(self._tx, place))
+        if seen is None or self._tx.now - seen.seen_at > _FRESH_BALANCE:
+            return False
+        return seen.balance < offer.amount or "paused" in seen.obstacles or "blacklisted" in seen.obstacles
+
+    def last_bought(self, order: Order) -> int | None:
+        found = [] if self._earlier else self._column(_LAST_BOUGHT, request=request_key(order), itself=self._itself)
+        return found[0] if found else None
+
+    def earlier_costs(self, order: Order) -> list[int]:
+        return self._column(_COSTS, route=route_key(order), itself=self._itself)
+
+    def denials_since(self, agent: str, since: int, enough: int) -> int:
+        # Denials in this same transaction count from the next one on.
+        known, asked = self._tx.denial_counts, (agent, since, enough)
+        if asked not in known:
+            known[asked] = denials.count_since(self._tx, agent, since, enough)
+        return known[asked]
+
+    def _less_itself(self, key: TotalKey, usage: Usage) -> Usage:
+        if not self._itself:
+            return usage
+        start = key.window.start(self._tx.now)
+        whole, earlier = (
+            usage_of(payments.counted(self._tx, self._attempts), key, start),
+            usage_of(self._counted, key, start),
+        )
+        return Usage(usage.spent - whole.spent + earlier.spent, usage.payments - whole.payments + earlier.payments)
+
+    def _releases(self, budget: Budget) -> tuple[list[tuple[int, int]], int | None]:
+        """When other purchases could free how much, soonest first, and when those not looked at could begin to."""
+        polls = {node.chain_id: node.poll for node in holdings.node_states(self._tx)}
+        window, own = budget.key.window, {each.purchase for each in self._attempts}
+        oldest, looked_until = self._tx.totals.walk(budget.key)
+        newest = self._tx.totals.walk(budget.key, newest=True)[0] if polls else []
+        by_purchase = defaultdict(list)
+        for held in {*oldest, *newest}:
+            if held.purchase not in own:
+                ends = [at for at in (window.leaves(held.at), self._could_expire(held, polls)) if at]
+                by_purchase[held.purchase].append((min(ends, default=inf), budget.used(Usage(held.cost, 1))))
+        releases = []
+        for signatures in by_purchase.values():
+            stays = 0  # the largest that leaves later
+            for at, amount in sorted(signatures, reverse=True):
+                if amount > stays and at != inf:
+                    releases.append((int(at), amount - stays))
+                stays = max(stays, amount)
+        return sorted(releases), window.leaves(looked_until) if looked_until else None
+
+    def _could_expire(self, held: Held, polls: Mapping[int, int]) -> int | None:
+        """When a node could prove it unspent. Not expected of one that its seller is said to have settled."""
+        if held.state == "settled" or held.seller_success or held.chain_id not in polls:
+            return None
+        over = (held.valid_before + 1) * SECOND
+        return over if over > self._tx.now else self._tx.now + polls[held.chain_id]
+
+    def _column(self, statement: Prepared, **values: object) -> list[int]:
+        asked = statement, *values.values()
+        return self._once(asked, lambda: [row[0] for row in self._tx.session.rows(statement, **values)])
+
+    def _once(self, question: Hashable, ask: Callable[[], T]) -> T:
+        if question not in self._answers:
+            self._answers[question] = ask()
+        return cast(T, self._answers[question])

@@ -1,0 +1,300 @@
+"""Payments: one row for each attempt to sign for a purchase, and the changes of state that budgets follow.
+
+A purchase's signatures share a nonce, so one at most can be spent. `restated` says what follows from that.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Text, bindparam, false, insert, select, true, update
+
+from policy import scopes
+from policy.address import Address
+from policy.budgets import Counted, TotalKey
+from policy.money import Money
+from policy.origin import Origin
+from policy.scope import Spending
+from signerd.core import purchases, tasks
+from signerd.core.store.entries import PaymentRepeated, PaymentVoided
+from signerd.core.store.journal import Head
+from signerd.core.store.session import Prepared
+from signerd.core.store.tables import core
+from signerd.core.store.tables.core import has_nonce, journal, payments
+from signerd.core.store.transaction import Transaction, scopes_covering
+from signerd.errors import Unavailable
+
+PaymentState = Literal["reserved", "signed", "voided", "settled", "expired", "cancelled"]
+
+
+class Payment(NamedTuple):
+    id: int
+    at: int
+    state: PaymentState
+    agent: str
+    wallet: Address
+    request_id: str
+    nonce: str
+    origin: Origin
+    method: str
+    path: str
+    chain_id: int
+    asset: Address
+    payee: Address
+    amount: str
+    cost: int
+    valid_before: int
+    policy_hash: str
+    allowance: bool = False
+    approval: str | None = None
+    route: int = 0
+    request: int = 0
+    reason: str = ""
+    labels: str = "{}"
+    daemon: str = ""
+    outside: bool = False
+    signature: str | None = None
+    seller_success: bool | None = None
+    transaction: str | None = None
+    resolved_at: int | None = None
+    scopes: str = ""
+    team: str | None = None
+    task: str | None = None
+    payee_name: str | None = None
+    label_sources: str = "{}"
+    requote_of: int | None = None
+    seller_transaction: str | None = None
+    purchase: int = 0
+    retired: bool = False  # voided, or a renewal stands for it
+    counts: bool = False  # in budgets
+    overlapping: bool = False  # another of its purchase's counts too, and each total takes the larger
+    purchase_spent: Money | None = None  # on one payment of each purchase that has spent anything
+
+    @property
+    def spent(self) -> Money:
+        """Over any list of payments, this adds up to what their purchases have spent."""
+        return self.purchase_spent or 0
+
+    @property
+    def scope_keys(self) -> frozenset[str]:
+        return frozenset(filter(None, self.scopes.split("\n")))
+
+    def __repr__(self) -> str:
+        """Leaves out the signature, which is money."""
+        return f"Payment({self.id}, {self.state})"
+
+
+# A payment's request id, wallet and nonce are its purchase's.
+WHOLE = select(*((payments.c if name in payments.c else core.purchases.c)[name] for name in Payment._fields)).join_from(
+    payments, core.purchases, payments.c.purchase == core.purchases.c.id
+)
+
+_INSERT = Prepared(insert(payments))
+_OF_PURCHASE = WHOLE.where(payments.c.purchase == bindparam("purchase")).order_by(payments.c.id)
+_ATTEMPTS = Prepared(_OF_PURCHASE.where(payments.c.retired == false()))
+_RENEWED = payments.c.retired == true(), payments.c.state == "signed", payments.c.id != bindparam("but")
+_FIRST_RENEWED = Prepared(_OF_PURCHASE.where(*_RENEWED).limit(1))
+_SIGNATURES = Prepared(
+    WHOLE.where(has_nonce(bindparam("nonce", type_=Text)), payments.c.state != "voided").order_by(payments.c.id)
+)
+_GET = Prepared(WHOLE.where(payments.c.id == bindparam("key")))
+_ONE = update(payments).where(payments.c.id == bindparam("key"))
+_CLAIM = Prepared(_ONE.values(seller_success=bindparam("success"), seller_transaction=bindparam("claimed")))
+_CHANGING = ("state", "retired", "counts", "overlapping", "purchase_spent")
+_SET = Prepared(_ONE.values({name: bindparam(f"new_{name}") for name in _CHANGING}))
+_SIGN = Prepared(
+    _ONE.where(payments.c.state == "reserved").values(
+        state="signed", signature=bindparam("signed"), policy_hash=bindparam("policy"), purchase_spent=bindparam("all")
+    )
+)
+# The first entry that names a payment which was signed is the one that says so.
+_RECEIPT = Prepared(
+    select(journal.c.seq, journal.c.hash, journal.c.kind)
+    .where(journal.c.payment == bindparam("key"))
+    .order_by(journal.c.seq)
+    .limit(1)
+)
+_SET_EVIDENCE = Prepared(_ONE.values(transaction=bindparam("evidence"), resolved_at=bindparam("when")))
+
+ORPHANED = "The daemon that reserved it did not finish."
+
+
+def next_id(tx: Transaction) -> int:
+    tx.state.last_payment += 1
+    return tx.state.last_payment
+
+
+def scopes_text(keys: Collection[str]) -> str:
+    return "\n".join(["", *sorted(keys), ""]) if keys else ""
+
+
+def restated(of_purchase: Sequence[Payment]) -> list[Payment]:
+    """One purchase's payments, oldest first, each with what it now counts for.
+
+    In budgets, the one that settled counts, or else each that may still be spent and has not been renewed.
+    The purchase has spent what settled, or else its largest signature that is not proved unspent. That figure stands
+    on the earliest of them, and so belongs to its month.
+    """
+    settled = [each for each in of_purchase if each.state == "settled"]
+    counting = settled or [each for each in of_purchase if each.state in ("reserved", "signed") and not each.retired]
+    spending = settled or [each for each in of_purchase if each.state == "signed"]
+    counted, spent = {each.id for each in counting}, max((each.cost for each in spending), default=None)
+    return [
+        each._replace(
+            counts=each.id in counted,
+            overlapping=each.id in counted and len(counted) > 1,
+            purchase_spent=spent if spending and each is spending[0] else None,
+        )
+        for each in of_purchase
+    ]
+
+
+def adds(earlier: Sequence[Payment], cost: Money) -> Money:
+    """How much more a purchase with these attempts has spent once it is signed for `cost`."""
+    if any(each.state == "settled" for each in earlier):
+        return 0
+    return max(cost - max((each.cost for each in earlier if each.state == "signed"), default=0), 0)
+
+
+def renews(new: Payment, old: Payment) -> bool:
+    """Whether every total that holds `old` holds `new` for as much, and for as long as `old` could be spent."""
+    alike = (old.amount, old.scopes, bool(old.allowance)) == (new.amount, new.scopes, bool(new.allowance))
+    return alike and old.id != new.id and old.at <= new.at and old.valid_before <= new.valid_before
+
+
+def add(tx: Transaction, payment: Payment, earlier: Sequence[Payment] = ()) -> Payment:
+    """Counts it. `earlier` are its purchase's attempts."""
+    if earlier:
+        tx.session.run(_INSERT, payment._asdict())
+        return _change(tx, payment, lambda each: each)
+    payment = payment._replace(counts=True, purchase_spent=payment.cost if payment.outside else None)
+    tx.session.run(_INSERT, payment._asdict())
+    _count(tx, [], [payment])
+    return payment
+
+
+def add_outside(tx: Transaction, payment: Payment) -> Payment:
+    """Spending that signerd did not sign is a purchase of its own."""
+    purchase = purchases.add(tx, payment.agent, payment.request_id, payment.wallet, payment.nonce)
+    covering = (
+        scopes_covering(policy, tx.registry, payment.agent, payment.origin) if (policy := tx.counting_policy) else ()
+    )
+    return add(tx, payment._replace(purchase=purchase.id, scopes=scopes_text(covering)))
+
+
+def sign(tx: Transaction, payment: Payment, signature: str, is_first: bool) -> Payment | None:
+    """Returns None if it is no longer reserved."""
+    policy, spent = tx.state.policy_hash, payment.cost if is_first else None
+    if not tx.session.run(_SIGN, {"key": payment.id, "signed": signature, "policy": policy, "all": spent}):
+        return None
+    signed = payment._replace(state="signed", signature=signature, policy_hash=policy, purchase_spent=spent)
+    return signed if is_first else _change(tx, signed, lambda old: renewed(old, signed))
+
+
+def move(tx: Transaction, payment: Payment, state: PaymentState) -> Payment | None:
+    """Changes its state and the totals with it. Returns None if it is no longer in the state that the caller saw."""
+    if (stored := get(tx, payment.id)) is None or stored.state != payment.state:
+        return None
+    return _change(tx, stored, lambda each: moved(each, state) if each.id == payment.id else each)
+
+
+def moved(payment: Payment, state: PaymentState) -> Payment:
+    return payment._replace(state=state, retired=state == "voided" or (payment.retired and state != "settled"))
+
+
+def renewed(old: Payment, new: Payment) -> Payment:
+    """`old` as it stands once `new` is signed."""
+    return old._replace(retired=True) if old.state in ("signed", "expired") and renews(new, old) else old
+
+
+def counted(tx: Transaction, of_purchase: Iterable[Payment]) -> list[Counted]:
+    return [Counted(each.at, each.cost, total_keys(tx, each)) for each in of_purchase if each.counts]
+
+
+def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
+    """The totals that it counts in: those of the scopes that it recorded, and of those that cover it now."""
+    policy, above = tx.counting_policy or tx.policy, tasks.chain(tx, payment.task)
+    terms = payment.origin, bool(payment.allowance), above, payment.scope_keys
+    agents = tx.registry.answerable(payment.agent) if payment.outside else [payment.agent]
+    return {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
+
+
+def note_claim(tx: Transaction, payment: Payment, success: bool | None, transaction: str | None) -> None:
+    tx.session.run(_CLAIM, {"key": payment.id, "success": success, "claimed": transaction})
+    if success:
+        purchases.note_accepted(tx, payment.purchase)
+
+
+def get(tx: Transaction, payment_id: int) -> Payment | None:
+    return next((Payment(*row) for row in tx.session.rows(_GET, key=payment_id)), None)
+
+
+def attempts(tx: Transaction, purchase: int) -> list[Payment]:
+    """Those that are not retired, oldest first. They are few, however often it was renewed."""
+    return [Payment(*row) for row in tx.session.rows(_ATTEMPTS, purchase=purchase)]
+
+
+def signatures(tx: Transaction, nonce: str) -> list[Payment]:
+    """All under that nonce that were not voided, oldest first."""
+    return [Payment(*row) for row in tx.session.rows(_SIGNATURES, nonce=nonce)]
+
+
+def find(
+    tx: Transaction, *conditions: ColumnElement[bool], limit: int | None = None, order: Any = None
+) -> list[Payment]:
+    """Newest first, unless another order is given."""
+    statement = WHOLE.where(*conditions).order_by(*order or [payments.c.id.desc()]).limit(limit)
+    return [Payment(*row) for row in tx.session.execute(statement)]
+
+
+def reserved(tx: Transaction) -> list[Payment]:
+    return find(tx, payments.c.state == "reserved", order=[payments.c.valid_before])
+
+
+def receipt_head(tx: Transaction, payment: Payment) -> Head:
+    """The journal's head just after the payment was signed."""
+    tx.journal.flush()
+    rows = tx.session.rows(_RECEIPT, key=payment.id)
+    if not rows or rows[0][2] != "payment.signed":
+        raise Unavailable(f"The journal has lost payment {payment.id}. An operator can check it: signerd audit verify")
+    return Head(*rows[0][:2])
+
+
+def lately_repeated_for(tx: Transaction, payment: Payment) -> set[str]:
+    """The tasks that were given its signature again, by its last hundred entries."""
+    journal = core.journal.c
+    latest = select(journal.kind, journal.entry).where(journal.payment == payment.id).order_by(journal.seq.desc())
+    rows = tx.session.execute(latest.limit(100))
+    return {json.loads(text).get("task") for kind, text in rows if kind == PaymentRepeated.KIND}
+
+
+def set_evidence(tx: Transaction, payment: Payment, transaction: str | None, at: int) -> None:
+    tx.session.run(_SET_EVIDENCE, {"key": payment.id, "evidence": transaction, "when": at})
+
+
+def void(tx: Transaction, payment: Payment, why: str, actor: str = "signerd") -> None:
+    """Gives back a reservation. Always safe: step 4 signs only a row that is still reserved."""
+    if move(tx, payment, "voided"):
+        tx.record(actor, PaymentVoided(agent=payment.agent, payment=payment.id, message=why))
+
+
+def _change(tx: Transaction, payment: Payment, edit: Callable[[Payment], Payment]) -> Payment:
+    """Edits the payments of its purchase, and brings them and the totals into line. Returns it as it then stands."""
+    # Of those that were renewed, only the first that is still signed can matter: the purchase's `spent` may be on it.
+    renewed = (Payment(*row) for row in tx.session.rows(_FIRST_RENEWED, purchase=payment.purchase, but=payment.id))
+    before = sorted({each.id: each for each in (payment, *renewed, *attempts(tx, payment.purchase))}.values())
+    after = restated([edit(each) for each in before])
+    for old, new in zip(before, after, strict=True):
+        if old != new:
+            tx.session.run(_SET, {"key": new.id, **{f"new_{name}": getattr(new, name) for name in _CHANGING}})
+    _count(tx, before, after)
+    return next(each for each in after if each.id == payment.id)
+
+
+def _count(tx: Transaction, before: Sequence[Payment], after: Sequence[Payment]) -> None:
+    if [each.id for each in before if each.counts] == [each.id for each in after if each.counts]:
+        return
+    if tx.counting_policy is None:
+        tx.totals.drop()  # there is no telling which of them hold it
+    else:
+        tx.totals.change(counted(tx, before), counted(tx, after))

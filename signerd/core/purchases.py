@@ -1,0 +1,66 @@
+"""Purchases: one record for each request id, which all its payments share."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Text, bindparam, insert, select, update
+
+from policy.address import Address
+from policy.window import DAY
+from signerd.core.store.session import Prepared
+from signerd.core.store.tables.core import has_nonce, purchases
+from signerd.core.store.transaction import Transaction
+
+EXACT = "exact"
+
+
+class Purchase(NamedTuple):
+    id: int
+    at: int  # of its first signature
+    agent: str
+    request_id: str
+    wallet: Address
+    scheme: str
+    nonce: str
+    accepted: bool = False  # the seller was said to have accepted a payment
+    received: bool = False  # its caller was said to have got the goods
+
+
+_INSERT = Prepared(insert(purchases))
+_ONE = purchases.c.id == bindparam("key")
+_GET = Prepared(select(purchases).where(_ONE))
+_UNDER = Prepared(select(purchases).where(has_nonce(bindparam("nonce", type_=Text))))
+_BEGIN = Prepared(update(purchases).where(_ONE).values(at=bindparam("now")))
+# What its caller got before the seller took the money, such as a job's 202, was not the goods.
+_ACCEPTED = Prepared(update(purchases).where(_ONE, ~purchases.c.accepted).values(accepted=True, received=False))
+_RECEIVED = Prepared(update(purchases).where(_ONE).values(received=True))
+# How long a job can be polled, and a renewal needs no new approval.
+RENEWABLE = DAY
+
+
+def add(tx: Transaction, agent: str, request_id: str, wallet: Address, nonce: str) -> Purchase:
+    tx.state.last_purchase += 1
+    purchase = Purchase(tx.state.last_purchase, tx.now, agent, request_id, wallet, EXACT, nonce)
+    tx.session.run(_INSERT, purchase._asdict())
+    return purchase
+
+
+def get(tx: Transaction, purchase_id: int) -> Purchase:
+    return Purchase(*tx.session.rows(_GET, key=purchase_id)[0])
+
+
+def under(tx: Transaction, nonce: str) -> list[Purchase]:
+    """The agent's own, and any outside spending that used its nonce."""
+    return [Purchase(*row) for row in tx.session.rows(_UNDER, nonce=nonce)]
+
+
+def begin(tx: Transaction, purchase: Purchase) -> None:
+    """For one that was held or voided until now."""
+    tx.session.run(_BEGIN, {"key": purchase.id, "now": tx.now})
+
+
+def note_accepted(tx: Transaction, purchase_id: int) -> None:
+    tx.session.run(_ACCEPTED, {"key": purchase_id})
+
+
+def note_received(tx: Transaction, purchase_id: int) -> None:
+    tx.session.run(_RECEIVED, {"key": purchase_id})
