@@ -90,5 +90,6 @@ def test_the_udev_rule_gives_the_vendor_that_signerd_looks_for_to_the_daemons_gr
 
 
 def test_the_docs_say_where_each_file_goes():
-    docs = "".join((ROOT / "docs/reference" / page).read_text() for page in ("deployment.md", "monitoring.md"))
+    pages = "guide/production.md", "reference/deployment.md", "reference/monitoring.md"
+    docs = "".join((ROOT / "docs" / page).read_text() for page in pages)
     assert set(re.findall(r"(?<!tests/)deploy/([\w.-]*\w)", docs)) == {path.name for path in DEPLOY.iterdir()}
