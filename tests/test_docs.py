@@ -10,7 +10,7 @@ from tests.release.surface import codes_and_tags, walk
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
-DECIDING = ("x402", "gate", "agent_calls", "server", "review")
+DECIDING = ("x402", "core/gate", "api", "review")
 
 
 def text_of(*patterns):
