@@ -1,13 +1,16 @@
-"""The overview's figures, added up in threads of their own so that no page waits long for a long history."""
+"""The overview's figures and its chart, added up in threads of their own so that no page waits for a long history."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from datetime import datetime, timedelta
 from functools import partial
+from itertools import count
 from typing import Generic, NamedTuple, TypeVar
+from zoneinfo import ZoneInfo
 
-from signerd.console import chart
-from signerd.console.chart import Period
+from policy.money import Money
+from policy.window import HOUR, Window, midnight, parse_duration
 from signerd.console.rendering import usable_policy, zone
 from signerd.core.store.transaction import Store
 from signerd.queries.activity import Activity, Summary
@@ -18,6 +21,32 @@ from signerd.queries.status import AgentStatus, Gauge, shared_gauges, statuses, 
 T = TypeVar("T")
 
 PATIENCE = 0.6  # seconds
+
+
+SPANS = ("24h", "7d", "30d")
+
+
+class Period(NamedTuple):
+    start: int
+    label: str
+
+
+def chart_periods(span: str, now: int, zone: ZoneInfo) -> list[Period]:
+    """Hours or calendar days. Together they are the same window as a budget's of that length, so the first is cut."""
+    start, local = Window(parse_duration(span)).start(now), datetime.fromtimestamp(now // 1000, zone)
+    if span == "24h":
+        hour = int(local.replace(minute=0, second=0).timestamp()) * 1000
+        starts, label = list(range(hour - 24 * HOUR, hour + 1, HOUR)), "{0:%H:%M}"
+    else:
+        days = (local.date() - timedelta(days=ago) for ago in reversed(range(int(span.removesuffix("d")) + 1)))
+        starts, label = [midnight(day, zone.key) for day in days], "{0.day} {0:%b}"
+    starts = [start, *(each for each in starts if each > start)]
+    return [Period(each, label.format(datetime.fromtimestamp(each // 1000, zone))) for each in starts]
+
+
+def ceiling(highest: Money) -> Money:
+    """A round figure for the top of the chart, whose half is round too."""
+    return next(top for power in count(1) for step in (1, 2, 3, 4, 6, 8) if (top := step * int(10**power)) >= highest)
 
 
 class Spent(NamedTuple):
@@ -65,7 +94,7 @@ class Figures:
         self.patience = patience
         self._store = store
         self._totals = RememberedTotals(store)
-        self._spent = {span: _Job(partial(self._add_up, span, Activity())) for span in chart.SPANS}
+        self._spent = {span: _Job(partial(self._add_up, span, Activity())) for span in SPANS}
         self._budgets = _Job(self._measure)
 
     def latest(self, span: str) -> tuple[Spent | None, Budgets | None]:
@@ -79,7 +108,7 @@ class Figures:
 
     def _add_up(self, span: str, activity: Activity) -> Spent:
         with self._store.read() as tx:
-            periods = chart.periods(span, tx.now, zone(tx))
+            periods = chart_periods(span, tx.now, zone(tx))
             return Spent(tx.now, periods, activity.summary(tx, [period.start for period in periods]))
 
     def _measure(self) -> Budgets:

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from signerd.chain.balances import balances
-from signerd.console import alerts, chart, spenders
+from signerd.console import alerts, figures, spenders
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
 from signerd.core import approvals
@@ -12,7 +12,7 @@ _AGENTS_OF_A_TEAM = 8
 
 
 def overview(request: PageRequest) -> Response:
-    span = request["span"] if request["span"] in chart.SPANS else "24h"
+    span = request["span"] if request["span"] in figures.SPANS else "24h"
     spent, budgets = request.console.figures.latest(span)
     with request.store.read() as tx:
         wallets = balances(tx) if usable_policy(tx) else []
@@ -22,9 +22,9 @@ def overview(request: PageRequest) -> Response:
             warnings=list(alerts.warnings(request.console.home, tx, wallets)) if usable_policy(tx) else [],
             pending=[approval for approval in approvals.still_open(tx) if approval.state == "pending"][::-1],
             span=span,
-            spans=chart.SPANS,
+            spans=figures.SPANS,
             spent=spent,
-            top=chart.ceiling(max(spent.summary.spent) or 10**6) if spent else 0,
+            top=figures.ceiling(max(spent.summary.spent) or 10**6) if spent else 0,
             budgets=budgets,
             groups=spenders.by_team(tx, spent.summary, budgets) if spent else [],
             shown=None if request["agents"] == "all" else _AGENTS_OF_A_TEAM,

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from signerd.chain.balances import Balance
-from signerd.console import alerts, chart
+from signerd.console import alerts, figures
 from signerd.console.pages import overview
 from signerd.core import payments, upkeep
 from signerd.core.daemons import Daemon
@@ -42,7 +42,7 @@ def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
 
 def test_days_begin_at_midnight_in_the_policys_time_zone():
     now = int(datetime(2027, 3, 29, 12, tzinfo=UTC).timestamp()) * 1000
-    *_, short_day, today = chart.periods("7d", now, ZoneInfo("Europe/Berlin"))
+    *_, short_day, today = figures.chart_periods("7d", now, ZoneInfo("Europe/Berlin"))
     assert (short_day.label, today.start - short_day.start, now - today.start) == ("28 Mar", 23 * HOUR, 14 * HOUR)
 
 
