@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.signer import eventually
+
 pytestmark = pytest.mark.slow
 
 RUN = [sys.executable, "-m", "signerd_client", "run", "--budget=1", "--proxy-only", "--"]
@@ -174,13 +176,16 @@ def test_a_holder_closes_no_task_under_another_opener_and_a_plain_close_ends_it_
     assert not signer.close_task(task.id, holder="c").task.open
 
 
-def test_killing_it_kills_the_command(environment, signer):
+def test_killing_it_kills_the_command_and_leaves_no_credential(environment, signer, tmp_path):
     before = {task.id for task in signer.list_tasks()}
-    with started([*RUN, *LISTENER], environment) as run:
+    with_credential = [each for each in RUN if each != "--proxy-only"]
+    with started([*with_credential, *LISTENER], environment | {"TMPDIR": str(tmp_path)}) as run:
         run.stdout.readline()
         run.send_signal(signal.SIGHUP)
         assert run.stdout.readline() == "SIGHUP\n"
+        [credential] = tmp_path.glob("*/task.credential")
         run.kill()
         assert run.stdout.read() == ""
+    eventually(lambda: not credential.parent.exists())
     [left] = {task.id for task in signer.list_tasks()} - before
     signer.close_task(left)

@@ -21,10 +21,12 @@ _NOT_FATAL = "CONT TSTP WINCH URG INFO"
 
 # A signal to the whole process group, such as Ctrl-C, has reached the command already, and many programs take a second
 # one as an order to die at once. No signal says to whom it was sent, so this idle member of the group is asked whether
-# it got one too. If its input ends, we were killed, and that was meant for the command.
+# it got one too. If its input ends, we were killed, and that was meant for the command. It then also
+# deletes the folder that we would have.
 _WITNESS = """
 import os, signal, sys, time
-command, *numbers = map(int, sys.argv[1:])
+folder = sys.argv[1]
+command, *numbers = map(int, sys.argv[2:])
 heard = {}
 for number in numbers:
     signal.signal(number, lambda number, _: heard.update({number: time.monotonic() + 2}))
@@ -33,7 +35,12 @@ try:
     while asked := os.read(0, 1):
         os.write(1, b"y" if time.monotonic() < heard.pop(asked[0], 0) else b"n")
 finally:
-    os.kill(command, signal.SIGKILL)
+    try:
+        os.kill(command, signal.SIGKILL)
+    finally:
+        if folder:
+            import shutil
+            shutil.rmtree(folder)
 """
 
 
@@ -96,15 +103,18 @@ class Child:
             if self._loop.remove_signal_handler(number) and handler is not None:
                 signal.signal(number, handler)
 
-    async def run(self, command: list[str], environment: dict[str, str]) -> int:
-        """Its exit code, or minus the signal that ended it. Raises OSError if it cannot be started."""
+    async def run(self, command: list[str], environment: dict[str, str], folder: str = "") -> int:
+        """Its exit code, or minus the signal that ended it. Raises OSError if it cannot be started.
+
+        `folder` is deleted if this process is killed meanwhile.
+        """
         if self._ended.done():
             return self._ended.result()
         process = self._start(command, environment)
         self._pid = process.pid
         self._catch(self._passed_on)
         # After the command, so that a signal in between is repeated and not lost.
-        self._witness = self._start_witness()
+        self._witness = self._start_witness(folder)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, self._handlers)
         try:
             process.returncode = await self._ended
@@ -127,10 +137,10 @@ class Child:
                     raise
             return subprocess.Popen(["/bin/sh", program, *command[1:]], env=environment, pass_fds=self._descriptors)
 
-    def _start_witness(self) -> subprocess.Popen[bytes] | None:
+    def _start_witness(self, folder: str) -> subprocess.Popen[bytes] | None:
         numbers = [str(int(number)) for number in (self._pid, *self._passed_on)]
         # By the interpreter's own path, so that whoever signals processes by our name does not reach it too.
-        command = [os.path.realpath(sys.executable), "-I", "-S", "-c", _WITNESS, *numbers]
+        command = [os.path.realpath(sys.executable), "-I", "-S", "-c", _WITNESS, folder, *numbers]
         before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             pipe = subprocess.PIPE

@@ -82,12 +82,12 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
             defaults = Options(wait_for_approval=flags.wait)
             base = await stack.enter_async_context(serving(task, listener, defaults, _tell_trouble, hosts=hosts))
             proxy.warn_if_exposed(listener.getsockname()[0])
-            environment = _environment(signer, flags, base)
+            environment, folder = _environment(signer, flags, base), ""
             if not flags.proxy_only:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="signerd-task-"))
                 environment[credential.VARIABLE] = str(task.save(Path(folder, "task.credential")))
             try:
-                return await process.run(command, environment)
+                return await process.run(command, environment, folder)
             except OSError as error:
                 return _cannot_run(command[0], error)
         finally:
