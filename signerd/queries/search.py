@@ -2,20 +2,25 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, func, or_, select
+from sqlalchemy import ColumnElement, FromClause, Table, bindparam, case, false, func, or_, select, true
 
-from signerd.core import approvals
+from signerd.core import approvals, payments
 from signerd.core.approvals import Approval
 from signerd.core.store.journal import canonical
+from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
+from signerd.queries import following
 from signerd.queries.following import Recorded, recorded
-from signerd.queries.payments import Query, has_nonce
+from signerd.queries.payments import Query, has_nonce, is_paid_within
 
 DENIALS = "payment.denied", "denials.counted", "sign_in.denied"
 
 _PAYMENT = core.payments.c
+_OF_APPROVAL = [f"approval.{step}" for step in ("repeated", "endorsed", "withdrawn", "approved", "denied", "ended")]
+_OF_TASK = ["task.opened", "task.reopened", "task.ended"]
+_TEAM_OF_TASK = Prepared(select(_PAYMENT.team).where(is_paid_within(bindparam("task"))).limit(1))
 
 _Conditions = list[ColumnElement[bool]]
 
@@ -23,8 +28,7 @@ _Conditions = list[ColumnElement[bool]]
 def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -> list[Recorded]:
     conditions = _common(journal, query) + ([journal.c.code == query.code] if query.code else [])
     fields = _entry_fields(query)
-    # The text can also match inside an agent's labels, so what it finds is checked again below.
-    conditions += [or_(*(_holds(name, value) for name, value in either)) for either in fields]
+    conditions += [or_(*(_may_have(name, value) for name, value in either)) for either in fields]
     if query.nonces is not None:
         paid = select(_PAYMENT.id).where(has_nonce(query.nonces))
         numbers = select(journal.c.seq).where(journal.c.nonce.in_(query.nonces))
@@ -36,7 +40,7 @@ def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -
         while count < size:
             rows = tx.session.execute(statement if last is None else statement.where(journal.c.seq < last))
             page = [recorded(*row) for row in rows]
-            kept = [each for each in page if all(any(each.get(n) == v for n, v in either) for either in fields)]
+            kept = [each for each in page if _has(tx, each, fields)]
             found += kept
             if len(page) < size:
                 break
@@ -95,5 +99,40 @@ def _entry_fields(query: Query) -> list[list[tuple[str, str]]]:
     return found
 
 
-def _holds(name: str, value: str) -> ColumnElement[Any]:
-    return journal.c.entry.contains(canonical({name: value})[1:-1], autoescape=True)
+def _may_have(name: str, value: str) -> ColumnElement[bool]:
+    """Selects more than `_has` accepts, since the text can also match inside an agent's labels."""
+    asked = journal.alias()
+    request = select(asked.c.seq).where(
+        asked.c.nonce == journal.c.nonce, asked.c.kind + "" == "approval.requested", _holds(name, value, asked)
+    )
+    paid = select(_PAYMENT[name]).where(_PAYMENT.id == journal.c.payment)
+    # CASE spares most entries both look-ups.
+    inherits = case(
+        (journal.c.kind.in_(_OF_APPROVAL), request.limit(1).scalar_subquery().is_not(None)),
+        (journal.c.kind.in_(_OF_TASK), true() if name == "team" else false()),
+        (journal.c.kind != "payment.signed", paid.scalar_subquery() == value),
+    )
+    return _holds(name, value) | inherits
+
+
+def _has(tx: Transaction, entry: Recorded, fields: list[list[tuple[str, str]]]) -> bool:
+    known = _inherited(tx, entry) | entry if fields else {}
+    return all(any(known.get(name) == value for name, value in either) for either in fields)
+
+
+def _inherited(tx: Transaction, about: Recorded) -> dict[str, Any]:
+    """The team, task and seller of the approval, task or payment that an entry tells of."""
+    if about["kind"] in _OF_APPROVAL and (approval := approvals.get(tx, about["approval"])):
+        return following.entry(tx, approval.seq) or {}
+    if about["kind"] in _OF_TASK:
+        if paid := tx.session.rows(_TEAM_OF_TASK, task=about["task"]):
+            return {"team": paid[0][0]}
+        # Only a payment records a team, so a task that has none goes with its agent.
+        agent = policy.agents.get(about["agent"]) if (policy := tx.counting_policy) else None
+        return {"team": agent and agent.team}
+    payment = payments.get(tx, about["payment"]) if "payment" in about and about["kind"] != "payment.signed" else None
+    return payment._asdict() if payment else {}
+
+
+def _holds(name: str, value: str, table: FromClause = journal) -> ColumnElement[Any]:
+    return table.c.entry.contains(canonical({name: value})[1:-1], autoescape=True)

@@ -9,8 +9,9 @@ import pytest
 
 from signerd.console.pages import exports, records
 from signerd.core import payments
-from tests.support.desk import HOUR
-from tests.support.signer import PAYEE, STRANGER
+from signerd.core.gate import own_tasks
+from tests.support.desk import AGENTS, HOUR
+from tests.support.signer import PAYEE, STRANGER, policy_text
 
 
 def listed(page):
@@ -116,3 +117,28 @@ def test_an_export_leaves_out_no_page(office, monkeypatch):
     browser = office.local()
     assert [row["id"] for row in rows(browser.get("/payments.csv"))] == list("54321")
     assert [row["payment"] for row in rows(browser.get("/journal.csv?kind=payment.signed"))] == list("54321")
+
+
+def test_the_journals_filters_find_what_became_of_a_task_an_approval_and_a_payment(office):
+    def join(team):
+        text = policy_text(AGENTS, approval='{ at = "0.50" }') + "[teams.red]\n[teams.blue]\n"
+        desk.apply(text.replace("[agents.researcher]\n", f'[agents.researcher]\nteam = "{team}"\n'))
+
+    def kinds(query):
+        return " ".join(row["kind"] for row in reversed(rows(browser.get(f"/journal.csv?{query}"))))
+
+    desk, browser = office.desk, office.local()
+    join("red")
+    task = desk.open_task()
+    desk.resolve(desk.paid(by=task).payment, "settled")
+    desk.approve(desk.pay(amount=600_000, by=task))
+    desk.do(own_tasks.close_task, task, "researcher", "")
+    desk.approve(desk.pay(amount=600_000, agent="writer", labels={"team": "red", "task": task.task}))
+    join("blue")
+    desk.open_task()
+
+    story = "payment.signed payment.settled approval.requested approval.approved"
+    assert kinds("team=red") == kinds(f"task={task.task}") == f"task.opened {story} task.ended approval.ended"
+    assert kinds("team=blue") == "task.opened"
+    assert kinds("payee=shop") == f"{story} approval.ended approval.requested approval.approved"
+    assert kinds(f"payee={STRANGER}") == ""
