@@ -13,13 +13,16 @@ from policy.scopes import task_key, team_budgets
 from policy.verdict import Denial
 from signerd.api.answers import denied_message
 from signerd.core import approvals, tasks
+from signerd.core.actors import Caller
 from signerd.core.freezes import most_spendable
 from signerd.core.gate.request import moment_for
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
+from signerd.queries import own
 from signerd.queries.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.queries.tasks import (
     TaskStatus,
+    spendable_in,
     task_status,
 )
 from signerd_client.gen import signer_pb2 as pb
@@ -139,11 +142,31 @@ def task_message(status: TaskStatus) -> pb.Task:
     )
 
 
+def closed_response(tx: Transaction, task: Task) -> pb.CloseTaskResponse:
+    status = task_status(tx, task)
+    return pb.CloseTaskResponse(
+        task=task_message(status),
+        spent_at={origin: format_money(usage.spent) for origin, usage in status.spent_at.items()},
+        currency=tx.policy.currency,
+        **spendable_fields(spendable_in(tx, task)),
+    )
+
+
 def spendable_fields(spendable: Sequence[Payment]) -> Spendable:
     return Spendable(
         spendable_count=len(spendable),
         spendable_cost=format_money(most_spendable(spendable)),
         spendable_until=max((each.valid_before for each in spendable), default=0),
+    )
+
+
+def payments_response(
+    tx: Transaction, caller: Caller, agent: str, before: int | None, size: int
+) -> pb.ListPaymentsResponse:
+    found = own.history(tx, caller, agent, before, size + 1)
+    return pb.ListPaymentsResponse(
+        payments=map(payment_message, found[:size]),
+        next_page_token=str(found[size - 1].id) if len(found) > size else "",
     )
 
 

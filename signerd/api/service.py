@@ -13,7 +13,7 @@ from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.api import reading
 from signerd.api.answers import authorize_response, inspect_response, sign_in_response
-from signerd.api.reports import payment_message, spendable_fields, status_response
+from signerd.api.reports import payments_response, spendable_fields, status_response
 from signerd.api.task_calls import TaskCalls
 from signerd.api.try_calls import TryCalls
 from signerd.api.work import Work
@@ -161,15 +161,7 @@ class SignerService:
 
     async def _list_payments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
         size, before = reading.page(message)
-
-        def answer(tx: Transaction) -> pb.ListPaymentsResponse:
-            found = own.history(tx, call.caller, call.agent, before, size + 1)
-            return pb.ListPaymentsResponse(
-                payments=map(payment_message, found[:size]),
-                next_page_token=str(found[size - 1].id) if len(found) > size else "",
-            )
-
-        return await self._work.read(call, answer)
+        return await self._work.read(call, lambda tx: payments_response(tx, call.caller, call.agent, before, size))
 
     async def _freeze(self, message: pb.FreezeRequest, call: Call) -> pb.FreezeResponse:
         if call.caller.task:

@@ -5,9 +5,8 @@ from datetime import timedelta
 from functools import partial
 
 from policy import task_terms
-from policy.money import format_money
 from signerd.api import reading
-from signerd.api.reports import spendable_fields, task_message
+from signerd.api.reports import closed_response, spendable_fields, task_message
 from signerd.api.work import Work
 from signerd.core.actors import Caller
 from signerd.core.gate import own_tasks
@@ -47,17 +46,9 @@ class TaskCalls:
 
     async def close(self, message: pb.CloseTaskRequest, call: Call) -> pb.CloseTaskResponse:
         task_id = await self._close(call, reading.storable(message.id), _holder(message))
-
-        def answer(tx: Transaction) -> pb.CloseTaskResponse:
-            status = task_status(tx, own_tasks.own_task(tx, call.caller, call.agent, task_id))
-            return pb.CloseTaskResponse(
-                task=task_message(status),
-                spent_at={origin: format_money(usage.spent) for origin, usage in status.spent_at.items()},
-                currency=tx.policy.currency,
-                **spendable_fields(spendable_in(tx, status.task)),
-            )
-
-        return await self._work.read(call, answer)
+        return await self._work.read(
+            call, lambda tx: closed_response(tx, own_tasks.own_task(tx, call.caller, call.agent, task_id))
+        )
 
     async def freeze(self, message: pb.FreezeRequest, call: Call) -> pb.FreezeResponse:
         if message.payee or message.team:
