@@ -12,7 +12,7 @@ from signerd.console.figures import Figures
 from signerd.core import accounts, operators
 from signerd.core.store.journal import Head
 from signerd.core.store.sqlite import Sqlite
-from signerd.queries.gauges import every_gauge
+from signerd.queries.status import every_gauge
 from tests.support.console import Browser, Office
 from tests.support.desk import AGENTS, HOUR, START, Desk
 from tests.support.signer import STRANGER, USDC

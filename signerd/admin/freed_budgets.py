@@ -10,7 +10,7 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.scope import Spending
 from signerd.core.store.transaction import Transaction
-from signerd.queries import past
+from signerd.queries import budget_totals
 
 
 def gained(tx: Transaction, old: Policy | None, new: Policy) -> Iterator[Change]:
@@ -24,7 +24,7 @@ def gained(tx: Transaction, old: Policy | None, new: Policy) -> Iterator[Change]
     kept = titles.keys() & _titles(new).keys()
     freed: Counter[TotalKey] = Counter()
     for window in {key.window for key in kept}:
-        for spent in past.spent_since(tx, window.start(tx.now)):
+        for spent in budget_totals.spent_since(tx, window.start(tx.now)):
             for policy, sign in ((old, 1), (new, -1)):
                 for key in _counted_in(tx, policy, spent) & kept:
                     freed[key] += sign * spent.charge if key.window == window else 0
@@ -52,7 +52,7 @@ def _titles(policy: Policy) -> dict[TotalKey, str]:
     return {_in_any_policy(budget.key): budget.scope for budget in budgets}
 
 
-def _counted_in(tx: Transaction, policy: Policy, spent: past.Spent) -> set[TotalKey]:
+def _counted_in(tx: Transaction, policy: Policy, spent: budget_totals.Spent) -> set[TotalKey]:
     return {
         _in_any_policy(key)
         for name in tx.registry.answerable(spent.agent)

@@ -12,7 +12,6 @@ from policy.order import Offer, Order
 from policy.origin import Target
 from policy.quoting import listed
 from signerd.admin.writing import store_and_files
-from signerd.audit.chain import parse_entry
 from signerd.core import approvals, policies
 from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import past_of
@@ -23,7 +22,7 @@ from signerd.drafting.editing import PolicyText, fill_like, free_name, opened_to
 from signerd.drafting.routes import route_of
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.queries import past
+from signerd.queries import journal
 
 
 class Pin(NamedTuple):
@@ -47,7 +46,7 @@ def approve_and_pin(home: Home, actor: str, approval_id: str) -> Pinning:
     with store.read() as tx:
         approval, old, obstacle = approvals.lookup(tx, approval_id), tx.policy, _obstacle(home, tx)
         # The approval has the path as it resolves. Only its entry says how it was spelled.
-        asked = parse_entry(past.entry_text(tx, approval.seq)) or {}
+        asked = journal.entry(tx, approval.seq) or {}
         try:
             added = pin(old, approval, asked.get("spelled_path", ""))
         except ValueError as error:

@@ -15,7 +15,7 @@ from signerd.core.gate.gate import Decision
 from signerd.core.gate.next_step import Ask, BeingSigned, Repeat, Sign
 from signerd.core.gate.request import NO_OFFER, Signed
 from signerd.core.gate.sign_in import SignedIn
-from signerd.queries.own import Inspection
+from signerd.queries.agent_view import Inspection
 from signerd.x402 import sign_in
 from signerd.x402.challenge import Authorization, Challenge, from_terms
 from signerd.x402.payment import write_payment

@@ -13,7 +13,7 @@ from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.api import reading
 from signerd.api.answers import authorize_response, inspect_response, sign_in_response
-from signerd.api.reports import payments_response, spendable_fields, status_response
+from signerd.api.status_answers import payments_response, spendable_fields, status_response
 from signerd.api.task_calls import TaskCalls
 from signerd.api.try_calls import TryCalls
 from signerd.api.work import Work
@@ -25,7 +25,7 @@ from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError, Unavailable
 from signerd.port.calls import Call, Method, Port
-from signerd.queries import own
+from signerd.queries import agent_view
 from signerd.queries.status import statuses
 from signerd_client.gen import signer_pb2 as pb
 
@@ -137,12 +137,12 @@ class SignerService:
     async def _inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:
         def answer(tx: Transaction) -> pb.InspectResponse:
             read = reading.read_inspect(message, call.caller, call.agent)
-            return inspect_response(own.inspect(tx, read.request), read, tx.policy)
+            return inspect_response(agent_view.inspect(tx, read.request), read, tx.policy)
 
         return await self._work.read(call, answer)
 
     async def _wait_for_approval(self, message: pb.WaitForApprovalRequest, call: Call) -> pb.WaitForApprovalResponse:
-        look = partial(own.approval, caller=call.caller, agent=call.agent, approval_id=message.approval_id)
+        look = partial(agent_view.approval, caller=call.caller, agent=call.agent, approval_id=message.approval_id)
         deadline = time.monotonic() + min(message.timeout_seconds, MAX_WAIT)
         while True:
             approval = await self._work.read(call, look)

@@ -6,7 +6,7 @@ from functools import partial
 
 from policy import task_terms
 from signerd.api import reading
-from signerd.api.reports import closed_response, spendable_fields, task_message
+from signerd.api.status_answers import closed_response, spendable_fields, task_message
 from signerd.api.work import Work
 from signerd.core.actors import Caller
 from signerd.core.gate import own_tasks
@@ -15,7 +15,7 @@ from signerd.core.identity.certificates import Authority, credential_text
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError
 from signerd.port.calls import Call
-from signerd.queries import own
+from signerd.queries import agent_view
 from signerd.queries.tasks import spendable_in, task_status
 from signerd_client.gen import signer_pb2 as pb
 
@@ -63,7 +63,7 @@ class TaskCalls:
         size, before = reading.page(message)
 
         def answer(tx: Transaction) -> pb.ListTasksResponse:
-            found = own.list_tasks(tx, call.caller, call.agent, before, size + 1)
+            found = agent_view.list_tasks(tx, call.caller, call.agent, before, size + 1)
             return pb.ListTasksResponse(
                 tasks=map(task_message, found[:size]),
                 next_page_token=str(found[size - 1].task.seq) if len(found) > size else "",

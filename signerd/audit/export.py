@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from signerd.audit import audited
-from signerd.audit.chain import Chain
+from signerd.audit import stored_rows
+from signerd.audit.hash_chain import Chain
 from signerd.audit.report import AuditReport
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import PAGE, Progress, unwatched
@@ -19,7 +19,7 @@ _SHAPE = 'Each line must be {"hash":"...","entry":{...}} exactly as `signerd aud
 
 def lines(tx: Transaction, progress: Progress = unwatched) -> Iterator[str]:
     """Each holds an entry byte for byte as it was hashed."""
-    for page in audited.row_pages(tx, "journal"):
+    for page in stored_rows.row_pages(tx, "journal"):
         yield from (f'{{"hash":"{row["hash"]}","entry":{row["entry"]}}}\n' for row in page)
         progress("Journal", page[-1]["seq"], tx.state.journal_seq)
 

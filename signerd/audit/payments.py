@@ -8,8 +8,8 @@ from policy.assets import network_id
 from policy.budgets import TotalKey, Usage
 from policy.money import format_money
 from policy.quoting import printable
-from signerd.audit import audited
-from signerd.audit.chain import ParsedEntry, parse_entry
+from signerd.audit import stored_rows
+from signerd.audit.hash_chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
 from signerd.core import payments
@@ -20,7 +20,7 @@ from signerd.core.store.pages import PAGE, Progress
 from signerd.core.store.totals import key_of
 from signerd.core.store.transaction import Transaction
 from signerd.errors import StoreError, Unavailable
-from signerd.queries import scope_sums
+from signerd.queries import budget_totals
 
 # The state in which each kind of entry leaves a payment. One that is only reserved has no entry yet.
 STATES = {
@@ -38,7 +38,7 @@ _SAME_NAME = ("agent", "wallet", "request_id", "nonce", "origin", "method", "pat
 def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list[ParsedEntry]]:
     """Those that set the state of the payments with these numbers, oldest first."""
     found = defaultdict(list)
-    for payment, text in audited.entries_of_payments(tx, first, last, STATES):
+    for payment, text in stored_rows.entries_of_payments(tx, first, last, STATES):
         if (entry := parse_entry(text)) and entry["kind"] in STATES:
             found[payment].append(entry)
     return found
@@ -46,15 +46,15 @@ def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list
 
 def check_payments(tx: Transaction, report: AuditReport, redatings: Sequence[Redating], progress: Progress) -> None:
     last = -(2**63)
-    while (first := audited.next_payment_number(tx, last)) is not None:
+    while (first := stored_rows.next_payment_number(tx, last)) is not None:
         last = min(first + PAGE, 2**63 - 1)
         entries = entries_by_payment(tx, first, last)
-        rows = audited.payments_between(tx, first, last)
+        rows = stored_rows.payments_between(tx, first, last)
         for row in rows:
             report.payments += 1
             _check(tx, row, entries.pop(row.id, []), redatings, report)
         if report.ok:  # or the cause would be named twice
-            _check_purchases([*rows, *audited.payments_outside(tx, first, last)], last, report)
+            _check_purchases([*rows, *stored_rows.payments_outside(tx, first, last)], last, report)
         for number, left in entries.items():
             message = f"Payment {number} is gone from the store, and entry {left[0]['seq']} records it."
             report.add("payment.removed", number, message)
@@ -130,9 +130,9 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
 
 
 def check_totals(tx: Transaction, report: AuditReport, progress: Progress) -> None:
-    count = audited.count(tx, "totals")
+    count = stored_rows.count(tx, "totals")
     known = _added_up_together(tx) if report.ok else {}
-    for done, row in enumerate(audited.rows(tx, "totals"), 1):
+    for done, row in enumerate(stored_rows.rows(tx, "totals"), 1):
         if fault := _total_fault(tx, known, row["name"], row["tail"], row["spent"], row["payments"]):
             report.add("total.wrong", row["name"], f"The budget total `{printable(row['name'], 400)}` {fault}")
         progress("Budget totals", done, count)
@@ -142,9 +142,9 @@ def _added_up_together(tx: Transaction) -> dict[TotalKey, Usage]:
     """Teams' and tasks' totals, which no index narrows down. This needs payments that are not damaged."""
     if tx.counting_policy is None:
         return {}
-    rows = audited.rows(tx, "totals")
+    rows = stored_rows.rows(tx, "totals")
     tails = {key: row["tail"] for row in rows if (key := key_of(row["name"])) and isinstance(row["tail"], int)}
-    return scope_sums.usage_since(tx, tails)
+    return budget_totals.usage_since(tx, tails)
 
 
 def _total_fault(

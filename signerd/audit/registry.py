@@ -8,10 +8,10 @@ from typing import Any
 
 from policy.assets import network_id
 from policy.quoting import printable
-from signerd.audit import audited
-from signerd.audit.audited import Row
-from signerd.audit.chain import ParsedEntry
+from signerd.audit import stored_rows
+from signerd.audit.hash_chain import ParsedEntry
 from signerd.audit.report import AuditReport
+from signerd.audit.stored_rows import Row
 from signerd.core.clock import Redating, dated
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
@@ -87,12 +87,12 @@ class JournaledRegistry:
     def check(self, tx: Transaction, report: AuditReport) -> None:
         self._check_policies(tx, report)
         for what, stored in (
-            ("agent", map(_agent, audited.rows(tx, "agents"))),
-            ("wallet", map(_wallet, audited.rows(tx, "wallets"))),
-            ("credential", map(_credential, audited.rows(tx, "credentials"))),
-            ("freeze", map(_freeze, audited.rows(tx, "freezes"))),
-            ("task", map(_task, audited.rows(tx, "tasks"))),
-            ("approval", map(_approval, audited.rows(tx, "approvals"))),
+            ("agent", map(_agent, stored_rows.rows(tx, "agents"))),
+            ("wallet", map(_wallet, stored_rows.rows(tx, "wallets"))),
+            ("credential", map(_credential, stored_rows.rows(tx, "credentials"))),
+            ("freeze", map(_freeze, stored_rows.rows(tx, "freezes"))),
+            ("task", map(_task, stored_rows.rows(tx, "tasks"))),
+            ("approval", map(_approval, stored_rows.rows(tx, "approvals"))),
         ):
             _compare(what, self._facts[what], stored, report)
 
@@ -105,7 +105,7 @@ class JournaledRegistry:
 
     def _check_policies(self, tx: Transaction, report: AuditReport) -> None:
         stored = []
-        for number, stored_hash, text in audited.stored_policies(tx):
+        for number, stored_hash, text in stored_rows.stored_policies(tx):
             stored.append((str(number), {"hash": stored_hash}))
             if hashlib.sha256(str(text).encode()).hexdigest() != stored_hash:
                 report.add("policy.edited", number, f"The text of policy {number} does not match its hash.")

@@ -1,7 +1,7 @@
 """The whole audit of a store, on one snapshot."""
 
-from signerd.audit import audited
-from signerd.audit.chain import Chain
+from signerd.audit import stored_rows
+from signerd.audit.hash_chain import Chain
 from signerd.audit.payments import check_payments, check_totals
 from signerd.audit.registry import JournaledRegistry
 from signerd.audit.report import AuditReport
@@ -34,7 +34,7 @@ def _walk(
 ) -> JournaledRegistry:
     chain, registry, recorded = Chain(report, saved), JournaledRegistry(), tx.journal.head
     misfiled = AuditReport()
-    for page in audited.row_pages(tx, "journal"):
+    for page in stored_rows.row_pages(tx, "journal"):
         for row in page:
             if entry := chain.add(row["hash"], str(row["entry"])):
                 registry.add(entry)

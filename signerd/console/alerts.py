@@ -14,8 +14,8 @@ from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.notify.checks import mistake_in, mistyped_kinds
-from signerd.queries import following
-from signerd.queries.following import Recorded
+from signerd.queries import journal
+from signerd.queries.journal import Recorded
 from signerd.queries.payments import Query, find_payments, total
 from signerd.text.values import counted
 
@@ -89,7 +89,7 @@ def _channels(home: Home, tx: Transaction) -> Iterator[Alert]:
 
 
 def _recent(tx: Transaction, kind: str) -> list[Recorded]:
-    newest = following.latest(tx, [kind], tx.journal.head.seq + 1, _NAMED_FROM)
+    newest = journal.latest(tx, [kind], tx.journal.head.seq + 1, _NAMED_FROM)
     redatings = clock.redatings(tx) if newest else []
     return [each for each in newest if clock.dated(each["at"], each["seq"], redatings) >= tx.now - _RECENT]
 

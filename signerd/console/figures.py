@@ -13,10 +13,17 @@ from policy.money import Money
 from policy.window import HOUR, Window, midnight, parse_duration
 from signerd.console.rendering import usable_policy, zone
 from signerd.core.store.transaction import Store
-from signerd.queries.activity import Activity, Summary
-from signerd.queries.gauges import agent_payee_gauges, payee_gauges
-from signerd.queries.remembered_totals import RememberedTotals
-from signerd.queries.status import AgentStatus, Gauge, shared_gauges, statuses, team_statuses
+from signerd.queries.budget_totals import RememberedTotals
+from signerd.queries.overview import Activity, Summary
+from signerd.queries.status import (
+    AgentStatus,
+    Gauge,
+    agent_payee_gauges,
+    payee_gauges,
+    shared_gauges,
+    statuses,
+    team_statuses,
+)
 
 T = TypeVar("T")
 

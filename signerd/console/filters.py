@@ -17,7 +17,7 @@ from signerd.core.gate.request import nonce_for
 from signerd.core.payments import PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.queries import search
+from signerd.queries import journal
 from signerd.queries.payments import Query, Seller, origins_named
 
 STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
@@ -73,7 +73,7 @@ class Filter:
             outside=self.state == "outside",
             disputed=self.state == "disputed",
             pending=self.state == "pending",
-            kinds=(self.kind,) if self.kind else search.DENIALS if self.code else (),
+            kinds=(self.kind,) if self.kind else journal.DENIALS if self.code else (),
             code=self.code,
         )
 

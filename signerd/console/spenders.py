@@ -8,7 +8,7 @@ from policy.money import Money
 from signerd.console.figures import Budgets
 from signerd.console.rendering import usable_policy
 from signerd.core.store.transaction import Transaction
-from signerd.queries.activity import Summary
+from signerd.queries.overview import Summary
 from signerd.queries.status import AgentStatus, Gauge
 
 NEARLY_USED = 0.8

@@ -9,7 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from policy.window import DAY, HOUR
-from signerd.audit.chain import ParsedEntry, parse_entry
+from signerd.audit.hash_chain import ParsedEntry, parse_entry
 from signerd.core.store.entries import PaymentSigned, PriceRose
 from signerd.core.store.transaction import Transaction
 from signerd.drafting import route_prices

@@ -14,7 +14,7 @@ from policy.order import History
 from policy.prices import Price, check_listable
 from policy.quoting import listed, printable
 from policy.window import DAY, Window, parse_window
-from signerd.audit.chain import ParsedEntry
+from signerd.audit.hash_chain import ParsedEntry
 from signerd.core.mandates import in_force
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.transaction import Transaction

@@ -12,7 +12,7 @@ from policy.order import History
 from policy.origin import Target
 from policy.scope import Spending
 from policy.scopes import budgets_over
-from signerd.audit.chain import ParsedEntry
+from signerd.audit.hash_chain import ParsedEntry
 from signerd.drafting.replay import recorded
 from signerd.drafting.replay.report import Outcome
 from signerd.drafting.routes import route_of

@@ -15,7 +15,7 @@ from signerd.notify import channels, destinations, digest, notices
 from signerd.notify.channels import Position
 from signerd.notify.digest import Message
 from signerd.notify.notices import Notice
-from signerd.queries.remembered_totals import RememberedTotals
+from signerd.queries.budget_totals import RememberedTotals
 
 # With its title. Discord takes 2,000 characters and ntfy 4,096 bytes, and a notice is ASCII.
 MAX_MESSAGE = 1_800

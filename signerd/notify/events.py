@@ -13,8 +13,8 @@ from signerd.core.mandates import in_force
 from signerd.core.store.entries import Entry
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.queries import following
-from signerd.queries.following import Recorded
+from signerd.queries import journal
+from signerd.queries.journal import Recorded
 from signerd.text.values import iso
 
 Event = dict[str, Any]
@@ -28,7 +28,7 @@ _last_teams: tuple[str, dict[str, str | None]] = "", {}
 
 def after(tx: Transaction, seq: int, kinds: Sequence[str] = ("*",)) -> tuple[list[Event], int]:
     """Those of the next page of the journal whose kind matches a pattern, and where that page ends."""
-    entries, currency = following.entries_after(tx, seq, PAGE), tx.stored_policy().currency
+    entries, currency = journal.entries_after(tx, seq, PAGE), tx.stored_policy().currency
     wanted = [entry for entry in entries if any(fnmatchcase(entry["kind"], pattern) for pattern in kinds)]
     return [event(tx, entry, currency) for entry in wanted], entries[-1]["seq"] if entries else seq
 
@@ -63,7 +63,7 @@ def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
         shown = payment._replace(request_id=exported_id(payment.request_id, payment.nonce))
         return {name: getattr(shown, name) for name in _OF_THE_REQUEST}
     if "approval" in entry and (approval := approvals.get(tx, entry["approval"])):
-        asked = following.entry(tx, approval.seq) or {}
+        asked = journal.entry(tx, approval.seq) or {}
         return {name: asked.get(name) for name in _OF_THE_REQUEST}
     return {}
 
@@ -74,7 +74,7 @@ def _teams(tx: Transaction, policy_hash: str) -> dict[str, str | None]:
     known, teams = _last_teams
     if known != policy_hash:
         try:
-            policy = in_force.parse(following.policy_text(tx, policy_hash) or "", "an earlier policy")
+            policy = in_force.parse(journal.policy_text(tx, policy_hash) or "", "an earlier policy")
             teams = {name: agent.team for name, agent in policy.agents.items()}
         except SignerdError:
             teams = {}

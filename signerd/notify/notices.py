@@ -16,9 +16,9 @@ from policy.window import MINUTE
 from signerd.core import approvals
 from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
-from signerd.queries import following
-from signerd.queries.following import Recorded
-from signerd.queries.gauges import every_gauge
+from signerd.queries import journal
+from signerd.queries.journal import Recorded
+from signerd.queries.status import every_gauge
 
 # A budget is called low at the first percentage, and stays so down to the second, so that it does not flap.
 LOW_FROM, LOW_UNTIL = 80, 70
@@ -75,8 +75,8 @@ class Notice(NamedTuple):
 def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
     """Oldest first."""
     currency = tx.stored_policy().currency
-    denials = following.of_kinds(tx, after, ("payment.denied", "denials.counted"), Code.PAYEE_NOT_ALLOWED.value)
-    for entry in heapq.merge(following.of_kinds(tx, after, _KINDS), denials, key=lambda each: each["seq"]):
+    denials = journal.of_kinds(tx, after, ("payment.denied", "denials.counted"), Code.PAYEE_NOT_ALLOWED.value)
+    for entry in heapq.merge(journal.of_kinds(tx, after, _KINDS), denials, key=lambda each: each["seq"]):
         try:
             notice = _notice(tx, entry, currency)
         except (LookupError, TypeError, ValueError, AttributeError):
@@ -169,7 +169,7 @@ def _network(entry: Recorded) -> str:
 
 def _is_told_already(tx: Transaction, entry: Recorded) -> bool:
     """Whether the last word on its network, a moment before, was that the theft alarm may be off."""
-    earlier = following.latest(tx, ("chain.down", "chain.up", "job.down", "job.up"), entry["seq"], 20)
+    earlier = journal.latest(tx, ("chain.down", "chain.up", "job.down", "job.up"), entry["seq"], 20)
     for each in earlier if (network := _network(entry)) else ():
         same_daemon = len({each.get("daemon"), entry.get("daemon")} - {None}) < 2
         if same_daemon and _network(each) == network and not each.get("job", "").startswith("books"):
@@ -202,7 +202,7 @@ def _daemon(tx: Transaction, entry: Recorded) -> Notice | None:
         return Notice("daemon", f"{name} has stopped.")
     if entry["kind"] == "daemon.lost":
         return Notice("daemon", f"{name} has gone silent. It crashed, hangs, or cannot reach the store.")
-    earlier = following.latest(tx, _DAEMON_KINDS, entry["seq"], 200)
+    earlier = journal.latest(tx, _DAEMON_KINDS, entry["seq"], 200)
     last = next((each["kind"] for each in earlier if each["daemon"] == entry["daemon"]), None)
     if last == "daemon.started":
         return Notice("daemon", f"{name} crashed or hung, and is running again.")

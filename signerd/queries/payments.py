@@ -12,7 +12,9 @@ from sqlalchemy import (
     BindParameter,
     ColumnElement,
     Row,
+    Select,
     Text,
+    bindparam,
     false,
     func,
     literal,
@@ -27,6 +29,7 @@ from policy.money import Money
 from signerd.core import payments
 from signerd.core.payments import Payment
 from signerd.core.store.pages import PAGE
+from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
 from signerd.core.store.transaction import Transaction
@@ -36,6 +39,7 @@ _NEWEST = [_COLUMN.at.desc(), _COLUMN.id.desc()]
 # Adding to the column keeps a planner from sorting all that the index on `state` finds.
 _STATE = _COLUMN.state + literal_column("''", Text)
 _FEW = 5_000  # payments in one state, up to which that sort is quicker than a walk through time
+_FEW_TASKS = 500  # whose ids are written into one statement
 
 
 class Seller(NamedTuple):
@@ -104,7 +108,9 @@ def sum_by(tx: Transaction, query: Query, *keys: ColumnElement[Any], newest: int
     *groups, spent = (rows.order_by(*_NEWEST).limit(newest) if newest else rows).subquery().c
     sums = select(*groups, func.sum(spent), func.count(spent), func.count())
     if keys:
-        sums = sums.group_by(*groups).having(func.count(spent) > 0).execution_options(yield_per=PAGE)
+        sums = sums.group_by(*groups).having(func.count(spent) > 0)
+    if keys and not query.task:  # a list of tasks asks for many short sums, and a cursor for each would slow it
+        sums = sums.execution_options(yield_per=PAGE)
     return (Sum(row, int(row[-3] or 0), row[-2], row[-1]) for row in tx.session.execute(sums))
 
 
@@ -124,12 +130,23 @@ def origins_named(tx: Transaction, name: str) -> tuple[str, ...]:
     return tuple(found)
 
 
-def is_paid_within(task_id: str | BindParameter[str]) -> ColumnElement[bool]:
+def tasks_within(tx: Transaction, task_id: str) -> list[str]:
+    """That task's id and those of the tasks below it. A longer list is cut one past `_FEW_TASKS`."""
+    return [found for (found,) in tx.session.rows(_FIRST_WITHIN, task=task_id)]
+
+
+def is_paid_within(tx: Transaction, task: Task) -> ColumnElement[bool]:
     """Selects the payments of that task and of those below it."""
+    # Unless it is given the ids, PostgreSQL expects a hundred tasks, and reads every payment rather than the index.
+    ids = tasks_within(tx, task.id)
+    return _COLUMN.task.in_(ids if len(ids) <= _FEW_TASKS else _within(task.id))
+
+
+def _within(task_id: str | BindParameter[str]) -> Select[str]:
     task = core.tasks.c
     found = select(task.id).where(task.id == task_id).cte(recursive=True, nesting=True)
     found = found.union_all(select(task.id).where(task.parent == found.c.id, task.parent != literal_column("''")))
-    return _COLUMN.task.in_(select(found.c.id))
+    return select(found.c.id)
 
 
 def has_nonce(nonces: tuple[str, ...]) -> ColumnElement[bool]:
@@ -137,10 +154,10 @@ def has_nonce(nonces: tuple[str, ...]) -> ColumnElement[bool]:
     return _COLUMN.purchase.in_(found)
 
 
+_FIRST_WITHIN = Prepared(_within(bindparam("task")).limit(_FEW_TASKS + 1))
 _MATCHES: dict[str, Callable[[Any], ColumnElement[bool]]] = {
     "agents": _COLUMN.agent.in_,
     "team": lambda team: _COLUMN.team == team,
-    "task": lambda task: is_paid_within(task.id),
     "seller": lambda seller: _COLUMN.payee == seller.address if seller.address else _COLUMN.origin.in_(seller.origins),
     "nonces": has_nonce,
     "since": lambda since: _COLUMN.at >= since,
@@ -157,6 +174,8 @@ _MATCHES: dict[str, Callable[[Any], ColumnElement[bool]]] = {
 def _conditions(tx: Transaction, query: Query) -> list[ColumnElement[bool]]:
     given = {name: value for name, value in vars(query).items() if value is not None and value is not False}
     found = [matches(given[name]) for name, matches in _MATCHES.items() if name in given]
+    if query.task:
+        found.append(is_paid_within(tx, query.task))
     if query.state:
         ids = select(_COLUMN.id).where(_COLUMN.state == query.state).correlate(None)
         many = tx.session.execute(ids.offset(_FEW).limit(1)).first()

@@ -1,11 +1,15 @@
 """A calendar month's statement, from the store alone. Only a wallet's balances go by the time of blocks."""
 
+import heapq
 import json
+import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from functools import lru_cache
-from typing import Any
+from itertools import groupby
+from operator import add, itemgetter
+from typing import IO, Any, NamedTuple
 
 from sqlalchemy import Row, case, func
 
@@ -19,7 +23,6 @@ from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries.payments import Query, sum_by
-from signerd.queries.sums import Figures, Lines
 from signerd.text.values import iso, month_period, tokens
 
 SECTIONS = ("team", "agent", "payee", "label")
@@ -27,6 +30,10 @@ BALANCES = ("opening", "in", "out", "unsettled", "closing")
 OUTFLOWS = ("payments", "outside", "swept", "other")  # the parts of `out`
 
 _OUTFLOW = {"payment": "payments", "outside": "outside", "sweep": "swept"}
+
+COSTS = ("settled", "unsettled", "recorded")
+HELD = 10_000  # names in memory, after which they go to a temporary file
+Names = tuple[str, ...]
 
 NONE = "(none)"
 # Only the policy's labels are the signer's facts. The mark comes last, so no label's own text can stand in for it.
@@ -48,6 +55,53 @@ _KIND = case(
     (_COLUMN.state == "settled", "settled"),
     else_="unsettled",
 ).label("kind")
+
+
+class Figures(NamedTuple):
+    payments: int = 0
+    settled: Money = 0
+    unsettled: Money = 0
+    recorded: Money = 0
+
+    @property
+    def spent(self) -> Money:
+        return self.settled + self.unsettled + self.recorded
+
+    def plus(self, other: Iterable[int]) -> "Figures":
+        return Figures(*map(add, self, other))
+
+    def shown(self) -> dict[str, Any]:
+        return {"payments": self.payments, **{key: format_money(getattr(self, key)) for key in COSTS}}
+
+
+class Lines:
+    """Added up by name, in order and in bounded memory, since every payment may have a task or a label of its own.
+
+    It can be read once, and needs no transaction then.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[Names, Figures] = {}
+        self._files: list[IO[str]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._held or self._files)
+
+    def add(self, names: Names, found: Figures) -> None:
+        self._held[names] = self._held[names].plus(found) if names in self._held else found
+        if len(self._held) >= HELD:
+            self._files.append(file := tempfile.TemporaryFile("w+"))  # noqa: SIM115, `_read` closes it
+            file.writelines(f"{json.dumps(item)}\n" for item in sorted(self._held.items()))
+            file.seek(0)
+            self._held = {}
+
+    def __iter__(self) -> Iterator[tuple[Names, Figures]]:
+        merged = heapq.merge(sorted(self._held.items()), *map(_read, self._files))
+        for names, parts in groupby(merged, itemgetter(0)):
+            total = Figures()
+            for _, part in parts:
+                total = total.plus(part)
+            yield names, total
 
 
 def statement(tx: Transaction, month: date) -> dict[str, Any]:
@@ -219,3 +273,9 @@ def _marked(text: str, source: str | None) -> str:
 def _line(names: dict[str, str], found: Figures, purpose: str) -> dict[str, Any]:
     about = {"purpose": purpose} if "task" in names else {}
     return names | found.shown() | {"spent": format_money(found.spent)} | about
+
+
+def _read(file: IO[str]) -> Iterator[tuple[Names, Figures]]:
+    with file:
+        for names, found in map(json.loads, file):
+            yield tuple(names), Figures(*found)

@@ -44,7 +44,7 @@ def spendable_in(tx: Transaction, task: Task) -> Sequence[Payment]:
     column = core.payments.c
     # Here and below, adding "" or 0 to a column keeps a planner from an index that also holds all that has ended.
     live = column.state + "" == "signed", column.valid_before >= min(tx.now, tx.wall) // 1000
-    return payments.find(tx, is_paid_within(task.id), *live, order=[column.valid_before + 0])
+    return payments.find(tx, is_paid_within(tx, task), *live, order=[column.valid_before + 0])
 
 
 def open_ids(tx: Transaction, agent: str | None = None, before: int | None = None) -> list[str]:

@@ -9,7 +9,6 @@ from policy.model import TaskTerms
 from policy.window import HOUR
 from signerd.core.actors import Caller
 from signerd.core.gate.own_tasks import Opening, open_task
-from signerd.queries import sums
 from tests.support.treasury import policy
 
 pytestmark = pytest.mark.slow
@@ -71,7 +70,7 @@ def test_lines_that_do_not_fit_in_memory_come_out_the_same(fleet, monkeypatch):
         fleet.pay(amount=1000 * int(job), labels={"job": job, "note": "é"})
     commands = [("statement", *by, *form) for by in ([], ["--by", "label"]) for form in ([], ["--csv"], ["--json"])]
     whole = [fleet.cli(*command).out for command in commands]
-    monkeypatch.setattr(sums, "HELD", 2)
+    monkeypatch.setattr("signerd.queries.statement.HELD", 2)
     assert [fleet.cli(*command).out for command in commands] == whole
     assert list(spent(fleet, "label:job").values()) == ["0.002", "0.004", "0.009"]
 

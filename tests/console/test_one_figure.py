@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 from typer.testing import CliRunner
 
-from signerd.api.reports import closed_response, payments_response
+from signerd.api.status_answers import closed_response, payments_response
 from signerd.cli.main import build
 from signerd.core import clock
 from signerd.core.gate import own_tasks

@@ -2,7 +2,7 @@
 
 from signerd.core import payments
 from signerd.core.store.totals import Totals
-from signerd.queries.remembered_totals import RememberedTotals
+from signerd.queries.budget_totals import RememberedTotals
 from signerd.queries.status import shared_gauges, statuses
 from tests.support.desk import HOUR
 

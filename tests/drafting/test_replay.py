@@ -15,8 +15,8 @@ from signerd.core.gate.request import Review, Signed
 from signerd.core.mandates import in_force
 from signerd.core.store.entries import PaymentExpired, PaymentSettled
 from signerd.core.store.sqlite import Sqlite
+from signerd.drafting.replay.events import parse_since
 from signerd.drafting.replay.run import replay
-from signerd.drafting.replay.since import parse_since
 from signerd.errors import SignerdError
 from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, START, Desk, request
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, policy_text

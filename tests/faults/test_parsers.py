@@ -22,7 +22,7 @@ from signerd.audit.export import verify_file
 from signerd.core.mandates.sshsig import parse_key
 from signerd.core.store.journal import GENESIS, Head, link
 from signerd.core.store.postgres import Postgres
-from signerd.drafting.replay.since import parse_since
+from signerd.drafting.replay.events import parse_since
 from signerd.errors import SignerdError
 from signerd.settings.document import store_in
 from signerd.settings.main import Settings, parse_settings

@@ -6,7 +6,7 @@ from signerd.core.approvals import end_overdue, still_open
 from signerd.core.gate.next_step import MAX_WAITING
 from signerd.core.gate.steps import Again
 from signerd.errors import SignerdError
-from signerd.queries.approval_story import signed_before
+from signerd.queries.approvals import signed_before
 from tests.support.desk import MINUTE
 from tests.support.signer import SHOP, STRANGER
 

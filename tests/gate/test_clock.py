@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from sqlalchemy import BigInteger, func, select
 
-from signerd.audit import audited
+from signerd.audit import stored_rows
 from signerd.audit.verify import verify_store
 from signerd.core import accounts, clock, denials, operators, payments, upkeep
 from signerd.core.clock import accept_time, live_signatures, recent_dispute
@@ -158,10 +158,10 @@ def test_the_audit_allows_no_other_date_than_the_one_that_was_accepted(desk, tab
 
 def test_accepting_a_later_time_keeps_every_total(desk):
     desk.paid(by=desk.open_task())
-    before = desk.do(lambda tx: list(audited.rows(tx, "totals")))
+    before = desk.do(lambda tx: list(stored_rows.rows(tx, "totals")))
     desk.now += MINUTE
     desk.operate(accept_time)
-    assert desk.do(lambda tx: list(audited.rows(tx, "totals"))) == before
+    assert desk.do(lambda tx: list(stored_rows.rows(tx, "totals"))) == before
     assert any("task:" in row["name"] for row in before)
 
 

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy
 
 from policy.task_terms import parse_life, parse_terms
-from signerd.audit import audited
+from signerd.audit import stored_rows
 from signerd.audit.verify import verify_store
 from signerd.core import accounts, approvals, clock, denials, tasks
 from signerd.core.actors import Caller
@@ -15,7 +15,7 @@ from signerd.core.gate import own_tasks, steps, tries
 from signerd.core.gate.request import Claim
 from signerd.core.gate.steps import Again
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
-from signerd.queries import own
+from signerd.queries import agent_view
 from signerd.queries.tasks import open_statuses, spendable_in, task_status
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, request
 from tests.support.signer import SHOP
@@ -89,7 +89,7 @@ def test_a_task_ends_with_its_time_and_leaves_no_total_or_approval(desk):
     assert desk.do(lambda tx: list(open_statuses(tx))) == []
     desk.do(tasks.end_overdue)
     assert desk.do(approvals.get, asked.id).ending == "task_ended"
-    assert not desk.do(lambda tx: [row for row in audited.rows(tx, "totals") if "task:" in row["name"]])
+    assert not desk.do(lambda tx: [row for row in stored_rows.rows(tx, "totals") if "task:" in row["name"]])
 
 
 @pytest.mark.parametrize("ending", ["revoked", "removed", "restored", "clock"])
@@ -154,16 +154,16 @@ def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
     for request_id, amount in (("a", CENT), ("own", CENT), ("b", 50 * CENT)):
         assert desk.pay(request_id, amount, by=second).tag == "request.other_task"
     for call, *arguments in (
-        (own.approval, asked.id),
+        (agent_view.approval, asked.id),
         (tries.note_claim, Claim(signed.payment.id, True)),
-        (own.history, agents.payment.id, 5),
+        (agent_view.history, agents.payment.id, 5),
         (own_tasks.close_task, first.task),
         (own_tasks.own_task, first.task),
     ):
         with pytest.raises(NotFound):
             desk.do(call, second, "researcher", *arguments)
-    assert desk.do(own.history, second, "researcher", None, 5) == []
-    assert [each.task.id for each in desk.do(own.list_tasks, second, "researcher", None, 5)] == [second.task]
+    assert desk.do(agent_view.history, second, "researcher", None, 5) == []
+    assert [each.task.id for each in desk.do(agent_view.list_tasks, second, "researcher", None, 5)] == [second.task]
     with pytest.raises(Forbidden):
         desk.pay(agent="writer", by=second)
 
@@ -172,9 +172,9 @@ def test_a_task_sees_what_its_children_paid(desk):
     outer = desk.open_task()
     signed = desk.paid("a", by=desk.open_task(by=desk.open_task(by=outer)))
     desk.paid()
-    assert [each.id for each in desk.do(own.history, outer, "researcher", None, 5)] == [signed.payment.id]
+    assert [each.id for each in desk.do(agent_view.history, outer, "researcher", None, 5)] == [signed.payment.id]
     assert desk.paid("a", by=outer).repeated
-    assert len(desk.do(own.list_tasks, outer, "researcher", None, 5)) == 3
+    assert len(desk.do(agent_view.list_tasks, outer, "researcher", None, 5)) == 3
 
 
 def test_a_job_that_is_restarted_in_a_new_task_pays_once_within_the_new_terms(desk):
@@ -260,7 +260,7 @@ def test_closing_or_listing_one_task_reads_the_terms_of_no_other(desk):
     below = desk.open_task(by=first)
     with mock.patch.object(tasks, "TaskTerms", wraps=tasks.TaskTerms) as parsed:
         tasks.from_row.cache_clear()
-        listed = desk.do(own.list_tasks, first, "researcher", None, 100)
+        listed = desk.do(agent_view.list_tasks, first, "researcher", None, 100)
         desk.do(own_tasks.close_task, first, "researcher", "")
     assert [each.task.id for each in listed] == [below.task, first.task]
     assert [entry["task"] for entry in desk.entries("task.ended")] == [first.task, below.task]

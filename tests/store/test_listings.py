@@ -2,7 +2,8 @@
 
 from unittest import mock
 
-from signerd.queries.payments import Query, every_payment
+from signerd.core import tasks
+from signerd.queries.payments import Query, every_payment, total
 from tests.support.desk import HOUR, START
 
 
@@ -21,3 +22,13 @@ def test_pages_give_what_one_query_gives(desk):
             assert [each.id for each in every_payment(tx, wanted, 10)] == ids
             with mock.patch("signerd.queries.payments.PAGE", 2):
                 assert [each.id for each in every_payment(tx, wanted)] == ids
+
+
+def test_a_task_with_many_below_it_has_all_their_payments(desk):
+    job = desk.open_task()
+    for by in (job, *(desk.open_task(by=job) for _ in range(2)), desk.open_task()):
+        desk.paid(by=by)
+    query = Query(task=desk.do(tasks.get, job.task))
+    for few in (1, 500):
+        with mock.patch("signerd.queries.payments._FEW_TASKS", few):
+            assert desk.do(total, query).spent == 30_000

@@ -14,8 +14,8 @@ from signerd.core import approvals, tasks
 from signerd.core.approvals import Approval, Ending
 from signerd.core.store.transaction import Transaction
 from signerd.home.folder import Home
-from signerd.queries import approval_story, listings
-from signerd.queries.gauges import approval_gauges
+from signerd.queries.approvals import signed_before, waiting_approvals
+from signerd.queries.status import approval_gauges
 from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import iso
 
@@ -43,7 +43,7 @@ def list_approvals(
 ) -> None:
     """List the payments that wait for a person."""
     with Home(home).open_store().read() as tx:
-        waiting = listings.waiting_approvals(tx)
+        waiting = waiting_approvals(tx)
         ids = [approval.id for approval in approvals.find(tx, limit=100)] if everything else waiting
         found = (approvals.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
         if as_json:
@@ -81,7 +81,7 @@ def deny(
     """Refuse a held payment, or take back an approval that has not been used."""
     with Home(home).open_store().write(uses_policy=False) as tx:
         approval = approvals.deny(tx, operator(), approval_id, reason)
-        warnings = approval_story.signed_before(tx, approval)
+        warnings = signed_before(tx, approval)
     say(f"Denied {approval.id}.")
     for warning in warnings:
         warn(warning)
@@ -122,7 +122,7 @@ def _task_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
 def _describe(tx: Transaction, approval: Approval) -> str:
     state = _OUTCOMES.get(approval.ending) or approval.state.replace("uncollected", "approved, not used")
     limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
-    warnings = [*approval.warnings.values(), *(approval_story.signed_before(tx, approval) if approval.is_open else ())]
+    warnings = [*approval.warnings.values(), *(signed_before(tx, approval) if approval.is_open else ())]
     warnings += [
         f"The {each.budget.key.window} budget for {each.budget.scope} cannot cover it: {format_money(each.left)} "
         f"{tx.policy.currency} is left. Even if it is approved, it is denied until there is room."

@@ -156,7 +156,7 @@ def replay(
     """Run recorded requests through a draft, and show which verdicts and totals would change. Writes nothing."""
     from signerd.cli import replay_view
     from signerd.drafting.replay import run
-    from signerd.drafting.replay.since import parse_since
+    from signerd.drafting.replay.events import parse_since
 
     folder = Home(home)
     file = file or folder.policy_file
@@ -196,7 +196,7 @@ def suggest(
     If an agent was hijacked in that time, the result allows what it bought, so read it. Notes go to standard error.
     """
     from signerd.drafting import suggest as drafting
-    from signerd.drafting.replay.since import parse_since
+    from signerd.drafting.replay.events import parse_since
 
     folder = Home(home)
     with progress_bars() as progress, folder.open_store(lenient=True).read() as tx:

@@ -16,9 +16,8 @@ from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.queries.statement import BALANCES, NONE, OUTFLOWS, SECTIONS, WHOSE, parse_keys, statement_by
+from signerd.queries.statement import BALANCES, COSTS, NONE, OUTFLOWS, SECTIONS, WHOSE, parse_keys, statement_by
 from signerd.queries.statement import statement as whole_statement
-from signerd.queries.sums import COSTS
 from signerd.text.untrusted import safe_cell
 from signerd.text.values import parse_month
 

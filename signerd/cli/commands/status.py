@@ -20,7 +20,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, Unavailable
 from signerd.home.folder import Home
 from signerd.home.replica import waiting
-from signerd.queries import scope_sums
+from signerd.queries import budget_totals
 from signerd.queries.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
 from signerd.settings.chain import by_chain_id
 from signerd.text.values import iso
@@ -86,7 +86,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         currency, agents, teams, shared, held = None, [], [], [], []
         warnings.append(str(error))
     else:
-        scope_sums.build_team_totals(tx)
+        budget_totals.build_team_totals(tx)
         agents, teams, shared, held = statuses(tx), team_statuses(tx), shared_gauges(tx), balances(tx)
     warnings += [*_unwatched(home, tx), *chain_warnings(tx), *(balance.warning for balance in held)]
     on_wallet: dict[str, list[str]] = defaultdict(list)

@@ -17,16 +17,17 @@ from signerd.core.approvals import Approval
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
-from signerd.queries import approval_story, following, search
-from signerd.queries.gauges import approval_gauges
+from signerd.queries import journal
+from signerd.queries.approvals import find_approvals, payment_of, signed_before
 from signerd.queries.payments import Query
+from signerd.queries.status import approval_gauges
 
 _PAGE = 25
 
 
 def listing(request: PageRequest) -> Response:
     def find(tx: Transaction, query: Query, before: int | None) -> dict[str, Any]:
-        found = search.find_approvals(tx, query, before, _PAGE + len(pending) + 1)
+        found = find_approvals(tx, query, before, _PAGE + len(pending) + 1)
         past = [approval for approval in found if approval.state != "pending"]
         return {"past": past[:_PAGE], "older": past[_PAGE - 1].seq if len(past) > _PAGE else None}
 
@@ -40,7 +41,7 @@ def detail(request: PageRequest) -> Response:
         approval = approvals.lookup(tx, request["id"])
         attempts = payments.signatures(tx, approval.nonce)
         measured = approval_gauges(tx, approval) if usable_policy(tx) else []
-        payment = approval_story.payment_of(tx, approval)
+        payment = payment_of(tx, approval)
         return request.page(
             tx,
             "approval.html",
@@ -49,11 +50,11 @@ def detail(request: PageRequest) -> Response:
             ending=approvals.how_it_ended(approval),
             gauges=measured,
             short=[gauge for gauge in measured if gauge.left < approval.cost],
-            signed_before=[] if payment else approval_story.signed_before(tx, approval),
+            signed_before=[] if payment else signed_before(tx, approval),
             paid_before=[each for each in attempts if each.state == "settled" and not payment],
             tasks=tasks.chain(tx, approval.task),
             votes=_votes(tx, approval),
-            story=search.story(tx, approval.nonce, [each.id for each in attempts]),
+            story=journal.story(tx, approval.nonce, [each.id for each in attempts]),
         )
 
 
@@ -91,7 +92,7 @@ def deny(request: PageRequest) -> Response:
 
 def _votes(tx: Transaction, approval: Approval) -> list[dict[str, Any]]:
     """Each reviewer's, and any hold that was carried over from an earlier approval of the same request."""
-    entry = following.entry(tx, approval.seq) or {}
+    entry = journal.entry(tx, approval.seq) or {}
     votes: list[dict[str, Any]] = entry.get("review", {}).get("votes", [])
     against = {"failed" if vote["vote"] == "failed" else vote["reviewer"] for vote in votes if vote["vote"] != "clear"}
     return votes + [

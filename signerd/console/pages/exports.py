@@ -15,7 +15,7 @@ from signerd.console.rendering import zone
 from signerd.console.request import PageRequest, route
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.queries import search
+from signerd.queries import journal
 from signerd.queries.export import Export
 from signerd.queries.payments import Query, find_payments
 from signerd.text.untrusted import csv_line
@@ -45,7 +45,7 @@ def journal_csv(request: PageRequest) -> Response:
 
     def lines() -> Iterator[str]:
         yield ",".join(_ENTRY_COLUMNS) + "\r\n"
-        for entry in _every(request, search.find_entries, query, lambda each: each["seq"]):
+        for entry in _every(request, journal.find_entries, query, lambda each: each["seq"]):
             details = {name: value for name, value in entry.items() if name not in _ENTRY_COLUMNS}
             at = datetime.fromtimestamp(entry["at"] // 1000, local).isoformat().replace("+00:00", "Z")
             row = entry | {"at": at, "details": json.dumps(details, ensure_ascii=False)}

@@ -16,13 +16,13 @@ from signerd.core.freezes import RESTORED, RETIRED, in_place, spendable
 from signerd.core.store.entries import FreezeLifted
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.queries import following
+from signerd.queries import journal
 
 
 def listing(request: PageRequest) -> Response:
     with request.store.read() as tx:
         seq = filters.number(request["lifted"])
-        entry = following.entry(tx, seq) if seq else None
+        entry = journal.entry(tx, seq) if seq else None
         return _page(request, tx, lifted=entry if entry and entry["kind"] == FreezeLifted.KIND else None)
 
 
@@ -80,7 +80,7 @@ def _named(request: PageRequest, tx: Transaction) -> Freeze | None:
 
 def _show_lifted(request: PageRequest, tx: Transaction) -> Response:
     """It is not frozen, as after a second tap."""
-    for entry in following.latest(tx, [FreezeLifted.KIND], tx.journal.head.seq + 1, 50):
+    for entry in journal.latest(tx, [FreezeLifted.KIND], tx.journal.head.seq + 1, 50):
         if (entry["scope"], entry.get("subject", "")) == (request["kind"], request["subject"]):
             return request.go_to("/freezes", lifted=str(entry["seq"]))
     raise SignerdError("There is no such freeze, so nothing was lifted.")

@@ -12,7 +12,7 @@ from signerd.console.request import PageRequest, route, status_of
 from signerd.core import approvals, payments, tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
-from signerd.queries import search
+from signerd.queries import journal
 from signerd.queries.payments import Query, find_payments, total
 
 PAGE = 50
@@ -32,11 +32,11 @@ def payment_list(request: PageRequest) -> Response:
 
 def journal_list(request: PageRequest) -> Response:
     def find(tx: Transaction, query: Query, before: int | None) -> dict[str, Any]:
-        found = search.find_entries(tx, query, before, PAGE + 1)
+        found = journal.find_entries(tx, query, before, PAGE + 1)
         return {"entries": found[:PAGE], "older": found[PAGE - 1]["seq"] if len(found) > PAGE else None}
 
     with request.store.read() as tx:
-        return filtered(request, tx, "journal.html", find, kinds=search.kinds(tx), head=tx.journal.head)
+        return filtered(request, tx, "journal.html", find, kinds=journal.kinds(tx), head=tx.journal.head)
 
 
 def filtered(
@@ -73,7 +73,7 @@ def payment_detail(request: PageRequest) -> Response:
             "payment.html",
             payment=payment,
             others=others,
-            story=search.story(tx, payment.nonce, [payment.id, *(each.id for each in others)]),
+            story=journal.story(tx, payment.nonce, [payment.id, *(each.id for each in others)]),
             labels=labels,
             tasks=tasks.chain(tx, payment.task),
             was_pinned=payment.payee_name or "payee.unknown" not in approvals.holds_of(tx, payment.approval),

@@ -11,7 +11,8 @@ from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route, status_of
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.queries import search
+from signerd.queries import journal
+from signerd.queries.approvals import find_approvals
 from signerd.queries.payments import find_payments
 
 _SHOWN = 20
@@ -33,8 +34,8 @@ def results(request: PageRequest) -> Response:
                 meaning,
                 replace(wanted, **dict.fromkeys(_FIELDS.get(meaning, [meaning]), words)).link,
                 find_payments(tx, query, None, _SHOWN + 1),
-                search.find_entries(tx, replace(query, kinds=search.DENIALS), None, _SHOWN + 1),
-                search.find_approvals(tx, query, None, _SHOWN + 1),
+                journal.find_entries(tx, replace(query, kinds=journal.DENIALS), None, _SHOWN + 1),
+                find_approvals(tx, query, None, _SHOWN + 1),
             )
             for meaning, query in meanings.items()
         ]

@@ -7,7 +7,7 @@ from signerd.console.filters import Filter
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
 from signerd.core import tasks
-from signerd.queries import search
+from signerd.queries import journal
 from signerd.queries.payments import Query, find_payments
 from signerd.queries.tasks import open_tasks, spendable_in, task_status
 
@@ -37,7 +37,7 @@ def detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
         task = tasks.lookup(tx, request["id"])
         status = task_status(tx, task)
-        endings = [] if status.is_open else search.find_entries(tx, Query(task=task, kinds=("task.ended",)), None, 1)
+        endings = [] if status.is_open else journal.find_entries(tx, Query(task=task, kinds=("task.ended",)), None, 1)
         return request.page(
             tx,
             "task.html",

@@ -6,15 +6,19 @@ order of their rows, and merged by time with the rest of the journal.
 
 import heapq
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
-from signerd.audit.chain import ParsedEntry, parse_entry
+from policy.quoting import quote
+from policy.window import parse_duration
+from signerd.audit.hash_chain import ParsedEntry, parse_entry
 from signerd.audit.payments import entries_by_payment
 from signerd.core import clock
 from signerd.core.payments import Payment, PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.queries import past
+from signerd.queries import replay
 
 ENDINGS: dict[str, PaymentState] = {
     "payment.voided": "voided",
@@ -45,7 +49,7 @@ def events(tx: Transaction, start: int) -> Iterator[Event]:
 
 def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
     redatings = clock.redatings(tx)
-    for page in past.payment_pages(tx, start):
+    for page in replay.payment_pages(tx, start):
         entries = entries_by_payment(tx, page[0].id, page[-1].id)
         for payment in page:
             entry = next(iter(entries.get(payment.id, ())), None)
@@ -68,9 +72,24 @@ def _counted_denials(tx: Transaction, start: int) -> list[Event]:
 
 def _entries(tx: Transaction, start: int, kinds: Collection[str]) -> Iterator[ParsedEntry]:
     redatings = clock.redatings(tx)
-    for number, text in past.entries(tx, start, kinds):
+    for number, text in replay.entries(tx, start, kinds):
         if (entry := parse_entry(text)) is None:
             raise SignerdError(f"Journal entry {number} cannot be read. Check the store: signerd audit verify")
         for name in entry.keys() & {"at", "since", "until"} if redatings else ():
             entry[name] = clock.dated(entry[name], number, redatings)
         yield entry
+
+
+def parse_since(text: str, now: int, timezone: str) -> int:
+    """A length of time, or an ISO 8601 date or time, which is in the policy's time zone unless it names an offset."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        try:
+            return now - parse_duration(text)
+        except ValueError as error:
+            raise SignerdError(f"--since: {error} Or give a date, as in 2027-01-31.") from None
+    start = int((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(timezone))).timestamp() * 1000)
+    if start > now:
+        raise SignerdError(f"--since: {quote(text)} is in the future. Give an earlier date, or a length such as 7d.")
+    return max(start, 0)

@@ -13,7 +13,7 @@ from signerd.core import payments
 from signerd.core.gate.history import RECENT_COSTS, request_key, route_key
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
-from signerd.queries import past
+from signerd.queries import replay
 
 
 @dataclass(slots=True)
@@ -108,7 +108,7 @@ class DraftHistory:
         costs = list(islice(newest_first, RECENT_COSTS))
         if missing := RECENT_COSTS - len(costs):
             # A usual price has no window, so it can be older than the horizon.
-            costs += past.costs_before(self._tx, route, self._horizon, missing)
+            costs += replay.costs_before(self._tx, route, self._horizon, missing)
         return costs
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:

@@ -7,7 +7,7 @@ from policy.assets import find_network
 from policy.order import Offer, Order
 from policy.origin import Target
 from policy.verdict import Finding
-from signerd.audit.chain import ParsedEntry
+from signerd.audit.hash_chain import ParsedEntry
 from signerd.core.actors import Caller
 from signerd.core.gate.request import Request, Review
 from signerd.drafting.replay.report import Outcome

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from signerd.audit.chain import ParsedEntry
+from signerd.audit.hash_chain import ParsedEntry
 
 Result = Literal["signed", "held", "denied"]
 

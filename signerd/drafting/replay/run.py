@@ -18,7 +18,7 @@ from policy.origin import Origin
 from policy.scope import Spending
 from policy.verdict import Denial
 from policy.window import Window
-from signerd.audit.chain import ParsedEntry
+from signerd.audit.hash_chain import ParsedEntry
 from signerd.core import approvals, payments, tasks
 from signerd.core.gate.history import request_key, route_key
 from signerd.core.gate.next_step import Sign, by_the_rules
@@ -30,7 +30,7 @@ from signerd.drafting.replay import recorded
 from signerd.drafting.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
 from signerd.drafting.replay.history import DraftHistory, Spend
 from signerd.drafting.replay.report import Outcome, Report
-from signerd.queries import past
+from signerd.queries.replay import first_opening
 
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
 _KEPT = ("frozen.", "agent.removed", "task.ended", "request.", "device.", "asset.domain", "offer.", "challenge.")
@@ -49,7 +49,7 @@ def replay(
     progress: Progress = unwatched,
     observer: Observer | None = None,
 ) -> Report:
-    horizon = min([past.first_opening(tx, since), *(window.start(since) for window in set(_windows(draft)))])
+    horizon = min([first_opening(tx, since), *(window.start(since) for window in set(_windows(draft)))])
     run = _Run(tx, draft, horizon, Report(most_listed), observer)
     first = None
     for number, event in enumerate(events(tx, horizon)):

@@ -8,15 +8,14 @@ from signerd.console import alerts, figures
 from signerd.console.pages import overview
 from signerd.core import payments, upkeep
 from signerd.core.daemons import Daemon
-from signerd.queries import activity
-from signerd.queries.activity import Activity
+from signerd.queries.overview import Activity
 from tests.support.console import record
 from tests.support.desk import HOUR, START
 from tests.support.signer import SHOP, STRANGER
 
 
 def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
-    monkeypatch.setattr(activity, "BLOCK", 2)
+    monkeypatch.setattr("signerd.queries.overview.BLOCK", 2)
     desk, kept = office.desk, Activity()
 
     def summary():

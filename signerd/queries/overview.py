@@ -1,4 +1,4 @@
-"""Spending and denials over time, kept in memory so that a look reads only what changed since the last one.
+"""The overview's spending and denials, kept in memory so that a look reads only what changed since the last one.
 
 Payments are summed in blocks of consecutive ids. A block is read again when one of its payments may have changed.
 """
@@ -15,8 +15,7 @@ from policy.money import Money
 from policy.window import MINUTE
 from signerd.core.store.tables.core import journal, payments
 from signerd.core.store.transaction import Transaction
-from signerd.queries import following
-from signerd.queries.following import Mark
+from signerd.queries.journal import Mark, changed_payments
 from signerd.queries.payments import Query, sum_by
 
 BLOCK = 5_000
@@ -75,7 +74,7 @@ class Activity:
         return found._replace(spent=periods, payments=count)
 
     def _catch_up(self, tx: Transaction, first: int) -> None:
-        changed = following.changed_payments(tx, self._mark) if first >= self._first else None
+        changed = changed_payments(tx, self._mark) if first >= self._first else None
         since = first * SLOT
         if changed is None or self._mark is None:
             oldest = tx.session.execute(select(func.min(payments.c.id + 0)).where(payments.c.at >= since)).scalar()

@@ -1,34 +1,13 @@
-"""Reading the past for those who look at it under another policy. Nothing here writes."""
+"""What a replay reads of payments, entries and tasks, in the order in which they were written."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from policy.origin import Origin
 from signerd.core.payments import WHOLE, Payment
 from signerd.core.store.pages import pages
 from signerd.core.store.tables.core import journal, payments, tasks
 from signerd.core.store.transaction import Transaction
-
-
-class Spent(NamedTuple):
-    """The sum of the counted payments that fall under the same scopes in any policy."""
-
-    agent: str
-    origin: Origin
-    allowance: bool
-    scopes: frozenset[str]
-    charge: int
-
-
-def spent_since(tx: Transaction, start: int) -> Iterator[Spent]:
-    alike = payments.c.agent, payments.c.origin, payments.c.allowance, payments.c.scopes
-    largest = select(*alike, func.max(payments.c.cost).label("cost")).where(payments.c.at >= start, payments.c.counts)
-    *groups, cost = largest.group_by(*alike, payments.c.purchase).subquery().c
-    statement = select(*groups, func.sum(cost)).group_by(*groups)
-    for agent, origin, allowance, scopes, charge in tx.session.execute(statement):
-        yield Spent(agent, origin, bool(allowance), frozenset(filter(None, scopes.split("\n"))), int(charge))
 
 
 def payment_pages(tx: Transaction, start: int) -> Iterator[list[Payment]]:
@@ -48,10 +27,6 @@ def entries(tx: Transaction, start: int, kinds: Collection[str]) -> Iterator[tup
     wanted = select(journal.c.seq, journal.c.entry).where((journal.c.kind + "").in_(kinds))
     for page in pages(tx.session, wanted, journal.c.seq, start=seq):
         yield from ((number, text) for number, text in page)
-
-
-def entry_text(tx: Transaction, seq: int) -> str:
-    return tx.session.execute(select(journal.c.entry).where(journal.c.seq == seq)).scalar() or ""
 
 
 def costs_before(tx: Transaction, route: int, before: int, most: int) -> list[int]:

@@ -18,7 +18,7 @@ from signerd.core.freezes import most_spendable
 from signerd.core.gate.request import moment_for
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
-from signerd.queries import own
+from signerd.queries import agent_view
 from signerd.queries.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.queries.tasks import (
     TaskStatus,
@@ -163,7 +163,7 @@ def spendable_fields(spendable: Sequence[Payment]) -> Spendable:
 def payments_response(
     tx: Transaction, caller: Caller, agent: str, before: int | None, size: int
 ) -> pb.ListPaymentsResponse:
-    found = own.history(tx, caller, agent, before, size + 1)
+    found = agent_view.history(tx, caller, agent, before, size + 1)
     return pb.ListPaymentsResponse(
         payments=map(payment_message, found[:size]),
         next_page_token=str(found[size - 1].id) if len(found) > size else "",

@@ -1,32 +1,101 @@
-"""Finding payments, journal entries and approvals, newest first. A page starts after the last row of the one before."""
+"""Reading the journal: what is new since an earlier look, and the entries that match a filter."""
 
-from typing import Any
+import json
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, Self
 
 from sqlalchemy import ColumnElement, FromClause, Table, bindparam, case, false, func, or_, select, true
 
 from signerd.core import approvals, payments
-from signerd.core.approvals import Approval
-from signerd.core.store.journal import canonical
+from signerd.core.payments import Payment
+from signerd.core.store.entries import ClockRedated
+from signerd.core.store.journal import Head, canonical
+from signerd.core.store.pages import pages
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
-from signerd.queries import following
-from signerd.queries.following import Recorded, recorded
-from signerd.queries.payments import Query, has_nonce, is_paid_within
+from signerd.queries.payments import Query, has_nonce, tasks_within
+
+# An entry of the journal as it was written, and its `hash`.
+Recorded = dict[str, Any]
 
 DENIALS = "payment.denied", "denials.counted", "sign_in.denied"
-
 _PAYMENT = core.payments.c
 _OF_APPROVAL = [f"approval.{step}" for step in ("repeated", "endorsed", "withdrawn", "approved", "denied", "ended")]
 _OF_TASK = ["task.opened", "task.reopened", "task.ended"]
-_TEAM_OF_TASK = Prepared(select(_PAYMENT.team).where(is_paid_within(bindparam("task"))).limit(1))
-
+_TEAM_OF_TASK = Prepared(select(_PAYMENT.team).where(_PAYMENT.task == bindparam("task")).order_by(_PAYMENT.at).limit(1))
 _Conditions = list[ColumnElement[bool]]
+_MOST_CHANGES = 20_000
+
+
+class Mark(NamedTuple):
+    """How far a reader has come."""
+
+    head: Head
+    last_payment: int
+
+    @classmethod
+    def of(cls, tx: Transaction) -> Self:
+        return cls(tx.journal.head, tx.state.last_payment)
+
+
+def recorded(entry: str, entry_hash: str) -> Recorded:
+    return {**json.loads(entry), "hash": entry_hash}
+
+
+def entry(tx: Transaction, seq: int) -> Recorded | None:
+    return next(iter(entries_after(tx, seq - 1, 1)), None)
+
+
+def entries_after(tx: Transaction, seq: int, most: int) -> list[Recorded]:
+    """Oldest first."""
+    statement = select(journal.c.entry, journal.c.hash).where(journal.c.seq > seq).order_by(journal.c.seq).limit(most)
+    return [recorded(*row) for row in tx.session.execute(statement)]
+
+
+def of_kinds(tx: Transaction, after: int, kinds: Collection[str], code: str | None = None) -> Iterator[Recorded]:
+    """Oldest first."""
+    statement = select(journal.c.seq, journal.c.entry, journal.c.hash).where(journal.c.kind.in_(kinds))
+    for page in pages(tx.session, statement.where(journal.c.code == code), journal.c.seq, start=after + 1):
+        yield from (recorded(row.entry, row.hash) for row in page)
+
+
+def latest(tx: Transaction, kinds: Collection[str], before: int, most: int) -> list[Recorded]:
+    """Newest first."""
+    found: list[Recorded] = []
+    for kind in kinds:  # one at a time, so that each is a short walk of the index
+        statement = select(journal.c.entry, journal.c.hash).where(journal.c.kind == kind, journal.c.seq < before)
+        found += [recorded(*row) for row in tx.session.execute(statement.order_by(journal.c.seq.desc()).limit(most))]
+    return sorted(found, key=lambda each: -each["seq"])[:most]
+
+
+def policy_text(tx: Transaction, policy_hash: str) -> str | None:
+    """Of the policy that an entry names."""
+    statement = select(core.policies.c.text).where(core.policies.c.hash == policy_hash).limit(1)
+    return tx.session.execute(statement).scalar()
+
+
+def changed_payments(tx: Transaction, since: Mark | None) -> list[Payment] | None:
+    """All that may count differently than at that mark. None if it is quicker, or necessary, to start afresh."""
+    if since is None or tx.journal.head.seq - since.head.seq > _MOST_CHANGES:
+        return None
+    if tx.session.execute(select(journal.c.hash).where(journal.c.seq == since.head.seq)).scalar() != since.head.hash:
+        return None  # the store was restored
+    redated = select(journal.c.seq).where(journal.c.kind == ClockRedated.KIND, journal.c.seq > since.head.seq)
+    if tx.session.execute(redated.limit(1)).first():
+        return None
+    column = core.payments.c
+    named = select(journal.c.payment).where(journal.c.seq > since.head.seq)
+    found: list[Payment] = []
+    # A reservation has no entry yet. And a change to one signature can change what its purchase's others count for.
+    for changed in (column.id.in_(named), column.id > since.last_payment):
+        found += payments.find(tx, column.purchase.in_(select(column.purchase).where(changed).correlate(None)))
+    return found
 
 
 def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -> list[Recorded]:
-    conditions = _common(journal, query) + ([journal.c.code == query.code] if query.code else [])
+    conditions = of_agents_and_time(journal, query) + ([journal.c.code == query.code] if query.code else [])
     fields = _entry_fields(query)
     conditions += [or_(*(_may_have(name, value) for name, value in either)) for either in fields]
     if query.nonces is not None:
@@ -46,22 +115,6 @@ def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -
                 break
             last, count = page[-1]["seq"], count + len(kept)
     return sorted(found, key=lambda each: -each["seq"])[:size]
-
-
-def find_approvals(tx: Transaction, query: Query, before: int | None, size: int) -> list[Approval]:
-    """By seller, team and task as the entry that asked for each has them."""
-    column = core.approvals.c
-    conditions = _common(core.approvals, query) + ([column.seq < before] if before else [])
-    if query.nonces is not None:
-        conditions.append(column.nonce.in_(query.nonces))
-    if query.task:
-        conditions.append(column.task == query.task.id)
-    if seller := query.seller:
-        conditions.append(column.origin.in_(seller.origins) | (column.payee == seller.address))
-    if query.team:
-        asked = select(journal.c.seq).where(journal.c.kind == "approval.requested", _holds("team", query.team))
-        conditions.append(column.seq.in_(asked))
-    return approvals.find(tx, *conditions, limit=size)
 
 
 def story(tx: Transaction, nonce: str, payment_ids: list[int], most: int = 100) -> list[Recorded]:
@@ -84,7 +137,7 @@ def kinds(tx: Transaction) -> list[str]:
     return found[1:]
 
 
-def _common(table: Table, query: Query) -> _Conditions:
+def of_agents_and_time(table: Table, query: Query) -> _Conditions:
     found: _Conditions = [table.c.agent.in_(query.agents)] if query.agents else []
     found += [] if query.since is None else [table.c.at >= query.since]
     return found + ([] if query.until is None else [table.c.at < query.until])
@@ -103,7 +156,7 @@ def _may_have(name: str, value: str) -> ColumnElement[bool]:
     """Selects more than `_has` accepts, since the text can also match inside an agent's labels."""
     asked = journal.alias()
     request = select(asked.c.seq).where(
-        asked.c.nonce == journal.c.nonce, asked.c.kind + "" == "approval.requested", _holds(name, value, asked)
+        asked.c.nonce == journal.c.nonce, asked.c.kind + "" == "approval.requested", has_text(name, value, asked)
     )
     paid = select(_PAYMENT[name]).where(_PAYMENT.id == journal.c.payment)
     # CASE spares most entries both look-ups.
@@ -112,7 +165,7 @@ def _may_have(name: str, value: str) -> ColumnElement[bool]:
         (journal.c.kind.in_(_OF_TASK), true() if name == "team" else false()),
         (journal.c.kind != "payment.signed", paid.scalar_subquery() == value),
     )
-    return _holds(name, value) | inherits
+    return has_text(name, value) | inherits
 
 
 def _has(tx: Transaction, entry: Recorded, fields: list[list[tuple[str, str]]]) -> bool:
@@ -123,10 +176,11 @@ def _has(tx: Transaction, entry: Recorded, fields: list[list[tuple[str, str]]]) 
 def _inherited(tx: Transaction, about: Recorded) -> dict[str, Any]:
     """The team, task and seller of the approval, task or payment that an entry tells of."""
     if about["kind"] in _OF_APPROVAL and (approval := approvals.get(tx, about["approval"])):
-        return following.entry(tx, approval.seq) or {}
+        return entry(tx, approval.seq) or {}
     if about["kind"] in _OF_TASK:
-        if paid := tx.session.rows(_TEAM_OF_TASK, task=about["task"]):
-            return {"team": paid[0][0]}
+        for task in tasks_within(tx, about["task"]):
+            if paid := tx.session.rows(_TEAM_OF_TASK, task=task):
+                return {"team": paid[0][0]}
         # Only a payment records a team, so a task that has none goes with its agent.
         agent = policy.agents.get(about["agent"]) if (policy := tx.counting_policy) else None
         return {"team": agent and agent.team}
@@ -134,5 +188,5 @@ def _inherited(tx: Transaction, about: Recorded) -> dict[str, Any]:
     return payment._asdict() if payment else {}
 
 
-def _holds(name: str, value: str, table: FromClause = journal) -> ColumnElement[Any]:
+def has_text(name: str, value: str, table: FromClause = journal) -> ColumnElement[Any]:
     return table.c.entry.contains(canonical({name: value})[1:-1], autoescape=True)

@@ -1,0 +1,111 @@
+"""Budgets' totals that the store does not hold: added up together, remembered between looks, or for a draft policy.
+
+A budget counts every signature that may still be spent in its window. What purchases have spent is `payments.sum_by`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from sqlalchemy import case, func, select
+
+from policy.budgets import TotalKey, Usage, added
+from policy.origin import Origin
+from policy.scopes import team_budgets
+from signerd.core.payments import total_keys
+from signerd.core.store.pages import pages
+from signerd.core.store.tables.core import payments, totals
+from signerd.core.store.totals import Total, name_of
+from signerd.core.store.transaction import Store, Transaction, scopes_covering
+from signerd.queries.journal import Mark, changed_payments
+
+_QUICKER_SINGLY = 2  # the database alone adds up one team more quickly than this walk
+
+
+def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKey, Usage]:
+    """Of the teams' and tasks' keys, each from its own start on, in one walk. `Totals.recount` walks once for each."""
+    found = {key: Usage(0, 0) for key in starts if str(key.scope).startswith(("team:", "task:"))}
+    if not found:
+        return found
+    keys = defaultdict(list)
+    for key in found:
+        keys[key.scope].append(key)
+    covering = lru_cache(maxsize=50_000)(partial(scopes_covering, tx.counting_policy or tx.policy, tx.registry))
+    column, start = payments.c, min(starts[key] for key in found)
+    # Adding 0 keeps a planner from walking the key to find the first.
+    first = tx.session.execute(select(func.min(column.id + 0)).where(column.at >= start)).scalar()
+    terms = column.at, column.cost, column.agent, column.origin, column.scopes
+    counted = select(column.id, *terms, case((column.overlapping, column.purchase))).where(column.counts)
+    largest: dict[tuple[TotalKey, int], int] = {}  # so far, of each purchase that has several counted payments
+    for page in pages(tx.session, counted, column.id, start=first) if first is not None else ():
+        for _, at, cost, agent, origin, recorded, purchase in page:
+            for scope in {*recorded.split("\n"), *covering(agent, origin)}:
+                for key in (key for key in keys.get(scope, ()) if at >= starts[key]):
+                    earlier = largest.get((key, purchase))
+                    more = added(Usage(0, 0) if earlier is None else Usage(earlier, 1), cost)
+                    found[key] = Usage(found[key].spent + more.spent, found[key].payments + more.payments)
+                    if purchase:
+                        largest[key, purchase] = max(earlier or 0, cost)
+    return found
+
+
+def build_team_totals(tx: Transaction) -> None:
+    """Those that the store lacks, as an idle team's. Only for a transaction that reads: they are not saved."""
+    stored = set(tx.session.execute(select(totals.c.name).where(totals.c.name.contains('"team:'))).scalars())
+    keys = (budget.key for team in tx.policy.teams.values() for budget in team_budgets(team))
+    starts = {key: key.window.start(tx.now) for key in keys if name_of(key) not in stored}
+    if len(starts) > _QUICKER_SINGLY:
+        tx.totals.known.update({key: Total(starts[key], *usage) for key, usage in usage_since(tx, starts).items()})
+
+
+class Spent(NamedTuple):
+    """The sum of the counted payments that fall under the same scopes in any policy."""
+
+    agent: str
+    origin: Origin
+    allowance: bool
+    scopes: frozenset[str]
+    charge: int
+
+
+def spent_since(tx: Transaction, start: int) -> Iterator[Spent]:
+    alike = payments.c.agent, payments.c.origin, payments.c.allowance, payments.c.scopes
+    largest = select(*alike, func.max(payments.c.cost).label("cost")).where(payments.c.at >= start, payments.c.counts)
+    *groups, cost = largest.group_by(*alike, payments.c.purchase).subquery().c
+    statement = select(*groups, func.sum(cost)).group_by(*groups)
+    for agent, origin, allowance, scopes, charge in tx.session.execute(statement):
+        yield Spent(agent, origin, bool(allowance), frozenset(filter(None, scopes.split("\n"))), int(charge))
+
+
+class RememberedTotals:
+    """Totals kept from one look to the next, for one thread at a time.
+
+    The store has a total only while payments use it, and a reader saves none. Without this, every look at an idle or
+    frozen agent would add up its whole window again.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[TotalKey, Total | None] = {}
+        self._mark: Mark | None = None
+        self._basis, self._now = (0, 0), 0
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        """Like `store.read`."""
+        with self._store.read() as tx:
+            basis = tx.state.policy_id, len(tx.registry.accounts)
+            same = basis == self._basis and tx.now >= self._now and tx.counting_policy
+            changed = changed_payments(tx, self._mark) if same else None
+            # What left a wallet counts for all of its agents.
+            if changed is None or any(payment.outside for payment in changed):
+                self._known.clear()
+            else:
+                alike = {(each.agent, each.origin, each.allowance, each.scopes, each.task): each for each in changed}
+                for key in {key for payment in alike.values() for key in total_keys(tx, payment)}:
+                    self._known.pop(key, None)
+            self._mark, self._basis, self._now = Mark.of(tx), basis, tx.now
+            tx.totals.known = self._known
+            yield tx
