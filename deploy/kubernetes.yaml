@@ -100,7 +100,7 @@ spec:
             matchLabels: { app: signerd, role: signer }
       initContainers:
         - name: init
-          image: registry.example/signerd:0.1.0
+          image: registry.example/signerd:0.3.0
           args: [init, --from, /etc/signerd, --wait]
           securityContext: &confined
             readOnlyRootFilesystem: true
@@ -111,7 +111,7 @@ spec:
             - { name: data, mountPath: /var/lib/signerd }
       containers:
         - name: signer
-          image: registry.example/signerd:0.1.0
+          image: registry.example/signerd:0.3.0
           args: [serve]
           ports:
             - { name: agents, containerPort: 7402 }
@@ -169,7 +169,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: apply
-          image: registry.example/signerd:0.1.0
+          image: registry.example/signerd:0.3.0
           args: [init, --from, /etc/signerd, --wait, --apply]
           securityContext:
             readOnlyRootFilesystem: true
