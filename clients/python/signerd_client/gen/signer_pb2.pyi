@@ -71,23 +71,25 @@ class Try(_message.Message):
     def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ..., identity: _Optional[str] = ..., cookies: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TryReport(_message.Message):
-    __slots__ = ("of", "request_id", "ending", "settlement", "poll_urls", "job_done")
+    __slots__ = ("of", "request_id", "ending", "settlement", "poll_urls", "job_done", "customer")
     OF_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
     SETTLEMENT_FIELD_NUMBER: _ClassVar[int]
     POLL_URLS_FIELD_NUMBER: _ClassVar[int]
     JOB_DONE_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     of: Try
     request_id: str
     ending: TryEnding
     settlement: ReportSettlementRequest
     poll_urls: _containers.RepeatedScalarFieldContainer[str]
     job_done: bool
-    def __init__(self, of: _Optional[_Union[Try, _Mapping]] = ..., request_id: _Optional[str] = ..., ending: _Optional[_Union[TryEnding, str]] = ..., settlement: _Optional[_Union[ReportSettlementRequest, _Mapping]] = ..., poll_urls: _Optional[_Iterable[str]] = ..., job_done: bool = ...) -> None: ...
+    customer: str
+    def __init__(self, of: _Optional[_Union[Try, _Mapping]] = ..., request_id: _Optional[str] = ..., ending: _Optional[_Union[TryEnding, str]] = ..., settlement: _Optional[_Union[ReportSettlementRequest, _Mapping]] = ..., poll_urls: _Optional[_Iterable[str]] = ..., job_done: bool = ..., customer: _Optional[str] = ...) -> None: ...
 
 class AuthorizeRequest(_message.Message):
-    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context", "requote", "tool", "this_try", "reports", "caller_time")
+    __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context", "requote", "tool", "this_try", "reports", "caller_time", "customer", "trace_id")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +113,8 @@ class AuthorizeRequest(_message.Message):
     THIS_TRY_FIELD_NUMBER: _ClassVar[int]
     REPORTS_FIELD_NUMBER: _ClassVar[int]
     CALLER_TIME_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    TRACE_ID_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     url: str
     challenge: Challenge
@@ -127,10 +131,12 @@ class AuthorizeRequest(_message.Message):
     this_try: Try
     reports: _containers.RepeatedCompositeFieldContainer[TryReport]
     caller_time: int
-    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ..., this_try: _Optional[_Union[Try, _Mapping]] = ..., reports: _Optional[_Iterable[_Union[TryReport, _Mapping]]] = ..., caller_time: _Optional[int] = ...) -> None: ...
+    customer: str
+    trace_id: str
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_amount: _Optional[str] = ..., context: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ..., this_try: _Optional[_Union[Try, _Mapping]] = ..., reports: _Optional[_Iterable[_Union[TryReport, _Mapping]]] = ..., caller_time: _Optional[int] = ..., customer: _Optional[str] = ..., trace_id: _Optional[str] = ...) -> None: ...
 
 class AuthorizeResponse(_message.Message):
-    __slots__ = ("signed", "pending", "denied", "request_id", "signed_before", "goods_received", "polls", "watched")
+    __slots__ = ("signed", "pending", "denied", "request_id", "signed_before", "goods_received", "polls", "watched", "customer")
     SIGNED_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     DENIED_FIELD_NUMBER: _ClassVar[int]
@@ -139,6 +145,7 @@ class AuthorizeResponse(_message.Message):
     GOODS_RECEIVED_FIELD_NUMBER: _ClassVar[int]
     POLLS_FIELD_NUMBER: _ClassVar[int]
     WATCHED_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     signed: Signed
     pending: Pending
     denied: Denied
@@ -147,7 +154,8 @@ class AuthorizeResponse(_message.Message):
     goods_received: bool
     polls: bool
     watched: bool
-    def __init__(self, signed: _Optional[_Union[Signed, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ..., request_id: _Optional[str] = ..., signed_before: bool = ..., goods_received: bool = ..., polls: bool = ..., watched: bool = ...) -> None: ...
+    customer: str
+    def __init__(self, signed: _Optional[_Union[Signed, _Mapping]] = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ..., request_id: _Optional[str] = ..., signed_before: bool = ..., goods_received: bool = ..., polls: bool = ..., watched: bool = ..., customer: _Optional[str] = ...) -> None: ...
 
 class AuthorizeManyRequest(_message.Message):
     __slots__ = ("requests",)
@@ -272,7 +280,7 @@ class Denied(_message.Message):
     def __init__(self, code: _Optional[str] = ..., tag: _Optional[str] = ..., message: _Optional[str] = ..., retry_at: _Optional[int] = ..., transaction: _Optional[str] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
-    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount", "requote", "tool")
+    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount", "requote", "tool", "customer")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
@@ -284,6 +292,7 @@ class InspectRequest(_message.Message):
     MAX_AMOUNT_FIELD_NUMBER: _ClassVar[int]
     REQUOTE_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     url: str
     challenge: Challenge
@@ -295,7 +304,8 @@ class InspectRequest(_message.Message):
     max_amount: str
     requote: bool
     tool: str
-    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ...) -> None: ...
+    customer: str
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("index", "scheme", "terms", "readable", "symbol", "cost", "timeout_seconds", "denied", "warnings")
@@ -348,14 +358,16 @@ class InspectResponse(_message.Message):
     def __init__(self, allowed: bool = ..., pending: _Optional[_Union[Pending, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., offer_index: _Optional[int] = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., x402_version: _Optional[int] = ..., origin: _Optional[str] = ..., payee_name: _Optional[str] = ..., description: _Optional[str] = ..., currency: _Optional[str] = ..., authorization: _Optional[_Union[TransferAuthorization, _Mapping]] = ...) -> None: ...
 
 class WaitForApprovalRequest(_message.Message):
-    __slots__ = ("approval_id", "agent", "timeout_seconds")
+    __slots__ = ("approval_id", "agent", "timeout_seconds", "customer")
     APPROVAL_ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     approval_id: str
     agent: str
     timeout_seconds: int
-    def __init__(self, approval_id: _Optional[str] = ..., agent: _Optional[str] = ..., timeout_seconds: _Optional[int] = ...) -> None: ...
+    customer: str
+    def __init__(self, approval_id: _Optional[str] = ..., agent: _Optional[str] = ..., timeout_seconds: _Optional[int] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class WaitForApprovalResponse(_message.Message):
     __slots__ = ("state", "expires_at")
@@ -366,20 +378,22 @@ class WaitForApprovalResponse(_message.Message):
     def __init__(self, state: _Optional[_Union[ApprovalState, str]] = ..., expires_at: _Optional[int] = ...) -> None: ...
 
 class ReportSettlementRequest(_message.Message):
-    __slots__ = ("payment_id", "agent", "success", "transaction", "error", "pending")
+    __slots__ = ("payment_id", "agent", "success", "transaction", "error", "pending", "customer")
     PAYMENT_ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     payment_id: str
     agent: str
     success: bool
     transaction: str
     error: str
     pending: bool
-    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ..., pending: bool = ...) -> None: ...
+    customer: str
+    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ..., pending: bool = ..., customer: _Optional[str] = ...) -> None: ...
 
 class ReportSettlementResponse(_message.Message):
     __slots__ = ()
@@ -410,10 +424,12 @@ class KeepTriesResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class GetStatusRequest(_message.Message):
-    __slots__ = ("agent",)
+    __slots__ = ("agent", "customer")
     AGENT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     agent: str
-    def __init__(self, agent: _Optional[str] = ...) -> None: ...
+    customer: str
+    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class Budget(_message.Message):
     __slots__ = ("scope", "window", "limit", "spent", "left")
@@ -446,7 +462,7 @@ class Pin(_message.Message):
     def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ..., sign_in: bool = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive", "held_pins")
+    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive", "held_pins", "customer", "has_customers", "viewer")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -468,6 +484,9 @@ class GetStatusResponse(_message.Message):
     TASK_FIELD_NUMBER: _ClassVar[int]
     INACTIVE_FIELD_NUMBER: _ClassVar[int]
     HELD_PINS_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    HAS_CUSTOMERS_FIELD_NUMBER: _ClassVar[int]
+    VIEWER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     address: str
     active: bool
@@ -489,20 +508,42 @@ class GetStatusResponse(_message.Message):
     task: Task
     inactive: Denied
     held_pins: _containers.RepeatedCompositeFieldContainer[Pin]
-    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., held_pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ...) -> None: ...
+    customer: Customer
+    has_customers: bool
+    viewer: bool
+    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., held_pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., customer: _Optional[_Union[Customer, _Mapping]] = ..., has_customers: bool = ..., viewer: bool = ...) -> None: ...
 
 class ListPaymentsRequest(_message.Message):
-    __slots__ = ("agent", "page_size", "page_token")
+    __slots__ = ("agent", "page_size", "page_token", "customer", "month", "since", "until", "task", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     AGENT_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    MONTH_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     agent: str
     page_size: int
     page_token: str
-    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    customer: str
+    month: str
+    since: int
+    until: int
+    task: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., customer: _Optional[str] = ..., month: _Optional[str] = ..., since: _Optional[int] = ..., until: _Optional[int] = ..., task: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Payment(_message.Message):
-    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels", "task", "spent")
+    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels", "task", "spent", "customer", "trace_id")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -525,6 +566,8 @@ class Payment(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     SPENT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    TRACE_ID_FIELD_NUMBER: _ClassVar[int]
     payment_id: str
     request_id: str
     at: int
@@ -540,7 +583,9 @@ class Payment(_message.Message):
     labels: _containers.ScalarMap[str, str]
     task: str
     spent: str
-    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., task: _Optional[str] = ..., spent: _Optional[str] = ...) -> None: ...
+    customer: str
+    trace_id: str
+    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., task: _Optional[str] = ..., spent: _Optional[str] = ..., customer: _Optional[str] = ..., trace_id: _Optional[str] = ...) -> None: ...
 
 class ListPaymentsResponse(_message.Message):
     __slots__ = ("payments", "next_page_token")
@@ -551,16 +596,18 @@ class ListPaymentsResponse(_message.Message):
     def __init__(self, payments: _Optional[_Iterable[_Union[Payment, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class FreezeRequest(_message.Message):
-    __slots__ = ("agent", "payee", "team", "reason")
+    __slots__ = ("agent", "payee", "team", "reason", "customer")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     PAYEE_FIELD_NUMBER: _ClassVar[int]
     TEAM_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     payee: str
     team: str
     reason: str
-    def __init__(self, agent: _Optional[str] = ..., payee: _Optional[str] = ..., team: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    customer: str
+    def __init__(self, agent: _Optional[str] = ..., payee: _Optional[str] = ..., team: _Optional[str] = ..., reason: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class FreezeResponse(_message.Message):
     __slots__ = ("spendable_count", "spendable_cost", "spendable_until")
@@ -620,21 +667,23 @@ class TaskTerms(_message.Message):
     def __init__(self, budget: _Optional[str] = ..., payees: _Optional[_Iterable[str]] = ..., prices: _Optional[_Mapping[str, Routes]] = ..., unlisted: _Optional[str] = ..., max_payment: _Optional[str] = ..., max_payments: _Optional[int] = ..., purpose: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class OpenTaskRequest(_message.Message):
-    __slots__ = ("agent", "terms", "expires_after", "task_id", "holder")
+    __slots__ = ("agent", "terms", "expires_after", "task_id", "holder", "customer")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AFTER_FIELD_NUMBER: _ClassVar[int]
     TASK_ID_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     terms: TaskTerms
     expires_after: str
     task_id: str
     holder: str
-    def __init__(self, agent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., expires_after: _Optional[str] = ..., task_id: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
+    customer: str
+    def __init__(self, agent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., expires_after: _Optional[str] = ..., task_id: _Optional[str] = ..., holder: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("id", "task_id", "agent", "parent", "terms", "opened_at", "expires_at", "open", "spent", "left", "payments")
+    __slots__ = ("id", "task_id", "agent", "parent", "terms", "opened_at", "expires_at", "open", "spent", "left", "payments", "customer")
     ID_FIELD_NUMBER: _ClassVar[int]
     TASK_ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
@@ -646,6 +695,7 @@ class Task(_message.Message):
     SPENT_FIELD_NUMBER: _ClassVar[int]
     LEFT_FIELD_NUMBER: _ClassVar[int]
     PAYMENTS_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     id: str
     task_id: str
     agent: str
@@ -657,7 +707,8 @@ class Task(_message.Message):
     spent: str
     left: str
     payments: int
-    def __init__(self, id: _Optional[str] = ..., task_id: _Optional[str] = ..., agent: _Optional[str] = ..., parent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., opened_at: _Optional[int] = ..., expires_at: _Optional[int] = ..., open: bool = ..., spent: _Optional[str] = ..., left: _Optional[str] = ..., payments: _Optional[int] = ...) -> None: ...
+    customer: str
+    def __init__(self, id: _Optional[str] = ..., task_id: _Optional[str] = ..., agent: _Optional[str] = ..., parent: _Optional[str] = ..., terms: _Optional[_Union[TaskTerms, _Mapping]] = ..., opened_at: _Optional[int] = ..., expires_at: _Optional[int] = ..., open: bool = ..., spent: _Optional[str] = ..., left: _Optional[str] = ..., payments: _Optional[int] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class OpenTaskResponse(_message.Message):
     __slots__ = ("task", "credential")
@@ -668,14 +719,16 @@ class OpenTaskResponse(_message.Message):
     def __init__(self, task: _Optional[_Union[Task, _Mapping]] = ..., credential: _Optional[str] = ...) -> None: ...
 
 class CloseTaskRequest(_message.Message):
-    __slots__ = ("agent", "id", "holder")
+    __slots__ = ("agent", "id", "holder", "customer")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     id: str
     holder: str
-    def __init__(self, agent: _Optional[str] = ..., id: _Optional[str] = ..., holder: _Optional[str] = ...) -> None: ...
+    customer: str
+    def __init__(self, agent: _Optional[str] = ..., id: _Optional[str] = ..., holder: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class CloseTaskResponse(_message.Message):
     __slots__ = ("task", "spendable_count", "spendable_cost", "spendable_until", "spent_at", "currency")
@@ -701,14 +754,16 @@ class CloseTaskResponse(_message.Message):
     def __init__(self, task: _Optional[_Union[Task, _Mapping]] = ..., spendable_count: _Optional[int] = ..., spendable_cost: _Optional[str] = ..., spendable_until: _Optional[int] = ..., spent_at: _Optional[_Mapping[str, str]] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class ListTasksRequest(_message.Message):
-    __slots__ = ("agent", "page_size", "page_token")
+    __slots__ = ("agent", "page_size", "page_token", "customer")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     agent: str
     page_size: int
     page_token: str
-    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    customer: str
+    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
 
 class ListTasksResponse(_message.Message):
     __slots__ = ("tasks", "next_page_token")
@@ -719,16 +774,22 @@ class ListTasksResponse(_message.Message):
     def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class SignInRequest(_message.Message):
-    __slots__ = ("url", "challenge", "agent", "caller_time")
+    __slots__ = ("url", "challenge", "agent", "caller_time", "customer", "method", "tool")
     URL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     CALLER_TIME_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
     url: str
     challenge: Challenge
     agent: str
     caller_time: int
-    def __init__(self, url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., agent: _Optional[str] = ..., caller_time: _Optional[int] = ...) -> None: ...
+    customer: str
+    method: str
+    tool: str
+    def __init__(self, url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., agent: _Optional[str] = ..., caller_time: _Optional[int] = ..., customer: _Optional[str] = ..., method: _Optional[str] = ..., tool: _Optional[str] = ...) -> None: ...
 
 class SignedIn(_message.Message):
     __slots__ = ("header_name", "header_value", "expires_at")
@@ -747,3 +808,149 @@ class SignInResponse(_message.Message):
     signed: SignedIn
     denied: Denied
     def __init__(self, signed: _Optional[_Union[SignedIn, _Mapping]] = ..., denied: _Optional[_Union[Denied, _Mapping]] = ...) -> None: ...
+
+class Table(_message.Message):
+    __slots__ = ("entries",)
+    class EntriesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.ScalarMap[str, str]
+    def __init__(self, entries: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class SetCustomerRequest(_message.Message):
+    __slots__ = ("agent", "customer", "budgets", "active", "labels")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    BUDGETS_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    customer: str
+    budgets: Table
+    active: bool
+    labels: Table
+    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ..., budgets: _Optional[_Union[Table, _Mapping]] = ..., active: bool = ..., labels: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+
+class Customer(_message.Message):
+    __slots__ = ("name", "agent", "active", "frozen", "budgets", "used_percent", "labels", "created_at")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
+    BUDGETS_FIELD_NUMBER: _ClassVar[int]
+    USED_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    agent: str
+    active: bool
+    frozen: bool
+    budgets: _containers.RepeatedCompositeFieldContainer[Budget]
+    used_percent: int
+    labels: _containers.ScalarMap[str, str]
+    created_at: int
+    def __init__(self, name: _Optional[str] = ..., agent: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., used_percent: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., created_at: _Optional[int] = ...) -> None: ...
+
+class SetCustomerResponse(_message.Message):
+    __slots__ = ("customer", "currency")
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    customer: Customer
+    currency: str
+    def __init__(self, customer: _Optional[_Union[Customer, _Mapping]] = ..., currency: _Optional[str] = ...) -> None: ...
+
+class ListCustomersRequest(_message.Message):
+    __slots__ = ("agent", "page_size", "page_token", "min_used_percent")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    MIN_USED_PERCENT_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    page_size: int
+    page_token: str
+    min_used_percent: int
+    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., min_used_percent: _Optional[int] = ...) -> None: ...
+
+class ListCustomersResponse(_message.Message):
+    __slots__ = ("customers", "next_page_token", "currency")
+    CUSTOMERS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    customers: _containers.RepeatedCompositeFieldContainer[Customer]
+    next_page_token: str
+    currency: str
+    def __init__(self, customers: _Optional[_Iterable[_Union[Customer, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., currency: _Optional[str] = ...) -> None: ...
+
+class SpendingRequest(_message.Message):
+    __slots__ = ("agent", "customer", "month", "by")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    MONTH_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    customer: str
+    month: str
+    by: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ..., month: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SpendingLine(_message.Message):
+    __slots__ = ("keys", "sources", "payments", "settled", "unsettled", "recorded", "spent", "purpose")
+    class KeysEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    PAYMENTS_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
+    UNSETTLED_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_FIELD_NUMBER: _ClassVar[int]
+    SPENT_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.ScalarMap[str, str]
+    sources: _containers.ScalarMap[str, str]
+    payments: int
+    settled: str
+    unsettled: str
+    recorded: str
+    spent: str
+    purpose: str
+    def __init__(self, keys: _Optional[_Mapping[str, str]] = ..., sources: _Optional[_Mapping[str, str]] = ..., payments: _Optional[int] = ..., settled: _Optional[str] = ..., unsettled: _Optional[str] = ..., recorded: _Optional[str] = ..., spent: _Optional[str] = ..., purpose: _Optional[str] = ...) -> None: ...
+
+class SpendingResponse(_message.Message):
+    __slots__ = ("lines", "total", "month", "timezone", "currency", "by")
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    MONTH_FIELD_NUMBER: _ClassVar[int]
+    TIMEZONE_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    lines: _containers.RepeatedCompositeFieldContainer[SpendingLine]
+    total: SpendingLine
+    month: str
+    timezone: str
+    currency: str
+    by: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lines: _Optional[_Iterable[_Union[SpendingLine, _Mapping]]] = ..., total: _Optional[_Union[SpendingLine, _Mapping]] = ..., month: _Optional[str] = ..., timezone: _Optional[str] = ..., currency: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ...) -> None: ...

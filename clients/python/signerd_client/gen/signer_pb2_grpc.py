@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SignerStub(object):
-    """Checks payments against the owner's policy and signs those that it allows. No call here loosens anything.
+    """Checks payments against the owner's policy and signs those that it allows. No call here loosens that policy.
     """
 
     def __init__(self, channel):
@@ -105,10 +105,25 @@ class SignerStub(object):
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.SignInRequest.SerializeToString,
                 response_deserializer=signerd__client_dot_gen_dot_signer__pb2.SignInResponse.FromString,
                 _registered_method=True)
+        self.SetCustomer = channel.unary_unary(
+                '/signerd.v1.Signer/SetCustomer',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.SetCustomerRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.SetCustomerResponse.FromString,
+                _registered_method=True)
+        self.ListCustomers = channel.unary_unary(
+                '/signerd.v1.Signer/ListCustomers',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.ListCustomersRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.ListCustomersResponse.FromString,
+                _registered_method=True)
+        self.Spending = channel.unary_stream(
+                '/signerd.v1.Signer/Spending',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.SpendingRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.SpendingResponse.FromString,
+                _registered_method=True)
 
 
 class SignerServicer(object):
-    """Checks payments against the owner's policy and signs those that it allows. No call here loosens anything.
+    """Checks payments against the owner's policy and signs those that it allows. No call here loosens that policy.
     """
 
     def Authorize(self, request, context):
@@ -215,6 +230,28 @@ class SignerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetCustomer(self, request, context):
+        """Makes a customer or changes its terms, within the policy's ceiling. It gives no budget back and lifts no freeze.
+        It needs the agent's own credential.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCustomers(self, request, context):
+        """The agent's customers, with what each has spent and has left. A task's credential is PERMISSION_DENIED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Spending(self, request, context):
+        """A month's spending, as `signerd statement --by` has it. All the messages are of one moment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SignerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -288,6 +325,21 @@ def add_SignerServicer_to_server(servicer, server):
                     request_deserializer=signerd__client_dot_gen_dot_signer__pb2.SignInRequest.FromString,
                     response_serializer=signerd__client_dot_gen_dot_signer__pb2.SignInResponse.SerializeToString,
             ),
+            'SetCustomer': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetCustomer,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.SetCustomerRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.SetCustomerResponse.SerializeToString,
+            ),
+            'ListCustomers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCustomers,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.ListCustomersRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.ListCustomersResponse.SerializeToString,
+            ),
+            'Spending': grpc.unary_stream_rpc_method_handler(
+                    servicer.Spending,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.SpendingRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.SpendingResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'signerd.v1.Signer', rpc_method_handlers)
@@ -297,7 +349,7 @@ def add_SignerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Signer(object):
-    """Checks payments against the owner's policy and signs those that it allows. No call here loosens anything.
+    """Checks payments against the owner's policy and signs those that it allows. No call here loosens that policy.
     """
 
     @staticmethod
@@ -668,6 +720,87 @@ class Signer(object):
             '/signerd.v1.Signer/SignIn',
             signerd__client_dot_gen_dot_signer__pb2.SignInRequest.SerializeToString,
             signerd__client_dot_gen_dot_signer__pb2.SignInResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetCustomer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/SetCustomer',
+            signerd__client_dot_gen_dot_signer__pb2.SetCustomerRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.SetCustomerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCustomers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/ListCustomers',
+            signerd__client_dot_gen_dot_signer__pb2.ListCustomersRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.ListCustomersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Spending(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/signerd.v1.Signer/Spending',
+            signerd__client_dot_gen_dot_signer__pb2.SpendingRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.SpendingResponse.FromString,
             options,
             channel_credentials,
             insecure,

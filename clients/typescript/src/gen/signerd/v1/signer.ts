@@ -30,13 +30,20 @@ export const protobufFileName = "signerd/v1/signer.proto";
  *   RESOURCE_EXHAUSTED              past the credential's throttle, or a message over 1 MB
  *   INVALID_ARGUMENT                a field is malformed or past its limit; the message names it
  *   UNAUTHENTICATED                 the credential is unknown, revoked or expired
- *   PERMISSION_DENIED               the credential does not name that agent
+ *   PERMISSION_DENIED               the credential does not name that agent or customer, or is a viewer's
  *   NOT_FOUND                       no such approval or payment for this agent
  *
  * Conventions. Times are Unix seconds; 0 means none. An `amount` is in the token's base units, as ASCII digits
  * ("10000" is 0.01 USDC). A `cost`, a limit and `max_amount` are decimals in the policy's currency ("0.01").
  * Networks are CAIP-2 ("eip155:8453"), and addresses are 0x hex, answered in EIP-55 case. Every `agent` field
  * may be left empty when the credential names one agent.
+ *
+ * Customers. An agent whose policy has a `customers` table pays only for a customer, which a `customer` field names in
+ * 1 to 200 printable characters. Request ids and task ids are each customer's own. A task's credential speaks for the
+ * customer that the task was opened for: it leaves the field empty or repeats that name, and any other name is
+ * PERMISSION_DENIED, whether or not such a customer exists. A call that reads covers every customer if it names none.
+ *
+ * Viewers. A viewer's credential may call GetStatus, ListPayments, ListTasks, ListCustomers and Spending, and no other.
  */
 
 /** How a try ended. */
@@ -164,13 +171,16 @@ export interface TryReport {
   pollUrls: string[];
   /** The job's result has come, or its URL has a price of its own. From now on only the request id continues it. */
   jobDone: boolean;
+  /** The customer that the try was for. It may differ from that of the call which carries this report. */
+  customer: string;
 }
 
 /** One purchase. */
 export interface AuthorizeRequest {
   /**
-   * Names this purchase for good: 1 to 200 printable characters, unique for the agent. One id is paid at most once,
-   * however often it is sent. The same id with other terms is PA_REPLAY_DETECTED.
+   * Names this purchase for good: 1 to 200 printable characters, unique for the agent and customer.
+   * One id is paid at most once, however often it is sent.
+   * The same id with other terms is PA_REPLAY_DETECTED.
    * With `this_try.identity` it may be empty. The signer then continues an unfinished purchase of the same request if
    * there is one, and starts a new one if not. Once it has answered, send the id that it named.
    */
@@ -214,6 +224,10 @@ export interface AuthorizeRequest {
   reports: TryReport[];
   /** The time by the caller's own clock. If the signer's is far ahead of it, this call is refused. */
   callerTime: number;
+  /** The customer that the agent pays for. Its first payment makes it. */
+  customer: string;
+  /** The W3C trace id of the caller's span, as 32 lowercase hex digits. The purchase keeps the first that it is given. */
+  traceId: string;
 }
 
 export interface AuthorizeRequest_LabelsEntry {
@@ -245,6 +259,8 @@ export interface AuthorizeResponse {
   polls: boolean;
   /** True if the signer counts this try as working on the purchase. Call KeepTries meanwhile, and report its end. */
   watched: boolean;
+  /** The customer that this was decided for. A signer that knows no customers leaves it empty: send nothing then. */
+  customer: string;
 }
 
 /** Purchases that need have nothing in common. */
@@ -365,8 +381,9 @@ export interface Pending {
 export interface Denied {
   /**
    * One of the following. Treat one that you do not know as final.
-   *   PA_POLICY_INACTIVE       the agent is inactive, expired, removed or not in the policy
-   *   PA_FROZEN                the kill switch covers this agent or payee
+   *   PA_POLICY_INACTIVE       the agent is inactive, expired, removed or not in the policy; or the customer is
+   *                            inactive, missing, or named for an agent that has none
+   *   PA_FROZEN                the kill switch covers this agent, customer or payee
    *   PA_CHALLENGE_INVALID     the challenge is not x402, or is malformed or too large
    *   PA_SCHEME_NOT_SUPPORTED  no offer is an EIP-3009 transfer
    *   PA_NETWORK_NOT_ALLOWED   the policy does not allow the network
@@ -424,6 +441,8 @@ export interface InspectRequest {
   requote: boolean;
   /** For a paid MCP tool, its name. */
   tool: string;
+  /** The customer that the agent would pay for. */
+  customer: string;
 }
 
 /** One entry of a challenge's `accepts`. Where `readable` is false, `scheme` and `terms` are the seller's own text. */
@@ -494,6 +513,8 @@ export interface WaitForApprovalRequest {
   agent: string;
   /** How long to wait for an answer, up to 60. With 0 it returns at once. */
   timeoutSeconds: number;
+  /** If set, another customer's approval is NOT_FOUND. */
+  customer: string;
 }
 
 /** The approval's state when it changed or the wait ended. */
@@ -518,6 +539,8 @@ export interface ReportSettlementRequest {
   error: string;
   /** The seller said that `transaction` was broadcast and is not confirmed yet. `success` is then not read. */
   pending: boolean;
+  /** If set, another customer's payment is NOT_FOUND. Within a TryReport it is not read. */
+  customer: string;
 }
 
 /** The claim is noted. A success stays, whatever is reported later. */
@@ -552,6 +575,8 @@ export interface KeepTriesResponse {
 export interface GetStatusRequest {
   /** The agent. */
   agent: string;
+  /** Narrows the answer to one customer. One that does not exist yet is shown as its first payment would find it. */
+  customer: string;
 }
 
 /** A budget that the agent's payments count against. */
@@ -632,6 +657,17 @@ export interface GetStatusResponse {
     | undefined;
   /** For a task with `unlisted` "ask": the agent's other sellers, where each payment goes to a person. */
   heldPins: Pin[];
+  /**
+   * The customer that was named, or that the task is for. `active`, `frozen`, `budgets` and `approvals_waiting` are
+   * then that customer's, and the agent's budgets are shown as shared ones.
+   */
+  customer:
+    | Customer
+    | undefined;
+  /** True if the agent pays only for a customer. */
+  hasCustomers: boolean;
+  /** True for a viewer's credential. */
+  viewer: boolean;
 }
 
 /** Asks for one page. */
@@ -642,6 +678,23 @@ export interface ListPaymentsRequest {
   pageSize: number;
   /** From the previous page. */
   pageToken: string;
+  /** Only this customer's. Every filter that is set must match, and must be the same for each page. */
+  customer: string;
+  /** Only those of this month, such as "2027-01", in the policy's time zone. */
+  month: string;
+  /** Only those from this time on. */
+  since: number;
+  /** Only those before this time. */
+  until: number;
+  /** Only those of this task and the tasks below it: its `id`, or the `task_id` that this caller gave it. */
+  task: string;
+  /** Only those that have each of these labels with that value; up to 16. */
+  labels: { [key: string]: string };
+}
+
+export interface ListPaymentsRequest_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 /** One attempt to pay. It holds no signature. */
@@ -678,6 +731,10 @@ export interface Payment {
   task: string;
   /** What its purchase has spent. That stands on one of the purchase's payments, and the others have zero. */
   spent: string;
+  /** The customer that it was for, if any. */
+  customer: string;
+  /** Its purchase's trace id, if it has one. */
+  traceId: string;
 }
 
 export interface Payment_LabelsEntry {
@@ -709,6 +766,8 @@ export interface FreezeRequest {
     | undefined;
   /** For the journal; up to 2,000 characters. */
   reason: string;
+  /** Stops only this customer of `agent`, which may be left empty as elsewhere. Only an operator lifts it. */
+  customer: string;
 }
 
 /** The freeze is committed. */
@@ -781,6 +840,8 @@ export interface OpenTaskRequest {
   taskId: string;
   /** For callers that may open one `task_id` side by side: a random id of up to 200 characters, to close it with. */
   holder: string;
+  /** The customer that it spends for, for good. Its credential is that customer's alone. */
+  customer: string;
 }
 
 /** A task as it stands. */
@@ -809,6 +870,8 @@ export interface Task {
   left: string;
   /** How many purchases that is. */
   payments: number;
+  /** The customer that it spends for, if any. */
+  customer: string;
 }
 
 /** The task is open. */
@@ -829,6 +892,8 @@ export interface CloseTaskRequest {
   id: string;
   /** As in OpenTaskRequest. The task then ends only if no other opener still holds it. Empty ends it for all. */
   holder: string;
+  /** The customer that it was opened for. It is needed to find a task by its `task_id`. */
+  customer: string;
 }
 
 /** The task has ended, unless `holder` was given and `task.open` says otherwise. */
@@ -862,6 +927,8 @@ export interface ListTasksRequest {
   pageSize: number;
   /** From the previous page. */
   pageToken: string;
+  /** Only this customer's. */
+  customer: string;
 }
 
 /** One page. */
@@ -884,6 +951,12 @@ export interface SignInRequest {
   agent: string;
   /** As in AuthorizeRequest. */
   callerTime: number;
+  /** The customer that signs in. Customers share the wallet, so each may only for a route or a job that it has paid for. */
+  customer: string;
+  /** The HTTP method of the request. Empty means GET. */
+  method: string;
+  /** For a paid MCP tool, its name. */
+  tool: string;
 }
 
 /** A proof of the wallet, ready to send to the origin of `url` and to no other. */
@@ -904,6 +977,164 @@ export interface SignInResponse {
     | undefined;
   /** Nothing was signed. A client goes on to pay, if the 402 has offers. */
   denied?: Denied | undefined;
+}
+
+/** Text by name. As a message of its own, it can be empty and yet be set. */
+export interface Table {
+  /** Its entries. */
+  entries: { [key: string]: string };
+}
+
+export interface Table_EntriesEntry {
+  key: string;
+  value: string;
+}
+
+/** A field that is not set stays as it is. Bad terms are INVALID_ARGUMENT, the message names the field, and nothing changes. */
+export interface SetCustomerRequest {
+  /** The agent that pays for it. */
+  agent: string;
+  /** Its name. Required. */
+  customer: string;
+  /**
+   * From a window such as "month" or "24h" to a limit, each within the policy's `max_budgets`. They replace those that
+   * were set before. A window that is left out has the policy's limit for customers, so an empty table goes back to those.
+   */
+  budgets:
+    | Table
+    | undefined;
+  /** With false, nothing more is signed for it or its tasks until it is set to true. */
+  active?:
+    | boolean
+    | undefined;
+  /**
+   * For each of its later payments, over those of its tasks and workers. They replace those that were set before.
+   * The limits are those of AuthorizeRequest.
+   */
+  labels: Table | undefined;
+}
+
+/** A customer as it stands. */
+export interface Customer {
+  /** As the gateway wrote it. */
+  name: string;
+  /** The agent that pays for it. */
+  agent: string;
+  /** False if the gateway has stopped it. */
+  active: boolean;
+  /** True if a freeze names it. */
+  frozen: boolean;
+  /** Its own budgets as they bind now. The agent's may have less left. */
+  budgets: Budget[];
+  /** How much of its fullest budget is used, in whole percent, rounded down. A budget of zero is full. */
+  usedPercent: number;
+  /** As the gateway set them. */
+  labels: { [key: string]: string };
+  /** When it was made, or 0 if it does not exist yet. */
+  createdAt: number;
+}
+
+export interface Customer_LabelsEntry {
+  key: string;
+  value: string;
+}
+
+/** The change is committed. */
+export interface SetCustomerResponse {
+  /** The customer, with its new terms. */
+  customer:
+    | Customer
+    | undefined;
+  /** The policy's currency. */
+  currency: string;
+}
+
+/** Asks for one page. */
+export interface ListCustomersRequest {
+  /** The agent. */
+  agent: string;
+  /** Up to 500. With 0, 50. */
+  pageSize: number;
+  /** From the previous page. */
+  pageToken: string;
+  /** Only those whose `used_percent` is at least this, up to 100. With 80, those that are near a limit. */
+  minUsedPercent: number;
+}
+
+/** One page. */
+export interface ListCustomersResponse {
+  /** Newest first. */
+  customers: Customer[];
+  /** Empty on the last page. With `min_used_percent`, a page before the last may be short, or empty. */
+  nextPageToken: string;
+  /** The policy's currency. */
+  currency: string;
+}
+
+/** Asks for one month. A task's credential gets only what that task, and those below it, have spent. */
+export interface SpendingRequest {
+  /** The agent. */
+  agent: string;
+  /** Only this customer's. */
+  customer: string;
+  /** Such as "2027-01", in the policy's time zone. Empty means this month. */
+  month: string;
+  /**
+   * What to group by: up to 8 of "customer", "team", "agent", "payee", "task", "label" and "label:KEY".
+   * With none, there is only the total.
+   */
+  by: string[];
+}
+
+/** What the purchases of one group have spent. */
+export interface SpendingLine {
+  /** The group's value for each key of `by`. A key for which it has none is left out. */
+  keys: { [key: string]: string };
+  /**
+   * For each key that is a label, who set it: "policy", "customer", "task", "worker" or "caller".
+   * With a `purpose`, that key says who wrote it: "task" or "worker".
+   */
+  sources: { [key: string]: string };
+  /** How many purchases. */
+  payments: number;
+  /** What the chain shows as paid, less refunds. */
+  settled: string;
+  /** What is signed, and not yet known to be paid or unpaid. */
+  unsettled: string;
+  /** What an operator recorded by hand. */
+  recorded: string;
+  /** Those three together. */
+  spent: string;
+  /** If `by` has "task", that task's purpose. */
+  purpose: string;
+}
+
+export interface SpendingLine_KeysEntry {
+  key: string;
+  value: string;
+}
+
+export interface SpendingLine_SourcesEntry {
+  key: string;
+  value: string;
+}
+
+/** Some of the lines. The answer is whole only once a message has `total`. */
+export interface SpendingResponse {
+  /** In the order of their keys. */
+  lines: SpendingLine[];
+  /** In the last message alone. With "label" a purchase is in a line for each of its labels, and here once. */
+  total:
+    | SpendingLine
+    | undefined;
+  /** The month, such as "2027-01". */
+  month: string;
+  /** The policy's time zone. */
+  timezone: string;
+  /** The policy's currency. */
+  currency: string;
+  /** The keys of `by`, as the lines spell them. */
+  by: string[];
 }
 
 function createBaseChallenge(): Challenge {
@@ -1180,7 +1411,7 @@ export const Try: MessageFns<Try> = {
 };
 
 function createBaseTryReport(): TryReport {
-  return { of: undefined, requestId: "", ending: 0, settlement: undefined, pollUrls: [], jobDone: false };
+  return { of: undefined, requestId: "", ending: 0, settlement: undefined, pollUrls: [], jobDone: false, customer: "" };
 }
 
 export const TryReport: MessageFns<TryReport> = {
@@ -1202,6 +1433,9 @@ export const TryReport: MessageFns<TryReport> = {
     }
     if (message.jobDone !== false) {
       writer.uint32(48).bool(message.jobDone);
+    }
+    if (message.customer !== "") {
+      writer.uint32(58).string(message.customer);
     }
     return writer;
   },
@@ -1267,6 +1501,14 @@ export const TryReport: MessageFns<TryReport> = {
             message.jobDone = reader.bool();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1292,6 +1534,7 @@ export const TryReport: MessageFns<TryReport> = {
       : undefined;
     message.pollUrls = object.pollUrls?.map((e) => e) || [];
     message.jobDone = object.jobDone ?? false;
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -1314,6 +1557,8 @@ function createBaseAuthorizeRequest(): AuthorizeRequest {
     thisTry: undefined,
     reports: [],
     callerTime: 0,
+    customer: "",
+    traceId: "",
   };
 }
 
@@ -1366,6 +1611,12 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
     }
     if (message.callerTime !== 0) {
       writer.uint32(128).int64(message.callerTime);
+    }
+    if (message.customer !== "") {
+      writer.uint32(138).string(message.customer);
+    }
+    if (message.traceId !== "") {
+      writer.uint32(146).string(message.traceId);
     }
     return writer;
   },
@@ -1514,6 +1765,22 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
             message.callerTime = longToNumber(reader.int64());
             continue;
           }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 18: {
+            if (tag !== 146) {
+              break;
+            }
+
+            message.traceId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1559,6 +1826,8 @@ export const AuthorizeRequest: MessageFns<AuthorizeRequest> = {
       : undefined;
     message.reports = object.reports?.map((e) => TryReport.fromPartial(e)) || [];
     message.callerTime = object.callerTime ?? 0;
+    message.customer = object.customer ?? "";
+    message.traceId = object.traceId ?? "";
     return message;
   },
 };
@@ -1640,6 +1909,7 @@ function createBaseAuthorizeResponse(): AuthorizeResponse {
     goodsReceived: false,
     polls: false,
     watched: false,
+    customer: "",
   };
 }
 
@@ -1668,6 +1938,9 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
     }
     if (message.watched !== false) {
       writer.uint32(64).bool(message.watched);
+    }
+    if (message.customer !== "") {
+      writer.uint32(74).string(message.customer);
     }
     return writer;
   },
@@ -1749,6 +2022,14 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
             message.watched = reader.bool();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1780,6 +2061,7 @@ export const AuthorizeResponse: MessageFns<AuthorizeResponse> = {
     message.goodsReceived = object.goodsReceived ?? false;
     message.polls = object.polls ?? false;
     message.watched = object.watched ?? false;
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -2730,6 +3012,7 @@ function createBaseInspectRequest(): InspectRequest {
     maxAmount: "",
     requote: false,
     tool: "",
+    customer: "",
   };
 }
 
@@ -2767,6 +3050,9 @@ export const InspectRequest: MessageFns<InspectRequest> = {
     }
     if (message.tool !== "") {
       writer.uint32(106).string(message.tool);
+    }
+    if (message.customer !== "") {
+      writer.uint32(114).string(message.customer);
     }
     return writer;
   },
@@ -2872,6 +3158,14 @@ export const InspectRequest: MessageFns<InspectRequest> = {
             message.tool = reader.string();
             continue;
           }
+          case 14: {
+            if (tag !== 114) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2902,6 +3196,7 @@ export const InspectRequest: MessageFns<InspectRequest> = {
     message.maxAmount = object.maxAmount ?? "";
     message.requote = object.requote ?? false;
     message.tool = object.tool ?? "";
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -3276,7 +3571,7 @@ export const InspectResponse: MessageFns<InspectResponse> = {
 };
 
 function createBaseWaitForApprovalRequest(): WaitForApprovalRequest {
-  return { approvalId: "", agent: "", timeoutSeconds: 0 };
+  return { approvalId: "", agent: "", timeoutSeconds: 0, customer: "" };
 }
 
 export const WaitForApprovalRequest: MessageFns<WaitForApprovalRequest> = {
@@ -3289,6 +3584,9 @@ export const WaitForApprovalRequest: MessageFns<WaitForApprovalRequest> = {
     }
     if (message.timeoutSeconds !== 0) {
       writer.uint32(24).uint32(message.timeoutSeconds);
+    }
+    if (message.customer !== "") {
+      writer.uint32(34).string(message.customer);
     }
     return writer;
   },
@@ -3330,6 +3628,14 @@ export const WaitForApprovalRequest: MessageFns<WaitForApprovalRequest> = {
             message.timeoutSeconds = reader.uint32();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3350,6 +3656,7 @@ export const WaitForApprovalRequest: MessageFns<WaitForApprovalRequest> = {
     message.approvalId = object.approvalId ?? "";
     message.agent = object.agent ?? "";
     message.timeoutSeconds = object.timeoutSeconds ?? 0;
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -3422,7 +3729,7 @@ export const WaitForApprovalResponse: MessageFns<WaitForApprovalResponse> = {
 };
 
 function createBaseReportSettlementRequest(): ReportSettlementRequest {
-  return { paymentId: "", agent: "", success: false, transaction: "", error: "", pending: false };
+  return { paymentId: "", agent: "", success: false, transaction: "", error: "", pending: false, customer: "" };
 }
 
 export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
@@ -3444,6 +3751,9 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
     }
     if (message.pending !== false) {
       writer.uint32(48).bool(message.pending);
+    }
+    if (message.customer !== "") {
+      writer.uint32(58).string(message.customer);
     }
     return writer;
   },
@@ -3509,6 +3819,14 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
             message.pending = reader.bool();
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3532,6 +3850,7 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
     message.transaction = object.transaction ?? "";
     message.error = object.error ?? "";
     message.pending = object.pending ?? false;
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -3800,13 +4119,16 @@ export const KeepTriesResponse: MessageFns<KeepTriesResponse> = {
 };
 
 function createBaseGetStatusRequest(): GetStatusRequest {
-  return { agent: "" };
+  return { agent: "", customer: "" };
 }
 
 export const GetStatusRequest: MessageFns<GetStatusRequest> = {
   encode(message: GetStatusRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.agent !== "") {
       writer.uint32(10).string(message.agent);
+    }
+    if (message.customer !== "") {
+      writer.uint32(18).string(message.customer);
     }
     return writer;
   },
@@ -3832,6 +4154,14 @@ export const GetStatusRequest: MessageFns<GetStatusRequest> = {
             message.agent = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3850,6 +4180,7 @@ export const GetStatusRequest: MessageFns<GetStatusRequest> = {
   fromPartial(object: DeepPartial<GetStatusRequest>): GetStatusRequest {
     const message = createBaseGetStatusRequest();
     message.agent = object.agent ?? "";
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -4095,6 +4426,9 @@ function createBaseGetStatusResponse(): GetStatusResponse {
     task: undefined,
     inactive: undefined,
     heldPins: [],
+    customer: undefined,
+    hasCustomers: false,
+    viewer: false,
   };
 }
 
@@ -4162,6 +4496,15 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     }
     for (const v of message.heldPins) {
       Pin.encode(v!, writer.uint32(170).fork()).join();
+    }
+    if (message.customer !== undefined) {
+      Customer.encode(message.customer, writer.uint32(178).fork()).join();
+    }
+    if (message.hasCustomers !== false) {
+      writer.uint32(184).bool(message.hasCustomers);
+    }
+    if (message.viewer !== false) {
+      writer.uint32(192).bool(message.viewer);
     }
     return writer;
   },
@@ -4347,6 +4690,30 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
             message.heldPins.push(Pin.decode(reader, reader.uint32()));
             continue;
           }
+          case 22: {
+            if (tag !== 178) {
+              break;
+            }
+
+            message.customer = Customer.decode(reader, reader.uint32());
+            continue;
+          }
+          case 23: {
+            if (tag !== 184) {
+              break;
+            }
+
+            message.hasCustomers = reader.bool();
+            continue;
+          }
+          case 24: {
+            if (tag !== 192) {
+              break;
+            }
+
+            message.viewer = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4387,12 +4754,17 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
       ? Denied.fromPartial(object.inactive)
       : undefined;
     message.heldPins = object.heldPins?.map((e) => Pin.fromPartial(e)) || [];
+    message.customer = (object.customer !== undefined && object.customer !== null)
+      ? Customer.fromPartial(object.customer)
+      : undefined;
+    message.hasCustomers = object.hasCustomers ?? false;
+    message.viewer = object.viewer ?? false;
     return message;
   },
 };
 
 function createBaseListPaymentsRequest(): ListPaymentsRequest {
-  return { agent: "", pageSize: 0, pageToken: "" };
+  return { agent: "", pageSize: 0, pageToken: "", customer: "", month: "", since: 0, until: 0, task: "", labels: {} };
 }
 
 export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
@@ -4406,6 +4778,24 @@ export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
     if (message.pageToken !== "") {
       writer.uint32(26).string(message.pageToken);
     }
+    if (message.customer !== "") {
+      writer.uint32(34).string(message.customer);
+    }
+    if (message.month !== "") {
+      writer.uint32(42).string(message.month);
+    }
+    if (message.since !== 0) {
+      writer.uint32(48).int64(message.since);
+    }
+    if (message.until !== 0) {
+      writer.uint32(56).int64(message.until);
+    }
+    if (message.task !== "") {
+      writer.uint32(66).string(message.task);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      ListPaymentsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(74).fork()).join();
+    });
     return writer;
   },
 
@@ -4446,6 +4836,57 @@ export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
             message.pageToken = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.month = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.since = longToNumber(reader.int64());
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.until = longToNumber(reader.int64());
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.task = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            const entry9 = ListPaymentsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry9.value !== undefined) {
+              message.labels[entry9.key] = entry9.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4466,6 +4907,87 @@ export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
     message.agent = object.agent ?? "";
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
+    message.customer = object.customer ?? "";
+    message.month = object.month ?? "";
+    message.since = object.since ?? 0;
+    message.until = object.until ?? 0;
+    message.task = object.task ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseListPaymentsRequest_LabelsEntry(): ListPaymentsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ListPaymentsRequest_LabelsEntry: MessageFns<ListPaymentsRequest_LabelsEntry> = {
+  encode(message: ListPaymentsRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListPaymentsRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListPaymentsRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListPaymentsRequest_LabelsEntry>): ListPaymentsRequest_LabelsEntry {
+    return ListPaymentsRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListPaymentsRequest_LabelsEntry>): ListPaymentsRequest_LabelsEntry {
+    const message = createBaseListPaymentsRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };
@@ -4487,6 +5009,8 @@ function createBasePayment(): Payment {
     labels: {},
     task: "",
     spent: "",
+    customer: "",
+    traceId: "",
   };
 }
 
@@ -4536,6 +5060,12 @@ export const Payment: MessageFns<Payment> = {
     }
     if (message.spent !== "") {
       writer.uint32(122).string(message.spent);
+    }
+    if (message.customer !== "") {
+      writer.uint32(130).string(message.customer);
+    }
+    if (message.traceId !== "") {
+      writer.uint32(138).string(message.traceId);
     }
     return writer;
   },
@@ -4676,6 +5206,22 @@ export const Payment: MessageFns<Payment> = {
             message.spent = reader.string();
             continue;
           }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.traceId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4716,6 +5262,8 @@ export const Payment: MessageFns<Payment> = {
     );
     message.task = object.task ?? "";
     message.spent = object.spent ?? "";
+    message.customer = object.customer ?? "";
+    message.traceId = object.traceId ?? "";
     return message;
   },
 };
@@ -4855,7 +5403,7 @@ export const ListPaymentsResponse: MessageFns<ListPaymentsResponse> = {
 };
 
 function createBaseFreezeRequest(): FreezeRequest {
-  return { agent: undefined, payee: undefined, team: undefined, reason: "" };
+  return { agent: undefined, payee: undefined, team: undefined, reason: "", customer: "" };
 }
 
 export const FreezeRequest: MessageFns<FreezeRequest> = {
@@ -4871,6 +5419,9 @@ export const FreezeRequest: MessageFns<FreezeRequest> = {
     }
     if (message.reason !== "") {
       writer.uint32(26).string(message.reason);
+    }
+    if (message.customer !== "") {
+      writer.uint32(42).string(message.customer);
     }
     return writer;
   },
@@ -4920,6 +5471,14 @@ export const FreezeRequest: MessageFns<FreezeRequest> = {
             message.reason = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4941,6 +5500,7 @@ export const FreezeRequest: MessageFns<FreezeRequest> = {
     message.payee = object.payee ?? undefined;
     message.team = object.team ?? undefined;
     message.reason = object.reason ?? "";
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -5464,7 +6024,7 @@ export const TaskTerms_LabelsEntry: MessageFns<TaskTerms_LabelsEntry> = {
 };
 
 function createBaseOpenTaskRequest(): OpenTaskRequest {
-  return { agent: "", terms: undefined, expiresAfter: "", taskId: "", holder: "" };
+  return { agent: "", terms: undefined, expiresAfter: "", taskId: "", holder: "", customer: "" };
 }
 
 export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
@@ -5483,6 +6043,9 @@ export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
     }
     if (message.holder !== "") {
       writer.uint32(42).string(message.holder);
+    }
+    if (message.customer !== "") {
+      writer.uint32(50).string(message.customer);
     }
     return writer;
   },
@@ -5540,6 +6103,14 @@ export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
             message.holder = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5564,6 +6135,7 @@ export const OpenTaskRequest: MessageFns<OpenTaskRequest> = {
     message.expiresAfter = object.expiresAfter ?? "";
     message.taskId = object.taskId ?? "";
     message.holder = object.holder ?? "";
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -5581,6 +6153,7 @@ function createBaseTask(): Task {
     spent: "",
     left: "",
     payments: 0,
+    customer: "",
   };
 }
 
@@ -5618,6 +6191,9 @@ export const Task: MessageFns<Task> = {
     }
     if (message.payments !== 0) {
       writer.uint32(88).uint64(message.payments);
+    }
+    if (message.customer !== "") {
+      writer.uint32(98).string(message.customer);
     }
     return writer;
   },
@@ -5723,6 +6299,14 @@ export const Task: MessageFns<Task> = {
             message.payments = longToNumber(reader.uint64());
             continue;
           }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5753,6 +6337,7 @@ export const Task: MessageFns<Task> = {
     message.spent = object.spent ?? "";
     message.left = object.left ?? "";
     message.payments = object.payments ?? 0;
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -5825,7 +6410,7 @@ export const OpenTaskResponse: MessageFns<OpenTaskResponse> = {
 };
 
 function createBaseCloseTaskRequest(): CloseTaskRequest {
-  return { agent: "", id: "", holder: "" };
+  return { agent: "", id: "", holder: "", customer: "" };
 }
 
 export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
@@ -5838,6 +6423,9 @@ export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
     }
     if (message.holder !== "") {
       writer.uint32(26).string(message.holder);
+    }
+    if (message.customer !== "") {
+      writer.uint32(34).string(message.customer);
     }
     return writer;
   },
@@ -5879,6 +6467,14 @@ export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
             message.holder = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5899,6 +6495,7 @@ export const CloseTaskRequest: MessageFns<CloseTaskRequest> = {
     message.agent = object.agent ?? "";
     message.id = object.id ?? "";
     message.holder = object.holder ?? "";
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -6097,7 +6694,7 @@ export const CloseTaskResponse_SpentAtEntry: MessageFns<CloseTaskResponse_SpentA
 };
 
 function createBaseListTasksRequest(): ListTasksRequest {
-  return { agent: "", pageSize: 0, pageToken: "" };
+  return { agent: "", pageSize: 0, pageToken: "", customer: "" };
 }
 
 export const ListTasksRequest: MessageFns<ListTasksRequest> = {
@@ -6110,6 +6707,9 @@ export const ListTasksRequest: MessageFns<ListTasksRequest> = {
     }
     if (message.pageToken !== "") {
       writer.uint32(26).string(message.pageToken);
+    }
+    if (message.customer !== "") {
+      writer.uint32(34).string(message.customer);
     }
     return writer;
   },
@@ -6151,6 +6751,14 @@ export const ListTasksRequest: MessageFns<ListTasksRequest> = {
             message.pageToken = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -6171,6 +6779,7 @@ export const ListTasksRequest: MessageFns<ListTasksRequest> = {
     message.agent = object.agent ?? "";
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
+    message.customer = object.customer ?? "";
     return message;
   },
 };
@@ -6243,7 +6852,7 @@ export const ListTasksResponse: MessageFns<ListTasksResponse> = {
 };
 
 function createBaseSignInRequest(): SignInRequest {
-  return { url: "", challenge: undefined, agent: "", callerTime: 0 };
+  return { url: "", challenge: undefined, agent: "", callerTime: 0, customer: "", method: "", tool: "" };
 }
 
 export const SignInRequest: MessageFns<SignInRequest> = {
@@ -6259,6 +6868,15 @@ export const SignInRequest: MessageFns<SignInRequest> = {
     }
     if (message.callerTime !== 0) {
       writer.uint32(32).int64(message.callerTime);
+    }
+    if (message.customer !== "") {
+      writer.uint32(42).string(message.customer);
+    }
+    if (message.method !== "") {
+      writer.uint32(50).string(message.method);
+    }
+    if (message.tool !== "") {
+      writer.uint32(58).string(message.tool);
     }
     return writer;
   },
@@ -6308,6 +6926,30 @@ export const SignInRequest: MessageFns<SignInRequest> = {
             message.callerTime = longToNumber(reader.int64());
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.method = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.tool = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -6331,6 +6973,9 @@ export const SignInRequest: MessageFns<SignInRequest> = {
       : undefined;
     message.agent = object.agent ?? "";
     message.callerTime = object.callerTime ?? 0;
+    message.customer = object.customer ?? "";
+    message.method = object.method ?? "";
+    message.tool = object.tool ?? "";
     return message;
   },
 };
@@ -6485,7 +7130,1206 @@ export const SignInResponse: MessageFns<SignInResponse> = {
   },
 };
 
-/** Checks payments against the owner's policy and signs those that it allows. No call here loosens anything. */
+function createBaseTable(): Table {
+  return { entries: {} };
+}
+
+export const Table: MessageFns<Table> = {
+  encode(message: Table, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    globalThis.Object.entries(message.entries).forEach(([key, value]: [string, string]) => {
+      Table_EntriesEntry.encode({ key: key as any, value }, writer.uint32(10).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Table {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTable();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            const entry1 = Table_EntriesEntry.decode(reader, reader.uint32());
+            if (entry1.value !== undefined) {
+              message.entries[entry1.key] = entry1.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Table>): Table {
+    return Table.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Table>): Table {
+    const message = createBaseTable();
+    message.entries = (globalThis.Object.entries(object.entries ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseTable_EntriesEntry(): Table_EntriesEntry {
+  return { key: "", value: "" };
+}
+
+export const Table_EntriesEntry: MessageFns<Table_EntriesEntry> = {
+  encode(message: Table_EntriesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Table_EntriesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTable_EntriesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Table_EntriesEntry>): Table_EntriesEntry {
+    return Table_EntriesEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Table_EntriesEntry>): Table_EntriesEntry {
+    const message = createBaseTable_EntriesEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseSetCustomerRequest(): SetCustomerRequest {
+  return { agent: "", customer: "", budgets: undefined, active: undefined, labels: undefined };
+}
+
+export const SetCustomerRequest: MessageFns<SetCustomerRequest> = {
+  encode(message: SetCustomerRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.customer !== "") {
+      writer.uint32(18).string(message.customer);
+    }
+    if (message.budgets !== undefined) {
+      Table.encode(message.budgets, writer.uint32(26).fork()).join();
+    }
+    if (message.active !== undefined) {
+      writer.uint32(32).bool(message.active);
+    }
+    if (message.labels !== undefined) {
+      Table.encode(message.labels, writer.uint32(42).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SetCustomerRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSetCustomerRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.budgets = Table.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.active = reader.bool();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.labels = Table.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SetCustomerRequest>): SetCustomerRequest {
+    return SetCustomerRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SetCustomerRequest>): SetCustomerRequest {
+    const message = createBaseSetCustomerRequest();
+    message.agent = object.agent ?? "";
+    message.customer = object.customer ?? "";
+    message.budgets = (object.budgets !== undefined && object.budgets !== null)
+      ? Table.fromPartial(object.budgets)
+      : undefined;
+    message.active = object.active ?? undefined;
+    message.labels = (object.labels !== undefined && object.labels !== null)
+      ? Table.fromPartial(object.labels)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseCustomer(): Customer {
+  return { name: "", agent: "", active: false, frozen: false, budgets: [], usedPercent: 0, labels: {}, createdAt: 0 };
+}
+
+export const Customer: MessageFns<Customer> = {
+  encode(message: Customer, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.agent !== "") {
+      writer.uint32(18).string(message.agent);
+    }
+    if (message.active !== false) {
+      writer.uint32(24).bool(message.active);
+    }
+    if (message.frozen !== false) {
+      writer.uint32(32).bool(message.frozen);
+    }
+    for (const v of message.budgets) {
+      Budget.encode(v!, writer.uint32(42).fork()).join();
+    }
+    if (message.usedPercent !== 0) {
+      writer.uint32(48).uint32(message.usedPercent);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      Customer_LabelsEntry.encode({ key: key as any, value }, writer.uint32(58).fork()).join();
+    });
+    if (message.createdAt !== 0) {
+      writer.uint32(64).int64(message.createdAt);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Customer {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCustomer();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.active = reader.bool();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.frozen = reader.bool();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.budgets.push(Budget.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.usedPercent = reader.uint32();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            const entry7 = Customer_LabelsEntry.decode(reader, reader.uint32());
+            if (entry7.value !== undefined) {
+              message.labels[entry7.key] = entry7.value;
+            }
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.createdAt = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Customer>): Customer {
+    return Customer.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Customer>): Customer {
+    const message = createBaseCustomer();
+    message.name = object.name ?? "";
+    message.agent = object.agent ?? "";
+    message.active = object.active ?? false;
+    message.frozen = object.frozen ?? false;
+    message.budgets = object.budgets?.map((e) => Budget.fromPartial(e)) || [];
+    message.usedPercent = object.usedPercent ?? 0;
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.createdAt = object.createdAt ?? 0;
+    return message;
+  },
+};
+
+function createBaseCustomer_LabelsEntry(): Customer_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const Customer_LabelsEntry: MessageFns<Customer_LabelsEntry> = {
+  encode(message: Customer_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Customer_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCustomer_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Customer_LabelsEntry>): Customer_LabelsEntry {
+    return Customer_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Customer_LabelsEntry>): Customer_LabelsEntry {
+    const message = createBaseCustomer_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseSetCustomerResponse(): SetCustomerResponse {
+  return { customer: undefined, currency: "" };
+}
+
+export const SetCustomerResponse: MessageFns<SetCustomerResponse> = {
+  encode(message: SetCustomerResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.customer !== undefined) {
+      Customer.encode(message.customer, writer.uint32(10).fork()).join();
+    }
+    if (message.currency !== "") {
+      writer.uint32(18).string(message.currency);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SetCustomerResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSetCustomerResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.customer = Customer.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.currency = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SetCustomerResponse>): SetCustomerResponse {
+    return SetCustomerResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SetCustomerResponse>): SetCustomerResponse {
+    const message = createBaseSetCustomerResponse();
+    message.customer = (object.customer !== undefined && object.customer !== null)
+      ? Customer.fromPartial(object.customer)
+      : undefined;
+    message.currency = object.currency ?? "";
+    return message;
+  },
+};
+
+function createBaseListCustomersRequest(): ListCustomersRequest {
+  return { agent: "", pageSize: 0, pageToken: "", minUsedPercent: 0 };
+}
+
+export const ListCustomersRequest: MessageFns<ListCustomersRequest> = {
+  encode(message: ListCustomersRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.pageSize !== 0) {
+      writer.uint32(16).uint32(message.pageSize);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(26).string(message.pageToken);
+    }
+    if (message.minUsedPercent !== 0) {
+      writer.uint32(32).uint32(message.minUsedPercent);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListCustomersRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListCustomersRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.pageSize = reader.uint32();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.minUsedPercent = reader.uint32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListCustomersRequest>): ListCustomersRequest {
+    return ListCustomersRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListCustomersRequest>): ListCustomersRequest {
+    const message = createBaseListCustomersRequest();
+    message.agent = object.agent ?? "";
+    message.pageSize = object.pageSize ?? 0;
+    message.pageToken = object.pageToken ?? "";
+    message.minUsedPercent = object.minUsedPercent ?? 0;
+    return message;
+  },
+};
+
+function createBaseListCustomersResponse(): ListCustomersResponse {
+  return { customers: [], nextPageToken: "", currency: "" };
+}
+
+export const ListCustomersResponse: MessageFns<ListCustomersResponse> = {
+  encode(message: ListCustomersResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.customers) {
+      Customer.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(18).string(message.nextPageToken);
+    }
+    if (message.currency !== "") {
+      writer.uint32(26).string(message.currency);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListCustomersResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListCustomersResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.customers.push(Customer.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.currency = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListCustomersResponse>): ListCustomersResponse {
+    return ListCustomersResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListCustomersResponse>): ListCustomersResponse {
+    const message = createBaseListCustomersResponse();
+    message.customers = object.customers?.map((e) => Customer.fromPartial(e)) || [];
+    message.nextPageToken = object.nextPageToken ?? "";
+    message.currency = object.currency ?? "";
+    return message;
+  },
+};
+
+function createBaseSpendingRequest(): SpendingRequest {
+  return { agent: "", customer: "", month: "", by: [] };
+}
+
+export const SpendingRequest: MessageFns<SpendingRequest> = {
+  encode(message: SpendingRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.customer !== "") {
+      writer.uint32(18).string(message.customer);
+    }
+    if (message.month !== "") {
+      writer.uint32(26).string(message.month);
+    }
+    for (const v of message.by) {
+      writer.uint32(34).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SpendingRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSpendingRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.month = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.by.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SpendingRequest>): SpendingRequest {
+    return SpendingRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SpendingRequest>): SpendingRequest {
+    const message = createBaseSpendingRequest();
+    message.agent = object.agent ?? "";
+    message.customer = object.customer ?? "";
+    message.month = object.month ?? "";
+    message.by = object.by?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBaseSpendingLine(): SpendingLine {
+  return { keys: {}, sources: {}, payments: 0, settled: "", unsettled: "", recorded: "", spent: "", purpose: "" };
+}
+
+export const SpendingLine: MessageFns<SpendingLine> = {
+  encode(message: SpendingLine, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    globalThis.Object.entries(message.keys).forEach(([key, value]: [string, string]) => {
+      SpendingLine_KeysEntry.encode({ key: key as any, value }, writer.uint32(10).fork()).join();
+    });
+    globalThis.Object.entries(message.sources).forEach(([key, value]: [string, string]) => {
+      SpendingLine_SourcesEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    if (message.payments !== 0) {
+      writer.uint32(24).uint64(message.payments);
+    }
+    if (message.settled !== "") {
+      writer.uint32(34).string(message.settled);
+    }
+    if (message.unsettled !== "") {
+      writer.uint32(42).string(message.unsettled);
+    }
+    if (message.recorded !== "") {
+      writer.uint32(50).string(message.recorded);
+    }
+    if (message.spent !== "") {
+      writer.uint32(58).string(message.spent);
+    }
+    if (message.purpose !== "") {
+      writer.uint32(66).string(message.purpose);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SpendingLine {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSpendingLine();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            const entry1 = SpendingLine_KeysEntry.decode(reader, reader.uint32());
+            if (entry1.value !== undefined) {
+              message.keys[entry1.key] = entry1.value;
+            }
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = SpendingLine_SourcesEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.sources[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.payments = longToNumber(reader.uint64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.settled = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.unsettled = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.recorded = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.spent = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.purpose = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SpendingLine>): SpendingLine {
+    return SpendingLine.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SpendingLine>): SpendingLine {
+    const message = createBaseSpendingLine();
+    message.keys = (globalThis.Object.entries(object.keys ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.sources = (globalThis.Object.entries(object.sources ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.payments = object.payments ?? 0;
+    message.settled = object.settled ?? "";
+    message.unsettled = object.unsettled ?? "";
+    message.recorded = object.recorded ?? "";
+    message.spent = object.spent ?? "";
+    message.purpose = object.purpose ?? "";
+    return message;
+  },
+};
+
+function createBaseSpendingLine_KeysEntry(): SpendingLine_KeysEntry {
+  return { key: "", value: "" };
+}
+
+export const SpendingLine_KeysEntry: MessageFns<SpendingLine_KeysEntry> = {
+  encode(message: SpendingLine_KeysEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SpendingLine_KeysEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSpendingLine_KeysEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SpendingLine_KeysEntry>): SpendingLine_KeysEntry {
+    return SpendingLine_KeysEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SpendingLine_KeysEntry>): SpendingLine_KeysEntry {
+    const message = createBaseSpendingLine_KeysEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseSpendingLine_SourcesEntry(): SpendingLine_SourcesEntry {
+  return { key: "", value: "" };
+}
+
+export const SpendingLine_SourcesEntry: MessageFns<SpendingLine_SourcesEntry> = {
+  encode(message: SpendingLine_SourcesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SpendingLine_SourcesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSpendingLine_SourcesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SpendingLine_SourcesEntry>): SpendingLine_SourcesEntry {
+    return SpendingLine_SourcesEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SpendingLine_SourcesEntry>): SpendingLine_SourcesEntry {
+    const message = createBaseSpendingLine_SourcesEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseSpendingResponse(): SpendingResponse {
+  return { lines: [], total: undefined, month: "", timezone: "", currency: "", by: [] };
+}
+
+export const SpendingResponse: MessageFns<SpendingResponse> = {
+  encode(message: SpendingResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.lines) {
+      SpendingLine.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.total !== undefined) {
+      SpendingLine.encode(message.total, writer.uint32(18).fork()).join();
+    }
+    if (message.month !== "") {
+      writer.uint32(26).string(message.month);
+    }
+    if (message.timezone !== "") {
+      writer.uint32(34).string(message.timezone);
+    }
+    if (message.currency !== "") {
+      writer.uint32(42).string(message.currency);
+    }
+    for (const v of message.by) {
+      writer.uint32(50).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SpendingResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSpendingResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.lines.push(SpendingLine.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.total = SpendingLine.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.month = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.timezone = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.currency = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.by.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SpendingResponse>): SpendingResponse {
+    return SpendingResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SpendingResponse>): SpendingResponse {
+    const message = createBaseSpendingResponse();
+    message.lines = object.lines?.map((e) => SpendingLine.fromPartial(e)) || [];
+    message.total = (object.total !== undefined && object.total !== null)
+      ? SpendingLine.fromPartial(object.total)
+      : undefined;
+    message.month = object.month ?? "";
+    message.timezone = object.timezone ?? "";
+    message.currency = object.currency ?? "";
+    message.by = object.by?.map((e) => e) || [];
+    return message;
+  },
+};
+
+/** Checks payments against the owner's policy and signs those that it allows. No call here loosens that policy. */
 export type SignerService = typeof SignerService;
 export const SignerService = {
   /**
@@ -6650,6 +8494,40 @@ export const SignerService = {
     responseSerialize: (value: SignInResponse): Buffer => Buffer.from(SignInResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): SignInResponse => SignInResponse.decode(value),
   },
+  /**
+   * Makes a customer or changes its terms, within the policy's ceiling. It gives no budget back and lifts no freeze.
+   * It needs the agent's own credential.
+   */
+  setCustomer: {
+    path: "/signerd.v1.Signer/SetCustomer" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: SetCustomerRequest): Buffer => Buffer.from(SetCustomerRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): SetCustomerRequest => SetCustomerRequest.decode(value),
+    responseSerialize: (value: SetCustomerResponse): Buffer => Buffer.from(SetCustomerResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): SetCustomerResponse => SetCustomerResponse.decode(value),
+  },
+  /** The agent's customers, with what each has spent and has left. A task's credential is PERMISSION_DENIED. */
+  listCustomers: {
+    path: "/signerd.v1.Signer/ListCustomers" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ListCustomersRequest): Buffer => Buffer.from(ListCustomersRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ListCustomersRequest => ListCustomersRequest.decode(value),
+    responseSerialize: (value: ListCustomersResponse): Buffer =>
+      Buffer.from(ListCustomersResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ListCustomersResponse => ListCustomersResponse.decode(value),
+  },
+  /** A month's spending, as `signerd statement --by` has it. All the messages are of one moment. */
+  spending: {
+    path: "/signerd.v1.Signer/Spending" as const,
+    requestStream: false as const,
+    responseStream: true as const,
+    requestSerialize: (value: SpendingRequest): Buffer => Buffer.from(SpendingRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): SpendingRequest => SpendingRequest.decode(value),
+    responseSerialize: (value: SpendingResponse): Buffer => Buffer.from(SpendingResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): SpendingResponse => SpendingResponse.decode(value),
+  },
 } as const;
 
 export interface SignerServer extends UntypedServiceImplementation {
@@ -6697,6 +8575,15 @@ export interface SignerServer extends UntypedServiceImplementation {
   listTasks: handleUnaryCall<ListTasksRequest, ListTasksResponse>;
   /** Answers a seller's sign-in-with-x, at a payee that has `sign_in = true`. It pays nothing. */
   signIn: handleUnaryCall<SignInRequest, SignInResponse>;
+  /**
+   * Makes a customer or changes its terms, within the policy's ceiling. It gives no budget back and lifts no freeze.
+   * It needs the agent's own credential.
+   */
+  setCustomer: handleUnaryCall<SetCustomerRequest, SetCustomerResponse>;
+  /** The agent's customers, with what each has spent and has left. A task's credential is PERMISSION_DENIED. */
+  listCustomers: handleUnaryCall<ListCustomersRequest, ListCustomersResponse>;
+  /** A month's spending, as `signerd statement --by` has it. All the messages are of one moment. */
+  spending: handleServerStreamingCall<SpendingRequest, SpendingResponse>;
 }
 
 type Builtin = Date | Function | Uint8Array | string | number | boolean | undefined;
