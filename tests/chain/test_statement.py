@@ -56,13 +56,12 @@ def test_statement_ties_out_across_a_month_end(on_each_store):
     assert [after[key] for key in keys] == [middle, "0.00", "0.050001", closing, "0.050001", "0.00"]
     assert after["unsettled"] == "0.00"
     assert before["note"] is None and "up to" in after["note"]
-    # The unused one is unsettled too: the block that proves its expiry is in the second month.
-    assert before["unsettled"] == "0.450001"
-    assert {"name": "team=data", "payments": 2, "settled": "0.30", "unsettled": "0.050001", "recorded": "0.00"} in one[
-        "by_label"
-    ]
-    assert [line["name"] for line in two["by_payee"]] == ["shop"]
-    assert sum(parse_money(line["settled"]) for line in two["by_agent"]) == 50_001
+    # The late one belongs to the first month, though the wallet still had its money then. The unused one is in neither.
+    assert before["unsettled"] == "0.050001"
+    line = {"name": "team=data", "payments": 2, "settled": "0.350001", "unsettled": "0.00", "recorded": "0.00"}
+    assert line in one["by_label"]
+    assert sum(parse_money(line["settled"]) for line in one["by_agent"]) == 1_350_001
+    assert two["by_payee"] == two["by_agent"] == []
     assert "Out is 0.30 payments, 1.00 outside" in signer.cli("statement", "--month", f"{first:%Y-%m}").out
 
 
