@@ -19,7 +19,7 @@ test("a task is a Signer that is reached where its opener is, and is closed once
   const terms = { budget: "0.25", prices: { shop: { prices: { "GET /a": "0.02" } } }, maxPayments: 0 };
   assert.deepEqual(daemon.others, [
     pb.OpenTaskRequest.fromPartial({ agent: "a", taskId: "job-42", terms }),
-    { agent: "a", id: "task-1" },
+    { agent: "a", id: "task-1", holder: "" },
   ]);
 });
 
