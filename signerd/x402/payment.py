@@ -13,6 +13,9 @@ __all__ = ["Authorization", "Written", "write_payment"]
 
 _HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
 _IDENTIFIER = "payment-identifier"
+# These are new in every 402, and would make a retry's bytes differ. They are for the buyer, and the official servers
+# check only the extensions that a payment has.
+_NOT_ECHOED = ("offer-receipt", "sign-in-with-x")
 _USUAL_TIMEOUT = 300  # the official servers' default; plain terms do not say, and v2 requires one
 
 
@@ -65,6 +68,7 @@ def _resource(resource: dict[str, Any]) -> dict[str, Any]:
 
 
 def _extensions(extensions: dict[str, Any], nonce: str) -> dict[str, Any]:
+    extensions = {name: value for name, value in extensions.items() if name not in _NOT_ECHOED}
     declared = extensions.get(_IDENTIFIER)
     if not isinstance(declared, dict):
         return extensions

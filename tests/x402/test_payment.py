@@ -2,6 +2,8 @@ import json
 import re
 from dataclasses import replace
 
+import pytest
+
 from policy.assets import BUILT_IN
 from signerd.x402.challenge import from_terms, read_challenge
 from signerd.x402.payment import Authorization, write_payment
@@ -42,6 +44,11 @@ def test_the_payment_identifier_changes_with_the_purchase_and_not_with_a_retry()
     assert first == retry != other
     assert re.fullmatch(r"[A-Za-z0-9_-]{16,128}", first["info"]["id"])
     assert (first["info"]["required"], first["schema"]) == (True, {})
+
+
+@pytest.mark.parametrize("name", ["offer-receipt", "sign-in-with-x"])
+def test_what_is_new_in_every_402_and_meant_for_the_buyer_is_not_echoed(name):
+    assert payment_for(extensions={name: {"info": {"nonce": "1"}}, "bazaar": {}})["extensions"] == {"bazaar": {}}
 
 
 def test_writing_does_not_change_the_cached_challenge():

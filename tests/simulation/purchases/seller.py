@@ -113,8 +113,8 @@ class Seller:
             "maxTimeoutSeconds": self.timeout,
             "extra": {"name": TOKEN.name, "version": TOKEN.version},
         }
-        # As signed offers do, this makes each challenge differ from the last.
-        fresh = {"offer-receipt": {"info": {"serial": self._challenges}}}
+        # A payment echoes this, and it makes each challenge differ from the last.
+        fresh = {"ticket": {"info": {"serial": self._challenges}}}
         fields = {"x402Version": 2, "resource": {"url": str(request.url)}, "accepts": [offer], "extensions": fresh}
         return httpx.Response(402, headers={"payment-required": encode(fields)})
 
