@@ -20,11 +20,11 @@ Proof = Payment | pb.SignedIn
 ANONYMOUS = hashlib.sha256().hexdigest()
 
 _IDENTIFYING = re.compile(
-    r"^authorization$|(^|[-_])(api[-_]?key|token|auth|secret|session|user|tenant|account|customer|organization|project)"
-    r"([-_](id|key))?$"
+    r"^authorization$|(^|[-_])((api)?key|token|auth|secret|session|user|tenant|account|customer|organization|project)"
+    r"([-_]id)?$|(^|[-_])(client|org)[-_]id$"
 )
 # These change from one try to the next, or are not for the seller.
-_PASSING = re.compile(r"^(proxy|sec|signerd)-|^x-amz-security-token$|csrf|xsrf")
+_PASSING = re.compile(r"^(proxy|sec|signerd)-|^x-amz-security-token$|csrf|xsrf|idempoten")
 _MAX_COOKIES = 64
 
 

@@ -4,9 +4,9 @@ import { createHash } from "node:crypto";
 import type { Hop } from "./hop.js";
 
 const IDENTIFYING =
-  /^authorization$|(^|[-_])(api[-_]?key|token|auth|secret|session|user|tenant|account|customer|organization|project)([-_](id|key))?$/;
+  /^authorization$|(^|[-_])((api)?key|token|auth|secret|session|user|tenant|account|customer|organization|project)([-_]id)?$|(^|[-_])(client|org)[-_]id$/;
 // These are not the caller's, or change between its tries.
-const PASSING = /^(proxy-|sec-|signerd-|x-amz-security-token$)|csrf|xsrf/;
+const PASSING = /^(proxy-|sec-|signerd-|x-amz-security-token$)|csrf|xsrf|idempoten/;
 const MAX_COOKIES = 64;
 
 /** A hash of the headers, other than cookies, by which the caller identifies itself to the seller. */
