@@ -51,7 +51,8 @@ def inspect_response(inspection: Inspection, read: ParsedRequest, policy: Policy
         response.payee_name = payee.name
     if challenge:
         response.x402_version, response.description = challenge.version, challenge.description
-        response.offers.extend(_offer(verdict, policy) for verdict in inspection.verdicts)
+    shown = (each for each in inspection.verdicts if challenge or isinstance(each.offer, Offer))
+    response.offers.extend(_offer(verdict, policy) for verdict in shown)
     if read.authorization and isinstance(paid := read.request.offers[0], Offer):
         asset = policy.assets.get((paid.chain_id, paid.asset))
         response.authorization.CopyFrom(_authorization(read.authorization, paid, asset))

@@ -96,6 +96,10 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Pars
     request = Request(
         caller, message.request_id and name("request_id", message.request_id), order, offers, requote=message.requote
     )
+    if message.url and message.HasField("this_try"):
+        this_try = _try(message.this_try)
+        nameless = bool(this_try.identity and not message.request_id)
+        request = replace(request, this_try=this_try, link=link_of(message.url), nameless=nameless)
     return ParsedRequest(request, challenge, authorization, warnings)
 
 
@@ -108,7 +112,7 @@ def read_sign_in(message: pb.SignInRequest, caller: Caller, agent: str, now: int
     return SignInRequest(caller, agent, origin, fields, fields.statement and secrets.hide(fields.statement), said)
 
 
-def read_reports(messages: Sequence[pb.TryReport]) -> list[Report]:
+def read_reports(messages: Sequence[pb.TryReport], caller: Caller, agent: str) -> list[Report]:
     if len(messages) > MAX_REPORTS:
         raise SignerdError(f"reports may hold up to {MAX_REPORTS}.")
     return [
@@ -119,6 +123,7 @@ def read_reports(messages: Sequence[pb.TryReport]) -> list[Report]:
             read_claim(each.settlement) if each.HasField("settlement") else None,
             _links(each.poll_urls[:MAX_POLL_URLS]),
             each.job_done,
+            _taken_back(each.taken_back, caller, agent) if each.HasField("taken_back") else None,
         )
         for each in messages
     ]
@@ -219,7 +224,13 @@ def _try(message: pb.Try) -> Try:
     identity, *cookies = hashes = [each.lower() for each in (message.identity, *message.cookies)]
     if not all(_HASH.fullmatch(each) for each in hashes if each):
         raise SignerdError("A try's identity, and each of its cookies, must be a SHA-256 in 64 hex digits.")
-    return Try(name("A try's id", message.id), name("A try's client", message.client), identity, tuple(cookies))
+    names = name("A try's id", message.id), name("A try's client", message.client)
+    return Try(*names, identity, tuple(cookies), message.id_from_key)
+
+
+def _taken_back(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> Request:
+    order = _order(message, agent, _target(message.url))
+    return Request(caller, "", order, (), link=link_of(message.url), nameless=not message.request_id)
 
 
 def _links(urls: Sequence[str]) -> dict[str, Target]:

@@ -91,7 +91,7 @@ class SignerService:
             lane.take_unpaid(_stored_size(read.request) // 1024)
             request = read.request
             if message.reports:
-                request = replace(request, reports=reading.read_reports(message.reports))
+                request = replace(request, reports=reading.read_reports(message.reports, call.caller, call.agent))
                 await self._tries.take(call, request.reports)
             answer, _ = decision = await self._gate.authorize(request, left.is_set)
             if _pays(answer):

@@ -39,7 +39,8 @@ class TryCalls:
         call.share.lane(call.agent).take_unpaid(await self._writer.run(taking))
 
     async def report(self, message: pb.ReportTriesRequest, call: Call) -> pb.ReportTriesResponse:
-        await self._work.write(call, partial(self.take, call, reading.read_reports(message.reports)))
+        reports = reading.read_reports(message.reports, call.caller, call.agent)
+        await self._work.write(call, partial(self.take, call, reports))
         call.share.lane(call.agent).take_unpaid(-1)
         return pb.ReportTriesResponse()
 

@@ -32,7 +32,7 @@ _UNDER = Prepared(select(purchases).where(has_nonce(bindparam("nonce", type_=Tex
 _BEGIN = Prepared(update(purchases).where(_ONE).values(at=bindparam("now")))
 # What its caller got before the seller took the money, such as a job's 202, was not the goods.
 _ACCEPTED = Prepared(update(purchases).where(_ONE, ~purchases.c.accepted).values(accepted=True, received=False))
-_RECEIVED = Prepared(update(purchases).where(_ONE).values(received=True))
+_RECEIVED = Prepared(update(purchases).where(_ONE).values(received=bindparam("got")))
 # How long a job can be polled, and a renewal needs no new approval.
 RENEWABLE = DAY
 
@@ -62,5 +62,5 @@ def note_accepted(tx: Transaction, purchase_id: int) -> None:
     tx.session.run(_ACCEPTED, {"key": purchase_id})
 
 
-def note_received(tx: Transaction, purchase_id: int) -> None:
-    tx.session.run(_RECEIVED, {"key": purchase_id})
+def note_received(tx: Transaction, purchase_id: int, received: bool = True) -> None:
+    tx.session.run(_RECEIVED, {"key": purchase_id, "got": received})

@@ -3,7 +3,7 @@
 A task's credential sees only what that task, and those below it, have done.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from policy.decide import Verdict, judge
 from signerd.core import approvals, payments, tasks
@@ -12,6 +12,7 @@ from signerd.core.approvals import Approval
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import NextStep, next_step, past_of
 from signerd.core.gate.request import Request, identify, moment_for
+from signerd.core.gate.tries import as_continued
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
@@ -28,6 +29,10 @@ class Inspection:
 def inspect(tx: Transaction, request: Request) -> Inspection:
     _, account = identify(tx, request.caller, request.order.agent)
     require_clock(tx)
+    if request.this_try:
+        request = as_continued(tx, request, request.this_try)
+        # A poll's own 402 may not have the job's terms, which are then shown as its only offer.
+        request = replace(request, offers=[replace(each, index=max(each.index, 0)) for each in request.offers])
     past = past_of(tx, account.name, request.request_id)
     moment = moment_for(tx, account.name, request.caller.task, past.attempts)
     verdicts = [judge(moment, request.order, offer) for offer in request.offers]

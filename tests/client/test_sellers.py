@@ -44,8 +44,8 @@ WAYS = {
     ways.async_httpx_client: EVERY_ROW,
     ways.sdk_httpx_drop_in: EVERY_ROW,
     ways.sdk_requests_drop_in: EVERY_ROW,
-    # Each command is a new process that leaves nothing on disk, so it no longer has the payload that was sent.
-    ways.shell: [name for name in EVERY_ROW if not ROWS[name].compares_payloads],
+    # Each command is a new process that leaves nothing on disk, so it cannot echo an earlier 402's own extension.
+    ways.shell: [name for name in EVERY_ROW if not name.startswith("whole_payload_is_compared")],
     ways.mcp: [name for name in EVERY_ROW if fits_mcp(ROWS[name])],
     # The caller follows a redirect to a stranger by itself, where the proxy does not see how it ends.
     ways.proxy: [name for name in EVERY_ROW if name != "paid_redirect_to_another_paywall"],

@@ -19,7 +19,7 @@ from signerd_client.cli import main
 from signerd_client.connection import Connection
 from signerd_client.x402 import x402_requests
 from tests.client.proxying import proxying
-from tests.client.scripted import LOST, TRANSACTION, delivers, redirects
+from tests.client.scripted import LOST, TRANSACTION, asks, delivers, redirects
 from tests.client.test_purchase import nonces
 from tests.client.ways import NO_CERTIFICATES
 from tests.support.tools import wait_for
@@ -213,6 +213,68 @@ def test_a_report_that_did_not_arrive_rides_with_the_next_request(http, seller, 
     route, calls.failing = seller.route(paid=[first, delivers()]), ["ReportTries"]
     assert [http.get(route.url).status_code for _ in range(2)] == [first[0], 200]
     assert len(nonces(route)) == purchases
+
+
+@pytest.mark.parametrize("arrived", [False, True])
+@pytest.mark.parametrize("polls", [False, True], ids=["a purchase", "a poll"])
+async def test_a_caller_that_is_cancelled_while_its_delivery_is_reported_pays_once(
+    world, seller, monkeypatch, arrived, polls
+):
+    call, reporting = Connection.call, asyncio.Event()
+    route = seller.route(paid=[lambda: asks() if route.payments.count(route.payments[-1]) > 2 else delivers()])
+    job = seller.route(paid=[(202, {"Location": route.url}, b"")])
+
+    async def slow(self, method, *rest):
+        if method != "ReportTries" or reporting.is_set():
+            return await call(self, method, *rest)
+        if arrived:
+            await call(self, method, *rest)
+        reporting.set()
+        return await asyncio.Future()
+
+    async with AsyncSigner.from_file(world.credential("researcher")) as signer, signer.httpx_client() as http:
+        if polls:
+            await http.post(job.url)
+        monkeypatch.setattr(Connection, "call", slow)
+        first = asyncio.create_task(http.get(route.url))
+        await reporting.wait()
+        first.cancel()
+        await asyncio.wait([first])
+        assert ((await http.get(route.url)).text, len(nonces(route))) == ("goods", 1)
+        await http.get(route.url)
+    assert len(nonces(route)) == 2
+
+
+@pytest.mark.parametrize("way", ["httpx", "requests"])
+@pytest.mark.parametrize("status", [503, 202])
+def test_a_cookie_that_the_paid_answer_changes_does_not_make_another_user(signer, http, seller, way, status):
+    route = seller.route((200, {"Set-Cookie": "server=a; Path=/"}, b""), asks())
+    route.paid[:0] = [(status, {"Set-Cookie": "server=b; Path=/", "Location": f"{route.url}/7"}, b"")]
+    with x402_requests(signer) as session:
+        client = http if way == "httpx" else session
+        client.get(route.url)
+        assert client.get(route.url).status_code == status
+        assert client.get(route.url + "/7" * (status == 202)).text == "goods"
+    assert (route.visits[-1].headers["cookie"], len(nonces(route))) == ("server=b", 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "purchases"),
+    [("X-RapidAPI-Key", 2), ("Ocp-Apim-Subscription-Key", 2), ("X-Client-Id", 2), ("X-Idempotency-Key", 1)],
+)
+def test_callers_with_other_keys_do_not_share_a_purchase(http, seller, header, purchases):
+    route = seller.route(paid=[(503, {}, b""), delivers()])
+    for user in ("ann", "bob"):
+        http.get(route.url, headers={header: user})
+    assert len(nonces(route)) == purchases
+
+
+def test_the_url_of_a_job_that_was_finished_elsewhere_is_bought_at_its_own_price_alone(world, signer, http, seller):
+    result = seller.route(asks("10000"))
+    http.post(seller.route(asks("400000"), paid=[(202, {"Location": result.url}, b"")]).url)
+    assert main(["pay", result.url, f"--credential={world.credential('researcher')}"]) == 0
+    bought = http.get(result.url).extensions["signerd"].request_id
+    assert [each.cost for each in signer.payments(3) if each.request_id == bought] == ["0.01"]
 
 
 def test_a_try_whose_authorize_was_never_answered_is_continued(http, seller, monkeypatch):

@@ -90,6 +90,7 @@ class Calls:
         requote: bool = False,
         max_amount: Amount | None = None,
         age: float = 0.0,
+        this_try: pb.Try | None = None,
         timeout: float = TIMEOUT,
     ) -> pb.InspectResponse:
         """What `authorize` would answer now, with the decoded offers. Signs nothing; a denial is not raised."""
@@ -108,6 +109,7 @@ class Calls:
             tool=tool,
             requote=requote,
             max_amount=arguments.decimal(max_amount),
+            this_try=this_try,
             **price,
         )
         answer: pb.InspectResponse = await self.connection.call("Inspect", request, timeout)

@@ -54,7 +54,7 @@ class HttpxExchange:
         first, self._first, self._sent = self._first, None, True
         self.response = response = first or await self._handle(request)
         head = Reply(response.status_code, response.headers.get)
-        if head.status == 402 and not proof and "cookie" in self._request.headers:
+        if (head.status == 402 or proof) and "cookie" in self._request.headers:
             renewed = [*self._set_cookies, *response.headers.get_list("set-cookie")]
             self.order = order_of(self._request, renewed, self.order.body_hash)
         if not wants_body(head.status, head.header, paid=proof is not None):
@@ -171,6 +171,8 @@ class _PaidBody(bodies.Resumed):
         try:
             async for chunk in super().__aiter__():
                 yield self._handover.take(chunk)
+            # Closing may wait, and a caller that is cancelled then does not get the goods.
+            await super().aclose()
         except BaseException as error:
             await self._handover.broke(error, httpx.TransportError)
             raise

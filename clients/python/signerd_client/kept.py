@@ -5,13 +5,10 @@ Neither says whether a purchase is unfinished: a client that has lost them still
 
 from __future__ import annotations
 
-import hashlib
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from signerd_client.background import Clock
-from signerd_client.exchange import Order, plain_link
 from signerd_client.payment import Payment
 from signerd_client.reply import CHALLENGE_HEADER, Reply
 
@@ -23,8 +20,6 @@ MAX_JOBS = 256
 @dataclass(frozen=True)
 class _Job:
     challenge: Reply
-    links: frozenset[bytes]
-    identity: str
     until: float
 
 
@@ -57,28 +52,21 @@ class Kept:
             self._sent[key] = payment
         return payment
 
-    def add_job(self, agent: str, request_id: str, order: Order, challenge: Reply, urls: Sequence[str]) -> None:
+    def add_job(self, agent: str, request_id: str, challenge: Reply) -> None:
         # A copy, which holds on to nothing else of the response.
         bare = Reply(402, {CHALLENGE_HEADER: challenge.header(CHALLENGE_HEADER)}.get, challenge.body)
-        job = _Job(bare, frozenset(map(_link, urls)), order.identity, self._clock.time() + JOB_SECONDS)
+        now = self._clock.time()
         with self._lock:
-            earlier = self._jobs.get((agent, request_id))
-            self._jobs[agent, request_id] = replace(job, until=earlier.until) if earlier else job
+            self._jobs = {key: job for key, job in self._jobs.items() if job.until > now}
+            self._jobs.setdefault((agent, request_id), _Job(bare, now + JOB_SECONDS))
             if len(self._jobs) > MAX_JOBS:
                 del self._jobs[next(iter(self._jobs))]
 
-    def job_challenge(self, agent: str, request_id: str, order: Order) -> tuple[str, Reply] | None:
-        """The request id and challenge of the job that this request seems to poll. The signer decides if it does."""
-        if not self._jobs:
-            return None
-        link, now = _link(order.url), self._clock.time()
+    def job_challenge(self, agent: str, request_id: str, signature: str) -> Reply | None:
+        """What a poll's payment should echo. None if that is not kept, or if this signature's bytes are."""
         with self._lock:
-            self._jobs = {key: job for key, job in self._jobs.items() if job.until > now}
-            for (owner, name), job in reversed(self._jobs.items()):
-                same = name == request_id if request_id else (order.method, order.identity) == ("GET", job.identity)
-                if same and owner == agent and link in job.links:
-                    return name, job.challenge
-        return None
+            job, sent = self._jobs.get((agent, request_id)), self._sent.get((agent, request_id))
+        return job.challenge if job and not (sent and sent.signature == signature) else None
 
     def drop(self, agent: str, request_id: str, *, job_too: bool) -> None:
         """A job that goes on keeps its payload for the polls."""
@@ -92,7 +80,3 @@ class Kept:
         with self._lock:
             self._sent.clear()
             self._jobs.clear()
-
-
-def _link(url: str) -> bytes:
-    return hashlib.sha256(plain_link(url).encode(errors="replace")).digest()

@@ -68,7 +68,6 @@ class Purchase:
         self.denial: Denied | None = None
         #: Whether the request asks for the result of a job that was paid before.
         self.polls = False
-        self._own_id = self.named
         self._may_be_paid = self._goods_received = False
         self._signed_for: Order | None = None
         self._try: tuple[Calls, Try] | None = None
@@ -109,7 +108,7 @@ class Purchase:
                 if await calls.wait_for_approval(held.approval_id, patience) == "pending":
                     raise
             except AlreadyDelivered:
-                if not (rounds_left and self.polls) or self._own_id:
+                if not (rounds_left and self.polls) or self.options.request_id:
                     raise
                 # The job has settled, and its URL takes that payment no more. So the URL has a price of its own.
                 self._job_done = True
@@ -254,17 +253,10 @@ class Purchase:
             error.settlement = self.paid.settlement
 
     async def _pay(self, calls: Calls, exchange: Exchange, challenge: Reply) -> None:
-        order, kept = exchange.order, calls.tries.kept
+        order = exchange.order
         # A seller may act on a request before it settles, so only one that changes nothing is sent again unasked.
         resends, requotes = int(order.method in ("GET", "HEAD")), _REQUOTES
-        job = kept.job_challenge(calls.agent, self.request_id if self.named else "", order)
-        asked, challenge = challenge, replace(job[1], received=challenge.received) if job else challenge
         payment: Payment | None = await self.sign(calls, order, challenge)
-        if job and self.request_id != job[0]:
-            # The job was finished elsewhere, so this is another purchase, at this URL's own terms.
-            kept.drop(calls.agent, job[0], job_too=True)
-            kept.drop(calls.agent, self.request_id, job_too=False)
-            challenge, payment = asked, await self.sign(calls, order, asked)
         while payment:
             try:
                 answer = await exchange.send(payment, challenge.time_to_answer(payment.offer_index))
@@ -276,11 +268,27 @@ class Purchase:
                 # Asking the signer again, rather than keeping the header, lets a freeze stop the second try.
                 payment = await self.sign(calls, order, challenge)
                 continue
+            assert self._try
+            # The caller's next request will have other values of the cookies that this answer has set.
+            self._try[1].report.of.cookies[:] = exchange.order.cookies
             if payment := await self.conclude(calls, answer, may_requote=requotes > 0 and not self.polls):
                 challenge, requotes = answer, requotes - 1
         self._note_job(calls, order, challenge, answer)
 
     async def _authorize(self, calls: Calls, order: Order, challenge: Reply, *, requote: bool) -> Payment:
+        answer, kept = await self._ask(calls, order, challenge, requote=requote), calls.tries.kept
+        if self.polls and answer.HasField("signed"):
+            # Only now is it sure to be a poll, whose own 402 may have other terms than the job's.
+            job = kept.job_challenge(calls.agent, self.request_id, answer.signed.signature)
+            answer = await self._ask(calls, order, replace(job, received=challenge.received)) if job else answer
+        payment = kept.as_sent(calls.agent, decision(answer, self.request_id))
+        self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
+        self._signed_for, self._may_be_paid = order, True
+        return payment
+
+    async def _ask(
+        self, calls: Calls, order: Order, challenge: Reply, *, requote: bool = False
+    ) -> pb.AuthorizeResponse:
         this, options = self._working(calls, order), self.options
         age = calls.tries.clock.monotonic() - challenge.received
         request = arguments.message(
@@ -310,21 +318,19 @@ class Purchase:
             raise
         self._heard(this, answer)
         this.unanswered = unanswered
-        payment = calls.tries.kept.as_sent(calls.agent, decision(answer, self.request_id))
-        self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
-        self._signed_for, self._may_be_paid = order, True
-        return payment
+        return answer
 
     def _working(self, calls: Calls, order: Order) -> Try:
         """The try that is under way, or a new one."""
         if self._try and self._ending is not None:
             return self._try[1]
         try_id, self.proposed_id = self.proposed_id or calls.tries.clock.new_id(), ""
-        if not self.named and order.idempotency_key:
-            self.request_id, self.named, self._own_id = order.idempotent_id, True, True
-        elif not self.named:
-            self.request_id = try_id
-        this = calls.tries.begin(calls.agent, pb.Try(id=try_id, identity=order.identity, cookies=order.cookies), self)
+        from_key = bool(order.idempotency_key and not self.options.request_id)
+        if not self.named:
+            self.request_id, self.named = (order.idempotent_id, True) if from_key else (try_id, False)
+        fields = pb.Try(id=try_id, identity=order.identity, cookies=order.cookies, id_from_key=from_key)
+        this = calls.tries.begin(calls.agent, fields, self)
+        this.order, this.own_id = order, self.request_id if from_key else self.options.request_id or ""
         self._try, self._ending, self._job_done = (calls, this), pb.TRY_ENDING_UNDECIDED, False
         return this
 
@@ -357,12 +363,13 @@ class Purchase:
         assert self.paid and self._try
         if urls := answer.poll_urls(order.url):
             self.paid = replace(self.paid, poll_url=urls[0])
-            calls.tries.kept.add_job(calls.agent, self.request_id, order, challenge, urls)
+            calls.tries.kept.add_job(calls.agent, self.request_id, challenge)
             self._try[1].report.poll_urls.extend(urls)
             # The caller may poll before it closes this answer.
             calls.tries.tell(self._try[1])
         elif self.polls and answer.status != 202 and self.paid.settlement:
-            self._job_done = self.paid.settlement.success
+            # A job that had settled before may repeat that in every answer, also while it is still running.
+            self._job_done = self.paid.settlement.success and not self.paid.payment.delivered
 
     def _answered(self, answer: Reply, outcome: Outcome, *, final: bool) -> None:
         self._stands(outcome)

@@ -14,13 +14,14 @@ import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
 from signerd_client import blocking
 from signerd_client.background import THREADS, Clock, EventLoop, Work
 from signerd_client.errors import SignerError, Throttled, Unavailable
+from signerd_client.exchange import Order
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.kept import Kept
 
@@ -64,6 +65,9 @@ class Try:
     told: _Report | None = None
     #: It ends by itself at this time, as `report` says.
     ends_at: float = math.inf
+    #: What its caller asked for, and the request id that the caller gave.
+    order: Order = field(default=Order(""), repr=False)
+    own_id: str = ""
 
 
 @dataclass(eq=False)
@@ -146,6 +150,16 @@ class Tries:
             assert report
             # The caller is interrupted while it waits for its answer, so it does not get that after all.
             report.message.ending, report.message.job_done = pb.TRY_ENDING_UNANSWERED, False
+            if ending in (pb.TRY_ENDING_DELIVERED, pb.TRY_ENDING_REFUSED):
+                # The signer may have finished the purchase already, and then no longer knows what it was for.
+                asked, order = report.message.taken_back, this.order
+                asked.url, asked.method, asked.body_hash, asked.tool = (
+                    order.url,
+                    order.method,
+                    order.body_hash,
+                    order.tool,
+                )
+                asked.request_id = this.own_id
             raise
         finally:
             if report and (report.rides_until or not report.acknowledged):

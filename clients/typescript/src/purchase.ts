@@ -165,8 +165,12 @@ export class PurchaseRun {
     const [{ tries, jobs, agent }, hop] = [this.#buyer, this.#hop];
     this.#job = jobs.polledBy(agent, hop, this.#givenId);
     const requestId = this.#givenId ?? (this.#job ? undefined : idempotentId(hop));
+    const idFromKey = requestId !== this.#givenId;
     if (requestId === "") throw new InvalidRequest("`requestId` is empty. Give one, or leave the option out.");
-    return tries.begin(identityOf(hop.headers), cookiesOf(hop.headers, challenge.headers), requestId);
+    return tries.begin(
+      { identity: identityOf(hop.headers), cookies: cookiesOf(hop.headers, challenge.headers), idFromKey },
+      requestId,
+    );
   }
 
   #order(): Order {
@@ -253,6 +257,9 @@ export class PurchaseRun {
       return sendPaid();
     });
     const { url, headers } = this.#hop;
+    // The caller's next request will have other values of the cookies that this answer has set.
+    const lasting = cookiesOf(headers, answer.headers);
+    thisTry.fields.cookies = thisTry.fields.cookies.filter((cookie) => lasting.includes(cookie));
     const discreetly = (text: string) => withoutSecrets(text, [this.#firstUrl, url], secretsOf(headers));
     const [claim, response] = await readClaim(answer, discreetly);
     this.#claim = claim;
@@ -283,7 +290,8 @@ export class PurchaseRun {
     const endings = { delivered: DELIVERED, refused: REFUSED, unknown: UNDECIDED, not_paid: UNDECIDED };
     const ending = status >= 500 ? UNANSWERED : endings[outcomeOf(status, settlement)];
     const finishes = ending === DELIVERED || ending === REFUSED;
-    const jobDone = finishes && status !== 202 && this.#answer?.polls && settlement?.success;
+    // A job that had settled before may repeat that in every answer, also while it is still running.
+    const jobDone = finishes && status !== 202 && this.#answer?.polls && settlement?.success && !payment.delivered;
     // What a 202 sells is its URL, which the caller may poll without reading on.
     const isOver = !body || !finishes || pollUrls.length > 0;
     if (isOver) await this.#end({ ending, pollUrls, jobDone });

@@ -69,8 +69,8 @@ export class Tries {
     this.#client = client;
   }
 
-  begin(identity: string, cookies: string[], requestId?: string): Try {
-    return new Try({ client: this.#client, identity, cookies }, requestId);
+  begin(fields: Omit<pb.Try, "id" | "client">, requestId?: string): Try {
+    return new Try({ client: this.#client, ...fields }, requestId);
   }
 
   /** Until it ends, the signer hears that this client is at work. */

@@ -76,6 +76,17 @@ test("the caller is known by the headers that identify it, and by the cookies th
   assert.deepEqual([first?.client === second?.client, first?.id === second?.id], [true, false]);
 });
 
+test("any key names a caller, and a cookie that the paid answer changes does not", async (t) => {
+  const { daemon, signer, shop } = await start(
+    t,
+    paywall((_, response) => response.writeHead(503, { "set-cookie": "server=b" }).end()),
+  );
+  const headers = { "x-rapidapi-key": "k", "x-client-id": "c", "x-idempotency-key": "1", cookie: "server=a; user=ann" };
+  await signer.fetch(shop.url, { headers });
+  assert.equal(daemon.tries[0]?.of?.identity, sha256("x-client-id:c\nx-rapidapi-key:k\n"));
+  assert.deepEqual(daemon.tries[0]?.of?.cookies, [sha256("user=ann")]);
+});
+
 for (const [code, expected] of [
   [204, DELIVERED],
   [404, REFUSED],

@@ -37,6 +37,7 @@ class Try(NamedTuple):
     client: str
     identity: str = ""
     cookies: tuple[str, ...] = ()
+    id_from_key: bool = False
 
 
 class Ending(Enum):
@@ -66,6 +67,7 @@ class Report:
     claim: Claim | None = None
     links: Mapping[str, Target] = field(default_factory=dict, repr=False)  # where to poll, each by `link_of` its URL
     job_done: bool = False
+    taken_back: "Request | None" = None  # what the try asked for, if its caller did not get that after all
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,7 +68,7 @@ def within_purchase(
         return Standing(request.request_id), refusal
     if request.waiting_since:
         # One of them may be about a try that was waiting too, and has only now been given the purchase.
-        take_reports(tx, request.caller, agent, request.reports)
+        take_reports(tx, request.caller, agent, [Report(r.of, r.request_id, r.ending) for r in request.reports])
     past = past_of(tx, agent, request.request_id)
     if this_try and not past.purchase and (instead := _look_for_earlier(tx, request, this_try)):
         return instead
@@ -89,6 +89,26 @@ def within_purchase(
         unfinished.save(tx, _following(row, outcome))
     signed_before = any(each.signature for each in past.attempts)
     return Standing(request.request_id, signed_before, bool(purchase.received), polls, row is not None), outcome
+
+
+def as_continued(tx: Transaction, request: Request, this_try: Try) -> Request:
+    """For `Inspect`, which changes nothing and cannot wait. So it takes another client's try to be about to end."""
+    agent = request.order.agent
+    if request.nameless:
+        cookies, client = _cookies(tx, this_try), keyed(tx, "client", agent, this_try.client)
+        rows = unfinished.alike(tx, _request_key(tx, request, this_try), client, tx.now + 1)
+        found = (
+            r.purchase for r in rows if set(r.cookies.split()) <= cookies and (r.client or not r.has_lapsed(tx.now))
+        )
+        if earlier := _job_polled(tx, request, this_try) or next(found, None):
+            request = replace(_continuing(tx, request, earlier).request, requote=True)
+    past = past_of(tx, agent, request.request_id)
+    if not past.purchase or not is_open_to(tx, past, request.caller.task):
+        return request
+    if polls := _is_poll(tx, request, past):
+        request = _as_its_job(request, past)
+    resumed = polls or unfinished.get(tx, past.purchase.id) is not None
+    return replace(request, resumed=resumed and tx.now < past.purchase.at + RENEWABLE)
 
 
 def take_reports(tx: Transaction, caller: Caller, agent: str, reports: Iterable[Report]) -> int:
@@ -149,15 +169,12 @@ def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Inste
     try_key = keyed(tx, "try", agent, request.request_id)
     if row := unfinished.of_try(tx, try_key):
         return _continuing(tx, request, row.purchase)
+    if job := _job_polled(tx, request, this_try):
+        return _continuing(tx, request, job)
     if not request.nameless:
         return None
-    cookies = _cookies(tx, this_try)
-    if request.order.method == "GET":
-        link, caller = keyed(tx, "link", agent, request.link), _caller_key(tx, request.caller, this_try)
-        for job in unfinished.links_for(tx, link, caller):
-            if set(job.cookies.split()) <= cookies and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
-                return _continuing(tx, request, job.purchase)
 
+    cookies = _cookies(tx, this_try)
     since, client, waits = request.waiting_since or tx.now, keyed(tx, "client", agent, this_try.client), False
     for row in unfinished.alike(tx, _request_key(tx, request, this_try), client, since):
         if not set(row.cookies.split()) <= cookies:
@@ -177,24 +194,31 @@ def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Inste
     return Instead(replace(request, waiting_since=since), waits=True) if waits else None
 
 
+def _job_polled(tx: Transaction, request: Request, this_try: Try) -> int | None:
+    if (request.nameless or this_try.id_from_key) and request.order.method == "GET":
+        link, cookies = keyed(tx, "link", request.order.agent, request.link), _cookies(tx, this_try)
+        for job in unfinished.links_for(tx, link, _caller_key(tx, request.caller, this_try)):
+            if set(job.cookies.split()) <= cookies and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
+                return job.purchase
+    return None
+
+
 def _continuing(tx: Transaction, request: Request, purchase: int) -> Instead:
     return Instead(replace(request, request_id=purchases.get(tx, purchase).request_id, nameless=False))
 
 
 def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) -> bool:
     """For a request with no id whose step 1 may have made a new purchase."""
-    agent = request.order.agent
     if isinstance(outcome, Reserved | Approval):
-        keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
-        row = _working(
-            tx,
-            Unfinished(tx.state.last_purchase, *keys, keyed(tx, "try", agent, this_try.id), None, 0),
-            agent,
-            this_try,
-        )
-        unfinished.add(tx, _following(row, outcome))
+        unfinished.add(tx, _following(_begun(tx, tx.state.last_purchase, request, this_try), outcome))
         return True
     return False
+
+
+def _begun(tx: Transaction, purchase: int, request: Request, this_try: Try) -> Unfinished:
+    keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
+    agent = request.order.agent
+    return _working(tx, Unfinished(purchase, *keys, keyed(tx, "try", agent, this_try.id), None, 0), agent, this_try)
 
 
 def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Try) -> Unfinished | None:
@@ -266,7 +290,12 @@ def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) ->
     if report.ending in (Ending.DELIVERED, Ending.REFUSED):
         unfinished.remove(tx, purchase)
     elif report.ending and row and row.client is not None:
-        unfinished.save(tx, row.ended(tx.now, unanswered=report.ending is Ending.UNANSWERED))
+        lasting = " ".join(sorted(_cookies(tx, report.of).intersection(row.cookies.split())))
+        unfinished.save(tx, row._replace(cookies=lasting).ended(tx.now, unanswered=report.ending is Ending.UNANSWERED))
+    elif report.taken_back and not unfinished.get(tx, purchase):
+        purchases.note_received(tx, purchase, received=False)
+        if report.taken_back.nameless:
+            unfinished.add(tx, _begun(tx, purchase, report.taken_back, report.of).ended(tx.now, unanswered=True))
     if past and past.attempts:
         _note_job(tx, caller, report, past)
 

@@ -68,7 +68,7 @@ _ONE = _ROW.purchase == bindparam("key")
 _INSERT = Prepared(insert(unfinished))
 _GET = Prepared(select(unfinished).where(_ONE))
 _SAVE = Prepared(
-    update(unfinished).where(_ONE).values({name: bindparam(f"new_{name}") for name in Unfinished._fields[3:]})
+    update(unfinished).where(_ONE).values({name: bindparam(f"new_{name}") for name in Unfinished._fields[2:]})
 )
 _DELETE = Prepared(delete(unfinished).where(_ONE))
 _OF_TRY = Prepared(select(unfinished).where(_ROW.last_try == bindparam("key")))
@@ -96,7 +96,7 @@ def add(tx: Transaction, row: Unfinished) -> None:
 
 
 def save(tx: Transaction, row: Unfinished) -> None:
-    tx.session.run(_SAVE, {"key": row.purchase, **{f"new_{name}": getattr(row, name) for name in row._fields[3:]}})
+    tx.session.run(_SAVE, {"key": row.purchase, **{f"new_{name}": getattr(row, name) for name in row._fields[2:]}})
 
 
 def remove(tx: Transaction, purchase: int) -> None:

@@ -166,6 +166,22 @@ async def test_paying_a_jobs_quote_again_polls_it_and_does_not_order_again(tools
     assert job.payments == route.payments * 2
 
 
+@pytest.mark.parametrize("status", [503, 202])
+async def test_a_purchase_that_another_way_in_began_is_quoted_though_it_used_up_the_budget(signer, seller, status):
+    route = seller.route(asks("30000"), asks("20000" if status == 202 else "30000"))
+    route.paid[:0] = [(status, {"Location": f"{route.url}/7"}, b"")]
+    with signer.open_task(budget="0.03") as task, task.httpx_client() as http:
+        assert http.get(route.url).status_code == status
+        async with AsyncSigner.from_text(task.credential) as worker, Client(build(worker)) as client:
+            call, url = calling(client), route.url + "/7" * (status == 202)
+            assert (await call("get_quote", url=f"{route.url}/other"))["tag"] == "budget.task"
+            quote = await call("get_quote", url=url)
+            assert (quote["verdict"], quote["price"]) == ("allowed", "0.03")
+            assert (await call("pay_quote", quote_id=quote["quote_id"]))["untrusted_content"] == "goods"
+            assert (await call("get_quote", url=url))["tag"] == "budget.task"
+        assert task.close().task.spent == "0.03"
+
+
 async def test_a_jobs_result_that_is_free_to_fetch_is_not_cut_short_or_called_unsold(tools, seller):
     job = seller.route((200, {}, b"running"), (200, {}, b"x" * 40_000 + b"end"))
     async with tools() as call:

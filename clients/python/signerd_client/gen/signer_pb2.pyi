@@ -59,19 +59,21 @@ class Terms(_message.Message):
     def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., payee: _Optional[str] = ..., amount: _Optional[str] = ...) -> None: ...
 
 class Try(_message.Message):
-    __slots__ = ("id", "client", "identity", "cookies")
+    __slots__ = ("id", "client", "identity", "cookies", "id_from_key")
     ID_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     COOKIES_FIELD_NUMBER: _ClassVar[int]
+    ID_FROM_KEY_FIELD_NUMBER: _ClassVar[int]
     id: str
     client: str
     identity: str
     cookies: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ..., identity: _Optional[str] = ..., cookies: _Optional[_Iterable[str]] = ...) -> None: ...
+    id_from_key: bool
+    def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ..., identity: _Optional[str] = ..., cookies: _Optional[_Iterable[str]] = ..., id_from_key: bool = ...) -> None: ...
 
 class TryReport(_message.Message):
-    __slots__ = ("of", "request_id", "ending", "settlement", "poll_urls", "job_done", "customer")
+    __slots__ = ("of", "request_id", "ending", "settlement", "poll_urls", "job_done", "customer", "taken_back")
     OF_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ENDING_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +81,7 @@ class TryReport(_message.Message):
     POLL_URLS_FIELD_NUMBER: _ClassVar[int]
     JOB_DONE_FIELD_NUMBER: _ClassVar[int]
     CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_BACK_FIELD_NUMBER: _ClassVar[int]
     of: Try
     request_id: str
     ending: TryEnding
@@ -86,7 +89,8 @@ class TryReport(_message.Message):
     poll_urls: _containers.RepeatedScalarFieldContainer[str]
     job_done: bool
     customer: str
-    def __init__(self, of: _Optional[_Union[Try, _Mapping]] = ..., request_id: _Optional[str] = ..., ending: _Optional[_Union[TryEnding, str]] = ..., settlement: _Optional[_Union[ReportSettlementRequest, _Mapping]] = ..., poll_urls: _Optional[_Iterable[str]] = ..., job_done: bool = ..., customer: _Optional[str] = ...) -> None: ...
+    taken_back: AuthorizeRequest
+    def __init__(self, of: _Optional[_Union[Try, _Mapping]] = ..., request_id: _Optional[str] = ..., ending: _Optional[_Union[TryEnding, str]] = ..., settlement: _Optional[_Union[ReportSettlementRequest, _Mapping]] = ..., poll_urls: _Optional[_Iterable[str]] = ..., job_done: bool = ..., customer: _Optional[str] = ..., taken_back: _Optional[_Union[AuthorizeRequest, _Mapping]] = ...) -> None: ...
 
 class AuthorizeRequest(_message.Message):
     __slots__ = ("request_id", "url", "challenge", "terms", "agent", "method", "body_hash", "reason", "labels", "max_amount", "context", "requote", "tool", "this_try", "reports", "caller_time", "customer", "trace_id")
@@ -280,7 +284,7 @@ class Denied(_message.Message):
     def __init__(self, code: _Optional[str] = ..., tag: _Optional[str] = ..., message: _Optional[str] = ..., retry_at: _Optional[int] = ..., transaction: _Optional[str] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
-    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount", "requote", "tool", "customer")
+    __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount", "requote", "tool", "customer", "this_try")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
@@ -293,6 +297,7 @@ class InspectRequest(_message.Message):
     REQUOTE_FIELD_NUMBER: _ClassVar[int]
     TOOL_FIELD_NUMBER: _ClassVar[int]
     CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    THIS_TRY_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     url: str
     challenge: Challenge
@@ -305,7 +310,8 @@ class InspectRequest(_message.Message):
     requote: bool
     tool: str
     customer: str
-    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ..., customer: _Optional[str] = ...) -> None: ...
+    this_try: Try
+    def __init__(self, request_id: _Optional[str] = ..., url: _Optional[str] = ..., challenge: _Optional[_Union[Challenge, _Mapping]] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., payment_header: _Optional[str] = ..., agent: _Optional[str] = ..., method: _Optional[str] = ..., body_hash: _Optional[str] = ..., max_amount: _Optional[str] = ..., requote: bool = ..., tool: _Optional[str] = ..., customer: _Optional[str] = ..., this_try: _Optional[_Union[Try, _Mapping]] = ...) -> None: ...
 
 class Offer(_message.Message):
     __slots__ = ("index", "scheme", "terms", "readable", "symbol", "cost", "timeout_seconds", "denied", "warnings")

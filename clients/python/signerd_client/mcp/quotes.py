@@ -89,12 +89,13 @@ class Quotes:
         return await self._judge(quote, order, challenge)
 
     async def _judge(self, quote: Quote, order: Order, challenge: Reply) -> Result:
-        job = self._signer.tries.kept.job_challenge(self._signer.agent, "", order)
-        challenge = job[1] if job else challenge
         earlier = self._claim(quote)
-        seen = await self._inspect(order, challenge, earlier.request_id if earlier else "")
-        if not earlier and seen.denied.code in _FOR_NEW_PURCHASES and (earlier := self._store.begun(quote)):
-            seen = await self._inspect(order, challenge, earlier.request_id)
+        seen = await self._inspect(order, challenge, earlier.request_id if earlier else "", continuing=bool(earlier))
+        if not earlier and not seen.allowed:
+            # The purchase may have begun already, here or by another way in.
+            earlier = self._store.begun(quote) if seen.denied.code in _FOR_NEW_PURCHASES else None
+            again = await self._inspect(order, challenge, earlier.request_id if earlier else "", continuing=True)
+            seen = seen if again.HasField("denied") and seen.HasField("pending") else again
         offer = next((offer for offer in seen.offers if offer.index == seen.offer_index), pb.Offer())
         terms = {"url": quote.url, **results.offer(seen, offer)}
         if seen.HasField("denied") and not (earlier and (earlier.id in self._attempts or earlier.polls)):
@@ -123,9 +124,21 @@ class Quotes:
                 return attempt.quote
         return None
 
-    async def _inspect(self, order: Order, challenge: Reply, request_id: str) -> pb.InspectResponse:
+    async def _inspect(
+        self, order: Order, challenge: Reply, request_id: str, *, continuing: bool
+    ) -> pb.InspectResponse:
+        tries, this_try = self._signer.tries, None
+        if continuing:
+            await tries.send_reports(self._signer.agent)
+            this_try = pb.Try(
+                id=tries.clock.new_id(), client=tries.client, identity=order.identity, cookies=order.cookies
+            )
         return await self._signer.inspect(
-            **_asking(order, challenge), max_amount=self._max_amount, request_id=request_id, requote=bool(request_id)
+            **_asking(order, challenge),
+            max_amount=self._max_amount,
+            request_id=request_id,
+            requote=bool(request_id),
+            this_try=this_try,
         )
 
     async def _count_as_missed(self, order: Order, challenge: Reply) -> None:
@@ -254,9 +267,9 @@ class Quotes:
         quote.polls |= purchase.polls
         if paid and paid.poll_url:
             quote.method, quote.url, quote.body, quote.polls = "GET", paid.poll_url, "", True
-        # Some sellers say "still running" under a 200, so only a settlement shows that a job is over.
+        # Some sellers say "still running" under a 200, so only a new settlement shows that a job is over.
         settled = resource.http_status != 202 and paid and paid.settlement and paid.settlement.success
-        if quote.polls and not settled:
+        if quote.polls and not (paid and settled and not paid.payment.delivered):
             quote.receipt = result
             result = {"next": results.POLL} | result | {"poll_url": quote.url}
             quote.expires = min(quote.expires, time.time() + JOB_SECONDS)

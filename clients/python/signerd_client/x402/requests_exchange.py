@@ -50,7 +50,7 @@ class RequestsExchange:
         # Whoever follows a redirect by hand starts from this one, so it must not hold the payment.
         response.request = self._request
         status, headers = response.status_code, response.headers
-        if status == 402 and not proof and "Set-Cookie" in headers:
+        if (status == 402 or proof) and "Set-Cookie" in headers:
             renewed = [*self._set_cookies, *response.raw.headers.getlist("Set-Cookie")]
             self.order = self._order(self.order.body_hash, renewed)
         needed = wants_body(status, headers.get, paid=proof is not None) and CHALLENGE_HEADER not in headers

@@ -144,9 +144,11 @@ export interface Try {
   identity: string;
   /**
    * The SHA-256 in hex of "name=value" for each of the request's cookies that the 402 did not set again; up to 64.
-   * A later try continues this one only if it has all of them.
+   * A later try continues this one only if it has all of them. In a report, leave out those that the paid answer set too.
    */
   cookies: string[];
+  /** The request id was made from an Idempotency-Key header. A GET of a job's URL is then still a poll. */
+  idFromKey: boolean;
 }
 
 /** What came of one try. Sending it twice does no harm, and one about no known purchase is ignored. */
@@ -173,6 +175,11 @@ export interface TryReport {
   jobDone: boolean;
   /** The customer that the try was for. It may differ from that of the call which carries this report. */
   customer: string;
+  /**
+   * Takes back this try's report that its caller got the goods or a refusal, since the caller left while that was on
+   * its way. It has the try's `url`, `method`, `body_hash` and `tool`, and a `request_id` only if the caller gave one.
+   */
+  takenBack: AuthorizeRequest | undefined;
 }
 
 /** One purchase. */
@@ -443,6 +450,8 @@ export interface InspectRequest {
   tool: string;
   /** The customer that the agent would pay for. */
   customer: string;
+  /** With it, the verdict is for the unfinished purchase or the job that such a try could continue, if there is one. */
+  thisTry: Try | undefined;
 }
 
 /** One entry of a challenge's `accepts`. Where `readable` is false, `scheme` and `terms` are the seller's own text. */
@@ -1320,7 +1329,7 @@ export const Terms: MessageFns<Terms> = {
 };
 
 function createBaseTry(): Try {
-  return { id: "", client: "", identity: "", cookies: [] };
+  return { id: "", client: "", identity: "", cookies: [], idFromKey: false };
 }
 
 export const Try: MessageFns<Try> = {
@@ -1336,6 +1345,9 @@ export const Try: MessageFns<Try> = {
     }
     for (const v of message.cookies) {
       writer.uint32(34).string(v!);
+    }
+    if (message.idFromKey !== false) {
+      writer.uint32(40).bool(message.idFromKey);
     }
     return writer;
   },
@@ -1385,6 +1397,14 @@ export const Try: MessageFns<Try> = {
             message.cookies.push(reader.string());
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.idFromKey = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1406,12 +1426,22 @@ export const Try: MessageFns<Try> = {
     message.client = object.client ?? "";
     message.identity = object.identity ?? "";
     message.cookies = object.cookies?.map((e) => e) || [];
+    message.idFromKey = object.idFromKey ?? false;
     return message;
   },
 };
 
 function createBaseTryReport(): TryReport {
-  return { of: undefined, requestId: "", ending: 0, settlement: undefined, pollUrls: [], jobDone: false, customer: "" };
+  return {
+    of: undefined,
+    requestId: "",
+    ending: 0,
+    settlement: undefined,
+    pollUrls: [],
+    jobDone: false,
+    customer: "",
+    takenBack: undefined,
+  };
 }
 
 export const TryReport: MessageFns<TryReport> = {
@@ -1436,6 +1466,9 @@ export const TryReport: MessageFns<TryReport> = {
     }
     if (message.customer !== "") {
       writer.uint32(58).string(message.customer);
+    }
+    if (message.takenBack !== undefined) {
+      AuthorizeRequest.encode(message.takenBack, writer.uint32(66).fork()).join();
     }
     return writer;
   },
@@ -1509,6 +1542,14 @@ export const TryReport: MessageFns<TryReport> = {
             message.customer = reader.string();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.takenBack = AuthorizeRequest.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1535,6 +1576,9 @@ export const TryReport: MessageFns<TryReport> = {
     message.pollUrls = object.pollUrls?.map((e) => e) || [];
     message.jobDone = object.jobDone ?? false;
     message.customer = object.customer ?? "";
+    message.takenBack = (object.takenBack !== undefined && object.takenBack !== null)
+      ? AuthorizeRequest.fromPartial(object.takenBack)
+      : undefined;
     return message;
   },
 };
@@ -3013,6 +3057,7 @@ function createBaseInspectRequest(): InspectRequest {
     requote: false,
     tool: "",
     customer: "",
+    thisTry: undefined,
   };
 }
 
@@ -3053,6 +3098,9 @@ export const InspectRequest: MessageFns<InspectRequest> = {
     }
     if (message.customer !== "") {
       writer.uint32(114).string(message.customer);
+    }
+    if (message.thisTry !== undefined) {
+      Try.encode(message.thisTry, writer.uint32(122).fork()).join();
     }
     return writer;
   },
@@ -3166,6 +3214,14 @@ export const InspectRequest: MessageFns<InspectRequest> = {
             message.customer = reader.string();
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.thisTry = Try.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3197,6 +3253,9 @@ export const InspectRequest: MessageFns<InspectRequest> = {
     message.requote = object.requote ?? false;
     message.tool = object.tool ?? "";
     message.customer = object.customer ?? "";
+    message.thisTry = (object.thisTry !== undefined && object.thisTry !== null)
+      ? Try.fromPartial(object.thisTry)
+      : undefined;
     return message;
   },
 };
