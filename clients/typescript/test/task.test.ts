@@ -19,7 +19,7 @@ test("a task is a Signer that is reached where its opener is, and is closed once
   const terms = { budget: "0.25", prices: { shop: { prices: { "GET /a": "0.02" } } }, maxPayments: 0 };
   assert.deepEqual(daemon.others, [
     pb.OpenTaskRequest.fromPartial({ agent: "a", taskId: "job-42", terms }),
-    { agent: "a", id: "task-1", holder: "" },
+    pb.CloseTaskRequest.fromPartial({ agent: "a", id: "task-1" }),
   ]);
 });
 
@@ -53,8 +53,8 @@ test("tasks are listed a page at a time, for the signer's own agent", async (t) 
   assert.equal(first.tasks[0]?.id, "task-1");
   await signer.listTasks({ pageToken: first.nextPageToken });
   assert.deepEqual(daemon.others, [
-    { agent: "a", pageSize: 1, pageToken: "" },
-    { agent: "a", pageSize: 0, pageToken: "7" },
+    pb.ListTasksRequest.fromPartial({ agent: "a", pageSize: 1, pageToken: "" }),
+    pb.ListTasksRequest.fromPartial({ agent: "a", pageSize: 0, pageToken: "7" }),
   ]);
 });
 
