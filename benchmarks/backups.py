@@ -20,7 +20,7 @@ from signerd.core import tasks
 from signerd.core.actors import Caller
 from signerd.core.gate import steps
 from signerd.core.gate.own_tasks import Opening, open_task
-from tests.support.desk import HOUR, request
+from tests.support.desk import HOUR, SHELL, request
 from tests.support.fleet import Fleet
 from tests.support.postgres import Postgres
 
@@ -50,7 +50,7 @@ def filled(signer: Fleet, count: int) -> Fleet:
             for _ in range(_IN_A_TASK):
                 asked = replace(request(None, 1, "ann"), caller=Caller(credential, task.id, "ann"))
                 steps.commit(tx, steps.reserve(tx, asked, "daemon"), secrets.token_bytes(65))
-            tasks.end(tx, "benchmark", [task], "It is done.")
+            tasks.end(tx, SHELL, [task], "It is done.")
     return signer
 
 

@@ -17,6 +17,7 @@ from signerd.chain.events import TRANSFER, USED
 from signerd.core import accounts
 from signerd.core.payments import Payment
 from tests.support.chain import CHAIN_ID
+from tests.support.desk import SHELL
 from tests.support.provider import Provider
 from tests.support.signer import PAYEE, USDC, RunningSigner
 from tests.support.treasury import RECOVERY
@@ -61,7 +62,7 @@ def fill(signer: RunningSigner, agents: int, payments: int) -> list[Payment]:
     wallets = [signer.add_agent(names[0]), *(parse_address(f"0x{'9' * 30}{n:010}") for n in range(1, agents))]
     with signer.store().write() as tx:
         for name, wallet in zip(names[1:], wallets[1:], strict=True):
-            accounts.add_agent(tx, "benchmark", name, accounts.add_wallet(tx, wallet, "softhsm", f"label:{name}"))
+            accounts.add_agent(tx, SHELL, name, accounts.add_wallet(tx, SHELL, wallet, "softhsm", f"label:{name}"))
     signer.apply(f'recovery_address = "{RECOVERY}"\n{policy(names, "1.00")}')
     with signer.store().write(uses_policy=False) as tx:
         rows = []

@@ -14,7 +14,7 @@ from signerd.core.store.journal import Head
 from signerd.core.store.sqlite import Sqlite
 from signerd.queries.status import every_gauge
 from tests.support.console import Browser, Office
-from tests.support.desk import AGENTS, HOUR, START, Desk
+from tests.support.desk import AGENTS, HOUR, SHELL, START, Desk
 from tests.support.signer import STRANGER, USDC
 
 SMALL = 1_000
@@ -140,7 +140,7 @@ def fill(folder: Path, count: int) -> None:
     with desk.store.write() as tx:
         wallet = accounts.shared_wallet(tx, AGENTS[0])
         for name in BUYERS:
-            accounts.add_agent(tx, "benchmark", name, wallet)
+            accounts.add_agent(tx, SHELL, name, wallet)
     desk.apply(policy())
     desk.wait(SPAN)
     with desk.store.write() as tx:

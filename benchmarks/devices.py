@@ -21,6 +21,7 @@ from signerd.admin.keys import ask_device, choose_device
 from signerd.core import accounts
 from signerd.home.folder import Home
 from signerd_client import AsyncSigner
+from tests.support.desk import SHELL
 from tests.support.kms import FLAG, Kms
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 from tests.support.watching import processor_seconds
@@ -107,8 +108,8 @@ def doctor(folder, count):
     keys, _ = ask_device(choose_device(Home(signer.home), None), fill)
     with signer.store().write() as tx:
         for number, key in enumerate(keys):
-            wallet = accounts.add_wallet(tx, parse_address("0x" + key.address.hex()), "softhsm", key.ref)
-            accounts.add_agent(tx, "benchmark", f"a{number}", wallet)
+            wallet = accounts.add_wallet(tx, SHELL, parse_address("0x" + key.address.hex()), "softhsm", key.ref)
+            accounts.add_agent(tx, SHELL, f"a{number}", wallet)
     start = time.perf_counter()
     assert f"{count} keys with the pinned address" in signer.shell("doctor").out.replace(",", "")
     print(f"doctor with {count} keys in SoftHSM: {time.perf_counter() - start:.1f} s")

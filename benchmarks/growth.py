@@ -34,7 +34,7 @@ from signerd.core.store.entries import AgentAdded, CredentialIssued
 from signerd.core.store.registry import Credential
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
-from tests.support.desk import HOUR, request
+from tests.support.desk import HOUR, SHELL, request
 from tests.support.signer import RunningSigner
 
 MONTH = time.strftime("%Y-%m", time.gmtime())
@@ -101,7 +101,7 @@ def filled(folder: Path, agents: int, payments: int) -> RunningSigner:
     signer.add_agent(names[0])
     with closing(signer.store()) as store, store.write(uses_policy=False) as tx:
         callers = add_agents(tx, names)
-        policies.apply(tx, "benchmark", in_force.parse(policy(names, "1.00"), "policy"), "policy")
+        policies.apply(tx, SHELL, in_force.parse(policy(names, "1.00"), "policy"), "policy")
         in_tasks = [open_tasks(tx, name, caller) for name, caller in zip(names, callers, strict=True)]
         busy = agents // 2
 
@@ -117,7 +117,7 @@ def filled(folder: Path, agents: int, payments: int) -> RunningSigner:
         for number in range(2 * busy):
             assert isinstance(reserve(number, 900_000), Approval)
         for name in names[busy:]:
-            freezes.put(tx, "benchmark", Freeze("agent", name))
+            freezes.put(tx, SHELL, Freeze("agent", name))
     (signer.home / "policy.toml").write_text(policy(names, "0.50"))
     return signer
 
@@ -132,8 +132,8 @@ def add_agents(tx: Transaction, names: list[str]) -> list[Caller]:
         row = {"fingerprint": made.fingerprint, "guard": False, "at": tx.now, "expires_at": expires_at}
         tx.session.execute(insert(core.credentials).values(**row, agents=json.dumps([name])))
         tx.registry_changed()
-        tx.record("benchmark", AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))
-        tx.record("benchmark", CredentialIssued(credential=made.id, agents=[name], guard=False, expires_at=expires_at))
+        tx.record(SHELL, AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))
+        tx.record(SHELL, CredentialIssued(credential=made.id, agents=[name], guard=False, expires_at=expires_at))
         callers.append(Caller(made.fingerprint))
     return callers
 

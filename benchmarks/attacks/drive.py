@@ -12,6 +12,7 @@ from benchmarks.attacks import least_privilege, world
 from benchmarks.attacks.cases import Case, Order
 from signerd.core import accounts
 from signerd_client import AsyncSigner, Denied, Pending
+from tests.support.desk import SHELL
 from tests.support.signer import RunningSigner
 
 
@@ -55,7 +56,7 @@ def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played
         with store.write(uses_policy=False) as tx:
             wallet = accounts.shared_wallet(tx, "first")
             for name in runs:
-                accounts.add_agent(tx, "benchmark", name, wallet)
+                accounts.add_agent(tx, SHELL, name, wallet)
         store.close()
         signer.cli("credential", "issue", *runs, "--out", signer.credential("gateway"))
         jobs = {name: case.job for name, (case, _) in runs.items()}

@@ -16,7 +16,7 @@ from signerd.core import accounts
 from signerd.core.actors import Caller
 from signerd.core.store.sqlite import Sqlite
 from signerd.drafting.suggest import Terms, suggest
-from tests.support.desk import AGENTS, HOUR, SECOND, START, Desk
+from tests.support.desk import AGENTS, HOUR, SECOND, SHELL, START, Desk
 
 _LEARNERS = {f"job{number}": job for number, job in enumerate(world.JOBS)}
 
@@ -44,8 +44,8 @@ def _suggestion() -> str:
         desk, gateway = Desk(Sqlite(path)), Caller("e" * 64)
         with desk.store.write() as tx:
             for name in _LEARNERS:
-                accounts.add_agent(tx, "benchmark", name, accounts.shared_wallet(tx, AGENTS[0]))
-            accounts.add_credential(tx, "benchmark", gateway.credential, [*_LEARNERS], False, START + 9000 * HOUR)
+                accounts.add_agent(tx, SHELL, name, accounts.shared_wallet(tx, AGENTS[0]))
+            accounts.add_credential(tx, SHELL, gateway.credential, [*_LEARNERS], False, START + 9000 * HOUR)
         desk.apply(world.policy_text(_LEARNERS, ""))
         for case in (case for case in cases("tuning") if not case.hostile):
             agent = next(name for name, job in _LEARNERS.items() if job == case.job)

@@ -12,6 +12,7 @@ from signerd.core.store.entries import Entry
 from signerd.core.store.journal import canonical
 from signerd.core.store.tables import core
 from signerd.core.tasks import terms_as_json
+from tests.support.desk import SHELL
 from tests.support.signer import PAYEE, USDC
 
 DAY = 86_400_000
@@ -41,7 +42,7 @@ def add_payments(store, agents, wallet, origins, count):
                 keys = {"route": chance.getrandbits(63), "request": chance.getrandbits(63)}
                 rows.append(row._replace(**keys, signature="0x" + "ab" * 65))
                 details = {name: getattr(row, name) for name in Payment._fields[4:16] if name != "nonce"}
-                tx.record("benchmark", _Signed(agent=row.agent, payment=row.id, nonce=row.nonce, row=details))
+                tx.record(SHELL, _Signed(agent=row.agent, payment=row.id, nonce=row.nonce, row=details))
             insert_signed(tx, rows)
     store.close()
 

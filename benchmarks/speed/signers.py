@@ -8,6 +8,7 @@ from statistics import median
 from benchmarks.speed import filling
 from signerd.core import accounts
 from signerd_client import AsyncSigner, Denied
+from tests.support.desk import SHELL
 from tests.support.signer import PAYEE, challenge
 from tests.support.watching import processor_seconds
 
@@ -40,7 +41,7 @@ class Subject:
             with signer.store().write() as tx:
                 wallet = accounts.shared_wallet(tx, "a0")
                 for name in self._agents[1:]:
-                    accounts.add_agent(tx, "benchmark", name, wallet)
+                    accounts.add_agent(tx, SHELL, name, wallet)
         self._credential = signer.credential("gateway")
         signer.cli("credential", "issue", *self._agents, "--out", self._credential)
         signer.apply(_policy(self._agents, pins, in_task))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from policy.window import DAY
 from signerd.admin.writing import store_and_files
-from signerd.core import accounts, tasks
-from signerd.core.identity.authority import authority_name
-from signerd.core.identity.certificates import Authority, create_authority, credential_text, fingerprint
-from signerd.core.store.entries import AuthorityReplaced
+from signerd.core import accounts
+from signerd.core.actors import Actor
+from signerd.core.identity.authority import replace_with_new
+from signerd.core.identity.certificates import Authority, credential_text
 from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
@@ -27,22 +27,16 @@ class IssuedCredential(NamedTuple):
     warnings: list[str]  # what it cannot do, though the command or the file that it renews may suggest so
 
 
-def replace_authority(home: Home, actor: str) -> int:
+def replace_authority(home: Home, actor: Actor) -> int:
     """Returns how many credentials it revoked. It needs nothing of the old authority, so it can always be run again."""
     unplaced = "Every credential is revoked, and the new authority is not in place. Run this again."
     files = home.ca_certificate, home.ca_key
     with store_and_files(home.open_store(), *files, if_unplaced=unplaced) as (tx, (certificate, key)):
-        valid = [each for each in tx.registry.credentials.values() if each.state(tx.now) == "valid"]
-        for credential in valid:
-            accounts.revoke(tx, actor, credential)
-        tasks.end_all(tx, actor, "The certificate authority was replaced.")
-        create_authority(certificate, key, authority_name(tx))
-        tx.record(actor, AuthorityReplaced(fingerprint=fingerprint(certificate.read_bytes())))
-    return len(valid)
+        return replace_with_new(tx, actor, certificate, key)
 
 
 def issue_credential(
-    home: Home, actor: str, agents: Collection[str], out: Path, guard: bool = False, days: int = CREDENTIAL_DAYS
+    home: Home, actor: Actor, agents: Collection[str], out: Path, guard: bool = False, days: int = CREDENTIAL_DAYS
 ) -> IssuedCredential:
     """A file that is there is replaced only by its renewal, and only once the store knows that."""
     require_folder(out)
@@ -61,7 +55,7 @@ def issue_credential(
 def write_credential(
     home: Home,
     tx: Transaction,
-    actor: str,
+    actor: Actor,
     agents: Collection[str],
     draft: Path,
     guard: bool = False,

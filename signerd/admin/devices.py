@@ -15,6 +15,7 @@ from hardware.backend import DeviceState
 from hardware.device import Device
 from signerd.admin.keys import ask_device, choose_device
 from signerd.admin.writing import store_and_files
+from signerd.core.actors import Actor
 from signerd.core.store.entries import DeviceAdded, PinRetried
 from signerd.errors import SignerdError
 from signerd.files import fill, read_text
@@ -22,7 +23,7 @@ from signerd.home.folder import Home
 from signerd.settings.main import DeviceName, parse_settings
 
 
-def add_device(home: Home, actor: str, name: str, section: dict[str, Any]) -> DeviceState:
+def add_device(home: Home, actor: Actor, name: str, section: dict[str, Any]) -> DeviceState:
     """Checks it first."""
     try:
         TypeAdapter(DeviceName).validate_python(name)
@@ -35,18 +36,18 @@ def add_device(home: Home, actor: str, name: str, section: dict[str, Any]) -> De
     _, state = ask_device(spec, Device.check)
     file, unplaced = home.settings_file.resolve(), "The journal says that the device was added. Add it again."
     with _alone_in(file.parent), store_and_files(store, file, if_unplaced=unplaced) as (tx, (draft,)):
-        tx.record(actor, DeviceAdded(device=name))
+        tx.remark(actor, DeviceAdded(device=name))
         # Read again: the file may have changed while the device was checked.
         fill(draft, _with_device(home, name, section))
     return state
 
 
-def retry_pin(home: Home, actor: str, name: str) -> DeviceState:
+def retry_pin(home: Home, actor: Actor, name: str) -> DeviceState:
     spec = choose_device(home, name)
     if spec.NO_PIN:
         raise SignerdError(f"Device {name} has no PIN to try again. {spec.NO_PIN}")
     with home.open_store().write(uses_policy=False) as tx:
-        tx.record(actor, PinRetried(device=name))
+        tx.remark(actor, PinRetried(device=name))
     return ask_device(spec, Device.retry_pin)[1]
 
 

@@ -15,6 +15,7 @@ from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
 from signerd.admin.keys import ask_device
 from signerd.core import policies
+from signerd.core.actors import Actor
 from signerd.core.identity.authority import authority_name
 from signerd.core.identity.certificates import create_authority
 from signerd.core.mandates import in_force
@@ -55,7 +56,7 @@ risk.price_jump = "ask"
 """
 
 
-def create_home(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
+def create_home(home: Home, actor: Actor, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
     """With no device given, makes a SoftHSM token. If any step fails, only the record of PIN tries is left."""
     checked = parse_settings(tomlkit.dumps(settings), "init")
     require_dialable(checked)
@@ -120,7 +121,7 @@ def _check_own(home: Home) -> None:
         )
 
 
-def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
+def _fill(home: Home, actor: Actor, settings: dict[str, Any], device: dict[str, Any] | None) -> DeviceState:
     if device is not None:
         name = next(kind.FIRST_NAME for option, kind in CHOICES.items() if option.name in device)
     else:
@@ -139,7 +140,7 @@ def _fill(home: Home, actor: str, settings: dict[str, Any], device: dict[str, An
     return state
 
 
-def create_store(home: Home, actor: str, signer_id: str | None = None) -> None:
+def create_store(home: Home, actor: Actor, signer_id: str | None = None) -> None:
     """With a new authority, unless `signer_id` is that of one which the folder has."""
     starter = in_force.parse(STARTER_POLICY, "policy.toml")
 

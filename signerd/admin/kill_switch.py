@@ -11,6 +11,7 @@ from policy.model import Policy
 from policy.origin import Origin, is_secure, parse_target
 from policy.quoting import listed
 from signerd.core import accounts, freezes
+from signerd.core.actors import Actor
 from signerd.core.freezes import RESTORED, RETIRED, Frozen, in_place
 from signerd.core.mandates import in_force
 from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
@@ -60,7 +61,7 @@ def unmatched(tx: Transaction, freeze: Freeze) -> str | None:
 
 
 def freeze_home(
-    home: Home, actor: str, agents: Sequence[str], payee: str | None, team: str | None, reason: str
+    home: Home, actor: Actor, agents: Sequence[str], payee: str | None, team: str | None, reason: str
 ) -> Frozen:
     """Freezes each running daemon's store, and the one that the next daemon will open. They are usually the same."""
     locations, warnings, failures = _locations(home)
@@ -91,7 +92,7 @@ def freeze_home(
 
 
 def unfreeze(
-    tx: Transaction, actor: str, agents: Sequence[str] = (), payee: str | None = None, team: str | None = None
+    tx: Transaction, actor: Actor, agents: Sequence[str] = (), payee: str | None = None, team: str | None = None
 ) -> list[Freeze]:
     """Lifts just the freezes that are named, or none if one of them is not in place."""
     present = tx.registry.freezes
@@ -101,7 +102,7 @@ def unfreeze(
     named = [each for each in present if typed and each.kind == kind and typed in (each.name, each.subject)]
     lifted = []
     for wanted in named[:1] or targets(tx, agents, payee, team):
-        if found := freezes.lift(tx, actor, wanted):
+        if found := freezes.unfreeze(tx, actor, wanted):
             lifted.append(found)
         elif special := in_place(tx, RETIRED) or in_place(tx, RESTORED):
             raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {special.reason}")

@@ -14,6 +14,7 @@ from policy.model import Policy
 from signerd.admin.first_run import create_file, create_store, require_dialable
 from signerd.admin.keys import KeyLeft, KeyMaker, choose_device
 from signerd.core import accounts, policies
+from signerd.core.actors import Actor
 from signerd.core.identity.authority import own_authority
 from signerd.core.identity.certificates import Authority
 from signerd.core.mandates import in_force
@@ -25,7 +26,7 @@ from signerd.files import read_text
 from signerd.home.folder import Home, wait_out
 
 
-def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callable[[str], None] | None = None) -> bool:
+def set_up(home: Home, source: Path, actor: Actor, softhsm: bool, waiting: Callable[[str], None] | None = None) -> bool:
     """Links the folder's files into the home, and makes what is missing. Returns whether it made the store.
 
     With `waiting`, it outlasts an outage of the database, and tells that why.
@@ -59,7 +60,7 @@ def set_up(home: Home, source: Path, actor: str, softhsm: bool, waiting: Callabl
     return made
 
 
-def apply_policy(home: Home, actor: str, tell: Callable[[str], None]) -> bool:
+def apply_policy(home: Home, actor: Actor, tell: Callable[[str], None]) -> bool:
     """Adds the agents that policy.toml names, and puts it in force. Returns whether it was not in force yet."""
     source, signature_file = str(home.policy_file), Path(f"{home.policy_file}.sig")
     draft = in_force.parse(read_text(home.policy_file), source)
@@ -78,7 +79,7 @@ def apply_policy(home: Home, actor: str, tell: Callable[[str], None]) -> bool:
     return changes
 
 
-def _add_agents(home: Home, store: Store, actor: str, names: list[str], tell: Callable[[str], None]) -> None:
+def _add_agents(home: Home, store: Store, actor: Actor, names: list[str], tell: Callable[[str], None]) -> None:
     store.require_not_bypassed()
     with closing(KeyMaker(store, choose_device(home, None), tell)) as maker:
         for name in names:
@@ -86,7 +87,7 @@ def _add_agents(home: Home, store: Store, actor: str, names: list[str], tell: Ca
                 with store.read() as tx:
                     accounts.check_new_name(tx, name)
                 with maker.proven(name) as (address, ref), store.write(uses_policy=False) as tx:
-                    accounts.add_agent(tx, actor, name, accounts.add_wallet(tx, address, maker.spec.name, ref))
+                    accounts.add_agent(tx, actor, name, accounts.add_wallet(tx, actor, address, maker.spec.name, ref))
                 tell(f"Agent {name} pays from {address}.")
             except SignerdError as error:
                 with store.read() as tx:
@@ -115,7 +116,7 @@ def _link(link: Path, file: Path) -> None:
     draft.replace(link)
 
 
-def _make_store(home: Home, actor: str) -> bool:
+def _make_store(home: Home, actor: Actor) -> bool:
     with closing(home.database()) as database:
         is_file = isinstance(database, Sqlite)
         absent = isinstance(database, Sqlite) and not database.path.exists()

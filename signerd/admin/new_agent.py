@@ -7,13 +7,14 @@ from pathlib import Path
 from signerd.admin import credentials, keys
 from signerd.admin.writing import store_and_files
 from signerd.core import accounts
+from signerd.core.actors import Actor
 from signerd.core.store.registry import Wallet
 from signerd.home.folder import Home
 
 
 def create_agent(
     home: Home,
-    actor: str,
+    actor: Actor,
     name: str,
     out: Path | None,
     tell: Callable[[str], None],
@@ -41,7 +42,7 @@ def create_agent(
             maker = stack.enter_context(closing(keys.KeyMaker(store, spec, tell)))
             address, reference = stack.enter_context(maker.proven(name, adopt, allow_extractable))
         with store_and_files(store, *([out] if out else []), if_unplaced=unplaced) as (tx, drafts):
-            wallet = shared or accounts.add_wallet(tx, address, spec.name, reference)
+            wallet = shared or accounts.add_wallet(tx, actor, address, spec.name, reference)
             accounts.add_agent(tx, actor, name, wallet)
             for draft in drafts:
                 credentials.write_credential(home, tx, actor, [name], draft)

@@ -13,6 +13,7 @@ from policy.origin import Target
 from policy.quoting import listed
 from signerd.admin.writing import store_and_files
 from signerd.core import approvals, policies
+from signerd.core.actors import Actor
 from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import past_of
 from signerd.core.gate.request import moment_for
@@ -40,7 +41,7 @@ class Pinning(NamedTuple):
     others: str | None  # says which other agents the pin lets pay
 
 
-def approve_and_pin(home: Home, actor: str, approval_id: str) -> Pinning:
+def approve_and_pin(home: Home, actor: Actor, approval_id: str) -> Pinning:
     """Approves, and pins the payee or route in the policy in force and in policy.toml, all or none of the three."""
     store, source = home.open_store(), str(home.policy_file)
     with store.read() as tx:
@@ -64,7 +65,7 @@ def approve_and_pin(home: Home, actor: str, approval_id: str) -> Pinning:
     unplaced = "The payment is approved and its payee pinned. `signerd policy show` prints the policy in force."
     with store_and_files(store, *files, if_unplaced=unplaced, uses_policy=True) as (tx, drafts):
         policies.require_unchanged(tx, seen)
-        approval = approvals.approve(tx, actor, approval_id, overrides_quorum=True)
+        approval = approvals.approve(tx, actor, approval_id)
         if new:
             policies.apply(tx, actor, new, source)
             fill_like(drafts[0], files[0], new.text)

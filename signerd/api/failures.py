@@ -1,5 +1,6 @@
 """What a failed call leaves behind: the words that its agent may read, and a count in the journal."""
 
+from signerd.core.actors import Actor, Kind
 from signerd.core.freezes import NOT_FROZEN
 from signerd.core.store.database import Database
 from signerd.core.store.entries import CallsRefused
@@ -13,7 +14,7 @@ _IN_DOUBT = "The last change may or may not be recorded."
 
 def journal_refusals(tx: Transaction, counts: dict[Refusal, int]) -> None:
     for (credential, agent, status), count in counts.items():
-        tx.record(f"credential:{credential}", CallsRefused(agent=agent or None, status=status, count=count))
+        tx.remark(Actor(Kind.CREDENTIAL, credential), CallsRefused(agent=agent or None, status=status, count=count))
 
 
 def words_for_agent(database: Database, error: SignerdError) -> str:

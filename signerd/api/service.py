@@ -18,6 +18,7 @@ from signerd.api.task_calls import TaskCalls
 from signerd.api.try_calls import TryCalls
 from signerd.api.work import Work
 from signerd.core import freezes
+from signerd.core.actors import Right
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Answer, Request, Signed, authenticate, identify, speaks_for
 from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
@@ -174,7 +175,7 @@ class SignerService:
                 with self._gate.store.read() as tx:
                     credential = authenticate(tx.registry, call.caller, tx.now)
                     targets = _freeze_targets(tx, credential, message)
-                frozen = freezes.freeze(self._gate.store, credential.actor, targets, reason, by_operator=False)
+                frozen = freezes.freeze(self._gate.store, credential.actor, targets, reason)
             if frozen.spendable is None:
                 raise Unavailable("It is frozen, but what can still be spent cannot be listed now. Freeze again.")
             return pb.FreezeResponse(**spendable_fields(frozen.spendable))
@@ -200,7 +201,7 @@ def _stored_size(request: Request) -> int:
 
 
 def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
-    if credential.guard:
+    if credential.actor.may(Right.FREEZE):
         agent, payee, team = (
             reading.storable(each[:2048]) or None for each in (message.agent, message.payee, message.team)
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from signerd.audit.verify import verify_store
 from signerd.backup.succession import point_to, require_no_daemon, set_aside
+from signerd.core.actors import Actor
 from signerd.core.copies import require_stopped, retire
 from signerd.core.freezes import RETIRED, in_place
 from signerd.core.mandates.in_force import load_stored
@@ -28,7 +29,7 @@ class Moved(NamedTuple):
     kept: Path | None
 
 
-def move_store(home: Home, url: str, actor: str, progress: Progress = unwatched) -> Moved:
+def move_store(home: Home, url: str, actor: Actor, progress: Progress = unwatched) -> Moved:
     with closing(home.open_store()) as store:
         source, retired = store.database, False
         if not isinstance(source, Sqlite):
@@ -46,7 +47,7 @@ def move_store(home: Home, url: str, actor: str, progress: Progress = unwatched)
                 head = copy.journal.head
                 if not (found := verify_store(copy, head, progress)).ok:
                     raise SignerdError(f"The copy fails its audit. {found.problems[0].message}")
-                copy.record(actor, StoreMoved(head=str(head), store=target.name))
+                copy.remark(actor, StoreMoved(head=str(head), store=target.name))
                 copy.flush()
                 with store.write(uses_policy=False) as tx:
                     if tx.journal.head != head:

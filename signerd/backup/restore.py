@@ -12,11 +12,11 @@ from signerd.audit.verify import verify_store
 from signerd.backup.encryption import decrypt, is_encrypted
 from signerd.backup.save import kept_files
 from signerd.backup.succession import point_to, require_no_daemon, set_aside, with_store
-from signerd.core.copies import quarantine, require_stopped, retire
+from signerd.core.actors import Actor
+from signerd.core.copies import require_stopped, restore, retire
 from signerd.core.mandates.in_force import load_stored
 from signerd.core.store import copying, schema
 from signerd.core.store.database import Database
-from signerd.core.store.entries import StoreRestored
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.postgres import on_trial
@@ -53,7 +53,7 @@ class Restored:
 def restore_backup(
     home: Home,
     file: Path,
-    actor: str,
+    actor: Actor,
     location: str | None = None,
     audit: bool = True,
     progress: Progress = unwatched,
@@ -173,14 +173,13 @@ def _check_replaced(home: Home, backup: Backup) -> None:
         return  # that it is lost or damaged is the usual reason for a restore
 
 
-def _prepare(backup: Backup, file: Path, actor: str, audit: bool, progress: Progress) -> None:
+def _prepare(backup: Backup, file: Path, actor: Actor, audit: bool, progress: Progress) -> None:
     store = Store(backup.database, load_stored)
     if audit:
         _audit(store, file, progress)
     with store.write(uses_policy=False) as tx:
         copying.drop_files(tx)
-        quarantine(tx, actor)
-        tx.record(actor, StoreRestored(head=str(backup.head), taken_at=backup.at, audited=audit))
+        restore(tx, actor, backup.head, backup.at, audit)
 
 
 def _audit(store: Store, file: Path, progress: Progress) -> None:
@@ -207,7 +206,7 @@ def _installing(backup: Backup, target: Database, done: Restored, progress: Prog
         yield
 
 
-def _retire(home: Home, old: Database, actor: str, done: Restored) -> None:
+def _retire(home: Home, old: Database, actor: Actor, done: Restored) -> None:
     elsewhere = old.name != done.store
     if not elsewhere and not isinstance(old, Sqlite):
         return  # it was found empty

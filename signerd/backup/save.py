@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from signerd.audit.report import AuditReport
 from signerd.audit.verify import verify_store
 from signerd.backup.encryption import encrypt, parse_recipients
+from signerd.core.actors import Actor
 from signerd.core.copies import quarantine
 from signerd.core.mandates.in_force import load_stored
 from signerd.core.store import copying
@@ -33,7 +34,7 @@ def kept_files(home: Home) -> tuple[Path, ...]:
 
 
 def save_backup(
-    home: Home, path: Path, actor: str, progress: Progress = unwatched, encrypt_to: Sequence[str] = ()
+    home: Home, path: Path, actor: Actor, progress: Progress = unwatched, encrypt_to: Sequence[str] = ()
 ) -> Saved:
     """It reads one snapshot, and takes the store's lock only to note that it is done."""
     require_new(path)
@@ -48,11 +49,11 @@ def save_backup(
             with copy.read() as tx:
                 audit = verify_store(tx, None, progress)
             with copy.write(uses_policy=False) as tx:
-                tx.record(actor, StoreBackedUp(head=str(head)))
+                tx.remark(actor, StoreBackedUp(head=str(head)))
                 quarantine(tx, actor)
         try:
             with store.write(uses_policy=False) as tx:
-                tx.record(actor, StoreBackedUp(head=str(head)))
+                tx.remark(actor, StoreBackedUp(head=str(head)))
         except SignerdError as error:
             return Saved(head, audit, [f"The backup is whole, but the journal could not be told of it. {error}"])
     return Saved(head, audit, [])

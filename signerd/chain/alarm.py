@@ -23,7 +23,7 @@ from signerd.chain.events import EventReader
 from signerd.chain.node import ANY_RANGE, Block, Log, Node
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
-from signerd.core import balances, evidence, holdings, outside
+from signerd.core import balances, evidence, holdings
 from signerd.core.balances import Baseline, Obstacle, Seen, Shortfall
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.store.transaction import Store, Transaction
@@ -212,11 +212,8 @@ class TheftAlarm:
     def _raise_for_fall(self, seen: Seen, fall: Shortfall, head: Block) -> None:
         message = gaps.describe(seen.place.wallet, seen, -fall.amount, fall.first_block) + gaps.BEYOND_SIGNED
         with self._store.write(uses_policy=False) as tx:
-            # A replica may have raised it already.
-            fresh = balances.alarmed_block(tx, seen.place) <= fall.first_block
-            if raised := fresh and outside.suspect(tx, seen.place, f"fall {head.hash}", message, self._freeze):
-                balances.save(tx, [seen])
-                balances.mark_alarmed(tx, seen.place, head.number)
+            fell = fall.first_block, head.number, f"fall {head.hash}"
+            raised = evidence.warn_of_fall(tx, seen, *fell, message, self._freeze)
         if raised:
             self._on_alarm(message)
 

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from policy.assets import network_id
 from policy.window import HOUR, format_duration
 from signerd.chain import batches, gaps, positions
 from signerd.chain.batches import batched, grouped
@@ -21,10 +20,10 @@ from signerd.chain.gaps import Gap
 from signerd.chain.node import STALE_HEAD, Block, Node
 from signerd.chain.token import Token
 from signerd.core import evidence, holdings
+from signerd.core.actors import Actor
 from signerd.core.evidence import RoundReport, place_of
 from signerd.core.holdings import Holding
 from signerd.core.payments import Payment
-from signerd.core.store.entries import ChainAccepted
 from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
 from signerd.text.values import counted
@@ -46,7 +45,7 @@ class Bookkeeper:
         self._spent: set[int] = set()  # payments whose nonce is spent, with no log to say how
         self.on_progress: Callable[[int, int], None] = lambda block, final: None
 
-    def catch_up(self, report: RoundReport, accepted_by: str | None) -> None:
+    def catch_up(self, report: RoundReport, accepted_by: Actor | None) -> None:
         """With an operator's name, takes the node's word for blocks and balances that the books disagree with."""
         self._report = report
         with self._store.read() as tx:
@@ -92,7 +91,7 @@ class Bookkeeper:
                 )
                 return
 
-    def _read_new(self, final: Block, accepted_by: str | None) -> bool:
+    def _read_new(self, final: Block, accepted_by: Actor | None) -> bool:
         """Returns whether every wallet was read. One whose history is gone holds up no other."""
         whole = True
         for group in grouped(self._holdings(), lambda each: (each.asset, each.read_block)):
@@ -186,7 +185,7 @@ class Bookkeeper:
             with suppress(TooOld):  # the difference stays, and is reported
                 self._read(group, doubted[group[0]], final)
 
-    def _report_unexplained(self, unexplained: list[Payment], accepted_by: str | None) -> None:
+    def _report_unexplained(self, unexplained: list[Payment], accepted_by: Actor | None) -> None:
         words = (
             f"{self._node.name} has no log for {counted(len(unexplained), 'spent nonce')}, such as that of payment "
             f"{unexplained[0].id}. They stay counted."
@@ -194,9 +193,7 @@ class Bookkeeper:
         if not accepted_by:
             self._report.problems.append(f"{words} {gaps.WAY_FORWARD}")
             return
-        latest = {place_of(each): each.at for each in sorted(unexplained, key=lambda each: each.at)}
+        until = {place_of(each): each.at + 1 for each in sorted(unexplained, key=lambda each: each.at)}
         with self._store.write(uses_policy=False) as tx:
-            for place, at in latest.items():
-                holdings.mark_skipped(tx, place, at + 1)
-            tx.record(accepted_by, ChainAccepted(network=network_id(self._node.chain_id), message=words))
+            evidence.accept_missing_logs(tx, accepted_by, until, words)
         self._report.accepted.append(words)

@@ -4,15 +4,14 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from policy.address import Address
-from policy.assets import network_id
 from signerd.chain.events import is_native
 from signerd.chain.node import Block
 from signerd.core import evidence, holdings, outside, sweeps
+from signerd.core.actors import Actor
 from signerd.core.balances import Seen, alarmed_block
 from signerd.core.evidence import RoundReport
-from signerd.core.holdings import Holding, Movement, Place
+from signerd.core.holdings import Holding, Place
 from signerd.core.outside import MATCH_WITHIN, awaited
-from signerd.core.store.entries import ChainAccepted
 from signerd.core.store.transaction import Store, Transaction
 from signerd.text import values
 
@@ -97,18 +96,12 @@ def warn_of(store: Store, gap: Gap, freeze: bool, report: RoundReport) -> None:
                 report.alarms.append(message)
 
 
-def accept(store: Store, actor: str, gap: Gap, final: Block) -> None:
+def accept(store: Store, actor: Actor, gap: Gap, final: Block) -> None:
     """Enters the difference so that statements add up. It changes no payment and no budget."""
     with store.write(uses_policy=False) as tx:
         if _enter(tx, gap, final):
-            network = network_id(gap.holding.chain_id)
-            tx.record(actor, ChainAccepted(network=network, wallet=gap.holding.wallet, message=f"{gap}."))
+            evidence.accept_difference(tx, actor, gap.holding.place, f"{gap}.")
 
 
 def _enter(tx: Transaction, gap: Gap, final: Block) -> bool:
-    at = final.timestamp * 1000
-    if first := holdings.mark_checked(tx, gap.holding, final.number, at, gap.balance):
-        position = -tx.journal.head.seq  # no log has it
-        where = *gap.holding.place, final.number, position, gap.excess > 0, at
-        holdings.add_movement(tx, Movement(*where, "unexplained", str(abs(gap.excess)), ""))
-    return first
+    return evidence.enter_difference(tx, gap.holding, final.number, final.timestamp * 1000, gap.balance, gap.excess)

@@ -6,16 +6,16 @@ A temporary error raises out of all of these, so it never changes a stored posit
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from policy.assets import Asset, network_id
+from policy.assets import Asset
 from policy.window import HOUR, MINUTE
 from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError, Temporary, TooOld
 from signerd.chain.events import EventReader
 from signerd.chain.node import Block, Node
 from signerd.chain.token import Token
-from signerd.core import balances, holdings
+from signerd.core import evidence, holdings
+from signerd.core.actors import Actor
 from signerd.core.holdings import Holding, Place
-from signerd.core.store.entries import ChainAccepted
 from signerd.core.store.transaction import Store, Transaction
 
 SKEW = 10 * MINUTE  # between this host's clock and the chain's
@@ -66,7 +66,7 @@ def add_holdings(store: Store, node: Node, start_block: int, final: Block) -> No
                 holdings.add(tx, Holding(*what, *start, first.number, first.hash, *start, balance))
 
 
-def check(store: Store, node: Node, head: Block, final: Block, accepted_by: str | None) -> list[str]:
+def check(store: Store, node: Node, head: Block, final: Block, accepted_by: Actor | None) -> list[str]:
     """What was booked cannot be undone, so a chain that has lost a final block waits for an operator."""
     with store.read() as tx:
         known = holdings.every(tx, node.chain_id)
@@ -86,15 +86,12 @@ def check(store: Store, node: Node, head: Block, final: Block, accepted_by: str 
             )
         block = node.block(min(number, final.number))
         with store.write(uses_policy=False) as tx:
-            for each in group:
-                holdings.go_back(tx, each, block.number, block.hash)
-                balances.forget(tx, each.place)
-            tx.record(accepted_by, ChainAccepted(network=network_id(node.chain_id), block=block.number))
+            evidence.accept_other_chain(tx, accepted_by, group, block.number, block.hash)
         accepted.append(f"{node.name} {trouble}.")
     return accepted
 
 
-def skip_lost_blocks(store: Store, node: Node, group: Sequence[Holding], final: Block, actor: str) -> str:
+def skip_lost_blocks(store: Store, node: Node, group: Sequence[Holding], final: Block, actor: Actor) -> str:
     """Goes on from the oldest block whose logs the node has. What settled before it stays signed, and counted."""
     reader, read = EventReader(node, group[0].asset, [group[0].wallet]), group[0].read_block
 
@@ -111,8 +108,8 @@ def skip_lost_blocks(store: Store, node: Node, group: Sequence[Holding], final: 
     with store.write(uses_policy=False) as tx:
         for each in group:
             holdings.mark_read(tx, each.place, read, block.number, block.hash)
-            holdings.mark_skipped(tx, each.place, block.timestamp * 1000 + SKEW)
-        tx.record(actor, ChainAccepted(network=network_id(node.chain_id), block=block.number, message=message))
+        until = {each.place: block.timestamp * 1000 + SKEW for each in group}
+        evidence.accept_missing_logs(tx, actor, until, message, block.number)
     return message
 
 

@@ -9,7 +9,8 @@ from signerd.chain.alarm import TheftAlarm
 from signerd.chain.books import Bookkeeper
 from signerd.chain.errors import NodeError, NotAllowed
 from signerd.chain.node import Node
-from signerd.core import holdings, outside
+from signerd.core import holdings
+from signerd.core.actors import SIGNERD, Actor
 from signerd.core.evidence import RoundReport
 from signerd.core.holdings import NodeState
 from signerd.core.store.entries import ChainDown, ChainUp
@@ -38,7 +39,7 @@ class Reconciler:
         for node in self._nodes:
             node.close()
 
-    def run(self, accepted_by: str | None = None) -> RoundReport:
+    def run(self, accepted_by: Actor | None = None) -> RoundReport:
         """With an operator's name, takes the node's word for blocks and balances that the books disagree with."""
         report, self._alarms = RoundReport(), []
         errors = []
@@ -98,8 +99,8 @@ class Reconciler:
             now = list(dict.fromkeys(problems)) if (problems and lasts) or (whole_round and not problems) else before
             network = network_id(self._chain_id)
             if now and not before:
-                tx.record(outside.ACTOR, ChainDown(network=network, message=" ".join(now)))
+                tx.remark(SIGNERD, ChainDown(network=network, message=" ".join(now)))
             elif before and not now:
-                tx.record(outside.ACTOR, ChainUp(network=network))
+                tx.remark(SIGNERD, ChainUp(network=network))
             holdings.save_node_state(tx, NodeState(self._chain_id, tx.wall, int(self._poll * 1000), now))
         return now

@@ -12,6 +12,7 @@ from policy.assets import Asset, network_name, parse_network
 from policy.model import Policy
 from policy.money import Money, parse_money
 from policy.quoting import listed, quote
+from signerd.core.actors import Actor
 from signerd.errors import SignerdError
 
 DEFAULT_HOME = Path("~/.signerd")
@@ -30,13 +31,13 @@ REPAIR = "Back up and repair"
 HEADINGS = SET_UP, ALLOW, RUN, ANSWER, STOP, BOOKS, REPAIR
 
 
-def operator() -> str:
-    """The journal's name for whoever has this shell."""
+def operator() -> Actor:
+    """Whoever has this shell."""
     try:
         name = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         name = str(os.getuid())
-    return f"shell:{os.environ.get('SUDO_USER') or name}"
+    return Actor.shell(os.environ.get("SUDO_USER") or name)
 
 
 NetworkOption = Annotated[str | None, typer.Option(help="The network, such as base or eip155:8453.")]

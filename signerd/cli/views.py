@@ -44,7 +44,7 @@ def approval_json(approval: "Approval") -> dict[str, Any]:
         "holds": approval.holds,
         "warnings": approval.warnings,
         "description": approval.description,
-        "approvers": approval.approvers,
+        "approvers": [*map(str, approval.approvers)],
         "ending": approval.ending,
         "ended_by": approval.ended_by,
         "ended_at": None if approval.ended_at is None else iso(approval.ended_at),

@@ -8,7 +8,7 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import webauthn
 from webauthn.helpers import (
@@ -28,7 +28,7 @@ from webauthn.helpers.structs import (
 from policy.window import MINUTE
 from signerd.console.site import Site
 from signerd.core import operators
-from signerd.core.operators import Operator, Passkey
+from signerd.core.operators import Assertion, Operator, Passkey
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden
@@ -44,11 +44,6 @@ _NOT_ACCEPTED = "The passkey's answer is not for this request on this site, so n
 
 class AnswerSpent(Forbidden):
     """The passkey has been used since the ticket was issued."""
-
-
-class Assertion(NamedTuple):
-    passkey: Passkey  # as it is to be saved
-    proof: dict[str, str]  # all that is needed to check it again, given the public key
 
 
 class PasskeyCheck:

@@ -18,7 +18,7 @@ from policy.quoting import did_you_mean, visible
 from policy.verdict import Code
 from policy.window import Window
 from signerd.core import approvals
-from signerd.core.actors import Role
+from signerd.core.actors import Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
@@ -173,4 +173,4 @@ _templates.filters.update(
     did_you_mean=did_you_mean,
     most_spendable=most_spendable,
 )
-_templates.globals.update(CAUSES=CAUSES, Role=Role)
+_templates.globals.update(CAUSES=CAUSES, Right=Right)

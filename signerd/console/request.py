@@ -18,15 +18,14 @@ from signerd.console.passkeys import PasskeyCheck
 from signerd.console.rendering import render, surroundings
 from signerd.console.site import Site
 from signerd.core import operators
-from signerd.core.actors import Role
+from signerd.core.actors import Actor, Right
 from signerd.core.freezes import NOT_FROZEN
-from signerd.core.operators import Operator
+from signerd.core.operators import Person
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated, Unavailable
 from signerd.home.folder import Home
 
 MAX_FORM = 32 * 1024
-LOCAL_ACTOR = "console:local"
 
 _STATUS = {Unauthenticated: 401, Forbidden: 403, NotFound: 404, Unavailable: 503, SignerdError: 400}
 
@@ -40,24 +39,14 @@ class Console:
     figures: Figures
 
 
-@dataclass(frozen=True)
-class Person:
-    operator: Operator | None  # None for whoever came by the local link
-    role: Role
-
-    @property
-    def actor(self) -> str:
-        return self.operator.actor if self.operator else LOCAL_ACTOR
-
-
 class PageRequest:
-    def __init__(self, http: Request, role: Role | None) -> None:
+    def __init__(self, http: Request, right: Right | None) -> None:
         self.console: Console = http.app.state.console
         self.store = self.console.store
         self.http = http
         self.fields: Mapping[str, str] = {}
         self.session = http.cookies.get(self.console.site.cookie, "")
-        self._role = role
+        self._right = right
 
     def __getitem__(self, name: str) -> str:
         """From the path, then from the form or, for a GET, the query."""
@@ -68,22 +57,19 @@ class PageRequest:
         return hmac.new(self.session.encode(), b"form", "sha256").hexdigest()
 
     def signed_in(self, tx: Transaction) -> Person | None:
-        holder = operators.holder(tx, "session", self.session) if self.session else None
-        if holder is None:
-            return None
-        if holder.operator:
-            return Person(holder.operator, holder.operator.role)
-        # The local link is for a first look. It must not be a way round passkeys once there are operators.
-        return Person(None, Role.VIEWER if operators.operators(tx) else Role.ADMIN)
+        return operators.holder(tx, "session", self.session) if self.session else None
 
     def person(self, tx: Transaction) -> Person:
-        """Call it inside the transaction that acts, so that nothing is done after `operator remove` returns."""
         person = self.signed_in(tx)
         if person is None:
             raise Unauthenticated("You are not signed in, so nothing was done. Sign in and try again.")
-        if self._role and not person.role.includes(self._role):
-            raise Forbidden(f"Only an {self._role} can do that, and your role is {person.role}.")
+        if self._right:
+            person.actor.require(self._right)
         return person
+
+    def actor(self, tx: Transaction) -> Actor:
+        """For `act`, which asks within its transaction, so that nothing is done after `operator remove` returns."""
+        return self.person(tx).actor
 
     def page(self, tx: Transaction, template: str, status: int = 200, **values: Any) -> Response:
         person = self.signed_in(tx)
@@ -97,7 +83,7 @@ class PageRequest:
     def answer(self, handler: "Handler", sent: bytes) -> Response:
         try:
             self.fields = _fields(sent)
-            if self._role:
+            if self._right:
                 with self.store.read() as tx:
                     self.person(tx)
                 if self.http.method == "POST" and not hmac.compare_digest(self["csrf"].encode(), self.csrf.encode()):
@@ -129,8 +115,8 @@ def status_of(error: SignerdError) -> int:
     return next(code for kind, code in _STATUS.items() if isinstance(error, kind))
 
 
-def route(method: str, path: str, handler: Handler, role: Role | None = Role.VIEWER) -> Route:
-    """With no role, it is open to all. Handlers run in threads, since the store blocks."""
+def route(method: str, path: str, handler: Handler, right: Right | None = Right.LOOK) -> Route:
+    """With no right, it is open to all. Handlers run in threads, since the store blocks."""
 
     async def endpoint(request: Request) -> Response:
         sent = request.scope["query_string"] if method == "GET" else b""
@@ -141,7 +127,7 @@ def route(method: str, path: str, handler: Handler, role: Role | None = Role.VIE
                     return Response(f"The request is larger than {MAX_FORM // 1024} KB.", 413, media_type="text/plain")
         except ClientDisconnect:
             return Response(status_code=400)
-        return await run_in_threadpool(PageRequest(request, role).answer, handler, sent)
+        return await run_in_threadpool(PageRequest(request, right).answer, handler, sent)
 
     return Route(path, endpoint, methods=[method])
 

@@ -7,11 +7,12 @@ from collections.abc import Callable
 import structlog
 import uvicorn
 
+from signerd.admin.writing import act
 from signerd.console.app import build
 from signerd.console.figures import Figures
 from signerd.console.site import LOOPBACK, Site
 from signerd.core import operators
-from signerd.core.store.entries import ConsoleStarted
+from signerd.core.actors import Actor
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -21,7 +22,7 @@ from signerd.settings.sections import split_endpoint
 log = structlog.get_logger()
 
 
-def serve(home: Home, listen: str | None, actor: str, say: Callable[[str], None]) -> None:
+def serve(home: Home, listen: str | None, actor: Actor, say: Callable[[str], None]) -> None:
     settings = home.settings().console
     listen = (listen or settings.listen).strip()
     site, store = Site.of(settings, listen), home.open_store()
@@ -70,13 +71,12 @@ def _listen(listen: str) -> socket.socket:
         ) from error
 
 
-def _greeting(store: Store, site: Site, actor: str) -> str:
-    with store.write(uses_policy=False) as tx:
-        operators.note_origin(tx, site.origin)
-        tx.record(actor, ConsoleStarted(url=site.origin))
-        if not site.is_local:
-            return f"The console is at {site.origin}\nTo let someone in: signerd operator add NAME --role admin"
-        greeting = f"Sign in with this link, which works once: {site.link(operators.issue(tx, 'link', None))}"
+def _greeting(store: Store, site: Site, actor: Actor) -> str:
+    link = act(store, actor, operators.console_started, site.origin, site.is_local)
+    if link is None:
+        return f"The console is at {site.origin}\nTo let someone in: signerd operator add NAME --role admin"
+    greeting = f"Sign in with this link, which works once: {site.link(link)}"
+    with store.read() as tx:
         if operators.operators(tx):
             return f"{greeting}\nIt can look and freeze. Operators sign in with their passkeys."
-        return f"{greeting}\nIt can approve until there are passkeys: signerd operator add NAME --role admin"
+    return f"{greeting}\nIt can approve until there are passkeys: signerd operator add NAME --role admin"

@@ -10,6 +10,7 @@ from sqlalchemy import func, insert, select, update
 from policy.address import Address
 from policy.model import AGENT_NAME, Task
 from signerd.core import approvals, tasks
+from signerd.core.actors import Actor, Right
 from signerd.core.approvals import Ending
 from signerd.core.store.entries import AgentAdded, AgentRemoved, CredentialIssued, CredentialRevoked
 from signerd.core.store.registry import Account, Credential, Wallet
@@ -72,7 +73,8 @@ def others_on_wallet(tx: Transaction, agent: Account) -> list[str]:
     return [each.name for each in sharing if each.name != agent.name and each.removed_at is None]
 
 
-def add_wallet(tx: Transaction, address: Address, device: str, key: str) -> Wallet:
+def add_wallet(tx: Transaction, actor: Actor, address: Address, device: str, key: str) -> Wallet:
+    actor.require(Right.ADMINISTER)
     if address in tx.registry.wallets:
         raise SignerdError(f"{address} is already an agent's wallet. To share it: --wallet {address}")
     wallet = Wallet(address, device, key, tx.now)
@@ -81,15 +83,17 @@ def add_wallet(tx: Transaction, address: Address, device: str, key: str) -> Wall
     return wallet
 
 
-def add_agent(tx: Transaction, actor: str, name: str, wallet: Wallet) -> None:
+def add_agent(tx: Transaction, actor: Actor, name: str, wallet: Wallet) -> None:
+    actor.require(Right.ADMINISTER)
     check_new_name(tx, name)
     tx.session.execute(insert(agents), {"name": name, "wallet": wallet.address, "at": tx.now})
     tx.registry_changed()
     tx.record(actor, AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))
 
 
-def remove_agent(tx: Transaction, actor: str, name: str) -> Account:
+def remove_agent(tx: Transaction, actor: Actor, name: str) -> Account:
     """Its key and history stay. A gateway's credential goes on working for its other agents."""
+    actor.require(Right.ADMINISTER)
     found = account(tx, name)
     if found.removed_at is not None:
         raise SignerdError(f"Agent {name} was already removed.")
@@ -103,8 +107,9 @@ def remove_agent(tx: Transaction, actor: str, name: str) -> Account:
 
 
 def add_credential(
-    tx: Transaction, actor: str, fingerprint: str, names: Collection[str], guard: bool, expires_at: int
+    tx: Transaction, actor: Actor, fingerprint: str, names: Collection[str], guard: bool, expires_at: int
 ) -> Credential:
+    actor.require(Right.ADMINISTER)
     for name in names:
         if account(tx, name).removed_at is not None:
             raise removed_for_good(name)
@@ -124,7 +129,8 @@ def credential_state(tx: Transaction, credential: Credential) -> str:
     return "agent removed" if useless and state == "valid" else state
 
 
-def revoke_credential(tx: Transaction, actor: str, credential_id: str) -> Revoked:
+def revoke_credential(tx: Transaction, actor: Actor, credential_id: str) -> Revoked:
+    actor.require(Right.ADMINISTER)
     found = next((c for c in tx.registry.credentials.values() if c.id == credential_id.strip().lower()), None)
     if found is None:
         raise NotFound(f"There is no credential {credential_id[:64]!a}. `signerd credential list` shows them.")
@@ -133,7 +139,7 @@ def revoke_credential(tx: Transaction, actor: str, credential_id: str) -> Revoke
     return Revoked(found, tasks.end_all(tx, actor, "Its credential was revoked.", credential=found.fingerprint))
 
 
-def revoke(tx: Transaction, actor: str, credential: Credential) -> None:
+def revoke(tx: Transaction, actor: Actor, credential: Credential) -> None:
     its_row = credentials.c.fingerprint == credential.fingerprint
     tx.session.execute(update(credentials).where(its_row).values(revoked_at=tx.now))
     tx.registry_changed()

@@ -10,11 +10,13 @@ from sqlalchemy import ColumnElement, bindparam, insert, select, update
 from policy.address import Address
 from policy.origin import Origin
 from policy.verdict import TWO_APPROVERS
+from signerd.core.actors import SIGNERD, Actor, Kind, Right
 from signerd.core.store.entries import (
     ApprovalApproved,
     ApprovalDenied,
     ApprovalEnded,
     ApprovalEndorsed,
+    ApprovalWithdrawn,
 )
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import approval_is_open, approvals
@@ -25,6 +27,10 @@ from signerd.errors import NotFound, SignerdError
 ApprovalState = Literal["pending", "approved", "denied", "used", "expired", "uncollected"]
 
 _ENDED: dict[str, ApprovalState] = {"pending": "expired", "approved": "uncollected"}
+
+
+class AlreadyDenied(SignerdError):
+    pass
 
 
 class Ending(StrEnum):
@@ -77,7 +83,7 @@ class Approval(NamedTuple):
     warnings: dict[str, str]
     reason: str  # the agent's text
     description: str  # the seller's text
-    approvers: list[str]
+    approvers: list[Actor]
     told: bool
     task: str | None = None
     ending: Ending | None = None
@@ -94,9 +100,9 @@ class Approval(NamedTuple):
     def approvers_needed(self) -> int:
         return 2 if TWO_APPROVERS in self.holds else 1
 
-    def ended(self, ending: Ending, actor: str, at: int) -> "Approval":
+    def ended(self, ending: Ending, actor: Actor, at: int) -> "Approval":
         return self._replace(
-            state=_STATES.get(ending) or _ENDED[self.state], ending=ending, ended_by=actor, ended_at=at
+            state=_STATES.get(ending) or _ENDED[self.state], ending=ending, ended_by=str(actor), ended_at=at
         )
 
 
@@ -161,7 +167,7 @@ def overdue(tx: Transaction, nonce: str | None = None) -> list[Approval]:
     return find(tx, approvals.c.state.in_(_ENDED), approvals.c.expires_at <= tx.now, *one)
 
 
-def end(tx: Transaction, actor: str, approval: Approval, ending: Ending) -> None:
+def end(tx: Transaction, actor: Actor, approval: Approval, ending: Ending) -> None:
     save(tx, approval.ended(ending, actor, tx.now))
     tx.record(actor, ApprovalEnded(**named(approval), message=ENDINGS[ending]))
 
@@ -169,7 +175,7 @@ def end(tx: Transaction, actor: str, approval: Approval, ending: Ending) -> None
 def end_overdue(tx: Transaction, nonce: str | None = None) -> None:
     for approval in overdue(tx, nonce):
         save(tx, approval)
-        tx.record("signerd", ApprovalEnded(**named(approval), message=ENDINGS[Ending.TIMEOUT]))
+        tx.record(SIGNERD, ApprovalEnded(**named(approval), message=ENDINGS[Ending.TIMEOUT]))
 
 
 def named(approval: Approval) -> _Names:
@@ -189,30 +195,39 @@ def how_it_ended(approval: Approval) -> str | None:
     return ENDINGS[approval.ending] if approval.ending else None
 
 
-def approve(
-    tx: Transaction, actor: str, approval_id: str, *, overrides_quorum: bool = False, assertion: Any = None
-) -> Approval:
-    """Counts one person's yes. A shell on the host is fully trusted, and overrides a quorum."""
-    approval = lookup(tx, approval_id)
+def approve(tx: Transaction, actor: Actor, approval_id: str, assertion: Any = None) -> Approval:
+    """Counts one yes. Where two are needed, they are two operators', unless the actor may override that."""
+    actor.require(Right.APPROVE)
+    approval, overrides = lookup(tx, approval_id), actor.may(Right.OVERRIDE_QUORUM)
     if approval.state != "pending":
         raise _not_open(approval)
-    if approval.approvers_needed > 1 and not overrides_quorum and not _is_operator(actor):
+    if approval.approvers_needed > 1 and not overrides and actor.kind is not Kind.OPERATOR:
         raise SignerdError(
             f"Approval {approval.id} needs two operators, and the console's printed link names nobody. "
             f"Add them with `signerd operator add`, or on the signer's host run: signerd approve {approval.id}"
         )
-    if actor in approval.approvers and not overrides_quorum:
+    if actor in approval.approvers and not overrides:
         raise SignerdError(f"You have already approved {approval.id}. It needs a second person.")
     approvers = [*approval.approvers, actor]
-    enough = overrides_quorum or approval.approvers_needed == 1 or sum(map(_is_operator, approvers)) > 1
+    enough = overrides or approval.approvers_needed == 1 or sum(each.kind is Kind.OPERATOR for each in approvers) > 1
     approval = approval._replace(approvers=approvers, state="approved" if enough else "pending", note="")
     save(tx, approval)
     tx.record(actor, (ApprovalApproved if enough else ApprovalEndorsed)(**named(approval), assertion=assertion))
     return approval
 
 
-def deny(tx: Transaction, actor: str, approval_id: str, reason: str = "") -> Approval:
+def withdraw(tx: Transaction, actor: Actor, operator: Actor) -> None:
+    """Takes back each yes of that operator's that no agent has used yet, unless a shell has approved it since."""
+    for approval in still_open(tx):
+        if operator in approval.approvers and approval.approvers[-1].kind is not Kind.SHELL:
+            others = [each for each in approval.approvers if each != operator]
+            save(tx, approval._replace(approvers=others, state="pending"))
+            tx.record(actor, ApprovalWithdrawn(**named(approval), operator=operator.name))
+
+
+def deny(tx: Transaction, actor: Actor, approval_id: str, reason: str = "") -> Approval:
     """Also takes back a yes that the agent has not used yet."""
+    actor.require(Right.APPROVE)
     approval = lookup(tx, approval_id)
     if not approval.is_open:
         raise _not_open(approval)
@@ -227,21 +242,19 @@ def _from_row(tx: Transaction, row: Sequence[Any]) -> Approval:
     stored: dict[str, Any] = dict(zip(Approval._fields, row, strict=True))
     stored.update({name: json.loads(stored[name]) for name in _JSON}, told=bool(stored["told"]))
     stored["ending"] = stored["ending"] and Ending(stored["ending"])
+    stored["approvers"] = [Actor.recorded(each) for each in stored["approvers"]]
     approval = Approval(**stored)
     if approval.is_open and tx.now >= approval.expires_at:
         refused = approval.state == "approved" and approval.note
-        return approval.ended(Ending.REFUSED if refused else Ending.TIMEOUT, "signerd", approval.expires_at)
+        return approval.ended(Ending.REFUSED if refused else Ending.TIMEOUT, SIGNERD, approval.expires_at)
     return approval
 
 
 def _row(approval: Approval) -> dict[str, object]:
-    return {**approval._asdict(), **{name: json.dumps(getattr(approval, name)) for name in _JSON}}
-
-
-def _is_operator(actor: str) -> bool:
-    return actor.startswith("operator:")
+    return {**approval._asdict(), **{name: json.dumps(getattr(approval, name), default=str) for name in _JSON}}
 
 
 def _not_open(approval: Approval) -> SignerdError:
     why = "" if approval.ending in (None, Ending.DENIED) else f" {how_it_ended(approval)}"
-    return SignerdError(f"Approval {approval.id} {_NOT_OPEN[approval.state]}{why}")
+    error = AlreadyDenied if approval.state == "denied" else SignerdError
+    return error(f"Approval {approval.id} {_NOT_OPEN[approval.state]}{why}")

@@ -14,6 +14,7 @@ from sqlalchemy import Column, bindparam, delete, select, update
 from policy.freezes import Freeze
 from policy.window import DAY, HOUR, MINUTE, SECOND
 from signerd.core import denials, freezes, operators, payments, tasks
+from signerd.core.actors import Actor, Right
 from signerd.core.gate import unfinished
 from signerd.core.payments import Payment
 from signerd.core.store.clock_watch import NO_BOOTS, ClockWatch
@@ -84,7 +85,7 @@ class Accepted(NamedTuple):
     redated: int  # how many payments got another time
 
 
-def refusal(tx: Transaction, actor: str, agent: str, caller_time: int) -> Unavailable | None:
+def refusal(tx: Transaction, actor: Actor, agent: str, caller_time: int) -> Unavailable | None:
     """`caller_time` is zero if none was given. It is no denial, which would count towards the agent's `probing`."""
     if not caller_time or tx.now - caller_time <= FAR_AHEAD:
         return None
@@ -121,7 +122,7 @@ def dated(stamped: int, seq: int, redatings: Sequence[Redating]) -> int:
     return at
 
 
-def redate(tx: Transaction, actor: str, previous: int) -> int:
+def redate(tx: Transaction, actor: Actor, previous: int) -> int:
     """`previous` is the store's time until now. Returns how many payments got another time."""
     tx.flush()
     now, run = tx.now, tx.session.execute
@@ -141,8 +142,9 @@ def redate(tx: Transaction, actor: str, previous: int) -> int:
     return moved
 
 
-def accept_time(tx: Transaction, actor: str, watch: ClockWatch | None = None) -> Accepted:
+def accept_time(tx: Transaction, actor: Actor, watch: ClockWatch | None = None) -> Accepted:
     """`watch` is this host's. Every other host takes the time as it next finds it."""
+    actor.require(Right.ADMINISTER)
     fault, was = tx.state.clock_fault, tx.state.time
     tx.state.clock_fault, tx.now = None, tx.wall
     tx.state.boots = watch.noted(tx.wall, NO_BOOTS) if watch else NO_BOOTS

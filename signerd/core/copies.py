@@ -5,15 +5,18 @@ from collections.abc import Collection
 from policy.assets import network_name
 from policy.quoting import listed
 from signerd.core import daemons, freezes, holdings, operators, payments, tasks
+from signerd.core.actors import Actor, Right
 from signerd.core.freezes import RESTORED, RETIRED, in_place
-from signerd.core.store.entries import StoreConfirmed
+from signerd.core.store.entries import StoreConfirmed, StoreRestored
+from signerd.core.store.journal import Head
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.text.values import iso
 
 
-def quarantine(tx: Transaction, actor: str) -> None:
+def quarantine(tx: Transaction, actor: Actor) -> None:
     """The freeze also ends every open approval."""
+    actor.require(Right.ADMINISTER)
     freezes.put(tx, actor, RESTORED, RESTORED.reason)
     freezes.lift(tx, actor, RETIRED)
     operators.end_all_sessions(tx)
@@ -22,6 +25,13 @@ def quarantine(tx: Transaction, actor: str) -> None:
         payments.void(tx, payment, "The store was copied.", actor)
     # What they spent after the copy was made is forgotten, so their budgets cannot be trusted.
     tasks.end_all(tx, actor, "The store was copied.")
+
+
+def restore(tx: Transaction, actor: Actor, head: Head, taken_at: int, audited: bool) -> None:
+    """Turns a backup into a store that waits to be confirmed."""
+    actor.require(Right.ADMINISTER)
+    quarantine(tx, actor)
+    tx.record(actor, StoreRestored(head=str(head), taken_at=taken_at, audited=audited))
 
 
 def require_unconfirmed(tx: Transaction) -> None:
@@ -57,7 +67,16 @@ def require_chains_read(tx: Transaction, with_nodes: Collection[int]) -> None:
         )
 
 
-def confirm(tx: Transaction, actor: str) -> None:
+def what_to_confirm(tx: Transaction) -> object:
+    """Changes whenever the policy, an agent, a credential, a freeze or an operator does."""
+    return tx.state.policy_id, tx.state.registry_stamp, operators.operators(tx)
+
+
+def confirm(tx: Transaction, actor: Actor, shown: object = None) -> None:
+    """`shown` is `what_to_confirm` as it was when the operator looked."""
+    actor.require(Right.ADMINISTER)
+    if shown and shown != what_to_confirm(tx):
+        raise SignerdError("Someone changed the store meanwhile, so it is still frozen. Run this again.")
     require_unconfirmed(tx)
     freezes.lift(tx, actor, RESTORED)
     tx.record(actor, StoreConfirmed())
@@ -71,7 +90,8 @@ def require_stopped(tx: Transaction) -> None:
         )
 
 
-def retire(tx: Transaction, actor: str) -> None:
+def retire(tx: Transaction, actor: Actor) -> None:
     """Stops even a daemon that only seemed to be gone."""
+    actor.require(Right.ADMINISTER)
     require_stopped(tx)
     freezes.put(tx, actor, RETIRED, RETIRED.reason)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
+from signerd.core.actors import SIGNERD
 from signerd.core.store.entries import DaemonLost
 from signerd.core.store.tables.core import daemons, safeguards
 from signerd.core.store.transaction import Transaction
@@ -75,7 +76,7 @@ def give_up(tx: Transaction, daemon_id: str, seen_at: int) -> None:
     same = column.id == daemon_id, column.seen_at == seen_at
     if name := tx.session.execute(select(column.name).where(*same)).scalar():
         leave(tx, name)
-        tx.record("signerd", DaemonLost(daemon=name))
+        tx.record(SIGNERD, DaemonLost(daemon=name))
 
 
 def safeguards_at(tx: Transaction, time: int) -> list[Shown]:

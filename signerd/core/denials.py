@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from policy.verdict import Code
 from policy.window import MINUTE
+from signerd.core.actors import SIGNERD, Actor
 from signerd.core.store.entries import DenialsCounted, PaymentDenied, SignInDenied
 from signerd.core.store.journal import canonical
 from signerd.core.store.session import Prepared
@@ -46,7 +47,7 @@ class _Run(NamedTuple):
     until: int = 0
 
 
-def record(tx: Transaction, actor: str, entry: PaymentDenied | SignInDenied) -> None:
+def record(tx: Transaction, actor: Actor, entry: PaymentDenied | SignInDenied) -> None:
     rows = tx.session.rows(_GET, agent=entry.agent, tag=entry.tag)
     code = entry.code if isinstance(entry, PaymentDenied) else None
     run = _Run(*rows[0]) if rows else _Run(entry.agent, entry.tag, code, 0)
@@ -65,7 +66,7 @@ def journal_counts(tx: Transaction, older_than: int = MINUTE) -> None:
             counted = DenialsCounted(
                 agent=run.agent, tag=run.tag, code=run.code, count=run.denials, since=run.since, until=run.until
             )
-            tx.record("signerd", counted)
+            tx.record(SIGNERD, counted)
             _save(tx, run._replace(denials=0, since=0, until=0))
 
 

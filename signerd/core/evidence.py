@@ -1,16 +1,25 @@
 """What an event on the chain means for the books. No node is called here, and applying one twice changes nothing."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from sqlalchemy import tuple_
 
-from policy.assets import Asset
+from policy.assets import Asset, network_id
 from signerd.core import balances, holdings, outside, payments, sweeps
+from signerd.core.actors import SIGNERD, Actor, Right
+from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
 from signerd.core.payments import Payment
-from signerd.core.store.entries import PaymentCancelled, PaymentExpired, PaymentSettled, SpendingConfirmed
+from signerd.core.store.entries import (
+    ChainAccepted,
+    PaymentCancelled,
+    PaymentExpired,
+    PaymentSettled,
+    SpendingConfirmed,
+)
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 
@@ -68,9 +77,7 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
         _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report)
     elif kind == "outside" and payment and payment.resolved_at is None:
         payments.set_evidence(tx, payment, event.transaction, event.time * 1000)
-        tx.record(
-            outside.ACTOR, SpendingConfirmed(agent=payment.agent, payment=payment.id, transaction=event.transaction)
-        )
+        tx.record(SIGNERD, SpendingConfirmed(agent=payment.agent, payment=payment.id, transaction=event.transaction))
     elif kind == "outside" and not payment:
         counted = outside.count(tx, holding, event)
         report.outside.append(counted)
@@ -111,6 +118,49 @@ def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: Ro
         _release(tx, payment, movement, report)
     else:
         return False
+    return True
+
+
+def enter_difference(tx: Transaction, holding: Holding, block: int, at: int, balance: int, excess: int) -> bool:
+    """So that statements add up. It changes no payment and no budget. Returns False if a replica was first."""
+    if first := holdings.mark_checked(tx, holding, block, at, balance):
+        position = -tx.journal.head.seq  # no log has it
+        where = *holding.place, block, position, excess > 0, at
+        holdings.add_movement(tx, Movement(*where, "unexplained", str(abs(excess)), ""))
+    return first
+
+
+def accept_difference(tx: Transaction, actor: Actor, place: Place, message: str) -> None:
+    """Journals an operator's word for a difference that has just been entered."""
+    actor.require(Right.ADMINISTER)
+    tx.record(actor, ChainAccepted(network=network_id(place.chain_id), wallet=place.wallet, message=message))
+
+
+def accept_other_chain(tx: Transaction, actor: Actor, group: Sequence[Holding], block: int, block_hash: str) -> None:
+    """Takes the books of these holdings back to a block that the node has."""
+    actor.require(Right.ADMINISTER)
+    for each in group:
+        holdings.go_back(tx, each, block, block_hash)
+        balances.forget(tx, each.place)
+    tx.record(actor, ChainAccepted(network=network_id(group[0].chain_id), block=block))
+
+
+def accept_missing_logs(
+    tx: Transaction, actor: Actor, until: Mapping[Place, int], message: str, block: int | None = None
+) -> None:
+    """No log is expected any more for a payment from before that time. Such payments stay counted."""
+    actor.require(Right.ADMINISTER)
+    for place, at in until.items():
+        holdings.mark_skipped(tx, place, at)
+    tx.record(actor, ChainAccepted(network=network_id(next(iter(until)).chain_id), block=block, message=message))
+
+
+def warn_of_fall(tx: Transaction, seen: Seen, first: int, last: int, evidence: str, message: str, freeze: bool) -> bool:
+    """The alarm for a balance that fell between two blocks. Returns False if a replica has raised it already."""
+    if balances.alarmed_block(tx, seen.place) > first or not outside.suspect(tx, seen.place, evidence, message, freeze):
+        return False
+    balances.save(tx, [seen])
+    balances.mark_alarmed(tx, seen.place, last)
     return True
 
 
@@ -191,7 +241,7 @@ def _resolve(
     payments.set_evidence(tx, payment, transaction, at)
     disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
     entry = _ENTRIES[state](agent=payment.agent, payment=payment.id, transaction=transaction, disputed=disputed or None)
-    tx.record(outside.ACTOR, entry)
+    tx.record(SIGNERD, entry)
     setattr(report, state, getattr(report, state) + 1)
     if disputed:
         report.disputed.append(payment._replace(state=state, transaction=transaction, resolved_at=at))

@@ -16,6 +16,7 @@ from policy.model import Policy
 from policy.money import Money
 from policy.quoting import did_you_mean, quote
 from signerd.core import approvals, payments
+from signerd.core.actors import Actor, Right
 from signerd.core.mandates import in_force
 from signerd.core.payments import Payment
 from signerd.core.purchases import RENEWABLE
@@ -82,19 +83,22 @@ def or_not_frozen() -> Iterator[None]:
         raise StoreError(f"{NOT_FROZEN} {error if isinstance(error, OSError) else unexpected(error)}") from error
 
 
-def freeze(store: Store, actor: str, wanted: Sequence[Freeze], reason: str = "", *, by_operator: bool = True) -> Frozen:
+def freeze(store: Store, actor: Actor, wanted: Sequence[Freeze], reason: str = "") -> Frozen:
     """Once this returns, nothing that it covers is committed or served again.
 
     An operator's new reason replaces that of a freeze in place. A credential's repeat does not even take the lock.
     """
     with or_not_frozen(), give_up_after(LOCK_TIMEOUT):
-        made = None if by_operator else _all_in_place(store, wanted)
+        if not all(each.kind == "agent" and each.subject in actor.agents for each in wanted):
+            actor.require(Right.FREEZE)
+        rewords = actor.may(Right.REWORD_FREEZE)
+        made = None if rewords else _all_in_place(store, wanted)
         if made is None:
             with store.write(uses_policy=any(each.kind == "team" for each in wanted)) as tx:
                 _require_in_use(tx)
                 # A policy that was applied since the team was looked up may have added to it.
                 wanted = [team_freeze(tx, each.subject) if each.kind == "team" else each for each in wanted]
-                made = [_put(tx, actor, each, reason, new_reason=by_operator) for each in wanted]
+                made = [_put(tx, actor, each, reason, new_reason=rewords) for each in wanted]
                 _end_approvals(tx, actor, made)
     # Nothing that it covers is signed from here on, so the list is as complete without the lock.
     try:
@@ -109,21 +113,32 @@ def unlisted(error: Exception) -> str:
     return f"It is frozen, but what can still be spent cannot be listed. {why}"
 
 
-def put(tx: Transaction, actor: str, wanted: Freeze, reason: str = "") -> Freeze:
+def put(tx: Transaction, actor: Actor, wanted: Freeze, reason: str = "") -> Freeze:
     """Adds a freeze within a transaction. One that is in place already is left as it is."""
     made = _put(tx, actor, wanted, reason, new_reason=False)
     _end_approvals(tx, actor, [made])
     return made
 
 
-def follow_teams(tx: Transaction, actor: str, policy: Policy) -> None:
+def follow_teams(tx: Transaction, actor: Actor, policy: Policy) -> None:
     """Holds whoever a new policy puts in a frozen team. Those that it takes out stay held."""
     for name in _of_teams(tx):
         if name in policy.teams:
             put(tx, actor, Freeze("team", name, agents=policy.teams[name].agents))
 
 
-def lift(tx: Transaction, actor: str, wanted: Freeze) -> Freeze | None:
+def unfreeze(tx: Transaction, actor: Actor, wanted: Freeze) -> Freeze | None:
+    """Returns None if it was not in place. One that has its time is lifted only if it is still that very freeze."""
+    actor.require(Right.UNFREEZE)
+    found = in_place(tx, wanted)
+    if found and found.kind == "all" and found.subject:
+        raise SignerdError(f"Everything is frozen, and unfreezing cannot lift that. {found.reason}")
+    if found and wanted.at not in (0, found.at):
+        raise SignerdError(f"Nothing was lifted: {found} was frozen anew after you opened that page.")
+    return lift(tx, actor, wanted)
+
+
+def lift(tx: Transaction, actor: Actor, wanted: Freeze) -> Freeze | None:
     """Returns None if it was not in place."""
     if lifted := in_place(tx, wanted):
         _remove(tx, lifted)
@@ -206,8 +221,8 @@ def _is_as_wide(earlier: Freeze, wanted: Freeze) -> bool:
     return set(wanted.addresses) <= set(earlier.addresses) and wanted.agents <= earlier.agents
 
 
-def _put(tx: Transaction, actor: str, wanted: Freeze, reason: str, new_reason: bool) -> Freeze:
-    made = replace(wanted, reason=reason, actor=actor, at=tx.now)
+def _put(tx: Transaction, actor: Actor, wanted: Freeze, reason: str, new_reason: bool) -> Freeze:
+    made = replace(wanted, reason=reason, actor=str(actor), at=tx.now)
     if earlier := in_place(tx, wanted):
         kept = reason if reason and new_reason else earlier.reason
         if kept == earlier.reason and _is_as_wide(earlier, wanted):
@@ -217,13 +232,13 @@ def _put(tx: Transaction, actor: str, wanted: Freeze, reason: str, new_reason: b
             earlier, name=wanted.name or earlier.name, addresses=addresses, agents=wanted.agents | earlier.agents
         )
         if kept != earlier.reason:
-            made = replace(made, reason=kept, actor=actor)
+            made = replace(made, reason=kept, actor=str(actor))
     _save(tx, made)
     tx.record(actor, _entry(FreezePut, made, reason or made.reason))
     return made
 
 
-def _end_approvals(tx: Transaction, actor: str, made: Sequence[Freeze]) -> None:
+def _end_approvals(tx: Transaction, actor: Actor, made: Sequence[Freeze]) -> None:
     _stop_renewals(tx, made)
     for approval_id in _open_approvals(tx, made):
         try:

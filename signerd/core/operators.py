@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from sqlalchemy import delete, func, insert, select, update
@@ -10,16 +11,28 @@ from sqlalchemy import delete, func, insert, select, update
 from policy.quoting import did_you_mean, quote
 from policy.window import DAY, HOUR
 from signerd.core import approvals
-from signerd.core.actors import Role
-from signerd.core.approvals import named
-from signerd.core.store.entries import ApprovalWithdrawn, OperatorAdded, OperatorInvited, OperatorRemoved
+from signerd.core.actors import Actor, Kind, Right, Role
+from signerd.core.approvals import Approval
+from signerd.core.store.entries import (
+    ConsoleStarted,
+    OperatorAdded,
+    OperatorEnrolled,
+    OperatorInvited,
+    OperatorRemoved,
+    OperatorSignedIn,
+    OperatorSignedOut,
+)
 from signerd.core.store.tables import core
-from signerd.core.store.transaction import Transaction
-from signerd.errors import NotFound, SignerdError
+from signerd.core.store.transaction import Store, Transaction
+from signerd.errors import Forbidden, NotFound, SignerdError
 
 TokenKind = Literal["link", "session"]
 
 LIFETIMES: dict[TokenKind, int] = {"link": DAY, "session": 12 * HOUR}
+LINK_GONE = (
+    "This link has been used, replaced or has run out. For a new one, run `signerd operator link NAME`, "
+    "or start `signerd console` again."
+)
 
 
 class Operator(NamedTuple):
@@ -30,8 +43,8 @@ class Operator(NamedTuple):
     passkeys: int
 
     @property
-    def actor(self) -> str:
-        return f"operator:{self.name}"
+    def actor(self) -> Actor:
+        return Actor(Kind.OPERATOR, self.name, self.role)
 
 
 class Passkey(NamedTuple):
@@ -42,10 +55,23 @@ class Passkey(NamedTuple):
     used_seq: int
 
 
-class Holder(NamedTuple):
+class Person(NamedTuple):
     """Whom a link or a session is for."""
 
     operator: Operator | None  # None: whoever could read what `signerd console` printed
+    actor: Actor
+
+
+class Invited(NamedTuple):
+    operator: Operator
+    link: str  # the secret of a link that enrols one passkey
+
+
+class Assertion(NamedTuple):
+    """A passkey's answer that has been checked."""
+
+    passkey: Passkey  # as it is to be saved
+    proof: dict[str, str]  # all that is needed to check it again, given the public key
 
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@+-]{0,63}")
@@ -97,20 +123,17 @@ def issue(tx: Transaction, kind: TokenKind, name: str | None) -> str:
     return token
 
 
-def holder(tx: Transaction, kind: TokenKind, token: str) -> Holder | None:
+def holder(tx: Transaction, kind: TokenKind, token: str) -> Person | None:
     table = core.tokens.c
     live = table.hash == _hash(token), table.kind == kind, table.expires_at > tx.wall
     row = tx.session.execute(select(table.operator).where(*live)).first()
     if row is None:
         return None
     if row.operator is None:
-        return Holder(None)
+        # The local link is for a first look. It must not be a way round passkeys once there are operators.
+        return Person(None, Actor(Kind.LOCAL_LINK, "local", Role.VIEWER if operators(tx) else Role.ADMIN))
     operator = active(tx, row.operator)
-    return Holder(operator) if operator else None
-
-
-def end(tx: Transaction, token: str) -> None:
-    tx.session.execute(delete(core.tokens).where(core.tokens.c.hash == _hash(token)))
+    return Person(operator, operator.actor) if operator else None
 
 
 def end_all_sessions(tx: Transaction) -> None:
@@ -118,9 +141,13 @@ def end_all_sessions(tx: Transaction) -> None:
     tx.session.execute(delete(core.tokens))
 
 
-def note_origin(tx: Transaction, origin: str) -> None:
+def console_started(tx: Transaction, actor: Actor, origin: str, is_local: bool) -> str | None:
+    """Returns the secret of the local link, which only a console on loopback has."""
+    actor.require(Right.ADMINISTER)
     tx.session.execute(delete(core.address))
     tx.session.execute(insert(core.address), {"origin": origin})
+    tx.record(actor, ConsoleStarted(url=origin))
+    return issue(tx, "link", None) if is_local else None
 
 
 def last_origin(tx: Transaction) -> str | None:
@@ -128,7 +155,8 @@ def last_origin(tx: Transaction) -> str | None:
     return tx.session.execute(select(core.address.c.origin)).scalar()
 
 
-def add(tx: Transaction, actor: str, typed: str, role: Role) -> Operator:
+def add(tx: Transaction, actor: Actor, typed: str, role: Role) -> Invited:
+    actor.require(Right.ADMINISTER)
     # One spelling for each name, so that Alice and alice are not two approvers.
     name = typed.strip().lower()
     if not _NAME.fullmatch(name):
@@ -143,7 +171,7 @@ def add(tx: Transaction, actor: str, typed: str, role: Role) -> Operator:
     operator = Operator(name, role, tx.now, None, 0)
     save(tx, operator)
     tx.record(actor, OperatorAdded(operator=name, role=role.value))
-    return operator
+    return invite(tx, actor, name)
 
 
 def lookup(tx: Transaction, typed: str) -> Operator:
@@ -155,35 +183,81 @@ def lookup(tx: Transaction, typed: str) -> Operator:
     )
 
 
-def invite(tx: Transaction, actor: str, operator: Operator, reset: bool = False) -> str:
-    """The secret of a link that enrols one passkey. With `reset`, the earlier passkeys stop working."""
+def invite(tx: Transaction, actor: Actor, typed: str, reset: bool = False) -> Invited:
+    """With `reset`, the earlier passkeys stop working."""
+    actor.require(Right.ADMINISTER)
+    operator = lookup(tx, typed)
     if reset:
         _lock_out(tx, actor, operator)
     tx.record(actor, OperatorInvited(operator=operator.name, reset=reset or None))
-    return issue(tx, "link", operator.name)
+    return Invited(operator, issue(tx, "link", operator.name))
 
 
-def remove(tx: Transaction, actor: str, operator: Operator) -> None:
+def remove(tx: Transaction, actor: Actor, typed: str) -> Operator:
+    actor.require(Right.ADMINISTER)
+    operator = lookup(tx, typed)
     save(tx, operator._replace(removed_at=tx.now))
     tx.record(actor, OperatorRemoved(operator=operator.name))
     _lock_out(tx, actor, operator)
+    return operator
 
 
-def _forget_access(tx: Transaction, name: str) -> None:
-    """Forgets that operator's passkeys, links and sessions."""
+def sign_in(store: Store, check: Callable[[Transaction], Assertion], earlier_session: str) -> str:
+    """Returns a new session's secret. `check` runs under the lock, so that an answer is good only once."""
+    with store.write(uses_policy=False) as tx:
+        used = check(tx).passkey
+        save_passkey(tx, used)
+        tx.record(Actor(Kind.OPERATOR, used.operator), OperatorSignedIn(passkey=used.id))
+        _end(tx, earlier_session)
+        return issue(tx, "session", used.operator)
+
+
+def use_link(store: Store, link: str, enrolled: Passkey | None, earlier_session: str) -> str:
+    """Returns a new session's secret. An operator's link enrols a passkey, and the local one has none."""
+    with store.write(uses_policy=False) as tx:
+        person, name = holder(tx, "link", link), enrolled.operator if enrolled else None
+        if person is None or name != (person.operator and person.operator.name):
+            raise NotFound(LINK_GONE)
+        if enrolled:
+            save_passkey(tx, enrolled)
+            tx.record(person.actor, OperatorEnrolled(passkey=enrolled.id, public_key=enrolled.public_key))
+        else:
+            tx.record(person.actor, OperatorSignedIn(passkey=None))
+        _end(tx, link, earlier_session)
+        return issue(tx, "session", name)
+
+
+def sign_out(tx: Transaction, actor: Actor, session: str) -> None:
+    actor.require(Right.LOOK)
+    tx.record(actor, OperatorSignedOut())
+    _end(tx, session)
+
+
+def approve(
+    tx: Transaction, actor: Actor, approval_id: str, check: Callable[[Transaction, Actor, Approval], Assertion]
+) -> None:
+    """A yes from the console. An operator's needs a fresh answer from their own passkey, which `check` verifies."""
+    actor.require(Right.APPROVE)
+    approval, proof = approvals.lookup(tx, approval_id), None
+    if actor in approval.approvers and approval.state in ("pending", "approved", "used"):
+        return  # a second tap
+    if actor.kind is Kind.OPERATOR:
+        used, proof = check(tx, actor, approval)
+        if used.operator != actor.name:
+            raise Forbidden(f"That passkey is not {actor.name}'s, so nothing was approved.")
+        save_passkey(tx, used)
+    approvals.approve(tx, actor, approval.id, proof)
+
+
+def _lock_out(tx: Transaction, actor: Actor, operator: Operator) -> None:
     for table in (core.passkeys, core.tokens):
-        tx.session.execute(delete(table).where(table.c.operator == name))
+        tx.session.execute(delete(table).where(table.c.operator == operator.name))
+    approvals.withdraw(tx, actor, operator.actor)
+
+
+def _end(tx: Transaction, *tokens: str) -> None:
+    tx.session.execute(delete(core.tokens).where(core.tokens.c.hash.in_([_hash(each) for each in tokens])))
 
 
 def _hash(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
-
-
-def _lock_out(tx: Transaction, actor: str, operator: Operator) -> None:
-    """Also takes back each yes of theirs that no agent has used yet."""
-    _forget_access(tx, operator.name)
-    for approval in approvals.still_open(tx):
-        if operator.actor in approval.approvers and not approval.approvers[-1].startswith("shell:"):
-            others = [each for each in approval.approvers if each != operator.actor]
-            approvals.save(tx, approval._replace(approvers=others, state="pending"))
-            tx.record(actor, ApprovalWithdrawn(**named(approval), operator=operator.name))

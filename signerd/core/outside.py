@@ -15,6 +15,7 @@ from policy.origin import Origin
 from policy.window import DAY
 from signerd.core import freezes, payments
 from signerd.core.accounts import account
+from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.payments import Payment
 from signerd.core.store.entries import SpendingExplained, SpendingOutside, SpendingSuspected
@@ -50,9 +51,6 @@ class ManualPayment(NamedTuple):
     labels: dict[str, str]
 
 
-ACTOR = "signerd"
-
-
 def awaited(tx: Transaction, place: Place) -> list[Payment]:
     """What was entered by hand and has not been seen on the chain, oldest first."""
     entered = _COLUMN.id.in_(select(records.c.payment)), _COLUMN.resolved_at.is_(None)
@@ -67,8 +65,9 @@ def unexplained(tx: Transaction, since: int) -> list[Payment]:
     return payments.find(tx, _COLUMN.id.in_(entries), *found, _COLUMN.id.not_in(select(records.c.payment)))
 
 
-def record(tx: Transaction, actor: str, given: ManualPayment) -> tuple[Payment, bool]:
+def record(tx: Transaction, actor: Actor, given: ManualPayment) -> tuple[Payment, bool]:
     """Counts it whatever the budgets say. Returns its row, and False if that was counted already."""
+    actor.require(Right.ADMINISTER)
     place = Place(given.asset.chain_id, given.asset.address, account(tx, given.agent).wallet.address)
     terms = json.dumps([given.agent, given.cost, *place, given.payee, given.origin, given.transaction])
     if earlier := _get_record(tx, given.id):
@@ -121,7 +120,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     )
     payment = payments.add_outside(tx, payment)
     entry = _journal_entry(payment)
-    tx.record(ACTOR, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
+    tx.record(SIGNERD, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
     return payment
 
 
@@ -142,7 +141,7 @@ def alarm(tx: Transaction, place: Place, evidence: str, message: str, freeze: bo
         return False
     for each in tx.registry.accounts.values():
         if freeze and each.wallet.address == place.wallet and each.removed_at is None:
-            freezes.put(tx, ACTOR, Freeze("agent", each.name), message)
+            freezes.put(tx, SIGNERD, Freeze("agent", each.name), message)
     return True
 
 
@@ -150,7 +149,7 @@ def suspect(tx: Transaction, place: Place, evidence: str, message: str, freeze: 
     """The alarm for what is not booked, or not yet."""
     if raised := alarm(tx, place, evidence, message, freeze):
         where = {"wallet": place.wallet, "network": network_id(place.chain_id), "asset": place.asset}
-        tx.record(ACTOR, SpendingSuspected(**where, message=message))
+        tx.record(SIGNERD, SpendingSuspected(**where, message=message))
     return raised
 
 
@@ -200,7 +199,7 @@ def _already_counted(tx: Transaction, place: Place, given: ManualPayment, amount
     return next((each for each in alike if given.payee and abs(each.at - at) <= MATCH_WITHIN), None)
 
 
-def _add(tx: Transaction, actor: str, place: Place, given: ManualPayment, amount: int, at: int) -> Payment:
+def _add(tx: Transaction, actor: Actor, place: Place, given: ManualPayment, amount: int, at: int) -> Payment:
     blank, pinned = _blank_payment(tx, place, given.agent, at), tx.policy.pins.get(given.origin or Origin(""))
     payment = blank._replace(
         request_id=given.id,

@@ -16,6 +16,7 @@ from policy.money import Money
 from policy.origin import Origin
 from policy.scope import Spending
 from signerd.core import purchases, tasks
+from signerd.core.actors import SIGNERD, Actor
 from signerd.core.store.entries import PaymentRepeated, PaymentVoided
 from signerd.core.store.journal import Head
 from signerd.core.store.session import Prepared
@@ -272,7 +273,7 @@ def set_evidence(tx: Transaction, payment: Payment, transaction: str | None, at:
     tx.session.run(_SET_EVIDENCE, {"key": payment.id, "evidence": transaction, "when": at})
 
 
-def void(tx: Transaction, payment: Payment, why: str, actor: str = "signerd") -> None:
+def void(tx: Transaction, payment: Payment, why: str, actor: Actor = SIGNERD) -> None:
     """Gives back a reservation. Always safe: step 4 signs only a row that is still reserved."""
     if move(tx, payment, "voided"):
         tx.record(actor, PaymentVoided(agent=payment.agent, payment=payment.id, message=why))

@@ -6,6 +6,7 @@ from sqlalchemy import insert
 
 from policy.model import Policy
 from signerd.core import freezes
+from signerd.core.actors import Actor, Right
 from signerd.core.mandates import in_force, owners
 from signerd.core.store.entries import PolicyApplied
 from signerd.core.store.tables.core import policies
@@ -40,20 +41,26 @@ def check_fits(tx: Transaction, policy: Policy, source: str) -> None:
         raise SignerdError(f"{source}: currency: payments were counted in {currency}, so it cannot change.")
 
 
-def apply(tx: Transaction, actor: str, policy: Policy, source: str, signature: str | None = None) -> None:
+def apply(tx: Transaction, actor: Actor, policy: Policy, source: str, signature: str | None = None) -> None:
     """Takes effect for the next decision, and for every signature that is not committed yet."""
+    actor.require(Right.ADMINISTER)
     check_fits(tx, policy, source)
     owner = check_mandate(tx, policy, source, signature)
     previous = tx.state.policy_hash
-    _put_in_force(tx, actor, policy, signature)
+    terms = policy.hash, policy.text, signature, policy.serial, policy.currency
+    stored = StoredPolicy(tx.state.policy_id + 1, *terms, tx.now, str(actor))
+    tx.session.execute(insert(policies), stored._asdict())
+    tx.state.policy_id, tx.state.policy_hash = stored.id, stored.hash
+    tx.totals.follow(policy)
     tx.record(actor, PolicyApplied(previous=previous or None, serial=policy.serial, owner=owner))
     freezes.follow_teams(tx, actor, policy)
 
 
 def apply_reviewed(
-    store: Store, actor: str, policy: Policy, source: str, signature: str | None, compared_with: int
+    store: Store, actor: Actor, policy: Policy, source: str, signature: str | None, compared_with: int
 ) -> None:
     """Only if the policy that the operator saw it compared with, by its id, is still in force."""
+    actor.require(Right.ADMINISTER)
     with store.write(uses_policy=False) as tx:
         stored = tx.stored_policy()
         if stored.id != compared_with and (stored.text, stored.signature) == (policy.text, signature):
@@ -65,12 +72,3 @@ def apply_reviewed(
 def require_unchanged(tx: Transaction, policy_id: int) -> None:
     if tx.state.policy_id != policy_id:
         raise SignerdError("Someone else applied a policy meanwhile, so nothing was changed. Run this again.")
-
-
-def _put_in_force(tx: Transaction, actor: str, policy: Policy, signature: str | None) -> None:
-    stored = StoredPolicy(
-        tx.state.policy_id + 1, policy.hash, policy.text, signature, policy.serial, policy.currency, tx.now, actor
-    )
-    tx.session.execute(insert(policies), stored._asdict())
-    tx.state.policy_id, tx.state.policy_hash = stored.id, stored.hash
-    tx.totals.follow(policy)

@@ -13,6 +13,7 @@ from policy.prices import Price
 from policy.quoting import listed, quote
 from policy.scopes import task_key
 from signerd.core import approvals
+from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.approvals import Ending
 from signerd.core.store.entries import TaskEnded
 from signerd.core.store.journal import canonical
@@ -35,6 +36,8 @@ _PARENTS = Prepared(
     select(tasks.c.id, tasks.c.parent).where(_OF_AGENT, IS_UNENDED, tasks.c.parent + "" != "").order_by(tasks.c.seq)
 )
 _COUNT = Prepared(select(func.count()).where(_OF_AGENT, IS_UNENDED, tasks.c.expires_at + 0 > bindparam("now")))
+
+CLOSED = "It was closed."
 
 _ENDED_AT_ONCE = 200
 _NAMESAKES = 5
@@ -137,13 +140,16 @@ def lookup(tx: Transaction, typed: str) -> Task:
     return likely[0]
 
 
-def close(tx: Transaction, actor: str, task: Task) -> None:
-    """Once this is committed, nothing is signed or served again for it, or for a task below it."""
-    end(tx, actor, [task], "It was closed.")
+def close(tx: Transaction, actor: Actor, typed: str) -> Task:
+    """After the commit, nothing is signed or served for it or for a task below it. Returns it as it was before."""
+    actor.require(Right.CLOSE_TASK)
+    task = lookup(tx, typed)
+    end(tx, actor, [task], CLOSED)
+    return task
 
 
 def end_all(
-    tx: Transaction, actor: str, why: str, agent: str | None = None, credential: str | None = None
+    tx: Transaction, actor: Actor, why: str, agent: str | None = None, credential: str | None = None
 ) -> list[Task]:
     """Those of one agent, of the credential with that fingerprint, or all. Returns the ones that were still open."""
     found = unended(tx, agent, credential)
@@ -153,10 +159,10 @@ def end_all(
 
 def end_overdue(tx: Transaction) -> None:
     """The rules already deny their payments. This takes them out of the totals and the approvals."""
-    end(tx, "signerd", _overdue(tx, _ENDED_AT_ONCE), "Its time ran out.")
+    end(tx, SIGNERD, _overdue(tx, _ENDED_AT_ONCE), "Its time ran out.")
 
 
-def end(tx: Transaction, actor: str, chosen: Sequence[Task], why: str) -> None:
+def end(tx: Transaction, actor: Actor, chosen: Sequence[Task], why: str) -> None:
     """With every task below them, and their open approvals."""
     reasons = {task.id: why for task in chosen if task.ended_at is None}
     by_agent: dict[str, list[Task]] = defaultdict(list)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from signerd.core import approvals, daemons, denials, payments, tasks
+from signerd.core.actors import SIGNERD
 from signerd.core.daemons import Daemon
 from signerd.core.gate import unfinished
 from signerd.core.store.entries import DaemonStarted, DaemonStopped, DeviceDown, DeviceUp, JobDown, JobUp
@@ -12,7 +13,7 @@ from signerd.core.store.transaction import Transaction
 def beat(tx: Transaction, daemon: Daemon) -> None:
     before = next((each for each in daemons.running(tx) if each.id == daemon.id), None)
     if before is None:
-        tx.record("signerd", DaemonStarted(daemon=daemon.name))
+        tx.record(SIGNERD, DaemonStarted(daemon=daemon.name))
     daemons.announce(tx, daemon._replace(seen_at=tx.wall))
     _record_changes(tx, before or daemon._replace(devices={}, stopped_jobs={}), daemon)
     approvals.end_overdue(tx)
@@ -24,13 +25,13 @@ def beat(tx: Transaction, daemon: Daemon) -> None:
 def _record_changes(tx: Transaction, before: Daemon, now: Daemon) -> None:
     for name, (ok, detail) in now.devices.items():
         if ok != before.devices.get(name, (True,))[0]:
-            tx.record("signerd", (DeviceUp if ok else DeviceDown)(device=name, daemon=now.name, message=detail))
+            tx.record(SIGNERD, (DeviceUp if ok else DeviceDown)(device=name, daemon=now.name, message=detail))
     for name, why in now.stopped_jobs.items():
         if name not in before.stopped_jobs:
-            tx.record("signerd", JobDown(job=name, daemon=now.name, message=why))
+            tx.record(SIGNERD, JobDown(job=name, daemon=now.name, message=why))
     for name in before.stopped_jobs:
         if name not in now.stopped_jobs:
-            tx.record("signerd", JobUp(job=name, daemon=now.name))
+            tx.record(SIGNERD, JobUp(job=name, daemon=now.name))
 
 
 def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], bool]) -> None:
@@ -48,4 +49,4 @@ def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], 
 def stop(tx: Transaction, name: str) -> None:
     denials.journal_counts(tx, older_than=0)
     daemons.leave(tx, name)
-    tx.record("signerd", DaemonStopped(daemon=name))
+    tx.record(SIGNERD, DaemonStopped(daemon=name))

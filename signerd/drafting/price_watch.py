@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from policy.window import DAY, HOUR
 from signerd.audit.hash_chain import ParsedEntry, parse_entry
+from signerd.core.actors import SIGNERD
 from signerd.core.store.entries import PaymentSigned, PriceRose
 from signerd.core.store.transaction import Transaction
 from signerd.drafting import route_prices
@@ -58,7 +59,7 @@ def keep(tx: Transaction, seen: Seen) -> list[PriceRose]:
     route_prices.move_to(tx, seen.last)
     route_prices.save(tx, seen.rows, ROUTES_PER_AGENT)
     for rise in seen.rises:
-        tx.record("signerd", rise)
+        tx.remark(SIGNERD, rise)
     return seen.rises
 
 

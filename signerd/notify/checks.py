@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 
+from signerd.core.actors import Actor
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.notify import chat, events
@@ -29,9 +30,15 @@ def mistyped_kinds(to: Destination) -> str | None:
     return warning and f"The `kinds` of {to.name} in signerd.toml have a mistake. {warning}"
 
 
-def trial_sender(tx: Transaction, actor: str, console: str) -> Callable[[Destination], str | None]:
+def trial_sender(tx: Transaction, actor: Actor, console: str) -> Callable[[Destination], str | None]:
     """What it returns needs no transaction, and gives the reason when a test does not arrive."""
-    entry = {"seq": 0, "at": int(time.time() * 1000), "kind": "test", "actor": actor, "hash": secrets.token_hex(32)}
+    entry = {
+        "seq": 0,
+        "at": int(time.time() * 1000),
+        "kind": "test",
+        "actor": str(actor),
+        "hash": secrets.token_hex(32),
+    }
     event = events.event(tx, entry, tx.stored_policy().currency)
     message = Message("signerd: test", f"This channel gets the notices of signer {tx.state.signer_id}.\n{console}/")
 

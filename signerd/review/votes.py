@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from policy.order import Offer, Order
 from signerd.core import approvals
+from signerd.core.actors import SIGNERD
 from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import covers
 from signerd.core.gate.request import Request, nonce_for
@@ -82,7 +83,7 @@ def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember
             message=vote.reason,
             until=new.until,
         )
-        tx.record("signerd", entry)
+        tx.remark(SIGNERD, entry)
     return replace(vote, stored=True)
 
 

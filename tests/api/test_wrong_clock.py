@@ -12,6 +12,7 @@ from signerd.admin.credentials import write_credential
 from signerd.home.folder import Home
 from signerd_client import Denied, Unavailable, blocking
 from signerd_client.gen import signer_pb2 as pb
+from tests.support.desk import SHELL
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 from tests.support.traffic import pay
 
@@ -89,5 +90,5 @@ def test_a_credential_that_is_issued_while_the_clock_is_in_doubt_gains_no_time(s
     home = Home(signer.home)
     with closing(home.open_store()) as store, store.write() as tx:
         tx.now -= 31 * DAY  # the store's time stands still, and the host's has run ahead
-        issued = write_credential(home, tx, "test", ["researcher"], signer.folder / "draft", days=1)
+        issued = write_credential(home, tx, SHELL, ["researcher"], signer.folder / "draft", days=1)
     assert issued.expires_at == issued.at + DAY

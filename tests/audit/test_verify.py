@@ -13,7 +13,7 @@ from signerd.core.store import pages
 from signerd.core.store.entries import ClockFault
 from signerd.core.store.journal import GENESIS, canonical, link
 from signerd.core.store.sqlite import Sqlite
-from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND, Desk
+from tests.support.desk import AGENTS, FINGERPRINT, HOUR, SECOND, SHELL, Desk
 from tests.support.signer import STRANGER, policy_text
 
 
@@ -68,7 +68,7 @@ def test_honest_books_raise_no_alarm(busy):
 
 
 def test_a_stray_byte_from_a_shell_raises_no_alarm(desk):
-    desk.do(lambda tx: tx.record("operator", ClockFault(message="caf\udce9 \U0001f600 \\ud800")))
+    desk.do(lambda tx: tx.record(SHELL, ClockFault(message="caf\udce9 \U0001f600 \\ud800")))
     assert found(desk) == []
 
 

@@ -9,6 +9,7 @@ from policy.assets import BUILT_IN
 from signerd.core import balances, holdings, payments, purchases
 from tests.support import provider as faults
 from tests.support.chain import CHAIN_ID
+from tests.support.desk import SHELL
 from tests.support.provider import ARC, ARC_USDC, Provider
 from tests.support.signer import unused_port
 from tests.support.treasury import FUNDS
@@ -231,7 +232,7 @@ def test_books_come_out_right_under_any_mix_of_faults(signer, provider, chain, s
     signer.mine(20)
     provider.oldest_block, provider.no_block = signer.head() - 8, luck.choice([faults.PRUNED, None])
     assert any("--accept" in " ".join(reconciler.run().problems) for _ in range(10))
-    assert any(not reconciler.run("operator:test").problems for _ in range(10))
+    assert any(not reconciler.run(SHELL).problems for _ in range(10))
 
     assert sorted(states()) == sorted([*expected, "settled"]) and len(signer.journal("freeze")) == 1
     (line,) = (

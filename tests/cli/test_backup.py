@@ -16,6 +16,7 @@ from signerd.core import actors, daemons, operators
 from signerd.core.store.entries import StoreConfirmed
 from signerd.home.folder import Home
 from tests.support.denials import denied
+from tests.support.desk import SHELL
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
@@ -147,7 +148,7 @@ def test_the_replaced_store_loses_nothing_even_if_it_is_open(saved, rebuilt):
     home = rebuilt[1]
     held = Home(home).open_store()
     with held.write() as tx:
-        tx.record("only in the log", StoreConfirmed())
+        tx.record(SHELL, StoreConfirmed())
     assert (home / "signerd.db-wal").stat().st_size
     signer.cli("restore", backup, *rebuilt)
     signer.cli("freeze", "researcher", *rebuilt)

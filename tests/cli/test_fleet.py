@@ -18,6 +18,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.doctor.credentials import check_credentials
 from signerd.errors import StoreError
 from signerd.queries.status import statuses
+from tests.support.desk import SHELL
 from tests.support.fake_ledger import FakeLedger
 from tests.support.fleet import fleet_policy
 from tests.support.signer import STRANGER
@@ -237,7 +238,7 @@ def test_accepting_an_earlier_time_opens_no_task_again(fleet, ahead, still_open)
     fleet.open_task("ann")
     fleet.sql(f"UPDATE state SET time = time + {ahead}")
     with fleet.store().write(uses_policy=False) as tx:
-        accept_time(tx, "operator")
+        accept_time(tx, SHELL)
     assert len(fleet.json("task", "list")) == still_open
 
 

@@ -10,9 +10,10 @@ import pytest
 
 from signerd.admin import kill_switch
 from signerd.core import freezes, payments
+from signerd.core.actors import Actor, Kind, Role
 from signerd.home import running
 from signerd_client import Denied
-from tests.support.desk import request
+from tests.support.desk import SHELL, request
 from tests.support.fleet import fleet_policy
 from tests.support.signer import PAYEE, SHOP, STRANGER, challenge
 
@@ -74,7 +75,7 @@ def test_one_who_joins_a_team_while_it_is_being_frozen_is_held(fleet):
     with store.read() as tx:
         wanted = kill_switch.targets(tx, team="red")
     fleet.apply(fleet_policy(red=["cy"]))
-    freezes.freeze(store, "operator", wanted)
+    freezes.freeze(store, SHELL, wanted)
     assert fleet.pay("cy").tag == "frozen.team"
 
 
@@ -100,9 +101,11 @@ def test_a_second_freeze_keeps_its_new_reason_and_one_without_keeps_the_old(flee
 def test_an_agents_repeated_freeze_takes_no_lock_and_loads_no_other_agents_signatures(fleet):
     fleet.pay("ann"), fleet.pay("bob")
     store, wanted = fleet.store(), [freezes.Freeze("agent", "ann")]
-    freezes.freeze(store, "operator", wanted, "mine")
+    freezes.freeze(store, SHELL, wanted, "mine")
     with fleet.store().write(), mock.patch.object(payments, "Payment", wraps=payments.Payment) as loaded:
-        (made,), spendable, _ = freezes.freeze(store, "credential:0", wanted, "its own", by_operator=False)
+        (made,), spendable, _ = freezes.freeze(
+            store, Actor(Kind.CREDENTIAL, "0", Role.AGENT, {"ann"}), wanted, "its own"
+        )
     assert (made.reason, [each.agent for each in spendable], loaded.call_count) == ("mine", ["ann"], 1)
 
 

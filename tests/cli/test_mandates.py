@@ -16,6 +16,7 @@ from signerd.core.mandates import in_force, owners
 from signerd.core.store.tables import core
 from signerd.errors import SignerdError, Unavailable
 from signerd_client import SignerError
+from tests.support.desk import SHELL
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text
 
 
@@ -135,7 +136,7 @@ def test_no_caller_applies_an_unsigned_policy(signer):
     assert f"ssh-keygen -Y sign -n signerd-policy -f ~/.ssh/id_ed25519 '{file}'" in signer.refusal(file)
     assert "needs the signature" in signer.cli("policy", "check", file).out
     with pytest.raises(SignerdError, match="needs the signature"), signer.store().write() as tx:
-        policies.apply(tx, "test", in_force.parse(file.read_text(), "draft"), "draft")
+        policies.apply(tx, SHELL, in_force.parse(file.read_text(), "draft"), "draft")
 
 
 def test_neither_an_older_nor_an_edited_policy_in_the_store_is_loaded(signer, keys):

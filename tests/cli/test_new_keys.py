@@ -20,6 +20,7 @@ from signerd.admin.keys import KeyMaker, choose_device
 from signerd.core import accounts
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from tests.support.desk import SHELL
 from tests.support.fake_ledger import FakeLedger
 from tests.support.keys import new_key
 from tests.support.p11kit import GENERATE_KEY_PAIR, SEARCH
@@ -74,7 +75,7 @@ def test_a_yubihsm_needs_only_to_generate_and_sign(hsm, signer):
 def test_a_key_with_the_long_id_of_the_first_release_stays_usable(hsm, signer):
     in_token(hsm, "curve.generate_keypair(id=b'0123456789abcdef', label='old', store=True)")
     hsm.capabilities.add("get-opaque")
-    signer.add_agent("old", "--key", "old")
+    signer.add_agent(SHELL, "--key", "old")
     assert signer.json("agent", "list")[0]["key"] == "id:" + b"0123456789abcdef".hex()
     assert "1 key with the pinned address" in signer.cli("doctor").out
 

@@ -4,6 +4,7 @@ import pytest
 
 from signerd.core import operators
 from signerd.core.operators import Passkey
+from tests.support.desk import SHELL
 from tests.support.signer import RunningSigner
 
 
@@ -46,7 +47,7 @@ def test_a_new_link_ends_the_old_one_and_only_reset_ends_a_passkey(signer):
     first = signer.json("operator", "add", "cy", "--role", "viewer")["link"]
     with signer.store().write() as tx:
         operators.save_passkey(tx, Passkey("id", "cy", "key", 0, 0))
-        operators.note_origin(tx, "http://localhost:9000")
+        operators.console_started(tx, SHELL, "http://localhost:9000", is_local=False)
     second = signer.json("operator", "link", "cy")["link"]
     assert second.startswith("http://localhost:9000/link/")
     assert (works(signer, first), works(signer, second), passkeys()) == (False, True, 1)

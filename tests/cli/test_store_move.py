@@ -9,6 +9,7 @@ from signerd.core.store import copying
 from signerd.errors import SignerdError
 from signerd.home import running
 from tests.support.denials import denied
+from tests.support.desk import SHELL
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text, unused_port
 
@@ -68,7 +69,7 @@ def test_a_refused_move_changes_nothing(fleet, tmp_path, postgres_server, monkey
 
     def copy_during_a_freeze(*arguments):
         copy_tables(*arguments)
-        freezes.freeze(store, "operator", [freezes.Freeze("all")])
+        freezes.freeze(store, SHELL, [freezes.Freeze("all")])
 
     def refusal(where):
         said = signer.cli("store", "move", where, check=False).err

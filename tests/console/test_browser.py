@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from signerd.core import accounts
 from signerd_client import Denied, Pending
-from tests.support.desk import AGENTS
+from tests.support.desk import AGENTS, SHELL
 from tests.support.signer import PAYEE, SHOP, RunningSigner, challenge, eventually, policy_text, unused_port
 from tests.support.tools import tool
 
@@ -277,7 +277,7 @@ def test_forty_agents_take_few_screens_of_a_phone(chromium, quick):
     more = [f"agent-{number}" for number in range(38)]
     with quick.desk.store.write(uses_policy=False) as tx:
         for name in more:
-            accounts.add_agent(tx, "test", name, tx.registry.accounts["writer"].wallet)
+            accounts.add_agent(tx, SHELL, name, tx.registry.accounts["writer"].wallet)
     quick.desk.apply(policy_text([*AGENTS, *more]))
     local = quick.local()
     with browser_tab(chromium, PHONE) as page:

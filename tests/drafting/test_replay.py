@@ -18,7 +18,7 @@ from signerd.core.store.sqlite import Sqlite
 from signerd.drafting.replay.events import parse_since
 from signerd.drafting.replay.run import replay
 from signerd.errors import SignerdError
-from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, START, Desk, request
+from tests.support.desk import AGENTS, HOUR, MINUTE, SECOND, SHELL, START, Desk, request
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, policy_text
 
 CROWDED = policy_text(
@@ -49,7 +49,7 @@ def release(desk, signed):
         if payments.move(tx, signed.payment, "expired"):
             names = {"agent": signed.payment.agent, "payment": signed.payment.id}
             tx.record(
-                "signerd",
+                SHELL,
                 PaymentExpired(**names, transaction=None, disputed=None),
             )
 
@@ -229,9 +229,7 @@ def test_a_requote_counts_once_at_the_larger_amount_until_one_settles(desk):
     desk.wait(SECOND)
     with desk.store.write() as tx:
         payments.move(tx, first.payment, "settled")
-        tx.record(
-            "signerd", PaymentSettled(agent="researcher", payment=first.payment.id, transaction="0x", disputed=None)
-        )
+        tx.record(SHELL, PaymentSettled(agent="researcher", payment=first.payment.id, transaction="0x", disputed=None))
     desk.paid("d", 100_000)
     for since in (START, START + 1, START + 2 * SECOND):
         report = replayed(desk, since, **budget)

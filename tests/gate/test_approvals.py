@@ -2,6 +2,7 @@ import pytest
 
 from signerd.audit.verify import verify_store
 from signerd.core import approvals
+from signerd.core.actors import Actor, Kind, Role
 from signerd.core.approvals import end_overdue, still_open
 from signerd.core.gate.next_step import MAX_WAITING
 from signerd.core.gate.steps import Again
@@ -113,11 +114,11 @@ def test_agent_cannot_queue_more_than_a_few(desk):
 def test_one_person_cannot_make_a_quorum(desk):
     desk.apply(approval='{ at = "0.10", two_approvers_above = "0.20" }')
     asked = desk.pay("a", LARGE)
-    assert desk.do(approvals.approve, "operator:ann", asked.id).state == "pending"
+    assert desk.do(approvals.approve, Actor(Kind.OPERATOR, "ann", Role.APPROVER), asked.id).state == "pending"
     with pytest.raises(SignerdError, match="second person"):
-        desk.do(approvals.approve, "operator:ann", asked.id)
+        desk.do(approvals.approve, Actor(Kind.OPERATOR, "ann", Role.APPROVER), asked.id)
     assert desk.pay("a", LARGE).state == "pending"
-    desk.do(approvals.approve, "operator:bob", asked.id)
+    desk.do(approvals.approve, Actor(Kind.OPERATOR, "bob", Role.APPROVER), asked.id)
     desk.paid("a", LARGE)
 
 
@@ -158,10 +159,10 @@ def test_a_no_stands_for_its_whole_time_whatever_becomes_of_the_hold(desk, chang
     [
         ("used", "used", "credential:"),
         ("unneeded", "used", "credential:"),
-        ("denied", "denied", "operator"),
+        ("denied", "denied", "shell:"),
         ("timeout", "uncollected", "signerd"),
         ("refused", "uncollected", "signerd"),
-        ("frozen", "uncollected", "operator"),
+        ("frozen", "uncollected", "shell:"),
         ("replaced", "uncollected", "credential:"),
         ("other_holds", "uncollected", "credential:"),
     ],
@@ -192,8 +193,11 @@ def test_an_approval_records_how_it_ended_and_by_whom(desk, ending, state, by):
 def test_a_yes_by_the_printed_link_is_no_part_of_a_quorum(desk):
     desk.apply(approval='{ at = "0.10", two_approvers_above = "0.20" }')
     with pytest.raises(SignerdError, match="two operators"):
-        desk.do(approvals.approve, "console:local", desk.pay("a", LARGE).id)
-    assert desk.do(approvals.approve, "console:local", desk.pay("b", 150_000).id).state == "approved"
+        desk.do(approvals.approve, Actor(Kind.LOCAL_LINK, "local", Role.ADMIN), desk.pay("a", LARGE).id)
+    assert (
+        desk.do(approvals.approve, Actor(Kind.LOCAL_LINK, "local", Role.ADMIN), desk.pay("b", 150_000).id).state
+        == "approved"
+    )
 
 
 def test_a_no_warns_of_a_signature_that_has_left(desk):

@@ -8,7 +8,7 @@ from signerd.core import accounts, freezes, payments
 from signerd.core.gate.request import Signed
 from signerd.core.gate.steps import Again
 from signerd.errors import NotFound, SignerdError, StoreError, Unauthenticated
-from tests.support.desk import AGENTS, FINGERPRINT, MINUTE, SECOND
+from tests.support.desk import AGENTS, FINGERPRINT, MINUTE, SECOND, SHELL
 from tests.support.signer import PAYEE, SHOP, STRANGER, policy_text
 
 TARGETS = [{}, {"agent": "researcher"}, {"payee": "shop"}, {"payee": SHOP.upper() + "/"}, {"payee": PAYEE.lower()}]
@@ -141,7 +141,7 @@ def test_freeze_that_cannot_commit_says_not_frozen(desk):
     holding.wait()
     try:
         with pytest.raises(StoreError, match=r"NOT FROZEN.*signerd serve"):
-            freezes.freeze(desk.elsewhere(), "operator", [freezes.Freeze("all")])
+            freezes.freeze(desk.elsewhere(), SHELL, [freezes.Freeze("all")])
     finally:
         done.set()
         holder.join()

@@ -17,7 +17,7 @@ from signerd.core.gate.steps import Again
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
 from signerd.queries import agent_view
 from signerd.queries.tasks import open_statuses, spendable_in, task_status
-from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, request
+from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SHELL, request
 from tests.support.signer import SHOP
 
 CENT = 10_000
@@ -249,7 +249,7 @@ def test_ending_the_tasks_of_many_agents_looks_for_their_approvals_once(desk):
         task = desk.do(own_tasks.open_task, AGENT, agent, opening)
         desk.pay(agent=agent, by=Caller(task.credential, task.id, agent))
     outside = desk.pay()
-    ran = statements(desk, tasks.end_all, "operator", "A test.")
+    ran = statements(desk, tasks.end_all, SHELL, "A test.")
     assert sum("approvals.state IN" in each for each in ran) == 1
     assert [each.id for each in desk.do(approvals.still_open)] == [outside.id]
 

@@ -10,12 +10,12 @@ from signerd.core import payments
 from signerd.core.gate import steps, writer
 from signerd.core.store.entries import ClockFault
 from signerd.errors import NotFound, StoreError, Unavailable
-from tests.support.desk import request
+from tests.support.desk import SHELL, request
 
 
 def note(name, error=None):
     def work(tx):
-        tx.record("test", ClockFault(message=name))
+        tx.record(SHELL, ClockFault(message=name))
         if error:
             raise error
         return name
@@ -42,7 +42,7 @@ def bad_sql(tx):
 
 
 def bad_row(tx):
-    tx.record("test", ClockFault(message="two"))
+    tx.record(SHELL, ClockFault(message="two"))
     tx.journal._unwritten[-1]["at"] = None
 
 

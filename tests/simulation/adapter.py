@@ -23,7 +23,7 @@ from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.audit.verify import verify_store
 from signerd.core import accounts, approvals, denials, evidence, freezes, holdings, payments, policies, tasks, upkeep
-from signerd.core.actors import Caller
+from signerd.core.actors import Actor, Caller, Kind, Role
 from signerd.core.copies import confirm, quarantine
 from signerd.core.daemons import Daemon
 from signerd.core.evidence import RoundReport
@@ -61,7 +61,7 @@ from tests.simulation.world import (
 Refusal = SignerdError
 DEVICE_ERRORS = {"timeout": device_errors.Unavailable, "rejected": device_errors.Rejected}
 
-_ACTOR = "shell"
+_ACTOR = Actor.shell("root")
 _parse = lru_cache(maxsize=64)(load.load_policy)
 _CHANGED_FOR_THE_SIMULATION = (
     # Every process parses every policy, which would take much of a seed's time.
@@ -133,7 +133,9 @@ class Signer:
 
     def approve(self, approval, person):
         with self._store.write(uses_policy=False) as tx:
-            approvals.approve(tx, f"operator:{person}", approval, overrides_quorum=person == "shell")
+            approvals.approve(
+                tx, _ACTOR if person == "shell" else Actor(Kind.OPERATOR, person, Role.APPROVER), approval
+            )
 
     def deny(self, approval):
         self._operate(approvals.deny, approval)
@@ -157,7 +159,7 @@ class Signer:
     def close_task(self, task, by):
         with self._store.write(uses_policy=False) as tx:
             if by == "operator":
-                tasks.close(tx, _ACTOR, tasks.lookup(tx, task.id))
+                tasks.close(tx, _ACTOR, task.id)
             else:
                 caller = Caller(FINGERPRINTS[task.caller], *((task.id, task.agent) if by == "itself" else ()))
                 own_tasks.close_task(tx, caller, task.agent, task.id)
@@ -210,7 +212,7 @@ class Signer:
             self._id = tx.state.signer_id
             for name in AGENTS:
                 device = "ledger" if name == world.ON_LEDGER else "hsm"
-                accounts.add_agent(tx, _ACTOR, name, accounts.add_wallet(tx, WALLETS[name], device, name))
+                accounts.add_agent(tx, _ACTOR, name, accounts.add_wallet(tx, _ACTOR, WALLETS[name], device, name))
             for name, agents in CREDENTIALS.items():
                 accounts.add_credential(tx, _ACTOR, FINGERPRINTS[name], agents, False, START + 365 * world.DAY)
         self.apply(first_policy)

@@ -12,6 +12,7 @@ from signerd.core.clock import accept_time, live_signatures
 from signerd.core.store.clock_watch import ClockWatch
 from tests.simulation import adapter, policies
 from tests.simulation.world import CENT, DAY, HOUR, MINUTE, REPLICAS, START, Call, Purchase, Signed, require
+from tests.support.desk import SHELL
 
 BUDGET, LONGEST_LIFE = 40, 5 * MINUTE
 
@@ -67,7 +68,7 @@ class Run:
     def correct(self):
         self.signer.now, self.blind = self.time, False
         with self.signer.open_store().write(uses_policy=False) as tx:
-            self.reached["redated"] += accept_time(tx, "shell", self.watch()).redated
+            self.reached["redated"] += accept_time(tx, SHELL, self.watch()).redated
             rows, listed = payments.find(tx), {each.id for each in live_signatures(tx)}
         for row in rows:
             require(row.at <= self.time, "clock: a payment lies in the future", row)

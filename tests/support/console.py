@@ -93,7 +93,7 @@ class Office:
         return Browser(self.app, self.site)
 
     def invite(self, name, role="approver"):
-        return "/link/" + self.desk.operate(operators.invite, self.desk.operate(operators.add, name, Role(role)))
+        return "/link/" + self.desk.operate(operators.add, name, Role(role)).link
 
     def operator(self, name, role="approver"):
         browser = self.stranger()
@@ -106,7 +106,7 @@ class Office:
         return browser
 
     def remove(self, name):
-        self.desk.operate(operators.remove, self.desk.do(operators.lookup, name))
+        self.desk.operate(operators.remove, name)
 
     def ask(self, *arguments, reason="", description="", labels=None, review=None, task=None, **keywords):
         asked = replace(request(*arguments, **keywords), reason=reason, description=description, labels=labels or {})

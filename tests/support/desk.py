@@ -10,7 +10,7 @@ from policy.origin import parse_target
 from policy.task_terms import parse_life, parse_terms
 from signerd.admin import kill_switch
 from signerd.core import accounts, approvals, freezes, payments, policies
-from signerd.core.actors import Caller
+from signerd.core.actors import Actor, Caller
 from signerd.core.gate import own_tasks, steps, tries
 from signerd.core.gate.request import Request, Signed
 from signerd.core.mandates import in_force
@@ -22,6 +22,7 @@ from tests.support.signer import PAYEE, SHOP, USDC, policy_text
 SECOND, MINUTE, HOUR = 1000, 60_000, 3_600_000
 START = 1_800_000_000_000  # 2027-01-15T08:00:00Z
 FINGERPRINT = "f" * 64
+SHELL = Actor.shell("test")
 AGENT = Caller(FINGERPRINT)
 AGENTS = ("researcher", "writer")
 
@@ -43,9 +44,9 @@ class Desk:
         self.restart()
         with self.store.write(uses_policy=False) as tx:
             for number, name in enumerate(AGENTS, 1):
-                wallet = accounts.add_wallet(tx, parse_address(f"0x{number:040x}"), "hsm", name)
-                accounts.add_agent(tx, "test", name, wallet)
-            accounts.add_credential(tx, "test", FINGERPRINT, AGENTS, False, START + 9000 * HOUR)
+                wallet = accounts.add_wallet(tx, SHELL, parse_address(f"0x{number:040x}"), "hsm", name)
+                accounts.add_agent(tx, SHELL, name, wallet)
+            accounts.add_credential(tx, SHELL, FINGERPRINT, AGENTS, False, START + 9000 * HOUR)
         self.apply()
 
     def restart(self):
@@ -66,7 +67,7 @@ class Desk:
 
     def operate(self, work, *arguments, **keywords):
         with self.elsewhere().write(uses_policy=False) as tx:
-            return work(tx, "operator", *arguments, **keywords)
+            return work(tx, SHELL, *arguments, **keywords)
 
     def apply(self, text=None, **keys):
         self.operate(policies.apply, in_force.parse(text or policy_text(AGENTS, **keys), "test"), "test")
@@ -75,7 +76,7 @@ class Desk:
         store = self.elsewhere()
         with store.read() as tx:
             target = kill_switch.target(tx, agent, payee)
-        return freezes.freeze(store, "operator", [target]).spendable
+        return freezes.freeze(store, SHELL, [target]).spendable
 
     def unfreeze(self, agent=None, payee=None):
         self.operate(kill_switch.unfreeze, [agent] if agent else [], payee)
@@ -124,7 +125,7 @@ class Desk:
         }
         with self.store.write() as tx:
             assert payments.move(tx, payment, state)
-            tx.record("chain", entry[state](agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
+            tx.record(SHELL, entry[state](agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
 
     def states(self):
         with self.store.read() as tx:

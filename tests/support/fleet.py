@@ -12,7 +12,7 @@ from signerd.core import payments
 from signerd.core.actors import Caller
 from signerd.core.gate import steps
 from signerd.core.gate.own_tasks import Opening, open_task
-from tests.support.desk import HOUR, request
+from tests.support.desk import HOUR, SHELL, request
 from tests.support.signer import RunningSigner, policy_text, unused_port
 
 AGENTS = ("ann", "bob", "cy")
@@ -57,7 +57,7 @@ class Fleet(RunningSigner):
             if not isinstance(outcome, steps.Reserved):
                 return outcome
             if void:
-                return payments.void(tx, outcome.payment, "The device failed.", "test")
+                return payments.void(tx, outcome.payment, "The device failed.", SHELL)
             return steps.commit(tx, outcome, secrets.token_bytes(65))
 
     def open_task(self, agent, parent=None, name="", **terms):

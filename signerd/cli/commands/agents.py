@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from policy.quoting import listed
+from signerd.admin.writing import act
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.core import accounts
@@ -108,8 +109,9 @@ def remove(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The agent.")], home: HomeOption = DEFAULT_HOME
 ) -> None:
     """Stop an agent for good. Its key and history stay, and its name is not reused."""
-    with Home(home).open_store().write(uses_policy=False) as tx:
-        account = accounts.remove_agent(tx, operator(), name)
+    store = Home(home).open_store()
+    account = act(store, operator(), accounts.remove_agent, name)
+    with store.read() as tx:
         others = accounts.others_on_wallet(tx, account)
     address = account.wallet.address
     if others:

@@ -7,6 +7,7 @@ import typer
 from policy.assets import network_name
 from policy.money import format_money
 from policy.quoting import visible
+from signerd.admin.writing import act
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json_list, say, warn
 from signerd.cli.views import approval_json
@@ -66,10 +67,12 @@ def approve(
     if pin:
         _approve_and_pin(Home(home), approval_id)
         return
-    with Home(home).open_store().write() as tx:
-        approval = approvals.approve(tx, operator(), approval_id, overrides_quorum=True)
-        described = _describe(tx, approval)
-    _say_approved(approval, described)
+    store = Home(home).open_store()
+    with store.read() as tx:
+        _describe(tx, approvals.lookup(tx, approval_id))  # what cannot be shown is not approved
+    approval = act(store, operator(), approvals.approve, approval_id)
+    with store.read() as tx:
+        _say_approved(approval, _describe(tx, approval))
 
 
 @app.command(rich_help_panel=ANSWER)
@@ -79,8 +82,9 @@ def deny(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Refuse a held payment, or take back an approval that has not been used."""
-    with Home(home).open_store().write(uses_policy=False) as tx:
-        approval = approvals.deny(tx, operator(), approval_id, reason)
+    store = Home(home).open_store()
+    approval = act(store, operator(), approvals.deny, approval_id, reason)
+    with store.read() as tx:
         warnings = signed_before(tx, approval)
     say(f"Denied {approval.id}.")
     for warning in warnings:
@@ -135,7 +139,7 @@ def _describe(tx: Transaction, approval: Approval) -> str:
         ("Purpose", limits.purpose if limits else ""),
         *(("Held", message) for message in approval.holds.values()),
         *(("Warning", message) for message in warnings),
-        ("Approved by", ", ".join(approval.approvers)),
+        ("Approved by", ", ".join(map(str, approval.approvers))),
         *_ending(approval),
         ("Request id", approval.request_id),
         ("Agent asks for", f"{approval.method} {approval.path}"),

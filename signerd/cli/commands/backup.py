@@ -9,6 +9,7 @@ import typer
 
 from policy.assets import network_name
 from signerd.admin.credentials import replace_authority
+from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, require_yes, say, table, warn
 from signerd.cli.views import freezes_table
@@ -127,7 +128,7 @@ def move(
 
 
 def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
-    from signerd.core.copies import confirm, require_chains_read, require_unconfirmed
+    from signerd.core.copies import confirm, require_chains_read, require_unconfirmed, what_to_confirm
     from signerd.settings.chain import by_chain_id
 
     with closing(home.open_store(lenient=True)) as opened:
@@ -136,25 +137,17 @@ def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
             if not no_wait:
                 require_chains_read(tx, by_chain_id(home.settings().chains))
             _show(tx)
-            shown, drift = _what_was_shown(tx), home.drift(tx)
+            shown, drift = what_to_confirm(tx), home.drift(tx)
         if drift:
             warn(drift)
         if not yes:
             require_yes("Is all of this still right?", "Still frozen. To confirm without being asked, add --yes.")
-        with opened.write(uses_policy=False) as tx:
-            if _what_was_shown(tx) != shown:
-                raise SignerdError("Someone changed the store meanwhile, so it is still frozen. Run this again.")
-            confirm(tx, operator())
+        act(opened, operator(), confirm, shown)
+        with opened.read() as tx:
             others = tx.registry.freezes
     say("Confirmed. " + ("These freezes stay:" if others else "Nothing is frozen now."))
     if others:
         freezes_table(others)
-
-
-def _what_was_shown(tx: Transaction) -> object:
-    from signerd.core.operators import operators
-
-    return tx.state.policy_id, tx.state.registry_stamp, operators(tx)
 
 
 def _show(tx: Transaction) -> None:

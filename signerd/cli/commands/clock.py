@@ -2,6 +2,7 @@
 
 import typer
 
+from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, operator
 from signerd.cli.output import say
 from signerd.cli.views import print_spendable
@@ -19,8 +20,7 @@ app.add_typer(clock, name="clock", rich_help_panel=REPAIR)
 def accept(home: HomeOption = DEFAULT_HOME) -> None:
     """Confirm that the clock is correct, and resume signing. Budgets depend on it, so check `date` first."""
     store = Home(home).open_store()
-    with store.write(uses_policy=False) as tx:
-        accepted = accept_time(tx, operator(), ClockWatch.of_this_host())
+    accepted = act(store, operator(), accept_time, ClockWatch.of_this_host())
     say(f"Accepted {iso(accepted.at)} as the time.")
     if accepted.redated:
         say(f"A wrong clock had dated {counted(accepted.redated, 'payment')}. Budgets now go by the corrected dates.")

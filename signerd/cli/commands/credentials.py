@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from signerd.admin.writing import act
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table, warn
 from signerd.core import accounts
@@ -70,8 +71,7 @@ def revoke(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Revoke a credential at once, even on open connections, and end the tasks that it opened."""
-    with Home(home).open_store().write(uses_policy=False) as tx:
-        revoked, ended = accounts.revoke_credential(tx, operator(), credential_id)
+    revoked, ended = act(Home(home).open_store(), operator(), accounts.revoke_credential, credential_id)
     say(f"Credential {revoked.id} is revoked.")
     if ended:
         say(f"That ended {counted(len(ended), 'task')}:")

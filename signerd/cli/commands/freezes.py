@@ -7,11 +7,13 @@ import typer
 from policy.quoting import listed, visible
 from signerd.admin import kill_switch
 from signerd.admin.kill_switch import freeze_home
+from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.root import AsTypedCommand
 from signerd.cli.views import freeze_json, freezes_table, payment_json, print_spendable
 from signerd.core import freezes
+from signerd.core.mandates import in_force
 from signerd.home.folder import Home
 from signerd.text.values import iso
 
@@ -69,8 +71,12 @@ def unfreeze(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Lift the freezes that you name, and list those that remain."""
-    with Home(home).open_store().write(uses_policy=payee is not None) as tx:
-        lifted = kill_switch.unfreeze(tx, operator(), agents or [], payee, team)
+    store = Home(home).open_store()
+    if payee is not None:
+        with store.read() as tx:
+            in_force.readable(tx)
+    lifted = act(store, operator(), kill_switch.unfreeze, agents or [], payee, team)
+    with store.read() as tx:
         others = tx.registry.freezes
     if as_json:
         every, staying = [*map(freeze_json, lifted)], [*map(freeze_json, others)]

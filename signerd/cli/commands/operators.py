@@ -1,15 +1,18 @@
 """`signerd operator`."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import typer
 
+from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, SET_UP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, table
 from signerd.console.site import Site
 from signerd.core import operators
 from signerd.core.actors import Role
-from signerd.core.operators import Operator
+from signerd.core.operators import Invited
+from signerd.core.store.transaction import Store
 from signerd.home.folder import Home
 from signerd.text.values import iso
 
@@ -24,10 +27,10 @@ NameArgument = Annotated[str, typer.Argument(help="The person's name, as in ana.
 def add(
     name: NameArgument,
     role: Annotated[
-        Role,
+        Literal["viewer", "approver", "admin"],
         typer.Option(
             case_sensitive=False,
-            metavar="|".join(Role),
+            metavar="viewer|approver|admin",
             help="A viewer can look and freeze. An approver can also approve, and an admin can also unfreeze.",
         ),
     ],
@@ -35,11 +38,7 @@ def add(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Add a person, and print the one-time link that enrols their passkey."""
-    folder = Home(home)
-    with folder.open_store().write(uses_policy=False) as tx:
-        added = operators.add(tx, operator(), name, role)
-        url = Site.last_known(folder.settings().console, tx).link(operators.invite(tx, operator(), added))
-    _print_link(added, url, as_json)
+    _invite(Home(home), as_json, lambda store: act(store, operator(), operators.add, name, Role(role)))
 
 
 @group.command()
@@ -50,11 +49,7 @@ def link(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Print a new one-time link, to add a passkey or replace a lost one."""
-    folder = Home(home)
-    with folder.open_store().write(uses_policy=False) as tx:
-        found = operators.lookup(tx, name)
-        url = Site.last_known(folder.settings().console, tx).link(operators.invite(tx, operator(), found, reset))
-    _print_link(found, url, as_json)
+    _invite(Home(home), as_json, lambda store: act(store, operator(), operators.invite, name, reset))
 
 
 @group.command("list")
@@ -77,13 +72,16 @@ def list_operators(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME)
 @group.command()
 def remove(name: NameArgument, home: HomeOption = DEFAULT_HOME) -> None:
     """End a person's access at once, and take back their approvals that no agent has used."""
-    with Home(home).open_store().write(uses_policy=False) as tx:
-        found = operators.lookup(tx, name)
-        operators.remove(tx, operator(), found)
+    found = act(Home(home).open_store(), operator(), operators.remove, name)
     say(f"Removed {found.name}. Their passkeys, links and sessions no longer work.")
 
 
-def _print_link(invited: Operator, url: str, as_json: bool) -> None:
+def _invite(home: Home, as_json: bool, inviting: Callable[[Store], Invited]) -> None:
+    store = home.open_store()
+    with store.read() as tx:
+        site = Site.last_known(home.settings().console, tx)
+    invited, secret = inviting(store)
+    url = site.link(secret)
     if as_json:
         print_json({"name": invited.name, "role": invited.role.value, "link": url})
         return

@@ -15,6 +15,7 @@ from policy.model import Policy
 from policy.money import format_money
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote, visible
+from signerd.admin.writing import act
 from signerd.cli.options import (
     BOOKS,
     DEFAULT_HOME,
@@ -139,7 +140,7 @@ def record(
     if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
         raise SignerdError("--transaction must be a transaction's hash: 0x and 64 hexadecimal digits.")
     store = Home(home).open_store()
-    with store.write() as tx:
+    with store.read() as tx:
         policy, found = tx.policy, account(tx, agent)
         token = one_asset(policy, found.name, network, asset)
         if token.currency != policy.currency:
@@ -157,7 +158,7 @@ def record(
             reason and _text("--reason", reason),
             dict(map(_label, label or ())),
         )
-        payment, new = outside.record(tx, operator(), entry)
+    payment, new = act(store, operator(), outside.record, entry)
     if as_json:
         print_json(payment_json(payment) | {"new": new})
     elif new:

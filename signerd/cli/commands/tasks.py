@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from policy.money import format_money
+from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, print_json_list, say, table
 from signerd.cli.views import payment_json, print_spendable
@@ -55,9 +56,7 @@ def close(
 ) -> None:
     """End a task and those below it at once, and list what they can still spend."""
     store = Home(home).open_store(lenient=True)
-    with store.write(uses_policy=False) as tx:
-        found = tasks.lookup(tx, task_id)
-        tasks.close(tx, operator(), found)
+    found = act(store, operator(), tasks.close, task_id)
     with store.read() as tx:
         status, spendable = task_status(tx, tasks.lookup(tx, found.id)), spendable_in(tx, found)
     if as_json:

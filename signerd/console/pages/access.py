@@ -2,11 +2,11 @@
 
 from starlette.responses import JSONResponse, Response
 
+from signerd.admin.writing import act
 from signerd.console.passkeys import AnswerSpent
-from signerd.console.request import LOCAL_ACTOR, PageRequest, route
+from signerd.console.request import PageRequest, route
 from signerd.core import operators
-from signerd.core.operators import LIFETIMES, Operator
-from signerd.core.store.entries import OperatorEnrolled, OperatorSignedIn, OperatorSignedOut
+from signerd.core.operators import LIFETIMES, Assertion, Operator
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
 
@@ -26,25 +26,22 @@ def sign_in_challenge(request: PageRequest) -> Response:
 
 
 def sign_in(request: PageRequest) -> Response:
+    def check(tx: Transaction) -> Assertion:
+        return request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
+
     # Here and below, a stranger is turned away before the write lock is taken.
     with request.store.read() as tx:
         try:
-            request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
+            check(tx)
         except AnswerSpent:
             if not request.signed_in(tx):
                 raise
             return request.go_to(request["next"])  # a second tap
-    with request.store.write(uses_policy=False) as tx:
-        passkey, _ = request.console.passkeys.asserted(tx, _SIGN_IN, request["ticket"], request["answer"])
-        operators.save_passkey(tx, passkey)
-        tx.record(f"operator:{passkey.operator}", OperatorSignedIn(passkey=passkey.id))
-        return _begin_session(request, tx, passkey.operator)
+    return _signed_in(request, operators.sign_in(request.store, check, request.session))
 
 
 def sign_out(request: PageRequest) -> Response:
-    with request.store.write(uses_policy=False) as tx:
-        tx.record(request.person(tx).actor, OperatorSignedOut())
-        operators.end(tx, request.session)
+    act(request.store, request.actor, operators.sign_out, request.session)
     response, site = request.go_to("/sign-in"), request.console.site
     response.delete_cookie(site.cookie, secure=not site.is_local, httponly=True)
     return response
@@ -69,34 +66,23 @@ def use_link(request: PageRequest) -> Response:
         if request.signed_in(tx) and not operators.holder(tx, "link", request["token"]):  # a second tap
             return request.go_to(request["next"])
         operator = _invited(request, tx)
-        passkey = operator and request.console.passkeys.enrolled(tx, operator, request["ticket"], request["answer"])
-    with request.store.write(uses_policy=False) as tx:
-        _invited(request, tx)
-        operators.end(tx, request["token"])
-        if operator and passkey:
-            operators.save_passkey(tx, passkey)
-            tx.record(operator.actor, OperatorEnrolled(passkey=passkey.id, public_key=passkey.public_key))
-        else:
-            tx.record(LOCAL_ACTOR, OperatorSignedIn(passkey=None))
-        return _begin_session(request, tx, operator.name if operator else None)
+        answer = request["ticket"], request["answer"]
+        passkey = request.console.passkeys.enrolled(tx, operator, *answer) if operator else None
+    return _signed_in(request, operators.use_link(request.store, request["token"], passkey, request.session))
 
 
 def _invited(request: PageRequest, tx: Transaction) -> Operator | None:
     holder = operators.holder(tx, "link", request["token"])
     if holder is None or (holder.operator is None and not request.console.site.is_local):
-        raise NotFound(
-            "This link has been used, replaced or has run out. For a new one, run `signerd operator link NAME`, "
-            "or start `signerd console` again."
-        )
+        raise NotFound(operators.LINK_GONE)
     return holder.operator
 
 
-def _begin_session(request: PageRequest, tx: Transaction, name: str | None) -> Response:
-    operators.end(tx, request.session)
+def _signed_in(request: PageRequest, session: str) -> Response:
     response, site = request.go_to(request["next"]), request.console.site
     response.set_cookie(
         site.cookie,
-        operators.issue(tx, "session", name),
+        session,
         max_age=LIFETIMES["session"] // 1000,
         secure=not site.is_local,
         httponly=True,

@@ -1,5 +1,6 @@
 """Showing what waits for a person, and taking the answer."""
 
+from contextlib import suppress
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
@@ -7,16 +8,17 @@ from starlette.responses import JSONResponse, Response
 from policy.assets import network_id
 from policy.money import format_money
 from policy.quoting import printable
+from signerd.admin.writing import act
 from signerd.console.pages.records import filtered
 from signerd.console.passkeys import Terms
 from signerd.console.rendering import usable_policy
-from signerd.console.request import PageRequest, Person, route
+from signerd.console.request import PageRequest, route
 from signerd.core import approvals, operators, payments, tasks
-from signerd.core.actors import Role
+from signerd.core.actors import Actor, Right
 from signerd.core.approvals import Approval
+from signerd.core.operators import Assertion
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
-from signerd.errors import Forbidden
 from signerd.queries import journal
 from signerd.queries.approvals import find_approvals, payment_of, signed_before
 from signerd.queries.payments import Query
@@ -61,32 +63,25 @@ def detail(request: PageRequest) -> Response:
 def challenge(request: PageRequest) -> Response:
     with request.store.read() as tx:
         person = request.person(tx)
-        terms = _terms(tx, person, approvals.lookup(tx, request["id"]))
+        terms = _terms(tx, person.actor, approvals.lookup(tx, request["id"]))
         return JSONResponse(request.console.passkeys.ask(tx, terms, person.operator))
 
 
 def approve(request: PageRequest) -> Response:
-    with request.store.write(uses_policy=False) as tx:
-        person, approval = request.person(tx), approvals.lookup(tx, request["id"])
-        if person.actor in approval.approvers and approval.state in ("pending", "approved", "used"):  # a second tap
-            return request.go_to(f"/approvals/{approval.id}")
-        proof: dict[str, Any] = {}
-        if person.operator:
-            terms = _terms(tx, person, approval)
-            passkey, assertion = request.console.passkeys.asserted(tx, terms, request["ticket"], request["answer"])
-            if passkey.operator != person.operator.name:
-                raise Forbidden(f"That passkey is not {person.operator.name}'s, so nothing was approved.")
-            operators.save_passkey(tx, passkey)
-            proof["assertion"] = assertion
-        approvals.approve(tx, person.actor, approval.id, **proof)
+    def check(tx: Transaction, actor: Actor, approval: Approval) -> Assertion:
+        return request.console.passkeys.asserted(tx, _terms(tx, actor, approval), request["ticket"], request["answer"])
+
+    with request.store.read() as tx:
+        approval = approvals.lookup(tx, request["id"])
+    act(request.store, request.actor, operators.approve, approval.id, check)
     return request.go_to(f"/approvals/{approval.id}")
 
 
 def deny(request: PageRequest) -> Response:
-    with request.store.write(uses_policy=False) as tx:
-        actor, approval = request.person(tx).actor, approvals.lookup(tx, request["id"])
-        if approval.state != "denied":  # or it is a second tap
-            approvals.deny(tx, actor, approval.id, printable(request["reason"], 500))
+    with request.store.read() as tx:
+        approval = approvals.lookup(tx, request["id"])
+    with suppress(approvals.AlreadyDenied):  # a second tap
+        act(request.store, request.actor, approvals.deny, approval.id, printable(request["reason"], 500))
     return request.go_to(f"/approvals/{approval.id}")
 
 
@@ -102,10 +97,10 @@ def _votes(tx: Transaction, approval: Approval) -> list[dict[str, Any]]:
     ]
 
 
-def _terms(tx: Transaction, person: Person, approval: Approval) -> Terms:
+def _terms(tx: Transaction, actor: Actor, approval: Approval) -> Terms:
     return {
         "action": "approve",
-        "by": person.actor,
+        "by": str(actor),
         "approval": approval.id,
         "agent": approval.agent,
         "request_id": approval.request_id,
@@ -125,7 +120,7 @@ def _terms(tx: Transaction, person: Person, approval: Approval) -> Terms:
 ROUTES = [
     route("GET", "/approvals", listing),
     route("GET", "/approvals/{id}", detail),
-    route("POST", "/approvals/{id}/approve/challenge", challenge, Role.APPROVER),
-    route("POST", "/approvals/{id}/approve", approve, Role.APPROVER),
-    route("POST", "/approvals/{id}/deny", deny, Role.APPROVER),
+    route("POST", "/approvals/{id}/approve/challenge", challenge, Right.APPROVE),
+    route("POST", "/approvals/{id}/approve", approve, Right.APPROVE),
+    route("POST", "/approvals/{id}/deny", deny, Right.APPROVE),
 ]

@@ -1,5 +1,6 @@
 """The kill switch, and what can still be spent in spite of it."""
 
+from dataclasses import replace
 from typing import Any
 
 from starlette.responses import Response
@@ -8,10 +9,11 @@ from policy.freezes import Freeze
 from policy.quoting import printable
 from signerd.admin import kill_switch
 from signerd.admin.kill_switch import unmatched
+from signerd.admin.writing import act
 from signerd.console import filters
 from signerd.console.request import PageRequest, route, status_of
 from signerd.core import freezes
-from signerd.core.actors import Role
+from signerd.core.actors import Right
 from signerd.core.freezes import RESTORED, RETIRED, in_place, spendable
 from signerd.core.store.entries import FreezeLifted
 from signerd.core.store.transaction import Transaction
@@ -52,13 +54,12 @@ def confirm_unfreeze(request: PageRequest) -> Response:
 
 
 def unfreeze(request: PageRequest) -> Response:
-    with request.store.write() as tx:
-        actor = request.person(tx).actor
-        if found := _named(request, tx):
-            if request["at"] not in ("", str(found.at)):
-                raise SignerdError(f"Nothing was lifted: {found} was frozen anew after you opened that page.")
-            freezes.lift(tx, actor, found)
-            return request.go_to("/freezes", lifted=str(tx.journal.head.seq))
+    with request.store.read() as tx:
+        found = _named(request, tx)
+    if found:
+        seen_at = (filters.number(request["at"]) or -1) if request["at"] else 0
+        act(request.store, request.actor, freezes.unfreeze, replace(found, at=seen_at))
+    with request.store.read() as tx:
         return _show_lifted(request, tx)
 
 
@@ -79,7 +80,7 @@ def _named(request: PageRequest, tx: Transaction) -> Freeze | None:
 
 
 def _show_lifted(request: PageRequest, tx: Transaction) -> Response:
-    """It is not frozen, as after a second tap."""
+    """For one that is not frozen, or no longer."""
     for entry in journal.latest(tx, [FreezeLifted.KIND], tx.journal.head.seq + 1, 50):
         if (entry["scope"], entry.get("subject", "")) == (request["kind"], request["subject"]):
             return request.go_to("/freezes", lifted=str(entry["seq"]))
@@ -89,6 +90,6 @@ def _show_lifted(request: PageRequest, tx: Transaction) -> Response:
 ROUTES = [
     route("GET", "/freezes", listing),
     route("POST", "/freeze", freeze),
-    route("GET", "/unfreeze", confirm_unfreeze, Role.ADMIN),
-    route("POST", "/unfreeze", unfreeze, Role.ADMIN),
+    route("GET", "/unfreeze", confirm_unfreeze, Right.UNFREEZE),
+    route("POST", "/unfreeze", unfreeze, Right.UNFREEZE),
 ]

@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from signerd.admin.writing import act
 from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.rendering import usable_policy
@@ -51,9 +52,7 @@ def detail(request: PageRequest) -> Response:
 
 
 def close(request: PageRequest) -> Response:
-    with request.store.write(uses_policy=False) as tx:
-        task = tasks.lookup(tx, request["id"])
-        tasks.close(tx, request.person(tx).actor, task)
+    task = act(request.store, request.actor, tasks.close, request["id"])
     return request.go_to(f"/tasks/{task.id}")
 
 

@@ -83,7 +83,7 @@ def close_task(tx: Transaction, caller: Caller, agent: str, typed: str, holder: 
     if holder and tasks.holders(tx, task) - {holder}:
         tasks.remove_holder(tx, task, holder)
         return task.id, False
-    tasks.close(tx, caller.actor, task)
+    tasks.end(tx, caller.actor, [task], tasks.CLOSED)
     return task.id, True
 
 

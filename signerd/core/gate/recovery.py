@@ -17,6 +17,7 @@ from hardware.specs import Spec
 from policy.address import Address, address_bytes
 from policy.assets import BUILT_IN, Asset, network_id
 from signerd.core import sweeps
+from signerd.core.actors import Actor, Right
 from signerd.core.freezes import RESTORED, RETIRED, in_place
 from signerd.core.payments import Payment
 from signerd.core.store.entries import CancelSigned, SweepSigned
@@ -69,9 +70,10 @@ async def prove(device: Device, key: Key) -> None:
 
 
 def cancel(
-    store: Store, key: WalletKey, actor: str, spendable: Sequence[Payment]
+    store: Store, key: WalletKey, actor: Actor, spendable: Sequence[Payment]
 ) -> tuple[list[tuple[Payment, SignedCall]], list[str]]:
     """Returns what was signed, and why the rest was not. A device that fails halfway loses nothing."""
+    actor.require(Right.ADMINISTER)
     with store.read() as tx:
         if in_place(tx, RETIRED):
             raise SignerdError(RETIRED.reason)
@@ -109,7 +111,8 @@ def recovery_address(tx: Transaction) -> Address:
     return tx.policy.recovery_address
 
 
-def sweep(store: Store, key: WalletKey, actor: str, agent: Account, asset: Asset, amount: int) -> SignedCall:
+def sweep(store: Store, key: WalletKey, actor: Actor, agent: Account, asset: Asset, amount: int) -> SignedCall:
+    actor.require(Right.ADMINISTER)
     wallet, nonce = agent.wallet.address, secrets.token_bytes(32)
     with store.read() as tx:
         payee, until = recovery_address(tx), tx.wall // 1000 + SWEEP_VALIDITY

@@ -12,6 +12,7 @@ from policy.model import Agent, Task
 from policy.order import Offer
 from policy.verdict import Code, Denial, Finding
 from signerd.core import approvals, daemons, denials, payments, purchases, tasks
+from signerd.core.actors import SIGNERD, Actor
 from signerd.core.approvals import Approval, Ending
 from signerd.core.clock import require_clock
 from signerd.core.gate.history import request_key, route_key
@@ -46,7 +47,7 @@ from signerd.errors import Unavailable
 @dataclass(frozen=True, slots=True)
 class Reserved:
     request: Request
-    actor: str
+    actor: Actor
     verdict: Passed
     review: Review | None
     votes: Sequence[Finding]
@@ -167,7 +168,7 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         # Its nonce is spent, so the kill switch has nothing to list and reconciliation nothing to ask about.
         signed = payments.move(tx, signed, "expired") or signed
         payments.set_evidence(tx, signed, None, settled.resolved_at or tx.now)
-        tx.record("signerd", PaymentExpired(agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
+        tx.record(SIGNERD, PaymentExpired(agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
     if approval_id := payment.approval or reserved.asked:
         _close_approval(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
     return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered, adds=adds)
@@ -206,7 +207,7 @@ def rejected_on_device(tx: Transaction, reserved: Reserved) -> Denial:
     return deny(tx, reserved.actor, reserved.request, reserved.payment.nonce, denied, reserved.review)
 
 
-def deny(tx: Transaction, actor: str, request: Request, nonce: str, denied: Denied, review: Review | None) -> Denial:
+def deny(tx: Transaction, actor: Actor, request: Request, nonce: str, denied: Denied, review: Review | None) -> Denial:
     denial, origin = denied.denial, request.order.target.origin
     entry = PaymentDenied(
         **request_details(tx, request, nonce, denied.offer, review),
@@ -280,7 +281,7 @@ def _row(
     )
 
 
-def _ask(tx: Transaction, actor: str, request: Request, past: Past, step: Ask, review: Review | None) -> Approval:
+def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask, review: Review | None) -> Approval:
     order, verdict, offer = request.order, step.verdict, step.verdict.offer
     if step.waiting:
         tx.record(actor, ApprovalRepeated(**approvals.named(step.waiting)))
@@ -331,7 +332,7 @@ def _ask(tx: Transaction, actor: str, request: Request, past: Past, step: Ask, r
 
 
 def _close_approval(
-    tx: Transaction, actor: str, approval_id: str, request: Request, offer: Offer, needed: bool
+    tx: Transaction, actor: Actor, approval_id: str, request: Request, offer: Offer, needed: bool
 ) -> None:
     """A payment was signed under its request id, so nobody need answer it any more."""
     if (approval := approvals.get(tx, approval_id)) and approval.is_open:

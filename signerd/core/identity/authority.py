@@ -6,7 +6,9 @@ from pathlib import Path
 from cryptography import x509
 from sqlalchemy import select
 
-from signerd.core.identity.certificates import Authority, fingerprint
+from signerd.core import accounts, tasks
+from signerd.core.actors import Actor, Right
+from signerd.core.identity.certificates import Authority, create_authority, fingerprint
 from signerd.core.store.entries import AuthorityReplaced
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
@@ -31,6 +33,18 @@ def own_authority(tx: Transaction, certificate_file: Path, key_file: Path) -> Au
             "ca.key from a replica that works, or from a backup. If they are lost: signerd authority replace"
         )
     return authority
+
+
+def replace_with_new(tx: Transaction, actor: Actor, certificate_file: Path, key_file: Path) -> int:
+    """Writes a new authority to those files, and ends all that the old one issued. Returns how many credentials."""
+    actor.require(Right.ADMINISTER)
+    valid = [each for each in tx.registry.credentials.values() if each.state(tx.now) == "valid"]
+    for credential in valid:
+        accounts.revoke(tx, actor, credential)
+    tasks.end_all(tx, actor, "The certificate authority was replaced.")
+    create_authority(certificate_file, key_file, authority_name(tx))
+    tx.record(actor, AuthorityReplaced(fingerprint=fingerprint(certificate_file.read_bytes())))
+    return len(valid)
 
 
 def _replaced_fingerprint(tx: Transaction) -> str | None:

@@ -24,6 +24,10 @@ class Entry:
         return super().__new__(cls)
 
 
+class Remark(Entry):
+    """An entry that no decision reads, so that code outside the core may write it."""
+
+
 class RequestEntry(Entry):
     """All that is needed to put a request to the rules again. An offer that could not be read has no terms."""
 
@@ -331,12 +335,12 @@ class SpendingConfirmed(Entry, kind="spending.confirmed"):
     transaction: str
 
 
-class ChainDown(Entry, kind="chain.down"):
+class ChainDown(Remark, kind="chain.down"):
     network: str
     message: str
 
 
-class ChainUp(Entry, kind="chain.up"):
+class ChainUp(Remark, kind="chain.up"):
     network: str
 
 
@@ -382,7 +386,7 @@ class ClockDisputed(Entry, kind="clock.disputed"):
     seconds: int  # by which the caller's clock was behind
 
 
-class StoreBackedUp(Entry, kind="store.backed_up"):
+class StoreBackedUp(Remark, kind="store.backed_up"):
     head: str
 
 
@@ -396,7 +400,7 @@ class StoreConfirmed(Entry, kind="store.confirmed"):
     pass
 
 
-class StoreMoved(Entry, kind="store.moved"):
+class StoreMoved(Remark, kind="store.moved"):
     head: str
     store: str
 
@@ -434,21 +438,21 @@ class JobUp(Entry, kind="job.up"):
     daemon: str
 
 
-class CallsRefused(Entry, kind="calls.refused"):
+class CallsRefused(Remark, kind="calls.refused"):
     agent: str | None
     status: str
     count: int
 
 
-class DeviceAdded(Entry, kind="device.added"):
+class DeviceAdded(Remark, kind="device.added"):
     device: str
 
 
-class PinRetried(Entry, kind="device.pin_retried"):
+class PinRetried(Remark, kind="device.pin_retried"):
     device: str
 
 
-class PriceRose(Entry, kind="price.rose"):
+class PriceRose(Remark, kind="price.rose"):
     """`agent` brought the higher quote, and the URL and the price are its claim."""
 
     agent: str
@@ -460,7 +464,7 @@ class PriceRose(Entry, kind="price.rose"):
     now: int
 
 
-class ReviewObjected(Entry, kind="review.objected"):
+class ReviewObjected(Remark, kind="review.objected"):
     agent: str
     nonce: str
     origin: str

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from policy.address import Address
 from policy.freezes import Freeze
+from signerd.core.actors import Actor, Kind, Role
 from signerd.core.store.session import Session
 from signerd.core.store.tables.core import agents, credentials, freezes, wallets
 from signerd.errors import StoreError
@@ -45,8 +46,8 @@ class Credential:
         return self.fingerprint[:12]
 
     @property
-    def actor(self) -> str:
-        return f"credential:{self.id}"
+    def actor(self) -> Actor:
+        return Actor(Kind.CREDENTIAL, self.id, Role.GUARD if self.guard else Role.AGENT, self.agents)
 
     def state(self, now: int) -> str:
         return "revoked" if self.revoked_at is not None else "expired" if now >= self.expires_at else "valid"

@@ -14,9 +14,10 @@ from policy.model import Policy, Task
 from policy.origin import Origin
 from policy.scope import Spending
 from policy.scopes import scope_keys
+from signerd.core.actors import SIGNERD, Actor
 from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.database import Database
-from signerd.core.store.entries import ClockFault, Entry
+from signerd.core.store.entries import ClockFault, Entry, Remark
 from signerd.core.store.journal import Head, Journal
 from signerd.core.store.registry import Registry, read_registry
 from signerd.core.store.session import Prepared, Session
@@ -113,11 +114,15 @@ class Transaction:
         """To be called after each change to wallets, agents, credentials or freezes."""
         self.state.registry_stamp = secrets.token_hex(8)
 
-    def record(self, actor: str, entry: Entry) -> Head:
+    def record(self, actor: Actor, entry: Entry) -> Head:
         """Adds to the journal."""
         details = {name: value for name, value in vars(entry).items() if value is not None}
-        details.update(at=self.now, kind=entry.KIND, actor=actor, policy=self.state.policy_hash)
+        details.update(at=self.now, kind=entry.KIND, actor=str(actor), policy=self.state.policy_hash)
         return self.journal.append(details)
+
+    def remark(self, actor: Actor, entry: Remark) -> None:
+        """The one way into the journal for code outside the core."""
+        self.record(actor, entry)
 
     def flush(self) -> None:
         self.journal.flush()
@@ -136,7 +141,7 @@ class Transaction:
     def _check_clock(self, watch: ClockWatch) -> None:
         if fault := watch.fault(self.wall, self.state.time, self.state.boots):
             self.state.clock_fault, self.now = fault, self.state.time
-            self.record("signerd", ClockFault(message=fault))
+            self.record(SIGNERD, ClockFault(message=fault))
         else:
             self.state.boots = watch.noted(self.wall, self.state.boots)
 

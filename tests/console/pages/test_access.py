@@ -63,7 +63,7 @@ def test_a_cookie_is_worthless_after_signing_out(quick):
 
 def test_a_removed_operator_keeps_nothing_even_when_the_name_comes_back(office):
     ana = office.operator("ana")
-    link = "/link/" + office.desk.operate(operators.invite, office.desk.do(operators.lookup, "ana"))
+    link = "/link/" + office.desk.operate(operators.invite, "ana").link
     office.remove("ana")
     assert not signed_in(ana) and ana.get(link).status_code == 404
     office.invite("ana")

@@ -9,7 +9,7 @@ from signerd.console.rendering import foreign, prose
 from signerd.core import outside, payments
 from tests.console.pages.test_records import listed, rows
 from tests.support.console import record
-from tests.support.desk import AGENTS, HOUR, MINUTE
+from tests.support.desk import AGENTS, HOUR, MINUTE, SHELL
 from tests.support.signer import SHOP, STRANGER, USDC, policy_text
 
 HELD = {"approval": '{ at = "0.50" }'}
@@ -222,7 +222,7 @@ def test_an_invoice_that_was_recorded_by_hand_is_no_theft(quick):
     with quick.desk.store.read() as tx:
         asset = tx.policy.assets[84532, USDC]
     invoice = outside.ManualPayment("inv-1", "writer", 2_000_000, asset, None, None, None, None, "Hosting", {})
-    quick.desk.do(outside.record, "operator", invoice)
+    quick.desk.do(outside.record, SHELL, invoice)
     local = quick.local()
     assert "Recorded by hand" in words(local.get("/payments/1"))
     assert all("without signerd's" not in words(local.get(path)) for path in ("/", "/payments/1"))
