@@ -19,12 +19,13 @@ import atheris
 
 with atheris.instrument_imports(include=["policy", "signerd"]):
     from policy.assets import BUILT_IN
-    from policy.order import Offer, SignInFields
+    from policy.order import Authorization, Offer, SignInFields
     from policy.origin import parse_origin, parse_target
     from policy.prices import Price, is_ambiguous, parse_pattern
-    from signerd.x402.challenge import Authorization, InvalidChallenge, read_challenge, read_payment
+    from signerd.x402.challenge import read_challenge, read_payment
     from signerd.x402.payment import write_payment
     from signerd.x402.sign_in import MAX_LIFE, read_sign_in, write_sign_in
+    from signerd.x402.wire import InvalidChallenge
 
 SAMPLES = Path(__file__).parents[1] / "tests/data/challenges"
 ASSET = next(iter(BUILT_IN.values()))

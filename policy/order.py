@@ -10,10 +10,12 @@ from policy.money import Money
 from policy.origin import Target
 from policy.verdict import Denial, Note
 
+EXACT = "exact"  # the scheme of whatever names none
+
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A well-formed request for an EIP-3009 transfer. Whether it may be paid is for the rules to say."""
+    """A well-formed request for a transfer, in a known scheme. Whether it may be paid is for the rules to say."""
 
     index: int
     chain_id: int
@@ -25,6 +27,7 @@ class Offer:
     domain_version: str | None = None
     warnings: tuple[Note, ...] = ()
     domain_is_secret: bool = False  # those claims repeat part of the URL's query or password, so no message quotes them
+    scheme: str = EXACT
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,18 @@ class Order:
     body_hash: str = ""
     quote_age: int = 0  # milliseconds
     max_amount: Money | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Authorization:
+    """The terms of one signature, in any scheme."""
+
+    payer: Address
+    payee: Address
+    value: int
+    valid_after: int
+    valid_before: int
+    nonce: str  # 0x hex
 
 
 class History(Protocol):

@@ -5,9 +5,10 @@ import time
 
 from sqlalchemy import insert
 
+from policy.order import EXACT
 from policy.task_terms import parse_terms
 from signerd.core.payments import Payment
-from signerd.core.purchases import EXACT, Purchase
+from signerd.core.purchases import Purchase
 from signerd.core.store.entries import Entry
 from signerd.core.store.journal import canonical
 from signerd.core.store.tables import core

@@ -6,7 +6,7 @@ from policy.assets import Asset, network_id
 from policy.decide import Denied, Verdict
 from policy.model import Policy
 from policy.money import format_money
-from policy.order import Offer
+from policy.order import Authorization, Offer
 from policy.origin import is_secure
 from policy.verdict import Code, Denial, Note
 from signerd.api.reading import NO_URL, ParsedRequest
@@ -17,7 +17,7 @@ from signerd.core.gate.request import NO_OFFER, Signed
 from signerd.core.gate.sign_in import SignedIn
 from signerd.queries.agent_view import Inspection
 from signerd.x402 import sign_in
-from signerd.x402.challenge import Authorization, Challenge, from_terms
+from signerd.x402.challenge import Challenge, from_terms
 from signerd.x402.payment import write_payment
 from signerd_client.gen import signer_pb2 as pb
 
@@ -91,8 +91,11 @@ def _signed(signed: Signed, challenge: Challenge | None) -> pb.Signed:
     payment, index = signed.payment, signed.offer.index
     assert payment.signature
     if challenge is None or index == NO_OFFER:  # a poll, whose 402 does not repeat the job's terms
-        challenge, index = from_terms(network_id(payment.chain_id), payment.asset, payment.payee, payment.amount), 0
-    fields = Authorization(payment.wallet, payment.payee, int(payment.amount), 0, payment.valid_before, payment.nonce)
+        challenge, index = (
+            from_terms(network_id(payment.chain_id), payment.asset, payment.payee, payment.amount, payment.scheme),
+            0,
+        )
+    fields = payment.authorization
     written = write_payment(challenge, index, fields, payment.signature, signed.asset)
     return pb.Signed(
         eip3009=_authorization(fields, signed.offer, signed.asset),
@@ -158,7 +161,7 @@ def _offer(verdict: Verdict, policy: Policy) -> pb.Offer:
         warnings.append(Note("asset.unknown", "The signer does not know this token, so the amount has no known value."))
     return pb.Offer(
         index=offer.index,
-        scheme="exact",
+        scheme=offer.scheme,
         terms=pb.Terms(
             network=network_id(offer.chain_id), asset=offer.asset, payee=offer.payee, amount=str(offer.amount)
         ),

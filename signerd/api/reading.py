@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from policy.money import parse_money
-from policy.order import Offer, Order, Unreadable
+from policy.order import Authorization, Offer, Order, Unreadable
 from policy.origin import Target, link_of, parse_target
 from policy.verdict import Denial, Note
 from signerd.core.actors import Caller
@@ -19,7 +19,7 @@ from signerd.core.gate.sign_in import SignInRequest
 from signerd.errors import SignerdError
 from signerd.text.redaction import Secrets, known_words, transaction_or_words, without_queries
 from signerd.x402 import sign_in
-from signerd.x402.challenge import Authorization, Challenge, from_terms, read_challenge, read_payment
+from signerd.x402.challenge import Challenge, from_terms, read_challenge, read_payment
 from signerd.x402.wire import InvalidChallenge
 from signerd_client.gen import signer_pb2 as pb
 

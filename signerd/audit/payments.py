@@ -7,6 +7,7 @@ from typing import Any
 from policy.assets import network_id
 from policy.budgets import TotalKey, Usage
 from policy.money import format_money
+from policy.order import EXACT
 from policy.quoting import printable
 from signerd.audit import stored_rows
 from signerd.audit.hash_chain import ParsedEntry, parse_entry
@@ -113,6 +114,7 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
             "reason": (payment.reason, get("reason", "")),
             "labels": ({} if payment.labels == "{}" else parsed(payment.labels), get("labels", {})),
             "outside": (payment.outside, False),
+            "scheme": (payment.scheme, get("scheme", EXACT)),
             **{name: (getattr(payment, name), get(name)) for name in ("team", "task", "requote_of")},
             "purchase": (payment.purchase, get("purchase", payment.purchase)),  # older entries name none
             "label sources": (parsed(payment.label_sources), get("label_sources", {})),

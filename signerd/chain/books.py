@@ -24,6 +24,7 @@ from signerd.core.actors import Actor
 from signerd.core.evidence import RoundReport, place_of
 from signerd.core.holdings import Holding
 from signerd.core.payments import Payment
+from signerd.core.schemes import SCHEMES
 from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
 from signerd.text.values import counted
@@ -142,7 +143,7 @@ class Bookkeeper:
         read = {each.place: each for each in self._holdings() if each.read_block >= final.number}
         unexplained = []
         for batch in self._overdue(final):
-            for group in grouped((each for each in batch if place_of(each) in read), lambda each: each.asset):
+            for group in grouped((each for each in batch if place_of(each) in read), lambda e: (e.asset, e.scheme)):
                 # One that is known to be spent waits for its log. It costs no call and no lock.
                 if asked := [each for each in group if each.id not in self._spent]:
                     self._ask_about(asked, final)
@@ -157,7 +158,7 @@ class Bookkeeper:
 
     def _ask_about(self, overdue: Sequence[Payment], final: Block) -> None:
         nonces = [(each.wallet, each.nonce) for each in overdue]
-        answers = Token(self._node, overdue[0].asset).finally_spent(nonces, final)
+        answers = Token(self._node, overdue[0].asset).finally_spent(SCHEMES[overdue[0].scheme], nonces, final)
         with self._store.write() as tx:
             for each, spent in zip(overdue, answers, strict=True):
                 if spent is not None and not evidence.expire(tx, each, spent, final.timestamp, self._report):

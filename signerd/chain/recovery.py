@@ -16,6 +16,7 @@ from signerd.core import freezes
 from signerd.core.accounts import account
 from signerd.core.balances import Obstacle
 from signerd.core.payments import Payment
+from signerd.core.schemes import SCHEMES
 from signerd.core.store.transaction import Store
 from signerd.settings.chain import ChainSettings
 
@@ -32,16 +33,16 @@ def still_spendable(store: Store, agent: str, nodes: Mapping[int, ChainSettings]
         signed = freezes.spendable(tx, [Freeze("agent", found.name)])
         policy = store.checked_policy(tx)
     assets, wallet = BUILT_IN if isinstance(policy, str) else policy.assets, found.wallet.address
-    tokens: dict[tuple[int, Address], dict[str, Payment]] = defaultdict(dict)
+    tokens: dict[tuple[int, Address, str], dict[str, Payment]] = defaultdict(dict)
     for payment in sorted(signed, key=lambda each: each.cost):
-        tokens[payment.chain_id, payment.asset][payment.nonce] = payment
+        tokens[payment.chain_id, payment.asset, payment.scheme][payment.nonce] = payment
     spendable, warnings = [], []
-    for (chain_id, asset), by_nonce in tokens.items():
+    for (chain_id, asset, scheme), by_nonce in tokens.items():
         spent = [False] * len(by_nonce)
         if chain_id in nodes:
             try:
                 with _token(chain_id, nodes[chain_id], asset, now=tx.wall) as (token, block):
-                    spent = token.spent([(wallet, nonce) for nonce in by_nonce], block)
+                    spent = token.spent(SCHEMES[scheme], [(wallet, nonce) for nonce in by_nonce], block)
                     symbol = known.symbol if (known := assets.get((chain_id, asset))) else asset
                     warnings += _explained(chain_id, _obstacles(token, [wallet], block)[0], wallet, symbol)
             except NodeError as error:

@@ -11,6 +11,7 @@ from signerd.chain.events import EventReader
 from signerd.chain.node import Block, Node
 from signerd.core.balances import Obstacle
 from signerd.core.holdings import Event
+from signerd.core.schemes.scheme import Scheme
 
 T = TypeVar("T")
 
@@ -35,13 +36,13 @@ class Token:
     def balances_if_deployed(self, wallets: Sequence[Address], block: int) -> list[int | None]:
         return self._node.read(self._asset, [_call("balanceOf(address)", wallet) for wallet in wallets], block)
 
-    def spent(self, nonces: Sequence[tuple[Address, str]], block: int) -> list[bool]:
+    def spent(self, scheme: Scheme, nonces: Sequence[tuple[Address, str]], block: int) -> list[bool]:
         """Whether each wallet's nonce was used or cancelled."""
-        calls = [_call("authorizationState(address,bytes32)", *each) for each in nonces]
-        words = self._node.read(self._asset, calls, block)
+        contract, views = scheme.nonce_contract(self._asset), [scheme.nonce_view(*each) for each in nonces]
+        words = self._node.read(contract, [_call(view.function, *view.arguments) for view in views], block)
         if None in words:
-            raise Unclear(f"{self._node.name} has no contract at {self._asset} in block {block}.")
-        return [word != 0 for word in words]
+            raise Unclear(f"{self._node.name} has no contract at {contract} in block {block}.")
+        return [scheme.is_spent(nonce, word or 0) for (_, nonce), word in zip(nonces, words, strict=True)]
 
     def obstacles(self, wallets: Sequence[Address], block: int) -> list[list[Obstacle]]:
         """For each wallet, what would make the token refuse its signatures."""
@@ -61,9 +62,9 @@ class Token:
             found[event.place.wallet] -= event.change
         return list(found.values())
 
-    def finally_spent(self, nonces: Sequence[tuple[Address, str]], final: Block) -> list[bool | None]:
+    def finally_spent(self, scheme: Scheme, nonces: Sequence[tuple[Address, str]], final: Block) -> list[bool | None]:
         """None where that cannot be told yet. A nonce that is unspent in a later block was unspent in the final one."""
-        block, states = self._from(final, lambda number: self.spent(nonces, number))
+        block, states = self._from(final, lambda number: self.spent(scheme, nonces, number))
         wallets = {wallet for (wallet, _), spent in zip(nonces, states, strict=True) if spent}
         recent = {(event.place.wallet, event.nonce) for event in self._between(wallets, final, block)}
         return [None if each in recent else spent for each, spent in zip(nonces, states, strict=True)]

@@ -13,6 +13,7 @@ from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
 from signerd.core.payments import Payment
+from signerd.core.schemes import SCHEMES
 from signerd.core.store.entries import (
     ChainAccepted,
     PaymentCancelled,
@@ -192,8 +193,9 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     """Its kind, and the row that accounts for it."""
     if event.kind != "out":
         return ("deposit" if event.kind == "in" else "cancellation"), None
-    # A stolen key can sign other terms under a nonce of ours.
-    alike = [each for each in attempts if (each.payee, each.amount) == (event.other, str(event.amount))]
+    alike = [
+        each for each in attempts if SCHEMES[each.scheme].accounts_for(each.authorization, event.other, event.amount)
+    ]
     if settled := next((each for each in alike if each.state == "settled"), None):
         return ("outside" if settled.outside else "payment"), settled
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:

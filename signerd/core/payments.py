@@ -13,6 +13,7 @@ from policy import scopes
 from policy.address import Address
 from policy.budgets import Counted, TotalKey
 from policy.money import Money
+from policy.order import EXACT, Authorization
 from policy.origin import Origin
 from policy.scope import Spending
 from signerd.core import purchases, tasks
@@ -70,11 +71,16 @@ class Payment(NamedTuple):
     counts: bool = False  # in budgets
     overlapping: bool = False  # another of its purchase's counts too, and each total takes the larger
     purchase_spent: Money | None = None  # on one payment of each purchase that has spent anything
+    scheme: str = EXACT
 
     @property
     def spent(self) -> Money:
         """Over any list of payments, this adds up to what their purchases have spent."""
         return self.purchase_spent or 0
+
+    @property
+    def authorization(self) -> Authorization:
+        return Authorization(self.wallet, self.payee, int(self.amount), 0, self.valid_before, self.nonce)
 
     @property
     def scope_keys(self) -> frozenset[str]:
@@ -85,7 +91,7 @@ class Payment(NamedTuple):
         return f"Payment({self.id}, {self.state})"
 
 
-# A payment's request id, wallet and nonce are its purchase's.
+# A payment's request id, wallet, scheme and nonce are its purchase's.
 WHOLE = select(*((payments.c if name in payments.c else core.purchases.c)[name] for name in Payment._fields)).join_from(
     payments, core.purchases, payments.c.purchase == core.purchases.c.id
 )
@@ -176,7 +182,7 @@ def add(tx: Transaction, payment: Payment, earlier: Sequence[Payment] = ()) -> P
 
 def add_outside(tx: Transaction, payment: Payment) -> Payment:
     """Spending that signerd did not sign is a purchase of its own."""
-    purchase = purchases.add(tx, payment.agent, payment.request_id, payment.wallet, payment.nonce)
+    purchase = purchases.add(tx, payment.agent, payment.request_id, payment.wallet, payment.scheme, payment.nonce)
     covering = (
         scopes_covering(policy, tx.registry, payment.agent, payment.origin) if (policy := tx.counting_policy) else ()
     )

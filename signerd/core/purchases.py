@@ -10,8 +10,6 @@ from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import has_nonce, purchases
 from signerd.core.store.transaction import Transaction
 
-EXACT = "exact"
-
 
 class Purchase(NamedTuple):
     id: int
@@ -37,9 +35,9 @@ _RECEIVED = Prepared(update(purchases).where(_ONE).values(received=bindparam("go
 RENEWABLE = DAY
 
 
-def add(tx: Transaction, agent: str, request_id: str, wallet: Address, nonce: str) -> Purchase:
+def add(tx: Transaction, agent: str, request_id: str, wallet: Address, scheme: str, nonce: str) -> Purchase:
     tx.state.last_purchase += 1
-    purchase = Purchase(tx.state.last_purchase, tx.now, agent, request_id, wallet, EXACT, nonce)
+    purchase = Purchase(tx.state.last_purchase, tx.now, agent, request_id, wallet, scheme, nonce)
     tx.session.run(_INSERT, purchase._asdict())
     return purchase
 

@@ -17,12 +17,13 @@ from signerd.chain.balances import balances, lag
 from signerd.core import daemons
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Answer, Request, Signed
+from signerd.core.schemes.scheme import UnsignedKind
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.jobs.supervisor import Supervisor
 from signerd.port.refusals import Refusals
 from signerd.queries.status import shared_gauges, statuses, team_statuses
-from signerd.x402.unsigned import UnsignedKind, missed_kinds
+from signerd.x402.unsigned import missed_kinds
 
 # However often it is scraped, the store is read no more often than this, in seconds.
 _FRESH = 2

@@ -15,8 +15,8 @@ from policy.order import Offer, Unreadable
 from policy.origin import Origin
 from policy.quoting import printable
 from signerd.core.store.pages import Progress
-from signerd.x402.challenge import Challenge, InvalidChallenge, read_challenge
-from signerd.x402.wire import MAX_BYTES
+from signerd.x402.challenge import Challenge, read_challenge
+from signerd.x402.wire import MAX_BYTES, InvalidChallenge
 from signerd_client import web
 
 _AT_ONCE = 32

@@ -6,16 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from policy.address import Address, parse_address
+from policy.address import parse_address
 from policy.assets import BUILT_IN, find_network, network_id, parse_network
-from policy.order import Offer, Unreadable
+from policy.order import EXACT, Authorization, Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Note
 from signerd.x402.offer import read_offer, whole_number
 from signerd.x402.unsigned import read_mpp
 from signerd.x402.wire import MAX_BYTES, InvalidChallenge, decode_header, decode_json
-
-__all__ = ["Authorization", "Challenge", "InvalidChallenge", "from_terms", "read_challenge", "read_payment"]
 
 MAX_OFFERS = 256
 MAX_DESCRIPTION = 500
@@ -35,16 +33,6 @@ class Challenge:
     plain_terms: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Authorization:
-    payer: Address
-    payee: Address
-    value: int
-    valid_after: int
-    valid_before: int
-    nonce: str  # 0x hex
-
-
 def read_challenge(header: str, body: bytes, www_authenticate: str = "") -> Challenge:
     """When there is a PAYMENT-REQUIRED header, the body is not read. A 402 that offers only MPP has version 0."""
     received = _header_or_body(header, body)
@@ -61,10 +49,10 @@ def read_document(header: str, body: bytes) -> dict[str, Any]:
     return _document(_header_or_body(header, body))[0]
 
 
-def from_terms(network: str, asset: str, payee: str, amount: str) -> Challenge:
+def from_terms(network: str, asset: str, payee: str, amount: str, scheme: str = EXACT) -> Challenge:
     with suppress(ValueError):  # the offer will say what is wrong with it
         network = network_id(parse_network(network))
-    entry = {"scheme": "exact", "network": network, "amount": amount, "asset": asset, "payTo": payee}
+    entry = {"scheme": scheme, "network": network, "amount": amount, "asset": asset, "payTo": payee}
     offer = read_offer(0, entry, 2)
     if isinstance(offer, Offer):
         offer = replace(offer, warnings=tuple(note for note in offer.warnings if note.tag != "offer.no_extra"))

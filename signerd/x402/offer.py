@@ -8,7 +8,9 @@ from policy.assets import BUILT_IN, NETWORKS, find_network, network_id
 from policy.order import Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Code, Denial, Note
-from signerd.x402.unsigned import ONLY_EXACT, Unsigned, UnsignedKind
+from signerd.core.schemes import SCHEMES
+from signerd.core.schemes.scheme import Scheme, UnsignedKind, Unsupported
+from signerd.x402.unsigned import ONLY_EXACT, Unsigned
 
 LONG_WINDOW = 3600  # seconds
 SMALLEST_SETTLED = 1000  # base units of USDC: 0.001
@@ -29,13 +31,16 @@ def read_offer(index: int, entry: object, version: int) -> Offer | Unreadable:
         return Unreadable(index, Denial(Code.CHALLENGE_INVALID, "offer.malformed", message))
     try:
         return _offer(index, entry, version)
-    except _Refused as refused:
-        amount_key = "amount" if "amount" in entry else "maxAmountRequired"
-        shown = (_shown(entry.get(key)) for key in ("scheme", "network", "asset", "payTo", amount_key))
-        scheme, network, asset, payee, amount = shown
-        if refused.kind:
-            return Unsigned(index, refused.denial, scheme, network, asset, payee, amount, refused.kind)
-        return Unreadable(index, refused.denial, scheme, network, asset, payee, amount)
+    except Unsupported as error:
+        refused = _Refused(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", f"{error} {ONLY_EXACT}", error.kind)
+    except _Refused as error:
+        refused = error
+    amount_key = "amount" if "amount" in entry else "maxAmountRequired"
+    shown = (_shown(entry.get(key)) for key in ("scheme", "network", "asset", "payTo", amount_key))
+    scheme, network, asset, payee, amount = shown
+    if refused.kind:
+        return Unsigned(index, refused.denial, scheme, network, asset, payee, amount, refused.kind)
+    return Unreadable(index, refused.denial, scheme, network, asset, payee, amount)
 
 
 def whole_number(value: object) -> int | None:
@@ -51,11 +56,13 @@ def _offer(index: int, entry: dict[str, Any], version: int) -> Offer:
         raise _Refused(
             Code.CHALLENGE_INVALID, "offer.malformed", f"The offer's extra is {quote(extra)}, not an object."
         )
-    _check_scheme(entry.get("scheme"), extra)
+    scheme = _scheme(entry.get("scheme"))
+    scheme.check_variant(extra)
     chain_id = _network(entry.get("network"))
     _check_version(entry, version, chain_id)
     asset = _address(entry, "asset", Code.ASSET_NOT_ALLOWED, "offer.asset", warnings)
-    _check_domain(extra, chain_id, asset)
+    scheme.check_contract(extra, asset)
+    _check_chain(extra, chain_id)
     payee = _address(entry, "payTo", Code.CHALLENGE_INVALID, "offer.payee", warnings)
     amount = _amount(entry, version)
     timeout = _timeout(entry.get("maxTimeoutSeconds"))
@@ -76,27 +83,19 @@ def _offer(index: int, entry: dict[str, Any], version: int) -> Offer:
     elif amount < SMALLEST_SETTLED and (chain_id, asset) in BUILT_IN:
         message = "The price is under 0.001 USDC, which Coinbase's facilitator refuses to settle."
         warnings.append(Note("offer.tiny_amount", message))
-    return Offer(index, chain_id, asset, payee, amount, timeout, name, domain_version, tuple(warnings))
+    return Offer(
+        index, chain_id, asset, payee, amount, timeout, name, domain_version, tuple(warnings), scheme=scheme.NAME
+    )
 
 
-def _check_scheme(scheme: object, extra: dict[str, Any]) -> None:
-    if not isinstance(scheme, str):
+def _scheme(name: object) -> Scheme:
+    if not isinstance(name, str):
         raise _Refused(Code.CHALLENGE_INVALID, "offer.malformed", "The offer names no scheme.")
-    if scheme == "upto":
-        raise _unsupported('The offer\'s scheme is "upto", which needs a standing allowance.', UnsignedKind.UPTO)
-    if scheme != "exact":
-        raise _unsupported(f"The offer's scheme is {quote(scheme)}.")
-    if (method := extra.get("assetTransferMethod")) == "permit2":
-        cause = 'The offer\'s assetTransferMethod is "permit2". Permit2 needs a standing allowance.'
-        raise _unsupported(cause, UnsignedKind.PERMIT2)
-    if method not in (None, "eip3009"):
-        raise _unsupported(f"The offer's assetTransferMethod is {quote(method)}.")
-    if (flow := extra.get("paymentFlow")) not in (None, "authorization", "upfront"):
-        raise _unsupported(f"The offer's paymentFlow is {quote(flow)}.")
-
-
-def _unsupported(cause: str, kind: UnsignedKind = UnsignedKind.OTHER_SCHEME) -> _Refused:
-    return _Refused(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", f"{cause} {ONLY_EXACT}", kind)
+    if name in SCHEMES:
+        return SCHEMES[name]
+    if name == "upto":
+        raise Unsupported('The offer\'s scheme is "upto", which needs a standing allowance.', UnsignedKind.UPTO)
+    raise Unsupported(f"The offer's scheme is {quote(name)}.")
 
 
 def _network(network: object) -> int:
@@ -143,10 +142,7 @@ def _address(entry: dict[str, Any], key: str, code: Code, tag: str, warnings: li
     return address
 
 
-def _check_domain(extra: dict[str, Any], chain_id: int, asset: Address) -> None:
-    contract = extra.get("verifyingContract")
-    if contract is not None and not (isinstance(contract, str) and contract.lower() == asset.lower()):
-        raise _unsupported(f"The offer's verifyingContract {quote(contract)} is not the token, as with Circle Gateway.")
+def _check_chain(extra: dict[str, Any], chain_id: int) -> None:
     claimed = extra.get("chainId")
     if (
         claimed is not None

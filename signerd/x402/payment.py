@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from policy.assets import Asset
-from signerd.x402.challenge import MAX_DESCRIPTION, Authorization, Challenge
+from policy.order import Authorization
+from signerd.core.schemes import SCHEMES
+from signerd.x402.challenge import MAX_DESCRIPTION, Challenge
 from signerd.x402.wire import encode_json
-
-__all__ = ["Authorization", "Written", "write_payment"]
 
 _HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
 _IDENTIFIER = "payment-identifier"
@@ -30,17 +30,7 @@ def write_payment(
     challenge: Challenge, index: int, authorization: Authorization, signature: str, asset: Asset
 ) -> Written:
     entry = challenge.entries[index]
-    payload = {
-        "signature": signature,
-        "authorization": {
-            "from": authorization.payer,
-            "to": authorization.payee,
-            "value": str(authorization.value),
-            "validAfter": str(authorization.valid_after),
-            "validBefore": str(authorization.valid_before),
-            "nonce": authorization.nonce,
-        },
-    }
+    payload = SCHEMES[entry["scheme"]].payload(authorization, asset, signature)
     payment: dict[str, Any] = {"x402Version": challenge.version}
     if challenge.version == 1:
         payment |= {"scheme": entry["scheme"], "network": entry["network"], "payload": payload}

@@ -3,26 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from policy.order import Offer, Unreadable
 from policy.verdict import Code, Denial
+from signerd.core.schemes.scheme import UnsignedKind
 
 ONLY_EXACT = 'signerd signs only the x402 scheme "exact", as an EIP-3009 transfer on the token itself.'
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _PAYMENT_SCHEME = re.compile(r"payment(?:\Z|\s++(?!=))", re.IGNORECASE | re.ASCII)
-
-
-class UnsignedKind(StrEnum):
-    """A metric's label, so no seller's text may become one."""
-
-    UPTO = "upto"
-    PERMIT2 = "permit2"
-    MPP = "mpp"
-    SOLANA = "solana"
-    OTHER_SCHEME = "other_scheme"
-    OTHER_NETWORK = "other_network"
 
 
 @dataclass(frozen=True, slots=True)

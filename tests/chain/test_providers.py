@@ -22,7 +22,7 @@ def add_twin_on_arc(signer, payment):
     twin = payment._replace(chain_id=ARC, asset=BUILT_IN[ARC, ARC_USDC].address)
 
     def add(tx):
-        purchase = purchases.add(tx, twin.agent, twin.request_id, twin.wallet, twin.nonce)
+        purchase = purchases.add(tx, twin.agent, twin.request_id, twin.wallet, twin.scheme, twin.nonce)
         added = payments.add(tx, twin._replace(id=payments.next_id(tx), state="reserved", purchase=purchase.id))
         payments.sign(tx, added, twin.signature, is_first=True)
 

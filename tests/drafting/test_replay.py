@@ -211,7 +211,7 @@ def test_a_task_keeps_its_terms_from_its_opening_to_its_end(desk):
     assert desk.pay("over", 600_000, by=task).tag == "budget.task"
     desk.paid("fits", 400_000, by=task)
     desk.wait(SECOND)
-    desk.operate(lambda tx, actor: tasks.close(tx, actor, tasks.lookup(tx, task.task)))
+    desk.operate(tasks.close, task.task)
     assert desk.pay("late", 0, by=task).tag == "task.ended"
     report = replayed(desk, desk.now - HOUR)
     assert (changed(report), report.now["researcher"].requests) == ([], {"denied": 2, "signed": 1})

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from signerd.core.gate import next_step, steps, tries, unfinished
+from signerd.core.schemes import eip3009
 from tests.simulation.search import describe
 from tests.simulation.searches import of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation
@@ -34,8 +35,8 @@ def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatc
 
 
 def test_a_domain_with_name_and_version_swapped_is_found(signer, monkeypatch):
-    domain = steps.Domain
-    monkeypatch.setattr(steps, "Domain", lambda name, version, *rest: domain(version, name, *rest))
+    domain = eip3009.Domain
+    monkeypatch.setattr(eip3009, "Domain", lambda name, version, *rest: domain(version, name, *rest))
     assert first_broken(signer, "1 another message")
 
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policy.assets import BUILT_IN
-from policy.order import Offer
-from signerd.x402.challenge import MAX_OFFERS, InvalidChallenge, from_terms, read_challenge, read_payment
-from signerd.x402.payment import Authorization, write_payment
-from signerd.x402.wire import MAX_BYTES, MAX_NESTING
+from policy.order import Authorization, Offer
+from signerd.x402.challenge import MAX_OFFERS, from_terms, read_challenge, read_payment
+from signerd.x402.payment import write_payment
+from signerd.x402.wire import MAX_BYTES, MAX_NESTING, InvalidChallenge
 from tests.support.challenges import document, encoded, entry, v1_entry
 from tests.support.deciding import PAY_TO, PAYER, STRANGER, USDC, outcome
 

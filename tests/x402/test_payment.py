@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from policy.assets import BUILT_IN
+from policy.order import Authorization
 from signerd.x402.challenge import from_terms, read_challenge
-from signerd.x402.payment import Authorization, write_payment
+from signerd.x402.payment import write_payment
 from tests.support.challenges import document, encoded, entry
 from tests.support.deciding import PAY_TO, PAYER, USDC
 

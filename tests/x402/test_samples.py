@@ -7,8 +7,10 @@ import pytest
 from x402.http.utils import decode_payment_signature_header
 
 from policy.decide import Denied
-from signerd.x402.challenge import InvalidChallenge, read_challenge
-from signerd.x402.payment import Authorization, write_payment
+from policy.order import Authorization
+from signerd.x402.challenge import read_challenge
+from signerd.x402.payment import write_payment
+from signerd.x402.wire import InvalidChallenge
 from tests.support.challenges import SAMPLES
 from tests.support.deciding import NOW, PAY_TO, PAYER, verdict
 

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from policy.verdict import Code
-from signerd.x402.challenge import InvalidChallenge, read_challenge
+from signerd.x402.challenge import read_challenge
 from signerd.x402.unsigned import missed_kinds
+from signerd.x402.wire import InvalidChallenge
 from tests.support.challenges import document, encoded, entry
 
 MPP = 'Payment id="q1", realm="shop", method="tempo", intent="charge", request="e30"'

@@ -88,6 +88,12 @@ def next_step(
         return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_task", message))
     if past.outside:
         return Denied(request.offers[0], _already_paid(past.outside[0]))
+    if past.purchase:
+        # Each scheme has nonces of its own, so a purchase that changed its scheme could be paid twice.
+        own = [each for each in request.offers if isinstance(each, Unreadable) or each.scheme == past.purchase.scheme]
+        if not own:
+            return _other_terms(request)
+        request = replace(request, offers=own)
 
     renewing = partial(_approval_to_renew, tx, request, past)
     step = by_the_rules(moment, agent, request, past.attempts, review, renewing, partial(approvals.holds_of, tx))

@@ -11,15 +11,18 @@ from dataclasses import dataclass, field
 from hardware.backend import Key
 from hardware.device import Device
 from hardware.errors import DeviceError
-from hardware.messages import Cancel, Domain, KeyProof, Transfer
+from hardware.messages import Cancel, KeyProof, Transfer
 from hardware.signature import verified
 from hardware.specs import Spec
-from policy.address import Address, address_bytes
+from policy.address import Address
 from policy.assets import BUILT_IN, Asset, network_id
+from policy.order import Authorization
 from signerd.core import sweeps
 from signerd.core.actors import Actor, Right
 from signerd.core.freezes import RESTORED, RETIRED, in_place
 from signerd.core.payments import Payment
+from signerd.core.schemes import SCHEMES
+from signerd.core.schemes.eip3009 import Eip3009
 from signerd.core.store.entries import CancelSigned, SweepSigned
 from signerd.core.store.registry import Account, Wallet
 from signerd.core.store.transaction import Store, Transaction
@@ -86,7 +89,9 @@ def cancel(
         if asset is None:
             failures.append(f"The policy no longer declares the asset {payment.asset}. Declare it again.")
             continue
-        message = Cancel(_domain(asset), address_bytes(payment.wallet), bytes.fromhex(payment.nonce[2:]))
+        if (message := SCHEMES[payment.scheme].cancellation(payment.authorization, asset)) is None:
+            failures.append(f'A payment in the scheme "{payment.scheme}" cannot be cancelled, and has to run out.')
+            continue
         try:
             signed.append((payment, key.sign(asset, message)))
         except SignerdError as error:
@@ -113,14 +118,13 @@ def recovery_address(tx: Transaction) -> Address:
 
 def sweep(store: Store, key: WalletKey, actor: Actor, agent: Account, asset: Asset, amount: int) -> SignedCall:
     actor.require(Right.ADMINISTER)
-    wallet, nonce = agent.wallet.address, secrets.token_bytes(32)
+    wallet, nonce = agent.wallet.address, f"0x{secrets.token_hex(32)}"
     with store.read() as tx:
         payee, until = recovery_address(tx), tx.wall // 1000 + SWEEP_VALIDITY
     if payee == wallet:
         raise SignerdError(f"The recovery address is the wallet of {agent.name} itself. Pin another in the policy.")
-    transfer = Transfer(_domain(asset), address_bytes(wallet), address_bytes(payee), amount, 0, until, nonce)
-    call = key.sign(asset, transfer)
-    row = sweeps.Sweep(f"0x{nonce.hex()}", asset.chain_id, asset.address, wallet, agent.name, payee, str(amount), until)
+    call = key.sign(asset, Eip3009().message(Authorization(wallet, payee, amount, 0, until, nonce), asset))
+    row = sweeps.Sweep(nonce, asset.chain_id, asset.address, wallet, agent.name, payee, str(amount), until)
     with store.write() as tx:
         if recovery_address(tx) != payee:
             raise SignerdError("The recovery address changed while the device signed. Nothing was released: try again.")
@@ -128,7 +132,3 @@ def sweep(store: Store, key: WalletKey, actor: Actor, agent: Account, asset: Ass
         where = {"agent": agent.name, "wallet": wallet, "network": network_id(asset.chain_id), "asset": asset.address}
         tx.record(actor, SweepSigned(nonce=row.nonce, payee=payee, amount=row.amount, valid_before=until, **where))
     return call
-
-
-def _domain(asset: Asset) -> Domain:
-    return Domain(asset.eip712_name, asset.eip712_version, asset.chain_id, address_bytes(asset.address))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from policy.assets import Asset, network_id
 from policy.decide import Moment
 from policy.money import Money
-from policy.order import Offer, Order, Unreadable
+from policy.order import EXACT, Offer, Order, Unreadable
 from policy.origin import Target, same_path
 from policy.verdict import Denial, Finding, Note
 from signerd.core import tasks
@@ -231,5 +231,6 @@ def request_details(
             payee=offer.payee,
             amount=str(offer.amount),
             timeout=offer.timeout,
+            scheme=None if offer.scheme == EXACT else offer.scheme,
         )
     return details

@@ -5,8 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hardware.messages import Domain, Transfer
-from policy.address import address_bytes
+from hardware.messages import TypedMessage
 from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
 from policy.model import Agent, Task
 from policy.order import Offer
@@ -31,6 +30,7 @@ from signerd.core.gate.next_step import (
 from signerd.core.gate.request import Answer, Request, Review, Signed, identify, labels_for, moment_for, request_details
 from signerd.core.payments import ORPHANED, Payment
 from signerd.core.purchases import Purchase
+from signerd.core.schemes import SCHEMES
 from signerd.core.store.entries import (
     ApprovalRepeated,
     ApprovalRequested,
@@ -58,18 +58,9 @@ class Reserved:
     asked: str | None  # an approval under its request id that was still open, and that it turned out not to need
     delivered: bool
 
-    def message(self) -> Transfer:
+    def message(self) -> TypedMessage:
         """Built from the reserved row and the policy's asset table, and from nothing that the caller wrote."""
-        asset, payment = self.verdict.asset, self.payment
-        return Transfer(
-            Domain(asset.eip712_name, asset.eip712_version, asset.chain_id, address_bytes(asset.address)),
-            address_bytes(payment.wallet),
-            address_bytes(payment.payee),
-            int(payment.amount),
-            0,
-            payment.valid_before,
-            bytes.fromhex(payment.nonce[2:]),
-        )
+        return SCHEMES[self.payment.scheme].message(self.payment.authorization, self.verdict.asset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +101,7 @@ def reserve(
         case Sign(verdict, approval, votes):
             if outage and (failure := outage(account.wallet, tx.now)):
                 return failure
-            purchase = past.purchase or purchases.add(tx, agent, request.request_id, account.wallet.address, past.nonce)
+            purchase = past.purchase or _add_purchase(tx, request, past, verdict.offer)
             if past.purchase and not past.attempts:
                 purchases.begin(tx, purchase)
             payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
@@ -241,6 +232,11 @@ def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
     return None
 
 
+def _add_purchase(tx: Transaction, request: Request, past: Past, offer: Offer) -> Purchase:
+    account = tx.registry.accounts[request.order.agent]
+    return purchases.add(tx, account.name, request.request_id, account.wallet.address, offer.scheme, past.nonce)
+
+
 def _row(
     tx: Transaction, request: Request, of: Purchase, earlier: Sequence[Payment], step: Sign, daemon: str
 ) -> Payment:
@@ -278,6 +274,7 @@ def _row(
         label_sources=json.dumps(sources),
         requote_of=earlier[0].id if earlier and all(each.amount != str(offer.amount) for each in earlier) else None,
         purchase=of.id,
+        scheme=of.scheme,
     )
 
 
@@ -317,7 +314,7 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         task=request.caller.task,
     )
     if not past.purchase:
-        purchases.add(tx, order.agent, request.request_id, tx.registry.accounts[order.agent].wallet.address, past.nonce)
+        _add_purchase(tx, request, past, offer)
     approvals.add(tx, approval)
     entry = ApprovalRequested(
         **request_details(tx, request, past.nonce, offer, review),

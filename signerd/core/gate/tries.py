@@ -263,11 +263,15 @@ def _as_its_job(request: Request, past: Past) -> Request:
         for each in reversed(signed)
         for offer in request.offers
         if isinstance(offer, Offer)
-        and (offer.chain_id, offer.asset, offer.payee, str(offer.amount))
-        == (each.chain_id, each.asset, each.payee, each.amount)
+        and (offer.scheme, offer.chain_id, offer.asset, offer.payee, str(offer.amount))
+        == (each.scheme, each.chain_id, each.asset, each.payee, each.amount)
     ]
     last = signed[-1]
-    offer = offers[0] if offers else Offer(NO_OFFER, last.chain_id, last.asset, last.payee, int(last.amount))
+    offer = (
+        offers[0]
+        if offers
+        else Offer(NO_OFFER, last.chain_id, last.asset, last.payee, int(last.amount), scheme=last.scheme)
+    )
     job = Order(last.agent, Target(last.origin, last.path, ""), last.method, "", request.order.quote_age)
     return replace(request, order=job, offers=[offer], requote=False)
 

@@ -54,6 +54,7 @@ class RequestEntry(Entry):
     payee: str | None = None
     amount: str | None = None
     timeout: int | None = None
+    scheme: str | None = None  # unless it is exact
     cost: int | None
     review: Any
 

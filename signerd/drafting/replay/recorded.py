@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from policy.assets import find_network
-from policy.order import Offer, Order
+from policy.order import EXACT, Offer, Order
 from policy.origin import Target
 from policy.verdict import Finding
 from signerd.audit.hash_chain import ParsedEntry
@@ -30,7 +30,15 @@ def target(entry: ParsedEntry) -> Target:
 
 def offer(entry: ParsedEntry) -> Offer:
     chain_id = find_network(entry["network"]) or 0
-    return Offer(0, chain_id, entry["asset"], entry["payee"], int(entry["amount"]), entry.get("timeout"))
+    return Offer(
+        0,
+        chain_id,
+        entry["asset"],
+        entry["payee"],
+        int(entry["amount"]),
+        entry.get("timeout"),
+        scheme=entry.get("scheme", EXACT),
+    )
 
 
 def request(entry: ParsedEntry) -> Request:

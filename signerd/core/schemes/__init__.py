@@ -1,0 +1,10 @@
+"""The table of schemes. Reading offers, the gate, payloads and reconciliation all follow from it."""
+
+from signerd.core.schemes.eip3009 import Eip3009
+from signerd.core.schemes.scheme import Scheme
+
+_ALL: list[Scheme] = [
+    Eip3009(),
+]
+
+SCHEMES = {scheme.NAME: scheme for scheme in _ALL}
