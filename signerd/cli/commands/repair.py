@@ -1,4 +1,4 @@
-"""`signerd backup`, `restore`, `store move` and `authority`."""
+"""`signerd backup`, `restore`, `store move`, `authority` and `clock`."""
 
 import time
 from contextlib import closing
@@ -12,7 +12,9 @@ from signerd.admin.credentials import replace_authority
 from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, require_yes, say, table, warn
-from signerd.cli.views import freezes_table
+from signerd.cli.views import freezes_table, print_spendable
+from signerd.core.clock import accept_time, live_signatures
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -207,3 +209,19 @@ def replace(
         "Next:\n  copy ca.pem and ca.key to any other replica\n  restart every daemon and console\n"
         "  signerd credential issue AGENT --out FILE"
     )
+
+
+clock = typer.Typer(no_args_is_help=True, help="Resume signing after the clock has jumped.")
+app.add_typer(clock, name="clock", rich_help_panel=REPAIR)
+
+
+@clock.command()
+def accept(home: HomeOption = DEFAULT_HOME) -> None:
+    """Confirm that the clock is correct, and resume signing. Budgets depend on it, so check `date` first."""
+    store = Home(home).open_store()
+    accepted = act(store, operator(), accept_time, ClockWatch.of_this_host())
+    say(f"Accepted {iso(accepted.at)} as the time.")
+    if accepted.redated:
+        say(f"A wrong clock had dated {counted(accepted.redated, 'payment')}. Budgets now go by the corrected dates.")
+    with store.read() as tx:
+        print_spendable(live_signatures(tx))
