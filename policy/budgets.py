@@ -9,6 +9,16 @@ from policy.origin import Origin
 from policy.window import Window
 
 
+class ScopeKey(NamedTuple):
+    """What a payment records of a scope, so that no edit of what that covers gives budget back."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.name}"
+
+
 class TotalKey(NamedTuple):
     """Names a running total: the payments in a window that match every field that is not None.
 
@@ -18,7 +28,7 @@ class TotalKey(NamedTuple):
     window: Window
     agent: str | None = None
     origin: Origin | None = None
-    scope: str | None = None  # a scope's key: payments that recorded it, and those that it covers now
+    scope: ScopeKey | None = None  # payments that recorded it, and those that it covers now
     allowance: bool | None = None  # paid from the separate allowance for approved payments, or not
     members: str = ""  # a digest of what the scope covers now, so that its total can outlast other edits
 
@@ -69,7 +79,7 @@ def for_each_window(
     *,
     agent: str | None = None,
     origin: Origin | None = None,
-    scope: str | None = None,
+    scope: ScopeKey | None = None,
     allowance: bool | None = None,
     members: str = "",
 ) -> tuple[Budget, ...]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from policy import rules
 from policy.assets import Asset
+from policy.budgets import ScopeKey
 from policy.case import Case
 from policy.freezes import Freeze, frozen
 from policy.model import Agent, Policy, Task
@@ -49,7 +50,7 @@ class Passed:
     allowance: bool
     holds: tuple[Note, ...]
     warnings: tuple[Note, ...]
-    scopes: frozenset[str]  # the keys that the payment records
+    scopes: frozenset[ScopeKey]  # those that the payment records
 
 
 Verdict = Passed | Denied
@@ -106,7 +107,7 @@ def recheck(moment: Moment, order: Order, offer: Offer, approved: Collection[str
     case = _case(moment, order, offer, ())
     if isinstance(case, Denied):
         return case.denial
-    _note(case, [Finding("ask", tag, "") for tag in approved])
+    _note(case, [rules.recorded_hold(tag) for tag in approved])
     for rule in rules.RULES:
         if isinstance(said := rule.check(case) if rule.always else None, Denial):
             return said
@@ -179,7 +180,7 @@ def _note(case: Case, said: Finding | Sequence[Finding]) -> None:
     """A hold gives the payment the agent's terms for approved ones. A scope's hold must not: it would widen."""
     for finding in [said] if isinstance(said, Finding) else said:
         case.findings.append(finding)
-        if finding.action == "ask" and not rules.is_scopes_hold(finding.tag):
+        if finding.action == "ask" and not finding.of_scope:
             case.spending = case.spending._replace(approved=True)
 
 

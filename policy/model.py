@@ -171,3 +171,4 @@ class Policy:
     recovery_address: Address | None
     signer: str | None  # with `serial`, what makes a signed policy good for one signer, once
     serial: int | None
+    mark: str = ""  # the byte order mark that its file began with. An owner signs that too, and `hash` leaves it out

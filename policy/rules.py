@@ -120,12 +120,13 @@ def listed(case: Case) -> Denial | list[Finding]:
             message = f"{route} {why} not among the routes that are listed for {scope.title}."
         if scope.unlisted != "ask" or case.payee is None:
             return Denial(Code.PAYEE_NOT_ALLOWED, tag, message)
-        holds[tag] = Finding("ask", tag, message, Code.PAYEE_NOT_ALLOWED)
+        holds[tag] = Finding("ask", tag, message, Code.PAYEE_NOT_ALLOWED, of_scope=True)
     return list(holds.values())
 
 
-def is_scopes_hold(tag: str) -> bool:
-    return tag == UNLISTED or tag.startswith("payee.not_for_")
+def recorded_hold(tag: str, message: str = "") -> Finding:
+    """A hold as an approval or the journal has it, where only its tag is kept."""
+    return Finding("ask", tag, message, of_scope=tag == UNLISTED or tag.startswith("payee.not_for_"))
 
 
 def callers_cap(case: Case) -> Denial | None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from policy.budgets import Budget
+from policy.budgets import Budget, ScopeKey
 from policy.model import Policy, Task, Unlisted
 from policy.money import Money
 from policy.origin import Origin
@@ -17,10 +17,7 @@ class Spending(NamedTuple):
     origin: Origin | None = None
     approved: bool = False  # it has the terms of the agent's [approval] table
     tasks: tuple[Task, ...] = ()  # the outermost first
-    recorded: frozenset[str] = frozenset()  # for a past payment, the keys of the scopes that it was made under
-
-    def recorded_names(self, kind: str) -> set[str]:
-        return {key.partition(":")[2] for key in self.recorded if key.startswith(f"{kind}:")}
+    recorded: frozenset[ScopeKey] = frozenset()  # for a past payment, the scopes that it was made under
 
 
 class Scope(NamedTuple):
@@ -28,8 +25,7 @@ class Scope(NamedTuple):
 
     kind: str  # names its tags, such as cap.KIND and KIND.ended
     title: str  # in words
-    # "KIND:NAME". A payment records it, so that no edit of what the scope covers gives budget back.
-    key: str | None = None
+    key: ScopeKey | None = None  # needed if an edit can change what it covers
     payees: frozenset[str] | None = None  # by name; None for whatever the other scopes allow
     prices: tuple[Price, ...] | None = None  # at this payee; None if it lists no routes here
     unlisted: Unlisted = "deny"  # for a payee or a route that is in neither

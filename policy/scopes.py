@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
-from policy.budgets import Budget, TotalKey, for_each_window, structuring_key, structuring_total
+from policy.budgets import Budget, ScopeKey, TotalKey, for_each_window, structuring_key, structuring_total
 from policy.model import Agent, Policy, Task, Team
 from policy.origin import Origin
 from policy.scope import Scope, Spending
@@ -30,20 +30,28 @@ def agent(spending: Spending) -> Iterator[Scope]:
 
 
 def category(spending: Spending) -> Iterator[Scope]:
-    names, own = spending.recorded_names("category"), spending.policy.agents.get(spending.agent)
+    names, own = (
+        {key.name for key in spending.recorded if key.kind == "category"},
+        spending.policy.agents.get(spending.agent),
+    )
     if spending.origin and (pin := spending.policy.pins.get(spending.origin)) and pin.category:
         names.add(pin.category)
     for name in sorted(names):
         budgets = category_budgets(own, name) if own and not _on_allowance(spending, own) else ()
-        yield Scope("category", f"category {name}", f"category:{name}", budgets=budgets)
+        yield Scope("category", f"category {name}", ScopeKey("category", name), budgets=budgets)
 
 
 def team(spending: Spending) -> Iterator[Scope]:
-    names, own = spending.recorded_names("team"), spending.policy.agents.get(spending.agent)
+    names, own = (
+        {key.name for key in spending.recorded if key.kind == "team"},
+        spending.policy.agents.get(spending.agent),
+    )
     for name in sorted(names | {own.team} if own and own.team else names):
         if found := spending.policy.teams.get(name):
             budgets = team_budgets(found)
-            yield Scope("team", f"team {name}", f"team:{name}", found.payees, cap=found.max_payment, budgets=budgets)
+            yield Scope(
+                "team", f"team {name}", ScopeKey("team", name), found.payees, cap=found.max_payment, budgets=budgets
+            )
 
 
 def task(spending: Spending) -> Iterator[Scope]:
@@ -76,7 +84,7 @@ def budgets_over(spending: Spending) -> list[Budget]:
     return [budget for scope in scopes_over(spending) for budget in scope.budgets]
 
 
-def scope_keys(spending: Spending) -> frozenset[str]:
+def scope_keys(spending: Spending) -> frozenset[ScopeKey]:
     """What such a payment records."""
     return frozenset(scope.key for scope in scopes_over(spending) if scope.key)
 
@@ -95,7 +103,9 @@ def shared_budgets(policy: Policy) -> tuple[Budget, ...]:
 
 
 def team_budgets(of: Team) -> tuple[Budget, ...]:
-    return for_each_window("budget.team", f"team {of.name}", of.budgets, scope=f"team:{of.name}", members=of.digest)
+    return for_each_window(
+        "budget.team", f"team {of.name}", of.budgets, scope=ScopeKey("team", of.name), members=of.digest
+    )
 
 
 def own_budgets(of: Agent, origin: Origin | None = None) -> tuple[Budget, ...]:
@@ -115,12 +125,12 @@ def allowance_budgets(of: Agent) -> tuple[Budget, ...]:
 
 def category_budgets(of: Agent, name: str) -> tuple[Budget, ...]:
     title, limits = f"agent {of.name} on {name}", of.category_budgets.get(name, {})
-    scope = f"category:{name}"
+    scope = ScopeKey("category", name)
     return for_each_window("budget.category", title, limits, agent=of.name, scope=scope, allowance=_side(of))
 
 
 def task_key(of: Task) -> TotalKey:
-    return TotalKey(Window(0, since=of.opened_at), of.agent, scope=f"task:{of.id}")
+    return TotalKey(Window(0, since=of.opened_at), of.agent, scope=ScopeKey("task", of.id))
 
 
 def _on_allowance(spending: Spending, own: Agent) -> bool:

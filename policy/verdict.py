@@ -54,6 +54,7 @@ class Finding:
     tag: str
     message: str
     code: Code = Code.REVIEW_DENIED
+    of_scope: bool = False  # a scope's hold, which does not give the payment the agent's terms for approved ones
 
 
 TWO_APPROVERS = "approval.two_people"

@@ -36,13 +36,6 @@ class Window(NamedTuple):
     timezone: str = ""
     since: int = 0
 
-    @property
-    def key(self) -> str:
-        """Names it in the store, so it must never change."""
-        if self.since:
-            return f"since {self.since}"
-        return f"{self.calendar}@{self.timezone}" if self.calendar else f"{self.length}ms"
-
     def __str__(self) -> str:
         return "whole" if self.since else self.calendar or format_duration(self.length)
 

@@ -11,10 +11,10 @@ from signerd.errors import SignerdError
 MAX_TEXT = 16 * 1024 * 1024
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     """Line endings are kept, since a policy's hash and signature cover them."""
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding=encoding, newline="") as file:
             text = file.read(MAX_TEXT + 1)
     except OSError as error:
         raise SignerdError(f"{path} cannot be read: {error.strerror}.") from error

@@ -63,7 +63,7 @@ def set_up(home: Home, source: Path, actor: Actor, softhsm: bool, waiting: Calla
 def apply_policy(home: Home, actor: Actor, tell: Callable[[str], None]) -> bool:
     """Adds the agents that policy.toml names, and puts it in force. Returns whether it was not in force yet."""
     source, signature_file = str(home.policy_file), Path(f"{home.policy_file}.sig")
-    draft = in_force.parse(read_text(home.policy_file), source)
+    draft = in_force.parse_file(home.policy_file)
     signature = read_text(signature_file) if home.settings().owners and signature_file.exists() else None
     with closing(home.open_store()) as store:
         with store.read() as tx:

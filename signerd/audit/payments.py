@@ -96,7 +96,7 @@ def _check_purchases(rows: list[Payment], last: int, report: AuditReport) -> Non
 
 def _journaled_scopes(payment: Payment, entry: ParsedEntry) -> list[str]:
     """A payment of format 1 got its category from the migration, and its entry has none."""
-    return sorted(key for key in payment.scope_keys if "scopes" in entry or not key.startswith("category:"))
+    return sorted(str(key) for key in payment.scope_keys if "scopes" in entry or key.kind != "category")
 
 
 def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:

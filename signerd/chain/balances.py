@@ -34,7 +34,7 @@ def balances(tx: Transaction) -> list[Balance]:
     watched = {state.chain_id for state in holdings.node_states(tx)}
     agents: dict[Address, list[Agent]] = defaultdict(list)
     for account in tx.registry.accounts.values():
-        agent = tx.policy.agents.get(account.name)
+        agent = tx.unchecked_policy.agents.get(account.name)
         if agent and agent.active and account.removed_at is None and tx.now < (agent.expires or tx.now + 1):
             agents[account.wallet.address].append(agent)
     free = set(unfrozen(tx, [agent.name for listed in agents.values() for agent in listed]))

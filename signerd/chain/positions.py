@@ -27,8 +27,8 @@ def watched(tx: Transaction, chain_id: int) -> dict[Place, Asset]:
     """Every wallet, in every asset that is known on the network in the policy's currency."""
     return {
         Place(chain_id, asset.address, wallet.address): asset
-        for asset in tx.policy.assets.values()
-        if asset.chain_id == chain_id and asset.currency == tx.policy.currency
+        for asset in tx.unchecked_policy.assets.values()
+        if asset.chain_id == chain_id and asset.currency == tx.unchecked_policy.currency
         for wallet in tx.registry.wallets.values()
     }
 

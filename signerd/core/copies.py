@@ -50,8 +50,8 @@ def require_chains_read(tx: Transaction, with_nodes: Collection[int]) -> None:
     restored, due = in_place(tx, RESTORED), dict[int, int]()
     if not (restored and with_nodes):
         return
-    for agent in tx.policy.agents.values():
-        assets = tx.policy.assets.values()
+    for agent in tx.unchecked_policy.agents.values():
+        assets = tx.unchecked_policy.assets.values()
         tokens = [each.chain_id for each in assets if each.chain_id in agent.networks and each.symbol in agent.assets]
         for chain_id in set(tokens).intersection(with_nodes) if len(tokens) > 1 else ():
             due[chain_id] = max(due.get(chain_id, 0), restored.at + agent.max_validity)

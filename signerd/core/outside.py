@@ -111,7 +111,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
         # So that it also counts against the budgets for that payee and its category.
         origin=origins[0] if len(origins) == 1 else Origin(""),
         payee=event.other,
-        payee_name=tx.policy.pins[origins[0]].name if len(origins) == 1 else None,
+        payee_name=tx.unchecked_policy.pins[origins[0]].name if len(origins) == 1 else None,
         amount=str(event.amount),
         cost=min(-(-event.amount * UNIT // 10**holding.decimals), MAX_MONEY),
         reason=describe(tx, holding, event),
@@ -200,7 +200,7 @@ def _already_counted(tx: Transaction, place: Place, given: ManualPayment, amount
 
 
 def _add(tx: Transaction, actor: Actor, place: Place, given: ManualPayment, amount: int, at: int) -> Payment:
-    blank, pinned = _blank_payment(tx, place, given.agent, at), tx.policy.pins.get(given.origin or Origin(""))
+    blank, pinned = _blank_payment(tx, place, given.agent, at), tx.unchecked_policy.pins.get(given.origin or Origin(""))
     payment = blank._replace(
         request_id=given.id,
         nonce="0x" + hashlib.sha256(f"record {given.id}".encode()).hexdigest(),
@@ -227,7 +227,7 @@ def _blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Paymen
     sharing = [
         each.name for each in tx.registry.accounts.values() if each.wallet.address == agent and each.removed_at is None
     ]
-    limits = [tx.policy.agents.get(name) for name in sharing or [agent]]
+    limits = [tx.unchecked_policy.agents.get(name) for name in sharing or [agent]]
     teams = {each.team if each else None for each in limits}
     labels = dict(sorted(set.intersection(*(set(each.labels.items() if each else ()) for each in limits))))
     return Payment(
@@ -274,15 +274,15 @@ def _journal_entry(payment: Payment) -> SpendingOutside:
 
 
 def _origins(tx: Transaction, address: Address) -> list[Origin]:
-    return [payee.origin for payee in tx.policy.payees.values() if address in (payee.pay_to or ())]
+    return [payee.origin for payee in tx.unchecked_policy.payees.values() if address in (payee.pay_to or ())]
 
 
 def _forgotten(tx: Transaction, event: Event) -> int | None:
     """The time of a restore that may have lost the record of this authorization. No stranger gets that excuse."""
-    if event.other != tx.policy.recovery_address and not _origins(tx, event.other):
+    if event.other != tx.unchecked_policy.recovery_address and not _origins(tx, event.other):
         return None
     restored = _last_restore(tx)
     if not event.nonce or not restored:
         return None
-    validity = max((agent.max_validity for agent in tx.policy.agents.values()), default=0)
+    validity = max((agent.max_validity for agent in tx.unchecked_policy.agents.values()), default=0)
     return restored if event.time * 1000 <= restored + max(validity, DAY) else None

@@ -4,14 +4,14 @@ A purchase's signatures share a nonce, so one at most can be spent. `restated` s
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Text, bindparam, false, insert, select, true, update
 
 from policy import scopes
 from policy.address import Address
-from policy.budgets import Counted, TotalKey
+from policy.budgets import Counted, ScopeKey, TotalKey
 from policy.money import Money
 from policy.order import EXACT, Authorization
 from policy.origin import Origin
@@ -23,6 +23,7 @@ from signerd.core.store.journal import Head
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import has_nonce, journal, payments
+from signerd.core.store.totals import scopes_in, scopes_text
 from signerd.core.store.transaction import Transaction, scopes_covering
 from signerd.errors import Unavailable
 
@@ -83,8 +84,8 @@ class Payment(NamedTuple):
         return Authorization(self.wallet, self.payee, int(self.amount), 0, self.valid_before, self.nonce)
 
     @property
-    def scope_keys(self) -> frozenset[str]:
-        return frozenset(filter(None, self.scopes.split("\n")))
+    def scope_keys(self) -> frozenset[ScopeKey]:
+        return scopes_in(self.scopes)
 
     def __repr__(self) -> str:
         """Leaves out the signature, which is money."""
@@ -129,10 +130,6 @@ ORPHANED = "The daemon that reserved it did not finish."
 def next_id(tx: Transaction) -> int:
     tx.state.last_payment += 1
     return tx.state.last_payment
-
-
-def scopes_text(keys: Collection[str]) -> str:
-    return "\n".join(["", *sorted(keys), ""]) if keys else ""
 
 
 def restated(of_purchase: Sequence[Payment]) -> list[Payment]:
@@ -220,7 +217,7 @@ def counted(tx: Transaction, of_purchase: Iterable[Payment]) -> list[Counted]:
 
 def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
     """The totals that it counts in: those of the scopes that it recorded, and of those that cover it now."""
-    policy, above = tx.counting_policy or tx.policy, tasks.chain(tx, payment.task)
+    policy, above = tx.counting_policy or tx.unchecked_policy, tasks.chain(tx, payment.task)
     terms = payment.origin, bool(payment.allowance), above, payment.scope_keys
     agents = tx.registry.answerable(payment.agent) if payment.outside else [payment.agent]
     return {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}

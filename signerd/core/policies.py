@@ -24,7 +24,7 @@ def check_mandate(tx: Transaction, policy: Policy, source: str, signature: str |
     if signature is None:
         how = owners.how_to_sign(signer_id, newest, source)
         raise SignerdError(f"signerd.toml lists owners, so {source} needs the signature of one. {how}")
-    owner = owners.owner_of(policy.text, signature, listed, source)
+    owner = owners.owner_of(policy.mark + policy.text, signature, listed, source)
     owners.check_terms(policy, signer_id, newest, source)
     return owner
 
@@ -48,7 +48,7 @@ def apply(tx: Transaction, actor: Actor, policy: Policy, source: str, signature:
     owner = check_mandate(tx, policy, source, signature)
     previous = tx.state.policy_hash
     terms = policy.hash, policy.text, signature, policy.serial, policy.currency
-    stored = StoredPolicy(tx.state.policy_id + 1, *terms, tx.now, str(actor))
+    stored = StoredPolicy(tx.state.policy_id + 1, *terms, tx.now, str(actor), policy.mark)
     tx.session.execute(insert(policies), stored._asdict())
     tx.state.policy_id, tx.state.policy_hash = stored.id, stored.hash
     tx.totals.follow(policy)

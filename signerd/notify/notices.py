@@ -95,7 +95,7 @@ def low_budgets(tx: Transaction, already: list[str]) -> dict[str, Notice]:
     for budget, spent in every_gauge(tx):
         name = f"The {budget.key.window} budget for {budget.scope}"
         if spent and spent * 100 >= budget.limit * (LOW_UNTIL if name in known else LOW_FROM):
-            figures = f"{format_money(spent)} of {format_money(budget.limit)} {tx.policy.currency}"
+            figures = f"{format_money(spent)} of {format_money(budget.limit)} {tx.unchecked_policy.currency}"
             how = "nearly spent" if spent < budget.limit else "used up"
             low[name] = Notice("budget", f"{inert(name, 200)} is {how}: {figures}.")
     return low

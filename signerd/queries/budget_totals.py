@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from sqlalchemy import case, func, select
 
-from policy.budgets import TotalKey, Usage, added
+from policy.budgets import ScopeKey, TotalKey, Usage, added
 from policy.origin import Origin
 from policy.scopes import team_budgets
 from signerd.core.payments import total_keys
 from signerd.core.store.pages import pages
 from signerd.core.store.tables.core import payments, totals
-from signerd.core.store.totals import Total, name_of
+from signerd.core.store.totals import Total, name_of, scopes_in
 from signerd.core.store.transaction import Store, Transaction, scopes_covering
 from signerd.queries.journal import Mark, changed_payments
 
@@ -26,13 +26,15 @@ _QUICKER_SINGLY = 2  # the database alone adds up one team more quickly than thi
 
 def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKey, Usage]:
     """Of the teams' and tasks' keys, each from its own start on, in one walk. `Totals.recount` walks once for each."""
-    found = {key: Usage(0, 0) for key in starts if str(key.scope).startswith(("team:", "task:"))}
+    found = {key: Usage(0, 0) for key in starts if key.scope and key.scope.kind in ("team", "task")}
     if not found:
         return found
     keys = defaultdict(list)
     for key in found:
         keys[key.scope].append(key)
-    covering = lru_cache(maxsize=50_000)(partial(scopes_covering, tx.counting_policy or tx.policy, tx.registry))
+    covering = lru_cache(maxsize=50_000)(
+        partial(scopes_covering, tx.counting_policy or tx.unchecked_policy, tx.registry)
+    )
     column, start = payments.c, min(starts[key] for key in found)
     # Adding 0 keeps a planner from walking the key to find the first.
     first = tx.session.execute(select(func.min(column.id + 0)).where(column.at >= start)).scalar()
@@ -41,7 +43,7 @@ def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKe
     largest: dict[tuple[TotalKey, int], int] = {}  # so far, of each purchase that has several counted payments
     for page in pages(tx.session, counted, column.id, start=first) if first is not None else ():
         for _, at, cost, agent, origin, recorded, purchase in page:
-            for scope in {*recorded.split("\n"), *covering(agent, origin)}:
+            for scope in {*scopes_in(recorded), *covering(agent, origin)}:
                 for key in (key for key in keys.get(scope, ()) if at >= starts[key]):
                     earlier = largest.get((key, purchase))
                     more = added(Usage(0, 0) if earlier is None else Usage(earlier, 1), cost)
@@ -53,8 +55,9 @@ def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKe
 
 def build_team_totals(tx: Transaction) -> None:
     """Those that the store lacks, as an idle team's. Only for a transaction that reads: they are not saved."""
-    stored = set(tx.session.execute(select(totals.c.name).where(totals.c.name.contains('"team:'))).scalars())
-    keys = (budget.key for team in tx.policy.teams.values() for budget in team_budgets(team))
+    keys = [budget.key for team in tx.unchecked_policy.teams.values() for budget in team_budgets(team)]
+    wanted = totals.c.name.in_([name_of(key) for key in keys])
+    stored = set(tx.session.execute(select(totals.c.name).where(wanted)).scalars())
     starts = {key: key.window.start(tx.now) for key in keys if name_of(key) not in stored}
     if len(starts) > _QUICKER_SINGLY:
         tx.totals.known.update({key: Total(starts[key], *usage) for key, usage in usage_since(tx, starts).items()})
@@ -66,7 +69,7 @@ class Spent(NamedTuple):
     agent: str
     origin: Origin
     allowance: bool
-    scopes: frozenset[str]
+    scopes: frozenset[ScopeKey]
     charge: int
 
 
@@ -76,7 +79,7 @@ def spent_since(tx: Transaction, start: int) -> Iterator[Spent]:
     *groups, cost = largest.group_by(*alike, payments.c.purchase).subquery().c
     statement = select(*groups, func.sum(cost)).group_by(*groups)
     for agent, origin, allowance, scopes, charge in tx.session.execute(statement):
-        yield Spent(agent, origin, bool(allowance), frozenset(filter(None, scopes.split("\n"))), int(charge))
+        yield Spent(agent, origin, bool(allowance), scopes_in(scopes), int(charge))
 
 
 class RememberedTotals:

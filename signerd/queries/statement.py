@@ -114,7 +114,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     for row, found in _groups(tx, start, end, SECTIONS, _COLUMN.chain_id, _COLUMN.asset, later):
         has_teams = has_teams or bool(row.team)
         for key in ("team", "agent", "payee"):
-            by[key].add((_cell(tx.policy, row, key), ""), found)
+            by[key].add((_cell(tx.unchecked_policy, row, key), ""), found)
         labels = [(f"{key}={value}", source or "") for key, (value, source) in _labels(row).items()]
         for label in labels or [(NONE, "")]:
             by["label"].add(label, found)
@@ -141,7 +141,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
 def statement_by(tx: Transaction, month: date, keys: Sequence[str]) -> dict[str, Any]:
     """One line for each combination of the keys, and their total. With `label`, a payment is under each of its own."""
     start, end, heading = _month(tx, month)
-    sums, total, policy = Lines(), Figures(), tx.policy
+    sums, total, policy = Lines(), Figures(), tx.unchecked_policy
 
     @lru_cache(maxsize=1024)
     def purpose(task_id: str | None) -> str:
@@ -191,7 +191,7 @@ def _groups(tx: Transaction, start: int, end: int, keys: Sequence[str], *more: A
 
 def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
     """Its start, its end, and what heads its statement."""
-    policy = tx.policy
+    policy = tx.unchecked_policy
     start, end = month_period(month, policy.timezone)
     heading = {"month": f"{month:%Y-%m}", "timezone": policy.timezone, "currency": policy.currency}
     return start, end, heading | {"from": iso(start), "to": iso(end)}
@@ -206,7 +206,7 @@ def _wallet(
     tx: Transaction, place: Place, holding: Holding | None, unsettled: Money, start: int, end: int
 ) -> dict[str, Any] | None:
     """None for one that held and did nothing."""
-    asset = holding or tx.policy.assets.get((place.chain_id, place.asset))
+    asset = holding or tx.unchecked_policy.assets.get((place.chain_id, place.asset))
     figures: dict[str, str | None] = dict.fromkeys((*BALANCES, *OUTFLOWS))
     note = "No node has read this month, so what was signed is shown as unsettled."
     if holding and holding.checked_balance is not None:

@@ -10,7 +10,7 @@ from policy.budgets import Budget
 from policy.freezes import Freeze
 from policy.model import Agent, Team
 from policy.money import Money
-from policy.rules import is_scopes_hold
+from policy.rules import recorded_hold
 from policy.scope import Spending
 from policy.verdict import Denial
 from signerd.core import approvals, tasks
@@ -59,7 +59,7 @@ def gauges(tx: Transaction, measured: Iterable[Budget]) -> list[Gauge]:
 
 
 def shared_gauges(tx: Transaction) -> list[Gauge]:
-    return gauges(tx, scopes.shared_budgets(tx.policy))
+    return gauges(tx, scopes.shared_budgets(tx.unchecked_policy))
 
 
 def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list[AgentStatus]:
@@ -77,7 +77,9 @@ def statuses(tx: Transaction, accounts: Iterable[Account] | None = None) -> list
 def team_statuses(tx: Transaction, names: Iterable[str] | None = None) -> list[TeamStatus]:
     """Of the given teams, or of all."""
     frozen = {freeze.subject: freeze for freeze in tx.registry.freezes if freeze.kind == "team"}
-    teams = [tx.policy.teams[name] for name in (sorted(tx.policy.teams) if names is None else names)]
+    teams = [
+        tx.unchecked_policy.teams[name] for name in (sorted(tx.unchecked_policy.teams) if names is None else names)
+    ]
     return [TeamStatus(team, frozen.get(team.name), gauges(tx, scopes.team_budgets(team))) for team in teams]
 
 
@@ -91,8 +93,8 @@ def _first_freezes(tx: Transaction, wanted: set[str]) -> dict[str, Freeze]:
 
 
 def _status(tx: Transaction, account: Account, freeze: Freeze | None, waiting: int, open_tasks: int) -> AgentStatus:
-    limits = tx.policy.agents.get(account.name)
-    standing = removed(account) or rules.standing(tx.policy, account.name, tx.now)
+    limits = tx.unchecked_policy.agents.get(account.name)
+    standing = removed(account) or rules.standing(tx.unchecked_policy, account.name, tx.now)
     measured: list[Budget] = []
     if limits:
         measured += [*scopes.own_budgets(limits), *scopes.allowance_budgets(limits)]
@@ -111,13 +113,17 @@ def _status(tx: Transaction, account: Account, freeze: Freeze | None, waiting: i
 
 def payee_gauges(tx: Transaction) -> list[Gauge]:
     """What all agents together may pay each payee."""
-    over = (scope for origin in tx.policy.pins for scope in scopes.payee(Spending(tx.policy, "", origin)))
+    over = (
+        scope
+        for origin in tx.unchecked_policy.pins
+        for scope in scopes.payee(Spending(tx.unchecked_policy, "", origin))
+    )
     return gauges(tx, (budget for scope in over for budget in scope.budgets))
 
 
 def agent_payee_gauges(tx: Transaction) -> list[Gauge]:
     """What one agent may pay each of its payees."""
-    policy = tx.policy
+    policy = tx.unchecked_policy
     limited = [agent for agent in policy.agents.values() if agent.payee_budgets]
     pairs = ((agent, policy.payees[name].origin) for agent in limited for name in sorted(agent.payees))
     return gauges(tx, (budget for pair in pairs for budget in scopes.own_budgets(*pair) if budget.key.origin))
@@ -133,6 +139,8 @@ def approval_gauges(tx: Transaction, approval: Approval) -> list[Gauge]:
     """Of the budgets that an open approval would be paid from."""
     if not approval.is_open:
         return []
-    on_allowance = not all(map(is_scopes_hold, approval.holds))
-    spending = Spending(tx.policy, approval.agent, approval.origin, on_allowance, tasks.chain(tx, approval.task))
+    on_allowance = not all(recorded_hold(tag).of_scope for tag in approval.holds)
+    spending = Spending(
+        tx.unchecked_policy, approval.agent, approval.origin, on_allowance, tasks.chain(tx, approval.task)
+    )
     return gauges(tx, (budget for budget in scopes.budgets_over(spending) if not budget.counts_payments))

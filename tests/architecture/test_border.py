@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def trusted_files():
-    return {*ROOT.glob("policy/**/*.py"), *ROOT.glob("signerd/core/**/*.py")}
+    return {*ROOT.glob("policy/**/*.py"), ROOT / "hardware/messages.py", *ROOT.glob("signerd/core/**/*.py")}
 
 
 def users_of(attribute):
@@ -21,7 +21,7 @@ def users_of(attribute):
 
 
 def test_only_the_gate_asks_a_device_to_sign():
-    # The authority signs certificates with a key of its own, which holds no money.
+    # The authority signs certificates with a key that holds no money. The daemon's devices pass the gate's call on.
     outside = {file for file in users_of("sign") if not file.startswith("signerd/core/gate/")}
     assert outside == {"signerd/core/identity/certificates.py", "signerd/daemon/devices.py"}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from policy import scopes
-from policy.budgets import for_each_window
+from policy.budgets import ScopeKey, for_each_window
 from policy.scope import Scope
 from policy.window import DAY, Window
 from signerd.audit.verify import verify_store
@@ -101,14 +101,15 @@ def test_a_policy_that_came_back_is_still_a_new_one(desk):
 
 def test_a_new_kind_of_scope_takes_one_line(desk, monkeypatch):
     def host_ending(spending):
-        names = spending.recorded_names("ending") | ({spending.origin.rpartition(".")[2]} if spending.origin else set())
+        names = {key.name for key in spending.recorded if key.kind == "ending"}
+        names |= {spending.origin.rpartition(".")[2]} if spending.origin else set()
         for name in names:
-            budgets = for_each_window("budget.ending", name, {Window(DAY): 20_000}, scope=f"ending:{name}")
-            yield Scope("ending", f".{name}", f"ending:{name}", cap=15_000, budgets=budgets)
+            budgets = for_each_window("budget.ending", name, {Window(DAY): 20_000}, scope=ScopeKey("ending", name))
+            yield Scope("ending", f".{name}", ScopeKey("ending", name), cap=15_000, budgets=budgets)
 
     monkeypatch.setattr(scopes, "KINDS", [*scopes.KINDS, host_ending])
     desk.apply()
     assert desk.pay(amount=15_001).tag == "cap.ending"
-    assert desk.paid().payment.scope_keys == {"ending:example"}
+    assert desk.paid().payment.scope_keys == {("ending", "example")}
     desk.paid(agent="writer")
     assert desk.pay().tag == "budget.ending"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from policy.budgets import structuring_key
+from policy.budgets import ScopeKey, structuring_key
 from policy.freezes import Freeze
 from policy.origin import parse_target
 from policy.prices import Price
@@ -15,15 +15,19 @@ TEAM = '[teams.lab]\nbudgets = { "1h" = 1 }'
 
 
 def test_a_past_payment_stays_under_the_scopes_that_it_recorded():
-    recorded = frozenset({"category:data", "team:lab"})
+    recorded = frozenset({ScopeKey("category", "data"), ScopeKey("team", "lab")})
     assert scope_keys(Spending(policy(more=TEAM), "bot", SHOP, recorded=recorded)) == recorded
 
 
 def test_it_stays_under_them_when_its_agent_has_left_the_policy():
     spending = Spending(
-        policy(more=TEAM), "gone", SHOP, approved=True, recorded=frozenset({"category:data", "team:lab"})
+        policy(more=TEAM),
+        "gone",
+        SHOP,
+        approved=True,
+        recorded=frozenset({ScopeKey("category", "data"), ScopeKey("team", "lab")}),
     )
-    assert [key.scope for key in total_keys(spending)] == ["team:lab"]
+    assert [key.scope for key in total_keys(spending)] == [ScopeKey("team", "lab")]
     assert total_keys(Spending(policy(), "gone", SHOP)) == set()
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policy import rules, scopes
-from policy.budgets import for_each_window
+from policy.budgets import ScopeKey, for_each_window
 from policy.decide import Denied, may_sign_in, recheck
 from policy.freezes import Freeze
 from policy.load import PolicyError
@@ -123,7 +123,7 @@ def test_a_team_holds_its_terms():
     assert outcome(in_team('payees = "category:data"'), **AT_NEWS) == "allow"
     assert outcome(in_team('payees = "*"', 'unknown_payee = "ask"'), url=ELSEWHERE) == "deny payee.not_for_team"
     assert outcome(in_team(), freezes=[Freeze("team", "lab", agents=frozenset({"bot"}))]) == "deny frozen.team"
-    assert verdict(in_team(), **AT_NEWS).scopes == {"team:lab", "category:data"}
+    assert verdict(in_team(), **AT_NEWS).scopes == {("team", "lab"), ("category", "data")}
 
 
 def test_a_teams_defaults_stand_between_the_files_and_the_agents_own():
@@ -215,7 +215,7 @@ any_scope = st.builds(
     Scope,
     kind=st.just("test"),
     title=st.just("the test"),
-    key=st.just("test:one"),
+    key=st.just(ScopeKey("test", "one")),
     payees=st.none() | st.frozensets(st.sampled_from(["shop", "news"])),
     prices=st.none()
     | st.lists(st.builds(Price, st.sampled_from(["/v1/*", "/v2/*", "*"]), money), max_size=2).map(tuple),

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from policy.budgets import TotalKey
 from policy.window import DAY, HOUR, MAX_DURATION, format_duration, parse_duration, parse_window
+from signerd.core.store.totals import name_of
 
 
 def at(text):
@@ -15,12 +17,12 @@ def at(text):
 def test_respelling_a_window_cannot_make_a_fresh_budget(typed):
     window = parse_window(typed, "Asia/Tokyo")
     assert window == parse_window("24h", "UTC")
-    assert (window.key, str(window)) == ("86400000ms", "24h")
+    assert (window.length, str(window)) == (86_400_000, "24h")
 
 
 def test_different_windows_never_share_a_key():
     windows = [("24h", "UTC"), ("day", "UTC"), ("day", "Asia/Tokyo"), ("month", "UTC"), ("30d", "UTC")]
-    assert len({parse_window(*window).key for window in windows}) == len(windows)
+    assert len({name_of(TotalKey(parse_window(*window))) for window in windows}) == len(windows)
 
 
 @pytest.mark.parametrize("typed", ["", "60", "1M", "1mo", "1y", "0s", "-1h", "1.5h", "h", "3661d", "\u0661h", "1h!"])

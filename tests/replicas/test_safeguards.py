@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from signerd.cli.commands.status import status
 from signerd.core import daemons, upkeep
 from signerd.core.daemons import HEARTBEAT, PRESUMED_DEAD, Daemon, Shown, show_safeguards, withdraw_safeguards
+from signerd.core.gate.gate import Gate
 from signerd.core.store.sqlite import Sqlite
 from signerd.doctor.store import check_daemons
 from signerd.errors import Unavailable
@@ -246,5 +247,9 @@ def test_a_store_that_is_for_looking_never_calls_a_policy_checked(replicas):
     home = Home(replicas.start(owners(ADA)).file.parent)
     for store in (home.open_store(lenient=True), home.open_store_to_freeze("../store")):
         with closing(store), store.read() as tx:
-            assert tx.policy is store.loaded_policy(tx)
+            assert tx.unchecked_policy is store.loaded_policy(tx)
+            with pytest.raises(Unavailable):
+                tx.policy  # noqa: B018
+            with pytest.raises(ValueError, match="owners"):
+                Gate(store, None)
             assert isinstance(store.checked_policy(tx), str)

@@ -6,11 +6,14 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import insert, select
 
 from signerd.core.store import schema
 from signerd.core.store.copying import every_table
 from signerd.core.store.sqlite import Sqlite
+from signerd.core.store.tables.core import policies
 from signerd.errors import SignerdError, StoreError, Unavailable
+from tests.simulation.devices import owners_signature
 from tests.support.desk import Desk
 
 
@@ -47,6 +50,24 @@ def test_a_state_that_is_no_number_is_called_damage(tmp_path, column):
 def test_store_is_never_created_over_another(desk):
     with pytest.raises(SignerdError, match="not empty"):
         schema.create(desk.database)
+
+
+def test_an_older_store_learns_which_policies_were_signed_with_a_byte_order_mark(new_database, monkeypatch):
+    signatures = [owners_signature("\ufeff# text"), owners_signature("# text"), "damaged", None]
+    with new_database().transaction(write=True) as session:
+        with monkeypatch.context() as older:
+            older.setattr(schema, "REVISION", "0002")
+            schema.migrate(session)
+        for number, signature in enumerate(signatures, 1):
+            row = {"hash": "", "text": "# text", "currency": "USD", "at": 0, "actor": "shell"}
+            session.execute(insert(policies).values(**row, id=number, signature=signature))
+        schema.migrate(session)
+        assert session.execute(select(policies.c.mark).order_by(policies.c.id)).scalars().all() == [
+            "\ufeff",
+            "",
+            "",
+            "",
+        ]
 
 
 def test_store_of_a_newer_release_is_refused(desk):

@@ -110,7 +110,7 @@ class Past:
             if NOW - paid.ago >= key.window.start(NOW)
             and key.agent in (None, paid.agent)
             and key.origin in (None, parse_target(paid.url).origin)
-            and key.scope in (None, f"category:{paid.category}", *paid.scopes)
+            and (key.scope and str(key.scope)) in (None, f"category:{paid.category}", *paid.scopes)
             and key.allowance in (None, paid.allowance)
         ]
 

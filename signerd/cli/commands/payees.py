@@ -127,7 +127,7 @@ def check(
     Works without a signer. Exits with 1 on a new address, a price over its cap, an unpayable offer, or no 402.
     """
     path = policy_file or _own_policy(home)
-    policy = in_force.parse(read_text(path), str(path))
+    policy = in_force.parse_file(path)
     with progress_bars() as progress:
         checked = payee_check.check(policy, timeout, progress)
     unchecked = [each.name for each in policy.payees.values() if not each.probes]

@@ -43,7 +43,7 @@ def check(file: FileArgument = None, as_json: JsonOption = False, home: HomeOpti
     """Look for mistakes in a policy file. Changes nothing, and works without a signer."""
     folder = Home(home)
     file = file or folder.policy_file
-    draft = in_force.parse(read_text(file), str(file))
+    draft = in_force.parse_file(file)
     notes = [*cautions(draft)]
     if folder.settings_file.exists():
         with folder.open_store().read() as tx:
@@ -76,7 +76,7 @@ def apply(
     file = file or folder.policy_file
     store = folder.open_store()
     store.require_not_bypassed()
-    draft = in_force.parse(read_text(file), str(file))
+    draft = in_force.parse_file(file)
     with store.read() as tx:
         policies.check_fits(tx, draft, str(file))
         signature = _signature(tx, file, signature_file)
@@ -116,7 +116,7 @@ def diff(
     """Show what NEW makes looser and tighter than OLD. Works without a signer, and exits with 0 whatever changes."""
     if as_json and markdown:
         raise typer.BadParameter("Choose one of --json and --markdown.")
-    before, after = (in_force.parse(read_text(file), str(file)) for file in (old, new))
+    before, after = (in_force.parse_file(file) for file in (old, new))
     found, known = changes(before, after), set(cautions(before))
     notes = [caution for caution in cautions(after) if caution not in known]
     if as_json:
@@ -161,7 +161,7 @@ def replay(
     folder = Home(home)
     file = file or folder.policy_file
     store = folder.open_store()
-    draft = in_force.parse(read_text(file), str(file))
+    draft = in_force.parse_file(file)
     with progress_bars() as progress, store.read() as tx:
         policies.check_fits(tx, draft, str(file))
         start = parse_since(since, tx.now, draft.timezone)
@@ -200,9 +200,9 @@ def suggest(
 
     folder = Home(home)
     with progress_bars() as progress, folder.open_store(lenient=True).read() as tx:
-        start = parse_since(since, tx.now, tx.policy.timezone)
+        start = parse_since(since, tx.now, tx.unchecked_policy.timezone)
         terms = drafting.Terms(start, price_headroom, budget_headroom, "ask" if unlisted is Unlisted.ASK else "deny")
-        draft, notes = drafting.suggest(tx, tx.policy, terms, progress)
+        draft, notes = drafting.suggest(tx, tx.unchecked_policy, terms, progress)
         drift = folder.drift(tx)
     sys.stdout.write(draft.text)
     for note in notes:

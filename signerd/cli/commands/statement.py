@@ -43,9 +43,9 @@ def statement(
     if as_csv and as_json:
         raise SignerdError("Give --csv or --json, not both.")
     with Home(home).open_store(lenient=True).read() as tx:
-        current = datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.policy.timezone)).date().replace(day=1)
+        current = datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.unchecked_policy.timezone)).date().replace(day=1)
         first = current if month is None else parse_month(month)
-        report = statement_by(tx, first, parse_keys(by, tx.policy)) if by else whole_statement(tx, first)
+        report = statement_by(tx, first, parse_keys(by, tx.unchecked_policy)) if by else whole_statement(tx, first)
     if as_json:
         _print_json(report)
     elif by:

@@ -80,7 +80,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         if why := waits.get(daemon.id):
             warnings.append(f"Daemon {daemon.name} signs nothing. {why}")
     try:
-        currency = tx.policy.currency
+        currency = tx.unchecked_policy.currency
     except Unavailable as error:
         # Budgets need the policy. Freezes and daemons do not, and matter most at such a time.
         currency, agents, teams, shared, held = None, [], [], [], []

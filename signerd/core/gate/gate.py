@@ -53,6 +53,8 @@ class Decision(NamedTuple):
 
 class Gate:
     def __init__(self, store: Store, devices: Devices) -> None:
+        if store.lenient:
+            raise ValueError("The gate needs a store that checks the owners' signature on the policy.")
         self.id = secrets.token_hex(8)
         self.store = store
         self.devices = devices

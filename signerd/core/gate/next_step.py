@@ -11,6 +11,7 @@ from policy.assets import Asset
 from policy.decide import Denied, Moment, Passed, admitted, decide, is_usable, judge, recheck
 from policy.model import Agent, Policy
 from policy.order import Offer, Unreadable
+from policy.rules import recorded_hold
 from policy.verdict import Code, Denial, Finding
 from signerd.core import approvals, payments, purchases, tasks
 from signerd.core.approvals import Approval
@@ -131,7 +132,7 @@ def by_the_rules(
         offers, approval = [offer], approval_to_renew(offer)
 
     # A renewal keeps the holds that were approved, and with them the cap and the budgets for approved payments.
-    votes = [Finding("ask", tag, message) for tag, message in approval.holds.items()] if approval else []
+    votes = [recorded_hold(tag, message) for tag, message in approval.holds.items()] if approval else []
     verdict = judge(moment, order, offers[0], votes) if votes else decide(moment, order, offers)
     if review and isinstance(verdict, Passed) and verdict.offer == review.offer:
         votes += review.findings

@@ -40,6 +40,7 @@ from signerd.core.store.entries import (
     PaymentSigned,
 )
 from signerd.core.store.registry import Wallet
+from signerd.core.store.totals import scopes_text
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Unavailable
 
@@ -148,7 +149,7 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         valid_before=payment.valid_before,
         approval=payment.approval,
         allowance=payment.allowance or None,
-        scopes=sorted(verdict.scopes) or None,
+        scopes=sorted(map(str, verdict.scopes)) or None,
         requote_of=payment.requote_of,
         purchase=payment.purchase,
         adds=None if adds == payment.cost else adds,
@@ -267,7 +268,7 @@ def _row(
         reason=request.reason,
         labels=json.dumps(labels),
         daemon=daemon,
-        scopes=payments.scopes_text(verdict.scopes),
+        scopes=scopes_text(verdict.scopes),
         team=tx.policy.agents[order.agent].team,
         task=request.caller.task,
         payee_name=pin.name if pin else None,

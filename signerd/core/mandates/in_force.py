@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from sqlalchemy import select
 
@@ -11,6 +13,7 @@ from signerd.core.store.entries import PolicyApplied
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import StoredPolicy, Transaction
 from signerd.errors import SignerdError
+from signerd.files import read_text
 
 _IN_FORCE = "the policy in force"
 
@@ -45,6 +48,12 @@ def parse(text: str, source: str) -> Policy:
         return load_policy(text, source)
     except PolicyError as error:
         raise SignerdError(str(error)) from error
+
+
+def parse_file(path: Path) -> Policy:
+    whole = read_text(path, encoding="utf-8")
+    text = whole.removeprefix("\ufeff")
+    return replace(parse(text, str(path)), mark=whole.removesuffix(text))
 
 
 def load_stored(stored: StoredPolicy, signer_id: str) -> Policy:
@@ -100,7 +109,7 @@ def _objection(tx: Transaction, policy: Policy, listed: Sequence[str]) -> str | 
         newest = newest_serial(tx)
         if stored.signature is None:
             return f"signerd.toml lists owners, and none of them signed it. {owners.how_to_sign(signer_id, newest)}"
-        owners.owner_of(stored.text, stored.signature, listed, _IN_FORCE)
+        owners.owner_of(stored.mark + stored.text, stored.signature, listed, _IN_FORCE)
         owners.check_terms(policy, signer_id, newest, "It", in_force=True)
     except SignerdError as error:
         return str(error)

@@ -10,8 +10,6 @@ from signerd.errors import SignerdError
 
 NAMESPACE = "signerd-policy"
 
-_BOM = "\ufeff"
-
 
 def sign_command(file: str) -> str:
     return f"ssh-keygen -Y sign -n {NAMESPACE} -f ~/.ssh/id_ed25519 {shlex.quote(file)}"
@@ -43,10 +41,10 @@ def owner_of(text: str, signature: str, owners: Sequence[str], source: str) -> s
             f"The signature of {source} is for the namespace {quote(parsed.namespace.decode(errors='replace'))}. "
             f"Delete it, and sign again with -n {NAMESPACE}"
         )
-    if _covers(parsed, text):
+    if parsed.covers(text.encode()):
         return owner
     unix = text.replace("\r\n", "\n")
-    if _covers(parsed, unix) or _covers(parsed, unix.replace("\n", "\r\n")):
+    if parsed.covers(unix.encode()) or parsed.covers(unix.replace("\n", "\r\n").encode()):
         raise SignerdError(
             f"The line endings of {source} changed after it was signed, as Git or a file transfer may do. "
             "Copy the file byte for byte, or delete the signature and sign again."
@@ -67,11 +65,6 @@ def check_terms(policy: Policy, signer_id: str, newest: int | None, source: str,
     if policy.serial is None or policy.serial < least:
         found = "has no serial" if policy.serial is None else f"has serial {policy.serial}, and {newest} was applied"
         raise SignerdError(f"{source} {found}. Write serial = {(newest or 0) + 1} {again}")
-
-
-def _covers(signature: sshsig.Signature, text: str) -> bool:
-    # Reading a file drops its byte order mark, which ssh-keygen signed with the rest.
-    return signature.covers(text.encode()) or signature.covers((_BOM + text).encode())
 
 
 def _keys(owners: Sequence[str]) -> list[bytes]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, bindparam, delete, func, insert, literal_column, or_, select, update
 
 from policy import scopes
-from policy.budgets import Counted, TotalKey, Usage, usage_of
+from policy.budgets import Counted, ScopeKey, TotalKey, Usage, usage_of
 from policy.model import Policy
 from policy.origin import Origin
 from policy.window import Window, parse_window
@@ -44,23 +44,36 @@ class Total:
     payments: int
 
 
+# These four are the only code that knows how the store spells a total's name and a payment's scopes.
 @lru_cache(maxsize=8192)
 def name_of(key: TotalKey) -> str:
-    return json.dumps([key.window.key, *key[1:]])
+    length, calendar, timezone, since = key.window
+    span = f"since {since}" if since else f"{calendar}@{timezone}" if calendar else f"{length}ms"
+    return json.dumps([span, key.agent, key.origin, key.scope and str(key.scope), *key[4:]])
 
 
 def key_of(name: str) -> TotalKey | None:
     """The reverse of `name_of`. None for a name that it never gave."""
     try:
-        span, *fields = json.loads(name)
+        span, agent, origin, scope, *rest = json.loads(name)
         if span.startswith("since "):
             window = Window(0, since=int(span.removeprefix("since ")))
         else:
             window = parse_window(*span.split("@", 1)) if "@" in span else Window(int(span.removesuffix("ms")))
-        key = TotalKey(window, *fields)
+        key = TotalKey(window, agent, origin, scope and ScopeKey(*scope.split(":", 1)), *rest)
         return key if name_of(key) == name else None
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
+
+
+def scopes_text(keys: Collection[ScopeKey]) -> str:
+    return "\n".join(["", *sorted(map(str, keys)), ""]) if keys else ""
+
+
+@lru_cache(maxsize=8192)
+def scopes_in(text: str) -> frozenset[ScopeKey]:
+    """The reverse of `scopes_text`."""
+    return frozenset(ScopeKey(*line.partition(":")[::2]) for line in text.split("\n") if line)
 
 
 class Held(NamedTuple):
@@ -85,7 +98,7 @@ class Totals:
     def __init__(
         self,
         session: Session,
-        scopes_now: Callable[[str, Origin], Collection[str]],
+        scopes_now: Callable[[str, Origin], Collection[ScopeKey]],
         now: int,
         known: dict[TotalKey, Total | None],
         writing: bool,
@@ -191,7 +204,8 @@ class Totals:
         return [row for row in self._all_rows(statement, key, start, end) if self._holds(key, row)]
 
     def _all_rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
-        fields = {"agent": key.agent, "origin": key.origin, "allowance": key.allowance, "scope": f"\n{key.scope}\n"}
+        scope = scopes_text([key.scope] if key.scope else [])
+        fields = {"agent": key.agent, "origin": key.origin, "allowance": key.allowance, "scope": scope}
         return self._session.rows(statement, start=start, end=end, **fields)
 
     def _holds(self, key: TotalKey, row: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from sqlalchemy import bindparam, select, update
 
-from policy.budgets import TotalKey
+from policy.budgets import ScopeKey, TotalKey
 from policy.model import Policy, Task
 from policy.origin import Origin
 from policy.scope import Spending
@@ -54,6 +54,7 @@ class StoredPolicy(NamedTuple):
     currency: str
     at: int
     actor: str
+    mark: str
 
 
 # Given the policy in force and the signer's id, returns it parsed or raises SignerdError.
@@ -95,11 +96,13 @@ class Transaction:
 
     @property
     def policy(self) -> Policy:
-        """With its mandate checked, unless the store was opened to look at the books."""
-        policy = self.store.loaded_policy(self) if self.store.lenient else self.store.checked_policy(self)
-        if isinstance(policy, str):
-            raise Unavailable(f"The policy in force cannot be used, so nothing is signed. {policy}")
-        return policy
+        """The policy in force, with its mandate checked. Whatever leads to a signature reads this."""
+        return _usable(self.store.checked_policy(self))
+
+    @property
+    def unchecked_policy(self) -> Policy:
+        """For reports and the books. It may lack an owner's signature, which only a store that is not lenient minds."""
+        return _usable(self.store.loaded_policy(self)) if self.store.lenient else self.policy
 
     @property
     def counting_policy(self) -> Policy | None:
@@ -135,8 +138,8 @@ class Transaction:
         self.state.journal_seq, self.state.journal_hash = self.journal.head
         self.session.run(_WRITE_STATE, {f"new_{name}": getattr(self.state, name) for name in _CHANGING})
 
-    def _scopes_now(self, agent: str, origin: Origin) -> Collection[str]:
-        return scopes_covering(self.counting_policy or self.policy, self.registry, agent, origin)
+    def _scopes_now(self, agent: str, origin: Origin) -> Collection[ScopeKey]:
+        return scopes_covering(self.counting_policy or self.unchecked_policy, self.registry, agent, origin)
 
     def _check_clock(self, watch: ClockWatch) -> None:
         if fault := watch.fault(self.wall, self.state.time, self.state.boots):
@@ -146,7 +149,13 @@ class Transaction:
             self.state.boots = watch.noted(self.wall, self.state.boots)
 
 
-def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin) -> set[str]:
+def _usable(policy: Policy | str) -> Policy:
+    if isinstance(policy, str):
+        raise Unavailable(f"The policy in force cannot be used, so nothing is signed. {policy}")
+    return policy
+
+
+def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin) -> set[ScopeKey]:
     return {key for name in registry.answerable(agent) for key in scope_keys(Spending(policy, name, origin))}
 
 
@@ -161,7 +170,7 @@ class Mandate(Protocol):
 class Store:
     """Holds only caches, and each is checked against the state row of the transaction that uses it.
 
-    One that is `lenient`, or has no `mandate`, is for looking and never for signing: `tx.policy` is then unchecked.
+    One that is `lenient`, or has no `mandate`, is for looking, and the gate refuses it.
     `bypassed` gives a warning while a running daemon would not see a change to this store.
     """
 

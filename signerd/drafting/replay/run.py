@@ -10,7 +10,7 @@ from itertools import count
 
 from policy import scopes
 from policy.address import ZERO_ADDRESS
-from policy.budgets import TotalKey
+from policy.budgets import ScopeKey, TotalKey
 from policy.decide import Denied, Moment, admitted
 from policy.model import Policy, Task
 from policy.order import History
@@ -25,6 +25,7 @@ from signerd.core.gate.next_step import Sign, by_the_rules
 from signerd.core.gate.request import Request
 from signerd.core.payments import Payment, PaymentState
 from signerd.core.store.pages import PAGE, Progress, unwatched
+from signerd.core.store.totals import scopes_text
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.replay import recorded
 from signerd.drafting.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
@@ -188,7 +189,7 @@ class _Run:
             approval=real.approval if real else None,
             route=route_key(order),
             request=request_key(order),
-            scopes=payments.scopes_text(verdict.scopes),
+            scopes=scopes_text(verdict.scopes),
             task=request.caller.task,
         )
 
@@ -211,7 +212,7 @@ class _Run:
         return replace(tasks.chain(self._tx, task_id)[-1], ended_at=None)
 
     def _find_keys(
-        self, name: str, origin: Origin, allowance: bool, task: str | None, keys: frozenset[str]
+        self, name: str, origin: Origin, allowance: bool, task: str | None, keys: frozenset[ScopeKey]
     ) -> tuple[TotalKey, ...]:
         spendings = (
             Spending(self._draft, each, origin, allowance, self._tasks(task), keys)

@@ -58,6 +58,7 @@ policies = Table(
     Column("currency", Text, nullable=False),
     Column("at", BigInteger, nullable=False),
     Column("actor", Text, nullable=False),
+    Column("mark", Text, nullable=False, server_default=""),  # see `Policy.mark`
 )
 
 wallets = Table(

@@ -1,10 +1,13 @@
 """Format 3: purchases, and what lets a request find an unfinished one again."""
 
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+
+from signerd.core.mandates.sshsig import parse_signature
 
 revision = "0003"
 down_revision = "0002"
@@ -21,10 +24,21 @@ def upgrade() -> None:
     op.add_column("approvals", sa.Column("used_with", sa.Text))
     _partial_index("tasks_parent", "tasks", ["parent"], "parent != ''")
     op.execute("DELETE FROM totals")
+    _byte_order_marks()
     _purchases()
     _payments()
     _count_once()
     _unfinished()
+
+
+def _byte_order_marks() -> None:
+    """Earlier formats dropped a policy's, and tried its owner's signature both with and without one."""
+    op.add_column("policies", sa.Column("mark", sa.Text, nullable=False, server_default=""))
+    run, mark = op.get_bind().execute, "\ufeff"
+    for row in run(sa.text("SELECT id, text, signature FROM policies WHERE signature IS NOT NULL")).all():
+        with suppress(ValueError):  # a damaged one stays so, and nothing is signed under it
+            if parse_signature(row.signature).covers((mark + row.text).encode()):
+                run(sa.text("UPDATE policies SET mark = :mark WHERE id = :id"), {"mark": mark, "id": row.id})
 
 
 def _purchases() -> None:
