@@ -13,10 +13,10 @@ import pytest
 
 from signerd.backup import restore
 from signerd.core import actors, daemons, operators
+from signerd.core.actors import Actor
 from signerd.core.store.entries import StoreConfirmed
 from signerd.home.folder import Home
 from tests.support.denials import denied
-from tests.support.desk import SHELL
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
@@ -148,7 +148,7 @@ def test_the_replaced_store_loses_nothing_even_if_it_is_open(saved, rebuilt):
     home = rebuilt[1]
     held = Home(home).open_store()
     with held.write() as tx:
-        tx.record(SHELL, StoreConfirmed())
+        tx.record(Actor.shell("only in the log"), StoreConfirmed())
     assert (home / "signerd.db-wal").stat().st_size
     signer.cli("restore", backup, *rebuilt)
     signer.cli("freeze", "researcher", *rebuilt)

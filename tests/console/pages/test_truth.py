@@ -72,7 +72,7 @@ def test_an_approval_says_how_it_ended_and_by_whom(quick):
     said = words(local.get("/approvals"))
     assert all(each in said for each in ("Ended by a freeze", "refused by a rule", "Denied by console:local"))
     assert "never collected" not in said and "Expired" not in said
-    assert "A freeze ended it. Ended by operator" in words(local.get(f"/approvals/{frozen.id}"))
+    assert "A freeze ended it. Ended by shell:test" in words(local.get(f"/approvals/{frozen.id}"))
 
 
 def test_deny_warns_of_a_signature_that_has_left(quick):
