@@ -138,7 +138,7 @@ def fill(folder: Path, count: int) -> None:
     (folder / "store.db").touch()
     desk = Desk(Sqlite(folder / "store.db"))
     with desk.store.write() as tx:
-        wallet = accounts.shared_wallet(tx, AGENTS[0])
+        wallet = accounts.wallet_of(tx, AGENTS[0])
         for name in BUYERS:
             accounts.add_agent(tx, SHELL, name, wallet)
     desk.apply(policy())

@@ -54,7 +54,7 @@ def play(layer: Layer, cases: Sequence[Case]) -> tuple[list[Played], list[Played
         signer.add_agent("first")
         store = signer.store()
         with store.write(uses_policy=False) as tx:
-            wallet = accounts.shared_wallet(tx, "first")
+            wallet = accounts.wallet_of(tx, "first")
             for name in runs:
                 accounts.add_agent(tx, SHELL, name, wallet)
         store.close()

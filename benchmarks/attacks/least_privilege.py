@@ -44,7 +44,7 @@ def _suggestion() -> str:
         desk, gateway = Desk(Sqlite(path)), Caller("e" * 64)
         with desk.store.write() as tx:
             for name in _LEARNERS:
-                accounts.add_agent(tx, SHELL, name, accounts.shared_wallet(tx, AGENTS[0]))
+                accounts.add_agent(tx, SHELL, name, accounts.wallet_of(tx, AGENTS[0]))
             accounts.add_credential(tx, SHELL, gateway.credential, [*_LEARNERS], False, START + 9000 * HOUR)
         desk.apply(world.policy_text(_LEARNERS, ""))
         for case in (case for case in cases("tuning") if not case.hostile):

@@ -39,7 +39,7 @@ class Subject:
         address = signer.add_agent("a0")
         if agents > 1:
             with signer.store().write() as tx:
-                wallet = accounts.shared_wallet(tx, "a0")
+                wallet = accounts.wallet_of(tx, "a0")
                 for name in self._agents[1:]:
                     accounts.add_agent(tx, SHELL, name, wallet)
         self._credential = signer.credential("gateway")

@@ -1,4 +1,4 @@
-"""Giving an agent its key."""
+"""Making a key, for an agent or the treasury."""
 
 import asyncio
 import signal
@@ -128,7 +128,7 @@ class KeyMaker:
             return f"If the device made a key for {agent} all the same, nothing uses it." if lost else None
         ref = making.result()
         if given_out and _may_be_recorded(self._store, self.spec, ref):
-            return f"The key {ref} stays, since the agent may have been added: see `signerd agent list`."
+            return f"The key {ref} stays, since it may be in use: see `signerd agent list` and `signerd fund`."
         try:
             self._once_ready(partial(self._maker.discard_key, ref), time.monotonic() + self.spec.NEW_KEY_LAG)
         except (DeviceError, KeyboardInterrupt) as failure:

@@ -30,7 +30,7 @@ def create_agent(
     store.require_not_bypassed()
     with store.read() as tx:
         accounts.check_new_name(tx, name)
-        shared = accounts.shared_wallet(tx, share) if share else None
+        shared = accounts.wallet_of(tx, share) if share else None
     if out:
         credentials.require_folder(out)
         if out.exists():

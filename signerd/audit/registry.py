@@ -1,4 +1,4 @@
-"""Checks policies, agents, wallets, credentials, freezes, tasks and approvals against what the journal says of them."""
+"""Checks policies, agents, wallets, transfers, credentials, freezes, tasks and approvals against the journal."""
 
 import hashlib
 import json
@@ -33,6 +33,7 @@ class JournaledRegistry:
 
     def __init__(self) -> None:
         self._policies: list[Any] = []
+        self._treasuries = 0
         self._issued: list[ParsedEntry] = []
         self._redatings: list[Redating] = []
         self._facts: dict[str, dict[str, Facts]] = defaultdict(dict)
@@ -44,7 +45,21 @@ class JournaledRegistry:
                 self._policies.append(get("policy"))
             case "agent.added":
                 facts["agent"][str(get("agent"))] = {"wallet": get("wallet"), "removal": False}
-                facts["wallet"][str(get("wallet"))] = {"device": get("device"), "key": get("key")}
+                self._add_wallet(entry)
+            case "agent.rotated":
+                facts["agent"].setdefault(str(get("agent")), {})["wallet"] = get("wallet")
+                facts["rotation"][f"{get('agent')} {get('previous')}"] = {"sharing": get("shared")}
+                self._add_wallet(entry)
+                if get("stolen"):
+                    self._note_alarm(get("previous"), True)
+            case "treasury.added":
+                self._treasuries += 1
+                self._add_wallet(entry, self._treasuries)
+            case "spending.suspected" | "alarm.cleared":
+                self._note_alarm(get("wallet"), kind == "spending.suspected")
+            case "sweep.signed" | "transfer.signed":
+                terms = {name: get(name) for name in ("network", "asset", "wallet", "payee")}
+                facts["transfer"][_transfer_name(entry)] = terms
             case "agent.removed":
                 facts["agent"].setdefault(str(get("agent")), {})["removal"] = True
             case "credential.issued":
@@ -89,12 +104,26 @@ class JournaledRegistry:
         for what, stored in (
             ("agent", map(_agent, stored_rows.rows(tx, "agents"))),
             ("wallet", map(_wallet, stored_rows.rows(tx, "wallets"))),
+            ("rotation", map(_rotation, stored_rows.rows(tx, "rotations"))),
+            ("transfer", map(_transfer, stored_rows.rows(tx, "transfers"))),
             ("credential", map(_credential, stored_rows.rows(tx, "credentials"))),
             ("freeze", map(_freeze, stored_rows.rows(tx, "freezes"))),
             ("task", map(_task, stored_rows.rows(tx, "tasks"))),
             ("approval", map(_approval, stored_rows.rows(tx, "approvals"))),
         ):
             _compare(what, self._facts[what], stored, report)
+
+    def _add_wallet(self, entry: ParsedEntry, treasury: int | None = None) -> None:
+        facts = self._facts["wallet"].setdefault(str(entry.get("wallet")), {})
+        facts.update(device=entry.get("device"), key=entry.get("key"), treasury=treasury)
+
+    def _note_alarm(self, wallet: object, stands: bool) -> None:
+        """Booking a transfer can raise it too, so one that the journal does not demand is no fault."""
+        facts = self._facts["wallet"].get(str(wallet), {})
+        if stands:
+            facts["alarm"] = True
+        else:
+            facts.pop("alarm", None)
 
     def _redate_credentials(self, redating: Redating) -> None:
         self._redatings.append(redating)
@@ -128,7 +157,19 @@ def _agent(row: Row) -> tuple[str, Facts]:
 
 
 def _wallet(row: Row) -> tuple[str, Facts]:
-    return str(row["address"]), {"device": row["device"], "key": row["key"]}
+    return str(row["address"]), {**row, "alarm": row["alarmed"]}
+
+
+def _rotation(row: Row) -> tuple[str, Facts]:
+    return f"{row['agent']} {row['wallet']}", {"sharing": row["shared"]}
+
+
+def _transfer(row: Row) -> tuple[str, Facts]:
+    return _transfer_name(row), {**row, "network": network_id(row["chain_id"])}
+
+
+def _transfer_name(terms: Row) -> str:
+    return " ".join(str(terms.get(name)) for name in ("nonce", "amount", "valid_before"))
 
 
 def _credential(row: Row) -> tuple[str, Facts]:

@@ -11,7 +11,9 @@ from signerd.core.store.tables import metadata
 from signerd.core.store.tables.core import journal, payments, policies
 from signerd.core.store.transaction import Transaction
 
-TableName = Literal["journal", "wallets", "agents", "credentials", "freezes", "approvals", "tasks", "totals"]
+TableName = Literal[
+    "journal", "wallets", "agents", "rotations", "transfers", "credentials", "freezes", "approvals", "tasks", "totals"
+]
 Row = Mapping[str, Any]
 
 

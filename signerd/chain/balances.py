@@ -48,6 +48,10 @@ def balances(tx: Transaction) -> list[Balance]:
         if value or spenders:
             holds = f"Wallet {wallet} holds {format_money(value)} {each.symbol} on {network_name(chain_id)}"
             concern = _concern(value, spenders, [a for a in spenders if a.name in free])
+            if wallet == tx.registry.treasury:
+                concern = None
+            elif tx.registry.successor(wallet):
+                concern = "and is retired. Once its purchases have ended, this moves the rest: signerd fund --send"
             warning = concern and f"{holds}, {concern}"
             found.append(Balance(wallet, chain_id, each.symbol, value, each.seen_at, warning))
     return found
@@ -114,7 +118,7 @@ _ADVICE: dict[Obstacle, str] = {
     ),
     "blacklisted": (
         "Wallet {wallet} is blacklisted by the issuer of {symbol}, so no payment or sweep from it can be mined, and "
-        "only the issuer can change that. Cancelling still works. Give its agents' work to an agent with a new key."
+        "only the issuer can change that. Cancelling still works. Give its agents new keys: signerd agent rotate"
     ),
     "code": (
         "Wallet {wallet} has code, as after an EIP-7702 delegation, which signerd never signs. That code now judges "

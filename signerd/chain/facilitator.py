@@ -1,4 +1,4 @@
-"""Handing a sweep to an x402 facilitator, which pays the gas. It cannot change where the money goes."""
+"""Handing a transfer to an x402 facilitator, which pays the gas. It cannot change where the money goes."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from hardware.messages import Transfer
 from policy.address import parse_address
 from policy.assets import network_id
 from signerd.chain.web import JsonServer, is_local
-from signerd.core.gate.recovery import SWEEP_VALIDITY, SignedCall
+from signerd.core.gate.recovery import TRANSFER_VALIDITY, SignedCall
 from signerd.errors import SignerdError
 from signerd.files import read_text
 
@@ -20,6 +20,10 @@ MAX_HEADERS = 16 * 1024  # characters
 
 _HEADER = re.compile(r"([A-Za-z0-9_-]+)[ \t]*:[ \t]*([!-~][ -~]*)")
 _SET_BY_US = {"host", "content-length", "content-type", "transfer-encoding", "connection"}
+
+
+class Refused(SignerdError):
+    """The facilitator works, and will not send this one transfer."""
 
 
 class Settlement(NamedTuple):
@@ -50,8 +54,8 @@ def read_headers(path: Path, url: str) -> dict[str, str]:
     return headers
 
 
-def settle(url: str, headers: Mapping[str, str], sweep: SignedCall) -> Settlement:
-    transfer, asset = sweep.message, sweep.asset
+def settle(url: str, headers: Mapping[str, str], call: SignedCall) -> Settlement:
+    transfer, asset = call.message, call.asset
     assert isinstance(transfer, Transfer)
     payee = parse_address(f"0x{transfer.recipient.hex()}")
     terms = {
@@ -60,7 +64,7 @@ def settle(url: str, headers: Mapping[str, str], sweep: SignedCall) -> Settlemen
         "asset": asset.address,
         "amount": str(transfer.value),
         "payTo": payee,
-        "maxTimeoutSeconds": SWEEP_VALIDITY,
+        "maxTimeoutSeconds": TRANSFER_VALIDITY,
         "extra": {"name": asset.eip712_name, "version": asset.eip712_version},
     }
     authorization = {
@@ -71,7 +75,7 @@ def settle(url: str, headers: Mapping[str, str], sweep: SignedCall) -> Settlemen
         "validBefore": str(transfer.valid_before),
         "nonce": f"0x{transfer.nonce.hex()}",
     }
-    payload = {"signature": f"0x{sweep.signature.hex()}", "authorization": authorization}
+    payload = {"signature": f"0x{call.signature.hex()}", "authorization": authorization}
     payment = {"x402Version": 2, "accepted": terms, "payload": payload}
     parts = urlsplit(url)
     endpoint = parts._replace(path=parts.path.rstrip("/").removesuffix("/settle") + "/settle").geturl()
@@ -95,4 +99,5 @@ def settle(url: str, headers: Mapping[str, str], sweep: SignedCall) -> Settlemen
             hint = " Check the header in its file." if headers else " If it needs a key, give --facilitator-header."
         elif response.status >= 500 and not reason:
             raise SignerdError(f"{name} failed with HTTP {response.status}, and may yet send it.")
-        raise SignerdError(f"{name} refused: {server.shown(reason or f'HTTP {response.status}')}.{hint}")
+        kind = Refused if reason and not hint else SignerdError
+        raise kind(f"{name} refused: {server.shown(reason or f'HTTP {response.status}')}.{hint}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from policy.address import Address
 from signerd.chain.events import is_native
 from signerd.chain.node import Block
-from signerd.core import evidence, holdings, outside, sweeps
+from signerd.core import evidence, holdings, outside, transfers
 from signerd.core.actors import Actor
 from signerd.core.balances import Seen, alarmed_block
 from signerd.core.evidence import RoundReport
@@ -44,11 +44,9 @@ class Authorized:
         key = place.chain_id, at // 1000
         if key not in self._signed:
             signed = self._signed[key] = evidence.largest_signed(self._tx, *key)
-            for sweep in sweeps.valid_after(self._tx, *key):
-                if not holdings.use_of(
-                    self._tx, swept := Place(sweep.chain_id, sweep.asset, sweep.wallet), sweep.nonce
-                ):
-                    signed.setdefault(swept, {})[sweep.nonce] = int(sweep.amount)
+            for each in sorted(transfers.valid_after(self._tx, *key), key=lambda each: int(each.amount)):
+                if not holdings.use_of(self._tx, each.place, each.nonce):
+                    signed.setdefault(each.place, {})[each.nonce] = int(each.amount)
         entered = [each for each in awaited(self._tx, place) if each.at >= at - MATCH_WITHIN]
         return sum(amount for nonce, amount in self._signed[key].get(place, {}).items() if nonce not in seen) + sum(
             int(each.amount) for each in entered if each.payee or each.transaction

@@ -23,12 +23,13 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 # Each command gives one of these headings of `signerd --help` as its `rich_help_panel`.
 SET_UP = "Set up a signer"
 ALLOW = "Say who may pay for what"
+FUND = "Fund the wallets"
 RUN = "Run it and watch it"
 ANSWER = "Answer held payments"
 STOP = "Stop spending"
 BOOKS = "Account for the money"
 REPAIR = "Back up and repair"
-HEADINGS = SET_UP, ALLOW, RUN, ANSWER, STOP, BOOKS, REPAIR
+HEADINGS = SET_UP, ALLOW, FUND, RUN, ANSWER, STOP, BOOKS, REPAIR
 
 
 def operator() -> Actor:
@@ -42,6 +43,22 @@ def operator() -> Actor:
 
 NetworkOption = Annotated[str | None, typer.Option(help="The network, such as base or eip155:8453.")]
 AssetOption = Annotated[str | None, typer.Option(help="The token's symbol or contract, if the network has several.")]
+
+
+KeyOption = Annotated[
+    str | None, typer.Option(help="Use an existing key: its label, PKCS#11 URI, Ledger path, or KMS ARN, id or alias.")
+]
+AllowExtractableOption = Annotated[
+    bool, typer.Option("--allow-extractable", help="With --key: accept a key that could have been copied.")
+]
+
+
+def check_key(key: str | None, allow_extractable: bool) -> None:
+    # An unset shell variable must not turn the adoption of a funded key into a new, empty one.
+    if key == "":
+        raise SignerdError("--key is empty. Give it a value, or leave it out for a new key.")
+    if allow_extractable and not key:
+        raise SignerdError("--allow-extractable goes with --key. A key that signerd generates is never extractable.")
 
 
 def chosen_network(text: str | None) -> int | None:

@@ -115,7 +115,7 @@ def _nonces(tx: Transaction, request_id: str) -> tuple[str, ...]:
 def _with_wallet(tx: Transaction, agent: str) -> tuple[str, ...]:
     """What left a wallet without a signature of signerd's is booked under the wallet's address."""
     if account := tx.registry.accounts.get(agent):
-        return agent, account.wallet.address
+        return agent, *account.addresses
     if agent in tx.registry.wallets:
         return (agent,)
     raise NotFound(f"There is no agent {quote(agent)}.{did_you_mean(agent, tx.registry.accounts)}")

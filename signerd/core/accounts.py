@@ -60,22 +60,30 @@ def check_new_name(tx: Transaction, name: str) -> None:
         raise SignerdError(f"Agent {taken} exists. For a new credential: signerd credential issue {taken} --out FILE")
 
 
-def shared_wallet(tx: Transaction, agent_or_address: str) -> Wallet:
+def wallet_of(tx: Transaction, agent_or_address: str) -> Wallet:
     for wallet in tx.registry.wallets.values():
         if wallet.address.lower() == agent_or_address.lower():
             return wallet
     return account(tx, agent_or_address).wallet
 
 
+def require_shareable(tx: Transaction, wallet: Wallet) -> None:
+    registry, address = tx.registry, wallet.address
+    if address in registry.treasuries:
+        raise SignerdError(f"{address} is a treasury, which no agent can pay from.")
+    if any(address in each.retired for each in registry.accounts.values()):
+        raise SignerdError(f"{address} was retired by a rotation, and no agent can pay from it again.")
+
+
 def others_on_wallet(tx: Transaction, agent: Account) -> list[str]:
     """The agents that still pay from its wallet."""
-    sharing = (each for each in tx.registry.accounts.values() if each.wallet.address == agent.wallet.address)
-    return [each.name for each in sharing if each.name != agent.name and each.removed_at is None]
+    return [each.name for each in tx.registry.users(agent.wallet.address) if each.name != agent.name]
 
 
 def add_wallet(tx: Transaction, actor: Actor, address: Address, device: str, key: str) -> Wallet:
     actor.require(Right.ADMINISTER)
-    if address in tx.registry.wallets:
+    if known := tx.registry.wallets.get(address):
+        require_shareable(tx, known)
         raise SignerdError(f"{address} is already an agent's wallet. To share it: --wallet {address}")
     wallet = Wallet(address, device, key, tx.now)
     tx.session.execute(insert(wallets), {"address": address, "device": device, "key": key, "at": tx.now})
@@ -86,6 +94,7 @@ def add_wallet(tx: Transaction, actor: Actor, address: Address, device: str, key
 def add_agent(tx: Transaction, actor: Actor, name: str, wallet: Wallet) -> None:
     actor.require(Right.ADMINISTER)
     check_new_name(tx, name)
+    require_shareable(tx, wallet)
     tx.session.execute(insert(agents), {"name": name, "wallet": wallet.address, "at": tx.now})
     tx.registry_changed()
     tx.record(actor, AgentAdded(agent=name, wallet=wallet.address, device=wallet.device, key=wallet.key))

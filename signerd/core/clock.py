@@ -39,7 +39,10 @@ _JOURNALED_EVERY = HOUR
 
 # When something happened.
 MOMENTS: tuple[Column[int], ...] = (
-    *(table.c.at for table in (core.policies, core.wallets, core.freezes, core.purchases, core.job_links)),
+    *(
+        table.c.at
+        for table in (core.policies, core.wallets, core.rotations, core.freezes, core.purchases, core.job_links)
+    ),
     *core.agents.c["at", "removed_at"],
     *core.credentials.c["at", "revoked_at"],
     *core.unfinished.c["heard_at", "first_ended_at"],

@@ -53,15 +53,19 @@ def require_chains_read(tx: Transaction, with_nodes: Collection[int]) -> None:
     for agent in tx.unchecked_policy.agents.values():
         assets = tx.unchecked_policy.assets.values()
         tokens = [each.chain_id for each in assets if each.chain_id in agent.networks and each.symbol in agent.assets]
-        for chain_id in set(tokens).intersection(with_nodes) if len(tokens) > 1 else ():
+        # So has each wallet, and until a repeated rotation the backup does not know which one paid.
+        account = tx.registry.accounts.get(agent.name)
+        rotated = account and any(each.at >= restored.at for each in account.rotations)
+        for chain_id in set(tokens).intersection(with_nodes) if len(tokens) > 1 or rotated else ():
             due[chain_id] = max(due.get(chain_id, 0), restored.at + agent.max_validity)
     read: dict[int, int] = {}
     for each in holdings.every(tx):
         read[each.chain_id] = min(read.get(each.chain_id, each.checked_at), each.checked_at)
     if behind := {chain_id: until for chain_id, until in due.items() if read.get(chain_id, 0) < until}:
         raise SignerdError(
-            "Still frozen. An agent can pay in several tokens or on several networks, so a purchase that the backup "
-            f"does not know could be paid again in another. The books of {listed(map(network_name, behind))} must "
+            "Still frozen. An agent can pay in several tokens, on several networks or from a new wallet, so a purchase "
+            f"that the backup does not know could be paid again in another. "
+            f"The books of {listed(map(network_name, behind))} must "
             f"first reach a final block from after {iso(max(behind.values()))}. Run `signerd reconcile` once there "
             "is one, and confirm again. To accept that risk instead, add --no-wait."
         )

@@ -8,7 +8,7 @@ from typing import Literal
 from sqlalchemy import tuple_
 
 from policy.assets import Asset, network_id
-from signerd.core import balances, holdings, outside, payments, sweeps
+from signerd.core import balances, holdings, outside, payments, transfers
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
@@ -82,7 +82,8 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
     elif kind == "outside" and not payment:
         counted = outside.count(tx, holding, event)
         report.outside.append(counted)
-        outside.alarm(tx, event.place, event.transaction, counted.reason, freeze and not _was_alarmed(tx, event))
+        if not _was_alarmed(tx, event):
+            outside.alarm(tx, event.place, event.transaction, counted.reason, freeze)
     elif kind == "other" and (message := warn_of(tx, holding, event, freeze)):
         report.alarms.append(message)
     where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
@@ -201,20 +202,23 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
         # Logs do not say which it was. The earliest that could have been keeps the purchase in its month.
         return "payment", live[0]
-    if _is_sweep(tx, event):
+    if _is_transfer(tx, event):
         return "sweep", None
     if recorded := outside.record_for(tx, event):
         return "outside", recorded
     if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
         return "other", None
+    # A treasury has no budget, and money that goes to a wallet's successor is not spent. Both still raise the alarm.
+    if event.place.wallet in tx.registry.treasuries or event.other == tx.registry.successor(event.place.wallet):
+        return "other", None
     return "outside", None
 
 
-def _is_sweep(tx: Transaction, event: Event) -> bool:
-    if not event.nonce or not (sweep := sweeps.get(tx, event.nonce)):
-        return False
-    place = Place(sweep.chain_id, sweep.asset, sweep.wallet)
-    return (place, sweep.payee, sweep.amount) == (event.place, event.other, str(event.amount))
+def _is_transfer(tx: Transaction, event: Event) -> bool:
+    signed = transfers.under(tx, event.nonce) if event.nonce else []
+    return any(
+        (each.place, each.payee, each.amount) == (event.place, event.other, str(event.amount)) for each in signed
+    )
 
 
 def _is_earlier(tx: Transaction, event: Event) -> bool:

@@ -11,7 +11,8 @@ from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import holdings, movements, nodes
 from signerd.core.store.transaction import Transaction
 
-# `other` is counted against no budget: a transfer from before the wallet was added, to itself, or of nothing.
+# `sweep` is any of `transfers`. `other` is counted against no budget either: a transfer from before the wallet was
+# added, from a treasury, to the wallet itself or its successor, or of nothing.
 MovementKind = Literal["deposit", "payment", "outside", "sweep", "cancellation", "other", "unexplained"]
 
 

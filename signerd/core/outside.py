@@ -13,7 +13,7 @@ from policy.freezes import Freeze
 from policy.money import MAX_MONEY, UNIT, Money
 from policy.origin import Origin
 from policy.window import DAY
-from signerd.core import freezes, payments
+from signerd.core import freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.holdings import Event, Holding, Place
@@ -136,12 +136,12 @@ def describe(tx: Transaction, token: Holding | Asset, event: Event) -> str:
 
 
 def alarm(tx: Transaction, place: Place, evidence: str, message: str, freeze: bool) -> bool:
-    """Freezes the wallet's agents. Returns False, having done nothing, if this evidence was seen before."""
+    """Marks the wallet and freezes its agents. Returns False, having done nothing, for evidence seen before."""
     if not _add_alarm(tx, place, evidence):
         return False
-    for each in tx.registry.accounts.values():
-        if freeze and each.wallet.address == place.wallet and each.removed_at is None:
-            freezes.put(tx, SIGNERD, Freeze("agent", each.name), message)
+    for each in tx.registry.users(place.wallet) if freeze else ():
+        freezes.put(tx, SIGNERD, Freeze("agent", each.name), message)
+    wallets.set_alarm(tx, place.wallet, True)
     return True
 
 

@@ -220,7 +220,11 @@ def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
     policy, above = tx.counting_policy or tx.unchecked_policy, tasks.chain(tx, payment.task)
     terms = payment.origin, bool(payment.allowance), above, payment.scope_keys
     agents = tx.registry.answerable(payment.agent) if payment.outside else [payment.agent]
-    return {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
+    keys = {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
+    if payment.outside:
+        gone = {each.name for each in tx.registry.accounts.values() if each.had_left(payment.agent, payment.at)}
+        return {key for key in keys if key.agent not in gone}
+    return keys
 
 
 def note_claim(tx: Transaction, payment: Payment, success: bool | None, transaction: str | None) -> None:

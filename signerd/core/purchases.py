@@ -27,7 +27,7 @@ _INSERT = Prepared(insert(purchases))
 _ONE = purchases.c.id == bindparam("key")
 _GET = Prepared(select(purchases).where(_ONE))
 _UNDER = Prepared(select(purchases).where(has_nonce(bindparam("nonce", type_=Text))))
-_BEGIN = Prepared(update(purchases).where(_ONE).values(at=bindparam("now")))
+_BEGIN = Prepared(update(purchases).where(_ONE).values(at=bindparam("now"), wallet=bindparam("present")))
 # What its caller got before the seller took the money, such as a job's 202, was not the goods.
 _ACCEPTED = Prepared(update(purchases).where(_ONE, ~purchases.c.accepted).values(accepted=True, received=False))
 _RECEIVED = Prepared(update(purchases).where(_ONE).values(received=bindparam("got")))
@@ -51,9 +51,17 @@ def under(tx: Transaction, nonce: str) -> list[Purchase]:
     return [Purchase(*row) for row in tx.session.rows(_UNDER, nonce=nonce)]
 
 
-def begin(tx: Transaction, purchase: Purchase) -> None:
-    """For one that was held or voided until now."""
-    tx.session.run(_BEGIN, {"key": purchase.id, "now": tx.now})
+def begin(tx: Transaction, purchase: Purchase, wallet: Address) -> Purchase:
+    """For one that was held or voided until now. No signature binds it yet to a wallet that its agent has left."""
+    tx.session.run(_BEGIN, {"key": purchase.id, "now": tx.now, "present": wallet})
+    return purchase._replace(at=tx.now, wallet=wallet)
+
+
+def is_stranded(tx: Transaction, purchase: Purchase) -> bool:
+    """Whether its agent has left its wallet, and it can no longer be renewed from there."""
+    if purchase.wallet == tx.registry.accounts[purchase.agent].wallet.address:
+        return False
+    return purchase.wallet in tx.registry.alarmed or tx.now >= purchase.at + RENEWABLE
 
 
 def note_accepted(tx: Transaction, purchase_id: int) -> None:

@@ -5,10 +5,9 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
 from signerd.core.identity.certificates import Authority
-from signerd.core.store.registry import Account
 from signerd.doctor.chains import check_chains
 from signerd.doctor.credentials import check_credentials
-from signerd.doctor.devices import check_devices
+from signerd.doctor.devices import KeyOwner, check_devices, key_owners
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.doctor.files import check_files
 from signerd.doctor.store import check_clock, check_daemons, check_policy, check_store
@@ -30,13 +29,13 @@ def examine(home: Home) -> Iterator[Diagnosis]:
     yield Diagnosis("settings", "ok", str(home.settings_file))
     yield from check_files(home)
     yield _authority(home)
-    accounts: list[Account] = []
+    owners: list[KeyOwner] = []
     found: list[Diagnosis] = []
     try:
         with closing(home.open_store()) as store:
             found.append(check_store(store))
             with store.read() as tx:
-                accounts = list(tx.registry.accounts.values())
+                owners = key_owners(tx.registry)
                 found += [check_clock(tx), *check_policy(home, tx), *check_credentials(tx)]
                 found += check_daemons(tx)
             if bypassed := store.bypassed():
@@ -45,7 +44,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
         why = error if isinstance(error, SignerdError | OSError) else unexpected(error)
         found = [Diagnosis("store", "problem", f"{why} Clock, policy, credentials and keys were not checked.")]
     yield from found
-    yield from check_devices(home, accounts)
+    yield from check_devices(home, owners)
     for name, check in (("chain", check_chains), ("notify", check_notifications)):
         try:
             yield from check(home)

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
 
 from hardware.device import Device
 from hardware.errors import Busy, DeviceError, Unavailable
 from policy.address import address_bytes, parse_address
-from signerd.core.store.registry import Account, Wallet
+from signerd.core.store.registry import Registry, Wallet
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -15,13 +16,29 @@ from signerd.text.values import counted
 Owners = dict[Wallet, list[str]]
 
 
-def check_devices(home: Home, accounts: Sequence[Account]) -> list[Diagnosis]:
-    """All at once, so that hung ones cost one deadline between them. Removed agents' keys may still hold money."""
+class KeyOwner(NamedTuple):
+    name: str
+    wallet: Wallet
+    in_use: bool
+
+
+def key_owners(registry: Registry) -> list[KeyOwner]:
+    found = [
+        KeyOwner("the treasury", registry.wallets[each], each == registry.treasury) for each in registry.treasuries
+    ]
+    for account in registry.accounts.values():
+        found.append(KeyOwner(account.name, account.wallet, account.removed_at is None))
+        found += [KeyOwner(f"{account.name} (retired)", registry.wallets[each], False) for each in account.retired]
+    return found
+
+
+def check_devices(home: Home, owners: Sequence[KeyOwner]) -> list[Diagnosis]:
+    """All at once, so that hung ones cost one deadline between them. A key that is out of use may still hold money."""
     held: dict[str, Owners] = {name: {} for name in home.settings().devices}
-    for account in accounts:
-        # A device whose agents are all removed may be retired.
-        if account.removed_at is None or account.wallet.device in home.settings().devices:
-            held.setdefault(account.wallet.device, {}).setdefault(account.wallet, []).append(account.name)
+    for name, wallet, in_use in owners:
+        # A device with no key in use may be taken away.
+        if in_use or wallet.device in home.settings().devices:
+            held.setdefault(wallet.device, {}).setdefault(wallet, []).append(name)
     if not held:
         return [Diagnosis("devices", "problem", "There is no device. Add one: signerd device add NAME --pkcs11 URI")]
 
@@ -77,7 +94,7 @@ async def _keys(device: Device, owners: Owners) -> AsyncIterator[Diagnosis]:
             continue
         matching += 1
         if key.exposure:
-            fix = "To remove that risk, move its money to a new agent's key."
+            fix = "To remove that risk, get a new key: signerd agent rotate NAME"
             yield Diagnosis(check, "warning", f"It {key.exposure}, so a copy could spend outside the policy. {fix}")
     if matching:
         yield Diagnosis(f"keys on {device.name}", "ok", f"{counted(matching, 'key')} with the pinned address")

@@ -123,9 +123,10 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     if not has_teams:
         by["team"] = Lines()
     known = {each.place: each for each in holdings.every(tx) if each.first_at < end}
-    agents = defaultdict(list)
+    agents = defaultdict(list, {each: ["(treasury)"] for each in tx.registry.treasuries})
     for account in tx.registry.accounts.values():
-        agents[account.wallet.address].append(account.name)
+        for address in account.addresses:
+            agents[address].append(account.name)
     wallets = [
         {"wallet": place.wallet, "agents": agents[place.wallet], **figures}
         for place in {*known, *unsettled}

@@ -111,7 +111,7 @@ def test_an_interruption_while_the_token_makes_a_key_leaves_none(hsm, signer, ho
 def test_a_job_that_loses_the_race_for_an_agent_names_the_key_that_it_leaves(hsm, signer):
     def quicker_job():
         with signer.store().write() as tx:
-            accounts.add_agent(tx, "other job", "researcher", accounts.shared_wallet(tx, "first"))
+            accounts.add_agent(tx, "other job", "researcher", accounts.wallet_of(tx, "first"))
 
     signer.add_agent("first")
     (signer.home / "policy.toml").write_text(policy_text())

@@ -91,7 +91,7 @@ def list_payments(
         since, until = (None, None) if month is None else month_period(parse_month(month), Export.of(tx).timezone)
         wanted = Query(
             # Outside spending counts for every agent of its wallet.
-            agents=(agent, account(tx, agent).wallet.address) if agent else None,
+            agents=(agent, *account(tx, agent).addresses) if agent else None,
             team=None if team is None else _team(tx, team.strip()),
             task=None if task is None else tasks.lookup(tx, task),
             state=state,

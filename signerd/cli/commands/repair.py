@@ -26,7 +26,11 @@ app.add_typer(store, name="store", rich_help_panel=REPAIR)
 
 _FORGOTTEN = (
     "A backup knows nothing of what came after it: spending, freezes, revoked credentials, removed agents and "
-    "operators, newer policies and their serials."
+    "operators, rotated keys, a new treasury, newer policies and their serials."
+)
+_ROTATIONS = (
+    "If you rotated a key after the backup, repeat that first: signerd agent rotate NAME --key KEY. Otherwise the "
+    "agent pays from its old wallet, where a request id that the new one has paid can be paid again."
 )
 
 
@@ -86,6 +90,7 @@ def restore(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Replace the store with a backup. Signing stays frozen until you check it with `restore confirm`."""
+    from signerd.admin.rotation import forgotten
     from signerd.backup.restore import restore_backup, restore_files
 
     folder = Home(home)
@@ -109,7 +114,10 @@ def restore(
         say(f"Wrote {_names(done.written)} in {folder.path}.")
     if folder.settings_file in done.written:
         say("Device keys and PINs are not in a backup. Put them back, check the paths in signerd.toml: signerd doctor")
-    say(f"{_FORGOTTEN}\n\nNext, after restarting the console if one runs:")
+    say(f"{_FORGOTTEN} {_ROTATIONS}\n\nNext, after restarting the console if one runs:")
+    with closing(folder.open_store(lenient=True)) as opened, opened.read() as tx:
+        for command in forgotten(folder, tx):
+            say(f"  {command}")
     say("  signerd reconcile          counts what was spent since, if there is a chain node\n  signerd restore confirm")
     for warning in done.warnings:
         warn(warning)
@@ -130,12 +138,20 @@ def move(
 
 
 def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
+    from signerd.admin.rotation import forgotten
     from signerd.core.copies import confirm, require_chains_read, require_unconfirmed, what_to_confirm
     from signerd.settings.chain import by_chain_id
 
     with closing(home.open_store(lenient=True)) as opened:
         with opened.read() as tx:
             require_unconfirmed(tx)
+            if commands := "".join(f"\n  {each}" for each in forgotten(home, tx)):
+                lost = (
+                    "The backup lacks keys that were made since, so a request id could be paid again from an old one."
+                )
+                if not no_wait:
+                    raise SignerdError(f"Still frozen. {lost} Run these, or accept that with --no-wait:{commands}")
+                warn(f"{lost} To take them up again:{commands}")
             if not no_wait:
                 require_chains_read(tx, by_chain_id(home.settings().chains))
             _show(tx)
@@ -170,6 +186,10 @@ def _show(tx: Transaction) -> None:
     say(f"\n{counted(len(people), 'console operator')}. To remove one: signerd operator remove NAME")
     if people:
         table(["name", "role", "added"], ([each.name, each.role, iso(each.at)] for each in people))
+    say(f"\n{_ROTATIONS} These are the wallets that the backup knows:")
+    paying = (each for each in tx.registry.accounts.values() if each.removed_at is None)
+    treasury = [["(treasury)", tx.registry.treasury]] if tx.registry.treasury else []
+    table(["agent", "wallet"], [*([each.name, each.wallet.address] for each in paying), *treasury])
     say(f"\n{_FORGOTTEN} Do those again first. Later spending counts only after `signerd reconcile` has found it.")
     for chain_id, seconds in lag(tx).items():
         say(f"On {network_name(chain_id)}, spending is counted up to {iso(tx.wall - seconds * 1000)}.")

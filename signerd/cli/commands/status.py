@@ -91,7 +91,9 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
     warnings += [*_unwatched(home, tx), *chain_warnings(tx), *(balance.warning for balance in held)]
     on_wallet: dict[str, list[str]] = defaultdict(list)
     for account in tx.registry.accounts.values():
-        on_wallet[account.wallet.address].append(account.name)
+        for address in (account.wallet.address, *account.retired):
+            on_wallet[address].append(account.name)
+    on_wallet |= {each: ["(treasury)"] for each in tx.registry.treasuries}
     return {
         "signer": tx.state.signer_id,
         "policy_hash": tx.state.policy_hash,

@@ -100,6 +100,12 @@ def next_step(
     step = by_the_rules(moment, agent, request, past.attempts, review, renewing, partial(approvals.holds_of, tx))
     if not isinstance(step, Sign):
         return step
+    if past.purchase and past.attempts and purchases.is_stranded(tx, past.purchase):
+        message = (
+            f"This request id was signed from {past.purchase.wallet}, a wallet that the agent has left, and is not "
+            "signed again. It may have been paid. To buy the same thing anew, use another id."
+        )
+        return _denied(step.verdict, Code.REPLAY_DETECTED, "request.rotated", message)
     if (earlier := past.approval) and earlier.state == "denied" and tx.now < earlier.expires_at:
         # It stands for its whole time, whatever has become of the holds and the terms.
         return _denied(step.verdict, Code.APPROVAL_DENIED, "approval.denied", "A person denied this payment.")

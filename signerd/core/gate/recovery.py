@@ -1,4 +1,4 @@
-"""What an operator can have signed: a new key's proof, cancellations, and a sweep to the recovery address.
+"""What an operator can have signed: a new key's proof, cancellations, and transfers.
 
 Each signature is verified, and one that a token would take is recorded before it is returned. None is stored or logged.
 """
@@ -17,18 +17,20 @@ from hardware.specs import Spec
 from policy.address import Address
 from policy.assets import BUILT_IN, Asset, network_id
 from policy.order import Authorization
-from signerd.core import sweeps
+from signerd.core import transfers
 from signerd.core.actors import Actor, Right
-from signerd.core.freezes import RESTORED, RETIRED, in_place
+from signerd.core.freezes import RETIRED, in_place
+from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.schemes import SCHEMES
 from signerd.core.schemes.eip3009 import Eip3009
-from signerd.core.store.entries import CancelSigned, SweepSigned
-from signerd.core.store.registry import Account, Wallet
-from signerd.core.store.transaction import Store, Transaction
+from signerd.core.store.entries import CancelSigned
+from signerd.core.store.registry import Wallet
+from signerd.core.store.transaction import Store
+from signerd.core.transfers import Move
 from signerd.errors import SignerdError
 
-SWEEP_VALIDITY = 3600  # seconds
+TRANSFER_VALIDITY = 3600  # seconds
 
 _BATCH = 100  # entries in one transaction
 
@@ -73,7 +75,7 @@ async def prove(device: Device, key: Key) -> None:
 
 
 def cancel(
-    store: Store, key: WalletKey, actor: Actor, spendable: Sequence[Payment]
+    store: Store, key_of: Callable[[Address], WalletKey], actor: Actor, spendable: Sequence[Payment]
 ) -> tuple[list[tuple[Payment, SignedCall]], list[str]]:
     """Returns what was signed, and why the rest was not. A device that fails halfway loses nothing."""
     actor.require(Right.ADMINISTER)
@@ -84,7 +86,8 @@ def cancel(
         policy = store.checked_policy(tx)
     assets = BUILT_IN if isinstance(policy, str) else policy.assets
     signed, failures = [], []
-    for payment in spendable:
+    failed: set[Address] = set()
+    for payment in (each for each in spendable if each.wallet not in failed):
         asset = assets.get((payment.chain_id, payment.asset))
         if asset is None:
             failures.append(f"The policy no longer declares the asset {payment.asset}. Declare it again.")
@@ -93,10 +96,10 @@ def cancel(
             failures.append(f'A payment in the scheme "{payment.scheme}" cannot be cancelled, and has to run out.')
             continue
         try:
-            signed.append((payment, key.sign(asset, message)))
+            signed.append((payment, key_of(payment.wallet).sign(asset, message)))
         except SignerdError as error:
             failures.append(str(error))
-            break
+            failed.add(payment.wallet)
     for start in range(0, len(signed), _BATCH):
         with store.write(uses_policy=False) as tx:
             for each, _ in signed[start : start + _BATCH]:
@@ -105,30 +108,17 @@ def cancel(
     return signed, list(dict.fromkeys(failures))
 
 
-def recovery_address(tx: Transaction) -> Address:
-    if stale := in_place(tx, RETIRED) or in_place(tx, RESTORED):
-        raise SignerdError(f"The recovery address on record may be out of date. {stale.reason}")
-    if tx.policy.recovery_address is None:
-        raise SignerdError(
-            'The policy has no recovery address, and a sweep goes nowhere else. Put recovery_address = "0x..." at the '
-            "top of policy.toml, then run: signerd policy apply"
-        )
-    return tx.policy.recovery_address
-
-
-def sweep(store: Store, key: WalletKey, actor: Actor, agent: Account, asset: Asset, amount: int) -> SignedCall:
+def transfer(store: Store, key: WalletKey, actor: Actor, move: Move) -> SignedCall:
+    """It is judged before the device signs, and again as it is recorded."""
     actor.require(Right.ADMINISTER)
-    wallet, nonce = agent.wallet.address, f"0x{secrets.token_hex(32)}"
+    store.require_not_bypassed()
     with store.read() as tx:
-        payee, until = recovery_address(tx), tx.wall // 1000 + SWEEP_VALIDITY
-    if payee == wallet:
-        raise SignerdError(f"The recovery address is the wallet of {agent.name} itself. Pin another in the policy.")
-    call = key.sign(asset, Eip3009().message(Authorization(wallet, payee, amount, 0, until, nonce), asset))
-    row = sweeps.Sweep(nonce, asset.chain_id, asset.address, wallet, agent.name, payee, str(amount), until)
+        transfers.require_allowed(tx, move)
+        place, until = Place(move.asset.chain_id, move.asset.address, move.wallet), tx.wall // 1000 + TRANSFER_VALIDITY
+        numbered = move.turn is not None and transfers.nonce_of(tx, place, move.payee, move.turn)
+    nonce = numbered or f"0x{secrets.token_hex(32)}"
+    terms = Authorization(move.wallet, move.payee, move.amount, 0, until, nonce)
+    call = key.sign(move.asset, Eip3009().message(terms, move.asset))
     with store.write() as tx:
-        if recovery_address(tx) != payee:
-            raise SignerdError("The recovery address changed while the device signed. Nothing was released: try again.")
-        sweeps.add(tx, row)
-        where = {"agent": agent.name, "wallet": wallet, "network": network_id(asset.chain_id), "asset": asset.address}
-        tx.record(actor, SweepSigned(nonce=row.nonce, payee=payee, amount=row.amount, valid_before=until, **where))
+        transfers.add(tx, actor, move, nonce, until)
     return call

@@ -170,7 +170,8 @@ def identify(tx: Transaction, caller: Caller, agent: str) -> tuple[Credential, A
 
 def moment_for(tx: Transaction, agent: str, task: str | None, attempts: Sequence[Payment] = ()) -> Moment:
     """For the purchase that has these attempts."""
-    history = StoredHistory(tx, tx.registry.accounts[agent].wallet.address, attempts)
+    wallet = attempts[0].wallet if attempts else tx.registry.accounts[agent].wallet.address
+    history = StoredHistory(tx, wallet, attempts)
     return Moment(tx.policy, tx.registry.freezes, history, tx.now, tasks.chain(tx, task))
 
 

@@ -11,13 +11,15 @@ from policy.order import SignInFields
 from policy.origin import Origin
 from policy.verdict import Code, Denial
 from policy.window import MINUTE
-from signerd.core import clock, denials
+from signerd.core import clock, denials, payments, purchases
 from signerd.core.actors import Caller
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import removed
 from signerd.core.gate.request import identify, moment_for
+from signerd.core.purchases import RENEWABLE
 from signerd.core.store.entries import SignInDenied, SignInSigned
-from signerd.core.store.registry import Wallet
+from signerd.core.store.registry import Account, Wallet
+from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Unavailable
 
@@ -69,11 +71,12 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     if chain_id is None:
         text = f"The seller takes no sign-in on a network that agent {agent.name} may pay on."
         return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
+    wallet = _wallet_for(tx, account, request.origin)
     try:
         if datetime.fromisoformat(fields.expiration_time).timestamp() * 1000 > tx.wall + _LONGEST_LIFE:
             raise ValueError("the sign-in would last too long")
         message = SignIn(
-            sender=address_bytes(account.wallet.address),
+            sender=address_bytes(wallet.address),
             domain=request.origin.partition("://")[2],
             uri=fields.uri,
             chain_id=chain_id,
@@ -87,7 +90,7 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
         )
     except ValueError as error:
         return deny(tx, request, Denial(Code.CHALLENGE_INVALID, "sign_in.malformed", f"Not signed: {error}."))
-    return Allowed(account.wallet, fields, message)
+    return Allowed(wallet, fields, message)
 
 
 def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature: bytes) -> SignedIn | Denial:
@@ -95,7 +98,7 @@ def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature:
     if isinstance(again := allow(tx, request), Denial):
         return again
     if again != allowed:
-        text = "The agent's networks changed while the device signed. Send the request again."
+        text = "The agent's networks or its key changed while the device signed. Send the request again."
         return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
     entry = SignInSigned(
         agent=request.agent,
@@ -118,3 +121,14 @@ def deny(tx: Transaction, request: SignInRequest, denial: Denial) -> Denial:
     )
     denials.record(tx, request.caller.actor, entry)
     return denial
+
+
+def _wallet_for(tx: Transaction, account: Account, origin: Origin) -> Wallet:
+    """A seller knows the wallet that paid it. So the one that the agent has left signs in while that purchase lasts."""
+    if any(tx.now < each.at + RENEWABLE for each in account.rotations):
+        column = core.payments.c
+        recent = column.agent == account.name, column.at > tx.now - RENEWABLE, column.origin == origin
+        for last in payments.find(tx, *recent, column.signature.is_not(None), limit=1):
+            if not purchases.is_stranded(tx, purchases.get(tx, last.purchase)):
+                return tx.registry.wallets[last.wallet]
+    return account.wallet

@@ -100,15 +100,16 @@ def reserve(
         return Unreviewed(request, step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
     match step:
         case Sign(verdict, approval, votes):
-            if outage and (failure := outage(account.wallet, tx.now)):
+            wallet = tx.registry.wallets[past.attempts[0].wallet] if past.attempts else account.wallet
+            if outage and (failure := outage(wallet, tx.now)):
                 return failure
             purchase = past.purchase or _add_purchase(tx, request, past, verdict.offer)
             if past.purchase and not past.attempts:
-                purchases.begin(tx, purchase)
+                purchase = purchases.begin(tx, purchase, wallet.address)
             payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
             asked = past.approval.id if past.approval and past.approval.is_open and not approval else None
             decided = request, credential.actor, verdict, review, votes
-            return Reserved(*decided, payment, not past.attempts, account.wallet, tx.state.policy_id, asked, delivered)
+            return Reserved(*decided, payment, not past.attempts, wallet, tx.state.policy_id, asked, delivered)
         case Repeat(payment, offer, asset):
             head = payments.receipt_head(tx, payment)
             tx.record(credential.actor, PaymentRepeated(agent=agent, payment=payment.id, task=request.caller.task))
@@ -176,6 +177,9 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
         return tx.state.clock_fault
     if isinstance(tx.store.checked_policy(tx), str):
         return "The policy in force cannot be used."
+    has_rotated = payment.wallet != registry.accounts[payment.agent].wallet.address
+    if has_rotated and (reserved.is_first or purchases.is_stranded(tx, purchases.get(tx, payment.purchase))):
+        return "Its agent has a new key."
     approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
     moment, lifted = moment_for(tx, payment.agent, payment.task), [hold.tag for hold in reserved.verdict.holds]
     asset = removed(registry.accounts[payment.agent]) or recheck(

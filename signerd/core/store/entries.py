@@ -207,6 +207,26 @@ class AgentAdded(Entry, kind="agent.added"):
     key: str
 
 
+class AgentRotated(Entry, kind="agent.rotated"):
+    agent: str
+    wallet: str
+    device: str
+    key: str
+    previous: str
+    shared: bool
+    stolen: bool | None
+
+
+class TreasuryAdded(Entry, kind="treasury.added"):
+    wallet: str
+    device: str
+    key: str
+
+
+class AlarmCleared(Entry, kind="alarm.cleared"):
+    wallet: str
+
+
 class AgentRemoved(Entry, kind="agent.removed"):
     agent: str
 
@@ -353,7 +373,6 @@ class ChainAccepted(Entry, kind="chain.accepted"):
 
 
 class RecoverySigned(Entry):
-    agent: str
     wallet: str
     network: str
     asset: str
@@ -361,10 +380,19 @@ class RecoverySigned(Entry):
 
 
 class CancelSigned(RecoverySigned, kind="cancel.signed"):
+    agent: str
     payment: int
 
 
 class SweepSigned(RecoverySigned, kind="sweep.signed"):
+    agent: str | None  # none for a treasury
+    payee: str
+    amount: str
+    valid_before: int
+
+
+class TransferSigned(RecoverySigned, kind="transfer.signed"):
+    purpose: str
     payee: str
     amount: str
     valid_before: int

@@ -1,8 +1,10 @@
 """Who may ask and what is stopped: agents, credentials and freezes, read whole."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import select
 
@@ -10,7 +12,7 @@ from policy.address import Address
 from policy.freezes import Freeze
 from signerd.core.actors import Actor, Kind, Role
 from signerd.core.store.session import Session
-from signerd.core.store.tables.core import agents, credentials, freezes, wallets
+from signerd.core.store.tables.core import agents, credentials, freezes, rotations, wallets
 from signerd.errors import StoreError
 
 
@@ -23,6 +25,13 @@ class Wallet:
 
 
 @dataclass(frozen=True, slots=True)
+class Rotation:
+    wallet: Wallet  # the one that was left
+    at: int
+    shared: bool  # other agents stayed on it
+
+
+@dataclass(frozen=True, slots=True)
 class Account:
     """An agent as the store knows it. Its limits are in the policy."""
 
@@ -30,6 +39,21 @@ class Account:
     wallet: Wallet
     at: int
     removed_at: int | None
+    rotations: tuple[Rotation, ...] = ()
+
+    @property
+    def addresses(self) -> tuple[Address, ...]:
+        """Of every wallet that it has had, the present one first."""
+        return self.wallet.address, *(each.wallet.address for each in self.rotations)
+
+    @property
+    def retired(self) -> list[Address]:
+        """The wallets that it was the last to leave."""
+        return [each.wallet.address for each in self.rotations if not each.shared]
+
+    def had_left(self, wallet: str, at: int) -> bool:
+        """Whether by that time the wallet was other agents' alone, so that its spending is not this one's."""
+        return any(each.shared and each.wallet.address == wallet and each.at < at for each in self.rotations)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,12 +84,38 @@ class Registry:
     accounts: Mapping[str, Account]
     credentials: Mapping[str, Credential]  # by fingerprint
     freezes: tuple[Freeze, ...]
+    treasuries: tuple[Address, ...]  # oldest first
+    alarmed: frozenset[Address]
+
+    @property
+    def treasury(self) -> Address | None:
+        return self.treasuries[-1] if self.treasuries else None
 
     def answerable(self, name: str) -> list[str]:
-        """Outside spending that no agent answers for bears its wallet's address, and counts for all who share that."""
+        """Outside spending that no agent answers for bears its wallet's address, and counts for its agents."""
         if name not in self.wallets:
             return [name]
-        return [each.name for each in self.accounts.values() if each.wallet.address == name] or [name]
+        return [each.name for each in self._holders.get(name, ())] or [name]
+
+    def users(self, wallet: str) -> list[Account]:
+        """The agents that make new purchases from it."""
+        holders = self._holders.get(wallet, ())
+        return [each for each in holders if each.wallet.address == wallet and each.removed_at is None]
+
+    def successor(self, wallet: str) -> Address | None:
+        """For a retired wallet, the one that its money belongs in now."""
+        if wallet in self.treasuries[:-1]:
+            return self.treasury
+        heirs = (each for each in self._holders.get(wallet, ()) if wallet in each.retired and each.removed_at is None)
+        return next((each.wallet.address for each in heirs), None)
+
+    @cached_property
+    def _holders(self) -> Mapping[str, list[Account]]:
+        found: dict[str, list[Account]] = defaultdict(list)
+        for account in self.accounts.values():
+            for address in account.addresses:
+                found[address].append(account)
+        return found
 
 
 def read_registry(session: Session, stamp: str) -> Registry:
@@ -79,12 +129,16 @@ def read_registry(session: Session, stamp: str) -> Registry:
 
 
 def _read(session: Session, stamp: str) -> Registry:
-    keys = {row.address: Wallet(*row) for row in session.execute(select(wallets).order_by(wallets.c.at))}
+    rows = session.execute(select(wallets).order_by(wallets.c.at)).all()
+    keys = {row.address: Wallet(row.address, row.device, row.key, row.at) for row in rows}
+    left = defaultdict(list)
+    for row in session.execute(select(rotations).order_by(rotations.c.at)):
+        left[row.agent].append(Rotation(keys[row.wallet], row.at, row.shared))
     return Registry(
         stamp,
         keys,
         {
-            row.name: Account(row.name, keys[row.wallet], row.at, row.removed_at)
+            row.name: Account(row.name, keys[row.wallet], row.at, row.removed_at, tuple(left[row.name]))
             for row in session.execute(select(agents).order_by(agents.c.name))
         },
         {
@@ -106,4 +160,6 @@ def _read(session: Session, stamp: str) -> Registry:
             )
             for row in session.execute(select(freezes).order_by(freezes.c.at))
         ),
+        tuple(address for _, address in sorted((row.treasury, row.address) for row in rows if row.treasury)),
+        frozenset(row.address for row in rows if row.alarmed),
     )

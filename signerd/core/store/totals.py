@@ -12,7 +12,21 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, bindparam, delete, func, insert, literal_column, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    literal_column,
+    or_,
+    select,
+    union_all,
+    update,
+)
 
 from policy import scopes
 from policy.budgets import Counted, ScopeKey, TotalKey, Usage, usage_of
@@ -20,7 +34,7 @@ from policy.model import Policy
 from policy.origin import Origin
 from policy.window import Window, parse_window
 from signerd.core.store.session import Prepared, Session
-from signerd.core.store.tables.core import agents, payments, totals
+from signerd.core.store.tables.core import agents, payments, rotations, totals
 
 _END_OF_TIME = 2**62
 _MAX_LAG = 10_000  # a tail further behind is advanced anyway, so that no single advance is long
@@ -228,8 +242,7 @@ def _matching(statement: _Select, shape: _Shape) -> _Select:
     by_agent, by_origin, by_scope, by_allowance = shape
     conditions: list[ColumnElement[bool]] = [payments.c.at >= bindparam("start"), payments.c.counts]
     if by_agent:
-        wallet = select(agents.c.wallet).where(agents.c.name == bindparam("agent")).scalar_subquery()
-        conditions.append(or_(payments.c.agent == bindparam("agent"), payments.c.agent == wallet))
+        conditions += _of_agent(bindparam("agent", type_=Text))
     if by_origin:
         conditions.append(payments.c.origin == bindparam("origin"))
     if by_allowance:
@@ -237,6 +250,14 @@ def _matching(statement: _Select, shape: _Shape) -> _Select:
     if by_scope:
         statement = statement.add_columns(payments.c.agent, payments.c.origin, _RECORDED)
     return statement.where(*conditions)
+
+
+def _of_agent(name: ColumnElement[str]) -> list[ColumnElement[bool]]:
+    """Its own payments, and the outside spending of its wallets. `Account.had_left` has the one exception."""
+    present, left = select(agents.c.wallet).where(agents.c.name == name), rotations.c
+    names = union_all(select(name), present, select(left.wallet).where(left.agent == name).correlate(None))
+    had_left = exists().where(left.agent == name, left.wallet == payments.c.agent, left.shared, left.at < payments.c.at)
+    return [payments.c.agent.in_(names), or_(payments.c.agent == name, ~had_left)]
 
 
 @lru_cache

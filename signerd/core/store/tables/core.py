@@ -68,6 +68,8 @@ wallets = Table(
     Column("device", Text, nullable=False),
     Column("key", Text, nullable=False),
     Column("at", BigInteger, nullable=False),
+    Column("treasury", BigInteger),  # 1 for the first, and the highest is in use
+    Column("alarmed", Boolean, nullable=False, server_default=false()),  # until an operator clears it
 )
 
 agents = Table(
@@ -77,6 +79,16 @@ agents = Table(
     Column("wallet", Text, ForeignKey("wallets.address"), nullable=False),
     Column("at", BigInteger, nullable=False),
     Column("removed_at", BigInteger),
+)
+
+# The wallets that agents have left.
+rotations = Table(
+    "rotations",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("shared", Boolean, nullable=False),  # other agents stayed on it
 )
 
 credentials = Table(
@@ -407,17 +419,17 @@ movements = Table(
     Index("movements_nonce", "nonce"),
 )
 
-sweeps = Table(
-    "sweeps",
+transfers = Table(
+    "transfers",
     metadata,
     Column("nonce", Text, primary_key=True),
+    Column("amount", Text, primary_key=True),
+    Column("valid_before", BigInteger, primary_key=True),
     Column("chain_id", BigInteger, nullable=False),
     Column("asset", Text, nullable=False),
     Column("wallet", Text, nullable=False),
-    Column("agent", Text, nullable=False),
     Column("payee", Text, nullable=False),
-    Column("amount", Text, nullable=False),
-    Column("valid_before", BigInteger, nullable=False),
+    Column("turn", BigInteger),  # see `transfers.nonce_of`
 )
 
 # The ids given to `signerd payments record`.

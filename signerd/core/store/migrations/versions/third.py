@@ -29,6 +29,7 @@ def upgrade() -> None:
     _payments()
     _count_once()
     _unfinished()
+    _transfers()
 
 
 def _byte_order_marks() -> None:
@@ -158,6 +159,32 @@ def _unfinished() -> None:
     )
     for column in ("purchase", "at"):
         op.create_index(f"job_links_{column}", "job_links", [column])
+
+
+def _transfers() -> None:
+    """With the treasury and rotations, which they serve."""
+    op.add_column("wallets", sa.Column("treasury", sa.BigInteger))
+    op.add_column("wallets", sa.Column("alarmed", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.execute(
+        "UPDATE wallets SET alarmed = EXISTS (SELECT 1 FROM alarms WHERE replace(evidence, address, '') != evidence)"
+    )
+    op.create_table(
+        "rotations",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("agent", "wallet")),
+        sa.Column("at", sa.BigInteger, nullable=False),
+        sa.Column("shared", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "transfers",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("nonce", "amount")),
+        sa.Column("valid_before", sa.BigInteger, primary_key=True),
+        sa.Column("chain_id", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("asset", "wallet", "payee")),
+        sa.Column("turn", sa.BigInteger),
+    )
+    columns = "nonce, amount, valid_before, chain_id, asset, wallet, payee"
+    op.execute(f"INSERT INTO transfers ({columns}) SELECT {columns} FROM sweeps")
+    op.drop_table("sweeps")
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
