@@ -225,3 +225,11 @@ def test_what_has_lapsed_leaves_the_store(desk):
     desk.wait(24 * HOUR + 1)
     desk.do(unfinished.remove_lapsed)
     assert desk.do(rows) == [0, 0]
+
+
+def test_a_try_that_works_through_the_signers_outage_keeps_its_purchase(desk):
+    first = Asked(desk)
+    desk.wait(HOUR)
+    desk.do(unfinished.remove_lapsed)
+    first.end()
+    assert Asked(desk).id == first.id

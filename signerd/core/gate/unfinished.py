@@ -143,5 +143,9 @@ def end_job(tx: Transaction, purchase: int) -> None:
 
 
 def remove_lapsed(tx: Transaction) -> None:
-    tx.session.execute(delete(unfinished).where(_ROW.heard_at < tx.now - AFTER_A_TRY, _ROW.held_until < tx.now))
+    """A try that has not ended is kept longer: its client may have been silent only because no daemon was running."""
+    is_over = _ROW.client.is_(None) | (_ROW.heard_at < tx.now - RENEWABLE)
+    tx.session.execute(
+        delete(unfinished).where(is_over, _ROW.heard_at < tx.now - AFTER_A_TRY, _ROW.held_until < tx.now)
+    )
     tx.session.execute(delete(job_links).where(_LINK.at < tx.now - RENEWABLE))
