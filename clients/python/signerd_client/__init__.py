@@ -1,5 +1,6 @@
 """Pay x402 sellers through a signerd daemon, holding nothing but a credential file."""
 
+from signerd_client.calls import Page
 from signerd_client.errors import (
     AlreadyDelivered,
     CredentialError,
@@ -28,6 +29,7 @@ __all__ = [
     "InvalidRequest",
     "NotFound",
     "Outcome",
+    "Page",
     "Paid",
     "Payment",
     "PaymentUnconfirmed",

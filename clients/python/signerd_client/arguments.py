@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -15,6 +17,8 @@ from signerd_client.gen import signer_pb2 as pb
 
 M = TypeVar("M", bound=Message)
 Amount = str | int | float | Decimal
+#: A day, a time with its zone, either one in ISO 8601, or Unix seconds.
+Moment = date | str | float
 PlainTerms = pb.Terms | Mapping[str, str | int]
 
 #: Over the signer's limit for a challenge, within that for a message: a longer one is cut here and denied there.
@@ -66,6 +70,46 @@ def duration(span: str | timedelta | int | None) -> str:
     if isinstance(span, timedelta):
         span = round(span.total_seconds())
     return "" if span is None else span if isinstance(span, str) else f"{span}s"
+
+
+def customer(name: str) -> str:
+    """Checked here too, since an empty name would stand for every customer, and a bad one would ride in reports."""
+    if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()):
+        raise InvalidRequest("A customer's name is a text of 1 to 200 printable characters.")
+    return name
+
+
+def not_empty(text: str | None, name: str) -> str | None:
+    if text == "":
+        raise InvalidRequest(f"`{name}` is empty. Give one, or leave it out.")
+    return text
+
+
+def unix_time(moment: Moment | None, name: str) -> int:
+    """A day starts in UTC. A time with no zone is refused, since a bill must not depend on where it is made."""
+    if moment is None:
+        return 0
+    if isinstance(moment, str):
+        text = moment.strip()
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            moment = date.fromisoformat(text)
+    if isinstance(moment, date) and not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time(), UTC)
+    if isinstance(moment, datetime) and moment.tzinfo:
+        moment = moment.timestamp()
+    if not isinstance(moment, int | float) or not 0 <= moment < 2**40:
+        raise InvalidRequest(f"`{name}` takes a day such as 2027-01-05, or a time with its zone: 2027-01-05T09:00Z.")
+    # To the signer, 0 means no bound.
+    return max(1, math.ceil(moment))
+
+
+def budgets(limits: Mapping[str, Amount] | None) -> pb.Table | None:
+    if limits is None:
+        return None
+    if not isinstance(limits, Mapping) or None in limits.values():
+        raise InvalidRequest('`budgets` takes a limit for each window: {"month": "100"}.')
+    return message(pb.Table, entries={window: decimal(most, f"budgets.{window}") for window, most in limits.items()})
 
 
 def payees(names: Sequence[str] | None) -> list[str]:

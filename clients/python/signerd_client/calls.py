@@ -5,27 +5,64 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from signerd_client import arguments
-from signerd_client.arguments import Amount, PlainTerms, message
+from signerd_client.arguments import Amount, Moment, PlainTerms, message
 from signerd_client.connection import Connection
-from signerd_client.errors import Denied, InvalidRequest, Pending, Unavailable
+from signerd_client.errors import Denied, InvalidRequest, Pending, PermissionDenied, SignerError, Unavailable
 from signerd_client.gen import signer_pb2 as pb
+from signerd_client.outcome import Outcome
 from signerd_client.payment import Payment
+from signerd_client.tracing import Span
+
+T = TypeVar("T")
 
 TIMEOUT = 30.0
 #: A key on a Ledger waits up to five minutes for its button.
 AUTHORIZE_TIMEOUT = 330.0
+SPENDING_TIMEOUT = 300.0
+
+
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+#: How many payments are listed if there is no filter.
+LATEST = _Default(50)
+
+
+class Page(list[T]):
+    """A list that may be the start of a longer one."""
+
+    #: The `page_token` that gives the rest. Empty if there is no more.
+    next_page_token = ""
 
 
 class Calls:
-    """The calls of one agent. An empty name stands for the only agent of the credential."""
+    """The calls of one agent, for one customer or none. An empty agent stands for the only one of the credential."""
 
-    def __init__(self, connection: Connection, agent: str = "") -> None:
+    def __init__(self, connection: Connection, agent: str = "", customer: str = "") -> None:
         self.connection = connection
         self.agent = agent
+        self.customer = customer
         self.tries = connection.tries
+
+    @property
+    def buyer(self) -> dict[str, str]:
+        """The fields by which a request says whom it is for."""
+        return {"agent": self.agent, "customer": self.customer}
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Within it, a request id names one purchase."""
+        return self.agent, self.customer
+
+    def own_customer(self, name: str) -> str:
+        """Code that is handed one customer's signer object does not get another's from it."""
+        if self.customer not in ("", arguments.customer(name)):
+            raise PermissionDenied("This signer object is for one customer. Only the gateway's own names another.")
+        return name
 
     async def authorize(
         self,
@@ -60,7 +97,7 @@ class Calls:
             pb.AuthorizeRequest,
             request_id=request_id,
             url=str(url),
-            agent=self.agent,
+            **self.buyer,
             method=method,
             body_hash=body_hash or arguments.hash_body(request_body),
             tool=tool,
@@ -71,7 +108,29 @@ class Calls:
             context=context,
             **arguments.price(header, body, www_authenticate, terms, age),
         )
-        return decision(await self.tries.authorize(request, timeout, request_id), request_id)
+        span = Span(self.agent, self.customer, request.url, request.method)
+        try:
+            payment = decision(await self.decide(request, span, timeout, request_id), request_id)
+        except BaseException as error:
+            span.end(error.outcome if isinstance(error, SignerError) else Outcome.UNKNOWN)
+            raise
+        span.end(Outcome.UNKNOWN, only_signs=True)
+        return payment
+
+    async def decide(
+        self, request: pb.AuthorizeRequest, span: Span, timeout: float, retry_id: str
+    ) -> pb.AuthorizeResponse:
+        """The signer's answer to Authorize, as it came."""
+        request.trace_id = span.trace_id
+        answer = await self.tries.authorize(request, timeout, retry_id)
+        if answer.HasField("signed"):
+            self._require_customer(answer.customer)
+        span.decided(answer)
+        return answer
+
+    def _require_customer(self, answered: str) -> None:
+        if self.customer not in ("", answered):
+            raise SignerError("This signer knows no customers, so it would not keep their limits. Upgrade signerd.")
 
     async def inspect(
         self,
@@ -103,7 +162,7 @@ class Calls:
             pb.InspectRequest,
             request_id=request_id,
             url=str(url),
-            agent=self.agent,
+            **self.buyer,
             method=method,
             body_hash=body_hash or arguments.hash_body(request_body),
             tool=tool,
@@ -117,21 +176,125 @@ class Calls:
 
     async def status(self, *, timeout: float = TIMEOUT) -> pb.GetStatusResponse:
         """The agent's address, limits, pins and what is left of its budgets."""
-        request = message(pb.GetStatusRequest, agent=self.agent)
+        request = message(pb.GetStatusRequest, **self.buyer)
         answer: pb.GetStatusResponse = await self.connection.call("GetStatus", request, timeout)
         return answer
 
-    async def payments(self, limit: int | None = 50, *, timeout: float = TIMEOUT) -> list[pb.Payment]:
-        """The agent's latest payments, newest first; all of them with `limit=None`."""
-        return await self._pages("ListPayments", pb.ListPaymentsRequest, "payments", limit, timeout)
+    async def paying_status(self) -> pb.GetStatusResponse:
+        """For a server that pays for a model, which must not see or act as the whole of a gateway."""
+        status = await self.status()
+        if status.viewer:
+            raise PermissionDenied("This is a viewer's credential, which cannot pay.")
+        if status.has_customers and not status.HasField("customer"):
+            why = f"Agent {status.agent} pays only for a customer. Whoever starts this names one with --customer NAME."
+            raise Denied(why, code="PA_POLICY_INACTIVE", tag="customer.missing")
+        return status
+
+    async def payments(
+        self,
+        limit: int | None = LATEST,
+        *,
+        month: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        task: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        page_token: str = "",
+        timeout: float = TIMEOUT,
+    ) -> Page[pb.Payment]:
+        """Payments, newest first: the latest 50, or all that match a filter, or all with `limit=None`.
+
+        `month` is like "2027-01", in the policy's time zone. `since` is included and `until` is not. `task` is an
+        `id` or a `task_id`, and covers the tasks below it.
+        """
+        filters = {
+            "month": arguments.not_empty(month, "month"),
+            "since": arguments.unix_time(since, "since"),
+            "until": arguments.unix_time(until, "until"),
+            "task": arguments.not_empty(task, "task"),
+            "labels": labels,
+        }
+        if limit is LATEST and any(filters.values()):
+            # A month that is cut short in silence would make a wrong bill.
+            limit = None
+        request = message(pb.ListPaymentsRequest, **self.buyer, **filters, page_token=page_token)
+        return await self._pages("ListPayments", request, "payments", limit, timeout)
+
+    async def spending(
+        self, month: str | None = None, by: Sequence[str] = (), *, timeout: float = SPENDING_TIMEOUT
+    ) -> pb.SpendingResponse:
+        """The `lines` and `total` of `signerd statement --by`, for this month or one such as "2027-01".
+
+        `by` takes "customer", "payee", "task", "team", "agent", "label" and "label:KEY".
+        """
+        keys = [by] if isinstance(by, str) else by
+        request = message(pb.SpendingRequest, **self.buyer, month=arguments.not_empty(month, "month"), by=keys)
+        parts: list[pb.SpendingResponse] = await self.connection.call("Spending", request, timeout)
+        if not (parts and parts[-1].HasField("total")):
+            raise Unavailable("The signer's answer ended before its total. Ask again.")
+        last, lines = parts[-1], (line for part in parts for line in part.lines)
+        return pb.SpendingResponse(
+            lines=lines, total=last.total, month=last.month, timezone=last.timezone, currency=last.currency, by=last.by
+        )
+
+    async def set_customer(
+        self,
+        name: str,
+        *,
+        budgets: Mapping[str, Amount] | None = None,
+        active: bool | None = None,
+        labels: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> pb.Customer:
+        """Makes a customer or changes its terms. What is left out stays as it is, and no budget is given back.
+
+        `budgets` and `labels` replace those that were set before. With `budgets={}`, the policy's apply again.
+        """
+        if not isinstance(active, bool | None):
+            raise InvalidRequest("`active` takes True or False.")
+        if self.customer:
+            raise PermissionDenied("This signer object is for one customer. Only the gateway's own sets terms.")
+        request = message(
+            pb.SetCustomerRequest,
+            agent=self.agent,
+            customer=arguments.customer(name),
+            budgets=arguments.budgets(budgets),
+            active=active,
+            labels=None if labels is None else {"entries": labels},
+        )
+        answer: pb.SetCustomerResponse = await self.connection.call("SetCustomer", request, timeout)
+        return answer.customer
+
+    async def list_customers(
+        self, limit: int | None = None, *, min_used_percent: int = 0, page_token: str = "", timeout: float = TIMEOUT
+    ) -> Page[pb.Customer]:
+        """The agent's customers, newest first. With `min_used_percent=80`, only those that are near a limit."""
+        if self.customer:
+            raise PermissionDenied("This signer object is for one customer. Only the gateway's own lists them.")
+        request = message(
+            pb.ListCustomersRequest, agent=self.agent, min_used_percent=min_used_percent, page_token=page_token
+        )
+        return await self._pages("ListCustomers", request, "customers", limit, timeout)
 
     async def sign_in(
-        self, *, url: str, header: str | None = None, body: bytes | str | None = None, timeout: float = TIMEOUT
+        self,
+        *,
+        url: str,
+        header: str | None = None,
+        body: bytes | str | None = None,
+        method: str = "GET",
+        tool: str = "",
+        timeout: float = TIMEOUT,
     ) -> pb.SignedIn:
-        """A proof of the wallet for a 402 that offers sign-in-with-x, or raises Denied. It pays nothing."""
+        """A proof of the wallet for a 402 that offers sign-in-with-x, or raises Denied. It pays nothing.
+
+        A customer signs in only for a route that it has paid for, which `method` and `tool` are part of.
+        """
         challenge = arguments.price(header, body, None, None, 0)
         now = int(self.tries.clock.time())
-        request = message(pb.SignInRequest, url=str(url), agent=self.agent, caller_time=now, **challenge)
+        request = message(
+            pb.SignInRequest, url=str(url), method=method, tool=tool, **self.buyer, caller_time=now, **challenge
+        )
         answer: pb.SignInResponse = await self.connection.call("SignIn", request, timeout)
         if answer.HasField("denied"):
             raise denial(answer.denied)
@@ -143,9 +306,7 @@ class Calls:
         deadline = clock.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             seconds = math.ceil(max(0, min(60, deadline - clock.monotonic())))
-            request = message(
-                pb.WaitForApprovalRequest, approval_id=approval_id, agent=self.agent, timeout_seconds=seconds
-            )
+            request = message(pb.WaitForApprovalRequest, approval_id=approval_id, **self.buyer, timeout_seconds=seconds)
             answer = await self.connection.call("WaitForApproval", request, seconds + TIMEOUT)
             if answer.state != pb.APPROVAL_STATE_PENDING or clock.monotonic() >= deadline:
                 return pb.ApprovalState.Name(answer.state).removeprefix("APPROVAL_STATE_").lower()
@@ -164,7 +325,7 @@ class Calls:
         request = message(
             pb.ReportSettlementRequest,
             payment_id=payment_id,
-            agent=self.agent,
+            **self.buyer,
             success=success,
             transaction=transaction,
             error=error,
@@ -183,14 +344,17 @@ class Calls:
     ) -> pb.FreezeResponse:
         """Stops signing until an operator unfreezes.
 
-        With no target: the agent of `for_agent`, else all that the credential names, or everything for a guard's.
+        With no target: the customer of `for_customer`, else the agent of `for_agent`, else all that the credential
+        names, or everything for a guard's.
         """
         targets = [name for name in (agent, payee, team) if name is not None]
         if len(targets) > 1:
             raise InvalidRequest("Freeze an agent, a payee or a team, not both or all in one call.")
+        if self.customer and (payee is not None or team is not None):
+            raise InvalidRequest("Freeze a customer, a payee or a team, not several in one call.")
         if not targets:
             agent = self.agent or None
-        request = message(pb.FreezeRequest, agent=agent, payee=payee, team=team, reason=reason)
+        request = message(pb.FreezeRequest, agent=agent, payee=payee, team=team, customer=self.customer, reason=reason)
         answer: pb.FreezeResponse = await self.connection.call("Freeze", request, timeout)
         return answer
 
@@ -229,9 +393,10 @@ class Calls:
         )
         lasting = arguments.duration(expires_after)
         request = message(
-            pb.OpenTaskRequest, agent=self.agent, terms=terms, expires_after=lasting, task_id=task_id, holder=holder
+            pb.OpenTaskRequest, **self.buyer, terms=terms, expires_after=lasting, task_id=task_id, holder=holder
         )
         answer: pb.OpenTaskResponse = await self.connection.call("OpenTask", request, timeout)
+        self._require_customer(answer.task.customer)
         return answer
 
     async def close_task(self, id: str = "", *, holder: str = "", timeout: float = TIMEOUT) -> pb.CloseTaskResponse:
@@ -239,23 +404,25 @@ class Calls:
 
         With the `holder` that it was opened with, it ends only once every other opener has let go of it too.
         """
-        request = message(pb.CloseTaskRequest, agent=self.agent, id=id, holder=holder)
+        request = message(pb.CloseTaskRequest, **self.buyer, id=id, holder=holder)
         answer: pb.CloseTaskResponse = await self.connection.call("CloseTask", request, timeout)
         return answer
 
-    async def list_tasks(self, limit: int | None = None, *, timeout: float = TIMEOUT) -> list[pb.Task]:
+    async def list_tasks(
+        self, limit: int | None = None, *, page_token: str = "", timeout: float = TIMEOUT
+    ) -> Page[pb.Task]:
         """The agent's open tasks, newest first. A task sees itself and those below it."""
-        return await self._pages("ListTasks", pb.ListTasksRequest, "tasks", limit, timeout)
+        request = message(pb.ListTasksRequest, **self.buyer, page_token=page_token)
+        return await self._pages("ListTasks", request, "tasks", limit, timeout)
 
-    async def _pages(self, method: str, kind: type, field: str, limit: int | None, timeout: float) -> list[Any]:
-        found: list[Any] = []
-        token = ""
+    async def _pages(self, method: str, request: Any, field: str, limit: int | None, timeout: float) -> Page[Any]:
+        found: Page[Any] = Page()
         while limit is None or len(found) < limit:
-            size = 500 if limit is None else min(500, limit - len(found))
-            request: object = message(kind, agent=self.agent, page_size=size, page_token=token)
+            request.page_size = 500 if limit is None else min(500, limit - len(found))
             page = await self.connection.call(method, request, timeout)
-            found += getattr(page, field)
-            if not (token := page.next_page_token):
+            found.extend(getattr(page, field))
+            found.next_page_token = request.page_token = page.next_page_token
+            if not page.next_page_token:
                 break
         return found
 

@@ -6,6 +6,8 @@ import asyncio
 import threading
 import time
 from abc import ABC, abstractmethod
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -128,6 +130,31 @@ class Endpoint(ABC):
     async def close(self) -> None: ...
 
 
+class _Gathered:
+    """Makes a blocking stream look like a call with one answer: the list of its messages."""
+
+    def __init__(self, rpc: Any) -> None:
+        self._rpc = rpc
+
+    def __call__(self, request: object, timeout: float) -> list[Any]:
+        return list(self._rpc(request, timeout=timeout))
+
+    def future(self, request: object, timeout: float) -> Future[list[Any]]:
+        stream, answer = self._rpc(request, timeout=timeout), Future[list[Any]]()
+
+        def gather() -> None:
+            # A cancelled future takes no answer.
+            with suppress(InvalidStateError):
+                try:
+                    answer.set_result(list(stream))
+                except grpc.RpcError as error:
+                    answer.set_exception(error)
+
+        answer.add_done_callback(lambda _: stream.cancel())
+        threading.Thread(target=gather, name="signerd-client", daemon=True).start()
+        return answer
+
+
 class BlockingEndpoint(Endpoint):
     """Its coroutines block and never suspend, so `blocking.run` can drive them without an event loop."""
 
@@ -136,6 +163,9 @@ class BlockingEndpoint(Endpoint):
     @staticmethod
     async def sleep(seconds: float) -> None:
         time.sleep(seconds)
+
+    def _rpc(self, method: str) -> Any:
+        return _Gathered(self._stub.Spending) if method == "Spending" else super()._rpc(method)
 
     async def _call(self, rpc: Any, request: object, **options: object) -> Any:
         return rpc(request, **options)
@@ -146,7 +176,7 @@ class BlockingEndpoint(Endpoint):
     async def _finishes(self, call: Any) -> bool:
         try:
             call.exception(PATIENCE)
-        except grpc.FutureTimeoutError:
+        except (grpc.FutureTimeoutError, TimeoutError):
             return False
         return True
 
@@ -162,7 +192,12 @@ class AsyncioEndpoint(Endpoint):
         self._batcher = Batcher(self._stub)
 
     def _rpc(self, method: str) -> Any:
-        return self._batcher.authorize if method == "Authorize" else super()._rpc(method)
+        if method == "Authorize":
+            return self._batcher.authorize
+        return self._spending if method == "Spending" else super()._rpc(method)
+
+    async def _spending(self, request: object, timeout: float) -> list[Any]:
+        return [message async for message in self._stub.Spending(request, timeout=timeout)]
 
     @staticmethod
     def owner() -> object:

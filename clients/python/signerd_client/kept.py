@@ -16,6 +16,9 @@ JOB_SECONDS = 24 * 3600
 MAX_PAYLOADS = 1024
 MAX_JOBS = 256
 
+#: An agent and its customer, or an empty text for none.
+Buyer = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class _Job:
@@ -24,17 +27,17 @@ class _Job:
 
 
 class Kept:
-    """The payload that was sent, and the challenge that a job was paid under, by agent and request id."""
+    """The payload that was sent, and the challenge that a job was paid under, by buyer and request id."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._sent: dict[tuple[str, str], Payment] = {}
-        self._jobs: dict[tuple[str, str], _Job] = {}
+        self._sent: dict[tuple[Buyer, str], Payment] = {}
+        self._jobs: dict[tuple[Buyer, str], _Job] = {}
 
-    def as_sent(self, agent: str, payment: Payment) -> Payment:
+    def as_sent(self, buyer: Buyer, payment: Payment) -> Payment:
         """With the very bytes that carried this signature before, for a seller that compares whole payloads."""
-        key, now = (agent, payment.request_id), self._clock.time()
+        key, now = (buyer, payment.request_id), self._clock.time()
         with self._lock:
             sent = self._sent.pop(key, None)
             if sent and (sent.receipt.payment_id, sent.signature) == (payment.receipt.payment_id, payment.signature):
@@ -52,29 +55,29 @@ class Kept:
             self._sent[key] = payment
         return payment
 
-    def add_job(self, agent: str, request_id: str, challenge: Reply) -> None:
+    def add_job(self, buyer: Buyer, request_id: str, challenge: Reply) -> None:
         # A copy, which holds on to nothing else of the response.
         bare = Reply(402, {CHALLENGE_HEADER: challenge.header(CHALLENGE_HEADER)}.get, challenge.body)
         now = self._clock.time()
         with self._lock:
             self._jobs = {key: job for key, job in self._jobs.items() if job.until > now}
-            self._jobs.setdefault((agent, request_id), _Job(bare, now + JOB_SECONDS))
+            self._jobs.setdefault((buyer, request_id), _Job(bare, now + JOB_SECONDS))
             if len(self._jobs) > MAX_JOBS:
                 del self._jobs[next(iter(self._jobs))]
 
-    def job_challenge(self, agent: str, request_id: str, signature: str) -> Reply | None:
+    def job_challenge(self, buyer: Buyer, request_id: str, signature: str) -> Reply | None:
         """What a poll's payment should echo. None if that is not kept, or if this signature's bytes are."""
         with self._lock:
-            job, sent = self._jobs.get((agent, request_id)), self._sent.get((agent, request_id))
+            job, sent = self._jobs.get((buyer, request_id)), self._sent.get((buyer, request_id))
         return job.challenge if job and not (sent and sent.signature == signature) else None
 
-    def drop(self, agent: str, request_id: str, *, job_too: bool) -> None:
+    def drop(self, buyer: Buyer, request_id: str, *, job_too: bool) -> None:
         """A job that goes on keeps its payload for the polls."""
         with self._lock:
             if job_too:
-                self._jobs.pop((agent, request_id), None)
-            if (agent, request_id) not in self._jobs:
-                self._sent.pop((agent, request_id), None)
+                self._jobs.pop((buyer, request_id), None)
+            if (buyer, request_id) not in self._jobs:
+                self._sent.pop((buyer, request_id), None)
 
     def clear(self) -> None:
         with self._lock:

@@ -32,6 +32,7 @@ from signerd_client.payment import Paid, Payment
 from signerd_client.reply import CHALLENGE_HEADER, Reply
 from signerd_client.sign_in import ask
 from signerd_client.text import describe
+from signerd_client.tracing import Span
 from signerd_client.tries import Try
 
 #: How long a paid redirect waits to be followed. After that, the redirect itself is what the caller bought.
@@ -77,6 +78,10 @@ class Purchase:
 
     async def make(self, calls: Calls, exchange: Exchange) -> None:
         """Sends the request and pays if asked to. The exchange is left with the response for the caller."""
+        if self._try and self._try[0].key != calls.key:
+            # One request object that is sent for two customers is a purchase of each.
+            self.was_handed_over()
+            self._begin()
         redirected, self._redirected = self._redirected, False
         if self._try and redirected and calls.tries.resume(self._try[1]):
             self._ending = pb.TRY_ENDING_UNDECIDED
@@ -195,6 +200,8 @@ class Purchase:
     def set_aside(self) -> None:
         """The caller has gone, and the answer is kept for it. So it may still be handed over."""
         if self._try and self._ending is not None:
+            if self._ending in _FINAL:
+                self._try[1].span.end(self.outcome)
             self._try[0].tries.end(self._try[1], pb.TRY_ENDING_UNANSWERED)
 
     def headers(self, status: int) -> dict[str, str]:
@@ -234,6 +241,7 @@ class Purchase:
         try:
             yield
         except BaseException as error:
+            self._explain(error)
             # An SDK that retries whatever is raised must not come to a new purchase, so only a person's no is final.
             if isinstance(error, SignerError) and not isinstance(error, Unavailable):
                 refused = isinstance(error, Denied) and error.code == "PA_APPROVAL_DENIED" and not self._may_be_paid
@@ -279,9 +287,9 @@ class Purchase:
         answer, kept = await self._ask(calls, order, challenge, requote=requote), calls.tries.kept
         if self.polls and answer.HasField("signed"):
             # Only now is it sure to be a poll, whose own 402 may have other terms than the job's.
-            job = kept.job_challenge(calls.agent, self.request_id, answer.signed.signature)
+            job = kept.job_challenge(calls.key, self.request_id, answer.signed.signature)
             answer = await self._ask(calls, order, replace(job, received=challenge.received)) if job else answer
-        payment = kept.as_sent(calls.agent, decision(answer, self.request_id))
+        payment = kept.as_sent(calls.key, decision(answer, self.request_id))
         self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
         self._signed_for, self._may_be_paid = order, True
         return payment
@@ -296,7 +304,7 @@ class Purchase:
             # A denial may have recorded nothing, and its id would then pass for one of the caller's.
             request_id=self.request_id if self.named else "",
             this_try=this.report.of,
-            agent=calls.agent,
+            **calls.buyer,
             url=order.url,
             method=order.method,
             body_hash=order.body_hash,
@@ -312,7 +320,7 @@ class Purchase:
         )
         unanswered, this.unanswered = this.unanswered, True
         try:
-            answer = await calls.tries.authorize(request, AUTHORIZE_TIMEOUT, self.request_id)
+            answer = await calls.decide(request, this.span, AUTHORIZE_TIMEOUT, self.request_id)
         except SignerError as error:
             this.unanswered = unanswered or isinstance(error, Unavailable)
             raise
@@ -329,7 +337,8 @@ class Purchase:
         if not self.named:
             self.request_id, self.named = (order.idempotent_id, True) if from_key else (try_id, False)
         fields = pb.Try(id=try_id, identity=order.identity, cookies=order.cookies, id_from_key=from_key)
-        this = calls.tries.begin(calls.agent, fields, self)
+        span = Span(calls.agent, calls.customer, order.url, order.method)
+        this = calls.tries.begin(calls.agent, pb.TryReport(of=fields, customer=calls.customer), span, self)
         this.order, this.own_id = order, self.request_id if from_key else self.options.request_id or ""
         self._try, self._ending, self._job_done = (calls, this), pb.TRY_ENDING_UNDECIDED, False
         return this
@@ -363,7 +372,7 @@ class Purchase:
         assert self.paid and self._try
         if urls := answer.poll_urls(order.url):
             self.paid = replace(self.paid, poll_url=urls[0])
-            calls.tries.kept.add_job(calls.agent, self.request_id, challenge)
+            calls.tries.kept.add_job(calls.key, self.request_id, challenge)
             self._try[1].report.poll_urls.extend(urls)
             # The caller may poll before it closes this answer.
             calls.tries.tell(self._try[1])
@@ -394,9 +403,11 @@ class Purchase:
         assert self._try
         calls, this = self._try
         self._ending = None
+        lost = ending == pb.TRY_ENDING_UNANSWERED and self._may_be_paid and self.outcome is not Outcome.REFUSED
+        this.span.end(Outcome.UNKNOWN if lost else self.outcome)
         this.report.job_done = self._job_done and ending != pb.TRY_ENDING_UNANSWERED
         if ending in _FINAL or this.report.job_done:
-            calls.tries.kept.drop(calls.agent, self.request_id, job_too=this.report.job_done)
+            calls.tries.kept.drop(calls.key, self.request_id, job_too=this.report.job_done)
         return ending
 
     def _already_accepted(self) -> PaymentUnconfirmed:

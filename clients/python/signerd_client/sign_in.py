@@ -24,7 +24,10 @@ async def sign_in(calls: Calls, order: Order, challenge: Reply) -> pb.SignedIn |
     if not challenge.offers_sign_in:
         return None
     try:
-        return await calls.sign_in(url=order.url, header=challenge.header(CHALLENGE_HEADER), body=challenge.body)
+        header = challenge.header(CHALLENGE_HEADER)
+        return await calls.sign_in(
+            url=order.url, method=order.method, tool=order.tool, header=header, body=challenge.body
+        )
     except SignerError:
         if not challenge.offers:
             raise

@@ -54,9 +54,9 @@ def _asyncio_opener(call: _TaskCall[P]) -> Callable[Concatenate[AsyncSigner, P],
 class Signer:
     """A blocking client, safe to share between threads. Make one with `from_file`."""
 
-    def __init__(self, connection: Connection, agent: str = "") -> None:
+    def __init__(self, connection: Connection, agent: str = "", customer: str = "") -> None:
         #: The same calls as coroutines that block, for `Purchase`.
-        self.calls = Calls(connection, agent)
+        self.calls = Calls(connection, agent, customer)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str] | None = None) -> Self:
@@ -72,6 +72,9 @@ class Signer:
     inspect = _blocking(Calls.inspect)
     status = _blocking(Calls.status)
     payments = _blocking(Calls.payments)
+    spending = _blocking(Calls.spending)
+    set_customer = _blocking(Calls.set_customer)
+    list_customers = _blocking(Calls.list_customers)
     wait_for_approval = _blocking(Calls.wait_for_approval)
     report_settlement = _blocking(Calls.report_settlement)
     sign_in = _blocking(Calls.sign_in)
@@ -92,7 +95,11 @@ class Signer:
 
     def for_agent(self, name: str) -> Signer:
         """The same channel, speaking for one of a gateway's agents. Closing the result leaves the channel open."""
-        return Signer(self.calls.connection, _named(name))
+        return Signer(self.calls.connection, _named(name), self.calls.customer)
+
+    def for_customer(self, name: str) -> Signer:
+        """The same channel, paying for one customer. It makes no call, keeps nothing, and need not be closed."""
+        return Signer(self.calls.connection, self.calls.agent, self.calls.own_customer(name))
 
     def httpx_client(self, **arguments: Any) -> httpx.Client:
         """An httpx client that pays 402s. Takes httpx's arguments, and defaults for the options of payments."""
@@ -102,7 +109,7 @@ class Signer:
 
     def close(self) -> None:
         """Closes the channel once the calls on it are over."""
-        if not self.calls.agent:
+        if not (self.calls.agent or self.calls.customer):
             blocking.run(self.calls.connection.close())
 
     def __enter__(self) -> Self:
@@ -143,7 +150,11 @@ class AsyncSigner(Calls):
 
     def for_agent(self, name: str) -> AsyncSigner:
         """The same channel, speaking for one of a gateway's agents. Closing the result leaves the channel open."""
-        return AsyncSigner(self.connection, _named(name))
+        return AsyncSigner(self.connection, _named(name), self.customer)
+
+    def for_customer(self, name: str) -> AsyncSigner:
+        """The same channel, paying for one customer. It makes no call, keeps nothing, and need not be closed."""
+        return AsyncSigner(self.connection, self.agent, self.own_customer(name))
 
     def httpx_client(self, **arguments: Any) -> httpx.AsyncClient:
         """An httpx client that pays 402s. Takes httpx's arguments, and defaults for the options of payments."""
@@ -153,7 +164,7 @@ class AsyncSigner(Calls):
 
     async def close(self) -> None:
         """Closes the channel once the calls on it are over."""
-        if not self.agent:
+        if not (self.agent or self.customer):
             await self.connection.close()
 
     async def __aenter__(self) -> Self:

@@ -1,7 +1,8 @@
 """Tells the signer which tries are still working and how each one ended, so that it knows what is unfinished.
 
 A try that is still working makes an equal request a separate purchase. So a try's end must reach the signer before this
-client's next request does: a report that has not been acknowledged rides in every Authorize of its agent.
+client's next request does: a report that has not been acknowledged rides in every Authorize of its agent. Each
+report names its own customer, so nothing here is kept for a customer that has no try under way.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ from signerd_client.errors import SignerError, Throttled, Unavailable
 from signerd_client.exchange import Order
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.kept import Kept
+from signerd_client.outcome import Outcome
+from signerd_client.tracing import Span
 
 _log = logging.getLogger("signerd_client")
 
@@ -54,6 +57,7 @@ class Try:
     agent: str
     #: All that is known so far. Its ending is filled in last.
     report: pb.TryReport
+    span: Span
     began: float
     #: A try whose owner has been collected as garbage has ended with no answer.
     owner: weakref.ref[Any]
@@ -81,7 +85,7 @@ class _Report:
 
 
 class Tries:
-    """Those of one signer object, for all of its agents, threads and tasks."""
+    """Those of one signer object, for all of its agents, customers, threads and tasks."""
 
     def __init__(self, line: Line, clock: Clock | None = None) -> None:
         self.clock = clock or Clock()
@@ -102,12 +106,12 @@ class Tries:
         self._ticking = False
         self._calls: set[tuple[str, str]] = set()
 
-    def begin(self, agent: str, named: pb.Try, owner: object) -> Try:
+    def begin(self, agent: str, report: pb.TryReport, span: Span, owner: object) -> Try:
         if self._process != os.getpid():
             # A forked worker can die alone, so it is a client of its own.
             self._start_afresh()
-        named.client = self.client
-        this = Try(agent, pb.TryReport(of=named), self.clock.monotonic(), weakref.ref(owner))
+        report.of.client = self.client
+        this = Try(agent, report, span, self.clock.monotonic(), weakref.ref(owner))
         with self._lock:
             self._working[this] = None
             self._wake()
@@ -274,6 +278,7 @@ class Tries:
                 if this.ends_at <= now:
                     self.end(this, this.report.ending)
                 elif this.ends_at == math.inf and this.owner() is None:
+                    this.span.end(Outcome.UNKNOWN)
                     self.end(this, pb.TRY_ENDING_UNANSWERED)
                 elif this.began <= now - _KEPT_FROM and this.report.HasField("settlement"):
                     self.tell(this)

@@ -1,8 +1,18 @@
 // The signer's calls, as methods. `Signer` adds the paying fetch and tasks.
 
 import type { Connection } from "./connection.js";
+import {
+  type CustomerOptions,
+  type CustomersOptions,
+  customerFields,
+  customersFields,
+  type PaymentsOptions,
+  paymentsFields,
+  type SpendingOptions,
+  spendingFields,
+} from "./customers.js";
 import type { Method } from "./endpoint.js";
-import { Denied, InvalidRequest, Pending, SignerError, Unavailable } from "./errors.js";
+import { Denied, InvalidRequest, Pending, PermissionDenied, SignerError, Unavailable } from "./errors.js";
 import * as pb from "./gen/signerd/v1/signer.js";
 import {
   type AuthorizeOptions,
@@ -18,11 +28,13 @@ import {
 } from "./options.js";
 import { hideSecrets, type Payment, type Settlement } from "./payment.js";
 import { withoutSecrets } from "./text.js";
+import { Span } from "./tracing.js";
 import type { Tries } from "./tries.js";
 
 const TIMEOUT_MS = 30_000;
 // A key on a Ledger waits up to five minutes for its button.
 const AUTHORIZE_TIMEOUT_MS = 330_000;
+const SPENDING_TIMEOUT_MS = 300_000;
 const UNKNOWN_ANSWER = "The signer's answer is of an unknown kind. Upgrade signerd-client.";
 
 const APPROVAL_STATES = {
@@ -43,6 +55,11 @@ export function paymentOf({ signed, pending, denied }: pb.AuthorizeResponse, req
   return hideSecrets({ ...rest, requestId, authorization, receipt });
 }
 
+const SPENDING: Method<pb.SpendingRequest, pb.SpendingResponse> = {
+  ...pb.SignerService.spending,
+  join: (parts) => ({ ...(parts.at(-1) ?? pb.SpendingResponse.create()), lines: parts.flatMap(({ lines }) => lines) }),
+};
+
 function unixTime(): number {
   return Math.floor(Date.now() / 1000);
 }
@@ -50,34 +67,43 @@ function unixTime(): number {
 export class Calls {
   readonly #connection: Connection;
   readonly #agent: string;
+  readonly #customer: string;
   readonly #tries: Tries;
 
-  protected constructor(connection: Connection, agent: string, tries: Tries) {
+  protected constructor(connection: Connection, agent: string, customer: string, tries: Tries) {
     this.#connection = connection;
     this.#agent = agent;
+    this.#customer = customer;
     this.#tries = tries;
   }
 
   /** Signs one purchase, or throws Denied or Pending. */
   async authorize(options: AuthorizeOptions): Promise<Payment> {
+    const span = new Span(this.#agent, this.#customer, options.url, options.method);
     try {
-      return paymentOf(await this.decide(options), options.requestId);
+      const payment = paymentOf(await this.decide(options, span), options.requestId);
+      span.end("unknown", true);
+      return payment;
     } catch (error) {
+      span.end(error instanceof SignerError ? error.outcome : "unknown");
       throw error instanceof SignerError ? Object.assign(error, { requestId: options.requestId }) : error;
     }
   }
 
   /** The signer's answer to Authorize, as it came. */
-  protected async decide(options: Order, thisTry?: pb.Try): Promise<pb.AuthorizeResponse> {
+  protected async decide(options: Order, span: Span, thisTry?: pb.Try): Promise<pb.AuthorizeResponse> {
     const { requestId, reason, labels, context, signal, timeoutMs = AUTHORIZE_TIMEOUT_MS } = options;
     requireStrings({ requestId, reason, context });
     requireStrings(labels ?? {}, "labels.");
     const purchase = purchaseFields(options);
     const reports = this.#tries.riding();
-    const fields = () => ({ ...purchase(), reason, labels, context, thisTry, reports, callerTime: unixTime() });
+    const details = { reason, labels, context, thisTry, reports, traceId: span.traceId };
+    const fields = () => ({ ...purchase(), ...details, callerTime: unixTime() });
     try {
       const answer = await this.call(pb.SignerService.authorize, pb.AuthorizeRequest, fields, { signal, timeoutMs });
       this.#tries.acknowledge(reports);
+      if (answer.signed) this.requireCustomer(answer.customer);
+      span.decided(answer);
       return answer;
     } catch (error) {
       if (error instanceof Unavailable) {
@@ -97,7 +123,8 @@ export class Calls {
 
   /** Answers a 402's sign-in-with-x, or throws Denied. Send the header to the origin of `url`, and to no other. */
   async signIn(options: SignInOptions): Promise<pb.SignedIn> {
-    const fields = () => ({ url: options.url.toString(), challenge: challengeFields(options), callerTime: unixTime() });
+    const route = { url: options.url.toString(), method: options.method, tool: options.tool };
+    const fields = () => ({ ...route, challenge: challengeFields(options), callerTime: unixTime() });
     const { signed, denied } = await this.call(pb.SignerService.signIn, pb.SignInRequest, fields, options);
     if (denied) throw new Denied(denied);
     if (!signed) throw new SignerError(UNKNOWN_ANSWER);
@@ -109,9 +136,34 @@ export class Calls {
     return this.call(pb.SignerService.getStatus, pb.GetStatusRequest, () => ({}), options);
   }
 
-  /** One page of the agent's payments, newest first. */
-  payments(options: PageOptions = {}): Promise<pb.ListPaymentsResponse> {
-    return this.call(pb.SignerService.listPayments, pb.ListPaymentsRequest, () => ({ ...options }), options);
+  /** One page of payments, newest first. Give the same filters for each page. */
+  async payments(options: PaymentsOptions = {}): Promise<pb.ListPaymentsResponse> {
+    const fields = paymentsFields(options);
+    return this.call(pb.SignerService.listPayments, pb.ListPaymentsRequest, () => ({ ...fields }), options);
+  }
+
+  /** A month's `lines` and `total`, as `signerd statement --by` has them. */
+  async spending(options: SpendingOptions = {}): Promise<pb.SpendingResponse> {
+    const [fields, { signal, timeoutMs = SPENDING_TIMEOUT_MS }] = [spendingFields(options), options];
+    const answer = await this.call(SPENDING, pb.SpendingRequest, () => ({ ...fields }), { signal, timeoutMs });
+    if (!answer.total) throw new Unavailable("The signer's answer ended before its total. Ask again.");
+    return answer;
+  }
+
+  /** Makes a customer or changes its terms, within the policy's ceiling. It gives no budget back. */
+  async setCustomer(name: string, options: CustomerOptions = {}): Promise<pb.Customer> {
+    this.requireGateway("sets terms");
+    const fields = customerFields(name, options);
+    const answer = await this.call(pb.SignerService.setCustomer, pb.SetCustomerRequest, () => ({ ...fields }), options);
+    if (!answer.customer) throw new SignerError(UNKNOWN_ANSWER);
+    return answer.customer;
+  }
+
+  /** One page of the agent's customers, newest first, with what each has spent and has left. */
+  async listCustomers(options: CustomersOptions = {}): Promise<pb.ListCustomersResponse> {
+    this.requireGateway("lists them");
+    const fields = customersFields(options);
+    return this.call(pb.SignerService.listCustomers, pb.ListCustomersRequest, () => ({ ...fields }), options);
   }
 
   /** Waits until the approval is answered or expires. It is still "pending" only if `timeoutMs` passed first. */
@@ -138,7 +190,8 @@ export class Calls {
 
   /** One page of the open tasks, newest first. A task sees itself and those below it. */
   listTasks(options: PageOptions = {}): Promise<pb.ListTasksResponse> {
-    return this.call(pb.SignerService.listTasks, pb.ListTasksRequest, () => ({ ...options }), options);
+    const { pageSize, pageToken } = options;
+    return this.call(pb.SignerService.listTasks, pb.ListTasksRequest, () => ({ pageSize, pageToken }), options);
   }
 
   /** Ends a task and those below it. `id` is the signer's, or the `taskId` that this caller gave it. */
@@ -149,15 +202,28 @@ export class Calls {
   }
 
   /**
-   * Stops signing until an operator unfreezes: for a `team` or a `payee`, else for the agent of `forAgent`, else for all
-   * that the credential covers. A task's freeze only closes that task.
+   * Stops signing until an operator unfreezes: for a `team` or a `payee`, else for the customer of `forCustomer`, else
+   * for the agent of `forAgent`, else for all that the credential covers. A task's freeze only closes that task.
    */
   async freeze(options: FreezeOptions = {}): Promise<pb.FreezeResponse> {
     const { reason, team, payee } = options;
-    if (team === "" || payee === "" || [this.#agent, team, payee].filter(Boolean).length > 1) {
-      throw new InvalidRequest("freeze() takes at most one name: the agent of forAgent(), a `team` or a `payee`.");
+    if (team === "" || payee === "" || [this.#agent || this.#customer, team, payee].filter(Boolean).length > 1) {
+      throw new InvalidRequest(
+        "freeze() takes at most one name: that of forAgent() or forCustomer(), a `team` or a `payee`.",
+      );
     }
     return this.call(pb.SignerService.freeze, pb.FreezeRequest, () => ({ reason, team, payee }), options);
+  }
+
+  /** Code that is handed one customer's Signer does not reach another through it. */
+  protected requireGateway(doing: string): void {
+    if (this.#customer) throw new PermissionDenied(`This Signer is for one customer. Only the gateway's own ${doing}.`);
+  }
+
+  protected requireCustomer(answered = ""): void {
+    if (this.#customer && answered !== this.#customer) {
+      throw new SignerError("This signer knows no customers, so it would not keep their limits. Upgrade signerd.");
+    }
   }
 
   protected call<Request, Answer>(
@@ -166,7 +232,8 @@ export class Calls {
     fields: () => pb.DeepPartial<NoInfer<Request>> & object,
     { signal, timeoutMs = TIMEOUT_MS }: CallOptions,
   ): Promise<Answer> {
-    const request = () => kind.fromPartial(Object.assign(fields(), { agent: this.#agent || undefined }));
+    const buyer = { agent: this.#agent || undefined, ...(this.#customer && { customer: this.#customer }) };
+    const request = () => kind.fromPartial(Object.assign(fields(), buyer));
     return this.#connection.call(method, request, timeoutMs, signal);
   }
 }

@@ -7,7 +7,10 @@ import type { Credential } from "./credential.js";
 export type Method<Request, Answer> = Pick<
   MethodDefinition<Request, Answer>,
   "path" | "requestSerialize" | "responseDeserialize"
->;
+> & {
+  /** For a stream: makes one answer of its messages. */
+  join?: (messages: Answer[]) => Answer;
+};
 
 export interface Limits {
   /** In milliseconds since 1970. */
@@ -58,7 +61,7 @@ export class Endpoint {
     limits.signal?.addEventListener("abort", abort);
     try {
       return await Promise.race([
-        unary(client, method, request, limits.deadline, over.signal),
+        (method.join ? joined : unary)(client, method, request, limits.deadline, over.signal),
         this.#watch(client, limits.patienceMs, over.signal),
       ]);
     } finally {
@@ -120,6 +123,18 @@ function check(client: Client, withinMs: number, signal?: AbortSignal): Promise<
     () => status.OK,
     (error: ServiceError) => error.code,
   );
+}
+
+async function joined<Request, Answer>(
+  client: Client,
+  { path, requestSerialize, responseDeserialize, join }: Method<Request, Answer>,
+  request: Request,
+  deadline: number,
+  signal: AbortSignal,
+): Promise<Answer> {
+  const call = client.makeServerStreamRequest(path, requestSerialize, responseDeserialize, request, { deadline });
+  signal.addEventListener("abort", () => call.cancel());
+  return join?.(await call.toArray()) as Answer;
 }
 
 function unary<Request, Answer>(

@@ -1,6 +1,7 @@
 // The package's public surface.
 
 export type { ApprovalState } from "./calls.js";
+export type { CustomerOptions, CustomersOptions, Moment, PaymentsOptions, SpendingOptions } from "./customers.js";
 export {
   AlreadyDelivered,
   CredentialError,
@@ -19,9 +20,11 @@ export type { PayingFetch, PayingRequestInit } from "./fetch.js";
 export type {
   Budget,
   CloseTaskResponse as ClosedTask,
+  Customer,
   FreezeResponse,
   GetStatusResponse as Status,
   InspectResponse as Inspection,
+  ListCustomersResponse as CustomersPage,
   ListPaymentsResponse as PaymentsPage,
   ListTasksResponse as TasksPage,
   Note,
@@ -29,6 +32,8 @@ export type {
   Pin,
   Receipt,
   SignedIn,
+  SpendingLine,
+  SpendingResponse as Spending,
   Task as TaskState,
   Terms,
   TransferAuthorization,

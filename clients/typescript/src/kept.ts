@@ -70,14 +70,20 @@ export interface Job {
   challenge: Pick<Purchase, "header" | "body">;
 }
 
+/** Within it, a request id names one purchase. */
+export interface Whose {
+  agent: string;
+  customer: string;
+}
+
 export class Jobs {
   readonly #byId = new Expiring<{ job: Job; polls: string[] }>();
   readonly #idByPoll = new Expiring<string>();
 
   /** `hop` is the request that got the 202, and `urls` are those that it named. */
-  keep(agent: string, hop: Hop, urls: string[], job: Job): void {
-    const key = keyOf(agent, job.requestId);
-    const polls = urls.map((url) => keyOf(agent, url, identityOf(hop.headers)));
+  keep(buyer: Whose, hop: Hop, urls: string[], job: Job): void {
+    const key = keyOf(buyer, job.requestId);
+    const polls = urls.map((url) => keyOf(buyer, url, identityOf(hop.headers)));
     for (const poll of polls) this.#idByPoll.set(poll, job.requestId, 0, DAY_MS);
     const known = this.#byId.get(key);
     if (known) known.polls = [...new Set([...known.polls, ...polls])].slice(-64);
@@ -85,14 +91,14 @@ export class Jobs {
   }
 
   /** The job that a request seems to poll: under the job's request id, or as a GET with none. The signer decides. */
-  polledBy(agent: string, hop: Hop, requestId?: string): Job | undefined {
-    const found = this.#idByPoll.get(keyOf(agent, hop.url.href, identityOf(hop.headers)));
+  polledBy(buyer: Whose, hop: Hop, requestId?: string): Job | undefined {
+    const found = this.#idByPoll.get(keyOf(buyer, hop.url.href, identityOf(hop.headers)));
     const fits = requestId === undefined ? hop.method === "GET" : requestId === found;
-    return found !== undefined && fits ? this.#byId.get(keyOf(agent, found))?.job : undefined;
+    return found !== undefined && fits ? this.#byId.get(keyOf(buyer, found))?.job : undefined;
   }
 
-  forget(agent: string, requestId: string): void {
-    const key = keyOf(agent, requestId);
+  forget(buyer: Whose, requestId: string): void {
+    const key = keyOf(buyer, requestId);
     for (const poll of this.#byId.get(key)?.polls ?? []) {
       if (this.#idByPoll.get(poll) === requestId) this.#idByPoll.delete(poll);
     }
@@ -101,6 +107,8 @@ export class Jobs {
 }
 
 /** A hash, since a job's URL may hold a secret. */
-function keyOf(...parts: string[]): string {
-  return createHash("sha256").update(JSON.stringify(parts)).digest("base64");
+function keyOf({ agent, customer }: Whose, ...parts: string[]): string {
+  return createHash("sha256")
+    .update(JSON.stringify([agent, customer, ...parts]))
+    .digest("base64");
 }

@@ -55,7 +55,8 @@ export interface InspectOptions extends Partial<Purchase>, CallOptions {
   paymentHeader?: string;
 }
 
-export interface SignInOptions extends Pick<Purchase, "url" | "header" | "body">, CallOptions {}
+/** A customer signs in only for a route that it has paid for, which `method` and `tool` are part of. */
+export interface SignInOptions extends Pick<Purchase, "url" | "header" | "body" | "method" | "tool">, CallOptions {}
 
 export interface PageOptions extends CallOptions {
   pageSize?: number;

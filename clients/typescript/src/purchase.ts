@@ -12,17 +12,19 @@ import {
   InvalidRequest,
   PaymentUnconfirmed,
   Pending,
+  PermissionDenied,
   SignerError,
   Unavailable,
 } from "./errors.js";
 import * as pb from "./gen/signerd/v1/signer.js";
 import { follow, type Hop, PAYMENT_HEADERS, SIGN_IN_HEADER, send } from "./hop.js";
 import { cookiesOf, idempotentId, identityOf, secretsOf } from "./identity.js";
-import type { Job, Jobs, Payloads } from "./kept.js";
+import type { Job, Jobs, Payloads, Whose } from "./kept.js";
 import type { AuthorizeOptions, Order } from "./options.js";
 import { outcomeOf, type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
-import type { Payment } from "./payment.js";
+import type { Outcome, Payment } from "./payment.js";
 import { withoutSecrets } from "./text.js";
+import { Span } from "./tracing.js";
 import type { Ending, Tries, Try } from "./tries.js";
 import { type Challenge, type Claim, readChallenge, readClaim, readMpp, readPollUrls } from "./x402.js";
 
@@ -33,10 +35,9 @@ export interface PayOptions extends Pick<AuthorizeOptions, "maxAmount" | "reason
   waitForApproval?: boolean | number;
 }
 
-export interface Buyer {
+export interface Buyer extends Whose {
   calls: Calls;
-  decide(order: Order, thisTry: pb.Try): Promise<pb.AuthorizeResponse>;
-  agent: string;
+  decide(order: Order, span: Span, thisTry: pb.Try): Promise<pb.AuthorizeResponse>;
   tries: Tries;
   payloads: Payloads;
   jobs: Jobs;
@@ -74,6 +75,7 @@ export class PurchaseRun {
   readonly #givenId?: string;
   /** From the first challenge on. */
   #try?: Try;
+  #span?: Span;
   /** The signer's latest answer, which says what it knows of the purchase. */
   #answer?: pb.AuthorizeResponse;
   /** The job whose URL this is, if its challenge is still kept. */
@@ -96,11 +98,13 @@ export class PurchaseRun {
     try {
       const response = await this.#buy();
       // A paid response ends its try by itself, once it is known whether the caller got it.
-      if (!response.payment) await this.#end({ ending: response.status >= 500 ? UNANSWERED : UNDECIDED });
+      if (!response.payment) await this.#end({ ending: response.status >= 500 ? UNANSWERED : UNDECIDED }, "not_paid");
       return response;
     } catch (error) {
-      await this.#end({ ending: this.#endingOf(error) });
-      throw this.#explained(error);
+      const explained = this.#explained(error);
+      const unsure = this.#mayBePaid ? "unknown" : "not_paid";
+      await this.#end({ ending: this.#endingOf(error) }, explained instanceof SignerError ? explained.outcome : unsure);
+      throw explained;
     }
   }
 
@@ -121,8 +125,8 @@ export class PurchaseRun {
         if (round === MAX_CHALLENGES) throw error;
         if (error instanceof AlreadyDelivered && this.#answer?.polls && this.#givenId === undefined) {
           // The job was paid for in full, so its URL has a price of its own.
-          await this.#end({ ending: UNDECIDED, jobDone: true });
-          this.#try = this.#answer = this.#payment = this.#claim = undefined;
+          await this.#end({ ending: UNDECIDED, jobDone: true }, "delivered");
+          this.#try = this.#span = this.#answer = this.#payment = this.#claim = undefined;
         } else if (!(await this.#worthAskingAgain(error))) throw error;
       }
     }
@@ -140,7 +144,7 @@ export class PurchaseRun {
     if (hop.headers.has(SIGN_IN_HEADER)) return [challenge, asked];
     discard(asked);
     const proof = await this.#buyer.calls
-      .signIn({ ...challenge.received, url: hop.url, signal: this.#signal })
+      .signIn({ ...challenge.received, url: hop.url, method: hop.method, signal: this.#signal })
       .catch((error) => {
         if (!(error instanceof SignerError && challenge.hasOffers)) throw error;
       });
@@ -162,13 +166,14 @@ export class PurchaseRun {
 
   /** Its id is the caller's, else that of an Idempotency-Key, else none. A poll is no purchase for a key to name. */
   #begin(challenge: Challenge): Try {
-    const [{ tries, jobs, agent }, hop] = [this.#buyer, this.#hop];
-    this.#job = jobs.polledBy(agent, hop, this.#givenId);
+    const [{ tries, jobs, customer }, hop] = [this.#buyer, this.#hop];
+    this.#job = jobs.polledBy(this.#buyer, hop, this.#givenId);
     const requestId = this.#givenId ?? (this.#job ? undefined : idempotentId(hop));
     const idFromKey = requestId !== this.#givenId;
     if (requestId === "") throw new InvalidRequest("`requestId` is empty. Give one, or leave the option out.");
     return tries.begin(
       { identity: identityOf(hop.headers), cookies: cookiesOf(hop.headers, challenge.headers), idFromKey },
+      customer,
       requestId,
     );
   }
@@ -190,12 +195,15 @@ export class PurchaseRun {
   }
 
   async #ask(thisTry: Try, price: Partial<Order>): Promise<pb.AuthorizeResponse> {
-    const { tries, decide } = this.#buyer;
+    const { tries, decide, agent, customer } = this.#buyer;
+    this.#span ??= new Span(agent, customer, this.#hop.url, this.#hop.method);
     tries.tell(thisTry);
     tries.watch(thisTry);
     const order = { ...this.#order(), requestId: thisTry.requestId, ...price };
-    const answer = await decide(order, thisTry.fields).catch((error) => {
-      if (!(error instanceof InvalidRequest)) thisTry.known = thisTry.unanswered = true;
+    const answer = await decide(order, this.#span, thisTry.fields).catch((error) => {
+      // The signer would refuse its report too, and each Authorize that the report rides with.
+      if (!(error instanceof InvalidRequest || error instanceof PermissionDenied))
+        thisTry.known = thisTry.unanswered = true;
       throw error;
     });
     this.#answer = answer;
@@ -279,7 +287,7 @@ export class PurchaseRun {
     if (last.status !== 202 || hop.url.origin !== this.#hop.url.origin) return this.#handOver(payment, last);
     const [pollUrls, response] = await readPollUrls(last, hop.url);
     const job = { requestId: payment.requestId, challenge: challenge.received };
-    if (pollUrls.length > 0) this.#buyer.jobs.keep(this.#buyer.agent, this.#hop, pollUrls, job);
+    if (pollUrls.length > 0) this.#buyer.jobs.keep(this.#buyer, this.#hop, pollUrls, job);
     return this.#handOver(payment, response, pollUrls);
   }
 
@@ -288,18 +296,21 @@ export class PurchaseRun {
     const { status, body, headers } = answer;
     const settlement = this.#claim?.settlement;
     const endings = { delivered: DELIVERED, refused: REFUSED, unknown: UNDECIDED, not_paid: UNDECIDED };
-    const ending = status >= 500 ? UNANSWERED : endings[outcomeOf(status, settlement)];
+    const outcome = outcomeOf(status, settlement);
+    const ending = status >= 500 ? UNANSWERED : endings[outcome];
     const finishes = ending === DELIVERED || ending === REFUSED;
     // A job that had settled before may repeat that in every answer, also while it is still running.
     const jobDone = finishes && status !== 202 && this.#answer?.polls && settlement?.success && !payment.delivered;
     // What a 202 sells is its URL, which the caller may poll without reading on.
     const isOver = !body || !finishes || pollUrls.length > 0;
-    if (isOver) await this.#end({ ending, pollUrls, jobDone });
+    if (isOver) await this.#end({ ending, pollUrls, jobDone }, outcome);
     if (!body) return paid(answer, null, payment, settlement);
     const goods = watched(body, headers, {
       signal: this.#signal,
       ended: async (received, awaited) => {
-        if (!isOver) await this.#end(received ? { ending, jobDone } : { ending: UNANSWERED }, awaited);
+        if (isOver) return;
+        if (received) await this.#end({ ending, jobDone }, outcome, awaited);
+        else await this.#end({ ending: UNANSWERED }, "unknown", awaited);
       },
       lost: (cause) => this.#explained(cause),
       idle: (idle) => Object.assign(this.#try ?? {}, { idle }),
@@ -308,11 +319,12 @@ export class PurchaseRun {
   }
 
   /** Tells the signer how the try ended, and drops what was kept for a purchase that has ended with it. */
-  async #end(report: Ending, awaited = true): Promise<void> {
-    const [{ tries, jobs, payloads, agent }, payment] = [this.#buyer, this.#payment];
+  async #end(report: Ending, outcome: Outcome, awaited = true): Promise<void> {
+    this.#span?.end(outcome);
+    const [{ tries, jobs, payloads }, payment] = [this.#buyer, this.#payment];
     const finishes = report.ending === DELIVERED || report.ending === REFUSED;
     const jobGoesOn = (this.#answer?.polls || report.pollUrls?.length) && !report.jobDone;
-    if (payment && report.jobDone) jobs.forget(agent, payment.requestId);
+    if (payment && report.jobDone) jobs.forget(this.#buyer, payment.requestId);
     if (payment && (report.jobDone || (finishes && !jobGoesOn))) payloads.forget(payment);
     if (this.#try) await tries.end(this.#try, report, awaited ? this.#signal : AbortSignal.abort());
   }

@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import { Calls } from "./calls.js";
 import { Connection } from "./connection.js";
 import { inFile, inText, ofTask } from "./credential.js";
+import { customerName } from "./customers.js";
 import { InvalidRequest } from "./errors.js";
 import { type PayingFetch, payingFetch } from "./fetch.js";
 import * as pb from "./gen/signerd/v1/signer.js";
@@ -14,7 +15,7 @@ import type { Buyer, PayOptions } from "./purchase.js";
 import { type TaskOptions, taskFields } from "./task-terms.js";
 import { Tries } from "./tries.js";
 
-/** What the Signers on one connection share. To the signer they are one client. */
+/** What the Signers on one connection share. To the signer they are one client. Nothing here is for each customer. */
 class Client {
   readonly payloads = new Payloads();
   readonly jobs = new Jobs();
@@ -36,23 +37,26 @@ class Client {
 export class Signer extends Calls {
   readonly #connection: Connection;
   readonly #agent: string;
+  readonly #customer: string;
   readonly #client: Client;
   readonly #buyer: Buyer;
 
   /** Like the global `fetch`, but it pays x402 challenges. It can be passed around on its own. */
   readonly fetch: PayingFetch;
 
-  protected constructor(connection: Connection, agent = "", client = new Client(connection)) {
+  protected constructor(connection: Connection, agent = "", customer = "", client = new Client(connection)) {
     const tries = client.triesOf(agent);
-    super(connection, agent, tries);
+    super(connection, agent, customer, tries);
     this.#connection = connection;
     this.#agent = agent;
+    this.#customer = customer;
     this.#client = client;
     const { payloads, jobs } = client;
     this.#buyer = {
       calls: this,
-      decide: (order, thisTry) => this.decide(order, thisTry),
+      decide: (order, span, thisTry) => this.decide(order, span, thisTry),
       agent,
+      customer,
       tries,
       payloads,
       jobs,
@@ -73,7 +77,13 @@ export class Signer extends Calls {
   /** The same channel, speaking for one of a gateway's agents. Closing the result leaves the channel open. */
   forAgent(name: string): Signer {
     if (!name) throw new InvalidRequest("forAgent() needs an agent's name.");
-    return new Signer(this.#connection, name, this.#client);
+    return new Signer(this.#connection, name, this.#customer, this.#client);
+  }
+
+  /** The same channel, paying for one customer. It makes no call, keeps nothing, and need not be closed. */
+  forCustomer(name: string): Signer {
+    if (customerName(name) !== this.#customer) this.requireGateway("names another");
+    return new Signer(this.#connection, this.#agent, name, this.#client);
   }
 
   /** A paying fetch that sends through your own, with `defaults` as options of every payment. */
@@ -85,13 +95,14 @@ export class Signer extends Calls {
   async openTask(options: TaskOptions): Promise<Task> {
     const fields = taskFields(options);
     const opened = await this.call(pb.SignerService.openTask, pb.OpenTaskRequest, () => ({ ...fields }), options);
+    this.requireCustomer(opened.task?.customer);
     const id = opened.task?.id ?? "";
     return new Task(this, id, ofTask(opened.credential, id, this.#connection.endpoints));
   }
 
   /** Closes the channel once the calls on it are over. An idle one does not keep Node running. */
   close(): void {
-    if (!this.#agent) this.#connection.close();
+    if (!(this.#agent || this.#customer)) this.#connection.close();
   }
 }
 

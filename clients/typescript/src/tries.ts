@@ -21,6 +21,7 @@ const LATE_MS = 60_000;
 /** One request of the caller, from its first 402 until the caller has its answer or has given up. */
 export class Try {
   readonly fields: pb.Try;
+  readonly customer: string;
   readonly began = performance.now();
   /** The purchase: the caller's own id, or the one under which the signer has recorded it. */
   requestId?: string;
@@ -35,7 +36,8 @@ export class Try {
   /** What the seller said of a payment, until the signer is told. */
   claim?: pb.ReportSettlementRequest;
 
-  constructor(fields: Omit<pb.Try, "id">, requestId?: string) {
+  constructor(fields: Omit<pb.Try, "id">, customer: string, requestId?: string) {
+    this.customer = customer;
     this.fields = { ...fields, id: randomUUID() };
     this.requestId = requestId;
     this.watched = requestId === undefined;
@@ -51,7 +53,7 @@ interface Unsettled {
   givenUpAt: number;
 }
 
-/** The tries of one agent on one connection. */
+/** The tries of one agent on one connection. Each report names its own customer. */
 export class Tries {
   readonly #connection: Connection;
   readonly #agent: string;
@@ -69,8 +71,8 @@ export class Tries {
     this.#client = client;
   }
 
-  begin(fields: Omit<pb.Try, "id" | "client">, requestId?: string): Try {
-    return new Try({ client: this.#client, ...fields }, requestId);
+  begin(fields: Omit<pb.Try, "id" | "client">, customer: string, requestId?: string): Try {
+    return new Try({ client: this.#client, ...fields }, customer, requestId);
   }
 
   /** Until it ends, the signer hears that this client is at work. */
@@ -105,9 +107,9 @@ export class Tries {
   }
 
   #report(one: Try, ending: Ending): pb.TryReport {
-    const { fields, requestId, claim } = one;
+    const { fields, customer, requestId, claim } = one;
     one.claim = undefined;
-    return pb.TryReport.fromPartial({ of: fields, requestId, settlement: claim, ...ending });
+    return pb.TryReport.fromPartial({ of: fields, customer, requestId, settlement: claim, ...ending });
   }
 
   #queue(one: Try, report: pb.TryReport): void {

@@ -9,7 +9,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type handleUnaryCall, Server, ServerCredentials } from "@grpc/grpc-js";
+import { type handleUnaryCall, Server, ServerCredentials, type ServerWritableStream } from "@grpc/grpc-js";
 import * as pb from "../src/gen/signerd/v1/signer.js";
 import { Signer } from "../src/index.js";
 
@@ -78,7 +78,8 @@ export class Daemon {
   authorize: (request: pb.AuthorizeRequest) => Answer<pb.AuthorizeResponse> = () => SIGNED;
   waitForApproval: () => Answer<pb.WaitForApprovalResponse> = never;
   signIn: () => Answer<pb.SignInResponse> = () => ({ signed: { headerName: "SIGN-IN-WITH-X", headerValue: "proof" } });
-  /** The requests of the task calls and of Freeze. */
+  bill: pb.DeepPartial<pb.SpendingResponse>[] = [];
+  /** The requests of the task calls, ListPayments and Freeze. */
   readonly others: unknown[] = [];
   report: () => object = () => ({});
   keep: () => object = never;
@@ -110,21 +111,27 @@ export class Daemon {
           done(error as Error);
         }
       };
-    const noting = <T>(kind: pb.MessageFns<T>, answer: () => object = () => ({})) =>
-      handle(kind, (request) => this.others.push(request) && answer());
+    const noting = <T>(kind: pb.MessageFns<T>, answer: (request: { customer: string }) => object = () => ({})) =>
+      handle(kind, (request: { customer: string }) => this.others.push(request) && answer(request));
     server.addService(pb.SignerService, {
       signIn: handle(pb.SignInResponse, () => this.signIn()),
-      openTask: noting(pb.OpenTaskResponse, () => ({
-        task: { id: "task-1" },
+      openTask: noting(pb.OpenTaskResponse, ({ customer }) => ({
+        task: { id: "task-1", customer },
         credential: credential(["unreachable:1"]),
       })),
       closeTask: noting(pb.CloseTaskResponse),
       listTasks: noting(pb.ListTasksResponse, () => ({ tasks: [{ id: "task-1" }], nextPageToken: "7" })),
+      listPayments: noting(pb.ListPaymentsResponse),
+      spending: (call: ServerWritableStream<pb.SpendingRequest, pb.SpendingResponse>) => {
+        for (const part of this.bill) call.write(pb.SpendingResponse.fromPartial(part));
+        call.end();
+      },
       freeze: noting(pb.FreezeResponse),
       authorize: handle(pb.AuthorizeResponse, async (request: pb.AuthorizeRequest) => {
         this.asked.push(request);
         const answer = await this.authorize(request);
-        return { requestId: request.requestId || request.thisTry?.id, watched: !answer.denied, ...answer };
+        const { requestId, thisTry, customer } = request;
+        return { requestId: requestId || thisTry?.id, customer, watched: !answer.denied, ...answer };
       }),
       reportTries: handle(pb.ReportTriesResponse, (request: pb.ReportTriesRequest) => {
         this.tries.push(...request.reports);

@@ -40,7 +40,7 @@ test("the paid request repeats a streamed body, and its response carries the rec
   assert.deepEqual(asked, { ...asked, ...signerd, url: `${shop.url}/a?b`, method: "POST", bodyHash });
   assert.equal(asked?.challenge?.header, CHALLENGE);
   assert.deepEqual(daemon.reports, [
-    { paymentId: "payment-1", agent: "", success: true, transaction: "0xabc", error: "", pending: false },
+    { paymentId: "payment-1", agent: "", customer: "", success: true, transaction: "0xabc", error: "", pending: false },
   ]);
 });
 

@@ -40,6 +40,8 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
 
 
 def _target(signer: Signer, flags: argparse.Namespace) -> str:
+    if flags.customer:
+        return f"customer {flags.customer}"
     for kind, name in (("payee", flags.payee), ("team", flags.team), ("agent", flags.name or flags.agent)):
         if name:
             return f"{kind} {name}"

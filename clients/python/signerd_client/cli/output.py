@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from signerd_client.calls import Page
 from signerd_client.text import visible
+
+M = TypeVar("M", bound=Message)
 
 OK, FAILED, DENIED, HELD, UNKNOWN, HTTP_ERROR, INTERRUPTED = 0, 1, 3, 4, 5, 22, 130
 
@@ -41,6 +46,29 @@ def fields(message: Message) -> dict[str, Any]:
 
 def say_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def add_page_flags(parser: argparse.ArgumentParser, what: str, default: int, note: str = "") -> None:
+    size = parser.add_mutually_exclusive_group().add_argument
+    size("--limit", type=_count, default=default, metavar="N", help=f"how many {what} (default: {default}{note})")
+    size("--all", dest="limit", action="store_const", const=None, default=default, help="list them all")
+    parser.add_argument("--page-token", default="", metavar="TOKEN", help="go on where an earlier list ended")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def say_page(page: Page[M], what: str, line: Callable[[M], str], *, as_json: bool) -> None:
+    if as_json:
+        say_json({what: list(map(fields, page)), "next_page_token": page.next_page_token})
+        return
+    say(*map(line, page) if page else [f"No {what}."])
+    if page.next_page_token:
+        warn(f"There may be more: add --all, or --page-token={page.next_page_token}")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("give a whole number from 1")
+    return int(text)
 
 
 def moment(seconds: int) -> str:

@@ -164,6 +164,14 @@ def _context(text: str) -> str:
         raise argparse.ArgumentTypeError("that is not UTF-8 text. Save it as UTF-8 and try again") from None
 
 
+def table(pairs: list[tuple[str, str]] | None, flag: str) -> dict[str, str] | None:
+    """What a repeated KEY=VALUE flag gave, or None if it was left out."""
+    for key, value in pairs or ():
+        if (key, value) not in dict(pairs or ()).items():
+            raise InvalidRequest(f"{flag} gives {key} two values.")
+    return None if pairs is None else dict(pairs)
+
+
 def label(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:

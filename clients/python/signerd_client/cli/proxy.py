@@ -49,7 +49,7 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
         raise InvalidRequest(f"{SECRET} takes 20 to 200 letters, digits, - and _. Try `openssl rand -hex 16`.")
     most = None if flags.max_amount is None else amount(flags.max_amount, "--max-amount")
     defaults = Options(max_amount=most, reason=flags.reason, labels=dict(flags.label), wait_for_approval=flags.wait)
-    status = await signer.status()
+    status = await signer.paying_status()
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -58,7 +58,8 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
         async with serving(signer, listener, defaults, lambda line, _: tell(line), secret=secret, hosts=hosts) as base:
             print(base, flush=True)
             example = status.pins[0].name if status.pins else "PAYEE"
-            tell(f"Paying for {status.agent}. Whoever has that URL can spend: add /{example}/PATH to it.")
+            payer = f"{status.agent}'s customer {status.customer.name}" if status.customer.name else status.agent
+            tell(f"Paying for {payer}. Whoever has that URL can spend: add /{example}/PATH to it.")
             warn_if_exposed(listener.getsockname()[0])
             await stop.wait()
     return output.OK

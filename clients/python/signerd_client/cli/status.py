@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from signerd_client.cli import output
+from signerd_client.cli import customers, output
 from signerd_client.cli.output import row
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.signer import Signer
@@ -46,11 +46,18 @@ def _lines(status: pb.GetStatusResponse, payments: list[pb.Payment]) -> list[str
     ended = status.HasField("task") and not status.task.open
     idle = "its task has ended" if ended else "not active"
     state = "FROZEN" if status.frozen else "active" if status.active else idle
-    lines = [row("Agent", f"{status.agent} ({state})"), row("Wallet", status.address)]
+    whose = f"for this customer: {state}" if status.HasField("customer") else state
+    lines = [row("Agent", f"{status.agent} ({whose})"), row("Wallet", status.address)]
     if status.HasField("inactive"):
         lines.insert(1, row("", f"{status.inactive.message} ({status.inactive.tag})"))
     if status.team:
         lines.append(row("Team", status.team))
+    if status.HasField("customer"):
+        lines.append(row("Customer", f"{status.customer.name} ({customers.state(status.customer)})"))
+    elif status.has_customers:
+        lines.append(row("Customers", "it pays only for a customer; `signerd-client customers` lists them"))
+    if status.viewer:
+        lines.append(row("Credential", "a viewer's, which only reads"))
     if status.HasField("task"):
         lines += _task(status.task, status.currency)
     if status.purpose:

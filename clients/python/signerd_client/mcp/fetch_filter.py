@@ -76,7 +76,8 @@ def require_pin(status: pb.GetStatusResponse, url: httpx.URL) -> None:
 
 def _require_active(status: pb.GetStatusResponse) -> None:
     if status.frozen:
-        raise Denied(f"Agent {status.agent} is frozen.", code="PA_FROZEN", tag="fetch.frozen")
+        who = f"Customer {status.customer.name}" if status.customer.frozen else f"Agent {status.agent}"
+        raise Denied(f"{who} is frozen.", code="PA_FROZEN", tag="fetch.frozen")
     if not status.active:
         raise Denied(status.inactive.message, code="PA_POLICY_INACTIVE", tag="fetch.inactive")
 

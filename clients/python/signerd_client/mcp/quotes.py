@@ -303,7 +303,7 @@ class Quotes:
 
     @asynccontextmanager
     async def _fetching(self, seconds: float) -> AsyncIterator[tuple[FetchFilter, httpx.AsyncClient]]:
-        transport = FetchFilter(await self._signer.status(), self._tls)
+        transport = FetchFilter(await self._signer.paying_status(), self._tls)
         client = web.async_client(transport=transport, timeout=httpx_exchange.TIMEOUT)
         try:
             async with asyncio.timeout(seconds), client as http:

@@ -134,10 +134,11 @@ async def _pay(quotes: Quotes, quote_id: str, reason: str, offset: int, context:
 
 
 async def _status(signer: AsyncSigner, count: int) -> Result:
-    status = await signer.status()
+    status = await signer.paying_status()
     return {
         "status": "frozen" if status.frozen else "active" if status.active else "inactive",
         "agent": status.agent,
+        "customer": status.customer.name or None,
         "address": status.address,
         "team": status.team or None,
         "task": results.task(status.task) if status.HasField("task") else None,

@@ -54,11 +54,12 @@ class Quote:
 
 
 class QuoteStore:
-    """Those of one agent or task, for URLs or for the tools of the MCP server at `upstream`."""
+    """Those of one agent, customer or task, for URLs or for the tools of the MCP server at `upstream`."""
 
     def __init__(self, calls: Calls, upstream: str) -> None:
         credential = calls.connection.credential
         owner = [credential.ca.decode(), calls.agent or ",".join(credential.agents), credential.task, upstream]
+        owner += [calls.customer] if calls.customer else []
         self._folder = state.quotes_folder() / hashlib.sha256(json.dumps(owner).encode()).hexdigest()[:32]
         self._quotes: dict[str, Quote] = {}
         for file in sorted(self._folder.glob("*.json"), key=_expiry):

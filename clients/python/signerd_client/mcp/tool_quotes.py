@@ -62,7 +62,7 @@ class ToolQuotes(Quotes):
 
     @asynccontextmanager
     async def _reaching(self) -> AsyncIterator[None]:
-        require_pin(await self._signer.status(), httpx.URL(self._upstream.url))
+        require_pin(await self._signer.paying_status(), httpx.URL(self._upstream.url))
         try:
             yield
         except MCPError as error:

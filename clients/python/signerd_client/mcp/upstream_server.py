@@ -100,7 +100,7 @@ async def offering(signer: AsyncSigner, url: str, max_amount: Decimal | None) ->
         target = httpx.URL(url.strip())
     except httpx.InvalidURL as error:
         raise InvalidRequest(f"--upstream is not a URL: {error}.") from None
-    status = await signer.status()
+    status = await signer.paying_status()
     if target.scheme not in ("http", "https") or not target.raw_host:
         raise InvalidRequest("--upstream takes the whole URL of an MCP server, such as https://tools.shop.example/mcp.")
     if status.active and not is_pinned(status, target):
