@@ -16,7 +16,7 @@ from mcp import Client
 from x402.http.clients import httpx as sdk_httpx
 from x402.http.clients import requests as sdk_requests
 
-from signerd_client import AlreadyDelivered, AsyncSigner, Pending, Signer, SignerError, httpx_exchange
+from signerd_client import AlreadyDelivered, AsyncSigner, Pending, Signer, SignerError, WalletEmpty, httpx_exchange
 from signerd_client.cli import main
 from signerd_client.mcp.server import build
 from signerd_client.transport import PayingTransport
@@ -60,6 +60,7 @@ def raised(error):
         "held": isinstance(error, Pending),
         "approval_id": getattr(error, "approval_id", None),
         "already": isinstance(error, AlreadyDelivered),
+        "unfunded": isinstance(error, WalletEmpty),
         "transaction": getattr(error, "transaction", None),
         "pending": claim and claim.pending,
     } | dict.fromkeys(("status", "text", "unsupported", "no_retry"))
@@ -231,6 +232,7 @@ def shell(credential):
             "held": code == 4,
             "approval_id": found(r"signerd approve (\S+)`", said),
             "already": "already delivered" in said,
+            "unfunded": "Fund the wallet first" in said,
             "transaction": found(r"transaction (0x\w+)", said),
             "pending": "not confirmed" in said,
             "unsupported": code == 3 and "PA_SCHEME_NOT_SUPPORTED" in said,
@@ -315,6 +317,7 @@ def proxy(credential):
             "held": error.get("type") == "held",
             "approval_id": error.get("approval_id"),
             "already": error.get("type") == "already_delivered",
+            "unfunded": error.get("type") == "wallet_empty",
             "transaction": receipt.get("signerd-transaction"),
             "pending": receipt.get("signerd-settlement") == "pending",
             "unsupported": receipt.get("signerd-denial") == "offer.scheme",

@@ -52,6 +52,7 @@ class Call:
     code: str | None = None
     held: bool | None = None
     already: bool | None = None  # it is said to have been delivered before
+    unfunded: bool | None = None  # the wallet is said to hold too little
     transaction: str | None = None
     pending: bool | None = None
     unsupported: bool | None = None  # it is said to be for sale by a method that signerd does not sign

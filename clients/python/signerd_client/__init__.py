@@ -14,6 +14,7 @@ from signerd_client.errors import (
     Throttled,
     Unauthenticated,
     Unavailable,
+    WalletEmpty,
 )
 from signerd_client.gen.signer_pb2 import Terms
 from signerd_client.outcome import Outcome
@@ -42,4 +43,5 @@ __all__ = [
     "Throttled",
     "Unauthenticated",
     "Unavailable",
+    "WalletEmpty",
 ]

@@ -121,3 +121,7 @@ class AlreadyDelivered(PaymentUnconfirmed):
     """The seller delivered under this request id before, and does not do so again. Nothing more was paid."""
 
     outcome = Outcome.DELIVERED
+
+
+class WalletEmpty(PaymentUnconfirmed):
+    """The seller's refusal suggests that the wallet holds too little. Trying again will not help until it is funded."""

@@ -23,7 +23,15 @@ from urllib.parse import quote
 
 from signerd_client import arguments
 from signerd_client.calls import AUTHORIZE_TIMEOUT, Calls, decision
-from signerd_client.errors import AlreadyDelivered, Denied, PaymentUnconfirmed, Pending, SignerError, Unavailable
+from signerd_client.errors import (
+    AlreadyDelivered,
+    Denied,
+    PaymentUnconfirmed,
+    Pending,
+    SignerError,
+    Unavailable,
+    WalletEmpty,
+)
 from signerd_client.exchange import Exchange, Order
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.options import Options
@@ -224,10 +232,14 @@ class Purchase:
         return lost
 
     def unconfirmed(self, what: str) -> PaymentUnconfirmed:
-        error = PaymentUnconfirmed(
-            f"{what} The money may have moved, or still may. Retry only with the request id {self.request_id!r}: "
-            "a new one could pay twice."
-        )
+        again = f"with the request id {self.request_id!r}: a new one could pay twice."
+        error = PaymentUnconfirmed(f"{what} The money may have moved, or still may. Retry only {again}")
+        if self.paid and self.paid.settlement and self.paid.settlement.lacks_funds:
+            payment, signed = self.paid.payment, self.paid.payment.authorization
+            error = WalletEmpty(
+                f"{what} Wallet {signed.payer} seems to hold less than {payment.cost} {payment.currency} on "
+                f"{signed.network}. Trying again will not help until its owner funds it. After that, ask {again}"
+            )
         self._explain(error)
         return error
 

@@ -29,6 +29,12 @@ _POLL_KEYS = ("poll_url", "pollUrl", "status_url", "statusUrl")
 # Not a stream of JSON lines, which has no end to wait for.
 _JSON = re.compile(r"application/([\w.-]+\+)?json\s*(;|$)", re.I)
 _HASH = re.compile(r"0x[0-9a-fA-F]{64}")
+# Money for gas is the facilitator's, and more in the agent's wallet would not help.
+_NO_FUNDS = re.compile(
+    r"(?!.*(facilitator|relayer|(?<![a-z])(gas|fee)))"
+    r".*((insufficient|not.enough).{0,12}(funds|balance)|exceeds.balance|balance.{0,4}too.low)",
+    re.I,
+)
 _MPP = re.compile(r"(^|,)\s*Payment(\s|,|$)", re.I)
 
 
@@ -41,6 +47,11 @@ class Settlement:
     error: str = ""
     #: The transaction was broadcast, and is not confirmed yet.
     pending: bool = False
+
+    @property
+    def lacks_funds(self) -> bool:
+        """Whether its error suggests that the wallet holds too little."""
+        return not self.success and bool(_NO_FUNDS.match(self.error))
 
 
 @dataclass(frozen=True)

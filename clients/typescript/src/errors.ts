@@ -96,6 +96,18 @@ export class AlreadyDelivered extends PaymentUnconfirmed {
   }
 }
 
+/** The seller's refusal suggests that the wallet holds too little. Trying again will not help until it is funded. */
+export class WalletEmpty extends PaymentUnconfirmed {
+  constructor(why: string, payment: Payment, seen: Seen) {
+    super(why, payment, seen);
+    const { payer, network } = payment.authorization;
+    this.message =
+      `${why}. Wallet ${payer} seems to hold less than ${payment.cost} ${payment.currency} on ${network}. ` +
+      "Trying again will not help until its owner funds it. " +
+      `After that, ask with the request id ${JSON.stringify(payment.requestId)}: a new one could pay twice.`;
+  }
+}
+
 /** No endpoint gave an answer, so the outcome is unknown. Retry with the same request id, never a new one. */
 export class Unavailable extends SignerError {}
 

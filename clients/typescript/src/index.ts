@@ -15,6 +15,7 @@ export {
   Throttled,
   Unauthenticated,
   Unavailable,
+  WalletEmpty,
 } from "./errors.js";
 export type { PayingFetch, PayingRequestInit } from "./fetch.js";
 export type {

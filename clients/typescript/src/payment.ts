@@ -18,6 +18,15 @@ export interface Settlement {
   pending?: boolean;
 }
 
+// Money for gas is the facilitator's, and more in the agent's wallet would not help.
+const NO_FUNDS = /(insufficient|not.enough).{0,12}(funds|balance)|exceeds.balance|balance.{0,4}too.low/i;
+const NOT_THE_WALLETS = /facilitator|relayer|(?<![a-z])(gas|fee)/i;
+
+/** Whether its error suggests that the wallet holds too little. */
+export function lacksFunds(claim: Settlement | undefined): boolean {
+  return claim !== undefined && !claim.success && NO_FUNDS.test(claim.error) && !NOT_THE_WALLETS.test(claim.error);
+}
+
 /**
  * How a purchase ended.
  * - delivered: the seller took the payment and answered. Asking again is a new purchase.

@@ -15,6 +15,7 @@ import {
   PermissionDenied,
   SignerError,
   Unavailable,
+  WalletEmpty,
 } from "./errors.js";
 import * as pb from "./gen/signerd/v1/signer.js";
 import { follow, type Hop, PAYMENT_HEADERS, SIGN_IN_HEADER, send } from "./hop.js";
@@ -22,7 +23,7 @@ import { cookiesOf, idempotentId, identityOf, secretsOf } from "./identity.js";
 import type { Job, Jobs, Payloads, Whose } from "./kept.js";
 import type { AuthorizeOptions, Order } from "./options.js";
 import { outcomeOf, type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
-import type { Outcome, Payment } from "./payment.js";
+import { lacksFunds, type Outcome, type Payment } from "./payment.js";
 import { withoutSecrets } from "./text.js";
 import { Span } from "./tracing.js";
 import type { Ending, Tries, Try } from "./tries.js";
@@ -342,7 +343,8 @@ export class PurchaseRun {
     if (settlement?.error) why += `, saying ${JSON.stringify(this.#claim?.discreet.error)}`;
     if (settlement?.pending) why = `${origin} has broadcast the payment, which is not confirmed yet`;
     if (requote) why += `, and its new price was denied (${requote.message.replace(/\.$/, "")})`;
-    return new PaymentUnconfirmed(why, payment, { response, settlement, ...(requote && { cause: requote }) });
+    const Failure = lacksFunds(settlement) ? WalletEmpty : PaymentUnconfirmed;
+    return new Failure(why, payment, { response, settlement, ...(requote && { cause: requote }) });
   }
 
   async #worthAskingAgain(error: unknown): Promise<boolean> {

@@ -21,7 +21,7 @@ from tests.support.official import WEATHER
 from tests.support.tools import ROOT, wait_for
 from tests.support.watching import metric
 
-ERRORS = ("denied", "refused", "unconfirmed", "error")
+ERRORS = ("denied", "refused", "unconfirmed", "wallet_empty", "error")
 
 
 def calling(client):
@@ -211,6 +211,17 @@ async def test_a_failed_payment_is_not_retried_with_another_signature(tools, sel
         quote_id = await quoted(call, route)
         assert (await call("pay_quote", quote_id=quote_id))["status"] == "unconfirmed"
         route.paid = [delivers()]
+        assert (await call("pay_quote", quote_id=quote_id))["status"] == "paid"
+    assert len(set(route.payments)) == 1
+
+
+async def test_a_model_is_told_to_stop_while_the_wallet_is_empty_and_the_quote_pays_once_it_is_funded(tools, seller):
+    route = seller.route(paid=[asks(error="insufficient_funds"), delivers()])
+    async with tools() as call:
+        quote_id = await quoted(call, route)
+        refused = await call("pay_quote", quote_id=quote_id)
+        assert (refused["status"], refused["outcome"]) == ("wallet_empty", "unknown")
+        assert "Do not try again" in refused["next"] and (await call("get_status"))["address"] in refused["message"]
         assert (await call("pay_quote", quote_id=quote_id))["status"] == "paid"
     assert len(set(route.payments)) == 1
 

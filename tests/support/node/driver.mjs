@@ -2,7 +2,7 @@
 
 import { createInterface } from "node:readline";
 
-const { AlreadyDelivered, Pending, Signer, SignerError } = await import(process.argv[2]);
+const { AlreadyDelivered, Pending, Signer, SignerError, WalletEmpty } = await import(process.argv[2]);
 const say = (value) => process.stdout.write(`${JSON.stringify(value)}\n`);
 // Standard output is the test's, whatever the libraries log.
 console.log = console.info = console.error;
@@ -52,6 +52,7 @@ function shown(ending) {
     held: ending instanceof Pending,
     approval_id: ending.approvalId,
     already: ending instanceof AlreadyDelivered,
+    unfunded: ending instanceof WalletEmpty,
     transaction: ending.settlement?.transaction ?? null,
     pending: ending.settlement?.pending ?? null,
     unsupported: ending.denied?.code === "PA_SCHEME_NOT_SUPPORTED",

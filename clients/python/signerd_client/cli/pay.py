@@ -13,7 +13,7 @@ from typing import BinaryIO
 import httpx
 
 from signerd_client.cli import curl, output
-from signerd_client.errors import InvalidRequest, Pending, SignerError
+from signerd_client.errors import InvalidRequest, Pending, SignerError, WalletEmpty
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid
 from signerd_client.purchase import Purchase
@@ -62,7 +62,9 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
                 return _deliver(response, purchase, file, flags)
         except (SignerError, KeyboardInterrupt) as error:
             purchase.failed(error)
-            if purchase.outcome is Outcome.UNKNOWN or isinstance(error, Pending | KeyboardInterrupt):
+            if isinstance(error, WalletEmpty):
+                error.add_note(f"Fund the wallet first. {_retry(purchase)}")
+            elif purchase.outcome is Outcome.UNKNOWN or isinstance(error, Pending | KeyboardInterrupt):
                 error.add_note(_retry(purchase))
             error.add_note(f"Outcome: {purchase.outcome}")
             raise
@@ -113,6 +115,10 @@ def _deliver(response: httpx.Response, purchase: Purchase, file: BinaryIO, flags
 
 def _advice(purchase: Purchase) -> list[str]:
     final = "It has the payment and refused the request. Retrying is unlikely to help, and a new id would pay again."
+    if purchase.paid and purchase.paid.settlement and purchase.paid.settlement.lacks_funds:
+        wallet = purchase.paid.payment.authorization.payer
+        empty = f"It says that wallet {wallet} holds too little. Trying again will not help until that is funded."
+        return [empty, _retry(purchase), f"Outcome: {purchase.outcome}"]
     return [final if purchase.outcome is Outcome.REFUSED else _retry(purchase), f"Outcome: {purchase.outcome}"]
 
 

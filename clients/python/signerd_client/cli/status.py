@@ -50,6 +50,9 @@ def _lines(status: pb.GetStatusResponse, payments: list[pb.Payment]) -> list[str
     lines = [row("Agent", f"{status.agent} ({whose})"), row("Wallet", status.address)]
     if status.HasField("inactive"):
         lines.insert(1, row("", f"{status.inactive.message} ({status.inactive.tag})"))
+    for each in status.funds:
+        funds = "BLOCKED by the token's issuer" if each.blocked else f"can pay {each.available} {each.symbol}"
+        lines.append(row("", f"{funds} on {each.network}"))
     if status.team:
         lines.append(row("Team", status.team))
     if status.HasField("customer"):

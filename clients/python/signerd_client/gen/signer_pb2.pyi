@@ -468,7 +468,7 @@ class Pin(_message.Message):
     def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ..., sign_in: bool = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive", "held_pins", "customer", "has_customers", "viewer")
+    __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive", "held_pins", "customer", "has_customers", "viewer", "funds")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_FIELD_NUMBER: _ClassVar[int]
@@ -493,6 +493,7 @@ class GetStatusResponse(_message.Message):
     CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     HAS_CUSTOMERS_FIELD_NUMBER: _ClassVar[int]
     VIEWER_FIELD_NUMBER: _ClassVar[int]
+    FUNDS_FIELD_NUMBER: _ClassVar[int]
     agent: str
     address: str
     active: bool
@@ -517,7 +518,22 @@ class GetStatusResponse(_message.Message):
     customer: Customer
     has_customers: bool
     viewer: bool
-    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., held_pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., customer: _Optional[_Union[Customer, _Mapping]] = ..., has_customers: bool = ..., viewer: bool = ...) -> None: ...
+    funds: _containers.RepeatedCompositeFieldContainer[Funds]
+    def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., held_pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., customer: _Optional[_Union[Customer, _Mapping]] = ..., has_customers: bool = ..., viewer: bool = ..., funds: _Optional[_Iterable[_Union[Funds, _Mapping]]] = ...) -> None: ...
+
+class Funds(_message.Message):
+    __slots__ = ("network", "asset", "symbol", "available", "blocked")
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    ASSET_FIELD_NUMBER: _ClassVar[int]
+    SYMBOL_FIELD_NUMBER: _ClassVar[int]
+    AVAILABLE_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
+    network: str
+    asset: str
+    symbol: str
+    available: str
+    blocked: bool
+    def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., symbol: _Optional[str] = ..., available: _Optional[str] = ..., blocked: bool = ...) -> None: ...
 
 class ListPaymentsRequest(_message.Message):
     __slots__ = ("agent", "page_size", "page_token", "customer", "month", "since", "until", "task", "labels")

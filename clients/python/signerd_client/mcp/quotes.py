@@ -44,7 +44,7 @@ UNCLAIMED_SECONDS = 300.0
 JOIN_SECONDS = 10.0
 
 # A purchase that has begun has passed these already, and may be continued in spite of them.
-_FOR_NEW_PURCHASES = ("PA_OVER_BUDGET", "PA_RATE_LIMITED", "PA_REPLAY_DETECTED")
+_FOR_NEW_PURCHASES = ("PA_OVER_BUDGET", "PA_RATE_LIMITED", "PA_REPLAY_DETECTED", "PA_WALLET")
 
 
 @dataclass

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from signerd_client.errors import AlreadyDelivered, Denied, InvalidRequest, PaymentUnconfirmed, Pending, SignerError
+from signerd_client.errors import (
+    AlreadyDelivered,
+    Denied,
+    InvalidRequest,
+    PaymentUnconfirmed,
+    Pending,
+    SignerError,
+    WalletEmpty,
+)
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid
@@ -24,6 +32,7 @@ IN_PROGRESS = {"status": "in_progress", "next": "Call pay_quote again with the s
 _REFUSED = "The seller has the payment and refused the request. A new quote would pay again. Tell the user."
 _ALREADY = "This was paid and delivered earlier, and the seller does not deliver it again. A new quote would pay again."
 _UNSIGNED = "It is for sale, but by a method that signerd does not sign. Nothing was paid. Tell the user."
+_WALLET = "The wallet cannot pay this. Do not try again, with this quote or a new one. Tell the user."
 _FINAL = (
     "The owner's rules decided this. Rewording the request or its reason will not help, nor will another tool or a "
     "split payment. Tell the user."
@@ -141,6 +150,9 @@ def _explained(error: SignerError) -> Result:
             return {"status": "already_delivered", "message": error.message, "next": _ALREADY}
         case PaymentUnconfirmed(outcome=Outcome.REFUSED):
             return {"status": "refused", "message": error.message, **_claim(error.settlement), "next": _REFUSED}
+        case WalletEmpty():
+            funded = "Once they say that it is funded, call pay_quote with the same quote_id."
+            return {"status": "wallet_empty", "message": error.message, "next": f"{_WALLET} {funded}"}
         case PaymentUnconfirmed():
             return {
                 "status": "unconfirmed",
@@ -162,6 +174,8 @@ def _after_denial(denied: Denied) -> str:
         return "A payment for this quote has already left, and a new quote would pay again. Rewording will not help."
     if denied.code == "PA_SCHEME_NOT_SUPPORTED":
         return _UNSIGNED
+    if denied.code == "PA_WALLET":
+        return f"Nothing was paid. {_WALLET}"
     if denied.tag == "cap.caller":
         return "The price rose after the quote, or is over the maximum. Nothing was paid. Rewording will not help."
     return _FINAL + (" The same purchase could pass from retry_at on." if denied.retry_at else "")

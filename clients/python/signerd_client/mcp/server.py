@@ -123,7 +123,7 @@ def worded(result: Result) -> CallToolResult:
     return CallToolResult(
         content=[TextContent(type="text", text=json.dumps(result, ensure_ascii=False))],
         structured_content=result,
-        is_error=result["status"] in ("denied", "refused", "unconfirmed", "error"),
+        is_error=result["status"] in ("denied", "refused", "unconfirmed", "wallet_empty", "error"),
     )
 
 
@@ -150,6 +150,10 @@ async def _status(signer: AsyncSigner, count: int) -> Result:
         "budgets": [
             {"scope": budget.scope, "window": budget.window, "limit": budget.limit, "left": budget.left}
             for budget in status.budgets
+        ],
+        "funds": [
+            {"network": each.network, "asset": each.symbol, "available": each.available, "blocked": each.blocked}
+            for each in status.funds
         ],
         "sellers": [
             {"name": pin.name, "origin": pin.origin, "max_payment": pin.max_payment or None}

@@ -20,6 +20,7 @@ _KINDS: tuple[tuple[type[errors.SignerError], int, str], ...] = (
     (errors.Denied, 403, "denied"),
     (errors.Pending, 402, "held"),
     (errors.AlreadyDelivered, 410, "already_delivered"),
+    (errors.WalletEmpty, 402, "wallet_empty"),
     (errors.PaymentUnconfirmed, 502, "unconfirmed"),
     (errors.InvalidRequest, 400, "invalid_request"),
     (errors.Unauthenticated, 403, "credential"),

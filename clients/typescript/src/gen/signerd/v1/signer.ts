@@ -406,6 +406,7 @@ export interface Denied {
    *   PA_APPROVAL_EXPIRED      the approval ran out or was ended by a freeze
    *   PA_REVIEW_DENIED         a risk rule or a reviewer said no
    *   PA_DEVICE_REJECTED       a person said no on the Ledger
+   *   PA_WALLET                a node shows that the wallet holds too little, or that the token refuses it
    */
   code: string;
   /** The rule's own stable name, such as "payee.changed". */
@@ -677,6 +678,22 @@ export interface GetStatusResponse {
   hasCustomers: boolean;
   /** True for a viewer's credential. */
   viewer: boolean;
+  /** What its wallet can pay, for each of its tokens that a node has just read. Without a node there are none. */
+  funds: Funds[];
+}
+
+/** One token in an agent's wallet. */
+export interface Funds {
+  /** As in "eip155:8453". */
+  network: string;
+  /** The token's contract. */
+  asset: string;
+  /** The token's symbol. */
+  symbol: string;
+  /** The balance, less the signatures that sellers may still collect. A new purchase above it is denied. */
+  available: string;
+  /** True if the token is paused or has blacklisted the wallet. */
+  blocked: boolean;
 }
 
 /** Asks for one page. */
@@ -4488,6 +4505,7 @@ function createBaseGetStatusResponse(): GetStatusResponse {
     customer: undefined,
     hasCustomers: false,
     viewer: false,
+    funds: [],
   };
 }
 
@@ -4564,6 +4582,9 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     }
     if (message.viewer !== false) {
       writer.uint32(192).bool(message.viewer);
+    }
+    for (const v of message.funds) {
+      Funds.encode(v!, writer.uint32(242).fork()).join();
     }
     return writer;
   },
@@ -4773,6 +4794,14 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
             message.viewer = reader.bool();
             continue;
           }
+          case 30: {
+            if (tag !== 242) {
+              break;
+            }
+
+            message.funds.push(Funds.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4818,6 +4847,110 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
       : undefined;
     message.hasCustomers = object.hasCustomers ?? false;
     message.viewer = object.viewer ?? false;
+    message.funds = object.funds?.map((e) => Funds.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseFunds(): Funds {
+  return { network: "", asset: "", symbol: "", available: "", blocked: false };
+}
+
+export const Funds: MessageFns<Funds> = {
+  encode(message: Funds, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.network !== "") {
+      writer.uint32(10).string(message.network);
+    }
+    if (message.asset !== "") {
+      writer.uint32(18).string(message.asset);
+    }
+    if (message.symbol !== "") {
+      writer.uint32(26).string(message.symbol);
+    }
+    if (message.available !== "") {
+      writer.uint32(34).string(message.available);
+    }
+    if (message.blocked !== false) {
+      writer.uint32(40).bool(message.blocked);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Funds {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseFunds();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.network = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.asset = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.symbol = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.available = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.blocked = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Funds>): Funds {
+    return Funds.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Funds>): Funds {
+    const message = createBaseFunds();
+    message.network = object.network ?? "";
+    message.asset = object.asset ?? "";
+    message.symbol = object.symbol ?? "";
+    message.available = object.available ?? "";
+    message.blocked = object.blocked ?? false;
     return message;
   },
 };
