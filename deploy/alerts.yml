@@ -86,6 +86,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Under a tenth is left of the {{ $labels.window }} budget of {{ $labels.scope }}"
+      - alert: SignerdWalletLow
+        expr: signerd_wallet_days_left < 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Wallet {{ $labels.wallet }} has under three days of {{ $labels.asset }} left on {{ $labels.network }}"
       - alert: SignerdApprovalsWaiting
         expr: signerd_approvals_waiting > 0
         for: 5m

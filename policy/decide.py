@@ -69,19 +69,21 @@ class Moment(NamedTuple):
 def decide(moment: Moment, order: Order, offers: Sequence[Offer | Unreadable]) -> Verdict:
     """The best offer that is allowed outright, else the best that a person could approve, else the closest.
 
-    The best is the cheapest that the wallet can pay, and of equals the first in the agent's networks.
+    The best is the cheapest, and of equals the first in the agent's networks.
     """
     verdicts = [judge(moment, order, offer) for offer in offers]
     passed = [verdict for verdict in verdicts if isinstance(verdict, Passed)]
     if not passed:
-        return max((each for each in verdicts if isinstance(each, Denied)), key=lambda verdict: verdict.passed)
+        denied = [each for each in verdicts if isinstance(each, Denied)]
+        if unfunded := [each for each in denied if each.denial.code is Code.WALLET]:
+            return min(unfunded, key=lambda verdict: (verdict.denial.tag != "wallet.empty", verdict.cost))
+        return max(denied, key=lambda verdict: verdict.passed)
     if len(passed) == 1:
         return passed[0]
     networks = moment.policy.agents[order.agent].networks
 
-    def rank(verdict: Passed) -> tuple[bool, bool, Money, int]:
-        offer = verdict.offer
-        return moment.history.cannot_cover(offer), bool(verdict.holds), verdict.cost, networks.index(offer.chain_id)
+    def rank(verdict: Passed) -> tuple[bool, Money, int]:
+        return bool(verdict.holds), verdict.cost, networks.index(verdict.offer.chain_id)
 
     return min(passed, key=rank)
 

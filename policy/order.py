@@ -67,6 +67,16 @@ class Authorization:
     nonce: str  # 0x hex
 
 
+@dataclass(frozen=True, slots=True)
+class Funds:
+    """One token in a wallet, as a node has just shown it, in base units."""
+
+    wallet: Address
+    balance: int
+    promised: int  # to other purchases, whose sellers may still collect it
+    blocked: str = ""  # "paused" or "blacklisted"
+
+
 class History(Protocol):
     """The past, as of one moment and for one purchase. Only payments that count against budgets are in it."""
 
@@ -82,8 +92,8 @@ class History(Protocol):
     def frees_at(self, budget: Budget, needed: int) -> int | None:
         """The earliest that other purchases could leave `needed` more of the budget free."""
 
-    def cannot_cover(self, offer: Offer) -> bool:
-        """Whether the wallet is known to be unable to pay it."""
+    def funds(self, offer: Offer) -> Funds | None:
+        """What it would be paid from. None if that is not known, or this purchase was signed for as much before."""
 
     def last_bought(self, order: Order) -> int | None:
         """When the agent last paid for this very request. None if this purchase is not a new one."""

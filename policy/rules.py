@@ -9,7 +9,7 @@ from policy.assets import Asset, network_name
 from policy.budgets import Budget, Usage
 from policy.case import Case
 from policy.model import Agent, Policy
-from policy.money import Money
+from policy.money import Money, format_money
 from policy.order import Offer
 from policy.origin import is_secure
 from policy.prices import is_ambiguous
@@ -245,6 +245,28 @@ def rotating(case: Case) -> Denial | None:
     return Denial(Code.PAYEE_NOT_ALLOWED, "payee.rotating", message)
 
 
+def wallet(case: Case) -> Denial | None:
+    if (funds := case.history.funds(case.offer)) is None:
+        return None
+    token, network = case.asset, network_name(case.offer.chain_id)
+    if funds.blocked:
+        what = "is paused by its issuer" if funds.blocked == "paused" else "has blacklisted it"
+        message = f"Wallet {funds.wallet} cannot pay on {network}, because {token.symbol} {what}."
+        return Denial(Code.WALLET, "wallet.blocked", message)
+    if case.offer.amount <= max(funds.balance - funds.promised, 0):
+        return None
+
+    def shown(amount: int) -> str:
+        return f"{format_money(token.cost(amount))} {token.symbol}"
+
+    promised = f", and sellers may still collect {shown(funds.promised)}" if funds.promised else ""
+    message = (
+        f"Wallet {funds.wallet} needs {shown(case.offer.amount + funds.promised - funds.balance)} more on {network} "
+        f"to pay {shown(case.offer.amount)}. It holds {shown(funds.balance)}{promised}. Its owner must fund it."
+    )
+    return Denial(Code.WALLET, "wallet.empty", message)
+
+
 class Rule(NamedTuple):
     check: Callable[[Case], Denial | Finding | Sequence[Finding] | None]
     always: bool = False  # it also holds for a signature that is committed or served again
@@ -271,4 +293,6 @@ RULES = [
     Rule(budgets),
     Rule(objection),
     Rule(rotating),
+    # Last, so that nobody funds a wallet for a payment that the policy would deny.
+    Rule(wallet),
 ]

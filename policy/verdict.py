@@ -24,6 +24,7 @@ class Code(StrEnum):
     APPROVAL_EXPIRED = "PA_APPROVAL_EXPIRED"
     REVIEW_DENIED = "PA_REVIEW_DENIED"
     DEVICE_REJECTED = "PA_DEVICE_REJECTED"
+    WALLET = "PA_WALLET"
 
 
 Action = Literal["flag", "ask", "deny"]

@@ -1,21 +1,23 @@
 """An agent's own status, payments and tasks as gRPC messages."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
+from policy.address import Address
 from policy.assets import network_id
 from policy.budgets import Budget
 from policy.decide import admitted
 from policy.model import Agent, Payee, Task, TaskTerms, Team
-from policy.money import Money, format_money
+from policy.money import UNIT, Money, format_money
 from policy.scopes import task_key, team_budgets
 from policy.verdict import Denial
 from signerd.api.answers import denied_message
-from signerd.core import approvals, tasks
+from signerd.core import approvals, covers, tasks
 from signerd.core.actors import Caller
 from signerd.core.freezes import most_spendable
 from signerd.core.gate.request import moment_for
+from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.queries import agent_view
@@ -73,7 +75,21 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
     response.pins.extend(_pin(policy.payees[each]) for each in sorted(payable))
     response.held_pins.extend(_pin(policy.payees[each]) for each in sorted(held))
     response.budgets.extend(_budgets(tx, status, limits, chain))
+    response.funds.extend(_funds(tx, status.account.wallet.address, limits))
     return response
+
+
+def _funds(tx: Transaction, wallet: Address, limits: Agent) -> Iterator[pb.Funds]:
+    for asset in tx.policy.assets.values():
+        allowed = asset.chain_id in limits.networks and asset.symbol in limits.assets
+        if allowed and (cover := covers.get(tx, Place(asset.chain_id, asset.address, wallet))):
+            yield pb.Funds(
+                network=network_id(asset.chain_id),
+                asset=asset.address,
+                symbol=asset.symbol,
+                available=format_money(0 if cover.blocked else cover.available * UNIT // 10**asset.decimals),
+                blocked=bool(cover.blocked),
+            )
 
 
 def _asks(ceiling: Team | TaskTerms) -> bool:

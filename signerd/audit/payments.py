@@ -10,6 +10,7 @@ from policy.money import format_money
 from policy.order import EXACT
 from policy.quoting import printable
 from signerd.audit import stored_rows
+from signerd.audit.corrections import Corrections
 from signerd.audit.hash_chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
@@ -46,14 +47,16 @@ def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list
 
 
 def check_payments(tx: Transaction, report: AuditReport, redatings: Sequence[Redating], progress: Progress) -> None:
-    last = -(2**63)
+    last, corrections = -(2**63), Corrections(tx)
+    corrections.check_refunds(tx, report)
     while (first := stored_rows.next_payment_number(tx, last)) is not None:
         last = min(first + PAGE, 2**63 - 1)
         entries = entries_by_payment(tx, first, last)
         rows = stored_rows.payments_between(tx, first, last)
         for row in rows:
             report.payments += 1
-            _check(tx, row, entries.pop(row.id, []), redatings, report)
+            own = entries.pop(row.id, [])
+            _check(tx, corrections.check(row, own, report), own, redatings, report)
         if report.ok:  # or the cause would be named twice
             _check_purchases([*rows, *stored_rows.payments_outside(tx, first, last)], last, report)
         for number, left in entries.items():

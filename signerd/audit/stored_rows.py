@@ -67,3 +67,9 @@ def entries_of_payments(tx: Transaction, first: int, last: int, kinds: Collectio
     wanted = journal.c.payment.between(first, last), (journal.c.kind + "").in_(kinds)
     statement = select(journal.c.payment, journal.c.entry).where(*wanted).order_by(journal.c.payment, journal.c.seq)
     return [(payment, text) for payment, text in tx.session.execute(statement)]
+
+
+def entries_of_kind(tx: Transaction, kind: str) -> Sequence[str]:
+    """Oldest first."""
+    statement = select(journal.c.entry).where(journal.c.kind == kind).order_by(journal.c.seq)
+    return tx.session.execute(statement).scalars().all()

@@ -13,6 +13,7 @@ that one signature cannot excuse one fall after another.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from policy.assets import Asset
 from policy.window import MINUTE
@@ -22,8 +23,9 @@ from signerd.chain.errors import NodeError, TooOld
 from signerd.chain.events import EventReader
 from signerd.chain.node import ANY_RANGE, Block, Log, Node
 from signerd.chain.positions import watched
+from signerd.chain.readings import Readings
 from signerd.chain.token import Token
-from signerd.core import balances, evidence, holdings
+from signerd.core import balances, covers, evidence, holdings
 from signerd.core.balances import Baseline, Obstacle, Seen, Shortfall
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.store.transaction import Store, Transaction
@@ -41,14 +43,18 @@ class TheftAlarm:
         self._settings = settings
         self._freeze = settings.outside_spending == "freeze"
         self._on_alarm = on_alarm
+        self._readings = Readings(store, node, settings.poll)
         self._looks = 0
         self.unread: tuple[int, int] | None = None  # the first and last of the blocks that a look had no time for
         self.errors: list[NodeError] = []  # of the last look
 
     def look(self) -> None:
         errors: list[NodeError] = []
-        with _noting(errors):
+        try:
             self._look(errors)
+        except NodeError as error:
+            errors.append(error)
+            self._readings.fail()
         self.errors = errors
 
     def _look(self, errors: list[NodeError]) -> None:
@@ -58,6 +64,7 @@ class TheftAlarm:
             before = {each.place: each for each in balances.every(tx, self._node.chain_id)}
             # The past of an adopted key is no theft.
             added = {place: tx.registry.wallets[place.wallet].at // 1000 * 1000 for place in assets}
+            outstanding = covers.outstanding(tx, self._node.chain_id)
         head = self._node.start(now)
         found: dict[Place, int] = {}
         for group in grouped(assets, lambda place: place.asset):
@@ -88,11 +95,13 @@ class TheftAlarm:
         for place, fall in falls.items():
             self._raise_for_fall(seen(place, before[place].obstacles if place in before else []), fall, head)
         known = {place: each.obstacles for place, each in before.items()}
-        if self._looks % _OBSTACLES_EVERY == 1:
-            known |= self._obstacles(list(found), head)
+        # One that denies payments is read every time, so that they resume as soon as it is gone.
+        due = [place for place in found if self._looks % _OBSTACLES_EVERY == 1 or known.get(place)]
+        known |= (obstacles := self._obstacles(due, head))
         for batch in batched(list(found)):
             with self._store.write(uses_policy=False) as tx:
                 balances.save(tx, (seen(place, known.get(place, [])) for place in batch))
+        self._readings.take(outstanding, head, found, chain.from_iterable(events.values()), obstacles)
 
     def _floor(self, head: Block) -> int:
         """A backlog up to this block is left to the books."""
@@ -174,6 +183,7 @@ class TheftAlarm:
                     continue
                 if not self._stands(base, head, stands):
                     moved[place], self._looks = new, -1  # after a reorganisation, the next look starts afresh
+                    self._readings.forget()
                 elif beyond:
                     moved[place], falls[place] = new, beyond
                 elif new.at - base.at > _REREAD_FOR:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 
 from policy.assets import network_name
-from signerd.core import holdings
+from signerd.core import covers, holdings
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.jobs.process import CHECK_EVERY, JobProcess
@@ -54,6 +54,7 @@ def forget_other_nodes(home: Home, configured: Collection[int]) -> None:
         if gone:
             with store.write(uses_policy=False) as tx:
                 holdings.forget_nodes(tx, gone)
+                covers.doubt(tx, gone)
 
 
 def _jobs(nodes: dict[int, ChainSettings]) -> dict[str, float]:

@@ -21,7 +21,7 @@ from signerd.chain.node import STALE_HEAD, Block, Node
 from signerd.chain.token import Token
 from signerd.core import evidence, holdings
 from signerd.core.actors import Actor
-from signerd.core.evidence import RoundReport, place_of
+from signerd.core.evidence import RoundReport
 from signerd.core.holdings import Holding
 from signerd.core.payments import Payment
 from signerd.core.schemes import SCHEMES
@@ -143,12 +143,12 @@ class Bookkeeper:
         read = {each.place: each for each in self._holdings() if each.read_block >= final.number}
         unexplained = []
         for batch in self._overdue(final):
-            for group in grouped((each for each in batch if place_of(each) in read), lambda e: (e.asset, e.scheme)):
+            for group in grouped((each for each in batch if each.place in read), lambda e: (e.asset, e.scheme)):
                 # One that is known to be spent waits for its log. It costs no call and no lock.
                 if asked := [each for each in group if each.id not in self._spent]:
                     self._ask_about(asked, final)
                 unexplained += [
-                    each for each in group if each.id in self._spent and self._expects_log(read[place_of(each)], each)
+                    each for each in group if each.id in self._spent and self._expects_log(read[each.place], each)
                 ]
         return unexplained
 
@@ -179,7 +179,7 @@ class Bookkeeper:
         if unexplained:
             seconds = (min(each.at for each in unexplained) - positions.SKEW) // 1000
             block = positions.block_before(self._node, seconds, final)
-            for place in map(place_of, unexplained):
+            for place in (each.place for each in unexplained):
                 starts[place] = min(starts.get(place, block.number), block.number)
         doubted = {each: max(starts[each.place], each.first_block) for each in self._holdings() if each.place in starts}
         for group in grouped(doubted, lambda each: (each.asset, doubted[each])):
@@ -194,7 +194,7 @@ class Bookkeeper:
         if not accepted_by:
             self._report.problems.append(f"{words} {gaps.WAY_FORWARD}")
             return
-        until = {place_of(each): each.at + 1 for each in sorted(unexplained, key=lambda each: each.at)}
+        until = {each.place: each.at + 1 for each in sorted(unexplained, key=lambda each: each.at)}
         with self._store.write(uses_policy=False) as tx:
             evidence.accept_missing_logs(tx, accepted_by, until, words)
         self._report.accepted.append(words)

@@ -1,15 +1,17 @@
 """A round of reconciliation on one network: first the theft alarm, then the books while the alarm goes on looking."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from policy.assets import network_id
 from signerd.chain.alarm import TheftAlarm
+from signerd.chain.balances import LowWatch
 from signerd.chain.books import Bookkeeper
 from signerd.chain.errors import NodeError, NotAllowed
 from signerd.chain.node import Node
-from signerd.core import holdings
+from signerd.core import covers, holdings
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.evidence import RoundReport
 from signerd.core.holdings import NodeState
@@ -17,6 +19,8 @@ from signerd.core.store.entries import ChainDown, ChainUp
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.settings.chain import ChainSettings
+
+_ASKED_EVERY = 2  # seconds between looks, while denials ask for them
 
 
 class Reconciler:
@@ -31,6 +35,7 @@ class Reconciler:
         # Each job has connections of its own, so that a slow request for old blocks holds up no look.
         self._nodes = Node(chain_id, settings), Node(chain_id, settings)
         self._alarm = TheftAlarm(store, self._nodes[0], settings, self._alarmed)
+        self._low = LowWatch(store, chain_id)
         self.books = Bookkeeper(store, self._nodes[1], settings)
         self.on_alarm: Callable[[str], None] = lambda message: None  # told at once: a catch-up can take hours
         self.on_look: Callable[[list[NodeError]], None] = lambda errors: None
@@ -62,7 +67,21 @@ class Reconciler:
         errors += self._alarm.errors
         report.problems = list(dict.fromkeys([*report.problems, *map(str, errors)]))
         report.lasting = self._save(report.problems, errors)
+        self._low.step()
         return report
+
+    def rest(self, seconds: float, done: threading.Event | None = None) -> bool:
+        """Waits, and looks meanwhile whenever a denial asks for a new reading. Returns False once `done` is set."""
+        done, end = done or threading.Event(), time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            if done.wait(min(left, _ASKED_EVERY)):
+                return False
+            with suppress(SignerdError):  # the next round reports it
+                with self._store.read() as tx:
+                    asked = left > _ASKED_EVERY and covers.is_asked_for(tx, self._chain_id)
+                if asked:
+                    self._look()
+        return True
 
     def _look(self) -> None:
         self._alarm.look()
@@ -77,7 +96,7 @@ class Reconciler:
         done = threading.Event()
 
         def look() -> None:
-            while not done.wait(self._poll):
+            while self.rest(self._poll, done):
                 with suppress(SignerdError):  # of the store or the policy, which the books meet as well
                     self._look()
                     self._save([*map(str, self._alarm.errors)], self._alarm.errors, whole_round=False)

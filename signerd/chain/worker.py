@@ -51,7 +51,7 @@ def watch(home: Home, chain_id: int, settings: ChainSettings) -> None:
         if reported and not problems:
             log.info("in order again", network=network)
         reported = problems
-        time.sleep(settings.poll)
+        (reconciler.rest if reconciler else time.sleep)(settings.poll)
 
 
 def main() -> None:

@@ -30,6 +30,8 @@ def payment_json(payment: Payment) -> dict[str, Any]:
         "seller_success": None if payment.seller_success is None else bool(payment.seller_success),
         "transaction": payment.transaction,
         "spent": format_money(payment.spent),
+        "refunded": format_money(payment.refunded if payment.purchase_spent is not None else 0),
+        "assigned": bool(payment.assigned),
         "team": payment.team,
         "payee_name": payment.payee_name,
         "label_sources": json.loads(payment.label_sources),

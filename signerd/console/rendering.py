@@ -42,6 +42,7 @@ CAUSES = {
     Code.APPROVAL_EXPIRED: "Approval ran out",
     Code.REVIEW_DENIED: "Denied by a reviewer or risk rule",
     Code.DEVICE_REJECTED: "Refused on the device",
+    Code.WALLET: "Wallet cannot pay",
 }
 
 

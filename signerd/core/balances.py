@@ -6,7 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import delete, insert, select, update
 
+from policy.money import Money
+from signerd.core.actors import SIGNERD
 from signerd.core.holdings import Place
+from signerd.core.store.entries import WalletLow
 from signerd.core.store.tables.core import balances
 from signerd.core.store.transaction import Transaction
 
@@ -40,6 +43,8 @@ class Seen(NamedTuple):
     seen_at: int
     baseline: Baseline | None
     obstacles: list[Obstacle]
+    pace: Money = 0  # what it has lately spent in a day
+    told_low: bool = False
 
 
 def every(tx: Transaction, chain_id: int | None = None) -> list[Seen]:
@@ -49,13 +54,10 @@ def every(tx: Transaction, chain_id: int | None = None) -> list[Seen]:
     return [_seen(row) for row in tx.session.execute(statement)]
 
 
-def get(tx: Transaction, place: Place) -> Seen | None:
-    return next(map(_seen, tx.session.execute(select(balances).where(place.rows_of(balances)))), None)
-
-
 def _seen(row: Any) -> Seen:
     place, baseline = Place(row.chain_id, row.asset, row.wallet), row.baseline and _baseline(*json.loads(row.baseline))
-    return Seen(place, row.symbol, row.decimals, int(row.balance), row.seen_at, baseline, json.loads(row.obstacles))
+    read = int(row.balance), row.seen_at, baseline, json.loads(row.obstacles)
+    return Seen(place, row.symbol, row.decimals, *read, row.pace, row.told_low)
 
 
 def _baseline(block: int, block_hash: str | None, at: int, balance: int, shortfall: list[int] | None) -> Baseline:
@@ -74,6 +76,17 @@ def save(tx: Transaction, found: Iterable[Seen]) -> None:
         }
         if not tx.session.execute(update(balances).where(each.place.rows_of(balances)).values(values)).rowcount:
             tx.session.execute(insert(balances), each.place._asdict() | values)
+
+
+def set_pace(tx: Transaction, place: Place, pace: Money) -> None:
+    tx.session.execute(update(balances).where(place.rows_of(balances)).values(pace=pace))
+
+
+def tell_low(tx: Transaction, place: Place, entry: WalletLow | None) -> None:
+    """Journals it once, however many replicas see it. With no entry, the wallet has recovered."""
+    changed = update(balances).where(place.rows_of(balances), balances.c.told_low == (entry is None))
+    if tx.session.execute(changed.values(told_low=entry is not None)).rowcount and entry:
+        tx.record(SIGNERD, entry)
 
 
 def alarmed_block(tx: Transaction, place: Place) -> int:

@@ -16,8 +16,10 @@ from signerd.core.store.transaction import Transaction
 
 # Of whole entries of up to 1 KB; a larger one counts as several. After the burst there is one a minute.
 BURST = 100
-# Left out of `risk.probing`, or a worker whose task was closed could go on stopping its agent.
 _TASK_ENDED = "task.ended"
+# Left out of `risk.probing`. A worker whose task was closed could otherwise go on stopping its agent, and an agent
+# would stay suspect after its wallet was funded.
+NOT_PROBES = (_TASK_ENDED, "wallet.empty", "wallet.blocked")
 
 _RUN = denial_runs.c.agent == bindparam("agent"), denial_runs.c.tag == bindparam("tag")
 _GET = Prepared(select(denial_runs).where(*_RUN))
@@ -31,6 +33,7 @@ _JOURNALED = Prepared(
     select(journal.c.kind, journal.c.entry)
     .where(journal.c.agent == bindparam("agent"), journal.c.at >= bindparam("since"), journal.c.code.is_not(None))
     .where((journal.c.code != Code.POLICY_INACTIVE.value) | ~journal.c.entry.contains(f'"tag":"{_TASK_ENDED}"'))
+    .where(journal.c.code != Code.WALLET.value)
     .order_by(journal.c.at.desc())
     .limit(bindparam("most"))
 )
@@ -73,7 +76,7 @@ def journal_counts(tx: Transaction, older_than: int = MINUTE) -> None:
 def count_since(tx: Transaction, agent: str, since: int, enough: int) -> int:
     """A count is taken whole if its last denial is recent enough."""
     runs = [_Run(*row) for row in tx.session.rows(_UNJOURNALED, agent=agent, since=since)]
-    found = sum(run.denials for run in runs if run.code and run.tag != _TASK_ENDED)
+    found = sum(run.denials for run in runs if run.code and run.tag not in NOT_PROBES)
     for kind, text in tx.session.rows(_JOURNALED, agent=agent, since=since, most=enough + _MOST_TAGS):
         if found >= enough:
             break

@@ -63,10 +63,6 @@ def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, 
     return found
 
 
-def place_of(payment: Payment) -> Place:
-    return Place(payment.chain_id, payment.asset, payment.wallet)
-
-
 def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
     """For an event in a final block."""
     if _is_booked(tx, event):
@@ -87,7 +83,8 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
     elif kind == "other" and (message := warn_of(tx, holding, event, freeze)):
         report.alarms.append(message)
     where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
-    movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce)
+    sender = event.other if event.kind == "in" else None
+    movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce, sender)
     holdings.add_movement(tx, movement)
     # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
     for attempt in attempts:
@@ -116,7 +113,7 @@ def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: Ro
     """Given its nonce's state in a final block past validBefore. Returns False if the log that tells why is missing."""
     if not spent:
         _resolve(tx, payment, "expired", time * 1000, None, report)
-    elif movement := holdings.use_of(tx, place_of(payment), payment.nonce):
+    elif movement := holdings.use_of(tx, payment.place, payment.nonce):
         _release(tx, payment, movement, report)
     else:
         return False
@@ -185,9 +182,7 @@ def _with_nonce(tx: Transaction, event: Event) -> Event:
 
 
 def _attempts(tx: Transaction, event: Event) -> list[Payment]:
-    return (
-        [each for each in payments.signatures(tx, event.nonce) if place_of(each) == event.place] if event.nonce else []
-    )
+    return [each for each in payments.signatures(tx, event.nonce) if each.place == event.place] if event.nonce else []
 
 
 def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:

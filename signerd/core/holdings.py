@@ -64,6 +64,7 @@ class Movement(NamedTuple):
     amount: str
     transaction: str
     nonce: str | None = None
+    sender: Address | None = None  # of a deposit
 
     @property
     def change(self) -> int:
@@ -152,6 +153,10 @@ def go_back(tx: Transaction, holding: Holding, block: int, block_hash: str) -> N
 def use_of(tx: Transaction, place: Place, nonce: str) -> Movement | None:
     """What used the nonce up, if a final block has shown it."""
     return next((Movement(*row) for row in tx.session.rows(_BY_NONCE, nonce=nonce) if row[:3] == place), None)
+
+
+def deposits_in(tx: Transaction, place: Place, transaction: str) -> list[Movement]:
+    return list(_movements(tx, place, movements.c.transaction == transaction, movements.c.incoming))
 
 
 def movements_between(tx: Transaction, place: Place, after: int, last: int) -> Iterator[Movement]:

@@ -12,17 +12,18 @@ from policy.assets import Asset, network_id, network_name
 from policy.freezes import Freeze
 from policy.money import MAX_MONEY, UNIT, Money
 from policy.origin import Origin
+from policy.quoting import listed
 from policy.window import DAY
 from signerd.core import freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.payments import Payment
-from signerd.core.store.entries import SpendingExplained, SpendingOutside, SpendingSuspected
+from signerd.core.store.entries import SpendingAssigned, SpendingExplained, SpendingOutside, SpendingSuspected
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import alarms, records
 from signerd.core.store.transaction import Transaction
-from signerd.errors import SignerdError
+from signerd.errors import NotFound, SignerdError
 from signerd.text import values
 from signerd.text.values import iso
 
@@ -58,8 +59,8 @@ def awaited(tx: Transaction, place: Place) -> list[Payment]:
 
 
 def unexplained(tx: Transaction, since: int) -> list[Payment]:
-    """Transfers from that time on that reconciliation counted and no record has claimed, newest first."""
-    found = _COLUMN.at >= since, _COLUMN.outside, _COLUMN.agent == core.purchases.c.wallet
+    """Transfers from that time on that reconciliation counted and no operator has explained, newest first."""
+    found = _COLUMN.at >= since, _COLUMN.outside, _COLUMN.agent == core.purchases.c.wallet, ~_COLUMN.assigned
     # The journal's index finds these few rows among any number of payments.
     entries = select(core.journal.c.payment).where(core.journal.c.kind == "spending.outside")
     return payments.find(tx, _COLUMN.id.in_(entries), *found, _COLUMN.id.not_in(select(records.c.payment)))
@@ -87,6 +88,40 @@ def record(tx: Transaction, actor: Actor, given: ManualPayment) -> tuple[Payment
     payment = counted or _add(tx, actor, place, given, amount, at)
     _add_record(tx, Record(given.id, payment.id, terms))
     return payment, counted is None
+
+
+def assign(tx: Transaction, actor: Actor, transaction: str, agent: str | None) -> list[tuple[Payment, bool]]:
+    """Says whose a transaction's outside spending is, or that it is nobody's. With each row, whether that is news."""
+    actor.require(Right.ADMINISTER)
+    if not (found := payments.find(tx, core.IS_OUTSIDE, _COLUMN.transaction == transaction, order=[_COLUMN.at])):
+        raise NotFound(
+            "No outside spending is booked for that transaction. If it is recent, wait until its block is final, and "
+            "run: signerd reconcile. To list what is booked: signerd payments --outside"
+        )
+    name = agent and account(tx, agent).name
+    if not (own := [each for each in found if not name or name in tx.registry.answerable(each.wallet)]):
+        agents = listed(set(tx.registry.answerable(found[0].wallet)), 5)
+        raise SignerdError(f"That money left {found[0].wallet}, which is the wallet of {agents} and not of {name}.")
+    return [_assign(tx, actor, each, name or each.wallet) for each in own]
+
+
+def _assign(tx: Transaction, actor: Actor, payment: Payment, agent: str) -> tuple[Payment, bool]:
+    if payment.assigned and payment.agent == agent:
+        return payment, False
+    team, labels = _team_and_labels(tx, agent)
+    sources = json.loads(payment.label_sources)
+    typed = {key: value for key, value in json.loads(payment.labels).items() if key not in sources}
+    whose = {"labels": json.dumps(typed | labels), "label_sources": json.dumps(dict.fromkeys(labels, "policy"))}
+    changed = payments.assign(tx, payment, agent, team=team, **whose)
+    entry = SpendingAssigned(
+        agent=agent,
+        payment=payment.id,
+        transaction=payment.transaction or "",
+        previous=payment.agent,
+        nobody=changed.is_nobodys or None,
+    )
+    tx.record(actor, entry)
+    return changed, True
 
 
 def record_for(tx: Transaction, event: Event) -> Payment | None:
@@ -163,8 +198,7 @@ def _add_record(tx: Transaction, record: Record) -> None:
 
 def _unexplained_of(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
     """Those of this amount that reconciliation counted and no record has claimed, newest first."""
-    # The index on agent and time finds the rows that reconciliation made.
-    conditions = [_COLUMN.agent == place.wallet, _COLUMN.amount == str(amount), _is_from(place)]
+    conditions = [core.IS_OUTSIDE, _COLUMN.amount == str(amount), _is_from(place)]
     conditions += [_COLUMN.payee == payee] if payee else []
     return payments.find(tx, *conditions, _COLUMN.id.not_in(select(records.c.payment)))
 
@@ -222,14 +256,19 @@ def _add(tx: Transaction, actor: Actor, place: Place, given: ManualPayment, amou
     return payment
 
 
-def _blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment:
-    """With the team and the labels that the policy gives the agent or, for a wallet, all of its agents alike."""
+def _team_and_labels(tx: Transaction, agent: str) -> tuple[str | None, dict[str, str]]:
+    """Those that the policy gives the agent or, for a wallet, all of its agents alike."""
     sharing = [
         each.name for each in tx.registry.accounts.values() if each.wallet.address == agent and each.removed_at is None
     ]
     limits = [tx.unchecked_policy.agents.get(name) for name in sharing or [agent]]
     teams = {each.team if each else None for each in limits}
     labels = dict(sorted(set.intersection(*(set(each.labels.items() if each else ()) for each in limits))))
+    return teams.pop() if len(teams) == 1 else None, labels
+
+
+def _blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Payment:
+    team, labels = _team_and_labels(tx, agent)
     return Payment(
         id=payments.next_id(tx),
         at=min(at, tx.now),
@@ -249,7 +288,7 @@ def _blank_payment(tx: Transaction, place: Place, agent: str, at: int) -> Paymen
         valid_before=0,
         policy_hash=tx.state.policy_hash,
         outside=True,
-        team=teams.pop() if len(teams) == 1 else None,
+        team=team,
         labels=json.dumps(labels),
         label_sources=json.dumps(dict.fromkeys(labels, "policy")),
     )

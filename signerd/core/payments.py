@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Text, bindparam, false, insert, select, true, update
+from sqlalchemy import ColumnElement, Text, bindparam, case, false, insert, select, true, update
 
 from policy import scopes
 from policy.address import Address
@@ -16,8 +16,10 @@ from policy.money import Money
 from policy.order import EXACT, Authorization
 from policy.origin import Origin
 from policy.scope import Spending
-from signerd.core import purchases, tasks
+from signerd.core import covers, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
+from signerd.core.covers import Cover
+from signerd.core.holdings import Place
 from signerd.core.store.entries import PaymentRepeated, PaymentVoided
 from signerd.core.store.journal import Head
 from signerd.core.store.session import Prepared
@@ -73,6 +75,21 @@ class Payment(NamedTuple):
     overlapping: bool = False  # another of its purchase's counts too, and each total takes the larger
     purchase_spent: Money | None = None  # on one payment of each purchase that has spent anything
     scheme: str = EXACT
+    refunded: Money = 0  # its purchase's refunds, up to its own cost
+    assigned: bool = False  # an operator said whose outside spending it is. With its wallet for an agent, nobody's
+
+    @property
+    def net_cost(self) -> Money:
+        """What it counts for, if it counts."""
+        return self.cost - self.refunded
+
+    @property
+    def is_nobodys(self) -> bool:
+        return bool(self.assigned) and self.agent == self.wallet
+
+    @property
+    def place(self) -> Place:
+        return Place(self.chain_id, self.asset, self.wallet)
 
     @property
     def spent(self) -> Money:
@@ -137,12 +154,12 @@ def restated(of_purchase: Sequence[Payment]) -> list[Payment]:
 
     In budgets, the one that settled counts, or else each that may still be spent and has not been renewed.
     The purchase has spent what settled, or else its largest signature that is not proved unspent. That figure stands
-    on the earliest of them, and so belongs to its month.
+    on the earliest of them, and so belongs to its month. Refunds come off both, and what is nobody's is in neither.
     """
-    settled = [each for each in of_purchase if each.state == "settled"]
+    settled = [each for each in of_purchase if each.state == "settled" and not each.is_nobodys]
     counting = settled or [each for each in of_purchase if each.state in ("reserved", "signed") and not each.retired]
     spending = settled or [each for each in of_purchase if each.state == "signed"]
-    counted, spent = {each.id for each in counting}, max((each.cost for each in spending), default=None)
+    counted, spent = {each.id for each in counting}, max((each.net_cost for each in spending), default=None)
     return [
         each._replace(
             counts=each.id in counted,
@@ -160,6 +177,14 @@ def adds(earlier: Sequence[Payment], cost: Money) -> Money:
     return max(cost - max((each.cost for each in earlier if each.state == "signed"), default=0), 0)
 
 
+def promised(attempts: Sequence[Payment], cover: Cover) -> int:
+    """The most that a purchase's seller may collect after that reading's block, in base units."""
+    if any(each.state == "settled" for each in attempts):
+        return 0
+    live = (each for each in attempts if each.state in ("reserved", "signed") and each.valid_before > cover.block_time)
+    return max((int(each.amount) for each in live), default=0)
+
+
 def renews(new: Payment, old: Payment) -> bool:
     """Whether every total that holds `old` holds `new` for as much, and for as long as `old` could be spent."""
     alike = (old.amount, old.scopes, bool(old.allowance)) == (new.amount, new.scopes, bool(new.allowance))
@@ -168,6 +193,8 @@ def renews(new: Payment, old: Payment) -> bool:
 
 def add(tx: Transaction, payment: Payment, earlier: Sequence[Payment] = ()) -> Payment:
     """Counts it. `earlier` are its purchase's attempts."""
+    if not payment.outside and (cover := covers.get(tx, payment.place)):
+        covers.promise(tx, cover, promised([*earlier, payment], cover) - promised(earlier, cover))
     if earlier:
         tx.session.run(_INSERT, payment._asdict())
         return _change(tx, payment, lambda each: each)
@@ -180,10 +207,11 @@ def add(tx: Transaction, payment: Payment, earlier: Sequence[Payment] = ()) -> P
 def add_outside(tx: Transaction, payment: Payment) -> Payment:
     """Spending that signerd did not sign is a purchase of its own."""
     purchase = purchases.add(tx, payment.agent, payment.request_id, payment.wallet, payment.scheme, payment.nonce)
-    covering = (
-        scopes_covering(policy, tx.registry, payment.agent, payment.origin) if (policy := tx.counting_policy) else ()
-    )
-    return add(tx, payment._replace(purchase=purchase.id, scopes=scopes_text(covering)))
+    return add(tx, payment._replace(purchase=purchase.id, scopes=_scopes_now(tx, payment.agent, payment.origin)))
+
+
+def _scopes_now(tx: Transaction, agent: str, origin: Origin) -> str:
+    return scopes_text(scopes_covering(policy, tx.registry, agent, origin) if (policy := tx.counting_policy) else ())
 
 
 def sign(tx: Transaction, payment: Payment, signature: str, is_first: bool) -> Payment | None:
@@ -202,6 +230,26 @@ def move(tx: Transaction, payment: Payment, state: PaymentState) -> Payment | No
     return _change(tx, stored, lambda each: moved(each, state) if each.id == payment.id else each)
 
 
+def refund(tx: Transaction, payment: Payment, total: Money) -> Payment:
+    """Given all that its purchase has got back."""
+    changed = _change(tx, payment, lambda each: refunded(each, total))
+    each_one = case((payments.c.cost < total, payments.c.cost), else_=total)
+    tx.session.execute(update(payments).where(payments.c.purchase == payment.purchase).values(refunded=each_one))
+    return changed
+
+
+def refunded(payment: Payment, total: Money) -> Payment:
+    return payment._replace(refunded=min(total, payment.cost))
+
+
+def assign(tx: Transaction, payment: Payment, agent: str, **whose: Any) -> Payment:
+    """For outside spending. `whose` are the other columns that follow from its agent."""
+    values = {"agent": agent, "assigned": True, "scopes": _scopes_now(tx, agent, payment.origin), **whose}
+    changed = _change(tx, payment, lambda each: each._replace(**values))
+    tx.session.execute(update(payments).where(payments.c.id == payment.id).values(values))
+    return changed
+
+
 def moved(payment: Payment, state: PaymentState) -> Payment:
     return payment._replace(state=state, retired=state == "voided" or (payment.retired and state != "settled"))
 
@@ -212,7 +260,7 @@ def renewed(old: Payment, new: Payment) -> Payment:
 
 
 def counted(tx: Transaction, of_purchase: Iterable[Payment]) -> list[Counted]:
-    return [Counted(each.at, each.cost, total_keys(tx, each)) for each in of_purchase if each.counts]
+    return [Counted(each.at, each.net_cost, total_keys(tx, each)) for each in of_purchase if each.counts]
 
 
 def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
@@ -284,6 +332,9 @@ def void(tx: Transaction, payment: Payment, why: str, actor: Actor = SIGNERD) ->
     """Gives back a reservation. Always safe: step 4 signs only a row that is still reserved."""
     if move(tx, payment, "voided"):
         tx.record(actor, PaymentVoided(agent=payment.agent, payment=payment.id, message=why))
+        # A renewal is left to the next reading, since the last one may have found its nonce used.
+        if (cover := covers.get(tx, payment.place)) and not attempts(tx, payment.purchase):
+            covers.promise(tx, cover, -promised([payment], cover))
 
 
 def _change(tx: Transaction, payment: Payment, edit: Callable[[Payment], Payment]) -> Payment:
@@ -300,7 +351,8 @@ def _change(tx: Transaction, payment: Payment, edit: Callable[[Payment], Payment
 
 
 def _count(tx: Transaction, before: Sequence[Payment], after: Sequence[Payment]) -> None:
-    if [each.id for each in before if each.counts] == [each.id for each in after if each.counts]:
+    was, now = ([(each.id, each.net_cost, each.agent) for each in rows if each.counts] for rows in (before, after))
+    if was == now:
         return
     if tx.counting_policy is None:
         tx.totals.drop()  # there is no telling which of them hold it

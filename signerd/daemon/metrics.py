@@ -202,11 +202,18 @@ def _of_money(tx: Transaction) -> Iterator[Metric]:
     yield _gauge(
         "team_frozen", "1 while a team is frozen.", "team", [((each.team.name,), bool(each.freeze)) for each in teams]
     )
+    held = {(each.wallet, network_id(each.chain_id), each.symbol): each for each in balances(tx)}
+    yield _gauge(
+        "wallet_days_left",
+        "How long a wallet lasts at its recent pace, or 0 once a payment was denied for lack of funds.",
+        "wallet network asset",
+        [(key, each.days_left) for key, each in held.items() if each.days_left is not None],
+    )
     yield _gauge(
         "wallet_balance",
         "What a wallet held at the last reconciliation.",
         "wallet network asset",
-        [((each.wallet, network_id(each.chain_id), each.symbol), each.value / UNIT) for each in balances(tx)],
+        [(key, each.value / UNIT) for key, each in held.items()],
     )
 
 

@@ -1,4 +1,4 @@
-"""Checks each url of each network's node, and whether the tokens would take the wallets' signatures."""
+"""Checks each url of each network's node, and whether the wallets can pay there."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -6,16 +6,18 @@ from contextlib import closing
 
 from policy.assets import Asset, network_name
 from policy.window import format_duration
-from signerd.chain.balances import advice
+from signerd.chain.balances import advice, assessed
 from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError
 from signerd.chain.node import STALE_HEAD, Node
 from signerd.chain.positions import watched
 from signerd.chain.token import Token
+from signerd.core.balances import Seen
 from signerd.core.holdings import Place
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.queries.payments import paces
 from signerd.settings.chain import ChainSettings, by_chain_id
 
 
@@ -35,7 +37,9 @@ def check_chains(home: Home) -> Iterator[Diagnosis]:
                     working.append(url)
                     yield Diagnosis("chain", "ok", f"{name}: {node.name} answers")
         if working:
-            yield from _tokens(chain_id, settings.model_copy(update={"url": tuple(working)}), _in_use(home, chain_id))
+            usable, assets = settings.model_copy(update={"url": tuple(working)}), _in_use(home, chain_id)
+            yield from _tokens(chain_id, usable, assets)
+            yield from _funds(home, chain_id, usable, assets) if assets else ()
 
 
 def _trouble(node: Node) -> str | None:
@@ -72,3 +76,25 @@ def _tokens(chain_id: int, settings: ChainSettings, assets: Mapping[Place, Asset
                 yield Diagnosis("token", "ok", f"{name}: no token is paused, and no wallet is blacklisted or has code")
     for message in dict.fromkeys(found):
         yield Diagnosis("token", "problem", f"{name}: {message}")
+
+
+def _funds(home: Home, chain_id: int, settings: ChainSettings, assets: Mapping[Place, Asset]) -> Iterator[Diagnosis]:
+    name, held = network_name(chain_id), dict[Place, int]()
+    try:
+        with closing(Node(chain_id, settings)) as node:
+            for group in grouped(assets, lambda place: place.asset):
+                read = Token(node, group[0].asset).balances([place.wallet for place in group], node.head().number)
+                held.update(zip(group, read, strict=True))
+        with closing(home.open_store(lenient=True)) as store, store.read() as tx:
+            pace = paces(tx)
+            seen = (
+                Seen(p, a.symbol, a.decimals, held[p], tx.wall, None, [], pace.get(p, 0)) for p, a in assets.items()
+            )
+            found = assessed(tx, seen).values()
+    except SignerdError as error:
+        yield Diagnosis("wallet", "warning", f"{name}: The balances were not checked. {error}")
+        return
+    low = [each for each in found if each.is_low or (each.spenders and not each.value)]
+    yield from (Diagnosis("wallet", "warning", each.warning) for each in low if each.warning)
+    if not low:
+        yield Diagnosis("wallet", "ok", f"{name}: no wallet is empty, or about to run dry")

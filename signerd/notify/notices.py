@@ -44,6 +44,7 @@ TOPICS = {
     "clock": Topic("clock fault", "/"),
     "price": Topic("a seller's price rose", "/journal?kind=price.rose"),
     "approval": Topic("approval waiting", "/approvals"),
+    "wallet": Topic("wallet running low", "/"),
     "budget": Topic("budget nearly spent", "/"),
     "journal": Topic("see the journal", "/journal"),
 }
@@ -52,7 +53,7 @@ _DAEMON_KINDS = "daemon.started", "daemon.stopped", "daemon.lost"
 _KINDS = (
     *("spending.outside", "spending.suspected", "freeze", "unfreeze", "device.down", "chain.down", "clock.fault"),
     *("price.rose", "approval.requested", "approval.endorsed", "approval.withdrawn", *_DAEMON_KINDS),
-    *("job.down", "job.up", "clock.disputed"),
+    *("job.down", "job.up", "clock.disputed", "wallet.low"),
 )
 
 # What chat programs read as markup, a mention, an emoji or a link.
@@ -132,6 +133,11 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
         case "spending.suspected":
             text = f"The chain shows something at wallet {said('wallet')} that signerd did not authorize."
             return Notice("theft", text)
+        case "wallet.low":
+            whose = f"The wallet of {inert(', '.join(entry['agents']), 80)} is running low"
+            held = f"{format_money(entry['balance'])} {currency} on {inert(_network(entry))}"
+            pace = f", and spends {format_money(entry['pace'])} a day" if entry["pace"] else ""
+            return Notice("wallet", f"{whose}. {said('wallet')} holds {held}{pace}. Send it more.")
         case "freeze":
             return Notice("freeze", f"Frozen: {said('target')}, by {said('actor')}.")
         case "unfreeze":

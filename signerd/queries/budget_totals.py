@@ -16,7 +16,7 @@ from policy.origin import Origin
 from policy.scopes import team_budgets
 from signerd.core.payments import total_keys
 from signerd.core.store.pages import pages
-from signerd.core.store.tables.core import payments, totals
+from signerd.core.store.tables.core import NET_COST, payments, totals
 from signerd.core.store.totals import Total, name_of, scopes_in
 from signerd.core.store.transaction import Store, Transaction, scopes_covering
 from signerd.queries.journal import Mark, changed_payments
@@ -38,7 +38,7 @@ def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKe
     column, start = payments.c, min(starts[key] for key in found)
     # Adding 0 keeps a planner from walking the key to find the first.
     first = tx.session.execute(select(func.min(column.id + 0)).where(column.at >= start)).scalar()
-    terms = column.at, column.cost, column.agent, column.origin, column.scopes
+    terms = column.at, NET_COST, column.agent, column.origin, column.scopes
     counted = select(column.id, *terms, case((column.overlapping, column.purchase))).where(column.counts)
     largest: dict[tuple[TotalKey, int], int] = {}  # so far, of each purchase that has several counted payments
     for page in pages(tx.session, counted, column.id, start=first) if first is not None else ():
@@ -75,7 +75,7 @@ class Spent(NamedTuple):
 
 def spent_since(tx: Transaction, start: int) -> Iterator[Spent]:
     alike = payments.c.agent, payments.c.origin, payments.c.allowance, payments.c.scopes
-    largest = select(*alike, func.max(payments.c.cost).label("cost")).where(payments.c.at >= start, payments.c.counts)
+    largest = select(*alike, func.max(NET_COST).label("cost")).where(payments.c.at >= start, payments.c.counts)
     *groups, cost = largest.group_by(*alike, payments.c.purchase).subquery().c
     statement = select(*groups, func.sum(cost)).group_by(*groups)
     for agent, origin, allowance, scopes, charge in tx.session.execute(statement):

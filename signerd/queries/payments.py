@@ -26,7 +26,9 @@ from sqlalchemy import (
 
 from policy.model import Task
 from policy.money import Money
+from policy.window import DAY
 from signerd.core import payments
+from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.pages import PAGE
 from signerd.core.store.session import Prepared
@@ -112,6 +114,18 @@ def sum_by(tx: Transaction, query: Query, *keys: ColumnElement[Any], newest: int
     if keys and not query.task:  # a list of tasks asks for many short sums, and a cursor for each would slow it
         sums = sums.execution_options(yield_per=PAGE)
     return (Sum(row, int(row[-3] or 0), row[-2], row[-1]) for row in tx.session.execute(sums))
+
+
+def paces(tx: Transaction) -> dict[Place, Money]:
+    """What each wallet's purchases spend in a day: as in the last day, or the week's average if that is more."""
+    found: dict[Place, Money] = {}
+    keys = _COLUMN.chain_id, _COLUMN.asset, core.purchases.c.wallet, _COLUMN.outside
+    for days in (1, 7):
+        for each in sum_by(tx, Query(since=tx.now - days * DAY), *keys):
+            if not each.key.outside:
+                place = Place(*each.key[:3])
+                found[place] = max(found.get(place, 0), each.spent // days)
+    return found
 
 
 def total(tx: Transaction, query: Query, newest: int | None = None) -> Sum:

@@ -11,13 +11,13 @@ from itertools import groupby
 from operator import add, itemgetter
 from typing import IO, Any, NamedTuple
 
-from sqlalchemy import Row, case, func
+from sqlalchemy import Row, case, func, select
 
 from policy.assets import network_id
 from policy.model import Policy
-from policy.money import Money, format_money
+from policy.money import UNIT, Money, format_money
 from policy.quoting import did_you_mean, quote
-from signerd.core import holdings, tasks
+from signerd.core import holdings, refunds, tasks
 from signerd.core.holdings import Holding, Place
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
@@ -135,6 +135,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     return {
         **heading,
         "wallets": sorted(wallets, key=lambda each: (each["agents"], each["network"], each["asset"])),
+        "deposits_from_payees": _from_payees(tx, known, start, end),
         **{f"by_{key}": _lines(sums) if sums else [] for key, sums in by.items()},
     }
 
@@ -243,6 +244,26 @@ def _sums(tx: Transaction, holding: Holding, checked_balance: int, start: int, e
                 sums[key] += int(each.amount)
     sums["closing"] = sums["opening"] + sums["in"] - sums["out"]
     return sums
+
+
+def _from_payees(tx: Transaction, known: dict[Place, Holding], start: int, end: int) -> list[dict[str, Any]]:
+    """The month's deposits that may be refunds, with how much of each an operator has tied to purchases."""
+    names = {address: payee.name for payee in tx.unchecked_policy.payees.values() for address in payee.pay_to or ()}
+    column, tied = core.movements.c, Counter[tuple[Place, str]]()
+    for refund in refunds.find(tx):
+        tied[refund.place, refund.transaction] += refund.cost
+    deposits = select(core.movements).where(column.sender.is_not(None), column.at >= start, column.at < end)
+    found = []
+    for row in tx.session.execute(deposits.order_by(column.at, column.position)):
+        if row.sender in names and (holding := known.get(place := Place(row.chain_id, row.asset, row.wallet))):
+            value = int(row.amount) * UNIT // 10**holding.decimals
+            refunded = min(value, tied[place, row.transaction])
+            tied[place, row.transaction] -= refunded
+            where = {"wallet": row.wallet, "network": network_id(row.chain_id), "asset": holding.symbol}
+            whose = {"payee": names[row.sender], "sender": row.sender, "transaction": row.transaction}
+            figures = {"amount": format_money(value), "refunded": format_money(refunded)}
+            found.append({"at": iso(row.at), **where, **whose, **figures})
+    return found
 
 
 def _cell(policy: Policy, row: _Alike, key: str) -> str:

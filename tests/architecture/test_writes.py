@@ -27,7 +27,8 @@ DOORS = {
     # What a node has shown.
     "evidence": {"apply_event", "expire", "warn_of", "warn_of_fall", "enter_difference"},
     "holdings": {"add", "mark_read", "mark_checked", "save_node_state", "forget_nodes"},
-    "balances": {"save"},
+    "balances": {"save", "set_pace", "tell_low"},
+    "covers": {"save", "doubt"},
     "outside": {"suspect"},
     # A daemon's heartbeat.
     "upkeep": {"beat", "void_orphans", "stop"},

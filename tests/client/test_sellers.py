@@ -29,6 +29,7 @@ def fits_mcp(row):
 BEYOND_THE_SDK = {
     "get_dropped_once",
     "idempotency_key_names_the_purchase",
+    "funds_are_missing_in_the_official_facilitators_words",
     "mpp_only",
     "402_that_is_no_offer",
     "402_whose_body_breaks_off",

@@ -26,6 +26,7 @@ def exported(tmp_path_factory):
         signer.add_agent()
         signer.apply(policy_text(top="[teams.lab]", team='"lab"', approval='{ at = "0.50" }'))
         signer.configure(sections=f'[chains.base-sepolia]\nurl = "{chain.url}"\nconfirmations = 0\npoll = 0.2')
+        chain.mint(signer.json("agent", "list")[0]["address"], 10_000_000)
         with signer.start().client() as client:
             client.authorize(url=SHOP, header=challenge(extra=None), request_id="warned")
             with pytest.raises(Pending):
@@ -35,6 +36,7 @@ def exported(tmp_path_factory):
             with pytest.raises(PermissionDenied):
                 pay(client.for_agent("other"))
         eventually(lambda: is_serving(signer) and metric(signer, "signerd_reconciliation_lag_seconds") is not None, 120)
+        eventually(lambda: metric(signer, "signerd_wallet_days_left") == 1000, 120)
         return families(signer)
 
 
@@ -74,6 +76,7 @@ CASES = [
     ("signerd_warnings_total risk.price_jump", "1+1x20", ["SignerdPriceRose"]),
     ("signerd_calls_refused_total", "1+50x20", ["SignerdAgentThrottled"]),
     ("signerd_budget_left", "9x20", ["SignerdBudgetLow"]),
+    ("signerd_wallet_days_left", "2x20", ["SignerdWalletLow"]),
     ("signerd_approvals_waiting", "1x20", ["SignerdApprovalsWaiting"]),
     ("signerd_reconciliation_lag_seconds", "4000x20", ["SignerdReconciliationLags"]),
     ("signerd_credential_expiry_timestamp_seconds", "86400x20", ["SignerdCredentialExpires"]),

@@ -43,7 +43,8 @@ def test_the_owner_chooses_among_offers_and_not_the_seller():
     assert verdict(rules, offers=offers[:2]).offer.index == 1
     assert verdict(policy('networks = ["polygon", "base"]'), offers=offers[::-1]).offer.index == 1
     assert verdict(rules, offers=offers, past=Past(empty=(8453,))).offer.index == 1
-    assert verdict(rules, offers=offers, past=Past(empty=(137, 8453))).offer.index == 2
+    unfunded = verdict(rules, offers=[offer("900", **on_base), *offers], past=Past(empty=(137, 8453)))
+    assert (unfunded.denial.tag, unfunded.cost) == ("wallet.empty", 10_000)
 
 
 def test_a_swapped_payee_is_not_hidden_behind_an_irrelevant_offer():

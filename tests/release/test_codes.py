@@ -119,7 +119,8 @@ def gateway(tmp_path_factory):
 
 
 def test_no_code_lacks_a_case():
-    assert {code for code, cases in CASES.items() if cases} == set(Code)
+    # That one needs a node, and tests/chain/test_wallets.py provokes it over gRPC.
+    assert {code for code, cases in CASES.items() if cases} == set(Code) - {Code.WALLET}
 
 
 def test_the_request_that_the_cases_change_is_signed(gateway):

@@ -22,7 +22,21 @@ from policy.origin import parse_target
 from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.audit.verify import verify_store
-from signerd.core import accounts, approvals, denials, evidence, freezes, holdings, payments, policies, tasks, upkeep
+from signerd.core import (
+    accounts,
+    approvals,
+    covers,
+    denials,
+    evidence,
+    freezes,
+    holdings,
+    outside,
+    payments,
+    policies,
+    refunds,
+    tasks,
+    upkeep,
+)
 from signerd.core.actors import Actor, Caller, Kind, Role
 from signerd.core.copies import confirm, quarantine
 from signerd.core.daemons import Daemon
@@ -192,6 +206,19 @@ class Signer:
     def add_node(self, network):
         with self._store.write(uses_policy=False) as tx:
             holdings.save_node_state(tx, holdings.NodeState(world.NETWORKS[network], self.now, world.POLL, []))
+
+    def read(self, agent, token, cents, block, used):
+        token = TOKENS[token]
+        reading = covers.Reading(token.units(cents or 0), used, "paused" if cents is None else "")
+        readings = {holdings.Place(token.chain, token.contract, WALLETS[agent]): reading}
+        with self._store.write(uses_policy=False) as tx:
+            covers.save(tx, covers.outstanding(tx, token.chain), block, self.now // 1000, readings, world.READING_LASTS)
+
+    def refund(self, payment, transaction, cents):
+        self._operate(refunds.apply, payment, transaction, cents * CENT, ())
+
+    def assign(self, block, agent):
+        self._operate(outside.assign, f"0x{block:064x}", agent)
 
     def statements(self):
         """The cents of January and of February."""

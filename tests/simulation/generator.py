@@ -49,6 +49,8 @@ class Generator:
             self.renew: 4,
             self.edit_while_signing: 3,
             self.task: 4,
+            self.read: 4,
+            self.correct: 2,
         }
         self.moves = always | {move: weight for move, weight in sometimes.items() if chance.random() < 0.45}
         if "routes" in self.subjects:
@@ -290,6 +292,26 @@ class Generator:
         else:
             self.maybe_fail()
             self.sim.reconcile()
+
+    def read(self):
+        agent = self.pick(self.agents)
+        self.sim.read(agent, self.pick(self.tokens), self.pick((0, 10, 20, 30, 50, 50, None)))
+        self.buy(agent)
+
+    def correct(self):
+        if self.odds(0.2):
+            self.sim.steal(self.pick(self.agents), self.pick(list(ADDRESSES)), 20, self.pick(self.tokens))
+            self.sim.reconcile()
+        elif self.odds(0.3):
+            self.sim.wait(5 * MINUTE)
+        if payments := list(self.records.payments.values()):
+            payment = self.pick(payments[-self.pick((1, 4)) :])
+            self.maybe_fail()
+            if payment.family == payment.id and self.odds(0.8):
+                self.sim.assign(payment.id, self.pick(("agent", "nobody")))
+            else:
+                self.sim.refund(payment.id, self.pick((5, 10, 10, 20)))
+                self.resend(*payment.key)
 
     def restart(self):
         self.sim.restart(name := self.pick(self.replicas))

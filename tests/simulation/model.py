@@ -192,7 +192,18 @@ class Model:
             twin = each.state in COUNTED and usable and each.terms == payment.terms
             require(not twin, "4 a second signature beside a good one", call)
         if not attempts:
+            self._require_covered(purchase, earlier, most)
             self._check_choice(call, most, held=bool(payment.approval))
+
+    def _require_covered(self, purchase, earlier, most):
+        """A denial asks for a new reading, and the old one is dropped if none comes."""
+        now = self.clock.now
+        for reading in (each for each in self.records.readings.values() if each.is_for(purchase, now)):
+            asked = [at for _, at, tag in most.denials if at >= reading.at and (tag or "wallet.").startswith("wallet.")]
+            if now < min(asked, default=now) + 10 * SECOND:
+                promised = [each for each in earlier if each.slot not in reading.used]
+                _require_none(reading.denial(purchase, promised), "7 a wallet is overdrawn", (purchase, reading))
+                self.reached["covered by a wallet"] += 1
 
     def _check_choice(self, call, most, held):
         """No better offer could surely have been paid, and none at all without a person if this one needs one."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tests.simulation import policies, rules
-from tests.simulation.world import AGENTS, DAY, Purchase, TaskTerms, Terms, Token, require
+from tests.simulation.world import AGENTS, DAY, READING_LASTS, Purchase, TaskTerms, Terms, Token, require
 
 COUNTED = ("reserved", "signed", "settled")
 RESTORED = "all", "restored"
@@ -27,10 +27,16 @@ class Payment:
     token: Token  # as that policy describes it
     purchase: Purchase | None = None  # known once a device is asked to sign it
     signature: str | None = field(default=None, repr=False)
+    refunded: int = 0
+    assigned_to: str | None = None  # for outside spending: "agent" or "nobody"
 
     def __post_init__(self):
         self.agent, self.seller, self.cents = self.key[0], self.terms.seller, self.terms.cents
         self.slot = self.terms.token, self.nonce  # each token has nonces of its own
+
+    @property
+    def net(self):
+        return max(self.cents - self.refunded, 0)
 
     def time_left(self, now):
         return self.valid_before * 1000 - now
@@ -59,6 +65,32 @@ class Approval:
 
 
 @dataclass
+class Reading:
+    """What a node showed of one wallet's token."""
+
+    agent: str
+    token: str
+    cents: int | None  # None if the token refuses the wallet
+    at: int
+    used: frozenset  # the slots that were used by then
+    known: frozenset[int]  # the payments that there were
+
+    def is_for(self, purchase, now):
+        return (self.agent, self.token) == (purchase.agent, purchase.token) and now < self.at + READING_LASTS
+
+    def denial(self, purchase, payments):
+        """Its tag, if the sellers of these payments may still collect them."""
+        largest = {}
+        for each in payments:
+            own = (each.agent, each.terms.token) == (self.agent, self.token)
+            if own and each.family != purchase.key and each.valid_before > self.at // 1000:
+                largest[each.slot] = max(largest.get(each.slot, 0), each.cents)
+        if self.cents is None:
+            return {"wallet.blocked"}
+        return {"wallet.empty"} if purchase.cents > max(self.cents - sum(largest.values()), 0) else set()
+
+
+@dataclass
 class Task:
     id: str
     name: str
@@ -72,7 +104,7 @@ class Task:
 
 def counting(payments):
     """Once one of a purchase's signatures has settled, the others can never be spent."""
-    payments = list(payments)
+    payments = [each for each in payments if each.assigned_to != "nobody"]
     settled = {each.family for each in payments if each.state == "settled"}
     return [each for each in payments if each.state == "settled" or each.family not in settled]
 
@@ -82,13 +114,17 @@ def spent(payments):
     figures, earliest = {}, {}
     for each in counting(each for each in payments if each.state in ("signed", "settled")):
         first = earliest.setdefault(each.family, each.id)
-        figures[first] = max(figures.get(first, 0), each.cents)
+        figures[first] = max(figures.get(first, 0), each.net)
     return figures
 
 
 def probes(denials, agent):
     """The times of those that `risk.probing` counts."""
-    return [at for whose, at, tag in denials if whose == agent and tag != "task.ended"]
+    return [
+        at
+        for whose, at, tag in denials
+        if whose == agent and tag not in ("task.ended", "wallet.empty", "wallet.blocked")
+    ]
 
 
 @dataclass
@@ -107,6 +143,7 @@ class Records:
     journaled_denials: int = 0
     blocks_read: int = 0
     nodes: set = field(default_factory=set)  # the networks on which a signature can be proved unspent
+    readings: dict = field(default_factory=dict)  # by network
 
     def apply(self, policy, mandated):
         self.policy, self.mandated, self.edition = policy, mandated, self.edition + 1

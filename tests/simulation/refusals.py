@@ -35,6 +35,8 @@ def possible_findings(case, most):
 def against_id(records, purchase, attempts, now):
     """Promises 4 and 8: what the earlier attempts under its request id forbid."""
     tags = {f"request.{each.state}" for each in attempts} & {"request.settled", "request.cancelled"}
+    if any(each.refunded for each in attempts):
+        tags.add("request.refunded")
     if any(records.is_anothers(each.task, purchase.task, now) for each in attempts):
         tags.add("request.other_task")
     if amounts := [each.cents for each in attempts]:
@@ -67,7 +69,12 @@ def reasons_to_deny(records, purchase, most, now, nonce=None):
             tags |= case.against_any_signature(bool(lifted - rules.SCOPE_HOLDS)) | case.lasting_holds() - lifted
     for approved in ways_to_judge(records, case, holds):
         tags |= case.against_a_new_signature(approved, bool(holds or approved), most.against(purchase))
-    return tags | denials | _of_approvals(records, purchase, bool(holds), most, now)
+    return (
+        tags
+        | denials
+        | _of_the_wallet(records, purchase, most, now)
+        | _of_approvals(records, purchase, bool(holds), most, now)
+    )
 
 
 def ways_to_judge(records, case, holds):
@@ -82,6 +89,21 @@ def times_to_retry(records, purchase, most, now):
     for approved in ways_to_judge(records, case, possible_findings(case, most)[0]):
         if limits := case.overrun(approved, most.against(purchase)):
             yield max(each.has_room_at(purchase, now, records.nodes) for each in limits)
+
+
+def _of_the_wallet(records, purchase, most, now):
+    """A payment that had settled is not subtracted again, and a renewal is never denied so."""
+    reading = next((each for each in records.readings.values() if each.is_for(purchase, now)), None)
+    if not reading or any(each.family == purchase.key and each.cents >= purchase.cents for each in most.surely):
+        return set()
+    counted = {each.id for each in most.counted}
+    promised = [
+        each
+        for each in records.payments.values()
+        if each.id in counted or records.signatures(each.key)
+        if not (each.id in reading.known and each.slot in reading.used)
+    ]
+    return reading.denial(purchase, promised)
 
 
 def _of_approvals(records, purchase, held, most, now):

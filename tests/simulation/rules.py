@@ -55,7 +55,7 @@ class Limit(NamedTuple):
         shares = {}
         for each in self.payments:
             if in_window(self.window, each.at, now):
-                shares[each.family] = max(shares.get(each.family, 0), self.size(each.cents))
+                shares[each.family] = max(shares.get(each.family, 0), self.size(each.net))
         return shares
 
     def is_overrun_by(self, purchase, now):

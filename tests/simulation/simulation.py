@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from tests.simulation import policies, rules
 from tests.simulation.adapter import DEVICE_ERRORS
 from tests.simulation.harness import Harness
-from tests.simulation.records import RESTORED, Task
-from tests.simulation.world import MINUTE, SECOND, SELLERS, Call, Purchase, TaskTerms, milliseconds, require
+from tests.simulation.records import RESTORED, Reading, Task, spent
+from tests.simulation.world import MINUTE, SECOND, SELLERS, TOKENS, Call, Purchase, TaskTerms, milliseconds, require
 
 _MAX_ROUNDS = 60
 _MAX_DEPTH = 4
@@ -217,6 +217,39 @@ class Simulation(Harness):
         if self._operate(self.signer.reconcile, unread, self.chain.used, may_refuse=self.lacks_mandate):
             self.records.blocks_read += len(unread)
             self._observed.reconciled = True
+
+    @step
+    def read(self, agent, token, cents):
+        """The node of that token's network shows this wallet alone. With no cents, the token refuses it."""
+        used = frozenset(self.chain.used)
+        self.signer.read(agent, token, cents, len(used), {nonce for each, nonce in used if each == token})
+        reading = Reading(agent, token, cents, self.signer.now, used, frozenset(self.records.payments))
+        self.records.readings[TOKENS[token].network] = reading
+
+    @step
+    def refund(self, number, cents):
+        if named := self.records.payments.get(number):
+            own = [each for each in self.records.payments.values() if each.family == named.family]
+            live = any(e.state == "reserved" or (e.state == "signed" and e.time_left(self.signer.now) > 0) for e in own)
+            barred = (live and all(each.state != "settled" for each in own)) or cents > sum(spent(own).values())
+            transaction = f"0x{self._journal_seq:064x}"
+            if self._operate(self.signer.refund, number, transaction, cents, may_refuse=barred or self.lacks_mandate):
+                require(not barred, "7 a refund of what can still be spent, or of more than was spent", named)
+                total = cents + max(each.refunded for each in own)
+                for each in own:
+                    each.refunded = total
+                self.model.reached["refunded"] += 1
+
+    @step
+    def assign(self, number, to):
+        """Outside spending goes to its wallet's "agent", or to "nobody"."""
+        if (payment := self.records.payments.get(number)) and payment.family == number:
+            block, agent = self.chain.used[payment.slot].block, payment.agent if to == "agent" else None
+            if self._operate(self.signer.assign, block, agent, may_refuse=self.lacks_mandate):
+                if payment.assigned_to != to:
+                    payment.scopes = frozenset(rules.groups(self.records.policy, payment.agent, payment.seller))
+                payment.assigned_to = to
+                self.model.reached[f"assigned to {to}"] += 1
 
     # Faults
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from signerd.core import covers, refunds
 from signerd.core.gate import next_step, steps, tries, unfinished
 from signerd.core.schemes import eip3009
 from tests.simulation.search import describe
@@ -56,6 +57,15 @@ def test_a_retry_that_may_change_its_network_or_token_is_found(signer, monkeypat
 
     monkeypatch.setattr(next_step, "same_purchase", lenient)
     assert first_broken(signer, ("4 reserved despite request.other_terms", "8 another's", "2 reserved on no valid"))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "promise"),
+    [(covers, "promise", "7 a wallet is overdrawn"), (refunds, "_require_ended", "7 a refund of what can still")],
+)
+def test_a_wallet_that_forgets_its_promises_or_an_early_refund_is_found(signer, monkeypatch, module, name, promise):
+    monkeypatch.setattr(module, name, lambda *_: None)
+    assert first_broken(signer, promise)
 
 
 def by_path_alone(tx, request, this_try):

@@ -11,7 +11,8 @@ from tests.simulation.searches import of_the_gate, open_signer, run_seeds
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
     "step:": "send hang_up commit device beat restart wait open_task close_task apply owners freeze unfreeze approve "
-    "deny revoke remove back_up restore confirm node settle cancel steal reconcile lose_entry",
+    "deny revoke remove back_up restore confirm node settle cancel steal reconcile lose_entry read refund assign",
+    "assigned to": "agent nobody",
     "fault:": "disk bug refusal crash",
     "retry_at:": "never window expiry",
     "signed in": "usdc far-usdc buck far-buck",
@@ -23,7 +24,7 @@ EXPECTED = {
     "frozen.payee frozen.team payee.changed payee.not_for_agent payee.not_for_task payee.unknown purchase.duplicate "
     "asset.not_allowed network.not_allowed "
     "quote.expired rate.exceeded request.other_task request.other_terms request.settled risk.probing "
-    "risk.structuring route.unlisted sign_in.not_allowed task.ended",
+    "risk.structuring route.unlisted sign_in.not_allowed task.ended request.refunded wallet.empty wallet.blocked",
 }
 ALSO_EXPECTED = {
     "answer: signed again",
@@ -31,6 +32,8 @@ ALSO_EXPECTED = {
     "denials journaled as counts",
     "payment found on the chain",
     "chose the best of several offers",
+    "covered by a wallet",
+    "refunded",
     "renewed under a standing approval",
     "settled as the earliest of several",
     "signed as a renewal",

@@ -17,6 +17,7 @@ ON_LEDGER = "cy"
 CREDENTIALS = {"ann": ("ann",), "bob": ("bob",), "cy": ("cy",), "gateway": ("ann", "bob")}
 FINGERPRINTS = {name: hashlib.sha256(name.encode()).hexdigest() for name in CREDENTIALS}
 TEAMS = ("red", "blue")
+READING_LASTS = MINUTE
 REPLICAS = ("east", "west")
 INJECTED = "The simulation made this fail"
 

@@ -8,7 +8,7 @@ from policy.budgets import Usage
 from policy.decide import Denied, Moment, decide
 from policy.load import load_policy
 from policy.money import parse_money
-from policy.order import Offer, Order
+from policy.order import Funds, Offer, Order
 from policy.origin import parse_target
 
 NOW = 1_800_000_000_000  # 2027-01-15 08:00 UTC
@@ -81,8 +81,8 @@ class Past:
     def adds(self, key, cost):
         return Usage(cost, 1)
 
-    def cannot_cover(self, offer):
-        return offer.chain_id in self.empty
+    def funds(self, offer):
+        return Funds(PAY_TO, 0, 0) if offer.chain_id in self.empty else None
 
     def frees_at(self, budget, needed):
         for paid in sorted(self._in(budget.key), key=lambda paid: -paid.ago):

@@ -33,7 +33,7 @@ from signerd.core import payments, tasks
 from signerd.core.accounts import account
 from signerd.core.mandates import in_force
 from signerd.core.payments import Payment
-from signerd.core.store.transaction import Transaction
+from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
 from signerd.queries.export import Export
@@ -135,10 +135,8 @@ def record(
 ) -> None:
     """Count a payment that was made without signerd, even if it is over budget."""
     from signerd.core import outside
-    from signerd.queries.status import statuses
 
-    if transaction is not None and not re.fullmatch("0x[0-9a-f]{64}", transaction := transaction.strip().lower()):
-        raise SignerdError("--transaction must be a transaction's hash: 0x and 64 hexadecimal digits.")
+    transaction = None if transaction is None else _hash("--transaction", transaction)
     store = Home(home).open_store()
     with store.read() as tx:
         policy, found = tx.policy, account(tx, agent)
@@ -167,8 +165,88 @@ def record(
         say(f"That is payment {payment.id}, which is counted already.")
     if new and not address and not transaction:
         warn("With no payee's address and no --transaction, a transfer from the wallet would count again.", "note")
+    _warn_if_over_budget(store, found.name)
+
+
+@group.command()
+def assign(
+    transaction: Annotated[str, typer.Argument(metavar="HASH", help="The transaction in which the money left.")],
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The one agent that it counts for.")] = None,
+    nobody: Annotated[bool, typer.Option("--nobody", help="It counts against no budget.")] = False,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Say whose spending an outside transfer was. Until then, it counts for every agent of its wallet."""
+    from signerd.core import outside
+
+    if bool(agent) == nobody:
+        raise SignerdError("Give either --agent NAME or --nobody.")
+    store = Home(home).open_store()
+    _read_policy(store)
+    assigned = act(store, operator(), outside.assign, _hash("HASH", transaction), agent or None)
     with store.read() as tx:
-        for gauge in statuses(tx, [found])[0].gauges:
+        sharing = {name for payment, _ in assigned for name in tx.registry.answerable(payment.wallet)}
+        frozen = sorted(sharing & {each.subject for each in tx.registry.freezes if each.kind == "agent"})
+    if as_json:
+        print_json([payment_json(payment) | {"new": new} for payment, new in assigned])
+    for payment, new in () if as_json else assigned:
+        whose = "no budget" if nobody else f"the budgets of {payment.agent} alone"
+        counts = "now counts" if new else "already counts"
+        say(f"Payment {payment.id} of {format_money(payment.cost)} {counts} against {whose}.")
+    if frozen:
+        warn(f"This lifts no freeze. If the key is safe, run: signerd unfreeze {' '.join(frozen)}", "note")
+    if agent:
+        _warn_if_over_budget(store, agent)
+
+
+@group.command()
+def refund(
+    payment: Annotated[
+        int, typer.Argument(metavar="PAYMENT", min=1, max=2**63 - 1, help="Its id, as `signerd payments` lists it.")
+    ],
+    transaction: Annotated[str, typer.Option(metavar="HASH", help="The transaction in which the money came back.")],
+    amount: Annotated[
+        str | None, typer.Option(metavar="X", help="In the policy's currency.", show_default="as much as it can")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Take money that a seller sent back off a purchase, in budgets and statements."""
+    from signerd.core import refunds
+    from signerd.settings.chain import by_chain_id
+
+    given = _hash("--transaction", transaction), None if amount is None else chosen_amount(amount)
+    store, nodes = Home(home).open_store(), by_chain_id(Home(home).settings().chains)
+    _read_policy(store)
+    row, cost, new, senders = act(store, operator(), refunds.apply, payment, *given, nodes)
+    if as_json:
+        print_json(payment_json(row) | {"new": new})
+    else:
+        what = "Refunded" if new else "That transaction has already refunded"
+        say(f"{what} {format_money(cost)} of payment {row.id}, whose purchase has spent {format_money(row.spent)}.")
+    if new and senders is None:
+        warn("Its network has no node, so the transaction was not checked.", "note")
+    elif senders and row.payee not in senders:
+        warn(f"The money came from {min(senders)}, and the payment went to {row.payee}.", "note")
+
+
+def _read_policy(store: Store) -> None:
+    """Before the lock is taken, since a large one takes seconds."""
+    with store.read() as tx:
+        store.loaded_policy(tx)
+
+
+def _hash(what: str, text: str) -> str:
+    if not re.fullmatch("0x[0-9a-f]{64}", transaction := text.strip().lower()):
+        raise SignerdError(f"{what} must be a transaction's hash: 0x and 64 hexadecimal digits.")
+    return transaction
+
+
+def _warn_if_over_budget(store: Store, agent: str) -> None:
+    from signerd.queries.status import statuses
+
+    with store.read() as tx:
+        for gauge in statuses(tx, [account(tx, agent)])[0].gauges:
             if gauge.spent > gauge.budget.limit:
                 limit = f"{format_money(gauge.budget.limit)} / {gauge.budget.key.window}"
                 warn(f"{gauge.budget.scope} is over budget, at {format_money(gauge.spent)} of {limit}.")
@@ -196,8 +274,10 @@ def _print_table(shown: Iterator[Payment]) -> None:
 
 
 def _state(payment: Payment) -> str:
+    if payment.refunded and payment.purchase_spent is not None:
+        return f"{payment.state} (refunded {format_money(payment.refunded)})"
     if payment.outside:
-        return "settled (outside)"
+        return "settled (outside, nobody's)" if payment.is_nobodys else "settled (outside)"
     disputed = payment.state == "settled" and payment.seller_success is not None and not payment.seller_success
     return "settled (seller said failed)" if disputed else payment.state
 

@@ -109,7 +109,7 @@ def _print_tables(report: dict[str, Any]) -> None:
             notes.append(f"{agents} on {network}: {each['note']}")
     if rows:
         table(["agents", "network", "asset", *BALANCES, "wallet"], rows)
-    for note in notes:
+    for note in [*notes, *map(_deposit_note, report["deposits_from_payees"])]:
         say(note)
     for section in SECTIONS:
         if lines := report[f"by_{section}"]:
@@ -118,6 +118,15 @@ def _print_tables(report: dict[str, Any]) -> None:
                 [section, "payments", *COSTS, "source" if section == "label" else ""],
                 ([*(line[key] for key in ("name", "payments", *COSTS)), _whose(section, line)] for line in lines),
             )
+
+
+def _deposit_note(deposit: dict[str, Any]) -> str:
+    amount, transaction = deposit["amount"], deposit["transaction"]
+    came = f"{amount} {deposit['asset']} came to {deposit['wallet']} from payee {deposit['payee']} at {deposit['at']}."
+    if deposit["refunded"] == amount:
+        return f"{came} It is booked as a refund."
+    part = f" {deposit['refunded']} of it is booked as a refund." if deposit["refunded"] != "0.00" else ""
+    return f"{came}{part} To book it as a refund: signerd payments refund PAYMENT --transaction {transaction}"
 
 
 def _print_csv(report: dict[str, Any]) -> None:
@@ -130,6 +139,8 @@ def _print_csv(report: dict[str, Any]) -> None:
         | {"section": "wallet", "name": each["wallet"], "agents": " ".join(each["agents"]), "payments": None}
         for each in report["wallets"]
     ]
+    for each in report["deposits_from_payees"]:
+        rows.append(each | {"section": "deposit", "name": each["payee"], "note": _deposit_note(each)})
     lines = (line | {"section": key, "note": _whose(key, line)} for key in SECTIONS for line in report[f"by_{key}"])
     writer = csv.writer(sys.stdout)
     writer.writerow([*words, *figures, "note"])

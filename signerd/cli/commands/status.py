@@ -157,6 +157,7 @@ def _balance(balance: Balance, agents: list[str]) -> dict[str, Any]:
         "asset": balance.symbol,
         "value": format_money(balance.value),
         "at": iso(balance.at),
+        "days_left": None if balance.days_left is None else round(balance.days_left, 1),
         "warning": balance.warning,
     }
 

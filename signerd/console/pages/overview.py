@@ -30,6 +30,7 @@ def overview(request: PageRequest) -> Response:
             shown=None if request["agents"] == "all" else _AGENTS_OF_A_TEAM,
             low_payees=spenders.nearly_used(budgets.payees) if budgets else [],
             balances=wallets,
+            low={name for each in wallets if each.is_low for name in each.spenders},
         )
 
 

@@ -11,9 +11,9 @@ from sqlalchemy import bindparam, select
 from policy.address import Address
 from policy.budgets import Budget, TotalKey, Usage, added, usage_of
 from policy.money import Money
-from policy.order import Offer, Order
-from policy.window import MINUTE, SECOND
-from signerd.core import balances, denials, holdings, payments
+from policy.order import Funds, Offer, Order
+from policy.window import SECOND
+from signerd.core import covers, denials, holdings, payments
 from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.session import Prepared
@@ -24,7 +24,6 @@ from signerd.core.store.transaction import Transaction
 T = TypeVar("T")
 
 RECENT_COSTS = 5
-_FRESH_BALANCE = 5 * MINUTE
 
 _COLUMN = core.payments.c
 _LAST_BOUGHT = Prepared(
@@ -89,12 +88,14 @@ class StoredHistory:
                 return min(at, horizon or at)
         return horizon
 
-    def cannot_cover(self, offer: Offer) -> bool:
+    def funds(self, offer: Offer) -> Funds | None:
+        if any(offer.amount <= int(each.amount) or each.state == "settled" for each in self._attempts):
+            return None
         place = Place(offer.chain_id, offer.asset, self._wallet)
-        seen = self._once(place, lambda: balances.get(self._tx, place))
-        if seen is None or self._tx.now - seen.seen_at > _FRESH_BALANCE:
-            return False
-        return seen.balance < offer.amount or "paused" in seen.obstacles or "blacklisted" in seen.obstacles
+        if (cover := self._once(place, lambda: covers.get(self._tx, place))) is None:
+            return None
+        others = max(cover.promised - payments.promised(self._attempts, cover), 0)
+        return Funds(self._wallet, cover.balance, others, cover.blocked)
 
     def last_bought(self, order: Order) -> int | None:
         found = [] if self._earlier else self._column(_LAST_BOUGHT, request=request_key(order), itself=self._itself)

@@ -227,6 +227,9 @@ def _used_up(request: Request, attempts: Sequence[Payment]) -> Denial | None:
     """A seller may want to see the payment again before it hands over what was paid for, which then costs nothing."""
     if settled := next((each for each in attempts if each.state == "settled"), None):
         return None if request.resumed else _already_paid(settled)
+    if any(attempt.refunded for attempt in attempts):
+        message = "This request id was paid and refunded, and nothing more can be paid under it."
+        return Denial(Code.ALREADY_PAID, "request.refunded", message)
     if any(attempt.state == "cancelled" for attempt in attempts):
         message = "This request id was cancelled on chain, and nothing can be paid under it."
         return Denial(Code.REPLAY_DETECTED, "request.cancelled", message)

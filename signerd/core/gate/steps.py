@@ -14,6 +14,7 @@ from signerd.core import approvals, daemons, denials, payments, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.approvals import Approval, Ending
 from signerd.core.clock import require_clock
+from signerd.core.covers import ask_for_reading
 from signerd.core.gate.history import request_key, route_key
 from signerd.core.gate.next_step import (
     Ask,
@@ -28,6 +29,7 @@ from signerd.core.gate.next_step import (
     removed,
 )
 from signerd.core.gate.request import Answer, Request, Review, Signed, identify, labels_for, moment_for, request_details
+from signerd.core.holdings import Place
 from signerd.core.payments import ORPHANED, Payment
 from signerd.core.purchases import Purchase
 from signerd.core.schemes import SCHEMES
@@ -98,9 +100,9 @@ def reserve(
 
     if reviewed and isinstance(step, Sign | Ask) and (review is None or review.offer != step.verdict.offer):
         return Unreviewed(request, step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
+    wallet = tx.registry.wallets[past.attempts[0].wallet] if past.attempts else account.wallet
     match step:
         case Sign(verdict, approval, votes):
-            wallet = tx.registry.wallets[past.attempts[0].wallet] if past.attempts else account.wallet
             if outage and (failure := outage(wallet, tx.now)):
                 return failure
             purchase = past.purchase or _add_purchase(tx, request, past, verdict.offer)
@@ -119,6 +121,8 @@ def reserve(
         case Denied(_, denial):
             if past.approval:
                 _note_denial(tx, past.approval, denial)
+            if denial.code is Code.WALLET and isinstance(wanted := step.offer, Offer):
+                ask_for_reading(tx, Place(wanted.chain_id, wanted.asset, wallet.address), wanted.amount)
             return deny(tx, credential.actor, request, past.nonce, step, review)
         case BeingSigned(payment):
             if payment.daemon == daemon or payment.daemon not in {d.id for d in daemons.running(tx)}:

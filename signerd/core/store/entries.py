@@ -356,6 +356,34 @@ class SpendingConfirmed(Entry, kind="spending.confirmed"):
     transaction: str
 
 
+class SpendingAssigned(Entry, kind="spending.assigned"):
+    agent: str  # the wallet's address, for nobody
+    payment: int
+    transaction: str
+    previous: str
+    nobody: bool | None
+
+
+class PaymentRefunded(Entry, kind="payment.refunded"):
+    agent: str
+    payment: int
+    purchase: int
+    transaction: str
+    cost: int
+    refunded: int  # of its purchase, in all
+    checked: bool  # against the chain
+
+
+class WalletLow(Entry, kind="wallet.low"):
+    wallet: str
+    network: str
+    asset: str
+    agents: list[str]
+    balance: int
+    pace: int
+    message: str
+
+
 class ChainDown(Remark, kind="chain.down"):
     network: str
     message: str

@@ -34,7 +34,7 @@ from policy.model import Policy
 from policy.origin import Origin
 from policy.window import Window, parse_window
 from signerd.core.store.session import Prepared, Session
-from signerd.core.store.tables.core import agents, payments, rotations, totals
+from signerd.core.store.tables.core import NET_COST, agents, payments, rotations, totals
 
 _END_OF_TIME = 2**62
 _MAX_LAG = 10_000  # a tail further behind is advanced anyway, so that no single advance is long
@@ -264,7 +264,7 @@ def _of_agent(name: ColumnElement[str]) -> list[ColumnElement[bool]]:
 def _sums(shape: _Shape) -> Prepared:
     """The cost and number of those that count alone, and the number of the others."""
     alone = ~payments.c.overlapping
-    figures = func.sum(payments.c.cost).filter(alone), func.count().filter(alone), func.count().filter(~alone)
+    figures = func.sum(NET_COST).filter(alone), func.count().filter(alone), func.count().filter(~alone)
     sums = _matching(select(*figures), shape).where(payments.c.at < bindparam("end"))
     return Prepared(sums.group_by(literal_column("4, 5, 6")) if shape[2] else sums)
 
@@ -274,12 +274,12 @@ def _overlapping(shape: _Shape) -> Prepared:
     """For each purchase that has one of those others before `end`, its later payments too."""
     in_range = _matching(select(payments.c.purchase), (*shape[:2], False, shape[3]))
     in_range = in_range.where(payments.c.at < bindparam("end"), payments.c.overlapping).correlate(None)
-    own = select(payments.c.purchase, payments.c.at, payments.c.cost).where(payments.c.purchase.in_(in_range))
+    own = select(payments.c.purchase, payments.c.at, NET_COST).where(payments.c.purchase.in_(in_range))
     # Agent and origin are the same throughout a purchase. Leaving them out keeps a planner on the purchase's index.
     return Prepared(_matching(own.where(~payments.c.retired), (False, False, *shape[2:])))
 
 
 @lru_cache
 def _walk(shape: _Shape, newest: bool) -> Prepared:
-    held = _matching(select(*(payments.c[name] for name in Held._fields)), shape)
+    held = _matching(select(*(NET_COST if name == "cost" else payments.c[name] for name in Held._fields)), shape)
     return Prepared(held.order_by(payments.c.at.desc() if newest else payments.c.at).limit(_MAX_WALK))

@@ -43,6 +43,7 @@ class State:
     clock_fault: str | None
     last_purchase: int
     boots: str
+    read_until: int
 
 
 class StoredPolicy(NamedTuple):

@@ -27,6 +27,7 @@ ENDINGS: dict[str, PaymentState] = {
     "payment.settled": "settled",
 }
 COUNTED_DENIALS = "denials.counted"
+REFUNDED, ASSIGNED = "payment.refunded", "spending.assigned"
 
 # Within one millisecond the order is not recorded. Any other guess would turn a verdict at the edge of a budget.
 _ENDING, _RESERVATION, _UNSIGNED = range(3)
@@ -42,7 +43,7 @@ class Event(NamedTuple):
 def events(tx: Transaction, start: int) -> Iterator[Event]:
     others = (
         Event(entry["at"], _ENDING if entry["kind"] in ENDINGS else _UNSIGNED, entry)
-        for entry in _entries(tx, start, [*ENDINGS, "payment.denied", "approval.requested"])
+        for entry in _entries(tx, start, [*ENDINGS, REFUNDED, ASSIGNED, "payment.denied", "approval.requested"])
     )
     return heapq.merge(_reservations(tx, start), others, _counted_denials(tx, start), key=lambda event: event[:2])
 
@@ -56,13 +57,17 @@ def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
             if entry and entry["kind"] == "payment.voided" and entry["at"] <= payment.at:
                 continue  # its release would come first
             at = clock.dated(entry["at"], entry["seq"], redatings) if entry and payment.outside else payment.at
+            # Corrections follow at their own time.
+            payment = payment._replace(refunded=0)
+            if entry and payment.assigned:
+                payment = payment._replace(agent=entry["agent"], assigned=False, scopes="")
             yield Event(at, _RESERVATION, entry if entry and entry["kind"] == "payment.signed" else None, payment)
 
 
 def _counted_denials(tx: Transaction, start: int) -> list[Event]:
     """A count is journaled late, and has the times of its first and last denial only. The rest go with the last."""
     found = [
-        Event(at, _UNSIGNED, {"kind": COUNTED_DENIALS, "agent": entry["agent"], "count": count})
+        Event(at, _UNSIGNED, {"kind": COUNTED_DENIALS, "agent": entry["agent"], "tag": entry["tag"], "count": count})
         for entry in _entries(tx, start, [COUNTED_DENIALS])
         for at, count in ((entry["since"], 1), (entry["until"], entry["count"] - 1))
         if count and at >= start and "code" in entry  # those of sign-ins have no code

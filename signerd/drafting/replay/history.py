@@ -8,8 +8,9 @@ from itertools import islice
 
 from policy.budgets import Budget, Counted, TotalKey, Usage, added, usage_of
 from policy.money import Money
-from policy.order import Offer, Order
+from policy.order import Funds, Offer, Order
 from signerd.core import payments
+from signerd.core.denials import NOT_PROBES
 from signerd.core.gate.history import RECENT_COSTS, request_key, route_key
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
@@ -71,8 +72,12 @@ class DraftHistory:
     def move(self, spend: Spend, state: payments.PaymentState) -> None:
         self._change(spend, lambda each: payments.moved(each, state) if each is spend.row else each)
 
-    def add_denials(self, agent: str, count: int = 1) -> None:
-        self._denials[agent].append((self.now, count))
+    def refund(self, spend: Spend, total: Money) -> None:
+        self._change(spend, lambda each: payments.refunded(each, total))
+
+    def add_denials(self, agent: str, tag: str, count: int = 1) -> None:
+        if tag not in NOT_PROBES:
+            self._denials[agent].append((self.now, count))
 
     def usage(self, key: TotalKey) -> Usage:
         total = self._totals[key]
@@ -87,9 +92,9 @@ class DraftHistory:
             return Usage(0, 0)
         return added(usage_of(self._counted(self.nonce), key, key.window.start(self.now)), cost)
 
-    def cannot_cover(self, offer: Offer) -> bool:
-        """The journal has only the offer that was chosen."""
-        return False
+    def funds(self, offer: Offer) -> Funds | None:
+        """The journal has no balances. A denial for lack of funds is kept as it was."""
+        return None
 
     def ceiling(self, key: TotalKey) -> Usage:
         return self.usage(key)
@@ -131,7 +136,7 @@ class DraftHistory:
 
     def _counted(self, purchase: str) -> list[Counted]:
         own = self._by_purchase.get(purchase, ())
-        return [Counted(each.row.at, each.row.cost, each.keys) for each in own if each.row.counts]
+        return [Counted(each.row.at, each.row.net_cost, each.keys) for each in own if each.row.counts]
 
 
 def _purchase_of(row: Payment) -> str:

@@ -28,13 +28,16 @@ from signerd.core.store.pages import PAGE, Progress, unwatched
 from signerd.core.store.totals import scopes_text
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.replay import recorded
-from signerd.drafting.replay.events import COUNTED_DENIALS, ENDINGS, Event, events
+from signerd.drafting.replay.events import ASSIGNED, COUNTED_DENIALS, ENDINGS, REFUNDED, Event, events
 from signerd.drafting.replay.history import DraftHistory, Spend
 from signerd.drafting.replay.report import Outcome, Report
 from signerd.queries.replay import first_opening
 
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
-_KEPT = ("frozen.", "agent.removed", "task.ended", "request.", "device.", "asset.domain", "offer.", "challenge.")
+_KEPT = (
+    *("frozen.", "agent.removed", "task.ended", "request.", "device.", "wallet."),
+    *("asset.domain", "offer.", "challenge."),
+)
 # These stand if the draft asks a person too.
 _UNANSWERED = ("approval.expired", "approval.too_many")
 
@@ -95,8 +98,11 @@ class _Run:
         if entry and entry["kind"] in ENDINGS:
             if spend := self._by_payment.get(entry["payment"]):
                 history.move(spend, ENDINGS[entry["kind"]])
+        elif entry and entry["kind"] in (REFUNDED, ASSIGNED):
+            if spend := self._by_payment.get(entry["payment"]):
+                self._correct(spend, entry)
         elif entry and entry["kind"] == COUNTED_DENIALS:
-            history.add_denials(entry["agent"], entry["count"])
+            history.add_denials(entry["agent"], entry["tag"], entry["count"])
             self.report.counted += entry["count"] if judged else 0
         elif entry and judged:
             history.nonce = entry["nonce"]
@@ -104,7 +110,7 @@ class _Run:
             now = self._decide(entry, was, payment)
             self.report.add(entry, was, now)
             if now and now.result == "denied":
-                history.add_denials(entry["agent"])
+                history.add_denials(entry["agent"], now.tag)
             if self._observer:
                 self._observer(entry, now, history)
         elif payment:
@@ -116,7 +122,15 @@ class _Run:
                 payment,
             )
         elif entry and entry["kind"] == "payment.denied":
-            history.add_denials(entry["agent"])
+            history.add_denials(entry["agent"], entry["tag"])
+
+    def _correct(self, spend: Spend, entry: ParsedEntry) -> None:
+        if entry["kind"] == REFUNDED:
+            self._history.refund(spend, entry["refunded"])
+        else:
+            assigned = spend.row._replace(agent=entry["agent"], assigned=True, scopes="")
+            self._history.move(spend, "voided")
+            self._spend(assigned, assigned)
 
     def _recorded(self, entry: ParsedEntry, payment: Payment | None) -> Outcome:
         """A signature costs what it adds to its purchase, which the entries of format 2 do not say."""

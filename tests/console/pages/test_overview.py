@@ -49,7 +49,7 @@ def test_no_trouble_goes_unmentioned(office, monkeypatch):
     desk, browser = office.desk, office.local()
     payment = desk.paid(amount=250_000).payment
     troubles = ("Device hsm is down", "(0.25 USD) settled although", "(7.00 USD) left a wallet", "Clock fault")
-    troubles += ("1,234.00 USDC", "researcher: far too much", "node is behind", "It hangs")
+    troubles += ("1,234.00 USDC", "researcher: far too much", "node is behind", "It hangs", "Wallet low")
     page = browser.get("/").text
     assert "0.25</b> of 100.00" in page and payment.wallet in page and not any(trouble in page for trouble in troubles)
 
@@ -61,7 +61,7 @@ def test_no_trouble_goes_unmentioned(office, monkeypatch):
 
     office.lose(payment, 7 * 10**6)
     desk.do(go_wrong)
-    balance = Balance(payment.wallet, 84532, "USDC", 1234 * 10**6, START, "far too much")
+    balance = Balance(payment.wallet, 84532, "USDC", 1234 * 10**6, START, "far too much", 2, ["researcher"])
     monkeypatch.setattr(overview, "balances", lambda tx: [balance])
     monkeypatch.setattr(alerts, "chain_warnings", lambda tx: ["node is behind"])
     page = browser.get("/?span=30d").text

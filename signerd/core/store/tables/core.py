@@ -45,6 +45,7 @@ state = Table(
     Column("clock_fault", Text),
     Column("last_purchase", BigInteger, nullable=False, server_default="0"),
     Column("boots", Text, nullable=False, server_default="{}"),  # JSON: see `clock.ClockWatch`
+    Column("read_until", BigInteger, nullable=False, server_default="0"),  # no row of `covers` is fresh from then on
 )
 
 policies = Table(
@@ -218,6 +219,8 @@ payments = Table(
     Column("counts", Boolean, nullable=False, server_default=false()),
     Column("overlapping", Boolean, nullable=False, server_default=false()),
     Column("purchase_spent", BigInteger),
+    Column("refunded", BigInteger, nullable=False, server_default="0"),  # its purchase's refunds, up to its own cost
+    Column("assigned", Boolean, nullable=False, server_default=false()),  # by an operator, for outside spending
     Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
     Index("payments_purchase", "purchase", "retired", "state"),
     Index("payments_at", "at"),
@@ -227,6 +230,7 @@ payments = Table(
     Index("payments_request", "request", "id"),
     Index("payments_state", "state", "valid_before"),
 )
+NET_COST = payments.c.cost - payments.c.refunded
 
 # Each is the sum of the counted payments of one key that were made at or after its tail.
 totals = Table(
@@ -399,6 +403,38 @@ balances = Table(
     Column("baseline", Text),  # JSON: the block, its hash, its time and the balance that the next is held against
     Column("obstacles", Text, nullable=False),  # JSON
     Column("alarmed_block", BigInteger),  # what left up to this block has raised the alarm as a fall in the balance
+    Column("pace", BigInteger, nullable=False, server_default="0"),  # what it has lately spent in a day
+    Column("told_low", Boolean, nullable=False, server_default=false()),  # the journal has said that it runs low
+)
+
+# What one token in one wallet can pay for: see `covers.Cover`.
+covers = Table(
+    "covers",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("balance", Text, nullable=False),
+    Column("promised", Text, nullable=False),
+    Column("blocked", Text, nullable=False),
+    Column("block", BigInteger, nullable=False),
+    Column("block_time", BigInteger, nullable=False),
+    Column("fresh_until", BigInteger, nullable=False),
+    Column("asked_at", BigInteger),
+    Column("wanted", Text, nullable=False),
+)
+
+# Each part of a deposit that an operator has tied to a purchase.
+refunds = Table(
+    "refunds",
+    metadata,
+    Column("purchase", BigInteger, primary_key=True),
+    Column("transaction", Text, primary_key=True),
+    Column("chain_id", BigInteger, nullable=False),
+    Column("asset", Text, nullable=False),
+    Column("wallet", Text, nullable=False),
+    Column("payment", BigInteger, nullable=False),
+    Column("cost", BigInteger, nullable=False),
 )
 
 # Each event of a final block that moved a holding's money or used up one of its nonces.
@@ -416,6 +452,7 @@ movements = Table(
     Column("amount", Text, nullable=False),
     Column("transaction", Text, primary_key=True),
     Column("nonce", Text),
+    Column("sender", Text),  # of a deposit, unless format 2 booked it
     Index("movements_nonce", "nonce"),
 )
 

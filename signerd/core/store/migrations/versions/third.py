@@ -30,6 +30,7 @@ def upgrade() -> None:
     _count_once()
     _unfinished()
     _transfers()
+    _balances_and_corrections()
 
 
 def _byte_order_marks() -> None:
@@ -185,6 +186,31 @@ def _transfers() -> None:
     columns = "nonce, amount, valid_before, chain_id, asset, wallet, payee"
     op.execute(f"INSERT INTO transfers ({columns}) SELECT {columns} FROM sweeps")
     op.drop_table("sweeps")
+
+
+def _balances_and_corrections() -> None:
+    for table, name in (("state", "read_until"), ("balances", "pace"), ("payments", "refunded")):
+        op.add_column(table, sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
+    for table, name in (("balances", "told_low"), ("payments", "assigned")):
+        op.add_column(table, sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("movements", sa.Column("sender", sa.Text))
+    op.create_table(
+        "covers",
+        sa.Column("chain_id", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("balance", "promised", "blocked")),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("block", "block_time", "fresh_until")),
+        sa.Column("asked_at", sa.BigInteger),
+        sa.Column("wanted", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "refunds",
+        sa.Column("purchase", sa.BigInteger, primary_key=True),
+        sa.Column("transaction", sa.Text, primary_key=True),
+        sa.Column("chain_id", sa.BigInteger, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("asset", "wallet")),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("payment", "cost")),
+    )
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
