@@ -98,17 +98,13 @@ class Metrics(Collector):
             "trouble",
             "1 while a part of the daemon is not in order. The log says why.",
             "part",
-            [((part,), bool(why)) for part, why in troubles.items() if not part.startswith("device ")],
+            [((part,), bool(why)) for part, why in troubles.items()],
         )
         yield _gauge(
             "device_up",
             "1 if the device answers.",
             "device",
-            [
-                ((part.removeprefix("device "),), not why)
-                for part, why in troubles.items()
-                if part.startswith("device ")
-            ],
+            [((name,), not why) for name, why in self._supervisor.devices.items()],
         )
         yield from _of_jobs(self._supervisor)
         yield _single(

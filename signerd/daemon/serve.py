@@ -165,11 +165,7 @@ class SignerDaemon:
 
     async def _beat(self) -> None:
         devices = self._devices.states()
-        for part in [part for part in self._supervisor.troubles if part.startswith("device ")]:
-            if part.removeprefix("device ") not in devices:
-                self._supervisor.forget(part)
-        for name, (ok, detail) in devices.items():
-            self._supervisor.report(f"device {name}", None if ok else detail)
+        self._supervisor.report_devices({name: None if ok else detail for name, (ok, detail) in devices.items()})
         self._health.set("devices", bool(devices) and not any(ok for ok, _ in devices.values()))
 
         # Not cancelled with its caller: counts that it commits must be taken off those that wait.

@@ -50,6 +50,7 @@ class Supervisor:
         self.steady = steady
         self.jobs: dict[str, Job] = {}
         self.troubles: dict[str, str | None] = {}  # by part: the jobs, and whatever else is reported
+        self.devices: Mapping[str, str | None] = {}  # the trouble of each, by its name
 
     def watch(self, patience: Mapping[str, float]) -> None:
         """A job that is watched already keeps its past, so that restarting it hides nothing."""
@@ -103,16 +104,26 @@ class Supervisor:
             self.report(name, f"This job has stopped. {stopped[name]}" if name in stopped else None)
 
     def report(self, part: str, trouble: str | None, bug: Exception | None = None) -> None:
-        """Logs each trouble once, and its end."""
         before, self.troubles[part] = self.troubles.get(part), trouble
-        if trouble == before:
-            return
-        if bug:
-            log.error(trouble, part=part, exc_info=bug)
-        elif trouble:
-            log.warning(trouble, part=part)
-        else:
-            log.info("in order again", part=part)
+        _log_change(part, before, trouble, bug)
+
+    def report_devices(self, troubles: Mapping[str, str | None]) -> None:
+        """All of them at once, so one that is left out is forgotten."""
+        before, self.devices = self.devices, troubles
+        for name, trouble in troubles.items():
+            _log_change(f"device {name}", before.get(name), trouble)
+
+
+def _log_change(part: str, before: str | None, trouble: str | None, bug: Exception | None = None) -> None:
+    """Logs each trouble once, and its end."""
+    if trouble == before:
+        return
+    if bug:
+        log.error(trouble, part=part, exc_info=bug)
+    elif trouble:
+        log.warning(trouble, part=part)
+    else:
+        log.info("in order again", part=part)
 
 
 def cause(error: Exception) -> str:

@@ -108,6 +108,18 @@ def test_a_job_that_is_no_longer_wanted_is_no_trouble(process, supervisor):
     assert supervisor.stopped() == supervisor.troubles == {}
 
 
+def test_a_devices_trouble_is_logged_once_and_forgotten_with_the_device(supervisor):
+    with capture_logs() as lines:
+        for trouble in (None, "It hangs.", "It hangs.", None):
+            supervisor.report_devices({"hsm": trouble, "kms": None})
+    assert [(line["event"], line["part"]) for line in lines] == [
+        ("It hangs.", "device hsm"),
+        ("in order again", "device hsm"),
+    ]
+    supervisor.report_devices({"kms": "It hangs."})
+    assert (supervisor.devices, supervisor.troubles) == ({"kms": "It hangs."}, {})
+
+
 @pytest.mark.slow
 def test_an_alarm_that_cannot_even_start_is_told_everywhere_and_so_is_its_return(tmp_path):
     options = "--softhsm", "--metrics", f"127.0.0.1:{unused_port()}"
