@@ -18,7 +18,7 @@ from policy.quoting import did_you_mean, visible
 from policy.verdict import Code
 from policy.window import Window
 from signerd.core import approvals
-from signerd.core.actors import Right
+from signerd.core.actors import Actor, Kind, Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
@@ -126,6 +126,14 @@ def _shown(value: object) -> object:
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _is_person(recorded: str) -> bool:
+    """An actor that cannot be read is shown too, since the journal may have been edited."""
+    try:
+        return Actor.recorded(recorded).kind not in (Kind.CREDENTIAL, Kind.SIGNERD)
+    except ValueError:
+        return True
+
+
 def _window(window: Window) -> str:
     if window.since:
         return "in all"
@@ -174,4 +182,5 @@ _templates.filters.update(
     did_you_mean=did_you_mean,
     most_spendable=most_spendable,
 )
+_templates.tests.update(person=_is_person)
 _templates.globals.update(CAUSES=CAUSES, Right=Right)
