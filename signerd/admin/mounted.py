@@ -10,7 +10,6 @@ from cryptography import x509
 
 from hardware.errors import DeviceError
 from hardware.hsm.softhsm import create_token
-from policy.model import Policy
 from signerd.admin.first_run import create_file, create_store, require_dialable
 from signerd.admin.keys import KeyLeft, KeyMaker, choose_device
 from signerd.core import accounts, policies
@@ -20,7 +19,7 @@ from signerd.core.identity.certificates import Authority
 from signerd.core.mandates import in_force
 from signerd.core.store import schema
 from signerd.core.store.sqlite import Sqlite
-from signerd.core.store.transaction import Store, Transaction
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError, StoreError
 from signerd.files import read_text
 from signerd.home.folder import Home, wait_out
@@ -67,14 +66,14 @@ def apply_policy(home: Home, actor: Actor, tell: Callable[[str], None]) -> bool:
     signature = read_text(signature_file) if home.settings().owners and signature_file.exists() else None
     with closing(home.open_store()) as store:
         with store.read() as tx:
-            if _is_in_force(tx, draft, signature):
+            if policies.is_in_force(tx, draft, signature):
                 return False
             policies.check_mandate(tx, draft, source, signature)
             missing = [name for name in draft.agents if name not in tx.registry.accounts]
         if missing:
             _add_agents(home, store, actor, missing, tell)
         with store.write(uses_policy=False) as tx:
-            if changes := not _is_in_force(tx, draft, signature):
+            if changes := not policies.is_in_force(tx, draft, signature):
                 policies.apply(tx, actor, draft, source, signature)
     return changes
 
@@ -95,12 +94,6 @@ def _add_agents(home: Home, store: Store, actor: Actor, names: list[str], tell: 
                         raise
                 if isinstance(error, KeyLeft):
                     tell(str(error))
-
-
-def _is_in_force(tx: Transaction, draft: Policy, signature: str | None) -> bool:
-    stored = tx.stored_policy()
-    same = stored.text == draft.text and signature in (None, stored.signature)
-    return same and in_force.objection(tx, draft) is None
 
 
 def _link(link: Path, file: Path) -> None:

@@ -29,6 +29,13 @@ def check_mandate(tx: Transaction, policy: Policy, source: str, signature: str |
     return owner
 
 
+def is_in_force(tx: Transaction, policy: Policy, signature: str | None) -> bool:
+    """A signature that is new for the same text is a change. None at all is not, as long as the policy is usable."""
+    stored = tx.stored_policy()
+    same = (stored.text, stored.hash) == (policy.text, policy.hash) and signature in (None, stored.signature)
+    return same and in_force.objection(tx, policy) is None
+
+
 def check_fits(tx: Transaction, policy: Policy, source: str) -> None:
     """What only the store can tell about a policy."""
     accounts = tx.registry.accounts

@@ -39,6 +39,13 @@ def test_a_second_run_changes_nothing_and_a_lost_store_is_not_made_anew(init, fl
     assert not (home / "signerd.db").exists()
 
 
+def test_a_policy_whose_stored_hash_is_damaged_is_applied_again(init, tmp_path):
+    init("--apply")
+    with closing(sqlite3.connect(tmp_path / "new/signerd.db")) as database, database:
+        database.execute("UPDATE policies SET hash = 'damaged'")
+    assert "is now in force" in init("--apply").out
+
+
 def test_no_authority_is_overwritten_or_taken_for_another_stores(init, fleet, tmp_path):
     init()
     fleet.cli("authority", "create", tmp_path / "mounted")

@@ -80,7 +80,7 @@ def apply(
     with store.read() as tx:
         policies.check_fits(tx, draft, str(file))
         signature = _signature(tx, file, signature_file)
-        if _is_in_force(tx, draft, signature):
+        if policies.is_in_force(tx, draft, signature):
             say("That policy is in force already.")
             return
         owner = policies.check_mandate(tx, draft, str(file), signature)
@@ -233,17 +233,10 @@ def _signature(tx: Transaction, file: Path, given: Path | None) -> str | None:
     return read_text(given or beside)
 
 
-def _is_in_force(tx: Transaction, draft: Policy, signature: str | None) -> bool:
-    """A signature that is new for the same text is a change. None at all is not, as long as the policy is usable."""
-    stored = tx.stored_policy()
-    same = (stored.text, stored.hash) == (draft.text, draft.hash) and signature in (None, stored.signature)
-    return same and in_force.objection(tx, draft) is None
-
-
 def _unmet_mandate(tx: Transaction, draft: Policy, file: Path) -> list[str]:
     """A draft is checked before it is signed, so a missing signature is no mistake yet."""
     try:
-        if not _is_in_force(tx, draft, signature := _signature(tx, file, None)):
+        if not policies.is_in_force(tx, draft, signature := _signature(tx, file, None)):
             policies.check_mandate(tx, draft, str(file), signature)
     except StoreError:
         raise
