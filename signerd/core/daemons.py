@@ -13,6 +13,7 @@ from signerd.core.store.transaction import Transaction
 
 HEARTBEAT = 1_500
 PRESUMED_DEAD = 4 * HEARTBEAT
+HOW_TO_START = "Start one with `signerd serve`, or under systemd with `systemctl start signerd`."
 
 # Its key in the column `devices`. No device has a space in its name.
 _JOBS = "stopped jobs"

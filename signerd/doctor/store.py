@@ -26,7 +26,7 @@ def check_store(store: Store) -> Diagnosis:
     with store.database.transaction(write=True):
         pass  # the lock can be had
     with store.read() as tx:
-        if not schema.is_intact(tx):
+        if not schema.is_intact(store.database, tx.session):
             raise StoreError(f"The store {store.database.name} is damaged. Restore a backup.")
         return Diagnosis("store", "ok", f"{store.database.name}, at journal entry {tx.journal.head.seq:,}")
 
@@ -44,9 +44,8 @@ def check_clock(tx: Transaction) -> Diagnosis:
 
 def check_policy(home: Home, tx: Transaction) -> Iterator[Diagnosis]:
     try:
+        tx.policy  # noqa: B018  (raises if it cannot be used)
         agents = statuses(tx)
-        if not agents:
-            tx.policy  # noqa: B018  (raises if it cannot be used)
     except SignerdError as error:
         yield Diagnosis("policy", "problem", str(error))
         return
@@ -65,7 +64,7 @@ def check_daemons(tx: Transaction) -> Iterator[Diagnosis]:
     """A daemon has its own account and environment, so a device can fail there and work here."""
     running, waits = daemons.running(tx), waiting(tx)
     if not running:
-        yield Diagnosis("daemon", "warning", "None is running. Start one: signerd serve")
+        yield Diagnosis("daemon", "warning", f"None is running. {daemons.HOW_TO_START}")
     for daemon in running:
         down = {name: detail for name, (ok, detail) in daemon.devices.items() if not ok}
         for name, detail in down.items():

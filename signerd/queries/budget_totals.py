@@ -60,7 +60,8 @@ def build_team_totals(tx: Transaction) -> None:
     stored = set(tx.session.execute(select(totals.c.name).where(wanted)).scalars())
     starts = {key: key.window.start(tx.now) for key in keys if name_of(key) not in stored}
     if len(starts) > _QUICKER_SINGLY:
-        tx.totals.known.update({key: Total(starts[key], *usage) for key, usage in usage_since(tx, starts).items()})
+        for key, usage in usage_since(tx, starts).items():
+            tx.totals.known_to_reader[key] = Total(starts[key], *usage)
 
 
 class Spent(NamedTuple):
@@ -110,5 +111,6 @@ class RememberedTotals:
                 for key in {key for payment in alike.values() for key in total_keys(tx, payment)}:
                     self._known.pop(key, None)
             self._mark, self._basis, self._now = Mark.of(tx), basis, tx.now
-            tx.totals.known = self._known
+            tx.totals.known_to_reader.update(self._known)
+            self._known = tx.totals.known_to_reader
             yield tx

@@ -65,7 +65,7 @@ def open_statuses(tx: Transaction, agent: str | None = None) -> Iterator[TaskSta
     """For a transaction that only reads, since it lets go of each total."""
     for task in open_tasks(tx, agent):
         yield task_status(tx, task)
-        tx.totals.known.pop(task_key(task), None)
+        tx.totals.known_to_reader.pop(task_key(task), None)
 
 
 def open_by_agent(tx: Transaction) -> dict[str, int]:

@@ -38,11 +38,24 @@ DOORS = {
     "store.schema": {"create_filled", "make_current"},
     "store.copying": {"copied", "pack_files", "drop_files"},
 }
-_STATEMENTS = {f"sqlalchemy.{name}" for name in ("insert", "update", "delete")}
-_RAW_SQL = {"sqlalchemy.text", "sqlalchemy.table", "sqlalchemy.Table"}
-_WRITING_METHODS = ("record", "save", "registry_changed", "journal.append", "exec_driver_sql", "session.command")
-_WRITING_METHODS += tuple(f"totals.{name}" for name in ("change", "forget", "drop", "follow"))
-_STATE = ("now", "wall", "journal.head", *(f"state.{field.name}" for field in fields(State)))
+# Only here does an actor get a role that the store has not given it.
+MAY_NAME_A_SHELL = {"signerd.cli.options"}
+
+# Their SQL only begins and ends transactions.
+_DATABASES = {f"{CORE}store.{name}" for name in ("database", "sqlite", "postgres", "working_copy")}
+_VERBS = ("insert", "update", "delete")
+_STATEMENTS = (*_VERBS, *map(str.capitalize, _VERBS))
+_RAW_SQL = ("text", "table", "Table", "DDL", "create_engine")
+_WRITING_METHODS = ("record", "registry_changed", "journal.append", "exec_driver_sql", "session.command")
+_WRITING_METHODS += tuple(f"totals.{name}" for name in ("change", "forget", "drop", "follow", "known"))
+# What a transaction and its store hold in memory, and a decision reads.
+_STATE = ("tx.now", "tx.wall", "journal.head", "totals.known", *(f"state.{field.name}" for field in fields(State)))
+_STATE += tuple(f"store.{name}" for name in ("registry", "mandate", "lenient", "clock", "watch"))
+
+
+def _is_sqlalchemy(name, lasts):
+    """From whichever of its modules, since each dialect has its own `insert`."""
+    return name.startswith("sqlalchemy.") and name.rpartition(".")[2] in lasts
 
 
 class Source:
@@ -55,6 +68,9 @@ class Source:
                 for each in node.names:
                     whole = f"{node.module}.{each.name}" if isinstance(node, ast.ImportFrom) else each.name
                     self._names[each.asname or each.name] = whole
+                    if isinstance(node, ast.Import) and not each.asname:
+                        package = each.name.partition(".")[0]
+                        self._names[package] = package
 
     def name_of(self, node):
         """In full, or nothing if it is neither imported nor defined at the top."""
@@ -66,10 +82,21 @@ class Source:
         """Whether it is a low-level call on a transaction, or sets part of its state."""
         if not isinstance(node, ast.Attribute) or self.name_of(node):
             return False
-        text = ast.unparse(node)
-        if isinstance(node.ctx, ast.Store):
-            return text.endswith(tuple(f"{each}.{end}" for each in ("tx", "copy") for end in _STATE))
-        return text.endswith(tuple(f"{each}.{end}" for each in ("tx", "copy") for end in _WRITING_METHODS))
+        ends = _STATE if isinstance(node.ctx, ast.Store) else (*_WRITING_METHODS, "tx.save", "copy.save")
+        return f".{ast.unparse(node)}".endswith(tuple(f"{before}{end}" for end in ends for before in "._"))
+
+    def writes_by_method(self, node):
+        """As in `table.delete()`. Unlike a dictionary's `update` or a list's `insert`, these take no argument."""
+        is_method = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+        if not is_method or node.func.attr not in _VERBS or node.args or node.keywords:
+            return False
+        return not self.name_of(node.func).startswith(ROOMS_TABLES)
+
+    def gives_a_role(self, node):
+        if isinstance(node, ast.Call) and self.name_of(node.func) == f"{CORE}actors.Actor" and len(node.args) > 2:
+            return True
+        is_role = isinstance(node, ast.keyword) and node.arg == "role" and self.name_of(node.value).startswith(CORE)
+        return is_role or (self.name_of(node) == f"{CORE}actors.Actor.shell" and self.module not in MAY_NAME_A_SHELL)
 
 
 def _defined_by(node):
@@ -101,19 +128,20 @@ def sources():
 
 @cache
 def writers_and_doors():
-    uses, writers = {}, {*_STATEMENTS, f"{CORE}store.schema.migrate", f"{CORE}store.copying.drop_files"}
+    uses, writers = {}, {f"{CORE}store.schema.migrate", f"{CORE}store.copying.drop_files"}
     doors = {f"{CORE}{module}.{name}" for module, names in DOORS.items() for name in names}
-    for source in (each for each in sources() if each.module.startswith(CORE)):
+    for source in (each for each in sources() if each.module.startswith(CORE) and each.module not in _DATABASES):
         for name, top in source.tops.items():
             name, nodes = f"{source.module}.{name}", list(_running_code(top))
             uses[name] = set(map(source.name_of, nodes)) - {f"{source.module}.{local}" for local in _bound_in(top)}
-            if any(map(source.goes_round_the_api, nodes)):
+            has_statement = any(_is_sqlalchemy(used, _STATEMENTS) for used in uses[name])
+            if has_statement or any(source.goes_round_the_api(each) or source.writes_by_method(each) for each in nodes):
                 writers.add(name)
             if {ast.unparse(each.func) for each in nodes if isinstance(each, ast.Call)} & {"actor.require", "identify"}:
                 doors.add(name)
     while more := {name for name, used in uses.items() if used & writers} - writers:
         writers |= more
-    return writers - _STATEMENTS - {f"{CORE}store.transaction.Transaction"}, doors
+    return writers - {f"{CORE}store.transaction.Transaction"}, doors
 
 
 def trespasses(source):
@@ -124,9 +152,12 @@ def trespasses(source):
     for node in nodes:
         name = source.name_of(node)
         of_a_table = name.startswith(f"{CORE}store.tables.core.") and name.endswith((".insert", ".update", ".delete"))
-        is_sql = of_a_table or name in _RAW_SQL or (name in _STATEMENTS and node not in at_home)
-        is_raw = isinstance(node, ast.Attribute) and ast.unparse(node).endswith("session.connection")
-        if is_sql or is_raw or name in writers - doors or source.goes_round_the_api(node):
+        is_statement = (_is_sqlalchemy(name, _STATEMENTS) and node not in at_home) or source.writes_by_method(node)
+        is_sql = of_a_table or is_statement or _is_sqlalchemy(name, _RAW_SQL) or name.startswith("sqlite3.")
+        is_raw = isinstance(node, ast.Attribute) and ast.unparse(node).endswith(("session.connection", ".engine"))
+        is_relative = isinstance(node, ast.ImportFrom) and node.level  # whose names this check cannot follow
+        is_round = is_raw or is_relative or source.goes_round_the_api(node) or source.gives_a_role(node)
+        if is_sql or is_round or name in writers - doors:
             yield f"{source.module}:{node.lineno}: {ast.unparse(node)}"
     for call in calls if source.module.startswith(("signerd.cli.", "signerd.console.")) else ():
         opens = isinstance(call.func, ast.Attribute) and call.func.attr in ("write", "transaction")
@@ -173,6 +204,20 @@ def test_every_listed_door_writes():
         "self._tx.state.policy_id += 1",
         "tx.totals.drop()",
         "tx.record(actor, entry)",
+        "from sqlalchemy.dialects.sqlite import insert; insert(totals)",
+        "from sqlalchemy.sql import delete; delete(freezes)",
+        "table = metadata.tables['freezes']; table.delete()",
+        "session.command('DELETE FROM freezes')",
+        "store.database.engine.connect()",
+        "import sqlite3; sqlite3.connect(path)",
+        "import signerd.core.freezes; signerd.core.freezes.lift(tx, actor, freeze)",
+        "from ..core import freezes; freezes.lift(tx, actor, freeze)",
+        "writer.run(lambda t: t.record(actor, entry))",
+        "tx.totals.known.clear()",
+        "store.mandate = None",
+        "from signerd.core.actors import Actor; Actor.shell('root')",
+        "from signerd.core.actors import Actor, Kind, Role; Actor(Kind.SHELL, 'root', Role.HOST)",
+        "from signerd.core.actors import Role; replace(actor, role=Role.HOST)",
         "with store.write() as tx: pass",
         "from signerd.admin.writing import act; act(store, actor, lambda tx, actor: None)",
     ],

@@ -58,6 +58,12 @@ def test_nothing_refills_a_tasks_budget(desk, event):
     assert (denial.tag, denial.retry_at) == ("budget.task", None)
 
 
+def test_no_query_can_change_the_totals_of_a_transaction_that_writes(desk):
+    desk.paid(by=desk.open_task())
+    with pytest.raises(ValueError, match="only reads"):
+        desk.do(lambda tx: list(open_statuses(tx)))
+
+
 def test_the_chains_proof_gives_a_task_its_budget_back(desk):
     task = desk.open_task("0.01")
     desk.resolve(desk.paid(by=task).payment, "expired")

@@ -42,11 +42,9 @@ def create_filled(store: Store, fill: Callable[[Transaction], None], signer_id: 
     create(store.database, first_entries)
 
 
-def is_intact(tx: Transaction) -> bool:
+def is_intact(database: Database, session: Session) -> bool:
     """A PostgreSQL server looks after its own files."""
-    if not isinstance(tx.store.database, Sqlite):
-        return True
-    return bool(tx.session.execute(text("PRAGMA quick_check(1)")).scalar_one() == "ok")
+    return not isinstance(database, Sqlite) or session.execute(text("PRAGMA quick_check(1)")).scalar() == "ok"
 
 
 def create(database: Database, fill: Callable[[Session], None] | None = None) -> None:
@@ -91,9 +89,8 @@ def make_current(database: Database) -> None:
 def check_sound(database: Database) -> None:
     """What can be checked in a moment at any size. `audit verify` reads the whole journal."""
     with database.transaction(write=False) as session:
-        sound = True
-        if isinstance(database, Sqlite) and database.path.stat().st_size < _CHECK_WHOLE_BELOW:
-            sound = session.connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok"
+        is_large = isinstance(database, Sqlite) and database.path.stat().st_size >= _CHECK_WHOLE_BELOW
+        sound = is_large or is_intact(database, session)
         heads = session.execute(select(state.c.journal_seq, state.c.journal_hash)).all()
         last = session.execute(select(journal.c.seq, journal.c.hash).order_by(journal.c.seq.desc()).limit(1)).all()
     if not sound:

@@ -124,6 +124,13 @@ class Totals:
         self._writing = writing
         self._changed: dict[TotalKey, Total] = {}
 
+    @property
+    def known_to_reader(self) -> dict[TotalKey, Total | None]:
+        """For a query to fill or empty. A writer's totals are closed to it, since the gate decides by them."""
+        if self._writing:
+            raise ValueError("This query needs a transaction that only reads.")
+        return self.known
+
     def usage(self, key: TotalKey) -> Usage:
         return self._within(key, 0)
 
