@@ -39,7 +39,8 @@ def test_missing_home_is_a_sentence_and_no_traceback(tmp_path):
 def test_init_that_fails_leaves_nothing_in_the_way(tmp_path):
     uri = f"pkcs11:token=a?module-path={tmp_path}/none.so&pin-source={tmp_path}/pin"
     assert signerd("init", "--pkcs11", uri, "--home", tmp_path).returncode == 1
-    assert signerd("init", "--softhsm", "--home", tmp_path).returncode == 0
+    done = signerd("init", "--softhsm", "--home", tmp_path)
+    assert done.returncode == 0 and "systemctl enable --now signerd" in done.stdout
 
 
 def test_init_does_not_lock_others_out_of_a_shared_folder(tmp_path):

@@ -44,7 +44,8 @@ def verify(
     elif found.ok:
         say(f"The journal is intact: {found.head.seq:,} entries. Its head is {found.head}")
         if not file:
-            say(f"So are the books: {counted(found.payments, 'payment')}, totals, policies, credentials, freezes.")
+            checked = f"{counted(found.payments, 'payment')}, budget totals, policies, credentials and freezes"
+            say(f"The store agrees with the journal. Checked: {checked}.")
         if not saved:
             say("Only a head that was kept elsewhere shows a rollback or a complete rewrite. Give it with --head.")
     else:

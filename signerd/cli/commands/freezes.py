@@ -84,7 +84,7 @@ def unfreeze(
         return
     for each in lifted:
         why = each.reason and f": {visible(each.reason)}"
-        say(f"Lifted the freeze on {each}. It was put at {iso(each.at)} by {each.actor}{why or '.'}")
+        say(f"Lifted the freeze on {each}, which {each.actor} set at {iso(each.at)}{why or '.'}")
     say("These stay:" if others else "Nothing is frozen now.")
     if others:
         freezes_table(others)

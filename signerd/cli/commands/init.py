@@ -73,7 +73,8 @@ def init(
     if home != DEFAULT_HOME:
         say(f"  export SIGNERD_HOME={shlex.quote(str(folder.path))}")
     policy = shlex.quote(str(folder.policy_file))
-    say(f"  signerd agent add researcher\n  $EDITOR {policy}\n  signerd policy apply {policy}\n  signerd serve")
+    say(f"  signerd agent add researcher\n  $EDITOR {policy}\n  signerd policy apply {policy}")
+    say("  signerd serve   # or, under systemd: systemctl enable --now signerd")
 
 
 def _from_mounted(home: Home, source: Path, softhsm: bool, apply: bool, wait: bool) -> None:

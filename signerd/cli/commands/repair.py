@@ -56,7 +56,7 @@ def backup(
     else:
         say(f"Wrote {file}, up to the head {saved.head}")
         care = "Only a recipient's secret key opens it" if encrypt_to else "Keep it secret: it has the authority's key"
-        say(f"{care}. It has no device keys and no PIN, so back those up apart.")
+        say(f"{care}. It has no device keys and no PIN, so back those up separately.")
     for warning in saved.warnings:
         warn(warning)
     if not saved.audit.ok:

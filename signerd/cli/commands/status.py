@@ -47,7 +47,7 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         state = "is running, but SIGNS NOTHING" if daemon["waiting"] else "is running"
         say(f"Daemon {daemon['name']} {state}. Devices: {devices}.")
     if not report["daemons"]:
-        say("No daemon is running. Start one: signerd serve")
+        say(f"No daemon is running. {daemons.HOW_TO_START}")
     say()
     if report["agents"]:
         table(["agent", "state", "waiting", "budget", "spent", "left", "address"], _rows(report))
