@@ -93,7 +93,7 @@ def overwritten(content, page):
         (lambda content, pages: b"", "is empty"),
         (lambda content, pages: b"not a store " * 1000, "is damaged"),
         (lambda content, pages: content[: len(content) // 2], "is damaged"),
-        (lambda content, pages: overwritten(content, pages["payments_nonce"]), "is damaged"),
+        (lambda content, pages: overwritten(content, pages["payments_origin"]), "is damaged"),
     ],
     ids=["missing", "empty", "another file", "cut short", "one page overwritten"],
 )
