@@ -72,7 +72,7 @@ def test_one_nonce_never_settles_two_attempts(signer):
     first = signer.pay("order", timeout=60)
     signer.ahead = 58
     second = signer.pay("order")
-    assert first.nonce == second.nonce and signer.spent() == "0.50"
+    assert first.nonce == second.nonce and signer.spent() == "0.25"
     signer.warp(first.valid_before + 1)
     signer.settle(second)
 

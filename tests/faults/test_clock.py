@@ -47,7 +47,7 @@ def test_a_small_step_stops_nothing_and_a_clock_set_back_while_stopped_is_notice
         faulty.stop()
         faulty.set("clock", -3600)
         faulty.start()
-        with pytest.raises(Unavailable, match="the store was last written at"):
+        with pytest.raises(Unavailable, match=r"jumped back by 35[89]\ds"):
             pay(client)
     times = [entry["at"] for entry in faulty.journal()]
     assert times == sorted(times)

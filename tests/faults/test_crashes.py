@@ -29,7 +29,7 @@ def test_the_check_notices_each_kind_of_harm(faulty):
         sound.backup(copy)
         for harm, verdict in {
             "UPDATE payments SET cost = 60000000": "overspent",
-            "UPDATE payments SET request_id = 'same'": "paid twice",
+            "UPDATE purchases SET request_id = 'same'": "paid twice",
             "DELETE FROM payments WHERE id = 2": "lost",
             "DELETE FROM journal WHERE payment = 2": "lost from the journal",
             "UPDATE totals SET spent = 0": "miscounted",
