@@ -31,6 +31,7 @@ class TotalKey(NamedTuple):
     scope: ScopeKey | None = None  # payments that recorded it, and those that it covers now
     allowance: bool | None = None  # paid from the separate allowance for approved payments, or not
     members: str = ""  # a digest of what the scope covers now, so that its total can outlast other edits
+    customer: str | None = None  # of that agent
 
 
 class Usage(NamedTuple):
@@ -82,9 +83,10 @@ def for_each_window(
     scope: ScopeKey | None = None,
     allowance: bool | None = None,
     members: str = "",
+    customer: str | None = None,
 ) -> tuple[Budget, ...]:
     return tuple(
-        Budget(tag, title, TotalKey(window, agent, origin, scope, allowance, members), limit)
+        Budget(tag, title, TotalKey(window, agent, origin, scope, allowance, members, customer), limit)
         for window, limit in limits.items()
     )
 
@@ -95,5 +97,5 @@ def structuring_total(agent: Agent) -> Money | None:
     return 2 * agent.approval.at if agent.approval.at else None
 
 
-def structuring_key(agent: Agent, origin: Origin) -> TotalKey:
-    return TotalKey(agent.risk.structuring.within, agent.name, origin, allowance=False)
+def structuring_key(agent: Agent, origin: Origin, customer: str | None = None) -> TotalKey:
+    return TotalKey(agent.risk.structuring.within, agent.name, origin, allowance=False, customer=customer)

@@ -34,5 +34,10 @@ class Case:
     def scopes(self) -> Sequence[Scope]:
         return scopes_over(self.spending)
 
+    @property
+    def buyer(self) -> str:
+        """Whose past the rules look at, in a word."""
+        return "customer" if self.spending.customer else "agent"
+
     def money(self, amount: Money) -> str:
         return f"{format_money(amount)} {self.policy.currency}"

@@ -82,5 +82,6 @@ def _limits(agent: Agent, team: Team | None) -> Iterator[str]:
         yield f"approval.two_approvers_above can never be reached: a payment above {format_money(most)} is denied."
     if agent.max_payment > (smallest := min(agent.budgets.values())):
         yield f"max_payment ({format_money(agent.max_payment)}) is above a whole budget ({format_money(smallest)})."
-    if agent.risk.structuring.action != "flag" and agent.risk.structuring.total is None and not approval.at:
+    rule = agent.risk.structuring
+    if rule.action != "flag" and rule.total is None and rule.agent_total is None and not approval.at:
         yield "risk.structuring is off until it has a total, or the agent has approval.at."

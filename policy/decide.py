@@ -4,7 +4,8 @@ Invariants:
 1. An offer is allowed only if no rule denies it. A finding can add a warning, a hold or a denial, and lifts none.
 2. The amount that is checked is the amount that is signed, and the asset comes from the policy's table.
 3. A held payment has passed every other rule, so a person is never asked about one that would be denied.
-4. A scope only narrows: adding one never makes a verdict milder.
+4. A scope only narrows: adding one never makes a verdict milder. But each customer has a past of its own, and a
+   job's duplicates leave out what other jobs have got.
 5. The time is given, and nothing is changed.
 """
 
@@ -17,7 +18,7 @@ from policy.assets import Asset
 from policy.budgets import ScopeKey
 from policy.case import Case
 from policy.freezes import Freeze, frozen
-from policy.model import Agent, Policy, Task
+from policy.model import Agent, Customer, Policy, Task
 from policy.money import Money
 from policy.order import History, Offer, Order, Unreadable
 from policy.origin import Origin
@@ -64,6 +65,7 @@ class Moment(NamedTuple):
     history: History
     now: int
     tasks: tuple[Task, ...] = ()  # the caller's and those above it, the outermost first
+    customer: Customer | None = None
 
 
 def decide(moment: Moment, order: Order, offers: Sequence[Offer | Unreadable]) -> Verdict:
@@ -121,9 +123,11 @@ def recheck(moment: Moment, order: Order, offer: Offer, approved: Collection[str
 
 
 def admitted(moment: Moment, name: str) -> Agent | Denial:
-    """Whether the agent, in the caller's task, may pay at all."""
+    """Whether the agent, in the caller's task and for its customer, may pay at all."""
     agent = frozen(moment.freezes, name) or rules.standing(moment.policy, name, moment.now)
     if isinstance(agent, Agent):
+        if denial := rules.for_customer(agent, moment.customer):
+            return denial
         for scope in scopes_over(Spending(moment.policy, name, tasks=moment.tasks)):
             if scope.ends is not None and moment.now >= scope.ends:
                 return Denial(Code.POLICY_INACTIVE, f"{scope.kind}.ended", f"The {scope.title} has ended.")
@@ -173,7 +177,10 @@ def _case(moment: Moment, order: Order, offer: Offer | Unreadable, votes: Sequen
     asset = rules.asset(policy, agent, offer)
     if isinstance(asset, Denial):
         return Denied(offer, asset, 2)
-    cost, spending = asset.cost(offer.amount), Spending(policy, agent.name, origin, tasks=moment.tasks)
+    cost, spending = (
+        asset.cost(offer.amount),
+        Spending(policy, agent.name, origin, tasks=moment.tasks, customer=moment.customer),
+    )
     pin = policy.pins.get(origin)
     return Case(spending, agent, order, offer, asset, cost, pin, moment.now, moment.history, votes, [])
 

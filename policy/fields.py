@@ -16,7 +16,7 @@ from policy.money import Money, parse_money
 from policy.origin import Origin, parse_origin
 from policy.prices import METHODS, Price, parse_pattern
 from policy.quoting import did_you_mean, quote
-from policy.task_terms import MAX_LABEL_KEY, MAX_LABEL_VALUE, MAX_LABELS
+from policy.task_terms import MAX_LABEL_KEY, MAX_LABEL_VALUE, MAX_LABELS, MAX_WINDOWS
 from policy.verdict import Action
 from policy.window import SECOND, Window, midnight, parse_duration, parse_timezone, parse_window
 
@@ -25,7 +25,6 @@ Schema = dict[str, Any]
 Earlier = dict[str, str]  # the policy's currency and timezone, on which other values depend
 
 MIN_VALIDITY = 6 * SECOND  # facilitators refuse a signature with less time left
-MAX_WINDOWS = 16
 MAX_PRICES = 1000
 MAX_PROBE = 16_384
 

@@ -6,13 +6,13 @@ from typing import Literal
 
 from policy.verdict import Code, Denial
 
-Kind = Literal["all", "agent", "team", "payee"]
+Kind = Literal["all", "agent", "team", "payee", "customer"]
 
 
 @dataclass(frozen=True, slots=True)
 class Freeze:
     kind: Kind
-    subject: str = ""  # an agent's or a team's name, or a payee's origin or address
+    subject: str = ""  # an agent's or a team's name, a payee's origin or address, or AGENT/CUSTOMER
     name: str = ""  # the payee's name when it was frozen
     # The addresses pinned for that origin. They are frozen too, since the origin is only the agent's claim.
     addresses: tuple[str, ...] = ()
@@ -22,7 +22,13 @@ class Freeze:
     # Whoever has been in the team since it was frozen. Each new policy adds to them, so that no edit lifts it.
     agents: frozenset[str] = frozenset()
 
+    @property
+    def customer(self) -> tuple[str, str] | None:
+        """The agent and the name, if it is a customer's."""
+        return self.subject.partition("/")[::2] if self.kind == "customer" else None
+
     def covers(self, agent: str, origin: str | None = None, payee: str | None = None) -> bool:
+        """A customer's covers no agent. There can be too many to try in turn, so see `Customer.frozen`."""
         if self.kind == "payee":
             return self.subject in (origin, payee) or payee in self.addresses
         return agent in self.agents if self.kind == "team" else self.kind == "all" or self.subject == agent

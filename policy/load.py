@@ -88,6 +88,7 @@ def _table_hint(key: Key) -> str:
         return hint + (" The list of allowed ones belongs under an agent or [defaults]." if key[0] in _LISTS else "")
     example = {
         "approval": '{ at = "0.50" }',
+        "customers": '{ budgets = { month = "20.00" } }',
         "risk": '{ probing = "ask" }',
         "category_budgets": '{ data = { "24h" = 1 } }',
     }

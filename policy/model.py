@@ -6,7 +6,7 @@ Times are Unix milliseconds and durations are milliseconds. Money is millionths 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from policy.address import Address
 from policy.assets import Asset
@@ -65,6 +65,7 @@ class Structuring:
     action: Action
     total: Money | None  # None: twice `approval.at`, and off for an agent that has no threshold
     within: Window
+    agent_total: Money | None = None  # for all of the agent's customers together
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,14 @@ class Risk:
 
 
 @dataclass(frozen=True, slots=True)
+class CustomerLimits:
+    """Both have the same windows."""
+
+    budgets: Limits
+    max_budgets: Limits
+
+
+@dataclass(frozen=True, slots=True)
 class Agent:
     name: str
     purpose: str
@@ -112,6 +121,7 @@ class Agent:
     risk: Risk
     team: str | None
     labels: Mapping[str, str]  # its own, under its team's
+    customers: CustomerLimits | None = None  # if set, it pays only for a customer
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,9 +161,29 @@ class Task:
     credential: str = ""  # the fingerprint of the one that opened the outermost task
     seq: int = 0  # of the journal's entry for its opening
     ended_at: int | None = None
+    customer: str | None = None
 
     def is_open(self, now: int) -> bool:
         return self.ended_at is None and now < self.expires_at
+
+
+class Customer(NamedTuple):
+    """Someone whom an agent pays for, with what its gateway has set. Like a task, it does not come from the file."""
+
+    agent: str
+    name: str
+    # By window, in the words of a policy, since a calendar window follows the policy's time zone.
+    budgets: tuple[tuple[str, Money], ...] = ()
+    active: bool = True
+    labels: tuple[tuple[str, str], ...] = ()
+    number: int = 0  # counts up within its agent. Zero until it exists
+    at: int = 0
+    frozen: bool = False
+
+
+def buyer(agent: str, customer: str | None) -> str:
+    """Whose request ids are one set: "AGENT", or "AGENT/CUSTOMER". No agent's name has a slash."""
+    return agent if customer is None else f"{agent}/{customer}"
 
 
 @dataclass(frozen=True, eq=False)

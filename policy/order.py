@@ -95,14 +95,17 @@ class History(Protocol):
     def funds(self, offer: Offer) -> Funds | None:
         """What it would be paid from. None if that is not known, or this purchase was signed for as much before."""
 
-    def last_bought(self, order: Order) -> int | None:
-        """When the agent last paid for this very request. None if this purchase is not a new one."""
+    def last_bought(self, order: Order, since: int) -> int | None:
+        """When the agent, or its customer, last paid for this very request, looking back to `since` at least.
+
+        None if this purchase is not a new one. For a job, it leaves out what other jobs have got or are fetching.
+        """
 
     def earlier_costs(self, order: Order) -> Sequence[Money]:
         """What the agent paid the last few times for this origin, method and path."""
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:
-        """How often the agent was denied, counting no further than `enough`."""
+        """How often the agent, or its customer, was denied, counting no further than `enough`."""
 
 
 @dataclass(frozen=True, slots=True)

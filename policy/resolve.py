@@ -7,11 +7,24 @@ from collections.abc import Iterable
 from policy.address import ZERO_ADDRESS, Address
 from policy.assets import BUILT_IN, NETWORKS, Asset, network_name
 from policy.document import MAX_PROBLEMS, Key, Problem
-from policy.model import AGENT_NAME, Agent, ApprovalTerms, Limits, Payee, PriceJump, Probing, Risk, Structuring, Team
+from policy.model import (
+    AGENT_NAME,
+    Agent,
+    ApprovalTerms,
+    CustomerLimits,
+    Limits,
+    Payee,
+    PriceJump,
+    Probing,
+    Risk,
+    Structuring,
+    Team,
+)
+from policy.money import format_money
 from policy.origin import Origin
 from policy.prices import check_listable
 from policy.quoting import did_you_mean, quote
-from policy.schema import AgentTable, AssetTable, PayeeTable, PolicyFile, RiskTable, TeamTable
+from policy.schema import AgentTable, AssetTable, CustomersTable, PayeeTable, PolicyFile, RiskTable, TeamTable
 
 MAX_GRANTS = 2_000_000  # payees, summed over the agents' different lists
 
@@ -135,6 +148,19 @@ class Resolver:
             self._problem((*key, "networks"), message)
         if "assets" in table.model_fields_set:
             self._check_assets((*key, "assets"), table.assets)
+        if "customers" in table.model_fields_set:
+            self._check_customers((*key, "customers"), table.customers)
+
+    def _check_customers(self, key: Key, table: CustomersTable) -> None:
+        if not table.budgets:
+            self._problem((*key, "budgets"), 'Each customer needs a budget. Add budgets = { month = "20.00" } here.')
+        for window, most in table.max_budgets.items():
+            if most < table.budgets.get(window, 0):
+                message = (
+                    f"{format_money(most)} per {window} is below the {format_money(table.budgets[window])} that each "
+                    "customer starts with. Lower budgets too."
+                )
+                self._problem((*key, "max_budgets"), message)
 
     def _check_payees(self, key: Key, entries: frozenset[str]) -> None:
         for entry in sorted(entries - self._everyone - {"*"}):
@@ -224,6 +250,7 @@ class Resolver:
             risk=_risk(table.risk),
             team=team_name,
             labels={**table.labels, **team.labels} if team else table.labels,
+            customers=_customers(table.customers) if "customers" in table.model_fields_set else None,
         )
 
     def _within_team(self, key: Key, payees: frozenset[str], team: str) -> frozenset[str]:
@@ -254,9 +281,13 @@ def _category(entry: str) -> str | None:
     return name.strip() if colon and prefix.strip() == "category" else None
 
 
+def _customers(table: CustomersTable) -> CustomerLimits:
+    return CustomerLimits({**table.max_budgets, **table.budgets}, {**table.budgets, **table.max_budgets})
+
+
 def _risk(table: RiskTable) -> Risk:
     return Risk(
-        Structuring(table.structuring.action, table.structuring.total, table.structuring.within),
+        Structuring(**dict(table.structuring)),
         PriceJump(table.price_jump.action, table.price_jump.factor, table.price_jump.above),
         table.lookalike.action,
         Probing(table.probing.action, table.probing.denials, table.probing.within),

@@ -2,9 +2,10 @@
 
 from statistics import median_low
 
-from policy.budgets import structuring_key, structuring_total
+from policy.budgets import TotalKey, Usage, structuring_key, structuring_total
 from policy.case import Case
 from policy.lookalike import Pins
+from policy.money import Money
 from policy.verdict import Code, Finding
 from policy.window import format_duration
 
@@ -14,26 +15,34 @@ MICRO_PAYMENT = 10
 
 def structuring(case: Case) -> Finding | None:
     rule, threshold, total = case.agent.risk.structuring, case.agent.approval.at, structuring_total(case.agent)
-    if total is None or case.cost == 0:
-        return None
-    if threshold is not None and case.cost >= threshold:
+    if case.cost == 0 or (threshold is not None and case.cost >= threshold):
         return None  # it goes before a person, so it slips under nothing
     if rule.total is None and threshold and case.cost * MICRO_PAYMENT < threshold:
-        return None
+        total = None
     origin = case.order.target.origin
-    key = structuring_key(case.agent, origin)
+    if total is not None and (
+        usage := _above(case, structuring_key(case.agent, origin, case.spending.customer_name), total)
+    ):
+        message = (
+            f"With this one, {usage.payments} payments to {origin} in {rule.within} add up to "
+            f"{case.money(usage.spent)}, which is above {case.money(total)}."
+        )
+    elif rule.agent_total is not None and _above(case, structuring_key(case.agent, origin), rule.agent_total):
+        # The sum would tell one customer what the others spend.
+        message = f"With this one, the agent's payments to {origin} in {rule.within} are above its agent_total."
+    else:
+        return None
+    return Finding(rule.action, "risk.structuring", message)
+
+
+def _above(case: Case, key: TotalKey, total: Money) -> Usage | None:
+    """What several payments would add up to with this one, if that is more than `total`."""
     adds = case.history.adds(key, case.cost)
     if not adds.spent or case.history.ceiling(key).spent + adds.spent <= total:
         return None
     usage = case.history.usage(key)
     spent, payments = usage.spent + adds.spent, usage.payments + adds.payments
-    if payments == 1 or spent <= total:
-        return None
-    message = (
-        f"With this one, {payments} payments to {origin} in {rule.within} add up to "
-        f"{case.money(spent)}, which is above {case.money(total)}."
-    )
-    return Finding(rule.action, "risk.structuring", message)
+    return Usage(spent, payments) if payments > 1 and spent > total else None
 
 
 def price_jump(case: Case) -> Finding | None:
@@ -51,7 +60,7 @@ def probing(case: Case) -> Finding | None:
     rule = case.agent.risk.probing
     if case.history.denials_since(case.agent.name, case.now - rule.within, rule.denials) < rule.denials:
         return None
-    message = f"The agent was denied {rule.denials} or more times in the last {format_duration(rule.within)}."
+    message = f"The {case.buyer} was denied {rule.denials} or more times in the last {format_duration(rule.within)}."
     return Finding(rule.action, "risk.probing", message)
 
 

@@ -8,7 +8,7 @@ from policy.address import ZERO_ADDRESS
 from policy.assets import Asset, network_name
 from policy.budgets import Budget, Usage
 from policy.case import Case
-from policy.model import Agent, Policy
+from policy.model import Agent, Customer, Policy
 from policy.money import Money, format_money
 from policy.order import Offer
 from policy.origin import is_secure
@@ -19,6 +19,8 @@ from policy.verdict import TWO_APPROVERS, Code, Denial, Finding
 from policy.window import format_duration
 
 UNLISTED = "route.unlisted"
+# From this percentage of a budget on, a customer's payments carry a warning.
+NEAR_LIMIT = 80
 
 
 def standing(policy: Policy, name: str, now: int) -> Agent | Denial:
@@ -30,6 +32,21 @@ def standing(policy: Policy, name: str, now: int) -> Agent | Denial:
     if agent.expires is not None and now >= agent.expires:
         return Denial(Code.POLICY_INACTIVE, "agent.expired", f"The policy for agent {name} has expired.")
     return agent
+
+
+def for_customer(agent: Agent, customer: Customer | None) -> Denial | None:
+    if customer is None:
+        message = f"Agent {agent.name} pays only for a customer, and none was named."
+        return Denial(Code.POLICY_INACTIVE, "customer.missing", message) if agent.customers else None
+    if customer.frozen:
+        message = f"Customer {customer.name} is frozen until an operator lifts the freeze."
+        return Denial(Code.FROZEN, "frozen.customer", message)
+    if agent.customers is None:
+        message = f"A customer was named, but the policy has no [agents.{agent.name}.customers]."
+        return Denial(Code.POLICY_INACTIVE, "customer.not_allowed", message)
+    if not customer.active:
+        return Denial(Code.POLICY_INACTIVE, "customer.inactive", f"The gateway has stopped customer {customer.name}.")
+    return None
 
 
 def network(agent: Agent, offer: Offer) -> Denial | None:
@@ -186,15 +203,27 @@ def _overrun(case: Case, budget: Budget, used: int, retry_at: int | None) -> Den
     if budget.counts_payments:
         message = f"The limit for {budget.scope} is {budget.limit} payments, and {used} have been made."
         return Denial(Code.OVER_BUDGET, budget.tag, message, retry_at)
-    # What is left of a shared budget would tell one agent, or one task, what the others spend.
-    tasks = case.spending.tasks
-    is_shared = budget.key != task_key(tasks[-1]) if tasks else budget.is_shared
+    # What is left of a shared budget would tell one agent, customer or task what the others spend.
+    if tasks := case.spending.tasks:
+        is_shared = budget.key != task_key(tasks[-1])
+    else:
+        is_shared = budget.is_shared or budget.key.customer != case.spending.customer_name
     left = "too little" if is_shared else case.money(max(budget.limit - used, 0))
     message = (
         f"The {window} budget for {budget.scope} is {case.money(budget.limit)} and has {left} left; "
         f"this costs {case.money(case.cost)}."
     )
     return Denial(Code.OVER_BUDGET, budget.tag, message, retry_at)
+
+
+def near_limit(case: Case) -> Finding | None:
+    for budget in budgets_over(case.spending) if case.spending.customer else ():
+        if budget.key.customer is not None:
+            spent = case.history.usage(budget.key).spent + case.history.adds(budget.key, case.cost).spent
+            if spent * 100 >= budget.limit * NEAR_LIMIT:
+                message = f"With this one, {NEAR_LIMIT}% or more of the customer's {budget.key.window} budget is used."
+                return Finding("flag", "customer.near_limit", message)
+    return None
 
 
 def unknown_payee(case: Case) -> Finding | None:
@@ -220,10 +249,11 @@ def two_approvers(case: Case) -> Finding | None:
 
 
 def duplicate(case: Case) -> Finding | None:
-    last = case.history.last_bought(case.order)
+    last = case.history.last_bought(case.order, case.now - case.agent.duplicates_within + 1)
     if last is None or case.now - last >= case.agent.duplicates_within:
         return None
-    message = f"The agent paid for the same request {max(case.now - last, 0) // 1000}s ago, under another request id."
+    seconds = max(case.now - last, 0) // 1000
+    message = f"The {case.buyer} paid for the same request {seconds}s ago, under another request id."
     return Finding(case.agent.duplicates, "purchase.duplicate", message, Code.REPLAY_DETECTED)
 
 
@@ -291,6 +321,7 @@ RULES = [
     Rule(caps, always=True),
     Rule(quote_age),
     Rule(budgets),
+    Rule(near_limit),
     Rule(objection),
     Rule(rotating),
     # Last, so that nobody funds a wallet for a payment that the policy would deny.

@@ -71,6 +71,15 @@ class ApprovalTable(Table):
     """Above this amount, two different people must approve in the console."""
 
 
+class CustomersTable(Table):
+    """The agent is a gateway: it pays only for a customer that it names, and each has budgets of its own."""
+
+    budgets: fields.Limits = Field(default_factory=dict)
+    """At least one is required. Each customer's, until the gateway sets others."""
+    max_budgets: fields.Limits = Field(default_factory=dict)
+    """The most that the gateway may set. By default, `budgets`."""
+
+
 def _or_just_the_action(schema: dict[str, Any]) -> None:
     table = dict(schema)
     schema.clear()
@@ -96,6 +105,8 @@ class StructuringTable(RiskRule):
     """The sum that sets it off. By default twice approval.at, and off without one."""
     within: fields.OneWindow = Window(10 * MINUTE)
     """The window. By default 10m."""
+    agent_total: fields.Amount | None = None
+    """For an agent with customers, where `total` is each customer's: the sum for all of them. By default off."""
 
 
 class PriceJumpTable(RiskRule):
@@ -173,6 +184,7 @@ class AgentTable(Table):
     """The one team that it is in."""
     labels: fields.Labels = Field(default_factory=dict)
     """Recorded with each of its payments, over any that a caller sends."""
+    customers: CustomersTable = Field(default_factory=CustomersTable)
 
 
 class TeamTable(Table):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from policy.budgets import Budget, ScopeKey
-from policy.model import Policy, Task, Unlisted
+from policy.model import Customer, Policy, Task, Unlisted
 from policy.money import Money
 from policy.origin import Origin
 from policy.prices import Price
@@ -18,6 +18,11 @@ class Spending(NamedTuple):
     approved: bool = False  # it has the terms of the agent's [approval] table
     tasks: tuple[Task, ...] = ()  # the outermost first
     recorded: frozenset[ScopeKey] = frozenset()  # for a past payment, the scopes that it was made under
+    customer: Customer | None = None
+
+    @property
+    def customer_name(self) -> str | None:
+        return self.customer.name if self.customer else None
 
 
 class Scope(NamedTuple):

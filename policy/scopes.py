@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from policy.budgets import Budget, ScopeKey, TotalKey, for_each_window, structuring_key, structuring_total
-from policy.model import Agent, Policy, Task, Team
+from policy.model import Agent, Customer, Policy, Task, Team
 from policy.origin import Origin
 from policy.scope import Scope, Spending
-from policy.window import Window
+from policy.window import Window, parse_window
 
 
 def payee(spending: Spending) -> Iterator[Scope]:
@@ -54,6 +54,11 @@ def team(spending: Spending) -> Iterator[Scope]:
             )
 
 
+def customer(spending: Spending) -> Iterator[Scope]:
+    if whom := spending.customer:
+        yield Scope("customer", f"customer {whom.name}", budgets=customer_budgets(spending.policy, whom))
+
+
 def task(spending: Spending) -> Iterator[Scope]:
     pin = spending.policy.pins.get(spending.origin) if spending.origin else None
     for each in spending.tasks:
@@ -72,7 +77,7 @@ def everyone(spending: Spending) -> Iterator[Scope]:
     yield Scope("all", "all agents", budgets=shared_budgets(spending.policy))
 
 
-KINDS: list[Callable[[Spending], Iterable[Scope]]] = [payee, agent, category, team, task, everyone]
+KINDS: list[Callable[[Spending], Iterable[Scope]]] = [payee, agent, category, team, customer, task, everyone]
 
 
 @lru_cache(maxsize=256)  # each offer of a challenge, and each step of a payment, asks again
@@ -93,8 +98,11 @@ def total_keys(spending: Spending) -> set[TotalKey]:
     """Every total that a rule may read and such a payment changes."""
     found = {budget.key for budget in budgets_over(spending)}
     own = spending.policy.agents.get(spending.agent)
-    if own and spending.origin and not spending.approved and structuring_total(own) is not None:
-        found.add(structuring_key(own, spending.origin))
+    if own and spending.origin and not spending.approved:
+        if structuring_total(own) is not None:
+            found.add(structuring_key(own, spending.origin, spending.customer_name if own.customers else None))
+        if own.risk.structuring.agent_total is not None:
+            found.add(structuring_key(own, spending.origin))
     return found
 
 
@@ -127,6 +135,16 @@ def category_budgets(of: Agent, name: str) -> tuple[Budget, ...]:
     title, limits = f"agent {of.name} on {name}", of.category_budgets.get(name, {})
     scope = ScopeKey("category", name)
     return for_each_window("budget.category", title, limits, agent=of.name, scope=scope, allowance=_side(of))
+
+
+def customer_budgets(policy: Policy, of: Customer) -> tuple[Budget, ...]:
+    """The gateway's figures over the policy's, and none above the policy's ceiling as it is now."""
+    own = policy.agents.get(of.agent)
+    if own is None or own.customers is None:
+        return ()
+    chosen = {**own.customers.budgets, **{parse_window(text, policy.timezone): most for text, most in of.budgets}}
+    limits = {window: min(most, own.customers.max_budgets.get(window, most)) for window, most in chosen.items()}
+    return for_each_window("budget.customer", f"customer {of.name}", limits, agent=of.agent, customer=of.name)
 
 
 def task_key(of: Task) -> TotalKey:

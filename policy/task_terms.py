@@ -1,19 +1,20 @@
-"""Reads the terms on which a task is opened, and refuses bad ones by name."""
+"""Reads the terms that a caller sets for a task or a customer, and refuses bad ones by name."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from policy.model import Agent, Task, TaskTerms
-from policy.money import parse_money
+from policy.model import Agent, CustomerLimits, Task, TaskTerms
+from policy.money import Money, format_money, parse_money
 from policy.prices import Price, check_listable, parse_pattern
 from policy.quoting import did_you_mean, quote
-from policy.window import DAY, HOUR, parse_duration
+from policy.window import DAY, HOUR, parse_duration, parse_window
 
 T = TypeVar("T")
 
 DEFAULT_LIFE, MAX_LIFE = HOUR, 7 * DAY
 MAX_PAYEES, MAX_ROUTES, MAX_PURPOSE = 200, 100, 2_000
 MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE = 16, 64, 256
+MAX_WINDOWS = 16
 
 
 def parse_terms(
@@ -33,9 +34,6 @@ def parse_terms(
     _within("payees", max(len(payees), len(prices)), MAX_PAYEES, "names")
     _within("prices", sum(map(len, prices.values())), MAX_ROUTES, "routes")
     _within("purpose", len(purpose), MAX_PURPOSE, "characters")
-    _within("labels", len(labels), MAX_LABELS, "labels")
-    _within("labels", max(map(len, labels), default=0), MAX_LABEL_KEY, "characters in a key")
-    _within("labels", max(map(len, labels.values()), default=0), MAX_LABEL_VALUE, "characters in a value")
     if unlisted not in ("", "deny", "ask"):
         raise ValueError(f'unlisted: {quote(unlisted)} is not a choice. Write "deny" or "ask".')
     if payees and (stray := sorted(prices.keys() - set(payees))):
@@ -48,8 +46,31 @@ def parse_terms(
         max_payment=_field("max_payment", parse_money, max_payment) if max_payment else None,
         max_payments=max_payments,
         purpose=_storable(purpose),
-        labels={_storable(key): _storable(value) for key, value in labels.items()},
+        labels=parse_labels(labels),
     )
+
+
+def parse_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    _within("labels", len(labels), MAX_LABELS, "labels")
+    _within("labels", max(map(len, labels), default=0), MAX_LABEL_KEY, "characters in a key")
+    _within("labels", max(map(len, labels.values()), default=0), MAX_LABEL_VALUE, "characters in a value")
+    return {_storable(key): _storable(value) for key, value in labels.items()}
+
+
+def parse_budgets(budgets: Mapping[str, str], ceiling: CustomerLimits, timezone: str) -> dict[str, Money]:
+    """A customer's, by the usual spelling of each window. One that the policy does not name can only narrow."""
+    _within("budgets", len(budgets), MAX_WINDOWS, "windows")
+    found: dict[str, Money] = {}
+    for text, amount in sorted(budgets.items()):
+        window = _field("budgets", lambda text: parse_window(text, timezone), text)
+        if str(window) in found:
+            raise ValueError(f"budgets: Two windows mean {window}. Keep one of them.")
+        most = found[str(window)] = _field(f"budgets: {window}", parse_money, amount)
+        if most > (highest := ceiling.max_budgets.get(window, most)):
+            raise ValueError(
+                f"budgets: {window}: {format_money(most)} is above the policy's max_budgets, {format_money(highest)}."
+            )
+    return found
 
 
 def parse_life(text: str) -> int:

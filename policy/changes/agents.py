@@ -19,7 +19,7 @@ from policy.changes.wording import (
     switch,
     value,
 )
-from policy.model import Agent, Policy, Rate, Team
+from policy.model import Agent, CustomerLimits, Policy, Rate, Team
 from policy.money import format_money
 from policy.quoting import listed, quote
 from policy.window import SECOND, format_duration
@@ -128,6 +128,8 @@ def _new_agent(agent: Agent, currency: str, lists: _Lists) -> Change:
         text += f" An approved payment may be {format_money(approval.max_payment)} {currency}."
     if approval.budgets:
         text += f" Approved payments may spend a further {spending(approval.budgets, currency)}."
+    if agent.customers:
+        text += f" It pays only for customers, and may give each {spending(agent.customers.max_budgets, currency)}."
     if agent.unknown_payee == "ask":
         text += " It may ask a person about payees that are not pinned."
     return Change("looser", text) if agent.active else Change("neutral", f"{text} It is not active.")
@@ -158,6 +160,24 @@ def _agent(old: Agent, new: Agent) -> Iterator[Change]:
     yield from labels(old.labels, new.labels)
     yield from _approval("approval", old, new)
     yield from _risk("risk", old, new)
+    yield from _customers("customers", old.customers, new.customers)
+
+
+def _customers(what: str, old: CustomerLimits | None, new: CustomerLimits | None) -> Iterator[Change]:
+    if old and new:
+        yield from budgets(f"{what}.budgets", old.budgets, new.budgets)
+        yield from budgets(f"{what}.max_budgets", old.max_budgets, new.max_budgets)
+    elif new:
+        yield Change(
+            "looser",
+            f"{what} is added: duplicates, risk.probing, risk.structuring and the limits on waiting approvals now go"
+            " by each customer, and the gateway can name a new one at any time.",
+        )
+        for window, most in new.budgets.items():
+            figures = f"{format_money(most)} per {window}, up to {format_money(new.max_budgets[window])}"
+            yield Change("tighter", f"pays only for a customer, and each has {figures} if the gateway says so.")
+    elif old:
+        yield Change("looser", f"{what} is removed: it pays with no customer, and under no customer's budget.")
 
 
 def _approval(what: str, old: Agent, new: Agent) -> Iterator[Change]:
@@ -191,6 +211,7 @@ def _risk(what: str, old: Agent, new: Agent) -> Iterator[Change]:
             spared = now.structuring.total is None
             text = f"{what}.structuring {'now leaves micro-payments alone' if spared else 'now covers micro-payments'}."
             yield Change("looser" if spared else "tighter", text)
+    yield from limit(f"{what}.structuring.agent_total", was.structuring.agent_total, now.structuring.agent_total)
     before, after = was.structuring.within, now.structuring.within
     longer = after.length > before.length > 0
     yield from value("tighter" if longer else "looser", f"{what}.structuring.within", str(before), str(after))

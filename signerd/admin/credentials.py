@@ -36,19 +36,31 @@ def replace_authority(home: Home, actor: Actor) -> int:
 
 
 def issue_credential(
-    home: Home, actor: Actor, agents: Collection[str], out: Path, guard: bool = False, days: int = CREDENTIAL_DAYS
+    home: Home,
+    actor: Actor,
+    agents: Collection[str],
+    out: Path,
+    guard: bool = False,
+    days: int = CREDENTIAL_DAYS,
+    viewer: bool = False,
 ) -> IssuedCredential:
     """A file that is there is replaced only by its renewal, and only once the store knows that."""
     require_folder(out)
     unplaced = "The store lists the new credential, which nobody holds. Any older one still works."
     with store_and_files(home.open_store(), out, if_unplaced=unplaced) as (tx, (draft,)):
-        renewed = _renewed(tx, out, agents, guard)
+        if (
+            viewer
+            and not agents
+            and not (agents := [a for a in tx.registry.accounts if not accounts.is_removed(tx, a)])
+        ):
+            raise SignerdError("There is no agent for a viewer to read. Add one: signerd agent add NAME")
+        renewed = _renewed(tx, out, agents, guard, viewer)
         # The command that renewed a gateway's credential goes on working after one of its agents is removed.
         left_out = sorted({name for name in agents if renewed is not None and accounts.is_removed(tx, name)})
         warnings = [f"Agent {name} was removed, so the new credential leaves it out." for name in left_out]
         if not guard and any(each.guard and each.id == renewed for each in tx.registry.credentials.values()):
             warnings.append(f"{out} was a guard's credential, and is one no longer. To keep that, give --guard.")
-        credential = write_credential(home, tx, actor, set(agents).difference(left_out), draft, guard, days)
+        credential = write_credential(home, tx, actor, set(agents).difference(left_out), draft, guard, days, viewer)
     return IssuedCredential(credential, warnings)
 
 
@@ -60,13 +72,17 @@ def write_credential(
     draft: Path,
     guard: bool = False,
     days: int = CREDENTIAL_DAYS,
+    viewer: bool = False,
 ) -> Credential:
     authority = Authority(home.ca_certificate, home.ca_key)
     issued = authority.for_client(timedelta(days=days))
     # The certificate goes by the host's clock, which may have jumped ahead of the store's.
     expires_at = min(issued.expires_at, tx.now + days * DAY)
-    credential = accounts.add_credential(tx, actor, issued.fingerprint, agents, guard, expires_at)
-    fill(draft, credential_text(credential.id, credential.agents, home.settings().endpoints, authority, issued))
+    credential = accounts.add_credential(tx, actor, issued.fingerprint, agents, guard, expires_at, viewer)
+    fill(
+        draft,
+        credential_text(credential.id, credential.agents, home.settings().endpoints, authority, issued, viewer=viewer),
+    )
     return credential
 
 
@@ -79,7 +95,7 @@ def not_a_renewal(out: Path) -> SignerdError:
     return SignerdError(f"{out} exists, and this would not be a renewal of it. Choose another name with --out.")
 
 
-def _renewed(tx: Transaction, out: Path, agents: Collection[str], guard: bool) -> str | None:
+def _renewed(tx: Transaction, out: Path, agents: Collection[str], guard: bool, viewer: bool) -> str | None:
     """The id in the file that is there, if one is. A renewal names all of its agents that have not been removed."""
     if not out.exists():
         return None
@@ -90,6 +106,9 @@ def _renewed(tx: Transaction, out: Path, agents: Collection[str], guard: bool) -
         raise not_a_renewal(out) from None
     if "task" in content:  # a worker holds it, and would get all that its agent has
         raise not_a_renewal(out)
+    if bool(content.get("viewer")) != viewer:  # a dashboard would get the right to pay, or an agent lose it
+        kind, option = ("not ", "leave out") if viewer else ("", "give")
+        raise SignerdError(f"{out} is {kind}a viewer's credential. To renew it, {option} --viewer. Or change --out.")
     remaining = {name for name in older if not accounts.is_removed(tx, name)}
     if remaining <= set(agents) if remaining else guard:  # only a guard's is of use with no agent
         return str(content.get("id"))

@@ -7,10 +7,10 @@ from contextlib import closing
 
 from policy.address import parse_address
 from policy.freezes import Freeze
-from policy.model import Policy
+from policy.model import Policy, buyer
 from policy.origin import Origin, is_secure, parse_target
 from policy.quoting import listed
-from signerd.core import accounts, freezes
+from signerd.core import accounts, customers, freezes
 from signerd.core.actors import Actor
 from signerd.core.freezes import RESTORED, RETIRED, Frozen, in_place
 from signerd.core.mandates import in_force
@@ -45,6 +45,15 @@ def targets(
 
 def target(tx: Transaction, agent: str | None = None, payee: str | None = None, team: str | None = None) -> Freeze:
     return targets(tx, [] if agent is None else [agent], payee, team)[0]
+
+
+def customer_target(tx: Transaction, agent: str, name: str) -> Freeze:
+    """It need not exist yet."""
+    if agent not in (known := accounts.agent_names(tx)):
+        raise accounts.no_such_agent(agent, known)
+    if not customers.is_name(name):
+        raise SignerdError(f"A customer's name has 1 to {customers.MAX_NAME} printable characters.")
+    return Freeze("customer", buyer(agent, name))
 
 
 def unmatched(tx: Transaction, freeze: Freeze) -> str | None:

@@ -124,6 +124,7 @@ def would_deny(tx: Transaction, pinned: Policy, approval: Approval) -> str | Non
     """Why the pin would get the approved payment denied. Once nothing holds it, it has no separate allowance."""
     order = Order(approval.agent, Target(approval.origin, approval.path, ""), approval.method)
     offer = Offer(0, approval.chain_id, approval.asset, approval.payee, int(approval.amount))
-    moment = moment_for(tx, approval.agent, None, past_of(tx, approval.agent, approval.request_id).attempts)
+    past = past_of(tx, approval.agent, approval.customer, approval.request_id)
+    moment = moment_for(tx, approval.agent, approval.customer, None, past.attempts)
     before, after = judge(moment, order, offer), judge(moment._replace(policy=pinned), order, offer)
     return after.denial.message if isinstance(before, Passed) and isinstance(after, Denied) else None

@@ -22,7 +22,7 @@ from signerd.x402.payment import write_payment
 from signerd_client.gen import signer_pb2 as pb
 
 
-def authorize_response(decision: Decision, challenge: Challenge | None) -> pb.AuthorizeResponse:
+def authorize_response(decision: Decision, challenge: Challenge | None, customer: str | None) -> pb.AuthorizeResponse:
     answer, standing = decision
     return pb.AuthorizeResponse(
         denied=denied_message(answer) if isinstance(answer, Denial) else None,
@@ -35,6 +35,7 @@ def authorize_response(decision: Decision, challenge: Challenge | None) -> pb.Au
         goods_received=standing.received,
         polls=standing.polls,
         watched=standing.watched,
+        customer=customer,
     )
 
 

@@ -17,7 +17,9 @@ from signerd.core.actors import Caller
 from signerd.core.gate.request import Claim, Ending, Report, Request, Try
 from signerd.core.gate.sign_in import SignInRequest
 from signerd.errors import SignerdError
+from signerd.queries.payments import Query
 from signerd.text.redaction import Secrets, known_words, transaction_or_words, without_queries
+from signerd.text.values import month_period, parse_month
 from signerd.x402 import sign_in
 from signerd.x402.challenge import Challenge, from_terms, read_challenge, read_payment
 from signerd.x402.wire import InvalidChallenge
@@ -31,7 +33,8 @@ MAX_REPORTS, MAX_COOKIES, MAX_POLL_URLS = 64, 64, 8
 
 _METHOD = re.compile(r"[A-Z][A-Z_-]{0,19}")
 _HASH = re.compile(r"[0-9a-f]{64}")
-_MAX_AGE = 2**40
+_TRACE_ID = re.compile(r"[0-9a-f]{32}")
+_MAX_AGE = _MAX_TIME = 2**40
 _ENDINGS = {
     pb.TRY_ENDING_DELIVERED: Ending.DELIVERED,
     pb.TRY_ENDING_REFUSED: Ending.REFUSED,
@@ -76,6 +79,7 @@ def read_authorize(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> 
         whole_description=description,
         hide=secrets.hide,
         caller_time=message.caller_time * 1000,
+        trace_id=_trace_id(message.trace_id),
     )
     return ParsedRequest(request, challenge)
 
@@ -104,12 +108,26 @@ def read_inspect(message: pb.InspectRequest, caller: Caller, agent: str) -> Pars
 
 
 def read_sign_in(message: pb.SignInRequest, caller: Caller, agent: str, now: int) -> SignInRequest:
-    origin, received = _target(message.url).origin, message.challenge
-    fields, secrets = sign_in.read_sign_in(received.header, received.body, origin, now), Secrets(message.url)
-    said = message.caller_time * 1000
+    order, received = (
+        Order(agent, _for_tool(_target(message.url), message.tool), _method(message.method)),
+        message.challenge,
+    )
+    origin, secrets = order.target.origin, Secrets(message.url)
+    fields, said = sign_in.read_sign_in(received.header, received.body, origin, now), message.caller_time * 1000
     if isinstance(fields, Denial):
         return SignInRequest(caller, agent, origin, _denial_without(secrets, fields), caller_time=said)
-    return SignInRequest(caller, agent, origin, fields, fields.statement and secrets.hide(fields.statement), said)
+    statement = fields.statement and secrets.hide(fields.statement)
+    return SignInRequest(caller, agent, origin, fields, statement, said, order, link_of(message.url))
+
+
+def read_filter(message: pb.ListPaymentsRequest, timezone: str) -> Query:
+    """All of it but whose payments they are."""
+    since, until = ([min(max(at, 0), _MAX_TIME) * 1000] if at else [] for at in (message.since, message.until))
+    if message.month:
+        start, end = month_period(parse_month(message.month, "month"), timezone)
+        since, until = [*since, start], [*until, end]
+    labels = _labels(message.labels) or None
+    return Query(since=max(since, default=None), until=min(until, default=None), labels=labels)
 
 
 def read_reports(messages: Sequence[pb.TryReport], caller: Caller, agent: str) -> list[Report]:
@@ -124,6 +142,7 @@ def read_reports(messages: Sequence[pb.TryReport], caller: Caller, agent: str) -
             _links(each.poll_urls[:MAX_POLL_URLS]),
             each.job_done,
             _taken_back(each.taken_back, caller, agent) if each.HasField("taken_back") else None,
+            name("A report's customer", each.customer) if each.customer else None,
         )
         for each in messages
     ]
@@ -151,7 +170,7 @@ def storable(value: str) -> str:
     return value.replace("\0", "\ufffd")
 
 
-def page(message: pb.ListPaymentsRequest | pb.ListTasksRequest) -> tuple[int, int | None]:
+def page(message: pb.ListPaymentsRequest | pb.ListTasksRequest | pb.ListCustomersRequest) -> tuple[int, int | None]:
     """Its size, and where the one before it ended."""
     return min(message.page_size or 50, 500), number("page_token", message.page_token) if message.page_token else None
 
@@ -195,20 +214,34 @@ def _denial_without(secrets: Secrets, denial: Denial) -> Denial:
 
 
 def _order(message: pb.AuthorizeRequest | pb.InspectRequest, agent: str, target: Target) -> Order:
-    method, body_hash = message.method.strip().upper() or "GET", message.body_hash.lower()
-    if not _METHOD.fullmatch(method):
-        raise SignerdError("method must be an HTTP method, such as GET or POST.")
+    method, body_hash = _method(message.method), message.body_hash.lower()
     if body_hash and not _HASH.fullmatch(body_hash):
         raise SignerdError("body_hash must be a SHA-256 in 64 hex digits.")
     try:
         max_amount = parse_money(text("max_amount", message.max_amount, 64)) if message.max_amount else None
     except ValueError as error:
         raise SignerdError(f"max_amount: {error}") from error
+    age = min(message.challenge.age_ms, _MAX_AGE)
+    return Order(agent, _for_tool(target, message.tool), method, body_hash, age, max_amount)
+
+
+def _method(typed: str) -> str:
+    if not _METHOD.fullmatch(method := typed.strip().upper() or "GET"):
+        raise SignerdError("method must be an HTTP method, such as GET or POST.")
+    return method
+
+
+def _for_tool(target: Target, tool: str) -> Target:
     try:
-        target = target.for_tool(message.tool) if message.tool and target is not NO_URL else target
+        return target.for_tool(tool) if tool and target is not NO_URL else target
     except ValueError as error:
         raise SignerdError(f"tool: {error}") from error
-    return Order(agent, target, method, body_hash, min(message.challenge.age_ms, _MAX_AGE), max_amount)
+
+
+def _trace_id(typed: str) -> str | None:
+    if typed and not _TRACE_ID.fullmatch(typed.lower()):
+        raise SignerdError("trace_id must be a W3C trace id, in 32 hex digits.")
+    return typed.lower() if typed.strip("0") else None
 
 
 def _target(url: str) -> Target:

@@ -13,6 +13,7 @@ from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.api import reading
 from signerd.api.answers import authorize_response, inspect_response, sign_in_response
+from signerd.api.customer_calls import CustomerCalls
 from signerd.api.status_answers import payments_response, spendable_fields, status_response
 from signerd.api.task_calls import TaskCalls
 from signerd.api.try_calls import TryCalls
@@ -20,13 +21,14 @@ from signerd.api.work import Work
 from signerd.core import freezes
 from signerd.core.actors import Right
 from signerd.core.gate.gate import Gate
-from signerd.core.gate.request import Answer, Request, Signed, authenticate, identify, speaks_for
+from signerd.core.gate.request import Answer, Request, Signed, authenticate, identify, may_act, speaks_for
 from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError, Unavailable
 from signerd.port.calls import Call, Method, Port
 from signerd.queries import agent_view
+from signerd.queries.export import Export
 from signerd.queries.status import statuses
 from signerd_client.gen import signer_pb2 as pb
 
@@ -54,6 +56,7 @@ class SignerService:
         self._closing = False
         self._gate, self._port, self._on_answer = gate, port, on_answer
         self._work, self._tasks, self._tries = work, tasks, TryCalls(gate.writer, work)
+        self._customers = CustomerCalls(gate.writer, work)
 
     def close(self) -> None:
         """Ends the calls that only wait."""
@@ -63,6 +66,9 @@ class SignerService:
     def methods(self) -> dict[str, Method]:
         def for_agent(answer: Callable[[Any, Call], Awaitable[T]]) -> Callable[[Any, Call], Awaitable[T]]:
             return partial(self._work.for_agent, answer)
+
+        def for_viewers_too(answer: Callable[[Any, Call], Awaitable[T]]) -> Callable[[Any, Call], Awaitable[T]]:
+            return partial(self._work.for_agent, answer, viewers=True)
 
         return {
             "Authorize": Method(pb.AuthorizeRequest, for_agent(self._authorize), writes=True),
@@ -74,34 +80,37 @@ class SignerService:
             ),
             "ReportTries": Method(pb.ReportTriesRequest, for_agent(self._tries.report), writes=True),
             "KeepTries": Method(pb.KeepTriesRequest, for_agent(self._tries.keep)),
-            "GetStatus": Method(pb.GetStatusRequest, for_agent(self._get_status)),
-            "ListPayments": Method(pb.ListPaymentsRequest, for_agent(self._list_payments)),
+            "GetStatus": Method(pb.GetStatusRequest, for_viewers_too(self._get_status)),
+            "ListPayments": Method(pb.ListPaymentsRequest, for_viewers_too(self._list_payments), reports=True),
             "Freeze": Method(pb.FreezeRequest, self._freeze, stops=True),
             "OpenTask": Method(pb.OpenTaskRequest, for_agent(self._tasks.open), writes=True),
             "CloseTask": Method(pb.CloseTaskRequest, for_agent(self._tasks.close), stops=True),
-            "ListTasks": Method(pb.ListTasksRequest, for_agent(self._tasks.list_open)),
+            "ListTasks": Method(pb.ListTasksRequest, for_viewers_too(self._tasks.list_open)),
             "SignIn": Method(pb.SignInRequest, for_agent(self._sign_in), writes=True),
+            "SetCustomer": Method(pb.SetCustomerRequest, for_agent(self._customers.set_terms), writes=True),
+            "ListCustomers": Method(pb.ListCustomersRequest, for_viewers_too(self._customers.list_page), reports=True),
+            "Spending": Method(pb.SpendingRequest, for_viewers_too(self._customers.spending), reports=True),
         }
 
     async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
-        lane, left = call.share.lane(call.agent), asyncio.Event()
+        left = asyncio.Event()
 
         async def decide() -> tuple[Answer, pb.AuthorizeResponse]:
             with call.timed():
                 read = reading.read_authorize(message, call.caller, call.agent)
-            lane.take_unpaid(_stored_size(read.request) // 1024)
+            call.share.take_unpaid(_stored_size(read.request) // 1024)
             request = read.request
             if message.reports:
                 request = replace(request, reports=reading.read_reports(message.reports, call.caller, call.agent))
                 await self._tries.take(call, request.reports)
             answer, _ = decision = await self._gate.authorize(request, left.is_set)
             if _pays(answer):
-                lane.take_unpaid(-1)
+                call.share.take_unpaid(-1)
             if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
                 self._work.task_ended(call.caller.task)
             self._on_answer(read.request, answer)
             with call.timed():
-                return answer, authorize_response(decision, read.challenge)
+                return answer, authorize_response(decision, read.challenge, call.caller.customer)
 
         try:
             answer, response = await self._work.write(call, decide)
@@ -124,7 +133,7 @@ class SignerService:
                 return pb.AuthorizeOutcome(index=index, status=failure.status.value[0], error=failure.details)
             return pb.AuthorizeOutcome(index=index, response=response)
 
-        call.share.calls.take(more := max(len(message.requests) - 1, 0))
+        call.share.take_calls(more := max(len(message.requests) - 1, 0))
         with call.share.under_way(more):
             waiting = {asyncio.create_task(one(*numbered)) for numbered in enumerate(message.requests)}
             try:
@@ -154,21 +163,37 @@ class SignerService:
 
     async def _get_status(self, _: pb.GetStatusRequest, call: Call) -> pb.GetStatusResponse:
         def answer(tx: Transaction) -> pb.GetStatusResponse:
-            _, account = identify(tx, call.caller, call.agent)
+            credential, account = identify(tx, call.caller, call.agent, only_reads=True)
             attended = self._gate.devices.is_attended(account.wallet.device)
-            return status_response(tx, statuses(tx, [account])[0], call.caller.task, attended)
+            response = status_response(tx, statuses(tx, [account])[0], call.caller, attended)
+            response.viewer = credential.viewer
+            return response
 
         return await self._work.read(call, answer)
 
     async def _list_payments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
         size, before = reading.page(message)
-        return await self._work.read(call, lambda tx: payments_response(tx, call.caller, call.agent, before, size))
+
+        def answer(tx: Transaction) -> pb.ListPaymentsResponse:
+            # The books can be read while the policy cannot be used.
+            wanted = reading.read_filter(message, Export.of(tx).timezone if message.month else "UTC")
+            task = reading.storable(message.task)
+            return payments_response(
+                agent_view.history(tx, call.caller, call.agent, wanted, task, before, size + 1), size
+            )
+
+        return await self._work.report(call, answer)
 
     async def _freeze(self, message: pb.FreezeRequest, call: Call) -> pb.FreezeResponse:
         if call.caller.task:
             return await self._work.for_agent(self._tasks.freeze, message, call)
         # A long reason is cut: it must not stand in the way of a freeze.
         reason = reading.storable(message.reason[: reading.MAX_REASON])
+        if message.customer:
+            # Each leaves a row, and a caller can name any number. That never holds up the freeze of an agent.
+            with freezes.or_not_frozen():
+                call.share.check_unpaid()
+            call.share.take_unpaid()
 
         def stop() -> pb.FreezeResponse:
             with freezes.or_not_frozen(), give_up_after(LOCK_TIMEOUT):
@@ -201,6 +226,9 @@ def _stored_size(request: Request) -> int:
 
 
 def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> list[Freeze]:
+    may_act(credential)
+    if message.customer:
+        return [_customer_freeze(tx, credential, message)]
     if credential.actor.may(Right.FREEZE):
         agent, payee, team = (
             reading.storable(each[:2048]) or None for each in (message.agent, message.payee, message.team)
@@ -211,3 +239,14 @@ def _freeze_targets(tx: Transaction, credential: Credential, message: pb.FreezeR
     if message.agent:
         speaks_for(credential, message.agent)
     return [Freeze("agent", name) for name in ([message.agent] if message.agent else sorted(credential.agents))]
+
+
+def _customer_freeze(tx: Transaction, credential: Credential, message: pb.FreezeRequest) -> Freeze:
+    if message.payee or message.team:
+        raise SignerdError("Give a customer, a team or a payee, but only one of the three.")
+    if not message.agent and len(credential.agents) != 1:
+        raise SignerdError("Say whose customer it is, in `agent`.")
+    agent = reading.storable(message.agent[:2048]) or next(iter(credential.agents))
+    if not credential.actor.may(Right.FREEZE):
+        speaks_for(credential, agent)
+    return kill_switch.customer_target(tx, agent, message.customer)

@@ -20,7 +20,7 @@ from signerd.core.gate.request import moment_for
 from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
-from signerd.queries import agent_view
+from signerd.queries.customers import CustomerStatus, customer_status
 from signerd.queries.status import AgentStatus, Gauge, gauges, shared_gauges
 from signerd.queries.tasks import (
     TaskStatus,
@@ -36,23 +36,28 @@ class Spendable(TypedDict):
     spendable_until: int
 
 
-def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, attended: bool) -> pb.GetStatusResponse:
+def status_response(tx: Transaction, status: AgentStatus, caller: Caller, attended: bool) -> pb.GetStatusResponse:
     policy, limits, name = tx.policy, status.limits, status.account.name
-    chain = [task_status(tx, task) for task in tasks.chain(tx, task_id)]
+    chain = [task_status(tx, task) for task in tasks.chain(tx, caller.task)]
+    moment = moment_for(tx, name, caller.customer, caller.task)
+    customer = customer_status(tx, moment.customer) if moment.customer else None
     # A freeze has a field of its own.
-    standing = status.inactive or admitted(moment_for(tx, name, task_id)._replace(freezes=()), name)
+    thawed = moment._replace(freezes=(), customer=moment.customer and moment.customer._replace(frozen=False))
+    standing = status.inactive or (admitted(thawed, name) if caller.task or customer else None)
     inactive = denied_message(standing) if isinstance(standing, Denial) else None
     response = pb.GetStatusResponse(
         agent=name,
         address=status.account.wallet.address,
         active=inactive is None,
         inactive=inactive,
-        frozen=status.freeze is not None,
+        frozen=status.freeze is not None or bool(customer and customer.customer.frozen),
         currency=policy.currency,
         policy_hash=policy.hash,
-        approvals_waiting=_waiting_within(tx, name, task_id) if task_id else status.waiting,
+        approvals_waiting=_waiting_within(tx, name, caller) if caller.task or customer else status.waiting,
         confirms_on_device=attended,
         task=task_message(chain[-1]) if chain else None,
+        customer=customer and (_for_worker(customer, chain[-1]) if chain else customer_message(customer)),
+        has_customers=bool(limits and limits.customers),
     )
     if limits is None or status.account.removed_at is not None:
         return response
@@ -74,7 +79,7 @@ def status_response(tx: Transaction, status: AgentStatus, task_id: str | None, a
     response.assets.extend(sorted(limits.assets))
     response.pins.extend(_pin(policy.payees[each]) for each in sorted(payable))
     response.held_pins.extend(_pin(policy.payees[each]) for each in sorted(held))
-    response.budgets.extend(_budgets(tx, status, limits, chain))
+    response.budgets.extend(_budgets(tx, status, limits, customer, chain))
     response.funds.extend(_funds(tx, status.account.wallet.address, limits))
     return response
 
@@ -96,11 +101,15 @@ def _asks(ceiling: Team | TaskTerms) -> bool:
     return isinstance(ceiling, TaskTerms) and ceiling.unlisted == "ask"
 
 
-def _budgets(tx: Transaction, status: AgentStatus, limits: Agent, chain: Sequence[TaskStatus]) -> list[pb.Budget]:
+def _budgets(
+    tx: Transaction, status: AgentStatus, limits: Agent, customer: CustomerStatus | None, chain: Sequence[TaskStatus]
+) -> list[pb.Budget]:
     """Of a budget that others spend from too, a caller learns only whether it is the tighter limit."""
     shared = [*gauges(tx, team_budgets(tx.policy.teams[limits.team]) if limits.team else ()), *shared_gauges(tx)]
     own = status.gauges
     own_left = min(gauge.left for gauge in own if gauge.budget.tag == "budget.agent")
+    if customer and customer.gauges:
+        own, own_left, shared = customer.gauges, min(gauge.left for gauge in customer.gauges), [*own, *shared]
     if chain:
         *above, innermost = (
             gauges(tx, [_budget_of(each.task)])[0] if each.is_open else Gauge(_budget_of(each.task), each.usage.spent)
@@ -124,9 +133,30 @@ def _budget(gauge: Gauge, spent: str, left: Money) -> pb.Budget:
     return pb.Budget(scope=budget.scope, window=window, limit=limit, spent=spent, left=format_money(left))
 
 
-def _waiting_within(tx: Transaction, agent: str, task_id: str) -> int:
-    pending = (each for each in approvals.still_open(tx, agent) if each.state == "pending")
-    return sum(tasks.is_within(tx, each.task, task_id) for each in pending)
+def _waiting_within(tx: Transaction, agent: str, caller: Caller) -> int:
+    own = (each for each in approvals.still_open(tx, agent) if each.customer == caller.customer)
+    return sum(each.state == "pending" and tasks.is_within(tx, each.task, caller.task) for each in own)
+
+
+def customer_message(status: CustomerStatus) -> pb.Customer:
+    customer = status.customer
+    return pb.Customer(
+        name=customer.name,
+        agent=customer.agent,
+        active=customer.active,
+        frozen=customer.frozen,
+        budgets=[_budget(gauge, format_money(gauge.spent), gauge.left) for gauge in status.gauges],
+        used_percent=status.used_percent,
+        labels=dict(customer.labels),
+        created_at=customer.at // 1000,
+    )
+
+
+def _for_worker(status: CustomerStatus, task: TaskStatus) -> pb.Customer:
+    """Without what the customer's other tasks have spent."""
+    message = customer_message(status._replace(gauges=[]))
+    message.budgets.extend(_budget(gauge, "", min(gauge.left, task.left)) for gauge in status.gauges)
+    return message
 
 
 def task_message(status: TaskStatus) -> pb.Task:
@@ -136,6 +166,7 @@ def task_message(status: TaskStatus) -> pb.Task:
         task_id=task.name,
         agent=task.agent,
         parent=task.parent,
+        customer=task.customer,
         terms=pb.TaskTerms(
             budget=format_money(terms.budget),
             payees=sorted(terms.payees or ()),
@@ -176,10 +207,8 @@ def spendable_fields(spendable: Sequence[Payment]) -> Spendable:
     )
 
 
-def payments_response(
-    tx: Transaction, caller: Caller, agent: str, before: int | None, size: int
-) -> pb.ListPaymentsResponse:
-    found = agent_view.history(tx, caller, agent, before, size + 1)
+def payments_response(found: Sequence[Payment], size: int) -> pb.ListPaymentsResponse:
+    """`found` has one more than `size` if there is a further page."""
     return pb.ListPaymentsResponse(
         payments=map(payment_message, found[:size]),
         next_page_token=str(found[size - 1].id) if len(found) > size else "",
@@ -205,6 +234,8 @@ def payment_message(payment: Payment) -> pb.Payment:
         labels=json.loads(payment.labels),
         task=payment.task,
         spent=format_money(payment.spent),
+        customer=payment.customer,
+        trace_id=payment.trace_id,
     )
 
 

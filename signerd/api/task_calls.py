@@ -32,14 +32,23 @@ class TaskCalls:
             with call.timed():
                 opening = _opening(message)
             # Its terms are stored twice, in its row and in the journal.
-            call.share.lane(call.agent).take_unpaid(message.terms.ByteSize() // 512)
+            call.share.take_unpaid(message.terms.ByteSize() // 512)
             job = partial(own_tasks.open_task, caller=call.caller, agent=call.agent, opening=opening)
             status = await self._writer.run(lambda tx: task_status(tx, job(tx)))
             with call.timed():
                 task = status.task
                 life = timedelta(milliseconds=task.expires_at - task.opened_at) + _GRACE
-                issued = self._authority.for_client(life, Caller(call.caller.credential, task.id, task.agent))
-                text = credential_text(task.id, [task.agent], self._endpoints(), self._authority, issued, is_task=True)
+                worker = Caller(call.caller.credential, task.id, task.agent, task.customer, call.caller.job)
+                issued = self._authority.for_client(life, worker)
+                text = credential_text(
+                    task.id,
+                    [task.agent],
+                    self._endpoints(),
+                    self._authority,
+                    issued,
+                    task=task.id,
+                    customer=task.customer,
+                )
                 return pb.OpenTaskResponse(task=task_message(status), credential=text)
 
         return await self._work.write(call, opened)
@@ -74,9 +83,7 @@ class TaskCalls:
     async def _close(self, call: Call, typed: str, holder: str = "") -> str:
         """No limit on unpaid calls holds it up: a task ends only once, and opening it was counted."""
         job = partial(own_tasks.close_task, caller=call.caller, agent=call.agent, typed=typed, holder=holder)
-        task, ended = await call.share.lane(call.agent).in_gate(
-            call.caller.task, call.size, lambda: self._writer.run(job)
-        )
+        task, ended = await call.share.in_gate(call.caller.task, call.size, lambda: self._writer.run(job))
         if ended:
             self._work.task_ended(task)
         return task

@@ -36,18 +36,18 @@ class TryCalls:
 
     async def take(self, call: Call, reports: Sequence[Report]) -> None:
         taking = partial(tries.take_reports, caller=call.caller, agent=call.agent, reports=reports)
-        call.share.lane(call.agent).take_unpaid(await self._writer.run(taking))
+        call.share.take_unpaid(await self._writer.run(taking))
 
     async def report(self, message: pb.ReportTriesRequest, call: Call) -> pb.ReportTriesResponse:
         reports = reading.read_reports(message.reports, call.caller, call.agent)
         await self._work.write(call, partial(self.take, call, reports))
-        call.share.lane(call.agent).take_unpaid(-1)
+        call.share.take_unpaid(-1)
         return pb.ReportTriesResponse()
 
     async def report_settlement(self, message: pb.ReportSettlementRequest, call: Call) -> pb.ReportSettlementResponse:
         note = partial(tries.note_claim, caller=call.caller, agent=call.agent, claim=reading.read_claim(message))
         if await self._work.write(call, lambda: self._writer.run(note)) == "first":
-            call.share.lane(call.agent).take_unpaid(-1)
+            call.share.take_unpaid(-1)
         return pb.ReportSettlementResponse()
 
     async def keep(self, message: pb.KeepTriesRequest, call: Call) -> pb.KeepTriesResponse:

@@ -4,11 +4,14 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
+from signerd.api import reading
 from signerd.core import tasks
 from signerd.core.gate.gate import Gate
-from signerd.core.gate.request import authenticate, speaks_for
+from signerd.core.gate.request import authenticate, may_act, speaks_for
+from signerd.core.gate.writer import payer
 from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, SignerdError
@@ -25,39 +28,49 @@ class Work:
         self._gate, self._throttle = gate, throttle
         # A credential has one job at a time in each pool, so a pool's queue serves credentials in turn.
         self._readers = ThreadPoolExecutor(4, "read")
+        self._reporters = ThreadPoolExecutor(2, "report")
         self._stoppers = ThreadPoolExecutor(2, "stop")
         self._guards = ThreadPoolExecutor(2, "guard")
 
-    async def for_agent(self, answer: Callable[[Any, Call], Awaitable[T]], message: Any, call: Call) -> T:
-        """Sets `call.agent`, and holds the call to that agent's limits."""
+    async def for_agent(
+        self, answer: Callable[[Any, Call], Awaitable[T]], message: Any, call: Call, viewers: bool = False
+    ) -> T:
+        """Gives the call its agent and its customer, and holds it to their limits. `viewers` may make it too."""
         credential = self._known(call) or await self.read(call, lambda tx: _credential(tx, call))
+        if not viewers:
+            may_act(credential)
         call.agent = _agent(credential, message.agent, call.caller.agent)
         self._throttle.saw(credential.fingerprint)
-        lane = call.share.lane(call.agent)
-        lane.enter(call.size)
-        try:
+        if named := getattr(message, "customer", ""):
+            if call.caller.task and named != call.caller.customer:
+                raise Forbidden("A task's credential cannot choose its customer. Leave `customer` out.")
+            call.caller = call.caller._replace(customer=reading.name("customer", named))
+        wider, call.share = call.share, call.share.line.part(call.agent, call.caller.customer, call.caller.job)
+        payer.set(call.share)
+        with call.share.entered(wider, call.size):
             return await answer(message, call)
-        finally:
-            lane.leave()
 
     async def write(self, call: Call, work: Callable[[], Awaitable[T]]) -> T:
         """Counts the call as unpaid before it starts. Work that turns out to spend money gives that back."""
-        lane = call.share.lane(call.agent)
+        share = call.share
 
         async def counted() -> T:
-            lane.check_unpaid()
-            lane.take_unpaid()
+            share.check_unpaid()
+            share.take_unpaid()
             return await work()
 
-        lane.check_unpaid()
-        return await lane.in_gate(call.caller.task, call.size, counted)
+        share.check_unpaid()
+        return await share.in_gate(call.caller.task, call.size, counted)
 
     async def read(self, call: Call, work: Callable[[Transaction], T]) -> T:
-        def read() -> T:
-            with self._gate.store.read() as tx:
-                return work(tx)
+        return await self._on_thread(call, self._readers, partial(self._in_transaction, work))
 
-        return await self._on_thread(call, self._readers, read)
+    async def report(self, call: Call, work: Callable[[Transaction], T]) -> T:
+        """A read that may take long, and so takes no thread from those that a purchase waits for."""
+        return await self.aside(call, partial(self._in_transaction, work))
+
+    async def aside(self, call: Call, work: Callable[[], T]) -> T:
+        return await self._on_thread(call, self._reporters, work)
 
     async def stop(self, call: Call, work: Callable[[], T]) -> T:
         """Runs a freeze, which waits for the lock by itself and not behind payments. A guard's waits for no agent's."""
@@ -65,7 +78,7 @@ class Work:
         credential = registry.credentials.get(call.caller.credential) if registry else None
         # One that was issued since the last heartbeat may be a guard's too.
         is_guard = credential is None or (credential.guard and credential.revoked_at is None)
-        call.share.is_paced = not is_guard
+        call.share.line.is_paced = not is_guard
         return await self._on_thread(call, self._guards if is_guard else self._stoppers, work)
 
     def task_ended(self, task: str) -> None:
@@ -82,6 +95,10 @@ class Work:
         if calling := self._throttle.take_calling():
             for task, standing in (await asyncio.to_thread(read, calling)).items():
                 self._throttle.learn(task, standing)
+
+    def _in_transaction(self, work: Callable[[Transaction], T]) -> T:
+        with self._gate.store.read() as tx:
+            return work(tx)
 
     def _known(self, call: Call) -> Credential | None:
         """As last seen. The transaction that answers the call checks it again."""
@@ -100,8 +117,7 @@ class Work:
             finally:
                 loop.call_soon_threadsafe(share.charge, time.thread_time() - started)
 
-        key = call.agent, call.caller.task
-        return await share.run(key, share.thread, 1, lambda: loop.run_in_executor(pool, timed))
+        return await share.on_thread(call.caller.task, lambda: loop.run_in_executor(pool, timed))
 
 
 def _standing(tx: Transaction, task_id: str) -> Standing:

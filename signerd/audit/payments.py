@@ -118,7 +118,8 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
             "labels": ({} if payment.labels == "{}" else parsed(payment.labels), get("labels", {})),
             "outside": (payment.outside, False),
             "scheme": (payment.scheme, get("scheme", EXACT)),
-            **{name: (getattr(payment, name), get(name)) for name in ("team", "task", "requote_of")},
+            **{name: (getattr(payment, name), get(name)) for name in ("team", "customer", "task", "requote_of")},
+            "trace id": (payment.trace_id, get("trace_id", payment.trace_id)),  # a later try may have brought it
             "purchase": (payment.purchase, get("purchase", payment.purchase)),  # older entries name none
             "label sources": (parsed(payment.label_sources), get("label_sources", {})),
             "scopes": (_journaled_scopes(payment, entry), get("scopes", [])),

@@ -1,9 +1,10 @@
-"""Checks policies, agents, wallets, transfers, credentials, freezes, tasks and approvals against the journal."""
+"""Checks policies, keys, agents, transfers, credentials, freezes, customers, tasks and approvals by the journal."""
 
 import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from policy.assets import network_id
@@ -19,7 +20,19 @@ from signerd.core.store.transaction import Transaction
 # What one thing should be like.
 Facts = dict[str, Any]
 
-_APPROVAL_TERMS = ("agent", "nonce", "origin", "method", "path", "asset", "payee", "amount", "expires_at", "task")
+_APPROVAL_TERMS = (
+    "agent",
+    "nonce",
+    "origin",
+    "method",
+    "path",
+    "asset",
+    "payee",
+    "amount",
+    "expires_at",
+    "task",
+    "customer",
+)
 _APPROVAL_STATES = {
     "approval.approved": "approved",
     "approval.withdrawn": "pending",
@@ -64,7 +77,11 @@ class JournaledRegistry:
                 facts["agent"].setdefault(str(get("agent")), {})["removal"] = True
             case "credential.issued":
                 terms = {"agents": json.dumps(get("agents")), "guard": get("guard"), "expiry": get("expires_at")}
-                facts["credential"][str(get("credential"))] = {**terms, "revocation": False}
+                facts["credential"][str(get("credential"))] = {
+                    **terms,
+                    "viewer": get("viewer", False),
+                    "revocation": False,
+                }
                 self._issued.append(entry)
             case "credential.revoked":
                 facts["credential"].setdefault(str(get("credential")), {})["revocation"] = True
@@ -73,8 +90,13 @@ class JournaledRegistry:
                 facts["freeze"][_freeze_name(get("scope"), get("subject"))] = held
             case "unfreeze":
                 facts["freeze"].pop(_freeze_name(get("scope"), get("subject")), None)
+            case "customer.added" | "customer.changed":
+                set_to = _terms(canonical(get("budgets", {})), get("active") is True, canonical(get("labels", {})))
+                facts["customer"][f"{get('agent')}/{get('customer')}"] = set_to
             case "task.opened":
-                terms = {name: get(name) for name in ("agent", "parent", "name", "credential", "expires_at")}
+                terms = {
+                    name: get(name) for name in ("agent", "customer", "parent", "name", "credential", "expires_at")
+                }
                 facts["task"][str(get("task"))] = terms | {
                     "terms": canonical(get("terms")),
                     "start": get("at"),
@@ -108,6 +130,7 @@ class JournaledRegistry:
             ("transfer", map(_transfer, stored_rows.rows(tx, "transfers"))),
             ("credential", map(_credential, stored_rows.rows(tx, "credentials"))),
             ("freeze", map(_freeze, stored_rows.rows(tx, "freezes"))),
+            ("customer", map(_customer, stored_rows.rows(tx, "customers"))),
             ("task", map(_task, stored_rows.rows(tx, "tasks"))),
             ("approval", map(_approval, stored_rows.rows(tx, "approvals"))),
         ):
@@ -173,7 +196,7 @@ def _transfer_name(terms: Row) -> str:
 
 
 def _credential(row: Row) -> tuple[str, Facts]:
-    facts = {"agents": row["agents"], "guard": row["guard"], "expiry": row["expires_at"]}
+    facts = {"agents": row["agents"], "guard": row["guard"], "viewer": row["viewer"], "expiry": row["expires_at"]}
     return str(row["fingerprint"])[:12], facts | {"revocation": row["revoked_at"] is not None}
 
 
@@ -181,8 +204,22 @@ def _freeze(row: Row) -> tuple[str, Facts]:
     return _freeze_name(row["kind"], row["subject"]), {"addresses": row["addresses"], "agents": row["agents"]}
 
 
+@lru_cache(maxsize=1024)  # millions of customers have a few sets of terms between them
+def _terms(budgets: str, active: bool, labels: str) -> Facts:
+    return {"budgets": budgets, "activity": active, "labels": labels}
+
+
+def _customer(row: Row) -> tuple[str, Facts]:
+    return f"{row['agent']}/{row['name']}", _terms(row["budgets"], row["active"], row["labels"])
+
+
 def _task(row: Row) -> tuple[str, Facts]:
-    facts = {**row, "parent": row["parent"] or None, "credential": str(row["credential"])[:12]}
+    facts = {
+        **row,
+        "parent": row["parent"] or None,
+        "customer": row["customer"] or None,
+        "credential": str(row["credential"])[:12],
+    }
     return str(row["id"]), facts | {"start": row["opened_at"], "end": row["ended_at"] is not None}
 
 
@@ -203,7 +240,7 @@ def parsed(text: str) -> Any:
 
 
 def _freeze_name(kind: object, subject: object) -> str:
-    return f"{kind} {subject or ''}".strip()
+    return f"{kind} {subject}" if subject else str(kind)
 
 
 def _compare(what: str, journaled: dict[str, Facts], stored: Iterator[tuple[str, Facts]], report: AuditReport) -> None:

@@ -12,7 +12,17 @@ from signerd.core.store.tables.core import journal, payments, policies
 from signerd.core.store.transaction import Transaction
 
 TableName = Literal[
-    "journal", "wallets", "agents", "rotations", "transfers", "credentials", "freezes", "approvals", "tasks", "totals"
+    "journal",
+    "wallets",
+    "agents",
+    "rotations",
+    "transfers",
+    "credentials",
+    "freezes",
+    "customers",
+    "approvals",
+    "tasks",
+    "totals",
 ]
 Row = Mapping[str, Any]
 

@@ -116,17 +116,27 @@ def remove_agent(tx: Transaction, actor: Actor, name: str) -> Account:
 
 
 def add_credential(
-    tx: Transaction, actor: Actor, fingerprint: str, names: Collection[str], guard: bool, expires_at: int
+    tx: Transaction,
+    actor: Actor,
+    fingerprint: str,
+    names: Collection[str],
+    guard: bool,
+    expires_at: int,
+    viewer: bool = False,
 ) -> Credential:
     actor.require(Right.ADMINISTER)
+    if guard and viewer:
+        raise SignerdError("A viewer only reads, so it cannot be a guard too. Issue one credential for each.")
     for name in names:
         if account(tx, name).removed_at is not None:
             raise removed_for_good(name)
-    made = Credential(fingerprint, frozenset(names), guard, tx.now, expires_at, None)
-    row = {"fingerprint": fingerprint, "guard": guard, "at": tx.now, "expires_at": expires_at}
+    made = Credential(fingerprint, frozenset(names), guard, tx.now, expires_at, None, viewer)
+    row = {"fingerprint": fingerprint, "guard": guard, "viewer": viewer, "at": tx.now, "expires_at": expires_at}
     tx.session.execute(insert(credentials).values(**row, agents=json.dumps(sorted(made.agents))))
     tx.registry_changed()
-    entry = CredentialIssued(credential=made.id, agents=sorted(made.agents), guard=guard, expires_at=expires_at)
+    entry = CredentialIssued(
+        credential=made.id, agents=sorted(made.agents), guard=guard, viewer=viewer or None, expires_at=expires_at
+    )
     tx.record(actor, entry)
     return made
 

@@ -88,6 +88,12 @@ class Caller(NamedTuple):
     credential: str  # the fingerprint of an operator-issued certificate: for a task, of the one that opened the first
     task: str | None = None
     agent: str | None = None  # the task's
+    customer: str | None = None  # the task's, or else the one that this call names
+    outermost: str | None = None  # the task at the top, if its own is below that. Only the throttle goes by it
+
+    @property
+    def job(self) -> str | None:
+        return self.outermost or self.task
 
     @property
     def actor(self) -> Actor:

@@ -91,6 +91,7 @@ class Approval(NamedTuple):
     ended_at: int | None = None
     note: str = ""  # the reason that a person gave for a no or, before that, the last denial that the agent met
     used_with: str | None = None  # the credential's fingerprint, until a freeze stops renewals under it
+    customer: str | None = None
 
     @property
     def is_open(self) -> bool:

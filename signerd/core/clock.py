@@ -44,6 +44,7 @@ MOMENTS: tuple[Column[int], ...] = (
         for table in (core.policies, core.wallets, core.rotations, core.freezes, core.purchases, core.job_links)
     ),
     *core.agents.c["at", "removed_at"],
+    core.customers.c.at,
     *core.credentials.c["at", "revoked_at"],
     *core.unfinished.c["heard_at", "first_ended_at"],
     *core.approvals.c["at", "ended_at"],

@@ -1,4 +1,4 @@
-"""Denials in the journal. Past a burst, one agent's denials with one tag are journaled as counts."""
+"""Denials in the journal. Past a burst, the denials of one agent or customer with one tag are journaled as counts."""
 
 import json
 from typing import NamedTuple
@@ -21,27 +21,36 @@ _TASK_ENDED = "task.ended"
 # would stay suspect after its wallet was funded.
 NOT_PROBES = (_TASK_ENDED, "wallet.empty", "wallet.blocked")
 
-_RUN = denial_runs.c.agent == bindparam("agent"), denial_runs.c.tag == bindparam("tag")
+_OF_CUSTOMER = denial_runs.c.customer == bindparam("customer")
+_RUN = denial_runs.c.agent == bindparam("agent"), _OF_CUSTOMER, denial_runs.c.tag == bindparam("tag")
 _GET = Prepared(select(denial_runs).where(*_RUN))
 _DELETE = Prepared(delete(denial_runs).where(*_RUN))
 _INSERT = Prepared(insert(denial_runs))
 _DUE = select(denial_runs).where(denial_runs.c.denials > 0)
-_UNJOURNALED = Prepared(
-    _DUE.where(denial_runs.c.agent == bindparam("agent"), denial_runs.c.until >= bindparam("since"))
+_RESTED = Prepared(
+    delete(denial_runs).where(
+        denial_runs.c.customer != "", denial_runs.c.denials == 0, denial_runs.c.rested_at <= bindparam("now")
+    )
 )
-_JOURNALED = Prepared(
+_UNJOURNALED = Prepared(
+    _DUE.where(denial_runs.c.agent == bindparam("agent"), _OF_CUSTOMER, denial_runs.c.until >= bindparam("since"))
+)
+_RECENT = (
     select(journal.c.kind, journal.c.entry)
-    .where(journal.c.agent == bindparam("agent"), journal.c.at >= bindparam("since"), journal.c.code.is_not(None))
+    .where(journal.c.agent == bindparam("agent"), journal.c.at >= bindparam("since"))
     .where((journal.c.code != Code.POLICY_INACTIVE.value) | ~journal.c.entry.contains(f'"tag":"{_TASK_ENDED}"'))
     .where(journal.c.code != Code.WALLET.value)
     .order_by(journal.c.at.desc())
     .limit(bindparam("most"))
 )
+_JOURNALED = Prepared(_RECENT.where(journal.c.code.is_not(None)))
+_JOURNALED_OF_CUSTOMER = Prepared(_RECENT.where(journal.c.customer == bindparam("customer")))
 _MOST_TAGS = 64
 
 
 class _Run(NamedTuple):
     agent: str
+    customer: str  # empty for none
     tag: str
     code: str | None  # None for sign-ins, which `risk.probing` leaves out
     rested_at: int  # when its whole burst is back
@@ -51,9 +60,12 @@ class _Run(NamedTuple):
 
 
 def record(tx: Transaction, actor: Actor, entry: PaymentDenied | SignInDenied) -> None:
-    rows = tx.session.rows(_GET, agent=entry.agent, tag=entry.tag)
+    # An agent with no customers gets no further burst by naming some.
+    limits = tx.policy.agents.get(entry.agent)
+    customer = entry.customer if entry.customer and limits and limits.customers else ""
+    rows = tx.session.rows(_GET, agent=entry.agent, customer=customer, tag=entry.tag)
     code = entry.code if isinstance(entry, PaymentDenied) else None
-    run = _Run(*rows[0]) if rows else _Run(entry.agent, entry.tag, code, 0)
+    run = _Run(*rows[0]) if rows else _Run(entry.agent, customer, entry.tag, code, 0)
     if run.rested_at - tx.now < BURST * MINUTE:
         tx.record(actor, entry)
         size = 1 + len(canonical(vars(entry))) // 1024
@@ -67,17 +79,26 @@ def journal_counts(tx: Transaction, older_than: int = MINUTE) -> None:
     for run in [_Run(*row) for row in tx.session.execute(_DUE)]:
         if not 0 <= tx.now - run.since < older_than:
             counted = DenialsCounted(
-                agent=run.agent, tag=run.tag, code=run.code, count=run.denials, since=run.since, until=run.until
+                agent=run.agent,
+                customer=run.customer or None,
+                tag=run.tag,
+                code=run.code,
+                count=run.denials,
+                since=run.since,
+                until=run.until,
             )
             tx.record(SIGNERD, counted)
             _save(tx, run._replace(denials=0, since=0, until=0))
+    tx.session.run(_RESTED, {"now": tx.now})
 
 
-def count_since(tx: Transaction, agent: str, since: int, enough: int) -> int:
+def count_since(tx: Transaction, agent: str, customer: str | None, since: int, enough: int) -> int:
     """A count is taken whole if its last denial is recent enough."""
-    runs = [_Run(*row) for row in tx.session.rows(_UNJOURNALED, agent=agent, since=since)]
+    whose = {"agent": agent, "customer": customer or "", "since": since}
+    runs = [_Run(*row) for row in tx.session.rows(_UNJOURNALED, **whose)]
     found = sum(run.denials for run in runs if run.code and run.tag not in NOT_PROBES)
-    for kind, text in tx.session.rows(_JOURNALED, agent=agent, since=since, most=enough + _MOST_TAGS):
+    journaled = _JOURNALED_OF_CUSTOMER if customer else _JOURNALED
+    for kind, text in tx.session.rows(journaled, **whose, most=enough + _MOST_TAGS):
         if found >= enough:
             break
         if kind != DenialsCounted.KIND:
@@ -88,5 +109,5 @@ def count_since(tx: Transaction, agent: str, since: int, enough: int) -> int:
 
 
 def _save(tx: Transaction, run: _Run) -> None:
-    tx.session.run(_DELETE, {"agent": run.agent, "tag": run.tag})
+    tx.session.run(_DELETE, {"agent": run.agent, "customer": run.customer, "tag": run.tag})
     tx.session.run(_INSERT, run._asdict())

@@ -7,9 +7,9 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, delete, insert, or_, select, true, update
+from sqlalchemy import ColumnElement, Row, Table, delete, insert, or_, select, true, update
 
 from policy.freezes import Freeze
 from policy.model import Policy
@@ -45,8 +45,16 @@ class Frozen(NamedTuple):
 
 def in_place(tx: Transaction, wanted: Freeze) -> Freeze | None:
     row = tx.session.execute(select(core.freezes).where(*_same(wanted))).first()
-    if row is None:
-        return None
+    return None if row is None else _from_row(row)
+
+
+def of_customers(tx: Transaction, limit: int | None = None) -> list[Freeze]:
+    """Newest first. The registry has all the others."""
+    found = select(core.freezes).where(core.freezes.c.kind == "customer").order_by(core.freezes.c.at.desc())
+    return [_from_row(row) for row in tx.session.execute(found.limit(limit))]
+
+
+def _from_row(row: Row[*tuple[Any, ...]]) -> Freeze:
     try:
         addresses, agents = tuple(json.loads(row.addresses)), frozenset(json.loads(row.agents))
     except (ValueError, TypeError):
@@ -89,7 +97,7 @@ def freeze(store: Store, actor: Actor, wanted: Sequence[Freeze], reason: str = "
     An operator's new reason replaces that of a freeze in place. A credential's repeat does not even take the lock.
     """
     with or_not_frozen(), give_up_after(LOCK_TIMEOUT):
-        if not all(each.kind == "agent" and each.subject in actor.agents for each in wanted):
+        if not all(_agent_of(each) in actor.agents for each in wanted):
             actor.require(Right.FREEZE)
         rewords = actor.may(Right.REWORD_FREEZE)
         made = None if rewords else _all_in_place(store, wanted)
@@ -172,7 +180,15 @@ def _save(tx: Transaction, freeze: Freeze) -> None:
 
 def _remove(tx: Transaction, freeze: Freeze) -> None:
     tx.session.execute(delete(core.freezes).where(*_same(freeze)))
-    tx.registry_changed()
+    if freeze.customer:
+        tx.customers.pop(freeze.customer, None)
+    else:
+        tx.registry_changed()
+
+
+def _agent_of(freeze: Freeze) -> str | None:
+    """If it stops nothing but one agent, or one of its customers."""
+    return freeze.customer[0] if freeze.customer else freeze.subject if freeze.kind == "agent" else None
 
 
 def _open_approvals(tx: Transaction, freezes: Collection[Freeze]) -> list[str]:
@@ -202,7 +218,9 @@ def _covered(table: Table, freezes: Collection[Freeze]) -> ColumnElement[bool]:
     agents = [each.subject for each in freezes if each.kind == "agent"]
     agents += [name for each in freezes for name in each.agents]
     payees = [text for each in freezes if each.kind == "payee" for text in (each.subject, *each.addresses)]
-    return or_(table.c.agent.in_(agents), table.c.origin.in_(payees), table.c.payee.in_(payees))
+    customers = [each.subject for each in freezes if each.customer]
+    of_customer = (table.c.agent + "/" + table.c.customer).in_(customers)
+    return or_(table.c.agent.in_(agents), table.c.origin.in_(payees), table.c.payee.in_(payees), of_customer)
 
 
 def _require_in_use(tx: Transaction) -> None:
@@ -254,7 +272,8 @@ def _entry(kind: type[FreezeChanged], what: Freeze, reason: str) -> FreezeChange
         target=str(what),
         scope=what.kind,
         subject=what.subject or None,
-        agent=what.subject if what.kind == "agent" else None,
+        agent=_agent_of(what),
+        customer=what.customer[1] if what.customer else None,
         addresses=list(what.addresses) or None,
         agents=sorted(what.agents) or None,
         reason=reason or None,

@@ -16,7 +16,7 @@ from policy.money import Money
 from policy.order import EXACT, Authorization
 from policy.origin import Origin
 from policy.scope import Spending
-from signerd.core import covers, purchases, tasks
+from signerd.core import covers, customers, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.covers import Cover
 from signerd.core.holdings import Place
@@ -77,6 +77,8 @@ class Payment(NamedTuple):
     scheme: str = EXACT
     refunded: Money = 0  # its purchase's refunds, up to its own cost
     assigned: bool = False  # an operator said whose outside spending it is. With its wallet for an agent, nobody's
+    customer: str | None = None
+    trace_id: str | None = None
 
     @property
     def net_cost(self) -> Money:
@@ -109,7 +111,7 @@ class Payment(NamedTuple):
         return f"Payment({self.id}, {self.state})"
 
 
-# A payment's request id, wallet, scheme and nonce are its purchase's.
+# A payment's request id, wallet, scheme, nonce and trace id are its purchase's.
 WHOLE = select(*((payments.c if name in payments.c else core.purchases.c)[name] for name in Payment._fields)).join_from(
     payments, core.purchases, payments.c.purchase == core.purchases.c.id
 )
@@ -266,7 +268,8 @@ def counted(tx: Transaction, of_purchase: Iterable[Payment]) -> list[Counted]:
 def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
     """The totals that it counts in: those of the scopes that it recorded, and of those that cover it now."""
     policy, above = tx.counting_policy or tx.unchecked_policy, tasks.chain(tx, payment.task)
-    terms = payment.origin, bool(payment.allowance), above, payment.scope_keys
+    customer = customers.named(tx, payment.agent, payment.customer)
+    terms = payment.origin, bool(payment.allowance), above, payment.scope_keys, customer
     agents = tx.registry.answerable(payment.agent) if payment.outside else [payment.agent]
     keys = {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
     if payment.outside:
@@ -301,6 +304,15 @@ def find(
     """Newest first, unless another order is given."""
     statement = WHOLE.where(*conditions).order_by(*order or [payments.c.id.desc()]).limit(limit)
     return [Payment(*row) for row in tx.session.execute(statement)]
+
+
+def has_paid(tx: Transaction, agent: str, customer: str, route: int) -> bool:
+    """With a signature that has settled, or that its seller is not known to have refused."""
+    column = payments.c
+    stands = (column.state + "" == "settled") | (column.signature.is_not(None) & column.seller_success.is_not(false()))
+    # Adding 0 keeps a planner from the route's index, which has every customer's.
+    own = select(column.id).where(column.customer == customer, column.agent == agent, column.route + 0 == route)
+    return tx.session.execute(own.where(column.counts, stands).limit(1)).first() is not None
 
 
 def reserved(tx: Transaction) -> list[Payment]:

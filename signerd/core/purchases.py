@@ -21,6 +21,8 @@ class Purchase(NamedTuple):
     nonce: str
     accepted: bool = False  # the seller was said to have accepted a payment
     received: bool = False  # its caller was said to have got the goods
+    awaited: bool = False  # a job's client has yet to say how its try ended
+    trace_id: str | None = None
 
 
 _INSERT = Prepared(insert(purchases))
@@ -30,14 +32,28 @@ _UNDER = Prepared(select(purchases).where(has_nonce(bindparam("nonce", type_=Tex
 _BEGIN = Prepared(update(purchases).where(_ONE).values(at=bindparam("now"), wallet=bindparam("present")))
 # What its caller got before the seller took the money, such as a job's 202, was not the goods.
 _ACCEPTED = Prepared(update(purchases).where(_ONE, ~purchases.c.accepted).values(accepted=True, received=False))
+_ENDED = Prepared(update(purchases).where(_ONE).values(awaited=False))
+_TRACED = Prepared(update(purchases).where(_ONE).values(trace_id=bindparam("trace")))
 _RECEIVED = Prepared(update(purchases).where(_ONE).values(received=bindparam("got")))
 # How long a job can be polled, and a renewal needs no new approval.
 RENEWABLE = DAY
 
 
-def add(tx: Transaction, agent: str, request_id: str, wallet: Address, scheme: str, nonce: str) -> Purchase:
+def add(
+    tx: Transaction,
+    agent: str,
+    request_id: str,
+    wallet: Address,
+    scheme: str,
+    nonce: str,
+    *,
+    awaited: bool = False,
+    trace_id: str | None = None,
+) -> Purchase:
     tx.state.last_purchase += 1
-    purchase = Purchase(tx.state.last_purchase, tx.now, agent, request_id, wallet, scheme, nonce)
+    purchase = Purchase(
+        tx.state.last_purchase, tx.now, agent, request_id, wallet, scheme, nonce, awaited=awaited, trace_id=trace_id
+    )
     tx.session.run(_INSERT, purchase._asdict())
     return purchase
 
@@ -62,6 +78,14 @@ def is_stranded(tx: Transaction, purchase: Purchase) -> bool:
     if purchase.wallet == tx.registry.accounts[purchase.agent].wallet.address:
         return False
     return purchase.wallet in tx.registry.alarmed or tx.now >= purchase.at + RENEWABLE
+
+
+def note_trace(tx: Transaction, purchase_id: int, trace_id: str) -> None:
+    tx.session.run(_TRACED, {"key": purchase_id, "trace": trace_id})
+
+
+def note_ended(tx: Transaction, purchase_id: int) -> None:
+    tx.session.run(_ENDED, {"key": purchase_id})
 
 
 def note_accepted(tx: Transaction, purchase_id: int) -> None:

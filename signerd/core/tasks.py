@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, literal_column, select, update
 
 from policy.model import Task, TaskTerms
 from policy.prices import Price
@@ -29,13 +29,20 @@ _BY_ID = Prepared(select(tasks).where(tasks.c.id == bindparam("key")))
 _OF_AGENT = tasks.c.agent == bindparam("agent")
 _INSERT = Prepared(insert(tasks))
 _END = Prepared(update(tasks).where(tasks.c.id == bindparam("key")).values(ended_at=bindparam("now")))
+_OF_CUSTOMER = tasks.c.customer == bindparam("customer")
 _NAMED = Prepared(
-    select(tasks).where(_OF_AGENT, tasks.c.parent == bindparam("parent"), tasks.c.name == bindparam("name"))
+    select(tasks).where(
+        _OF_AGENT, _OF_CUSTOMER, tasks.c.parent == bindparam("parent"), tasks.c.name == bindparam("name")
+    )
 )
 _PARENTS = Prepared(
     select(tasks.c.id, tasks.c.parent).where(_OF_AGENT, IS_UNENDED, tasks.c.parent + "" != "").order_by(tasks.c.seq)
 )
-_COUNT = Prepared(select(func.count()).where(_OF_AGENT, IS_UNENDED, tasks.c.expires_at + 0 > bindparam("now")))
+_OPEN = select(func.count()).where(IS_UNENDED, tasks.c.expires_at + 0 > bindparam("now"))
+_COUNT = Prepared(_OPEN.where(_OF_AGENT))
+_COUNT_OF_CUSTOMER = Prepared(
+    _OPEN.where(_OF_CUSTOMER, tasks.c.customer != literal_column("''"), tasks.c.agent + "" == bindparam("agent"))
+)
 
 CLOSED = "It was closed."
 
@@ -68,7 +75,11 @@ def from_row(task_id: str, agent: str, terms: str, opened_at: int, expires_at: i
     fields = json.loads(terms)
     fields["payees"] = frozenset(fields["payees"]) if fields["payees"] else None
     fields["prices"] = {name: tuple(Price(*each) for each in caps.items()) for name, caps in fields["prices"].items()}
-    return Task(task_id, agent, TaskTerms(**fields), opened_at, expires_at, parent or None, *rest)
+    name, credential, seq, ended_at, customer = rest
+    life = opened_at, expires_at
+    return Task(
+        task_id, agent, TaskTerms(**fields), *life, parent or None, name, credential, seq, ended_at, customer or None
+    )
 
 
 def terms_as_json(terms: TaskTerms) -> dict[str, Any]:
@@ -81,7 +92,8 @@ def terms_as_json(terms: TaskTerms) -> dict[str, Any]:
 
 def add(tx: Transaction, task: Task) -> None:
     row = {name: getattr(task, name) for name in Task.__slots__}
-    tx.session.run(_INSERT, row | {"parent": task.parent or "", "terms": canonical(terms_as_json(task.terms))})
+    row |= {"parent": task.parent or "", "customer": task.customer or ""}
+    tx.session.run(_INSERT, row | {"terms": canonical(terms_as_json(task.terms))})
     tx.totals.usage(task_key(task))  # built now, while there is nothing to add up
 
 
@@ -97,8 +109,9 @@ def remove_holder(tx: Transaction, task: Task, holder: str) -> None:
     tx.session.execute(delete(task_holders).where(task_holders.c.task == task.id, task_holders.c.holder == holder))
 
 
-def named(tx: Transaction, agent: str, parent: str | None, name: str) -> Task | None:
-    return next((from_row(*row) for row in tx.session.rows(_NAMED, agent=agent, parent=parent or "", name=name)), None)
+def named(tx: Transaction, agent: str, customer: str | None, parent: str | None, name: str) -> Task | None:
+    rows = tx.session.rows(_NAMED, agent=agent, customer=customer or "", parent=parent or "", name=name)
+    return from_row(*rows[0]) if rows else None
 
 
 def each_of(tx: Transaction, ids: Iterable[str]) -> Iterator[Task]:
@@ -111,8 +124,23 @@ def parents(tx: Transaction, agent: str) -> dict[str, str]:
     return dict(tx.session.rows(_PARENTS, agent=agent))
 
 
-def count_open(tx: Transaction, agent: str) -> int:
-    return int(tx.session.rows(_COUNT, agent=agent, now=tx.now)[0][0])
+def unended_within(tx: Transaction, agent: str, task_id: str) -> set[str]:
+    """That task's id, and those of the unended tasks below it."""
+    found = {task_id}
+    for each, parent in parents(tx, agent).items():
+        if parent in found:
+            found.add(each)
+    return found
+
+
+def job_of(tx: Transaction, task_id: str | None) -> str | None:
+    """The id of the outermost task."""
+    return chain(tx, task_id)[0].id if task_id else None
+
+
+def count_open(tx: Transaction, agent: str, customer: str | None = None) -> int:
+    statement = _COUNT if customer is None else _COUNT_OF_CUSTOMER
+    return int(tx.session.rows(statement, agent=agent, customer=customer, now=tx.now)[0][0])
 
 
 def unended(tx: Transaction, agent: str | None = None, credential: str | None = None) -> list[Task]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from policy.model import buyer
 from signerd.core import approvals, daemons, denials, payments, tasks
 from signerd.core.actors import SIGNERD
 from signerd.core.daemons import Daemon
@@ -39,7 +40,7 @@ def void_orphans(tx: Transaction, daemon: str, is_signing: Callable[[str, str], 
     alive = {each.id for each in daemons.running(tx)}
     for payment in payments.reserved(tx):
         if payment.daemon == daemon:
-            orphaned = not is_signing(payment.agent, payment.request_id)
+            orphaned = not is_signing(buyer(payment.agent, payment.customer), payment.request_id)
         else:
             orphaned = payment.daemon not in alive
         if orphaned:

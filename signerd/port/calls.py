@@ -21,7 +21,7 @@ from signerd.port.connection import Peer
 from signerd.port.pace import WASTED_SECONDS
 from signerd.port.refusals import Failure, Refusals, failure_of
 from signerd.port.stream import Stream
-from signerd.port.throttle import CALL_SECONDS, Share, Throttle
+from signerd.port.throttle import CALL_SECONDS, Share, Throttle, Whole
 
 # A caller that heeds no refusal would send the next call at once, so past the first few each is answered this late.
 REFUSAL_DELAY = 3
@@ -38,7 +38,7 @@ _TOO_LATE = Failure(grpc.StatusCode.DEADLINE_EXCEEDED, "The call's deadline has 
 @dataclass(slots=True)
 class Call:
     caller: Caller
-    share: Share
+    share: Share  # the narrowest that it is known to be within
     stream: Stream
     connection: Peer
     agent: str = ""  # once it is known
@@ -59,11 +59,11 @@ class Call:
         data = answer.SerializeToString()
         if len(data) > 16 * _SMALL:
             self.share.check_room()
-        self.share.bytes += len(data)
+        (share := self.share).hold(len(data))
         try:
             await self.stream.write(data)
         finally:
-            self.share.bytes -= len(data)
+            share.hold(-len(data))
 
 
 class Method(NamedTuple):
@@ -73,6 +73,7 @@ class Method(NamedTuple):
     converses: bool = False  # it takes any number of messages
     writes: bool = False  # it can add to the journal
     stops: bool = False  # it only stops spending
+    reports: bool = False  # it only reads, and may take long
 
 
 class Port:
@@ -95,7 +96,8 @@ class Port:
     def failure(self, error: Exception, call: Call) -> Failure:
         failure = failure_of(error, self._wording)
         if isinstance(error, SignerdError):
-            self._refusals.count(call.caller.credential, call.agent or call.share.only_agent(), failure.status.name)
+            agent = call.agent or call.caller.agent or call.share.line.only_agent()
+            self._refusals.count(call.caller.credential, agent, failure.status.name)
         if isinstance(error, Unavailable) and self.is_better_elsewhere(error):
             call.connection.send_away()
             return failure._replace(details=f"{failure.details} {TRY_ELSEWHERE}")
@@ -104,7 +106,8 @@ class Port:
     async def answer(self, caller: Caller, stream: Stream, connection: Peer) -> None:
         """It is cancelled if the caller gives up."""
         method = None if stream.refusal else self._methods.get(stream.method)
-        call = Call(caller, self._throttle.share(caller, bool(method and method.stops)), stream, connection)
+        share = self._throttle.share(caller, bool(method and method.stops), bool(method and method.reports))
+        call = Call(caller, share, stream, connection)
         self._on_call(call.share)
         failure, deadline = stream.refusal or _UNKNOWN, asyncio.timeout(stream.seconds)
         try:
@@ -118,7 +121,7 @@ class Port:
         stream.discard()
         (pace := self._throttle.pace(caller)).charge(WASTED_SECONDS)
         if failure.status is grpc.StatusCode.RESOURCE_EXHAUSTED or not method:
-            await _hold_back(call.share)
+            await _hold_back(share.line)
         if stream.refusal:
             await stream.hear_out()
         with pace.timed():  # the words may be long, and the caller's own
@@ -136,7 +139,7 @@ class Port:
                         share.charge(CALL_SECONDS)
                         # One frame can hold thousands of messages, and nothing else here would let others go first.
                         (pace := self._throttle.pace(call.caller)).charge(WASTED_SECONDS)
-                        await pace.wait(call.caller.task)
+                        await pace.wait(call.caller.job)
                     return
                 if (message := await self._receive(method, call)) is None:
                     raise SignerdError("The call has no message.")
@@ -144,7 +147,7 @@ class Port:
                 if (answer := await method.answer(message, call)) is not None:
                     await call.send(answer)
         finally:
-            share.bytes -= call.held
+            share.hold(-call.held)
 
     async def _receive(self, method: Method, call: Call) -> Message | None:
         share = call.share
@@ -152,7 +155,7 @@ class Port:
             async with asyncio.timeout(None if method.converses else _RECEIVE_SECONDS):
                 is_large = await call.stream.is_large()
             # A small message is here already, so it need not wait behind those that may never come.
-            async with share.receiving.take(call.caller.task) if is_large else nullcontext():
+            async with share.receiving(call.caller.task) if is_large else nullcontext():
                 # Those before it may have used up what was left when it arrived.
                 share.check(method.writes)
                 async with asyncio.timeout(_RECEIVE_SECONDS if is_large else None):
@@ -168,12 +171,12 @@ class Port:
             except DecodeError:
                 raise SignerdError(f"The call's message is not a {method.request.__name__}.") from None
             call.size = len(data) + (_BYTES_PER_ENTRY * _entries(message) if len(data) > _SMALL else 0)
-        share.bytes += call.size - call.held
+        share.hold(call.size - call.held)
         call.held = call.size
         return message
 
 
-async def _hold_back(share: Share) -> None:
+async def _hold_back(share: Whole) -> None:
     if share.prompt_refusals.is_empty():
         await asyncio.sleep(REFUSAL_DELAY)
     else:

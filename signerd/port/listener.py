@@ -159,8 +159,8 @@ class Listener:
         group = self._known.setdefault((caller.credential, caller.task is None), {})
         if len(group) >= MAX_CONNECTIONS:
             connection.pace.charge(_SURPLUS_SECONDS)
-            held = Counter(each.caller for each in group)  # so that one task cannot push out another's
-            idlest = min(group, key=lambda each: (-held[each.caller], each.use()))
+            held = Counter(each.caller.job for each in group)  # so that one job cannot push out another's
+            idlest = min(group, key=lambda each: (-held[each.caller.job], each.use()))
             idlest.leave()
             group.pop(idlest).cancel()
         group[connection] = task

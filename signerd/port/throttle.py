@@ -1,15 +1,18 @@
-"""Keeps one credential, with its tasks, from filling the queues, the memory, the journal or the daemon's time.
+"""Keeps one caller from filling the queues, the memory, the journal or the daemon's time.
 
-Two levels count each call. The credential's `Share` is known from the certificate, so it can refuse a call before its
-message is read. An agent's `Lane` within it keeps a gateway's agents from using up each other's allowance.
+Shares nest: a credential's holds its agents', an agent's its customers', and those hold their jobs'. A call counts in
+all that are over it. The narrowest has the limits in the settings, and the wider ones grow to two, three and four
+times those, so that whoever uses up their own leaves room for the others.
+
+A certificate names its credential and, for a task, all the rest. So those shares can refuse a call before it is read.
 """
 
 import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -25,121 +28,197 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
-# One agent has no more than this many calls inside the gate. A large call takes the place of several.
+# The narrowest share has no more than this many calls inside the gate. A large call takes the place of several.
 MAX_ACTIVE = 64
-# The rest wait outside it, up to these limits. A credential has one agent's bytes, and two agents' calls.
+# The rest wait outside it, up to these limits. Each widening of a share adds half of them.
 MAX_OPEN = 1024
 MAX_OPEN_BYTES = 32 * 1024 * 1024
-# A credential has the rates of as many agents as it has called for, up to this many.
 MAX_WIDENING = 4
-# For how many seconds after one credential's call the others are held to their part of the time.
+# For how many seconds after one's call the others are held to their part of the time.
 CONTENDED_FOR = 10
 
 _BYTES_PER_PLACE, _BYTES_PER_CALL = 8192, 4096
-_MESSAGES_AT_ONCE = 4
-# In seconds of the daemon's work: what may be had at once, and the debt past which calls are refused, not delayed.
-_TIME_BURST, _MAX_DEBT = 0.25, 2.0
+# In seconds of the daemon's work: what may be had at once.
+_TIME_BURST = 0.25
 # What the event loop spends on a call and its answer, which no timer here sees.
 CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
 _MAX_TASKS = 10_000
+# Shares of customers and jobs, for each credential. One that has not called for longest starts afresh.
+_MAX_PARTS = 4_000
 
-_TOO_MANY = "This agent has too many calls under way. Wait for some, then retry with the same id."
-_TOO_OFTEN = "This agent calls too often. Wait a moment, then retry with the same request id."
-_TOO_COSTLY = "This credential has had more than its share of the signer's time. Wait, then retry with the same id."
-_UNPAID = "Too many of this agent's calls were denied or repeated. Wait a moment, then retry with the same id."
+_TOO_MANY = "This {} has too many calls under way. Wait for some, then retry with the same id."
+_TOO_OFTEN = "This {} calls too often. Wait a moment, then retry with the same request id."
+_TOO_COSTLY = "This {} has had more than its share of the signer's time. Wait, then retry with the same id."
+_UNPAID = "Too many of this {}'s calls were denied or repeated. Wait a moment, then retry with the same id."
+
+
+class _Level(NamedTuple):
+    name: str
+    widest: int  # in times the rates of the settings
+    places: int  # in the gate
+    messages: int  # large ones that are read at once
+    time: float = 0  # as a part of `time_share`. With none, only the shares above limit its time
+    debt: float = 0  # in seconds of work, past which its calls are refused, and no longer delayed
+
+
+_CREDENTIAL = _Level("credential", MAX_WIDENING, 2 * MAX_ACTIVE, 4, 1, 2.0)
+_AGENT = _Level("agent", 3, MAX_ACTIVE + 32, 4)
+_CUSTOMER = _Level("customer", 2, MAX_ACTIVE + 16, 3, 0.75, 1.0)
+_JOB = _Level("job", 1, MAX_ACTIVE, 2, 0.5, 0.5)
+# What an agent or a customer does outside any job.
+_AGENTS_OWN = _Level("agent", 1, MAX_ACTIVE, 4)
+_CUSTOMERS_OWN = _JOB._replace(name="customer")
+
+
+class _Company:
+    """Whether anyone but the one who asks has called lately."""
+
+    def __init__(self) -> None:
+        self._latest: Hashable = None
+        self._latest_at = self._other_at = -math.inf
+
+    def saw(self, who: Hashable) -> None:
+        if who != self._latest:
+            self._latest, self._other_at = who, self._latest_at
+        self._latest_at = time.monotonic()
+
+    def has_other(self, who: Hashable) -> bool:
+        other_at = self._other_at if who == self._latest else self._latest_at
+        return time.monotonic() - other_at < CONTENDED_FOR
 
 
 class Share:
-    """The limits of one credential. The writer serves shares in turn, and charges each for its jobs."""
+    """The limits of one credential, agent, customer or job. Its methods act on those above it too."""
 
-    def __init__(self, settings: ThrottleSettings, is_contended: Callable[[], bool]) -> None:
+    def __init__(self, level: _Level, settings: ThrottleSettings, above: "Share | None", whole: "Whole") -> None:
         self.calls = Bucket(settings.calls_per_second, settings.calls_burst)
         self.unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
-        self.prompt_refusals = Bucket(20, 200)
-        self.receiving = Turns(_MESSAGES_AT_ONCE)
-        self.thread = Turns(1)
-        self.gate = Turns(2 * MAX_ACTIVE)
-        self.is_paced = True
         self.open = 0
         self.bytes = 0
-        self._settings = settings
-        self._is_contended = is_contended
-        self._lanes: dict[str, Lane] = {}
-        self._time = Bucket(settings.time_share, _TIME_BURST)
-        self._pacing = Turns(1)
-
-    def lane(self, agent: str) -> "Lane":
-        """Only for an agent that the credential names, which bounds how many there are."""
-        if (lane := self._lanes.get(agent)) is None:
-            if 0 < len(self._lanes) < MAX_WIDENING:
-                self.calls.widen(self._settings.calls_per_second, self._settings.calls_burst)
-                self.unpaid.widen(self._settings.unpaid_per_second, self._settings.unpaid_burst)
-            lane = self._lanes[agent] = Lane(self, self._settings)
-        return lane
-
-    def only_agent(self) -> str:
-        """Whose call it must be, when it is refused unread. Empty for a gateway."""
-        return next(iter(self._lanes)) if len(self._lanes) == 1 else ""
+        # The writer serves credentials in turn, and charges this share for its jobs.
+        self.line = whole
+        self._level, self._settings, self._width, self._has_parts = level, settings, 1, False
+        self._above: tuple[Share, ...] = (above, *above._above) if above else ()
+        self._time = Bucket(settings.time_share * level.time, _TIME_BURST)
+        self._gate, self._receiving = Turns(level.places), Turns(level.messages)
+        self._thread, self._pacing = Turns(1), Turns(1)
 
     def admit(self, writes: bool) -> None:
         """At a call's arrival. If it returns, the call must run inside `under_way`."""
-        if self.open >= MAX_OPEN * (2 if len(self._lanes) > 1 else 1):
-            raise Throttled(_TOO_MANY)
-        if self._debt() > _MAX_DEBT:
-            raise Throttled(_TOO_COSTLY)
+        for each in (self, *self._above):
+            each._admit()
         self.check(writes)
 
     def check(self, writes: bool) -> None:
         """Whether another message may be read now."""
-        self.check_room()
-        if self.calls.is_empty():
-            raise Throttled(_TOO_OFTEN)
-        if writes and self.unpaid.is_empty():
-            raise Throttled(_UNPAID)
+        for each in (self, *self._above):
+            each._check()
+        if writes:
+            self.check_unpaid()
 
     def check_room(self) -> None:
-        if self.bytes >= MAX_OPEN_BYTES:
-            raise Throttled(_TOO_MANY)
+        for each in (self, *self._above):
+            each._check_room()
+
+    def check_unpaid(self) -> None:
+        for each in (self, *self._above):
+            if each.unpaid.is_empty():
+                raise Throttled(_UNPAID.format(each._level.name))
+
+    def take_unpaid(self, count: int = 1) -> None:
+        for each in (self, *self._above) if count else ():
+            each.unpaid.take(count)
+
+    def take_calls(self, count: int) -> None:
+        for each in (self, *self._above):
+            each.calls.take(count)
 
     def received(self, size: int) -> None:
-        self.calls.take(1 + size // _BYTES_PER_CALL)
+        self.take_calls(1 + size // _BYTES_PER_CALL)
+
+    def hold(self, size: int) -> None:
+        """Bytes of memory. A negative size gives them back."""
+        for each in (self, *self._above):
+            each.bytes += size
 
     @contextmanager
     def under_way(self, count: int = 1) -> Iterator[None]:
-        """Calls are charged at their end, by when those that paid have earned it."""
-        self.open += count
-        try:
-            yield
-        finally:
-            self.open -= count
-            self.charge(count * CALL_SECONDS)
+        yield from _under_way((self, *self._above), count, 0)
+
+    @contextmanager
+    def entered(self, wider: "Share", size: int) -> Iterator[None]:
+        """For a call that `wider` has admitted, once its message has shown that it is this share's."""
+        narrower = (self, *self._above)[: len(self._above) - len(wider._above)]
+        for each in narrower:
+            each._admit()
+            each._check()
+        for each in narrower:
+            each.calls.take(1 + size // _BYTES_PER_CALL)
+        yield from _under_way(narrower, 1, size)
 
     def charge(self, seconds: float) -> None:
-        if self.is_paced and self._is_contended():
-            self._time.take(seconds)
+        for each in (self, *self._above):
+            each._charge(seconds)
 
     def paid(self) -> None:
         """A new signature that costs money has reached its caller."""
-        self._time.take(-_EARNED_SECONDS)
+        for each in (self, *self._above):
+            each._time.take(-_EARNED_SECONDS)
 
-    async def run(self, key: Hashable, queue: Turns, places: int, start: Callable[[], Awaitable[T]]) -> T:
-        """Starts the work when the credential has time and a place for it, serving keys in turn.
+    @asynccontextmanager
+    async def receiving(self, key: Hashable) -> AsyncIterator[None]:
+        """While a large message is read."""
+        async with AsyncExitStack() as held:
+            for each in (self, *self._above):
+                await held.enter_async_context(each._receiving.take(key))
+                key = each
+            yield
 
-        Work that has started goes on if its caller hangs up, so it keeps its place until it ends.
+    async def in_gate(self, key: Hashable, size: int, work: Callable[[], Awaitable[T]]) -> T:
+        """Runs work that writes."""
+        return await self._run(key, lambda each: each._gate, 1 + size // _BYTES_PER_PLACE, work)
+
+    async def on_thread(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        """One at a time for each credential."""
+        return await self._run(key, lambda each: each._thread, 1, work)
+
+    def widen(self, for_part: bool = False) -> None:
+        """For one more agent below it or, with `for_part`, one more customer or job."""
+        if self._width < self._level.widest:
+            self._width += 1
+            self.calls.widen(self._settings.calls_per_second, self._settings.calls_burst)
+            self.unpaid.widen(self._settings.unpaid_per_second, self._settings.unpaid_burst)
+        if for_part and not self._has_parts:
+            self._has_parts = True
+            self._time.widen(0, _TIME_BURST + _JOB.debt)  # all that one job can take before it is refused
+
+    async def _run(
+        self, key: Hashable, queue: Callable[["Share"], Turns], places: int, start: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Starts the work when each share has time and a place for it. Each serves those below it in turn.
+
+        Work that has started goes on if its caller hangs up, so it keeps its places until it ends.
         """
-        await queue.acquire(key, places)
+        held: list[Turns] = []
+
+        def release(_: object = None) -> None:
+            for turns in held:
+                turns.release(places)
+
         try:
-            if self._debt() > 0:
-                async with self._pacing.take(key):
-                    while (debt := self._debt()) > 0:
-                        await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
+            for each in (self, *self._above):
+                await queue(each).acquire(key, places)
+                held.append(queue(each))
+                if each._debt() > 0:
+                    await each._pay_off(key)
+                key = each
             work = asyncio.ensure_future(start())
         except BaseException:
-            queue.release(places)
+            release()
             raise
-        work.add_done_callback(lambda _: queue.release(places))
+        work.add_done_callback(release)
         try:
             await asyncio.wait([work])
         except asyncio.CancelledError:
@@ -147,62 +226,95 @@ class Share:
             raise
         return work.result()
 
+    async def _pay_off(self, key: Hashable) -> None:
+        async with self._pacing.take(key):
+            while (debt := self._debt()) > 0:
+                await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
+
+    def _admit(self) -> None:
+        if 2 * self.open >= MAX_OPEN * (1 + self._width):
+            raise Throttled(_TOO_MANY.format(self._level.name))
+        if self._debt() > self._level.debt:
+            raise Throttled(_TOO_COSTLY.format(self._level.name))
+
+    def _check(self) -> None:
+        self._check_room()
+        if self.calls.is_empty():
+            raise Throttled(_TOO_OFTEN.format(self._level.name))
+
+    def _check_room(self) -> None:
+        if 2 * self.bytes >= MAX_OPEN_BYTES * (1 + self._width):
+            raise Throttled(_TOO_MANY.format(self._level.name))
+
+    def _charge(self, seconds: float) -> None:
+        if self._level.time and self.line.is_contended(self):
+            self._time.take(seconds)
+
     def _debt(self) -> float:
-        return -self._time.level() if self.is_paced and self._is_contended() else 0
+        return -self._time.level() if self._level.time and self.line.is_contended(self) else 0
+
+
+def _under_way(shares: Sequence[Share], count: int, size: int) -> Iterator[None]:
+    """Calls are charged at their end, by when those that paid have earned it."""
+    for each in shares:
+        each.open, each.bytes = each.open + count, each.bytes + size
+    try:
+        yield
+    finally:
+        for each in shares:
+            each.open, each.bytes = each.open - count, each.bytes - size
+            each._charge(count * CALL_SECONDS)
+
+
+class Whole(Share):
+    """One credential's share, and those within it."""
+
+    def __init__(self, settings: ThrottleSettings, has_other: Callable[[], bool]) -> None:
+        super().__init__(_CREDENTIAL, settings, None, self)
+        self.prompt_refusals = Bucket(20, 200)
+        self.is_paced = True
+        self._has_other = has_other
+        self._company = _Company()
+        self._agents: dict[str, Share] = {}
+        self._parts: dict[tuple[str | None, ...], Share] = {}  # those that called last come last
+
+    def part(self, agent: str, customer: str | None = None, job: str | None = None) -> Share:
+        """The narrowest. Only for an agent that the credential names, which bounds how many of those there are."""
+        if (above := self._agents.get(agent)) is None:
+            if self._agents:
+                self.widen()
+            above = self._agents[agent] = Share(_AGENT, self._settings, self, self)
+        if customer:
+            above = self._parts.pop((agent, customer), None) or Share(_CUSTOMER, self._settings, above, self)
+        if (share := self._parts.pop((agent, customer, job), None)) is None:
+            level = _JOB if job else _CUSTOMERS_OWN if customer else _AGENTS_OWN
+            share = Share(level, self._settings, above, self)
+            # A customer or a job has neighbours, whose first call must not find all that is above them full.
+            for each in share._above if customer or job else ():
+                each.widen(for_part=True)
+        self._parts[agent, customer, job] = share
+        if customer:
+            self._parts[agent, customer] = above
+        while len(self._parts) > _MAX_PARTS:
+            del self._parts[next(iter(self._parts))]
+        self._company.saw(share)
+        return share
+
+    def only_agent(self) -> str:
+        """Whose call it must be, when it is refused unread. Empty if the credential has called for several."""
+        return next(iter(self._agents)) if len(self._agents) == 1 else ""
+
+    def is_contended(self, share: Share) -> bool:
+        """Time is shared out only while there is someone to leave it to."""
+        if not self.is_paced or self._settings.time_share >= 1:
+            return False
+        return self._has_other() or (share is not self and self._company.has_other(share))
 
 
 def _log_bug(work: asyncio.Future[T]) -> None:
     """For work that nobody awaits, of which asyncio would log every refusal with a traceback."""
     if not work.cancelled() and (error := work.exception()) and not isinstance(error, SignerdError):
         log.error("call failed", exc_info=error)
-
-
-class Lane:
-    """The limits of one agent on one credential."""
-
-    def __init__(self, share: Share, settings: ThrottleSettings) -> None:
-        self._share = share
-        self._calls = Bucket(settings.calls_per_second, settings.calls_burst)
-        self._unpaid = Bucket(settings.unpaid_per_second, settings.unpaid_burst)
-        self._gate = Turns(MAX_ACTIVE)
-        self._open = 0
-
-    def enter(self, size: int) -> None:
-        """Each call that enters must `leave`."""
-        if self._open >= MAX_OPEN:
-            raise Throttled(_TOO_MANY)
-        if self._calls.is_empty():
-            raise Throttled(_TOO_OFTEN)
-        self._calls.take(1 + size // _BYTES_PER_CALL)
-        self._open += 1
-
-    def leave(self) -> None:
-        self._open -= 1
-
-    def check_unpaid(self) -> None:
-        if self._unpaid.is_empty() or self._share.unpaid.is_empty():
-            raise Throttled(_UNPAID)
-
-    def take_unpaid(self, count: int = 1) -> None:
-        self._unpaid.take(count)
-        self._share.unpaid.take(count)
-
-    async def in_gate(self, task: str | None, size: int, work: Callable[[], Awaitable[T]]) -> T:
-        """Runs work that writes, holding places in the lane and in the share until it ends."""
-        places, entered = 1 + size // _BYTES_PER_PLACE, False
-
-        def start() -> asyncio.Future[T]:
-            nonlocal entered
-            started, entered = asyncio.ensure_future(work()), True
-            started.add_done_callback(lambda _: self._gate.release(places))
-            return started
-
-        await self._gate.acquire(task, places)
-        try:
-            return await self._share.run((self, task), self._share.gate, places, start)
-        finally:
-            if not entered:
-                self._gate.release(places)
 
 
 class Standing(NamedTuple):
@@ -218,25 +330,25 @@ _NO_TASK = Standing(0, True)
 class Throttle:
     def __init__(self, settings: ThrottleSettings) -> None:
         self._settings = settings
-        self._shares: dict[Hashable, Share] = {}
+        self._shares: dict[Hashable, Whole] = {}
         self._paces: dict[Hashable, Pace] = defaultdict(Pace)
         self._standings: dict[str, Standing] = {}  # by task, those last heard of coming last
         self._calling: set[str] = set()
-        self._latest, self._latest_at, self._other_at = "", -math.inf, -math.inf
+        self._company = _Company()
 
-    def share(self, caller: Caller, stops: bool) -> Share:
+    def share(self, caller: Caller, stops: bool, reports: bool = False) -> Share:
         """Calls that stop spending have shares of their own, which no flood of payments uses up.
 
         There is one for each depth of task, so that a worker cannot keep its opener from closing it. Ended tasks have
-        their own shares too, since their certificates still connect.
+        their own shares too, since their certificates still connect. So do reports, since a month's bill takes seconds.
         """
         depth, is_open = self._standing(caller)
         if caller.task and is_open:
             self._calling.add(caller.task)
-        key = caller.credential, stops, depth if stops and is_open else None, is_open
+        key = caller.credential, stops, reports, depth if stops and is_open else None, is_open
         if (share := self._shares.get(key)) is None:
-            share = self._shares[key] = Share(self._settings, partial(self._is_contended, caller.credential))
-        return share
+            share = self._shares[key] = Whole(self._settings, partial(self._company.has_other, caller.credential))
+        return share.part(caller.agent, caller.customer, caller.job) if caller.agent else share
 
     def pace(self, caller: Caller) -> Pace:
         """For the same reasons, a credential has one, its open tasks another, and its ended tasks a third."""
@@ -259,10 +371,4 @@ class Throttle:
 
     def saw(self, credential: str) -> None:
         """Notes a call by a credential that is in force."""
-        if credential != self._latest:
-            self._latest, self._other_at = credential, self._latest_at
-        self._latest_at = time.monotonic()
-
-    def _is_contended(self, credential: str) -> bool:
-        other_at = self._other_at if credential == self._latest else self._latest_at
-        return self._settings.time_share < 1 and time.monotonic() - other_at < CONTENDED_FOR
+        self._company.saw(credential)

@@ -107,7 +107,10 @@ class RememberedTotals:
             if changed is None or any(payment.outside for payment in changed):
                 self._known.clear()
             else:
-                alike = {(each.agent, each.origin, each.allowance, each.scopes, each.task): each for each in changed}
+                alike = {
+                    (each.agent, each.origin, each.allowance, each.scopes, each.task, each.customer): each
+                    for each in changed
+                }
                 for key in {key for payment in alike.values() for key in total_keys(tx, payment)}:
                     self._known.pop(key, None)
             self._mark, self._basis, self._now = Mark.of(tx), basis, tx.now

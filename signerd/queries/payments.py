@@ -3,7 +3,8 @@
 To filter by something new, add a field to `Query` and its line to `_MATCHES`. Any column can be a key of `sum_by`.
 """
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from sqlalchemy import (
     Row,
     Select,
     Text,
+    and_,
     bindparam,
     false,
     func,
@@ -55,6 +57,7 @@ class Query:
 
     agents: tuple[str, ...] | None = None  # a wallet's address stands for its outside spending
     team: str | None = None  # as it was at the time
+    customer: str | None = None  # of any of those agents
     task: Task | None = None  # for payments, with the tasks below it
     seller: Seller | None = None
     nonces: tuple[str, ...] | None = None
@@ -63,6 +66,7 @@ class Query:
     # Of a payment:
     ids: range | None = None
     state: str | None = None
+    labels: Mapping[str, str] | None = None
     outside: bool = False
     disputed: bool = False  # it settled, though the seller said that it failed
     pending: bool = False  # the seller named a transaction, and no result
@@ -168,10 +172,18 @@ def has_nonce(nonces: tuple[str, ...]) -> ColumnElement[bool]:
     return _COLUMN.purchase.in_(found)
 
 
+def _has_label(key: str, value: str) -> ColumnElement[bool]:
+    """Unlike LIKE, this tells upper from lower case on both databases. A quote inside a label follows a backslash."""
+    pair = json.dumps({key: value})[1:-1]
+    return or_(*(func.replace(_COLUMN.labels, start + pair, "") != _COLUMN.labels for start in ("{", ", ")))
+
+
 _FIRST_WITHIN = Prepared(_within(bindparam("task")).limit(_FEW_TASKS + 1))
 _MATCHES: dict[str, Callable[[Any], ColumnElement[bool]]] = {
     "agents": _COLUMN.agent.in_,
     "team": lambda team: _COLUMN.team == team,
+    "customer": lambda customer: _COLUMN.customer == customer,
+    "labels": lambda labels: and_(*(_has_label(*each) for each in labels.items())),
     "seller": lambda seller: _COLUMN.payee == seller.address if seller.address else _COLUMN.origin.in_(seller.origins),
     "nonces": has_nonce,
     "since": lambda since: _COLUMN.at >= since,

@@ -39,3 +39,10 @@ def first_opening(tx: Transaction, at: int) -> int:
     """When the oldest task was opened whose time had not run out at that moment. The moment itself, at the latest."""
     opened = tx.session.execute(select(func.min(tasks.c.opened_at)).where(tasks.c.expires_at > at)).scalar()
     return min(at, opened or at)
+
+
+def of_kind(tx: Transaction, kind: str) -> Iterator[tuple[int, str]]:
+    """The time and the text of every entry of that kind, oldest first."""
+    wanted = select(journal.c.seq, journal.c.at, journal.c.entry).where(journal.c.kind == kind)
+    for page in pages(tx.session, wanted, journal.c.seq):
+        yield from ((row.at, row.entry) for row in page)

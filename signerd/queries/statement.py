@@ -4,12 +4,14 @@ import heapq
 import json
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import date
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import date, datetime
 from functools import lru_cache
 from itertools import groupby
 from operator import add, itemgetter
 from typing import IO, Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import Row, case, func, select
 
@@ -36,8 +38,8 @@ HELD = 10_000  # names in memory, after which they go to a temporary file
 Names = tuple[str, ...]
 
 NONE = "(none)"
-# Only the policy's labels are the signer's facts. The mark comes last, so no label's own text can stand in for it.
-WHOSE = {"policy": "", "task": "the task's opener's words", "worker": "a worker's words", None: "the caller's words"}
+# Before a key, it names the field that says who wrote its value. Only the policy's labels are the signer's facts.
+SOURCE = "source:"
 
 _COLUMN = core.payments.c
 _Alike = Row[*tuple[Any, ...]]  # what a group of purchases has in common
@@ -47,9 +49,11 @@ _BY: dict[str, tuple[Sequence[Any], Callable[[Policy, _Alike], str | None]]] = {
     "agent": ([_COLUMN.agent, core.purchases.c.wallet], lambda _, row: _agent_name(row)),
     "payee": (_COLUMN["payee_name", "origin", "payee"].values(), lambda policy, row: _payee_name(policy, row)),
     "task": ([_COLUMN.task], lambda _, row: row.task),
+    "customer": ([_COLUMN.customer], lambda _, row: row.customer),
 }
 _KEYS = (*_BY, "label")
 _LABEL = "label:"
+_LACKING = "", ""  # a value and its source
 _KIND = case(
     (_COLUMN.outside & _COLUMN.resolved_at.is_(None), "recorded"),
     (_COLUMN.state == "settled", "settled"),
@@ -111,11 +115,13 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     unsettled: Counter[Place] = Counter()
     # The wallet still had the money at the month's end.
     later = ((_COLUMN.state == "signed") | (func.coalesce(_COLUMN.resolved_at, 0) >= end)).label("left_later")
-    for row, found in _groups(tx, start, end, SECTIONS, _COLUMN.chain_id, _COLUMN.asset, later):
+    for row, found in _groups(tx, Query(since=start, until=end), SECTIONS, _COLUMN.chain_id, _COLUMN.asset, later):
         has_teams = has_teams or bool(row.team)
         for key in ("team", "agent", "payee"):
-            by[key].add((_cell(tx.unchecked_policy, row, key), ""), found)
-        labels = [(f"{key}={value}", source or "") for key, (value, source) in _labels(row).items()]
+            by[key].add((_BY[key][1](tx.unchecked_policy, row) or NONE, ""), found)
+        labels = [
+            (f"{key}={value}", "" if source == "caller" else source) for key, (value, source) in _labels(row).items()
+        ]
         for label in labels or [(NONE, "")]:
             by["label"].add(label, found)
         if row.left_later:
@@ -140,32 +146,40 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     }
 
 
-def statement_by(tx: Transaction, month: date, keys: Sequence[str]) -> dict[str, Any]:
-    """One line for each combination of the keys, and their total. With `label`, a payment is under each of its own."""
+def statement_by(tx: Transaction, month: date, keys: Sequence[str], within: Query | None = None) -> dict[str, Any]:
+    """One line for each combination of the keys, and their total. With `label`, a payment is under each of its own.
+
+    A value that a line lacks is None. Whatever a caller may have written has its source in a field of its own.
+    """
     start, end, heading = _month(tx, month)
     sums, total, policy = Lines(), Figures(), tx.unchecked_policy
 
     @lru_cache(maxsize=1024)
-    def purpose(task_id: str | None) -> str:
+    def purpose(task_id: str | None) -> Names:
         task = tasks.get(tx, task_id) if task_id else None
-        if not task or not task.terms.purpose:
-            return ""
-        return _marked(task.terms.purpose, "worker" if task.parent else "task")
+        return (task.terms.purpose, "worker" if task.parent else "task") if task and task.terms.purpose else _LACKING
 
-    for row, found in _groups(tx, start, end, keys):
+    for row, found in _groups(tx, replace(within or Query(), since=start, until=end), keys):
         total = total.plus(found)
         labels = _labels(row) if "label" in keys else {}
-        each_label = [_marked(f"{key}={value}", source) for key, (value, source) in labels.items()]
-        for label in each_label or [NONE]:
-            names = (label if key == "label" else _cell(policy, row, key) for key in keys)
-            sums.add((*names, purpose(row.task) if "task" in keys else ""), found)
-    lines = (_line(dict(zip(keys, names[:-1], strict=True)), found, names[-1]) for names, found in sums)
-    return heading | {"by": list(keys), "lines": lines if sums else [], "total": _line({}, total, "")}
+        for label in [(f"{key}={value}", source) for key, (value, source) in labels.items()] or [_LACKING]:
+            names = [part for key in keys for part in (label if key == "label" else _cell(policy, row, key))]
+            sums.add((*names, *(purpose(row.task) if "task" in keys else ())), found)
+    lines = (_line(keys, names, found) for names, found in sums)
+    return heading | {"by": list(keys), "lines": lines if sums else [], "total": _line([], (), total)}
 
 
-def parse_keys(given: Sequence[str], policy: Policy) -> list[str]:
-    """A label that the policy sets may be named without `label:`."""
-    labels = {key for agent in policy.agents.values() for key in agent.labels}
+def this_month(tx: Transaction) -> date:
+    return datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.unchecked_policy.timezone)).date().replace(day=1)
+
+
+def sourced(keys: Sequence[str]) -> list[str]:
+    """The fields of a line that have a source."""
+    return [key for key in keys if key not in _BY] + ["purpose"] * ("task" in keys)
+
+
+def parse_keys(given: Sequence[str], labels: Collection[str], field: str = "--by") -> list[str]:
+    """`labels` are the keys of those that the policy sets, which may be named without `label:`."""
     keys = []
     for word in (word.strip() for text in given for word in text.split(",")):
         if (plain := word.lower().removesuffix("s")) in _KEYS:
@@ -176,18 +190,18 @@ def parse_keys(given: Sequence[str], policy: Policy) -> list[str]:
             keys.append(_LABEL + word)
         elif word:
             hint = did_you_mean(word, [*_KEYS, *labels])
-            raise SignerdError(f"--by: {quote(word)} is unknown.{hint} Give {', '.join(_KEYS)} or label:KEY.")
+            raise SignerdError(f"{field}: {quote(word)} is unknown.{hint} Give {', '.join(_KEYS)} or label:KEY.")
     if not keys:
-        raise SignerdError("--by is empty. Write it as in: --by team,payee")
+        raise SignerdError(f"{field} is empty. Give keys such as team,payee.")
     return list(dict.fromkeys(keys))
 
 
-def _groups(tx: Transaction, start: int, end: int, keys: Sequence[str], *more: Any) -> Iterator[tuple[_Alike, Figures]]:
+def _groups(tx: Transaction, query: Query, keys: Sequence[str], *more: Any) -> Iterator[tuple[_Alike, Figures]]:
     """The month's purchases, told apart as far as these keys need."""
     columns = [column for key in keys if key in _BY for column in _BY[key][0]]
     if any(key not in _BY for key in keys):
         columns += [_COLUMN.labels, _COLUMN.label_sources]
-    for each in sum_by(tx, Query(since=start, until=end), *columns, *more, _KIND):
+    for each in sum_by(tx, query, *columns, *more, _KIND):
         yield each.key, Figures(each.purchases, **{each.key.kind: each.spent})
 
 
@@ -266,11 +280,11 @@ def _from_payees(tx: Transaction, known: dict[Place, Holding], start: int, end: 
     return found
 
 
-def _cell(policy: Policy, row: _Alike, key: str) -> str:
+def _cell(policy: Policy, row: _Alike, key: str) -> Names:
+    """A value and its source."""
     if key in _BY:
-        return _BY[key][1](policy, row) or NONE
-    found = _labels(row).get(key.removeprefix(_LABEL))
-    return _marked(*found) if found else NONE
+        return _BY[key][1](policy, row) or "", ""
+    return _labels(row).get(key.removeprefix(_LABEL), _LACKING)
 
 
 def _agent_name(row: _Alike) -> str:
@@ -282,19 +296,19 @@ def _payee_name(policy: Policy, row: _Alike) -> str:
     return str(row.payee_name or (pinned.name if pinned else row.origin or row.payee))
 
 
-def _labels(row: _Alike) -> dict[str, tuple[str, str | None]]:
-    """Each label's value, and whether the policy or a task set it."""
+def _labels(row: _Alike) -> dict[str, tuple[str, str]]:
+    """Each label's value, and who set it."""
     sources = json.loads(row.label_sources)
-    return {key: (value, sources.get(key)) for key, value in json.loads(row.labels).items()}
+    return {key: (value, sources.get(key, "caller")) for key, value in json.loads(row.labels).items()}
 
 
-def _marked(text: str, source: str | None) -> str:
-    return f"{text} ({WHOSE[source]})" if WHOSE[source] else text
-
-
-def _line(names: dict[str, str], found: Figures, purpose: str) -> dict[str, Any]:
-    about = {"purpose": purpose} if "task" in names else {}
-    return names | found.shown() | {"spent": format_money(found.spent)} | about
+def _line(keys: Sequence[str], names: Names, found: Figures) -> dict[str, Any]:
+    cells = dict(zip([*keys, "purpose"], zip(names[::2], names[1::2], strict=True), strict=False))
+    line: dict[str, Any] = {key: None if cells[key] == _LACKING else cells[key][0] for key in keys}
+    line |= found.shown() | {"spent": format_money(found.spent)}
+    if "task" in keys:
+        line["purpose"] = cells["purpose"][0]
+    return line | {SOURCE + key: cells[key][1] or None for key in sourced(keys)}
 
 
 def _read(file: IO[str]) -> Iterator[tuple[Names, Figures]]:

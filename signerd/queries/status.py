@@ -13,7 +13,7 @@ from policy.money import Money
 from policy.rules import recorded_hold
 from policy.scope import Spending
 from policy.verdict import Denial
-from signerd.core import approvals, tasks
+from signerd.core import approvals, customers, tasks
 from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import removed
 from signerd.core.store.registry import Account
@@ -143,4 +143,5 @@ def approval_gauges(tx: Transaction, approval: Approval) -> list[Gauge]:
     spending = Spending(
         tx.unchecked_policy, approval.agent, approval.origin, on_allowance, tasks.chain(tx, approval.task)
     )
+    spending = spending._replace(customer=customers.named(tx, approval.agent, approval.customer))
     return gauges(tx, (budget for budget in scopes.budgets_over(spending) if not budget.counts_payments))

@@ -47,10 +47,13 @@ def spendable_in(tx: Transaction, task: Task) -> Sequence[Payment]:
     return payments.find(tx, is_paid_within(tx, task), *live, order=[column.valid_before + 0])
 
 
-def open_ids(tx: Transaction, agent: str | None = None, before: int | None = None) -> list[str]:
+def open_ids(
+    tx: Transaction, agent: str | None = None, before: int | None = None, customer: str | None = None
+) -> list[str]:
     """Newest first, starting after the task whose `seq` is `before`."""
     conditions = [IS_UNENDED, core.tasks.c.expires_at + 0 > tx.now, *([core.tasks.c.agent == agent] if agent else [])]
     conditions += [] if before is None else [core.tasks.c.seq < before]
+    conditions += [] if customer is None else [core.tasks.c.customer == customer]
     return list(
         tx.session.execute(select(core.tasks.c.id).where(*conditions).order_by(core.tasks.c.seq.desc())).scalars()
     )

@@ -64,7 +64,7 @@ class InjectionReviewer:
         self._thread = ThreadPoolExecutor(1, "injection")
 
     def ballot(self, request: Request, case: Unreviewed) -> Ballot:
-        return Ballot(self.name, subject_of(request.order, self.name))
+        return Ballot(self.name, subject_of(request, self.name))
 
     def for_tasks(self, case: Unreviewed) -> Sequence[Voter]:
         return ()
@@ -117,7 +117,7 @@ class IntentReviewer:
     def ballot(self, request: Request, case: Unreviewed) -> Ballot:
         # A vote on one purpose says nothing about the next.
         scope = [self.name, case.agent.purpose] if self._task_purpose is None else ["task", self._task_purpose]
-        subject = subject_of(request.order, *scope)
+        subject = subject_of(request, *scope)
         return Ballot(self.name, subject, digest(question(request, case, self._task_purpose)))
 
     async def vote(self, request: Request, case: Unreviewed, answered: bool) -> Vote:

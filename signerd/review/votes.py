@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
-from policy.order import Offer, Order
+from policy.order import Offer
 from signerd.core import approvals
 from signerd.core.actors import SIGNERD
 from signerd.core.approvals import Approval
@@ -39,11 +39,12 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def subject_of(order: Order, *scope: str) -> str:
+def subject_of(request: Request, *scope: str) -> str:
     """Leaves out what an agent can vary while it buys the same thing: id, query, body, amount, the path's spelling."""
+    order = request.order
     path = re.sub(r";[^/]*", "", unquote(unquote(unquote(order.target.path)))).lower()
     path = posixpath.normpath(re.sub(r"[/\\]+", "/", path))
-    return digest(*scope, order.agent, order.target.origin, order.method, path)
+    return digest(*scope, request.buyer, order.target.origin, order.method, path)
 
 
 def take_turn(tx: Transaction, ballot: Ballot, token: str, length: int) -> Vote | None:
@@ -75,7 +76,7 @@ def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember
         order = request.order
         entry = ReviewObjected(
             agent=order.agent,
-            nonce=nonce_for(tx, order.agent, request.request_id),
+            nonce=nonce_for(tx, request.buyer, request.request_id),
             origin=order.target.origin,
             method=order.method,
             path=order.target.path,
@@ -89,7 +90,7 @@ def cast(tx: Transaction, request: Request, ballot: Ballot, vote: Vote, remember
 
 def answered(tx: Transaction, request: Request, offer: Offer) -> Approval | None:
     """The approval for this very request, if a person's yes or no to it still stands."""
-    approval = approvals.latest(tx, nonce_for(tx, request.order.agent, request.request_id))
+    approval = approvals.latest(tx, nonce_for(tx, request.buyer, request.request_id))
     if approval is None or approval.state not in ("approved", "denied") or tx.now >= approval.expires_at:
         return None
     return approval if covers(approval, request, offer) else None

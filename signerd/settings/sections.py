@@ -29,7 +29,7 @@ Endpoint = Annotated[str, AfterValidator(_endpoint)]
 
 
 class ThrottleSettings(Section):
-    # These four are for one agent on one credential, with its tasks.
+    # These four are for one job or customer, or for an agent outside those. See `port.throttle` for what is above.
     calls_per_second: float = Field(2000, gt=0, le=10**9)
     calls_burst: int = Field(5000, ge=1, le=10**9)
     # Calls that add to the journal and spend nothing, so that no budget bounds them: denials, retries, free payments.

@@ -17,10 +17,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def parse_month(text: str) -> date:
+def parse_month(text: str, field: str = "--month") -> date:
     """Its first day."""
     if not (found := re.fullmatch(r"(2[0-9]{3})[-/.](0?[1-9]|1[0-2])", text.strip())):
-        raise SignerdError(f"{quote(text)} is not a month. Write the year and the month, as in --month 2027-01.")
+        raise SignerdError(f"{field}: {quote(text)} is not a month. Write the year and the month, as in 2027-01.")
     return date(int(found[1]), int(found[2]), 1)
 
 

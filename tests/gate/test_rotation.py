@@ -118,7 +118,7 @@ def test_outside_spending_follows_the_agent_until_it_leaves_a_shared_wallet(desk
 
 def test_a_seller_is_shown_the_wallet_that_last_paid_it(desk):
     def signs_in_as(origin=SHOP):
-        return desk.do(lambda tx: sign_in._wallet_for(tx, tx.registry.accounts["researcher"], origin).address)
+        return desk.do(lambda tx: sign_in._wallet_for(tx, tx.registry.accounts["researcher"], None, origin).address)
 
     desk.paid()
     rotate(desk)

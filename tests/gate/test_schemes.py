@@ -49,7 +49,7 @@ async def buy(desk, monkeypatch):
         message = pb.AuthorizeRequest(request_id="one", url=SHOP)
         message.challenge.header = challenge(amount, scheme=scheme, **entry)
         read = read_authorize(message, CALLER, "buyer")
-        return authorize_response(await gate.authorize(read.request), read.challenge)
+        return authorize_response(await gate.authorize(read.request), read.challenge, None)
 
     yield buy
     gate.writer.close()

@@ -16,6 +16,7 @@ from signerd.core.gate.request import Claim
 from signerd.core.gate.steps import Again
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
 from signerd.queries import agent_view
+from signerd.queries.payments import Query
 from signerd.queries.tasks import open_statuses, spendable_in, task_status
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SHELL, request
 from tests.support.signer import SHOP
@@ -162,13 +163,13 @@ def test_a_worker_gets_nothing_from_outside_its_task_by_guessing(desk):
     for call, *arguments in (
         (agent_view.approval, asked.id),
         (tries.note_claim, Claim(signed.payment.id, True)),
-        (agent_view.history, agents.payment.id, 5),
+        (agent_view.history, Query(), "", agents.payment.id, 5),
         (own_tasks.close_task, first.task),
         (own_tasks.own_task, first.task),
     ):
         with pytest.raises(NotFound):
             desk.do(call, second, "researcher", *arguments)
-    assert desk.do(agent_view.history, second, "researcher", None, 5) == []
+    assert desk.do(agent_view.history, second, "researcher", Query(), "", None, 5) == []
     assert [each.task.id for each in desk.do(agent_view.list_tasks, second, "researcher", None, 5)] == [second.task]
     with pytest.raises(Forbidden):
         desk.pay(agent="writer", by=second)
@@ -178,7 +179,9 @@ def test_a_task_sees_what_its_children_paid(desk):
     outer = desk.open_task()
     signed = desk.paid("a", by=desk.open_task(by=desk.open_task(by=outer)))
     desk.paid()
-    assert [each.id for each in desk.do(agent_view.history, outer, "researcher", None, 5)] == [signed.payment.id]
+    assert [each.id for each in desk.do(agent_view.history, outer, "researcher", Query(), "", None, 5)] == [
+        signed.payment.id
+    ]
     assert desk.paid("a", by=outer).repeated
     assert len(desk.do(agent_view.list_tasks, outer, "researcher", None, 5)) == 3
 

@@ -9,7 +9,8 @@ from policy.origin import link_of, parse_target
 from signerd.core.gate import tries, unfinished
 from signerd.core.gate.request import Ending, Report, Signed, Try
 from signerd.core.gate.steps import Reserved
-from signerd.core.gate.tries import GONE_AFTER, LEAST_WAIT
+from signerd.core.gate.tries import LEAST_WAIT
+from signerd.core.gate.unfinished import GONE_AFTER
 from signerd.core.store.tables import core
 from tests.support.desk import AGENT, HOUR, MINUTE, SECOND, request
 from tests.support.signer import SHOP

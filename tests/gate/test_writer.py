@@ -92,6 +92,7 @@ def test_a_reservation_is_given_back_whole_under_a_policy_that_cannot_be_used(de
 async def test_callers_take_turns_and_pay_for_their_own_work(desk):
     class Payer:
         jobs = 0
+        line = property(lambda self: self)
 
         def charge(self, seconds):
             self.jobs += 1

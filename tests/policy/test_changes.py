@@ -5,7 +5,7 @@ import pytest
 from policy.cautions import cautions
 from policy.changes import changes
 from policy.changes.payees import may_overlap
-from policy.load import load_policy
+from policy.load import PolicyError, load_policy
 from policy.model import Team
 from tests.support.deciding import NEWS, PAY_TO, STRANGER, declared, policy, policy_text
 from tests.support.policy_spellings import SAME
@@ -69,6 +69,10 @@ STEPS = [
             ("risk.lookalike", '"deny"', '"ask"'),
             ("risk.structuring", '"deny"', None),
             ("risk.structuring.total", "1", None),
+            ("risk.structuring.agent_total", "1", None),
+            ("customers", "{ budgets.day = 1, max_budgets.day = 5 }", "{ budgets.day = 2, max_budgets.day = 5 }"),
+            ("customers", "{ budgets.day = 1 }", "{ budgets.day = 1, max_budgets.day = 2 }"),
+            ("customers", "{ budgets.day = 1, max_budgets.1h = 1 }", "{ budgets.day = 1 }"),
             ("risk.structuring.within", '"1h"', None),
             ("risk.price_jump", '"ask"', None),
             ("risk.price_jump.factor", "2", None),
@@ -101,7 +105,7 @@ def variations(value):
     """The value with each one of its fields changed in turn, however deep."""
     if is_dataclass(value):
         for field in fields(value):
-            if field.name not in ("hash", "text", "name", "origin", "pins", "digest") and not (
+            if field.name not in ("hash", "text", "mark", "name", "origin", "pins", "digest") and not (
                 field.name == "agents" and isinstance(value, Team)  # follows from each agent's `team`
             ):
                 for path, other in variations(getattr(value, field.name)):
@@ -124,7 +128,7 @@ def test_no_field_of_the_model_can_change_unreported():
     full = policy(
         'payee_budgets.1h = 1\ncategory_budgets.data.1h = 1\nrate = "1/1m"\nexpires = 2099-01-01\n'
         "approval = { at = 1, max_payment = 2, budgets.1h = 3, two_approvers_above = 1 }\nrisk.structuring.total = 1\n"
-        'team = "t"\nlabels.a = "b"',
+        'team = "t"\nlabels.a = "b"\nrisk.structuring.agent_total = 2\ncustomers.budgets.1h = 1',
         payee='category = "data"\nmax_payment = 1\nbudgets.1h = 1\nprices = { "/a" = 1 }\nprobes = "/a"',
         more='[teams.t]\npayees = "shop"\nmax_payment = 1\nbudgets.1h = 1\nlabels.c = "d"',
         top=f'budgets.1h = 1\nrecovery_address = "{STRANGER}"\nsigner = "a"\nserial = 1',
@@ -133,6 +137,28 @@ def test_no_field_of_the_model_can_change_unreported():
     assert len(varied) > 40
     for path, other in varied.items():
         assert changes(full, replace(other, pins={payee.origin: payee for payee in other.payees.values()})), path
+
+
+def test_customers_are_looser_and_tighter_when_they_come_and_looser_when_they_go():
+    without, with_them = policy(), policy("customers = { budgets.month = 20, max_budgets.month = 500 }")
+    looser, tighter = changes(without, with_them)
+    assert (looser.direction, tighter.direction) == ("looser", "tighter")
+    assert "duplicates" in looser.text and "20.00 per month, up to 500.00" in tighter.text
+    assert [change.direction for change in changes(with_them, without)] == ["looser"]
+
+
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        ("{}", "customers.budgets: Each customer needs"),
+        ("{ budgets.day = 2, max_budgets.day = 1 }", "customers.max_budgets: 1.00 per day is below"),
+        ("{ budget.day = 2 }", 'customers.budget: Unknown key. Did you mean "budgets"'),
+        ("true", "customers: Found true, but this must be a table"),
+    ],
+)
+def test_a_bad_table_of_customers_is_refused_by_name(table, named):
+    with pytest.raises(PolicyError, match=named):
+        policy(f"customers = {table}")
 
 
 def test_a_change_gives_its_figures_and_the_looser_ones_come_first():

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from contextlib import suppress
 from unittest import mock
 
 import pytest
@@ -37,7 +38,7 @@ class Held:
 
 
 async def test_a_caller_that_hangs_up_gets_no_more_places_in_the_gate():
-    lane, held = Throttle(ThrottleSettings()).share(OWN, False).lane("researcher"), Held()
+    lane, held = Throttle(ThrottleSettings()).share(OWN, False).part("researcher"), Held()
     for _ in range(3):
         calls = [held.call(lane) for _ in range(2 * MAX_ACTIVE)]
         await settle()
@@ -51,9 +52,9 @@ async def test_a_caller_that_hangs_up_gets_no_more_places_in_the_gate():
 
 async def test_a_gateway_is_bounded_and_one_agent_or_task_does_not_shut_out_its_others():
     share, held = Throttle(ThrottleSettings()).share(OWN, False), Held()
-    calls = [held.call(share.lane("first"), "greedy") for _ in range(3 * MAX_ACTIVE)]
-    calls.append(held.call(share.lane("first"), "modest"))
-    calls += [held.call(share.lane(f"agent{number}")) for number in range(500)]
+    calls = [held.call(share.part("first"), "greedy") for _ in range(3 * MAX_ACTIVE)]
+    calls.append(held.call(share.part("first"), "modest"))
+    calls += [held.call(share.part(f"agent{number}")) for number in range(500)]
     await settle()
     assert (held.started.count("greedy"), len(held.started)) == (MAX_ACTIVE, 2 * MAX_ACTIVE)
     held.end.set()
@@ -65,21 +66,56 @@ def test_a_gateway_has_the_allowance_of_only_a_few_agents():
     share, allowed = Throttle(ThrottleSettings(unpaid_burst=10, unpaid_per_second=1e-6)).share(OWN, False), 0
     with pytest.raises(Throttled):
         for number in range(1000):
-            lane = share.lane(f"agent{number % 100}")
+            lane = share.part(f"agent{number % 100}")
             lane.check_unpaid()
             lane.take_unpaid()
             allowed += 1
     assert allowed == 10 * MAX_WIDENING
 
 
-def test_tasks_share_their_credentials_throttle_but_cannot_use_up_its_means_to_close_them():
+def test_a_worker_uses_up_only_its_jobs_share_and_not_its_openers_means_to_close_it():
     limits = Throttle(ThrottleSettings(calls_burst=1, calls_per_second=1e-6))
     for stops in (False, True):
         limits.share(WORKER, stops).received(0)
-    with pytest.raises(Throttled):
-        limits.share(OWN, False).admit(writes=False)
-    limits.share(OWN, True).admit(writes=False)
-    limits.share(OTHER, False).admit(writes=False)
+    with pytest.raises(Throttled, match="job"):
+        limits.share(WORKER._replace(task="below", outermost=WORKER.task), False).admit(writes=False)
+    for caller, stops in ((OWN, False), (OWN, True), (OTHER, False), (WORKER._replace(task="t2"), False)):
+        limits.share(caller, stops).admit(writes=False)
+
+
+def test_each_wider_share_leaves_room_for_the_neighbours_of_one_that_is_used_up():
+    whole = Throttle(ThrottleSettings(unpaid_burst=10, unpaid_per_second=1e-6)).share(OWN, False)
+
+    def allowed(shares):
+        count = 0
+        for share in shares:
+            with suppress(Throttled):
+                while not share.check_unpaid():
+                    share.take_unpaid()
+                    count += 1
+        return count
+
+    assert allowed([whole.part("gateway", "acme", "job")]) == 10
+    assert allowed(whole.part("gateway", "acme", f"job{number}") for number in range(50)) == 10
+    assert allowed(whole.part("gateway", f"c{number}") for number in range(10_000)) == 10
+    assert allowed(whole.part(f"agent{number}") for number in range(50)) == 10
+    assert len(whole._parts) <= throttle._MAX_PARTS
+
+
+async def test_a_job_that_wastes_time_is_paced_and_its_neighbours_are_not():
+    limits, held = Throttle(ThrottleSettings()), Held()
+    limits.saw("a"), limits.saw("b")
+    costly, modest = (limits.share(WORKER._replace(task=name), False) for name in ("costly", "modest"))
+    with pytest.raises(Throttled, match="job has had more"):
+        for _ in range(100):
+            costly.admit(writes=True)
+            costly.charge(0.01)
+    calls = held.call(costly, "costly"), held.call(modest, "modest")
+    await settle()
+    assert held.started == ["modest"]
+    held.end.set()
+    calls[0].cancel()
+    await calls[1]
 
 
 async def test_time_is_charged_only_while_another_credential_calls():
@@ -90,7 +126,7 @@ async def test_time_is_charged_only_while_another_credential_calls():
     share.admit(writes=True)
     limits.saw("b"), limits.saw("a")
     share.charge(60)
-    calls = held.call(share.lane("researcher"), "costly"), held.call(limits.share(OTHER, False).lane("writer"), "other")
+    calls = held.call(share.part("researcher"), "costly"), held.call(limits.share(OTHER, False).part("writer"), "other")
     await settle()
     assert held.started == ["other"]
     with pytest.raises(Throttled, match="share"):
@@ -111,7 +147,7 @@ async def test_a_credential_that_pays_is_never_paced_and_one_that_does_not_is():
         with shares["pays"].under_way(3):  # Inspect, Authorize and ReportSettlement
             shares["pays"].charge(0.005)
             shares["pays"].paid()
-    calls = [held.call(share.lane("researcher"), name) for name, share in shares.items()]
+    calls = [held.call(share.part("researcher"), name) for name, share in shares.items()]
     await settle()
     assert held.started == ["pays"]
     # Nor can it save up what it earns.
@@ -136,7 +172,7 @@ def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
 
 @pytest.mark.parametrize(("error", "logged"), [(Throttled("An answer like any other."), 0), (KeyError("a bug"), 1)])
 async def test_work_that_fails_after_its_caller_hung_up_is_logged_only_if_it_is_a_bug(caplog, error, logged):
-    lane, end = Throttle(ThrottleSettings()).share(OWN, False).lane("researcher"), asyncio.Event()
+    lane, end = Throttle(ThrottleSettings()).share(OWN, False).part("researcher"), asyncio.Event()
 
     async def work():
         await end.wait()

@@ -305,6 +305,8 @@ class _NoThread:
 
 
 class _Payer:
+    line = property(lambda self: self)
+
     def charge(self, seconds):
         pass
 

@@ -91,7 +91,7 @@ class Past:
                 return budget.key.window.leaves(NOW - paid.ago)
         return None
 
-    def last_bought(self, purchase):
+    def last_bought(self, purchase, since):
         return max((NOW - paid.ago for paid in self._for(purchase)), default=None)
 
     def earlier_costs(self, purchase):

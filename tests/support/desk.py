@@ -32,7 +32,7 @@ def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=
     request_id = request_id or secrets.token_hex(4)
     target = parse_target(url or f"{SHOP}/v1/{request_id}")
     offers = [Offer(0, more.pop("chain_id", 84532), more.pop("asset", USDC), payee, amount, timeout)]
-    own = {name: more.pop(name) for name in ("reason", "labels", "requote") if name in more}
+    own = {name: more.pop(name) for name in ("reason", "labels", "requote", "this_try", "trace_id") if name in more}
     return Request(by, request_id, Order(agent, target, **more), offers, **own)
 
 
@@ -88,7 +88,7 @@ class Desk:
         """Returns the caller that its credential stands for."""
         opening = own_tasks.Opening(parse_terms(budget, **terms), parse_life(life), name)
         task = self.do(own_tasks.open_task, by, "researcher", opening)
-        return Caller(task.credential, task.id, task.agent)
+        return Caller(task.credential, task.id, task.agent, task.customer)
 
     def reserve(self, *arguments, **keywords):
         return self.take(request(*arguments, **keywords))

@@ -31,6 +31,13 @@ def issue(
     guard: Annotated[
         bool, typer.Option("--guard", help="Let it freeze anything, as a monitoring system needs to.")
     ] = False,
+    viewer: Annotated[
+        bool,
+        typer.Option(
+            "--viewer",
+            help="Let it only read, for a dashboard or a billing job. With no AGENT, all of today's.",
+        ),
+    ] = False,
     days: Annotated[int, typer.Option(min=1, max=3650, help="How many days it lasts.")] = 365,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -38,9 +45,9 @@ def issue(
     """Write a credential. Older ones go on working until they are revoked."""
     from signerd.admin.credentials import issue_credential
 
-    if not agents and not guard:
-        raise SignerdError("Name the agents that the credential is for, or give --guard.")
-    made, warnings = issue_credential(Home(home), operator(), agents or [], out, guard, days)
+    if not agents and not guard and not viewer:
+        raise SignerdError("Name the agents that the credential is for, or give --guard or --viewer.")
+    made, warnings = issue_credential(Home(home), operator(), agents or [], out, guard, days, viewer)
     for warning in warnings:
         warn(warning)
     if as_json:
@@ -59,7 +66,15 @@ def list_credentials(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOM
     elif rows:
         table(
             ["id", "state", "expires", "agents"],
-            ([r["id"], r["state"], r["expires"], " ".join(r["agents"] + ["(guard)"] * r["guard"])] for r in rows),
+            (
+                [
+                    r["id"],
+                    r["state"],
+                    r["expires"],
+                    " ".join(r["agents"] + ["(guard)"] * r["guard"] + ["(viewer)"] * r["viewer"]),
+                ]
+                for r in rows
+            ),
         )
     else:
         say("There are no credentials. Issue one: signerd credential issue AGENT --out FILE")
@@ -83,6 +98,7 @@ def _json(each: Credential, state: str) -> dict[str, Any]:
         "id": each.id,
         "agents": sorted(each.agents),
         "guard": each.guard,
+        "viewer": each.viewer,
         "state": state,
         "issued": iso(each.at),
         "expires": iso(each.expires_at),

@@ -4,10 +4,8 @@ import csv
 import json
 import sys
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import chain
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
 import typer
 
@@ -16,12 +14,30 @@ from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import say, table
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.queries.statement import BALANCES, COSTS, NONE, OUTFLOWS, SECTIONS, WHOSE, parse_keys, statement_by
+from signerd.queries.statement import (
+    BALANCES,
+    COSTS,
+    NONE,
+    OUTFLOWS,
+    SECTIONS,
+    SOURCE,
+    parse_keys,
+    sourced,
+    statement_by,
+    this_month,
+)
 from signerd.queries.statement import statement as whole_statement
 from signerd.text.untrusted import safe_cell
 from signerd.text.values import parse_month
 
 app = typer.Typer()
+
+_WHOSE = {
+    "customer": "the gateway's words",
+    "task": "the task's opener's words",
+    "worker": "a worker's words",
+    "caller": "the caller's words",
+}
 
 
 @app.command(rich_help_panel=BOOKS)
@@ -32,7 +48,8 @@ def statement(
     by: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEYS", help="Show only spending, grouped by any of team, agent, payee, task, label and label:KEY."
+            metavar="KEYS",
+            help="Show only spending, grouped by any of team, agent, customer, payee, task, label and label:KEY.",
         ),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
@@ -43,15 +60,24 @@ def statement(
     if as_csv and as_json:
         raise SignerdError("Give --csv or --json, not both.")
     with Home(home).open_store(lenient=True).read() as tx:
-        current = datetime.fromtimestamp(tx.now // 1000, ZoneInfo(tx.unchecked_policy.timezone)).date().replace(day=1)
-        first = current if month is None else parse_month(month)
-        report = statement_by(tx, first, parse_keys(by, tx.unchecked_policy)) if by else whole_statement(tx, first)
+        first = this_month(tx) if month is None else parse_month(month)
+        if by:
+            keys = parse_keys(by, {key for agent in tx.unchecked_policy.agents.values() for key in agent.labels})
+            report = statement_by(tx, first, keys)
+            report["lines"] = report["lines"] and (_with_none_named(line, keys) for line in report["lines"])
+        else:
+            report = whole_statement(tx, first)
     if as_json:
         _print_json(report)
     elif by:
         _print_lines(report, as_csv)
     else:
         (_print_csv if as_csv else _print_tables)(report)
+
+
+def _with_none_named(line: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """But for a customer, which could have that very name. A label that is missing has no source."""
+    return line | {key: NONE for key in keys if line[key] is None and key != "customer"}
 
 
 def _print_json(report: dict[str, Any]) -> None:
@@ -77,20 +103,30 @@ def _print_lines(report: dict[str, Any], as_csv: bool) -> None:
     keys, lines = report["by"], report["lines"]
     columns = [*keys, "payments", *COSTS, "spent", *["purpose"] * ("task" in keys)]
     if as_csv:
+        columns += [SOURCE + key for key in sourced(keys)]
         writer = csv.writer(sys.stdout)
         writer.writerow(["month", *map(safe_cell, columns)])
-        writer.writerows([report["month"], *(safe_cell(str(line[key])) for key in columns)] for line in lines)
+        for line in lines:
+            writer.writerow([report["month"], *("" if line[k] is None else safe_cell(str(line[k])) for k in columns)])
         return
     _print_heading(report)
     if not lines:
         say("No payment is on record for this month.")
         return
     total = report["total"] | {keys[0]: "(total)"}
-    table(columns, ([line.get(key, "") for key in columns] for line in chain(lines, [total])))
+    table(columns, ([_in_words(line, key) for key in columns] for line in chain(lines, [total])))
+
+
+def _in_words(line: dict[str, Any], key: str) -> object:
+    """The source comes last, so no label's own text can stand in for it."""
+    value, whose = line.get(key, ""), _WHOSE.get(line.get(SOURCE + key, ""))
+    return NONE if value is None else f"{value} ({whose})" if whose else value
 
 
 def _whose(section: str, line: dict[str, Any]) -> str:
-    return WHOSE[line.get("source")] or "the policy's" if section == "label" and line["name"] != NONE else ""
+    if section != "label" or line["name"] == NONE:
+        return ""
+    return _WHOSE.get(line.get("source", "caller"), "the policy's")
 
 
 def _print_tables(report: dict[str, Any]) -> None:

@@ -91,8 +91,8 @@ class Gate:
             raise Unavailable(str(error)) from error
         return await self.writer.run(partial(sign_in.commit, request=request, allowed=allowed, signature=signature))
 
-    def is_signing(self, agent: str, request_id: str) -> bool:
-        return (agent, request_id) in self._flights
+    def is_signing(self, buyer: str, request_id: str) -> bool:
+        return (buyer, request_id) in self._flights
 
     async def drain(self, timeout: float) -> None:
         """Lets payments that are under way finish, then closes the devices, which fails the rest."""
@@ -103,7 +103,7 @@ class Gate:
             await asyncio.wait(list(self._flights.values()), timeout=1)
 
     async def _fly(self, request: Request) -> Decision | Instead:
-        key = request.order.agent, request.request_id
+        key = request.buyer, request.request_id
         while earlier := self._flights.get(key):
             # A retry joins the attempt that is under way. If that is signed, step 1 serves the signature again.
             await asyncio.wait([earlier])

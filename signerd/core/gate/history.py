@@ -6,31 +6,49 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import inf
 from typing import Any, TypeVar, cast
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, case, false, select
 
 from policy.address import Address
-from policy.budgets import Budget, TotalKey, Usage, added, usage_of
+from policy.budgets import Budget, ScopeKey, TotalKey, Usage, added, usage_of
+from policy.model import buyer
 from policy.money import Money
 from policy.order import Funds, Offer, Order
 from policy.window import SECOND
 from signerd.core import covers, denials, holdings, payments
+from signerd.core.gate.unfinished import GONE_AFTER
 from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
-from signerd.core.store.totals import Held
+from signerd.core.store.totals import Held, scopes_text
 from signerd.core.store.transaction import Transaction
 
 T = TypeVar("T")
 
 RECENT_COSTS = 5
+_LONGEST_FETCH = 30 * SECOND
 
 _COLUMN = core.payments.c
-_LAST_BOUGHT = Prepared(
+_BOUGHT = (
     select(_COLUMN.at)
     .where(_COLUMN.request == bindparam("request"), _COLUMN.id != bindparam("itself"), _COLUMN.counts)
     .order_by(_COLUMN.id.desc())
     .limit(1)
+)
+_LAST_BOUGHT = Prepared(_BOUGHT)
+_TASK, _TRY, _PURCHASE = core.tasks.c, core.unfinished.c, core.purchases.c
+# Only for a purchase with no id of its caller's does a client keep saying that it is at work.
+_BEING_FETCHED = _TASK.ended_at.is_(None) & case(
+    (_TRY.purchase.is_(None), _PURCHASE.awaited & (_COLUMN.at > bindparam("now") - _LONGEST_FETCH)),
+    else_=_TRY.client.is_not(None) & (_TRY.heard_at > bindparam("now") - GONE_AFTER),
+)
+_FIRST_SINCE = select(_COLUMN.id).where(_COLUMN.at >= bindparam("since"), _COLUMN.outside == false())
+_LAST_BOUGHT_FOR_JOB = Prepared(
+    _BOUGHT.join_from(core.payments, core.purchases, _PURCHASE.id == _COLUMN.purchase)
+    .outerjoin(core.tasks, _TASK.id == _COLUMN.task)
+    .outerjoin(core.unfinished, _TRY.purchase == _COLUMN.purchase)
+    .where(_COLUMN.id >= _FIRST_SINCE.order_by(_COLUMN.at, _COLUMN.id).limit(1).correlate(None).scalar_subquery())
+    .where(_COLUMN.task.is_(None) | _COLUMN.scopes.contains(bindparam("job")) | ~(_PURCHASE.received | _BEING_FETCHED))
 )
 _COSTS = Prepared(
     select(_COLUMN.cost)
@@ -44,9 +62,9 @@ def route_key(order: Order) -> int:
     return _key(order.agent, order.target.origin, order.method, order.target.path)
 
 
-def request_key(order: Order) -> int:
-    target = order.target
-    return _key(order.agent, target.origin, order.method, target.path, target.secret_hash, order.body_hash)
+def request_key(order: Order, customer: str | None) -> int:
+    target, who = order.target, buyer(order.agent, customer)
+    return _key(who, target.origin, order.method, target.path, target.secret_hash, order.body_hash)
 
 
 def _key(*parts: str) -> int:
@@ -59,8 +77,16 @@ class StoredHistory:
     It asks the store each question once, so a challenge with many offers holds the lock no longer than one with few.
     """
 
-    def __init__(self, tx: Transaction, wallet: Address, attempts: Sequence[Payment] = ()) -> None:
+    def __init__(
+        self,
+        tx: Transaction,
+        wallet: Address,
+        attempts: Sequence[Payment] = (),
+        customer: str | None = None,
+        job: str | None = None,
+    ) -> None:
         self._tx = tx
+        self._customer, self._job = customer, job
         self._wallet = wallet
         self._attempts = attempts
         self._earlier = [each for each in attempts if each.state != "reserved"]
@@ -97,8 +123,12 @@ class StoredHistory:
         others = max(cover.promised - payments.promised(self._attempts, cover), 0)
         return Funds(self._wallet, cover.balance, others, cover.blocked)
 
-    def last_bought(self, order: Order) -> int | None:
-        found = [] if self._earlier else self._column(_LAST_BOUGHT, request=request_key(order), itself=self._itself)
+    def last_bought(self, order: Order, since: int) -> int | None:
+        alike = {"request": request_key(order, self._customer), "itself": self._itself}
+        found = [] if self._earlier else self._column(_LAST_BOUGHT, **alike)
+        if self._job and found and found[0] >= since:
+            job = scopes_text([ScopeKey("task", self._job)])
+            found = self._column(_LAST_BOUGHT_FOR_JOB, **alike, job=job, since=since, now=self._tx.now)
         return found[0] if found else None
 
     def earlier_costs(self, order: Order) -> list[int]:
@@ -106,9 +136,9 @@ class StoredHistory:
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:
         # Denials in this same transaction count from the next one on.
-        known, asked = self._tx.denial_counts, (agent, since, enough)
+        known, asked = self._tx.denial_counts, (agent, self._customer, since, enough)
         if asked not in known:
-            known[asked] = denials.count_since(self._tx, agent, since, enough)
+            known[asked] = denials.count_since(self._tx, *asked)
         return known[asked]
 
     def _less_itself(self, key: TotalKey, usage: Usage) -> Usage:

@@ -9,11 +9,12 @@ from functools import partial
 
 from policy.assets import Asset
 from policy.decide import Denied, Moment, Passed, admitted, decide, is_usable, judge, recheck
-from policy.model import Agent, Policy
+from policy.model import Agent, Policy, buyer
 from policy.order import Offer, Unreadable
 from policy.rules import recorded_hold
 from policy.verdict import Code, Denial, Finding
-from signerd.core import approvals, payments, purchases, tasks
+from signerd.core import approvals, customers, payments, purchases, tasks
+from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.gate.request import Request, Review, moment_for, nonce_for, same_purchase
 from signerd.core.payments import Payment
@@ -21,8 +22,8 @@ from signerd.core.purchases import RENEWABLE, Purchase
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Transaction
 
-# So that an agent cannot bury a person in requests.
-MAX_WAITING = 5
+# So that an agent cannot bury a person in requests. The first is for each job, and for what is outside any job.
+MAX_WAITING, MAX_WAITING_FOR_CUSTOMER, MAX_WAITING_FOR_AGENT = 5, 15, 100
 # A purchase counts once, so nothing else would bound its amounts, or the scopes that it is signed under.
 MAX_REQUOTES = 8
 MAX_ATTEMPTS = 64
@@ -67,8 +68,8 @@ class Past:
     outside: Sequence[Payment] = ()  # transfers under its nonce that signerd has no record of signing
 
 
-def past_of(tx: Transaction, agent: str, request_id: str) -> Past:
-    nonce = nonce_for(tx, agent, request_id)
+def past_of(tx: Transaction, agent: str, customer: str | None, request_id: str) -> Past:
+    nonce = nonce_for(tx, buyer(agent, customer), request_id)
     found = purchases.under(tx, nonce)
     own = next((each for each in found if (each.agent, each.request_id) == (agent, request_id)), None)
     outside = [row for each in found if each is not own for row in payments.attempts(tx, each.id)]
@@ -80,10 +81,12 @@ def past_of(tx: Transaction, agent: str, request_id: str) -> Past:
 def next_step(
     tx: Transaction, account: Account, request: Request, past: Past, review: Review | None = None
 ) -> NextStep:
-    moment = moment_for(tx, account.name, request.caller.task, past.attempts)
+    moment = moment_for(tx, account.name, request.caller.customer, request.caller.task, past.attempts)
     agent = removed(account) or admitted(moment, account.name)
     if isinstance(agent, Denial):
         return Denied(request.offers[0], agent)
+    if moment.customer and (full := customers.has_no_room(tx, moment.customer)):
+        return Denied(request.offers[0], Denial(Code.RATE_LIMITED, "customer.too_many", full))
     if not is_open_to(tx, past, request.caller.task):
         message = "This request id is in use outside this task. Choose another, or wait until that task has ended."
         return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_task", message))
@@ -255,12 +258,28 @@ def _held(tx: Transaction, request: Request, past: Past, step: Sign) -> NextStep
             message = "The approval ran out or was ended by a freeze. Sending the request again asks anew."
             return _denied(verdict, Code.APPROVAL_EXPIRED, "approval.expired", message)
 
-    agent = request.order.agent
-    waiting = [a for a in approvals.still_open(tx, agent) if a.state == "pending" and a.nonce != past.nonce]
-    if len(waiting) >= MAX_WAITING:
-        message = f"Agent {agent} already has {len(waiting)} approvals waiting, which is the limit."
-        return _denied(verdict, Code.RATE_LIMITED, "approval.too_many", message, min(a.expires_at for a in waiting))
+    waiting = [a for a in approvals.still_open(tx, request.order.agent) if a.state == "pending"]
+    others = [each for each in waiting if each.nonce != past.nonce]
+    for whose, own, most in _shares(tx, request.caller, request.order.agent, others):
+        if len(own) >= most:
+            message = f"{whose} already has {most} approvals waiting, which is the limit."
+            return _denied(verdict, Code.RATE_LIMITED, "approval.too_many", message, min(a.expires_at for a in own))
     return Ask(verdict, None)
+
+
+def _shares(
+    tx: Transaction, caller: Caller, agent: str, waiting: list[Approval]
+) -> list[tuple[str, list[Approval], int]]:
+    """Each limit on waiting approvals that the caller is under: whose it is, those that fill it, and its size."""
+    job = tasks.job_of(tx, caller.task)
+    of_customer = [each for each in waiting if each.customer == caller.customer]
+    of_job = [each for each in of_customer if tasks.job_of(tx, each.task) == job]
+    whole = f"Customer {caller.customer}" if caller.customer else f"Agent {agent}"
+    return [
+        (f"Job {job}" if job else whole, of_job, MAX_WAITING),
+        (whole, of_customer if caller.customer else [], MAX_WAITING_FOR_CUSTOMER),
+        (f"Agent {agent}", waiting, MAX_WAITING_FOR_AGENT),
+    ]
 
 
 def _denied(verdict: Passed, code: Code, tag: str, message: str, retry_at: int | None = None) -> Denied:

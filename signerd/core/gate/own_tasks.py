@@ -8,7 +8,7 @@ from policy.decide import admitted
 from policy.model import Task, TaskTerms
 from policy.quoting import quote
 from policy.verdict import Denial
-from signerd.core import tasks
+from signerd.core import customers, tasks
 from signerd.core.actors import Caller
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import removed
@@ -18,7 +18,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, NotFound, SignerdError
 
 MAX_DEPTH = 4
-MAX_OPEN = 1_000  # for each agent
+MAX_OPEN_IN_JOB, MAX_OPEN_FOR_CUSTOMER, MAX_OPEN = 1_000, 2_000, 10_000  # the last is for each agent
 MAX_HOLDERS = 1_000  # of each task
 MAX_NAME = 200
 
@@ -37,19 +37,21 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
     require_clock(tx)
     if len(opening.name) > MAX_NAME or not opening.name.isprintable():
         raise SignerdError(f"task_id: It must have up to {MAX_NAME} printable characters.")
-    moment = moment_for(tx, agent, caller.task)
+    moment = moment_for(tx, agent, caller.customer, caller.task)
     if isinstance(limits := removed(account) or admitted(moment, agent), Denial):
         raise Forbidden(f"No task was opened ({limits.tag}). {limits.message}")
-    if opening.name and (earlier := tasks.named(tx, agent, caller.task, opening.name)):
+    if opening.name and (earlier := tasks.named(tx, agent, caller.customer, caller.task, opening.name)):
         return _open_again(tx, caller, earlier, opening)
     if len(moment.tasks) >= MAX_DEPTH:
         raise SignerdError(f"Tasks nest {MAX_DEPTH} deep, which is the limit, and task {caller.task} is that deep.")
-    if tasks.count_open(tx, agent) >= MAX_OPEN:
-        raise SignerdError(f"Agent {agent} has {MAX_OPEN:,} open tasks, which is the limit. Close some first.")
+    _require_room(tx, caller, agent)
+    if moment.customer and (full := customers.has_no_room(tx, moment.customer)):
+        raise SignerdError(full)
     try:
         task_terms.check_payees(opening.terms, limits, moment.tasks)
     except ValueError as error:
         raise SignerdError(str(error)) from error
+    customers.meet(tx, caller.actor, agent, caller.customer)
     task = Task(
         id=f"t{secrets.token_hex(8)}",
         agent=agent,
@@ -60,12 +62,14 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
         name=opening.name or None,
         credential=caller.credential,
         seq=tx.journal.head.seq + 1,
+        customer=caller.customer,
     )
     tasks.add(tx, task)
     if task.name:
         tasks.add_holder(tx, task, opening.holder)
     entry = TaskOpened(
         agent=agent,
+        customer=task.customer,
         task=task.id,
         parent=task.parent,
         name=task.name,
@@ -87,6 +91,18 @@ def close_task(tx: Transaction, caller: Caller, agent: str, typed: str, holder: 
     return task.id, True
 
 
+def _require_room(tx: Transaction, caller: Caller, agent: str) -> None:
+    if (job := tasks.job_of(tx, caller.task)) and len(tasks.unended_within(tx, agent, job)) >= MAX_OPEN_IN_JOB:
+        full = f"Job {job} has {MAX_OPEN_IN_JOB:,}"
+    elif caller.customer and tasks.count_open(tx, agent, caller.customer) >= MAX_OPEN_FOR_CUSTOMER:
+        full = f"Customer {caller.customer} has {MAX_OPEN_FOR_CUSTOMER:,}"
+    elif tasks.count_open(tx, agent) >= MAX_OPEN:
+        full = f"Agent {agent} has {MAX_OPEN:,}"
+    else:
+        return
+    raise SignerdError(f"{full} open tasks, which is the limit. Close some first.")
+
+
 def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -> Task:
     if not task.is_open(tx.now):
         raise SignerdError(f"task_id: Task {quote(task.name)} has ended, and never opens again. Choose another.")
@@ -105,13 +121,14 @@ def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -
     return task
 
 
-def own_task(tx: Transaction, caller: Caller, agent: str, typed: str) -> Task:
-    identify(tx, caller, agent)
+def own_task(tx: Transaction, caller: Caller, agent: str, typed: str, only_reads: bool = False) -> Task:
+    identify(tx, caller, agent, only_reads)
     if not (typed := typed or caller.task or ""):
         raise SignerdError("id is required, since this is not a task's credential.")
     task = tasks.get(tx, typed) if len(typed) <= MAX_NAME else None
-    if not (task and task.agent == agent and tasks.is_within(tx, task.id, caller.task)):
-        task = tasks.named(tx, agent, caller.task, typed) if typed.isprintable() else None
+    is_own = task and task.agent == agent and caller.customer in (None, task.customer)
+    if not (task and is_own and tasks.is_within(tx, task.id, caller.task)):
+        task = tasks.named(tx, agent, caller.customer, caller.task, typed) if typed.isprintable() else None
     if task is None:
         raise NotFound(f"This caller has no task {quote(typed)}.")
     return task

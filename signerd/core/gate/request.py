@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from policy.assets import Asset, network_id
 from policy.decide import Moment
+from policy.model import buyer
 from policy.money import Money
 from policy.order import EXACT, Offer, Order, Unreadable
 from policy.origin import Target, same_path
 from policy.verdict import Denial, Finding, Note
-from signerd.core import tasks
+from signerd.core import customers, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.gate.history import StoredHistory
@@ -68,6 +69,7 @@ class Report:
     links: Mapping[str, Target] = field(default_factory=dict, repr=False)  # where to poll, each by `link_of` its URL
     job_done: bool = False
     taken_back: "Request | None" = None  # what the try asked for, if its caller did not get that after all
+    customer: str | None = None  # the try's, where the call that carries the report may be for another
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +92,11 @@ class Request:
     resumed: bool = False  # a poll, or a try that the signer has matched to an unfinished purchase
     whole_description: str = field(default="", repr=False)  # as the agent read it. Like `context`, it is never stored
     hide: Callable[[str], str] = field(default=str, repr=False, compare=False)  # for a quotation from those two
+    trace_id: str | None = None
+
+    @property
+    def buyer(self) -> str:
+        return buyer(self.order.agent, self.caller.customer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,10 +123,10 @@ class Signed:
 Answer = Signed | Approval | Denial
 
 
-def nonce_for(tx: Transaction, agent: str, request_id: str) -> str:
+def nonce_for(tx: Transaction, buyer: str, request_id: str) -> str:
     """The same for every attempt, so the token contract itself refuses to pay one request twice."""
     secret = bytes.fromhex(tx.state.secret)
-    return "0x" + hmac.digest(secret, f"{agent}\n{request_id}".encode(), "sha256").hex()
+    return "0x" + hmac.digest(secret, f"{buyer}\n{request_id}".encode(), "sha256").hex()
 
 
 def keyed(tx: Transaction, *parts: str) -> int:
@@ -156,23 +163,35 @@ def speaks_for(credential: Credential, agent: str) -> None:
         raise Forbidden(f"Credential {credential.id} does not name the agent {agent[:64]!a}.")
 
 
-def identify(tx: Transaction, caller: Caller, agent: str) -> tuple[Credential, Account]:
+def may_act(credential: Credential) -> None:
+    if credential.viewer:
+        raise Forbidden(f"Credential {credential.id} is a viewer's, which only reads.")
+
+
+def identify(tx: Transaction, caller: Caller, agent: str, only_reads: bool = False) -> tuple[Credential, Account]:
     """Whether the caller's task is still open is for the rules to say."""
     registry = tx.registry
     credential = authenticate(registry, caller, tx.now)
     speaks_for(credential, agent)
+    if not only_reads:
+        may_act(credential)
     if caller.task and (task := tasks.get(tx, caller.task)) is None:
         raise Unauthenticated(f"This signer has no record of task {caller.task}: a restore ends all tasks.")
     if caller.task and task and (task.agent, task.credential) != (agent, caller.credential):
         raise Forbidden(f"Task {task.id} does not spend for the agent {agent[:64]!a}.")
+    if caller.task and task and task.customer != caller.customer:
+        raise Forbidden(f"Task {task.id} does not spend for that customer.")
     return credential, registry.accounts[agent]
 
 
-def moment_for(tx: Transaction, agent: str, task: str | None, attempts: Sequence[Payment] = ()) -> Moment:
+def moment_for(
+    tx: Transaction, agent: str, customer: str | None, task: str | None, attempts: Sequence[Payment] = ()
+) -> Moment:
     """For the purchase that has these attempts."""
     wallet = attempts[0].wallet if attempts else tx.registry.accounts[agent].wallet.address
-    history = StoredHistory(tx, wallet, attempts)
-    return Moment(tx.policy, tx.registry.freezes, history, tx.now, tasks.chain(tx, task))
+    above = tasks.chain(tx, task)
+    history = StoredHistory(tx, wallet, attempts, customer, above[0].id if above else None)
+    return Moment(tx.policy, tx.registry.freezes, history, tx.now, above, customers.named(tx, agent, customer))
 
 
 def same_purchase(earlier: Payment | Approval, order: Order, offer: Offer) -> bool:
@@ -183,9 +202,11 @@ def same_purchase(earlier: Payment | Approval, order: Order, offer: Offer) -> bo
 
 
 def labels_for(tx: Transaction, request: Request) -> tuple[dict[str, str], dict[str, str]]:
-    """The policy's win over a task's, an outer task's over an inner one's, and all over the caller's. With sources."""
+    """With their sources. The policy's win, then the customer's, an outer task's, an inner one's and the caller's."""
     agent = tx.policy.agents.get(request.order.agent)
     layers = [("task", task.terms.labels) for task in reversed(tasks.chain(tx, request.caller.task))]
+    if customer := customers.named(tx, request.order.agent, request.caller.customer):
+        layers.append(("customer", dict(customer.labels)))
     labels, sources = dict(request.labels), {}
     for source, layer in (*layers, ("policy", agent.labels if agent else {})):
         labels.update(layer)
@@ -223,6 +244,8 @@ def request_details(
         "label_sources": sources or None,
         "team": agent.team if agent else None,
         "task": request.caller.task,
+        "customer": request.caller.customer,
+        "trace_id": row.trace_id if row else request.trace_id,
         "review": review.record if review else None,
     }
     if isinstance(offer, Offer):

@@ -1,21 +1,24 @@
 """Steps 1 and 4 of a sign-in, which proves a wallet to a pinned seller and pays nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from hardware.messages import SignIn
 from policy.address import address_bytes
 from policy.assets import network_id
 from policy.decide import may_sign_in
-from policy.order import SignInFields
+from policy.model import buyer
+from policy.order import Order, SignInFields
 from policy.origin import Origin
 from policy.verdict import Code, Denial
 from policy.window import MINUTE
 from signerd.core import clock, denials, payments, purchases
 from signerd.core.actors import Caller
 from signerd.core.clock import require_clock
+from signerd.core.gate import unfinished
+from signerd.core.gate.history import route_key
 from signerd.core.gate.next_step import removed
-from signerd.core.gate.request import identify, moment_for
+from signerd.core.gate.request import identify, keyed, moment_for
 from signerd.core.purchases import RENEWABLE
 from signerd.core.store.entries import SignInDenied, SignInSigned
 from signerd.core.store.registry import Account, Wallet
@@ -35,6 +38,9 @@ class SignInRequest:
     fields: SignInFields | Denial  # as `x402.sign_in` read them for that origin
     statement: str | None = None  # for the journal: without what it repeats of the URL's secrets
     caller_time: int = 0
+    # What is asked for, and `link_of` its URL. A customer signs in only for what it has paid for.
+    order: Order | None = field(default=None, repr=False)
+    link: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,17 +67,20 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     require_clock(tx)
     fields = request.fields
     agent = removed(account) or may_sign_in(
-        moment_for(tx, account.name, request.caller.task), account.name, request.origin
+        moment_for(tx, account.name, request.caller.customer, request.caller.task), account.name, request.origin
     )
     if isinstance(agent, Denial):
         return deny(tx, request, agent)
     if isinstance(fields, Denial):
         return deny(tx, request, fields)
+    if request.caller.customer and not _has_paid(tx, request, request.caller.customer):
+        text = "Customers share the wallet, and this one has paid for no such route or job."
+        return deny(tx, request, Denial(Code.PAYEE_NOT_ALLOWED, "sign_in.not_paid", text))
     chain_id = next((each for each in fields.chain_ids if each in agent.networks), None)
     if chain_id is None:
         text = f"The seller takes no sign-in on a network that agent {agent.name} may pay on."
         return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
-    wallet = _wallet_for(tx, account, request.origin)
+    wallet = _wallet_for(tx, account, request.caller.customer, request.origin)
     try:
         if datetime.fromisoformat(fields.expiration_time).timestamp() * 1000 > tx.wall + _LONGEST_LIFE:
             raise ValueError("the sign-in would last too long")
@@ -93,6 +102,12 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     return Allowed(wallet, fields, message)
 
 
+def _has_paid(tx: Transaction, request: SignInRequest, customer: str) -> bool:
+    if unfinished.has_link(tx, keyed(tx, "link", buyer(request.agent, customer), request.link)):
+        return True
+    return request.order is not None and payments.has_paid(tx, request.agent, customer, route_key(request.order))
+
+
 def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature: bytes) -> SignedIn | Denial:
     """Step 4. A signature that is not returned from here never leaves."""
     if isinstance(again := allow(tx, request), Denial):
@@ -102,6 +117,7 @@ def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature:
         return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
     entry = SignInSigned(
         agent=request.agent,
+        customer=request.caller.customer,
         task=request.caller.task,
         wallet=allowed.wallet.address,
         origin=request.origin,
@@ -117,18 +133,23 @@ def deny(tx: Transaction, request: SignInRequest, denial: Denial) -> Denial:
     # Clients ask whenever a seller offers it, so these are no sign of probing, and are counted apart from payments'.
     tag = denial.tag if denial.tag.startswith("sign_in.") else f"sign_in.{denial.tag}"
     entry = SignInDenied(
-        agent=request.agent, task=request.caller.task, origin=request.origin, tag=tag, message=denial.message
+        agent=request.agent,
+        customer=request.caller.customer,
+        task=request.caller.task,
+        origin=request.origin,
+        tag=tag,
+        message=denial.message,
     )
     denials.record(tx, request.caller.actor, entry)
     return denial
 
 
-def _wallet_for(tx: Transaction, account: Account, origin: Origin) -> Wallet:
+def _wallet_for(tx: Transaction, account: Account, customer: str | None, origin: Origin) -> Wallet:
     """A seller knows the wallet that paid it. So the one that the agent has left signs in while that purchase lasts."""
     if any(tx.now < each.at + RENEWABLE for each in account.rotations):
         column = core.payments.c
         recent = column.agent == account.name, column.at > tx.now - RENEWABLE, column.origin == origin
-        for last in payments.find(tx, *recent, column.signature.is_not(None), limit=1):
+        for last in payments.find(tx, *recent, column.customer == customer, column.signature.is_not(None), limit=1):
             if not purchases.is_stranded(tx, purchases.get(tx, last.purchase)):
                 return tx.registry.wallets[last.wallet]
     return account.wallet

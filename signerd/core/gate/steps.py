@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from hardware.messages import TypedMessage
 from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
-from policy.model import Agent, Task
+from policy.model import Agent, Customer, Task
 from policy.order import Offer
 from policy.verdict import Code, Denial, Finding
-from signerd.core import approvals, daemons, denials, payments, purchases, tasks
+from signerd.core import approvals, customers, daemons, denials, payments, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.approvals import Approval, Ending
 from signerd.core.clock import require_clock
@@ -60,6 +60,7 @@ class Reserved:
     policy_id: int
     asked: str | None  # an approval under its request id that was still open, and that it turned out not to need
     delivered: bool
+    customer: Customer | None  # as it was judged
 
     def message(self) -> TypedMessage:
         """Built from the reserved row and the policy's asset table, and from nothing that the caller wrote."""
@@ -94,7 +95,7 @@ def reserve(
     agent = request.order.agent
     credential, account = identify(tx, request.caller, agent)
     require_clock(tx)
-    past = past or past_of(tx, agent, request.request_id)
+    past = past or past_of(tx, agent, request.caller.customer, request.request_id)
     step = next_step(tx, account, request, past, review)
     delivered = bool(past.purchase and past.purchase.accepted)
 
@@ -108,10 +109,16 @@ def reserve(
             purchase = past.purchase or _add_purchase(tx, request, past, verdict.offer)
             if past.purchase and not past.attempts:
                 purchase = purchases.begin(tx, purchase, wallet.address)
+            if request.trace_id and not purchase.trace_id:
+                purchases.note_trace(tx, purchase.id, request.trace_id)
+                purchase = purchase._replace(trace_id=request.trace_id)
             payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
             asked = past.approval.id if past.approval and past.approval.is_open and not approval else None
             decided = request, credential.actor, verdict, review, votes
-            return Reserved(*decided, payment, not past.attempts, wallet, tx.state.policy_id, asked, delivered)
+            customer = customers.named(tx, agent, request.caller.customer)
+            return Reserved(
+                *decided, payment, not past.attempts, wallet, tx.state.policy_id, asked, delivered, customer
+            )
         case Repeat(payment, offer, asset):
             head = payments.receipt_head(tx, payment)
             tx.record(credential.actor, PaymentRepeated(agent=agent, payment=payment.id, task=request.caller.task))
@@ -185,7 +192,8 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
     if has_rotated and (reserved.is_first or purchases.is_stranded(tx, purchases.get(tx, payment.purchase))):
         return "Its agent has a new key."
     approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
-    moment, lifted = moment_for(tx, payment.agent, payment.task), [hold.tag for hold in reserved.verdict.holds]
+    moment = moment_for(tx, payment.agent, payment.customer, payment.task)
+    lifted = [hold.tag for hold in reserved.verdict.holds]
     asset = removed(registry.accounts[payment.agent]) or recheck(
         moment, reserved.request.order, reserved.verdict.offer, lifted
     )
@@ -223,11 +231,12 @@ def deny(tx: Transaction, actor: Actor, request: Request, nonce: str, denied: De
 
 
 def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
-    """If the policy changed while the device signed, the payment must pass the whole of the new one."""
+    """If the policy or its customer changed while the device signed, the payment must pass every rule again."""
     payment = reserved.payment
-    if reserved.policy_id == tx.state.policy_id:
+    customer = customers.named(tx, payment.agent, payment.customer)
+    if (reserved.policy_id, reserved.customer) == (tx.state.policy_id, customer):
         return None
-    moment = moment_for(tx, payment.agent, payment.task, payments.attempts(tx, payment.purchase))
+    moment = moment_for(tx, payment.agent, payment.customer, payment.task, payments.attempts(tx, payment.purchase))
     verdict = judge(moment, reserved.request.order, reserved.verdict.offer, reserved.votes)
     if isinstance(verdict, Denied):
         return verdict.denial.message
@@ -243,7 +252,10 @@ def _objection_of_new_policy(tx: Transaction, reserved: Reserved) -> str | None:
 
 def _add_purchase(tx: Transaction, request: Request, past: Past, offer: Offer) -> Purchase:
     account = tx.registry.accounts[request.order.agent]
-    return purchases.add(tx, account.name, request.request_id, account.wallet.address, offer.scheme, past.nonce)
+    customers.meet(tx, request.caller.actor, account.name, request.caller.customer)
+    terms = account.name, request.request_id, account.wallet.address, offer.scheme, past.nonce
+    awaited = bool(request.caller.task and request.this_try and not request.nameless)
+    return purchases.add(tx, *terms, awaited=awaited, trace_id=request.trace_id)
 
 
 def _row(
@@ -272,7 +284,7 @@ def _row(
         allowance=verdict.allowance,
         approval=step.approval.id if step.approval else None,
         route=route_key(order),
-        request=earlier[0].request if earlier else request_key(order),
+        request=earlier[0].request if earlier else request_key(order, request.caller.customer),
         reason=request.reason,
         labels=json.dumps(labels),
         daemon=daemon,
@@ -284,6 +296,8 @@ def _row(
         requote_of=earlier[0].id if earlier and all(each.amount != str(offer.amount) for each in earlier) else None,
         purchase=of.id,
         scheme=of.scheme,
+        customer=request.caller.customer,
+        trace_id=of.trace_id,
     )
 
 
@@ -321,6 +335,7 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         approvers=[],
         told=False,
         task=request.caller.task,
+        customer=request.caller.customer,
     )
     if not past.purchase:
         _add_purchase(tx, request, past, offer)

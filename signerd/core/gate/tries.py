@@ -1,6 +1,6 @@
 """Which purchase a request belongs to, before step 1 decides it. A request with no id continues an earlier one if:
 
-1. it is the same request, from the same agent, task and caller, and that one had no id either;
+1. it is the same request, from the same agent, customer, task and caller, and that one had no id either;
 2. no client has reported that its caller got the goods, or a final refusal;
 3. no try is still working on it, since equal calls in parallel are separate purchases;
 4. it has not lapsed (see `Unfinished.ended`).
@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
+from policy.model import buyer
 from policy.order import Offer, Order
 from policy.origin import Target
 from policy.window import SECOND
@@ -25,7 +26,7 @@ from signerd.core.gate.history import request_key
 from signerd.core.gate.next_step import Past, is_open_to, past_of
 from signerd.core.gate.request import NO_OFFER, Claim, Ending, Report, Request, Try, identify, keyed
 from signerd.core.gate.steps import Reserved
-from signerd.core.gate.unfinished import JobLink, Unfinished
+from signerd.core.gate.unfinished import GONE_AFTER, JobLink, Unfinished
 from signerd.core.purchases import RENEWABLE
 from signerd.core.store.entries import PaymentReported
 from signerd.core.store.transaction import Transaction
@@ -33,9 +34,7 @@ from signerd.errors import NotFound, Unavailable
 
 T = TypeVar("T")
 
-# A try has ended when its client has been silent for this long.
-GONE_AFTER = 4 * SECOND
-# The silence may be the signer's own, as after a restart. So a request waits this long for the client in any case.
+# A client's silence may be the signer's own, as after a restart. So a request always waits this long for it.
 LEAST_WAIT = 2 * SECOND
 
 
@@ -68,8 +67,13 @@ def within_purchase(
         return Standing(request.request_id), refusal
     if request.waiting_since:
         # One of them may be about a try that was waiting too, and has only now been given the purchase.
-        take_reports(tx, request.caller, agent, [Report(r.of, r.request_id, r.ending) for r in request.reports])
-    past = past_of(tx, agent, request.request_id)
+        take_reports(
+            tx,
+            request.caller,
+            agent,
+            [Report(r.of, r.request_id, r.ending, customer=r.customer) for r in request.reports],
+        )
+    past = past_of(tx, agent, request.caller.customer, request.request_id)
     if this_try and not past.purchase and (instead := _look_for_earlier(tx, request, this_try)):
         return instead
     if not past.purchase or not is_open_to(tx, past, request.caller.task):
@@ -102,7 +106,7 @@ def as_continued(tx: Transaction, request: Request, this_try: Try) -> Request:
         )
         if earlier := _job_polled(tx, request, this_try) or next(found, None):
             request = replace(_continuing(tx, request, earlier).request, requote=True)
-    past = past_of(tx, agent, request.request_id)
+    past = past_of(tx, agent, request.caller.customer, request.request_id)
     if not past.purchase or not is_open_to(tx, past, request.caller.task):
         return request
     if polls := _is_poll(tx, request, past):
@@ -116,10 +120,11 @@ def take_reports(tx: Transaction, caller: Caller, agent: str, reports: Iterable[
     identify(tx, caller, agent)
     extra = 0
     for report in reports:
+        whose = caller if caller.task else caller._replace(customer=report.customer)
         if report.claim:
             with suppress(NotFound):
-                extra += note_claim(tx, caller, agent, report.claim) == "changed"
-        _take_report(tx, caller, agent, report)
+                extra += note_claim(tx, whose, agent, report.claim) == "changed"
+        _take_report(tx, whose, agent, report)
     return extra
 
 
@@ -131,6 +136,7 @@ def note_claim(tx: Transaction, caller: Caller, agent: str, claim: Claim) -> Lit
     if not (
         payment
         and payment.agent == agent
+        and caller.customer in (None, payment.customer)
         and (tasks.is_within(tx, payment.task, caller.task) or caller.task in payments.lately_repeated_for(tx, payment))
     ):
         raise NotFound(
@@ -166,7 +172,7 @@ def keep_working(tx: Transaction, clients: Collection[tuple[str, str]]) -> None:
 def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Instead | None:
     agent = request.order.agent
     # This call was made before and its answer was lost, or a caller retries with the id that its client then gave it.
-    try_key = keyed(tx, "try", agent, request.request_id)
+    try_key = keyed(tx, "try", request.buyer, request.request_id)
     if row := unfinished.of_try(tx, try_key):
         return _continuing(tx, request, row.purchase)
     if job := _job_polled(tx, request, this_try):
@@ -189,14 +195,14 @@ def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Inste
         if row.has_lapsed(tx.now):
             unfinished.remove(tx, row.purchase)
         else:
-            unfinished.save(tx, _working(tx, row, agent, this_try))
+            unfinished.save(tx, _working(tx, row, request, this_try))
             return _continuing(tx, request, row.purchase)
     return Instead(replace(request, waiting_since=since), waits=True) if waits else None
 
 
 def _job_polled(tx: Transaction, request: Request, this_try: Try) -> int | None:
     if (request.nameless or this_try.id_from_key) and request.order.method == "GET":
-        link, cookies = keyed(tx, "link", request.order.agent, request.link), _cookies(tx, this_try)
+        link, cookies = keyed(tx, "link", request.buyer, request.link), _cookies(tx, this_try)
         for job in unfinished.links_for(tx, link, _caller_key(tx, request.caller, this_try)):
             if set(job.cookies.split()) <= cookies and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
                 return job.purchase
@@ -217,14 +223,13 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
 
 def _begun(tx: Transaction, purchase: int, request: Request, this_try: Try) -> Unfinished:
     keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
-    agent = request.order.agent
-    return _working(tx, Unfinished(purchase, *keys, keyed(tx, "try", agent, this_try.id), None, 0), agent, this_try)
+    row = Unfinished(purchase, *keys, keyed(tx, "try", request.buyer, this_try.id), None, 0)
+    return _working(tx, row, request, this_try)
 
 
 def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Try) -> Unfinished | None:
     """For a request that names the purchase. It leaves another try that is working on it alone."""
-    agent = request.order.agent
-    try_key = keyed(tx, "try", agent, this_try.id)
+    try_key = keyed(tx, "try", request.buyer, this_try.id)
     is_own = row.last_try == try_key
     if is_own and row.client is None:
         return row  # a late copy of a call, whose try has ended and will not be reported again
@@ -234,11 +239,13 @@ def _taken_over(tx: Transaction, row: Unfinished, request: Request, this_try: Tr
         if tx.now < row.heard_at + GONE_AFTER:
             return None
         row = row.ended(row.heard_at, unanswered=True)
-    return _working(tx, row, agent, this_try)
+    return _working(tx, row, request, this_try)
 
 
-def _working(tx: Transaction, row: Unfinished, agent: str, this_try: Try) -> Unfinished:
-    return row.taken_by(keyed(tx, "try", agent, this_try.id), keyed(tx, "client", agent, this_try.client), tx.now)
+def _working(tx: Transaction, row: Unfinished, request: Request, this_try: Try) -> Unfinished:
+    """One client works for all of its agent's customers."""
+    client = keyed(tx, "client", request.order.agent, this_try.client)
+    return row.taken_by(keyed(tx, "try", request.buyer, this_try.id), client, tx.now)
 
 
 def _following(row: Unfinished, outcome: object) -> Unfinished:
@@ -251,7 +258,7 @@ def _following(row: Unfinished, outcome: object) -> Unfinished:
 
 
 def _is_poll(tx: Transaction, request: Request, past: Past) -> bool:
-    link = keyed(tx, "link", request.order.agent, request.link)
+    link = keyed(tx, "link", request.buyer, request.link)
     return bool(past.purchase and past.attempts and unfinished.is_linked(tx, link, past.purchase.id))
 
 
@@ -277,11 +284,11 @@ def _as_its_job(request: Request, past: Past) -> Request:
 
 
 def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) -> None:
-    row = unfinished.of_try(tx, keyed(tx, "try", agent, report.of.id))
+    row = unfinished.of_try(tx, keyed(tx, "try", buyer(agent, caller.customer), report.of.id))
     past = None
     if row is None or report.links or report.job_done:
         request_id = purchases.get(tx, row.purchase).request_id if row else report.request_id
-        past = past_of(tx, agent, request_id)
+        past = past_of(tx, agent, caller.customer, request_id)
     if row:
         purchase = row.purchase
     elif past and past.purchase and is_open_to(tx, past, caller.task):
@@ -289,6 +296,8 @@ def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) ->
     else:
         return
 
+    if report.ending and past and past.purchase and past.purchase.awaited:
+        purchases.note_ended(tx, purchase)
     if report.ending is Ending.DELIVERED:
         purchases.note_received(tx, purchase)
     if report.ending in (Ending.DELIVERED, Ending.REFUSED):
@@ -299,7 +308,8 @@ def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) ->
     elif report.taken_back and not unfinished.get(tx, purchase):
         purchases.note_received(tx, purchase, received=False)
         if report.taken_back.nameless:
-            unfinished.add(tx, _begun(tx, purchase, report.taken_back, report.of).ended(tx.now, unanswered=True))
+            asked = replace(report.taken_back, caller=caller)
+            unfinished.add(tx, _begun(tx, purchase, asked, report.of).ended(tx.now, unanswered=True))
     if past and past.attempts:
         _note_job(tx, caller, report, past)
 
@@ -309,10 +319,13 @@ def _note_job(tx: Transaction, caller: Caller, report: Report, past: Past) -> No
     for link, target in report.links.items():
         if target.origin == first.origin:
             # A GET of the very URL that was bought may well be a new purchase.
-            needs_id = not report.of.identity or request_key(Order(first.agent, target)) == first.request
+            needs_id = (
+                not report.of.identity or request_key(Order(first.agent, target), first.customer) == first.request
+            )
             who = None if needs_id else _caller_key(tx, caller, report.of)
             cookies = " ".join(sorted(_cookies(tx, report.of)))
-            unfinished.add_link(tx, JobLink(keyed(tx, "link", first.agent, link), first.purchase, tx.now, who, cookies))
+            key = keyed(tx, "link", buyer(first.agent, first.customer), link)
+            unfinished.add_link(tx, JobLink(key, first.purchase, tx.now, who, cookies))
     if report.job_done:
         unfinished.end_job(tx, first.purchase)
 
@@ -320,7 +333,7 @@ def _note_job(tx: Transaction, caller: Caller, report: Report, past: Past) -> No
 def _request_key(tx: Transaction, request: Request, this_try: Try) -> int:
     order, task = request.order, request.caller.task or ""
     parts = order.method, request.link, order.target.tool, order.body_hash
-    return keyed(tx, "request", order.agent, task, this_try.identity, *parts)
+    return keyed(tx, "request", request.buyer, task, this_try.identity, *parts)
 
 
 def _caller_key(tx: Transaction, caller: Caller, this_try: Try) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from policy.window import HOUR, MINUTE
+from policy.window import HOUR, MINUTE, SECOND
 from signerd.core.purchases import RENEWABLE
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import job_links, unfinished
@@ -17,6 +17,8 @@ from signerd.core.store.transaction import Transaction
 # How long a purchase can be continued after a try, and at most after its first try.
 AFTER_A_TRY = 5 * MINUTE
 AFTER_THE_FIRST = HOUR
+# A try has ended when its client has been silent for this long.
+GONE_AFTER = 4 * SECOND
 
 _MOST_ALIKE = 1000
 _MOST_TRIES = 32
@@ -130,6 +132,10 @@ def add_link(tx: Transaction, link: JobLink) -> None:
 
 def is_linked(tx: Transaction, link: int, purchase: int) -> bool:
     return bool(tx.session.rows(_LINKED, link=link, purchase=purchase))
+
+
+def has_link(tx: Transaction, link: int) -> bool:
+    return tx.session.execute(select(_LINK.link).where(_LINK.link == link).limit(1)).first() is not None
 
 
 def links_for(tx: Transaction, link: int, caller: int) -> list[JobLink]:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -23,10 +23,14 @@ _SHARED_PART = 0.1
 
 
 class Payer(Protocol):
+    @property
+    def line(self) -> Hashable:
+        """Several payers may stand in one."""
+
     def charge(self, seconds: float) -> None: ...
 
 
-# Whose work this is. Those with work waiting are served in turn, and each is charged for the time that it took.
+# Whose work this is. Lines with work waiting are served in turn, and each payer is charged for the time that it took.
 payer: ContextVar[Payer | None] = ContextVar("payer", default=None)
 
 
@@ -38,6 +42,10 @@ class _Job:
     outcome: Any = None
     seconds: float = 0
 
+    @property
+    def line(self) -> Hashable:
+        return self.payer.line if self.payer else None
+
 
 class Writer:
     """A job that raises leaves nothing behind, and fails no other. So the rest of its group may be run twice."""
@@ -48,7 +56,7 @@ class Writer:
         self._linger = linger
         self._gathering: list[_Job] = []
         self._loop = asyncio.get_running_loop()
-        self._lines: dict[Payer | None, deque[_Job]] = {}
+        self._lines: dict[Hashable, deque[_Job]] = {}
         self._changed = threading.Condition()
         self._closed = False
         threading.Thread(target=self._serve, name="writer", daemon=True).start()
@@ -77,7 +85,7 @@ class Writer:
     def _hand_over(self) -> None:
         with self._changed:
             for job in self._gathering:
-                self._lines.setdefault(job.payer, deque()).append(job)
+                self._lines.setdefault(job.line, deque()).append(job)
             self._changed.notify()
         self._gathering = []
 
@@ -108,7 +116,7 @@ class Writer:
                     has_room = not done or (done < _MAX_GROUP and time.monotonic() - started < seconds)
                     if fill and has_room and (job := self._take()):
                         group.append(job)
-                        if job.payer is not group[0].payer:
+                        if job.line is not group[0].line:
                             seconds = _MAX_SECONDS * _SHARED_PART
                     if done == len(group):
                         break

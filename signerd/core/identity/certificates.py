@@ -51,7 +51,7 @@ class Authority:
 
     def for_client(self, life: timedelta, task: Caller | None = None) -> Issued:
         """For `clientAuth` alone: without that, it could pass as the server's."""
-        units = [f"{field} {value}" for field, value in task._asdict().items()] if task else []
+        units = [f"{field} {value}" for field, value in task._asdict().items() if value] if task else []
         expires = min(datetime.now(UTC) + life, self.expires)
         return self._issue(_name("signerd client", units), ExtendedKeyUsageOID.CLIENT_AUTH, expires, [])
 
@@ -72,12 +72,13 @@ class Authority:
 
 
 def credential_text(
-    name: str, agents: Collection[str], endpoints: list[str], by: Authority, issued: Issued, is_task: bool = False
+    name: str, agents: Collection[str], endpoints: list[str], by: Authority, issued: Issued, **marks: str | bool | None
 ) -> str:
+    """`marks` tell its holder what kind it is, such as a task's. The signer goes by the certificate alone."""
     content = {
         "version": 1,
         "id": name,
-        **({"task": name} if is_task else {}),
+        **{key: value for key, value in marks.items() if value},
         "agents": sorted(agents),
         "endpoints": endpoints,
         "server_name": SERVER_NAME,
@@ -108,7 +109,7 @@ def caller_of(der: bytes) -> Caller:
     """For a certificate that TLS has verified. A task's says whose it is, so that the store need not keep it."""
     certificate = x509.load_der_x509_certificate(der)
     if units := certificate.subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME):
-        return Caller(**dict(str(unit.value).split(" ") for unit in units))
+        return Caller(**dict(str(unit.value).split(" ", 1) for unit in units))
     return Caller(certificate.fingerprint(hashes.SHA256()).hex())
 
 

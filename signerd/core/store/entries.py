@@ -49,6 +49,8 @@ class RequestEntry(Entry):
     label_sources: dict[str, str] | None
     team: str | None
     task: str | None
+    customer: str | None = None
+    trace_id: str | None = None
     network: str | None = None
     asset: str | None = None
     payee: str | None = None
@@ -82,6 +84,7 @@ class PaymentDenied(RequestEntry, kind="payment.denied"):
 
 class DenialsCounted(Entry, kind="denials.counted"):
     agent: str
+    customer: str | None = None
     tag: str
     code: str | None
     count: int
@@ -145,6 +148,7 @@ class ApprovalApproved(ApprovalEntry, kind="approval.approved"):
 
 class SignInSigned(Entry, kind="sign_in.signed"):
     agent: str
+    customer: str | None = None
     task: str | None
     wallet: str
     origin: str
@@ -155,6 +159,7 @@ class SignInSigned(Entry, kind="sign_in.signed"):
 
 class SignInDenied(Entry, kind="sign_in.denied"):
     agent: str
+    customer: str | None = None
     task: str | None
     origin: str
     tag: str
@@ -235,6 +240,7 @@ class CredentialIssued(Entry, kind="credential.issued"):
     credential: str
     agents: list[str]
     guard: bool
+    viewer: bool | None = None
     expires_at: int
 
 
@@ -247,10 +253,29 @@ class AuthorityReplaced(Entry, kind="authority.replaced"):
     fingerprint: str
 
 
+class CustomerEntry(Entry):
+    """All of its terms from now on. Its name and labels are the gateway's words."""
+
+    agent: str
+    customer: str
+    budgets: dict[str, int] | None
+    active: bool
+    labels: dict[str, str] | None
+
+
+class CustomerAdded(CustomerEntry, kind="customer.added"):
+    pass
+
+
+class CustomerChanged(CustomerEntry, kind="customer.changed"):
+    pass
+
+
 class TaskOpened(Entry, kind="task.opened"):
     """`name` and the purpose and labels in `terms` are the opener's words."""
 
     agent: str
+    customer: str | None = None
     task: str
     parent: str | None
     name: str | None
@@ -275,6 +300,7 @@ class FreezeChanged(Entry):
     scope: str
     subject: str | None
     agent: str | None
+    customer: str | None = None
     addresses: list[str] | None
     agents: list[str] | None  # a team's
     reason: str | None

@@ -51,6 +51,7 @@ def search_columns(entry: Mapping[str, Any]) -> dict[str, Any]:
         "payment": payment,
         "nonce": entry.get("nonce") if payment is None else None,
         "code": entry.get("code"),
+        "customer": entry.get("customer") if "code" in entry else None,
     }
 
 

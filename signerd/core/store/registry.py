@@ -1,4 +1,4 @@
-"""Who may ask and what is stopped: agents, credentials and freezes, read whole."""
+"""Who may ask and what is stopped: agents, credentials and freezes, read whole. Customers and theirs are not."""
 
 import json
 from collections import defaultdict
@@ -64,6 +64,7 @@ class Credential:
     at: int
     expires_at: int
     revoked_at: int | None
+    viewer: bool = False
 
     @property
     def id(self) -> str:
@@ -71,6 +72,8 @@ class Credential:
 
     @property
     def actor(self) -> Actor:
+        if self.viewer:
+            return Actor(Kind.CREDENTIAL, self.id)
         return Actor(Kind.CREDENTIAL, self.id, Role.GUARD if self.guard else Role.AGENT, self.agents)
 
     def state(self, now: int) -> str:
@@ -143,7 +146,13 @@ def _read(session: Session, stamp: str) -> Registry:
         },
         {
             row.fingerprint: Credential(
-                row.fingerprint, frozenset(json.loads(row.agents)), row.guard, row.at, row.expires_at, row.revoked_at
+                row.fingerprint,
+                frozenset(json.loads(row.agents)),
+                row.guard,
+                row.at,
+                row.expires_at,
+                row.revoked_at,
+                row.viewer,
             )
             for row in session.execute(select(credentials).order_by(credentials.c.at))
         },
@@ -158,7 +167,7 @@ def _read(session: Session, stamp: str) -> Registry:
                 row.at,
                 frozenset(json.loads(row.agents)),
             )
-            for row in session.execute(select(freezes).order_by(freezes.c.at))
+            for row in session.execute(select(freezes).where(freezes.c.kind != "customer").order_by(freezes.c.at))
         ),
         tuple(address for _, address in sorted((row.treasury, row.address) for row in rows if row.treasury)),
         frozenset(row.address for row in rows if row.alarmed),

@@ -39,6 +39,8 @@ from signerd.core.store.tables.core import NET_COST, agents, payments, rotations
 _END_OF_TIME = 2**62
 _MAX_LAG = 10_000  # a tail further behind is advanced anyway, so that no single advance is long
 _MAX_WALK = 2_000  # `walk` looks at no more payments than this
+# Most customers have fewer payments than this in a window. Adding those up again is cheaper than a row for each.
+_WORTH_A_ROW = 20
 
 _NAMED = totals.c.name == bindparam("key")
 _READ = Prepared(select(totals.c.tail, totals.c.spent, totals.c.payments).where(_NAMED))
@@ -56,6 +58,7 @@ class Total:
     tail: int
     spent: int
     payments: int
+    has_row: bool = True
 
 
 # These four are the only code that knows how the store spells a total's name and a payment's scopes.
@@ -63,7 +66,8 @@ class Total:
 def name_of(key: TotalKey) -> str:
     length, calendar, timezone, since = key.window
     span = f"since {since}" if since else f"{calendar}@{timezone}" if calendar else f"{length}ms"
-    return json.dumps([span, key.agent, key.origin, key.scope and str(key.scope), *key[4:]])
+    fields = [span, key.agent, key.origin, key.scope and str(key.scope), key.allowance, key.members]
+    return json.dumps(fields if key.customer is None else [*fields, key.customer])
 
 
 def key_of(name: str) -> TotalKey | None:
@@ -174,6 +178,8 @@ class Totals:
     def drop(self, keep: Callable[[TotalKey], bool] = lambda _: False) -> None:
         self.flush()
         self.known.clear()
+        # Customers' are too many to look at in turn, and each is soon built again. Only theirs have a seventh field.
+        self._session.execute(delete(totals).where(totals.c.name.like('%, "", "%"]')))
         names = self._session.execute(select(totals.c.name)).scalars().all()
         self._session.run_many(_DELETE, [{"key": name} for name in names if not ((key := key_of(name)) and keep(key))])
 
@@ -188,13 +194,16 @@ class Totals:
         self.drop(keep=lambda key: key in lasting or bool(key.window.since))
 
     def flush(self) -> None:
-        if self._changed:
-            rows = (
-                {"key": name_of(key), "new_tail": total.tail, "new_spent": total.spent, "new_payments": total.payments}
-                for key, total in self._changed.items()
-            )
-            self._session.run_many(_UPDATE, rows)
-            self._changed = {}
+        updates = []
+        for key, total in self._changed.items():
+            if total.has_row:
+                figures = {"new_tail": total.tail, "new_spent": total.spent, "new_payments": total.payments}
+                updates.append({"key": name_of(key), **figures})
+            else:
+                self._insert(key, total)
+        if updates:
+            self._session.run_many(_UPDATE, updates)
+        self._changed = {}
 
     def _within(self, key: TotalKey, lag: int) -> Usage:
         start = key.window.start(self._now)
@@ -212,14 +221,19 @@ class Totals:
         return self.known[key]
 
     def _build(self, key: TotalKey, start: int) -> Total:
-        total = Total(start, *self.recount(key, start))
+        total = Total(start, *self.recount(key, start), has_row=False)
         if self._writing and key.origin and not total.payments:
             return total  # an agent can name any number of origins, and each would leave a row
         self.known[key] = total
         if self._writing:
-            row = {"name": name_of(key), "tail": start, "spent": total.spent, "payments": total.payments}
-            self._session.run(_INSERT, row)
+            self._insert(key, total)
         return total
+
+    def _insert(self, key: TotalKey, total: Total) -> None:
+        if key.customer is None or total.payments >= _WORTH_A_ROW:
+            row = {"name": name_of(key), "tail": total.tail, "spent": total.spent, "payments": total.payments}
+            self._session.run(_INSERT, row)
+            total.has_row = True
 
     def _rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
         return [row for row in self._all_rows(statement, key, start, end) if self._holds(key, row)]
@@ -227,7 +241,7 @@ class Totals:
     def _all_rows(self, statement: Prepared, key: TotalKey, start: int, end: int) -> list[Any]:
         scope = scopes_text([key.scope] if key.scope else [])
         fields = {"agent": key.agent, "origin": key.origin, "allowance": key.allowance, "scope": scope}
-        return self._session.rows(statement, start=start, end=end, **fields)
+        return self._session.rows(statement, start=start, end=end, customer=key.customer, **fields)
 
     def _holds(self, key: TotalKey, row: Any) -> bool:
         """For a scope's key, the row ends in its agent, its origin, and whether it recorded that scope."""
@@ -235,23 +249,27 @@ class Totals:
 
 
 _Select = Select[*tuple[Any, ...]]
-_Shape = tuple[bool, bool, bool, bool]
+_Shape = tuple[bool, bool, bool, bool, bool]
 # Unlike LIKE, this tells upper from lower case on both databases.
 _RECORDED = func.replace(payments.c.scopes, bindparam("scope"), literal_column("''")) != payments.c.scopes
 
 
 def _shape(key: TotalKey) -> _Shape:
-    return key.agent is not None, key.origin is not None, key.scope is not None, key.allowance is not None
+    by_customer = key.customer is not None
+    return key.agent is not None, key.origin is not None, key.scope is not None, key.allowance is not None, by_customer
 
 
 def _matching(statement: _Select, shape: _Shape) -> _Select:
     """The counted payments from `start` on. For a scope, it adds the three columns that `_holds` reads."""
-    by_agent, by_origin, by_scope, by_allowance = shape
+    by_agent, by_origin, by_scope, by_allowance, by_customer = shape
     conditions: list[ColumnElement[bool]] = [payments.c.at >= bindparam("start"), payments.c.counts]
-    if by_agent:
+    if by_customer:
+        conditions += [payments.c.customer == bindparam("customer"), payments.c.agent == bindparam("agent")]
+    elif by_agent:
         conditions += _of_agent(bindparam("agent", type_=Text))
     if by_origin:
-        conditions.append(payments.c.origin == bindparam("origin"))
+        # Adding "" keeps a planner on the customer's index.
+        conditions.append((payments.c.origin + "" if by_customer else payments.c.origin) == bindparam("origin"))
     if by_allowance:
         conditions.append(payments.c.allowance == bindparam("allowance"))
     if by_scope:
@@ -279,11 +297,11 @@ def _sums(shape: _Shape) -> Prepared:
 @lru_cache
 def _overlapping(shape: _Shape) -> Prepared:
     """For each purchase that has one of those others before `end`, its later payments too."""
-    in_range = _matching(select(payments.c.purchase), (*shape[:2], False, shape[3]))
+    in_range = _matching(select(payments.c.purchase), (*shape[:2], False, *shape[3:]))
     in_range = in_range.where(payments.c.at < bindparam("end"), payments.c.overlapping).correlate(None)
     own = select(payments.c.purchase, payments.c.at, NET_COST).where(payments.c.purchase.in_(in_range))
-    # Agent and origin are the same throughout a purchase. Leaving them out keeps a planner on the purchase's index.
-    return Prepared(_matching(own.where(~payments.c.retired), (False, False, *shape[2:])))
+    # Agent, customer and origin are the same throughout a purchase. Leaving them out keeps a planner on its index.
+    return Prepared(_matching(own.where(~payments.c.retired), (False, False, *shape[2:4], False)))
 
 
 @lru_cache

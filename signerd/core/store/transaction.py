@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from sqlalchemy import bindparam, select, update
 
 from policy.budgets import ScopeKey, TotalKey
-from policy.model import Policy, Task
+from policy.model import Customer, Policy, Task
 from policy.origin import Origin
 from policy.scope import Spending
 from policy.scopes import scope_keys
@@ -86,7 +86,8 @@ class Transaction:
         known = store.take_totals(self.state.stamp) if writing else {}
         self.totals = Totals(session, self._scopes_now, self.now, known, writing)
         self.tasks: dict[str, Task] = {}  # those that it has read
-        self.denial_counts: dict[tuple[str, int, int], int] = {}
+        self.customers: dict[tuple[str, str], Customer] = {}  # the same
+        self.denial_counts: dict[tuple[str, str | None, int, int], int] = {}
 
     @property
     def registry(self) -> Registry:

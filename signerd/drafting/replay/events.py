@@ -67,7 +67,7 @@ def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
 def _counted_denials(tx: Transaction, start: int) -> list[Event]:
     """A count is journaled late, and has the times of its first and last denial only. The rest go with the last."""
     found = [
-        Event(at, _UNSIGNED, {"kind": COUNTED_DENIALS, "agent": entry["agent"], "tag": entry["tag"], "count": count})
+        Event(at, _UNSIGNED, entry | {"count": count})
         for entry in _entries(tx, start, [COUNTED_DENIALS])
         for at, count in ((entry["since"], 1), (entry["until"], entry["count"] - 1))
         if count and at >= start and "code" in entry  # those of sign-ins have no code

@@ -4,9 +4,10 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 
-from policy.budgets import Budget, Counted, TotalKey, Usage, added, usage_of
+from policy.budgets import Budget, Counted, ScopeKey, TotalKey, Usage, added, usage_of
+from policy.model import buyer
 from policy.money import Money
 from policy.order import Funds, Offer, Order
 from signerd.core import payments
@@ -44,11 +45,13 @@ class _Total:
 
 
 class DraftHistory:
-    """Starts empty at `horizon`. Set `now` and `nonce` before each decision."""
+    """Starts empty at `horizon`. Set `now`, `nonce`, `customer` and `job` before each decision."""
 
     def __init__(self, tx: Transaction, horizon: int) -> None:
         self.now = horizon
         self.nonce = ""
+        self.customer: str | None = None
+        self.job: str | None = None  # if what other jobs bought is no duplicate
         self._tx = tx
         self._horizon = horizon
         self._totals: dict[TotalKey, _Total] = defaultdict(_Total)
@@ -75,9 +78,9 @@ class DraftHistory:
     def refund(self, spend: Spend, total: Money) -> None:
         self._change(spend, lambda each: payments.refunded(each, total))
 
-    def add_denials(self, agent: str, tag: str, count: int = 1) -> None:
+    def add_denials(self, agent: str, customer: str | None, tag: str, count: int = 1) -> None:
         if tag not in NOT_PROBES:
-            self._denials[agent].append((self.now, count))
+            self._denials[buyer(agent, customer)].append((self.now, count))
 
     def usage(self, key: TotalKey) -> Usage:
         total = self._totals[key]
@@ -103,9 +106,12 @@ class DraftHistory:
         """It changes no verdict."""
         return None
 
-    def last_bought(self, order: Order) -> int | None:
-        earlier = (spend.row for spend in reversed(self._by_request.get(request_key(order), [])))
-        return None if self.attempts() else next((row.at for row in earlier if row.counts), None)
+    def last_bought(self, order: Order, since: int) -> int | None:
+        earlier = (spend.row for spend in reversed(self._by_request.get(request_key(order, self.customer), [])))
+        for row in () if self.attempts() else takewhile(lambda row: row.at >= since, earlier):
+            if row.counts and not (self.job and row.task and ScopeKey("task", self.job) not in row.scope_keys):
+                return row.at
+        return None
 
     def earlier_costs(self, order: Order) -> list[int]:
         route = route_key(order)
@@ -117,7 +123,7 @@ class DraftHistory:
         return costs
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:
-        denials = self._denials[agent]
+        denials = self._denials[buyer(agent, self.customer)]
         while denials and denials[0][0] < since:
             denials.popleft()
         # The gate does not see denials of its own transaction either.

@@ -24,6 +24,10 @@ def outcome(entry: ParsedEntry) -> Outcome:
     return Outcome("signed", entry.get("adds", cost))
 
 
+def was_duplicate(entry: ParsedEntry) -> bool:
+    return "purchase.duplicate" in (entry.get("tag"), *entry.get("holds", ()), *entry.get("warnings", ()))
+
+
 def target(entry: ParsedEntry) -> Target:
     return Target(entry["origin"], entry["path"], entry.get("query_hash", ""), entry.get("spelled_path", ""))
 
@@ -47,7 +51,7 @@ def request(entry: ParsedEntry) -> Request:
     order = Order(
         entry["agent"], target(entry), entry["method"], get("body_hash", ""), get("quote_age", 0), get("max_amount")
     )
-    request = Request(Caller("", get("task")), entry["request_id"], order, [offer(entry)])
+    request = Request(Caller("", get("task"), customer=get("customer")), entry["request_id"], order, [offer(entry)])
     return replace(request, requote="requote" in entry, resumed="resumed" in entry)
 
 

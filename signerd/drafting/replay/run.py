@@ -1,6 +1,7 @@
 """Decides each recorded request again, with the gate's own step, and spends what the draft would have signed.
 
-Only what no policy decides is taken from the record: people's answers, reviewers' votes, freezes and the chain.
+Only what no policy decides is taken from the record: people's answers, reviewers' votes, freezes, what gateways
+set for their customers, whether another job's purchase was delivered, and the chain.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from policy.order import History
 from policy.origin import Origin
 from policy.scope import Spending
 from policy.verdict import Denial
-from policy.window import Window
+from policy.window import Window, parse_window
 from signerd.audit.hash_chain import ParsedEntry
 from signerd.core import approvals, payments, tasks
 from signerd.core.gate.history import request_key, route_key
@@ -28,6 +29,7 @@ from signerd.core.store.pages import PAGE, Progress, unwatched
 from signerd.core.store.totals import scopes_text
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.replay import recorded
+from signerd.drafting.replay.customers import PastCustomers
 from signerd.drafting.replay.events import ASSIGNED, COUNTED_DENIALS, ENDINGS, REFUNDED, Event, events
 from signerd.drafting.replay.history import DraftHistory, Spend
 from signerd.drafting.replay.report import Outcome, Report
@@ -36,7 +38,7 @@ from signerd.queries.replay import first_opening
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
 _KEPT = (
     *("frozen.", "agent.removed", "task.ended", "request.", "device.", "wallet."),
-    *("asset.domain", "offer.", "challenge."),
+    *("asset.domain", "offer.", "challenge.", "customer.inactive", "customer.too_many"),
 )
 # These stand if the draft asks a person too.
 _UNANSWERED = ("approval.expired", "approval.too_many")
@@ -53,8 +55,10 @@ def replay(
     progress: Progress = unwatched,
     observer: Observer | None = None,
 ) -> Report:
-    horizon = min([first_opening(tx, since), *(window.start(since) for window in set(_windows(draft)))])
-    run = _Run(tx, draft, horizon, Report(most_listed), observer)
+    customers = PastCustomers(tx)
+    windows = {*_windows(draft), *(parse_window(text, draft.timezone) for text in customers.windows)}
+    horizon = min([first_opening(tx, since), *(window.start(since) for window in windows)])
+    run = _Run(tx, draft, customers, horizon, Report(most_listed), observer)
     first = None
     for number, event in enumerate(events(tx, horizon)):
         run.take(event, judged=event.at >= since)
@@ -74,6 +78,8 @@ def _windows(policy: Policy) -> Iterator[Window]:
     for agent in policy.agents.values():
         for limits in (agent.budgets, agent.payee_budgets, agent.approval.budgets, *agent.category_budgets.values()):
             yield from limits
+        if agent.customers:
+            yield from agent.customers.budgets
         if agent.rate:
             yield agent.rate.window
         yield agent.risk.structuring.within
@@ -81,10 +87,19 @@ def _windows(policy: Policy) -> Iterator[Window]:
 
 
 class _Run:
-    def __init__(self, tx: Transaction, draft: Policy, horizon: int, report: Report, observer: Observer | None) -> None:
+    def __init__(
+        self,
+        tx: Transaction,
+        draft: Policy,
+        customers: PastCustomers,
+        horizon: int,
+        report: Report,
+        observer: Observer | None,
+    ) -> None:
         self.report = report
         self._tx = tx
         self._draft = draft
+        self._customers = customers
         self._observer = observer
         self._history = DraftHistory(tx, horizon)
         self._by_payment: dict[int, Spend] = {}  # by the real payment whose fate it shares
@@ -102,33 +117,37 @@ class _Run:
             if spend := self._by_payment.get(entry["payment"]):
                 self._correct(spend, entry)
         elif entry and entry["kind"] == COUNTED_DENIALS:
-            history.add_denials(entry["agent"], entry["tag"], entry["count"])
+            history.add_denials(entry["agent"], entry.get("customer"), entry["tag"], entry["count"])
             self.report.counted += entry["count"] if judged else 0
         elif entry and judged:
-            history.nonce = entry["nonce"]
+            history.nonce, history.customer = entry["nonce"], entry.get("customer")
+            # When a purchase was delivered is not recorded, but what the gate made of it is.
+            history.job = None if recorded.was_duplicate(entry) else tasks.job_of(self._tx, entry.get("task"))
             was = self._recorded(entry, payment)
             now = self._decide(entry, was, payment)
             self.report.add(entry, was, now)
             if now and now.result == "denied":
-                history.add_denials(entry["agent"], now.tag)
+                history.add_denials(entry["agent"], entry.get("customer"), now.tag)
             if self._observer:
                 self._observer(entry, now, history)
         elif payment:
             state: PaymentState = "settled" if payment.outside else "signed" if entry else "reserved"
             # The journal's hashes of a query and a body are keyed, and the row's key is made from the plain ones.
-            asked = request_key(recorded.request(entry).order) if entry else payment.request
+            asked = request_key(recorded.request(entry).order, payment.customer) if entry else payment.request
             self._spend(
                 payment._replace(state=state, retired=False, request=asked, signature=None, reason="", labels=""),
                 payment,
             )
         elif entry and entry["kind"] == "payment.denied":
-            history.add_denials(entry["agent"], entry["tag"])
+            history.add_denials(entry["agent"], entry.get("customer"), entry["tag"])
 
     def _correct(self, spend: Spend, entry: ParsedEntry) -> None:
         if entry["kind"] == REFUNDED:
             self._history.refund(spend, entry["refunded"])
         else:
-            assigned = spend.row._replace(agent=entry["agent"], assigned=True, scopes="")
+            assigned = spend.row._replace(
+                agent=entry["agent"], customer=entry.get("customer"), assigned=True, scopes=""
+            )
             self._history.move(spend, "voided")
             self._spend(assigned, assigned)
 
@@ -150,7 +169,8 @@ class _Run:
             return None
 
         request, spends = recorded.request(entry), {each.row.id: each for each in signed}
-        moment = Moment(self._draft, (), self._history, self._history.now, self._tasks(request.caller.task))
+        customer = self._customers.at(request.order.agent, request.caller.customer, self._history.now)
+        moment = Moment(self._draft, (), self._history, self._history.now, self._tasks(request.caller.task), customer)
         agent = admitted(moment, request.order.agent)
         if isinstance(agent, Denial):
             return Outcome("denied", 0, agent.tag, agent.message)
@@ -202,13 +222,16 @@ class _Run:
             allowance=verdict.allowance,
             approval=real.approval if real else None,
             route=route_key(order),
-            request=request_key(order),
+            request=request_key(order, request.caller.customer),
             scopes=scopes_text(verdict.scopes),
             task=request.caller.task,
+            customer=request.caller.customer,
         )
 
     def _spend(self, row: Payment, real: Payment | None) -> None:
-        spend = Spend(row, self._keys(row.agent, row.origin, bool(row.allowance), row.task, row.scope_keys))
+        spend = Spend(
+            row, self._keys(row.agent, row.origin, bool(row.allowance), row.task, row.scope_keys, row.customer)
+        )
         self._history.add(spend)
         self._follow(spend, real)
 
@@ -226,10 +249,18 @@ class _Run:
         return replace(tasks.chain(self._tx, task_id)[-1], ended_at=None)
 
     def _find_keys(
-        self, name: str, origin: Origin, allowance: bool, task: str | None, keys: frozenset[ScopeKey]
+        self,
+        name: str,
+        origin: Origin,
+        allowance: bool,
+        task: str | None,
+        keys: frozenset[ScopeKey],
+        customer: str | None,
     ) -> tuple[TotalKey, ...]:
         spendings = (
-            Spending(self._draft, each, origin, allowance, self._tasks(task), keys)
+            Spending(
+                self._draft, each, origin, allowance, self._tasks(task), keys, self._customers.ever(each, customer)
+            )
             for each in self._tx.registry.answerable(name)
         )
         return tuple({key for spending in spendings for key in scopes.total_keys(spending)})

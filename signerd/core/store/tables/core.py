@@ -101,6 +101,7 @@ credentials = Table(
     Column("at", BigInteger, nullable=False),
     Column("expires_at", BigInteger, nullable=False),
     Column("revoked_at", BigInteger),
+    Column("viewer", Boolean, nullable=False, server_default=false()),
 )
 
 freezes = Table(
@@ -116,6 +117,20 @@ freezes = Table(
     Column("agents", Text, nullable=False, server_default="[]"),  # JSON: for a team, those whom it holds
 )
 
+# Those whom gateways pay for. A row is never removed.
+customers = Table(
+    "customers",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("budgets", Text, nullable=False),  # JSON
+    Column("active", Boolean, nullable=False),
+    Column("labels", Text, nullable=False),  # JSON
+    Column("number", BigInteger, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Index("customers_number", "agent", "number", unique=True),
+)
+
 # One for each request id that was signed or held, and for each piece of outside spending.
 purchases = Table(
     "purchases",
@@ -129,6 +144,8 @@ purchases = Table(
     Column("nonce", Text, nullable=False),  # not unique: a stolen key can spend one of ours
     Column("accepted", Boolean, nullable=False),  # the seller's claim
     Column("received", Boolean, nullable=False),  # a client's: its caller got the goods
+    Column("awaited", Boolean, nullable=False, server_default=false()),  # a job's client has yet to say how it ended
+    Column("trace_id", Text),
 )
 
 
@@ -210,7 +227,7 @@ payments = Table(
     Column("team", Text),
     Column("task", Text),
     Column("payee_name", Text),  # as its origin was pinned then
-    Column("label_sources", Text, nullable=False, server_default="{}"),  # JSON: label to "policy" or "task"
+    Column("label_sources", Text, nullable=False, server_default="{}"),  # JSON: label to who set it
     Column("requote_of", BigInteger),  # its purchase's first signature, if that was for another amount
     Column("seller_transaction", Text),  # the seller's claim
     Column("purchase", BigInteger, nullable=False, server_default="0"),
@@ -221,6 +238,8 @@ payments = Table(
     Column("purchase_spent", BigInteger),
     Column("refunded", BigInteger, nullable=False, server_default="0"),  # its purchase's refunds, up to its own cost
     Column("assigned", Boolean, nullable=False, server_default=false()),  # by an operator, for outside spending
+    Column("customer", Text),
+    Index("payments_customer", "customer", "agent", "at", sqlite_where=text("customer IS NOT NULL")),
     Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
     Index("payments_purchase", "purchase", "retired", "state"),
     Index("payments_at", "at"),
@@ -274,6 +293,7 @@ approvals = Table(
     Column("ended_at", BigInteger),
     Column("note", Text, nullable=False, server_default=""),
     Column("used_with", Text),  # the credential's fingerprint, until a freeze stops renewals under this approval
+    Column("customer", Text),
     Index("approvals_nonce", "nonce", "seq"),
     Index("approvals_open", "state", "expires_at"),
 )
@@ -297,11 +317,13 @@ tasks = Table(
     Column("credential", Text, nullable=False),
     Column("seq", BigInteger, nullable=False),
     Column("ended_at", BigInteger),
-    Index("tasks_name", "name", "agent", "parent", unique=True),
+    Column("customer", Text, nullable=False, server_default=""),  # empty for none
+    Index("tasks_name", "name", "agent", "parent", "customer", unique=True),
 )
 IS_UNENDED = tasks.c.ended_at.is_(None)
 Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)
 Index("tasks_parent", tasks.c.parent, sqlite_where=text("parent != ''"))
+Index("tasks_customer", tasks.c.customer, tasks.c.agent, sqlite_where=text("ended_at IS NULL AND customer != ''"))
 Index("tasks_due", tasks.c.expires_at, sqlite_where=IS_UNENDED)
 
 # Those who have opened a named task and not let go of it. The empty holder is whoever gave none.
@@ -312,11 +334,12 @@ task_holders = Table(
     Column("holder", Text, primary_key=True),
 )
 
-# How often each agent was lately denied with each tag.
+# How often each agent, or each of its customers, was lately denied with each tag.
 denial_runs = Table(
     "denial_runs",
     metadata,
     Column("agent", Text, primary_key=True),
+    Column("customer", Text, primary_key=True),  # empty for none
     Column("tag", Text, primary_key=True),
     Column("code", Text),
     Column("rested_at", BigInteger, nullable=False),
@@ -338,6 +361,8 @@ journal = Table(
     Column("payment", BigInteger),
     Column("nonce", Text),  # only where there is no payment, which has it already
     Column("code", Text),  # only for a denial
+    Column("customer", Text),  # the same
+    Index("journal_customer", "customer", "agent", "at", sqlite_where=text("customer IS NOT NULL")),
     Index("journal_kind", "kind", "seq"),
     Index("journal_agent", "agent", "seq"),
     Index("journal_payment", "payment"),

@@ -31,6 +31,7 @@ def upgrade() -> None:
     _unfinished()
     _transfers()
     _balances_and_corrections()
+    _customers()
 
 
 def _byte_order_marks() -> None:
@@ -211,6 +212,39 @@ def _balances_and_corrections() -> None:
         *(sa.Column(name, sa.Text, nullable=False) for name in ("asset", "wallet")),
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("payment", "cost")),
     )
+
+
+def _customers() -> None:
+    op.create_table(
+        "customers",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("agent", "name")),
+        sa.Column("budgets", sa.Text, nullable=False),
+        sa.Column("active", sa.Boolean, nullable=False),
+        sa.Column("labels", sa.Text, nullable=False),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("number", "at")),
+    )
+    op.create_index("customers_number", "customers", ["agent", "number"], unique=True)
+    op.add_column("credentials", sa.Column("viewer", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("purchases", sa.Column("awaited", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("purchases", sa.Column("trace_id", sa.Text))
+    op.add_column("approvals", sa.Column("customer", sa.Text))
+    for table in ("payments", "journal"):
+        op.add_column(table, sa.Column("customer", sa.Text))
+        _partial_index(f"{table}_customer", table, ["customer", "agent", "at"], "customer IS NOT NULL")
+    op.add_column("tasks", sa.Column("customer", sa.Text, nullable=False, server_default=""))
+    op.drop_index("tasks_name", "tasks")
+    op.create_index("tasks_name", "tasks", ["name", "agent", "parent", "customer"], unique=True)
+    _partial_index("tasks_customer", "tasks", ["customer", "agent"], "ended_at IS NULL AND customer != ''")
+    # SQLite cannot change a table's key.
+    runs = op.get_bind().execute(sa.text("SELECT *, '' AS customer FROM denial_runs")).mappings().all()
+    op.drop_table("denial_runs")
+    rekeyed = op.create_table(
+        "denial_runs",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("agent", "customer", "tag")),
+        sa.Column("code", sa.Text),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("rested_at", "denials", "since", "until")),
+    )
+    op.bulk_insert(rekeyed, [dict(run) for run in runs])
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:

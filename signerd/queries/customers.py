@@ -1,0 +1,93 @@
+"""Where a gateway's customers stand: what each has spent and has left, and who is near a limit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from policy.model import Customer
+from policy.quoting import quote
+from policy.scopes import customer_budgets
+from signerd.core import accounts, customers
+from signerd.core.store.tables import core
+from signerd.core.store.transaction import Transaction
+from signerd.errors import NotFound, SignerdError
+from signerd.queries.status import Gauge, gauges
+
+_COLUMN = core.customers.c
+# However few of them are near their limit, one page looks at no more customers than this.
+_MOST_LOOKED_AT = 5_000
+
+
+class CustomerStatus(NamedTuple):
+    customer: Customer
+    gauges: list[Gauge]
+
+    @property
+    def used_percent(self) -> int:
+        """Of its fullest budget."""
+        used = (each.spent * 100 // each.budget.limit if each.left else 100 for each in self.gauges)
+        return max(used, default=0)
+
+    @property
+    def state(self) -> str:
+        return "frozen" if self.customer.frozen else "active" if self.customer.active else "inactive"
+
+
+class Page(NamedTuple):
+    found: list[CustomerStatus]
+    ends_at: int | None  # the number to go on from, if there may be more
+
+
+def customer_status(tx: Transaction, customer: Customer) -> CustomerStatus:
+    return CustomerStatus(customer, gauges(tx, customer_budgets(tx.unchecked_policy, customer)))
+
+
+def find_customers(tx: Transaction, agent: str, before: int | None, size: int, min_percent: int = 0) -> Page:
+    """Newest first, starting after the one whose number is `before`. For a transaction that only reads."""
+    own = customers.WHOLE.where(_COLUMN.agent == agent, *([] if before is None else [_COLUMN.number < before]))
+    rows = tx.session.execute(own.order_by(_COLUMN.number.desc()).limit(_MOST_LOOKED_AT if min_percent else size)).all()
+    found, number = [], 0
+    for row in rows:
+        status = customer_status(tx, customers.from_row(row))
+        for gauge in status.gauges:
+            tx.totals.known.pop(gauge.budget.key, None)
+        number = status.customer.number
+        if status.used_percent >= min_percent:
+            found.append(status)
+            if len(found) == size:
+                break
+    return Page(found, number if number > 1 else None)
+
+
+def every_customer(tx: Transaction, agent: str, min_percent: int = 0) -> Iterator[CustomerStatus]:
+    page = find_customers(tx, agent, None, 500, min_percent)
+    yield from page.found
+    while page.ends_at:
+        page = find_customers(tx, agent, page.ends_at, 500, min_percent)
+        yield from page.found
+
+
+def any_customers(tx: Transaction) -> bool:
+    return tx.session.execute(select(_COLUMN.number).limit(1)).first() is not None
+
+
+def frozen_customers(tx: Transaction) -> int:
+    return int(tx.session.execute(select(func.count()).where(core.freezes.c.kind == "customer")).scalar_one())
+
+
+def lookup(tx: Transaction, typed: str, agent: str | None = None) -> Customer:
+    """By AGENT/NAME or, with an agent, by its name. A mistyped one must not pass for one that spent nothing."""
+    agent, name = (agent, typed) if agent else split_name(typed)
+    accounts.account(tx, agent)
+    for each in (name, name.removeprefix(f"{agent}/")):
+        if customers.is_name(each) and (found := customers.get(tx, agent, each)).number:
+            return found
+    raise NotFound(f"Agent {agent} has no customer {quote(name)}. `signerd customers {agent}` lists them.")
+
+
+def split_name(typed: str) -> tuple[str, str]:
+    agent, slash, name = typed.partition("/")
+    if not slash:
+        raise SignerdError(f"{quote(typed)} does not say whose customer it is. Write AGENT/NAME, as in gateway/acme.")
+    return agent.strip(), name
