@@ -8,18 +8,15 @@ from typing import Literal, NamedTuple
 from policy import rules
 from policy.address import Address
 from policy.assets import Asset, network_name
-from policy.model import Agent, Limits, Policy
+from policy.model import Agent, Policy
 from policy.money import UNIT, Money
-from policy.window import DAY
-from signerd.chain.balances import advice, unfrozen
+from signerd.chain.balances import advice, allowed_in, unfrozen
 from signerd.chain.errors import NodeError
 from signerd.chain.recovery import Funds, read_funds
 from signerd.core.store.transaction import Store, Transaction
 from signerd.core.transfers import Move
 from signerd.settings.chain import ChainSettings
 from signerd.text.values import tokens
-
-_CALENDAR = {"day": DAY, "month": 30 * DAY}
 
 Skipped = Literal["frozen", "alarm", "blocked"]
 
@@ -142,23 +139,19 @@ def wanted_by_agent(policy: Policy, agents: Iterable[Agent], days: int) -> dict[
     None gets less than its largest payment, or its wallet could never make one.
     """
     by_name = {agent.name: agent for agent in agents}
-    own = {name: _over(each.budgets, days) + _over(each.approval.budgets, days) for name, each in by_name.items()}
+    own = {
+        name: allowed_in(each.budgets, days) + allowed_in(each.approval.budgets, days) for name, each in by_name.items()
+    }
     wanted = dict(own)
     largest = {name: min(each.max_payment, own[name]) for name, each in by_name.items()}
     groups = [(team.budgets, team.agents & wanted.keys(), team.max_payment) for team in policy.teams.values()]
     for limits, members, cap in [*groups, (policy.budgets, set(wanted), None)]:
-        together, limit = sum(wanted[name] for name in members), _over(limits, days)
+        together, limit = sum(wanted[name] for name in members), allowed_in(limits, days)
         for name in members:
             largest[name] = min(largest[name], cap or largest[name], *limits.values())
             if limits and limit < together:
                 wanted[name] = max(wanted[name] * limit // together, min(largest[name], wanted[name]))
     return wanted
-
-
-def _over(limits: Limits, days: int) -> Money:
-    """A window that is longer than the time may still be used up within it."""
-    each = (limit * -(-days * DAY // (window.length or _CALENDAR[window.calendar])) for window, limit in limits.items())
-    return min(each, default=0)
 
 
 def _lines(tx: Transaction, days: int, names: Collection[str], chain_id: int | None, token: str | None) -> list[Line]:

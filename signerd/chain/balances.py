@@ -163,7 +163,7 @@ def lag(tx: Transaction) -> dict[int, int]:
 def _concern(value: Money, spenders: list[Agent], free: list[Agent]) -> str | None:
     if not spenders:
         return "which no agent may spend. To move it: signerd sweep AGENT"
-    needed = sum(_in_30_days(agent.budgets) + _in_30_days(agent.approval.budgets) for agent in spenders)
+    needed = sum(allowed_in(agent.budgets, 30) + allowed_in(agent.approval.budgets, 30) for agent in spenders)
     # A wallet that is filled once a month needs some room above that month's budget.
     if value > max(needed, 2 * sum(min(agent.budgets.values()) for agent in spenders)):
         return f"far more than the {format_money(needed)} that its budgets allow in 30 days. A stolen key takes it all."
@@ -173,8 +173,9 @@ def _concern(value: Money, spenders: list[Agent], free: list[Agent]) -> str | No
     return None
 
 
-def _in_30_days(limits: Limits) -> Money:
-    each = (limit * -(-30 * DAY // (window.length or _CALENDAR[window.calendar])) for window, limit in limits.items())
+def allowed_in(limits: Limits, days: int) -> Money:
+    """A window that is longer than that time may still be used up within it."""
+    each = (limit * -(-days * DAY // (window.length or _CALENDAR[window.calendar])) for window, limit in limits.items())
     return min(each, default=0)
 
 

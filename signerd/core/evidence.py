@@ -204,7 +204,8 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
         return "other", None
     # A treasury has no budget, and money that goes to a wallet's successor is not spent. Both still raise the alarm.
-    if event.place.wallet in tx.registry.treasuries or event.other == tx.registry.successor(event.place.wallet):
+    heirs = (each for each in tx.registry.accounts.values() if event.place.wallet in each.retired)
+    if event.place.wallet in tx.registry.treasuries or any(event.other in each.addresses for each in heirs):
         return "other", None
     return "outside", None
 

@@ -134,7 +134,7 @@ def test_the_tutorial_and_the_pages_that_use_its_signer_print_what_they_say(read
 
 
 @pytest.mark.slow
-def test_the_production_checklist_ends_in_a_checked_setup(reader):
+def test_the_production_checklist_ends_in_a_checked_setup_that_the_next_page_funds(reader):
     home, spool, listen = reader.folder / "lib", reader.folder / "spool", f"127.0.0.1:{unused_port()}"
     spool.mkdir()
     with Anvil("--slots-in-an-epoch", "1") as chain, Official(chain) as shop, Scripted() as chat:
@@ -169,6 +169,13 @@ def test_the_production_checklist_ends_in_a_checked_setup(reader):
 
         assert chain.balance(shop.pay_to) == 10_000
         assert "settled" in reader.run("signerd reconcile > /dev/null; signerd payments")
+        reader.own |= {"https://facilitator.example": shop.facilitator_url, "fund --send": "fund --send --yes"}
+        for code, printed in reader.follow("docs/guide/funding.md"):
+            if "treasury add" in code:
+                chain.mint(re.search(r"0x\w{40}", printed)[0], 100_000_000)
+        assert "Paid 0.01" in reader.run(f"signerd-client pay {shop.url}/weather?again --max-amount 0.05")
+        assert chain.balance(json.loads(reader.run("signerd agent list --json"))[0]["address"]) == 34_990_000
+        assert not json.loads(reader.run("signerd reconcile --json"))[0]["alarms"]
         eventually(lambda: any(b"froze" in visit.body.lower() for visit in channel.visits))
         reader.run("kill $(jobs -p); wait")
 

@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import psycopg
@@ -17,6 +18,7 @@ from sqlalchemy.exc import SAWarning
 
 from hardware import errors as device_errors
 from policy import load, task_terms
+from policy.assets import BUILT_IN
 from policy.order import Offer, Order
 from policy.origin import parse_target
 from policy.verdict import Denial
@@ -36,12 +38,13 @@ from signerd.core import (
     refunds,
     tasks,
     upkeep,
+    wallets,
 )
 from signerd.core.actors import Actor, Caller, Kind, Role
 from signerd.core.copies import confirm, quarantine
 from signerd.core.daemons import Daemon
 from signerd.core.evidence import RoundReport
-from signerd.core.gate import own_tasks, writer
+from signerd.core.gate import own_tasks, recovery, writer
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Request, Signed
 from signerd.core.gate.sign_in import SignedIn, SignInRequest
@@ -52,11 +55,12 @@ from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store
+from signerd.core.transfers import Move
 from signerd.errors import SignerdError, Unauthenticated, Unavailable
 from signerd.queries.statement import statement_by
 from signerd.x402.sign_in import SignInFields
 from tests.simulation import world
-from tests.simulation.devices import CALL, OWNER, WALLETS, Device, owners_signature
+from tests.simulation.devices import CALL, OWNER, WALLET_AT, WALLETS, Device, fields_of, owners_signature
 from tests.simulation.disk import Disk, Faults
 from tests.simulation.loop import SteppedLoop
 from tests.simulation.world import (
@@ -160,6 +164,21 @@ class Signer:
     def remove(self, agent):
         self._operate(accounts.remove_agent, agent)
 
+    def rotate(self, agent, name, stolen):
+        with self._store.write(uses_policy=False) as tx:
+            device = tx.registry.accounts[agent].wallet.device
+            wallets.rotate(tx, _ACTOR, agent, accounts.add_wallet(tx, _ACTOR, WALLETS[name], device, name), stolen)
+
+    def clear_alarm(self, wallet):
+        self._operate(wallets.clear_alarm, WALLETS[wallet])
+
+    def transfer(self, source, target, cents, turn):
+        """The message that it has signed."""
+        token, purpose = TOKENS["usdc"], "funding" if source == world.TREASURY else "rotation"
+        asset, key = BUILT_IN[token.chain, token.contract], SimpleNamespace(sign=lambda _, message: message)
+        move = Move(purpose, asset, WALLETS[source], WALLETS[target], token.units(cents), turn)
+        return fields_of(recovery.transfer(self._store, key, _ACTOR, move))
+
     def open_task(self, opener, name, terms):
         prices = {payee: {r: dollars(cap) for r, cap in caps.items()} for payee, caps in (terms.prices or {}).items()}
         cap = dollars(terms.max_payment) if terms.max_payment else ""
@@ -192,25 +211,25 @@ class Signer:
         with self._store.write() as tx:
             for each in events:
                 token = TOKENS[each.token]
-                place = token.chain, token.contract, WALLETS[each.agent]
+                place = token.chain, token.contract, WALLETS[each.wallet]
                 holding = holdings.Holding(*place, token.symbol, token.decimals, 0, 0, 0, "", 0, 0, None)
-                what = ("out", ADDRESSES[each.pay_to]) if each.pay_to else ("cancel", "")
+                what = ("out", (ADDRESSES | WALLETS)[each.pay_to]) if each.pay_to else ("cancel", "")
                 where = holding.place, each.block, 0, each.at // 1000, f"0x{each.block:064x}"
                 found = Event(*where, *what, token.units(each.cents), each.nonce)
                 evidence.apply_event(tx, holding, found, False, report)
             for payment in payments.find(tx):
                 if payment.state == "signed" and payment.valid_before < self.now // 1000:
-                    slot = TOKEN_AT[payment.chain_id, payment.asset], payment.nonce
+                    slot = TOKEN_AT[payment.chain_id, payment.asset], payment.nonce, WALLET_AT[payment.wallet]
                     evidence.expire(tx, payment, slot in spent, self.now // 1000, report)
 
     def add_node(self, network):
         with self._store.write(uses_policy=False) as tx:
             holdings.save_node_state(tx, holdings.NodeState(world.NETWORKS[network], self.now, world.POLL, []))
 
-    def read(self, agent, token, cents, block, used):
+    def read(self, wallet, token, cents, block, used):
         token = TOKENS[token]
         reading = covers.Reading(token.units(cents or 0), used, "paused" if cents is None else "")
-        readings = {holdings.Place(token.chain, token.contract, WALLETS[agent]): reading}
+        readings = {holdings.Place(token.chain, token.contract, WALLETS[wallet]): reading}
         with self._store.write(uses_policy=False) as tx:
             covers.save(tx, covers.outstanding(tx, token.chain), block, self.now // 1000, readings, world.READING_LASTS)
 
@@ -240,6 +259,8 @@ class Signer:
             for name in AGENTS:
                 device = "ledger" if name == world.ON_LEDGER else "hsm"
                 accounts.add_agent(tx, _ACTOR, name, accounts.add_wallet(tx, _ACTOR, WALLETS[name], device, name))
+            vault = accounts.add_wallet(tx, _ACTOR, WALLETS[world.TREASURY], "hsm", world.TREASURY)
+            wallets.make_treasury(tx, _ACTOR, vault)
             for name, agents in CREDENTIALS.items():
                 accounts.add_credential(tx, _ACTOR, FINGERPRINTS[name], agents, False, START + 365 * world.DAY)
         self.apply(first_policy)

@@ -1,4 +1,4 @@
-"""The token contracts: in each, a nonce is spent or cancelled once, and a signature is good only before its time."""
+"""The token contracts: in each, a wallet's nonce is spent or cancelled once, and a signature is good until its time."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ from typing import NamedTuple
 class Event(NamedTuple):
     block: int
     at: int
-    agent: str
     token: str
     nonce: str
+    wallet: str
     pay_to: str | None  # None for a cancellation
     cents: int
 
@@ -16,16 +16,16 @@ class Event(NamedTuple):
 class Chain:
     def __init__(self):
         self.events = []
-        self.used = {}  # by token and nonce
+        self.used = {}  # by token, nonce and wallet
 
     def submit(self, payment, now):
         if now // 1000 < payment.valid_before:
-            self.add(now, payment.agent, *payment.slot, payment.terms.pay_to, payment.cents)
+            self.add(now, *payment.slot, payment.terms.pay_to, payment.cents)
 
     def cancel(self, payment, now):
-        self.add(now, payment.agent, *payment.slot, None, 0)
+        self.add(now, *payment.slot, None, 0)
 
-    def add(self, now, agent, token, nonce, pay_to, cents):
-        if (token, nonce) not in self.used:
-            self.used[token, nonce] = Event(len(self.events) + 1, now, agent, token, nonce, pay_to, cents)
-            self.events.append(self.used[token, nonce])
+    def add(self, now, token, nonce, wallet, pay_to, cents):
+        if (slot := (token, nonce, wallet)) not in self.used:
+            self.used[slot] = Event(len(self.events) + 1, now, *slot, pay_to, cents)
+            self.events.append(self.used[slot])

@@ -12,13 +12,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from eth_utils import keccak, to_checksum_address
 
 from tests.simulation.eip712 import Transfer
-from tests.simulation.world import AGENTS, Call
+from tests.simulation.world import TREASURY, WALLETS_OF, Call
 
-KEYS = {name: PrivateKey(hashlib.sha256(name.encode()).digest()) for name in (*AGENTS, "another")}
+_NAMES = [TREASURY, *(name for names in WALLETS_OF.values() for name in names)]
+KEYS = {name: PrivateKey(hashlib.sha256(name.encode()).digest()) for name in (*_NAMES, "another")}
 WALLETS = {
-    name: to_checksum_address(keccak(KEYS[name].public_key.format(compressed=False)[1:])[12:]) for name in AGENTS
+    name: to_checksum_address(keccak(KEYS[name].public_key.format(compressed=False)[1:])[12:]) for name in _NAMES
 }
-AGENT_OF = {address: name for name, address in WALLETS.items()}
+WALLET_AT = {address: name for name, address in WALLETS.items()}
+AGENT_OF = {WALLETS[name]: agent for agent, names in WALLETS_OF.items() for name in names}
 _OWNER = Ed25519PrivateKey.from_private_bytes(bytes(32))
 
 # The call on whose behalf a task runs.
@@ -47,7 +49,7 @@ class Device:
 
     async def sign(self, key, message):
         if not CALL.get().purchase.sign_in:
-            self._transfers.append((CALL.get(), _transfer(message)))
+            self._transfers.append((CALL.get(), fields_of(message)))
         prompt = Prompt(CALL.get(), key, message.digest(), asyncio.get_running_loop().create_future())
         self._prompts.append(prompt)
         try:
@@ -56,7 +58,7 @@ class Device:
             self._prompts.remove(prompt)
 
 
-def _transfer(message):
+def fields_of(message):
     """A Ledger is given the fields, and other devices the digest."""
     domain = message.domain
     fields = domain.name, domain.version, domain.chain_id, domain.contract, message.sender, message.recipient

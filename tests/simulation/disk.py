@@ -11,7 +11,7 @@ import psycopg
 from tests.simulation.world import INJECTED
 
 _PAYMENT = "id state agent request_id origin path payee cost at valid_before nonce allowance approval signature outside"
-PaymentRow = namedtuple("PaymentRow", f"{_PAYMENT} task chain_id asset purchase_spent")
+PaymentRow = namedtuple("PaymentRow", f"{_PAYMENT} task chain_id asset purchase_spent wallet")
 ApprovalRow = namedtuple("ApprovalRow", "id state agent request_id origin path payee cost task chain_id asset holds")
 
 _OF_A_JOB = re.compile(
@@ -89,7 +89,7 @@ class Disk:
 
     def payments(self, agent_of):
         """Spending found on the chain is filed under a wallet, whose agent `agent_of` gives."""
-        columns = (f"{'b' if name in ('request_id', 'nonce') else 'a'}.{name}" for name in PaymentRow._fields)
+        columns = (f"{'b' if name in ('request_id', 'nonce', 'wallet') else 'a'}.{name}" for name in PaymentRow._fields)
         both = "payments a JOIN purchases b ON b.id = a.purchase"
         rows = self._read(f"SELECT {', '.join(columns)} FROM {both} ORDER BY a.id")
         return [PaymentRow(row[0], row[1], agent_of.get(row[2], row[2]), *row[3:]) for row in rows]

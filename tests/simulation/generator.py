@@ -15,6 +15,8 @@ from tests.simulation.world import (
     SELLERS,
     TEAMS,
     TOKENS,
+    TREASURY,
+    WALLETS_OF,
 )
 
 MOVES = 36
@@ -51,6 +53,8 @@ class Generator:
             self.task: 4,
             self.read: 4,
             self.correct: 2,
+            self.rotate: 1.5,
+            self.transfer: 2,
         }
         self.moves = always | {move: weight for move, weight in sometimes.items() if chance.random() < 0.45}
         if "routes" in self.subjects:
@@ -342,6 +346,22 @@ class Generator:
             self.sim.revoke(self.pick(list(CREDENTIALS)))
         else:
             self.sim.remove(self.pick(AGENTS))
+
+    def rotate(self):
+        self.maybe_fail()
+        self.sim.rotate(self.pick(self.agents), self.odds(0.3))
+        self.pick((self.renew, self.renew, self.transfer, self.retry))()
+
+    def transfer(self):
+        agent = self.pick(self.agents)
+        source = self.pick((TREASURY, *WALLETS_OF[agent][: self.records.rotations[agent] + self.odds(0.2)]))
+        target = self.records.wallet(agent) if self.odds(0.8) else self.pick(WALLETS_OF[self.pick(AGENTS)])
+        if self.odds(0.2):
+            self.sim.clear_alarm(self.pick((source, target)))
+        self.maybe_fail()
+        self.sim.transfer(source, target, self.pick((100, 200)), self.odds(0.7))
+        if self.odds(0.5):
+            self.sim.reconcile()
 
     def lose_entry(self):
         if released := self.sim.model.released:

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tests.simulation import eip712, policies, rules
-from tests.simulation.devices import WALLETS
+from tests.simulation.devices import WALLET_AT, WALLETS
 from tests.simulation.records import COUNTED, Approval, Payment, Records, counting, probes, spent
 from tests.simulation.refusals import (
     SETTLE_MARGIN,
@@ -50,7 +50,7 @@ def _terms(row):
 
 
 def _message(payment):
-    parties = WALLETS[payment.agent], ADDRESSES[payment.terms.pay_to]
+    parties = WALLETS[payment.wallet], ADDRESSES[payment.terms.pay_to]
     return eip712.transfer(payment.token, *parties, payment.cents, payment.valid_before, payment.nonce)
 
 
@@ -117,7 +117,10 @@ class Model:
         payments = self.records.payments.values()
         for slot, event in self.chain.used.items():
             paid = [each.cents for each in payments if each.slot == slot and each.state == "settled"]
-            require(paid == [event.cents] or not event.cents, "3 spending is not counted", event)
+            if event.pay_to in WALLETS:
+                require(not paid, "live: a transfer between its own wallets is counted", event)
+            else:
+                require(paid == [event.cents] or not event.cents, "3 spending is not counted", event)
         for each in payments:
             dead = each.time_left(self.clock.now) <= -1000
             require(not (dead and each.state == "signed"), "live: a dead signature keeps its budget", each)
@@ -136,11 +139,13 @@ class Model:
             *(row.approval, row.task, row.id if row.outside else (row.agent, row.request_id), frozenset(scopes)),
             state="settled" if row.outside else "reserved",
             edition=records.edition,
+            wallet=WALLET_AT[row.wallet],
             token=policies.token(records.policy, terms.token),
         )
         if row.outside:
             event = self.chain.used.get(payment.slot)
-            require(event and (event.agent, event.cents) == (row.agent, payment.cents), "3 invented spending", payment)
+            require(event and event.cents == payment.cents, "3 invented spending", payment)
+            records.alarmed.add(payment.wallet)
             self.reached["payment found on the chain"] += 1
         else:
             require(row.at == self.clock.now, "3 a payment is not dated now", payment)
@@ -164,7 +169,7 @@ class Model:
         if row.state != "voided":
             event = self.chain.used.get(payment.slot)
             paid = [each for each in step.payments if each.nonce == payment.nonce and each.state == "settled"]
-            paid = [each for each in paid if _terms(each).token == payment.terms.token]
+            paid = [each for each in paid if (_terms(each).token, each.nonce, WALLET_AT[each.wallet]) == payment.slot]
             if row.state == "settled":
                 proven = event and event.pay_to and [each.cost for each in paid] == [event.cents * CENT]
             else:
@@ -187,18 +192,19 @@ class Model:
         self._require_allowed(payment, earlier, most, "reserved")
         attempts = [each for each in alike[:-1] if each.state != "voided"]
         _require_none(against_id(records, purchase, attempts, now), "4 reserved", call)
+        self._require_its_wallet(payment, attempts, "reserved")
         for each in [each for each in attempts if each.cents == payment.cents][-1:]:
             usable = SETTLE_MARGIN <= each.time_left(now) <= rules.validity(records.policy, each.agent)
             twin = each.state in COUNTED and usable and each.terms == payment.terms
             require(not twin, "4 a second signature beside a good one", call)
         if not attempts:
-            self._require_covered(purchase, earlier, most)
+            self._require_covered(payment.wallet, purchase, earlier, most)
             self._check_choice(call, most, held=bool(payment.approval))
 
-    def _require_covered(self, purchase, earlier, most):
+    def _require_covered(self, wallet, purchase, earlier, most):
         """A denial asks for a new reading, and the old one is dropped if none comes."""
         now = self.clock.now
-        for reading in (each for each in self.records.readings.values() if each.is_for(purchase, now)):
+        for reading in (each for each in self.records.readings.values() if each.is_for(wallet, purchase, now)):
             asked = [at for _, at, tag in most.denials if at >= reading.at and (tag or "wallet.").startswith("wallet.")]
             if now < min(asked, default=now) + 10 * SECOND:
                 promised = [each for each in earlier if each.slot not in reading.used]
@@ -234,6 +240,9 @@ class Model:
         require(_message(payment).is_signed_by_its_sender(row.signature), "1 a signature of something else", payment)
         self.reached[f"signed in {payment.terms.token}"] += 1
         self._require_servable(payment, payment.purchase, "signed")
+        self._require_its_wallet(payment, records.signatures(payment.key), "signed")
+        self.reached["signed from a new wallet"] += payment.wallet != payment.agent
+        self.reached["renewed from a retired wallet"] += payment.wallet != records.wallet(payment.agent)
         self._require_answered(payment, "signed")
         if approval := records.approvals.get(payment.approval):
             self.reached["renewed under a standing approval"] += approval.state == "used"
@@ -248,6 +257,12 @@ class Model:
         state = "expired" if records.has_settled(payment.key) else "signed"
         require(row.state == state, f"7 {row.state} without proof", payment)
         payment.state, payment.signature = state, row.signature
+
+    def _require_its_wallet(self, payment, earlier, verb):
+        first = earlier[0] if earlier else payment
+        wanted = first.wallet if earlier else self.records.wallet(payment.agent)
+        require(payment.wallet == wanted, f"4 {verb} from another wallet", payment)
+        require(not self.records.is_stranded(first, self.clock.now), f"6 {verb} from a retired wallet", payment)
 
     def _require_allowed(self, payment, counted, most, verb):
         """Promises 2, 3 and 11, for a payment that joins those."""

@@ -1,9 +1,21 @@
 """What the model remembers, and what operators' actions do to it. A backup keeps all of this, and nothing else."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tests.simulation import policies, rules
-from tests.simulation.world import AGENTS, DAY, READING_LASTS, Purchase, TaskTerms, Terms, Token, require
+from tests.simulation.world import (
+    AGENTS,
+    DAY,
+    READING_LASTS,
+    TREASURY,
+    WALLETS_OF,
+    Purchase,
+    TaskTerms,
+    Terms,
+    Token,
+    require,
+)
 
 COUNTED = ("reserved", "signed", "settled")
 RESTORED = "all", "restored"
@@ -25,6 +37,7 @@ class Payment:
     state: str
     edition: int  # of the policy under which it was reserved
     token: Token  # as that policy describes it
+    wallet: str
     purchase: Purchase | None = None  # known once a device is asked to sign it
     signature: str | None = field(default=None, repr=False)
     refunded: int = 0
@@ -32,7 +45,7 @@ class Payment:
 
     def __post_init__(self):
         self.agent, self.seller, self.cents = self.key[0], self.terms.seller, self.terms.cents
-        self.slot = self.terms.token, self.nonce  # each token has nonces of its own
+        self.slot = self.terms.token, self.nonce, self.wallet  # each token and wallet has nonces of its own
 
     @property
     def net(self):
@@ -68,21 +81,21 @@ class Approval:
 class Reading:
     """What a node showed of one wallet's token."""
 
-    agent: str
+    wallet: str
     token: str
     cents: int | None  # None if the token refuses the wallet
     at: int
     used: frozenset  # the slots that were used by then
     known: frozenset[int]  # the payments that there were
 
-    def is_for(self, purchase, now):
-        return (self.agent, self.token) == (purchase.agent, purchase.token) and now < self.at + READING_LASTS
+    def is_for(self, wallet, purchase, now):
+        return (self.wallet, self.token) == (wallet, purchase.token) and now < self.at + READING_LASTS
 
     def denial(self, purchase, payments):
         """Its tag, if the sellers of these payments may still collect them."""
         largest = {}
         for each in payments:
-            own = (each.agent, each.terms.token) == (self.agent, self.token)
+            own = (each.wallet, each.terms.token) == (self.wallet, self.token)
             if own and each.family != purchase.key and each.valid_before > self.at // 1000:
                 largest[each.slot] = max(largest.get(each.slot, 0), each.cents)
         if self.cents is None:
@@ -144,6 +157,28 @@ class Records:
     blocks_read: int = 0
     nodes: set = field(default_factory=set)  # the networks on which a signature can be proved unspent
     readings: dict = field(default_factory=dict)  # by network
+    rotations: Counter = field(default_factory=Counter)  # by agent
+    alarmed: set = field(default_factory=set)  # wallets
+    transfers: set = field(default_factory=set)  # the nonce and cents of each
+
+    def wallet(self, agent):
+        return WALLETS_OF[agent][self.rotations[agent]]
+
+    def pays_from(self, purchase):
+        return next((each.wallet for each in self.signatures(purchase.key)), self.wallet(purchase.agent))
+
+    def is_stranded(self, first, now):
+        """Given a purchase's first payment: whether a rotation keeps it from being signed again."""
+        return first.wallet != self.wallet(first.agent) and (first.wallet in self.alarmed or now >= first.at + DAY)
+
+    def may_transfer(self, source, target):
+        agent = next((each for each in AGENTS if self.wallet(each) == target and each not in self.removed), None)
+        if not agent or target in self.alarmed or RESTORED in self.freezes:
+            return False
+        if source == TREASURY:
+            nowhere = Terms(None, "", "", None, 0)
+            return source not in self.alarmed and not any(self._covers(each, agent, nowhere) for each in self.freezes)
+        return source in WALLETS_OF[agent][: self.rotations[agent]]
 
     def apply(self, policy, mandated):
         self.policy, self.mandated, self.edition = policy, mandated, self.edition + 1

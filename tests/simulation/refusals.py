@@ -56,11 +56,14 @@ def reasons_to_deny(records, purchase, most, now, nonce=None):
         stopped = (records.stopped(purchase._replace(pay_to=each), now) for each in addresses)
         # An edit may drop the network that was chosen while the device signs.
         dropped = {"sign_in.chain"} if len(case.own("networks")) < len(NETWORKS) else set()
+        dropped |= {"sign_in.chain"} if records.rotations[purchase.agent] else set()  # and a rotation the wallet
         return case.against_signing_in().union(dropped, *stopped)
     holds, denials = possible_findings(case, most)
     attempts = [each for each in records.payments.values() if each.nonce == nonce and each.state != "voided"]
     for known in (attempts, attempts[:-1]):  # the last may have come after it in the same group
         tags |= against_id(records, purchase, known, now)
+    if attempts and records.is_stranded(attempts[0], now):
+        tags.add("request.rotated")
     if attempts and not case.is_pinned and attempts[-1].terms.pay_to != purchase.pay_to:
         tags.add("request.other_terms")
     for each in attempts:
@@ -93,7 +96,8 @@ def times_to_retry(records, purchase, most, now):
 
 def _of_the_wallet(records, purchase, most, now):
     """A payment that had settled is not subtracted again, and a renewal is never denied so."""
-    reading = next((each for each in records.readings.values() if each.is_for(purchase, now)), None)
+    wallet = records.pays_from(purchase)
+    reading = next((each for each in records.readings.values() if each.is_for(wallet, purchase, now)), None)
     if not reading or any(each.family == purchase.key and each.cents >= purchase.cents for each in most.surely):
         return set()
     counted = {each.id for each in most.counted}

@@ -4,11 +4,24 @@ import copy
 import functools
 from contextlib import contextmanager
 
-from tests.simulation import policies, rules
+from tests.simulation import eip712, policies, rules
 from tests.simulation.adapter import DEVICE_ERRORS
+from tests.simulation.devices import WALLET_AT, WALLETS
 from tests.simulation.harness import Harness
 from tests.simulation.records import RESTORED, Reading, Task, spent
-from tests.simulation.world import MINUTE, SECOND, SELLERS, TOKENS, Call, Purchase, TaskTerms, milliseconds, require
+from tests.simulation.world import (
+    MINUTE,
+    SECOND,
+    SELLERS,
+    TOKENS,
+    TREASURY,
+    WALLETS_OF,
+    Call,
+    Purchase,
+    TaskTerms,
+    milliseconds,
+    require,
+)
 
 _MAX_ROUNDS = 60
 _MAX_DEPTH = 4
@@ -33,6 +46,7 @@ class Simulation(Harness):
         self.backup = None
         self.tasks = {}  # by name: the credentials that workers hold, which no restore takes back
         self._lost_entries = []
+        self._turns = {}
 
     # Agents and their daemons
 
@@ -169,13 +183,47 @@ class Simulation(Harness):
             self.records.remove(agent)
 
     @step
+    def rotate(self, agent, stolen=False):
+        records = self.records
+        for name in WALLETS_OF[agent][records.rotations[agent] + 1 :][:1]:
+            if self._operate(self.signer.rotate, agent, name, stolen, may_refuse=agent in records.removed):
+                records.alarmed |= {records.wallet(agent)} if stolen else set()
+                records.rotations[agent] += 1
+
+    @step
+    def clear_alarm(self, wallet):
+        if wallet in self.records.alarmed and self._operate(self.signer.clear_alarm, wallet):
+            self.records.alarmed.remove(wallet)
+
+    @step
+    def transfer(self, source, target, cents, mined=True):
+        """From the treasury or a retired wallet, under the first turn that the chain has not spent."""
+        turn = sum((each.wallet, each.pay_to) == (source, target) for each in self.chain.events)
+        allowed = self.records.may_transfer(source, target)
+        if not self._operate(self.signer.transfer, source, target, cents, turn, may_refuse=not allowed):
+            self.reached["transfer refused"] += 1
+            return
+        require(allowed, "1 a transfer went where it must not", (source, target))
+        (entry,) = self._observed.entries or self._read_journal()
+        nonce, parties = entry["nonce"], (WALLETS[source], WALLETS[target])
+        require(self._turns.setdefault((source, target, turn), nonce) == nonce, "4 a transfer has two nonces", entry)
+        self.records.transfers.add((nonce, cents))
+        self.reached["transfer: funding" if source == TREASURY else "transfer: rotation"] += 1
+        if message := self._result:
+            expected = eip712.transfer(TOKENS["usdc"], *parties, cents, entry["valid_before"], nonce)
+            require(message == expected, "1 another message", message)
+            if mined:
+                self.chain.add(self.signer.now, "usdc", nonce, source, target, cents)
+
+    @step
     def back_up(self):
         self._repair()
         self.backup = self.signer.disk.save(), copy.deepcopy(self.records), self._journal_seq
 
     @step
     def restore(self):
-        if self.backup:
+        # `restore confirm` has later rotations repeated first, which tests/chain/test_funding.py shows.
+        if self.backup and self.backup[1].rotations == self.records.rotations:
             self.close()
             self.signer.faults.arm()  # it works on a copy, which a fault throws away
             saved, records, self._journal_seq = self.backup
@@ -203,7 +251,8 @@ class Simulation(Harness):
 
     @step
     def steal(self, agent, pay_to, cents, token="usdc"):
-        self.chain.add(self.signer.now, agent, token, f"0x{len(self.chain.events):064x}", pay_to, cents)
+        nonce = f"0x{len(self.chain.events):064x}"
+        self.chain.add(self.signer.now, token, nonce, self.records.wallet(agent), pay_to, cents)
 
     @step
     def node(self, network):
@@ -217,13 +266,19 @@ class Simulation(Harness):
         if self._operate(self.signer.reconcile, unread, self.chain.used, may_refuse=self.lacks_mandate):
             self.records.blocks_read += len(unread)
             self._observed.reconciled = True
+            own = [each for each in unread if each.pay_to in WALLETS]
+            forgotten = {each.wallet for each in own if (each.nonce, each.cents) not in self.records.transfers}
+            self._read_journal()
+            raised = {WALLET_AT[e["wallet"]] for e in self._observed.entries if e["kind"] == "spending.suspected"}
+            require(raised == forgotten, "live: the alarm mistakes a transfer", (raised, forgotten))
+            self.records.alarmed |= forgotten
 
     @step
     def read(self, agent, token, cents):
         """The node of that token's network shows this wallet alone. With no cents, the token refuses it."""
-        used = frozenset(self.chain.used)
-        self.signer.read(agent, token, cents, len(used), {nonce for each, nonce in used if each == token})
-        reading = Reading(agent, token, cents, self.signer.now, used, frozenset(self.records.payments))
+        used, wallet = frozenset(self.chain.used), self.records.wallet(agent)
+        self.signer.read(wallet, token, cents, len(used), {n for t, n, w in used if (t, w) == (token, wallet)})
+        reading = Reading(wallet, token, cents, self.signer.now, used, frozenset(self.records.payments))
         self.records.readings[TOKENS[token].network] = reading
 
     @step

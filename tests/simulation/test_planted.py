@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from signerd.core import covers, refunds
+from signerd.core import covers, purchases, refunds, transfers
 from signerd.core.gate import next_step, steps, tries, unfinished
 from signerd.core.schemes import eip3009
 from tests.simulation.search import describe
@@ -61,9 +61,14 @@ def test_a_retry_that_may_change_its_network_or_token_is_found(signer, monkeypat
 
 @pytest.mark.parametrize(
     ("module", "name", "promise"),
-    [(covers, "promise", "7 a wallet is overdrawn"), (refunds, "_require_ended", "7 a refund of what can still")],
+    [
+        (covers, "promise", "7 a wallet is overdrawn"),
+        (refunds, "_require_ended", "7 a refund of what can still"),
+        (purchases, "is_stranded", "6 reserved from a retired"),
+        (transfers, "require_allowed", "1 a transfer went"),
+    ],
 )
-def test_a_wallet_that_forgets_its_promises_or_an_early_refund_is_found(signer, monkeypatch, module, name, promise):
+def test_a_missing_check_on_a_wallets_money_is_found(signer, monkeypatch, module, name, promise):
     monkeypatch.setattr(module, name, lambda *_: None)
     assert first_broken(signer, promise)
 

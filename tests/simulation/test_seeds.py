@@ -11,7 +11,9 @@ from tests.simulation.searches import of_the_gate, open_signer, run_seeds
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
     "step:": "send hang_up commit device beat restart wait open_task close_task apply owners freeze unfreeze approve "
-    "deny revoke remove back_up restore confirm node settle cancel steal reconcile lose_entry read refund assign",
+    "deny revoke remove back_up restore confirm node settle cancel steal reconcile lose_entry read refund assign "
+    "rotate transfer clear_alarm",
+    "transfer:": "funding rotation",
     "assigned to": "agent nobody",
     "fault:": "disk bug refusal crash",
     "retry_at:": "never window expiry",
@@ -23,7 +25,7 @@ EXPECTED = {
     "budget.team cap.agent cap.caller cap.payee cap.price cap.task cap.team device.rejected frozen.agent frozen.all "
     "frozen.payee frozen.team payee.changed payee.not_for_agent payee.not_for_task payee.unknown purchase.duplicate "
     "asset.not_allowed network.not_allowed "
-    "quote.expired rate.exceeded request.other_task request.other_terms request.settled risk.probing "
+    "quote.expired rate.exceeded request.other_task request.other_terms request.rotated request.settled risk.probing "
     "risk.structuring route.unlisted sign_in.not_allowed task.ended request.refunded wallet.empty wallet.blocked",
 }
 ALSO_EXPECTED = {
@@ -35,6 +37,9 @@ ALSO_EXPECTED = {
     "covered by a wallet",
     "refunded",
     "renewed under a standing approval",
+    "renewed from a retired wallet",
+    "signed from a new wallet",
+    "transfer refused",
     "settled as the earliest of several",
     "signed as a renewal",
     "signed as a requote",

@@ -13,6 +13,9 @@ CENT = 10_000  # in the books, which count millionths
 NETWORKS = {"base-sepolia": 84532, "arbitrum-sepolia": 421614}
 
 AGENTS = ("ann", "bob", "cy")
+# Each agent's wallets, in the order in which it gets them.
+WALLETS_OF = {agent: (agent, f"{agent}2", f"{agent}3") for agent in AGENTS}
+TREASURY = "treasury"
 ON_LEDGER = "cy"
 CREDENTIALS = {"ann": ("ann",), "bob": ("bob",), "cy": ("cy",), "gateway": ("ann", "bob")}
 FINGERPRINTS = {name: hashlib.sha256(name.encode()).hexdigest() for name in CREDENTIALS}

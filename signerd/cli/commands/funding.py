@@ -21,6 +21,7 @@ from signerd.cli.options import (
     JsonOption,
     KeyOption,
     check_key,
+    chosen_assets,
     chosen_network,
     operator,
 )
@@ -71,6 +72,8 @@ def fund(
         for name in agents or ():
             if accounts.account(tx, name).removed_at is not None:
                 raise SignerdError(f"Agent {name} was removed, and is not funded.")
+        if asset is not None:
+            chosen_assets(tx.policy, {each for own in tx.policy.agents.values() for each in own.networks}, asset)
         if sending or as_csv:
             transfers.require_not_all_frozen(tx)
     nodes = by_chain_id(folder.settings().chains)

@@ -308,7 +308,8 @@ class Model:
         )
 
     def _settled(self, purchase):
-        return next((self._chain.used.get(("usdc", each.nonce)) for each in purchase.signatures), None)
+        nonces = {each.nonce for each in purchase.signatures}
+        return next((event for event in self._chain.events if event.nonce in nonces), None)
 
     def _is_proved_spent(self, purchase, now):
         event = self._settled(purchase)
@@ -351,7 +352,7 @@ class Model:
         """In the end they hold what the seller collected. Before, at least what it could, and each purchase once."""
         collectable, largest = defaultdict(int), defaultdict(int)
         for sale in [sale for this in self._tries for sale in this.sales if sale.agent == books.agent]:
-            if event := self._chain.used.get(("usdc", sale.nonce)):
+            if event := self._chain.used.get(("usdc", sale.nonce, sale.agent)):
                 collectable[sale.nonce] = event.cents
             elif books.at // 1000 < sale.valid_before:
                 collectable[sale.nonce] = max(collectable[sale.nonce], sale.cents)

@@ -82,14 +82,14 @@ class Signer:
         report, now = RoundReport(), self.now // 1000
         with self.open_store().write() as tx:
             for each in events:
-                place = TOKEN.chain, TOKEN.contract, WALLETS[each.agent]
+                place = TOKEN.chain, TOKEN.contract, WALLETS[each.wallet]
                 holding = holdings.Holding(*place, "USDC", 6, 0, 0, 0, "", 0, 0, None)
                 where = holding.place, each.block, 0, each.at // 1000, f"0x{each.block:064x}"
                 found = Event(*where, "out", ADDRESSES[each.pay_to], TOKEN.units(each.cents), each.nonce)
                 evidence.apply_event(tx, holding, found, False, report)
             for payment in payments.find(tx):
                 if payment.state == "signed" and payment.valid_before < now:
-                    evidence.expire(tx, payment, ("usdc", payment.nonce) in spent, now, report)
+                    evidence.expire(tx, payment, ("usdc", payment.nonce, payment.agent) in spent, now, report)
 
     def audit(self):
         with self.open_store().read() as tx:

@@ -46,7 +46,7 @@ class Seller:
 
     def settle(self, sale):
         if self._loop.now // 1000 < sale.valid_before:
-            self._chain.add(self._loop.now, sale.agent, "usdc", sale.nonce, sale.pay_to, sale.cents)
+            self._chain.add(self._loop.now, "usdc", sale.nonce, sale.agent, sale.pay_to, sale.cents)
 
     def transport(self, process):
         async def send(request):
@@ -88,7 +88,7 @@ class Seller:
         return self.serves_again if settled else live
 
     def _is_settled(self, sale):
-        return ("usdc", sale.nonce) in self._chain.used
+        return ("usdc", sale.nonce, sale.agent) in self._chain.used
 
     def _head(self, request, act, sale, job):
         if act.answer in ("requote", 402):
