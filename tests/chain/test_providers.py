@@ -6,7 +6,7 @@ import time
 import pytest
 
 from policy.assets import BUILT_IN
-from signerd.core import balances, holdings, payments, purchases
+from signerd.core import balances, covers, holdings, payments, purchases
 from tests.support import provider as faults
 from tests.support.chain import CHAIN_ID
 from tests.support.desk import SHELL
@@ -179,6 +179,8 @@ def test_books_come_out_right_under_any_mix_of_faults(signer, provider, chain, s
     assert reconciler.run().problems == []
 
     def pay(amount):
+        if provider.paused or provider.blacklist:
+            signer.step(covers.doubt, [chain_id])  # only the node says so, and the token still takes payments
         payment = signer.pay(amount=amount)
         if chain_id == ARC:
             add_twin_on_arc(signer, payment)
