@@ -363,10 +363,15 @@ def _change(tx: Transaction, payment: Payment, edit: Callable[[Payment], Payment
 
 
 def _count(tx: Transaction, before: Sequence[Payment], after: Sequence[Payment]) -> None:
-    was, now = ([(each.id, each.net_cost, each.agent) for each in rows if each.counts] for rows in (before, after))
+    was, now = ([_terms_of_counting(each) for each in rows if each.counts] for rows in (before, after))
     if was == now:
         return
     if tx.counting_policy is None:
         tx.totals.drop()  # there is no telling which of them hold it
     else:
         tx.totals.change(counted(tx, before), counted(tx, after))
+
+
+def _terms_of_counting(payment: Payment) -> tuple[object, ...]:
+    """All that a correction can change about where it counts, and for how much."""
+    return payment.id, payment.net_cost, payment.agent, payment.customer, payment.scopes
