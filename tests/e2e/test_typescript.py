@@ -140,6 +140,22 @@ def test_replicas_that_are_down_or_stopped_do_not_stop_a_payment(market, tmp_pat
             assert buy(market, "/weather", credential=stopped.credential())["body"] == WEATHER
 
 
+def test_a_gateway_pays_for_a_customer_and_reads_its_bill(market, tmp_path):
+    [example] = [each for each in re.findall(r"```js\n(.*?)```", GUIDE, re.S) if "forCustomer" in each]
+    example = example.replace(SHOP, market.shop.url).replace('month: "2027-01", ', "").replace("2027-", "2020-")
+    (market.project / "gateway.js").write_text(
+        f'import {{ Signer }} from "signerd-client";\nconst signer = Signer.fromFile();\n{example}'
+        "console.log(JSON.stringify([customers, payments[0].customer, lines[0].keys, total.spent]));"
+    )
+    customers = '[agents.gateway.customers]\nbudgets = { month = "0" }\nmax_budgets = { month = "5.00" }\n'
+    with RunningSigner(tmp_path) as signer:
+        market.chain.mint(signer.add_agent("gateway"), 10_000)
+        signer.apply(policy_text(["gateway"], market.shop.url, market.shop.pay_to) + customers)
+        signer.start()
+        with paying(market, 10_000), node(market, "gateway.js", credential=signer.credential("gateway")) as process:
+            assert json.loads(output(process).splitlines()[-1]) == [[], "acme", {"customer": "acme"}, "0.01"]
+
+
 def test_no_example_in_the_docs_fails_to_compile_or_to_buy(market):
     files = [market.project / f"example{number}.ts" for number in range(len(EXAMPLES))]
     for file, example in zip(files, EXAMPLES, strict=True):
