@@ -128,9 +128,10 @@ def test_the_tutorial_and_the_pages_that_use_its_signer_print_what_they_say(read
             reader.own["APPROVAL"] = json.loads(reader.run("signerd approvals --json"))[0]["id"]
     assert reader.adapt(example("toml", "docs/guide/policy.md")) in (folder / "signer/policy.toml").read_text()
 
+    reader.read("docs/guide/gateway.md")
     reader.read("docs/guide/troubleshooting.md")
     reader.run("kill $(jobs -p); wait")
-    assert (folder / "seller.log").read_text().count("Took a valid signature") == 12
+    assert (folder / "seller.log").read_text().count("Took a valid signature") == 17
 
 
 @pytest.mark.slow
