@@ -1,4 +1,4 @@
-"""One agent floods the daemon in each known way, while another pays: `python -m benchmarks.floods`."""
+"""One agent, job or customer floods the daemon in each known way, while another pays: `python -m benchmarks.floods`."""
 
 import argparse
 import asyncio
@@ -34,7 +34,7 @@ from tests.support.traffic import pay
 from tests.support.watching import peak_megabytes, processor_seconds
 
 EARLIER_PAYMENTS = 2_000
-AGENTS = ("victim", "bystander", "flooder", "spent", "stranded", "freezer")
+AGENTS = ("victim", "bystander", "flooder", "spent", "stranded", "freezer", "gateway")
 
 
 class Flood(NamedTuple):
@@ -50,6 +50,7 @@ class Flood(NamedTuple):
     padding: int = 0
     deadline: float = 60
     one_id: bool = False
+    neighbour: str = ""  # "job" or "customer", if the flooder and the one who is timed are two of one agent's
 
 
 FLOODS = {
@@ -63,6 +64,15 @@ FLOODS = {
     "deadlines": Flood("Payments with deadlines of 20 ms", deadline=0.02),
     "denials": Flood("One denial in a loop, 64 at a time", denied=True),
     "payments": Flood("600 valid payments at a time", width=600),
+}
+FLOODS |= {
+    f"{kind}-{name}": FLOODS[name]._replace(agent=agent, neighbour=kind)
+    for kind, agent, names in (
+        ("job", "flooder", ("denials", "queue", "large", "connections", "payments")),
+        # A customer's calls come through its gateway, which keeps to one connection.
+        ("customer", "gateway", ("denials", "payments")),
+    )
+    for name in names
 }
 
 
@@ -83,6 +93,7 @@ def run_flood(flood, credential, stop, outcomes):
                 message = pb.FreezeRequest()
             else:
                 message = pb.AuthorizeRequest(request_id=name, url=f"{SHOP}/{name}", challenge=price)
+                message.customer = "flooder" if flood.neighbour == "customer" else ""
             try:
                 answer = await getattr(stub, flood.call)(message, timeout=flood.deadline, wait_for_ready=True)
                 seen["frozen" if flood.call == "Freeze" else answer.WhichOneof("result")] += 1
@@ -135,10 +146,16 @@ def wait_until_idle(signer):
             return
 
 
-def measure(signer, flood, victim, guard, seconds):
+def measure(signer, flood, victim, guard, seconds, cleanup):
     # A credential of its own is a throttle of its own.
     credential = signer.credential(flood.agent)
     signer.cli("credential", "issue", flood.agent, "--out", credential)
+    if flood.neighbour:
+        opener = cleanup.enter_context(signer.client(flood.agent))
+        victim = opener.open_task(budget="100") if flood.neighbour == "job" else opener.for_customer("victim")
+    if flood.neighbour == "job":
+        credential = signer.credential("worker")
+        credential.write_text(opener.open_task(budget="100").credential)
     wait_until_idle(signer)
     quiet = median(latencies(victim, 1))
     spawn = multiprocessing.get_context("spawn")
@@ -155,7 +172,8 @@ def measure(signer, flood, victim, guard, seconds):
     for frozen in (["bystander"], ["--payee", STRANGER]):
         signer.cli("unfreeze", *frozen, check=False)
     print(
-        f"{flood.title}\n  median {median(times) * 1000:.1f} ms, {median(times) / quiet:.1f} times the quiet one; "
+        f"{flood.title}{flood.neighbour and f', beside another {flood.neighbour} of its agent'}\n"
+        f"  median {median(times) * 1000:.1f} ms, {median(times) / quiet:.1f} times the quiet one; "
         f"{len(times)} paid, {sum(times) / len(times) * 1000:.0f} ms on average, "
         f"slowest {max(times) * 1000:.0f} ms; freeze {by_call} as a call, {by_command} as a command; "
         f"peak {peak_megabytes(signer):.0f} MB\n  the flooder got {seen}",
@@ -175,6 +193,7 @@ def prepare(signer, floods):
     signer.cli("credential", "issue", "--guard", "--out", signer.credential("guard"))
     spent = policy_text(["spent"], budgets=f'{{ "24h" = "{EARLIER_PAYMENTS // 100}" }}')
     others = policy_text([name for name in AGENTS if name != "spent"], budgets='{ "24h" = "10000" }')
+    others += '[agents.gateway.customers]\nbudgets = { month = "100" }\n'
     signer.apply(others + spent[spent.index("[agents.spent]") :])
     with signer.store().write() as tx:
         tx.session.execute(
@@ -217,7 +236,7 @@ def main():
             prepare(signer := cleanup.enter_context(RunningSigner(name)), floods)
             victim, guard = (cleanup.enter_context(signer.client(each)) for each in ("victim", "guard"))
             for flood in floods:
-                measure(signer, flood, victim, guard, options.seconds)
+                measure(signer, flood, victim, guard, options.seconds, cleanup)
         if "day" in options.only:
             denied_all_day(Path(name))
 

@@ -44,9 +44,9 @@ from signerd.core.actors import Actor, Caller, Kind, Role
 from signerd.core.copies import confirm, quarantine
 from signerd.core.daemons import Daemon
 from signerd.core.evidence import RoundReport
-from signerd.core.gate import own_tasks, recovery, writer
+from signerd.core.gate import own_customers, own_tasks, recovery, tries, writer
 from signerd.core.gate.gate import Gate
-from signerd.core.gate.request import Request, Signed
+from signerd.core.gate.request import Ending, Report, Request, Signed, Try
 from signerd.core.gate.sign_in import SignedIn, SignInRequest
 from signerd.core.holdings import Event
 from signerd.core.mandates import in_force
@@ -194,8 +194,20 @@ class Signer:
             if by == "operator":
                 tasks.close(tx, _ACTOR, task.id)
             else:
-                caller = Caller(FINGERPRINTS[task.caller], *((task.id, task.agent) if by == "itself" else ()))
+                caller = Caller(
+                    FINGERPRINTS[task.caller], *((task.id, task.agent, task.customer) if by == "itself" else ())
+                )
                 own_tasks.close_task(tx, caller, task.agent, task.id)
+
+    def set_customer(self, gateway, budgets, active):
+        change = own_customers.Change(budgets and {window: dollars(most) for window, most in budgets.items()}, active)
+        with self._store.write() as tx:
+            own_customers.set_customer(tx, _caller(gateway), gateway.agent, change)
+
+    def deliver(self, purchase):
+        report = Report(Try("try", "client"), _own_id(purchase), Ending.DELIVERED, customer=purchase.customer)
+        with self._store.write() as tx:
+            tries.take_reports(tx, Caller(FINGERPRINTS[purchase.agent]), purchase.agent, [report])
 
     def restore(self, saved):
         self.disk.load(saved)
@@ -333,14 +345,18 @@ class _Payer:
 
 
 def _caller(purchase):
-    return Caller(FINGERPRINTS[purchase.caller], purchase.task, purchase.task and purchase.agent)
+    return Caller(FINGERPRINTS[purchase.caller], purchase.task, purchase.task and purchase.agent, purchase.customer)
+
+
+def _own_id(purchase):
+    return purchase.id.rpartition("/")[2]
 
 
 def _pay(wanted):
     limit = None if wanted.max_cents is None else wanted.max_cents * CENT
     purchase = Order(wanted.agent, _url(wanted.seller, wanted.path), "GET", "", wanted.quote_age, limit)
     offers = [_offer(*numbered) for numbered in enumerate(wanted.offers)]
-    return Request(_caller(wanted), wanted.id, purchase, offers, requote=wanted.requote)
+    return Request(_caller(wanted), _own_id(wanted), purchase, offers, requote=wanted.requote)
 
 
 def _offer(index, wanted):
@@ -354,7 +370,9 @@ def _sign_in(wanted, now):
     origin, time = ORIGINS[wanted.seller], datetime.fromtimestamp(now // 1000, UTC).isoformat()
     chains = tuple(world.NETWORKS.values())
     fields = SignInFields(origin.partition("://")[2], origin, "12345678", time, time, None, None, None, (), chains, 0)
-    return SignInRequest(_caller(wanted), wanted.agent, origin, fields)
+    return SignInRequest(
+        _caller(wanted), wanted.agent, origin, fields, order=Order(wanted.agent, _url(wanted.seller, wanted.path))
+    )
 
 
 @lru_cache
@@ -365,4 +383,6 @@ def _url(seller, path):
 def _target(kind, subject):
     if kind in ("payee", "address"):
         return {"payee": (ORIGINS if kind == "payee" else ADDRESSES)[subject]}
-    return {"all": {}, "agent": {"agents": [subject]}, "team": {"team": subject}}[kind]
+    return {"all": {}, "agent": {"agents": [subject]}, "team": {"team": subject}, "customer": {"customer": subject}}[
+        kind
+    ]

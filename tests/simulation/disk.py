@@ -90,12 +90,13 @@ class Disk:
     def payments(self, agent_of):
         """Spending found on the chain is filed under a wallet, whose agent `agent_of` gives."""
         columns = (f"{'b' if name in ('request_id', 'nonce', 'wallet') else 'a'}.{name}" for name in PaymentRow._fields)
+        columns = map(_with_customer, columns)
         both = "payments a JOIN purchases b ON b.id = a.purchase"
         rows = self._read(f"SELECT {', '.join(columns)} FROM {both} ORDER BY a.id")
         return [PaymentRow(row[0], row[1], agent_of.get(row[2], row[2]), *row[3:]) for row in rows]
 
     def approvals(self):
-        rows = self._read(f"SELECT {', '.join(ApprovalRow._fields)} FROM approvals ORDER BY seq")
+        rows = self._read(f"SELECT {', '.join(map(_with_customer, ApprovalRow._fields))} FROM approvals a ORDER BY seq")
         return [ApprovalRow(*row[:-1], json.loads(row[-1])) for row in rows]
 
     def journal(self, after):
@@ -126,3 +127,7 @@ class Disk:
 
     def _read(self, sql):
         return self._connection.execute(sql).fetchall()
+
+
+def _with_customer(column):
+    return f"coalesce(a.customer || '/', '') || {column}" if column.endswith("request_id") else column

@@ -96,7 +96,7 @@ class Generator:
 
     def buy(self, agent=None):
         agent = agent or self.pick(self.agents)
-        purchase = {"agent": agent, "id": f"r{len(self.sent)}", "seller": self.pick(SELLERS)}
+        purchase = {"agent": agent, "id": self.new_id(agent, f"r{len(self.sent)}"), "seller": self.pick(SELLERS)}
         purchase |= {"cents": self.pick((10, 10, 10, 20, 20, 30)), "path": self.pick(_PATHS)}
         purchase |= {"token": self.pick(self.tokens)} | self.in_a_task(agent, 0.8)
         if (pinned := self.records.addresses(purchase["seller"])) and pinned != [purchase["seller"]]:
@@ -108,6 +108,12 @@ class Generator:
             purchase["id"] = self.pick(self.sent)["id"]  # perhaps another agent's
         self.sent.append(purchase | self.oddity(agent) if self.odds(0.25) else purchase)
         self.send(self.sent[-1])
+
+    def new_id(self, agent, plain):
+        return plain
+
+    def whose_task(self, agent):
+        return {}
 
     def oddity(self, agent):
         key, values = self.pick(
@@ -161,7 +167,12 @@ class Generator:
 
     def sign_in(self):
         agent = self.pick(self.agents)
-        asked = {"agent": agent, "id": f"s{len(self.sim.steps)}", "seller": self.pick(SELLERS), "sign_in": True}
+        asked = {
+            "agent": agent,
+            "id": self.new_id(agent, f"s{len(self.sim.steps)}"),
+            "seller": self.pick(SELLERS),
+            "sign_in": True,
+        }
         self.send(asked | self.in_a_task(agent, 0.5))
 
     def in_a_task(self, agent, probability):
@@ -178,7 +189,7 @@ class Generator:
             self.sim.open_task(**self.pick(list(self.opened.values())))
         else:
             agent, name = self.pick(self.agents), f"t{len(self.opened)}"
-            opening = {"name": name, "agent": agent, "budget": self.pick((20, 30, 50, 100))}
+            opening = {"name": name, "agent": agent, "budget": self.pick((20, 30, 50, 100))} | self.whose_task(agent)
             if parent := self.in_a_task(agent, 0.7).get("task"):
                 opening["parent"] = parent
             names = [policies.payee_name(self.records.policy, seller) or seller for seller in SELLERS]
@@ -262,12 +273,15 @@ class Generator:
         )
 
     def edit_while_signing(self):
+        self.while_signing(self.edit)
+
+    def while_signing(self, move):
         haste, self.haste = self.haste, 0
         self.buy()
         self.haste = haste
         for name in self.replicas:
             self.commit(name)
-        self.edit()
+        move()
 
     def freeze(self):
         self.maybe_fail()
@@ -368,3 +382,93 @@ class Generator:
             agent, id = self.pick(released[-4:]).key
             self.sim.lose_entry(id)
             self.resend(agent, id)
+
+
+class GatewayGenerator(Generator):
+    """The same, for agents that have customers, and with more jobs that want the same things."""
+
+    CUSTOMERS = ("acme", "acme", "beta")
+
+    def __init__(self, chance, simulation):
+        super().__init__(chance, simulation)
+        self.agents = self.agents[:2]
+        self.moves |= {self.set_customer: 4, self.set_while_signing: 2, self.freeze_customer: 1, self.namesake: 3}
+        self.moves |= {self.task: 3, self.another_job: 6 if "duplicates" in self.subjects else 1, self.new_table: 2}
+        if "routes" in self.subjects:
+            self.moves[self.come_back] = 6
+
+    def run(self):
+        self.sim.apply({f"{agent}.customers": self.table() for agent in self.agents})
+        super().run()
+
+    def table(self):
+        budgets = policies.some_budgets(self.chance)
+        return budgets, self.pick(({}, dict.fromkeys(budgets, 100), dict.fromkeys(budgets, 100), {"month": 100}))
+
+    def new_table(self):
+        self.maybe_fail()
+        # The model counts each customer's denials apart, as the signer does only while the agent has customers.
+        self.sim.apply(
+            {
+                f"{self.pick(self.agents)}.customers": None
+                if "risks" not in self.subjects and self.odds(0.2)
+                else self.table()
+            }
+        )
+
+    def edit(self):
+        self.maybe_fail()
+        self.sim.apply(policies.edit(self.chance, self.subjects, self.agents))
+
+    def customer(self, agent):
+        """Now and then, it is named where it must not be, or left out where it must be."""
+        return self.pick(self.CUSTOMERS) if (f"{agent}.customers" in self.records.policy) != self.odds(0.05) else None
+
+    def new_id(self, agent, plain):
+        return f"{customer}/{plain}" if (customer := self.customer(agent)) else plain
+
+    def whose_task(self, agent):
+        return {"customer": self.customer(agent)}
+
+    def set_customer(self):
+        self.maybe_fail()
+        change = self.pick(
+            ({"active": self.odds(0.6)}, {"budgets": {}}, *[{"budgets": policies.some_budgets(self.chance)}] * 3)
+        )
+        self.sim.set_customer(self.pick(self.agents), self.pick(self.CUSTOMERS), **change)
+
+    def set_while_signing(self):
+        self.while_signing(self.set_customer)
+
+    def freeze_customer(self):
+        self.maybe_fail()
+        subject = f"{self.pick(self.agents)}/{self.pick(self.CUSTOMERS)}"
+        (self.sim.unfreeze if ("customer", subject) in self.records.freezes else self.sim.freeze)("customer", subject)
+
+    def namesake(self):
+        """The same request under the same id, perhaps for another customer."""
+        if self.sent:
+            earlier = self.pick(self.sent[-3:])
+            self.sent.append(earlier | {"id": self.new_id(earlier["agent"], earlier["id"].rpartition("/")[2])})
+            self.send(self.sent[-1])
+
+    def another_job(self):
+        """Two jobs of one customer buy the same thing."""
+        agent, seller = self.pick(self.agents), self.pick(SELLERS)
+        customer = self.customer(agent)
+        for _ in range(2):
+            name = f"t{len(self.opened)}"
+            self.opened[name] = {"name": name, "agent": agent, "budget": 50, "customer": customer}
+            self.sim.open_task(**self.opened[name])
+            id = "/".join(filter(None, (customer, f"r{len(self.sent)}")))
+            self.sent.append({"agent": agent, "id": id, "seller": seller, "cents": 10, "task": name})
+            self.send(self.sent[-1])
+            self.sim.finish()
+            if self.odds(0.6):
+                self.sim.deliver(id)
+
+    def come_back(self):
+        """Someone signs in for what was just bought."""
+        for earlier in self.lately_signed()[-1:]:
+            route = {key: earlier[key] for key in ("agent", "seller", "path") if key in earlier}
+            self.send(route | {"id": self.new_id(earlier["agent"], f"s{len(self.sim.steps)}"), "sign_in": True})

@@ -17,7 +17,7 @@ class Observed:
         default_factory=list
     )  # each call that went to a device, and its message once it was its turn
     answered: list = field(default_factory=list)
-    unheard: list = field(default_factory=list)  # the agents of calls whose answers may have been lost
+    unheard: list = field(default_factory=list)  # the buyers of calls whose answers may have been lost
     payments: list = field(default_factory=list)
     approvals: list = field(default_factory=list)
     entries: list = field(default_factory=list)  # those that the journal gained
@@ -61,7 +61,7 @@ class Harness:
             assert faults.struck == "crash"
         if fault := faults.struck:
             observed.fault = fault
-            observed.unheard += [call.purchase.agent for call in self.calls]
+            observed.unheard += [call.purchase.buyer for call in self.calls]
             self.model.reached[f"fault: {fault}"] += 1
         if fault == "crash":
             self._kill(observed.replica)
@@ -76,7 +76,7 @@ class Harness:
     def _check(self, observed):
         disk, records = self.signer.disk, self.records
         observed.transfers, self._transfers[:] = self._transfers[:], []
-        observed.unheard += [call.purchase.agent for call in self._hung_up]
+        observed.unheard += [call.purchase.buyer for call in self._hung_up]
         observed.payments, observed.approvals = disk.payments(AGENT_OF), disk.approvals()
         observed.excuse = "no owner's signature" if self.lacks_mandate else observed.fault
         self._read_journal()

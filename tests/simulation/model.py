@@ -76,7 +76,7 @@ class Model:
         added = [self._add(row) for row in step.payments if row.id not in records.payments]
         require(len(step.payments) == len(records.payments), "5 a payment's record is gone")
         denied = self._denied(step)
-        records.unheard += [(agent, now, None) for agent in step.unheard]
+        records.unheard += [(buyer, now, None) for buyer in step.unheard]
         surely = [each for each in counted if each.signature]
         most = AtMost(counted + added, waiting, records.denials + records.unheard + denied, surely)
 
@@ -129,7 +129,7 @@ class Model:
         """Calls that wait for one prompt share its rejection."""
         calls = [call for call in step.answered if isinstance(call.answer, Denied) and not call.purchase.sign_in]
         distinct = {call.purchase.key if call.answer.tag == "device.rejected" else call: call for call in calls}
-        return [(call.purchase.agent, self.clock.now, call.answer.tag) for call in distinct.values()]
+        return [(call.purchase.buyer, self.clock.now, call.answer.tag) for call in distinct.values()]
 
     def _add(self, row):
         records, terms = self.records, _terms(row)
@@ -142,6 +142,7 @@ class Model:
             wallet=WALLET_AT[row.wallet],
             token=policies.token(records.policy, terms.token),
         )
+        payment.chosen = records.chosen.get((row.agent, payment.customer), {})
         if row.outside:
             event = self.chain.used.get(payment.slot)
             require(event and event.cents == payment.cents, "3 invented spending", payment)
@@ -228,7 +229,9 @@ class Model:
     def _check_signature(self, payment, row, most):
         records = self.records
         require(payment.state == "reserved" and payment.purchase, "7 a state went back", payment)
-        if payment.edition != records.edition:
+        has_new_limits = payment.chosen != records.chosen.get(payment.purchase.buyer, {})
+        self.reached["signed under a customer's newer limits"] += has_new_limits
+        if payment.edition != records.edition or has_new_limits:
             self.reached["signed under a newer policy"] += 1
             signed = [each for each in records.payments.values() if each.state in ("signed", "settled")]
             self._require_allowed(payment, signed, most, "signed")
@@ -271,7 +274,7 @@ class Model:
         self._require_answered(payment, verb)
         case, lifted = records.case(purchase, now), self._lifted(payment)
         others, renews = counting(counted), bool(records.signatures(payment.key))
-        holds, broken = case.findings(others, probes(records.denials, purchase.agent), renews)
+        holds, broken = case.findings(others, probes(records.denials, purchase.buyer), renews)
         require(holds <= lifted, f"2 {verb} without a person", (holds, payment))
         # Where it is not certain that the agent's own rules held it, either set of terms will do.
         at_most = possible_findings(case, most)[0] & lifted
@@ -334,7 +337,10 @@ class Model:
             case Signed(number, signature):
                 self._check_served(call, records.payments.get(number), signature)
             case SignedIn(text):
-                _require_none(reasons_to_deny(records, purchase, most, now) - {"sign_in.chain"}, "6 signed in", call)
+                reasons = reasons_to_deny(records, purchase, most, now) - {"sign_in.chain", "sign_in.not_paid"}
+                _require_none(reasons, "6 signed in", call)
+                require(records.case(purchase, now).is_paid_for(most.counted), "8 signed in for another's goods", call)
+                self.reached["answer: a customer signed in"] += bool(purchase.customer)
                 host = ORIGINS[purchase.seller].removeprefix("https://")
                 require(text.startswith(f"{host} wants you to sign in"), "1 a sign-in for another site", call)
                 self.reached["answer: signed in"] += 1

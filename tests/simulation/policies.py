@@ -38,7 +38,7 @@ def edited(policy, changes):
     return {key: value for key, value in (policy | changes).items() if value is not None}
 
 
-def _budgets(chance):
+def some_budgets(chance):
     return {window: chance.choice((20, 30, 40, 60, 100)) for window in chance.sample(WINDOWS, chance.choice((1, 1, 2)))}
 
 
@@ -55,15 +55,15 @@ _ACTION = _one_of("ask", "ask", "deny", None)
 # For each subject that a seed can dwell on: whose keys it edits, and how each value is drawn.
 EDITS = {
     "budgets": [
-        (AGENTS, "budgets", _budgets),
-        (AGENTS, "payee_budgets", _often(_budgets)),
+        (AGENTS, "budgets", some_budgets),
+        (AGENTS, "payee_budgets", _often(some_budgets)),
         (AGENTS, "rate", _one_of((2, "1m"), (4, "10m"), None)),
-        (SELLERS, "budgets", _often(_budgets)),
-        (("all",), "budgets", _often(_budgets)),
+        (SELLERS, "budgets", _often(some_budgets)),
+        (("all",), "budgets", _often(some_budgets)),
     ],
     "categories": [
         (SELLERS, "category", _one_of("data", "data", "data", "media", None)),
-        (AGENTS, "category_budgets", _often(lambda chance: {name: _budgets(chance) for name in CATEGORIES})),
+        (AGENTS, "category_budgets", _often(lambda chance: {name: some_budgets(chance) for name in CATEGORIES})),
     ],
     "pins": [
         (SELLERS, "name", _one_of("old", "new", None)),
@@ -73,7 +73,7 @@ EDITS = {
     ],
     "teams": [
         (AGENTS, "team", _one_of("red", "red", "blue", None)),
-        (TEAMS, "budgets", _often(_budgets)),
+        (TEAMS, "budgets", _often(some_budgets)),
         (TEAMS, "max_payment", _one_of(20, None, None)),
         (TEAMS, "payees", _one_of(["shop", "news"], ["category:data", "shop"], None, None, None)),
     ],
@@ -102,7 +102,7 @@ EDITS = {
         (AGENTS, "approval.at", _one_of(10, 20, 20, 30, None)),
         (AGENTS, "approval.expires_after", _one_of("1m", "1h", None)),
         (AGENTS, "approval.max_payment", _one_of(30, 100, None)),
-        (AGENTS, "approval.budgets", lambda chance: chance.choice((_budgets(chance), None))),
+        (AGENTS, "approval.budgets", lambda chance: chance.choice((some_budgets(chance), None))),
         (AGENTS, "approval.two_approvers_above", _one_of(20, None, None)),
     ],
     "duplicates": [
@@ -184,6 +184,8 @@ def _written(key, value, names, categories):
             return [names[each] for each in value if each in names]
         case "pay_to", _:
             return [ADDRESSES[each] for each in value]
+        case "customers", (budgets, ceilings):
+            return {"budgets": _money(budgets), "max_budgets": _money(ceilings)}
         case "category_budgets", _:
             return {name: _money(budgets) for name, budgets in value.items() if name in categories}
         case "rate", (count, window):

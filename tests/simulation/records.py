@@ -14,6 +14,7 @@ from tests.simulation.world import (
     TaskTerms,
     Terms,
     Token,
+    customer_of,
     require,
 )
 
@@ -42,9 +43,11 @@ class Payment:
     signature: str | None = field(default=None, repr=False)
     refunded: int = 0
     assigned_to: str | None = None  # for outside spending: "agent" or "nobody"
+    chosen: dict | None = None  # its customer's own budgets, when it was reserved
 
     def __post_init__(self):
         self.agent, self.seller, self.cents = self.key[0], self.terms.seller, self.terms.cents
+        self.customer = None if self.family == self.id else customer_of(self.key[1])
         self.slot = self.terms.token, self.nonce, self.wallet  # each token and wallet has nonces of its own
 
     @property
@@ -113,6 +116,7 @@ class Task:
     terms: TaskTerms
     expires_at: int
     closed: bool = False
+    customer: str | None = None
 
 
 def counting(payments):
@@ -131,12 +135,12 @@ def spent(payments):
     return figures
 
 
-def probes(denials, agent):
+def probes(denials, buyer):
     """The times of those that `risk.probing` counts."""
     return [
         at
         for whose, at, tag in denials
-        if whose == agent and tag not in ("task.ended", "wallet.empty", "wallet.blocked")
+        if whose == buyer and tag not in ("task.ended", "wallet.empty", "wallet.blocked")
     ]
 
 
@@ -151,12 +155,15 @@ class Records:
     payments: dict = field(default_factory=dict)
     approvals: dict = field(default_factory=dict)
     tasks: dict = field(default_factory=dict)
-    denials: list = field(default_factory=list)  # the agent, time and tag of each that was answered
+    denials: list = field(default_factory=list)  # the buyer, time and tag of each that was answered
     unheard: list = field(default_factory=list)  # and of each call that may have been denied with nobody listening
     journaled_denials: int = 0
     blocks_read: int = 0
     nodes: set = field(default_factory=set)  # the networks on which a signature can be proved unspent
     readings: dict = field(default_factory=dict)  # by network
+    chosen: dict = field(default_factory=dict)  # by agent and customer: the budgets that the gateway has set
+    inactive: set = field(default_factory=set)
+    delivered: set = field(default_factory=set)
     rotations: Counter = field(default_factory=Counter)  # by agent
     alarmed: set = field(default_factory=set)  # wallets
     transfers: set = field(default_factory=set)  # the nonce and cents of each
@@ -177,7 +184,9 @@ class Records:
             return False
         if source == TREASURY:
             nowhere = Terms(None, "", "", None, 0)
-            return source not in self.alarmed and not any(self._covers(each, agent, nowhere) for each in self.freezes)
+            return source not in self.alarmed and not any(
+                self._covers(each, (agent, ""), nowhere) for each in self.freezes
+            )
         return source in WALLETS_OF[agent][: self.rotations[agent]]
 
     def apply(self, policy, mandated):
@@ -195,13 +204,13 @@ class Records:
         elif kind == "payee":
             held.update(self.addresses(subject))
         for approval in self.approvals.values():
-            if self._covers((kind, subject), approval.key[0], approval.terms):
+            if self._covers((kind, subject), approval.key, approval.terms):
                 approval.end()
         return {
             each.id
             for each in self.payments.values()
             if each.state == "signed" and each.time_left(now) > 0
-            if self._covers((kind, subject), each.agent, each.terms)
+            if self._covers((kind, subject), each.key, each.terms)
         }
 
     def unfreeze(self, kind, subject):
@@ -245,17 +254,21 @@ class Records:
         return not (self.is_within(task, caller_task) or self.has_ended(task, now))
 
     def case(self, purchase, now):
-        return rules.Case(self.policy, purchase, self.chain(purchase.task), now)
+        return rules.Case(
+            self.policy, purchase, self.chain(purchase.task), now, self.chosen.get(purchase.buyer, {}), self.delivered
+        )
 
     def stopped(self, purchase, now):
         """The tags of all that an operator or a task's end has put in its way."""
         tags = {
             "frozen.payee" if freeze[0] == "address" else f"frozen.{freeze[0]}"
             for freeze in self.freezes
-            if self._covers(freeze, purchase.agent, purchase.terms)
+            if self._covers(freeze, purchase.key, purchase.terms)
         }
         if purchase.agent in self.removed:
             tags.add("agent.removed")
+        if purchase.buyer in self.inactive:
+            tags.add("customer.inactive")
         if purchase.caller in self.revoked or (purchase.task and purchase.task not in self.tasks):
             tags.add("unauthenticated")
         if self.has_ended(purchase.task, now):
@@ -288,8 +301,10 @@ class Records:
     def _members(self, team):
         return {agent for agent in AGENTS if f"team:{team}" in rules.groups(self.policy, agent, None)}
 
-    def _covers(self, freeze, agent, terms):
-        (kind, subject), held = freeze, self.freezes[freeze]
+    def _covers(self, freeze, key, terms):
+        (kind, subject), held, agent = freeze, self.freezes[freeze], key[0]
+        if kind == "customer":
+            return subject == f"{agent}/{customer_of(key[1])}"
         if kind in ("payee", "address"):
             return terms.pay_to in held or (kind, subject) == ("payee", terms.seller)
         return kind == "all" or (agent in held if kind == "team" else subject == agent)

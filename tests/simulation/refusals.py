@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from tests.simulation import rules
 from tests.simulation.records import counting, probes
-from tests.simulation.world import NETWORKS, milliseconds
+from tests.simulation.world import NETWORKS, customer_of, milliseconds
 
 SETTLE_MARGIN = 6000
-_MAX_WAITING = 5
+_MAX_WAITING, _MAX_WAITING_FOR_CUSTOMER = 5, 15
 
 
 class AtMost(NamedTuple):
@@ -25,7 +25,7 @@ class AtMost(NamedTuple):
 
 
 def possible_findings(case, most):
-    denials = probes(most.denials, case.purchase.agent)
+    denials = probes(most.denials, case.purchase.buyer)
     if (rule := case.own("risk.probing")) and denials and case.now - max(denials) <= milliseconds(rule[2]):
         denials = [case.now] * len(denials)  # a count is taken whole if its last denial is recent
     renews = any(each.family == case.purchase.key for each in most.surely)
@@ -57,7 +57,8 @@ def reasons_to_deny(records, purchase, most, now, nonce=None):
         # An edit may drop the network that was chosen while the device signs.
         dropped = {"sign_in.chain"} if len(case.own("networks")) < len(NETWORKS) else set()
         dropped |= {"sign_in.chain"} if records.rotations[purchase.agent] else set()  # and a rotation the wallet
-        return case.against_signing_in().union(dropped, *stopped)
+        unpaid = set() if case.is_paid_for(counting(most.surely)) else {"sign_in.not_paid"}
+        return case.against_signing_in().union(dropped, unpaid, *stopped)
     holds, denials = possible_findings(case, most)
     attempts = [each for each in records.payments.values() if each.nonce == nonce and each.state != "voided"]
     for known in (attempts, attempts[:-1]):  # the last may have come after it in the same group
@@ -113,10 +114,13 @@ def _of_the_wallet(records, purchase, most, now):
 def _of_approvals(records, purchase, held, most, now):
     own = [each for each in records.approvals.values() if each.key == purchase.key]
     waiting = [each for each in most.waiting if each.key[0] == purchase.agent and each.key != purchase.key]
+    waiting = [each for each in waiting if customer_of(each.key[1]) == purchase.customer]
+    of_job = [each for each in waiting if records.chain(each.task)[:1] == records.chain(purchase.task)[:1]]
+    is_full = len(of_job) >= _MAX_WAITING or (purchase.customer and len(waiting) >= _MAX_WAITING_FOR_CUSTOMER)
     tags = {
         "approval.denied": records.refusals(purchase.key, now),
         "approval.expired": held and any(e.state != "used" and not e.is_(now, "pending", "approved") for e in own),
-        "approval.too_many": held and len(waiting) >= _MAX_WAITING,
+        "approval.too_many": held and is_full,
         "request.other_task": any(records.is_anothers(each.task, purchase.task, now) for each in own),
     }
     return {tag for tag, applies in tags.items() if applies}

@@ -32,6 +32,11 @@ def standing(policy, agent, now):
     )
 
 
+def for_customer(policy, agent, customer):
+    is_gateway = f"{agent}.customers" in policy
+    return _true({"customer.missing": is_gateway and not customer, "customer.not_allowed": customer and not is_gateway})
+
+
 def may_pay(policy, agent, seller):
     """Whether the seller is pinned, and is on the lists of the agent and its team."""
     names = {seller, f"category:{policy.get(f'{seller}.category')}"}
@@ -81,6 +86,8 @@ class Case(NamedTuple):
     purchase: Purchase
     tasks: list  # the caller's and those above it
     now: int
+    chosen: dict  # the budgets that the gateway has set for its customer
+    delivered: set  # the purchases whose callers got the goods
 
     def own(self, key, default=None):
         return self.policy.get(f"{self.purchase.agent}.{key}", default)
@@ -112,6 +119,7 @@ class Case(NamedTuple):
         """What forbids one, whether it is new or served again."""
         purchase = self.purchase
         broken = standing(self.policy, purchase.agent, self.now) | self.unlisted("deny")
+        broken |= for_customer(self.policy, *purchase.buyer)
         caps = [("cap.caller", purchase.max_cents), ("cap.team", self.team("max_payment"))]
         if approved and self.own("approval.max_payment"):
             caps.append(("cap.approved", self.own("approval.max_payment")))
@@ -166,6 +174,8 @@ class Case(NamedTuple):
         if cents > self.own("approval.two_approvers_above", cents):
             found["approval.two_people"] = "ask"
         alike = [each for each in own if each.terms.path == purchase.path and each.key != purchase.key]
+        alike = [each for each in alike if each.customer == purchase.customer and not self._another_job_got(each)]
+        own = [each for each in own if purchase.customer in (None, each.customer)]
         if not renews and any(in_window(lately, each.at, now) for each in alike):
             found["purchase.duplicate"] = self.own("duplicates")
         if rule := self.own("risk.structuring"):
@@ -212,12 +222,23 @@ class Case(NamedTuple):
     def against_signing_in(self):
         allowed = self.pin("sign_in") and may_pay(self.policy, self.purchase.agent, self.purchase.seller)
         lists = [task.terms.payees or task.terms.prices for task in self.tasks]
-        return standing(self.policy, self.purchase.agent, self.now) | _true(
+        barred = standing(self.policy, self.purchase.agent, self.now) | for_customer(self.policy, *self.purchase.buyer)
+        return barred | _true(
             {
                 "sign_in.not_allowed": not allowed,
                 "payee.not_for_task": any(payees and self.payee not in payees for payees in lists),
             }
         )
+
+    def is_paid_for(self, payments):
+        """Whether its customer may sign in for its route."""
+        route = *self.purchase.buyer, self.purchase.seller, self.purchase.path
+        return not self.purchase.customer or any(
+            each.signature and (each.agent, each.customer, each.seller, each.terms.path) == route for each in payments
+        )
+
+    def _another_job_got(self, payment):
+        return self.tasks and payment.task and self.tasks[0].id not in payment.scopes and payment.key in self.delivered
 
     def _budgets(self, approved, payments):
         seller = self.purchase.seller
@@ -225,6 +246,13 @@ class Case(NamedTuple):
         yield "budget.all", self.policy.get("all.budgets"), payments
         yield "budget.payee", self.pin("budgets"), [each for each in payments if each.seller == seller]
         yield "budget.team", self.team("budgets"), self._under(f"team:{self.own('team')}", payments)
+        if self.purchase.customer and (table := self.own("customers")):
+            ceilings = table[0] | table[1]
+            limits = {
+                window: min(most, ceilings.get(window, most))
+                for window, most in (table[1] | table[0] | self.chosen).items()
+            }
+            yield "budget.customer", limits, [each for each in own if each.customer == self.purchase.customer]
         if self.on_allowance(approved):
             yield "budget.approved", self.own("approval.budgets"), [each for each in own if each.allowance]
             return

@@ -1,4 +1,4 @@
-"""The two searches of today's code: of the gate, and of whole purchases."""
+"""The searches of today's code: of the gate, of a gateway's customers there, and of whole purchases."""
 
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -26,6 +26,10 @@ def open_signer(postgres_url=None):
 
 def of_the_gate(signer):
     return Search(partial(simulation.Simulation, signer), generator.Generator)
+
+
+def of_customers(signer):
+    return Search(partial(simulation.Simulation, signer), generator.GatewayGenerator)
 
 
 def of_purchases(signer):

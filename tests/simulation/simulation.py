@@ -19,6 +19,7 @@ from tests.simulation.world import (
     Call,
     Purchase,
     TaskTerms,
+    customer_of,
     milliseconds,
     require,
 )
@@ -53,7 +54,7 @@ class Simulation(Harness):
     @step
     def send(self, agent, id, seller="shop", cents=10, path="/a", to="east", task=None, **more):
         more = {"pay_to": seller, "caller": agent, **more}
-        if held := self.tasks.get(task):
+        if (held := self.tasks.get(task)) and held.customer == customer_of(id):
             more |= {"caller": held.caller, "task": held.id}
         self.sent.append(call := Call(Purchase(agent, id, seller, cents, path, **more), to))
         replica = self._replica(to)
@@ -103,14 +104,23 @@ class Simulation(Harness):
         self.signer.now += milliseconds
 
     @step
-    def open_task(self, name, agent, budget, parent=None, caller=None, **terms):
+    def open_task(self, name, agent, budget, parent=None, caller=None, customer=None, **terms):
         records, now, terms = self.records, self.signer.now, TaskTerms(budget, **terms)
         above = self.tasks.get(parent)
+        customer = above.customer if above else customer
         opener = Purchase(
-            agent, "", None, 0, "", None, above.caller if above else caller or agent, task=above and above.id
+            agent,
+            f"{customer or ''}/",
+            None,
+            0,
+            "",
+            None,
+            above.caller if above else caller or agent,
+            task=above and above.id,
         )
         named = [each for each in records.tasks.values() if (each.name, each.parent) == (name, opener.task)]
         barred = records.stopped(opener, now) or rules.standing(records.policy, agent, now)
+        barred = barred or rules.for_customer(records.policy, agent, customer)
         barred = barred or len(records.chain(opener.task)) >= _MAX_DEPTH
         barred = barred or any(records.has_ended(each.id, now) for each in named)
         payable = {policies.payee_name(records.policy, e) for e in SELLERS if rules.may_pay(records.policy, agent, e)}
@@ -120,7 +130,9 @@ class Simulation(Harness):
             require(not barred, "11 a task was opened that must not be", opener)
             id = self._result or self._observed.entries[-1]["task"]
             require(not named or named[0].id == id, "11 opening a task again gave a new budget", name)
-            made = Task(id, name, agent, opener.caller, opener.task, terms, now + milliseconds(terms.life))
+            made = Task(
+                id, name, agent, opener.caller, opener.task, terms, now + milliseconds(terms.life), customer=customer
+            )
             self.tasks[name] = records.tasks.setdefault(id, made)
             self.model.reached["task opened again" if named else "task opened"] += 1
 
@@ -130,6 +142,27 @@ class Simulation(Harness):
             shut_out = by != "operator" and task.caller in self.records.revoked
             if self._operate(self.signer.close_task, task, by, may_refuse=shut_out):
                 self.records.close(task.id)
+
+    @step
+    def set_customer(self, agent, customer, budgets=None, active=None):
+        records, gateway = self.records, Purchase(agent, f"{customer}/", None, 0, "", None, agent)
+        table = records.policy.get(f"{agent}.listed") and records.policy.get(f"{agent}.customers")
+        barred = not table or agent in records.revoked or agent in records.removed
+        barred = barred or any(most > (table[0] | table[1]).get(key, most) for key, most in (budgets or {}).items())
+        if self._operate(self.signer.set_customer, gateway, budgets, active, may_refuse=barred or self.lacks_mandate):
+            require(not barred, "8 a gateway set what it must not", (gateway, budgets))
+            if budgets is not None:
+                records.chosen[gateway.buyer] = budgets
+            if active is not None:
+                (records.inactive.discard if active else records.inactive.add)(gateway.buyer)
+
+    @step
+    def deliver(self, id):
+        """A client reports that its caller got the goods."""
+        self.signer.faults.arm()  # the journal would not tell whether it took effect
+        for each in [each for each in self.records.payments.values() if each.key[1] == id and each.purchase][:1]:
+            if self._operate(self.signer.deliver, each.purchase, may_refuse=each.agent in self.records.revoked):
+                self.records.delivered.add(each.key)
 
     # Operators
 

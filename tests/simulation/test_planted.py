@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from policy import scopes
 from signerd.core import covers, purchases, refunds, transfers
-from signerd.core.gate import next_step, steps, tries, unfinished
+from signerd.core.gate import history, next_step, steps, tries, unfinished
 from signerd.core.schemes import eip3009
 from tests.simulation.search import describe
-from tests.simulation.searches import of_purchases, of_the_gate
+from tests.simulation.searches import of_customers, of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation
 from tests.simulation.world import Broken
 
@@ -71,6 +72,21 @@ def test_a_retry_that_may_change_its_network_or_token_is_found(signer, monkeypat
 def test_a_missing_check_on_a_wallets_money_is_found(signer, monkeypatch, module, name, promise):
     monkeypatch.setattr(module, name, lambda *_: None)
     assert first_broken(signer, promise)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fault", "promise"),
+    [
+        (next_step, "buyer", lambda agent, _: agent, ("4", "8", "live")),
+        (history, "buyer", lambda agent, _: agent, "live"),
+        (history, "_LAST_BOUGHT_FOR_JOB", history._LAST_BOUGHT, "live"),
+        (scopes, "customer_budgets", lambda *_: (), "3 reserved despite budget.customer"),
+    ],
+    ids=["shared ids", "shared duplicates", "jobs are a loop", "no budget"],
+)
+def test_customers_or_jobs_that_are_not_kept_apart_are_found(signer, monkeypatch, module, name, fault, promise):
+    monkeypatch.setattr(module, name, fault)
+    assert first_broken(signer, promise, of_customers)
 
 
 def by_path_alone(tx, request, this_try):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.searches import of_the_gate, open_signer, run_seeds
+from tests.simulation.searches import of_customers, of_the_gate, open_signer, run_seeds
 
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
@@ -62,9 +62,18 @@ def test_many_seeds_keep_every_promise_and_reach_every_outcome(signer):
 
 
 @pytest.mark.slow
+def test_seeds_with_customers_keep_every_promise_and_reach_every_outcome(signer):
+    tags = "budget.customer customer.inactive customer.missing customer.not_allowed frozen.customer sign_in.not_paid"
+    expected = {f"denial: {tag}" for tag in tags.split()} | {"step: set_customer", "step: deliver"}
+    expected |= {"signed under a customer's newer limits", "answer: a customer signed in"}
+    assert expected - run_seeds(of_customers(signer), range(100)).keys() == set()
+
+
+@pytest.mark.slow
 def test_seeds_keep_every_promise_on_postgres(postgres_server):
     with open_signer(postgres_server.new_database()) as signer:
         assert run_seeds(of_the_gate(signer), range(420, 450))["answer: signed"]
+        assert run_seeds(of_customers(signer), range(100, 108))["answer: signed"]
 
 
 def test_a_seed_gives_the_same_run_whatever_ran_before(signer):

@@ -81,6 +81,11 @@ class TaskTerms(NamedTuple):
     max_payments: int | None = None
 
 
+def customer_of(request_id):
+    """The model writes a customer's request id as CUSTOMER/ID, and the signer is given the two apart."""
+    return request_id.rpartition("/")[0] or None
+
+
 class Purchase(NamedTuple):
     agent: str
     id: str
@@ -101,6 +106,14 @@ class Purchase(NamedTuple):
     @property
     def key(self):
         return self.agent, self.id
+
+    @property
+    def customer(self):
+        return customer_of(self.id)
+
+    @property
+    def buyer(self):
+        return self.agent, self.customer
 
     @property
     def terms(self):
