@@ -19,17 +19,24 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.home import running
 from signerd.home.folder import Home
+from signerd.queries.customers import split_name
 
 # A payee or a team is looked up in the policy. The seconds that a large one takes to parse must not fail the freeze.
 _WITH_PARSING = 20
 
 
 def targets(
-    tx: Transaction, agents: Sequence[str] = (), payee: str | None = None, team: str | None = None
+    tx: Transaction,
+    agents: Sequence[str] = (),
+    payee: str | None = None,
+    team: str | None = None,
+    customer: str | None = None,
 ) -> list[Freeze]:
     """With nothing named, everything. One name that is wrong refuses them all."""
-    if bool(agents) + (payee is not None) + (team is not None) > 1:
-        raise SignerdError("Give agents, a team or a payee, but only one of the three.")
+    if bool(agents) + (payee is not None) + (team is not None) + (customer is not None) > 1:
+        raise SignerdError("Give agents, a team, a payee or a customer, but only one of these.")
+    if customer is not None:
+        return [customer_target(tx, *split_name(customer))]
     if team is not None:
         return [freezes.team_freeze(tx, team.strip())]
     if payee is not None:
@@ -43,8 +50,14 @@ def targets(
     return [Freeze("agent", name) for name in dict.fromkeys(agents)]
 
 
-def target(tx: Transaction, agent: str | None = None, payee: str | None = None, team: str | None = None) -> Freeze:
-    return targets(tx, [] if agent is None else [agent], payee, team)[0]
+def target(
+    tx: Transaction,
+    agent: str | None = None,
+    payee: str | None = None,
+    team: str | None = None,
+    customer: str | None = None,
+) -> Freeze:
+    return targets(tx, [] if agent is None else [agent], payee, team, customer)[0]
 
 
 def customer_target(tx: Transaction, agent: str, name: str) -> Freeze:
@@ -57,7 +70,10 @@ def customer_target(tx: Transaction, agent: str, name: str) -> Freeze:
 
 
 def unmatched(tx: Transaction, freeze: Freeze) -> str | None:
-    """A warning if it is a payee's and matches no pin, as after a typing mistake."""
+    """A warning if it matches no pin or no customer, as after a typing mistake."""
+    if freeze.customer and not customers.get(tx, *freeze.customer).number:
+        agent = freeze.customer[0]
+        return f"Agent {agent} has no customer of that name yet. `signerd customers {agent}` lists those that it has."
     if freeze.kind != "payee" or freeze.name:
         return None
     policy = in_force.readable(tx)
@@ -70,7 +86,13 @@ def unmatched(tx: Transaction, freeze: Freeze) -> str | None:
 
 
 def freeze_home(
-    home: Home, actor: Actor, agents: Sequence[str], payee: str | None, team: str | None, reason: str
+    home: Home,
+    actor: Actor,
+    agents: Sequence[str],
+    payee: str | None,
+    team: str | None,
+    reason: str,
+    customer: str | None = None,
 ) -> Frozen:
     """Freezes each running daemon's store, and the one that the next daemon will open. They are usually the same."""
     locations, warnings, failures = _locations(home)
@@ -83,7 +105,7 @@ def freeze_home(
                 closing(home.open_store_to_freeze(location)) as store,
             ):
                 with store.read() as tx:
-                    wanted = targets(tx, agents, payee, team)
+                    wanted = targets(tx, agents, payee, team, customer)
                     mismatches = [warning for each in wanted if (warning := unmatched(tx, each))]
                 frozen = done[store.database.name] = freezes.freeze(store, actor, wanted, reason)
                 frozen.warnings.extend(mismatches)
@@ -101,16 +123,21 @@ def freeze_home(
 
 
 def unfreeze(
-    tx: Transaction, actor: Actor, agents: Sequence[str] = (), payee: str | None = None, team: str | None = None
+    tx: Transaction,
+    actor: Actor,
+    agents: Sequence[str] = (),
+    payee: str | None = None,
+    team: str | None = None,
+    customer: str | None = None,
 ) -> list[Freeze]:
     """Lifts just the freezes that are named, or none if one of them is not in place."""
-    present = tx.registry.freezes
+    present = freezes.listed(tx)
     # A payee's or a team's is also found by the name that it had, should the policy have changed since.
     kind, typed = ("team", team) if payee is None else ("payee", payee if team is None else None)
-    typed = typed.strip() if typed and not agents else ""
+    typed = typed.strip() if typed and not agents and customer is None else ""
     named = [each for each in present if typed and each.kind == kind and typed in (each.name, each.subject)]
     lifted = []
-    for wanted in named[:1] or targets(tx, agents, payee, team):
+    for wanted in named[:1] or targets(tx, agents, payee, team, customer):
         if found := freezes.unfreeze(tx, actor, wanted):
             lifted.append(found)
         elif special := in_place(tx, RETIRED) or in_place(tx, RESTORED):

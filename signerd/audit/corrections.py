@@ -21,7 +21,10 @@ class Corrections:
     def __init__(self, tx: Transaction) -> None:
         self._refunds = _entries(tx, PaymentRefunded.KIND)
         self._refunded = {entry.get("purchase"): entry.get("refunded", 0) for entry in self._refunds}
-        self._assigned = {entry.get("payment"): entry.get("agent") for entry in _entries(tx, SpendingAssigned.KIND)}
+        self._assigned = {
+            entry.get("payment"): (entry.get("agent"), entry.get("customer"))
+            for entry in _entries(tx, SpendingAssigned.KIND)
+        }
 
     def check_refunds(self, tx: Transaction, report: AuditReport) -> None:
         journaled = Counter(tuple(map(entry.get, _OF_A_REFUND)) for entry in self._refunds)
@@ -36,7 +39,10 @@ class Corrections:
         # One that was signed after its purchase had settled and been refunded has none, and counts for nothing.
         if payment.refunded != due and (payment.refunded or payment.counts):
             report.add("payment.edited", payment.id, f"Payment {payment.id} has other refunds than the journal.")
-        if self._assigned.get(payment.id) != (payment.agent if payment.assigned else None):
+        whose = (
+            (payment.agent, payment.customer) if payment.assigned or (payment.outside and payment.customer) else None
+        )
+        if self._assigned.get(payment.id) != whose:
             report.add("payment.edited", payment.id, f"Payment {payment.id} is not assigned as the journal has it.")
         return payment._replace(agent=entries[0].get("agent", "")) if payment.assigned and entries else payment
 

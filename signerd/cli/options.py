@@ -18,6 +18,7 @@ from signerd.errors import SignerdError
 DEFAULT_HOME = Path("~/.signerd")
 
 HomeOption = Annotated[Path, typer.Option("--home", metavar="PATH", envvar="SIGNERD_HOME", help="The signer's folder.")]
+CustomerOption = Annotated[str | None, typer.Option(metavar="AGENT/NAME", help="Only this customer of a gateway.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # Each command gives one of these headings of `signerd --help` as its `rich_help_panel`.

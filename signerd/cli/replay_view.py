@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from policy.model import Policy
+from policy.model import Policy, buyer
 from policy.money import format_money
 from policy.quoting import printable
 from signerd.cli.output import say, table
@@ -49,7 +49,7 @@ def print_report(report: Report, draft: Policy, since: int) -> None:
     for change in found["changes"]:
         was, now = change["was"], change["now"]
         what = printable(f"{change['method']} {change['origin']}{change['path']}", 200)
-        say(f"\n{change['at']}  {change['agent']}  {change['cost']}  {what}")
+        say(f"\n{change['at']}  {buyer(change['agent'], change['customer'])}  {change['cost']}  {what}")
         say(f"  {was['result']} -> {now['result']}: {printable(now['message'] or 'It was: ' + was['message'], 400)}")
     notes = []
     if unlisted := found["changed"] - len(report.changes):
@@ -84,6 +84,7 @@ def _change(change: Change) -> dict[str, Any]:
         "seq": entry["seq"],
         "at": iso(entry["at"]),
         **{name: entry[name] for name in ("agent", "request_id", "origin", "method", "path", "payee")},
+        "customer": entry.get("customer"),
         "cost": format_money(change.cost),
         "was": _outcome(change.was),
         "now": _outcome(change.now),

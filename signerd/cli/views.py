@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from policy.assets import network_id
 from policy.freezes import Freeze
+from policy.model import buyer
 from policy.money import format_money
 from policy.quoting import listed
 from signerd.cli.output import say, table
@@ -34,6 +35,7 @@ def payment_json(payment: Payment) -> dict[str, Any]:
         "assigned": bool(payment.assigned),
         "team": payment.team,
         "payee_name": payment.payee_name,
+        "trace_id": payment.trace_id,
         "label_sources": json.loads(payment.label_sources),
     }
 
@@ -95,7 +97,10 @@ def print_spendable(spendable: Sequence[Payment]) -> None:
         return
     table(
         ["payment", "agent", "request id", "cost", "payee", "spendable until"],
-        ([p.id, p.agent, p.request_id, format_money(p.cost), p.payee, iso(p.valid_before * 1000)] for p in spendable),
+        (
+            [p.id, buyer(p.agent, p.customer), p.request_id, format_money(p.cost), p.payee, iso(p.valid_before * 1000)]
+            for p in spendable
+        ),
     )
     agents = {payment.agent for payment in spendable}
     say(
@@ -123,4 +128,5 @@ def _terms(record: "Payment | Approval") -> dict[str, Any]:
         "reason": record.reason,
         "policy_hash": record.policy_hash,
         "task": record.task,
+        "customer": record.customer,
     }

@@ -8,16 +8,18 @@ from datetime import date, timedelta
 from typing import Self, get_args
 from urllib.parse import urlencode
 
+from policy.model import buyer
 from policy.quoting import did_you_mean, quote
 from policy.window import midnight
 from signerd.admin import kill_switch
 from signerd.console.rendering import usable_policy, zone
 from signerd.core import approvals, payments, tasks
+from signerd.core.customers import is_name
 from signerd.core.gate.request import nonce_for
 from signerd.core.payments import PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.queries import journal
+from signerd.queries import customers, journal
 from signerd.queries.payments import Query, Seller, origins_named
 
 STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
@@ -29,7 +31,7 @@ STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
 
 @dataclass(frozen=True)
 class Filter:
-    """As typed. An empty field matches everything."""
+    """As typed. An empty field matches everything. A customer's name keeps its spaces, since it is compared exactly."""
 
     agent: str = ""
     team: str = ""
@@ -41,10 +43,12 @@ class Filter:
     request_id: str = ""
     since: str = ""
     until: str = ""
+    customer: str = ""
 
     @classmethod
     def of(cls, sent: Mapping[str, str]) -> Self:
-        return cls(*(sent.get(field.name, "").strip() for field in fields(cls)))
+        typed = {field.name: sent.get(field.name, "").strip() for field in fields(cls)}
+        return cls(**typed | {"customer": sent.get("customer", "")})
 
     @property
     def typed(self) -> dict[str, str]:
@@ -61,12 +65,15 @@ class Filter:
         until = _midnight(tx, self.until, 1) if self.until else None
         if since is not None and until is not None and since >= until:
             raise SignerdError(f"The first day, {self.since}, is after the last, {self.until}.")
+        if self.customer and not is_name(self.customer):
+            raise SignerdError(f"{quote(self.customer)} is not a customer's name.")
         return Query(
             agents=_with_wallet(tx, self.agent) if self.agent else None,
             team=self.team or None,
+            customer=self.customer or None,
             task=tasks.lookup(tx, self.task) if self.task else None,
             seller=_seller(tx, self.payee) if self.payee else None,
-            nonces=_nonces(tx, self.request_id) if self.request_id else None,
+            nonces=_nonces(tx, self.request_id, self.customer or None) if self.request_id else None,
             since=since,
             until=until,
             state=self.state if self.state in get_args(PaymentState) else None,
@@ -82,7 +89,7 @@ def meanings(tx: Transaction, words: str, within: Query) -> dict[str, Query]:
     """Each thing that the words of a search could name, with its query. Any text can be a request id."""
     if not words:
         return {"": within}
-    nonces, policy = _nonces(tx, words), usable_policy(tx)
+    nonces, policy = _nonces(tx, words, within.customer), usable_policy(tx)
     if approval := approvals.get(tx, words.lower()):
         nonces += (approval.nonce,)
     if re.fullmatch(r"#?[0-9]{1,18}", words) and (payment := payments.get(tx, int(words.lstrip("#")))):
@@ -92,6 +99,8 @@ def meanings(tx: Transaction, words: str, within: Query) -> dict[str, Query]:
         found["agent"] = replace(within, agents=_with_wallet(tx, words))
     if policy and words in policy.teams and not within.team:
         found["team"] = replace(within, team=words)
+    if not within.customer and customers.agents_of(tx, words):
+        found["customer"] = replace(within, customer=words)
     with suppress(SignerdError):
         found["task"] = replace(within, task=tasks.lookup(tx, words))
     with suppress(SignerdError):
@@ -108,8 +117,9 @@ def number(text: str) -> int | None:
     return int(text) if text else None
 
 
-def _nonces(tx: Transaction, request_id: str) -> tuple[str, ...]:
-    return tuple(nonce_for(tx, name, request_id) for name in tx.registry.accounts)
+def _nonces(tx: Transaction, request_id: str, customer: str | None) -> tuple[str, ...]:
+    known = (nonce_for(tx, buyer(name, customer), request_id) for name in tx.registry.accounts)
+    return (*known, *(() if customer else customers.nonces_under(tx, request_id)))
 
 
 def _with_wallet(tx: Transaction, agent: str) -> tuple[str, ...]:

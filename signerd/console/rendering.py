@@ -21,6 +21,7 @@ from signerd.core import approvals
 from signerd.core.actors import Actor, Kind, Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
+from signerd.queries.customers import any_customers
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
 from signerd.text.values import counted, iso
 
@@ -115,6 +116,8 @@ def surroundings(tx: Transaction) -> dict[str, Any]:
         "signer": tx.state.signer_id,
         "policy_hash": tx.state.policy_hash,
         "teams": sorted(policy.teams) if policy else [],
+        "gateways": [name for name, agent in policy.agents.items() if agent.customers] if policy else [],
+        "has_customers": any_customers(tx),
         "freezes": tx.registry.freezes,
         "agents": [name for name, account in tx.registry.accounts.items() if account.removed_at is None],
         "accounts": tx.registry.accounts,

@@ -30,6 +30,8 @@ from signerd.errors import NotFound, SignerdError, StoreError, unexpected
 RESTORED = Freeze("all", "restored", reason="This store comes from a backup. To sign again: signerd restore confirm")
 RETIRED = Freeze("all", "retired", reason="Another store has taken this one's place. Set `store` in signerd.toml.")
 
+CUSTOMERS_LISTED = 100
+
 NOT_FROZEN = (
     "NOT FROZEN. Stop every `signerd serve` that uses this store (systemctl stop signerd), or unplug the device, "
     "then freeze again."
@@ -48,10 +50,10 @@ def in_place(tx: Transaction, wanted: Freeze) -> Freeze | None:
     return None if row is None else _from_row(row)
 
 
-def of_customers(tx: Transaction, limit: int | None = None) -> list[Freeze]:
-    """Newest first. The registry has all the others."""
+def listed(tx: Transaction) -> list[Freeze]:
+    """For an operator: all that the registry has, and then the newest of those on customers."""
     found = select(core.freezes).where(core.freezes.c.kind == "customer").order_by(core.freezes.c.at.desc())
-    return [_from_row(row) for row in tx.session.execute(found.limit(limit))]
+    return [*tx.registry.freezes, *map(_from_row, tx.session.execute(found.limit(CUSTOMERS_LISTED)))]
 
 
 def _from_row(row: Row[*tuple[Any, ...]]) -> Freeze:

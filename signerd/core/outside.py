@@ -12,9 +12,9 @@ from policy.assets import Asset, network_id, network_name
 from policy.freezes import Freeze
 from policy.money import MAX_MONEY, UNIT, Money
 from policy.origin import Origin
-from policy.quoting import listed
+from policy.quoting import listed, quote
 from policy.window import DAY
-from signerd.core import freezes, payments, wallets
+from signerd.core import customers, freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.holdings import Event, Holding, Place
@@ -90,7 +90,9 @@ def record(tx: Transaction, actor: Actor, given: ManualPayment) -> tuple[Payment
     return payment, counted is None
 
 
-def assign(tx: Transaction, actor: Actor, transaction: str, agent: str | None) -> list[tuple[Payment, bool]]:
+def assign(
+    tx: Transaction, actor: Actor, transaction: str, agent: str | None, customer: str | None = None
+) -> list[tuple[Payment, bool]]:
     """Says whose a transaction's outside spending is, or that it is nobody's. With each row, whether that is news."""
     actor.require(Right.ADMINISTER)
     if not (found := payments.find(tx, core.IS_OUTSIDE, _COLUMN.transaction == transaction, order=[_COLUMN.at])):
@@ -99,22 +101,27 @@ def assign(tx: Transaction, actor: Actor, transaction: str, agent: str | None) -
             "run: signerd reconcile. To list what is booked: signerd payments --outside"
         )
     name = agent and account(tx, agent).name
+    if customer is not None and not (name and customers.get(tx, name, customer).number):
+        raise NotFound(f"That agent has no customer {quote(customer)}.")
     if not (own := [each for each in found if not name or name in tx.registry.answerable(each.wallet)]):
         agents = listed(set(tx.registry.answerable(found[0].wallet)), 5)
         raise SignerdError(f"That money left {found[0].wallet}, which is the wallet of {agents} and not of {name}.")
-    return [_assign(tx, actor, each, name or each.wallet) for each in own]
+    return [_assign(tx, actor, each, name or each.wallet, customer) for each in own]
 
 
-def _assign(tx: Transaction, actor: Actor, payment: Payment, agent: str) -> tuple[Payment, bool]:
-    if payment.assigned and payment.agent == agent:
+def _assign(tx: Transaction, actor: Actor, payment: Payment, agent: str, customer: str | None) -> tuple[Payment, bool]:
+    if payment.assigned and (payment.agent, payment.customer) == (agent, customer):
         return payment, False
     team, labels = _team_and_labels(tx, agent)
     sources = json.loads(payment.label_sources)
     typed = {key: value for key, value in json.loads(payment.labels).items() if key not in sources}
-    whose = {"labels": json.dumps(typed | labels), "label_sources": json.dumps(dict.fromkeys(labels, "policy"))}
-    changed = payments.assign(tx, payment, agent, team=team, **whose)
+    its_own = dict(customers.get(tx, agent, customer).labels) if customer else {}
+    sources = dict.fromkeys(its_own, "customer") | dict.fromkeys(labels, "policy")
+    whose = {"labels": json.dumps(typed | its_own | labels), "label_sources": json.dumps(sources)}
+    changed = payments.assign(tx, payment, agent, team=team, customer=customer, **whose)
     entry = SpendingAssigned(
         agent=agent,
+        customer=customer,
         payment=payment.id,
         transaction=payment.transaction or "",
         previous=payment.agent,

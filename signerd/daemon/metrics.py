@@ -14,7 +14,7 @@ from policy.assets import network_id
 from policy.money import UNIT
 from policy.verdict import Code, Denial
 from signerd.chain.balances import balances, lag
-from signerd.core import daemons
+from signerd.core import customers, daemons
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Answer, Request, Signed
 from signerd.core.schemes.scheme import UnsignedKind
@@ -22,6 +22,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.jobs.supervisor import Supervisor
 from signerd.port.refusals import Refusals
+from signerd.queries.customers import frozen_customers
 from signerd.queries.status import shared_gauges, statuses, team_statuses
 from signerd.x402.unsigned import missed_kinds
 
@@ -29,7 +30,7 @@ from signerd.x402.unsigned import missed_kinds
 _FRESH = 2
 # From SoftHSM to a person at a Ledger.
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
-_FREEZE_KINDS = ("all", "team", "agent", "payee")
+_FREEZE_KINDS = ("all", "team", "agent", "payee", "customer")
 
 _Samples = Iterable[tuple[tuple[object, ...], float]]
 
@@ -152,6 +153,7 @@ def _of_registry(tx: Transaction) -> Iterator[Metric]:
     yield _single("journal_entries", "The journal's length. It never falls.", tx.state.journal_seq)
     yield _single("clock_fault", "1 until an operator runs `signerd clock accept`.", bool(tx.state.clock_fault))
     kinds = Counter[str](freeze.kind for freeze in tx.registry.freezes)
+    kinds["customer"] = frozen_customers(tx)
     yield _gauge("freezes", "Freezes in place.", "kind", [((kind,), kinds[kind]) for kind in _FREEZE_KINDS])
     present = {name for name, account in tx.registry.accounts.items() if account.removed_at is None}
     yield _gauge(
@@ -193,6 +195,10 @@ def _of_money(tx: Transaction) -> Iterator[Metric]:
         [((a.account.name,), a.waiting) for a in agents],
     )
     yield _gauge("tasks_open", "Open tasks.", "agent", [((each.account.name,), each.open_tasks) for each in agents])
+    gateways = [each.account.name for each in agents if each.limits and each.limits.customers]
+    yield _gauge(
+        "customers", "A gateway's customers.", "agent", [((each,), customers.count(tx, each)) for each in gateways]
+    )
     members = [((each.account.name, each.limits.team), 1) for each in agents if each.limits and each.limits.team]
     yield _gauge("agent_team", "1 for the team that an agent is in.", "agent team", members)
     yield _gauge(

@@ -87,6 +87,8 @@ def _notes(needs: Needs, terms: Terms, with_budgets: bool) -> Iterator[str]:
     else:
         yield "Budgets are as they were, since the replay stopped signed payments under tighter ones."
     yield "If an agent was hijacked in that time, this draft allows what it bought. Read every route first."
+    if gateways := [name for name, agent in needs.policy.agents.items() if agent.customers]:
+        yield f"The customers' budgets of {listed(gateways)} are as they were, since those are what it has sold."
     if needs.left_out:
         yield f"Left out: {counted(needs.left_out, 'signed payment')} that the policy in force would deny."
     if idle := [name for name, agent in needs.policy.agents.items() if agent.payees and name not in needs.dearest]:

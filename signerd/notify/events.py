@@ -7,7 +7,7 @@ from typing import Any
 
 from policy.money import format_money
 from policy.quoting import did_you_mean, quote
-from signerd.core import approvals, payments
+from signerd.core import approvals, payments, tasks
 from signerd.core.gate.request import exported_id
 from signerd.core.mandates import in_force
 from signerd.core.store.entries import Entry
@@ -20,7 +20,7 @@ from signerd.text.values import iso
 Event = dict[str, Any]
 
 PAGE = 500
-_OF_THE_REQUEST = "agent", "team", "task", "origin", "payee", "request_id", "cost"
+_OF_THE_REQUEST = "agent", "team", "customer", "task", "origin", "payee", "request_id", "cost"
 
 # Of the policy last asked about. Entries come in order, so one is enough.
 _last_teams: tuple[str, dict[str, str | None]] = "", {}
@@ -46,7 +46,7 @@ def event(tx: Transaction, entry: Recorded, currency: str) -> Event:
         "seq": entry["seq"],
         "at": iso(entry["at"]),
         "signer": tx.state.signer_id,
-        **{name: facts.get(name) for name in ("kind", "actor", "agent", "team", "task")},
+        **{name: facts.get(name) for name in ("kind", "actor", "agent", "team", "customer", "task")},
         "tag": entry.get("tag") or next(iter(entry.get("holds", ())), None),
         "amount": format_money(cost) if isinstance(cost, int) else None,
         "currency": currency,
@@ -65,6 +65,8 @@ def _request(tx: Transaction, entry: Recorded) -> dict[str, Any]:
     if "approval" in entry and (approval := approvals.get(tx, entry["approval"])):
         asked = journal.entry(tx, approval.seq) or {}
         return {name: asked.get(name) for name in _OF_THE_REQUEST}
+    if "task" in entry and (task := tasks.get(tx, entry["task"])):
+        return {"customer": task.customer}
     return {}
 
 

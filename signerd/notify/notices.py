@@ -138,6 +138,10 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
             held = f"{format_money(entry['balance'])} {currency} on {inert(_network(entry))}"
             pace = f", and spends {format_money(entry['pace'])} a day" if entry["pace"] else ""
             return Notice("wallet", f"{whose}. {said('wallet')} holds {held}{pace}. Send it more.")
+        case "freeze" | "unfreeze" if "customer" in entry:
+            # Its name is the gateway's text.
+            what = "frozen" if entry["kind"] == "freeze" else "unfrozen"
+            return Notice("freeze", f"A customer of agent {said('agent')} was {what} by {said('actor')}.")
         case "freeze":
             return Notice("freeze", f"Frozen: {said('target')}, by {said('actor')}.")
         case "unfreeze":

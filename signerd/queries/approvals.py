@@ -39,6 +39,8 @@ def find_approvals(tx: Transaction, query: Query, before: int | None, size: int)
     conditions = of_agents_and_time(core.approvals, query) + ([column.seq < before] if before else [])
     if query.nonces is not None:
         conditions.append(column.nonce.in_(query.nonces))
+    if query.customer:
+        conditions.append(column.customer == query.customer)
     if query.task:
         conditions.append(column.task == query.task.id)
     if seller := query.seller:

@@ -17,6 +17,7 @@ from signerd.queries.status import Gauge, gauges
 _COLUMN = core.customers.c
 # However few of them are near their limit, one page looks at no more customers than this.
 _MOST_LOOKED_AT = 5_000
+_MOST_NAMESAKES = 200
 
 
 class CustomerStatus(NamedTuple):
@@ -68,8 +69,23 @@ def every_customer(tx: Transaction, agent: str, min_percent: int = 0) -> Iterato
         yield from page.found
 
 
+def agents_of(tx: Transaction, name: str) -> list[str]:
+    """Those that have a customer of that name."""
+    gateways = [agent for agent in tx.registry.accounts if customers.count(tx, agent)] if any_customers(tx) else []
+    return [agent for agent in gateways if customers.is_name(name) and customers.get(tx, agent, name).number]
+
+
 def any_customers(tx: Transaction) -> bool:
     return tx.session.execute(select(_COLUMN.number).limit(1)).first() is not None
+
+
+def nonces_under(tx: Transaction, request_id: str) -> list[str]:
+    """Of customers' purchases, whose nonces do not follow from the id alone. No index helps, so it reads them all."""
+    if not (request_id.isprintable() and any_customers(tx)):
+        return []
+    column = core.purchases.c
+    found = select(column.nonce).where(column.request_id == request_id).order_by(column.id.desc())
+    return list(tx.session.execute(found.limit(_MOST_NAMESAKES)).scalars())
 
 
 def frozen_customers(tx: Transaction) -> int:

@@ -19,6 +19,7 @@ COLUMNS = (
     *("id", "at", "state", "agent", "request_id", "cost", "currency", "origin", "method", "path", "network", "asset"),
     *("payee", "amount", "wallet", "approval", "outside", "seller_success", "transaction", "reason", "labels"),
     *("policy_hash", "spent", "team", "task", "payee_name", "label_sources"),
+    *("customer", "trace_id"),
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import ColumnElement, FromClause, Table, bindparam, case, false, func, or_, select, true
 
-from signerd.core import approvals, payments
+from signerd.core import approvals, payments, tasks
 from signerd.core.payments import Payment
 from signerd.core.store.entries import ClockRedated
 from signerd.core.store.journal import Head, canonical
@@ -146,6 +146,7 @@ def of_agents_and_time(table: Table, query: Query) -> _Conditions:
 def _entry_fields(query: Query) -> list[list[tuple[str, str]]]:
     """An entry must have one field of each list."""
     found = [[("team", query.team)]] if query.team else []
+    found += [[("customer", query.customer)]] if query.customer else []
     found += [[("task", query.task.id)]] if query.task else []
     if seller := query.seller:
         found.append([("payee", seller.address)] if seller.address else [("origin", each) for each in seller.origins])
@@ -162,7 +163,7 @@ def _may_have(name: str, value: str) -> ColumnElement[bool]:
     # CASE spares most entries both look-ups.
     inherits = case(
         (journal.c.kind.in_(_OF_APPROVAL), request.limit(1).scalar_subquery().is_not(None)),
-        (journal.c.kind.in_(_OF_TASK), true() if name == "team" else false()),
+        (journal.c.kind.in_(_OF_TASK), true() if name in ("team", "customer") else false()),
         (journal.c.kind != "payment.signed", paid.scalar_subquery() == value),
     )
     return has_text(name, value) | inherits
@@ -174,16 +175,17 @@ def _has(tx: Transaction, entry: Recorded, fields: list[list[tuple[str, str]]]) 
 
 
 def _inherited(tx: Transaction, about: Recorded) -> dict[str, Any]:
-    """The team, task and seller of the approval, task or payment that an entry tells of."""
+    """The team, customer, task and seller of the approval, task or payment that an entry tells of."""
     if about["kind"] in _OF_APPROVAL and (approval := approvals.get(tx, about["approval"])):
         return entry(tx, approval.seq) or {}
     if about["kind"] in _OF_TASK:
+        whose = {"customer": own.customer if (own := tasks.get(tx, about["task"])) else None}
         for task in tasks_within(tx, about["task"]):
             if paid := tx.session.rows(_TEAM_OF_TASK, task=task):
-                return {"team": paid[0][0]}
+                return whose | {"team": paid[0][0]}
         # Only a payment records a team, so a task that has none goes with its agent.
         agent = policy.agents.get(about["agent"]) if (policy := tx.counting_policy) else None
-        return {"team": agent and agent.team}
+        return whose | {"team": agent and agent.team}
     payment = payments.get(tx, about["payment"]) if "payment" in about and about["kind"] != "payment.signed" else None
     return payment._asdict() if payment else {}
 

@@ -51,11 +51,13 @@ def test_no_label_or_later_edit_books_spending_to_another_team(fleet):
         ("press", "shop"): "0.02",
         ("(none)", "shop"): "0.003",
     }
-    assert spent(fleet, "cost_center") == {
-        ("r-and-d",): "2.10",
-        ("r-and-d (the caller's words)",): "0.02",
-        ("(none)",): "0.003",
+    lines = fleet.json("statement", "--by", "cost_center")["lines"]
+    assert {(line["label:cost_center"], line["source:label:cost_center"]): line["spent"] for line in lines} == {
+        ("r-and-d", "policy"): "2.10",
+        ("r-and-d", "caller"): "0.02",
+        ("(none)", None): "0.003",
     }
+    assert "r-and-d (the caller's words)" in fleet.cli("statement", "--by", "cost_center").out
     whole = fleet.json("statement")
     assert [line["name"] for line in whole["by_team"]] == ["(none)", "press", "research"]
     same_name = [line for line in whole["by_label"] if line["name"] == "cost_center=r-and-d"]
@@ -85,8 +87,8 @@ def test_tasks_labels_and_purpose_are_its_openers_words(signer):
 
     (row,) = csv.DictReader(io.StringIO(signer.cli("statement", "--by", "task,label:job", "--csv").out))
 
-    assert (row["task"], row["label:job"], row["spent"]) == (task, "42 (the task's opener's words)", "0.25")
-    assert row["purpose"] == "'=cmd()<U+000A>find prices (the task's opener's words)"
+    assert (row["task"], row["label:job"], row["source:label:job"], row["spent"]) == (task, "42", "task", "0.25")
+    assert (row["purpose"], row["source:purpose"]) == ("'=cmd()<U+000A>find prices", "task")
     assert "the task's opener's words" in signer.cli("statement").out
 
 

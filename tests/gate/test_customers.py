@@ -1,6 +1,7 @@
 """Customers in the gate: each has a budget and a past of its own, and none can use up another's."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,12 +9,13 @@ from policy.freezes import Freeze
 from policy.order import SignInFields
 from policy.origin import link_of, parse_target
 from signerd.audit.verify import verify_store
-from signerd.core import accounts, customers, denials, freezes
+from signerd.core import accounts, customers, denials, freezes, outside
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.gate import next_step, own_customers, own_tasks, sign_in, steps, tries
 from signerd.core.gate.request import Claim, Ending, Report, Signed, Try, nonce_for
 from signerd.core.gate.unfinished import GONE_AFTER
+from signerd.core.holdings import Holding
 from signerd.errors import Forbidden, NotFound, SignerdError
 from signerd.queries import agent_view
 from signerd.queries.customers import find_customers
@@ -302,6 +304,20 @@ def test_the_audit_finds_an_edit(desk, edit):
     set_customer(desk, budgets={"month": "0.01"}, active=False)
     desk.do(lambda tx: tx.session.command(f"UPDATE {edit}"))
     assert len(desk.do(verify_store).problems) == 1
+
+
+def test_outside_spending_that_is_assigned_to_a_customer_counts_for_it_alone(gateway):
+    paid, transaction = gateway.paid(by=ACME).payment, "0x" + "ab" * 32
+    set_customer(gateway, BETA)
+    seen = {"time": gateway.now // 1000, "transaction": transaction, "position": 0, "nonce": None}
+    holding = Holding(*paid.place, "USDC", 6, 0, 0, 0, "", 0, 0, None)
+    gateway.do(outside.count, holding, SimpleNamespace(place=paid.place, other=STRANGER, amount=50_000, **seen))
+    with pytest.raises(NotFound):
+        gateway.operate(outside.assign, transaction, "researcher", "acne")
+    for whose, other in ((ACME, BETA), (BETA, ACME)):
+        gateway.operate(outside.assign, transaction, "researcher", whose.customer)
+        assert gateway.pay(by=whose, amount=1).tag == "budget.customer"
+        gateway.paid(by=other)
 
 
 def test_a_purchase_keeps_the_first_trace_id_that_it_is_given(desk):

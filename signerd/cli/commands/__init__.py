@@ -31,6 +31,7 @@ MODULES = {
     "sweep": "recovery",
     "alarm": "funding",
     "payments": "payments",
+    "customers": "statement",
     "statement": "statement",
     "reconcile": "reconcile",
     "audit": "audit",

@@ -134,6 +134,7 @@ def _describe(tx: Transaction, approval: Approval) -> str:
         if each.left < approval.cost
     ]
     lines = [
+        ("Customer", approval.customer or ""),
         ("Seller", approval.origin),
         ("Payee", f"{approval.payee} on {network_name(approval.chain_id)}{_pin(tx, approval)}"),
         ("Purpose", limits.purpose if limits else ""),

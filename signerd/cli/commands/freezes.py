@@ -8,7 +8,7 @@ from policy.quoting import listed, visible
 from signerd.admin import kill_switch
 from signerd.admin.kill_switch import freeze_home
 from signerd.admin.writing import act
-from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
+from signerd.cli.options import DEFAULT_HOME, STOP, CustomerOption, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, say, warn
 from signerd.cli.root import AsTypedCommand
 from signerd.cli.views import freeze_json, freezes_table, payment_json, print_spendable
@@ -33,15 +33,18 @@ def freeze(
     agents: AgentsArgument = None,
     team: TeamOption = None,
     payee: PayeeOption = None,
+    customer: CustomerOption = None,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why, for the journal. If already frozen, it replaces the reason.")
     ] = "",
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Stop signing at once, for everything, agents, a team or a payee, and list what can still be spent."""
+    """Stop signing at once, for everything, agents, a team, a payee or a customer, and list what can still be spent."""
     with freezes.or_not_frozen():
-        made, spendable, warnings = freeze_home(Home(home), operator(), agents or [], payee, team, visible(reason))
+        made, spendable, warnings = freeze_home(
+            Home(home), operator(), agents or [], payee, team, visible(reason), customer
+        )
     if not as_json:
         addresses = ", ".join(made[0].addresses)
         say(f"Frozen: {', '.join(map(str, made))}." + (addresses and f" That covers every payment to {addresses}."))
@@ -67,6 +70,7 @@ def unfreeze(
     agents: AgentsArgument = None,
     team: TeamOption = None,
     payee: PayeeOption = None,
+    customer: CustomerOption = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -75,9 +79,9 @@ def unfreeze(
     if payee is not None:
         with store.read() as tx:
             in_force.readable(tx)
-    lifted = act(store, operator(), kill_switch.unfreeze, agents or [], payee, team)
+    lifted = act(store, operator(), kill_switch.unfreeze, agents or [], payee, team, customer)
     with store.read() as tx:
-        others = tx.registry.freezes
+        others = freezes.listed(tx)
     if as_json:
         every, staying = [*map(freeze_json, lifted)], [*map(freeze_json, others)]
         print_json({"lifted": every[0], "all_lifted": every, "freezes": staying})

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice
 from typing import Annotated, get_args
@@ -11,7 +12,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from policy.address import Address, parse_address
-from policy.model import Policy
+from policy.model import Policy, buyer
 from policy.money import format_money
 from policy.origin import Origin
 from policy.quoting import did_you_mean, quote, visible
@@ -20,6 +21,7 @@ from signerd.cli.options import (
     BOOKS,
     DEFAULT_HOME,
     AssetOption,
+    CustomerOption,
     HomeOption,
     JsonOption,
     NetworkOption,
@@ -36,6 +38,7 @@ from signerd.core.payments import Payment
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
+from signerd.queries import customers
 from signerd.queries.export import Export
 from signerd.queries.payments import Query, every_payment, find_payments
 from signerd.text.values import iso, month_period, parse_month
@@ -51,6 +54,7 @@ _MAX_TEXT = 200
 def list_payments(
     context: typer.Context,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    customer: CustomerOption = None,
     team: Annotated[str | None, typer.Option(help="Only those made under this team, whoever is in it now.")] = None,
     task: Annotated[
         str | None, typer.Option(metavar="ID", help="Only this task's, and those of the tasks below it.")
@@ -100,6 +104,9 @@ def list_payments(
             since=since,
             until=until,
         )
+        if customer is not None:
+            whom = customers.lookup(tx, customer, agent)
+            wanted = replace(wanted, agents=(whom.agent,), customer=whom.name)
         found = every_payment(tx, wanted, most and most + 1)
         shown = islice(found, most)
         if as_json:
@@ -172,6 +179,7 @@ def record(
 def assign(
     transaction: Annotated[str, typer.Argument(metavar="HASH", help="The transaction in which the money left.")],
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="The one agent that it counts for.")] = None,
+    customer: Annotated[str | None, typer.Option(metavar="NAME", help="And that agent's customer.")] = None,
     nobody: Annotated[bool, typer.Option("--nobody", help="It counts against no budget.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -181,16 +189,21 @@ def assign(
 
     if bool(agent) == nobody:
         raise SignerdError("Give either --agent NAME or --nobody.")
+    if nobody and customer is not None:
+        raise SignerdError("A customer is an agent's. Give --agent NAME with --customer.")
     store = Home(home).open_store()
     _read_policy(store)
-    assigned = act(store, operator(), outside.assign, _hash("HASH", transaction), agent or None)
+    if customer is not None:
+        with store.read() as tx:
+            customer = customers.lookup(tx, customer, agent).name
+    assigned = act(store, operator(), outside.assign, _hash("HASH", transaction), agent or None, customer)
     with store.read() as tx:
         sharing = {name for payment, _ in assigned for name in tx.registry.answerable(payment.wallet)}
         frozen = sorted(sharing & {each.subject for each in tx.registry.freezes if each.kind == "agent"})
     if as_json:
         print_json([payment_json(payment) | {"new": new} for payment, new in assigned])
     for payment, new in () if as_json else assigned:
-        whose = "no budget" if nobody else f"the budgets of {payment.agent} alone"
+        whose = "no budget" if nobody else f"the budgets of {buyer(payment.agent, payment.customer)} alone"
         counts = "now counts" if new else "already counts"
         say(f"Payment {payment.id} of {format_money(payment.cost)} {counts} against {whose}.")
     if frozen:
@@ -267,7 +280,15 @@ def _print_table(shown: Iterator[Payment]) -> None:
     table(
         ["id", "time", "agent", "cost", "state", "seller", "request id"],
         (
-            [p.id, iso(p.at), p.agent, format_money(p.cost), _state(p), p.origin or p.payee, p.request_id]
+            [
+                p.id,
+                iso(p.at),
+                buyer(p.agent, p.customer),
+                format_money(p.cost),
+                _state(p),
+                p.origin or p.payee,
+                p.request_id,
+            ]
             for p in chain([first], shown)
         ),
     )

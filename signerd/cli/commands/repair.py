@@ -8,11 +8,13 @@ from typing import Annotated
 import typer
 
 from policy.assets import network_name
+from policy.quoting import listed
 from signerd.admin.credentials import replace_authority
 from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, require_yes, say, table, warn
 from signerd.cli.views import freezes_table, print_spendable
+from signerd.core import freezes
 from signerd.core.clock import accept_time, live_signatures
 from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.transaction import Transaction
@@ -27,6 +29,10 @@ app.add_typer(store, name="store", rich_help_panel=REPAIR)
 _FORGOTTEN = (
     "A backup knows nothing of what came after it: spending, freezes, revoked credentials, removed agents and "
     "operators, rotated keys, a new treasury, newer policies and their serials."
+)
+_CUSTOMERS = (
+    "The customers of {} are as they were at the backup, too. Have the gateway set again each one that it has added, "
+    "changed or stopped since. What they spent since counts for no customer until you run: signerd payments assign"
 )
 _ROTATIONS = (
     "If you rotated a key after the backup, repeat that first: signerd agent rotate NAME --key KEY. Otherwise the "
@@ -162,7 +168,7 @@ def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
             require_yes("Is all of this still right?", "Still frozen. To confirm without being asked, add --yes.")
         act(opened, operator(), confirm, shown)
         with opened.read() as tx:
-            others = tx.registry.freezes
+            others = freezes.listed(tx)
     say("Confirmed. " + ("These freezes stay:" if others else "Nothing is frozen now."))
     if others:
         freezes_table(others)
@@ -180,7 +186,10 @@ def _show(tx: Transaction) -> None:
     valid = [each for each in tx.registry.credentials.values() if credential_state(tx, each) == "valid"]
     say(f"{counted(len(valid), 'valid credential')}. To end one: signerd credential revoke ID")
     if valid:
-        rows = ([c.id, iso(c.at), " ".join([*sorted(c.agents), *["(guard)"] * c.guard])] for c in valid)
+        rows = (
+            [c.id, iso(c.at), " ".join([*sorted(c.agents), *["(guard)"] * c.guard, *["(viewer)"] * c.viewer])]
+            for c in valid
+        )
         table(["id", "issued", "agents"], rows)
     people = [each for each in operators(tx) if each.removed_at is None]
     say(f"\n{counted(len(people), 'console operator')}. To remove one: signerd operator remove NAME")
@@ -191,6 +200,9 @@ def _show(tx: Transaction) -> None:
     treasury = [["(treasury)", tx.registry.treasury]] if tx.registry.treasury else []
     table(["agent", "wallet"], [*([each.name, each.wallet.address] for each in paying), *treasury])
     say(f"\n{_FORGOTTEN} Do those again first. Later spending counts only after `signerd reconcile` has found it.")
+    usable = tx.counting_policy
+    if gateways := [each.name for each in (usable.agents.values() if usable else ()) if each.customers]:
+        say(_CUSTOMERS.format(listed(gateways)))
     for chain_id, seconds in lag(tx).items():
         say(f"On {network_name(chain_id)}, spending is counted up to {iso(tx.wall - seconds * 1000)}.")
 

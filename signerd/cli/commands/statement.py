@@ -1,19 +1,22 @@
-"""`signerd statement`."""
+"""`signerd statement` and `customers`."""
 
 import csv
 import json
 import sys
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
 
 from policy.assets import network_name, parse_network
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
-from signerd.cli.output import say, table
+from signerd.cli.output import print_json_list, say, table, warn
+from signerd.cli.views import gauge_json
+from signerd.core.accounts import account
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.queries.customers import CustomerStatus, every_customer
 from signerd.queries.statement import (
     BALANCES,
     COSTS,
@@ -28,7 +31,7 @@ from signerd.queries.statement import (
 )
 from signerd.queries.statement import statement as whole_statement
 from signerd.text.untrusted import safe_cell
-from signerd.text.values import parse_month
+from signerd.text.values import iso, parse_month
 
 app = typer.Typer()
 
@@ -73,6 +76,59 @@ def statement(
         _print_lines(report, as_csv)
     else:
         (_print_csv if as_csv else _print_tables)(report)
+
+
+@app.command(rich_help_panel=BOOKS)
+def customers(
+    agent: Annotated[str | None, typer.Argument(metavar="AGENT", help="A gateway.", show_default="all")] = None,
+    used: Annotated[
+        int, typer.Option(min=0, max=100, metavar="PERCENT", help="Only those who have used this much of a budget.")
+    ] = 0,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=10**9, metavar="N", help="How many to list, or 0 for all.", show_default="50, or all with --json"
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """List a gateway's customers, newest first, with what each has spent and has left."""
+    most = (None if as_json else 50) if limit is None else limit or None
+    with Home(home).open_store(lenient=True).read() as tx:
+        names = tx.registry.accounts if agent is None else [account(tx, agent).name]
+        found = chain.from_iterable(every_customer(tx, name, used) for name in names)
+        shown = map(_customer_json, islice(found, most))
+        if as_json:
+            print_json_list(shown)
+        elif first := next(shown, None):
+            rows = (row for each in chain([first], shown) for row in _customer_rows(each))
+            table(["agent", "state", "budget", "spent", "left", "customer"], rows)
+        else:
+            say(f"No customer has used {used}% of a budget." if used else "There are no customers.")
+        if next(found, None):
+            warn("There are older ones: raise --limit.", "note")
+
+
+def _customer_json(status: CustomerStatus) -> dict[str, Any]:
+    customer = status.customer
+    return {
+        "agent": customer.agent,
+        "name": customer.name,
+        "state": status.state,
+        "active": customer.active,
+        "frozen": customer.frozen,
+        "created": iso(customer.at),
+        "used_percent": status.used_percent,
+        "budgets": [gauge_json(gauge) for gauge in status.gauges],
+        "labels": dict(customer.labels),
+    }
+
+
+def _customer_rows(each: dict[str, Any]) -> list[list[str]]:
+    """The name is last, so that no name can pass for other columns."""
+    budgets = [[f"{one['limit']} / {one['window']}", one["spent"], one["left"]] for one in each["budgets"]]
+    return [[each["agent"], each["state"], *cells, each["name"]] for cells in budgets or [["", "", ""]]]
 
 
 def _with_none_named(line: dict[str, Any], keys: list[str]) -> dict[str, Any]:

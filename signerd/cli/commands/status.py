@@ -13,14 +13,17 @@ from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.views import freeze_json, freezes_table, gauge_json
-from signerd.core import daemons, holdings
+from signerd.core import customers, daemons, holdings
 from signerd.core.accounts import is_removed
 from signerd.core.clock import recent_dispute
+from signerd.core.freezes import CUSTOMERS_LISTED
+from signerd.core.freezes import listed as listed_freezes
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, Unavailable
 from signerd.home.folder import Home
 from signerd.home.replica import waiting
 from signerd.queries import budget_totals
+from signerd.queries.customers import frozen_customers
 from signerd.queries.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
 from signerd.settings.chain import by_chain_id
 from signerd.text.values import iso
@@ -30,11 +33,11 @@ app = typer.Typer()
 
 @app.command(rich_help_panel=RUN)
 def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """Show each agent's and team's spending, budgets, freezes, waiting approvals, open tasks and balances."""
+    """Show each agent's and team's spending, budgets, freezes, waiting approvals, tasks, customers and balances."""
     folder = Home(home)
     store = folder.open_store(lenient=True)
     with store.read() as tx:
-        report, freezes = _report(folder, tx), tx.registry.freezes
+        report, freezes = _report(folder, tx), listed_freezes(tx)
     if bypassed := store.bypassed():
         report["warnings"].insert(0, bypassed)
     if as_json:
@@ -59,6 +62,9 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
     if busy := [agent for agent in report["agents"] if agent["open_tasks"]]:
         counts = listed(f"{agent['name']} has {agent['open_tasks']:,}" for agent in busy)
         say(f"\nOpen tasks: {counts}. To see them: signerd task list")
+    if gateways := [agent for agent in report["agents"] if agent["customers"]]:
+        counts = listed(f"{agent['name']} has {agent['customers']:,}" for agent in gateways)
+        say(f"\nCustomers: {counts}. To see them: signerd customers {gateways[0]['name']}")
     if report["balances"]:
         say()
         table(["agents", "network", "balance", "as of"], map(_balance_row, report["balances"]))
@@ -74,6 +80,8 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
     warnings = [home.drift(tx), recent_dispute(tx)]
     if tx.state.clock_fault:
         warnings.append(f"{tx.state.clock_fault} Nothing is signed until you run: signerd clock accept")
+    if (count := frozen_customers(tx)) > CUSTOMERS_LISTED:
+        warnings.append(f"{count:,} customers are frozen, and the last {CUSTOMERS_LISTED} are listed here.")
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
         warnings += daemon.job_troubles()
@@ -98,12 +106,12 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         "signer": tx.state.signer_id,
         "policy_hash": tx.state.policy_hash,
         "currency": currency,
-        "agents": [_agent(each) for each in agents],
+        "agents": [_agent(tx, each) for each in agents],
         "teams": [_team(tx, each) for each in teams],
         "budgets": [gauge_json(gauge) for gauge in shared],
         "balances": [_balance(balance, on_wallet[balance.wallet]) for balance in held],
         "chains": [{"network": network_id(key), "lag_seconds": seconds} for key, seconds in lag(tx).items()],
-        "freezes": [freeze_json(freeze) for freeze in tx.registry.freezes],
+        "freezes": [freeze_json(freeze) for freeze in listed_freezes(tx)],
         "daemons": [
             {
                 "name": d.name,
@@ -117,7 +125,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
     }
 
 
-def _agent(each: AgentStatus) -> dict[str, Any]:
+def _agent(tx: Transaction, each: AgentStatus) -> dict[str, Any]:
     return {
         "name": each.account.name,
         "address": each.account.wallet.address,
@@ -127,6 +135,7 @@ def _agent(each: AgentStatus) -> dict[str, Any]:
         "waiting": each.waiting,
         "team": each.limits.team if each.limits else None,
         "open_tasks": each.open_tasks,
+        "customers": customers.count(tx, each.account.name),
         "budgets": [gauge_json(gauge) for gauge in each.gauges],
     }
 

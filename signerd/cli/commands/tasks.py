@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from policy.model import buyer
 from policy.money import format_money
 from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
@@ -39,7 +40,14 @@ def list_tasks(
             print_json_list(found)
         elif first := next(found, None):
             facts = ["id", "agent", "credential", "parent", "budget", "spent", "left", "expires"]
-            rows = (row | {"words of": "a worker" if row["parent"] else "its opener"} for row in chain([first], found))
+            rows = (
+                row
+                | {
+                    "agent": buyer(row["agent"], row["customer"]),
+                    "words of": "a worker" if row["parent"] else "its opener",
+                }
+                for row in chain([first], found)
+            )
             columns = [*facts, "words of", "name", "purpose"]
             table(columns, ([row[key] or "" for key in columns] for row in rows))
         else:
@@ -77,6 +85,7 @@ def _json(status: TaskStatus) -> dict[str, Any]:
     return {
         "id": each.id,
         "agent": each.agent,
+        "customer": each.customer,
         "parent": each.parent,
         "credential": each.credential[:12],
         "open": status.is_open,

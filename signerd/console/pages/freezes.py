@@ -32,9 +32,9 @@ def freeze(request: PageRequest) -> Response:
     try:
         with freezes.or_not_frozen(), request.store.read() as tx:
             actor, what = request.person(tx).actor, request["what"] or "all"
-            if what not in ("all", "agent", "team", "payee"):
+            if what not in ("all", "agent", "team", "payee", "customer"):
                 raise SignerdError("Choose what to freeze.")
-            target = kill_switch.target(tx, **({} if what == "all" else {what: request[what]}))
+            target = kill_switch.target(tx, **({} if what == "all" else {what: _typed(request, what)}))
     except StoreError:
         raise
     except SignerdError as error:
@@ -48,7 +48,7 @@ def freeze(request: PageRequest) -> Response:
 def confirm_unfreeze(request: PageRequest) -> Response:
     with request.store.read() as tx:
         if found := _named(request, tx):
-            others = [each for each in tx.registry.freezes if (each.kind, each.subject) != (found.kind, found.subject)]
+            others = [each for each in freezes.listed(tx) if (each.kind, each.subject) != (found.kind, found.subject)]
             return request.page(tx, "unfreeze.html", lifting=found, others=others)
         return _show_lifted(request, tx)
 
@@ -64,15 +64,22 @@ def unfreeze(request: PageRequest) -> Response:
 
 
 def _page(request: PageRequest, tx: Transaction, status: int = 200, **values: Any) -> Response:
-    present = tx.registry.freezes
+    present = freezes.listed(tx)
     warnings = {each: unmatched(tx, each) for each in present}
-    values = {"lifted": None, "mistake": None, **values}
+    values = {"lifted": None, "mistake": None, "present": present, **values}
     return request.page(tx, "freezes.html", status, spendable=spendable(tx, present), unmatched=warnings, **values)
 
 
+def _typed(request: PageRequest, field: str) -> str:
+    """With its spaces, if it is a customer's name."""
+    return request.fields.get(field, "") if "customer" in (field, request["kind"]) else request[field]
+
+
 def _named(request: PageRequest, tx: Transaction) -> Freeze | None:
-    named = request["kind"], request["subject"]
+    named = request["kind"], _typed(request, "subject")
     found = next((each for each in tx.registry.freezes if (each.kind, each.subject) == named), None)
+    if named[0] == "customer" and named[1].isprintable():
+        found = in_place(tx, Freeze("customer", named[1]))
     special = in_place(tx, RESTORED) or in_place(tx, RETIRED)
     if special and named[0] == "all" and (named[1] or not found):
         raise SignerdError(f"The console cannot lift that freeze. {special.reason}")
@@ -82,7 +89,7 @@ def _named(request: PageRequest, tx: Transaction) -> Freeze | None:
 def _show_lifted(request: PageRequest, tx: Transaction) -> Response:
     """For one that is not frozen, or no longer."""
     for entry in journal.latest(tx, [FreezeLifted.KIND], tx.journal.head.seq + 1, 50):
-        if (entry["scope"], entry.get("subject", "")) == (request["kind"], request["subject"]):
+        if (entry["scope"], entry.get("subject", "")) == (request["kind"], _typed(request, "subject")):
             return request.go_to("/freezes", lifted=str(entry["seq"]))
     raise SignerdError("There is no such freeze, so nothing was lifted.")
 

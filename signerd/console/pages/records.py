@@ -1,4 +1,4 @@
-"""Payments, the journal and the policy in force."""
+"""Payments, customers, the journal and the policy in force."""
 
 import json
 from collections.abc import Callable
@@ -6,13 +6,15 @@ from typing import Any
 
 from starlette.responses import Response
 
+from policy.rules import NEAR_LIMIT
 from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.request import PageRequest, route, status_of
-from signerd.core import approvals, payments, tasks
+from signerd.core import accounts, approvals, customers, payments, tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.queries import journal
+from signerd.queries.customers import Page, customer_status, find_customers
 from signerd.queries.payments import Query, find_payments, total
 
 PAGE = 50
@@ -28,6 +30,23 @@ def payment_list(request: PageRequest) -> Response:
 
     with request.store.read() as tx:
         return filtered(request, tx, "payments.html", find, states=filters.STATES)
+
+
+def customer_list(request: PageRequest) -> Response:
+    with request.store.read() as tx:
+        gateways = (each.name for each in tx.unchecked_policy.agents.values() if each.customers)
+        agent, name = request["agent"] or next(gateways, ""), request.fields.get("customer", "")
+        if not agent:
+            raise NotFound("No agent has customers. A gateway needs [agents.NAME.customers] in the policy.")
+        accounts.account(tx, agent)
+        if name:
+            named = [customers.get(tx, agent, name)] if customers.is_name(name) else []
+            page = Page([customer_status(tx, each) for each in named if each.number], None)
+        else:
+            page = find_customers(
+                tx, agent, filters.number(request["before"]), PAGE, NEAR_LIMIT * bool(request["near"])
+            )
+        return request.page(tx, "customers.html", agent=agent, name=name, page=page, count=customers.count(tx, agent))
 
 
 def journal_list(request: PageRequest) -> Response:
@@ -65,7 +84,7 @@ def payment_detail(request: PageRequest) -> Response:
         same_request = [] if payment.outside else find_payments(tx, Query(nonces=(payment.nonce,)), None, 50)
         others = [each for each in same_request if each.id != payment.id]
         sources = json.loads(payment.label_sources)
-        labels: dict[str, dict[str, str]] = {"policy": {}, "task": {}, "caller": {}}
+        labels: dict[str, dict[str, str]] = {"policy": {}, "customer": {}, "task": {}, "caller": {}}
         for name, value in json.loads(payment.labels).items():
             labels[sources.get(name, "caller")][name] = value
         return request.page(
@@ -88,6 +107,7 @@ def policy_in_force(request: PageRequest) -> Response:
 ROUTES = [
     route("GET", "/payments", payment_list),
     route("GET", "/payments/{id}", payment_detail),
+    route("GET", "/customers", customer_list),
     route("GET", "/journal", journal_list),
     route("GET", "/policy", policy_in_force),
 ]

@@ -17,9 +17,11 @@ _PAYMENTS_SHOWN = 10
 
 
 def listing(request: PageRequest) -> Response:
-    wanted, before = Filter(request["agent"], request["team"]), filters.number(request["before"])
+    wanted = Filter(request["agent"], request["team"], customer=request.fields.get("customer", ""))
+    before = filters.number(request["before"])
     with request.store.read() as tx:
         policy, found = usable_policy(tx), list(open_tasks(tx, wanted.agent or None))
+        found = [task for task in found if wanted.customer in ("", task.customer)]
         if wanted.team:
             team = policy.teams.get(wanted.team) if policy else None
             found = [task for task in found if team and task.agent in team.agents]

@@ -384,6 +384,7 @@ class SpendingConfirmed(Entry, kind="spending.confirmed"):
 
 class SpendingAssigned(Entry, kind="spending.assigned"):
     agent: str  # the wallet's address, for nobody
+    customer: str | None = None
     payment: int
     transaction: str
     previous: str

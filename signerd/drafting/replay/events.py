@@ -60,7 +60,7 @@ def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
             # Corrections follow at their own time.
             payment = payment._replace(refunded=0)
             if entry and payment.assigned:
-                payment = payment._replace(agent=entry["agent"], assigned=False, scopes="")
+                payment = payment._replace(agent=entry["agent"], customer=None, assigned=False, scopes="")
             yield Event(at, _RESERVATION, entry if entry and entry["kind"] == "payment.signed" else None, payment)
 
 
