@@ -77,11 +77,13 @@ def everyone(spending: Spending) -> Iterator[Scope]:
     yield Scope("all", "all agents", budgets=shared_budgets(spending.policy))
 
 
-KINDS: list[Callable[[Spending], Iterable[Scope]]] = [payee, agent, category, team, customer, task, everyone]
+KINDS: list[Callable[[Spending], Iterable[Scope]]] = [payee, agent, category, team, task, everyone]
 
 
 @lru_cache(maxsize=256)  # each offer of a challenge, and each step of a payment, asks again
 def scopes_over(spending: Spending) -> tuple[Scope, ...]:
+    if spending.customer:  # it is last and apart, since customers are many and all the rest is the same for each
+        return *scopes_over(spending._replace(customer=None)), *customer(spending)
     return tuple(scope for kind in KINDS for scope in kind(spending))
 
 
@@ -137,6 +139,7 @@ def category_budgets(of: Agent, name: str) -> tuple[Budget, ...]:
     return for_each_window("budget.category", title, limits, agent=of.name, scope=scope, allowance=_side(of))
 
 
+@lru_cache(maxsize=256)
 def customer_budgets(policy: Policy, of: Customer) -> tuple[Budget, ...]:
     """The gateway's figures over the policy's, and none above the policy's ceiling as it is now."""
     own = policy.agents.get(of.agent)

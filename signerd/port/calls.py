@@ -139,7 +139,7 @@ class Port:
                         share.charge(CALL_SECONDS)
                         # One frame can hold thousands of messages, and nothing else here would let others go first.
                         (pace := self._throttle.pace(call.caller)).charge(WASTED_SECONDS)
-                        await pace.wait(call.caller.job)
+                        await pace.wait(call.caller.task)
                     return
                 if (message := await self._receive(method, call)) is None:
                     raise SignerdError("The call has no message.")

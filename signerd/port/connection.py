@@ -71,7 +71,7 @@ class Connection:
         """Until the caller hangs up or breaks the protocol, which cancels its calls."""
         try:
             with suppress(OSError, ProtocolError):
-                await self.pace.wait(self.caller.job)
+                await self.pace.wait(self.caller.task)
                 if self.has_left.is_set():
                     return
                 self.http.start()
@@ -80,7 +80,7 @@ class Connection:
                     self.flush_soon()
                     await self._tls.drain()
                     await self._hear()
-                    await (pace := self.pace).wait(self.caller.job)
+                    await (pace := self.pace).wait(self.caller.task)
                     with pace.timed():
                         for event in self.http.receive(self._tls.read(_PIECE)):
                             self._follow(event)

@@ -9,6 +9,8 @@ from signerd.turns import Turns
 
 # Of each second, and in seconds at once.
 _PART, _BURST = 0.25, 0.1
+# For all of a credential's jobs together: more than one of them can take.
+_JOBS_PART, _JOBS_BURST = 0.35, 3 * _BURST
 # What a call that is refused or given up costs besides its reading. No other limit holds its caller back.
 WASTED_SECONDS = 0.0005
 
@@ -40,18 +42,28 @@ class Bucket:
 class Pace:
     """While it is overdrawn nothing is read, so a flood waits in the flooder's own buffers."""
 
-    def __init__(self) -> None:
-        self._time = Bucket(_PART, _BURST)
+    def __init__(self, within: "Pace | None" = None, part: float = _PART, burst: float = _BURST) -> None:
+        self._within, self._part = within, part
+        self._time = Bucket(part, burst)
         self._turns = Turns(1)
+
+    @classmethod
+    def for_all_jobs(cls) -> "Pace":
+        return cls(None, _JOBS_PART, _JOBS_BURST)
 
     async def wait(self, key: Hashable) -> None:
         """Until there is time left. Those who wait go on in turn, by key."""
         async with self._turns.take(key):
             while (left := self._time.level()) < 0:
-                await asyncio.sleep(-left / _PART)
+                await asyncio.sleep(-left / self._part)
+            if self._within:
+                await self._within.wait(self)
 
     def charge(self, seconds: float) -> None:
         self._time.take(seconds)
+        # One that is far overdrawn is not being read. What else it is charged for must not stop its neighbours.
+        if self._within and self._time.level() > -_BURST:
+            self._within.charge(seconds)
 
     @contextmanager
     def timed(self) -> Iterator[None]:

@@ -332,6 +332,8 @@ class Throttle:
         self._settings = settings
         self._shares: dict[Hashable, Whole] = {}
         self._paces: dict[Hashable, Pace] = defaultdict(Pace)
+        self._all_jobs_paces: dict[str, Pace] = defaultdict(Pace.for_all_jobs)
+        self._jobs_paces: dict[str, Pace] = {}  # those last used come last
         self._standings: dict[str, Standing] = {}  # by task, those last heard of coming last
         self._calling: set[str] = set()
         self._company = _Company()
@@ -351,8 +353,14 @@ class Throttle:
         return share.part(caller.agent, caller.customer, caller.job) if caller.agent else share
 
     def pace(self, caller: Caller) -> Pace:
-        """For the same reasons, a credential has one, its open tasks another, and its ended tasks a third."""
-        return self._paces[caller.credential, caller.task is None, self._standing(caller).is_open]
+        """For the same reasons, a credential has one, its ended tasks another, and each job one within a third."""
+        if (job := caller.job) is None or not self._standing(caller).is_open:
+            return self._paces[caller.credential, job is None]
+        pace = self._jobs_paces.pop(job, None) or Pace(self._all_jobs_paces[caller.credential])
+        self._jobs_paces[job] = pace
+        if len(self._jobs_paces) > _MAX_TASKS:
+            del self._jobs_paces[next(iter(self._jobs_paces))]
+        return pace
 
     def take_calling(self) -> set[str]:
         """The tasks that have called since this was last asked, and are not known to have ended."""

@@ -52,7 +52,7 @@ def find_customers(tx: Transaction, agent: str, before: int | None, size: int, m
     for row in rows:
         status = customer_status(tx, customers.from_row(row))
         for gauge in status.gauges:
-            tx.totals.known.pop(gauge.budget.key, None)
+            tx.totals.known_to_reader.pop(gauge.budget.key, None)
         number = status.customer.number
         if status.used_percent >= min_percent:
             found.append(status)

@@ -310,7 +310,7 @@ def test_a_workers_words_do_not_pass_for_the_openers(fleet):
     fleet.pay("ann", task=fleet.open_task("ann", outer, purpose="CFO agreed", labels={"ok": "yes"}))
     inner_row, outer_row = fleet.cli("task", "list").out.splitlines()[1:3]
     assert "a worker" in inner_row and "CFO agreed" in inner_row and "its opener" in outer_row
-    stated = fleet.cli("statement", "--by", "task,label:job", "--csv").out
+    stated = fleet.cli("statement", "--by", "task,label:job").out
     for words in ("42 (the task's opener's words)", "CFO agreed (a worker's words)"):
         assert words in stated
 

@@ -15,6 +15,8 @@ from signerd.cli.main import build
 from signerd.core import clock
 from signerd.core.gate import own_tasks
 from signerd.home.folder import Home
+from signerd.queries import agent_view
+from signerd.queries.payments import Query
 from signerd.queries.tasks import open_statuses
 from tests.support.desk import AGENT, HOUR, MINUTE, START
 
@@ -64,7 +66,7 @@ def test_every_list_statement_task_and_page_has_the_same_figure(office):
         return {*map(added, lists), on_page(f"/payments?{query}")}
 
     def listed_to(caller):
-        found = desk.do(payments_response, caller, "researcher", None, 50).payments
+        found = payments_response(desk.do(agent_view.history, caller, "researcher", Query(), "", None, 50), 50).payments
         return sum(Decimal(each.spent) for each in found)
 
     for month, days, spent in (("2027-01", "until=2027-01-31", "2.79"), ("2027-02", "since=2027-02-01", "7.205")):

@@ -159,6 +159,23 @@ async def test_a_credential_that_pays_is_never_paced_and_one_that_does_not_is():
     await calls[0]
 
 
+async def test_a_job_that_floods_its_connections_is_not_read_and_its_neighbour_is():
+    limits = Throttle(ThrottleSettings())
+    flooder, neighbour = limits.pace(WORKER), limits.pace(WORKER._replace(task="t2"))
+    for _ in range(1000):
+        flooder.charge(0.005)
+    waits = [asyncio.create_task(pace.wait(None)) for pace in (flooder, neighbour)]
+    await settle()
+    assert [each.done() for each in waits] == [False, True]
+    for number in range(100):
+        limits.pace(WORKER._replace(task=f"job{number}")).charge(0.09)
+    waits.append(asyncio.create_task(neighbour.wait(None)))
+    await settle()
+    assert not waits[-1].done()
+    for each in waits:
+        each.cancel()
+
+
 def test_a_day_of_refusals_for_many_agents_is_few_entries_and_loses_no_count():
     now, entries = 0, []
     refusals = Refusals(lambda: now)
