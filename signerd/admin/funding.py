@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -10,8 +11,10 @@ from policy.address import Address
 from policy.assets import Asset, network_name
 from policy.model import Agent, Policy
 from policy.money import UNIT, Money
+from signerd.chain.alarm import TheftAlarm
 from signerd.chain.balances import advice, allowed_in, unfrozen
 from signerd.chain.errors import NodeError
+from signerd.chain.node import Node
 from signerd.chain.recovery import Funds, read_funds
 from signerd.core.store.transaction import Store, Transaction
 from signerd.core.transfers import Move
@@ -82,6 +85,16 @@ class Plan:
                     left -= line.shortfall
                     moves.append(Move("funding", asset, self.treasury, line.wallet, line.shortfall, line.turn, True))
         return moves, problems
+
+
+def look_for_theft(store: Store, nodes: Mapping[int, ChainSettings]) -> list[str]:
+    """Returns warnings. A robbed wallet looks like one in need, and the daemon may be down or between two looks."""
+    warnings: list[str] = []
+    for chain_id, settings in nodes.items():
+        with closing(Node(chain_id, settings)) as node:
+            (alarm := TheftAlarm(store, node, settings, warnings.append)).look()
+        warnings += [f"{network_name(chain_id)}: The theft alarm may have missed something. {e}" for e in alarm.errors]
+    return warnings
 
 
 def plan(

@@ -160,6 +160,16 @@ def test_no_frozen_or_robbed_wallet_is_funded(signer, monkeypatch):
     assert signer.journal("transfer.signed") == []
 
 
+@pytest.mark.parametrize("command", [SEND, ("fund", "--csv")])
+def test_a_theft_that_no_daemon_has_seen_is_not_made_good(signer, command):
+    add_treasury(signer)
+    signer.transfer(FUNDS)
+    ran = signer.cli(*command)
+    assert signer.wallet not in [entry["payee"] for entry in signer.journal("transfer.signed")]
+    assert f"{signer.wallet},35.00" not in ran.out and "theft alarm" in ran.err
+    assert signer.frozen() == {"researcher"}
+
+
 def test_a_theft_from_the_treasury_raises_the_alarm_and_stops_only_funding(signer):
     add_treasury(signer)
     assert "--replace" in signer.cli("treasury", "add", check=False).err

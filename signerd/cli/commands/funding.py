@@ -77,6 +77,8 @@ def fund(
         if sending or as_csv:
             transfers.require_not_all_frozen(tx)
     nodes = by_chain_id(folder.settings().chains)
+    for warning in funding.look_for_theft(store, nodes) if sending or as_csv else ():
+        warn(warning)
     plan = funding.plan(store, nodes, days, agents or (), chosen_network(network), asset)
     if missing := set(agents or ()) - {name for line in plan.lines for name in line.agents}:
         plan.warnings.append(f"The policy does not let {listed(missing)} pay there, so there is nothing to fund.")
