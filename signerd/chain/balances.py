@@ -18,6 +18,7 @@ from signerd.core.balances import Obstacle, Seen
 from signerd.core.holdings import Place
 from signerd.core.store.entries import WalletLow
 from signerd.core.store.transaction import Store, Transaction
+from signerd.core.transfers import TREASURY_ALARMED
 from signerd.queries.payments import paces
 from signerd.text.values import counted, iso
 
@@ -27,6 +28,11 @@ LOW_DAYS = 3
 _PACE_REST, _LONGEST_PACE_REST = 100, 600
 _CALENDAR = {"day": DAY, "month": 30 * DAY}
 _GRACE = 5 * MINUTE
+_SEND_MORE = "Send it more."
+_SEND_NOTHING = (
+    "It is under a theft alarm, so send it nothing. Give its agents new keys with `signerd agent rotate`. "
+    "If the alarm was false: signerd alarm clear {wallet}"
+)
 
 
 class Balance(NamedTuple):
@@ -72,6 +78,8 @@ def assessed(tx: Transaction, read: Iterable[Seen]) -> dict[Place, Balance]:
         days = None if not free else 0 if was_denied else value / each.pace if each.pace else None
         balance = Balance(wallet, chain_id, each.symbol, value, each.seen_at, None, days, [a.name for a in free])
         concern = _running_dry(days or 0, each.pace, was_denied) if balance.is_low else _concern(value, spenders, free)
+        if wallet in tx.registry.alarmed:
+            concern = concern and concern.replace(_SEND_MORE, _SEND_NOTHING.format(wallet=wallet))
         if wallet == tx.registry.treasury:
             concern = None
         elif tx.registry.successor(wallet):
@@ -120,9 +128,9 @@ def _entry(stored: Seen, pace: Money, now: Balance) -> WalletLow:
 
 def _running_dry(days: float, pace: Money, was_denied: bool) -> str:
     if was_denied:
-        return "and a payment was denied because that is too little. Send it more."
+        return f"and a payment was denied because that is too little. {_SEND_MORE}"
     lasts = "less than a day" if days < 1 else f"about {counted(round(days), 'day')}"
-    return f"which lasts {lasts} at its recent pace of {format_money(pace)} a day. Send it more."
+    return f"which lasts {lasts} at its recent pace of {format_money(pace)} a day. {_SEND_MORE}"
 
 
 def unfrozen(tx: Transaction, agents: Iterable[str]) -> list[str]:
@@ -147,6 +155,8 @@ def chain_warnings(tx: Transaction) -> list[str]:
         chain_id, _, wallet = each.place
         if chain_id in watched and (each.balance or wallet in in_use):
             warnings += [f"{network_name(chain_id)}: {advice(which, wallet, each.symbol)}" for which in each.obstacles]
+    if tx.registry.treasury in tx.registry.alarmed:  # no agent's freeze shows this one
+        warnings.append(TREASURY_ALARMED)
     return list(dict.fromkeys(warnings))
 
 
@@ -169,7 +179,7 @@ def _concern(value: Money, spenders: list[Agent], free: list[Agent]) -> str | No
         return f"far more than the {format_money(needed)} that its budgets allow in 30 days. A stolen key takes it all."
     largest = max((min(agent.max_payment, *agent.budgets.values()) for agent in free), default=0)
     if value < largest:
-        return f"too little for a payment of {format_money(largest)}, which the policy allows. Send it more."
+        return f"too little for a payment of {format_money(largest)}, which the policy allows. {_SEND_MORE}"
     return None
 
 

@@ -20,6 +20,11 @@ from signerd.core.store.tables.core import transfers
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 
+TREASURY_ALARMED = (
+    "The treasury is under a theft alarm. To get a new key: signerd treasury add --replace. "
+    "If the alarm was false: signerd alarm clear treasury"
+)
+
 
 class Move(NamedTuple):
     """A transfer to be signed."""
@@ -90,10 +95,7 @@ def require_allowed(tx: Transaction, move: Move) -> None:
     if move.purpose == "funding" and move.wallet != registry.treasury:
         raise SignerdError(f"{move.wallet} is not the treasury.")
     if move.purpose == "funding" and move.wallet in registry.alarmed:
-        raise SignerdError(
-            "The treasury is under a theft alarm. To get a new key: signerd treasury add --replace. "
-            "If the alarm was false: signerd alarm clear treasury"
-        )
+        raise SignerdError(TREASURY_ALARMED)
     if move.payee in registry.alarmed:
         raise SignerdError(f"Wallet {move.payee} is under a theft alarm, and is sent no money.")
     if move.routine or move.purpose == "funding":

@@ -178,6 +178,7 @@ def test_a_theft_from_the_treasury_raises_the_alarm_and_stops_only_funding(signe
     assert [entry["wallet"] for entry in signer.journal("spending.suspected")] == [signer.wallets["treasury"]]
     assert (signer.rows(), signer.frozen()) == ([], set())
     assert "theft alarm" in signer.cli(*SEND, check=False).err
+    assert "treasury is under a theft alarm" in " ".join(signer.json("status")["warnings"])
 
     add_treasury(signer, "--replace", dollars=0)
     assert all(map(signer.send, signer.json(*SEND)["transfers"]))

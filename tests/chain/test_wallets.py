@@ -160,3 +160,11 @@ def test_an_empty_wallet_is_named_by_doctor_and_told_at_its_first_denial_unless_
     signer.cli("unfreeze", "researcher")
     signer.reconcile()
     assert "a payment was denied" in signer.journal("wallet.low")[0]["message"]
+
+
+def test_nobody_is_told_to_refill_a_wallet_that_is_under_an_alarm(signer):
+    leave(signer, 0)
+    assert "Send it more" not in signer.cli("doctor", check=False).out
+    assert f"signerd alarm clear {signer.wallet}" in " ".join(signer.json("status")["warnings"])
+    signer.cli("alarm", "clear", "researcher")
+    assert "Send it more" in " ".join(signer.json("status")["warnings"])
