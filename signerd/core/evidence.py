@@ -203,9 +203,10 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
         return "outside", recorded
     if not event.amount or event.other == event.place.wallet or _is_earlier(tx, event):
         return "other", None
-    # A treasury has no budget, and money that goes to a wallet's successor is not spent. Both still raise the alarm.
+    # Money that goes where funding or a rotation would send it is not spent. It still raises the alarm.
     heirs = (each for each in tx.registry.accounts.values() if event.place.wallet in each.retired)
-    if event.place.wallet in tx.registry.treasuries or any(event.other in each.addresses for each in heirs):
+    funds = event.place.wallet in tx.registry.treasuries and event.other in tx.registry.wallets
+    if funds or any(event.other in each.addresses for each in heirs):
         return "other", None
     return "outside", None
 

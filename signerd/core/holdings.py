@@ -12,7 +12,7 @@ from signerd.core.store.tables.core import holdings, movements, nodes
 from signerd.core.store.transaction import Transaction
 
 # `sweep` is any of `transfers`. `other` is counted against no budget either: a transfer from before the wallet was
-# added, from a treasury, to the wallet itself or its successor, or of nothing.
+# added, from a treasury to an own wallet, to the wallet itself or its successor, or of nothing.
 MovementKind = Literal["deposit", "payment", "outside", "sweep", "cancellation", "other", "unexplained"]
 
 

@@ -163,6 +163,8 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     payment = payments.add_outside(tx, payment)
     entry = _journal_entry(payment)
     tx.record(SIGNERD, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
+    if payment.wallet in tx.registry.treasuries:  # which has no budget
+        return _assign(tx, SIGNERD, payment, payment.wallet, None)[0]
     return payment
 
 
@@ -325,7 +327,8 @@ def _origins(tx: Transaction, address: Address) -> list[Origin]:
 
 def _forgotten(tx: Transaction, event: Event) -> int | None:
     """The time of a restore that may have lost the record of this authorization. No stranger gets that excuse."""
-    if event.other != tx.unchecked_policy.recovery_address and not _origins(tx, event.other):
+    is_own = event.other == tx.unchecked_policy.recovery_address or event.other in tx.registry.wallets
+    if not is_own and not _origins(tx, event.other):
         return None
     restored = _last_restore(tx)
     if not event.nonce or not restored:

@@ -20,7 +20,7 @@ from tests.support.chain import USDC
 from tests.support.fake_ledger import FakeLedger
 from tests.support.official import Official
 from tests.support.signer import policy_text, unused_port
-from tests.support.treasury import FUNDS, RECOVERY
+from tests.support.treasury import FUNDS, RECOVERY, policy
 
 pytestmark = pytest.mark.slow
 
@@ -171,12 +171,15 @@ def test_a_theft_that_no_daemon_has_seen_is_not_made_good(signer, command):
 
 
 def test_a_theft_from_the_treasury_raises_the_alarm_and_stops_only_funding(signer):
+    signer.apply(policy('budgets = { "7d" = "1000" }'))
     add_treasury(signer)
     assert "--replace" in signer.cli("treasury", "add", check=False).err
     signer.transfer(100 * DOLLAR, agent="treasury")
     signer.reconcile(check=False)
     assert [entry["wallet"] for entry in signer.journal("spending.suspected")] == [signer.wallets["treasury"]]
-    assert (signer.rows(), signer.frozen()) == ([], set())
+    assert [each["cost"] for each in signer.json("payments", "--outside")] == ["100.00"]
+    assert (signer.json("status")["budgets"][0]["spent"], signer.frozen()) == ("0.00", set())
+    assert [each["outside"] for each in signer.json("statement")["wallets"] if each["out"] != "0.00"] == ["100.00"]
     assert "theft alarm" in signer.cli(*SEND, check=False).err
     assert "treasury is under a theft alarm" in " ".join(signer.json("status")["warnings"])
 
