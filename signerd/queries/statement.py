@@ -19,8 +19,8 @@ from policy.assets import network_id
 from policy.model import Policy
 from policy.money import UNIT, Money, format_money
 from policy.quoting import did_you_mean, quote
-from signerd.core import holdings, refunds, tasks
-from signerd.core.holdings import Holding, Place
+from signerd.core import holdings, refunds, tasks, transfers
+from signerd.core.holdings import Holding, Movement, Place
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
@@ -29,7 +29,7 @@ from signerd.text.values import iso, month_period, tokens
 
 SECTIONS = ("team", "agent", "payee", "label")
 BALANCES = ("opening", "in", "out", "unsettled", "closing")
-OUTFLOWS = ("payments", "outside", "swept", "other")  # the parts of `out`
+OUTFLOWS = ("payments", "outside", "swept", "other", "moved")  # the parts of `out`
 
 _OUTFLOW = {"payment": "payments", "outside": "outside", "sweep": "swept"}
 
@@ -254,10 +254,18 @@ def _sums(tx: Transaction, holding: Holding, checked_balance: int, start: int, e
     for each in holdings.movements_since(tx, holding, start):
         sums["opening"] += each.change * ((each.at < start) - (each.block <= holding.checked_block))
         if start <= each.at < end:
-            for key in ["in"] if each.incoming else ["out", _OUTFLOW.get(each.kind, "other")]:
+            for key in ["in"] if each.incoming else ["out", _outflow(tx, each)]:
                 sums[key] += int(each.amount)
     sums["closing"] = sums["opening"] + sums["in"] - sums["out"]
     return sums
+
+
+def _outflow(tx: Transaction, movement: Movement) -> str:
+    """Funding and rotations leave the money with signerd, which a sweep does not."""
+    signed = transfers.under(tx, movement.nonce) if movement.kind == "sweep" and movement.nonce else []
+    if signed and signed[0].payee in tx.registry.wallets and signed[0].payee != tx.unchecked_policy.recovery_address:
+        return "moved"
+    return _OUTFLOW.get(movement.kind, "other")
 
 
 def _from_payees(tx: Transaction, known: dict[Place, Holding], start: int, end: int) -> list[dict[str, Any]]:

@@ -101,7 +101,8 @@ def test_a_fleet_is_funded_with_one_confirmation_and_no_alarm(signer):
     assert quiet(signer)
     assert not any(treasury in warning for warning in signer.json("status")["warnings"])
     (line,) = (each for each in signer.json("statement")["wallets"] if each["wallet"] == treasury)
-    assert (line["agents"], line["swept"], line["closing"]) == (["(treasury)"], "700.00", "300.00")
+    assert (line["agents"], line["moved"], line["swept"]) == (["(treasury)"], "700.00", "0.00")
+    assert line["closing"] == "300.00"
 
 
 def test_funding_pays_once_however_often_it_is_signed(on_each_store, monkeypatch):
@@ -217,7 +218,9 @@ def test_rotation_leaves_enough_for_unfinished_purchases_and_moves_the_rest(on_e
     (rest,) = json.loads(signer.cli(*SEND, "--json", check=False).out)["transfers"]
     assert signer.send(rest) and held(signer, "researcher", new) == [0, 8.75]
     assert quiet(signer) and signer.spent() == "1.25"
-    assert signer.line()["agents"] == ["researcher"]
+    assert [signer.line()[key] for key in ("agents", "moved", "swept")] == [["researcher"], "8.75", "0.00"]
+    rows = csv.DictReader(signer.cli("statement", "--csv").out.splitlines())
+    assert [(row["out_moved"], row["out_swept"]) for row in rows if row["name"] == signer.wallet] == [("8.75", "0.00")]
 
     with signer.store().read() as tx:
         wallet = tx.registry.wallets[new]

@@ -224,7 +224,9 @@ def _deposit_note(deposit: dict[str, Any]) -> str:
 def _print_csv(report: dict[str, Any]) -> None:
     """One table, whose first column says what each row is about."""
     words = ["section", "month", "name", "agents", "network", "asset"]
-    figures = [*BALANCES, *(f"out_{key}" for key in OUTFLOWS), "payments", "settled", "recorded"]
+    *outflows, moved = (f"out_{key}" for key in OUTFLOWS)
+    # A new column goes last, since a spreadsheet finds the others by their place.
+    figures = [*BALANCES, *outflows, "payments", "settled", "recorded", "note", moved]
     rows = [
         each
         | {f"out_{key}": each[key] for key in OUTFLOWS}
@@ -235,7 +237,7 @@ def _print_csv(report: dict[str, Any]) -> None:
         rows.append(each | {"section": "deposit", "name": each["payee"], "note": _deposit_note(each)})
     lines = (line | {"section": key, "note": _whose(key, line)} for key in SECTIONS for line in report[f"by_{key}"])
     writer = csv.writer(sys.stdout)
-    writer.writerow([*words, *figures, "note"])
+    writer.writerow([*words, *figures])
     for row in chain(rows, lines):
         row["month"] = report["month"]
-        writer.writerow([*(safe_cell(row.get(key, "")) for key in words), *map(row.get, figures), row.get("note")])
+        writer.writerow([*(safe_cell(row.get(key, "")) for key in words), *map(row.get, figures)])
