@@ -209,11 +209,12 @@ def add(tx: Transaction, payment: Payment, earlier: Sequence[Payment] = ()) -> P
 def add_outside(tx: Transaction, payment: Payment) -> Payment:
     """Spending that signerd did not sign is a purchase of its own."""
     purchase = purchases.add(tx, payment.agent, payment.request_id, payment.wallet, payment.scheme, payment.nonce)
-    return add(tx, payment._replace(purchase=purchase.id, scopes=_scopes_now(tx, payment.agent, payment.origin)))
+    return add(tx, payment._replace(purchase=purchase.id, scopes=_scopes_now(tx, payment.agent, payment)))
 
 
-def _scopes_now(tx: Transaction, agent: str, origin: Origin) -> str:
-    return scopes_text(scopes_covering(policy, tx.registry, agent, origin) if (policy := tx.counting_policy) else ())
+def _scopes_now(tx: Transaction, agent: str, payment: Payment) -> str:
+    policy = tx.counting_policy
+    return scopes_text(scopes_covering(policy, tx.registry, agent, payment.origin, payment.at) if policy else ())
 
 
 def sign(tx: Transaction, payment: Payment, signature: str, is_first: bool) -> Payment | None:
@@ -246,7 +247,7 @@ def refunded(payment: Payment, total: Money) -> Payment:
 
 def assign(tx: Transaction, payment: Payment, agent: str, **whose: Any) -> Payment:
     """For outside spending. `whose` are the other columns that follow from its agent."""
-    values = {"agent": agent, "assigned": True, "scopes": _scopes_now(tx, agent, payment.origin), **whose}
+    values = {"agent": agent, "assigned": True, "scopes": _scopes_now(tx, agent, payment), **whose}
     changed = _change(tx, payment, lambda each: each._replace(**values))
     tx.session.execute(update(payments).where(payments.c.id == payment.id).values(values))
     return changed
@@ -270,12 +271,8 @@ def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
     policy, above = tx.counting_policy or tx.unchecked_policy, tasks.chain(tx, payment.task)
     customer = customers.named(tx, payment.agent, payment.customer)
     terms = payment.origin, bool(payment.allowance), above, payment.scope_keys, customer
-    agents = tx.registry.answerable(payment.agent) if payment.outside else [payment.agent]
-    keys = {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
-    if payment.outside:
-        gone = {each.name for each in tx.registry.accounts.values() if each.had_left(payment.agent, payment.at)}
-        return {key for key in keys if key.agent not in gone}
-    return keys
+    agents = tx.registry.answerable(payment.agent, payment.at) if payment.outside else [payment.agent]
+    return {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
 
 
 def note_claim(tx: Transaction, payment: Payment, success: bool | None, transaction: str | None) -> None:

@@ -17,7 +17,7 @@ from policy.scopes import team_budgets
 from signerd.core.payments import total_keys
 from signerd.core.store.pages import pages
 from signerd.core.store.tables.core import NET_COST, payments, totals
-from signerd.core.store.totals import Total, name_of, scopes_in
+from signerd.core.store.totals import OUTSIDE_AT, Total, name_of, scopes_in
 from signerd.core.store.transaction import Store, Transaction, scopes_covering
 from signerd.queries.journal import Mark, changed_payments
 
@@ -38,12 +38,12 @@ def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKe
     column, start = payments.c, min(starts[key] for key in found)
     # Adding 0 keeps a planner from walking the key to find the first.
     first = tx.session.execute(select(func.min(column.id + 0)).where(column.at >= start)).scalar()
-    terms = column.at, NET_COST, column.agent, column.origin, column.scopes
+    terms = column.at, NET_COST, column.agent, column.origin, OUTSIDE_AT, column.scopes
     counted = select(column.id, *terms, case((column.overlapping, column.purchase))).where(column.counts)
     largest: dict[tuple[TotalKey, int], int] = {}  # so far, of each purchase that has several counted payments
     for page in pages(tx.session, counted, column.id, start=first) if first is not None else ():
-        for _, at, cost, agent, origin, recorded, purchase in page:
-            for scope in {*scopes_in(recorded), *covering(agent, origin)}:
+        for _, at, cost, agent, origin, outside_at, recorded, purchase in page:
+            for scope in {*scopes_in(recorded), *covering(agent, origin, outside_at)}:
                 for key in (key for key in keys.get(scope, ()) if at >= starts[key]):
                     earlier = largest.get((key, purchase))
                     more = added(Usage(0, 0) if earlier is None else Usage(earlier, 1), cost)

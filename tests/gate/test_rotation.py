@@ -6,6 +6,7 @@ import pytest
 
 from policy.address import parse_address
 from policy.assets import BUILT_IN
+from policy.scopes import team_budgets
 from signerd.audit.verify import verify_store
 from signerd.core import accounts, evidence, transfers, wallets
 from signerd.core.gate import sign_in, steps
@@ -114,6 +115,27 @@ def test_outside_spending_follows_the_agent_until_it_leaves_a_shared_wallet(desk
     assert spent(desk) == {"researcher": 11, "editor": 111, "writer": 1000}
     desk.do(lambda tx: tx.totals.drop())
     assert spent(desk) == {"researcher": 11, "editor": 111, "writer": 1000}
+
+
+def test_a_team_answers_for_a_shared_wallet_only_until_its_agent_leaves_it(desk):
+    def team_spent():
+        with desk.store.write() as tx:
+            return tx.totals.usage(team_budgets(tx.policy.teams["red"])[0].key).spent
+
+    desk.operate(accounts.add_agent, "editor", desk.do(accounts.wallet_of, OLD))
+    desk.apply(policy_text([*AGENTS, "editor"]))
+    leaves(desk, OLD, 1)  # before there is a team to record
+    text = policy_text([*AGENTS, "editor"], top='[teams.red]\nbudgets = { "24h" = "5" }')
+    desk.apply(text.replace("[agents.researcher]", '[agents.researcher]\nteam = "red"'))
+    desk.wait(MINUTE)
+    assert team_spent() == 1
+    rotate(desk)
+    desk.wait(MINUTE)
+    leaves(desk, OLD, 10, ago=90_000)
+    leaves(desk, OLD, 100)
+    assert (team_spent(), problems(desk)) == (11, [])
+    desk.do(lambda tx: tx.totals.drop())
+    assert team_spent() == 11
 
 
 def test_a_seller_is_shown_the_wallet_that_last_paid_it(desk):

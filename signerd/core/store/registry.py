@@ -94,11 +94,14 @@ class Registry:
     def treasury(self) -> Address | None:
         return self.treasuries[-1] if self.treasuries else None
 
-    def answerable(self, name: str) -> list[str]:
-        """Outside spending that no agent answers for bears its wallet's address, and counts for its agents."""
+    def answerable(self, name: str, at: int = 0) -> list[str]:
+        """Outside spending that no agent answers for bears its wallet's address, and counts for its agents.
+
+        Given its time, those that had left the wallet to others are not among them.
+        """
         if name not in self.wallets:
             return [name]
-        return [each.name for each in self._holders.get(name, ())] or [name]
+        return [each.name for each in self._holders.get(name, ()) if not each.had_left(name, at)] or [name]
 
     def users(self, wallet: str) -> list[Account]:
         """The agents that make new purchases from it."""

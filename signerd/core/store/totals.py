@@ -17,6 +17,7 @@ from sqlalchemy import (
     Select,
     Text,
     bindparam,
+    case,
     delete,
     exists,
     func,
@@ -116,7 +117,7 @@ class Totals:
     def __init__(
         self,
         session: Session,
-        scopes_now: Callable[[str, Origin], Collection[ScopeKey]],
+        scopes_now: Callable[[str, Origin, int], Collection[ScopeKey]],
         now: int,
         known: dict[TotalKey, Total | None],
         writing: bool,
@@ -244,14 +245,16 @@ class Totals:
         return self._session.rows(statement, start=start, end=end, customer=key.customer, **fields)
 
     def _holds(self, key: TotalKey, row: Any) -> bool:
-        """For a scope's key, the row ends in its agent, its origin, and whether it recorded that scope."""
-        return key.scope is None or row[-1] or key.scope in self._scopes_now(row[-3], row[-2])
+        """For a scope's key, the row ends in its agent, origin and outside time, and whether it recorded that scope."""
+        return key.scope is None or row[-1] or key.scope in self._scopes_now(*row[-4:-1])
 
 
 _Select = Select[*tuple[Any, ...]]
 _Shape = tuple[bool, bool, bool, bool, bool]
 # Unlike LIKE, this tells upper from lower case on both databases.
 _RECORDED = func.replace(payments.c.scopes, bindparam("scope"), literal_column("''")) != payments.c.scopes
+# Whom outside spending counts for depends on its time. All other payments have 0, and so can be grouped.
+OUTSIDE_AT = case((payments.c.outside, payments.c.at), else_=literal_column("0"))
 
 
 def _shape(key: TotalKey) -> _Shape:
@@ -260,7 +263,7 @@ def _shape(key: TotalKey) -> _Shape:
 
 
 def _matching(statement: _Select, shape: _Shape) -> _Select:
-    """The counted payments from `start` on. For a scope, it adds the three columns that `_holds` reads."""
+    """The counted payments from `start` on. For a scope, it adds the four columns that `_holds` reads."""
     by_agent, by_origin, by_scope, by_allowance, by_customer = shape
     conditions: list[ColumnElement[bool]] = [payments.c.at >= bindparam("start"), payments.c.counts]
     if by_customer:
@@ -273,7 +276,7 @@ def _matching(statement: _Select, shape: _Shape) -> _Select:
     if by_allowance:
         conditions.append(payments.c.allowance == bindparam("allowance"))
     if by_scope:
-        statement = statement.add_columns(payments.c.agent, payments.c.origin, _RECORDED)
+        statement = statement.add_columns(payments.c.agent, payments.c.origin, OUTSIDE_AT, _RECORDED)
     return statement.where(*conditions)
 
 
@@ -291,7 +294,7 @@ def _sums(shape: _Shape) -> Prepared:
     alone = ~payments.c.overlapping
     figures = func.sum(NET_COST).filter(alone), func.count().filter(alone), func.count().filter(~alone)
     sums = _matching(select(*figures), shape).where(payments.c.at < bindparam("end"))
-    return Prepared(sums.group_by(literal_column("4, 5, 6")) if shape[2] else sums)
+    return Prepared(sums.group_by(literal_column("4, 5, 6, 7")) if shape[2] else sums)
 
 
 @lru_cache

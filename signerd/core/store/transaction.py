@@ -140,8 +140,8 @@ class Transaction:
         self.state.journal_seq, self.state.journal_hash = self.journal.head
         self.session.run(_WRITE_STATE, {f"new_{name}": getattr(self.state, name) for name in _CHANGING})
 
-    def _scopes_now(self, agent: str, origin: Origin) -> Collection[ScopeKey]:
-        return scopes_covering(self.counting_policy or self.unchecked_policy, self.registry, agent, origin)
+    def _scopes_now(self, agent: str, origin: Origin, at: int) -> Collection[ScopeKey]:
+        return scopes_covering(self.counting_policy or self.unchecked_policy, self.registry, agent, origin, at)
 
     def _check_clock(self, watch: ClockWatch) -> None:
         if fault := watch.fault(self.wall, self.state.time, self.state.boots):
@@ -157,8 +157,9 @@ def _usable(policy: Policy | str) -> Policy:
     return policy
 
 
-def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin) -> set[ScopeKey]:
-    return {key for name in registry.answerable(agent) for key in scope_keys(Spending(policy, name, origin))}
+def scopes_covering(policy: Policy, registry: Registry, agent: str, origin: Origin, at: int) -> set[ScopeKey]:
+    """`at` matters only for outside spending: see `Registry.answerable`."""
+    return {key for name in registry.answerable(agent, at) for key in scope_keys(Spending(policy, name, origin))}
 
 
 class Mandate(Protocol):

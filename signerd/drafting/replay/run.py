@@ -230,7 +230,16 @@ class _Run:
 
     def _spend(self, row: Payment, real: Payment | None) -> None:
         spend = Spend(
-            row, self._keys(row.agent, row.origin, bool(row.allowance), row.task, row.scope_keys, row.customer)
+            row,
+            self._keys(
+                row.agent,
+                row.origin,
+                bool(row.allowance),
+                row.task,
+                row.scope_keys,
+                row.customer,
+                row.at if row.outside else 0,
+            ),
         )
         self._history.add(spend)
         self._follow(spend, real)
@@ -256,11 +265,12 @@ class _Run:
         task: str | None,
         keys: frozenset[ScopeKey],
         customer: str | None,
+        outside_at: int,
     ) -> tuple[TotalKey, ...]:
         spendings = (
             Spending(
                 self._draft, each, origin, allowance, self._tasks(task), keys, self._customers.ever(each, customer)
             )
-            for each in self._tx.registry.answerable(name)
+            for each in self._tx.registry.answerable(name, outside_at)
         )
         return tuple({key for spending in spendings for key in scopes.total_keys(spending)})
