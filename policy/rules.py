@@ -290,9 +290,11 @@ def wallet(case: Case) -> Denial | None:
         return f"{format_money(token.cost(amount))} {token.symbol}"
 
     promised = f", and sellers may still collect {shown(funds.promised)}" if funds.promised else ""
+    # The balance would tell one customer or task what the others spend.
+    holds = "" if case.spending.tasks or case.spending.customer else f" It holds {shown(funds.balance)}{promised}."
     message = (
         f"Wallet {funds.wallet} needs {shown(case.offer.amount + funds.promised - funds.balance)} more on {network} "
-        f"to pay {shown(case.offer.amount)}. It holds {shown(funds.balance)}{promised}. Its owner must fund it."
+        f"to pay {shown(case.offer.amount)}.{holds} Its owner must fund it."
     )
     return Denial(Code.WALLET, "wallet.empty", message)
 

@@ -80,11 +80,13 @@ def status_response(tx: Transaction, status: AgentStatus, caller: Caller, attend
     response.pins.extend(_pin(policy.payees[each]) for each in sorted(payable))
     response.held_pins.extend(_pin(policy.payees[each]) for each in sorted(held))
     response.budgets.extend(_budgets(tx, status, limits, customer, chain))
-    response.funds.extend(_funds(tx, status.account.wallet.address, limits))
+    # More than it may spend itself would tell a task or a customer what the others spend.
+    own_left = [chain[-1].left] if chain else [g.left for g in customer.gauges or status.gauges] if customer else []
+    response.funds.extend(_funds(tx, status.account.wallet.address, limits, own_left))
     return response
 
 
-def _funds(tx: Transaction, wallet: Address, limits: Agent) -> Iterator[pb.Funds]:
+def _funds(tx: Transaction, wallet: Address, limits: Agent, at_most: Sequence[Money]) -> Iterator[pb.Funds]:
     for asset in tx.policy.assets.values():
         allowed = asset.chain_id in limits.networks and asset.symbol in limits.assets
         if allowed and (cover := covers.get(tx, Place(asset.chain_id, asset.address, wallet))):
@@ -92,7 +94,9 @@ def _funds(tx: Transaction, wallet: Address, limits: Agent) -> Iterator[pb.Funds
                 network=network_id(asset.chain_id),
                 asset=asset.address,
                 symbol=asset.symbol,
-                available=format_money(0 if cover.blocked else cover.available * UNIT // 10**asset.decimals),
+                available=format_money(
+                    0 if cover.blocked else min([cover.available * UNIT // 10**asset.decimals, *at_most])
+                ),
                 blocked=bool(cover.blocked),
             )
 

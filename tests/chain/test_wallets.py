@@ -168,3 +168,12 @@ def test_nobody_is_told_to_refill_a_wallet_that_is_under_an_alarm(signer):
     assert f"signerd alarm clear {signer.wallet}" in " ".join(signer.json("status")["warnings"])
     signer.cli("alarm", "clear", "researcher")
     assert "Send it more" in " ".join(signer.json("status")["warnings"])
+
+
+def test_a_task_is_not_told_what_the_wallet_holds(signer):
+    leave(signer, 30_000)
+    with signer.start().client() as client, client.open_task("0.02") as small, client.open_task("1") as large:
+        assert [each.status().funds[0].available for each in (client, small)] == ["0.03", "0.02"]
+        own, of_task = (e.inspect(url=f"{SHOP}/v1/x", header=challenge(50_000)).denied for e in (client, large))
+    assert "holds 0.03" in own.message and "0.03" not in of_task.message
+    assert f"{signer.wallet} needs 0.02 USDC more" in of_task.message
