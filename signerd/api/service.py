@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from signerd.core import freezes
 from signerd.core.actors import Right
 from signerd.core.gate.gate import Gate
 from signerd.core.gate.request import Answer, Request, Signed, authenticate, identify, may_act, speaks_for
+from signerd.core.holdings import Place
 from signerd.core.store.database import LOCK_TIMEOUT, give_up_after
 from signerd.core.store.registry import Credential
 from signerd.core.store.transaction import Transaction
@@ -145,11 +147,17 @@ class SignerService:
                     task.cancel()
 
     async def _inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:
-        def answer(tx: Transaction) -> pb.InspectResponse:
+        def answer(tx: Transaction) -> tuple[pb.InspectResponse, Place | None]:
             read = reading.read_inspect(message, call.caller, call.agent)
-            return inspect_response(agent_view.inspect(tx, read.request), read, tx.policy)
+            found = agent_view.inspect(tx, read.request)
+            return inspect_response(found, read, tx.policy), found.to_read
 
-        return await self._work.read(call, answer)
+        response, to_read = await self._work.read(call, answer)
+        if to_read:
+            # Once for each reading, however many ask. The answer stands even if the store is too busy for this.
+            with suppress(SignerdError):
+                await self._gate.ask_for_reading(to_read)
+        return response
 
     async def _wait_for_approval(self, message: pb.WaitForApprovalRequest, call: Call) -> pb.WaitForApprovalResponse:
         look = partial(agent_view.approval, caller=call.caller, agent=call.agent, approval_id=message.approval_id)

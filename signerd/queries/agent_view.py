@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from policy.decide import Verdict, judge
-from signerd.core import approvals, payments, tasks
+from policy.decide import Denied, Verdict, judge
+from policy.order import Offer
+from policy.verdict import Code
+from signerd.core import approvals, covers, payments, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.clock import require_clock
@@ -17,6 +19,7 @@ from signerd.core.gate.next_step import NextStep, next_step, past_of
 from signerd.core.gate.own_tasks import own_task
 from signerd.core.gate.request import Request, identify, moment_for
 from signerd.core.gate.tries import as_continued
+from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, NotFound
@@ -31,6 +34,7 @@ from signerd.text.values import parse_month
 class Inspection:
     step: NextStep
     verdicts: list[Verdict]  # for each offer on its own
+    to_read: Place | None = None  # it was denied by a reading, and nobody has asked for a new one yet
 
 
 def inspect(tx: Transaction, request: Request) -> Inspection:
@@ -43,7 +47,12 @@ def inspect(tx: Transaction, request: Request) -> Inspection:
     past = past_of(tx, account.name, request.caller.customer, request.request_id)
     moment = moment_for(tx, account.name, request.caller.customer, request.caller.task, past.attempts)
     verdicts = [judge(moment, request.order, offer) for offer in request.offers]
-    return Inspection(next_step(tx, account, request, past), verdicts)
+    step = next_step(tx, account, request, past)
+    if isinstance(step, Denied) and step.denial.code is Code.WALLET and isinstance(step.offer, Offer):
+        wallet = past.attempts[0].wallet if past.attempts else account.wallet.address
+        cover = covers.get(tx, Place(step.offer.chain_id, step.offer.asset, wallet))
+        return Inspection(step, verdicts, cover.place if cover and cover.asked_at is None else None)
+    return Inspection(step, verdicts)
 
 
 def approval(tx: Transaction, caller: Caller, agent: str, approval_id: str) -> Approval:

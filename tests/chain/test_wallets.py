@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from policy.verdict import Code
-from signerd.core import covers, payments
+from signerd.core import covers, holdings, payments
 from signerd.core.gate import steps
 from signerd.notify import notices
 from signerd_client import Denied
@@ -177,3 +177,19 @@ def test_a_task_is_not_told_what_the_wallet_holds(signer):
         own, of_task = (e.inspect(url=f"{SHOP}/v1/x", header=challenge(50_000)).denied for e in (client, large))
     assert "holds 0.03" in own.message and "0.03" not in of_task.message
     assert f"{signer.wallet} needs 0.02 USDC more" in of_task.message
+
+
+def test_a_quote_is_allowed_within_seconds_of_funding(signer):
+    leave(signer, 0)
+    signer.node(poll=600)
+    with signer.start().client() as client:
+
+        def first_round_is_over():
+            with signer.store().read() as tx:
+                return holdings.node_states(tx)[0].poll == 600_000
+
+        wait_for(first_round_is_over, "the daemon's first round")
+        signer.chain.mint(signer.wallet, 50_000)
+        assert client.inspect(url=f"{SHOP}/v1/x", header=challenge()).denied.tag == "wallet.empty"
+        wait_for(lambda: [each.available for each in client.status().funds] == ["0.05"], "a new reading")
+        assert client.inspect(url=f"{SHOP}/v1/x", header=challenge()).allowed

@@ -18,7 +18,7 @@ from hardware.errors import DeviceError, Rejected, Unsupported
 from hardware.messages import Message
 from hardware.signature import verified
 from policy.verdict import Code, Denial
-from signerd.core import payments
+from signerd.core import covers, payments
 from signerd.core.gate import sign_in, steps, tries
 from signerd.core.gate.outages import Outages
 from signerd.core.gate.request import Answer, Request, Review
@@ -26,6 +26,7 @@ from signerd.core.gate.sign_in import SignedIn, SignInRequest
 from signerd.core.gate.steps import Again, Reserved, Unreviewed
 from signerd.core.gate.tries import Instead, Standing
 from signerd.core.gate.writer import Writer
+from signerd.core.holdings import Place
 from signerd.core.store.registry import Wallet
 from signerd.core.store.transaction import Store
 from signerd.errors import Unavailable
@@ -90,6 +91,10 @@ class Gate:
         except DeviceError as error:
             raise Unavailable(str(error)) from error
         return await self.writer.run(partial(sign_in.commit, request=request, allowed=allowed, signature=signature))
+
+    async def ask_for_reading(self, place: Place) -> None:
+        """For a denial that `Inspect` gave. No payment was refused, so the wallet does not count as low."""
+        await self.writer.run(partial(covers.ask_for_reading, place=place, amount=0))
 
     def is_signing(self, buyer: str, request_id: str) -> bool:
         return (buyer, request_id) in self._flights
