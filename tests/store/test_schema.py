@@ -11,7 +11,7 @@ from sqlalchemy import insert, select
 from signerd.core.store import schema
 from signerd.core.store.copying import every_table
 from signerd.core.store.sqlite import Sqlite
-from signerd.core.store.tables.core import policies
+from signerd.core.store.tables.core import policies, transfers, wallets
 from signerd.errors import SignerdError, StoreError, Unavailable
 from tests.simulation.devices import owners_signature
 from tests.support.desk import Desk
@@ -68,6 +68,20 @@ def test_an_older_store_learns_which_policies_were_signed_with_a_byte_order_mark
             "",
             "",
         ]
+
+
+def test_an_older_store_keeps_its_sweeps_and_its_alarms(new_database, monkeypatch):
+    robbed, other = "0x" + "1" * 40, "0x" + "2" * 40
+    with new_database().transaction(write=True) as session:
+        with monkeypatch.context() as older:
+            older.setattr(schema, "REVISION", "0002")
+            schema.migrate(session)
+        session.command(f"INSERT INTO wallets VALUES ('{robbed}', 'hsm', 'a', 0), ('{other}', 'hsm', 'b', 0)")
+        session.command(f"INSERT INTO alarms VALUES ('8453 {robbed} 0xabc')")
+        session.command(f"INSERT INTO sweeps VALUES ('0x01', 8453, 'token', '{robbed}', 'ann', 'safe', '25', 99)")
+        schema.migrate(session)
+        assert dict(session.execute(select(wallets.c.address, wallets.c.alarmed)).all()) == {robbed: True, other: False}
+        assert session.execute(select(transfers)).all() == [("0x01", "25", 99, 8453, "token", robbed, "safe", None)]
 
 
 def test_store_of_a_newer_release_is_refused(desk):
