@@ -72,6 +72,8 @@ class SignerService:
         def for_viewers_too(answer: Callable[[Any, Call], Awaitable[T]]) -> Callable[[Any, Call], Awaitable[T]]:
             return partial(self._work.for_agent, answer, viewers=True)
 
+        # A customer that has used up its share must not keep its gateway from stopping it, or raising its limit.
+        set_customer = partial(self._work.for_agent, self._customers.set_terms, own_share=True)
         return {
             "Authorize": Method(pb.AuthorizeRequest, for_agent(self._authorize), writes=True),
             "AuthorizeMany": Method(pb.AuthorizeManyRequest, self._authorize_many, writes=True),
@@ -89,7 +91,7 @@ class SignerService:
             "CloseTask": Method(pb.CloseTaskRequest, for_agent(self._tasks.close), stops=True),
             "ListTasks": Method(pb.ListTasksRequest, for_viewers_too(self._tasks.list_open)),
             "SignIn": Method(pb.SignInRequest, for_agent(self._sign_in), writes=True),
-            "SetCustomer": Method(pb.SetCustomerRequest, for_agent(self._customers.set_terms), writes=True),
+            "SetCustomer": Method(pb.SetCustomerRequest, set_customer, writes=True),
             "ListCustomers": Method(pb.ListCustomersRequest, for_viewers_too(self._customers.list_page), reports=True),
             "Spending": Method(pb.SpendingRequest, for_viewers_too(self._customers.spending), reports=True),
         }

@@ -33,9 +33,17 @@ class Work:
         self._guards = ThreadPoolExecutor(2, "guard")
 
     async def for_agent(
-        self, answer: Callable[[Any, Call], Awaitable[T]], message: Any, call: Call, viewers: bool = False
+        self,
+        answer: Callable[[Any, Call], Awaitable[T]],
+        message: Any,
+        call: Call,
+        viewers: bool = False,
+        own_share: bool = False,
     ) -> T:
-        """Gives the call its agent and its customer, and holds it to their limits. `viewers` may make it too."""
+        """Gives the call its agent and its customer, and holds it to their limits.
+
+        With `viewers`, they may make it too. With `own_share`, it counts for the gateway and not for the customer.
+        """
         credential = self._known(call) or await self.read(call, lambda tx: _credential(tx, call))
         if not viewers:
             may_act(credential)
@@ -45,7 +53,8 @@ class Work:
             if call.caller.task and named != call.caller.customer:
                 raise Forbidden("A task's credential cannot choose its customer. Leave `customer` out.")
             call.caller = call.caller._replace(customer=reading.name("customer", named))
-        wider, call.share = call.share, call.share.line.part(call.agent, call.caller.customer, call.caller.job)
+        whose = None if own_share and not call.caller.task else call.caller.customer
+        wider, call.share = call.share, call.share.line.part(call.agent, whose, call.caller.job)
         payer.set(call.share)
         with call.share.entered(wider, call.size):
             return await answer(message, call)

@@ -210,6 +210,8 @@ def test_a_customer_or_a_job_that_loops_is_throttled_and_its_neighbours_are_not(
             for number in range(200):
                 pay(stub, customer, f"loop-{number}", pay_to=STRANGER)
         assert pay(shop.stub, ODD, f"beside {customer}", 1).HasField("signed")
+        for _ in range(3):  # more than its own share can have regained
+            shop.stub.SetCustomer(pb.SetCustomerRequest(customer="loop", active=False))
 
 
 def test_customers_who_pay_side_by_side_under_one_id_each_get_their_own_payment(shop):

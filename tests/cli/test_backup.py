@@ -13,10 +13,12 @@ import pytest
 
 from signerd.backup import restore
 from signerd.core import actors, daemons, operators
-from signerd.core.actors import Actor
+from signerd.core.actors import Actor, Caller
+from signerd.core.gate import steps
 from signerd.core.store.entries import StoreConfirmed
 from signerd.home.folder import Home
 from tests.support.denials import denied
+from tests.support.desk import request
 from tests.support.fleet import fleet_policy
 from tests.support.signer import SHOP, RunningSigner, challenge, policy_text
 
@@ -130,6 +132,27 @@ def test_a_restore_ends_every_task_and_keeps_what_teams_spent_and_their_freezes(
     fleet.apply(fleet_policy().replace('"50.00"', '"0.01"'))
     assert fleet.pay("bob").tag == "budget.team"
     assert fleet.json("audit", "verify")["ok"]
+
+
+def test_a_restore_keeps_customers_as_they_were_and_says_what_to_repeat(fleet):
+    def customers():
+        return [(each["name"], each["state"], each["budgets"][0]["spent"]) for each in fleet.json("customers")]
+
+    def pay(name):
+        with closing(fleet.store()) as store, store.write() as tx:
+            own = next(key for key, each in tx.registry.credentials.items() if "ann" in each.agents)
+            reserved = steps.reserve(tx, request(agent="ann", by=Caller(own, customer=name)), "daemon")
+            steps.commit(tx, reserved, bytes(65))
+
+    fleet.apply(fleet_policy(customers='{ budgets.month = "1.00" }'))
+    pay("acme")
+    fleet.cli("freeze", "--customer", "ann/acme")
+    fleet.cli("backup", saved := fleet.folder / "saved.db")
+    pay("later")
+    fleet.cli("restore", saved, "--yes")
+    said = fleet.cli("restore", "confirm", "--yes", "--no-wait").out
+    assert "Have the gateway set again" in said and "customer ann/acme" in said
+    assert customers() == [("acme", "frozen", "0.01")]
 
 
 def test_a_backup_used_as_the_store_does_not_sign(saved, tmp_path):

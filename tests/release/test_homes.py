@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 import subprocess
 from decimal import Decimal
@@ -89,6 +90,8 @@ def corrected(command, said, restarted_in):
         own = [line for line in said["lines"] if line["agent"] == "analyst"]
         take_off(next(line for line in own if line["task"] == "(none)"), Decimal("0.75"), 1)
         said["lines"] = [line for line in said["lines"] if line["task"] != restarted_in]
+        for line in said["lines"]:  # whose words they are is a field of its own now
+            line["purpose"] = re.sub(r" \((the task's opener's|a worker's) words\)$", "", line["purpose"])
     elif command.startswith("statement"):
         names = "research", "analyst", "shop", "cost_center=r-and-d", "desk=markets"
         take_off(said["wallets"][0])
