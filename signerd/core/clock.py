@@ -54,6 +54,7 @@ MOMENTS: tuple[Column[int], ...] = (
     *core.safeguards.c["since", "seen_at"],
     core.nodes.c.tried_at,
     core.balances.c.seen_at,
+    core.covers.c.asked_at,
     *rooms.route_prices.c["paid_at", "told_at"],
     *core.operators.c["at", "removed_at"],
     *rooms.channels.c["paused_at", "claimed_at"],
@@ -67,7 +68,11 @@ _ENDS = (
     (core.unfinished.c.held_until, core.unfinished.c.heard_at),
 )
 # When something ends whose start is not kept, and how far off that may be.
-_HORIZONS = ((core.unfinished.c.lapses_at, unfinished.AFTER_A_TRY), (rooms.verdicts.c.until, DAY))
+_HORIZONS = (
+    (core.unfinished.c.lapses_at, unfinished.AFTER_A_TRY),
+    (rooms.verdicts.c.until, DAY),
+    (core.covers.c.fresh_until, 0),  # a reading of unknown age denies nothing
+)
 
 _DATE_ENTRY = Prepared(update(journal).where(journal.c.seq == bindparam("key")).values(at=bindparam("when")))
 _DATE_PAYMENT = Prepared(
@@ -138,6 +143,7 @@ def redate(tx: Transaction, actor: Actor, previous: int) -> int:
     for kind, life in operators.LIFETIMES.items():
         run(delete(core.tokens).where(core.tokens.c.kind == kind, core.tokens.c.expires_at > now + life))
     changed = {each: run(update(each.table).where(each > now).values({each: now})).rowcount for each in MOMENTS}
+    tx.state.read_until = min(tx.state.read_until, now)
     _redate_credentials(tx)
     tx.registry_changed()
     moved += changed[core.payments.c.at]
