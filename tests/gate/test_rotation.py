@@ -9,12 +9,13 @@ from policy.assets import BUILT_IN
 from policy.scopes import team_budgets
 from signerd.audit.verify import verify_store
 from signerd.core import accounts, evidence, transfers, wallets
-from signerd.core.gate import sign_in, steps
+from signerd.core.gate import sign_in, steps, unfinished
+from signerd.core.gate.request import keyed
 from signerd.core.holdings import Event, Holding
 from signerd.core.transfers import Move
 from signerd.errors import SignerdError
 from signerd.queries.status import statuses
-from tests.support.desk import AGENTS, HOUR, MINUTE
+from tests.support.desk import AGENT, AGENTS, HOUR, MINUTE, request
 from tests.support.signer import SHOP, STRANGER, USDC, policy_text
 
 OLD, OTHER, NEW, VAULT = (parse_address(f"0x{number:040x}") for number in (1, 2, 0xA, 0xB))
@@ -138,15 +139,20 @@ def test_a_team_answers_for_a_shared_wallet_only_until_its_agent_leaves_it(desk)
     assert team_spent() == 11
 
 
-def test_a_seller_is_shown_the_wallet_that_last_paid_it(desk):
-    def signs_in_as(origin=SHOP):
-        return desk.do(lambda tx: sign_in._wallet_for(tx, tx.registry.accounts["researcher"], None, origin).address)
+def test_a_seller_is_shown_the_wallet_that_paid_for_the_job_or_the_route_or_else_last(desk):
+    def signs_in_as(url, link=""):
+        order = request(url=url).order
+        asked = sign_in.SignInRequest(AGENT, "researcher", order.target.origin, None, order=order, link=link)
+        return desk.do(lambda tx: sign_in._wallet_for(tx, tx.registry.accounts["researcher"], asked).address)
 
-    desk.paid()
+    job = desk.paid(url=f"{SHOP}/report").payment.purchase
+    link = desk.do(keyed, "link", "researcher", "poll")
+    desk.do(unfinished.add_link, unfinished.JobLink(link, job, desk.now, None, ""))
     rotate(desk)
-    assert (signs_in_as(), signs_in_as("https://other.example")) == (OLD, NEW)
-    desk.paid()
-    assert signs_in_as() == NEW
+    assert (signs_in_as(f"{SHOP}/any"), signs_in_as("https://other.example/")) == (OLD, NEW)
+    desk.paid(url=f"{SHOP}/later")
+    assert [signs_in_as(f"{SHOP}/{path}") for path in ("report", "later", "any")] == [OLD, NEW, NEW]
+    assert signs_in_as(f"{SHOP}/jobs/1", "poll") == OLD
 
 
 def test_no_agent_can_be_given_a_retired_wallet_or_the_treasury(desk):

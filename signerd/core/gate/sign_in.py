@@ -80,7 +80,7 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     if chain_id is None:
         text = f"The seller takes no sign-in on a network that agent {agent.name} may pay on."
         return deny(tx, request, Denial(Code.NETWORK_NOT_ALLOWED, "sign_in.chain", text))
-    wallet = _wallet_for(tx, account, request.caller.customer, request.origin)
+    wallet = _wallet_for(tx, account, request)
     try:
         if datetime.fromisoformat(fields.expiration_time).timestamp() * 1000 > tx.wall + _LONGEST_LIFE:
             raise ValueError("the sign-in would last too long")
@@ -102,8 +102,13 @@ def allow(tx: Transaction, request: SignInRequest) -> Allowed | Denial:
     return Allowed(wallet, fields, message)
 
 
+def _job_of(tx: Transaction, request: SignInRequest) -> int | None:
+    """The purchase whose job it polls."""
+    return unfinished.last_linked(tx, keyed(tx, "link", buyer(request.agent, request.caller.customer), request.link))
+
+
 def _has_paid(tx: Transaction, request: SignInRequest, customer: str) -> bool:
-    if unfinished.has_link(tx, keyed(tx, "link", buyer(request.agent, customer), request.link)):
+    if _job_of(tx, request):
         return True
     return request.order is not None and payments.has_paid(tx, request.agent, customer, route_key(request.order))
 
@@ -144,12 +149,18 @@ def deny(tx: Transaction, request: SignInRequest, denial: Denial) -> Denial:
     return denial
 
 
-def _wallet_for(tx: Transaction, account: Account, customer: str | None, origin: Origin) -> Wallet:
-    """A seller knows the wallet that paid it. So the one that the agent has left signs in while that purchase lasts."""
+def _wallet_for(tx: Transaction, account: Account, request: SignInRequest) -> Wallet:
+    """A seller knows the wallet that paid it. So the one that the agent has left signs in while that purchase lasts.
+
+    That is the purchase of this job, or else the last of this route, or else the last at this origin.
+    """
     if any(tx.now < each.at + RENEWABLE for each in account.rotations):
         column = core.payments.c
-        recent = column.agent == account.name, column.at > tx.now - RENEWABLE, column.origin == origin
-        for last in payments.find(tx, *recent, column.customer == customer, column.signature.is_not(None), limit=1):
+        recent = column.agent == account.name, column.at > tx.now - RENEWABLE, column.signature.is_not(None)
+        own = column.customer == request.caller.customer, column.origin == request.origin
+        job, route = _job_of(tx, request) or 0, route_key(request.order) if request.order else 0
+        closest = [(column.purchase == job).desc(), (column.route == route).desc(), column.id.desc()]
+        for last in payments.find(tx, *recent, *own, limit=1, order=closest):
             if not purchases.is_stranded(tx, purchases.get(tx, last.purchase)):
                 return tx.registry.wallets[last.wallet]
     return account.wallet

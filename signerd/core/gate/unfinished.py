@@ -134,8 +134,10 @@ def is_linked(tx: Transaction, link: int, purchase: int) -> bool:
     return bool(tx.session.rows(_LINKED, link=link, purchase=purchase))
 
 
-def has_link(tx: Transaction, link: int) -> bool:
-    return tx.session.execute(select(_LINK.link).where(_LINK.link == link).limit(1)).first() is not None
+def last_linked(tx: Transaction, link: int) -> int | None:
+    """The newest purchase whose job has that link."""
+    newest = select(_LINK.purchase).where(_LINK.link == link).order_by(_LINK.purchase.desc()).limit(1)
+    return tx.session.execute(newest).scalar()
 
 
 def links_for(tx: Transaction, link: int, caller: int) -> list[JobLink]:
