@@ -80,7 +80,7 @@ class Plan:
                     f"The treasury cannot fund every wallet. Send {tokens(lacking, asset.decimals)} {asset.symbol} "
                     f"on {network} to {self.treasury}, and run this again."
                 )
-            for line in sorted(wanting, key=lambda each: -each.shortfall / each.wanted):
+            for line in sorted(wanting, key=lambda each: -each.shortfall / (each.wanted + each.owed)):
                 if line.shortfall <= left:
                     left -= line.shortfall
                     moves.append(Move("funding", asset, self.treasury, line.wallet, line.shortfall, line.turn, True))

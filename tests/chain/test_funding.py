@@ -141,6 +141,14 @@ def test_a_short_treasury_and_a_dead_facilitator_say_what_is_left(signer):
     assert ran.code == 1 and "1 transfer unsigned" in ran.err
 
 
+def test_an_overdrawn_wallet_whose_budget_is_now_zero_stops_no_plan(signer):
+    add_treasury(signer)
+    signer.pay(amount=DOLLAR)
+    assert signer.send(*signer.json("sweep", "researcher"))
+    signer.apply(policy(budgets='{ "24h" = "0" }'))
+    assert needs(signer) == {"researcher": "1.00", "writer": "0.00"}
+
+
 def test_no_frozen_or_robbed_wallet_is_funded(signer, monkeypatch):
     add_treasury(signer)
     signer.cli("freeze", "researcher", "editor")
