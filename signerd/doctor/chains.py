@@ -14,6 +14,7 @@ from signerd.chain.positions import watched
 from signerd.chain.token import Token
 from signerd.core.balances import Seen
 from signerd.core.holdings import Place
+from signerd.core.transfers import TREASURY_ALARMED
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -90,10 +91,12 @@ def _funds(home: Home, chain_id: int, settings: ChainSettings, assets: Mapping[P
             seen = (
                 Seen(p, a.symbol, a.decimals, held[p], tx.wall, None, [], pace.get(p, 0)) for p, a in assets.items()
             )
-            found = assessed(tx, seen).values()
+            found, robbed = assessed(tx, seen).values(), tx.registry.treasury in tx.registry.alarmed
     except SignerdError as error:
         yield Diagnosis("wallet", "warning", f"{name}: The balances were not checked. {error}")
         return
+    if robbed:
+        yield Diagnosis("wallet", "warning", TREASURY_ALARMED)
     low = [each for each in found if each.is_low or (each.spenders and not each.value)]
     yield from (Diagnosis("wallet", "warning", each.warning) for each in low if each.warning)
     if not low:

@@ -191,6 +191,7 @@ def test_a_theft_from_the_treasury_raises_the_alarm_and_stops_only_funding(signe
     assert [each["outside"] for each in signer.json("statement")["wallets"] if each["out"] != "0.00"] == ["100.00"]
     assert "theft alarm" in signer.cli(*SEND, check=False).err
     assert "treasury is under a theft alarm" in " ".join(signer.json("status")["warnings"])
+    assert "treasury is under a theft alarm" in signer.cli("doctor", check=False).out
 
     add_treasury(signer, "--replace", dollars=0)
     assert all(map(signer.send, signer.json(*SEND)["transfers"]))
