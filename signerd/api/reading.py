@@ -7,12 +7,14 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from typing import NamedTuple
 
 from policy.money import parse_money
 from policy.order import Authorization, Offer, Order, Unreadable
 from policy.origin import Target, link_of, parse_target
 from policy.verdict import Denial, Note
+from policy.window import midnight
 from signerd.core.actors import Caller
 from signerd.core.gate.request import Claim, Ending, Report, Request, Try
 from signerd.core.gate.sign_in import SignInRequest
@@ -126,8 +128,19 @@ def read_filter(message: pb.ListPaymentsRequest, timezone: str) -> Query:
     if message.month:
         start, end = month_period(parse_month(message.month, "month"), timezone)
         since, until = [*since, start], [*until, end]
+    if message.since_day:
+        since.append(_day_start("since_day", message.since_day, timezone))
+    if message.until_day:
+        until.append(_day_start("until_day", message.until_day, timezone))
     labels = _labels(message.labels) or None
     return Query(since=max(since, default=None), until=min(until, default=None), labels=labels)
+
+
+def _day_start(field: str, day: str, timezone: str) -> int:
+    try:
+        return midnight(date.fromisoformat(day), timezone)
+    except ValueError:
+        raise SignerdError(f"{field} must be a day, such as 2027-01-05.") from None
 
 
 def read_reports(messages: Sequence[pb.TryReport], caller: Caller, agent: str) -> list[Report]:

@@ -186,7 +186,8 @@ class SignerService:
 
         def answer(tx: Transaction) -> pb.ListPaymentsResponse:
             # The books can be read while the policy cannot be used.
-            wanted = reading.read_filter(message, Export.of(tx).timezone if message.month else "UTC")
+            by_calendar = message.month or message.since_day or message.until_day
+            wanted = reading.read_filter(message, Export.of(tx).timezone if by_calendar else "UTC")
             task = reading.storable(message.task)
             return payments_response(
                 agent_view.history(tx, call.caller, call.agent, wanted, task, before, size + 1), size

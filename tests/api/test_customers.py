@@ -4,7 +4,9 @@ import csv
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import grpc
 import pytest
@@ -112,6 +114,25 @@ def test_a_gateway_reads_customers_and_their_payments(shop):
     assert found(customer=ODD, task="job") == ["0.02"]
     assert found(month="2020-01") == found(until=1) == found(since=2**62) == []
     assert shop.stub.ListPayments(pb.ListPaymentsRequest(customer="acme")).payments[1].trace_id == "ab" * 16
+
+
+# At any hour, one of these is on another day than UTC.
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_a_day_is_in_the_policys_time_zone_as_a_month_is(shop, zone):
+    def found(**filters):
+        return list(shop.stub.ListPayments(pb.ListPaymentsRequest(**filters)).payments)
+
+    newest = found()[0]
+    day = datetime.fromtimestamp(newest.at, ZoneInfo(zone)).date()
+    today, tomorrow = str(day), str(day + timedelta(days=1))
+    shop.signer.apply(f'timezone = "{zone}"\n{POLICY}')
+    try:
+        assert newest in found(since_day=today, until_day=tomorrow)
+        assert newest not in found(until_day=today) + found(since_day=tomorrow)
+        assert found(until_day="0001-01-01") == found(since_day="9999-12-31") == []
+        assert refusal(found, since_day="2027-02-30") == (INVALID, "since_day must be a day, such as 2027-01-05.")
+    finally:
+        shop.signer.apply(POLICY)
 
 
 def test_a_worker_learns_nothing_of_other_customers(shop):

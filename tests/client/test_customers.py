@@ -14,7 +14,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client
 
 from signerd_client import AsyncSigner, Denied, InvalidRequest, NotFound, PermissionDenied, Signer, SignerError
-from signerd_client.arguments import unix_time
+from signerd_client.arguments import bound
 from signerd_client.cli import main
 from signerd_client.connection import Connection
 from signerd_client.gen import signer_pb2 as pb
@@ -237,11 +237,13 @@ def test_a_month_of_payments_is_not_cut_short_and_each_filter_counts(gateway, se
 
 
 def test_a_day_or_a_time_means_the_same_on_every_host():
-    same = ["2027-01-05", " 2027-01-05T01:00+01:00", date(2027, 1, 5), datetime(2027, 1, 5, tzinfo=UTC), 1799107200]
-    assert {unix_time(each, "since") for each in same} == {1799107200}
+    for day in (" 2027-01-05", date(2027, 1, 5)):
+        assert bound(day, "since") == {"since_day": "2027-01-05"}
+    for moment in (" 2027-01-05T01:00+01:00", datetime(2027, 1, 5, tzinfo=UTC), 1799107200):
+        assert bound(moment, "since") == {"since": 1799107200}
     for slip in ("", "2027-02-30", datetime(2027, 1, 5), 1799107200_000, float("nan")):
         with pytest.raises(InvalidRequest, match="since"):
-            unix_time(slip, "since")
+            bound(slip, "since")
 
 
 def test_a_viewer_gets_the_operators_bill_and_can_do_nothing_else(site, gateway, seller, names):

@@ -6,7 +6,7 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -85,23 +85,26 @@ def not_empty(text: str | None, name: str) -> str | None:
     return text
 
 
-def unix_time(moment: Moment | None, name: str) -> int:
-    """A day starts in UTC. A time with no zone is refused, since a bill must not depend on where it is made."""
+def bound(moment: Moment | None, name: str) -> dict[str, int | str]:
+    """The request's field for `since` or `until`. Only the signer knows when a day starts in the policy's time zone.
+
+    A time with no zone is refused, since a bill must not depend on where it is made.
+    """
     if moment is None:
-        return 0
+        return {}
     if isinstance(moment, str):
         text = moment.strip()
         with suppress(ValueError):
             moment = datetime.fromisoformat(text)
             moment = date.fromisoformat(text)
     if isinstance(moment, date) and not isinstance(moment, datetime):
-        moment = datetime.combine(moment, time(), UTC)
+        return {f"{name}_day": moment.isoformat()}
     if isinstance(moment, datetime) and moment.tzinfo:
         moment = moment.timestamp()
     if not isinstance(moment, int | float) or not 0 <= moment < 2**40:
         raise InvalidRequest(f"`{name}` takes a day such as 2027-01-05, or a time with its zone: 2027-01-05T09:00Z.")
     # To the signer, 0 means no bound.
-    return max(1, math.ceil(moment))
+    return {name: max(1, math.ceil(moment))}
 
 
 def budgets(limits: Mapping[str, Amount] | None) -> pb.Table | None:

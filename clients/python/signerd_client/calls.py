@@ -204,13 +204,13 @@ class Calls:
     ) -> Page[pb.Payment]:
         """Payments, newest first: the latest 50, or all that match a filter, or all with `limit=None`.
 
-        `month` is like "2027-01", in the policy's time zone. `since` is included and `until` is not. `task` is an
-        `id` or a `task_id`, and covers the tasks below it.
+        `month` is like "2027-01". It and a plain day are in the policy's time zone. `since` is included and `until`
+        is not. `task` is an `id` or a `task_id`, and covers the tasks below it.
         """
         filters = {
             "month": arguments.not_empty(month, "month"),
-            "since": arguments.unix_time(since, "since"),
-            "until": arguments.unix_time(until, "until"),
+            **arguments.bound(since, "since"),
+            **arguments.bound(until, "until"),
             "task": arguments.not_empty(task, "task"),
             "labels": labels,
         }

@@ -19,7 +19,7 @@ export interface CustomersOptions extends PageOptions {
   minUsedPercent?: number;
 }
 
-/** A Date, Unix seconds, a day in UTC such as "2027-01-05", or a time with its zone. */
+/** A Date, Unix seconds, a day in the policy's time zone such as "2027-01-05", or a time with its zone. */
 export type Moment = Date | number | string;
 
 export interface PaymentsOptions extends PageOptions {
@@ -77,7 +77,8 @@ export function paymentsFields(options: PaymentsOptions): pb.DeepPartial<pb.List
   refuseUnknown(options, ["month", "since", "until", "task", "labels", ...PAGE]);
   const { pageSize, pageToken, month, since, until, task, labels } = options;
   requireFilled({ month, task });
-  const period = { since: unixTime("since", since), until: unixTime("until", until) };
+  const [from, to] = [bound("since", since), bound("until", until)];
+  const period = { since: from.time, sinceDay: from.day, until: to.time, untilDay: to.day };
   return { pageSize, pageToken, month, task, labels: checkedLabels(labels), ...period };
 }
 
@@ -107,9 +108,15 @@ function checkedLabels(labels?: Record<string, string>): Record<string, string> 
   return labels;
 }
 
+/** Only the signer knows when a day starts in the policy's time zone. */
+function bound(name: string, moment?: Moment): { time?: number; day?: string } {
+  if (moment == null) return {};
+  const time = unixTime(name, moment);
+  return typeof moment === "string" && !moment.includes("T") ? { day: moment.trim() } : { time };
+}
+
 /** A time with no zone is refused, since a bill must not depend on where it is made. */
-function unixTime(name: string, moment?: Moment): number | undefined {
-  if (moment == null) return undefined;
+function unixTime(name: string, moment: Moment): number {
   const seconds = typeof moment === "number" ? moment : (typeof moment === "string" ? parse(moment) : +moment) / 1000;
   // To the signer, 0 means no bound. The upper limit catches milliseconds.
   if (seconds >= 0 && seconds < 2 ** 40) return Math.max(1, Math.ceil(seconds));

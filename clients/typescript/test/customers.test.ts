@@ -16,7 +16,7 @@ test("a customer's Signer names it in each call and report, and reaches no other
   await acme.freeze();
   assert.deepEqual(daemon.others[0], {
     ...pb.ListPaymentsRequest.create({ agent: "a", customer: "acme", month: "2027-01", labels: { a: "b" } }),
-    since: 1799107200,
+    sinceDay: "2027-01-05",
     until: 1799107260,
   });
   const sent = [...daemon.asked, ...daemon.tries, ...daemon.others] as { customer: string }[];

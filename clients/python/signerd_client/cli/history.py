@@ -13,7 +13,7 @@ from signerd_client.signer import Signer
 def add_payments_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--month", metavar="YYYY-MM", help="only this month, in the policy's time zone")
-    flag("--since", metavar="DATE", help="from this day in UTC, or from a time such as 2027-01-05T09:00+01:00")
+    flag("--since", metavar="DATE", help="from this day in the policy's time zone, or a time like 2027-01-05T09:00Z")
     flag("--until", metavar="DATE", help="before this day or time")
     flag("--task", metavar="ID", help="only this task and those below it")
     flag("--label", action="append", type=pay.label, metavar="KEY=VALUE", help="only those that have this label")

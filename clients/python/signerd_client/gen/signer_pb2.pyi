@@ -536,7 +536,7 @@ class Funds(_message.Message):
     def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., symbol: _Optional[str] = ..., available: _Optional[str] = ..., blocked: bool = ...) -> None: ...
 
 class ListPaymentsRequest(_message.Message):
-    __slots__ = ("agent", "page_size", "page_token", "customer", "month", "since", "until", "task", "labels")
+    __slots__ = ("agent", "page_size", "page_token", "customer", "month", "since", "until", "task", "labels", "since_day", "until_day")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -553,6 +553,8 @@ class ListPaymentsRequest(_message.Message):
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_DAY_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_DAY_FIELD_NUMBER: _ClassVar[int]
     agent: str
     page_size: int
     page_token: str
@@ -562,7 +564,9 @@ class ListPaymentsRequest(_message.Message):
     until: int
     task: str
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., customer: _Optional[str] = ..., month: _Optional[str] = ..., since: _Optional[int] = ..., until: _Optional[int] = ..., task: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    since_day: str
+    until_day: str
+    def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., customer: _Optional[str] = ..., month: _Optional[str] = ..., since: _Optional[int] = ..., until: _Optional[int] = ..., task: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., since_day: _Optional[str] = ..., until_day: _Optional[str] = ...) -> None: ...
 
 class Payment(_message.Message):
     __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels", "task", "spent", "customer", "trace_id")

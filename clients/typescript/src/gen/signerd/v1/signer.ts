@@ -716,6 +716,10 @@ export interface ListPaymentsRequest {
   task: string;
   /** Only those that have each of these labels with that value; up to 16. */
   labels: { [key: string]: string };
+  /** Only those from this day on, such as "2027-01-05", in the policy's time zone. */
+  sinceDay: string;
+  /** Only those before this day, in the policy's time zone. */
+  untilDay: string;
 }
 
 export interface ListPaymentsRequest_LabelsEntry {
@@ -4956,7 +4960,19 @@ export const Funds: MessageFns<Funds> = {
 };
 
 function createBaseListPaymentsRequest(): ListPaymentsRequest {
-  return { agent: "", pageSize: 0, pageToken: "", customer: "", month: "", since: 0, until: 0, task: "", labels: {} };
+  return {
+    agent: "",
+    pageSize: 0,
+    pageToken: "",
+    customer: "",
+    month: "",
+    since: 0,
+    until: 0,
+    task: "",
+    labels: {},
+    sinceDay: "",
+    untilDay: "",
+  };
 }
 
 export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
@@ -4988,6 +5004,12 @@ export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
     globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
       ListPaymentsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(74).fork()).join();
     });
+    if (message.sinceDay !== "") {
+      writer.uint32(82).string(message.sinceDay);
+    }
+    if (message.untilDay !== "") {
+      writer.uint32(90).string(message.untilDay);
+    }
     return writer;
   },
 
@@ -5079,6 +5101,22 @@ export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
             }
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.sinceDay = reader.string();
+            continue;
+          }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.untilDay = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5113,6 +5151,8 @@ export const ListPaymentsRequest: MessageFns<ListPaymentsRequest> = {
       },
       {},
     );
+    message.sinceDay = object.sinceDay ?? "";
+    message.untilDay = object.untilDay ?? "";
     return message;
   },
 };
