@@ -109,6 +109,30 @@ def test_a_tasks_budget_and_its_end_and_a_teams_budget_hold_at_the_other_replica
     assert tag(pair.two) == "budget.team"
 
 
+def test_a_customers_budget_its_terms_and_its_freeze_hold_at_the_other_replica(pair):
+    def tag(client, request_id=None):
+        try:
+            pair.received.append(pay(client, request_id))
+        except Denied as denied:
+            return denied.tag
+        return "signed"
+
+    table = '{ budgets.24h = "0.03", max_budgets.24h = "1.00" }'
+    pair.first.apply(policy_text(AGENTS, budgets='{ "24h" = "1000.00" }', customers=table))
+    here, there = (each.for_customer("acme") for each in (pair.one, pair.two))
+    assert [tag(each) for each in (here, there, here, there, here)] == ["signed"] * 3 + ["budget.customer"] * 2
+    # Past the number of payments at which its total gets a row.
+    pair.one.set_customer("acme", budgets={"24h": "0.25"})
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(tag, [there, here] * 13)) == ["budget.customer"] * 4 + ["signed"] * 22
+    pair.two.set_customer("acme", budgets={"24h": "1.00"}, active=False)
+    assert tag(here) == "customer.inactive"
+    pair.one.set_customer("acme", active=True)
+    assert tag(there) == "signed"
+    here.freeze()
+    assert (tag(there), tag(pair.two.for_customer("bolt"))) == ("frozen.customer", "signed")
+
+
 def test_owners_in_one_replicas_file_stop_it_in_the_wrong_place_and_both_in_the_right_one(pair):
     file = pair.first.home / "signerd.toml"
     sound = file.read_text()
