@@ -166,6 +166,27 @@ async def test_paying_a_jobs_quote_again_polls_it_and_does_not_order_again(tools
     assert job.payments == route.payments * 2
 
 
+async def test_a_job_that_says_running_under_a_200_is_not_paid_again_after_a_restart(tools, seller):
+    job = seller.route(paid=[(200, {}, b"running"), delivers()])
+    route = seller.route(paid=[(202, {"Location": job.url}, b"queued")])
+    async with tools() as call:
+        quote_id = await quoted(call, route)
+        *_, running = [await call("pay_quote", quote_id=quote_id) for _ in range(2)]
+    async with tools() as call:
+        assert "get_quote with the poll_url" in (await call("pay_quote", quote_id=quote_id))["message"]
+        again = await call("get_quote", url=running["poll_url"])
+        assert (await call("pay_quote", quote_id=again["quote_id"]))["untrusted_content"] == "goods"
+    assert (
+        len(
+            {
+                json.loads(base64.b64decode(each))["payload"]["authorization"]["nonce"]
+                for each in route.payments + job.payments
+            }
+        )
+        == 1
+    )
+
+
 @pytest.mark.parametrize("status", [503, 202])
 async def test_a_purchase_that_another_way_in_began_is_quoted_though_it_used_up_the_budget(signer, seller, status):
     route = seller.route(asks("30000"), asks("20000" if status == 202 else "30000"))

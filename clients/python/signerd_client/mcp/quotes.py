@@ -154,6 +154,11 @@ class Quotes:
                 "There is no such quote, or it is no longer kept. If you tried to pay it, look for it as a request_id "
                 "in get_status before you pay a new one."
             )
+        if quote.answered and not (quote.url or quote.final):
+            raise InvalidRequest(
+                "This job was paid for and has answered. Do not order it again. If it was not finished, call get_quote "
+                "with the poll_url that you were given, which costs nothing more."
+            )
         # Reading on in a job's answer must not poll for another.
         result = quote.final or (quote.receipt if offset and quote.id in self._resources else None)
         if result is None:
@@ -270,7 +275,7 @@ class Quotes:
         # Some sellers say "still running" under a 200, so only a new settlement shows that a job is over.
         settled = resource.http_status != 202 and paid and paid.settlement and paid.settlement.success
         if quote.polls and not (paid and settled and not paid.payment.delivered):
-            quote.receipt = result
+            quote.receipt, quote.answered = result, resource.http_status != 202 and not (paid and paid.poll_url)
             result = {"next": results.POLL} | result | {"poll_url": quote.url}
             quote.expires = min(quote.expires, time.time() + JOB_SECONDS)
             self._store.save(quote)

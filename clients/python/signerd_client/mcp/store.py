@@ -22,6 +22,7 @@ _log = logging.getLogger("signerd_client")
 
 MAX_QUOTES = 256
 
+_FORGOTTEN = dict.fromkeys(("url", "reason", "context"), "")
 _ID = re.compile(r"mcp-[0-9a-f]{24}")
 
 
@@ -42,6 +43,8 @@ class Quote:
     context: str = ""
     #: Whether `url` is where a paid job's result will be.
     polls: bool = False
+    #: Whether that URL has given what may be the result. It can hold a token, so from then on it is not written down.
+    answered: bool = False
     #: What was paid for that job.
     receipt: dict[str, Any] | None = None
     #: Its last result, without the content, once there is no more to do.
@@ -94,7 +97,7 @@ class QuoteStore:
             with tempfile.TemporaryDirectory(dir=self._folder) as drafts:
                 draft = Path(drafts, "quote")
                 draft.touch(0o600)
-                draft.write_text(json.dumps(asdict(quote)))
+                draft.write_text(json.dumps(asdict(quote) | (_FORGOTTEN if quote.answered else {})))
                 os.utime(draft, (quote.expires, quote.expires))
                 draft.replace(self._file(quote.id))
         except OSError as error:
