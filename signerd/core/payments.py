@@ -131,7 +131,11 @@ _CHANGING = ("state", "retired", "counts", "overlapping", "purchase_spent")
 _SET = Prepared(_ONE.values({name: bindparam(f"new_{name}") for name in _CHANGING}))
 _SIGN = Prepared(
     _ONE.where(payments.c.state == "reserved").values(
-        state="signed", signature=bindparam("signed"), policy_hash=bindparam("policy"), purchase_spent=bindparam("all")
+        state="signed",
+        daemon="",
+        signature=bindparam("signed"),
+        policy_hash=bindparam("policy"),
+        purchase_spent=bindparam("all"),
     )
 )
 # The first entry that names a payment which was signed is the one that says so.
@@ -222,7 +226,7 @@ def sign(tx: Transaction, payment: Payment, signature: str, is_first: bool) -> P
     policy, spent = tx.state.policy_hash, payment.cost if is_first else None
     if not tx.session.run(_SIGN, {"key": payment.id, "signed": signature, "policy": policy, "all": spent}):
         return None
-    signed = payment._replace(state="signed", signature=signature, policy_hash=policy, purchase_spent=spent)
+    signed = payment._replace(state="signed", daemon="", signature=signature, policy_hash=policy, purchase_spent=spent)
     return signed if is_first else _change(tx, signed, lambda old: renewed(old, signed))
 
 

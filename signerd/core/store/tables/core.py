@@ -217,7 +217,7 @@ payments = Table(
     Column("request", BigInteger, nullable=False),  # and of query and body
     Column("reason", Text, nullable=False),
     Column("labels", Text, nullable=False),  # JSON
-    Column("daemon", Text, nullable=False),  # the one that reserved it
+    Column("daemon", Text, nullable=False),  # the one that reserved it, until it is signed
     Column("outside", Boolean, nullable=False),
     Column("signature", Text),
     Column("seller_success", Boolean),  # the seller's claim, which frees nothing
