@@ -12,6 +12,7 @@ from signerd.core.mandates import in_force
 from signerd.errors import SignerdError
 from signerd.home import running
 from signerd.home.folder import Home
+from tests.support.desk import SHELL
 from tests.support.fleet import fleet_policy
 
 URL = "postgresql://signerd:hunter2@127.0.0.1:1/signerd"
@@ -74,7 +75,7 @@ def test_two_jobs_may_apply_one_policy_at_once(fleet):
     with store.read() as tx:
         seen, before = tx.state.policy_id, len(fleet.journal("policy.applied"))
     for _ in range(2):
-        policies.apply_reviewed(store, "job", draft, "policy", None, seen)
+        policies.apply_reviewed(store, SHELL, draft, "policy", None, seen)
     assert len(fleet.journal("policy.applied")) == before + 1
 
 

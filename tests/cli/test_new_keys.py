@@ -75,7 +75,7 @@ def test_a_yubihsm_needs_only_to_generate_and_sign(hsm, signer):
 def test_a_key_with_the_long_id_of_the_first_release_stays_usable(hsm, signer):
     in_token(hsm, "curve.generate_keypair(id=b'0123456789abcdef', label='old', store=True)")
     hsm.capabilities.add("get-opaque")
-    signer.add_agent(SHELL, "--key", "old")
+    signer.add_agent("researcher", "--key", "old")
     assert signer.json("agent", "list")[0]["key"] == "id:" + b"0123456789abcdef".hex()
     assert "1 key with the pinned address" in signer.cli("doctor").out
 
@@ -111,7 +111,7 @@ def test_an_interruption_while_the_token_makes_a_key_leaves_none(hsm, signer, ho
 def test_a_job_that_loses_the_race_for_an_agent_names_the_key_that_it_leaves(hsm, signer):
     def quicker_job():
         with signer.store().write() as tx:
-            accounts.add_agent(tx, "other job", "researcher", accounts.wallet_of(tx, "first"))
+            accounts.add_agent(tx, SHELL, "researcher", accounts.wallet_of(tx, "first"))
 
     signer.add_agent("first")
     (signer.home / "policy.toml").write_text(policy_text())

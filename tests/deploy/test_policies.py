@@ -27,7 +27,13 @@ def shipped():
     for file in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         text = file.read_text()
         for how, block in re.findall(r"(?s)cat (>>?) \S*policy\.toml <<'?END'?\n(.*?)\nEND", text):
-            yield file.name, STARTER_POLICY * (how == ">>") + block
+            # A page may add to the policy of the tutorial, which has pinned this payee.
+            pin = (
+                f'\n[payees.shop]\norigin = "{SHOP}"\npay_to = "{PAYEE}"'
+                if '"shop"' in block and "[payees.shop]" not in block
+                else ""
+            )
+            yield file.name, STARTER_POLICY + block + pin if how == ">>" else block
         for block in re.findall(r"(?s)```toml\n(.*?)```", text):
             if block.startswith("currency") and "[agents." in block:  # a whole policy, and not an addition to one
                 yield file.name, block

@@ -151,7 +151,7 @@ def test_a_request_is_refused_or_holds_only_text_that_both_databases_can_store(p
     with suppress(SignerdError):
         message = pb.AuthorizeRequest(**fields, reason=reason, labels=labels)
         request = reading.read_authorize(message, "fingerprint", "researcher").request
-        target = request.purchase.target
+        target = request.order.target
         stored = [request.request_id, request.reason, request.description, target.origin, target.path]
         assert b"\0" not in "".join([*stored, *request.labels, *request.labels.values()]).encode()
         assert request.offers

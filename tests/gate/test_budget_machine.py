@@ -1,4 +1,4 @@
-"""Promises 3 and 7: the gate against a model that adds up every payment each time."""
+"""Promises 3 and 7: the gate against a model that adds up every purchase each time."""
 
 from dataclasses import dataclass
 
@@ -44,12 +44,13 @@ def written(draft):
     return "\n".join(lines + [f"[agents.{name}]" for name in AGENTS])
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
     request: tuple  # id, cents, agent, origin
     at: int
     reserved: steps.Reserved
     policy: str
+    was_data: bool  # the category that it recorded
     state: str = "reserved"
     signed: Signed | None = None
 
@@ -63,24 +64,35 @@ class Gate(RuleBasedStateMachine):
     def teardown(self):
         self.desk.database.close()
 
-    def used(self, kind, agent, origin, besides=None):
-        window, now = WINDOWS[self.draft[kind][0]], self.desk.now
-        return sum(
-            1 if kind == "rate" else each.request[1]
+    def counted(self, kind, agent, origin, besides=None):
+        """The purchases in that budget. One that has settled is there by that signature alone."""
+        window, now, settled = WINDOWS[self.draft[kind][0]], self.desk.now, self.settled()
+        return {
+            each.request
             for each in self.having("reserved", "signed", "settled")
             if each is not besides
+            and (each.state == "settled" or each.request not in settled)
             and (now - each.at < window if window else each.at // (24 * HOUR) == now // (24 * HOUR))
             and (kind in ("all", "payee") or each.request[2] == agent)
-            and (kind in ("all", "agent", "rate") or each.request[3] == origin)
-        )
+            and (
+                kind in ("all", "agent", "rate") or each.request[3] == origin or (kind == "category" and each.was_data)
+            )
+        }
+
+    def used(self, kind, agent, origin, besides=None):
+        return sum(1 if kind == "rate" else each[1] for each in self.counted(kind, agent, origin, besides))
 
     def fits(self, request, besides=None):
         _, cents, agent, origin = request
-        return all(
-            self.used(kind, agent, origin, besides) + (1 if kind == "rate" else cents) <= self.draft[kind][1]
+        return request in self.settled() or all(
+            request in self.counted(kind, agent, origin, besides)
+            or self.used(kind, agent, origin, besides) + (1 if kind == "rate" else cents) <= self.draft[kind][1]
             for kind in KINDS
             if kind in self.draft and (kind != "category" or origin == self.draft["data"])
         )
+
+    def settled(self):
+        return {each.request for each in self.having("settled")}
 
     def having(self, *states):
         return [each for each in self.attempts if each.state in states]
@@ -100,7 +112,9 @@ class Gate(RuleBasedStateMachine):
         elif self.fits(request):
             assert isinstance(outcome, steps.Reserved), outcome
             assert all(each.reserved.payment.nonce == outcome.payment.nonce for each in earlier)
-            self.attempts.append(Attempt(request, self.desk.now, outcome, written(self.draft)))
+            self.attempts.append(
+                Attempt(request, self.desk.now, outcome, written(self.draft), origin == self.draft["data"])
+            )
             return self.attempts[-1]
         else:
             assert isinstance(outcome, Denial) and outcome.code in ("PA_OVER_BUDGET", "PA_RATE_LIMITED"), outcome
@@ -112,9 +126,12 @@ class Gate(RuleBasedStateMachine):
     def commit(self, attempt):
         outcome = self.desk.commit(attempt.reserved)
         allowed = attempt.state == "reserved" and not self.frozen and self.time_left(attempt) >= 6 * SECOND
-        allowed = allowed and (attempt.policy == written(self.draft) or self.fits(attempt.request, besides=attempt))
+        if attempt.policy != written(self.draft):
+            same_scopes = attempt.was_data == (attempt.request[3] == self.draft["data"])
+            allowed = allowed and same_scopes and self.fits(attempt.request, besides=attempt)
         assert isinstance(outcome, Signed) == allowed
-        attempt.state, attempt.signed = ("signed", outcome) if allowed else ("voided", None)
+        state = "expired" if attempt.request in self.settled() else "signed"
+        attempt.state, attempt.signed = (state, outcome) if allowed else ("voided", None)
 
     @rule(cents=st.integers(0, 3), agent=st.sampled_from(AGENTS), origin=st.sampled_from(SELLERS), finish=st.booleans())
     def request(self, cents, agent, origin, finish):
@@ -149,9 +166,12 @@ class Gate(RuleBasedStateMachine):
     @rule(data=st.data(), state=st.sampled_from(["expired", "expired", "settled", "cancelled"]))
     def hear_from_the_chain(self, data, state):
         attempt = self.pick(data, "signed")
+        # They share a nonce. Proof that one ran out covers those before it, and any other evidence ends them all.
+        own = [each for each in self.having("signed") if each.request == attempt.request]
         with self.desk.elsewhere().write() as tx:
-            assert payments.move(tx, attempt.signed.payment, state)
-        attempt.state = state
+            for each in own[: own.index(attempt) + 1] if state == "expired" else own:
+                each.state = "expired" if state == "settled" and each is not attempt else state
+                assert payments.move(tx, each.signed.payment, each.state)
 
     def pick(self, data, *states):
         return self.having(*states)[data.draw(st.integers(0, len(self.having(*states)) - 1))]
