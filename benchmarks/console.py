@@ -52,14 +52,17 @@ PAGES = {
 PAYMENTS = f"""
 WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {{count}}),
 made AS (SELECT n, {START} + {SPAN} * n / {{count}} AS at, n * 7919 % 1009 % 50 AS seller FROM numbers)
-INSERT INTO payments (id, at, state, agent, wallet, request_id, nonce, origin, method, path, chain_id, asset, payee,
-  amount, cost, valid_before, policy_hash, allowance, route, purchase, reason, labels, daemon, outside, signature,
-  payee_name)
-SELECT n, at, iif(n % 1000, 'settled', 'expired'), 'a' || (n * 104729 % 997 % 20), '{{wallet}}', 'order-' || n,
-  printf('0x%064d', n), 'https://api.seller' || seller || '.example', 'GET', '/v1/report', 84532, '{USDC}',
+INSERT INTO payments (id, at, state, agent, purchase, counts, purchase_spent, origin, method, path, chain_id, asset,
+  payee, amount, cost, valid_before, policy_hash, allowance, route, request, reason, labels, daemon, outside,
+  signature, payee_name)
+SELECT n, at, iif(n % 1000, 'settled', 'expired'), 'a' || (n * 104729 % 997 % 20), n, n % 1000 > 0,
+  iif(n % 1000, 10000, NULL), 'https://api.seller' || seller || '.example', 'GET', '/v1/report', 84532, '{USDC}',
   printf('0x%040d', seller + 1), '10000', 10000, at / 1000 + 300, '{{policy}}', 0, 0, 0, '', json_object(), '', 0,
   printf('0x%0130d', n), 'p' || seller
 FROM made"""
+PURCHASES = """
+INSERT INTO purchases (id, at, agent, request_id, wallet, scheme, nonce, accepted, received)
+SELECT id, at, agent, 'order-' || id, '{wallet}', 'exact', printf('0x%012x%052d', id, 0), 1, 1 FROM payments"""
 ENTRIES = """
 WITH kinds(denied, kind, code) AS (VALUES (0, 'payment.signed', NULL), (1, 'payment.denied', 'PA_OVER_BUDGET'))
 INSERT INTO journal (seq, hash, at, kind, agent, payment, code, entry)
@@ -67,7 +70,7 @@ SELECT {seq} + 2 * id + denied, printf('%064d', 0), at, kind, agent, iif(denied,
   json_object('seq', {seq} + 2 * id + denied, 'at', at, 'kind', kind, 'actor', 'benchmark', 'agent', agent,
   'wallet', wallet, 'request_id', request_id, 'nonce', nonce, 'origin', origin, 'method', method, 'path', path,
   'asset', asset, 'payee', payee, 'amount', amount, 'cost', cost, 'policy', policy_hash)
-FROM payments CROSS JOIN kinds WHERE NOT denied OR id % 10 = 0"""
+FROM payments JOIN purchases USING (id, at, agent) CROSS JOIN kinds WHERE NOT denied OR id % 10 = 0"""
 
 
 def main() -> None:
@@ -146,9 +149,11 @@ def fill(folder: Path, count: int) -> None:
     with desk.store.write() as tx:
         run, seq = tx.session.connection.exec_driver_sql, tx.journal.head.seq
         run("PRAGMA cache_size = -1000000")
-        run(PAYMENTS.format(count=count, wallet=wallet.address, policy=tx.state.policy_hash))
+        run(PAYMENTS.format(count=count, policy=tx.state.policy_hash))
+        run(PURCHASES.format(wallet=wallet.address))
         run(ENTRIES.format(seq=seq))
         tx.journal.head, tx.state.last_payment = Head(seq + 2 * count + 1, "0" * 64), count
+        tx.state.last_purchase = count
         tx.totals.drop()
     desk.freeze("a3")
     desk.database.close()
