@@ -101,9 +101,7 @@ def as_continued(tx: Transaction, request: Request, this_try: Try) -> Request:
     if request.nameless:
         cookies, client = _cookies(tx, this_try), keyed(tx, "client", agent, this_try.client)
         rows = unfinished.alike(tx, _request_key(tx, request, this_try), client, tx.now + 1)
-        found = (
-            r.purchase for r in rows if set(r.cookies.split()) <= cookies and (r.client or not r.has_lapsed(tx.now))
-        )
+        found = (r.purchase for r in rows if _has_all(cookies, r.cookies) and (r.client or not r.has_lapsed(tx.now)))
         if earlier := _job_polled(tx, request, this_try) or next(found, None):
             request = replace(_continuing(tx, request, earlier).request, requote=True)
     past = past_of(tx, agent, request.caller.customer, request.request_id)
@@ -183,7 +181,7 @@ def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Inste
     cookies = _cookies(tx, this_try)
     since, client, waits = request.waiting_since or tx.now, keyed(tx, "client", agent, this_try.client), False
     for row in unfinished.alike(tx, _request_key(tx, request, this_try), client, since):
-        if not set(row.cookies.split()) <= cookies:
+        if not _has_all(cookies, row.cookies):
             continue
         if row.has_followed(try_key):
             return _continuing(tx, request, row.purchase)
@@ -204,7 +202,7 @@ def _job_polled(tx: Transaction, request: Request, this_try: Try) -> int | None:
     if (request.nameless or this_try.id_from_key) and request.order.method == "GET":
         link, cookies = keyed(tx, "link", request.buyer, request.link), _cookies(tx, this_try)
         for job in unfinished.links_for(tx, link, _caller_key(tx, request.caller, this_try)):
-            if set(job.cookies.split()) <= cookies and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
+            if _has_all(cookies, job.cookies) and tx.now < purchases.get(tx, job.purchase).at + RENEWABLE:
                 return job.purchase
     return None
 
@@ -222,7 +220,7 @@ def _watch(tx: Transaction, request: Request, this_try: Try, outcome: object) ->
 
 
 def _begun(tx: Transaction, purchase: int, request: Request, this_try: Try) -> Unfinished:
-    keys = _request_key(tx, request, this_try), " ".join(sorted(_cookies(tx, this_try)))
+    keys = _request_key(tx, request, this_try), _as_stored(_cookies(tx, this_try))
     row = Unfinished(purchase, *keys, keyed(tx, "try", request.buyer, this_try.id), None, 0)
     return _working(tx, row, request, this_try)
 
@@ -303,7 +301,7 @@ def _take_report(tx: Transaction, caller: Caller, agent: str, report: Report) ->
     if report.ending in (Ending.DELIVERED, Ending.REFUSED):
         unfinished.remove(tx, purchase)
     elif report.ending and row and row.client is not None:
-        lasting = " ".join(sorted(_cookies(tx, report.of).intersection(row.cookies.split())))
+        lasting = _as_stored(_cookies(tx, report.of).intersection(row.cookies.split()))
         unfinished.save(tx, row._replace(cookies=lasting).ended(tx.now, unanswered=report.ending is Ending.UNANSWERED))
     elif report.taken_back and not unfinished.get(tx, purchase):
         purchases.note_received(tx, purchase, received=False)
@@ -323,7 +321,7 @@ def _note_job(tx: Transaction, caller: Caller, report: Report, past: Past) -> No
                 not report.of.identity or request_key(Order(first.agent, target), first.customer) == first.request
             )
             who = None if needs_id else _caller_key(tx, caller, report.of)
-            cookies = " ".join(sorted(_cookies(tx, report.of)))
+            cookies = _as_stored(_cookies(tx, report.of))
             key = keyed(tx, "link", buyer(first.agent, first.customer), link)
             unfinished.add_link(tx, JobLink(key, first.purchase, tx.now, who, cookies))
     if report.job_done:
@@ -342,3 +340,12 @@ def _caller_key(tx: Transaction, caller: Caller, this_try: Try) -> int:
 
 def _cookies(tx: Transaction, this_try: Try) -> set[str]:
     return {str(keyed(tx, "cookie", each)) for each in this_try.cookies}
+
+
+def _as_stored(cookies: set[str]) -> str:
+    return " ".join(sorted(cookies))
+
+
+def _has_all(cookies: set[str], stored: str) -> bool:
+    """The same caller may have gained cookies since, and has lost none."""
+    return set(stored.split()) <= cookies
