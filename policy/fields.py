@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 
 from policy.address import Address, parse_address
 from policy.assets import parse_network
+from policy.descriptions import INPUT_NAME, MAX_ABOUT, MAX_INPUTS, Input, Place, parse_endpoint, parse_input
 from policy.model import Probe, Rate
 from policy.money import Money, parse_money
 from policy.origin import Origin, parse_origin
@@ -196,6 +197,31 @@ def parse_probe(text: str) -> Probe:
     return Probe(method, found[2], found[3] or "")
 
 
+def _about(value: object) -> str:
+    text = " ".join(_string(value, "Tide tables").split())
+    return text and _line("Tide tables", MAX_ABOUT)(text)
+
+
+def _inputs(place: Place) -> GetPydanticSchema:
+    def parse(value: object) -> tuple[Input, ...]:
+        if not isinstance(value, dict) or len(value) > MAX_INPUTS:
+            raise ValueError(f'Write a table of up to {MAX_INPUTS} inputs, such as {{ city = "string" }}.')
+        found, problems = [], []
+        for name, written in value.items():
+            try:
+                if isinstance(written, dict):
+                    raise ValueError('Inputs do not nest. Write "object", or put a name that has a dot in quotes.')
+                found.append(parse_input(place, name, _string(written, "string")))
+            except ValueError as error:
+                problems.append((name, str(error)))
+        if problems:
+            raise BadEntries(problems)
+        return tuple(found)
+
+    names = {"pattern": f"^{INPUT_NAME.pattern}$"}
+    return _plain(parse, {"type": "object", "propertyNames": names, "additionalProperties": _TEXT})
+
+
 def _labels(value: object) -> dict[str, str]:
     if not isinstance(value, dict) or len(value) > MAX_LABELS:
         raise ValueError(f'Write a table of up to {MAX_LABELS} labels, such as {{ cost_center = "r-and-d" }}.')
@@ -275,6 +301,13 @@ Amount = Annotated[Money, _kind(_amount, _AMOUNT)]
 Limits = Annotated[dict[Window, Money], _kind(_limits, _AMOUNTS)]
 Prices = Annotated[tuple[Price, ...], _kind(_prices, _AMOUNTS)]
 Probes = Annotated[tuple[Probe, ...], _plain(_probes, _one_or_list(_TEXT))]
+About = Annotated[str, _plain(_about, _TEXT)]
+Endpoint = Annotated[str, _plain(lambda value: parse_endpoint(_string(value, "/mcp")), _TEXT)]
+PathInputs = Annotated[tuple[Input, ...], _inputs("path")]
+QueryInputs = Annotated[tuple[Input, ...], _inputs("query")]
+BodyInputs = Annotated[tuple[Input, ...], _inputs("body")]
+FormInputs = Annotated[tuple[Input, ...], _inputs("form")]
+ArgumentInputs = Annotated[tuple[Input, ...], _inputs("arguments")]
 Labels = Annotated[
     dict[str, str], _plain(_labels, {"type": "object", "additionalProperties": {"type": ["string", "integer"]}})
 ]

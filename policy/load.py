@@ -13,7 +13,7 @@ from policy.fields import BadEntries, parse_currency
 from policy.model import Policy
 from policy.quoting import did_you_mean, quote
 from policy.resolve import Resolver
-from policy.schema import AgentTable, PayeeTable, PolicyFile, Table, TeamTable
+from policy.schema import AgentTable, PayeeTable, PolicyFile, RouteTable, Table, TeamTable
 from policy.window import parse_timezone
 
 __all__ = ["PolicyError", "load_policy"]
@@ -23,6 +23,7 @@ _LISTS = ("payees", "assets")
 _HOMES: dict[str, type[Table]] = {
     "under [agents.NAME] or [defaults]": AgentTable,
     "under [payees.NAME]": PayeeTable,
+    'under [payees.NAME.routes."GET /path"]': RouteTable,
     "under [teams.NAME]": TeamTable,
     "at the top of the file, above the first [table]": PolicyFile,
 }
@@ -86,6 +87,8 @@ def _table_hint(key: Key) -> str:
     if key[0] in ("agents", "payees", "assets", "teams") and len(key) <= 2:
         hint = f" Start each one with [{key[0]}.NAME], in single brackets."
         return hint + (" The list of allowed ones belongs under an agent or [defaults]." if key[0] in _LISTS else "")
+    if key[0] == "payees" and key[2] == "routes":
+        return ' Write it as in routes = { "GET /v1/today" = { about = "The news" } }. A price belongs in prices.'
     example = {
         "approval": '{ at = "0.50" }',
         "customers": '{ budgets = { month = "20.00" } }',

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from policy.address import Address
 from policy.assets import Asset
+from policy.descriptions import Description
 from policy.money import Money
 from policy.origin import Origin
 from policy.prices import Price
@@ -43,6 +44,8 @@ class Payee:
     unlisted: Unlisted = "allow"
     probes: tuple[Probe, ...] = ()
     sign_in: bool = False
+    about: str = ""
+    routes: Mapping[str, Description] = field(default_factory=dict)  # by pattern. Only `prices` lists a route
 
 
 @dataclass(frozen=True, slots=True)

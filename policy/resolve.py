@@ -3,10 +3,13 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from policy.address import ZERO_ADDRESS, Address
 from policy.assets import BUILT_IN, NETWORKS, Asset, network_name
+from policy.descriptions import PLACES, Description, check_description
 from policy.document import MAX_PROBLEMS, Key, Problem
+from policy.fields import MAX_PRICES
 from policy.model import (
     AGENT_NAME,
     Agent,
@@ -22,9 +25,18 @@ from policy.model import (
 )
 from policy.money import format_money
 from policy.origin import Origin
-from policy.prices import check_listable
+from policy.prices import check_listable, parse_pattern
 from policy.quoting import did_you_mean, quote
-from policy.schema import AgentTable, AssetTable, CustomersTable, PayeeTable, PolicyFile, RiskTable, TeamTable
+from policy.schema import (
+    AgentTable,
+    AssetTable,
+    CustomersTable,
+    PayeeTable,
+    PolicyFile,
+    RiskTable,
+    RouteTable,
+    TeamTable,
+)
 
 MAX_GRANTS = 2_000_000  # payees, summed over the agents' different lists
 
@@ -112,7 +124,8 @@ class Resolver:
     def _add_payee(self, name: str, table: PayeeTable) -> None:
         key = ("payees", name)
         self._check_name(key)
-        payee = Payee(name, **dict(table))
+        keys: dict[str, Any] = dict(table, routes=self._descriptions((*key, "routes"), table.routes))
+        payee = Payee(name, **keys)
         for price in payee.prices if payee.unlisted != "allow" else ():
             try:
                 check_listable(price.pattern)
@@ -131,6 +144,22 @@ class Resolver:
             self._check_receiver((*key, "pay_to"), address)
         if payee.category:
             self._categories.setdefault(payee.category, set()).add(name)
+
+    def _descriptions(self, key: Key, tables: dict[str, RouteTable]) -> dict[str, Description]:
+        if len(tables) > MAX_PRICES:
+            self._problem(key, f"There are {len(tables)} entries. Keep at most {MAX_PRICES}.")
+            return {}
+        found: dict[str, Description] = {}
+        for text, table in tables.items():
+            inputs = tuple(each for place in PLACES for each in getattr(table, place))
+            try:
+                if (pattern := parse_pattern(text)) in found:
+                    raise ValueError("An earlier entry means the same. Keep one of them.")
+                found[pattern] = Description(table.about, inputs, table.endpoint)
+                check_description(pattern, found[pattern])
+            except ValueError as error:
+                self._problem((*key, text), str(error))
+        return found
 
     def _check_names(self, key: Key, table: AgentTable) -> None:
         """Checks what one table says itself, so that a mistake in [defaults] is reported once, and there."""

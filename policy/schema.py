@@ -14,6 +14,25 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
+class RouteTable(Table):
+    """What the catalogue tells agents of a route. It allows nothing. An input is NAME = "[optional] TYPE"."""
+
+    about: fields.About = ""
+    """One line about the route."""
+    path: fields.PathInputs = ()
+    """A name and a type for each {id} and *, in order."""
+    query: fields.QueryInputs = ()
+    """The parameters of its query."""
+    body: fields.BodyInputs = ()
+    """The keys of its JSON body."""
+    form: fields.FormInputs = ()
+    """The fields of its form."""
+    arguments: fields.ArgumentInputs = ()
+    """The arguments of a TOOL."""
+    endpoint: fields.Endpoint = ""
+    """For a TOOL, the path of its MCP server, such as "/mcp"."""
+
+
 class PayeeTable(Table):
     """A seller, pinned to the addresses that may be paid for its origin."""
 
@@ -35,6 +54,9 @@ class PayeeTable(Table):
     """What `signerd payee check` fetches, such as "GET /v1/reports/today". A body may follow the path."""
     sign_in: fields.Switch = False
     """true lets agents prove their wallet to this seller, by sign-in-with-x."""
+    about: fields.About = ""
+    """One line about this seller, which the catalogue shows to agents."""
+    routes: dict[str, RouteTable] = Field(default_factory=dict)
 
 
 class AssetTable(Table):

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 from policy.changes.wording import Change, action, budgets, grouped, limit, switch, value
+from policy.descriptions import MAX_ABOUT, Description
 from policy.model import Payee, Policy
 from policy.money import format_money
 from policy.prices import SEGMENT, Price
-from policy.quoting import listed, printable
+from policy.quoting import listed, printable, quote
 
 
 def payee_changes(old: Policy | None, new: Policy) -> Iterator[Change]:
@@ -81,6 +82,23 @@ def _payee(old: Payee, new: Payee) -> Iterator[Change]:
         # A query or a body can hold a secret.
         if named := [printable(f"{p.method} {p.path.partition('?')[0]}") for p in probes if p not in others]:
             yield Change("neutral", f"is {word} probed with {listed(named)}.")
+    yield from _descriptions(old, new)
+
+
+def _descriptions(old: Payee, new: Payee) -> Iterator[Change]:
+    """They allow nothing. But models read them, so each new line is shown whole."""
+    reshaped, lines = [], [("it", old.about, new.about)]
+    for pattern in {**old.routes, **new.routes}:
+        was, now = (payee.routes.get(pattern, Description()) for payee in (old, new))
+        lines.append((pattern, was.about, now.about))
+        if (was.inputs, was.endpoint) != (now.inputs, now.endpoint):
+            reshaped.append(pattern)
+    for what, before, after in lines:
+        if before != after:
+            says = quote(after, 2 * MAX_ABOUT) if after else "nothing"
+            yield Change("neutral", f"the catalogue now says {says} about {what}.")
+    if reshaped:
+        yield Change("neutral", f"the catalogue has other inputs for {listed(reshaped)}.")
 
 
 def _prices(old: Payee, new: Payee) -> Iterator[Change]:

@@ -13,6 +13,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Array, InlineTable, Item, Table, Whitespace
 
+from policy.descriptions import PLACES, Description
 from policy.document import Key
 from policy.model import Policy
 from policy.money import Money, format_money
@@ -31,7 +32,7 @@ class PolicyText:
         plain = policy.text.removeprefix("\ufeff").replace("\r\n", "\n")
         self._data = tomllib.loads(plain)
         self._tables: dict[Key, Any] = {(): tomlkit.parse(plain if plain[-1:] in "\n" else plain + "\n")}
-        self._appended: list[str] = []
+        self._appended: list[tomlkit.TOMLDocument] = []
 
     def get(self, *key: str) -> Any:
         """As it is written, or None."""
@@ -48,7 +49,7 @@ class PolicyText:
             parent[key[-1]] = _inline(value) if isinstance(value, dict) and not is_section else value
         self.get(*key[:-1])[key[-1]] = value
 
-    def set_entries(self, key: Key, entries: dict[str, str], inline: bool = False) -> None:
+    def set_entries(self, key: Key, entries: dict[str, Any], inline: bool = False) -> None:
         """In a table that may not exist yet."""
         written = self._table(key[:-1]).get(key[-1])
         if written is not None and not isinstance(written, InlineTable):
@@ -93,7 +94,8 @@ class PolicyText:
         if isinstance(payees := self._tables[()].get("payees"), InlineTable):
             payees[name] = _inline(keys)
         else:
-            self._appended.append(tomlkit.dumps({"payees": {name: keys}}))
+            self._appended.append(section := tomlkit.parse(tomlkit.dumps({"payees": {name: keys}})))
+            self._tables["payees", name] = section["payees"][name]
         self._data.setdefault("payees", {})[name] = keys
 
     def payees_of(self, agent: str, team: str | None) -> list[str]:
@@ -113,7 +115,8 @@ class PolicyText:
     def text(self) -> str:
         text: str = self._tables[()].as_string()
         if self._appended:
-            text = "\n".join([text.rstrip() + "\n"] * bool(text.strip()) + self._appended)
+            sections = [section.as_string() for section in self._appended]
+            text = "\n".join([text.rstrip() + "\n"] * bool(text.strip()) + sections)
         try:
             if tomllib.loads(text) == self._data:
                 return text.replace("\n", "\r\n") if self._crlf else text
@@ -183,6 +186,27 @@ def set_prices(text: PolicyText, payee: str, caps: Mapping[str, Money | None]) -
     text.set_entries(key, {spelled.get(p, p): format_money(cap) for p, cap in caps.items() if cap is not None})
     for pattern in [pattern for pattern, cap in caps.items() if cap is None]:
         text.remove((*key, spelled[pattern]))
+
+
+def set_descriptions(text: PolicyText, payee: str, routes: Mapping[str, Description]) -> None:
+    """Replaces the inputs of each route, by its pattern. A line or an endpoint that is not given stays as it is.
+
+    The payee may just have been added to `text`. Each description must pass `check_description`.
+    """
+    table = ("payees", payee, "routes")
+    spelled = {parse_pattern(each): each for each in text.get(*table) or ()}
+    for pattern, description in routes.items():
+        keys: dict[str, Any] = {"about": description.about, "endpoint": description.endpoint}
+        for each in description.inputs:
+            keys.setdefault(each.place, {})[each.name] = each.written
+        keys = {name: value for name, value in keys.items() if value}
+        key = (*table, spelled.get(pattern, pattern))
+        for place in [name for name in text.get(*key) or () if name in PLACES and name not in keys]:
+            text.remove((*key, place))
+        if keys:
+            if text.get(*table) is None:
+                text.set(table, {})
+            text.set_entries(key, keys, inline=True)
 
 
 def opened_to_others(policy: Policy, payee: str, besides: Container[str]) -> str | None:
