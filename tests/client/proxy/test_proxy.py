@@ -1,6 +1,8 @@
 """`signerd-client proxy`. How purchases end is in test_sellers.py, which has the proxy as one way in."""
 
+import asyncio
 import http.client
+import itertools
 import json
 import os
 import socket
@@ -13,7 +15,9 @@ import httpx
 import openai
 import pytest
 
+from signerd_client import AsyncSigner
 from signerd_client.cli import main
+from signerd_client.options import Options
 from signerd_client.proxy import app
 from signerd_client.proxy.addresses import Address
 from tests.client.proxying import proxying
@@ -277,6 +281,37 @@ def test_a_caller_that_hangs_up_frees_the_seller_and_does_not_pay_twice(base, se
     assert freed.wait(30)
     assert caller.get(through(base, route)).text == "goods"
     assert len(set(route.payments)) == 1
+
+
+@pytest.mark.parametrize("body", [lambda: b"short", lambda: itertools.repeat(b"x" * 65536)], ids=["short", "endless"])
+async def test_no_connection_to_a_seller_is_left_in_use_whenever_its_caller_hangs_up(world, seller, body):
+    route = seller.route(lambda: (200, {}, body()))
+    path = f"/secret/scripted{path_of(route)}".encode()
+    scope = {"method": "GET", "raw_path": path, "query_string": b"", "server": ("127.0.0.1", 1)}
+
+    async def hang_up(turns):
+        answered, messages = asyncio.Event(), [{"type": "http.request"}]
+
+        async def receive():
+            if messages:
+                return messages.pop()
+            await answered.wait()
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return {"type": "http.disconnect"}
+
+        async def send(message):
+            assert message.get("status", 200) == 200
+            answered.set()
+
+        await proxy(scope | {"headers": [(b"host", b"127.0.0.1")]}, receive, send)
+
+    async with AsyncSigner.from_file(world.credential("researcher")) as signer:
+        proxy = app.Proxy(signer, "secret", [], Options(), print)
+        for turns in range(16):
+            await hang_up(turns)
+        assert [each for each in proxy._http._transport._pool.connections if not each.is_idle()] == []
+        await proxy.close()
 
 
 def test_an_upload_arrives_whole_or_is_refused_by_its_size(base, seller, caller, monkeypatch):

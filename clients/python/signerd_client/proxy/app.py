@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import Any
 
+import anyio
 import httpx
 
 from signerd_client import httpx_exchange, web
@@ -199,14 +200,21 @@ async def _relay(response: httpx.Response, method: str, purchase: Purchase, send
 
 async def _while(listening: Awaitable[None], work: Awaitable[None]) -> None:
     """Nothing is bought, sent to a seller or read from one, for a caller that has gone or whose body is refused."""
-    caller, working = asyncio.ensure_future(listening), asyncio.ensure_future(work)
+    # httpx closes a connection whole under anyio's cancellation. asyncio's can stop it half way, which leaks it.
+    scope = anyio.CancelScope()
+
+    async def within_scope() -> None:
+        with scope:
+            await work
+
+    caller, working = asyncio.ensure_future(listening), asyncio.ensure_future(within_scope())
     try:
         await asyncio.wait([caller, working], return_when=asyncio.FIRST_COMPLETED)
     finally:
         caller.cancel()
-        working.cancel()
+        scope.cancel()
         heard, worked = await asyncio.gather(caller, working, return_exceptions=True)
-    ended = heard if working.cancelled() else worked
+    ended = heard if scope.cancelled_caught or working.cancelled() else worked
     if isinstance(ended, Exception):
         raise ended
 
