@@ -25,6 +25,7 @@ from tests.support.fake_ledger import FakeLedger
 from tests.support.keys import new_key
 from tests.support.p11kit import GENERATE_KEY_PAIR, SEARCH
 from tests.support.signer import RunningSigner, policy_text
+from tests.support.tools import prepared
 from tests.support.yubihsm import YubiHsm
 
 pytestmark = pytest.mark.slow
@@ -100,10 +101,8 @@ def test_an_interruption_while_the_token_makes_a_key_leaves_none(hsm, signer, ho
         time.sleep(0.2)
 
     hsm.before[GENERATE_KEY_PAIR] = interrupt
-    command = subprocess.Popen(
-        signer.command("agent", "add", "a", "--no-credential"),
-        preexec_fn=lambda: signal.signal(how, signal.SIG_DFL),  # a shell's background job may ignore it
-    )
+    heeding = prepared(f"signal.signal({how:d}, signal.SIG_DFL)")  # a shell's background job may ignore it
+    command = subprocess.Popen([*heeding, *signer.command("agent", "add", "a", "--no-credential")])
     assert command.wait(120) != 0
     assert (hsm.calls[GENERATE_KEY_PAIR], objects(hsm)) == (1, 0)
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -39,3 +40,18 @@ def wait_for(condition, what, seconds=120):
             raise TimeoutError(f"gave up waiting for {what}")
         time.sleep(0.02)
     return value
+
+
+def prepared(statements):
+    """The start of a command line: runs Python statements, then becomes the command that follows.
+
+    `preexec_fn` would fork this process, where gRPC's threads now and then abort the child.
+    """
+    script = f"""
+import fcntl, os, signal, sys, termios
+for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these
+    signal.signal(number, signal.SIG_DFL)
+{statements}
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+    return [sys.executable, "-I", "-S", "-c", script]

@@ -13,6 +13,7 @@ import pytest
 
 from signerd_client.cli import main
 from tests.client.scripted import asks, delivers
+from tests.support.tools import prepared
 
 pytestmark = pytest.mark.slow
 
@@ -123,13 +124,9 @@ def test_signals_reach_the_command_and_the_task_is_closed(world, signer):
     script = "trap 'echo int' INT; trap 'echo hup' HUP; trap 'exit 9' TERM; echo up; while :; do sleep 0.05; done"
     command = [sys.executable, "-m", "signerd_client", "run", "--budget=1", "--", "sh", "-c", script]
     environment = os.environ | {"SIGNERD_CREDENTIAL": str(world.credential("researcher"))}
-
-    def heed_signals():
-        for number in (signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-
+    command[:0] = prepared("for number in signal.SIGINT, signal.SIGHUP: signal.signal(number, signal.SIG_DFL)")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=heed_signals, **pipes) as run:
+    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as run:
         try:
             assert run.stdout.readline() == "up\n" and len(signer.list_tasks()) == len(before) + 1
             for number, heard in ((signal.SIGINT, "int\n"), (signal.SIGHUP, "hup\n")):

@@ -1,18 +1,17 @@
 """A command under `signerd-client run` finds all as it would under `env`, and so does whoever started it."""
 
-import fcntl
 import os
 import pty
 import signal
 import subprocess
 import sys
-import termios
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.support.signer import eventually
+from tests.support.tools import prepared
 
 pytestmark = pytest.mark.slow
 
@@ -48,26 +47,26 @@ def started(command, environment, **more):
             process.send_signal(signal.SIGCONT)
 
 
-def under_both(command, environment, **more):
-    ran = [subprocess.run([*way, *command], env=environment, capture_output=True, **more) for way in (RUN, ["env"])]
+def under_both(command, environment, first=(), **more):
+    ways = [*first, *RUN], [*first, "env"]
+    ran = [subprocess.run([*way, *command], env=environment, capture_output=True, **more) for way in ways]
     return [(each.returncode, each.stdout) for each in ran]
 
 
 def test_descriptors_signals_and_arguments_are_inherited(environment, tmp_path):
-    def prepare():
-        os.close(0)
-        os.umask(0o027)
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTSTP):
-            signal.signal(number, signal.SIG_IGN)
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGCHLD])
-
+    first = prepared("""
+os.close(0)
+os.umask(0o027)
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTSTP):
+    signal.signal(number, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGCHLD])
+""")
     with (tmp_path / "extra").open("w") as extra:
-        more = {"pass_fds": [extra.fileno()], "preexec_fn": prepare}
         for command in (
             ["grep", "-E", "^(Sig(Blk|Ign)|Umask)", "/proc/self/status"],
             ["sh", "-c", 'ls /proc/$$/fd; echo "$@"', "sh", "--", "--budget", ""],
         ):
-            ours, theirs = under_both(command, environment, **more)
+            ours, theirs = under_both(command, environment, first, pass_fds=[extra.fileno()])
             assert ours == theirs and ours[0] == 0
 
 
@@ -96,11 +95,8 @@ def test_it_dies_of_the_commands_signal_once_the_task_is_closed(environment, sig
 
 
 def test_the_exit_code_survives_an_ignored_sigchld_and_a_lost_standard_error(environment):
-    def prepare():
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        os.close(2)
-
-    assert under_both(["sh", "-c", "exit 7"], environment, preexec_fn=prepare) == [(7, b"")] * 2
+    first = prepared("signal.signal(signal.SIGCHLD, signal.SIG_IGN); os.close(2)")
+    assert under_both(["sh", "-c", "exit 7"], environment, first) == [(7, b"")] * 2
     reading, writing = os.pipe()
     os.close(reading)
     with os.fdopen(writing, "w") as broken:
@@ -123,8 +119,8 @@ def test_each_signal_arrives_once_whether_sent_to_it_or_to_its_group(environment
 
 def test_a_terminals_keys_arrive_once_and_do_not_hide_a_kill(environment):
     keyboard, terminal = pty.openpty()
-    more = {"stdin": terminal, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
-    with os.fdopen(keyboard), os.fdopen(terminal), started([*RUN, *LISTENER], environment, **more) as run:
+    command = [*prepared("fcntl.ioctl(0, termios.TIOCSCTTY, 0)"), *RUN, *LISTENER]
+    with os.fdopen(keyboard), os.fdopen(terminal), started(command, environment, stdin=terminal) as run:
         assert os.getpgid(int(run.stdout.readline())) == os.tcgetpgrp(keyboard)
         for act, heard in (
             (lambda: run.send_signal(signal.SIGINT), "SIGINT\n"),
