@@ -74,9 +74,13 @@ def parse_target(url: str) -> Target:
 
 
 def link_of(url: str) -> str:
-    """A digest that is the same however an HTTP library has percent-encoded the URL. It can be guessed: key it."""
+    """A digest that is the same however a library has encoded the URL or ordered its query. It can be guessed: key it.
+
+    Values under one name keep their order, which can mean something.
+    """
     target, parsed = parse_target(url), URL(url)
     query = parse_qsl(parsed.search[1:], keep_blank_values=True, errors="surrogateescape")
+    query.sort(key=lambda pair: pair[0])
     return hashlib.sha256(ascii([target.origin, _segments(target.path), query]).encode()).hexdigest()
 
 

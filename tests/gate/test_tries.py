@@ -53,6 +53,13 @@ def test_a_try_with_no_answer_is_continued_by_any_client_and_after_a_restart(des
     assert again.send().id == first.id  # the call itself is repeated
 
 
+def test_a_retry_may_order_its_query_anew_but_not_the_values_of_one_name(desk):
+    first = Asked(desk, url=f"{URL}&sort=a&sort=b").end()
+    assert Asked(desk, url=f"{URL}&sort=b&sort=a").id != first.id
+    again = Asked(desk, url=URL.replace("?", "?sort=a&sort=b&"))
+    assert (again.id, again.answer.payment.id) == (first.id, first.answer.payment.id)
+
+
 @pytest.mark.parametrize("ending", [Ending.DELIVERED, Ending.REFUSED])
 def test_a_finished_purchase_is_not_continued_and_leaves_nothing(desk, ending):
     first = Asked(desk).end(ending)
