@@ -10,7 +10,7 @@ from signerd.doctor.credentials import check_credentials
 from signerd.doctor.devices import KeyOwner, check_devices, key_owners
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.doctor.files import check_files
-from signerd.doctor.store import check_clock, check_daemons, check_policy, check_store
+from signerd.doctor.store import check_clock, check_daemons, check_growth, check_policy, check_store
 from signerd.errors import SignerdError, unexpected
 from signerd.home.folder import Home
 from signerd.notify import destinations
@@ -36,7 +36,7 @@ def examine(home: Home) -> Iterator[Diagnosis]:
             found.append(check_store(store))
             with store.read() as tx:
                 owners = key_owners(tx.registry)
-                found += [check_clock(tx), *check_policy(home, tx), *check_credentials(tx)]
+                found += [check_growth(tx), check_clock(tx), *check_policy(home, tx), *check_credentials(tx)]
                 found += check_daemons(tx)
             if bypassed := store.bypassed():
                 found.append(Diagnosis("daemon", "problem", bypassed))

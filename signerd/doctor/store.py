@@ -1,19 +1,27 @@
-"""Checks the store and what it holds: the time, the policy and daemons."""
+"""Checks the store and what it holds: its growth, the time, the policy and daemons."""
 
+import shutil
 import time
 from collections.abc import Iterator
 
+from rich.filesize import decimal
+
+from policy.window import DAY
 from signerd.core import daemons
 from signerd.core.clock import recent_dispute
 from signerd.core.store import schema
 from signerd.core.store.clock_watch import TOLERANCE, ClockWatch
+from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
 from signerd.doctor.diagnosis import Diagnosis
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
 from signerd.home.replica import waiting
+from signerd.queries.growth import growth
 from signerd.queries.status import statuses
-from signerd.text.values import iso
+from signerd.text.values import counted, iso
+
+FULL_NOTICE = 60  # days, which leaves time for a month to end and be archived
 
 _FOR_AGENT = {
     "frozen": "`signerd status` shows the freeze, and `signerd unfreeze` lifts it",
@@ -29,6 +37,26 @@ def check_store(store: Store) -> Diagnosis:
         if not schema.is_intact(store.database, tx.session):
             raise StoreError(f"The store {store.database.name} is damaged. Restore a backup.")
         return Diagnosis("store", "ok", f"{store.database.name}, at journal entry {tx.journal.head.seq:,}")
+
+
+def check_growth(tx: Transaction) -> Diagnosis:
+    used, reusable, per_day = growth(tx)
+    if not per_day:
+        return Diagnosis("growth", "ok", f"the store holds {decimal(used)}, and has not grown for a week")
+    pace = f"store holds {decimal(used)} and grows by {decimal(per_day)} a day"
+    if not isinstance(database := tx.store.database, Sqlite):
+        year = decimal(365 * per_day)
+        return Diagnosis(
+            "growth", "ok", f"the {pace}, or {year} a year. Its server's free disk cannot be seen from here"
+        )
+    days = (shutil.disk_usage(database.path).free + reusable) // per_day
+    if days > 3650:
+        return Diagnosis("growth", "ok", f"the {pace}, so its disk has room for over ten years")
+    full = f"{pace}, so its disk will be full in {counted(days, 'day')}, around {iso(tx.now + days * DAY)[:10]}"
+    if days > FULL_NOTICE:
+        return Diagnosis("growth", "ok", f"the {full}")
+    fix = "Nothing is signed then. Make room, or move old months out: signerd archive --before MONTH FOLDER"
+    return Diagnosis("growth", "warning", f"The {full}. {fix}")
 
 
 def check_clock(tx: Transaction) -> Diagnosis:
