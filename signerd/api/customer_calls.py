@@ -7,6 +7,7 @@ from typing import Any
 from signerd.api import reading
 from signerd.api.status_answers import customer_message
 from signerd.api.work import Work
+from signerd.core import customers
 from signerd.core.gate import own_customers
 from signerd.core.gate.writer import Writer
 from signerd.core.store.transaction import Transaction
@@ -34,14 +35,20 @@ class CustomerCalls:
             message.labels.entries if message.HasField("labels") else None,
         )
 
-        def answer(tx: Transaction) -> pb.SetCustomerResponse:
-            status = customer_status(tx, own_customers.set_customer(tx, call.caller, call.agent, change))
-            return pb.SetCustomerResponse(customer=customer_message(status), currency=tx.policy.currency)
+        def answer(tx: Transaction) -> tuple[pb.SetCustomerResponse, bool]:
+            before = customers.named(tx, call.agent, call.caller.customer)
+            after = own_customers.set_customer(tx, call.caller, call.agent, change)
+            customer = customer_message(customer_status(tx, after))
+            # New customers have a limit of their own.
+            is_edit = bool(before and before.number and before != after)
+            return pb.SetCustomerResponse(customer=customer, currency=tx.policy.currency), is_edit
 
         async def changed() -> pb.SetCustomerResponse:
-            response = await self._writer.run(answer)
+            response, is_edit = await self._writer.run(answer)
             # All of its terms go into the journal, however few of them this call has.
-            call.share.take_unpaid(response.ByteSize() // 512)
+            call.share.take_unpaid(extra := response.ByteSize() // 512)
+            if is_edit:
+                call.share.take_entries(1 + extra)
             return response
 
         return await self._work.write(call, changed)

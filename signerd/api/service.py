@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from policy.freezes import Freeze
+from policy.order import Offer
 from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.api import reading
@@ -102,14 +103,19 @@ class SignerService:
         async def decide() -> tuple[Answer, pb.AuthorizeResponse]:
             with call.timed():
                 read = reading.read_authorize(message, call.caller, call.agent)
-            call.share.take_unpaid(_stored_size(read.request) // 1024)
             request = read.request
+            call.share.take_unpaid(extra := _stored_size(request) // 1024)
             if message.reports:
                 request = replace(request, reports=reading.read_reports(message.reports, call.caller, call.agent))
                 await self._tries.take(call, request.reports)
+            if any(isinstance(offer, Offer) and not offer.amount for offer in request.offers):
+                call.share.check_entries()
             answer, _ = decision = await self._gate.authorize(request, left.is_set)
             if _pays(answer):
                 call.share.take_unpaid(-1)
+            elif not isinstance(answer, Denial):  # denials are journaled as counts
+                # A new signature is followed by its seller's word and by the chain's.
+                call.share.take_entries(3 + extra if isinstance(answer, Signed) and not answer.repeated else 1)
             if call.caller.task and isinstance(answer, Denial) and answer.tag == "task.ended":
                 self._work.task_ended(call.caller.task)
             self._on_answer(read.request, answer)
@@ -222,7 +228,9 @@ class SignerService:
         async def decide() -> pb.SignInResponse:
             with call.timed():
                 request = reading.read_sign_in(message, call.caller, call.agent, time.time_ns() // 1_000_000)
-            return sign_in_response(await self._gate.sign_in(request))
+            if not isinstance(answer := await self._gate.sign_in(request), Denial):
+                call.share.take_entries(1)
+            return sign_in_response(answer)
 
         return await self._work.write(call, decide)
 

@@ -32,9 +32,11 @@ class TaskCalls:
             with call.timed():
                 opening = _opening(message)
             # Its terms are stored twice, in its row and in the journal.
-            call.share.take_unpaid(message.terms.ByteSize() // 512)
+            call.share.take_unpaid(extra := message.terms.ByteSize() // 512)
+            call.share.check_entries()
             job = partial(own_tasks.open_task, caller=call.caller, agent=call.agent, opening=opening)
             status = await self._writer.run(lambda tx: task_status(tx, job(tx)))
+            call.share.take_entries(2 + extra)  # its end is one too
             with call.timed():
                 task = status.task
                 life = timedelta(milliseconds=task.expires_at - task.opened_at) + _GRACE

@@ -44,6 +44,11 @@ _TIME_BURST = 0.25
 CALL_SECONDS = 0.0006
 # What a payment gives back: more than all the calls of one purchase cost, so that a caller who pays is never paced.
 _EARNED_SECONDS = 0.01
+# How many more journal entries that pay nothing each payment allows: its task and subtasks, its retries and polls.
+_EARNED_ENTRIES = 20
+# Past a day's allowance of those, what each takes from its caller's unpaid calls. So retries slow, and still work.
+_LATE_ENTRY = 100
+_DAY = 24 * 3600
 _MAX_TASKS = 10_000
 # Shares of customers and jobs, for each credential. One that has not called for longest starts afresh.
 _MAX_PARTS = 4_000
@@ -51,6 +56,10 @@ _MAX_PARTS = 4_000
 _TOO_MANY = "This {} has too many calls under way. Wait for some, then retry with the same id."
 _TOO_OFTEN = "This {} calls too often. Wait a moment, then retry with the same request id."
 _TOO_COSTLY = "This {} has had more than its share of the signer's time. Wait, then retry with the same id."
+_STORED = (
+    "This {} has opened too many tasks, or made too many free payments or retries, for what it has bought today. "
+    "It can still pay, and the allowance comes back by itself. The owner can raise [throttle] entries_per_day."
+)
 _UNPAID = "Too many of this {}'s calls were denied or repeated. Wait a moment, then retry with the same id."
 
 
@@ -61,15 +70,16 @@ class _Level(NamedTuple):
     messages: int  # large ones that are read at once
     time: float = 0  # as a part of `time_share`. With none, only the shares above limit its time
     debt: float = 0  # in seconds of work, past which its calls are refused, and no longer delayed
+    entries: float = 0  # as a part of `entries_per_day`. With none, only the shares above limit those
 
 
 _CREDENTIAL = _Level("credential", MAX_WIDENING, 2 * MAX_ACTIVE, 4, 1, 2.0)
-_AGENT = _Level("agent", 3, MAX_ACTIVE + 32, 4)
-_CUSTOMER = _Level("customer", 2, MAX_ACTIVE + 16, 3, 0.75, 1.0)
-_JOB = _Level("job", 1, MAX_ACTIVE, 2, 0.5, 0.5)
+_AGENT = _Level("agent", 3, MAX_ACTIVE + 32, 4, entries=1)
+_CUSTOMER = _Level("customer", 2, MAX_ACTIVE + 16, 3, 0.75, 1.0, entries=0.75)
+_JOB = _Level("job", 1, MAX_ACTIVE, 2, 0.5, 0.5, entries=0.5)
 # What an agent or a customer does outside any job.
 _AGENTS_OWN = _Level("agent", 1, MAX_ACTIVE, 4)
-_CUSTOMERS_OWN = _JOB._replace(name="customer")
+_CUSTOMERS_OWN = _JOB._replace(name="customer", entries=0)
 
 
 class _Company:
@@ -102,6 +112,7 @@ class Share:
         self._level, self._settings, self._width, self._has_parts = level, settings, 1, False
         self._above: tuple[Share, ...] = (above, *above._above) if above else ()
         self._time = Bucket(settings.time_share * level.time, _TIME_BURST)
+        self._entries = Bucket((daily := settings.entries_per_day * level.entries) / _DAY, daily)
         self._gate, self._receiving = Turns(level.places), Turns(level.messages)
         self._thread, self._pacing = Turns(1), Turns(1)
 
@@ -130,6 +141,19 @@ class Share:
     def take_unpaid(self, count: int = 1) -> None:
         for each in (self, *self._above) if count else ():
             each.unpaid.take(count)
+
+    def check_entries(self) -> None:
+        """Before a call that only adds to the store: a new task, or a free payment."""
+        if full := self._without_entries():
+            raise Throttled(_STORED.format(full._level.name))
+
+    def take_entries(self, count: int) -> None:
+        """For journal entries that pay nothing, which no budget bounds."""
+        if self._without_entries():
+            self.unpaid.take(count * _LATE_ENTRY)
+        else:
+            for each in (self, *self._above):
+                each._entries.take(count)
 
     def take_calls(self, count: int) -> None:
         for each in (self, *self._above):
@@ -166,6 +190,7 @@ class Share:
         """A new signature that costs money has reached its caller."""
         for each in (self, *self._above):
             each._time.take(-_EARNED_SECONDS)
+            each._entries.take(-_EARNED_ENTRIES)
 
     @asynccontextmanager
     async def receiving(self, key: Hashable) -> AsyncIterator[None]:
@@ -230,6 +255,9 @@ class Share:
         async with self._pacing.take(key):
             while (debt := self._debt()) > 0:
                 await asyncio.sleep(min(debt / self._settings.time_share, 0.02))
+
+    def _without_entries(self) -> "Share | None":
+        return next((each for each in (self, *self._above) if each._level.entries and each._entries.is_empty()), None)
 
     def _admit(self) -> None:
         if 2 * self.open >= MAX_OPEN * (1 + self._width):

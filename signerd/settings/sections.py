@@ -35,6 +35,8 @@ class ThrottleSettings(Section):
     # Calls that add to the journal and spend nothing, so that no budget bounds them: denials, retries, free payments.
     unpaid_per_second: float = Field(20, gt=0, le=10**9)
     unpaid_burst: int = Field(2000, ge=1, le=10**9)
+    # Journal entries that one agent may add in a day without paying. Each payment allows more.
+    entries_per_day: int = Field(100_000, ge=2, le=10**12)
     # The part of the daemon's time that one credential gets for calls that pay nothing, while another is calling too.
     time_share: float = Field(0.25, ge=0.01, le=1)
 

@@ -313,3 +313,28 @@ def test_a_task_that_ended_with_its_parent_takes_nothing_from_the_credentials_sh
     heard_by_the_throttle(signer, below)
     with stalled(signer, task.id, "GetStatus"):
         assert pay(opener, "beside-an-ended-flood").HasField("signed")
+
+
+def test_tasks_and_free_payments_end_at_the_days_allowance_and_a_payment_earns_more(tmp_path):
+    def pay(request_id, amount):
+        asked = pb.AuthorizeRequest(request_id=request_id, url=f"{SHOP}/a", challenge={"header": challenge(amount)})
+        return stub.Authorize(asked).WhichOneof("result")
+
+    def open_task():
+        return stub.OpenTask(pb.OpenTaskRequest(terms={"budget": "0.25"})).task.id
+
+    with RunningSigner(tmp_path) as signer:
+        signer.configure(sections="[throttle]\nentries_per_day = 10")
+        signer.add_agent()
+        signer.apply(policy_text())
+        with channel(signer.start()) as opened:
+            stub = SignerStub(opened)
+            assert [pay("free", 0), pay("also free", 0)] == ["signed"] * 2
+            last = [open_task(), open_task()][-1]
+            for refused in (open_task, lambda: pay("too many", 0)):
+                with pytest.raises(grpc.RpcError, match="entries_per_day") as raised:
+                    refused()
+                assert raised.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+            assert not stub.CloseTask(pb.CloseTaskRequest(id=last)).task.open
+            assert pay("paid", 10_000) == "signed"
+            assert open_task()

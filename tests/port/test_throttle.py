@@ -102,6 +102,45 @@ def test_each_wider_share_leaves_room_for_the_neighbours_of_one_that_is_used_up(
     assert len(whole._parts) <= throttle._MAX_PARTS
 
 
+def entries_allowed(share, most=10_000):
+    count = 0
+    with suppress(Throttled):
+        while count < most:
+            share.check_entries()
+            share.take_entries(1)
+            count += 1
+    return count
+
+
+def test_entries_that_pay_nothing_are_bounded_for_the_agent_and_no_job_or_customer_takes_them_all():
+    whole = Throttle(ThrottleSettings(entries_per_day=400)).share(OWN, False)
+    assert entries_allowed(whole.part("gateway", "acme", "job")) == 200
+    assert entries_allowed(whole.part("gateway", "acme")) == 100
+    assert sum(entries_allowed(whole.part("gateway", f"c{number}", "job")) for number in range(5000)) == 100
+    assert entries_allowed(whole.part("another")) == 400
+
+
+def test_an_agent_whose_jobs_pay_now_and_then_never_runs_out_of_entries():
+    whole = Throttle(ThrottleSettings(entries_per_day=400)).share(OWN, False)
+    for number in range(1000):
+        assert entries_allowed(whole.part("researcher"), most=19) == 19
+        whole.part("researcher", None, f"job{number}").paid()
+    assert entries_allowed(whole.part("researcher")) == 400
+
+
+def test_past_the_days_entries_a_flood_of_retries_slows_its_own_caller_alone():
+    whole = Throttle(ThrottleSettings(entries_per_day=400, unpaid_per_second=1e-6)).share(OWN, False)
+    flooder, retries = whole.part("researcher", None, "job"), 0
+    with pytest.raises(Throttled, match="job"):
+        for retries in range(2000):  # noqa: B007
+            flooder.check_unpaid()
+            flooder.take_entries(1)
+    assert retries == 200 + 20
+    neighbour = whole.part("researcher", None, "other")
+    assert entries_allowed(neighbour) == 200
+    neighbour.check_unpaid()
+
+
 async def test_a_job_that_wastes_time_is_paced_and_its_neighbours_are_not():
     limits, held = Throttle(ThrottleSettings()), Held()
     limits.saw("a"), limits.saw("b")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from tests.simulation.devices import KEYS
 from tests.simulation.world import FINGERPRINTS
 
-NO_LIMITS = {"calls_burst": 10**9, "unpaid_burst": 10**9, "time_share": 1}
+NO_LIMITS = {"calls_burst": 10**9, "unpaid_burst": 10**9, "entries_per_day": 10**12, "time_share": 1}
 _HEARTBEAT = 1500
 
 
