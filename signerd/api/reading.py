@@ -271,7 +271,7 @@ def _try(message: pb.Try) -> Try:
     if not all(_HASH.fullmatch(each) for each in hashes if each):
         raise SignerdError("A try's identity, and each of its cookies, must be a SHA-256 in 64 hex digits.")
     names = name("A try's id", message.id), name("A try's client", message.client)
-    return Try(*names, identity, tuple(cookies), message.id_from_key)
+    return Try(*names, identity, tuple(cookies), message.id_from_key, message.id_from_try)
 
 
 def _taken_back(message: pb.AuthorizeRequest, caller: Caller, agent: str) -> Request:

@@ -290,6 +290,18 @@ def test_a_try_whose_authorize_was_never_answered_is_continued(http, seller, mon
     assert http.get(route.url).extensions["signerd"].request_id == lost.value.request_id
 
 
+def test_a_retry_with_the_id_of_one_that_never_reached_the_signer_pays_once(http, seller, calls):
+    route = seller.route(paid=[(503, {}, b""), delivers()])
+    first = http.post(route.url)
+    calls.failing = ("Authorize",)
+    with pytest.raises(Unavailable) as away:
+        http.post(route.url)
+    calls.failing = ()
+    again = http.post(route.url, extensions={"signerd": {"request_id": away.value.request_id}})
+    assert (again.text, len(nonces(route))) == ("goods", 1)
+    assert again.headers["signerd-request-id"] == first.headers["signerd-request-id"] != away.value.request_id
+
+
 def test_the_claim_of_a_long_stream_is_reported_before_its_end(world, http, seller, over):
     def claimed():
         return world.daemon.cli("audit", "export").out.count(TRANSACTION)

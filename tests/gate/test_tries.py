@@ -24,6 +24,7 @@ class Asked:
 
     def __init__(self, desk, url=URL, client="c", identity=IDENTITY, cookies=(), request_id="", **more):
         self.desk, self.this_try = desk, Try(secrets.token_hex(8), client, identity, cookies)
+        self.this_try = self.this_try._replace(id_from_try=more.pop("id_from_try", False))
         asked = request(request_id or self.this_try.id, url=url, **more)
         self.request = replace(asked, this_try=self.this_try, link=link_of(url), nameless=not request_id)
         self.send()
@@ -88,6 +89,13 @@ def test_another_request_is_another_purchase(desk, other):
     first = Asked(desk, **cookies).end()
     assert Asked(desk, **cookies | ({"by": desk.open_task()} if other == "task" else other)).id != first.id
     assert Asked(desk, cookies=("a" * 64, "b" * 64)).id == first.id
+
+
+def test_an_unknown_id_that_a_try_made_continues_a_purchase_also_when_the_call_is_repeated(desk):
+    first = Asked(desk).end()
+    assert Asked(desk, request_id="never sent", id_from_try=True).send().id == first.id
+    alone = Asked(desk, request_id="also unsent", id_from_try=True).end(Ending.DELIVERED)
+    assert alone.id == Asked(desk, request_id="also unsent", id_from_try=True).id == "also unsent"
 
 
 def test_a_purchase_with_its_callers_id_is_never_found_without_it(desk):

@@ -18,6 +18,9 @@ TICK = 0.25
 
 Work = Callable[[], Coroutine[Any, Any, None]]
 
+#: Callers retry with the id in an error, perhaps from another process. This tells it from an id of their own.
+OWN_ID_END = "51e4ed"
+
 
 class Clock:
     """All that a purchase reads of time and chance."""
@@ -29,7 +32,7 @@ class Clock:
         return time.monotonic()
 
     def new_id(self) -> str:
-        return str(uuid.uuid4())
+        return str(uuid.uuid4())[: -len(OWN_ID_END)] + OWN_ID_END
 
 
 class Threads:

@@ -13,7 +13,6 @@ behind `Calls`.
 from __future__ import annotations
 
 import math
-import uuid
 import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -22,6 +21,7 @@ from typing import Any
 from urllib.parse import quote
 
 from signerd_client import arguments
+from signerd_client.background import OWN_ID_END, Clock
 from signerd_client.calls import AUTHORIZE_TIMEOUT, Calls, decision
 from signerd_client.errors import (
     AlreadyDelivered,
@@ -68,7 +68,7 @@ class Purchase:
 
     def _begin(self) -> None:
         #: Unless the caller gave it, it may change at the first 402.
-        self.request_id = self.options.request_id or str(uuid.uuid4())
+        self.request_id = self.options.request_id or Clock().new_id()
         #: Whether `request_id` is sure to name this purchase: the caller gave it, or the signer has signed or held it.
         self.named = bool(self.options.request_id)
         self.outcome = Outcome.NOT_PAID
@@ -349,6 +349,7 @@ class Purchase:
         if not self.named:
             self.request_id, self.named = (order.idempotent_id, True) if from_key else (try_id, False)
         fields = pb.Try(id=try_id, identity=order.identity, cookies=order.cookies, id_from_key=from_key)
+        fields.id_from_try = (self.options.request_id or "").endswith(OWN_ID_END)
         span = Span(calls.agent, calls.customer, order.url, order.method)
         this = calls.tries.begin(calls.agent, pb.TryReport(of=fields, customer=calls.customer), span, self)
         this.order, this.own_id = order, self.request_id if from_key else self.options.request_id or ""

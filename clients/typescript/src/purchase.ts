@@ -173,7 +173,13 @@ export class PurchaseRun {
     const idFromKey = requestId !== this.#givenId;
     if (requestId === "") throw new InvalidRequest("`requestId` is empty. Give one, or leave the option out.");
     return tries.begin(
-      { identity: identityOf(hop.headers), cookies: cookiesOf(hop.headers, challenge.headers), idFromKey },
+      // No error of this client has the id of a try that the signer did not see.
+      {
+        identity: identityOf(hop.headers),
+        cookies: cookiesOf(hop.headers, challenge.headers),
+        idFromKey,
+        idFromTry: false,
+      },
       customer,
       requestId,
     );

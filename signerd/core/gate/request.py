@@ -39,6 +39,7 @@ class Try(NamedTuple):
     identity: str = ""
     cookies: tuple[str, ...] = ()
     id_from_key: bool = False
+    id_from_try: bool = False
 
 
 class Ending(Enum):

@@ -74,8 +74,12 @@ def within_purchase(
             [Report(r.of, r.request_id, r.ending, customer=r.customer) for r in request.reports],
         )
     past = past_of(tx, agent, request.caller.customer, request.request_id)
-    if this_try and not past.purchase and (instead := _look_for_earlier(tx, request, this_try)):
-        return instead
+    if this_try and not past.purchase:
+        if this_try.id_from_try and this_try.identity:
+            # The try that made the id never got here, and may have been a retry itself.
+            request = replace(request, nameless=True)
+        if instead := _look_for_earlier(tx, request, this_try):
+            return instead
     if not past.purchase or not is_open_to(tx, past, request.caller.task):
         outcome = step_one(tx, request, past=past)
         watched = bool(request.nameless and this_try and not past.purchase and _watch(tx, request, this_try, outcome))
@@ -170,9 +174,9 @@ def keep_working(tx: Transaction, clients: Collection[tuple[str, str]]) -> None:
 def _look_for_earlier(tx: Transaction, request: Request, this_try: Try) -> Instead | None:
     agent = request.order.agent
     # This call was made before and its answer was lost, or a caller retries with the id that its client then gave it.
-    try_key = keyed(tx, "try", request.buyer, request.request_id)
-    if row := unfinished.of_try(tx, try_key):
-        return _continuing(tx, request, row.purchase)
+    for try_id in dict.fromkeys([request.request_id, this_try.id] if request.nameless else [request.request_id]):
+        if row := unfinished.of_try(tx, try_key := keyed(tx, "try", request.buyer, try_id)):
+            return _continuing(tx, request, row.purchase)
     if job := _job_polled(tx, request, this_try):
         return _continuing(tx, request, job)
     if not request.nameless:

@@ -59,18 +59,20 @@ class Terms(_message.Message):
     def __init__(self, network: _Optional[str] = ..., asset: _Optional[str] = ..., payee: _Optional[str] = ..., amount: _Optional[str] = ...) -> None: ...
 
 class Try(_message.Message):
-    __slots__ = ("id", "client", "identity", "cookies", "id_from_key")
+    __slots__ = ("id", "client", "identity", "cookies", "id_from_key", "id_from_try")
     ID_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     COOKIES_FIELD_NUMBER: _ClassVar[int]
     ID_FROM_KEY_FIELD_NUMBER: _ClassVar[int]
+    ID_FROM_TRY_FIELD_NUMBER: _ClassVar[int]
     id: str
     client: str
     identity: str
     cookies: _containers.RepeatedScalarFieldContainer[str]
     id_from_key: bool
-    def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ..., identity: _Optional[str] = ..., cookies: _Optional[_Iterable[str]] = ..., id_from_key: bool = ...) -> None: ...
+    id_from_try: bool
+    def __init__(self, id: _Optional[str] = ..., client: _Optional[str] = ..., identity: _Optional[str] = ..., cookies: _Optional[_Iterable[str]] = ..., id_from_key: bool = ..., id_from_try: bool = ...) -> None: ...
 
 class TryReport(_message.Message):
     __slots__ = ("of", "request_id", "ending", "settlement", "poll_urls", "job_done", "customer", "taken_back")

@@ -149,6 +149,11 @@ export interface Try {
   cookies: string[];
   /** The request id was made from an Idempotency-Key header. A GET of a job's URL is then still a poll. */
   idFromKey: boolean;
+  /**
+   * The request id is an earlier try's id, which the caller took from an error. If the signer has no such purchase,
+   * it treats the request as one with no id.
+   */
+  idFromTry: boolean;
 }
 
 /** What came of one try. Sending it twice does no harm, and one about no known purchase is ignored. */
@@ -1350,7 +1355,7 @@ export const Terms: MessageFns<Terms> = {
 };
 
 function createBaseTry(): Try {
-  return { id: "", client: "", identity: "", cookies: [], idFromKey: false };
+  return { id: "", client: "", identity: "", cookies: [], idFromKey: false, idFromTry: false };
 }
 
 export const Try: MessageFns<Try> = {
@@ -1369,6 +1374,9 @@ export const Try: MessageFns<Try> = {
     }
     if (message.idFromKey !== false) {
       writer.uint32(40).bool(message.idFromKey);
+    }
+    if (message.idFromTry !== false) {
+      writer.uint32(48).bool(message.idFromTry);
     }
     return writer;
   },
@@ -1426,6 +1434,14 @@ export const Try: MessageFns<Try> = {
             message.idFromKey = reader.bool();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.idFromTry = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1448,6 +1464,7 @@ export const Try: MessageFns<Try> = {
     message.identity = object.identity ?? "";
     message.cookies = object.cookies?.map((e) => e) || [];
     message.idFromKey = object.idFromKey ?? false;
+    message.idFromTry = object.idFromTry ?? false;
     return message;
   },
 };
