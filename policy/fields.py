@@ -28,6 +28,7 @@ Earlier = dict[str, str]  # the policy's currency and timezone, on which other v
 MIN_VALIDITY = 6 * SECOND  # facilitators refuse a signature with less time left
 MAX_PRICES = 1000
 MAX_PROBE = 16_384
+MAX_ROUTE_LISTS, MAX_SKIPPED = 16, 10_000
 
 _TEXT: Schema = {"type": "string"}
 _AMOUNT: Schema = {"type": ["string", "number"], "minimum": 0, "maximum": 10**9, "pattern": "^[^-]*[0-9][^-]*$"}
@@ -178,11 +179,20 @@ def _prices(value: object, earlier: Earlier) -> tuple[Price, ...]:
     return tuple(Price(pattern, cap) for pattern, cap in caps.items())
 
 
-def _probes(value: object) -> tuple[Probe, ...]:
-    texts = value if isinstance(value, list) else [value]
-    if len(texts) > MAX_PRICES:
-        raise ValueError(f"There are {len(texts)} probes. Keep at most {MAX_PRICES}.")
-    return tuple(parse_probe(_string(text, "GET /v1/reports/today")) for text in texts)
+def _texts(parse: Callable[[str], object], what: str, most: int, example: str) -> GetPydanticSchema:
+    def parse_all(value: object) -> tuple[object, ...]:
+        texts = value if isinstance(value, list) else [value]
+        if len(texts) > most:
+            raise ValueError(f"There are {len(texts)} {what}. Keep at most {most}.")
+        return tuple(parse(_string(text, example)) for text in texts)
+
+    return _plain(parse_all, _one_or_list(_TEXT))
+
+
+def _route_list(text: str) -> str:
+    if not re.fullmatch(r"/[^\s#\\]{0,4095}", path := text.strip()) or not path.isprintable():
+        raise ValueError(f'{quote(text)} is not a path. Write one on the payee\'s origin, such as "/openapi.json".')
+    return path
 
 
 def parse_probe(text: str) -> Probe:
@@ -300,7 +310,9 @@ def _domain_text(value: object) -> str:
 Amount = Annotated[Money, _kind(_amount, _AMOUNT)]
 Limits = Annotated[dict[Window, Money], _kind(_limits, _AMOUNTS)]
 Prices = Annotated[tuple[Price, ...], _kind(_prices, _AMOUNTS)]
-Probes = Annotated[tuple[Probe, ...], _plain(_probes, _one_or_list(_TEXT))]
+Probes = Annotated[tuple[Probe, ...], _texts(parse_probe, "probes", MAX_PRICES, "GET /v1/reports/today")]
+RouteLists = Annotated[tuple[str, ...], _texts(_route_list, "lists", MAX_ROUTE_LISTS, "/openapi.json")]
+Skipped = Annotated[tuple[str, ...], _texts(parse_pattern, "routes", MAX_SKIPPED, "GET /v1/reports/today")]
 About = Annotated[str, _plain(_about, _TEXT)]
 Endpoint = Annotated[str, _plain(lambda value: parse_endpoint(_string(value, "/mcp")), _TEXT)]
 PathInputs = Annotated[tuple[Input, ...], _inputs("path")]

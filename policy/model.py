@@ -46,6 +46,9 @@ class Payee:
     sign_in: bool = False
     about: str = ""
     routes: Mapping[str, Description] = field(default_factory=dict)  # by pattern. Only `prices` lists a route
+    # For `payee check`, and no rule: the paths of the seller's own lists, and the patterns there that were not wanted.
+    route_lists: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,10 @@ class PayeeTable(Table):
     about: fields.About = ""
     """One line about this seller, which the catalogue shows to agents."""
     routes: dict[str, RouteTable] = Field(default_factory=dict)
+    route_lists: fields.RouteLists = ()
+    """Where the seller lists its routes, such as "/openapi.json". `signerd payee check` compares them with `prices`."""
+    skipped: fields.Skipped = ()
+    """Routes of the seller that you chose not to pin, so that they are not reported as new. This denies nothing."""
 
 
 class AssetTable(Table):

@@ -82,6 +82,12 @@ def _payee(old: Payee, new: Payee) -> Iterator[Change]:
         # A query or a body can hold a secret.
         if named := [printable(f"{p.method} {p.path.partition('?')[0]}") for p in probes if p not in others]:
             yield Change("neutral", f"is {word} probed with {listed(named)}.")
+    if {*old.route_lists} != {*new.route_lists}:
+        lists = listed(printable(path.partition("?")[0]) for path in new.route_lists) or "no list"
+        yield Change("neutral", f"its routes are now compared with {lists}.")
+    for skipped, before, word in ((new.skipped, old.skipped, "now"), (old.skipped, new.skipped, "no longer")):
+        if patterns := {*skipped} - {*before}:
+            yield Change("neutral", f"`payee check` {word} skips {listed(patterns)}.")
     yield from _descriptions(old, new)
 
 

@@ -129,7 +129,8 @@ def test_no_field_of_the_model_can_change_unreported():
         'payee_budgets.1h = 1\ncategory_budgets.data.1h = 1\nrate = "1/1m"\nexpires = 2099-01-01\n'
         "approval = { at = 1, max_payment = 2, budgets.1h = 3, two_approvers_above = 1 }\nrisk.structuring.total = 1\n"
         'team = "t"\nlabels.a = "b"\nrisk.structuring.agent_total = 2\ncustomers.budgets.1h = 1',
-        payee='category = "data"\nmax_payment = 1\nbudgets.1h = 1\nprices = { "/a" = 1 }\nprobes = "/a"',
+        payee='category = "data"\nmax_payment = 1\nbudgets.1h = 1\nprices = { "/a" = 1 }\nprobes = "/a"\n'
+        'route_lists = "/l"\nskipped = "/b"\nroutes."/a".query.q = "string"',
         more='[teams.t]\npayees = "shop"\nmax_payment = 1\nbudgets.1h = 1\nlabels.c = "d"',
         top=f'budgets.1h = 1\nrecovery_address = "{STRANGER}"\nsigner = "a"\nserial = 1',
     )
