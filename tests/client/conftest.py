@@ -69,6 +69,7 @@ class World:
     club: Scripted  # agents may sign in
     table: Sellers
     tools: object  # a paid MCP server
+    policy: str
 
     def credential(self, name):
         return self.daemon.credential(name)
@@ -114,11 +115,10 @@ def world(tmp_path_factory):
         for name in ("researcher", "writer", "asker", "hasty"):
             chain.mint(daemon.add_agent(name), 100_000_000)
         daemon.cli("credential", "issue", "researcher", "writer", "--out", daemon.credential("gateway"))
-        daemon.apply(
-            POLICY.format(official=official, seller=seller, club=club, table=table, tools=tools, pay_to=PAY_TO)
-        )
+        policy = POLICY.format(official=official, seller=seller, club=club, table=table, tools=tools, pay_to=PAY_TO)
+        daemon.apply(policy)
         daemon.configure(f'metrics = "127.0.0.1:{unused_port()}"', sections='[review]\ninjection = "ask"')
-        yield World(daemon.start(), chain, official, seller, stranger, club, table, tools)
+        yield World(daemon.start(), chain, official, seller, stranger, club, table, tools, policy)
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,13 @@
-"""Reads the start of an httpx response's body within a bound, and leaves the whole body for the caller."""
+"""Reads the start of a response's body within a bound, and leaves the whole body for the caller.
+
+It serves httpx and httpx2, which have the same members and accept none of each other's classes.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -10,6 +15,24 @@ import httpx
 
 # A decoder expands all that it is fed at once, so it is fed little.
 _PIECE = 64
+
+
+def library_of(message: object) -> Any:
+    """The module that made a request or a response. httpx2 is never loaded for this."""
+    two = sys.modules.get("httpx2")
+    return two if two and isinstance(message, two.Request | two.Response) else httpx
+
+
+def stream_for(message: object, kind: Any) -> Any:
+    """One of our kinds of stream, as the library of that request or response accepts it."""
+    return _with_bases(kind, library_of(message))
+
+
+@functools.cache
+def _with_bases(kind: Any, library: Any) -> Any:
+    if issubclass(kind, library.SyncByteStream):
+        return kind
+    return type(kind.__name__, (kind, library.SyncByteStream, library.AsyncByteStream), {})
 
 
 class Resumed(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -45,8 +68,8 @@ def peek(response: httpx.Response, limit: int) -> bytes:
             break
     else:
         source.close()
-    response.stream = Resumed(bytes(start), rest, source)
-    return _decoded(bytes(start), response.headers, limit)
+    response.stream = stream_for(response, Resumed)(bytes(start), rest, source)
+    return _decoded(bytes(start), response, limit)
 
 
 async def apeek(response: httpx.Response, limit: int) -> bytes:
@@ -60,12 +83,13 @@ async def apeek(response: httpx.Response, limit: int) -> bytes:
             break
     else:
         await source.aclose()
-    response.stream = Resumed(bytes(start), rest, source)
-    return _decoded(bytes(start), response.headers, limit)
+    response.stream = stream_for(response, Resumed)(bytes(start), rest, source)
+    return _decoded(bytes(start), response, limit)
 
 
-def _decoded(raw: bytes, headers: httpx.Headers, limit: int) -> bytes:
+def _decoded(raw: bytes, response: httpx.Response, limit: int) -> bytes:
     """Empty if the encoding is broken, or is stacked, which no size of piece would bound."""
+    library, headers = library_of(response), response.headers
     encodings = headers.get_list("content-encoding", split_commas=True)
     if not encodings:
         return raw[:limit]
@@ -74,10 +98,10 @@ def _decoded(raw: bytes, headers: httpx.Headers, limit: int) -> bytes:
     pieces = (raw[at : at + _PIECE] for at in range(0, len(raw), _PIECE))
     body = bytearray()
     try:
-        for chunk in httpx.Response(200, headers=headers, content=pieces).iter_bytes():
+        for chunk in library.Response(200, headers=headers, content=pieces).iter_bytes():
             body += chunk
             if len(body) >= limit:
                 break
-    except httpx.DecodingError:
+    except library.DecodingError:
         return b""
     return bytes(body[:limit])

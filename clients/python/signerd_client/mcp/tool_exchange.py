@@ -1,21 +1,22 @@
-"""Carries a purchase over an MCP session, as x402's MCP transport has it."""
+"""Carries a purchase over an MCP session, in the dialect of the server."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from mcp import MCPError
 from mcp.types import CallToolResult, TextContent
 
-from signerd_client import httpx_exchange
-from signerd_client.arguments import hash_body
+from signerd_client import bodies, httpx_exchange
+from signerd_client.arguments import CHALLENGE_CUT, hash_body
 from signerd_client.exchange import ANONYMOUS, Order, Proof
+from signerd_client.mcp.dialects import Dialect, ToolAnswer, read_answer
 from signerd_client.payment import Payment
 from signerd_client.reply import Reply, json_object
-
-PAYMENT, SETTLEMENT = "x402/payment", "x402/payment-response"
 
 
 class Session(Protocol):
@@ -27,7 +28,10 @@ class Session(Protocol):
 
 
 class ToolExchange:
-    """An `Exchange` for one call of a tool at the server at `url`. `result` is the latest one."""
+    """An `Exchange` for one call of a tool at the server at `url`. `result` is the latest one.
+
+    A server may also stand behind an ordinary HTTP paywall, which is paid if the session's client has `HTTP_HOOKS`.
+    """
 
     failure: type[Exception] = MCPError
     result: CallToolResult | None = None
@@ -35,30 +39,97 @@ class ToolExchange:
     def __init__(self, session: Session, url: str, tool: str, arguments: Mapping[str, Any]) -> None:
         self._session, self._arguments = session, dict(arguments)
         self.order = Order(url, "POST", hash_body(json.dumps(self._arguments, sort_keys=True)), tool, ANONYMOUS)
+        # Both as the unpaid call showed them, since a refusal may not.
+        self._dialect: Dialect | None = None
+        self._takes_headers = False
 
     async def send(self, proof: Proof | None = None, wait: float = 0) -> Reply:
-        meta = {PAYMENT: json.loads(proof.payment_json)} if isinstance(proof, Payment) else None
-        seconds = max(httpx_exchange.TIMEOUT, wait)
-        self.result = result = await self._session.call_tool(self.order.tool, self._arguments, seconds, meta=meta)
-        challenge = _challenge(result)
-        claim = (result.meta or {}).get(SETTLEMENT) or challenge.get(SETTLEMENT)
-        header = {"PAYMENT-RESPONSE": json.dumps(claim)} if claim else {}
-        if challenge:
-            return _ToolReply(402, header.get, json.dumps(challenge).encode())
-        return _ToolReply(400 if result.is_error else 200, header.get)
+        meta = self._dialect.meta(proof.payment_json) if self._dialect and isinstance(proof, Payment) else None
+        # Some servers give a JSON-RPC error the status 402, and read the payment from the header alone.
+        http = _Post(proof if self._takes_headers else None)
+        token = _post.set(http)
+        try:
+            answer = await self._call(meta, max(httpx_exchange.TIMEOUT, wait), http)
+        finally:
+            _post.reset(token)
+        assert self.result is not None
+        paywall = http.reply if http.reply and http.reply.status == 402 else None
+        if proof is None:
+            self._dialect, self._takes_headers = answer.dialect if answer.asks_for_x402 else None, bool(paywall)
+        if paywall and (paywall.offers or not answer.asks_for_x402):
+            return paywall
+        return _reply(answer, self.result, http.reply.header if http.reply else dict[str, str]().get)
+
+    async def _call(self, meta: dict[str, Any] | None, seconds: float, http: _Post) -> ToolAnswer:
+        try:
+            self.result = await self._session.call_tool(self.order.tool, self._arguments, seconds, meta=meta)
+        except MCPError as error:
+            answer = read_answer({"error": {"data": error.data}})
+            of_payment = answer.challenge or answer.receipt or answer.by_another_method
+            failed = http.reply if http.reply and http.reply.status >= 400 else None
+            said = failed.body.decode(errors="replace") if failed else ""
+            if not (of_payment or 402 in (error.code, failed and failed.status)):
+                # The SDK keeps nothing of an answer that is not JSON-RPC.
+                if failed and "jsonrpc" not in json_object(failed.body):
+                    raise MCPError(error.code, f"status {failed.status} {said}".strip()) from None
+                raise
+            self.result = CallToolResult(content=[TextContent(type="text", text=said or error.message)], is_error=True)
+            refusal = {"error": error.message} if error.code == 402 or answer.challenge else {}
+            return replace(answer, challenge=refusal | answer.challenge)
+        return read_answer({"result": self.result.model_dump(by_alias=True, mode="json", exclude_none=True)})
 
 
+@dataclass(frozen=True)
 class _ToolReply(Reply):
     @property
+    def asks_for_x402(self) -> bool:
+        return self.status == 402 and "accepts" in self._challenge
+
+    @property
     def offers_sign_in(self) -> bool:
-        """The transport has no place for the proof."""
+        """No dialect has a place for the proof."""
         return False
 
 
-def _challenge(result: CallToolResult) -> dict[str, Any]:
-    if not result.is_error:
-        return {}
-    # Some servers put words of their own before the JSON.
-    texts = (block.text[block.text.find("{") :] for block in result.content if isinstance(block, TextContent))
-    found = [result.structured_content, *map(json_object, texts)]
-    return next((each for each in found if isinstance(each, dict) and "x402Version" in each), {})
+def _reply(answer: ToolAnswer, result: CallToolResult, header: Callable[[str], str | None]) -> Reply:
+    receipt = json.dumps(answer.receipt) if answer.receipt else header("PAYMENT-RESPONSE")
+    headers = {
+        "PAYMENT-RESPONSE": receipt or header("X-PAYMENT-RESPONSE"),
+        "WWW-Authenticate": "Payment" if answer.by_another_method else None,
+    }
+    if answer.challenge or answer.by_another_method:
+        return _ToolReply(402, headers.get, json.dumps(answer.challenge).encode())
+    return _ToolReply(400 if result.is_error else 200, headers.get)
+
+
+@dataclass
+class _Post:
+    """The HTTP request under one call of a tool. The SDK sends it in the context of the call."""
+
+    proof: Proof | None
+    reply: Reply | None = None
+
+
+_post: ContextVar[_Post] = ContextVar("signerd_tool_post")
+
+
+def _post_of(request: Any) -> _Post | None:
+    """A call may also make the SDK list the tools, or cancel a request."""
+    post = _post.get(None)
+    is_call = post and request.method == "POST" and json_object(request.content).get("method") == "tools/call"
+    return post if is_call else None
+
+
+async def _add_proof(request: Any) -> None:
+    if (post := _post_of(request)) and post.proof:
+        request.headers[post.proof.header_name] = post.proof.header_value
+
+
+async def _note_reply(response: Any) -> None:
+    if post := _post_of(response.request):
+        body = await bodies.apeek(response, CHALLENGE_CUT) if response.is_error else b""
+        post.reply = Reply(response.status_code, response.headers.get, body)
+
+
+#: The `event_hooks` of a session's HTTP client.
+HTTP_HOOKS: dict[str, list[Callable[..., Any]]] = {"request": [_add_proof], "response": [_note_reply]}

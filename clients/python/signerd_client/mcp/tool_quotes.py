@@ -19,6 +19,7 @@ from signerd_client.mcp.store import Quote
 from signerd_client.mcp.tool_exchange import ToolExchange
 from signerd_client.mcp.upstream import Upstream
 from signerd_client.purchase import Purchase
+from signerd_client.sign_in import ask
 from signerd_client.signer import AsyncSigner
 from signerd_client.text import describe
 
@@ -41,9 +42,9 @@ class ToolQuotes(Quotes):
             raise InvalidRequest(f"A tool's arguments may have up to {MAX_ARGUMENTS:,} characters.")
         exchange = ToolExchange(self._upstream, self._upstream.url, tool, arguments)
         async with self._reaching():
-            challenge = await exchange.send()
+            challenge = await ask(self._signer, exchange)
         assert exchange.result is not None
-        if not challenge.asks_for_x402:
+        if not (challenge.asks_for_x402 or challenge.asks_by_another_method):
             return exchange.result
         quote = Quote("POST", self._upstream.url, body, tool=tool)
         return {**await self._judge(quote, exchange.order, challenge), "tool": tool}
@@ -56,6 +57,8 @@ class ToolQuotes(Quotes):
         exchange = ToolExchange(self._upstream, quote.url, quote.tool, json.loads(quote.body))
         async with self._reaching():
             await purchase.make(self._signer, exchange)
+        if purchase.denial:
+            raise purchase.denial
         assert exchange.result is not None
         whole = exchange.result.model_dump_json(by_alias=True, exclude_none=True)
         return Resource(400 if exchange.result.is_error else 200, "application/json", "text", whole, False)

@@ -21,5 +21,7 @@ async def call_tool(
     exchange, purchase = ToolExchange(session, url, name, arguments), Purchase(**options)
     await purchase.make(asyncio_calls(signer), exchange)
     await purchase.handed_over()
+    if purchase.denial:
+        raise purchase.denial
     assert exchange.result is not None
     return exchange.result, purchase.paid

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types import CONNECTION_CLOSED, CallToolResult, Tool
 
 from signerd_client import httpx_exchange, web
+from signerd_client.mcp.tool_exchange import HTTP_HOOKS
 from signerd_client.reply import MAX_WAIT
 from signerd_client.text import describe
 
@@ -70,7 +72,7 @@ class Upstream:
     async def _connected(self) -> Client:
         if self._client is None or self._holder is None or self._holder.done():
             self._client = asyncio.get_running_loop().create_future()
-            self._holder = asyncio.create_task(self._hold(self._client))
+            self._holder = asyncio.create_task(self._hold(self._client), context=contextvars.Context())
         return await asyncio.shield(self._client)
 
     async def _hold(self, ready: asyncio.Future[Client]) -> None:
@@ -99,7 +101,8 @@ def _http_client(url: str) -> httpx2.AsyncClient:
     except (ValueError, httpx2.InvalidURL):
         # Its text would quote the proxy's password.
         raise MCPError(CONNECTION_CLOSED, "The environment's proxy is not an http, https or socks5 URL") from None
-    return httpx2.AsyncClient(transport=transport, timeout=httpx2.Timeout(httpx_exchange.TIMEOUT, read=MAX_WAIT))
+    limits = httpx2.Timeout(httpx_exchange.TIMEOUT, read=MAX_WAIT)
+    return httpx2.AsyncClient(transport=transport, timeout=limits, event_hooks=HTTP_HOOKS)
 
 
 def _broken(error: BaseException) -> MCPError:

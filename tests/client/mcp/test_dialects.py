@@ -1,0 +1,195 @@
+"""Each dialect of paid MCP servers: Cloudflare's real library, and the others as their sources have them."""
+
+import base64
+import json
+from contextlib import asynccontextmanager
+from decimal import Decimal
+
+import pytest
+from mcp import Client
+
+from signerd_client import AsyncSigner, Denied
+from signerd_client.mcp.dialects import ToolAnswer, read_answer
+from signerd_client.mcp.tools import call_tool
+from signerd_client.mcp.upstream_server import RECEIPT, offering
+from tests.client.scripted import PAY_TO, TRANSACTION, challenge, encoded
+from tests.support.chain import USDC
+from tests.support.cloudflare import cloudflare_tools
+
+V1_OFFER = {"scheme": "exact", "network": "base-sepolia", "maxAmountRequired": "10000", "asset": USDC, "payTo": PAY_TO}
+V1, V2 = {"x402Version": 1, "accepts": [V1_OFFER]}, challenge()
+SETTLED = {"success": True, "transaction": TRANSACTION}
+GOODS = {"content": [{"type": "text", "text": "goods"}]}
+
+
+def failed(text="", **fields):
+    return {"result": {"isError": True, "content": [{"type": "text", "text": text}], **fields}}
+
+
+def error(code, data=None, message="Payment required"):
+    return {"error": {"code": code, "message": message, "data": data}}
+
+
+def snake(asked):
+    return {key.replace("x402Version", "x402_version"): value for key, value in asked.items()}
+
+
+def as_object(meta, headers):
+    return meta.get("x402/payment") if isinstance(meta.get("x402/payment"), dict) else None
+
+
+def in_base64(key):
+    return lambda meta, headers: isinstance(meta.get(key), str) and json.loads(base64.b64decode(meta[key]))
+
+
+def in_header(name):
+    return lambda meta, headers: name in headers and json.loads(base64.b64decode(headers[name]))
+
+
+def receipt(key="x402/payment-response", value=SETTLED):
+    return {"result": GOODS | {"_meta": {key: value}}}
+
+
+def vercel(key):
+    asked = V1 | {"error": f"_meta.{key} is required"}
+    return asked, lambda asked: failed(structuredContent=asked), in_base64(key), receipt(f"{key}-response")
+
+
+# Its challenge, how it sends that, where it finds the payment, and its answer to that.
+# An answer is a JSON-RPC response, or a status and headers before one.
+DIALECTS = {
+    "structured": (V2, lambda asked: failed(structuredContent=asked), as_object, receipt()),
+    "structured_v1": (V1, lambda asked: failed(structuredContent=asked), as_object, receipt()),
+    "text_among_words": (V2, lambda asked: failed(f"Error: {json.dumps(asked)} Pay first."), as_object, receipt()),
+    "text_in_a_wrapper": (
+        V1,
+        lambda asked: failed(json.dumps({"x402/error": {"code": 402, "data": asked}})),
+        as_object,
+        receipt(),
+    ),
+    "snake_case": (
+        V2,
+        lambda asked: failed(structuredContent=snake(asked)),
+        as_object,
+        receipt(value=json.dumps(SETTLED)),
+    ),
+    "error_402": (V1, lambda asked: error(402, asked), as_object, receipt()),
+    "error_32042": (V2, lambda asked: error(-32042, asked), as_object, receipt()),
+    "error_32042_beside_others": (V2, lambda asked: error(-32042, {"x402": asked}), as_object, receipt()),
+    "mcpay": (V1, lambda asked: failed(_meta={"x402/error": asked}), in_base64("x402/payment"), receipt()),
+    "vercel": vercel("x402.payment"),
+    "vercel_with_a_slash": vercel("x402/payment"),
+    "http_paywall": (
+        V2,
+        lambda asked: (402, {"PAYMENT-REQUIRED": encoded(asked)}, None),
+        in_header("payment-signature"),
+        (200, {"PAYMENT-RESPONSE": encoded(SETTLED)}, {"result": GOODS}),
+    ),
+    "error_under_status_402": (
+        V1,
+        lambda asked: (402, {}, error(-32000, asked)),
+        in_header("x-payment"),
+        (200, {"X-PAYMENT-RESPONSE": encoded(SETTLED)}, {"result": GOODS}),
+    ),
+}
+
+
+def mcp_server(seller, answer):
+    """A route that speaks just enough MCP. `answer(meta, headers)` is for each call of a tool."""
+
+    def serve():
+        visit = route.visits[-1]
+        request = json.loads(visit.body or "{}")
+        if "id" not in request:
+            return 202 if request else 405, {}, b""
+        about = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "shop", "version": "1"}}
+        others = {"initialize": {"result": about}, "tools/list": {"result": {"tools": []}}}
+        if request["method"] == "tools/call":
+            said = answer(request["params"].get("_meta", {}), visit.headers)
+        else:
+            assert not visit.payment
+            said = others.get(request["method"], error(-32601))
+        status, headers, body = said if isinstance(said, tuple) else (200, {}, said)
+        body = {"jsonrpc": "2.0", "id": request["id"], **body} if body else {}
+        return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
+
+    route = seller.route(serve, paid=[serve])
+    return route.url
+
+
+@pytest.fixture
+async def agent(world):
+    async with AsyncSigner.from_file(world.credential("researcher")) as signer:
+        yield signer
+
+
+@asynccontextmanager
+async def hosting(agent, url):
+    async with offering(agent, url, Decimal(1)) as server, Client(server) as host:
+        yield host
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+async def test_a_server_is_paid_in_its_own_dialect_also_after_a_requote(agent, seller, name):
+    first, asks, payment_in, delivers = DIALECTS[name]
+    cheaper = json.loads(json.dumps(first).replace("10000", "9000")) | {"error": "The price has changed"}
+    values = []
+
+    def answer(meta, headers):
+        if not (payment := payment_in(meta, headers)):
+            return asks(first)
+        values.append(payment["payload"]["authorization"]["value"])
+        return delivers if values[-1] == "9000" else asks(cheaper)
+
+    async with hosting(agent, mcp_server(seller, answer)) as host:
+        result = await host.call_tool("get_weather", {})
+    assert (values, result.content[1].text) == (["10000", "9000"], "goods")
+    assert (result.meta[RECEIPT]["outcome"], result.meta[RECEIPT]["transaction"]) == ("delivered", TRANSACTION)
+
+
+async def test_a_tool_of_cloudflares_library_is_paid_on_chain(world, agent):
+    policy = world.policy
+    with cloudflare_tools(world.official.facilitator_url, world.official.pay_to) as shop:
+        world.daemon.apply(f'{policy}\n[payees.cloudflare]\norigin = "{shop.origin}"\npay_to = "{shop.pay_to}"')
+        try:
+            with world.expecting(30_000):
+                async with hosting(agent, shop.url) as host:
+                    result = await host.call_tool("get_weather", {"city": "Tromsø"})
+                async with Client(shop.url) as client:
+                    _, paid = await call_tool(agent, client, shop.url, "get_news", {})
+        finally:
+            world.daemon.apply(policy)
+    assert json.loads(result.content[1].text) == {"get_weather": {"city": "Tromsø"}}
+    assert result.meta[RECEIPT]["transaction"] and paid.settlement.success
+
+
+async def test_a_tool_that_is_sold_by_mpp_is_said_to_be(agent, seller):
+    url = mcp_server(seller, lambda *_: error(-32042, {"httpStatus": 402, "challenges": [{"method": "tempo"}]}))
+    async with hosting(agent, url) as host:
+        assert (await host.call_tool("get_weather", {})).structured_content["code"] == "PA_SCHEME_NOT_SUPPORTED"
+    async with Client(url) as client:
+        with pytest.raises(Denied, match="MPP"):
+            await call_tool(agent, client, url, "get_weather", {})
+
+
+async def test_a_failure_that_has_no_offer_is_the_tools_own(agent, seller):
+    broken = {"x402Version": 2, "error": "PRICE_COMPUTE_FAILED"}
+    url = mcp_server(seller, lambda *_: failed(json.dumps(broken), _meta={"x402/error": broken}))
+    async with hosting(agent, url) as host:
+        result = await host.call_tool("get_weather", {})
+    assert result.is_error and json.loads(result.content[0].text) == broken
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"result": {"structuredContent": V2, "content": [{"type": "text", "text": json.dumps(V2)}]}},
+        error(-32042, {"elicitations": [{"mode": "url"}]}),
+        failed('{"x402Version":' + "[" * 1_000_000),
+        {"result": {"isError": True, "content": [7, {"text": None}], "_meta": [], "structuredContent": "x402"}},
+        {"error": "x402", "result": 7},
+    ],
+    ids=["goods about a challenge", "a real elicitation", "nested", "wrong types", "no objects"],
+)
+def test_what_only_resembles_a_challenge_asks_for_nothing(response):
+    assert read_answer(response) == ToolAnswer()
