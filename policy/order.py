@@ -53,6 +53,7 @@ class Order:
     body_hash: str = ""
     quote_age: int = 0  # milliseconds
     max_amount: Money | None = None
+    key: int = 0  # how the store knows this very request, for one that is read back without its query and body
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,12 +114,22 @@ class JournaledRegistry:
                         asked.update(at=now, expires_at=ends - at + now)
                 if isinstance(previous := get("previous"), int):
                     self._redate_credentials(Redating(entry["seq"], previous, now))
-            case _ if approval := get("approval"):
+            case "approval.granted":
+                # Its terms go on deciding after its own purchase is over.
+                asked = facts["approval"].get(str(get("approval")), {})
+                terms = {name: asked.get(name) for name in (*_APPROVAL_TERMS, "network", "holds")}
+                del terms["expires_at"]
+                facts["grant"][str(get("approval"))] = terms | {"granted": get("task")}
+            case "approval.grant_ended":
+                facts["grant"].pop(str(get("approval")), None)
+            case _ if (approval := get("approval")) and not get("granted"):
                 state = "over" if kind == "payment.signed" else _APPROVAL_STATES.get(kind)
                 if state == "over":
                     facts["approval"][str(approval)] = _OVER
                 elif state:
                     facts["approval"][str(approval)] = facts["approval"].get(str(approval), {}) | {"state": state}
+                if kind in ("approval.approved", "approval.withdrawn"):
+                    facts["approval"][str(approval)]["under"] = get("under")
 
     def check(self, tx: Transaction, report: AuditReport) -> None:
         self._check_policies(tx, report)
@@ -133,6 +143,7 @@ class JournaledRegistry:
             ("customer", map(_customer, stored_rows.rows(tx, "customers"))),
             ("task", map(_task, stored_rows.rows(tx, "tasks"))),
             ("approval", map(_approval, stored_rows.rows(tx, "approvals"))),
+            ("grant", map(_approval, stored_rows.grants(tx))),
         ):
             _compare(what, self._facts[what], stored, report)
 
@@ -226,7 +237,8 @@ def _task(row: Row) -> tuple[str, Facts]:
 def _approval(row: Row) -> tuple[str, Facts]:
     state = "over" if row["state"] in ("used", "expired", "uncollected") else row["state"]
     facts = {**row, "network": network_id(row["chain_id"]), "holds": parsed(row["holds"]), "state": state}
-    if not (isinstance(parsed(row["approvers"]), list) and isinstance(parsed(row["warnings"]), dict)):
+    kinds = {"approvers": list, "for_job": list, "warnings": dict}
+    if not all(isinstance(parsed(row[name]), kind) for name, kind in kinds.items()):
         facts["state"] = "damaged"
     return str(row["id"]), facts
 

@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from signerd.core.payments import WHOLE, Payment
 from signerd.core.store.pages import pages
 from signerd.core.store.tables import metadata
-from signerd.core.store.tables.core import journal, payments, policies
+from signerd.core.store.tables.core import approvals, journal, payments, policies
 from signerd.core.store.transaction import Transaction
 
 TableName = Literal[
@@ -37,6 +37,10 @@ def row_pages(tx: Transaction, name: TableName) -> Iterator[Sequence[Row]]:
 
 def rows(tx: Transaction, name: TableName) -> Iterator[Row]:
     return (row for page in row_pages(tx, name) for row in page)
+
+
+def grants(tx: Transaction) -> Iterator[Row]:
+    return map(dict, tx.session.execute(select(approvals).where(approvals.c.granted.is_not(None))).mappings())
 
 
 def count(tx: Transaction, name: TableName) -> int:

@@ -54,6 +54,7 @@ class Actor:
     name: str = ""
     role: Role | None = field(default=None, compare=False)  # with none, it has no right
     agents: frozenset[str] = field(default=frozenset(), compare=False)  # a credential's own
+    task: str | None = field(default=None, compare=False)  # if it came with a task's certificate
 
     def __str__(self) -> str:
         """As the journal names it."""
@@ -98,4 +99,4 @@ class Caller(NamedTuple):
     @property
     def actor(self) -> Actor:
         """For the journal. Only the credential's record in the store gives it a role."""
-        return Actor(Kind.CREDENTIAL, self.credential[:12])
+        return Actor(Kind.CREDENTIAL, self.credential[:12], task=self.task)

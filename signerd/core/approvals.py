@@ -16,6 +16,7 @@ from signerd.core.store.entries import (
     ApprovalDenied,
     ApprovalEnded,
     ApprovalEndorsed,
+    ApprovalGrantEnded,
     ApprovalWithdrawn,
 )
 from signerd.core.store.session import Prepared
@@ -29,7 +30,11 @@ ApprovalState = Literal["pending", "approved", "denied", "used", "expired", "unc
 _ENDED: dict[str, ApprovalState] = {"pending": "expired", "approved": "uncollected"}
 
 
-class AlreadyDenied(SignerdError):
+class NotWaiting(SignerdError):
+    """It has been answered, or has ended."""
+
+
+class AlreadyDenied(NotWaiting):
     pass
 
 
@@ -44,6 +49,8 @@ class Ending(StrEnum):
     OTHER_HOLDS = "other_holds"
     AGENT_REMOVED = "agent_removed"
     TASK_ENDED = "task_ended"
+    GRANTED = "granted"
+    GRANT_ENDED = "grant_ended"
 
 
 ENDINGS = {
@@ -57,8 +64,14 @@ ENDINGS = {
     Ending.OTHER_HOLDS: "The same payment is now held for another reason too, so it was asked anew.",
     Ending.AGENT_REMOVED: "The agent was removed.",
     Ending.TASK_ENDED: "Its task ended.",
+    Ending.GRANTED: "The payment was signed under an approval for the rest of its job.",
+    Ending.GRANT_ENDED: "The approval for the rest of its job ended before the agent came back.",
 }
-_STATES: dict[Ending, ApprovalState] = {Ending.USED: "used", Ending.UNNEEDED: "used", Ending.DENIED: "denied"}
+_APPROVED_AND_ALLOWED = "It was approved and signed. By then the policy allowed it anyway, as it does after a pin."
+_STATES: dict[Ending, ApprovalState] = {
+    **dict.fromkeys((Ending.USED, Ending.UNNEEDED, Ending.GRANTED), "used"),
+    Ending.DENIED: "denied",
+}
 
 
 class Approval(NamedTuple):
@@ -92,6 +105,10 @@ class Approval(NamedTuple):
     note: str = ""  # the reason that a person gave for a no or, before that, the last denial that the agent met
     used_with: str | None = None  # the credential's fingerprint, until a freeze stops renewals under it
     customer: str | None = None
+    request_key: int = 0  # see `Order.key`
+    for_job: Sequence[Actor] = ()  # the approvers who agreed to the rest of the job
+    granted: str | None = None  # that job, for as long as this is a grant: see `grants.py`
+    under: str | None = None  # the grant that answered it. This one then only tells its agent to come back
 
     @property
     def is_open(self) -> bool:
@@ -101,17 +118,29 @@ class Approval(NamedTuple):
     def approvers_needed(self) -> int:
         return 2 if TWO_APPROVERS in self.holds else 1
 
+    @property
+    def has_quorum(self) -> bool:
+        """Whether enough have said yes, whatever became of it since."""
+        kinds = [each.kind for each in self.approvers]
+        return Kind.SHELL in kinds or (kinds.count(Kind.OPERATOR) > 1 if self.approvers_needed > 1 else bool(kinds))
+
+    @property
+    def is_for_job(self) -> bool:
+        """Whether every yes so far was for the rest of the job."""
+        return bool(self.approvers) and all(each in self.for_job for each in self.approvers)
+
     def ended(self, ending: Ending, actor: Actor, at: int) -> "Approval":
         return self._replace(
             state=_STATES.get(ending) or _ENDED[self.state], ending=ending, ended_by=str(actor), ended_at=at
         )
 
 
-_JSON = ("holds", "warnings", "approvers")
+_JSON = ("holds", "warnings", "approvers", "for_job")
 _GET = Prepared(select(approvals).where(approvals.c.id == bindparam("key")))
 _LATEST = Prepared(
     select(approvals).where(approvals.c.nonce == bindparam("nonce")).order_by(approvals.c.seq.desc()).limit(1)
 )
+_GRANTS = Prepared(select(approvals).where(approvals.c.granted == bindparam("job")).order_by(approvals.c.seq))
 
 
 class _Names(TypedDict):
@@ -152,6 +181,17 @@ def latest(tx: Transaction, nonce: str) -> Approval | None:
     return next((_from_row(tx, row) for row in tx.session.rows(_LATEST, nonce=nonce)), None)
 
 
+def grants_of(tx: Transaction, job: str | None) -> list[Approval]:
+    """Oldest first."""
+    return [_from_row(tx, row) for row in tx.session.rows(_GRANTS, job=job)] if job else []
+
+
+def standing_grants(tx: Transaction, *conditions: ColumnElement[bool]) -> list[tuple[str, str]]:
+    """The id and the job of each."""
+    found = select(approvals.c.id, approvals.c.granted).where(approvals.c.granted.is_not(None), *conditions)
+    return [(row.id, row.granted) for row in tx.session.execute(found.order_by(approvals.c.granted, approvals.c.seq))]
+
+
 def holds_of(tx: Transaction, approval_id: str | None) -> Collection[str]:
     return found.holds if approval_id and (found := get(tx, approval_id)) else ()
 
@@ -169,8 +209,19 @@ def overdue(tx: Transaction, nonce: str | None = None) -> list[Approval]:
 
 
 def end(tx: Transaction, actor: Actor, approval: Approval, ending: Ending) -> None:
-    save(tx, approval.ended(ending, actor, tx.now))
-    tx.record(actor, ApprovalEnded(**named(approval), message=ENDINGS[ending]))
+    save(tx, approval := approval.ended(ending, actor, tx.now))
+    tx.record(actor, ApprovalEnded(**named(approval), message=how_it_ended(approval)))
+
+
+def end_grant(tx: Transaction, actor: Actor, grant: Approval, why: str) -> Approval:
+    """Nothing more is signed under it for other purchases."""
+    if grant.granted:
+        # Not `save`: if its own time has run out, `end_overdue` has yet to journal that.
+        tx.session.execute(update(approvals).where(approvals.c.id == grant.id).values(granted=None))
+        tx.record(actor, ApprovalGrantEnded(**named(grant), task=grant.granted, message=why))
+        for each in find(tx, approval_is_open(tx.now), approvals.c.under == grant.id):
+            end(tx, actor, each, Ending.GRANT_ENDED)
+    return grant._replace(granted=None)
 
 
 def end_overdue(tx: Transaction, nonce: str | None = None) -> None:
@@ -191,13 +242,18 @@ def lookup(tx: Transaction, approval_id: str) -> Approval:
     return approval
 
 
-def how_it_ended(approval: Approval) -> str | None:
+def how_it_ended(approval: Approval) -> str:
     """In a sentence, without who did it, which is `ended_by`."""
-    return ENDINGS[approval.ending] if approval.ending else None
+    if approval.ending is Ending.UNNEEDED and approval.has_quorum:
+        return _APPROVED_AND_ALLOWED
+    return ENDINGS[approval.ending] if approval.ending else ""
 
 
-def approve(tx: Transaction, actor: Actor, approval_id: str, assertion: Any = None) -> Approval:
-    """Counts one yes. Where two are needed, they are two operators', unless the actor may override that."""
+def approve(tx: Transaction, actor: Actor, approval_id: str, assertion: Any = None, job: str | None = None) -> Approval:
+    """Counts one yes. Where two are needed, they are two operators', unless the actor may override that.
+
+    Only `grants.approve` gives a `job`.
+    """
     actor.require(Right.APPROVE)
     approval, overrides = lookup(tx, approval_id), actor.may(Right.OVERRIDE_QUORUM)
     if approval.state != "pending":
@@ -209,29 +265,41 @@ def approve(tx: Transaction, actor: Actor, approval_id: str, assertion: Any = No
         )
     if actor in approval.approvers and not overrides:
         raise SignerdError(f"You have already approved {approval.id}. It needs a second person.")
-    approvers = [*approval.approvers, actor]
-    enough = overrides or approval.approvers_needed == 1 or sum(each.kind is Kind.OPERATOR for each in approvers) > 1
-    approval = approval._replace(approvers=approvers, state="approved" if enough else "pending", note="")
+    for_job = [*approval.for_job, actor] if job else approval.for_job
+    approval = approval._replace(approvers=[*approval.approvers, actor], for_job=for_job, note="")
+    approval = approval._replace(state="approved" if approval.has_quorum else "pending")
     save(tx, approval)
-    tx.record(actor, (ApprovalApproved if enough else ApprovalEndorsed)(**named(approval), assertion=assertion))
+    entry = ApprovalApproved if approval.has_quorum else ApprovalEndorsed
+    tx.record(actor, entry(**named(approval), assertion=assertion, job=job))
     return approval
 
 
 def withdraw(tx: Transaction, actor: Actor, operator: Actor) -> None:
-    """Takes back each yes of that operator's that no agent has used yet, unless a shell has approved it since."""
+    """Takes back each yes of that operator's that an agent could still use, unless a shell has approved it since."""
+
+    def rests_on_them(approval: Approval) -> bool:
+        return operator in approval.approvers and approval.approvers[-1].kind is not Kind.SHELL
+
+    for grant_id, _ in standing_grants(tx):
+        if rests_on_them(grant := lookup(tx, grant_id)):
+            end_grant(tx, actor, grant, f"The approval of {operator.name} was withdrawn.")
     for approval in still_open(tx):
-        if operator in approval.approvers and approval.approvers[-1].kind is not Kind.SHELL:
+        if rests_on_them(approval):
             others = [each for each in approval.approvers if each != operator]
-            save(tx, approval._replace(approvers=others, state="pending"))
+            for_job = [each for each in approval.for_job if each != operator]
+            save(tx, approval._replace(approvers=others, for_job=for_job, state="pending", under=None))
             tx.record(actor, ApprovalWithdrawn(**named(approval), operator=operator.name))
 
 
 def deny(tx: Transaction, actor: Actor, approval_id: str, reason: str = "") -> Approval:
-    """Also takes back a yes that the agent has not used yet."""
+    """Also takes back a yes that the agent has not used yet, and a grant at any time."""
     actor.require(Right.APPROVE)
     approval = lookup(tx, approval_id)
-    if not approval.is_open:
+    if not (approval.is_open or approval.granted):
         raise _not_open(approval)
+    approval = end_grant(tx, actor, approval, "It was taken back.")
+    if not approval.is_open:
+        return approval
     approval = approval.ended(Ending.DENIED, actor, tx.now)._replace(note=reason.replace("\0", "\ufffd"))
     save(tx, approval)
     tx.record(actor, ApprovalDenied(**named(approval), reason=reason or None))
@@ -243,7 +311,7 @@ def _from_row(tx: Transaction, row: Sequence[Any]) -> Approval:
     stored: dict[str, Any] = dict(zip(Approval._fields, row, strict=True))
     stored.update({name: json.loads(stored[name]) for name in _JSON}, told=bool(stored["told"]))
     stored["ending"] = stored["ending"] and Ending(stored["ending"])
-    stored["approvers"] = [Actor.recorded(each) for each in stored["approvers"]]
+    stored.update({name: [Actor.recorded(each) for each in stored[name]] for name in ("approvers", "for_job")})
     approval = Approval(**stored)
     if approval.is_open and tx.now >= approval.expires_at:
         refused = approval.state == "approved" and approval.note
@@ -257,5 +325,5 @@ def _row(approval: Approval) -> dict[str, object]:
 
 def _not_open(approval: Approval) -> SignerdError:
     why = "" if approval.ending in (None, Ending.DENIED) else f" {how_it_ended(approval)}"
-    error = AlreadyDenied if approval.state == "denied" else SignerdError
+    error = AlreadyDenied if approval.state == "denied" else NotWaiting
     return error(f"Approval {approval.id} {_NOT_OPEN[approval.state]}{why}")

@@ -260,13 +260,16 @@ def _put(tx: Transaction, actor: Actor, wanted: Freeze, reason: str, new_reason:
 
 def _end_approvals(tx: Transaction, actor: Actor, made: Sequence[Freeze]) -> None:
     _stop_renewals(tx, made)
-    for approval_id in _open_approvals(tx, made):
+    grants = [grant_id for grant_id, _ in approvals.standing_grants(tx, _covered(core.approvals, made))]
+    for approval_id in (*_open_approvals(tx, made), *grants):
         try:
             approval = approvals.get(tx, approval_id)
         except Exception:
             continue  # a damaged one cannot be collected either, and a failure of the store shows at the commit
-        if approval:
+        if approval and approval.is_open:
             approvals.end(tx, actor, approval, approvals.Ending.FROZEN)
+        elif approval:
+            approvals.end_grant(tx, actor, approval, "A freeze ended it.")
 
 
 def _entry(kind: type[FreezeChanged], what: Freeze, reason: str) -> FreezeChanged:

@@ -10,7 +10,7 @@ from sqlalchemy import delete, func, insert, select, update
 
 from policy.quoting import did_you_mean, quote
 from policy.window import DAY, HOUR
-from signerd.core import approvals
+from signerd.core import approvals, grants
 from signerd.core.actors import Actor, Kind, Right, Role
 from signerd.core.approvals import Approval
 from signerd.core.store.entries import (
@@ -234,7 +234,11 @@ def sign_out(tx: Transaction, actor: Actor, session: str) -> None:
 
 
 def approve(
-    tx: Transaction, actor: Actor, approval_id: str, check: Callable[[Transaction, Actor, Approval], Assertion]
+    tx: Transaction,
+    actor: Actor,
+    approval_id: str,
+    check: Callable[[Transaction, Actor, Approval], Assertion],
+    for_job: bool = False,
 ) -> None:
     """A yes from the console. An operator's needs a fresh answer from their own passkey, which `check` verifies."""
     actor.require(Right.APPROVE)
@@ -246,7 +250,7 @@ def approve(
         if used.operator != actor.name:
             raise Forbidden(f"That passkey is not {actor.name}'s, so nothing was approved.")
         save_passkey(tx, used)
-    approvals.approve(tx, actor, approval.id, proof)
+    (grants.approve if for_job else approvals.approve)(tx, actor, approval.id, proof)
 
 
 def _lock_out(tx: Transaction, actor: Actor, operator: Operator) -> None:

@@ -191,7 +191,7 @@ def end_overdue(tx: Transaction) -> None:
 
 
 def end(tx: Transaction, actor: Actor, chosen: Sequence[Task], why: str) -> None:
-    """With every task below them, and their open approvals."""
+    """With every task below them, and their open approvals and grants."""
     reasons = {task.id: why for task in chosen if task.ended_at is None}
     by_agent: dict[str, list[Task]] = defaultdict(list)
     for task in chosen:
@@ -205,10 +205,13 @@ def end(tx: Transaction, actor: Actor, chosen: Sequence[Task], why: str) -> None
                 below.append(task_id)
         for task in (*ending, *each_of(tx, below)):
             _mark_ended(tx, task)
-            tx.record(actor, TaskEnded(agent=agent, task=task.id, message=reasons[task.id]))
+            tx.record(actor, TaskEnded(agent=agent, task=task.id, by_task=actor.task, message=reasons[task.id]))
     for approval_id, task_id in _open_approvals(tx, list(by_agent)) if reasons else ():
         if task_id in reasons and (approval := approvals.get(tx, approval_id)):
             approvals.end(tx, actor, approval, Ending.TASK_ENDED)
+    for grant_id, job in approvals.standing_grants(tx) if reasons else ():
+        if job in reasons:
+            approvals.end_grant(tx, actor, approvals.lookup(tx, grant_id), "Its job ended.")
 
 
 def _mark_ended(tx: Transaction, task: Task) -> None:

@@ -23,6 +23,7 @@ Recorded = dict[str, Any]
 DENIALS = "payment.denied", "denials.counted", "sign_in.denied"
 _PAYMENT = core.payments.c
 _OF_APPROVAL = [f"approval.{step}" for step in ("repeated", "endorsed", "withdrawn", "approved", "denied", "ended")]
+_OF_APPROVAL += ["approval.granted", "approval.grant_ended"]
 _OF_TASK = ["task.opened", "task.reopened", "task.ended"]
 _TEAM_OF_TASK = Prepared(select(_PAYMENT.team).where(_PAYMENT.task == bindparam("task")).order_by(_PAYMENT.at).limit(1))
 _Conditions = list[ColumnElement[bool]]

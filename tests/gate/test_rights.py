@@ -3,7 +3,7 @@
 import pytest
 
 from policy.freezes import Freeze
-from signerd.core import accounts, approvals, clock, freezes, operators, tasks
+from signerd.core import accounts, approvals, clock, freezes, grants, operators, tasks
 from signerd.core.actors import SIGNERD, Actor, Kind, Role
 from signerd.errors import Forbidden
 from tests.support.desk import FINGERPRINT
@@ -13,6 +13,7 @@ ACTIONS = {
     "freeze another": lambda desk, by: freezes.freeze(desk.store, by, [Freeze("agent", "researcher")]),
     "close a task": lambda desk, by: desk.do(tasks.close, by, desk.open_task().task),
     "approve": lambda desk, by: desk.do(approvals.approve, by, desk.pay(amount=600_000).id),
+    "approve for a job": lambda desk, by: desk.do(grants.approve, by, desk.pay(amount=600_000, by=desk.open_task()).id),
     "deny": lambda desk, by: desk.do(approvals.deny, by, desk.pay(amount=600_000).id),
     "unfreeze": lambda desk, by: desk.do(freezes.unfreeze, by, Freeze("agent", "writer")),
     "accept the time": lambda desk, by: desk.do(clock.accept_time, by),
@@ -29,9 +30,9 @@ ACTIONS = {
         (Actor(Kind.CREDENTIAL, "a", Role.AGENT, frozenset({"writer"})), 1),
         (Actor(Kind.CREDENTIAL, "g", Role.GUARD), 2),
         (Actor(Kind.OPERATOR, "shell:vi", Role.VIEWER), 3),
-        (Actor(Kind.OPERATOR, "al", Role.APPROVER), 5),
-        (Actor(Kind.OPERATOR, "ad", Role.ADMIN), 6),
-        (Actor.shell("root"), 9),
+        (Actor(Kind.OPERATOR, "al", Role.APPROVER), 6),
+        (Actor(Kind.OPERATOR, "ad", Role.ADMIN), 7),
+        (Actor.shell("root"), 10),
     ],
     ids=str,
 )

@@ -31,6 +31,7 @@ from signerd.core import (
     denials,
     evidence,
     freezes,
+    grants,
     holdings,
     outside,
     payments,
@@ -149,9 +150,9 @@ class Signer:
     def unfreeze(self, kind, subject):
         self._operate(kill_switch.unfreeze, **_target(kind, subject))
 
-    def approve(self, approval, person):
+    def approve(self, approval, person, for_job):
         with self._store.write(uses_policy=False) as tx:
-            approvals.approve(
+            (grants if for_job else approvals).approve(
                 tx, _ACTOR if person == "shell" else Actor(Kind.OPERATOR, person, Role.APPROVER), approval
             )
 

@@ -59,6 +59,10 @@ class Generator:
         self.moves = always | {move: weight for move, weight in sometimes.items() if chance.random() < 0.45}
         if "routes" in self.subjects:
             self.moves[self.sign_in] = 3
+        if {"routes", "approvals", "pins"} & set(self.subjects):
+            self.moves[self.grant] = 3
+        if "tokens" in self.subjects:
+            self.moves[self.change_terms] = 6
         self.fault_rate, self.device_fault_rate = self.pick((0, 0, 0.1, 0.25)), self.pick((0, 0.1, 0.4))
 
     @property
@@ -257,11 +261,36 @@ class Generator:
             if self.odds(0.3):
                 self.sim.deny(id)
             else:
-                self.sim.approve(id, self.pick(("shell", "shell", "pat", "sam")))
+                self.sim.approve(id, self.pick(("shell", "shell", "pat", "sam")), self.odds(0.3))
             if self.odds(0.3):
                 self.pick((self.wait, self.wait, self.edit))()
             if self.odds(0.6):
                 self.resend(agent, id)
+
+    def grant(self):
+        """A job is held twice and approved for the rest of it. Then it, or a neighbour, asks for much the same."""
+        agent, name, seller = self.pick(self.agents), f"t{len(self.opened)}", self.pick(SELLERS)
+        listed = policies.payee_name(self.records.policy, self.pick((seller, "shop", "news"))) or seller
+        terms = {"prices": {listed: {"/a": 30}}, "unlisted": "ask"} if self.odds(0.7) else {}
+        self.opened[name] = {"name": name, "agent": agent, "budget": 100, **terms, **self.whose_task(agent)}
+        self.sim.open_task(**self.opened[name])
+        prefix = f"{customer}/" if (customer := self.opened[name].get("customer")) else ""
+        first = {"agent": agent, "seller": seller, "cents": self.pick((20, 30)), "path": "/c", "task": name}
+
+        def again(**changes):
+            self.sent.append(first | {"id": f"{prefix}r{len(self.sent)}"} | changes)
+            self.send(self.sent[-1])
+            return self.sent[-1]["id"]
+
+        asked, _ = again(), again(cents=self.pick((10, 30)))
+        self.sim.finish()
+        for person in self.pick((["shell"], ["pat", "sam"])):
+            self.sim.approve(asked, person, self.odds(0.85))
+        for _ in range(2):
+            others = {"cents": 10}, {"path": "/b/1"}, {"path": "/a"}, self.in_a_task(agent, 1), self.oddity(agent)
+            again(**self.pick(({}, *others)))
+            if self.odds(0.2):
+                self.sim.deny(asked)
 
     def wait(self):
         self.sim.wait(self.pick(_WAITS))

@@ -247,7 +247,11 @@ class Model:
         self.reached["signed from a new wallet"] += payment.wallet != payment.agent
         self.reached["renewed from a retired wallet"] += payment.wallet != records.wallet(payment.agent)
         self._require_answered(payment, "signed")
-        if approval := records.approvals.get(payment.approval):
+        approval = records.approvals.get(payment.approval)
+        if approval and not self._is_its_own(approval, payment):
+            self.reached["signed under a grant"] += 1
+            self.reached["signed under a grant for another route"] += approval.terms.path != payment.terms.path
+        elif approval:
             self.reached["renewed under a standing approval"] += approval.state == "used"
             if approval.state != "used":
                 approval.state, approval.used_by, approval.used_at = "used", payment, self.clock.now
@@ -278,7 +282,8 @@ class Model:
         require(holds <= lifted, f"2 {verb} without a person", (holds, payment))
         # Where it is not certain that the agent's own rules held it, either set of terms will do.
         at_most = possible_findings(case, most)[0] & lifted
-        kept = lifted if payment.approval and records.approvals[payment.approval].state == "used" else holds
+        approval = records.approvals.get(payment.approval)
+        kept = lifted if approval and approval.state == "used" and approval.key == payment.key else holds
         verdicts = [
             broken | case.against_a_new_signature(approved, bool(holds), others)
             for approved in {bool(each - rules.SCOPE_HOLDS) for each in (holds, at_most, kept)}
@@ -291,11 +296,16 @@ class Model:
         now, records = self.clock.now, self.records
         refused = any(each.terms.cover(payment.terms) for each in records.refusals(payment.key, now))
         require(not refused, f"2 {verb} although a person said no", payment)
-        if approval := records.approvals.get(payment.approval):
-            fits = approval.key == payment.key and approval.terms.cover(payment.terms)
-            valid = approval.is_(now, "approved") or records.stands(approval, now)
-            require(fits and valid, f"2 {verb} on no valid approval", (approval, payment))
+        if (approval := records.approvals.get(payment.approval)) and self._is_its_own(approval, payment):
             require(not records.is_anothers(approval.task, payment.task, now), "8 another task's approval", payment)
+        elif approval:
+            granted = approval in records.grants(payment.task, payment.terms, set())
+            require(granted, f"2 {verb} on no valid approval", (approval, payment))
+
+    def _is_its_own(self, approval, payment):
+        """Whether it is a valid approval of that very purchase."""
+        valid = approval.is_(self.clock.now, "approved") or self.records.stands(approval, self.clock.now)
+        return valid and not approval.under and approval.key == payment.key and approval.terms.cover(payment.terms)
 
     def _require_servable(self, payment, purchase, verb):
         """Promise 6, for a signature that is made or served again."""
@@ -303,13 +313,17 @@ class Model:
         case = records.case(purchase, now)
         # Of an approval for both kinds of hold, it may have needed only the scope's.
         terms = {bool(lifted - rules.SCOPE_HOLDS), bool(lifted) and not lifted & rules.SCOPE_HOLDS}
+        if lifted and records.approvals[payment.approval].key != payment.key:
+            terms = {bool(lifted & ({"payee.unknown"} | case.findings()[0]) - rules.SCOPE_HOLDS)} | (terms & {False})
         broken = min(map(case.against_any_signature, terms), key=len) | case.lasting_holds() - lifted
         _require_none(records.stopped(purchase, now) | broken, f"6 {verb}", payment)
         lasts = SETTLE_MARGIN <= payment.time_left(now) <= rules.validity(records.policy, purchase.agent)
         require(lasts, f"6 {verb} with too little or too much time", payment)
 
     def _lifted(self, payment):
-        return self.records.approvals[payment.approval].holds if payment.approval else frozenset()
+        if not (approval := self.records.approvals.get(payment.approval)):
+            return frozenset()
+        return approval.holds if approval.key == payment.key else approval.holds & rules.HOLDS_ON_TERMS
 
     def _ask(self, row):
         records, key = self.records, (row.agent, row.request_id)
@@ -411,6 +425,8 @@ class Model:
             require(not needless, "live: a renewal is held again", (call, standing))
         holds = possible_findings(case, most)[0] & approval.holds
         require(holds, "live: held for no reason", (call, approval))
+        granted = records.grants(purchase.task, purchase.terms, possible_findings(case, most)[0] | approval.holds)
+        require(not granted, "live: held although it is approved for its job", (call, granted))
         verdicts = [
             case.against_a_new_signature(approved, True, others)
             for approved in {bool(each - rules.SCOPE_HOLDS) for each in (case.findings(others)[0], holds)}

@@ -70,6 +70,15 @@ class Approval:
     approvers: frozenset[str] = frozenset()
     used_by: Payment | None = None  # the first signature under it, for as long as renewals may follow
     used_at: int = 0
+    only_once: bool = False  # an approver has agreed to no more
+    job: str | None = None  # for as long as it holds for the rest of that
+    under: str | None = None  # the approval for its job that answered it
+
+    def answers(self, terms, holds):
+        """As an approval for the rest of its job."""
+        any_route = self.holds & rules.PAYEE_HOLDS and "route.unlisted" not in self.holds
+        seen = self.terms._replace(path=terms.path) if any_route else self.terms
+        return seen.cover(terms) and holds <= self.holds & rules.HOLDS_ON_TERMS
 
     def is_(self, now, *states):
         return self.state in states and now < self.expires_at
@@ -206,6 +215,7 @@ class Records:
         for approval in self.approvals.values():
             if self._covers((kind, subject), approval.key, approval.terms):
                 approval.end()
+                self.take_back(approval)
         return {
             each.id
             for each in self.payments.values()
@@ -227,6 +237,23 @@ class Records:
         for approval in self.approvals.values():
             if approval.task and self.is_within(approval.task, task):
                 approval.end()
+
+    def grant(self, approval, now):
+        approval.job = self.chain(approval.task)[0].id
+        for each in self.approvals.values():
+            if each.is_(now, "pending") and approval in self.grants(each.task, each.terms, each.holds):
+                each.state, each.under = "approved", approval.id
+
+    def take_back(self, grant):
+        grant.job = None
+        for each in self.approvals.values():
+            if each.under == grant.id:
+                each.end()
+
+    def grants(self, task, terms, holds):
+        """Those that let a caller in that task pay on these terms despite these holds."""
+        jobs = [each.id for each in self.chain(task)[:1] if not each.closed]
+        return [each for each in self.approvals.values() if each.job in jobs and each.answers(terms, holds)]
 
     def restored(self, now):
         self.freeze(*RESTORED, now)

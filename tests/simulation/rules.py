@@ -9,6 +9,9 @@ from tests.simulation.world import TOKENS, Purchase, in_window, leaves, millisec
 
 # A person can lift these, but they do not give a payment the agent's terms for approved ones.
 SCOPE_HOLDS = {"route.unlisted", "payee.not_for_task"}
+PAYEE_HOLDS = {"payee.unknown", "payee.not_for_task"}
+# Those that an approval for the rest of a job answers.
+HOLDS_ON_TERMS = {*PAYEE_HOLDS, "route.unlisted", "approval.threshold", "approval.two_people"}
 
 
 def groups(policy, agent, seller):

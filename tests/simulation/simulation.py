@@ -188,22 +188,29 @@ class Simulation(Harness):
             self.records.unfreeze(kind, subject)
 
     @step
-    def approve(self, id, person="shell"):
+    def approve(self, id, person="shell", for_job=False):
         if approval := self._approval(id):
             waits = approval.is_(self.signer.now, "pending") and person not in approval.approvers
-            if self._operate(self.signer.approve, approval.id, person, may_refuse=not waits):
+            barred = for_job and not (approval.task and approval.holds & rules.HOLDS_ON_TERMS)
+            if self._operate(self.signer.approve, approval.id, person, for_job, may_refuse=barred or not waits):
+                require(not barred, "2 approved for a job what must not be", approval)
+                approval.only_once |= not for_job
                 require(approval.is_(self.signer.now, "pending"), "2 approved what was not waiting", approval)
                 approval.approvers |= {person}
                 if person == "shell" or len(approval.approvers) > ("approval.two_people" in approval.holds):
                     approval.state = "approved"
+                    if not approval.only_once:
+                        self.records.grant(approval, self.signer.now)
 
     @step
     def deny(self, id):
         if approval := self._approval(id):
             is_open = approval.is_(self.signer.now, "pending", "approved")
             if self._operate(self.signer.deny, approval.id, may_refuse=not is_open):
-                require(is_open, "2 denied what was not open", approval)
-                approval.state = "denied"
+                require(is_open or approval.job, "2 denied what was not open", approval)
+                self.reached["grant taken back"] += bool(approval.job)
+                self.records.take_back(approval)
+                approval.state = "denied" if is_open else approval.state
 
     @step
     def revoke(self, credential):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from policy import scopes
-from signerd.core import covers, purchases, refunds, transfers
+from signerd.core import covers, grants, purchases, refunds, transfers
 from signerd.core.gate import history, next_step, steps, tries, unfinished
 from signerd.core.schemes import eip3009
 from tests.simulation.search import describe
@@ -87,6 +87,21 @@ def test_a_missing_check_on_a_wallets_money_is_found(signer, monkeypatch, module
 def test_customers_or_jobs_that_are_not_kept_apart_are_found(signer, monkeypatch, module, name, fault, promise):
     monkeypatch.setattr(module, name, fault)
     assert first_broken(signer, promise, of_customers)
+
+
+def at_any_price(grant, order, offer, holds, answers=grants.answers):
+    return answers(grant, order, replace(offer, amount=0), holds)
+
+
+def in_any_job(tx, task, order, offer, holds, answering=grants.answering):
+    jobs = [job for _, job in grants.approvals.standing_grants(tx)]
+    return next(filter(None, (answering(tx, job, order, offer, holds) for job in jobs)), None)
+
+
+@pytest.mark.parametrize(("name", "fault"), [("answers", at_any_price), ("answering", in_any_job)])
+def test_a_grant_that_reaches_too_far_is_found(signer, monkeypatch, name, fault):
+    monkeypatch.setattr(grants, name, fault)
+    assert first_broken(signer, ("2 reserved on no valid approval", "2 an approval has an answer"))
 
 
 def by_path_alone(tx, request, this_try):

@@ -64,7 +64,7 @@ def route_key(order: Order) -> int:
 
 def request_key(order: Order, customer: str | None) -> int:
     target, who = order.target, buyer(order.agent, customer)
-    return _key(who, target.origin, order.method, target.path, target.secret_hash, order.body_hash)
+    return order.key or _key(who, target.origin, order.method, target.path, target.secret_hash, order.body_hash)
 
 
 def _key(*parts: str) -> int:

@@ -13,7 +13,7 @@ from policy.model import Agent, Policy, buyer
 from policy.order import Offer, Unreadable
 from policy.rules import recorded_hold
 from policy.verdict import Code, Denial, Finding
-from signerd.core import approvals, customers, payments, purchases, tasks
+from signerd.core import approvals, customers, grants, payments, purchases, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.gate.request import Request, Review, moment_for, nonce_for, same_purchase
@@ -34,6 +34,7 @@ class Sign:
     verdict: Passed
     approval: Approval | None  # the one that lifts its holds
     votes: Sequence[Finding] = ()  # that it was judged with
+    granted: bool = False  # that approval is a grant for its job
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +101,7 @@ def next_step(
         request = replace(request, offers=own)
 
     renewing = partial(_approval_to_renew, tx, request, past)
-    step = by_the_rules(moment, agent, request, past.attempts, review, renewing, partial(approvals.holds_of, tx))
+    step = by_the_rules(moment, agent, request, past.attempts, review, renewing, partial(lifted_for, tx, agent))
     if not isinstance(step, Sign):
         return step
     if past.purchase and past.attempts and purchases.is_stranded(tx, past.purchase):
@@ -122,7 +123,7 @@ def by_the_rules(
     attempts: Sequence[Payment],
     review: Review | None,
     approval_to_renew: Callable[[Offer], Approval | None],
-    holds_of: Callable[[str | None], Collection[str]],
+    lifted: Callable[[Payment], Collection[str]],
 ) -> Sign | Repeat | BeingSigned | Denied:
     """The step before any person's answer: a `Sign` may still have holds. It reads no store, so replay shares it."""
     order, offers, approval = request.order, request.offers, None
@@ -134,7 +135,7 @@ def by_the_rules(
         if denial := _used_up(request, attempts):
             return Denied(offer, denial)
         if same := _still_usable(offer, attempts, agent, moment.now):
-            asset = recheck(moment, order, offer, holds_of(same.approval))
+            asset = recheck(moment, order, offer, lifted(same))
             return Denied(offer, asset) if isinstance(asset, Denial) else Repeat(same, offer, asset)
         if len(attempts) >= MAX_ATTEMPTS:
             return _other_terms(request)
@@ -168,6 +169,17 @@ def is_renewable(tx: Transaction, approval: Approval) -> bool:
     return all(task.is_open(tx.now) for task in tasks.chain(tx, approval.task))
 
 
+def lifted_for(tx: Transaction, agent: Agent, payment: Payment) -> Collection[str]:
+    """The holds that a person lifted for it. A grant for a large payment gives a small one no higher cap."""
+    if (approval := approvals.get(tx, payment.approval or "")) is None:
+        return ()
+    if approval.nonce == payment.nonce:
+        return approval.holds
+    at, above = agent.approval.at, agent.approval.two_approvers_above
+    is_large = (at is not None and payment.cost >= at) or (above is not None and payment.cost > above)
+    return grants.lifts(approval) - (set() if is_large else grants.OF_THE_PRICE)
+
+
 def is_open_to(tx: Transaction, past: Past, task: str | None) -> bool:
     """No worker gets a signature or an approval from outside its task by guessing an id, unless that task has ended."""
     users = {each.task for each in (*past.attempts, past.approval) if each}
@@ -177,8 +189,10 @@ def is_open_to(tx: Transaction, past: Past, task: str | None) -> bool:
 
 
 def _approval_to_renew(tx: Transaction, request: Request, past: Past, offer: Offer) -> Approval | None:
+    """Never another purchase's grant, which must still stand for each new signature."""
     used = (approvals.get(tx, each.approval) for each in reversed(past.attempts) if each.approval)
-    return next((each for each in used if each and covers(each, request, offer) and is_renewable(tx, each)), None)
+    own = (each for each in used if each and each.nonce == past.nonce)
+    return next((each for each in own if covers(each, request, offer) and is_renewable(tx, each)), None)
 
 
 def _offer_again(policy: Policy, request: Request, attempts: Sequence[Payment]) -> Offer | None:
@@ -248,11 +262,14 @@ def _held(tx: Transaction, request: Request, past: Past, step: Sign) -> NextStep
 
     if step.approval and shows_its_holds(step.approval):
         return step
-    if (earlier := past.approval) and covers(earlier, request, verdict.offer):
-        shown = shows_its_holds(earlier)
-        if shown and earlier.state == "approved":
-            return replace(step, approval=earlier)
-        if shown and earlier.state == "pending":
+    earlier = past.approval if past.approval and covers(past.approval, request, verdict.offer) else None
+    if earlier and shows_its_holds(earlier) and earlier.state == "approved" and not earlier.under:
+        return replace(step, approval=earlier)
+    holds = [hold.tag for hold in verdict.holds]
+    if grant := grants.answering(tx, request.caller.task, request.order, verdict.offer, holds):
+        return replace(step, approval=grant, granted=True)
+    if earlier:
+        if shows_its_holds(earlier) and earlier.state == "pending":
             return Ask(verdict, earlier)
         if earlier.state in ("expired", "uncollected") and not earlier.told and earlier.task == request.caller.task:
             message = "The approval ran out or was ended by a freeze. Sending the request again asks anew."

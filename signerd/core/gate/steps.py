@@ -61,6 +61,12 @@ class Reserved:
     asked: str | None  # an approval under its request id that was still open, and that it turned out not to need
     delivered: bool
     customer: Customer | None  # as it was judged
+    granted: bool = False  # its payment's approval is a grant for its job
+
+    @property
+    def own_approval(self) -> str | None:
+        """The one under its own request id that signing it closes."""
+        return self.asked if self.granted else self.payment.approval or self.asked
 
     def message(self) -> TypedMessage:
         """Built from the reserved row and the policy's asset table, and from nothing that the caller wrote."""
@@ -113,11 +119,20 @@ def reserve(
                 purchases.note_trace(tx, purchase.id, request.trace_id)
                 purchase = purchase._replace(trace_id=request.trace_id)
             payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
-            asked = past.approval.id if past.approval and past.approval.is_open and not approval else None
+            unused = past.approval if step.granted or not approval else None
+            asked = unused.id if unused and unused.is_open else None
             decided = request, credential.actor, verdict, review, votes
             customer = customers.named(tx, agent, request.caller.customer)
             return Reserved(
-                *decided, payment, not past.attempts, wallet, tx.state.policy_id, asked, delivered, customer
+                *decided,
+                payment,
+                not past.attempts,
+                wallet,
+                tx.state.policy_id,
+                asked,
+                delivered,
+                customer,
+                step.granted,
             )
         case Repeat(payment, offer, asset):
             head = payments.receipt_head(tx, payment)
@@ -160,6 +175,7 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         cost=payment.cost,
         valid_before=payment.valid_before,
         approval=payment.approval,
+        granted=reserved.granted or None,
         allowance=payment.allowance or None,
         scopes=sorted(map(str, verdict.scopes)) or None,
         requote_of=payment.requote_of,
@@ -173,8 +189,7 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         signed = payments.move(tx, signed, "expired") or signed
         payments.set_evidence(tx, signed, None, settled.resolved_at or tx.now)
         tx.record(SIGNERD, PaymentExpired(agent=payment.agent, payment=payment.id, transaction=None, disputed=None))
-    if approval_id := payment.approval or reserved.asked:
-        _close_approval(tx, reserved.actor, approval_id, request, verdict.offer, needed=bool(payment.approval))
+    _close_approval(tx, reserved)
     return Signed(signed, verdict.offer, verdict.asset, head, verdict.warnings, delivered=reserved.delivered, adds=adds)
 
 
@@ -191,7 +206,7 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
     has_rotated = payment.wallet != registry.accounts[payment.agent].wallet.address
     if has_rotated and (reserved.is_first or purchases.is_stranded(tx, purchases.get(tx, payment.purchase))):
         return "Its agent has a new key."
-    approval = approvals.get(tx, approval_id) if (approval_id := payment.approval or reserved.asked) else None
+    approval = approvals.get(tx, approval_id) if (approval_id := reserved.own_approval) else None
     moment = moment_for(tx, payment.agent, payment.customer, payment.task)
     lifted = [hold.tag for hold in reserved.verdict.holds]
     asset = removed(registry.accounts[payment.agent]) or recheck(
@@ -201,7 +216,10 @@ def objection_to(tx: Transaction, reserved: Reserved) -> str | None:
         return asset.message
     if approval and approval.state == "denied":
         return "A person denied it."
-    if payment.approval and not (approval and (approval.state == "approved" or is_renewable(tx, approval))):
+    if reserved.granted:
+        if not approvals.lookup(tx, payment.approval or "").granted:
+            return "The approval for its job has ended."
+    elif payment.approval and not (approval and (approval.state == "approved" or is_renewable(tx, approval))):
         return "Its approval has ended."
     if asset != reserved.verdict.asset:
         return "The policy now describes its token differently."
@@ -336,6 +354,7 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         told=False,
         task=request.caller.task,
         customer=request.caller.customer,
+        request_key=request_key(order, request.caller.customer),
     )
     if not past.purchase:
         _add_purchase(tx, request, past, offer)
@@ -352,15 +371,16 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
     return approval
 
 
-def _close_approval(
-    tx: Transaction, actor: Actor, approval_id: str, request: Request, offer: Offer, needed: bool
-) -> None:
+def _close_approval(tx: Transaction, reserved: Reserved) -> None:
     """A payment was signed under its request id, so nobody need answer it any more."""
-    if (approval := approvals.get(tx, approval_id)) and approval.is_open:
-        if needed:
+    actor, request = reserved.actor, reserved.request
+    if (approval := approvals.get(tx, reserved.own_approval or "")) and approval.is_open:
+        if reserved.payment.approval and not reserved.granted:
             approvals.save(tx, approval.ended(Ending.USED, actor, tx.now)._replace(used_with=request.caller.credential))
+        elif covers(approval, request, reserved.verdict.offer):
+            approvals.end(tx, actor, approval, Ending.GRANTED if reserved.granted else Ending.UNNEEDED)
         else:
-            approvals.end(tx, actor, approval, Ending.UNNEEDED if covers(approval, request, offer) else Ending.REPLACED)
+            approvals.end(tx, actor, approval, Ending.REPLACED)
 
 
 def _note_denial(tx: Transaction, approval: Approval, denial: Denial) -> None:

@@ -67,6 +67,7 @@ class PaymentSigned(RequestEntry, kind="payment.signed"):
     wallet: str
     valid_before: int
     approval: str | None
+    granted: bool | None = None  # that approval is a grant for its job
     allowance: bool | None
     scopes: list[str] | None
     requote_of: int | None
@@ -140,10 +141,24 @@ class ApprovalDenied(ApprovalEntry, kind="approval.denied"):
 
 class ApprovalEndorsed(ApprovalEntry, kind="approval.endorsed"):
     assertion: Any
+    job: str | None = None  # if this yes is for the rest of it
 
 
 class ApprovalApproved(ApprovalEntry, kind="approval.approved"):
     assertion: Any
+    job: str | None = None
+    under: str | None = None  # the grant that answers it
+
+
+class ApprovalGranted(ApprovalEntry, kind="approval.granted"):
+    task: str  # the job
+    lifts: list[str]
+    any_route: bool
+
+
+class ApprovalGrantEnded(ApprovalEntry, kind="approval.grant_ended"):
+    task: str
+    message: str
 
 
 class SignInSigned(Entry, kind="sign_in.signed"):
@@ -292,6 +307,7 @@ class TaskReopened(Entry, kind="task.reopened"):
 class TaskEnded(Entry, kind="task.ended"):
     agent: str
     task: str
+    by_task: str | None = None  # whose credential closed it, if a task's did
     message: str
 
 

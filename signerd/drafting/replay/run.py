@@ -20,9 +20,9 @@ from policy.scope import Spending
 from policy.verdict import Denial
 from policy.window import Window, parse_window
 from signerd.audit.hash_chain import ParsedEntry
-from signerd.core import approvals, payments, tasks
+from signerd.core import approvals, grants, payments, tasks
 from signerd.core.gate.history import request_key, route_key
-from signerd.core.gate.next_step import Sign, by_the_rules
+from signerd.core.gate.next_step import Sign, by_the_rules, lifted_for
 from signerd.core.gate.request import Request
 from signerd.core.payments import Payment, PaymentState
 from signerd.core.store.pages import PAGE, Progress, unwatched
@@ -176,6 +176,8 @@ class _Run:
             return Outcome("denied", 0, agent.tag, agent.message)
         approval = approvals.get(self._tx, payment.approval) if payment and payment.approval else None
         approved = approval.holds if approval else {}
+        if approval and "granted" in entry:  # which answers fewer holds, and gives a renewal no terms to keep
+            approved, approval = {tag: approved[tag] for tag in grants.lifts(approval)}, None
         step = by_the_rules(
             moment,
             agent,
@@ -183,7 +185,7 @@ class _Run:
             [each.row for each in signed],
             recorded.review(entry, approved),
             lambda _: approval if approval and any(each.row.approval == approval.id for each in signed) else None,
-            partial(approvals.holds_of, self._tx),
+            partial(lifted_for, self._tx, agent),
         )
         if isinstance(step, Denied):
             return Outcome("denied", step.cost or 0, step.denial.tag, step.denial.message)

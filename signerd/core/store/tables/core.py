@@ -294,6 +294,11 @@ approvals = Table(
     Column("note", Text, nullable=False, server_default=""),
     Column("used_with", Text),  # the credential's fingerprint, until a freeze stops renewals under this approval
     Column("customer", Text),
+    Column("request_key", BigInteger, nullable=False, server_default="0"),
+    Column("for_job", Text, nullable=False, server_default="[]"),  # JSON: the approvers who agreed to a grant
+    Column("granted", Text),  # the job, for as long as it is a grant
+    Column("under", Text),  # the grant that answered it
+    Index("approvals_granted", "granted", "seq", sqlite_where=text("granted IS NOT NULL")),
     Index("approvals_nonce", "nonce", "seq"),
     Index("approvals_open", "state", "expires_at"),
 )

@@ -32,6 +32,7 @@ def upgrade() -> None:
     _transfers()
     _balances_and_corrections()
     _customers()
+    _grants()
 
 
 def _byte_order_marks() -> None:
@@ -245,6 +246,14 @@ def _customers() -> None:
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("rested_at", "denials", "since", "until")),
     )
     op.bulk_insert(rekeyed, [dict(run) for run in runs])
+
+
+def _grants() -> None:
+    op.add_column("approvals", sa.Column("request_key", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("approvals", sa.Column("for_job", sa.Text, nullable=False, server_default="[]"))
+    for name in ("granted", "under"):
+        op.add_column("approvals", sa.Column(name, sa.Text))
+    _partial_index("approvals_granted", "approvals", ["granted", "seq"], "granted IS NOT NULL")
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
