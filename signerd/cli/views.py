@@ -12,6 +12,8 @@ from policy.quoting import listed
 from signerd.cli.output import say, table
 from signerd.core.freezes import most_spendable
 from signerd.core.payments import Payment
+from signerd.core.store.transaction import Store
+from signerd.queries.actors import who
 from signerd.text.values import counted, iso
 
 if TYPE_CHECKING:
@@ -79,11 +81,10 @@ def gauge_json(gauge: "Gauge") -> dict[str, Any]:
     }
 
 
-def freezes_table(freezes: Sequence[Freeze]) -> None:
-    table(
-        ["frozen", "since", "by", "reason"],
-        ([freeze, iso(freeze.at), freeze.actor, freeze.reason] for freeze in freezes),
-    )
+def freezes_table(store: Store, freezes: Sequence[Freeze]) -> None:
+    with store.read() as tx:
+        rows = [[freeze, iso(freeze.at), who(tx, freeze.actor), freeze.reason] for freeze in freezes]
+    table(["frozen", "since", "by", "reason"], rows)
     # An edit of the policy may have moved them out of the team, or renamed it.
     for freeze in freezes:
         if freeze.agents:

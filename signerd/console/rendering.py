@@ -3,6 +3,7 @@
 import html
 import re
 from datetime import datetime
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -21,6 +22,7 @@ from signerd.core import approvals
 from signerd.core.actors import Actor, Kind, Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
+from signerd.queries.actors import who
 from signerd.queries.customers import any_customers
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
 from signerd.text.values import counted, iso
@@ -110,6 +112,7 @@ def surroundings(tx: Transaction) -> dict[str, Any]:
     policy = usable_policy(tx)
     return {
         "now": tx.now,
+        "who": partial(who, tx),
         "zone": zone(tx),
         "policy": policy,
         "currency": policy.currency if policy else tx.stored_policy().currency,

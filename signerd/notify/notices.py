@@ -17,6 +17,7 @@ from signerd.core import approvals
 from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.queries import journal
+from signerd.queries.actors import who
 from signerd.queries.journal import Recorded
 from signerd.queries.status import every_gauge
 
@@ -112,6 +113,9 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
     def said(name: str) -> str:
         return inert(entry.get(name, "unknown"))
 
+    def by() -> str:
+        return inert(who(tx, entry.get("actor", "unknown")))
+
     match entry["kind"]:
         case "approval.requested" | "approval.endorsed" | "approval.withdrawn":
             return _approval(tx, entry, currency)
@@ -141,11 +145,11 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
         case "freeze" | "unfreeze" if "customer" in entry:
             # Its name is the gateway's text.
             what = "frozen" if entry["kind"] == "freeze" else "unfrozen"
-            return Notice("freeze", f"A customer of agent {said('agent')} was {what} by {said('actor')}.")
+            return Notice("freeze", f"A customer of agent {said('agent')} was {what} by {by()}.")
         case "freeze":
-            return Notice("freeze", f"Frozen: {said('target')}, by {said('actor')}.")
+            return Notice("freeze", f"Frozen: {said('target')}, by {by()}.")
         case "unfreeze":
-            return Notice("freeze", f"The freeze on {said('target')} was lifted by {said('actor')}.")
+            return Notice("freeze", f"The freeze on {said('target')} was lifted by {by()}.")
         case "device.down":
             return Notice("device", f"Device {said('device')} is down, and its agents cannot pay.")
         case "chain.down" | "job.down" if _is_told_already(tx, entry):
@@ -193,7 +197,7 @@ def _approval(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
         return None
     news = ""
     if entry["kind"] == "approval.endorsed":
-        news = f" It has the approval of {inert(entry['actor'])}, and needs a second."
+        news = f" It has the approval of {inert(who(tx, entry['actor']))}, and needs a second."
     elif entry["kind"] == "approval.withdrawn":
         news = f" It waits again, since the approval of {inert(entry['operator'])} was taken back."
     return _waits(approval, currency, news)

@@ -15,6 +15,7 @@ from signerd.cli.views import freeze_json, freezes_table, payment_json, print_sp
 from signerd.core import freezes
 from signerd.core.mandates import in_force
 from signerd.home.folder import Home
+from signerd.queries.actors import who
 from signerd.text.values import iso
 
 app = typer.Typer()
@@ -81,14 +82,14 @@ def unfreeze(
             in_force.readable(tx)
     lifted = act(store, operator(), kill_switch.unfreeze, agents or [], payee, team, customer)
     with store.read() as tx:
-        others = freezes.listed(tx)
+        others, setters = freezes.listed(tx), [who(tx, each.actor) for each in lifted]
     if as_json:
         every, staying = [*map(freeze_json, lifted)], [*map(freeze_json, others)]
         print_json({"lifted": every[0], "all_lifted": every, "freezes": staying})
         return
-    for each in lifted:
+    for each, setter in zip(lifted, setters, strict=True):
         why = each.reason and f": {visible(each.reason)}"
-        say(f"Lifted the freeze on {each}, which {each.actor} set at {iso(each.at)}{why or '.'}")
+        say(f"Lifted the freeze on {each}, set by {setter} at {iso(each.at)}{why or '.'}")
     say("These stay:" if others else "Nothing is frozen now.")
     if others:
-        freezes_table(others)
+        freezes_table(store, others)

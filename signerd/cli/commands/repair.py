@@ -171,7 +171,7 @@ def _confirm(home: Home, yes: bool, no_wait: bool) -> None:
             others = freezes.listed(tx)
     say("Confirmed. " + ("These freezes stay:" if others else "Nothing is frozen now."))
     if others:
-        freezes_table(others)
+        freezes_table(opened, others)
 
 
 def _show(tx: Transaction) -> None:

@@ -70,7 +70,7 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         table(["agents", "network", "balance", "as of"], map(_balance_row, report["balances"]))
     if freezes:
         say()
-        freezes_table(freezes)
+        freezes_table(store, freezes)
     for warning in report["warnings"]:
         warn(warning)
 

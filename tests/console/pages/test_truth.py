@@ -5,11 +5,13 @@ import re
 
 import pytest
 
+from policy.freezes import Freeze
 from signerd.console.rendering import foreign, prose
-from signerd.core import outside, payments
+from signerd.core import accounts, freezes, outside, payments
+from signerd.core.gate import own_tasks
 from tests.console.pages.test_records import listed, rows
 from tests.support.console import record
-from tests.support.desk import AGENTS, HOUR, MINUTE, SHELL
+from tests.support.desk import AGENT, AGENTS, HOUR, MINUTE, SHELL
 from tests.support.signer import SHOP, STRANGER, USDC, policy_text
 
 HELD = {"approval": '{ at = "0.50" }'}
@@ -70,9 +72,27 @@ def test_an_approval_says_how_it_ended_and_by_whom(quick):
     local.send_form(f"/approvals/{denied.id}/deny")
     desk.wait(20 * MINUTE)
     said = words(local.get("/approvals"))
-    assert all(each in said for each in ("Ended by a freeze", "refused by a rule", "Denied by console:local"))
+    assert all(
+        each in said for each in ("Ended by a freeze", "refused by a rule", "Denied by someone with the printed link")
+    )
     assert "never collected" not in said and "Expired" not in said
     assert "A freeze ended it. Ended by shell:test" in words(local.get(f"/approvals/{frozen.id}"))
+
+
+def test_a_credential_is_named_by_whose_it_is_and_a_worker_by_its_task(quick):
+    desk, local = quick.desk, quick.local()
+    by_opener, by_worker = desk.open_task(), desk.open_task()
+    desk.do(own_tasks.close_task, AGENT, "researcher", by_opener.task)
+    desk.do(own_tasks.close_task, by_worker, "researcher", "")
+    gateway = "by the gateway for researcher, writer (credential ffffffffffff)"
+    worker = f"by the worker of task {by_worker.task} (agent researcher)"
+    assert gateway in words(local.get(f"/tasks/{by_opener.task}"))
+    assert worker in words(local.get(f"/tasks/{by_worker.task}"))
+    assert gateway in (said := words(local.get("/journal?kind=task.ended"))) and worker in said
+    for letter, guard, holder in (("a", False, "agent writer"), ("b", True, "a guard")):
+        made = desk.operate(accounts.add_credential, letter * 64, ["writer"], guard, desk.now + HOUR)
+        freezes.freeze(desk.store, made.actor, [Freeze("all", "") if guard else Freeze("agent", "writer")])
+        assert f"{holder} (credential {letter * 12})" in words(local.get("/freezes"))
 
 
 def test_deny_warns_of_a_signature_that_has_left(quick):
@@ -150,7 +170,7 @@ def test_a_task_is_listed_until_it_is_closed_and_then_shows_what_it_can_spend(of
     assert f"whoever opened task {task.id}" in unchecked and "<b>CFO</b> said yes" in unchecked
     for _ in range(2):
         said = words(viewer.send_form(f"/tasks/{task.id}/close"))
-        assert "Ended by operator:vi" in said and "0.25 USD in 1 earlier signature" in said
+        assert "Ended by vi," in said and "0.25 USD in 1 earlier signature" in said
         assert "1 made of any number" in said
     assert office.ask(task=task).tag == "task.ended" and task.id not in viewer.get("/tasks").text
 
