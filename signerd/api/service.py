@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from policy.freezes import Freeze
-from policy.order import Offer
+from policy.order import Offer, Order
 from policy.verdict import Denial
 from signerd.admin import kill_switch
 from signerd.api import reading
 from signerd.api.answers import authorize_response, inspect_response, sign_in_response
+from signerd.api.catalog_answers import OFF_THE_LIST, catalog_response, name_nearest
 from signerd.api.customer_calls import CustomerCalls
 from signerd.api.status_answers import payments_response, spendable_fields, status_response
 from signerd.api.task_calls import TaskCalls
@@ -86,6 +87,7 @@ class SignerService:
             "ReportTries": Method(pb.ReportTriesRequest, for_agent(self._tries.report), writes=True),
             "KeepTries": Method(pb.KeepTriesRequest, for_agent(self._tries.keep)),
             "GetStatus": Method(pb.GetStatusRequest, for_viewers_too(self._get_status)),
+            "GetCatalog": Method(pb.GetCatalogRequest, for_viewers_too(self._get_catalog), reports=True),
             "ListPayments": Method(pb.ListPaymentsRequest, for_viewers_too(self._list_payments), reports=True),
             "Freeze": Method(pb.FreezeRequest, self._freeze, stops=True),
             "OpenTask": Method(pb.OpenTaskRequest, for_agent(self._tasks.open), writes=True),
@@ -100,7 +102,7 @@ class SignerService:
     async def _authorize(self, message: pb.AuthorizeRequest, call: Call) -> pb.AuthorizeResponse:
         left = asyncio.Event()
 
-        async def decide() -> tuple[Answer, pb.AuthorizeResponse]:
+        async def decide() -> tuple[Order, Answer, pb.AuthorizeResponse]:
             with call.timed():
                 read = reading.read_authorize(message, call.caller, call.agent)
             request = read.request
@@ -120,14 +122,20 @@ class SignerService:
                 self._work.task_ended(call.caller.task)
             self._on_answer(read.request, answer)
             with call.timed():
-                return answer, authorize_response(decision, read.challenge, call.caller.customer)
+                return request.order, answer, authorize_response(decision, read.challenge, call.caller.customer)
 
         try:
-            answer, response = await self._work.write(call, decide)
+            order, answer, response = await self._work.write(call, decide)
         finally:
             left.set()
         if _pays(answer):  # not reached if the caller has given up
             call.share.paid()
+        if response.denied.tag in OFF_THE_LIST:
+            # Outside the gate, so that it holds up no payment. The denial stands even if the store is too busy.
+            with suppress(SignerdError):
+                await self._work.read(
+                    call, partial(name_nearest, denied=response.denied, caller=call.caller, order=order)
+                )
         return response
 
     async def _authorize_many(self, message: pb.AuthorizeManyRequest, call: Call) -> None:
@@ -158,7 +166,9 @@ class SignerService:
         def answer(tx: Transaction) -> tuple[pb.InspectResponse, Place | None]:
             read = reading.read_inspect(message, call.caller, call.agent)
             found = agent_view.inspect(tx, read.request)
-            return inspect_response(found, read, tx.policy), found.to_read
+            response = inspect_response(found, read, tx.policy)
+            name_nearest(tx, response.denied, call.caller, read.request.order)
+            return response, found.to_read
 
         response, to_read = await self._work.read(call, answer)
         if to_read:
@@ -186,6 +196,9 @@ class SignerService:
             return response
 
         return await self._work.read(call, answer)
+
+    async def _get_catalog(self, message: pb.GetCatalogRequest, call: Call) -> pb.GetCatalogResponse:
+        return await self._work.report(call, lambda tx: catalog_response(tx, message, call.caller, call.agent))
 
     async def _list_payments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
         size, before = reading.page(message)

@@ -147,7 +147,7 @@ def test_a_worker_learns_nothing_of_other_customers(shop):
 
 
 def test_a_viewer_can_make_only_the_calls_that_read(shop):
-    reading = {"GetStatus", "ListPayments", "ListTasks", "ListCustomers", "Spending"}
+    reading = {"GetStatus", "GetCatalog", "ListPayments", "ListTasks", "ListCustomers", "Spending"}
     with stub_of(shop.signer, "viewer") as viewer:
         for name, method in pb.DESCRIPTOR.services_by_name["Signer"].methods_by_name.items():
             call, message = getattr(viewer, name), getattr(pb, method.input_type.name)()

@@ -67,7 +67,7 @@ def test_port_has_no_call_that_signs_callers_bytes_or_loosens_anything():
     calls = " ".join(pb.DESCRIPTOR.services_by_name["Signer"].methods_by_name)
     assert calls == (
         "Authorize AuthorizeMany Inspect WaitForApproval ReportSettlement ReportTries KeepTries GetStatus "
-        "ListPayments Freeze OpenTask CloseTask ListTasks SignIn SetCustomer ListCustomers Spending"
+        "GetCatalog ListPayments Freeze OpenTask CloseTask ListTasks SignIn SetCustomer ListCustomers Spending"
     )
 
 

@@ -43,6 +43,7 @@ class Visit:
     method: str
     headers: dict
     body: bytes
+    path: str = ""  # with its query
 
     @property
     def payment(self):
@@ -103,7 +104,8 @@ class _Handler(BaseHTTPRequestHandler):
         except EOFError:
             route.cut.set()
             return
-        answer = route.answer(Visit(self.command, {name.lower(): value for name, value in self.headers.items()}, body))
+        sent = {name.lower(): value for name, value in self.headers.items()}
+        answer = route.answer(Visit(self.command, sent, body, self.path))
         if answer is LOST:
             return
         status, headers, body = answer

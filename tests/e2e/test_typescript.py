@@ -104,6 +104,20 @@ def test_the_payee_is_not_left_unpaid_nor_the_signer_untold(market):
     assert bought["settlement"]["transaction"] in json.dumps(market.signer.journal())
 
 
+def test_a_task_has_a_catalogue_and_its_denial_names_the_nearest_route(market):
+    script = """
+    import { Signer } from "signerd-client";
+    const task = await Signer.fromFile().openTask({ budget: "0.05", prices: { shop: { "GET /report": "0.02" } } });
+    const { nearest } = await task.fetch(process.argv[1]).catch((denied) => denied);
+    const [{ payees }, { total }] = [await task.catalog(), await task.catalog({ search: "tides" })];
+    console.log(JSON.stringify([payees[0].routes, nearest, total]));
+    """
+    with node(market, "--input-type=module", "-e", script, market.shop.url + "/weather") as process:
+        routes, nearest, found = json.loads(output(process))
+    assert [(each["url"], each["maxPrice"]) for each in routes] == [(market.shop.url + "/report", "0.02")]
+    assert (nearest, found) == (routes, 0)
+
+
 def test_a_denial_does_not_lose_its_code(market):
     with paying(market, 0):
         denied = buy(market, "/weather", signerd={"maxAmount": "0.005"})

@@ -98,6 +98,27 @@ def test_writing_inputs_keeps_the_operators_line_in_any_layout(layout):
     assert "# The next one\n[defaults]" in text.text()
 
 
+SECTION = f'[payees.tides.routes."{TIDES}"]\nabout = "Mine"\npath.port = "string"\n'
+OTHER = "[payees.other]\n" + PIN.replace("tides", "other")
+
+
+@pytest.mark.parametrize("between", ["", AFTER, OTHER, OTHER + AFTER])
+@pytest.mark.parametrize("prices", ["", 'prices = { "GET /a" = 1 }\n', '[payees.tides.prices]\n"GET /a" = 1\n'])
+def test_the_edits_of_suggest_and_payee_add_keep_a_description_wherever_it_stands(prices, between):
+    old = load_policy(f'[payees.tides]\n{PIN}about = "Tides"\n{prices}{between}{SECTION}')
+    text = PolicyText(old)
+
+    text.set(("payees", "tides", "unlisted"), "deny")
+    text.add_to_list(("payees", "tides", "probes"), ["GET /b"])
+    set_prices(text, "tides", {"GET /b": 5, **({"GET /a": None} if prices else {})})
+    set_descriptions(text, "tides", {"GET /b": Description(inputs=(DAYS,))})
+    text.add_payee("new", {"origin": "https://new.example", "pay_to": [ADDRESS]})
+
+    new = load_policy(text.text()).payees["tides"]
+    assert (new.about, new.routes[TIDES]) == ("Tides", Description("Mine", (PORT,)))
+    assert (new.unlisted, [price.pattern for price in new.prices], len(new.probes)) == ("deny", ["GET /b"], 1)
+
+
 @pytest.mark.parametrize("start", ["", "payees = {}\n", PAYEE.replace("tides", "other") + AFTER])
 def test_inputs_are_written_for_a_payee_that_was_just_added(start):
     text = PolicyText(load_policy(start))

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from signerd_client import arguments
 from signerd_client.arguments import Amount, Moment, PlainTerms, message
+from signerd_client.catalog import add_page
 from signerd_client.connection import Connection
 from signerd_client.errors import Denied, InvalidRequest, Pending, PermissionDenied, SignerError, Unavailable
 from signerd_client.gen import signer_pb2 as pb
@@ -179,6 +180,29 @@ class Calls:
         request = message(pb.GetStatusRequest, **self.buyer)
         answer: pb.GetStatusResponse = await self.connection.call("GetStatus", request, timeout)
         return answer
+
+    async def catalog(
+        self,
+        search: str = "",
+        *,
+        payee: str = "",
+        page_token: str = "",
+        all_pages: bool = False,
+        timeout: float = TIMEOUT,
+    ) -> pb.GetCatalogResponse:
+        """What this caller may buy now: payees, routes, highest prices, inputs, and what is left.
+
+        It is one page, small enough for a model, unless `all_pages` is set. `search` takes a few words.
+        """
+        request = message(pb.GetCatalogRequest, **self.buyer, search=search, payee=payee, page_token=page_token)
+        found: pb.GetCatalogResponse = await self.connection.call("GetCatalog", request, timeout)
+        while all_pages and found.next_page_token:
+            request.page_token = found.next_page_token
+            page: pb.GetCatalogResponse = await self.connection.call("GetCatalog", request, timeout)
+            if page.HasField("inactive"):
+                return page
+            add_page(found, page)
+        return found
 
     async def paying_status(self) -> pb.GetStatusResponse:
         """For a server that pays for a model, which must not see or act as the whole of a gateway."""
@@ -453,6 +477,7 @@ def denial(denied: pb.Denied, request_id: str = "") -> Denied:
         tag=denied.tag,
         retry_at=denied.retry_at,
         transaction=denied.transaction,
+        nearest=denied.nearest,
     )
 
 

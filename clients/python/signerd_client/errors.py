@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from signerd_client.gen.signer_pb2 import Note
+from signerd_client.gen.signer_pb2 import CatalogRoute, Note
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Payment
 from signerd_client.reply import Settlement
@@ -36,12 +36,15 @@ class Denied(SignerError):
         tag: str = "",
         retry_at: int = 0,
         transaction: str = "",
+        nearest: Sequence[CatalogRoute] = (),
     ) -> None:
         super().__init__(message, request_id=request_id)
         self.code = code
         self.tag = tag
         self.retry_at = retry_at
         self.transaction = transaction
+        #: If the route was not listed, those most like it that may be bought.
+        self.nearest = tuple(nearest)
         if code == "PA_ALREADY_PAID":
             self.outcome = Outcome.REFUSED
 

@@ -71,6 +71,7 @@ class Signer:
     authorize = _blocking(Calls.authorize)
     inspect = _blocking(Calls.inspect)
     status = _blocking(Calls.status)
+    catalog = _blocking(Calls.catalog)
     payments = _blocking(Calls.payments)
     spending = _blocking(Calls.spending)
     set_customer = _blocking(Calls.set_customer)

@@ -17,6 +17,7 @@ import * as pb from "./gen/signerd/v1/signer.js";
 import {
   type AuthorizeOptions,
   type CallOptions,
+  type CatalogOptions,
   challengeFields,
   type FreezeOptions,
   type InspectOptions,
@@ -134,6 +135,15 @@ export class Calls {
   /** The agent's address, limits, pins and what is left of its budgets. */
   status(options: CallOptions = {}): Promise<pb.GetStatusResponse> {
     return this.call(pb.SignerService.getStatus, pb.GetStatusRequest, () => ({}), options);
+  }
+
+  /** One page of what this caller may buy now: payees, routes, highest prices, inputs, and what is left. */
+  async catalog(options: CatalogOptions = {}): Promise<pb.GetCatalogResponse> {
+    // A string has a method `search`, and would be taken for options.
+    if (typeof options !== "object") throw new InvalidRequest('catalog() takes options, as in { search: "weather" }.');
+    const { search, payee, pageToken } = options;
+    requireStrings({ search, payee, pageToken });
+    return this.call(pb.SignerService.getCatalog, pb.GetCatalogRequest, () => ({ search, payee, pageToken }), options);
   }
 
   /** One page of payments, newest first. Give the same filters for each page. */

@@ -22,13 +22,16 @@ export class Denied extends SignerError {
   readonly retryAt: number;
   /** For PA_ALREADY_PAID, the transaction that paid. */
   readonly transaction: string;
+  /** If the route was not listed, those most like it that may be bought. */
+  readonly nearest: pb.CatalogRoute[];
 
-  constructor(denied: pb.Denied) {
+  constructor(denied: Omit<pb.Denied, "nearest"> & Partial<pb.Denied>) {
     super(`${denied.code}: ${denied.message}`);
     this.code = denied.code;
     this.tag = denied.tag;
     this.retryAt = denied.retryAt;
     this.transaction = denied.transaction;
+    this.nearest = denied.nearest ?? [];
     if (denied.code === "PA_ALREADY_PAID") this.outcome = "refused";
   }
 }

@@ -20,9 +20,12 @@ export {
 export type { PayingFetch, PayingRequestInit } from "./fetch.js";
 export type {
   Budget,
+  CatalogPayee,
+  CatalogRoute,
   CloseTaskResponse as ClosedTask,
   Customer,
   FreezeResponse,
+  GetCatalogResponse as Catalog,
   GetStatusResponse as Status,
   InspectResponse as Inspection,
   ListCustomersResponse as CustomersPage,
@@ -32,6 +35,7 @@ export type {
   Offer,
   Pin,
   Receipt,
+  RouteInput,
   SignedIn,
   SpendingLine,
   SpendingResponse as Spending,
@@ -42,6 +46,7 @@ export type {
 export type {
   AuthorizeOptions,
   CallOptions,
+  CatalogOptions,
   FreezeOptions,
   InspectOptions,
   PageOptions,

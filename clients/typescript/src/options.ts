@@ -58,6 +58,15 @@ export interface InspectOptions extends Partial<Purchase>, CallOptions {
 /** A customer signs in only for a route that it has paid for, which `method` and `tool` are part of. */
 export interface SignInOptions extends Pick<Purchase, "url" | "header" | "body" | "method" | "tool">, CallOptions {}
 
+export interface CatalogOptions extends CallOptions {
+  /** A few words to look for in names, paths, descriptions and inputs. */
+  search?: string;
+  /** Only the payee of this name. */
+  payee?: string;
+  /** The `nextPageToken` of the page before, with the same search. */
+  pageToken?: string;
+}
+
 export interface PageOptions extends CallOptions {
   pageSize?: number;
   pageToken?: string;

@@ -9,7 +9,7 @@ from functools import partial
 
 from policy.assets import Asset
 from policy.decide import Denied, Moment, Passed, admitted, decide, is_usable, judge, recheck
-from policy.model import Agent, Policy, buyer
+from policy.model import Agent, Customer, Policy, buyer
 from policy.order import Offer, Unreadable
 from policy.rules import recorded_hold
 from policy.verdict import Code, Denial, Finding
@@ -86,8 +86,8 @@ def next_step(
     agent = removed(account) or admitted(moment, account.name)
     if isinstance(agent, Denial):
         return Denied(request.offers[0], agent)
-    if moment.customer and (full := customers.has_no_room(tx, moment.customer)):
-        return Denied(request.offers[0], Denial(Code.RATE_LIMITED, "customer.too_many", full))
+    if full := full_for(tx, moment.customer):
+        return Denied(request.offers[0], full)
     if not is_open_to(tx, past, request.caller.task):
         message = "This request id is in use outside this task. Choose another, or wait until that task has ended."
         return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_task", message))
@@ -154,6 +154,11 @@ def removed(account: Account) -> Denial | None:
     if account.removed_at is None:
         return None
     return Denial(Code.POLICY_INACTIVE, "agent.removed", f"Agent {account.name} has been removed.")
+
+
+def full_for(tx: Transaction, customer: Customer | None) -> Denial | None:
+    full = customers.has_no_room(tx, customer) if customer else None
+    return Denial(Code.RATE_LIMITED, "customer.too_many", full) if full else None
 
 
 def covers(approval: Approval, request: Request, offer: Offer) -> bool:

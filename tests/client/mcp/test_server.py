@@ -93,6 +93,7 @@ async def test_the_documented_settings_buy_from_the_official_seller_and_not_twic
         "get_price": (True, False, True),
         "get_quote": (False, False, True),
         "pay_quote": (False, True, True),
+        "get_catalog": (True, False, True),
         "get_status": (True, False, True),
     }
     assert (quote["price"], quote["payee"], quote["verdict"]) == ("0.01", world.official.pay_to, "allowed")

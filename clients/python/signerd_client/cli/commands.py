@@ -12,7 +12,7 @@ from typing import TypeVar
 import httpx
 
 from signerd_client import state
-from signerd_client.cli import child, customers, freeze, history, inspect, mcp, output, pay, proxy, run, status
+from signerd_client.cli import catalog, child, customers, freeze, history, inspect, mcp, output, pay, proxy, run, status
 from signerd_client.credential import VARIABLE
 from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
 from signerd_client.outcome import Outcome
@@ -100,6 +100,7 @@ def _parser() -> argparse.ArgumentParser:
             inspect.run,
             "explain a challenge or a signed payment, with the policy's verdict; signs nothing",
         ),
+        ("catalog", catalog.add_flags, catalog.run, "show what may be bought now: routes, prices and inputs"),
         ("status", status.add_flags, status.run, "show the agent's limits, sellers and latest payments"),
         ("payments", history.add_payments_flags, history.payments, "list payments by month, date, task or label"),
         ("spending", history.add_spending_flags, history.spending, "sum a month's spending, as for a bill"),

@@ -59,7 +59,7 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
             print(base, flush=True)
             example = status.pins[0].name if status.pins else "PAYEE"
             payer = f"{status.agent}'s customer {status.customer.name}" if status.customer.name else status.agent
-            tell(f"Paying for {payer}. Whoever has that URL can spend: add /{example}/PATH to it.")
+            tell(f"Paying for {payer}. Whoever has that URL can spend: add /{example}/PATH to it, or / for a list.")
             warn_if_exposed(listener.getsockname()[0])
             await stop.wait()
     return output.OK

@@ -272,18 +272,20 @@ class Pending(_message.Message):
     def __init__(self, approval_id: _Optional[str] = ..., code: _Optional[str] = ..., message: _Optional[str] = ..., expires_at: _Optional[int] = ..., holds: _Optional[_Iterable[_Union[Note, _Mapping]]] = ...) -> None: ...
 
 class Denied(_message.Message):
-    __slots__ = ("code", "tag", "message", "retry_at", "transaction")
+    __slots__ = ("code", "tag", "message", "retry_at", "transaction", "nearest")
     CODE_FIELD_NUMBER: _ClassVar[int]
     TAG_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     RETRY_AT_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    NEAREST_FIELD_NUMBER: _ClassVar[int]
     code: str
     tag: str
     message: str
     retry_at: int
     transaction: str
-    def __init__(self, code: _Optional[str] = ..., tag: _Optional[str] = ..., message: _Optional[str] = ..., retry_at: _Optional[int] = ..., transaction: _Optional[str] = ...) -> None: ...
+    nearest: _containers.RepeatedCompositeFieldContainer[CatalogRoute]
+    def __init__(self, code: _Optional[str] = ..., tag: _Optional[str] = ..., message: _Optional[str] = ..., retry_at: _Optional[int] = ..., transaction: _Optional[str] = ..., nearest: _Optional[_Iterable[_Union[CatalogRoute, _Mapping]]] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
     __slots__ = ("request_id", "url", "challenge", "terms", "payment_header", "agent", "method", "body_hash", "max_amount", "requote", "tool", "customer", "this_try")
@@ -522,6 +524,106 @@ class GetStatusResponse(_message.Message):
     viewer: bool
     funds: _containers.RepeatedCompositeFieldContainer[Funds]
     def __init__(self, agent: _Optional[str] = ..., address: _Optional[str] = ..., active: bool = ..., frozen: bool = ..., currency: _Optional[str] = ..., max_payment: _Optional[str] = ..., approval_at: _Optional[str] = ..., budgets: _Optional[_Iterable[_Union[Budget, _Mapping]]] = ..., pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., asks_about_unknown_payees: bool = ..., networks: _Optional[_Iterable[str]] = ..., assets: _Optional[_Iterable[str]] = ..., purpose: _Optional[str] = ..., policy_hash: _Optional[str] = ..., approvals_waiting: _Optional[int] = ..., expires_at: _Optional[int] = ..., confirms_on_device: bool = ..., team: _Optional[str] = ..., task: _Optional[_Union[Task, _Mapping]] = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., held_pins: _Optional[_Iterable[_Union[Pin, _Mapping]]] = ..., customer: _Optional[_Union[Customer, _Mapping]] = ..., has_customers: bool = ..., viewer: bool = ..., funds: _Optional[_Iterable[_Union[Funds, _Mapping]]] = ...) -> None: ...
+
+class GetCatalogRequest(_message.Message):
+    __slots__ = ("agent", "customer", "search", "payee", "page_token")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    PAYEE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    customer: str
+    search: str
+    payee: str
+    page_token: str
+    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ..., search: _Optional[str] = ..., payee: _Optional[str] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class RouteInput(_message.Message):
+    __slots__ = ("name", "place", "type", "required")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    place: str
+    type: str
+    required: bool
+    def __init__(self, name: _Optional[str] = ..., place: _Optional[str] = ..., type: _Optional[str] = ..., required: bool = ...) -> None: ...
+
+class CatalogRoute(_message.Message):
+    __slots__ = ("payee", "pattern", "method", "path", "url", "tool", "about", "inputs", "max_price", "listed_price", "needs_approval", "approval_from")
+    PAYEE_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    URL_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    ABOUT_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PRICE_FIELD_NUMBER: _ClassVar[int]
+    LISTED_PRICE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_FROM_FIELD_NUMBER: _ClassVar[int]
+    payee: str
+    pattern: str
+    method: str
+    path: str
+    url: str
+    tool: str
+    about: str
+    inputs: _containers.RepeatedCompositeFieldContainer[RouteInput]
+    max_price: str
+    listed_price: str
+    needs_approval: bool
+    approval_from: str
+    def __init__(self, payee: _Optional[str] = ..., pattern: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., url: _Optional[str] = ..., tool: _Optional[str] = ..., about: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[RouteInput, _Mapping]]] = ..., max_price: _Optional[str] = ..., listed_price: _Optional[str] = ..., needs_approval: bool = ..., approval_from: _Optional[str] = ...) -> None: ...
+
+class CatalogPayee(_message.Message):
+    __slots__ = ("name", "origin", "about", "category", "left", "sign_in", "total", "routes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ABOUT_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    SIGN_IN_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    ROUTES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    origin: str
+    about: str
+    category: str
+    left: str
+    sign_in: bool
+    total: int
+    routes: _containers.RepeatedCompositeFieldContainer[CatalogRoute]
+    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., about: _Optional[str] = ..., category: _Optional[str] = ..., left: _Optional[str] = ..., sign_in: bool = ..., total: _Optional[int] = ..., routes: _Optional[_Iterable[_Union[CatalogRoute, _Mapping]]] = ...) -> None: ...
+
+class GetCatalogResponse(_message.Message):
+    __slots__ = ("agent", "customer", "task", "currency", "left", "total", "total_payees", "next_page_token", "asks_about_unknown_payees", "inactive", "payees")
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_PAYEES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ASKS_ABOUT_UNKNOWN_PAYEES_FIELD_NUMBER: _ClassVar[int]
+    INACTIVE_FIELD_NUMBER: _ClassVar[int]
+    PAYEES_FIELD_NUMBER: _ClassVar[int]
+    agent: str
+    customer: str
+    task: str
+    currency: str
+    left: str
+    total: int
+    total_payees: int
+    next_page_token: str
+    asks_about_unknown_payees: bool
+    inactive: Denied
+    payees: _containers.RepeatedCompositeFieldContainer[CatalogPayee]
+    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ..., task: _Optional[str] = ..., currency: _Optional[str] = ..., left: _Optional[str] = ..., total: _Optional[int] = ..., total_payees: _Optional[int] = ..., next_page_token: _Optional[str] = ..., asks_about_unknown_payees: bool = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., payees: _Optional[_Iterable[_Union[CatalogPayee, _Mapping]]] = ...) -> None: ...
 
 class Funds(_message.Message):
     __slots__ = ("network", "asset", "symbol", "available", "blocked")

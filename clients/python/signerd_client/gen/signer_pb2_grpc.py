@@ -75,6 +75,11 @@ class SignerStub(object):
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=signerd__client_dot_gen_dot_signer__pb2.GetStatusResponse.FromString,
                 _registered_method=True)
+        self.GetCatalog = channel.unary_unary(
+                '/signerd.v1.Signer/GetCatalog',
+                request_serializer=signerd__client_dot_gen_dot_signer__pb2.GetCatalogRequest.SerializeToString,
+                response_deserializer=signerd__client_dot_gen_dot_signer__pb2.GetCatalogResponse.FromString,
+                _registered_method=True)
         self.ListPayments = channel.unary_unary(
                 '/signerd.v1.Signer/ListPayments',
                 request_serializer=signerd__client_dot_gen_dot_signer__pb2.ListPaymentsRequest.SerializeToString,
@@ -187,6 +192,13 @@ class SignerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCatalog(self, request, context):
+        """What the caller may buy now: payees, routes, highest prices and inputs. It holds none of a seller's prose.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListPayments(self, request, context):
         """The agent's payments, newest first.
         """
@@ -294,6 +306,11 @@ def add_SignerServicer_to_server(servicer, server):
                     servicer.GetStatus,
                     request_deserializer=signerd__client_dot_gen_dot_signer__pb2.GetStatusRequest.FromString,
                     response_serializer=signerd__client_dot_gen_dot_signer__pb2.GetStatusResponse.SerializeToString,
+            ),
+            'GetCatalog': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCatalog,
+                    request_deserializer=signerd__client_dot_gen_dot_signer__pb2.GetCatalogRequest.FromString,
+                    response_serializer=signerd__client_dot_gen_dot_signer__pb2.GetCatalogResponse.SerializeToString,
             ),
             'ListPayments': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPayments,
@@ -558,6 +575,33 @@ class Signer(object):
             '/signerd.v1.Signer/GetStatus',
             signerd__client_dot_gen_dot_signer__pb2.GetStatusRequest.SerializeToString,
             signerd__client_dot_gen_dot_signer__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCatalog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/signerd.v1.Signer/GetCatalog',
+            signerd__client_dot_gen_dot_signer__pb2.GetCatalogRequest.SerializeToString,
+            signerd__client_dot_gen_dot_signer__pb2.GetCatalogResponse.FromString,
             options,
             channel_credentials,
             insecure,

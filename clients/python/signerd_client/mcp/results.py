@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from signerd_client.catalog import plain
 from signerd_client.errors import (
     AlreadyDelivered,
     Denied,
@@ -33,6 +34,10 @@ _REFUSED = "The seller has the payment and refused the request. A new quote woul
 _ALREADY = "This was paid and delivered earlier, and the seller does not deliver it again. A new quote would pay again."
 _UNSIGNED = "It is for sale, but by a method that signerd does not sign. Nothing was paid. Tell the user."
 _WALLET = "The wallet cannot pay this. Do not try again, with this quote or a new one. Tell the user."
+_OFF_THE_LIST = (
+    "The owner's rules do not allow this seller or route. Rewording the request or its reason will not help. Call "
+    "get_catalog for what may be bought. If nothing there fits, tell the user."
+)
 _FINAL = (
     "The owner's rules decided this. Rewording the request or its reason will not help, nor will another tool or a "
     "split payment. Tell the user."
@@ -134,6 +139,7 @@ def _explained(error: SignerError) -> Result:
                 "message": error.message,
                 "retry_at": moment(error.retry_at),
                 "transaction": error.transaction or None,
+                **({"nearest": list(map(plain, error.nearest))} if error.nearest else {}),
                 "next": _after_denial(error),
             }
         case Pending():
@@ -176,6 +182,8 @@ def _after_denial(denied: Denied) -> str:
         return _UNSIGNED
     if denied.code == "PA_WALLET":
         return f"Nothing was paid. {_WALLET}"
+    if denied.tag in ("route.unlisted", "payee.not_for_task", "fetch.unpinned"):
+        return _OFF_THE_LIST
     if denied.tag == "cap.caller":
         return "The price rose after the quote, or is over the maximum. Nothing was paid. Rewording will not help."
     return _FINAL + (" The same purchase could pass from retry_at on." if denied.retry_at else "")

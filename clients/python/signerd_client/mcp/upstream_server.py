@@ -24,7 +24,7 @@ RECEIPT = "signerd/receipt"
 #: Before the name of a seller's tool that has the name of one of ours.
 RENAMED = "seller_"
 
-_OURS = ("pay_quote", "get_status")
+_OURS = ("pay_quote", "get_catalog", "get_status")
 _PAGE_KEYS = ("http_status", "content_type", "encoding", "untrusted_content", "next_offset", "truncated")
 _INSTRUCTIONS = (
     "Offers a seller's tools. Some cost real money, within limits that the owner set and that no tool can change. "

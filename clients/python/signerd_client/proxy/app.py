@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
@@ -13,7 +14,8 @@ import httpx
 
 from signerd_client import httpx_exchange, web
 from signerd_client.calls import Calls, denial
-from signerd_client.errors import Denied, Pending, SignerError
+from signerd_client.catalog import plain
+from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.handover import has_goods
 from signerd_client.httpx_exchange import HttpxExchange
@@ -57,6 +59,9 @@ class Proxy:
         try:
             given, hosts = httpx.Headers(scope["headers"]), (*self._hosts, scope["server"][0])
             address = admit(given, scope["raw_path"], scope["query_string"], self._secret, hosts)
+            if not address.payee and address.rest.partition("?")[0] == "/" and scope["method"] in ("GET", "HEAD"):
+                await self._show_catalog(httpx.QueryParams(scope["query_string"].decode(errors="replace")), send)
+                return
             options = headers.options(given, self._defaults)
             url = address.at(await self.origin_of(address.payee))
             body, caller = Upload(), _Caller(receive, send)
@@ -83,8 +88,23 @@ class Proxy:
             raise denial(self._inactive)
         if payee not in origins:
             why = f"After the base URL comes a payee's name, and {not_among(payee, origins)}"
+            why += " A GET of the base URL itself lists their routes."
             raise Denied(why, code="PA_PAYEE_NOT_ALLOWED", tag="fetch.unpinned")
         return origins[payee]
+
+    async def _show_catalog(self, query: httpx.QueryParams, send: Send) -> None:
+        if unknown := query.keys() - {"search", "payee", "page_token"}:
+            raise InvalidRequest(f"The catalogue takes search, payee and page_token, and not {min(unknown)[:80]!r}.")
+        search = " ".join(query.get_list("search"))
+        found = await self._calls.catalog(search, payee=query.get("payee", ""), page_token=query.get("page_token", ""))
+        body = json.dumps(plain(found), ensure_ascii=False).encode() + b"\n"
+        ours = {
+            b"content-type": b"application/json",
+            b"content-length": b"%d" % len(body),
+            b"cache-control": b"no-store",
+        }
+        await send({"type": "http.response.start", "status": 200, "headers": list(ours.items())})
+        await send({"type": "http.response.body", "body": body})
 
     def _exchange(self, method: str, url: httpx.URL, given: httpx.Headers, body: Upload) -> HttpxExchange:
         if int(given.get("content-length", 0)) > MAX_BODY:

@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from signerd_client import errors
+from signerd_client.catalog import plain
 from signerd_client.outcome import Outcome
 from signerd_client.proxy.addresses import Rejected
 from signerd_client.proxy.headers import Pairs
@@ -40,6 +41,7 @@ def answer(error: errors.SignerError) -> tuple[int, Pairs, bytes]:
             status, kind, more = error.status, "rejected", {"tag": error.tag}
         case errors.Denied():
             more = {"code": error.code, "tag": error.tag, "retry_at": error.retry_at, "transaction": error.transaction}
+            more["nearest"] = list(map(plain, error.nearest))
         case errors.Pending():
             more = {"code": error.code, "approval_id": error.approval_id, "expires_at": error.expires_at}
         case errors.PaymentUnconfirmed():

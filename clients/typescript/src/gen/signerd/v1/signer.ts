@@ -43,7 +43,8 @@ export const protobufFileName = "signerd/v1/signer.proto";
  * customer that the task was opened for: it leaves the field empty or repeats that name, and any other name is
  * PERMISSION_DENIED, whether or not such a customer exists. A call that reads covers every customer if it names none.
  *
- * Viewers. A viewer's credential may call GetStatus, ListPayments, ListTasks, ListCustomers and Spending, and no other.
+ * Viewers. A viewer's credential may call GetStatus, GetCatalog, ListPayments, ListTasks, ListCustomers and Spending,
+ * and no other.
  */
 
 /** How a try ended. */
@@ -422,6 +423,8 @@ export interface Denied {
   retryAt: number;
   /** For PA_ALREADY_PAID, the hash of the transaction that paid. */
   transaction: string;
+  /** For "route.unlisted" and "payee.not_for_task": up to 3 routes of the caller's catalogue, the most alike first. */
+  nearest: CatalogRoute[];
 }
 
 /** Fields mean what they mean in AuthorizeRequest. */
@@ -685,6 +688,117 @@ export interface GetStatusResponse {
   viewer: boolean;
   /** What its wallet can pay, for each of its tokens that a node has just read. Without a node there are none. */
   funds: Funds[];
+}
+
+/** Asks for one page: up to 50 routes, and about 20,000 characters as JSON. */
+export interface GetCatalogRequest {
+  /** The agent. */
+  agent: string;
+  /** The customer that it would pay for. One that does not exist yet is shown as its first payment would find it. */
+  customer: string;
+  /**
+   * Up to 16 words in 200 characters, to look for in names, origins, paths, descriptions and inputs, in any case.
+   * It finds what has all of them or, if nothing does, what has the most.
+   */
+  search: string;
+  /** Only the payee of this name. */
+  payee: string;
+  /** From the previous page of the same search. It is INVALID_ARGUMENT once the policy or the open payees have changed. */
+  pageToken: string;
+}
+
+/** Something that a request for a route carries. */
+export interface RouteInput {
+  /** Up to 40 ASCII letters, digits and marks, with no space. */
+  name: string;
+  /** "path", "query", "body" for a key of a JSON body, "form", or "arguments" for a tool's. */
+  place: string;
+  /** "string", "integer", "number", "boolean" or "object", a list such as "string[]", "array" or "any". */
+  type: string;
+  /** False if it may be left out. */
+  required: boolean;
+}
+
+/** A route that the caller may buy. Where several fit one request, the lowest price holds. */
+export interface CatalogRoute {
+  /** The payee's name. */
+  payee: string;
+  /** As a policy or a task writes it, such as "GET /tides/{id}" or "TOOL get_tides". */
+  pattern: string;
+  /** The HTTP method, or "*" for any. Empty for a tool. */
+  method: string;
+  /**
+   * Such as "/tides/{port}", where {NAME} is to be filled in and * stands for anything.
+   * For a tool, the path of its MCP server, if the policy has it.
+   */
+  path: string;
+  /** The payee's origin and that path. Empty if the path is. */
+  url: string;
+  /** For a paid MCP tool, its name. */
+  tool: string;
+  /** The operator's line about it. */
+  about: string;
+  /** Those that the policy names. There may be others. */
+  inputs: RouteInput[];
+  /**
+   * The most that it may cost now, under every price, cap and budget. Duplicates, risk rules, reviewers, the agent's
+   * rate and its wallet can still hold or deny a payment.
+   */
+  maxPrice: string;
+  /** The lowest price that the policy or a task lists for it, if any. If `max_price` is lower, the seller may ask too much. */
+  listedPrice: string;
+  /** True if a payment of `max_price` would wait for a person. */
+  needsApproval: boolean;
+  /** If so, the price from which it would. "0.00" means always. */
+  approvalFrom: string;
+}
+
+/** A seller, with those of its routes that are on this page. */
+export interface CatalogPayee {
+  /** Its name in the policy. */
+  name: string;
+  /** Scheme, host and port. */
+  origin: string;
+  /** The operator's line about it. */
+  about: string;
+  /** Its category, if it has one. */
+  category: string;
+  /** What the caller may still spend there, apart from any allowance for approved payments. */
+  left: string;
+  /** True if the caller may sign in there. Such a payee is shown even if it has no route. */
+  signIn: boolean;
+  /** How many of its routes were found, on all pages. */
+  total: number;
+  /** Where any request may be paid, the last is "/*". A paid job is polled with no route of its own. */
+  routes: CatalogRoute[];
+}
+
+/** One page. The payees take turns, so the first page has the first routes of each. */
+export interface GetCatalogResponse {
+  /** The agent's name. */
+  agent: string;
+  /** The customer that this is for, if any. */
+  customer: string;
+  /** The id of the task that this is for, if any. */
+  task: string;
+  /** The policy's currency. */
+  currency: string;
+  /** The least that a budget over all of the caller's payments has left. */
+  left: string;
+  /** How many routes were found, on all pages. */
+  total: number;
+  /** How many payees were found, on all pages. */
+  totalPayees: number;
+  /** Empty on the last page. */
+  nextPageToken: string;
+  /** True if a person can be asked about an origin that has no pin. */
+  asksAboutUnknownPayees: boolean;
+  /** If the caller can buy nothing, as under a freeze, the denial that a payment would get. There are no payees then. */
+  inactive:
+    | Denied
+    | undefined;
+  /** Without those that are frozen. */
+  payees: CatalogPayee[];
 }
 
 /** One token in an agent's wallet. */
@@ -2979,7 +3093,7 @@ export const Pending: MessageFns<Pending> = {
 };
 
 function createBaseDenied(): Denied {
-  return { code: "", tag: "", message: "", retryAt: 0, transaction: "" };
+  return { code: "", tag: "", message: "", retryAt: 0, transaction: "", nearest: [] };
 }
 
 export const Denied: MessageFns<Denied> = {
@@ -2998,6 +3112,9 @@ export const Denied: MessageFns<Denied> = {
     }
     if (message.transaction !== "") {
       writer.uint32(42).string(message.transaction);
+    }
+    for (const v of message.nearest) {
+      CatalogRoute.encode(v!, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -3055,6 +3172,14 @@ export const Denied: MessageFns<Denied> = {
             message.transaction = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.nearest.push(CatalogRoute.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -3077,6 +3202,7 @@ export const Denied: MessageFns<Denied> = {
     message.message = object.message ?? "";
     message.retryAt = object.retryAt ?? 0;
     message.transaction = object.transaction ?? "";
+    message.nearest = object.nearest?.map((e) => CatalogRoute.fromPartial(e)) || [];
     return message;
   },
 };
@@ -4869,6 +4995,728 @@ export const GetStatusResponse: MessageFns<GetStatusResponse> = {
     message.hasCustomers = object.hasCustomers ?? false;
     message.viewer = object.viewer ?? false;
     message.funds = object.funds?.map((e) => Funds.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseGetCatalogRequest(): GetCatalogRequest {
+  return { agent: "", customer: "", search: "", payee: "", pageToken: "" };
+}
+
+export const GetCatalogRequest: MessageFns<GetCatalogRequest> = {
+  encode(message: GetCatalogRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.customer !== "") {
+      writer.uint32(18).string(message.customer);
+    }
+    if (message.search !== "") {
+      writer.uint32(26).string(message.search);
+    }
+    if (message.payee !== "") {
+      writer.uint32(34).string(message.payee);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(42).string(message.pageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetCatalogRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetCatalogRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.search = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.payee = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetCatalogRequest>): GetCatalogRequest {
+    return GetCatalogRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetCatalogRequest>): GetCatalogRequest {
+    const message = createBaseGetCatalogRequest();
+    message.agent = object.agent ?? "";
+    message.customer = object.customer ?? "";
+    message.search = object.search ?? "";
+    message.payee = object.payee ?? "";
+    message.pageToken = object.pageToken ?? "";
+    return message;
+  },
+};
+
+function createBaseRouteInput(): RouteInput {
+  return { name: "", place: "", type: "", required: false };
+}
+
+export const RouteInput: MessageFns<RouteInput> = {
+  encode(message: RouteInput, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.place !== "") {
+      writer.uint32(18).string(message.place);
+    }
+    if (message.type !== "") {
+      writer.uint32(26).string(message.type);
+    }
+    if (message.required !== false) {
+      writer.uint32(32).bool(message.required);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RouteInput {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRouteInput();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.place = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.type = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.required = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RouteInput>): RouteInput {
+    return RouteInput.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RouteInput>): RouteInput {
+    const message = createBaseRouteInput();
+    message.name = object.name ?? "";
+    message.place = object.place ?? "";
+    message.type = object.type ?? "";
+    message.required = object.required ?? false;
+    return message;
+  },
+};
+
+function createBaseCatalogRoute(): CatalogRoute {
+  return {
+    payee: "",
+    pattern: "",
+    method: "",
+    path: "",
+    url: "",
+    tool: "",
+    about: "",
+    inputs: [],
+    maxPrice: "",
+    listedPrice: "",
+    needsApproval: false,
+    approvalFrom: "",
+  };
+}
+
+export const CatalogRoute: MessageFns<CatalogRoute> = {
+  encode(message: CatalogRoute, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.payee !== "") {
+      writer.uint32(10).string(message.payee);
+    }
+    if (message.pattern !== "") {
+      writer.uint32(18).string(message.pattern);
+    }
+    if (message.method !== "") {
+      writer.uint32(26).string(message.method);
+    }
+    if (message.path !== "") {
+      writer.uint32(34).string(message.path);
+    }
+    if (message.url !== "") {
+      writer.uint32(42).string(message.url);
+    }
+    if (message.tool !== "") {
+      writer.uint32(50).string(message.tool);
+    }
+    if (message.about !== "") {
+      writer.uint32(58).string(message.about);
+    }
+    for (const v of message.inputs) {
+      RouteInput.encode(v!, writer.uint32(66).fork()).join();
+    }
+    if (message.maxPrice !== "") {
+      writer.uint32(74).string(message.maxPrice);
+    }
+    if (message.listedPrice !== "") {
+      writer.uint32(82).string(message.listedPrice);
+    }
+    if (message.needsApproval !== false) {
+      writer.uint32(88).bool(message.needsApproval);
+    }
+    if (message.approvalFrom !== "") {
+      writer.uint32(98).string(message.approvalFrom);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CatalogRoute {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCatalogRoute();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.payee = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.pattern = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.method = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.path = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.url = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.tool = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.about = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.inputs.push(RouteInput.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.maxPrice = reader.string();
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.listedPrice = reader.string();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.needsApproval = reader.bool();
+            continue;
+          }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.approvalFrom = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CatalogRoute>): CatalogRoute {
+    return CatalogRoute.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CatalogRoute>): CatalogRoute {
+    const message = createBaseCatalogRoute();
+    message.payee = object.payee ?? "";
+    message.pattern = object.pattern ?? "";
+    message.method = object.method ?? "";
+    message.path = object.path ?? "";
+    message.url = object.url ?? "";
+    message.tool = object.tool ?? "";
+    message.about = object.about ?? "";
+    message.inputs = object.inputs?.map((e) => RouteInput.fromPartial(e)) || [];
+    message.maxPrice = object.maxPrice ?? "";
+    message.listedPrice = object.listedPrice ?? "";
+    message.needsApproval = object.needsApproval ?? false;
+    message.approvalFrom = object.approvalFrom ?? "";
+    return message;
+  },
+};
+
+function createBaseCatalogPayee(): CatalogPayee {
+  return { name: "", origin: "", about: "", category: "", left: "", signIn: false, total: 0, routes: [] };
+}
+
+export const CatalogPayee: MessageFns<CatalogPayee> = {
+  encode(message: CatalogPayee, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.origin !== "") {
+      writer.uint32(18).string(message.origin);
+    }
+    if (message.about !== "") {
+      writer.uint32(26).string(message.about);
+    }
+    if (message.category !== "") {
+      writer.uint32(34).string(message.category);
+    }
+    if (message.left !== "") {
+      writer.uint32(42).string(message.left);
+    }
+    if (message.signIn !== false) {
+      writer.uint32(48).bool(message.signIn);
+    }
+    if (message.total !== 0) {
+      writer.uint32(56).uint32(message.total);
+    }
+    for (const v of message.routes) {
+      CatalogRoute.encode(v!, writer.uint32(66).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): CatalogPayee {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCatalogPayee();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.origin = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.about = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.category = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.left = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.signIn = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.total = reader.uint32();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.routes.push(CatalogRoute.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<CatalogPayee>): CatalogPayee {
+    return CatalogPayee.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<CatalogPayee>): CatalogPayee {
+    const message = createBaseCatalogPayee();
+    message.name = object.name ?? "";
+    message.origin = object.origin ?? "";
+    message.about = object.about ?? "";
+    message.category = object.category ?? "";
+    message.left = object.left ?? "";
+    message.signIn = object.signIn ?? false;
+    message.total = object.total ?? 0;
+    message.routes = object.routes?.map((e) => CatalogRoute.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseGetCatalogResponse(): GetCatalogResponse {
+  return {
+    agent: "",
+    customer: "",
+    task: "",
+    currency: "",
+    left: "",
+    total: 0,
+    totalPayees: 0,
+    nextPageToken: "",
+    asksAboutUnknownPayees: false,
+    inactive: undefined,
+    payees: [],
+  };
+}
+
+export const GetCatalogResponse: MessageFns<GetCatalogResponse> = {
+  encode(message: GetCatalogResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.agent !== "") {
+      writer.uint32(10).string(message.agent);
+    }
+    if (message.customer !== "") {
+      writer.uint32(18).string(message.customer);
+    }
+    if (message.task !== "") {
+      writer.uint32(26).string(message.task);
+    }
+    if (message.currency !== "") {
+      writer.uint32(34).string(message.currency);
+    }
+    if (message.left !== "") {
+      writer.uint32(42).string(message.left);
+    }
+    if (message.total !== 0) {
+      writer.uint32(48).uint32(message.total);
+    }
+    if (message.totalPayees !== 0) {
+      writer.uint32(56).uint32(message.totalPayees);
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(66).string(message.nextPageToken);
+    }
+    if (message.asksAboutUnknownPayees !== false) {
+      writer.uint32(72).bool(message.asksAboutUnknownPayees);
+    }
+    if (message.inactive !== undefined) {
+      Denied.encode(message.inactive, writer.uint32(82).fork()).join();
+    }
+    for (const v of message.payees) {
+      CatalogPayee.encode(v!, writer.uint32(90).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): GetCatalogResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseGetCatalogResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.agent = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.customer = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.task = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.currency = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.left = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.total = reader.uint32();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.totalPayees = reader.uint32();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.asksAboutUnknownPayees = reader.bool();
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.inactive = Denied.decode(reader, reader.uint32());
+            continue;
+          }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.payees.push(CatalogPayee.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<GetCatalogResponse>): GetCatalogResponse {
+    return GetCatalogResponse.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<GetCatalogResponse>): GetCatalogResponse {
+    const message = createBaseGetCatalogResponse();
+    message.agent = object.agent ?? "";
+    message.customer = object.customer ?? "";
+    message.task = object.task ?? "";
+    message.currency = object.currency ?? "";
+    message.left = object.left ?? "";
+    message.total = object.total ?? 0;
+    message.totalPayees = object.totalPayees ?? 0;
+    message.nextPageToken = object.nextPageToken ?? "";
+    message.asksAboutUnknownPayees = object.asksAboutUnknownPayees ?? false;
+    message.inactive = (object.inactive !== undefined && object.inactive !== null)
+      ? Denied.fromPartial(object.inactive)
+      : undefined;
+    message.payees = object.payees?.map((e) => CatalogPayee.fromPartial(e)) || [];
     return message;
   },
 };
@@ -8679,6 +9527,16 @@ export const SignerService = {
     responseSerialize: (value: GetStatusResponse): Buffer => Buffer.from(GetStatusResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): GetStatusResponse => GetStatusResponse.decode(value),
   },
+  /** What the caller may buy now: payees, routes, highest prices and inputs. It holds none of a seller's prose. */
+  getCatalog: {
+    path: "/signerd.v1.Signer/GetCatalog" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: GetCatalogRequest): Buffer => Buffer.from(GetCatalogRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): GetCatalogRequest => GetCatalogRequest.decode(value),
+    responseSerialize: (value: GetCatalogResponse): Buffer => Buffer.from(GetCatalogResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): GetCatalogResponse => GetCatalogResponse.decode(value),
+  },
   /** The agent's payments, newest first. */
   listPayments: {
     path: "/signerd.v1.Signer/ListPayments" as const,
@@ -8809,6 +9667,8 @@ export interface SignerServer extends UntypedServiceImplementation {
   keepTries: handleUnaryCall<KeepTriesRequest, KeepTriesResponse>;
   /** The agent's address, limits, pins and what is left. */
   getStatus: handleUnaryCall<GetStatusRequest, GetStatusResponse>;
+  /** What the caller may buy now: payees, routes, highest prices and inputs. It holds none of a seller's prose. */
+  getCatalog: handleUnaryCall<GetCatalogRequest, GetCatalogResponse>;
   /** The agent's payments, newest first. */
   listPayments: handleUnaryCall<ListPaymentsRequest, ListPaymentsResponse>;
   /**

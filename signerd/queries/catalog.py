@@ -1,0 +1,195 @@
+"""What a caller may buy now: the payees and routes that every scope over it allows, and the most that each may cost.
+
+It leaves out what depends on the request or the instant: duplicates, risk rules, reviewers, `rate` and the wallet.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from heapq import nlargest
+from itertools import islice
+from typing import NamedTuple
+
+from policy.decide import Moment, admitted
+from policy.model import Agent, Payee
+from policy.money import MAX_MONEY, Money
+from policy.order import Order
+from policy.scope import Scope, Spending
+from policy.scopes import scopes_over
+from policy.verdict import Denial
+from signerd.core.actors import Caller
+from signerd.core.gate.next_step import full_for, removed
+from signerd.core.gate.request import identify, moment_for
+from signerd.core.store.transaction import Transaction
+from signerd.errors import SignerdError
+from signerd.queries.catalog_routes import Effort, Listed, PriceList, Route, routes_of, shape_of
+
+MAX_WORDS = 16
+NEAREST = 3
+# In comparisons of a pattern with a route, which take a few microseconds each.
+_EFFORT, _EFFORT_FOR_NEAREST = 40_000, 15_000
+_ROUTES_COMPARED = 2000
+_FILLERS = {"a", "an", "and", "at", "by", "for", "from", "in", "of", "on", "or", "the", "to", "with"}
+
+
+class Entry(NamedTuple):
+    payee: Payee
+    route: Route
+    max_price: Money
+    listed_price: Money | None
+    approval_from: Money | None  # None if no price up to `max_price` needs a person
+
+
+class OpenPayee:
+    """One payee as a caller finds it. Budgets are read only when a price is asked for."""
+
+    def __init__(self, catalog: "Catalog", name: str, held: bool, all_thawed: bool) -> None:
+        self._catalog, self._held = catalog, held
+        self._routes = routes_of(catalog.moment.policy, name)
+        self.payee, self.words = self._routes.payee, self._routes.words
+        self.sign_in = self.payee.sign_in and all_thawed and not held
+
+    @cached_property
+    def listed(self) -> list[Listed]:
+        found = self._routes.within(self._lists, self._catalog.effort)
+        if self.payee.pay_to is not None:
+            return found
+        # Such a payee is never put up for approval.
+        return [] if self._held or self._catalog.threshold == 0 else [each for each in found if not each.held]
+
+    @property
+    def left(self) -> Money:
+        return self._catalog.left_in(self._scopes(approved=False))
+
+    def entry(self, listed: Listed) -> Entry:
+        price, threshold = self._routes.price(listed.route, self._lists, self._catalog.effort), self._catalog.threshold
+        ceiling = MAX_MONEY if price is None else price
+        may_ask = self.payee.pay_to is not None and ceiling >= threshold
+        if may_ask and (most := min(ceiling, self._most(approved=True))) >= threshold:
+            asks_from: Money | None = threshold
+        else:
+            most, asks_from = min(ceiling, self._most(approved=False), threshold - 1), None
+        return Entry(self.payee, listed.route, most, price, 0 if listed.held or self._held else asks_from)
+
+    @cached_property
+    def _lists(self) -> list[PriceList]:
+        """Those besides the payee's own."""
+        scopes = self._scopes(approved=False) if self.payee.name in self._catalog.narrowed else ()
+        return [PriceList(s.prices, s.unlisted) for s in scopes if s.prices is not None and s.kind != "payee"]
+
+    def _scopes(self, approved: bool) -> Sequence[Scope]:
+        return scopes_over(self._catalog.spending._replace(origin=self.payee.origin, approved=approved))
+
+    def _most(self, approved: bool) -> Money:
+        scopes = self._scopes(approved)
+        return min([self._catalog.left_in(scopes), *(scope.cap for scope in scopes if scope.cap is not None)])
+
+
+class Found(NamedTuple):
+    payee: OpenPayee
+    listed: list[Listed]  # empty for a payee that is only there to sign in at
+
+
+class Catalog:
+    """For an agent that `admitted` lets pay at this moment."""
+
+    def __init__(self, moment: Moment, agent: Agent, effort: int = _EFFORT) -> None:
+        self.moment, self.effort, self._agent = moment, Effort(effort), agent
+        self.spending = Spending(moment.policy, agent.name, tasks=moment.tasks, customer=moment.customer)
+        self.narrowed = {name for task in moment.tasks for name in task.terms.prices}
+        self._limiting = [scope for scope in scopes_over(self.spending) if scope.payees is not None]
+        at, two_above = agent.approval.at, agent.approval.two_approvers_above
+        # The lowest price at which a person is asked.
+        self.threshold = min(MAX_MONEY + 1 if at is None else at, (MAX_MONEY if two_above is None else two_above) + 1)
+        freezes = (each for each in moment.freezes if each.kind == "payee")
+        self.frozen = {subject for each in freezes for subject in (each.subject, *each.addresses)}
+
+    @property
+    def left(self) -> Money:
+        return self.left_in(scopes_over(self.spending))
+
+    @property
+    def asks_about_unknown_payees(self) -> bool:
+        return self._agent.unknown_payee == "ask" and not self._limiting
+
+    def left_in(self, scopes: Iterable[Scope]) -> Money:
+        """The least that any of their budgets has left. So a shared one shows only if it is the tighter limit."""
+        left = MAX_MONEY
+        for budget in (budget for scope in scopes for budget in scope.budgets if budget.tag != "rate"):
+            room = max(budget.limit - budget.used(self.moment.history.usage(budget.key)), 0)
+            left = left if budget.counts_payments and room else min(left, room)
+        return left
+
+    def payees(self, only: str = "") -> Iterator[OpenPayee]:
+        """By name."""
+        policy, agent = self.moment.policy, self._agent
+        if not any(each.chain_id in agent.networks and each.symbol in agent.assets for each in policy.assets.values()):
+            return
+        firm = (scope.payees or frozenset() for scope in self._limiting if scope.unlisted != "ask")
+        for name in sorted((agent.payees & {only} if only else agent.payees).intersection(*firm)):
+            payee = policy.payees[name]
+            if payee.origin not in self.frozen and not (payee.pay_to and payee.pay_to <= self.frozen):
+                held = any(name not in (scope.payees or ()) for scope in self._limiting)
+                yield OpenPayee(self, name, held, self.frozen.isdisjoint(payee.pay_to or ()))
+
+    def find(self, search: str = "", payee: str = "") -> list[Found]:
+        """What has every word of the search or, if nothing does, what has the most of them."""
+        everything = [Found(each, each.listed) for each in self.payees(payee) if each.listed or each.sign_in]
+        if not (words := _words(search)):
+            return everything
+        best, found = 1, list[Found]()
+        for each, listed in everything:
+            missing = [word for word in words if word not in each.words]
+            counts = [len(words) - sum(word not in one.route.words for word in missing) for one in listed]
+            if (most := max(counts, default=len(words) - len(missing))) > best:
+                best, found = most, []
+            if most == best:
+                found.append(Found(each, [one for one, count in zip(listed, counts, strict=True) if count == most]))
+        return found
+
+    def nearest(self, order: Order) -> list[Entry]:
+        """The routes most like a request: at its own payee or, if that has none for this caller, at the others."""
+        target, pin = order.target, self.moment.policy.pins.get(order.target.origin)
+        wanted, verb = shape_of(target.tool or target.url_path), "TOOL" if target.tool else order.method
+
+        def at(payees: Iterable[OpenPayee]) -> list[tuple[OpenPayee, Listed]]:
+            return list(islice(((each, one) for each in payees for one in each.listed), _ROUTES_COMPARED))
+
+        def likeness(pair: tuple[OpenPayee, Listed]) -> tuple[bool, float, bool]:
+            route = pair[1].route
+            shared = (route.shape & wanted).bit_count() / (route.shape | wanted).bit_count()
+            return route.is_tool == bool(target.tool), shared, route.verb in (verb, "")
+
+        pairs = at(self.payees(pin.name) if pin else ()) or at(islice(self.payees(), _ROUTES_COMPARED))
+        return [payee.entry(listed) for payee, listed in nlargest(NEAREST, pairs, key=likeness)]
+
+
+def catalog_for(tx: Transaction, caller: Caller, agent: str, effort: int = _EFFORT) -> Catalog | Denial:
+    """The denial is the one that any payment of the caller's would get."""
+    _, account = identify(tx, caller, agent, only_reads=True)
+    moment = moment_for(tx, agent, caller.customer, caller.task)
+    limits = removed(account) or admitted(moment, agent)
+    return limits if isinstance(limits, Denial) else full_for(tx, moment.customer) or Catalog(moment, limits, effort)
+
+
+def nearest_to(tx: Transaction, caller: Caller, order: Order) -> list[Entry]:
+    catalog = catalog_for(tx, caller, order.agent, _EFFORT_FOR_NEAREST)
+    return [] if isinstance(catalog, Denial) else catalog.nearest(order)
+
+
+def in_turn(found: Sequence[Found]) -> Iterator[tuple[Found, Listed | None]]:
+    """Each payee's first route, then each one's second, so that one with 1,000 hides no other from the first page."""
+    depth = 0
+    while found:
+        yield from ((each, each.listed[depth] if each.listed else None) for each in found)
+        depth += 1
+        found = [each for each in found if len(each.listed) > depth]
+
+
+def _words(search: str) -> set[str]:
+    """Models search in phrases, and "for" would find every forecast. A plural also finds its singular."""
+    given = set(re.findall(r"[^\W_]+", search.casefold()))
+    words = {word.removesuffix("s") if len(word) > 3 else word for word in given - _FILLERS or given}
+    if len(words) > MAX_WORDS:
+        raise SignerdError(f"search has {len(words)} words; the limit is {MAX_WORDS}.")
+    return words
