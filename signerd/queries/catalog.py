@@ -5,6 +5,7 @@ It leaves out what depends on the request or the instant: duplicates, risk rules
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from heapq import nlargest
 from itertools import islice
@@ -13,11 +14,14 @@ from typing import NamedTuple
 from policy.decide import Moment, admitted
 from policy.model import Agent, Payee
 from policy.money import MAX_MONEY, Money
-from policy.order import Order
+from policy.order import Offer, Order
+from policy.rules import UNLISTED
 from policy.scope import Scope, Spending
 from policy.scopes import scopes_over
-from policy.verdict import Denial
+from policy.verdict import TWO_APPROVERS, Denial
+from signerd.core import approvals, grants, tasks
 from signerd.core.actors import Caller
+from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import full_for, removed
 from signerd.core.gate.request import identify, moment_for
 from signerd.core.store.transaction import Transaction
@@ -65,11 +69,28 @@ class OpenPayee:
         price, threshold = self._routes.price(listed.route, self._lists, self._catalog.effort), self._catalog.threshold
         ceiling = MAX_MONEY if price is None else price
         may_ask = self.payee.pay_to is not None and ceiling >= threshold
-        if may_ask and (most := min(ceiling, self._most(approved=True))) >= threshold:
-            asks_from: Money | None = threshold
-        else:
-            most, asks_from = min(ceiling, self._most(approved=False), threshold - 1), None
-        return Entry(self.payee, listed.route, most, price, 0 if listed.held or self._held else asks_from)
+        if not may_ask or (most := min(ceiling, self._most(approved=True))) < threshold:
+            most = min(ceiling, self._most(approved=False), threshold - 1)
+        granted = (each.cost + 1 for each in self._catalog.granted if self._is_answered(listed, each, most))
+        asks_from = max([0 if listed.held or self._held else threshold, *granted])
+        return Entry(self.payee, listed.route, most, price, asks_from if asks_from <= most else None)
+
+    def _is_answered(self, listed: Listed, grant: Approval, most: Money) -> bool:
+        """Whether a person's yes for the rest of the job covers the whole route, up to that grant's price."""
+        if grant.origin != self.payee.origin or grant.payee not in (self.payee.pay_to or ()):
+            return False
+        terms, cost = self._catalog.agent.approval, min(grant.cost, most)
+        held_for = {
+            UNLISTED: listed.held,
+            "payee.not_for_task": self._held,
+            "approval.threshold": terms.at is not None and cost >= terms.at,
+            TWO_APPROVERS: terms.two_approvers_above is not None and cost > terms.two_approvers_above,
+        }
+        holds = [tag for tag, is_held in held_for.items() if is_held]
+        offer = Offer(0, grant.chain_id, grant.asset, grant.payee, int(grant.amount))
+        samples = listed.route.samples
+        orders = (Order(grant.agent, replace(target, origin=grant.origin), method) for method, target in samples)
+        return all(grants.answers(grant, order, offer, holds) for order in orders)
 
     @cached_property
     def _lists(self) -> list[PriceList]:
@@ -93,8 +114,8 @@ class Found(NamedTuple):
 class Catalog:
     """For an agent that `admitted` lets pay at this moment."""
 
-    def __init__(self, moment: Moment, agent: Agent, effort: int = _EFFORT) -> None:
-        self.moment, self.effort, self._agent = moment, Effort(effort), agent
+    def __init__(self, moment: Moment, agent: Agent, granted: Sequence[Approval] = (), effort: int = _EFFORT) -> None:
+        self.moment, self.agent, self.granted, self.effort = moment, agent, granted, Effort(effort)
         self.spending = Spending(moment.policy, agent.name, tasks=moment.tasks, customer=moment.customer)
         self.narrowed = {name for task in moment.tasks for name in task.terms.prices}
         self._limiting = [scope for scope in scopes_over(self.spending) if scope.payees is not None]
@@ -110,7 +131,7 @@ class Catalog:
 
     @property
     def asks_about_unknown_payees(self) -> bool:
-        return self._agent.unknown_payee == "ask" and not self._limiting
+        return self.agent.unknown_payee == "ask" and not self._limiting
 
     def left_in(self, scopes: Iterable[Scope]) -> Money:
         """The least that any of their budgets has left. So a shared one shows only if it is the tighter limit."""
@@ -122,7 +143,7 @@ class Catalog:
 
     def payees(self, only: str = "") -> Iterator[OpenPayee]:
         """By name."""
-        policy, agent = self.moment.policy, self._agent
+        policy, agent = self.moment.policy, self.agent
         if not any(each.chain_id in agent.networks and each.symbol in agent.assets for each in policy.assets.values()):
             return
         firm = (scope.payees or frozenset() for scope in self._limiting if scope.unlisted != "ask")
@@ -169,7 +190,10 @@ def catalog_for(tx: Transaction, caller: Caller, agent: str, effort: int = _EFFO
     _, account = identify(tx, caller, agent, only_reads=True)
     moment = moment_for(tx, agent, caller.customer, caller.task)
     limits = removed(account) or admitted(moment, agent)
-    return limits if isinstance(limits, Denial) else full_for(tx, moment.customer) or Catalog(moment, limits, effort)
+    if isinstance(limits, Denial):
+        return limits
+    granted = approvals.grants_of(tx, tasks.job_of(tx, caller.task))
+    return full_for(tx, moment.customer) or Catalog(moment, limits, granted, effort)
 
 
 def nearest_to(tx: Transaction, caller: Caller, order: Order) -> list[Entry]:

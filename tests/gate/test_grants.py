@@ -15,6 +15,7 @@ from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.tables import core
 from signerd.drafting.replay.run import replay
 from signerd.errors import SignerdError
+from signerd.queries.catalog import catalog_for
 from tests.support.desk import AGENT, AGENTS, HOUR, MINUTE, SHELL, START, Desk, request
 from tests.support.signer import SHOP, STRANGER, policy_text
 
@@ -52,6 +53,22 @@ def test_the_route_is_not_held_again_until_the_jobs_budget_is_used(desk):
     assert desk.pay(by=job, **ROUTE).tag == "budget.task"
     assert [entry.get("granted") for entry in desk.entries("payment.signed")] == [True, None, True]
     assert desk.do(verify_store).problems == []
+
+
+def test_the_catalogue_shows_how_far_a_grant_goes(quick):
+    def asks_from(by):
+        [(payee, listed)] = quick.do(lambda tx: catalog_for(tx, by, "researcher").find())
+        return {each.route.pattern: payee.entry(each).approval_from for each in listed}
+
+    quick.apply(payee='prices = { "GET /old" = "0.01", "GET /new" = "0.30", "GET /newer" = "0.30" }')
+    job, _ = granted(quick)
+
+    assert asks_from(job) == {"GET /old": None, "GET /new": 200_001, "GET /newer": 0, "/*": 0}
+    assert asks_from(quick.open_task(**LISTED))["GET /new"] == 0
+    quick.paid(by=job, **ROUTE)
+    quick.operate(grants.approve, quick.pay(by=job, **ROUTE | {"amount": 200_001}).id)
+    quick.operate(grants.approve, quick.pay(by=job, **ROUTE | {"amount": 300_000}).id)
+    assert asks_from(job)["GET /new"] is None
 
 
 def test_it_answers_no_other_terms_and_no_other_caller(quick):
