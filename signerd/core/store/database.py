@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, TextClause
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from signerd.core.store.session import Session
@@ -37,6 +37,7 @@ class Database(ABC):
     engine: Engine
     name: str  # for messages: never holds a password
     driver_error: type[Exception]
+    space: TextClause  # selects the bytes in use, and those that are free within its files
     # Seconds that a server may be silent over one statement. A report or a migration can take minutes.
     patience: float = 600
 

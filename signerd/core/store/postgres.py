@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Any, cast
 
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, text
 
 from signerd.core.store.database import Database, time_left
 from signerd.core.store.session import Session
@@ -45,6 +45,10 @@ _EVICT = f"""
 
 class Postgres(Database):
     in_use = True
+    space = text(
+        "SELECT sum(pg_total_relation_size(oid))::bigint, 0 FROM pg_class "
+        "WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"
+    )
 
     def __init__(self, url: str) -> None:
         try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import QueuePool, create_engine
+from sqlalchemy import QueuePool, create_engine, text
 
 from signerd.core.store.database import LOCK_TIMEOUT, Database, give_up_after, time_left
 from signerd.core.store.session import Session
@@ -49,6 +49,10 @@ class _Connection(sqlite3.Connection):
 
 class Sqlite(Database):
     driver_error = sqlite3.Error
+    space = text(
+        "SELECT (page_count - freelist_count) * page_size, freelist_count * page_size "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    )
 
     def __init__(self, path: Path) -> None:
         self.path = path
