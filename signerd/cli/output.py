@@ -50,14 +50,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
             print("  ".join(padded).rstrip())
 
 
-def require_yes(question: str, refusal: str) -> None:
+def agrees(question: str) -> bool:
     """With no terminal and no answer on standard input, the answer is no."""
     try:
-        agreed = typer.confirm(question)
+        return typer.confirm(question)
     except typer.Abort:
         print()  # the question's line was never ended
-        agreed = False
-    if not agreed:
+        return False
+
+
+def require_yes(question: str, refusal: str) -> None:
+    if not agrees(question):
         raise SignerdError(refusal)
 
 

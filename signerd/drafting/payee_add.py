@@ -1,22 +1,32 @@
-"""Works out what sellers' live quotes add to a policy. Of a seller's words, only addresses and prices are written."""
+"""Works out what sellers' answers add to a policy.
 
-from collections.abc import Mapping, Sequence
+Of a seller's words, only addresses, prices, paths, and the names and types of inputs are written.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from policy.address import Address
 from policy.changes.payees import may_overlap
-from policy.fields import MAX_PRICES, MAX_PROBE
+from policy.fields import MAX_PRICES, MAX_PROBE, MAX_ROUTE_LISTS, MAX_SKIPPED
 from policy.lookalike import Pins
 from policy.model import Payee, Policy, Probe
 from policy.money import MAX_MONEY, Money, format_money
-from policy.origin import Origin
+from policy.origin import Origin, Target
 from policy.prices import SEGMENT, Price
-from policy.quoting import listed
-from signerd.drafting.editing import PolicyText, free_name, set_prices
-from signerd.drafting.quotes import Failure, out_of_reach, payable_by_agents, quotes_of
-from signerd.drafting.routes import Wanted, route_of, without_ids
-from signerd.x402.challenge import Challenge
+from policy.quoting import listed, printable
+from policy.verdict import Denial
+from policy.window import parse_window
+from signerd.drafting.asking import Answer, Failure, Terms
+from signerd.drafting.discovery.listed import Route, merged, tool_route
+from signerd.drafting.editing import PolicyText, free_name, set_descriptions, set_prices
+from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_of
+from signerd.drafting.routes import Wanted, example_of, route_of, without_ids
+
+ANY_ADDRESS_WINDOW = "24h"
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,39 @@ class Choices:
     keep_query: bool = False
     new_address: bool = False
     raise_price: bool = False
+    any_address: Money | None = None  # the budget of a seller whose address changes
+    sign_in: bool = False
+    listed_max: bool = False
+
+
+class Remedy(Enum):
+    """A choice that loosens a pin, and that a seller has turned out to need."""
+
+    ANY_ADDRESS = auto()
+    SIGN_IN = auto()
+    LISTED_MAX = auto()
+
+
+class Sale(NamedTuple):
+    """One request to pin."""
+
+    wanted: Wanted
+    answer: Answer | None  # None if it could not be asked, and only its list says what it takes
+    route: Route | None = None  # as the seller lists it
+
+    def __str__(self) -> str:
+        return self.route.pattern if self.route else str(self.wanted)
+
+    @property
+    def template(self) -> str | None:
+        """Its pattern, where that is the seller's own word."""
+        return self.route.pattern if self.route and not self.route.loose else None
+
+    @property
+    def only_signs_in(self) -> bool:
+        if self.answer is None:
+            return bool(self.route and self.route.signs_in)
+        return isinstance(self.answer, Terms) and not self.answer.challenge.offers
 
 
 class _Refused(Exception):
@@ -40,8 +83,10 @@ class Additions:
     policy: Policy
     choices: Choices
     payees: dict[Origin, Payee] = field(default_factory=dict)  # those that were asked about, as they would be
+    taken: list[Sale] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    remedies: dict[Remedy, set[Origin]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._payable = payable_by_agents(self.policy)
@@ -49,42 +94,61 @@ class Additions:
         caps = (max(agent.max_payment, agent.approval.max_payment or 0) for agent in self.policy.agents.values())
         self._highest_cap = max(caps, default=MAX_MONEY)
 
-    def take_all(self, answers: Mapping[Wanted, Challenge | Failure]) -> None:
-        """Of each seller, paths with fewer ids first: a dear /items/premium must not raise a new /items/{id}."""
-        sellers = {origin: n for n, origin in enumerate(dict.fromkeys(each.target.origin for each in answers))}
+    def take_all(self, sales: Sequence[Sale]) -> None:
+        sellers = {origin: n for n, origin in enumerate(dict.fromkeys(each.wanted.target.origin for each in sales))}
 
-        def turn(wanted: Wanted) -> tuple[int, int]:
-            return sellers[wanted.target.origin], without_ids(wanted.target.path).count(SEGMENT)
+        def turn(sale: Sale) -> tuple[int, bool, bool, int]:
+            """Those that bring an address come first. Of two that overlap, the one that comes later gives way.
 
-        for wanted in sorted(answers, key=turn):
-            self.take(wanted, answers[wanted])
+            So a dear /items/premium does not raise a guessed /items/{id}, nor keep out the seller's own.
+            """
+            ids = (
+                -sale.template.count(SEGMENT) if sale.template else without_ids(sale.wanted.target.path).count(SEGMENT)
+            )
+            return sellers[sale.wanted.target.origin], sale.only_signs_in, sale.answer is None, ids
 
-    def take(self, wanted: Wanted, answer: Challenge | Failure) -> None:
-        origin = wanted.target.origin
+        for sale in sorted(sales, key=turn):
+            self.take(sale)
+        for origin, payee in self.payees.items():
+            if origin not in self.policy.pins and len(payee.pay_to or ()) > 1:
+                self.notes.append(f"{origin} names several addresses. Each of them may be paid for any of its routes.")
+            if self.choices.any_address is not None and payee.pay_to is not None:
+                self.notes.append(f"{origin} named the same address each time, so --any-address was not needed.")
+
+    def take(self, sale: Sale) -> None:
+        origin = sale.wanted.target.origin
         payee = self.payees.get(origin) or self.policy.pins.get(origin) or self._new_payee(origin)
         try:
             if origin not in self.policy.pins and origin not in self.payees:
                 self._refuse_like_origin(origin)
-            pinned = payee.pay_to or ()
-            quotes = answer if isinstance(answer, Failure) else quotes_of(answer, self.policy, self._payable, pinned)
-            if isinstance(quotes, Failure):
-                raise _Refused(quotes.message)
-            payee = self._with_addresses(payee, frozenset(quote.address for quote in quotes))
-            payee = self._with_price(payee, wanted, cost := max(quote.cost for quote in quotes))
-            self.payees[origin] = self._with_probe(payee, wanted)
+            if sale.only_signs_in:
+                payee = self._with_sign_in(payee, sale)
+            elif sale.answer is None:
+                payee = self._as_listed(payee, sale)
+            else:
+                payee = self._as_quoted(payee, sale, sale.answer)
         except _Refused as refusal:
-            self.refusals.append(f"{wanted}: {refusal}")
+            self.refusals.append(f"{sale}: {refusal}")
             return
+        self.payees[origin] = _described(payee, sale)
+        self.taken.append(sale)
         self._names.add(payee.name)
-        if unreachable := out_of_reach(quotes, self._payable):
-            self.notes.append(f"{origin}: {unreachable}")
-        if cost > self._highest_cap:
-            self.notes.append(
-                f"{wanted} costs {format_money(cost)} {self.policy.currency}, which is above every agent's "
-                "max_payment. Make sure that the seller means it."
-            )
         if payee.unlisted == "allow":
             self.notes.append(f'Payee {payee.name} still pays any route. Set unlisted = "deny" once all are listed.')
+
+    def remember(self, origin: Origin, lists: Iterable[str], declined: Iterable[str]) -> None:
+        """For `payee check`: where the seller lists its routes, and which of them are not wanted."""
+        if not (payee := self.payees.get(origin) or self.policy.pins.get(origin)):
+            return
+        lists = [path for path in lists if "?" not in path or self._keeps_query(f"The list at {origin}")]
+        old = self.policy.pins.get(origin)
+        added = [price for price in payee.prices if not old or price not in old.prices]
+        still = [each for each in payee.skipped if not any(p.lists(*example_of(each, origin)) for p in added)]
+        self.payees[origin] = replace(
+            payee,
+            route_lists=tuple(dict.fromkeys([*payee.route_lists, *lists]))[:MAX_ROUTE_LISTS],
+            skipped=tuple(dict.fromkeys([*still, *declined]))[:MAX_SKIPPED],
+        )
 
     def text(self) -> str:
         text = PolicyText(self.policy)
@@ -93,6 +157,8 @@ class Additions:
                 _write_changes(text, old, payee)
             else:
                 text.add_payee(payee.name, _keys(payee))
+            changed = {key: each for key, each in payee.routes.items() if not old or old.routes.get(key) != each}
+            set_descriptions(text, payee.name, changed)
         for agent in map(self.policy.agents.__getitem__, self.choices.agents):
             if names := [payee.name for payee in self.payees.values() if payee.name not in agent.payees]:
                 text.grant(agent.name, agent.team, names)
@@ -105,6 +171,12 @@ class Additions:
     def _pins(self) -> tuple[Pins, Pins]:
         return Pins.of(self.policy), Pins(self.payees.values())
 
+    def _money(self, cost: Money) -> str:
+        return f"{format_money(cost)} {self.policy.currency}"
+
+    def _needs(self, remedy: Remedy, payee: Payee) -> None:
+        self.remedies.setdefault(remedy, set()).add(payee.origin)
+
     def _refuse_like_origin(self, origin: Origin) -> None:
         for pins in self._pins():
             if likeness := pins.like_origin(origin):
@@ -114,52 +186,147 @@ class Additions:
                     "seller that you trust, write its [payees.NAME] by hand."
                 )
 
-    def _with_addresses(self, payee: Payee, asked: frozenset[Address]) -> Payee:
-        if payee.pay_to is None or not (new := asked - payee.pay_to):
+    def _as_quoted(self, payee: Payee, sale: Sale, answer: Answer) -> Payee:
+        def read(answer: Answer) -> list[Quote] | Failure:
+            return quotes_of(answer, self.policy, self._payable, payee.pay_to or ())
+
+        if isinstance(quotes := read(answer), Failure):
+            raise _Refused(quotes.message)
+        assert isinstance(answer, Terms)
+        again = second if answer.again and isinstance(second := read(Terms(answer.again)), list) else quotes
+        payee = self._with_addresses(payee, {each.address for each in quotes}, {each.address for each in again})
+        cost = live = max(quote.cost for quote in (*quotes, *again))
+        most = sale.route.stated.cost(self.policy) if sale.route and sale.route.stated.varies else None
+        if most is not None and live < most <= MAX_MONEY and self.choices.listed_max:
+            cost = most
+        payee = self._with_probe(self._with_price(payee, sale, cost), sale)
+        if sale.route and sale.route.stated.varies and (most is None or _cap(payee, sale) < most):
+            self._note_varying_price(payee, sale, most)
+        if unreachable := out_of_reach(quotes, self._payable):
+            self.notes.append(f"{payee.origin}: {unreachable}")
+        if live > self._highest_cap:
+            self.notes.append(
+                f"{sale} costs {self._money(live)}, which is above every agent's max_payment. Make sure that the "
+                "seller means it."
+            )
+        if answer.sign_in and not payee.sign_in and not self.choices.sign_in:
+            self.notes.append(
+                f"{payee.origin} offers a sign-in. If a job's result or a second reading needs one, add --sign-in."
+            )
+        return replace(payee, sign_in=payee.sign_in or self.choices.sign_in)
+
+    def _note_varying_price(self, payee: Payee, sale: Sale, most: Money | None) -> None:
+        fix = "Raise it by hand if you need more."
+        if most is not None:
+            self._needs(Remedy.LISTED_MAX, payee)
+            fix = f"The seller lists up to {format_money(most)}. To allow that, add --listed-max."
+        cap = self._money(_cap(payee, sale))
+        self.notes.append(f"The price of {sale} varies, and a request above {cap} will be denied. {fix}")
+
+    def _as_listed(self, payee: Payee, sale: Sale) -> Payee:
+        assert sale.route
+        if payee.pay_to == frozenset():
+            raise _Refused("It was not asked, and no other route of this seller has given an address to pin.")
+        if _lists(payee.prices, sale):
             return payee
+        cost = sale.route.stated.cost(self.policy)
+        assert cost is not None
+        return self._with_price(payee, sale, cost)
+
+    def _with_sign_in(self, payee: Payee, sale: Sale) -> Payee:
+        if isinstance(sale.answer, Terms) and isinstance(denial := sale.answer.sign_in, Denial):
+            raise _Refused(f"It asks for a sign-in that signerd would not sign. {printable(denial.message, 400)}")
+        if payee.pay_to == frozenset():
+            raise _Refused(
+                "It only asks for a sign-in, so it names no address. Give a paid URL of this seller with it."
+            )
+        if not payee.sign_in and not self.choices.sign_in:
+            self._needs(Remedy.SIGN_IN, payee)
+            raise _Refused(
+                "It only asks agents to sign in, as the result of a paid job may. Without that, they could pay and "
+                "not get the result. To set sign_in = true, add --sign-in."
+            )
+        # A sign-in needs no listed route. The price of 0 only shows it in the agents' catalogue.
+        with suppress(_Refused):
+            payee = self._with_price(payee, sale, 0)
+        return replace(payee, sign_in=True)
+
+    def _with_addresses(self, payee: Payee, first: Collection[Address], second: Collection[Address]) -> Payee:
+        """`first` and `second` are from two answers to one request."""
+        if payee.pay_to is None or not (new := {*first, *second} - payee.pay_to):
+            return payee
+        was_pinned, rotates = payee.origin in self.policy.pins, first != second
+        if (rotates or was_pinned) and (budget := self.choices.any_address) is not None:
+            window = parse_window(ANY_ADDRESS_WINDOW, self.policy.timezone)
+            return replace(payee, pay_to=None, budgets={**payee.budgets, window: budget})
+        if rotates:
+            # For a pinned seller this may be a break-in, so there it takes the flag and not just a yes.
+            if not was_pinned:
+                self._needs(Remedy.ANY_ADDRESS, payee)
+            raise _Refused(
+                "It named another address when it was asked again, so a pinned one would never be paid. To set "
+                f'pay_to = "any" with a budget for {ANY_ADDRESS_WINDOW}, add --any-address AMOUNT. A hijacked agent '
+                "could send that budget anywhere."
+            )
         for address in sorted(new):
             if alike := next(filter(None, (pins.like_address(address) for pins in self._pins())), None):
                 raise _Refused(
                     f"Its address {address} is a look-alike of one of payee {alike[0].name}: the same first and last "
                     "digits."
                 )
-        if payee.pay_to and not self.choices.new_address:
+        if was_pinned and not self.choices.new_address:
             raise _Refused(
                 f"It asks to be paid at {listed(new)}, but payee {payee.name} is paid at {listed(payee.pay_to)}. Ask "
                 "the seller by another way whether that address is its own. If it is, add --new-address."
             )
         return replace(payee, pay_to=payee.pay_to | new)
 
-    def _with_price(self, payee: Payee, wanted: Wanted, cost: Money) -> Payee:
-        method, target = wanted.probe.method, wanted.target
-        caps = {price.pattern: price.cap for price in payee.prices}
+    def _with_price(self, payee: Payee, sale: Sale, cost: Money) -> Payee:
+        method, target = sale.wanted.probe.method, sale.wanted.target
+        pattern, limits = None, []
+        if not _lists(payee.prices, sale):
+            pattern = sale.template or route_of(method, target, self.choices.exact)
+            # The lowest cap holds, so with {id} it would shut a dearer route beside it.
+            dearer = [price for price in payee.prices if price.cap > cost]
+            if not sale.template and any(may_overlap(pattern, price.pattern) for price in dearer):
+                pattern = route_of(method, target, exact=True)
+            if shut := [price for price in dearer if Price(pattern, cost).caps(*_example(payee, price.pattern))]:
+                dearest = max(shut, key=lambda price: price.cap)
+                if not self.choices.raise_price or sale.only_signs_in:
+                    raise _Refused(
+                        f"Its price, {self._money(cost)}, would also cap {dearest.pattern}, which is pinned at "
+                        f"{format_money(dearest.cap)}. To pin both at the higher price, add --raise-price."
+                    )
+                cost = dearest.cap
         too_low = [price for price in payee.prices if price.cap < cost and price.caps(method, target)]
-        # A price that this same run has added is not pinned yet, so the dearer of two ids may raise it.
         old = self.policy.pins.get(payee.origin)
-        limits = [(f"the price of {price.pattern}", price.cap) for price in too_low if old and price in old.prices]
+        for price in too_low:
+            # A price that this same run has added is not pinned yet, so the dearer of two ids may raise it.
+            if (old and price in old.prices) or (sale.route and price.pattern != sale.route.pattern):
+                limits.append((f"the price of {price.pattern}", price.cap))
         if payee.max_payment is not None and payee.max_payment < cost:
             limits.append(("its max_payment", payee.max_payment))
             payee = replace(payee, max_payment=cost)
         if limits and not self.choices.raise_price:
             what, cap = limits[0]
             raise _Refused(
-                f"It costs {format_money(cost)} {self.policy.currency}, and payee {payee.name} has {what} at "
-                f"{format_money(cap)}. To accept that, add --raise-price."
+                f"It costs {self._money(cost)}, and payee {payee.name} has {what} at {format_money(cap)}. To accept "
+                "that, add --raise-price."
             )
-        caps |= {price.pattern: cost for price in too_low}
-        if not any(price.lists(method, target) for price in payee.prices):
-            pattern = route_of(method, target, self.choices.exact)
-            # The lowest cap holds, so with {id} it would shut a dearer route beside it.
-            if any(price.cap > cost and may_overlap(pattern, price.pattern) for price in payee.prices):
-                pattern = route_of(method, target, exact=True)
-            caps[pattern] = cost
-        if len(caps) > MAX_PRICES:
+        prices = [replace(price, cap=cost) if price in too_low else price for price in payee.prices]
+        prices += [Price(pattern, cost)] if pattern else []
+        if len(prices) > MAX_PRICES:
             raise _Refused(f"Payee {payee.name} has {MAX_PRICES} prices already, which is the limit.")
-        return replace(payee, prices=tuple(Price(*each) for each in caps.items()))
+        return replace(payee, prices=tuple(prices))
 
-    def _with_probe(self, payee: Payee, wanted: Wanted) -> Payee:
+    def _with_probe(self, payee: Payee, sale: Sale) -> Payee:
+        wanted, route = sale.wanted, sale.route
+        # `payee check` sends a probe unasked, and a policy keeps none of a seller's examples. It reads the list anew.
+        is_from_list = route and not route.own
+        if wanted.target.tool or (is_from_list and wanted.probe != Probe("GET", wanted.target.path)):
+            return payee
         probe = wanted.probe if self.choices.keep_query else replace(wanted.probe, path=wanted.target.path)
-        if probe in payee.probes:
+        if probe in payee.probes or (route and route.filled):
             return payee
         if len(_probe_text(probe)) > MAX_PROBE or len(payee.probes) >= MAX_PRICES:
             self.notes.append(f"{wanted} gets no probe: it is too long, or the payee has too many.")
@@ -171,26 +338,80 @@ class Additions:
             )
         return replace(payee, probes=(*payee.probes, probe))
 
+    def _keeps_query(self, what: str) -> bool:
+        if not self.choices.keep_query:
+            self.notes.append(
+                f"{what} has a query, which can hold a secret. For `payee check` to read it, add --keep-query."
+            )
+        return self.choices.keep_query
+
+
+def _lists(prices: Sequence[Price], sale: Sale) -> bool:
+    """Whether they list its request and, if it has a template, all of that."""
+    method, target = sale.wanted.probe.method, sale.wanted.target
+    whole = example_of(sale.template, target.origin, target.url_path)[1] if sale.template else target
+    return any(price.lists(method, whole) for price in prices)
+
+
+def _cap(payee: Payee, sale: Sale) -> Money:
+    return min(price.cap for price in payee.prices if price.caps(sale.wanted.probe.method, sale.wanted.target))
+
+
+def _example(payee: Payee, pattern: str) -> tuple[str, Target]:
+    server = payee.routes[pattern].endpoint if pattern in payee.routes else ""
+    return example_of(pattern, payee.origin, server or "/mcp")
+
+
+def _described(payee: Payee, sale: Sale) -> Payee:
+    """What the policy says of a route stays, since the operator may have written it."""
+    route = sale.route or (tool_route(sale.wanted) if sale.wanted.target.tool else None)
+    if not route or not (route.description.inputs or route.description.endpoint):
+        return payee
+    had = payee.routes.get(route.pattern)
+    if all(price.pattern != route.pattern for price in payee.prices) or (not had and len(payee.routes) >= MAX_PRICES):
+        return payee
+    description = merged(had, route.description) if had else route.description
+    return replace(payee, routes={**payee.routes, route.pattern: description})
+
 
 def _keys(payee: Payee) -> dict[str, Any]:
-    return {
+    keys = {
         "origin": payee.origin,
-        "pay_to": sorted(payee.pay_to or ()),
+        "pay_to": "any" if payee.pay_to is None else sorted(payee.pay_to),
         "unlisted": payee.unlisted,
+        "sign_in": payee.sign_in,
         "probes": [_probe_text(probe) for probe in payee.probes],
+        "route_lists": list(payee.route_lists),
+        "skipped": list(payee.skipped),
+        "budgets": {ANY_ADDRESS_WINDOW: format_money(*payee.budgets.values())} if payee.budgets else {},
         "prices": {price.pattern: format_money(price.cap) for price in payee.prices},
     }
+    return {key: value for key, value in keys.items() if value}
 
 
 def _write_changes(text: PolicyText, old: Payee, new: Payee) -> None:
     key = ("payees", old.name)
-    if new.pay_to and old.pay_to and (addresses := new.pay_to - old.pay_to):
+    if new.pay_to is None and old.pay_to is not None:
+        text.set((*key, "pay_to"), "any")
+    elif new.pay_to and old.pay_to and (addresses := new.pay_to - old.pay_to):
         text.add_to_list((*key, "pay_to"), sorted(addresses))
+    for window, budget in new.budgets.items() - old.budgets.items():
+        spelled = (each for each in text.get(*key, "budgets") or () if parse_window(each, "UTC") == window)
+        text.set_entries((*key, "budgets"), {next(spelled, ANY_ADDRESS_WINDOW): format_money(budget)}, inline=True)
     if new.max_payment is not None and new.max_payment != old.max_payment:
         text.set((*key, "max_payment"), format_money(new.max_payment))
+    if new.sign_in != old.sign_in:
+        text.set((*key, "sign_in"), new.sign_in)
     if probes := new.probes[len(old.probes) :]:
         text.add_to_list((*key, "probes"), [_probe_text(probe) for probe in probes])
-    set_prices(text, old.name, {price.pattern: price.cap for price in new.prices if price not in old.prices})
+    for name, before, after in (
+        ("route_lists", old.route_lists, new.route_lists),
+        ("skipped", old.skipped, new.skipped),
+    ):
+        if before != after:
+            text.set_list((*key, name), list(after))
+    caps = {price.pattern: price.cap for price in old.prices}
+    set_prices(text, old.name, {p.pattern: p.cap for p in new.prices if caps.get(p.pattern) != p.cap})
 
 
 def _probe_text(probe: Probe) -> str:

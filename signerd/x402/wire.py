@@ -40,7 +40,7 @@ def decode_header(header: str, what: str) -> Any:
 
 def decode_json(data: bytes, what: str, tag_if_not_json: str) -> Any:
     _check_size(len(data), what)
-    _check_nesting(data, what)
+    check_nesting(data, what)
     try:
         text = data.decode("utf-8-sig")
         value = _DECODER.decode(text)
@@ -65,7 +65,7 @@ def _check_size(size: int, what: str) -> None:
         raise InvalidChallenge("challenge.too_large", f"The {what} is larger than the limit of {MAX_BYTES // 1024} KB.")
 
 
-def _check_nesting(data: bytes, what: str) -> None:
+def check_nesting(data: bytes, what: str) -> None:
     """Comes before parsing: eth-account raises the recursion limit so far that the JSON parser overflows the stack."""
     if data.count(b"{") + data.count(b"[") > MAX_NESTING and data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in b"{[":
         steps = (1 if bracket in b"{[" else -1 for bracket in _ALL_BUT_BRACKETS.sub(b"", data))

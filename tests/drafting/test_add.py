@@ -8,7 +8,8 @@ import pytest
 
 from policy.load import load_policy
 from policy.model import Probe
-from signerd.drafting.payee_add import Additions, Choices
+from signerd.drafting.asking import Terms
+from signerd.drafting.payee_add import Additions, Choices, Sale
 from signerd.drafting.routes import parse_request, without_ids
 from signerd.x402.challenge import read_challenge
 from tests.support.signer import PAYEE, STRANGER, challenge, policy_text
@@ -123,8 +124,8 @@ def test_look_alikes_of_old_and_new_pins_are_refused():
     additions = Additions(load_policy(START), Choices())
     twin = PAYEE[:6].lower() + "0" * 32 + PAYEE[-4:].lower()
     for host, address in (("api.sh0p", STRANGER), ("weather", STRANGER), ("waether", STRANGER), ("other", twin)):
-        wanted = parse_request(f"https://{host}.example/a", None, "", "URL")
-        additions.take(wanted, read_challenge(challenge(pay_to=address), b""))
+        wanted = parse_request(f"https://{host}.example/a", None, None, "URL")
+        additions.take(Sale(wanted, Terms(read_challenge(challenge(pay_to=address), b""))))
     assert [*additions.payees] == ["https://weather.example"]
     assert ["look-alike" in refusal for refusal in additions.refusals] == [True] * 3
 
@@ -214,3 +215,29 @@ def test_an_id_is_generalised(id):
 @pytest.mark.parametrize("name", ["v2beta1", "x402", "oauth2", "llama-3-70b", "deadbeefcafe", "premium-archive"])
 def test_a_name_is_not(name):
     assert without_ids(f"/v1/{name}") == f"/v1/{name}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "sent"),
+    [
+        (["-d", "@FILE"], '{ "q": "é"}'),
+        (["--data-binary", "@FILE"], '{\r\n "q": "é"\r\n}'),
+        (["-d", "@-", "-d", "b=2"], "a=1&b=2"),
+        (["--data-raw", "@name"], "@name"),
+        (["--file", "URLS"], '{ "q": "é"}'),
+    ],
+)
+def test_a_body_is_read_as_curl_reads_it(cli, seller, file, tmp_path, flags, sent):
+    (tmp_path / "body.json").write_bytes('\ufeff{\r\n "q": "é"\r\n}\r\n'.encode())
+    (tmp_path / "urls").write_text(f"POST {seller.origin}/a @body.json")
+    flags = [each.replace("FILE", f"{tmp_path}/body.json").replace("URLS", f"{tmp_path}/urls") for each in flags]
+    url = [] if "--file" in flags else [f"{seller.origin}/a"]
+    assert cli("payee", "add", *url, *flags, "--policy", file, "--yes", input="a=1\n").code == 0
+    method, _, body, headers = seller.seen[0]
+    assert (method, body.decode(), "json" in headers["Content-Type"]) == ("POST", sent, sent.startswith("{"))
+    assert pinned(file, seller).probes == (Probe("POST", "/a", sent),)
+
+
+def test_a_body_that_cannot_be_read_is_not_sent(add, seller, tmp_path):
+    ran = add(f"{seller.origin}/a", "-d", f"@{tmp_path}/missing.json")
+    assert (ran.code, "missing.json cannot be read" in ran.err, seller.seen) == (1, True, [])

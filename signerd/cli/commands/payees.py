@@ -2,6 +2,8 @@
 
 import difflib
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,16 +12,17 @@ import typer
 from policy.assets import network_name
 from policy.changes import changes
 from policy.model import Policy
-from policy.money import format_money
+from policy.money import Money, format_money, parse_money
 from policy.quoting import did_you_mean, listed, quote
 from signerd.cli.changes_view import print_changes
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption
-from signerd.cli.output import print_json, progress_bars, require_yes, say, warn
+from signerd.cli.output import agrees, print_json, progress_bars, require_yes, say, warn
+from signerd.cli.route_choice import Chosen, Discovery
 from signerd.core.mandates import in_force
-from signerd.drafting import editing, payee_check, routes
+from signerd.drafting import editing, first_purchase, payee_check, routes
+from signerd.drafting.asking import with_asker
 from signerd.drafting.editing import opened_to_others
-from signerd.drafting.payee_add import Additions, Choices
-from signerd.drafting.quotes import fetch_all
+from signerd.drafting.payee_add import ANY_ADDRESS_WINDOW, Additions, Choices, Remedy, Sale
 from signerd.errors import SignerdError
 from signerd.files import read_text
 from signerd.home.folder import Home
@@ -36,13 +39,35 @@ PolicyOption = Annotated[
 TimeoutOption = Annotated[
     float, typer.Option(min=0.1, max=600, metavar="SECONDS", help="How long to wait for each answer.")
 ]
+EffectsOption = Annotated[
+    bool,
+    typer.Option(
+        "--allow-effects",
+        help="Also ask the listed routes that are not GETs, and call MCP tools. One that is free will really run.",
+    ),
+]
 
 
 @payee.command()
 def add(
     given: Annotated[
-        list[str] | None, typer.Argument(metavar="URL", help="The URLs to pin. Each must answer 402.")
+        list[str] | None, typer.Argument(metavar="URL", help="The URLs to pin, or the seller to discover.")
     ] = None,
+    discover: Annotated[
+        bool, typer.Option("--discover", help="Choose among the routes or MCP tools that the seller lists.")
+    ] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="With --discover: pin only routes like this. May be repeated."),
+    ] = None,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="With --discover: leave out routes like this. May be repeated."),
+    ] = None,
+    allow_effects: EffectsOption = False,
+    listed_max: Annotated[
+        bool, typer.Option("--listed-max", help="With --discover: pin a varying price at the most that is listed.")
+    ] = False,
     file: Annotated[
         Path | None,
         typer.Option("--file", metavar="FILE", help="A file of URLs. Each line is URL, or METHOD URL BODY."),
@@ -51,8 +76,24 @@ def add(
         str | None, typer.Option("--method", "-X", help="The HTTP method.", show_default="GET, or POST with a body")
     ] = None,
     body: Annotated[
-        str, typer.Option("--body", "--data", "-d", help="The request's body. The policy keeps it for `payee check`.")
-    ] = "",
+        list[str] | None,
+        typer.Option(
+            "--body",
+            "--data",
+            "-d",
+            help="The body. @FILE or @- reads it, without line breaks. The policy keeps it for `payee check`.",
+        ),
+    ] = None,
+    data_binary: Annotated[
+        list[str] | None, typer.Option(metavar="BODY", help="Like --data, but keeps a file's line breaks.")
+    ] = None,
+    data_raw: Annotated[
+        list[str] | None, typer.Option(metavar="BODY", help="Like --data, but @ is plain text.")
+    ] = None,
+    tool: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Call this tool of the MCP server at URL. The body is its arguments."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="The name for a new payee.", show_default="made from its host")
     ] = None,
@@ -69,81 +110,163 @@ def add(
     raise_price: Annotated[
         bool, typer.Option("--raise-price", help="Accept a price that is above the pinned one.")
     ] = False,
+    any_address: Annotated[
+        str | None,
+        typer.Option(metavar="AMOUNT", help="If the seller's address changes, pay any, up to this much in 24 hours."),
+    ] = None,
+    sign_in: Annotated[bool, typer.Option("--sign-in", help="Let agents sign in to this seller.")] = False,
     policy_file: PolicyOption = None,
     timeout: TimeoutOption = 15,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Write without asking. It allows nothing that has a flag of its own.")
+    ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Ask each URL for its price without paying, and pin its origin, address, route and price in the policy file.
 
     It works without a signer, and does not apply the policy. If one URL fails, it pins the others and exits with 1.
     """
-    wanted = [routes.parse_request(url, method, body, f"URL {number}") for number, url in enumerate(given or (), 1)]
-    wanted = list(dict.fromkeys(wanted + (routes.read_requests(file, method, body) if file else [])))
+    content = routes.read_body(body or (), data_binary or (), data_raw or ())
+    wanted = [routes.parse_request(url, method, content, f"URL {n}", tool) for n, url in enumerate(given or (), 1)]
+    wanted = list(dict.fromkeys(wanted + (routes.read_requests(file, method, content) if file else [])))
     if not wanted:
         raise typer.BadParameter("Give a URL, or a file of them with --file.")
+    if not discover and (only or skip or allow_effects or listed_max):
+        raise typer.BadParameter("--only, --skip, --allow-effects and --listed-max need --discover.")
+    if tool and file:
+        raise typer.BadParameter("--tool takes the URL of an MCP server, and no --file.")
     path = policy_file or _own_policy(home)
     before = read_text(path) if path.exists() else None
     old = in_force.parse(before or "", str(path))
-    choices = Choices(name, agents or (), exact, keep_query, new_address, raise_price)
+    budget = None if any_address is None else _budget(any_address)
+    choices = Choices(name, agents or (), exact, keep_query, new_address, raise_price, budget, sign_in, listed_max)
     _check_choices(old, choices, wanted, path)
 
-    with progress_bars() as progress:
-        answers = fetch_all([(each.target.origin, each.probe) for each in wanted], timeout, progress)
-    additions = Additions(old, choices)
-    additions.take_all(dict(zip(wanted, answers, strict=True)))
+    if discover:
+        chosen = Discovery(only or (), skip or (), exact, allow_effects, yes, timeout).run(old, wanted)
+    else:
+        with progress_bars() as progress:
+            answers = with_asker(lambda asker: asker.ask_twice(wanted), timeout, progress)
+        chosen = Chosen([Sale(*each) for each in answers.items()], [], [], [], [])
+
+    def work_out(choices: Choices) -> Additions:
+        additions = Additions(old, choices, refusals=[*chosen.refusals], notes=[*chosen.notes])
+        additions.take_all(chosen.sales)
+        if discover:
+            additions.remember(wanted[0].target.origin, chosen.lists, chosen.declined)
+        return additions
+
+    additions = work_out(choices) if yes else _with_remedies(work_out, choices)
     for refusal in additions.refusals:
         warn(refusal, "refused")
     new = in_force.parse(additions.text(), f"{path}, as it would be")
-    notes = [f"Note: {note}" for note in dict.fromkeys([*additions.notes, *_who_may_pay(old, new, additions)])]
+    obstacles = _obstacles(new, additions, Home(home), path)
+    notes = [
+        f"Note: {note}" for note in dict.fromkeys([*additions.notes, *_who_may_pay(old, new, additions), *obstacles])
+    ]
     if found := changes(old, new):
         say(f"{path} would {'be made with' if before is None else 'get'} these lines:\n\n{_edits(old, new)}\n")
         print_changes(found)
-        for note in notes:
-            say(note)
+    elif additions.taken:
+        say(f"{path} pins {'the other' if additions.refusals else 'those'} routes already, and stays as it is.")
+    for note in notes:
+        say(note)
+    if found:
         if not yes:
             require_yes("Write them?", "Nothing was written. To write without being asked, add --yes.")
         if (read_text(path) if path.exists() else None) != before:
             raise SignerdError(f"{path} was edited meanwhile, so nothing was written. Run this again.")
         editing.save(path, new.text)
         say(f"Written. Put it in force with: signerd policy apply{f' {path}' if policy_file else ''}")
-    elif additions.payees:
-        say(f"{path} pins {'the other' if additions.refusals else 'those'} routes already, and stays as it is.")
-        for note in notes:
-            say(note)
-    if additions.refusals:
-        raise SignerdError(f"{len(additions.refusals)} of {counted(len(wanted), 'URL')} could not be pinned.")
+    if refused := len(additions.refusals):
+        asked = counted(refused + len(additions.taken), "route" if discover else "URL")
+        raise SignerdError(f"{refused} of {asked} could not be pinned.")
+    if not additions.payees:
+        raise SignerdError("No route was pinned, and nothing was written.")
 
 
 @payee.command()
 def check(
     policy_file: PolicyOption = None,
+    allow_effects: EffectsOption = False,
     timeout: TimeoutOption = 15,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Ask every payee for its prices without paying, and report what no longer fits the policy.
+    """Ask every payee for its prices and its routes without paying, and report what no longer fits the policy.
 
-    Works without a signer. Exits with 1 on a new address, a price over its cap, an unpayable offer, or no 402.
+    Works without a signer. Exits with 1 on a new address, a price over its cap, an unpayable offer, or a lost route.
     """
-    path = policy_file or _own_policy(home)
-    policy = in_force.parse_file(path)
+    policy = in_force.parse_file(policy_file or _own_policy(home))
     with progress_bars() as progress:
-        checked = payee_check.check(policy, timeout, progress)
-    unchecked = [each.name for each in policy.payees.values() if not each.probes]
-    failed = [each for each in checked if each.problems]
+        report = with_asker(lambda asker: payee_check.check(policy, asker, allow_effects), timeout, progress)
+    is_ok = not any(each.problems for each in report.checked) and not any(each.is_problem for each in report.news)
     if as_json:
-        print_json({"ok": not failed, "probes": [_checked_json(each) for each in checked], "no_probes": unchecked})
+        probes, news = map(_checked_json, report.checked), map(_news_json, report.news)
+        print_json({"ok": is_ok, "probes": [*probes], "routes": [*news], "no_probes": report.unchecked})
     else:
-        for each in failed:
-            for problem in each.problems:
-                say(f"{each.payee.name}  {each.request}  {problem.tag}: {problem.message}")
-        payees = counted(len(policy.payees) - len(unchecked), "payee")
-        say(f"Of {counted(len(checked), 'probe')} at {payees}, {len(failed) or 'none'} found a problem.")
-        if unchecked:
-            say(f"Not checked, for lack of probes: {listed(unchecked)}. Add one with: signerd payee add URL")
-    if failed:
+        _print_report(report, len(policy.payees), allow_effects)
+    if not is_ok:
         raise typer.Exit(1)
+
+
+def _print_report(report: payee_check.Report, payees: int, allow_effects: bool) -> None:
+    failed = [each for each in report.checked if each.problems]
+    for each in failed:
+        for problem in each.problems:
+            say(f"{each.payee.name}  {each.request}  {problem.tag}: {problem.message}")
+    for news in report.news:
+        say(f"{news.payee.name}  {news.route}  {news.tag}: {news.message}")
+    where = counted(payees - len(report.unchecked), "payee")
+    say(f"Of {counted(len(report.checked), 'probe')} at {where}, {len(failed) or 'none'} found a problem.")
+    if problems := sum(news.is_problem for news in report.news):
+        say(f"The sellers' lists show {counted(problems, 'problem')}.")
+    tags = {news.tag for news in report.news}
+    if "new_route" in tags:
+        say("To pin or skip new routes: signerd payee add ORIGIN --discover")
+    if tags & {"not_asked", "over_cap"} and not allow_effects:
+        say("To ask the routes that could have an effect, add --allow-effects. Nothing is paid.")
+    if report.unchecked:
+        say(f"Not checked, for lack of probes: {listed(report.unchecked)}. Add one with: signerd payee add URL")
+
+
+def _budget(text: str) -> Money:
+    try:
+        return parse_money(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--any-address") from None
+
+
+def _with_remedies(work_out: Callable[[Choices], Additions], choices: Choices) -> Additions:
+    """Offers each looser setting that a seller needs, once. One yes can bring out the need for the next."""
+    additions = work_out(choices)
+    for remedy in Remedy:
+        if not (origins := listed(additions.remedies.get(remedy, ()))):
+            continue
+        if remedy is Remedy.ANY_ADDRESS:
+            say(f"{origins} names a new address in every 402, so none can be pinned.")
+            if agrees('Set pay_to = "any"? A hijacked agent could send its budget anywhere.'):
+                budget = typer.prompt(f"The most to pay there in {ANY_ADDRESS_WINDOW}", value_proc=_budget)
+                choices = replace(choices, any_address=budget)
+        elif remedy is Remedy.SIGN_IN:
+            say(f"{origins} has a route that only asks agents to sign in, as the result of a paid job may.")
+            choices = replace(choices, sign_in=agrees("Set sign_in = true? Signing in pays nothing."))
+        else:
+            question = "Some prices vary. Pin the most that the seller lists for them, and not the price just quoted?"
+            choices = replace(choices, listed_max=agrees(question))
+        additions = additions if choices == additions.choices else work_out(choices)
+    return additions
+
+
+def _obstacles(policy: Policy, additions: Additions, home: Home, path: Path) -> Sequence[str]:
+    sales, meant, notes = additions.taken, additions.choices.agents, []
+    if sales and path.resolve() == home.policy_file.resolve():
+        try:
+            with home.open_store(lenient=True).read() as tx:
+                return first_purchase.obstacles(policy, sales, meant, tx)
+        except SignerdError as error:
+            notes.append(f"Freezes, spending and wallets were not looked at. {error}")
+    return [*notes, *first_purchase.obstacles(policy, sales, meant, None)]
 
 
 def _own_policy(home: Path) -> Path:
@@ -200,4 +323,16 @@ def _checked_json(checked: payee_check.Checked) -> dict[str, Any]:
             for q in checked.quotes
         ],
         "problems": [problem._asdict() for problem in checked.problems],
+    }
+
+
+def _news_json(news: payee_check.News) -> dict[str, Any]:
+    return {
+        "payee": news.payee.name,
+        "origin": news.payee.origin,
+        "route": news.route,
+        "tag": news.tag,
+        "problem": news.is_problem,
+        "cost": None if news.cost is None else format_money(news.cost),
+        "message": news.message,
     }
