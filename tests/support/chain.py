@@ -17,6 +17,10 @@ _MINT = "0x40c10f19"
 _BALANCE_OF = "0x70a08231"
 
 
+def compiled(contract):
+    return (ROOT / f".tools/{contract}.hex").read_text()
+
+
 class RpcError(Exception):
     pass
 
@@ -29,7 +33,6 @@ class Anvil:
 
     def __enter__(self):
         command = [tool("anvil"), "--host", "127.0.0.1", "--port", "0", "--chain-id", str(CHAIN_ID), *self._flags]
-        creation_code = (ROOT / ".tools/TestUSDC.hex").read_text()
         self._folder = tempfile.TemporaryDirectory(prefix="anvil-")
         self._log = Path(self._folder.name, "log")
         with self._log.open("w") as log:
@@ -40,7 +43,7 @@ class Anvil:
         try:
             self.url = f"http://{wait_for(self._listening, 'anvil')}"
             self._sender = self.rpc("eth_accounts")[0]
-            self.rpc("anvil_setCode", USDC, self.rpc("eth_call", {"data": creation_code}, "latest"))
+            self.deploy(USDC, compiled("TestUSDC"))
         except BaseException:
             self.__exit__()
             raise
@@ -63,10 +66,16 @@ class Anvil:
             raise RpcError(f"{method}: {answer['error']}")
         return answer["result"]
 
-    def submit(self, to, data):
+    def deploy(self, address, creation_code):
+        """Without what its constructor stores."""
+        self.rpc("anvil_setCode", address, self.rpc("eth_call", {"data": creation_code}, "latest"))
+
+    def submit(self, to, data, sender=None):
         """Mines a call from a funded account and returns the node's receipt. One that reverts has status "0x0"."""
         data = data if isinstance(data, str) else f"0x{data.hex()}"
-        sent = self.rpc("eth_sendTransaction", {"from": self._sender, "to": to, "data": data, "gas": hex(500_000)})
+        sent = self.rpc(
+            "eth_sendTransaction", {"from": sender or self._sender, "to": to, "data": data, "gas": hex(1_000_000)}
+        )
         if not self.rpc("anvil_getAutomine"):
             self.rpc("evm_mine")
         return wait_for(lambda: self.rpc("eth_getTransactionReceipt", sent), "a receipt")

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// An EIP-3009 token with USDC's domain, which anyone may mint.
+// An EIP-3009 and EIP-2612 token with USDC's domain, which anyone may mint.
 pragma solidity ^0.8.26;
 
 import {ERC20} from "@openzeppelin/contracts/token/ERC20/ERC20.sol";
@@ -9,6 +9,8 @@ import {EIP712} from "@openzeppelin/contracts/utils/cryptography/EIP712.sol";
 
 // Its code is copied to USDC's address without storage, so nothing may depend on what the constructor stores.
 contract TestUSDC is ERC3009 {
+    mapping(address owner => uint256) public nonces;
+
     constructor() ERC20("", "") EIP712("USDC", "2") {}
 
     function name() public pure override returns (string memory) {
@@ -29,6 +31,16 @@ contract TestUSDC is ERC3009 {
 
     function mint(address to, uint256 value) external {
         _mint(to, value);
+    }
+
+    function permit(address owner, address spender, uint256 value, uint256 deadline, uint8 v, bytes32 r, bytes32 s)
+        external
+    {
+        require(block.timestamp <= deadline, "FiatTokenV2: permit is expired");
+        bytes32 kind = keccak256("Permit(address owner,address spender,uint256 value,uint256 nonce,uint256 deadline)");
+        bytes32 hash = _hashTypedDataV4(keccak256(abi.encode(kind, owner, spender, value, nonces[owner]++, deadline)));
+        require(owner == ECDSA.recover(hash, v, r, s), "EIP2612: invalid signature");
+        _approve(owner, spender, value);
     }
 
     // Like USDC, it also takes each signature as one string of bytes.
