@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 from hardware.backend import DeviceState, Key
 from hardware.errors import Crashed, DeviceError, Unavailable, Unsupported
 from hardware.link import Link
-from hardware.messages import Message, SignIn
+from hardware.messages import Message, MeteredTransfer, Permit, SignIn
 from hardware.specs import Spec
 
 TICK = 1  # seconds between looks at whether a check is due
@@ -60,6 +60,11 @@ class Device:
             raise Unsupported(
                 f"this agent's key is on a {self.spec.KIND} device, which does not sign in to sellers. "
                 "Pay without signing in, or use an agent whose key is on another kind of device"
+            )
+        if self.attended and isinstance(message, MeteredTransfer | Permit):
+            raise Unsupported(
+                f"this key is on a {self.spec.KIND} device, which signs neither metered payments nor permits. "
+                "Use an agent whose key is on another kind of device"
             )
         self._signing += 1
         try:

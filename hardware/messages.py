@@ -9,6 +9,10 @@ from Crypto.Hash import keccak
 
 Value = str | int | bytes
 
+# Both have the same address on every network. Only the proxy's code makes the money go to a witness's `to`.
+PERMIT2 = bytes.fromhex("000000000022D473030F116dDEE9F6B43aC78BA3")
+UPTO_PROXY = bytes.fromhex("4020A4f3b7b90ccA423B9fabCc0CE57C6C240002")
+
 
 def keccak256(data: bytes) -> bytes:
     return keccak.new(data=data, digest_bits=256).digest()
@@ -27,11 +31,12 @@ class Struct:
 
     TYPE: ClassVar[str]
     FIELDS: ClassVar[tuple[tuple[str, str], ...]]
+    NESTED: ClassVar[tuple[type["Struct"], ...]] = ()  # in alphabetical order. The value of one is its hash
     _type_hash: ClassVar[bytes]
 
     def __init_subclass__(cls) -> None:
-        fields = ",".join(f"{kind} {name}" for kind, name in cls.FIELDS)
-        cls._type_hash = keccak256(f"{cls.TYPE}({fields})".encode())
+        types = (f"{each.TYPE}({','.join(map(' '.join, each.FIELDS))})" for each in (cls, *cls.NESTED))
+        cls._type_hash = keccak256("".join(types).encode())
 
     def __post_init__(self) -> None:
         for (kind, name), value in zip(self.FIELDS, self.values(), strict=True):
@@ -97,6 +102,96 @@ class Cancel(Struct):
 
     def values(self) -> tuple[Value, ...]:
         return self.sender, self.nonce
+
+    def digest(self) -> bytes:
+        return keccak256(_prefix(self.domain) + self.struct_hash())
+
+
+@dataclass(frozen=True)
+class Permit(Struct):
+    """EIP-2612: sets what Permit2, and no other spender, may move. It moves that only on another signature."""
+
+    TYPE = "Permit"
+    FIELDS = (
+        ("address", "owner"),
+        ("address", "spender"),
+        ("uint256", "value"),
+        ("uint256", "nonce"),
+        ("uint256", "deadline"),
+    )
+
+    domain: Domain
+    sender: bytes
+    value: int
+    nonce: int
+    deadline: int
+
+    def values(self) -> tuple[Value, ...]:
+        return self.sender, PERMIT2, self.value, self.nonce, self.deadline
+
+    def digest(self) -> bytes:
+        return keccak256(_prefix(self.domain) + self.struct_hash())
+
+
+@dataclass(frozen=True)
+class Permit2Domain(Struct):
+    TYPE = "EIP712Domain"
+    FIELDS = (("string", "name"), ("uint256", "chainId"), ("address", "verifyingContract"))
+
+    chain_id: int
+
+    def values(self) -> tuple[Value, ...]:
+        return "Permit2", self.chain_id, PERMIT2
+
+
+@dataclass(frozen=True)
+class TokenPermissions(Struct):
+    TYPE = "TokenPermissions"
+    FIELDS = (("address", "token"), ("uint256", "amount"))
+
+    token: bytes
+    amount: int
+
+    def values(self) -> tuple[Value, ...]:
+        return self.token, self.amount
+
+
+@dataclass(frozen=True)
+class Witness(Struct):
+    TYPE = "Witness"
+    FIELDS = (("address", "to"), ("address", "facilitator"), ("uint256", "validAfter"))
+
+    recipient: bytes
+    facilitator: bytes
+    valid_after: int
+
+    def values(self) -> tuple[Value, ...]:
+        return self.recipient, self.facilitator, self.valid_after
+
+
+@dataclass(frozen=True)
+class MeteredTransfer(Struct):
+    """Lets x402's proxy, and no other spender, move up to an amount once through Permit2."""
+
+    TYPE = "PermitWitnessTransferFrom"
+    FIELDS = (
+        ("TokenPermissions", "permitted"),
+        ("address", "spender"),
+        ("uint256", "nonce"),
+        ("uint256", "deadline"),
+        ("Witness", "witness"),
+    )
+    NESTED = TokenPermissions, Witness
+
+    domain: Permit2Domain
+    sender: bytes
+    permitted: TokenPermissions
+    nonce: int
+    deadline: int
+    witness: Witness
+
+    def values(self) -> tuple[Value, ...]:
+        return self.permitted.struct_hash(), UPTO_PROXY, self.nonce, self.deadline, self.witness.struct_hash()
 
     def digest(self) -> bytes:
         return keccak256(_prefix(self.domain) + self.struct_hash())
@@ -180,12 +275,12 @@ class SignIn:
         return keccak256(b"\x19Ethereum Signed Message:\n%d%b" % (len(text), text))
 
 
-TypedMessage = Transfer | Cancel | KeyProof
+TypedMessage = Transfer | Cancel | Permit | MeteredTransfer | KeyProof
 Message = TypedMessage | SignIn
 
 
 @lru_cache(maxsize=256)
-def _prefix(domain: Domain) -> bytes:
+def _prefix(domain: Domain | Permit2Domain) -> bytes:
     return b"\x19\x01" + domain.struct_hash()
 
 

@@ -20,11 +20,11 @@ from policy.case import Case
 from policy.freezes import Freeze, frozen
 from policy.model import Agent, Customer, Policy, Task
 from policy.money import Money
-from policy.order import History, Offer, Order, Unreadable
+from policy.order import UPTO, History, Offer, Order, Unreadable
 from policy.origin import Origin
 from policy.scope import Spending
 from policy.scopes import scope_keys, scopes_over
-from policy.verdict import Action, Code, Denial, Finding, Note
+from policy.verdict import PASSING, Action, Code, Denial, Finding, Note
 
 # Facilitators refuse an authorization that has fewer seconds left than this.
 SETTLE_MARGIN = 6
@@ -71,12 +71,15 @@ class Moment(NamedTuple):
 def decide(moment: Moment, order: Order, offers: Sequence[Offer | Unreadable]) -> Verdict:
     """The best offer that is allowed outright, else the best that a person could approve, else the closest.
 
-    The best is the cheapest, and of equals the first in the agent's networks.
+    The best is the cheapest, and of equals the first in the agent's networks. A ceiling counts as a price, and
+    wins a tie that is left, since it may cost less.
     """
     verdicts = [judge(moment, order, offer) for offer in offers]
     passed = [verdict for verdict in verdicts if isinstance(verdict, Passed)]
     if not passed:
         denied = [each for each in verdicts if isinstance(each, Denied)]
+        if busy := [each for each in denied if each.denial.tag in PASSING]:
+            return busy[0]
         if unfunded := [each for each in denied if each.denial.code is Code.WALLET]:
             return min(unfunded, key=lambda verdict: (verdict.denial.tag != "wallet.empty", verdict.cost))
         return max(denied, key=lambda verdict: verdict.passed)
@@ -84,8 +87,8 @@ def decide(moment: Moment, order: Order, offers: Sequence[Offer | Unreadable]) -
         return passed[0]
     networks = moment.policy.agents[order.agent].networks
 
-    def rank(verdict: Passed) -> tuple[bool, Money, int]:
-        return bool(verdict.holds), verdict.cost, networks.index(verdict.offer.chain_id)
+    def rank(verdict: Passed) -> tuple[bool, Money, int, bool]:
+        return bool(verdict.holds), verdict.cost, networks.index(verdict.offer.chain_id), verdict.offer.scheme != UPTO
 
     return min(passed, key=rank)
 

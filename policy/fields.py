@@ -14,6 +14,7 @@ from policy.assets import parse_network
 from policy.descriptions import INPUT_NAME, MAX_ABOUT, MAX_INPUTS, Input, Place, parse_endpoint, parse_input
 from policy.model import Probe, Rate
 from policy.money import Money, parse_money
+from policy.order import EXACT, UPTO
 from policy.origin import Origin, parse_origin
 from policy.prices import METHODS, Price, parse_pattern
 from policy.quoting import did_you_mean, quote
@@ -75,15 +76,22 @@ def words(*allowed: str) -> Schema:
     return {"type": "string", "pattern": rf"^\s*({any_case})\s*$", "examples": list(allowed)}
 
 
-def _choice(*allowed: str) -> GetPydanticSchema:
-    def parse(value: object) -> str:
-        word = value.strip().lower() if isinstance(value, str) else ""
-        if word not in allowed:
-            choices = " or ".join(map(quote, allowed))
-            raise ValueError(f"{quote(value)} is not a choice here.{did_you_mean(word, allowed)} Write {choices}.")
-        return word
+def _one_of(value: object, *allowed: str) -> str:
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if word not in allowed:
+        choices = " or ".join(map(quote, allowed))
+        raise ValueError(f"{quote(value)} is not a choice here.{did_you_mean(word, allowed)} Write {choices}.")
+    return word
 
-    return _plain(parse, words(*allowed))
+
+def _choice(*allowed: str) -> GetPydanticSchema:
+    return _plain(lambda value: _one_of(value, *allowed), words(*allowed))
+
+
+def _schemes(value: object) -> frozenset[str]:
+    if not (found := _set_of(lambda each: _one_of(each, EXACT, UPTO), value)):
+        raise ValueError('The list is empty, so nothing could be paid. Write ["exact"], or remove the payee.')
+    return found
 
 
 def whole(least: int, most: int) -> GetPydanticSchema:
@@ -347,6 +355,7 @@ Category = Annotated[str, _plain(parse_category, _TEXT)]
 Purpose = Annotated[str, _plain(_purpose, _TEXT)]
 SignerName = Annotated[str, _plain(lambda value: _line("signer-1", 200)(value).strip(), _TEXT)]
 DomainText = Annotated[str, _plain(_domain_text, {"type": ["string", "integer"]})]
+Schemes = Annotated[frozenset[str], _plain(_schemes, _one_or_list(words(EXACT, UPTO)))]
 Switch = Annotated[bool, _plain(_switch, {"type": "boolean"})]
 RiskAction = Annotated[Action, _choice("flag", "ask", "deny")]
 UnknownPayee = Annotated[Literal["deny", "ask"], _choice("deny", "ask")]

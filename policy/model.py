@@ -6,6 +6,7 @@ Times are Unix milliseconds and durations are milliseconds. Money is millionths 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from policy.address import Address
@@ -18,6 +19,9 @@ from policy.verdict import Action
 from policy.window import Window
 
 AGENT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}\Z")
+
+EXACT = "exact"  # the scheme of whatever names none
+UPTO = "upto"  # metered: the amount is a ceiling, and the seller settles any part of it
 
 Limits = Mapping[Window, Money]
 Unlisted = Literal["allow", "ask", "deny"]
@@ -44,6 +48,7 @@ class Payee:
     unlisted: Unlisted = "allow"
     probes: tuple[Probe, ...] = ()
     sign_in: bool = False
+    schemes: frozenset[str] = frozenset({EXACT})
     about: str = ""
     routes: Mapping[str, Description] = field(default_factory=dict)  # by pattern. Only `prices` lists a route
     # For `payee check`, and no rule: the paths of the seller's own lists, and the patterns there that were not wanted.
@@ -208,3 +213,8 @@ class Policy:
     signer: str | None  # with `serial`, what makes a signed policy good for one signer, once
     serial: int | None
     mark: str = ""  # the byte order mark that its file began with. An owner signs that too, and `hash` leaves it out
+
+    @cached_property
+    def metered(self) -> frozenset[str]:
+        """The names of the payees that allow `upto`."""
+        return frozenset(name for name, payee in self.payees.items() if UPTO in payee.schemes)

@@ -6,11 +6,11 @@ from typing import Protocol
 
 from policy.address import Address
 from policy.budgets import Budget, TotalKey, Usage
+from policy.model import EXACT as EXACT
+from policy.model import UPTO as UPTO
 from policy.money import Money
 from policy.origin import Target
 from policy.verdict import Denial, Note
-
-EXACT = "exact"  # the scheme of whatever names none
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,7 @@ class Offer:
     warnings: tuple[Note, ...] = ()
     domain_is_secret: bool = False  # those claims repeat part of the URL's query or password, so no message quotes them
     scheme: str = EXACT
+    facilitator: Address | None = None  # for `upto`, the one account that may settle it
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class Authorization:
     valid_after: int
     valid_before: int
     nonce: str  # 0x hex
+    facilitator: Address | None = None
+    permit_nonce: int | None = None  # the token's, if the payment carries a permit
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +98,9 @@ class History(Protocol):
 
     def funds(self, offer: Offer) -> Funds | None:
         """What it would be paid from. None if that is not known, or this purchase was signed for as much before."""
+
+    def metering(self, offer: Offer) -> Denial | None:
+        """Why the wallet cannot make this `upto` payment."""
 
     def last_bought(self, order: Order, since: int) -> int | None:
         """When the agent, or its customer, last paid for this very request, looking back to `since` at least.

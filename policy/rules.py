@@ -10,7 +10,7 @@ from policy.budgets import Budget, Usage
 from policy.case import Case
 from policy.model import Agent, Customer, Policy
 from policy.money import Money, format_money
-from policy.order import Offer
+from policy.order import EXACT, UPTO, Offer
 from policy.origin import is_secure
 from policy.prices import is_ambiguous
 from policy.quoting import printable
@@ -65,6 +65,17 @@ def asset(policy: Policy, agent: Agent, offer: Offer) -> Asset | Denial:
     if known.symbol not in agent.assets or known.currency != policy.currency:
         return Denial(Code.ASSET_NOT_ALLOWED, "asset.not_allowed", f"Agent {agent.name} may not pay in {known.symbol}.")
     return known
+
+
+def scheme(case: Case) -> Denial | None:
+    if (name := case.offer.scheme) in (case.payee.schemes if case.payee else (EXACT,)):
+        return None
+    if case.payee:
+        wanted = ", ".join(f'"{each}"' for each in sorted({name, *case.payee.schemes}))
+        why = f"payee {case.payee.name} does not allow. Its owner can set schemes = [{wanted}] for it."
+    else:
+        why = f"only a pinned payee can allow, and {case.order.target.origin} is not pinned."
+    return Denial(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", f'The offer\'s scheme is "{name}", which {why}')
 
 
 def domain(case: Case) -> Denial | None:
@@ -299,12 +310,17 @@ def wallet(case: Case) -> Denial | None:
     return Denial(Code.WALLET, "wallet.empty", message)
 
 
+def metering(case: Case) -> Denial | None:
+    return case.history.metering(case.offer) if case.offer.scheme == UPTO else None
+
+
 class Rule(NamedTuple):
     check: Callable[[Case], Denial | Finding | Sequence[Finding] | None]
     always: bool = False  # it also holds for a signature that is committed or served again
 
 
 RULES = [
+    Rule(scheme, always=True),
     Rule(domain, always=True),
     Rule(pinned, always=True),
     Rule(listed, always=True),
@@ -328,4 +344,5 @@ RULES = [
     Rule(rotating),
     # Last, so that nobody funds a wallet for a payment that the policy would deny.
     Rule(wallet),
+    Rule(metering),
 ]

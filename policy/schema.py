@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from policy import fields
 from policy.money import UNIT
+from policy.order import EXACT
 from policy.window import MINUTE, SECOND, Window
 
 
@@ -54,6 +55,8 @@ class PayeeTable(Table):
     """What `signerd payee check` fetches, such as "GET /v1/reports/today". A body may follow the path."""
     sign_in: fields.Switch = False
     """true lets agents prove their wallet to this seller, by sign-in-with-x."""
+    schemes: fields.Schemes = frozenset({EXACT})
+    """The x402 schemes that it may be paid in: "exact", and "upto" for metered payments. By default "exact"."""
     about: fields.About = ""
     """One line about this seller, which the catalogue shows to agents."""
     routes: dict[str, RouteTable] = Field(default_factory=dict)

@@ -59,3 +59,5 @@ class Finding:
 
 
 TWO_APPROVERS = "approval.two_people"
+# A metered payment meets these for a moment, so the gate waits before it gives either.
+ALLOWANCE_BUSY, ALLOWANCE_UNREAD = PASSING = "allowance.busy", "allowance.unread"

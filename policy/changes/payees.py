@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from policy.changes.wording import Change, action, budgets, grouped, limit, switch, value
+from policy.changes.wording import Change, action, budgets, grouped, limit, members, switch, value
 from policy.descriptions import MAX_ABOUT, Description
 from policy.model import Payee, Policy
 from policy.money import format_money
+from policy.order import UPTO
 from policy.prices import SEGMENT, Price
 from policy.quoting import listed, printable, quote
 
@@ -57,6 +58,8 @@ def _new_payee(payee: Payee) -> Change:
     if payee.unlisted != "allow":
         routes = listed(f"{price.pattern} up to {format_money(price.cap)}" for price in payee.prices) or "none"
         text += f" Its routes: {routes}. Any other {'is denied' if payee.unlisted == 'deny' else 'goes to a person'}."
+    if UPTO in payee.schemes:
+        text += " It may be paid by upto, which gives Permit2 an allowance."
     if payee.sign_in:
         text += " Agents may sign in there."
     return Change("looser", text, (payee.name,))
@@ -77,6 +80,7 @@ def _payee(old: Payee, new: Payee) -> Iterator[Change]:
     yield from budgets("budget", old.budgets, new.budgets)
     yield from action("unlisted", old.unlisted, new.unlisted)
     yield from _prices(old, new)
+    yield from members("be paid by", old.schemes, new.schemes)
     yield from switch("sign_in", old.sign_in, new.sign_in)
     for probes, others, word in ((new.probes, set(old.probes), "now"), (old.probes, set(new.probes), "no longer")):
         # A query or a body can hold a secret.

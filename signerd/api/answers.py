@@ -15,7 +15,9 @@ from signerd.core.gate.gate import Decision
 from signerd.core.gate.next_step import Ask, BeingSigned, Repeat, Sign
 from signerd.core.gate.request import NO_OFFER, Signed
 from signerd.core.gate.sign_in import SignedIn
+from signerd.core.payments import Payment
 from signerd.queries.agent_view import Inspection
+from signerd.text.values import money_or_none
 from signerd.x402 import sign_in
 from signerd.x402.challenge import Challenge, from_terms
 from signerd.x402.payment import write_payment
@@ -97,9 +99,12 @@ def _signed(signed: Signed, challenge: Challenge | None) -> pb.Signed:
             0,
         )
     fields = payment.authorization
-    written = write_payment(challenge, index, fields, payment.signature, signed.asset)
+    written = write_payment(challenge, index, fields, payment.signature, signed.asset, payment.permit_signature)
+    terms = _authorization(fields, signed.offer, signed.asset)
     return pb.Signed(
-        eip3009=_authorization(fields, signed.offer, signed.asset),
+        eip3009=None if payment.is_metered else terms,
+        upto=terms if payment.is_metered else None,
+        metered=metered_message(payment),
         signature=payment.signature,
         payment_json=written.json,
         header_name=written.header_name,
@@ -111,6 +116,20 @@ def _signed(signed: Signed, challenge: Challenge | None) -> pb.Signed:
         repeated=signed.repeated,
         delivered=signed.delivered,
         warnings=_notes(signed.warnings),
+    )
+
+
+def metered_message(payment: Payment) -> pb.Metered | None:
+    if not payment.is_metered:
+        return None
+    return pb.Metered(
+        ceiling_amount=payment.amount,
+        ceiling_cost=format_money(payment.cost),
+        seller_amount=payment.seller_amount,
+        seller_cost=money_or_none(payment.seller_cost),
+        proved_amount=payment.proved_amount,
+        proved_cost=money_or_none(payment.proved_cost),
+        has_permit=payment.permit_nonce is not None,
     )
 
 
@@ -126,6 +145,7 @@ def _authorization(fields: Authorization, offer: Offer, asset: Asset | None) -> 
         asset=offer.asset,
         domain_name=asset.eip712_name if asset else "",
         domain_version=asset.eip712_version if asset else "",
+        facilitator=offer.facilitator,
     )
 
 

@@ -24,6 +24,7 @@ from signerd.text.redaction import Secrets, known_words, transaction_or_words, w
 from signerd.text.values import month_period, parse_month
 from signerd.x402 import sign_in
 from signerd.x402.challenge import Challenge, from_terms, read_challenge, read_payment
+from signerd.x402.offer import whole_number
 from signerd.x402.wire import InvalidChallenge
 from signerd_client.gen import signer_pb2 as pb
 
@@ -163,7 +164,9 @@ def read_reports(messages: Sequence[pb.TryReport], caller: Caller, agent: str) -
 
 def read_claim(message: pb.ReportSettlementRequest) -> Claim:
     said = transaction_or_words(message.transaction[:200]), known_words(message.error[:500])
-    return Claim(number("payment_id", message.payment_id), message.success, *said, message.pending)
+    return Claim(
+        number("payment_id", message.payment_id), message.success, *said, message.pending, whole_number(message.amount)
+    )
 
 
 def name(field: str, value: str) -> str:

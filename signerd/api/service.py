@@ -165,7 +165,7 @@ class SignerService:
     async def _inspect(self, message: pb.InspectRequest, call: Call) -> pb.InspectResponse:
         def answer(tx: Transaction) -> tuple[pb.InspectResponse, Place | None]:
             read = reading.read_inspect(message, call.caller, call.agent)
-            found = agent_view.inspect(tx, read.request)
+            found = agent_view.inspect(tx, self._gate.hosted(read.request))
             response = inspect_response(found, read, tx.policy)
             name_nearest(tx, response.denied, call.caller, read.request.order)
             return response, found.to_read

@@ -12,7 +12,7 @@ from policy.model import Agent, Payee, Task, TaskTerms, Team
 from policy.money import UNIT, Money, format_money
 from policy.scopes import task_key, team_budgets
 from policy.verdict import Denial
-from signerd.api.answers import denied_message
+from signerd.api.answers import denied_message, metered_message
 from signerd.core import approvals, covers, tasks
 from signerd.core.actors import Caller
 from signerd.core.freezes import most_spendable
@@ -240,6 +240,7 @@ def payment_message(payment: Payment) -> pb.Payment:
         spent=format_money(payment.spent),
         customer=payment.customer,
         trace_id=payment.trace_id,
+        metered=metered_message(payment),
     )
 
 
@@ -251,6 +252,7 @@ def _pin(payee: Payee) -> pb.Pin:
         category=payee.category,
         max_payment=_optional(payee.max_payment),
         sign_in=payee.sign_in,
+        schemes=sorted(payee.schemes),
     )
 
 

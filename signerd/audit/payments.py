@@ -76,6 +76,9 @@ def _check(
     if entries and payment.state != (state := STATES[entries[-1]["kind"]]):
         message = f"Payment {number} is {printable(payment.state)}, and entry {entries[-1]['seq']} left it {state}."
         report.add("payment.state", number, message)
+    last = entries[-1] if entries and entries[-1]["kind"] == "payment.settled" else {}
+    if (payment.proved_amount, payment.proved_cost) != (last.get("amount"), last.get("cost")):
+        report.add("payment.edited", number, f"Payment {number} has another proved amount than the journal.")
     for entry in entries:
         if redatings and isinstance(stamped := entry.get("decided_at"), int):
             entry["decided_at"] = dated(stamped, entry["seq"], redatings)
@@ -118,6 +121,7 @@ def _terms(payment: Payment, entry: ParsedEntry) -> dict[str, tuple[Any, Any]]:
             "labels": ({} if payment.labels == "{}" else parsed(payment.labels), get("labels", {})),
             "outside": (payment.outside, False),
             "scheme": (payment.scheme, get("scheme", EXACT)),
+            **{name: (getattr(payment, name), get(name)) for name in ("facilitator", "permit_nonce")},
             **{name: (getattr(payment, name), get(name)) for name in ("team", "customer", "task", "requote_of")},
             "trace id": (payment.trace_id, get("trace_id", payment.trace_id)),  # a later try may have brought it
             "purchase": (payment.purchase, get("purchase", payment.purchase)),  # older entries name none

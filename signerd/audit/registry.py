@@ -73,6 +73,8 @@ class JournaledRegistry:
             case "sweep.signed" | "transfer.signed":
                 terms = {name: get(name) for name in ("network", "asset", "wallet", "payee")}
                 facts["transfer"][_transfer_name(entry)] = terms
+            case "permit.signed":
+                facts["permit"][_permit_name(entry)] = {}
             case "agent.removed":
                 facts["agent"].setdefault(str(get("agent")), {})["removal"] = True
             case "credential.issued":
@@ -138,6 +140,7 @@ class JournaledRegistry:
             ("wallet", map(_wallet, stored_rows.rows(tx, "wallets"))),
             ("rotation", map(_rotation, stored_rows.rows(tx, "rotations"))),
             ("transfer", map(_transfer, stored_rows.rows(tx, "transfers"))),
+            ("permit", map(_permit, stored_rows.rows(tx, "permits"))),
             ("credential", map(_credential, stored_rows.rows(tx, "credentials"))),
             ("freeze", map(_freeze, stored_rows.rows(tx, "freezes"))),
             ("customer", map(_customer, stored_rows.rows(tx, "customers"))),
@@ -204,6 +207,14 @@ def _transfer(row: Row) -> tuple[str, Facts]:
 
 def _transfer_name(terms: Row) -> str:
     return " ".join(str(terms.get(name)) for name in ("nonce", "amount", "valid_before"))
+
+
+def _permit(row: Row) -> tuple[str, Facts]:
+    return _permit_name({**row, "network": network_id(row["chain_id"])}), {}
+
+
+def _permit_name(terms: Row) -> str:
+    return " ".join([*(str(terms.get(name)) for name in ("network", "asset", "wallet")), _transfer_name(terms)])
 
 
 def _credential(row: Row) -> tuple[str, Facts]:

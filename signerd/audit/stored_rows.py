@@ -17,6 +17,7 @@ TableName = Literal[
     "agents",
     "rotations",
     "transfers",
+    "permits",
     "credentials",
     "freezes",
     "customers",

@@ -1,9 +1,10 @@
 """The theft alarm. It needs only a node's newest blocks, and books nothing, so it never waits for the books.
 
-Each look has two tests, and either works without the other:
+Each look has three tests, and each works without the others:
 
-1. The logs, newest first: a transfer that signerd did not authorize.
+1. The logs, newest first: a transfer or an allowance that signerd did not authorize.
 2. The balance: a fall since the baseline that neither the logs nor all that signerd has signed can account for.
+3. Where metered payments are allowed, Permit2's allowance: a rise beyond what signerd has signed.
 
 A wallet's baseline moves up to the newest block once the logs add up to its balance. Until then those blocks are read
 again, which finds what a lagging backend left out. If they never add up, it moves and carries the shortfall along, so
@@ -15,21 +16,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from policy.assets import Asset
+from policy.assets import Asset, network_name
 from policy.window import MINUTE
 from signerd.chain import gaps
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import NodeError, TooOld
 from signerd.chain.events import EventReader
 from signerd.chain.node import ANY_RANGE, Block, Log, Node
-from signerd.chain.positions import watched
+from signerd.chain.positions import metered, watched
 from signerd.chain.readings import Readings
+from signerd.chain.settlements import with_nonces
 from signerd.chain.token import Token
-from signerd.core import balances, covers, evidence, holdings
+from signerd.core import balances, covers, evidence, holdings, outside, permits
 from signerd.core.balances import Baseline, Obstacle, Seen, Shortfall
+from signerd.core.covers import Allowance, Cover
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.store.transaction import Store, Transaction
 from signerd.settings.chain import ChainSettings
+from signerd.text import values
 
 _RANGES = 20  # requested ranges in one look, so that the next is not late
 _REREAD_FOR = 2 * MINUTE  # of the chain's time, while logs do not add up
@@ -47,6 +51,7 @@ class TheftAlarm:
         self._looks = 0
         self.unread: tuple[int, int] | None = None  # the first and last of the blocks that a look had no time for
         self.errors: list[NodeError] = []  # of the last look
+        self.is_metered = False  # payments wait for its looks
 
     def look(self) -> None:
         errors: list[NodeError] = []
@@ -65,6 +70,9 @@ class TheftAlarm:
             # The past of an adopted key is no theft.
             added = {place: tx.registry.wallets[place.wallet].at // 1000 * 1000 for place in assets}
             outstanding = covers.outstanding(tx, self._node.chain_id)
+            drawing = metered(tx, assets)
+            covered = covers.every(tx) if drawing else {}
+        self.is_metered = bool(drawing)
         head = self._node.start(now)
         found: dict[Place, int] = {}
         for group in grouped(assets, lambda place: place.asset):
@@ -101,7 +109,13 @@ class TheftAlarm:
         for batch in batched(list(found)):
             with self._store.write(uses_policy=False) as tx:
                 balances.save(tx, (seen(place, known.get(place, [])) for place in batch))
-        self._readings.take(outstanding, head, found, chain.from_iterable(events.values()), obstacles)
+        allowances: dict[Place, Allowance] = {}
+        with _noting(errors):
+            allowances = self._readings.allowances(drawing & found.keys(), head)
+        for place, allowance in allowances.items():
+            if place in covered and not any(each.kind == "approval" for each in events.get(place, ())):
+                self._raise_for_rise(assets[place], covered[place], allowance, head)
+        self._readings.take(outstanding, head, found, chain.from_iterable(events.values()), obstacles, allowances)
 
     def _floor(self, head: Block) -> int:
         """A backlog up to this block is left to the books."""
@@ -130,7 +144,8 @@ class TheftAlarm:
         try:
             for index, (first, last) in enumerate(parts):
                 for start, _, fetched in self._node.in_ranges(first, last, fetch, newest_first=True):
-                    events = [e for reader, logs in zip(readers, fetched, strict=True) for e in reader.events(logs)]
+                    by_token = (reader.events(logs) for reader, logs in zip(readers, fetched, strict=True))
+                    events = [e for each in by_token for e in with_nonces(self._store, self._node, each, hurried=True)]
                     self._raise_for_transfers(assets, events)
                     yield from events
                     parts[index], left = (first, start - 1), left - 1
@@ -224,6 +239,22 @@ class TheftAlarm:
         with self._store.write(uses_policy=False) as tx:
             fell = fall.first_block, head.number, f"fall {head.hash}"
             raised = evidence.warn_of_fall(tx, seen, *fell, message, self._freeze)
+        if raised:
+            self._on_alarm(message)
+
+    def _raise_for_rise(self, asset: Asset, before: Cover, now: Allowance, head: Block) -> None:
+        place = before.place
+        if not before.allowance or before.block >= head.number or now.amount <= before.allowance.amount:
+            return
+        with self._store.read() as tx:
+            if permits.could_have_left(tx, asset, place.wallet, now):
+                return
+        message = (
+            f"Wallet {place.wallet} now allows Permit2 to move {values.tokens(now.amount, asset.decimals)} "
+            f"{asset.symbol} on {network_name(place.chain_id)}{gaps.BEYOND_SIGNED}"
+        )
+        with self._store.write(uses_policy=False) as tx:
+            raised = outside.suspect(tx, place, f"allowance {now.permit_nonce} {now.amount}", message, self._freeze)
         if raised:
             self._on_alarm(message)
 

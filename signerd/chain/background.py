@@ -23,8 +23,11 @@ def books_job(chain_id: int) -> str:
     return f"books on {network_name(chain_id)}"
 
 
-async def reconcile_forever(home: Home, supervisor: Supervisor) -> None:
-    """Runs until it is cancelled. It follows signerd.toml, and starts no process while that names no node."""
+async def reconcile_forever(home: Home, supervisor: Supervisor, nodes: set[int]) -> None:
+    """Runs until it is cancelled. It follows signerd.toml, and starts no process while that names no node.
+
+    It keeps `nodes` to the networks that have one.
+    """
     process = JobProcess(supervisor, "signerd.chain.worker", str(home.path))
     sections = home.settings().chains
     running: dict[int, ChainSettings] | None = None
@@ -34,6 +37,8 @@ async def reconcile_forever(home: Home, supervisor: Supervisor) -> None:
         with suppress(SignerdError):  # the job that follows the settings tells of it
             sections = home.settings().chains
         if (wanted := by_chain_id(sections)) != running:
+            nodes.intersection_update(wanted)
+            nodes.update(wanted)
             process.stop()
             process.expect(_jobs(wanted))
             await asyncio.to_thread(forget_other_nodes, home, wanted)

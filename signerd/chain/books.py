@@ -18,6 +18,7 @@ from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import TooOld
 from signerd.chain.gaps import Gap
 from signerd.chain.node import STALE_HEAD, Block, Node
+from signerd.chain.settlements import with_nonces
 from signerd.chain.token import Token
 from signerd.core import evidence, holdings
 from signerd.core.actors import Actor
@@ -121,7 +122,7 @@ class Bookkeeper:
     def _read(self, group: Sequence[Holding], after: int, final: Block) -> None:
         by_wallet = {each.wallet: each for each in group}
         for end, events in Token(self._node, group[0].asset).history(by_wallet, after + 1, final.number):
-            for batch in batched(events):
+            for batch in batched(with_nonces(self._store, self._node, events)):
                 with self._store.write() as tx:
                     for event in batch:
                         evidence.apply_event(tx, by_wallet[event.place.wallet], event, self._freeze, self._report)

@@ -13,6 +13,7 @@ from signerd.core.holdings import Event, Place
 TRANSFER = "0x" + keccak256(b"Transfer(address,address,uint256)").hex()
 USED = "0x" + keccak256(b"AuthorizationUsed(address,bytes32)").hex()
 CANCELLED = "0x" + keccak256(b"AuthorizationCanceled(address,bytes32)").hex()
+APPROVAL = "0x" + keccak256(b"Approval(address,address,uint256)").hex()
 
 # On Arc, USDC is also the native coin. This address logs each movement of it, with 18 decimals for the token's 6.
 NATIVE_LOGGER = "0x" + "ff" * 19 + "fe"
@@ -34,7 +35,7 @@ class EventReader:
     def logs(self, first: int, last: int) -> list[Log]:
         topics, logs = list(self._wallets), []
         for source in [self._asset, *[NATIVE_LOGGER] * self._native]:
-            logs += self._node.logs(source, [[TRANSFER, USED, CANCELLED], topics], first, last)
+            logs += self._node.logs(source, [[TRANSFER, USED, CANCELLED, APPROVAL], topics], first, last)
             logs += self._node.logs(source, [TRANSFER, None, topics], first, last)
         return logs
 
@@ -57,6 +58,8 @@ class EventReader:
                     use = log
                 elif log.topics[0] == CANCELLED:
                     events.append(self._event(log, "cancel", log.topics[2]))
+                elif log.topics[0] == APPROVAL:
+                    events.append(self._event(log, "approval")._replace(amount=int(log.data[2:66] or "0", 16)))
                 else:
                     nonce = use.topics[2] if use else None
                     # With no receipt, the logs between the two may have been dropped, and this be another's transfer.
@@ -65,11 +68,11 @@ class EventReader:
                     else:
                         events.append(self._event(log, "out", nonce))
                     use = None
-        # Anyone can forge a transfer of nothing.
+        # Anyone can forge a transfer or an allowance of nothing.
         meant = (event for event in events if event.amount or event.nonce or event.nearby_nonce)
         return self._timed(sorted(meant, key=lambda event: (event.block, event.position)))
 
-    def _event(self, log: Log, kind: Literal["in", "out", "cancel"], nonce: str | None = None) -> Event:
+    def _event(self, log: Log, kind: Literal["in", "out", "cancel", "approval"], nonce: str | None = None) -> Event:
         own, other = (2, 1) if kind == "in" else (1, 1 if kind == "cancel" else 2)
         amount = _value(log)
         if log.address == NATIVE_LOGGER:
@@ -81,7 +84,10 @@ class EventReader:
 
     def _tidy(self, logs: Iterable[Log]) -> tuple[list[Log], set[tuple[int, int]]]:
         """This token's logs, each once and in order, and the places of native ones that only repeat one of those."""
-        sources = {self._asset.lower(): (TRANSFER, USED, CANCELLED), NATIVE_LOGGER: (TRANSFER,) * self._native}
+        sources = {
+            self._asset.lower(): (TRANSFER, USED, CANCELLED, APPROVAL),
+            NATIVE_LOGGER: (TRANSFER,) * self._native,
+        }
         found = {
             (log.blockNumber, log.logIndex): log
             for log in logs

@@ -68,6 +68,14 @@ class Receipt(BaseModel):
     logs: list[Log]
 
 
+class Call(BaseModel):
+    """A transaction."""
+
+    to: Annotated[str, StringConstraints(to_lower=True)] | None = None
+    input: Hex
+
+
+CALL: TypeAdapter[Call | None] = TypeAdapter(Call | None)
 BLOCK = TypeAdapter(Block)
 RECEIPT: TypeAdapter[Receipt | None] = TypeAdapter(Receipt | None)
 LOGS = TypeAdapter(list[Log])
@@ -171,6 +179,13 @@ class Node:
         except TooOld:
             return [self.receipts([each])[0] for each in transactions] if len(transactions) > 1 else [[]]
         return [receipt.logs if receipt else [] for receipt in found]
+
+    def calls(self, transactions: Sequence[str]) -> list[Call | None]:
+        """None for one that the node no longer indexes, or will not show."""
+        try:
+            return self._ask("eth_getTransactionByHash", [[each] for each in transactions], CALL)
+        except (TooOld, NotAllowed):
+            return [self.calls([each])[0] for each in transactions] if len(transactions) > 1 else [None]
 
     def in_ranges(
         self, first: int, last: int, fetch: Callable[[int, int], T], newest_first: bool = False

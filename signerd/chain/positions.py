@@ -3,8 +3,9 @@
 A temporary error raises out of all of these, so it never changes a stored position.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 
 from policy.assets import Asset
 from policy.window import HOUR, MINUTE
@@ -31,6 +32,23 @@ def watched(tx: Transaction, chain_id: int) -> dict[Place, Asset]:
         if asset.chain_id == chain_id and asset.currency == tx.unchecked_policy.currency
         for wallet in tx.registry.wallets.values()
     }
+
+
+def metered(tx: Transaction, assets: Mapping[Place, Asset]) -> set[Place]:
+    """Those of the watched wallets' tokens in which an agent may make metered payments."""
+    policy, accounts = tx.unchecked_policy, tx.registry.accounts
+    agents = (
+        [each for each in policy.agents.values() if not policy.metered.isdisjoint(each.payees)]
+        if policy.metered
+        else []
+    )
+    wanted = {
+        (chain_id, symbol, wallet)
+        for agent in agents
+        if agent.name in accounts
+        for chain_id, symbol, wallet in product(agent.networks, agent.assets, accounts[agent.name].addresses)
+    }
+    return {place for place, asset in assets.items() if (place.chain_id, asset.symbol, place.wallet) in wanted}
 
 
 def block_before(node: Node, seconds: int, newest: Block) -> Block:

@@ -1,17 +1,17 @@
 """Turns each look of the theft alarm into readings of what the wallets can cover."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from policy.window import SECOND
 from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Block, Node
-from signerd.chain.token import Token
+from signerd.chain.token import Token, has_metering
 from signerd.core import covers
 from signerd.core.balances import Obstacle
-from signerd.core.covers import Blocked, Outstanding, Reading
+from signerd.core.covers import Allowance, Blocked, Outstanding, Reading
 from signerd.core.holdings import Event, Place
 from signerd.core.schemes import SCHEMES
 from signerd.core.store.transaction import Store
@@ -27,6 +27,16 @@ class Readings:
         self._node = node
         self._lasts = int(2 * poll * SECOND) + _GRACE
         self._used_by: dict[tuple[Place, str], int] = {}  # the block by which a live signature's nonce was used
+        self._has_metering = False
+
+    def allowances(self, places: Collection[Place], head: Block) -> dict[Place, Allowance]:
+        if places and not self._has_metering:
+            self._has_metering = has_metering(self._node, head.number)
+        found = dict.fromkeys(places, Allowance(0, None))
+        for group in grouped(places, lambda place: place.asset) if self._has_metering else ():
+            read = Token(self._node, group[0].asset).allowances([place.wallet for place in group], head.number)
+            found.update(zip(group, read, strict=True))
+        return found
 
     def take(
         self,
@@ -35,11 +45,16 @@ class Readings:
         balances: Mapping[Place, int],
         events: Iterable[Event],
         obstacles: Mapping[Place, Sequence[Obstacle]],
+        allowances: Mapping[Place, Allowance],
     ) -> None:
-        """The balances and obstacles are those at `head`, which the node named after the signatures were listed."""
+        """All is as of `head`, which the node named after the signatures were listed."""
         live = {(e.place, e.nonce): e.scheme for e in listed.signatures if e.valid_before > head.timestamp}
         known = {key: block for key, block in self._used_by.items() if key in live and block <= head.number}
-        known |= {(event.place, event.nonce): event.block for event in events if event.nonce}
+        known |= {
+            (e.place, e.nonce): e.block
+            for e in events
+            if e.nonce and not e.inferred and live.get((e.place, e.nonce), e.scheme) == e.scheme
+        }
         # Logs can be late or missing, and a payment that had settled would then be subtracted twice.
         unknown = {key for key in live.keys() - known.keys() if key[0] in balances}
         for group in grouped(sorted(unknown)[:_MOST_NONCES], lambda key: (key[0].asset, live[key])):
@@ -53,7 +68,12 @@ class Readings:
         for place, nonce in known:
             used[place].add(nonce)
         readings = {
-            place: Reading(balance, used[place], next((e for e in _BLOCKING if e in obstacles.get(place, ())), ""))
+            place: Reading(
+                balance,
+                used[place],
+                next((e for e in _BLOCKING if e in obstacles.get(place, ())), ""),
+                allowances.get(place),
+            )
             for place, balance in balances.items()
             if place not in doubtful
         }

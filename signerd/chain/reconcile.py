@@ -21,6 +21,7 @@ from signerd.errors import SignerdError
 from signerd.settings.chain import ChainSettings
 
 _ASKED_EVERY = 2  # seconds between looks, while denials ask for them
+_SOONEST = 0.25  # the same for metered payments, which wait. It doubles while looks let no payment through
 
 
 class Reconciler:
@@ -73,12 +74,16 @@ class Reconciler:
     def rest(self, seconds: float, done: threading.Event | None = None) -> bool:
         """Waits, and looks meanwhile whenever a denial asks for a new reading. Returns False once `done` is set."""
         done, end = done or threading.Event(), time.monotonic() + seconds
+        pause, payments = _SOONEST, 0
         while (left := end - time.monotonic()) > 0:
-            if done.wait(min(left, _ASKED_EVERY)):
+            pause = pause if self._alarm.is_metered else _ASKED_EVERY
+            if done.wait(min(left, pause)):
                 return False
             with suppress(SignerdError):  # the next round reports it
                 with self._store.read() as tx:
-                    asked = left > _ASKED_EVERY and covers.is_asked_for(tx, self._chain_id)
+                    asked = left > pause and covers.is_asked_for(tx, self._chain_id)
+                    in_vain, payments = asked and tx.state.last_payment == payments, tx.state.last_payment
+                pause = min(2 * pause, _ASKED_EVERY) if in_vain else _SOONEST
                 if asked:
                     self._look()
         return True

@@ -1,4 +1,4 @@
-"""What a node can tell `cancel`, `sweep`, `fund` and `agent rotate`. The gate signs for all of them."""
+"""What a node can tell `cancel`, `sweep`, `fund`, `permit` and `agent rotate`. The gate signs for all of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +12,11 @@ from signerd.chain.balances import advice
 from signerd.chain.batches import batched, grouped
 from signerd.chain.errors import NodeError
 from signerd.chain.node import STALE_HEAD, Block, Node
-from signerd.chain.token import Token
+from signerd.chain.token import Token, has_metering
 from signerd.core import freezes, transfers
 from signerd.core.accounts import account
 from signerd.core.balances import Obstacle
+from signerd.core.covers import Allowance
 from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.schemes import SCHEMES
@@ -88,6 +89,16 @@ def sweepable(wallet: Address, payee: Address, asset: Asset, settings: ChainSett
             f"{asset.symbol}, so no sweep to it can be mined. Pin another in the policy, and sweep again."
         )
     return Sweepable(amount, obstacles)
+
+
+def read_allowance(wallet: Address, asset: Asset, settings: ChainSettings, now: int) -> Allowance:
+    with closing(Node(asset.chain_id, settings, hurried=True)) as node:
+        try:
+            block = node.start(now).number
+            (found,) = Token(node, asset.address).allowances([wallet], block)
+            return found if has_metering(node, block) else found._replace(permit_nonce=None)
+        except NodeError as error:
+            raise NodeError(f"{network_name(asset.chain_id)}: {error}") from error
 
 
 def read_funds(

@@ -4,14 +4,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from hardware.messages import Cancel, Transfer, keccak256
+from hardware.messages import Cancel, Permit, Transfer, keccak256
 from policy.address import Address
 from signerd.chain.errors import NodeError, Reverted, Temporary, TooOld, Unclear
 from signerd.chain.events import EventReader
 from signerd.chain.node import Block, Node
 from signerd.core.balances import Obstacle
+from signerd.core.covers import Allowance
 from signerd.core.holdings import Event
 from signerd.core.schemes.scheme import Scheme
+from signerd.core.schemes.upto import PERMIT2, PROXY
 
 T = TypeVar("T")
 
@@ -43,6 +45,15 @@ class Token:
         if None in words:
             raise Unclear(f"{self._node.name} has no contract at {contract} in block {block}.")
         return [scheme.is_spent(nonce, word or 0) for (_, nonce), word in zip(nonces, words, strict=True)]
+
+    def allowances(self, wallets: Sequence[Address], block: int) -> list[Allowance]:
+        """For Permit2."""
+        asked = [_call("allowance(address,address)", wallet, PERMIT2) for wallet in wallets]
+        try:
+            words = self._node.read(self._asset, asked + [_call("nonces(address)", each) for each in wallets], block)
+        except Reverted:
+            return [Allowance(0, None)] * len(wallets)
+        return [Allowance(amount or 0, nonce) for amount, nonce in zip(words, words[len(wallets) :], strict=False)]
 
     def obstacles(self, wallets: Sequence[Address], block: int) -> list[list[Obstacle]]:
         """For each wallet, what would make the token refuse its signatures."""
@@ -99,8 +110,23 @@ class Token:
         return events
 
 
-def calldata(message: Transfer | Cancel, signature: bytes) -> str:
-    """The call that submits a signed message, in the form with v, r and s that EIP-3009 defines."""
+def has_metering(node: Node, block: int) -> bool:
+    return all(node.have_code([PERMIT2, PROXY], block))
+
+
+def calldata(message: Transfer | Cancel | Permit, signature: bytes) -> str:
+    """The call that submits a signed message, in the form with v, r and s that EIP-3009 and EIP-2612 define."""
+    if isinstance(message, Permit):
+        terms = (
+            message.sender,
+            PERMIT2,
+            message.value,
+            message.deadline,
+            signature[64],
+            signature[:32],
+            signature[32:64],
+        )
+        return _call("permit(address,address,uint256,uint256,uint8,bytes32,bytes32)", *terms)
     types = ",".join(kind for kind, _ in message.FIELDS)
     name = "cancelAuthorization" if isinstance(message, Cancel) else "transferWithAuthorization"
     values = *message.values(), signature[64], signature[:32], signature[32:64]

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from hardware.messages import Permit
 from policy.address import Address
 from policy.assets import network_id, network_name
 from signerd.admin.keys import choose_device
@@ -117,7 +118,8 @@ def raise_for(failures: Iterable[str]) -> None:
 def call_json(call: SignedCall) -> dict[str, Any]:
     asset = call.asset
     where = {"network": network_id(asset.chain_id), "chain_id": asset.chain_id, "to": asset.address}
-    return where | {"data": calldata(call.message, call.signature), "nonce": f"0x{call.message.nonce.hex()}"}
+    nonce = str(call.message.nonce) if isinstance(call.message, Permit) else f"0x{call.message.nonce.hex()}"
+    return where | {"data": calldata(call.message, call.signature), "nonce": nonce}
 
 
 def print_call(what: str, call: SignedCall) -> None:

@@ -14,7 +14,7 @@ from signerd.core.freezes import most_spendable
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Store
 from signerd.queries.actors import who
-from signerd.text.values import counted, iso
+from signerd.text.values import counted, iso, money_or_none
 
 if TYPE_CHECKING:
     from signerd.core.approvals import Approval
@@ -39,6 +39,11 @@ def payment_json(payment: Payment) -> dict[str, Any]:
         "payee_name": payment.payee_name,
         "trace_id": payment.trace_id,
         "label_sources": json.loads(payment.label_sources),
+        "scheme": payment.scheme,
+        "seller_amount": payment.seller_amount,
+        "seller_cost": money_or_none(payment.seller_cost),
+        "proved_amount": payment.proved_amount,
+        "proved_cost": money_or_none(payment.proved_cost),
     }
 
 
@@ -91,6 +96,10 @@ def freezes_table(store: Store, freezes: Sequence[Freeze]) -> None:
             say(f"The freeze on {freeze} holds {listed(freeze.agents)}.")
 
 
+def cost_text(payment: Payment) -> str:
+    return "up to " * payment.is_metered + format_money(payment.cost)
+
+
 def print_spendable(spendable: Sequence[Payment]) -> None:
     """What a freeze or the end of a task cannot take back. The longest-lived is last."""
     if not spendable:
@@ -99,15 +108,17 @@ def print_spendable(spendable: Sequence[Payment]) -> None:
     table(
         ["payment", "agent", "request id", "cost", "payee", "spendable until"],
         (
-            [p.id, buyer(p.agent, p.customer), p.request_id, format_money(p.cost), p.payee, iso(p.valid_before * 1000)]
+            [p.id, buyer(p.agent, p.customer), p.request_id, cost_text(p), p.payee, iso(p.valid_before * 1000)]
             for p in spendable
         ),
     )
-    agents = {payment.agent for payment in spendable}
+    ways = []
+    for metered, command in ((False, "cancel {}"), (True, "permit {} --amount 0    # suspends the metered ones")):
+        if agents := {each.agent for each in spendable if each.is_metered == metered}:
+            ways.append("\n  signerd " + command.format(agents.pop() if len(agents) == 1 else "AGENT"))
     say(
         f"{counted(len(spendable), 'earlier signature')}, for {format_money(most_spendable(spendable))} in all, "
-        f"can still be spent, the last until {iso(spendable[-1].valid_before * 1000)}. To stop that:\n"
-        f"  signerd cancel {agents.pop() if len(agents) == 1 else 'AGENT'}"
+        f"can still be spent, the last until {iso(spendable[-1].valid_before * 1000)}. To stop that:{''.join(ways)}"
     )
 
 

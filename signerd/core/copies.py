@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from policy.assets import network_name
 from policy.quoting import listed
-from signerd.core import daemons, freezes, holdings, operators, payments, tasks
+from signerd.core import covers, daemons, freezes, holdings, operators, payments, tasks
 from signerd.core.actors import Actor, Right
 from signerd.core.freezes import RESTORED, RETIRED, in_place
 from signerd.core.store.entries import StoreConfirmed, StoreRestored
@@ -21,6 +21,7 @@ def quarantine(tx: Transaction, actor: Actor) -> None:
     freezes.lift(tx, actor, RETIRED)
     operators.end_all_sessions(tx)
     daemons.forget_all(tx)
+    covers.doubt(tx, {place.chain_id for place in covers.every(tx)})
     for payment in payments.reserved(tx):
         payments.void(tx, payment, "The store was copied.", actor)
     # What they spent after the copy was made is forgotten, so their budgets cannot be trusted.
@@ -56,15 +57,17 @@ def require_chains_read(tx: Transaction, with_nodes: Collection[int]) -> None:
         # So has each wallet, and until a repeated rotation the backup does not know which one paid.
         account = tx.registry.accounts.get(agent.name)
         rotated = account and any(each.at >= restored.at for each in account.rotations)
-        for chain_id in set(tokens).intersection(with_nodes) if len(tokens) > 1 or rotated else ():
+        # And each scheme.
+        several = len(tokens) > 1 or rotated or not tx.unchecked_policy.metered.isdisjoint(agent.payees)
+        for chain_id in set(tokens).intersection(with_nodes) if several else ():
             due[chain_id] = max(due.get(chain_id, 0), restored.at + agent.max_validity)
     read: dict[int, int] = {}
     for each in holdings.every(tx):
         read[each.chain_id] = min(read.get(each.chain_id, each.checked_at), each.checked_at)
     if behind := {chain_id: until for chain_id, until in due.items() if read.get(chain_id, 0) < until}:
         raise SignerdError(
-            "Still frozen. An agent can pay in several tokens, on several networks or from a new wallet, so a purchase "
-            f"that the backup does not know could be paid again in another. "
+            "Still frozen. An agent can pay in several tokens or schemes, on several networks or from a new wallet, so "
+            f"a purchase that the backup does not know could be paid again in another. "
             f"The books of {listed(map(network_name, behind))} must "
             f"first reach a final block from after {iso(max(behind.values()))}. Run `signerd reconcile` once there "
             "is one, and confirm again. To accept that risk instead, add --no-wait."

@@ -2,6 +2,9 @@
 
 Each reading of a node works that out afresh, and each reservation until the next is added to it. So a payment reads
 one row, and none at all while no reading is fresh. A reading can only deny, so whenever it is in doubt it is ignored.
+
+Where metered payments are allowed, a reading also has the wallet's allowance for Permit2 and the ceilings that may
+still draw on it, both as of one block. Those payments cannot do without it: see `gate/metering.py`.
 """
 
 from collections import defaultdict
@@ -10,11 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, update
 
-from policy.order import EXACT
+from policy.order import EXACT, UPTO
 from policy.window import MINUTE, SECOND
 from signerd.core.holdings import Place
 from signerd.core.store.session import Prepared
-from signerd.core.store.tables.core import covers, payments, purchases, transfers
+from signerd.core.store.tables.core import ceilings, covers, payments, purchases, transfers
 from signerd.core.store.transaction import Transaction
 
 STALE_BLOCK = 2 * MINUTE  # a node whose newest block is older may not have seen a deposit
@@ -24,10 +27,25 @@ LONGEST_FRESH = 5 * MINUTE
 Blocked = Literal["", "paused", "blacklisted"]
 
 
+class Allowance(NamedTuple):
+    amount: int
+    permit_nonce: int | None  # the token's next. None if it has no permits, or the network lacks Permit2 or the proxy
+
+
+class Ceiling(NamedTuple):
+    amount: int
+    valid_before: int
+
+    def widened(self, other: "Ceiling") -> "Ceiling":
+        """Of two signatures under one nonce, only one can be spent."""
+        return Ceiling(max(self.amount, other.amount), max(self.valid_before, other.valid_before))
+
+
 class Reading(NamedTuple):
     balance: int
     used: Collection[str]  # the nonces of live signatures that were used by the same block
     blocked: Blocked = ""
+    allowance: Allowance | None = None
 
 
 class Cover(NamedTuple):
@@ -40,6 +58,7 @@ class Cover(NamedTuple):
     fresh_until: int
     asked_at: int | None  # when a denial first asked for a new reading
     wanted: int  # the largest amount that was denied, until the balance reaches it
+    allowance: Allowance | None = None
 
     @property
     def available(self) -> int:
@@ -71,7 +90,12 @@ _AT_PLACE = [covers.c[name] == bindparam(f"at_{name}") for name in Place._fields
 _GET = Prepared(select(covers).where(*_AT_PLACE))
 _PROMISE = Prepared(update(covers).where(*_AT_PLACE).values(promised=bindparam("all")))
 _ASK = Prepared(update(covers).where(*_AT_PLACE).values(asked_at=bindparam("when"), wanted=bindparam("most")))
+_ASK_ANYWAY = Prepared(update(covers).where(*_AT_PLACE, covers.c.asked_at.is_(None)).values(asked_at=bindparam("when")))
 _INSERT = Prepared(insert(covers))
+_CEILINGS_AT = [ceilings.c[name] == bindparam(f"at_{name}") for name in Place._fields]
+_CEILINGS = Prepared(select(*ceilings.c["nonce", "amount", "valid_before"]).where(*_CEILINGS_AT))
+_DROP_CEILING = Prepared(delete(ceilings).where(*_CEILINGS_AT, ceilings.c.nonce == bindparam("key")))
+_ADD_CEILING = Prepared(insert(ceilings))
 
 
 def get(tx: Transaction, place: Place) -> Cover | None:
@@ -98,6 +122,22 @@ def ask_for_reading(tx: Transaction, place: Place, amount: int) -> None:
         tx.session.run(_ASK, {**_key(place), "when": cover.asked_at or tx.now, "most": str(max(amount, cover.wanted))})
 
 
+def ask_for_allowance(tx: Transaction, place: Place) -> None:
+    """For a metered payment, which also needs a new reading when there is no fresh one."""
+    tx.session.run(_ASK_ANYWAY, {**_key(place), "when": tx.now})
+
+
+def open_ceilings(tx: Transaction, place: Place) -> dict[str, Ceiling]:
+    """By nonce. They belong to the wallet's reading, and mean nothing unless that has an allowance."""
+    return {nonce: Ceiling(int(amount), until) for nonce, amount, until in tx.session.rows(_CEILINGS, **_key(place))}
+
+
+def set_ceiling(tx: Transaction, place: Place, nonce: str, ceiling: Ceiling | None) -> None:
+    tx.session.run(_DROP_CEILING, {**_key(place), "key": nonce})
+    if ceiling:
+        tx.session.run(_ADD_CEILING, _ceiling_row(place, nonce, ceiling))
+
+
 def is_asked_for(tx: Transaction, chain_id: int) -> bool:
     return bool(every(tx, covers.c.chain_id == chain_id, covers.c.asked_at.is_not(None)))
 
@@ -121,14 +161,23 @@ def save(
         return  # a replica's node is further on
     # The empty text keeps a planner on the range of ids.
     later = payments.c.id > listed.last_payment, (payments.c.state + "").in_(["reserved", "signed"])
-    promised = _promised([*listed.signatures, *_live(tx, listed.chain_id, *later)], block_time, readings)
+    unspent = _unspent([*listed.signatures, *_live(tx, listed.chain_id, *later)], block_time, readings)
+    promised: dict[Place, int] = defaultdict(int)
+    for (place, _, _), most in unspent.items():
+        promised[place] += most.amount
     until = listed.at + min(lasts, LONGEST_FRESH) if listed.at - block_time * 1000 <= STALE_BLOCK else 0
     after = {place: each._replace(fresh_until=0, asked_at=None) for place, each in before.items()}
-    for place, (balance, _, blocked) in readings.items():
+    for place, (balance, _, blocked, allowance) in readings.items():
         wanted = before[place].wanted if place in before and before[place].wanted > balance else 0
-        after[place] = Cover(place, balance, promised[place], blocked, block, block_time, until, None, wanted)
+        after[place] = Cover(
+            place, balance, promised[place], blocked, block, block_time, until, None, wanted, allowance
+        )
     tx.session.execute(delete(covers).where(covers.c.chain_id == listed.chain_id))
     tx.session.run_many(_INSERT, map(_row, after.values()))
+    if any(each.allowance for each in after.values()):
+        tx.session.execute(delete(ceilings).where(ceilings.c.chain_id == listed.chain_id))
+        drawing = (_ceiling_row(place, nonce, most) for (place, nonce, name), most in unspent.items() if name == UPTO)
+        tx.session.run_many(_ADD_CEILING, drawing)
     tx.state.read_until = max(tx.state.read_until, until)
 
 
@@ -137,16 +186,16 @@ def doubt(tx: Transaction, chain_ids: Collection[int]) -> None:
     tx.session.execute(update(covers).where(covers.c.chain_id.in_(chain_ids)).values(fresh_until=0, asked_at=None))
 
 
-def _promised(signatures: Iterable[Live], block_time: int, readings: Mapping[Place, Reading]) -> dict[Place, int]:
-    """One that has run out since the block may have been spent since, too. Of those under one nonce, only one can."""
-    largest: dict[tuple[Place, str], int] = defaultdict(int)
-    for place, nonce, amount, valid_before, _ in signatures:
+def _unspent(
+    signatures: Iterable[Live], block_time: int, readings: Mapping[Place, Reading]
+) -> dict[tuple[Place, str, str], Ceiling]:
+    """By wallet, nonce and scheme. One that has run out since the block may have been spent since, too."""
+    largest: dict[tuple[Place, str, str], Ceiling] = {}
+    for place, nonce, amount, valid_before, scheme in signatures:
         if valid_before > block_time and place in readings and nonce not in readings[place].used:
-            largest[place, nonce] = max(largest[place, nonce], amount)
-    sums: dict[Place, int] = defaultdict(int)
-    for (place, _), amount in largest.items():
-        sums[place] += amount
-    return sums
+            key, most = (place, nonce, scheme), Ceiling(amount, valid_before)
+            largest[key] = most.widened(largest[key]) if key in largest else most
+    return largest
 
 
 def _live(tx: Transaction, chain_id: int, *conditions: ColumnElement[bool]) -> list[Live]:
@@ -163,12 +212,18 @@ def _key(place: Place) -> dict[str, object]:
 
 
 def _cover(row: Any) -> Cover:
-    balance, promised, blocked, block, block_time, fresh_until, asked_at, wanted = row[3:]
-    return Cover(
-        Place(*row[:3]), int(balance), int(promised), blocked, block, block_time, fresh_until, asked_at, int(wanted)
-    )
+    balance, promised, blocked, block, block_time, fresh_until, asked_at, wanted, allowed, nonce = row[3:]
+    allowance = Allowance(int(allowed), int(nonce) if nonce else None) if allowed else None
+    read = int(balance), int(promised), blocked, block, block_time
+    return Cover(Place(*row[:3]), *read, fresh_until, asked_at, int(wanted), allowance)
 
 
 def _row(cover: Cover) -> dict[str, object]:
     row = cover.place._asdict() | cover._asdict()
-    return row | {name: str(row[name]) for name in ("balance", "promised", "wanted")}
+    row["allowance"], row["permit_nonce"] = cover.allowance or (None, None)
+    large = "balance", "promised", "wanted", "allowance", "permit_nonce"
+    return row | {name: str(row[name]) for name in large if row[name] is not None}
+
+
+def _ceiling_row(place: Place, nonce: str, ceiling: Ceiling) -> dict[str, object]:
+    return place._asdict() | {"nonce": nonce, "amount": str(ceiling.amount), "valid_before": ceiling.valid_before}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from policy.verdict import Code
+from policy.verdict import PASSING, Code
 from policy.window import MINUTE
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.store.entries import DenialsCounted, PaymentDenied, SignInDenied
@@ -19,7 +19,7 @@ BURST = 100
 _TASK_ENDED = "task.ended"
 # Left out of `risk.probing`. A worker whose task was closed could otherwise go on stopping its agent, and an agent
 # would stay suspect after its wallet was funded.
-NOT_PROBES = (_TASK_ENDED, "wallet.empty", "wallet.blocked")
+NOT_PROBES = (_TASK_ENDED, "wallet.empty", "wallet.blocked", "wallet.allowance", *PASSING)
 
 _OF_CUSTOMER = denial_runs.c.customer == bindparam("customer")
 _RUN = denial_runs.c.agent == bindparam("agent"), _OF_CUSTOMER, denial_runs.c.tag == bindparam("tag")
@@ -40,6 +40,9 @@ _RECENT = (
     .where(journal.c.agent == bindparam("agent"), journal.c.at >= bindparam("since"))
     .where((journal.c.code != Code.POLICY_INACTIVE.value) | ~journal.c.entry.contains(f'"tag":"{_TASK_ENDED}"'))
     .where(journal.c.code != Code.WALLET.value)
+    .where(
+        *((journal.c.code != Code.RATE_LIMITED.value) | ~journal.c.entry.contains(f'"tag":"{tag}"') for tag in PASSING)
+    )
     .order_by(journal.c.at.desc())
     .limit(bindparam("most"))
 )

@@ -8,12 +8,15 @@ from typing import Literal
 from sqlalchemy import tuple_
 
 from policy.assets import Asset, network_id
-from signerd.core import balances, holdings, outside, payments, transfers
+from policy.money import UNIT, Money
+from policy.order import EXACT
+from signerd.core import balances, holdings, outside, payments, permits, transfers
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
 from signerd.core.payments import Payment
 from signerd.core.schemes import SCHEMES
+from signerd.core.schemes.upto import PERMIT2
 from signerd.core.store.entries import (
     ChainAccepted,
     PaymentCancelled,
@@ -52,6 +55,12 @@ def overdue(tx: Transaction, chain_id: int, seconds: int, after: Payment | None,
     return payments.find(tx, *signed, *later, limit=limit, order=order)
 
 
+def metered_after(tx: Transaction, place: Place, seconds: int) -> list[Payment]:
+    """The metered payments that were good after that time, and whose outcome is not booked."""
+    live = _COLUMN.state == "signed", _COLUMN.valid_before > seconds, _COLUMN.facilitator.is_not(None)
+    return payments.find(tx, *live, payments.is_from(place), order=[_COLUMN.valid_before])
+
+
 def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, dict[str, int]]:
     """For each nonce with a signature that was good after that time, the largest amount. Only one can settle."""
     columns = _COLUMN.asset, _PURCHASE.wallet, _PURCHASE.nonce, _COLUMN.amount
@@ -65,13 +74,18 @@ def largest_signed(tx: Transaction, chain_id: int, seconds: int) -> dict[Place, 
 
 def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, report: RoundReport) -> None:
     """For an event in a final block."""
-    if _is_booked(tx, event):
+    if event.kind == "approval":  # it moves nothing, so there is nothing to book
+        report.alarms += filter(None, [warn_of(tx, holding, event, freeze)])
+        return
+    if is_booked(tx, event):
         return
     event = _with_nonce(tx, event)
     attempts = _attempts(tx, event)
     kind, payment = _explain(tx, event, attempts)
     if kind == "payment" and payment and payment.state == "signed":
-        _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report)
+        cost = min(-(-event.amount * UNIT // 10**holding.decimals), payment.cost)
+        proved = (event.amount, cost) if payment.is_metered and not event.inferred else None
+        _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report, proved)
     elif kind == "outside" and payment and payment.resolved_at is None:
         payments.set_evidence(tx, payment, event.transaction, event.time * 1000)
         tx.record(SIGNERD, SpendingConfirmed(agent=payment.agent, payment=payment.id, transaction=event.transaction))
@@ -84,7 +98,7 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
         report.alarms.append(message)
     where = *event.place, event.block, event.position, event.kind == "in", event.time * 1000
     sender = event.other if event.kind == "in" else None
-    movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce, sender)
+    movement = Movement(*where, kind, str(event.amount), event.transaction, event.nonce, sender, event.scheme)
     holdings.add_movement(tx, movement)
     # A reserved attempt is left to the gate. If it comes to be signed, `expire` finds this movement.
     for attempt in attempts:
@@ -94,8 +108,10 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
 
 def is_alarming(tx: Transaction, event: Event) -> bool:
     """Whether it shows that someone else can spend from the wallet, even if only to the wallet itself."""
-    if event.kind != "out" or not event.amount or _is_earlier(tx, event) or _is_booked(tx, event):
+    if event.kind not in ("out", "approval") or not event.amount or _is_earlier(tx, event) or is_booked(tx, event):
         return False
+    if event.kind == "approval":
+        return event.other != PERMIT2 or not permits.could_be_mined(tx, event.place, event.amount, event.time)
     event = _with_nonce(tx, event)
     kind, payment = _explain(tx, event, _attempts(tx, event))
     return kind in ("outside", "other") and payment is None
@@ -113,7 +129,7 @@ def expire(tx: Transaction, payment: Payment, spent: bool, time: int, report: Ro
     """Given its nonce's state in a final block past validBefore. Returns False if the log that tells why is missing."""
     if not spent:
         _resolve(tx, payment, "expired", time * 1000, None, report)
-    elif movement := holdings.use_of(tx, payment.place, payment.nonce):
+    elif movement := holdings.use_of(tx, payment.place, payment.nonce, payment.scheme):
         _release(tx, payment, movement, report)
     else:
         return False
@@ -163,7 +179,7 @@ def warn_of_fall(tx: Transaction, seen: Seen, first: int, last: int, evidence: s
     return True
 
 
-def _is_booked(tx: Transaction, event: Event) -> bool:
+def is_booked(tx: Transaction, event: Event) -> bool:
     return holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction)
 
 
@@ -182,7 +198,9 @@ def _with_nonce(tx: Transaction, event: Event) -> Event:
 
 
 def _attempts(tx: Transaction, event: Event) -> list[Payment]:
-    return [each for each in payments.signatures(tx, event.nonce) if each.place == event.place] if event.nonce else []
+    """Each token and each scheme has nonces of its own."""
+    signed = payments.signatures(tx, event.nonce) if event.nonce else []
+    return [each for each in signed if (each.place, each.scheme) == (event.place, event.scheme)]
 
 
 def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[MovementKind, Payment | None]:
@@ -193,6 +211,8 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
         each for each in attempts if SCHEMES[each.scheme].accounts_for(each.authorization, event.other, event.amount)
     ]
     if settled := next((each for each in alike if each.state == "settled"), None):
+        if settled.is_metered and settled.transaction != event.transaction and settled.proved_cost is None:
+            return "outside", None  # its nonce was inferred for another transfer, and excuses only one
         return ("outside" if settled.outside else "payment"), settled
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
         # Logs do not say which it was. The earliest that could have been keeps the purchase in its month.
@@ -212,7 +232,7 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
 
 
 def _is_transfer(tx: Transaction, event: Event) -> bool:
-    signed = transfers.under(tx, event.nonce) if event.nonce else []
+    signed = transfers.under(tx, event.nonce) if event.nonce and event.scheme == EXACT else []
     return any(
         (each.place, each.payee, each.amount) == (event.place, event.other, str(event.amount)) for each in signed
     )
@@ -238,12 +258,16 @@ def _resolve(
     at: int,
     transaction: str | None,
     report: RoundReport,
+    proved: tuple[int, Money] | None = None,
 ) -> None:
-    if not payments.move(tx, payment, state):
+    if not (moved := payments.move(tx, payment, state)):
         return
     payments.set_evidence(tx, payment, transaction, at)
     disputed = state == "settled" and payment.seller_success is not None and not payment.seller_success
     entry = _ENTRIES[state](agent=payment.agent, payment=payment.id, transaction=transaction, disputed=disputed or None)
+    if proved:
+        payments.prove(tx, moved, *proved)
+        entry.amount, entry.cost = str(proved[0]), proved[1]
     tx.record(SIGNERD, entry)
     setattr(report, state, getattr(report, state) + 1)
     if disputed:

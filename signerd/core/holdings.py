@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, Table, bindparam, delete, func, insert, select, update
 
 from policy.address import Address
+from policy.order import EXACT
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import holdings, movements, nodes
 from signerd.core.store.transaction import Transaction
@@ -65,6 +66,7 @@ class Movement(NamedTuple):
     transaction: str
     nonce: str | None = None
     sender: Address | None = None  # of a deposit
+    scheme: str = EXACT  # whose nonce it used
 
     @property
     def change(self) -> int:
@@ -82,15 +84,17 @@ class Event(NamedTuple):
     position: int
     time: int  # of the block, in seconds
     transaction: str
-    kind: Literal["in", "out", "cancel"]
-    other: Address  # the wallet at the other end
+    kind: Literal["in", "out", "cancel", "approval"]
+    other: Address  # the wallet at the other end, or the spender
     amount: int
     nonce: str | None  # of the authorization, if there was one
     nearby_nonce: str | None = None  # used earlier in the transaction, with logs between that could not be seen
+    scheme: str = EXACT  # whose nonce it is
+    inferred: bool = False  # the nonce was spent at about that time, and nothing ties it to this amount
 
     @property
     def change(self) -> int:
-        return self.amount if self.kind == "in" else -self.amount
+        return self.amount if self.kind == "in" else -self.amount if self.kind == "out" else 0
 
 
 def node_states(tx: Transaction) -> list[NodeState]:
@@ -150,9 +154,10 @@ def go_back(tx: Transaction, holding: Holding, block: int, block_hash: str) -> N
     _change(tx, holding.place, read_block=block, read_hash=block_hash, checked_block=min(holding.checked_block, block))
 
 
-def use_of(tx: Transaction, place: Place, nonce: str) -> Movement | None:
+def use_of(tx: Transaction, place: Place, nonce: str, scheme: str = EXACT) -> Movement | None:
     """What used the nonce up, if a final block has shown it."""
-    return next((Movement(*row) for row in tx.session.rows(_BY_NONCE, nonce=nonce) if row[:3] == place), None)
+    found = (Movement(*row) for row in tx.session.rows(_BY_NONCE, nonce=nonce))
+    return next((each for each in found if (each[:3], each.scheme) == (place, scheme)), None)
 
 
 def deposits_in(tx: Transaction, place: Place, transaction: str) -> list[Movement]:

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, insert, select
+from sqlalchemy import func, insert, select
 
 from policy.address import Address
 from policy.assets import Asset, network_id, network_name
@@ -19,6 +19,7 @@ from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.payments import Payment
+from signerd.core.schemes.upto import PERMIT2
 from signerd.core.store.entries import SpendingAssigned, SpendingExplained, SpendingOutside, SpendingSuspected
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import alarms, records
@@ -55,7 +56,7 @@ class ManualPayment(NamedTuple):
 def awaited(tx: Transaction, place: Place) -> list[Payment]:
     """What was entered by hand and has not been seen on the chain, oldest first."""
     entered = _COLUMN.id.in_(select(records.c.payment)), _COLUMN.resolved_at.is_(None)
-    return payments.find(tx, *entered, _is_from(place), order=[_COLUMN.id])
+    return payments.find(tx, *entered, payments.is_from(place), order=[_COLUMN.id])
 
 
 def unexplained(tx: Transaction, since: int) -> list[Payment]:
@@ -150,6 +151,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
         request_id=f"{event.transaction}:{event.position}",
         # With the nonce on record, a request that a restore forgot cannot be signed and counted again.
         nonce=event.nonce or "",
+        scheme=event.scheme,
         # So that it also counts against the budgets for that payee and its category.
         origin=origins[0] if len(origins) == 1 else Origin(""),
         payee=event.other,
@@ -170,9 +172,11 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
 
 def describe(tx: Transaction, token: Holding | Asset, event: Event) -> str:
     chain_id, _, wallet = event.place
+    amount = f"{values.tokens(event.amount, token.decimals)} {token.symbol}"
+    went, allowed = f"{amount} went from {wallet} to {event.other}", f"{wallet} allowed {event.other} to move {amount}"
     words = (
-        f"{values.tokens(event.amount, token.decimals)} {token.symbol} went from {wallet} to {event.other} on "
-        f"{network_name(chain_id)} in transaction {event.transaction}, which signerd has no record of signing."
+        f"{allowed if event.kind == 'approval' else went} on {network_name(chain_id)} in transaction "
+        f"{event.transaction}, which signerd has no record of signing."
     )
     if restored := _forgotten(tx, event):
         words += f" It may be this signer's own payment, forgotten in the restore of {iso(restored)}."
@@ -207,7 +211,7 @@ def _add_record(tx: Transaction, record: Record) -> None:
 
 def _unexplained_of(tx: Transaction, place: Place, amount: int, payee: Address | None) -> list[Payment]:
     """Those of this amount that reconciliation counted and no record has claimed, newest first."""
-    conditions = [core.IS_OUTSIDE, _COLUMN.amount == str(amount), _is_from(place)]
+    conditions = [core.IS_OUTSIDE, _COLUMN.amount == str(amount), payments.is_from(place)]
     conditions += [_COLUMN.payee == payee] if payee else []
     return payments.find(tx, *conditions, _COLUMN.id.not_in(select(records.c.payment)))
 
@@ -225,14 +229,6 @@ def _last_restore(tx: Transaction) -> int | None:
     journal = core.journal.c
     at = tx.session.execute(select(func.max(journal.at)).where(journal.kind == "store.restored")).scalar()
     return int(at) if at else None
-
-
-def _is_from(place: Place) -> ColumnElement[bool]:
-    return (
-        (_COLUMN.chain_id == place.chain_id)
-        & (_COLUMN.asset == place.asset)
-        & (core.purchases.c.wallet == place.wallet)
-    )
 
 
 def _already_counted(tx: Transaction, place: Place, given: ManualPayment, amount: int, at: int) -> Payment | None:
@@ -328,10 +324,10 @@ def _origins(tx: Transaction, address: Address) -> list[Origin]:
 def _forgotten(tx: Transaction, event: Event) -> int | None:
     """The time of a restore that may have lost the record of this authorization. No stranger gets that excuse."""
     is_own = event.other == tx.unchecked_policy.recovery_address or event.other in tx.registry.wallets
-    if not is_own and not _origins(tx, event.other):
+    is_permit = event.kind == "approval" and event.other == PERMIT2 and bool(tx.unchecked_policy.metered)
+    if not is_permit and not (event.nonce and (is_own or _origins(tx, event.other))):
         return None
-    restored = _last_restore(tx)
-    if not event.nonce or not restored:
+    if not (restored := _last_restore(tx)):
         return None
     validity = max((agent.max_validity for agent in tx.unchecked_policy.agents.values()), default=0)
     return restored if event.time * 1000 <= restored + max(validity, DAY) else None

@@ -13,7 +13,7 @@ from policy import scopes
 from policy.address import Address
 from policy.budgets import Counted, ScopeKey, TotalKey
 from policy.money import Money
-from policy.order import EXACT, Authorization
+from policy.order import EXACT, UPTO, Authorization
 from policy.origin import Origin
 from policy.scope import Spending
 from signerd.core import covers, customers, purchases, tasks
@@ -79,11 +79,29 @@ class Payment(NamedTuple):
     assigned: bool = False  # an operator said whose outside spending it is. With its wallet for an agent, nobody's
     customer: str | None = None
     trace_id: str | None = None
+    # These six are for a metered payment, whose `amount` and `cost` are its ceiling.
+    facilitator: Address | None = None
+    permit_nonce: str | None = None
+    permit_signature: str | None = None
+    seller_amount: str | None = None
+    proved_amount: str | None = None
+    proved_cost: Money | None = None
 
     @property
     def net_cost(self) -> Money:
         """What it counts for, if it counts."""
-        return self.cost - self.refunded
+        return max((self.cost if self.proved_cost is None else self.proved_cost) - self.refunded, 0)
+
+    @property
+    def is_metered(self) -> bool:
+        return self.scheme == UPTO and not self.outside
+
+    @property
+    def seller_cost(self) -> Money | None:
+        """The seller's claim, at the rate of the ceiling."""
+        return (
+            None if self.seller_amount is None else -(-int(self.seller_amount) * self.cost // (int(self.amount) or 1))
+        )
 
     @property
     def is_nobodys(self) -> bool:
@@ -100,7 +118,8 @@ class Payment(NamedTuple):
 
     @property
     def authorization(self) -> Authorization:
-        return Authorization(self.wallet, self.payee, int(self.amount), 0, self.valid_before, self.nonce)
+        metered = self.facilitator, None if self.permit_nonce is None else int(self.permit_nonce)
+        return Authorization(self.wallet, self.payee, int(self.amount), 0, self.valid_before, self.nonce, *metered)
 
     @property
     def scope_keys(self) -> frozenset[ScopeKey]:
@@ -126,7 +145,12 @@ _SIGNATURES = Prepared(
 )
 _GET = Prepared(WHOLE.where(payments.c.id == bindparam("key")))
 _ONE = update(payments).where(payments.c.id == bindparam("key"))
-_CLAIM = Prepared(_ONE.values(seller_success=bindparam("success"), seller_transaction=bindparam("claimed")))
+_CLAIM = Prepared(
+    _ONE.values(
+        seller_success=bindparam("success"), seller_transaction=bindparam("claimed"), seller_amount=bindparam("charged")
+    )
+)
+_PROVE = Prepared(_ONE.values(proved_amount=bindparam("units"), proved_cost=bindparam("money")))
 _CHANGING = ("state", "retired", "counts", "overlapping", "purchase_spent")
 _SET = Prepared(_ONE.values({name: bindparam(f"new_{name}") for name in _CHANGING}))
 _SIGN = Prepared(
@@ -134,6 +158,7 @@ _SIGN = Prepared(
         state="signed",
         daemon="",
         signature=bindparam("signed"),
+        permit_signature=bindparam("permit"),
         policy_hash=bindparam("policy"),
         purchase_spent=bindparam("all"),
     )
@@ -221,12 +246,23 @@ def _scopes_now(tx: Transaction, agent: str, payment: Payment) -> str:
     return scopes_text(scopes_covering(policy, tx.registry, agent, payment.origin, payment.at) if policy else ())
 
 
-def sign(tx: Transaction, payment: Payment, signature: str, is_first: bool) -> Payment | None:
+def sign(
+    tx: Transaction, payment: Payment, signature: str, is_first: bool, permit: str | None = None
+) -> Payment | None:
     """Returns None if it is no longer reserved."""
     policy, spent = tx.state.policy_hash, payment.cost if is_first else None
-    if not tx.session.run(_SIGN, {"key": payment.id, "signed": signature, "policy": policy, "all": spent}):
+    if not tx.session.run(
+        _SIGN, {"key": payment.id, "signed": signature, "permit": permit, "policy": policy, "all": spent}
+    ):
         return None
-    signed = payment._replace(state="signed", daemon="", signature=signature, policy_hash=policy, purchase_spent=spent)
+    signed = payment._replace(
+        state="signed",
+        daemon="",
+        signature=signature,
+        permit_signature=permit,
+        policy_hash=policy,
+        purchase_spent=spent,
+    )
     return signed if is_first else _change(tx, signed, lambda old: renewed(old, signed))
 
 
@@ -235,6 +271,12 @@ def move(tx: Transaction, payment: Payment, state: PaymentState) -> Payment | No
     if (stored := get(tx, payment.id)) is None or stored.state != payment.state:
         return None
     return _change(tx, stored, lambda each: moved(each, state) if each.id == payment.id else each)
+
+
+def prove(tx: Transaction, payment: Payment, amount: int, cost: Money) -> None:
+    """For a metered payment that has settled: the rest of its ceiling comes back."""
+    _change(tx, payment, lambda each: each._replace(proved_cost=cost) if each.id == payment.id else each)
+    tx.session.run(_PROVE, {"key": payment.id, "units": str(amount), "money": cost})
 
 
 def refund(tx: Transaction, payment: Payment, total: Money) -> Payment:
@@ -279,8 +321,10 @@ def total_keys(tx: Transaction, payment: Payment) -> set[TotalKey]:
     return {key for agent in agents for key in scopes.total_keys(Spending(policy, agent, *terms))}
 
 
-def note_claim(tx: Transaction, payment: Payment, success: bool | None, transaction: str | None) -> None:
-    tx.session.run(_CLAIM, {"key": payment.id, "success": success, "claimed": transaction})
+def note_claim(
+    tx: Transaction, payment: Payment, success: bool | None, transaction: str | None, amount: str | None = None
+) -> None:
+    tx.session.run(_CLAIM, {"key": payment.id, "success": success, "claimed": transaction, "charged": amount})
     if success:
         purchases.note_accepted(tx, payment.purchase)
 
@@ -305,6 +349,12 @@ def find(
     """Newest first, unless another order is given."""
     statement = WHOLE.where(*conditions).order_by(*order or [payments.c.id.desc()]).limit(limit)
     return [Payment(*row) for row in tx.session.execute(statement)]
+
+
+def is_from(place: Place) -> ColumnElement[bool]:
+    """A condition for `find`."""
+    in_token = (payments.c.chain_id == place.chain_id) & (payments.c.asset == place.asset)
+    return in_token & (core.purchases.c.wallet == place.wallet)
 
 
 def has_paid(tx: Transaction, agent: str, customer: str, route: int) -> bool:
@@ -348,6 +398,8 @@ def void(tx: Transaction, payment: Payment, why: str, actor: Actor = SIGNERD) ->
         # A renewal is left to the next reading, since the last one may have found its nonce used.
         if (cover := covers.get(tx, payment.place)) and not attempts(tx, payment.purchase):
             covers.promise(tx, cover, -promised([payment], cover))
+        if payment.is_metered and not attempts(tx, payment.purchase):
+            covers.set_ceiling(tx, payment.place, payment.nonce, None)
 
 
 def _change(tx: Transaction, payment: Payment, edit: Callable[[Payment], Payment]) -> Payment:

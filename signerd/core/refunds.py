@@ -119,7 +119,7 @@ def _deposits(tx: Transaction, payment: Payment, transaction: str, has_node: boo
         return []
     if not (found := [each for each in found if each.sender not in tx.registry.wallets]):
         raise SignerdError("That transfer came from one of signerd's own wallets, so it is not a refund.")
-    paid = holdings.use_of(tx, payment.place, payment.nonce)
+    paid = holdings.use_of(tx, payment.place, payment.nonce, payment.scheme)
     if found[0].block < paid.block if paid else found[0].at < payment.at - _SKEW:
         raise SignerdError(f"That transfer came before payment {payment.id}, so it is not its refund.")
     return found

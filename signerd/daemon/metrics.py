@@ -71,7 +71,7 @@ class Metrics(Collector):
         elif isinstance(answer, Denial):
             result, code = "denied", answer.code.value
             self._denials[agent, answer.tag] += 1
-            self._unsigned.update(missed_kinds(request.offers))
+            self._unsigned.update(missed_kinds(request.offers, answer))
         else:
             result, code = "pending", Code.ESCALATION_REQUIRED.value
             self._holds.update((agent, tag) for tag in answer.holds)

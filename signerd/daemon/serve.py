@@ -117,7 +117,7 @@ class SignerDaemon:
     def _jobs(self) -> Iterator[Coroutine[None, None, None]]:
         """Besides these, upkeep is part of the heartbeat, and notifications outlast them all."""
         yield self._supervisor.run()
-        yield reconcile_forever(self._home, self._supervisor)
+        yield reconcile_forever(self._home, self._supervisor, self._gate.nodes)
         yield self._supervisor.repeat("settings", self._follow_settings, HEARTBEAT / 1000)
         yield self._supervisor.repeat("prices", self._watch_prices, HEARTBEAT / 1000)
         yield self._supervisor.repeat("tasks", self._work.follow_tasks, HEARTBEAT / 1000)

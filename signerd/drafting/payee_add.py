@@ -188,7 +188,7 @@ class Additions:
 
     def _as_quoted(self, payee: Payee, sale: Sale, answer: Answer) -> Payee:
         def read(answer: Answer) -> list[Quote] | Failure:
-            return quotes_of(answer, self.policy, self._payable, payee.pay_to or ())
+            return quotes_of(answer, self.policy, self._payable, payee.pay_to or (), payee.schemes)
 
         if isinstance(quotes := read(answer), Failure):
             raise _Refused(quotes.message)

@@ -111,7 +111,7 @@ class _Check:
     def _checked(self, wanted: Wanted, answer: Answer, route: Route | None = None) -> Checked:
         payee, method = self._payee, wanted.probe.method
         request = route.pattern if route else f"{method} {wanted.probe.path.partition('?')[0]}"
-        quotes = quotes_of(answer, self._policy, self._payable, payee.pay_to or ())
+        quotes = quotes_of(answer, self._policy, self._payable, payee.pay_to or (), payee.schemes)
         if isinstance(quotes, Failure):
             signs_in = payee.sign_in and isinstance(answer, Terms) and not answer.challenge.offers
             return Checked(payee, request, [], [] if signs_in else [Problem(quotes.tag, quotes.message)])

@@ -7,7 +7,7 @@ from policy.address import ZERO_ADDRESS, Address
 from policy.assets import network_name
 from policy.model import Policy
 from policy.money import MAX_MONEY, Money
-from policy.order import Offer, Unreadable
+from policy.order import EXACT, Offer, Unreadable
 from policy.quoting import printable
 from signerd.drafting.asking import Answer, Failure
 
@@ -26,7 +26,11 @@ def payable_by_agents(policy: Policy) -> set[tuple[int, str]]:
 
 
 def quotes_of(
-    answer: Answer, policy: Policy, payable: Collection[tuple[int, str]], pinned: Collection[Address]
+    answer: Answer,
+    policy: Policy,
+    payable: Collection[tuple[int, str]],
+    pinned: Collection[Address],
+    schemes: Collection[str] = (EXACT,),
 ) -> list[Quote] | Failure:
     """One for each network: the cheapest at a pinned address, or else the cheapest.
 
@@ -36,7 +40,7 @@ def quotes_of(
         return answer
     if not answer.challenge.offers:
         return Failure("cannot_pay", "It asks for a sign-in, and offers no way to pay.", 402)
-    read = [_quote(offer, policy) for offer in answer.challenge.offers]
+    read = [_quote(offer, policy, schemes) for offer in answer.challenge.offers]
     if not (quotes := [each for each in read if isinstance(each, Quote)]):
         return Failure("cannot_pay", " ".join(list(dict.fromkeys(map(str, read)))[:3]), 402)
     best: dict[int, Quote] = {}
@@ -53,9 +57,11 @@ def out_of_reach(quotes: Sequence[Quote], payable: Collection[tuple[int, str]]) 
     return f"It takes {wanted}, which no agent's `networks` and `assets` allow."
 
 
-def _quote(offer: Offer | Unreadable, policy: Policy) -> Quote | str:
+def _quote(offer: Offer | Unreadable, policy: Policy, schemes: Collection[str]) -> Quote | str:
     if isinstance(offer, Unreadable):
         return printable(offer.denial.message, 400)
+    if offer.scheme not in schemes:
+        return f'The offer\'s scheme is "{offer.scheme}", which a payee has to list in `schemes`.'
     asset = policy.assets.get((offer.chain_id, offer.asset))
     if asset is None or asset.currency != policy.currency:
         return (

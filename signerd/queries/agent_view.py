@@ -45,7 +45,7 @@ def inspect(tx: Transaction, request: Request) -> Inspection:
         # A poll's own 402 may not have the job's terms, which are then shown as its only offer.
         request = replace(request, offers=[replace(each, index=max(each.index, 0)) for each in request.offers])
     past = past_of(tx, account.name, request.caller.customer, request.request_id)
-    moment = moment_for(tx, account.name, request.caller.customer, request.caller.task, past.attempts)
+    moment = moment_for(tx, account.name, request.caller.customer, request.caller.task, past.attempts, request.host)
     verdicts = [judge(moment, request.order, offer) for offer in request.offers]
     step = next_step(tx, account, request, past)
     if isinstance(step, Denied) and step.denial.code is Code.WALLET and isinstance(step.offer, Offer):

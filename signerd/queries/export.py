@@ -13,13 +13,14 @@ from signerd.core.mandates import in_force
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.text.untrusted import csv_line
+from signerd.text.values import money_or_none
 
 # Programs read these by position too, so new ones go at the end.
 COLUMNS = (
     *("id", "at", "state", "agent", "request_id", "cost", "currency", "origin", "method", "path", "network", "asset"),
     *("payee", "amount", "wallet", "approval", "outside", "seller_success", "transaction", "reason", "labels"),
     *("policy_hash", "spent", "team", "task", "payee_name", "label_sources"),
-    *("customer", "trace_id"),
+    *("customer", "trace_id", "scheme", "seller_amount", "seller_cost", "proved_amount", "proved_cost"),
 )
 
 
@@ -49,6 +50,8 @@ class Export(NamedTuple):
             "request_id": exported_id(payment.request_id, payment.nonce),
             "cost": format_money(payment.cost),
             "spent": format_money(payment.spent),
+            "seller_cost": money_or_none(payment.seller_cost),
+            "proved_cost": money_or_none(payment.proved_cost),
             "currency": self.currency,
             "network": network_id(payment.chain_id),
             "label_sources": json.dumps(json.loads(payment.label_sources), ensure_ascii=False),

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, date, datetime, timedelta
 
+from policy.money import Money, format_money
 from policy.quoting import quote
 from policy.window import midnight
 from signerd.errors import SignerdError
@@ -34,3 +35,7 @@ def tokens(amount: int, decimals: int) -> str:
     """Base units as a decimal number, with nothing rounded."""
     whole, fraction = divmod(abs(amount), 10**decimals)
     return f"{'-' if amount < 0 else ''}{whole}.{f'{fraction:0{decimals}d}'.rstrip('0'):0<2}"
+
+
+def money_or_none(amount: Money | None) -> str | None:
+    return None if amount is None else format_money(amount)

@@ -158,9 +158,13 @@ def _usdc(network: object) -> str:
 
 
 def _authorization(payload: object) -> Authorization:
-    fields = _table((_table(payload) or {}).get("authorization"))
+    given = _table(payload) or {}
+    fields, metered = _table(given.get("authorization")), _table(given.get("permit2Authorization"))
+    if fields is None and metered:
+        fields = metered | (_table(metered.get("permitted")) or {}) | (_table(metered.get("witness")) or {})
     if fields is None:
-        raise InvalidChallenge("payment.malformed", "The payment has no payload.authorization: it is not EIP-3009.")
+        message = "The payment has no payload.authorization or permit2Authorization: it is not EIP-3009 or Permit2."
+        raise InvalidChallenge("payment.malformed", message)
 
     def malformed(key: str) -> InvalidChallenge:
         return InvalidChallenge(
@@ -179,6 +183,9 @@ def _authorization(payload: object) -> Authorization:
         return value
 
     payer, payee = parse_address(hexadecimal("from", 40)), parse_address(hexadecimal("to", 40))
+    if "authorization" not in given:
+        terms = number("amount"), number("validAfter"), number("deadline") + 1, f"0x{number('nonce'):064x}"
+        return Authorization(payer, payee, *terms)
     return Authorization(
         payer, payee, number("value"), number("validAfter"), number("validBefore"), hexadecimal("nonce", 64)
     )

@@ -5,12 +5,12 @@ from typing import Any
 
 from policy.address import ZERO_ADDRESS, Address, parse_address
 from policy.assets import BUILT_IN, NETWORKS, find_network, network_id
-from policy.order import Offer, Unreadable
+from policy.order import UPTO, Offer, Unreadable
 from policy.quoting import printable, quote
 from policy.verdict import Code, Denial, Note
 from signerd.core.schemes import SCHEMES
 from signerd.core.schemes.scheme import Scheme, UnsignedKind, Unsupported
-from signerd.x402.unsigned import ONLY_EXACT, Unsigned
+from signerd.x402.unsigned import WHAT_IS_SIGNED, Unsigned
 
 LONG_WINDOW = 3600  # seconds
 SMALLEST_SETTLED = 1000  # base units of USDC: 0.001
@@ -32,7 +32,7 @@ def read_offer(index: int, entry: object, version: int) -> Offer | Unreadable:
     try:
         return _offer(index, entry, version)
     except Unsupported as error:
-        refused = _Refused(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", f"{error} {ONLY_EXACT}", error.kind)
+        refused = _Refused(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", f"{error} {WHAT_IS_SIGNED}", error.kind)
     except _Refused as error:
         refused = error
     amount_key = "amount" if "amount" in entry else "maxAmountRequired"
@@ -57,6 +57,8 @@ def _offer(index: int, entry: dict[str, Any], version: int) -> Offer:
             Code.CHALLENGE_INVALID, "offer.malformed", f"The offer's extra is {quote(extra)}, not an object."
         )
     scheme = _scheme(entry.get("scheme"))
+    if version == 1 and scheme.NAME == UPTO:
+        raise Unsupported('The offer is "upto" in x402 v1, which has no place for a permit.', UnsignedKind.UPTO)
     scheme.check_variant(extra)
     chain_id = _network(entry.get("network"))
     _check_version(entry, version, chain_id)
@@ -83,9 +85,8 @@ def _offer(index: int, entry: dict[str, Any], version: int) -> Offer:
     elif amount < SMALLEST_SETTLED and (chain_id, asset) in BUILT_IN:
         message = "The price is under 0.001 USDC, which Coinbase's facilitator refuses to settle."
         warnings.append(Note("offer.tiny_amount", message))
-    return Offer(
-        index, chain_id, asset, payee, amount, timeout, name, domain_version, tuple(warnings), scheme=scheme.NAME
-    )
+    terms = index, chain_id, asset, payee, amount, timeout, name, domain_version, tuple(warnings)
+    return Offer(*terms, scheme=scheme.NAME, facilitator=scheme.facilitator(extra))
 
 
 def _scheme(name: object) -> Scheme:
@@ -93,8 +94,6 @@ def _scheme(name: object) -> Scheme:
         raise _Refused(Code.CHALLENGE_INVALID, "offer.malformed", "The offer names no scheme.")
     if name in SCHEMES:
         return SCHEMES[name]
-    if name == "upto":
-        raise Unsupported('The offer\'s scheme is "upto", which needs a standing allowance.', UnsignedKind.UPTO)
     raise Unsupported(f"The offer's scheme is {quote(name)}.")
 
 
@@ -104,7 +103,7 @@ def _network(network: object) -> int:
     if chain_id := find_network(network):
         return chain_id
     if network == "solana" or network.startswith(("solana:", "solana-")):
-        message = f"The offer is on Solana ({quote(network)}), which is not an EVM network. {ONLY_EXACT}"
+        message = f"The offer is on Solana ({quote(network)}), which is not an EVM network. {WHAT_IS_SIGNED}"
         raise _Refused(Code.NETWORK_NOT_ALLOWED, "offer.network", message, UnsignedKind.SOLANA)
     message = f"The offer's network {quote(network)} is not an EVM network that signerd knows."
     raise _Refused(Code.NETWORK_NOT_ALLOWED, "offer.network", message, UnsignedKind.OTHER_NETWORK)

@@ -8,11 +8,13 @@ from typing import Any
 from policy.assets import Asset
 from policy.order import Authorization
 from signerd.core.schemes import SCHEMES
+from signerd.core.schemes.upto import PERMIT2, deadline
 from signerd.x402.challenge import MAX_DESCRIPTION, Challenge
 from signerd.x402.wire import encode_json
 
 _HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
 _IDENTIFIER = "payment-identifier"
+_SPONSORING = "eip2612GasSponsoring"
 # These are new in every 402, and would make a retry's bytes differ. They are for the buyer, and the official servers
 # check only the extensions that a payment has.
 _NOT_ECHOED = ("offer-receipt", "sign-in-with-x")
@@ -27,23 +29,31 @@ class Written:
 
 
 def write_payment(
-    challenge: Challenge, index: int, authorization: Authorization, signature: str, asset: Asset
+    challenge: Challenge,
+    index: int,
+    authorization: Authorization,
+    signature: str,
+    asset: Asset,
+    permit_signature: str | None = None,
 ) -> Written:
     entry = challenge.entries[index]
-    payload = SCHEMES[entry["scheme"]].payload(authorization, asset, signature)
+    scheme = SCHEMES[entry["scheme"]]
+    payload = scheme.payload(authorization, asset, signature)
     payment: dict[str, Any] = {"x402Version": challenge.version}
     if challenge.version == 1:
         payment |= {"scheme": entry["scheme"], "network": entry["network"], "payload": payload}
     else:
         if challenge.plain_terms:
-            extra = {"name": asset.eip712_name, "version": asset.eip712_version}
-            entry = entry | {"maxTimeoutSeconds": _USUAL_TIMEOUT, "extra": extra}
+            entry = entry | {"maxTimeoutSeconds": _USUAL_TIMEOUT, "extra": scheme.extra(authorization, asset)}
         # Sellers compare `accepted` with what they sent, down to the case of an address.
         payment |= {"accepted": entry, "payload": payload}
         if challenge.resource is not None:
             payment["resource"] = _resource(challenge.resource)
         if challenge.extensions is not None:
             payment["extensions"] = _extensions(challenge.extensions, authorization.nonce)
+        if permit_signature:
+            permit = _permit(authorization, asset, permit_signature)
+            payment["extensions"] = _with_info(payment.get("extensions", {}), _SPONSORING, permit)
     text = encode_json(payment)
     return Written(text, _HEADERS[challenge.version], base64.b64encode(text.encode()).decode())
 
@@ -59,9 +69,26 @@ def _resource(resource: dict[str, Any]) -> dict[str, Any]:
 
 def _extensions(extensions: dict[str, Any], nonce: str) -> dict[str, Any]:
     extensions = {name: value for name, value in extensions.items() if name not in _NOT_ECHOED}
-    declared = extensions.get(_IDENTIFIER)
-    if not isinstance(declared, dict):
+    if not isinstance(extensions.get(_IDENTIFIER), dict):
         return extensions
+    return _with_info(extensions, _IDENTIFIER, {"id": "pay_" + hashlib.sha256(nonce.encode()).hexdigest()[:32]})
+
+
+def _permit(terms: Authorization, asset: Asset, signature: str) -> dict[str, str]:
+    return {
+        "from": terms.payer,
+        "asset": asset.address,
+        "spender": PERMIT2,
+        "amount": str(terms.value),
+        "nonce": str(terms.permit_nonce),
+        "deadline": str(deadline(terms.valid_before)),
+        "signature": signature,
+        "version": "1",
+    }
+
+
+def _with_info(extensions: dict[str, Any], name: str, own: dict[str, str]) -> dict[str, Any]:
+    """Adds to what the seller has declared there, which it expects back."""
+    declared = extensions[name] if isinstance(extensions.get(name), dict) else {}
     info = declared["info"] if isinstance(declared.get("info"), dict) else {}
-    identifier = "pay_" + hashlib.sha256(nonce.encode()).hexdigest()[:32]
-    return extensions | {_IDENTIFIER: declared | {"info": info | {"id": identifier}}}
+    return extensions | {name: declared | {"info": info | own}}

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from policy.order import Offer, Unreadable
+from policy.order import UPTO, Offer, Unreadable
 from policy.verdict import Code, Denial
 from signerd.core.schemes.scheme import UnsignedKind
 
-ONLY_EXACT = 'signerd signs only the x402 scheme "exact", as an EIP-3009 transfer on the token itself.'
+WHAT_IS_SIGNED = 'signerd signs only the x402 schemes "exact", by EIP-3009, and "upto".'
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _PAYMENT_SCHEME = re.compile(r"payment(?:\Z|\s++(?!=))", re.IGNORECASE | re.ASCII)
@@ -21,16 +21,20 @@ class Unsigned(Unreadable):
     kind: UnsignedKind = UnsignedKind.OTHER_SCHEME
 
 
-def missed_kinds(offers: Sequence[Offer | Unreadable]) -> frozenset[UnsignedKind]:
-    """The ways to pay that a challenge asks for, if it has no offer that signerd could sign."""
-    if any(isinstance(offer, Offer) for offer in offers):
-        return frozenset()
-    return frozenset(offer.kind for offer in offers if isinstance(offer, Unsigned))
+def missed_kinds(offers: Sequence[Offer | Unreadable], denial: Denial) -> frozenset[UnsignedKind]:
+    """The ways to pay that a challenge asks for, if it was denied for having none that signerd could sign."""
+    kinds = {offer.kind for offer in offers if isinstance(offer, Unsigned)}
+    if schemes := {offer.scheme for offer in offers if isinstance(offer, Offer)}:
+        is_missed = schemes == {UPTO} and denial.code is Code.SCHEME_NOT_SUPPORTED
+        return frozenset({UnsignedKind.UPTO, *kinds} if is_missed else ())
+    return frozenset(kinds)
 
 
 def read_mpp(www_authenticate: str) -> Unsigned | None:
     """The offer in a WWW-Authenticate header, if one of its challenges has the scheme Payment."""
     if not any(_PAYMENT_SCHEME.match(part.strip()) for part in _QUOTED.sub('""', www_authenticate).split(",")):
         return None
-    message = f"This is for sale by MPP (WWW-Authenticate: Payment), where the seller chooses the nonce. {ONLY_EXACT}"
+    message = (
+        f"This is for sale by MPP (WWW-Authenticate: Payment), where the seller chooses the nonce. {WHAT_IS_SIGNED}"
+    )
     return Unsigned(0, Denial(Code.SCHEME_NOT_SUPPORTED, "offer.scheme", message), "mpp", kind=UnsignedKind.MPP)

@@ -1,4 +1,4 @@
-"""A new way to pay takes one file, `tests/support/toy_scheme.py`, and one line in the table."""
+"""A new way to pay takes one file, `tests/support/toy_scheme.py`, a line in the table, and its name in the policy."""
 
 import json
 from types import SimpleNamespace
@@ -9,6 +9,7 @@ from eth_account import Account
 from eth_account.messages import encode_typed_data
 
 from hardware.messages import keccak256
+from policy import fields
 from signerd.api.answers import authorize_response
 from signerd.api.reading import read_authorize
 from signerd.audit.verify import verify_store
@@ -42,7 +43,8 @@ async def buy(desk, monkeypatch):
     monkeypatch.setitem(SCHEMES, "cheque", Cheques())
     desk.operate(accounts.add_agent, "buyer", desk.operate(accounts.add_wallet, WALLET, "hsm", "key"))
     desk.operate(accounts.add_credential, CALLER.credential, ["buyer"], False, START + HOUR)
-    desk.apply(policy_text(["buyer"], approval='{ at = "0.50" }'))
+    monkeypatch.setattr(fields, "UPTO", "cheque")  # as a name that a payee may list
+    desk.apply(policy_text(["buyer"], payee='schemes = ["exact", "cheque"]', approval='{ at = "0.50" }'))
     gate = Gate(desk.store, Hsm())
 
     async def buy(scheme, amount=10_000, **entry):
@@ -68,7 +70,9 @@ async def test_a_new_scheme_is_read_signed_written_and_settled(desk, buy):
     assert (payload["cheque"]["to"], payload["cheque"]["most"]) == (PAYEE, 10_000)
 
     holding = holdings.Holding(84532, USDC, WALLET, "USDC", 6, 0, 0, 0, "", 0, 0, None)
-    cashed = holdings.Event(holding.place, 1, 0, START // 1000, "0x01", "out", PAYEE, 4000, payload["cheque"]["number"])
+    cashed = holdings.Event(
+        holding.place, 1, 0, START // 1000, "0x01", "out", PAYEE, 4000, payload["cheque"]["number"], scheme="cheque"
+    )
     desk.do(evidence.apply_event, holding, cashed, True, evidence.RoundReport())
     assert [(each.scheme, each.state) for each in desk.do(payments.find)] == [("cheque", "settled")]
     assert desk.entries("payment.signed")[0]["scheme"] == "cheque" and desk.do(verify_store).ok

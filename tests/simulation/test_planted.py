@@ -9,7 +9,7 @@ import pytest
 from policy import scopes
 from signerd.core import covers, grants, purchases, refunds, transfers
 from signerd.core.gate import history, next_step, steps, tries, unfinished
-from signerd.core.schemes import eip3009
+from signerd.core.schemes import scheme
 from tests.simulation.search import describe
 from tests.simulation.searches import of_customers, of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation
@@ -37,8 +37,8 @@ def test_a_broken_gate_is_found_and_the_printed_steps_show_it(signer, monkeypatc
 
 
 def test_a_domain_with_name_and_version_swapped_is_found(signer, monkeypatch):
-    domain = eip3009.Domain
-    monkeypatch.setattr(eip3009, "Domain", lambda name, version, *rest: domain(version, name, *rest))
+    domain = scheme.Domain
+    monkeypatch.setattr(scheme, "Domain", lambda name, version, *rest: domain(version, name, *rest))
     assert first_broken(signer, "1 another message")
 
 

@@ -28,11 +28,14 @@ AGENTS = ("researcher", "writer")
 
 
 def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=PAYEE, timeout=300, by=AGENT, **more):
-    """`more` are other fields of the request or of its purchase."""
+    """`more` are other fields of the request or of its purchase. With a `facilitator`, the offer is `upto`."""
     request_id = request_id or secrets.token_hex(4)
     target = parse_target(url or f"{SHOP}/v1/{request_id}")
-    offers = [Offer(0, more.pop("chain_id", 84532), more.pop("asset", USDC), payee, amount, timeout)]
-    own = {name: more.pop(name) for name in ("reason", "labels", "requote", "this_try", "trace_id") if name in more}
+    metered = {"scheme": "upto", "facilitator": more.pop("facilitator")} if "facilitator" in more else {}
+    offers = [Offer(0, more.pop("chain_id", 84532), more.pop("asset", USDC), payee, amount, timeout, **metered)]
+    own = {
+        name: more.pop(name) for name in ("reason", "labels", "requote", "this_try", "trace_id", "host") if name in more
+    }
     return Request(by, request_id, Order(agent, target, **more), offers, **own)
 
 
@@ -105,7 +108,7 @@ class Desk:
         return outcome
 
     def commit(self, reserved):
-        return self.do(steps.commit, reserved, secrets.token_bytes(65))
+        return self.do(steps.commit, reserved, secrets.token_bytes(65), reserved.permit() and secrets.token_bytes(65))
 
     def pay(self, *arguments, **keywords):
         outcome = self.reserve(*arguments, **keywords)

@@ -88,8 +88,8 @@ class Treasury(RunningSigner):
         return self.step(work)
 
     def commit(self, reserved):
-        signature = self.keys[reserved.payment.agent].sign(ASSET, reserved.message()).signature
-        signed = self.step(steps.commit, reserved, signature)
+        key, messages = self.keys[reserved.payment.agent], filter(None, [reserved.message(), reserved.permit()])
+        signed = self.step(steps.commit, reserved, *(key.sign(ASSET, each).signature for each in messages))
         assert isinstance(signed, Signed), signed
         return signed.payment
 

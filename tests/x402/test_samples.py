@@ -19,7 +19,7 @@ CAUSES = {
     "decimal-and-symbol": ['"USDC"', "not an address"],
     "lookalike-token": ["not a token"],
     "not-x402": ["not x402"],
-    "permit2-and-upto": ["permit2"],
+    "permit2-and-upto": ["upto", "schemes"],
     "price-times-million": ["10000.00"],
     "rotated-payee": [PAY_TO],
     "sign-in-only": ["sign-in"],

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from policy.verdict import Code
+from policy.verdict import Code, Denial
 from signerd.x402.challenge import read_challenge
 from signerd.x402.unsigned import missed_kinds
 from signerd.x402.wire import InvalidChallenge
@@ -29,20 +29,24 @@ def offers_of(*entries):
 )
 def test_a_way_to_pay_that_is_left_out_is_named_and_has_a_fixed_kind(offer, kind, tag, name):
     [refused] = offers = offers_of(offer)
-    assert (missed_kinds(offers), refused.denial.tag) == ({kind}, tag)
+    assert (missed_kinds(offers, refused.denial), refused.denial.tag) == ({kind}, tag)
     assert name in refused.denial.message
 
 
 def test_nothing_is_missed_beside_an_offer_that_can_be_signed_or_in_a_broken_one():
-    assert missed_kinds(offers_of(SOLANA, entry())) == missed_kinds(offers_of(entry(amount="x"))) == set()
-    assert missed_kinds(offers_of(SOLANA, SOLANA, entry(scheme="upto"))) == {"solana", "upto"}
+    def missed(*entries, code=Code.SCHEME_NOT_SUPPORTED):
+        return missed_kinds(offers_of(*entries), Denial(code, "", ""))
+
+    metered = entry(scheme="upto", extra={"facilitatorAddress": "0x" + "fa" * 20})
+    assert missed(SOLANA, entry()) == missed(entry(amount="x")) == missed(metered, code=Code.OVER_BUDGET) == set()
+    assert missed(SOLANA, SOLANA, entry(scheme="upto")) == missed(SOLANA, metered) == {"solana", "upto"}
 
 
 @pytest.mark.parametrize("header", [MPP, MPP.lower(), "Payment", f'Bearer realm="a", {MPP}'])
 @pytest.mark.parametrize("body", [b"", b"<html>", json.dumps({"title": "Payment Required"}).encode()])
 def test_mpp_is_refused_by_name(header, body):
     [refused] = offers = read_challenge("", body, header).offers
-    assert (missed_kinds(offers), refused.denial.code) == ({"mpp"}, Code.SCHEME_NOT_SUPPORTED)
+    assert (missed_kinds(offers, refused.denial), refused.denial.code) == ({"mpp"}, Code.SCHEME_NOT_SUPPORTED)
     assert "MPP" in refused.denial.message
 
 

@@ -35,7 +35,7 @@ class Payment:
             cost=signed.cost,
             currency=signed.currency,
             repeated=signed.repeated,
-            authorization=signed.eip3009,
+            authorization=signed.upto if signed.HasField("upto") else signed.eip3009,
             receipt=signed.receipt,
             warnings=tuple(signed.warnings),
             offer_index=signed.offer_index,

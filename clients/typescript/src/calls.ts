@@ -51,8 +51,10 @@ export type ApprovalState = "pending" | "approved" | "denied" | "expired" | "use
 export function paymentOf({ signed, pending, denied }: pb.AuthorizeResponse, requestId: string): Payment {
   if (denied) throw new Denied(denied);
   if (pending) throw new Pending(pending);
-  if (!signed?.eip3009 || !signed.receipt) throw new SignerError(UNKNOWN_ANSWER);
-  const { eip3009: authorization, receipt, ...rest } = signed;
+  if (!signed) throw new SignerError(UNKNOWN_ANSWER);
+  const { eip3009, upto, receipt, ...rest } = signed;
+  const authorization = eip3009 ?? upto;
+  if (!authorization || !receipt) throw new SignerError(UNKNOWN_ANSWER);
   return hideSecrets({ ...rest, requestId, authorization, receipt });
 }
 

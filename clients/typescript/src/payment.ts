@@ -3,7 +3,7 @@
 import type * as pb from "./gen/signerd/v1/signer.js";
 
 /** Send `headerName: headerValue` to the origin that asked for it. Whoever holds it can spend it. */
-export interface Payment extends Omit<pb.Signed, "eip3009" | "receipt"> {
+export interface Payment extends Omit<pb.Signed, "eip3009" | "upto" | "receipt"> {
   requestId: string;
   authorization: pb.TransferAuthorization;
   receipt: pb.Receipt;

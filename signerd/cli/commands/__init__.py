@@ -15,6 +15,7 @@ MODULES = {
     "policy": "policy",
     "fund": "funding",
     "treasury": "funding",
+    "permit": "permit",
     "serve": "serve",
     "console": "serve",
     "status": "status",

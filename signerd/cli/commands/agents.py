@@ -22,7 +22,7 @@ from signerd.cli.options import (
 )
 from signerd.cli.output import print_json, say, table, warn
 from signerd.cli.sending import Facilitator, FacilitatorOption, HeaderOption, chosen_facilitator, raise_for, send
-from signerd.core import accounts
+from signerd.core import accounts, covers, permits
 from signerd.core.freezes import RESTORED, in_place
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
@@ -147,6 +147,11 @@ def rotate(
         say(f"Agent {name} now pays from {new.address} (device {new.device}). Back up the new key.")
         say(f"Its old wallet, {old}, stays watched. Send it no more money.")
     with folder.open_store().read() as tx:
+        if any(permits.valid_after(tx, place, 0) for place in covers.every(tx) if place.wallet == old):
+            warn(
+                f"The new wallet has no standing allowance. To give it one: signerd permit {name} --amount AMOUNT",
+                "note",
+            )
         others, alarmed = accounts.others_on_wallet(tx, before), old in tx.registry.alarmed
         restored = in_place(tx, RESTORED)
     if others:

@@ -30,7 +30,7 @@ from signerd.cli.options import (
     operator,
 )
 from signerd.cli.output import print_json, print_json_list, say, table, warn
-from signerd.cli.views import payment_json
+from signerd.cli.views import cost_text, payment_json
 from signerd.core import payments, tasks
 from signerd.core.accounts import account
 from signerd.core.mandates import in_force
@@ -284,7 +284,7 @@ def _print_table(shown: Iterator[Payment]) -> None:
                 p.id,
                 iso(p.at),
                 buyer(p.agent, p.customer),
-                format_money(p.cost),
+                cost_text(p),
                 _state(p),
                 p.origin or p.payee,
                 p.request_id,
@@ -295,6 +295,12 @@ def _print_table(shown: Iterator[Payment]) -> None:
 
 
 def _state(payment: Payment) -> str:
+    figures = {"proved": payment.proved_cost, "seller said": payment.seller_cost}
+    known = ", ".join(f"{whose} {format_money(cost)}" for whose, cost in figures.items() if cost is not None)
+    return _outcome(payment) + (known and f" ({known})")
+
+
+def _outcome(payment: Payment) -> str:
     if payment.refunded and payment.purchase_spent is not None:
         return f"{payment.state} (refunded {format_money(payment.refunded)})"
     if payment.outside:

@@ -40,14 +40,16 @@ from signerd.cli.sending import (
 )
 from signerd.core import transfers, wallets
 from signerd.core.accounts import account
+from signerd.core.freezes import most_spendable
 from signerd.core.gate import recovery
+from signerd.core.payments import Payment
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Store, Transaction
 from signerd.core.transfers import Move
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.settings.chain import by_chain_id
-from signerd.text.values import counted
+from signerd.text.values import counted, iso
 
 app = typer.Typer()
 
@@ -70,7 +72,9 @@ def cancel(
     for warning in warnings:
         warn(warning)
     with wallet_keys(folder, store) as key_of:
-        signed, failures = recovery.cancel(store, key_of, operator(), spendable)
+        signed, failures = recovery.cancel(store, key_of, operator(), [p for p in spendable if not p.is_metered])
+    metered = [each for each in spendable if each.is_metered]
+    causes = " ".join([*failures[:1], *([_cannot_cancel(found, metered)] if metered else [])])
     if as_json:
         print_json([call_json(call) | {"payment": str(p.id), "cost": format_money(p.cost)} for p, call in signed])
     elif not spendable:
@@ -79,8 +83,8 @@ def cancel(
         for payment, call in signed:
             print_call(f"Cancel payment {payment.id}, {format_money(payment.cost)} to {payment.payee},", call)
         say(f"Nothing is cancelled until these are mined. {HOW}")
-    if failures:
-        raise SignerdError(f"No cancellation for {counted(len(spendable) - len(signed), 'payment')}. {failures[0]}")
+    if causes:
+        raise SignerdError(f"No cancellation for {counted(len(spendable) - len(signed), 'payment')}. {causes}")
 
 
 @app.command(rich_help_panel=STOP)
@@ -130,6 +134,21 @@ def sweep(
     elif not obstacles and not failures:
         say(f"Wallet {wallet} holds nothing to sweep.")
     raise_for(failures + failed)
+
+
+def _cannot_cancel(agent: Account, metered: Sequence[Payment]) -> str:
+    """Only a transaction from the wallet itself ends a Permit2 nonce, and signerd signs no transactions."""
+    places = dict.fromkeys(each.place for each in metered)
+    commands = "".join(
+        f"\n  signerd permit {agent.name if wallet == agent.wallet.address else wallet} --amount 0 "
+        f"--network {network_name(chain_id)} --asset {asset}"
+        for chain_id, asset, wallet in places
+    )
+    return (
+        f"{counted(len(metered), 'metered payment')}, for up to {format_money(most_spendable(metered))} in all, cannot "
+        f"be cancelled, and can be spent until {iso(metered[0].valid_before * 1000)}. A sweep leaves nothing to take. "
+        f"An allowance of 0 suspends them, for as long as it stays 0:{commands}"
+    )
 
 
 def _is_terminal() -> bool:

@@ -10,6 +10,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -17,9 +18,11 @@ from hardware.device import Device
 from hardware.errors import DeviceError, Rejected, Unsupported
 from hardware.messages import Message
 from hardware.signature import verified
+from policy.order import UPTO
 from policy.verdict import Code, Denial
 from signerd.core import covers, payments
 from signerd.core.gate import sign_in, steps, tries
+from signerd.core.gate.metering import Host
 from signerd.core.gate.outages import Outages
 from signerd.core.gate.request import Answer, Request, Review
 from signerd.core.gate.sign_in import SignedIn, SignInRequest
@@ -37,6 +40,7 @@ _LINGER_EACH, _MAX_LINGER = 0.0005, 0.008
 _POLL_REPLICA = 0.05
 _POLL_TRY = 0.1
 _POLL_DURING_PROMPT = 0.5
+_POLL_ALLOWANCE, _ALLOWANCE_POLLS = 0.2, 25
 
 
 class Devices(Protocol):
@@ -60,6 +64,7 @@ class Gate:
         self.store = store
         self.devices = devices
         self.reviewer: Reviewer | None = None
+        self.nodes: set[int] = set()  # the networks that this daemon's settings give a node
         self.writer = Writer(store, self._linger)
         self._at_devices = 0
         self._outages = Outages()
@@ -68,14 +73,19 @@ class Gate:
         self._flights: dict[tuple[str, str], asyncio.Task[Decision | Instead]] = {}
 
     async def authorize(self, request: Request, has_left: Callable[[], bool] = bool) -> Decision:
-        while isinstance(outcome := await self._fly(request), Instead):
+        if any(offer.scheme == UPTO for offer in request.offers):
+            request = self.hosted(request)
+        while isinstance(outcome := await self._fly(request, has_left), Instead):
             request = outcome.request
             if outcome.waits:
                 await asyncio.sleep(_POLL_TRY)
                 if has_left():
                     # It would take the purchase for a try that is over, and the retry would find that one working.
-                    raise Unavailable("The caller left while its request waited for an earlier try.")
+                    raise Unavailable("The caller left while its request waited.")
         return outcome
+
+    def hosted(self, request: Request) -> Request:
+        return replace(request, host=Host(self.devices.is_attended, self.nodes))
 
     async def sign_in(self, request: SignInRequest) -> SignedIn | Denial:
         """The same four steps, with nothing to reserve."""
@@ -107,7 +117,7 @@ class Gate:
         if self._flights:
             await asyncio.wait(list(self._flights.values()), timeout=1)
 
-    async def _fly(self, request: Request) -> Decision | Instead:
+    async def _fly(self, request: Request, has_left: Callable[[], bool]) -> Decision | Instead:
         key = request.buyer, request.request_id
         while earlier := self._flights.get(key):
             # A retry joins the attempt that is under way. If that is signed, step 1 serves the signature again.
@@ -116,7 +126,7 @@ class Gate:
                 raise Unavailable(str(error))
             if error is None and isinstance(ended := earlier.result(), Decision) and _was_rejected(ended.answer):
                 return ended
-        flight = self._flights[key] = asyncio.create_task(self._pay(request))
+        flight = self._flights[key] = asyncio.create_task(self._pay(request, has_left))
         flight.add_done_callback(partial(self._landed, key))
         # It goes on if the caller hangs up, so that a retry finds it.
         return await asyncio.shield(flight)
@@ -130,8 +140,8 @@ class Gate:
         if not flight.cancelled():
             flight.exception()  # or asyncio complains of one whose caller has gone
 
-    async def _pay(self, request: Request) -> Decision | Instead:
-        review, reviewer = None, self.reviewer
+    async def _pay(self, request: Request, has_left: Callable[[], bool]) -> Decision | Instead:
+        review, reviewer, polls = None, self.reviewer, 0
         reserve = partial(steps.reserve, daemon=self.id, reviewed=bool(reviewer), outage=self._outages.refusal)
         while True:
             # 1. Decide and reserve.
@@ -148,6 +158,12 @@ class Gate:
             if isinstance(outcome, Unreviewed):
                 assert reviewer
                 review = await reviewer(outcome.request, outcome)
+            elif isinstance(outcome, Again) and outcome.for_allowance:
+                await asyncio.sleep(_POLL_ALLOWANCE)
+                if has_left():  # a permit that nobody collects would hold up the wallet until it ran out
+                    return Instead(request, waits=True)
+                if (polls := polls + 1) == _ALLOWANCE_POLLS:
+                    request = replace(request, host=request.host._replace(waits=False))
             elif isinstance(outcome, Again):
                 await asyncio.sleep(_POLL_REPLICA)
             else:
@@ -164,6 +180,7 @@ class Gate:
                     await self.writer.run(partial(payments.void, payment=reserved.payment, why=objection))
                     return Again()
             signature = await signing
+            permit = await self._sign(device, reserved.wallet, message) if (message := reserved.permit()) else None
         except Rejected:
             return await self.writer.run(partial(steps.rejected_on_device, reserved=reserved))
         except (DeviceError, Unavailable) as error:
@@ -171,7 +188,7 @@ class Gate:
             await self.writer.run(partial(payments.void, payment=reserved.payment, why=str(error)))
             raise Unavailable(str(error)) from error
         # 4. Check again and record.
-        outcome = await self.writer.run(partial(steps.commit, reserved=reserved, signature=signature))
+        outcome = await self.writer.run(partial(steps.commit, reserved=reserved, signature=signature, permit=permit))
         assert not isinstance(outcome, Exception)  # the writer raises those
         return outcome
 

@@ -13,8 +13,10 @@ from policy.budgets import Budget, ScopeKey, TotalKey, Usage, added, usage_of
 from policy.model import buyer
 from policy.money import Money
 from policy.order import Funds, Offer, Order
+from policy.verdict import PASSING, Denial
 from policy.window import SECOND
 from signerd.core import covers, denials, holdings, payments
+from signerd.core.gate.metering import NO_HOST, Host, Meter
 from signerd.core.gate.unfinished import GONE_AFTER
 from signerd.core.holdings import Place
 from signerd.core.payments import Payment
@@ -84,9 +86,11 @@ class StoredHistory:
         attempts: Sequence[Payment] = (),
         customer: str | None = None,
         job: str | None = None,
+        agent: str = "",
+        host: Host = NO_HOST,
     ) -> None:
         self._tx = tx
-        self._customer, self._job = customer, job
+        self._customer, self._job, self._agent, self._host = customer, job, agent, host
         self._wallet = wallet
         self._attempts = attempts
         self._earlier = [each for each in attempts if each.state != "reserved"]
@@ -122,6 +126,14 @@ class StoredHistory:
             return None
         others = max(cover.promised - payments.promised(self._attempts, cover), 0)
         return Funds(self._wallet, cover.balance, others, cover.blocked)
+
+    def metering(self, offer: Offer) -> Denial | None:
+        if self._itself:
+            return None
+        place = Place(offer.chain_id, offer.asset, self._wallet)
+        meter = self._once(("meter", place), lambda: Meter(self._tx, place, self._attempts, self._host))
+        draw = meter.draw(self._agent, offer.amount)
+        return draw if isinstance(draw, Denial) and not (self._host.waits and draw.tag in PASSING) else None
 
     def last_bought(self, order: Order, since: int) -> int | None:
         alike = {"request": request_key(order, self._customer), "itself": self._itself}

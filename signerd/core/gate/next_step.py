@@ -82,7 +82,7 @@ def past_of(tx: Transaction, agent: str, customer: str | None, request_id: str) 
 def next_step(
     tx: Transaction, account: Account, request: Request, past: Past, review: Review | None = None
 ) -> NextStep:
-    moment = moment_for(tx, account.name, request.caller.customer, request.caller.task, past.attempts)
+    moment = moment_for(tx, account.name, request.caller.customer, request.caller.task, past.attempts, request.host)
     agent = removed(account) or admitted(moment, account.name)
     if isinstance(agent, Denial):
         return Denied(request.offers[0], agent)
@@ -224,7 +224,7 @@ def _still_usable(offer: Offer, attempts: Sequence[Payment], agent: Agent, now: 
     """Once a purchase has settled, none of its signatures can be spent, and each is as good to show as a new one."""
     has_settled = any(each.state == "settled" for each in attempts)
     for each in reversed(attempts):
-        alike = (each.payee, int(each.amount)) == (offer.payee, offer.amount)
+        alike = (each.payee, int(each.amount), each.facilitator) == (offer.payee, offer.amount, offer.facilitator)
         if alike and (has_settled or each.state == "signed") and is_usable(each.valid_before, agent, now):
             return each
     return None
@@ -234,7 +234,7 @@ def _other_terms(request: Request) -> Denied:
     readable = next((offer for offer in request.offers if isinstance(offer, Offer)), None)
     if readable is None and isinstance(first := request.offers[0], Unreadable):
         return Denied(first, first.denial)
-    message = "This request id was signed for another origin, method, path, network, asset, payee or amount."
+    message = "This request id was signed for another origin, method, path, scheme, network, asset, payee or amount."
     if request.requote:
         message += f" A requote changes only the amount, up to {MAX_REQUOTES} times, and a rise needs max_amount."
     return Denied(readable or request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_terms", message))

@@ -1,4 +1,4 @@
-"""What an operator can have signed: a new key's proof, cancellations, and transfers.
+"""What an operator can have signed: a new key's proof, cancellations, transfers, and a standing allowance.
 
 Each signature is verified, and one that a token would take is recorded before it is returned. None is stored or logged.
 """
@@ -11,19 +11,21 @@ from dataclasses import dataclass, field
 from hardware.backend import Key
 from hardware.device import Device
 from hardware.errors import DeviceError
-from hardware.messages import Cancel, KeyProof, Transfer
+from hardware.messages import Cancel, KeyProof, Permit, Transfer
 from hardware.signature import verified
 from hardware.specs import Spec
 from policy.address import Address
 from policy.assets import BUILT_IN, Asset, network_id
 from policy.order import Authorization
-from signerd.core import transfers
+from signerd.core import permits, transfers
 from signerd.core.actors import Actor, Right
 from signerd.core.freezes import RETIRED, in_place
 from signerd.core.holdings import Place
 from signerd.core.payments import Payment
+from signerd.core.permits import Standing
 from signerd.core.schemes import SCHEMES
 from signerd.core.schemes.eip3009 import Eip3009
+from signerd.core.schemes.upto import permit_for
 from signerd.core.store.entries import CancelSigned
 from signerd.core.store.registry import Wallet
 from signerd.core.store.transaction import Store
@@ -31,6 +33,7 @@ from signerd.core.transfers import Move
 from signerd.errors import SignerdError
 
 TRANSFER_VALIDITY = 3600  # seconds
+PERMIT_VALIDITY = 600  # shorter, since metered payments may wait for it
 
 _BATCH = 100  # entries in one transaction
 
@@ -40,7 +43,7 @@ class SignedCall:
     """A call to the token, which any account that has gas can send."""
 
     asset: Asset
-    message: Transfer | Cancel
+    message: Transfer | Cancel | Permit
     signature: bytes = field(repr=False)
 
 
@@ -54,7 +57,7 @@ class WalletKey:
         self._on_prompt = on_prompt
         self._loop = asyncio.Runner()
 
-    def sign(self, asset: Asset, message: Transfer | Cancel) -> SignedCall:
+    def sign(self, asset: Asset, message: Transfer | Cancel | Permit) -> SignedCall:
         if prompt := self._device.spec.PROMPT:
             self._on_prompt(prompt)
         try:
@@ -122,3 +125,18 @@ def transfer(store: Store, key: WalletKey, actor: Actor, move: Move) -> SignedCa
     with store.write() as tx:
         transfers.add(tx, actor, move, nonce, until)
     return call
+
+
+def permit(
+    store: Store, key: WalletKey, actor: Actor, asset: Asset, wallet: Address, amount: int, nonce: int
+) -> tuple[SignedCall, Standing]:
+    """It is judged before the device signs, and again as it is recorded. `nonce` is the token's next, by a node."""
+    actor.require(Right.ADMINISTER)
+    store.require_not_bypassed()
+    with store.read() as tx:
+        permits.require_allowed(tx, wallet, amount)
+        terms = Standing(nonce, amount, tx.wall // 1000 + PERMIT_VALIDITY)
+    call = key.sign(asset, permit_for(asset, wallet, amount, nonce, terms.valid_before))
+    with store.write(uses_policy=False) as tx:
+        permits.add(tx, actor, Place(asset.chain_id, asset.address, wallet), terms)
+    return call, terms

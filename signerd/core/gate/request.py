@@ -19,6 +19,7 @@ from signerd.core import customers, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.gate.history import StoredHistory
+from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.payments import Payment
 from signerd.core.store.journal import Head
 from signerd.core.store.registry import Account, Credential, Registry
@@ -57,6 +58,7 @@ class Claim(NamedTuple):
     transaction: str = ""
     error: str = ""
     pending: bool = False
+    amount: int | None = None  # that it charged for a metered payment
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +96,7 @@ class Request:
     whole_description: str = field(default="", repr=False)  # as the agent read it. Like `context`, it is never stored
     hide: Callable[[str], str] = field(default=str, repr=False, compare=False)  # for a quotation from those two
     trace_id: str | None = None
+    host: Host = field(default=NO_HOST, repr=False, compare=False)
 
     @property
     def buyer(self) -> str:
@@ -186,12 +189,17 @@ def identify(tx: Transaction, caller: Caller, agent: str, only_reads: bool = Fal
 
 
 def moment_for(
-    tx: Transaction, agent: str, customer: str | None, task: str | None, attempts: Sequence[Payment] = ()
+    tx: Transaction,
+    agent: str,
+    customer: str | None,
+    task: str | None,
+    attempts: Sequence[Payment] = (),
+    host: Host = NO_HOST,
 ) -> Moment:
     """For the purchase that has these attempts."""
     wallet = attempts[0].wallet if attempts else tx.registry.accounts[agent].wallet.address
     above = tasks.chain(tx, task)
-    history = StoredHistory(tx, wallet, attempts, customer, above[0].id if above else None)
+    history = StoredHistory(tx, wallet, attempts, customer, above[0].id if above else None, agent, host)
     return Moment(tx.policy, tx.registry.freezes, history, tx.now, above, customers.named(tx, agent, customer))
 
 
@@ -257,5 +265,6 @@ def request_details(
             amount=str(offer.amount),
             timeout=offer.timeout,
             scheme=None if offer.scheme == EXACT else offer.scheme,
+            facilitator=offer.facilitator,
         )
     return details

@@ -5,17 +5,18 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hardware.messages import TypedMessage
+from hardware.messages import Permit, TypedMessage
 from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
 from policy.model import Agent, Customer, Task
-from policy.order import Offer
+from policy.order import UPTO, Offer
 from policy.verdict import Code, Denial, Finding
 from signerd.core import approvals, customers, daemons, denials, payments, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.approvals import Approval, Ending
 from signerd.core.clock import require_clock
-from signerd.core.covers import ask_for_reading
+from signerd.core.covers import Ceiling, ask_for_allowance, ask_for_reading, set_ceiling
 from signerd.core.gate.history import request_key, route_key
+from signerd.core.gate.metering import Draw, Meter
 from signerd.core.gate.next_step import (
     Ask,
     BeingSigned,
@@ -72,6 +73,9 @@ class Reserved:
         """Built from the reserved row and the policy's asset table, and from nothing that the caller wrote."""
         return SCHEMES[self.payment.scheme].message(self.payment.authorization, self.verdict.asset)
 
+    def permit(self) -> Permit | None:
+        return SCHEMES[self.payment.scheme].permit(self.payment.authorization, self.verdict.asset)
+
 
 @dataclass(frozen=True, slots=True)
 class Unreviewed:
@@ -86,6 +90,8 @@ class Unreviewed:
 @dataclass(frozen=True, slots=True)
 class Again:
     """Nothing is decided yet: go back to step 1."""
+
+    for_allowance: bool = False
 
 
 def reserve(
@@ -105,9 +111,16 @@ def reserve(
     step = next_step(tx, account, request, past, review)
     delivered = bool(past.purchase and past.purchase.accepted)
 
+    wallet = tx.registry.wallets[past.attempts[0].wallet] if past.attempts else account.wallet
+    draw = None
+    if isinstance(step, Sign) and (metered := step.verdict.offer).scheme == UPTO:
+        place = Place(metered.chain_id, metered.asset, wallet.address)
+        if isinstance(found := Meter(tx, place, past.attempts, request.host).draw(agent, metered.amount), Denial):
+            ask_for_allowance(tx, place)
+            return Again(for_allowance=True)
+        draw = found
     if reviewed and isinstance(step, Sign | Ask) and (review is None or review.offer != step.verdict.offer):
         return Unreviewed(request, step.verdict, tx.policy.agents[agent], tasks.chain(tx, request.caller.task))
-    wallet = tx.registry.wallets[past.attempts[0].wallet] if past.attempts else account.wallet
     match step:
         case Sign(verdict, approval, votes):
             if outage and (failure := outage(wallet, tx.now)):
@@ -118,7 +131,8 @@ def reserve(
             if request.trace_id and not purchase.trace_id:
                 purchases.note_trace(tx, purchase.id, request.trace_id)
                 purchase = purchase._replace(trace_id=request.trace_id)
-            payment = payments.add(tx, _row(tx, request, purchase, past.attempts, step, daemon), past.attempts)
+            row = _row(tx, request, purchase, past.attempts, step, daemon)
+            payment = payments.add(tx, _drawing(tx, row, draw) if draw else row, past.attempts)
             unused = past.approval if step.granted or not approval else None
             asked = unused.id if unused and unused.is_open else None
             decided = request, credential.actor, verdict, review, votes
@@ -152,7 +166,9 @@ def reserve(
             return Again()
 
 
-def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Again | Unavailable:
+def commit(
+    tx: Transaction, reserved: Reserved, signature: bytes, permit: bytes | None = None
+) -> Signed | Again | Unavailable:
     """Step 4. A signature that is not returned from here never leaves."""
     payment, verdict, request = reserved.payment, reserved.verdict, reserved.request
     if payment.valid_before * 1000 - tx.now < SETTLE_MARGIN * 1000:
@@ -163,7 +179,9 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         payments.void(tx, payment, objection)
         return Again()
     earlier = [] if reserved.is_first else payments.attempts(tx, payment.purchase)
-    signed = payments.sign(tx, payment, "0x" + signature.hex(), reserved.is_first)
+    signed = payments.sign(
+        tx, payment, "0x" + signature.hex(), reserved.is_first, f"0x{permit.hex()}" if permit else None
+    )
     if signed is None:
         return Again()
     adds = payments.adds(earlier, payment.cost)
@@ -180,6 +198,7 @@ def commit(tx: Transaction, reserved: Reserved, signature: bytes) -> Signed | Ag
         scopes=sorted(map(str, verdict.scopes)) or None,
         requote_of=payment.requote_of,
         purchase=payment.purchase,
+        permit_nonce=payment.permit_nonce,
         adds=None if adds == payment.cost else adds,
         warnings={note.tag: note.message for note in verdict.warnings} or None,
     )
@@ -316,7 +335,16 @@ def _row(
         scheme=of.scheme,
         customer=request.caller.customer,
         trace_id=of.trace_id,
+        facilitator=offer.facilitator,
     )
+
+
+def _drawing(tx: Transaction, row: Payment, draw: Draw) -> Payment:
+    """Opens a metered payment's ceiling."""
+    if not draw.is_spent:
+        ceiling = Ceiling(int(row.amount), row.valid_before)
+        set_ceiling(tx, row.place, row.nonce, ceiling.widened(draw.earlier or ceiling))
+    return row._replace(permit_nonce=None if draw.permit_nonce is None else str(draw.permit_nonce))
 
 
 def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask, review: Review | None) -> Approval:

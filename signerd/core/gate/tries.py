@@ -17,7 +17,7 @@ from policy.model import buyer
 from policy.order import Offer, Order
 from policy.origin import Target
 from policy.window import SECOND
-from signerd.core import clock, payments, purchases, tasks
+from signerd.core import clock, covers, payments, purchases, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.clock import require_clock
@@ -147,18 +147,22 @@ def note_claim(tx: Transaction, caller: Caller, agent: str, claim: Claim) -> Lit
     if payment.signature is None:
         raise NotFound(f"Payment {payment.id} was never signed.")
     first = payment.seller_success is None and payment.seller_transaction is None
+    amount = str(claim.amount) if payment.is_metered and claim.amount is not None and claim.success else None
     if claim.pending:
         is_news = first and bool(claim.transaction)
     elif claim.success:
-        is_news = not payment.seller_success
+        # A signature that a seller charged nothing for can still be settled later.
+        is_news = not payment.seller_success or (amount is not None and int(amount) > int(payment.seller_amount or -1))
     else:
         # A success stays: a seller refuses a nonce that it has been paid with.
         is_news = payment.seller_success is None and not purchases.get(tx, payment.purchase).accepted
     if not is_news:
         return "known"
     success = None if claim.pending else claim.success
-    payments.note_claim(tx, payment, success, claim.transaction or payment.seller_transaction)
-    said = {"transaction": claim.transaction or None, "error": claim.error or None}
+    payments.note_claim(tx, payment, success, claim.transaction or payment.seller_transaction, amount)
+    if payment.permit_nonce is not None:
+        covers.ask_for_allowance(tx, payment.place)  # so that the wallet's next payment need not wait
+    said = {"transaction": claim.transaction or None, "error": claim.error or None, "amount": amount}
     tx.record(
         caller.actor,
         PaymentReported(agent=agent, payment=payment.id, success=success, pending=claim.pending or None, **said),
@@ -279,7 +283,15 @@ def _as_its_job(request: Request, past: Past) -> Request:
     offer = (
         offers[0]
         if offers
-        else Offer(NO_OFFER, last.chain_id, last.asset, last.payee, int(last.amount), scheme=last.scheme)
+        else Offer(
+            NO_OFFER,
+            last.chain_id,
+            last.asset,
+            last.payee,
+            int(last.amount),
+            scheme=last.scheme,
+            facilitator=last.facilitator,
+        )
     )
     job = Order(last.agent, Target(last.origin, last.path, ""), last.method, "", request.order.quote_age)
     return replace(request, order=job, offers=[offer], requote=False)

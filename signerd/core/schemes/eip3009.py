@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hardware.messages import Cancel, Domain, Transfer
+from hardware.messages import Cancel, Transfer
 from policy.address import Address, address_bytes
 from policy.assets import Asset
 from policy.order import EXACT, Authorization
 from policy.quoting import quote
-from signerd.core.schemes.scheme import Scheme, UnsignedKind, Unsupported, View
+from signerd.core.schemes.scheme import Scheme, UnsignedKind, Unsupported, View, token_domain
 
 
 class Eip3009(Scheme):
@@ -16,7 +16,7 @@ class Eip3009(Scheme):
 
     def check_variant(self, extra: Mapping[str, Any]) -> None:
         if (method := extra.get("assetTransferMethod")) == "permit2":
-            cause = 'The offer\'s assetTransferMethod is "permit2". Permit2 needs a standing allowance.'
+            cause = 'The offer\'s assetTransferMethod is "permit2", and signerd uses Permit2 only for "upto".'
             raise Unsupported(cause, UnsignedKind.PERMIT2)
         if method not in (None, "eip3009"):
             raise Unsupported(f"The offer's assetTransferMethod is {quote(method)}.")
@@ -30,7 +30,7 @@ class Eip3009(Scheme):
 
     def message(self, terms: Authorization, asset: Asset) -> Transfer:
         parties, nonce = (address_bytes(terms.payer), address_bytes(terms.payee)), bytes.fromhex(terms.nonce[2:])
-        return Transfer(_domain(asset), *parties, terms.value, terms.valid_after, terms.valid_before, nonce)
+        return Transfer(token_domain(asset), *parties, terms.value, terms.valid_after, terms.valid_before, nonce)
 
     def payload(self, terms: Authorization, asset: Asset, signature: str) -> dict[str, Any]:
         authorization = {
@@ -44,7 +44,7 @@ class Eip3009(Scheme):
         return {"signature": signature, "authorization": authorization}
 
     def cancellation(self, terms: Authorization, asset: Asset) -> Cancel:
-        return Cancel(_domain(asset), address_bytes(terms.payer), bytes.fromhex(terms.nonce[2:]))
+        return Cancel(token_domain(asset), address_bytes(terms.payer), bytes.fromhex(terms.nonce[2:]))
 
     def accounts_for(self, terms: Authorization, payee: Address, amount: int) -> bool:
         return (terms.payee, terms.value) == (payee, amount)
@@ -57,7 +57,3 @@ class Eip3009(Scheme):
 
     def is_spent(self, nonce: str, word: int) -> bool:
         return word != 0
-
-
-def _domain(asset: Asset) -> Domain:
-    return Domain(asset.eip712_name, asset.eip712_version, asset.chain_id, address_bytes(asset.address))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, ClassVar, NamedTuple
 
-from hardware.messages import Cancel, TypedMessage
-from policy.address import Address
+from hardware.messages import Cancel, Domain, Permit, TypedMessage
+from policy.address import Address, address_bytes
 from policy.assets import Asset
 from policy.order import Authorization
 
@@ -52,6 +52,10 @@ class Scheme(ABC):
     def check_contract(self, extra: Mapping[str, Any], asset: Address) -> None:
         """Raises Unsupported if the seller expects a signature for another contract than `message` names."""
 
+    def facilitator(self, extra: Mapping[str, Any]) -> Address | None:
+        """The account that the signature must name as the one that settles. Raises Unsupported."""
+        return None
+
     # Building its message, and writing its payload.
 
     @abstractmethod
@@ -61,6 +65,14 @@ class Scheme(ABC):
     @abstractmethod
     def payload(self, terms: Authorization, asset: Asset, signature: str) -> dict[str, Any]:
         """The `payload` of the x402 payment. The same input must give the same bytes."""
+
+    def permit(self, terms: Authorization, asset: Asset) -> Permit | None:
+        """A second message, without which the first could not be spent."""
+        return None
+
+    def extra(self, terms: Authorization, asset: Asset) -> dict[str, str]:
+        """Of an offer for these terms, where there is no seller's to echo."""
+        return {"name": asset.eip712_name, "version": asset.eip712_version}
 
     def cancellation(self, terms: Authorization, asset: Asset) -> Cancel | None:
         """None if no signature can take the payment back."""
@@ -83,3 +95,7 @@ class Scheme(ABC):
     @abstractmethod
     def is_spent(self, nonce: str, word: int) -> bool:
         """From its answer. In a final block past the signature's end, False gives the budget back."""
+
+
+def token_domain(asset: Asset) -> Domain:
+    return Domain(asset.eip712_name, asset.eip712_version, asset.chain_id, address_bytes(asset.address))

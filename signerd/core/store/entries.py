@@ -57,6 +57,7 @@ class RequestEntry(Entry):
     amount: str | None = None
     timeout: int | None = None
     scheme: str | None = None  # unless it is exact
+    facilitator: str | None = None
     cost: int | None
     review: Any
 
@@ -72,6 +73,7 @@ class PaymentSigned(RequestEntry, kind="payment.signed"):
     scopes: list[str] | None
     requote_of: int | None
     purchase: int
+    permit_nonce: str | None = None
     adds: int | None  # to what its purchase has spent, unless that is its cost
     warnings: dict[str, str] | None
 
@@ -112,6 +114,7 @@ class PaymentReported(Entry, kind="payment.reported"):
     pending: bool | None
     transaction: str | None
     error: str | None
+    amount: str | None = None
 
 
 class ApprovalRequested(RequestEntry, kind="approval.requested"):
@@ -341,6 +344,8 @@ class PaymentResolved(Entry):
     payment: int
     transaction: str | None
     disputed: bool | None  # it settled, although the seller said that it failed
+    amount: str | None = None  # what a metered payment is proved to have settled for
+    cost: int | None = None
 
 
 class PaymentSettled(PaymentResolved, kind="payment.settled"):
@@ -465,6 +470,11 @@ class SweepSigned(RecoverySigned, kind="sweep.signed"):
 class TransferSigned(RecoverySigned, kind="transfer.signed"):
     purpose: str
     payee: str
+    amount: str
+    valid_before: int
+
+
+class PermitSigned(RecoverySigned, kind="permit.signed"):
     amount: str
     valid_before: int
 

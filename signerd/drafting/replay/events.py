@@ -58,7 +58,7 @@ def _reservations(tx: Transaction, start: int) -> Iterator[Event]:
                 continue  # its release would come first
             at = clock.dated(entry["at"], entry["seq"], redatings) if entry and payment.outside else payment.at
             # Corrections follow at their own time.
-            payment = payment._replace(refunded=0)
+            payment = payment._replace(refunded=0, proved_cost=None)
             if entry and payment.assigned:
                 payment = payment._replace(agent=entry["agent"], customer=None, assigned=False, scopes="")
             yield Event(at, _RESERVATION, entry if entry and entry["kind"] == "payment.signed" else None, payment)

@@ -10,6 +10,7 @@ from policy.budgets import Budget, Counted, ScopeKey, TotalKey, Usage, added, us
 from policy.model import buyer
 from policy.money import Money
 from policy.order import Funds, Offer, Order
+from policy.verdict import Denial
 from signerd.core import payments
 from signerd.core.denials import NOT_PROBES
 from signerd.core.gate.history import RECENT_COSTS, request_key, route_key
@@ -75,6 +76,9 @@ class DraftHistory:
     def move(self, spend: Spend, state: payments.PaymentState) -> None:
         self._change(spend, lambda each: payments.moved(each, state) if each is spend.row else each)
 
+    def prove(self, spend: Spend, cost: Money) -> None:
+        self._change(spend, lambda each: each._replace(proved_cost=cost) if each is spend.row else each)
+
     def refund(self, spend: Spend, total: Money) -> None:
         self._change(spend, lambda each: payments.refunded(each, total))
 
@@ -97,6 +101,10 @@ class DraftHistory:
 
     def funds(self, offer: Offer) -> Funds | None:
         """The journal has no balances. A denial for lack of funds is kept as it was."""
+        return None
+
+    def metering(self, offer: Offer) -> Denial | None:
+        """Nor has it allowances."""
         return None
 
     def ceiling(self, key: TotalKey) -> Usage:

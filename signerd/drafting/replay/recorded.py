@@ -42,6 +42,7 @@ def offer(entry: ParsedEntry) -> Offer:
         int(entry["amount"]),
         entry.get("timeout"),
         scheme=entry.get("scheme", EXACT),
+        facilitator=entry.get("facilitator"),
     )
 
 

@@ -37,8 +37,8 @@ from signerd.queries.replay import first_opening
 
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
 _KEPT = (
-    *("frozen.", "agent.removed", "task.ended", "request.", "device.", "wallet."),
-    *("asset.domain", "offer.", "challenge.", "customer.inactive", "customer.too_many"),
+    *("frozen.", "agent.removed", "task.ended", "request.", "device.", "wallet.", "scheme.", "allowance."),
+    *("asset.domain", "challenge.", "customer.inactive", "customer.too_many"),
 )
 # These stand if the draft asks a person too.
 _UNANSWERED = ("approval.expired", "approval.too_many")
@@ -113,6 +113,8 @@ class _Run:
         if entry and entry["kind"] in ENDINGS:
             if spend := self._by_payment.get(entry["payment"]):
                 history.move(spend, ENDINGS[entry["kind"]])
+                if "cost" in entry:
+                    history.prove(spend, entry["cost"])
         elif entry and entry["kind"] in (REFUNDED, ASSIGNED):
             if spend := self._by_payment.get(entry["payment"]):
                 self._correct(spend, entry)
@@ -228,6 +230,8 @@ class _Run:
             scopes=scopes_text(verdict.scopes),
             task=request.caller.task,
             customer=request.caller.customer,
+            scheme=offer.scheme,
+            facilitator=offer.facilitator,
         )
 
     def _spend(self, row: Payment, real: Payment | None) -> None:

@@ -188,7 +188,7 @@ class AuthorizeManyResponse(_message.Message):
     def __init__(self, outcomes: _Optional[_Iterable[_Union[AuthorizeOutcome, _Mapping]]] = ...) -> None: ...
 
 class TransferAuthorization(_message.Message):
-    __slots__ = ("payer", "payee", "value", "valid_after", "valid_before", "nonce", "network", "asset", "domain_name", "domain_version")
+    __slots__ = ("payer", "payee", "value", "valid_after", "valid_before", "nonce", "network", "asset", "domain_name", "domain_version", "facilitator")
     PAYER_FIELD_NUMBER: _ClassVar[int]
     PAYEE_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -199,6 +199,7 @@ class TransferAuthorization(_message.Message):
     ASSET_FIELD_NUMBER: _ClassVar[int]
     DOMAIN_NAME_FIELD_NUMBER: _ClassVar[int]
     DOMAIN_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FACILITATOR_FIELD_NUMBER: _ClassVar[int]
     payer: str
     payee: str
     value: str
@@ -209,7 +210,26 @@ class TransferAuthorization(_message.Message):
     asset: str
     domain_name: str
     domain_version: str
-    def __init__(self, payer: _Optional[str] = ..., payee: _Optional[str] = ..., value: _Optional[str] = ..., valid_after: _Optional[int] = ..., valid_before: _Optional[int] = ..., nonce: _Optional[str] = ..., network: _Optional[str] = ..., asset: _Optional[str] = ..., domain_name: _Optional[str] = ..., domain_version: _Optional[str] = ...) -> None: ...
+    facilitator: str
+    def __init__(self, payer: _Optional[str] = ..., payee: _Optional[str] = ..., value: _Optional[str] = ..., valid_after: _Optional[int] = ..., valid_before: _Optional[int] = ..., nonce: _Optional[str] = ..., network: _Optional[str] = ..., asset: _Optional[str] = ..., domain_name: _Optional[str] = ..., domain_version: _Optional[str] = ..., facilitator: _Optional[str] = ...) -> None: ...
+
+class Metered(_message.Message):
+    __slots__ = ("ceiling_amount", "ceiling_cost", "seller_amount", "seller_cost", "proved_amount", "proved_cost", "has_permit")
+    CEILING_AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    CEILING_COST_FIELD_NUMBER: _ClassVar[int]
+    SELLER_AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    SELLER_COST_FIELD_NUMBER: _ClassVar[int]
+    PROVED_AMOUNT_FIELD_NUMBER: _ClassVar[int]
+    PROVED_COST_FIELD_NUMBER: _ClassVar[int]
+    HAS_PERMIT_FIELD_NUMBER: _ClassVar[int]
+    ceiling_amount: str
+    ceiling_cost: str
+    seller_amount: str
+    seller_cost: str
+    proved_amount: str
+    proved_cost: str
+    has_permit: bool
+    def __init__(self, ceiling_amount: _Optional[str] = ..., ceiling_cost: _Optional[str] = ..., seller_amount: _Optional[str] = ..., seller_cost: _Optional[str] = ..., proved_amount: _Optional[str] = ..., proved_cost: _Optional[str] = ..., has_permit: bool = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ("payment_id", "policy_hash", "journal_head")
@@ -230,8 +250,9 @@ class Note(_message.Message):
     def __init__(self, tag: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Signed(_message.Message):
-    __slots__ = ("eip3009", "signature", "payment_json", "header_name", "header_value", "receipt", "cost", "currency", "offer_index", "repeated", "warnings", "delivered")
+    __slots__ = ("eip3009", "upto", "signature", "payment_json", "header_name", "header_value", "receipt", "cost", "currency", "offer_index", "repeated", "warnings", "delivered", "metered")
     EIP3009_FIELD_NUMBER: _ClassVar[int]
+    UPTO_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     PAYMENT_JSON_FIELD_NUMBER: _ClassVar[int]
     HEADER_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -243,7 +264,9 @@ class Signed(_message.Message):
     REPEATED_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     DELIVERED_FIELD_NUMBER: _ClassVar[int]
+    METERED_FIELD_NUMBER: _ClassVar[int]
     eip3009: TransferAuthorization
+    upto: TransferAuthorization
     signature: str
     payment_json: str
     header_name: str
@@ -255,7 +278,8 @@ class Signed(_message.Message):
     repeated: bool
     warnings: _containers.RepeatedCompositeFieldContainer[Note]
     delivered: bool
-    def __init__(self, eip3009: _Optional[_Union[TransferAuthorization, _Mapping]] = ..., signature: _Optional[str] = ..., payment_json: _Optional[str] = ..., header_name: _Optional[str] = ..., header_value: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., cost: _Optional[str] = ..., currency: _Optional[str] = ..., offer_index: _Optional[int] = ..., repeated: bool = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., delivered: bool = ...) -> None: ...
+    metered: Metered
+    def __init__(self, eip3009: _Optional[_Union[TransferAuthorization, _Mapping]] = ..., upto: _Optional[_Union[TransferAuthorization, _Mapping]] = ..., signature: _Optional[str] = ..., payment_json: _Optional[str] = ..., header_name: _Optional[str] = ..., header_value: _Optional[str] = ..., receipt: _Optional[_Union[Receipt, _Mapping]] = ..., cost: _Optional[str] = ..., currency: _Optional[str] = ..., offer_index: _Optional[int] = ..., repeated: bool = ..., warnings: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., delivered: bool = ..., metered: _Optional[_Union[Metered, _Mapping]] = ...) -> None: ...
 
 class Pending(_message.Message):
     __slots__ = ("approval_id", "code", "message", "expires_at", "holds")
@@ -388,7 +412,7 @@ class WaitForApprovalResponse(_message.Message):
     def __init__(self, state: _Optional[_Union[ApprovalState, str]] = ..., expires_at: _Optional[int] = ...) -> None: ...
 
 class ReportSettlementRequest(_message.Message):
-    __slots__ = ("payment_id", "agent", "success", "transaction", "error", "pending", "customer")
+    __slots__ = ("payment_id", "agent", "success", "transaction", "error", "pending", "customer", "amount")
     PAYMENT_ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
@@ -396,6 +420,7 @@ class ReportSettlementRequest(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PENDING_FIELD_NUMBER: _ClassVar[int]
     CUSTOMER_FIELD_NUMBER: _ClassVar[int]
+    AMOUNT_FIELD_NUMBER: _ClassVar[int]
     payment_id: str
     agent: str
     success: bool
@@ -403,7 +428,8 @@ class ReportSettlementRequest(_message.Message):
     error: str
     pending: bool
     customer: str
-    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ..., pending: bool = ..., customer: _Optional[str] = ...) -> None: ...
+    amount: str
+    def __init__(self, payment_id: _Optional[str] = ..., agent: _Optional[str] = ..., success: bool = ..., transaction: _Optional[str] = ..., error: _Optional[str] = ..., pending: bool = ..., customer: _Optional[str] = ..., amount: _Optional[str] = ...) -> None: ...
 
 class ReportSettlementResponse(_message.Message):
     __slots__ = ()
@@ -456,20 +482,22 @@ class Budget(_message.Message):
     def __init__(self, scope: _Optional[str] = ..., window: _Optional[str] = ..., limit: _Optional[str] = ..., spent: _Optional[str] = ..., left: _Optional[str] = ...) -> None: ...
 
 class Pin(_message.Message):
-    __slots__ = ("name", "origin", "pay_to", "category", "max_payment", "sign_in")
+    __slots__ = ("name", "origin", "pay_to", "category", "max_payment", "sign_in", "schemes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     PAY_TO_FIELD_NUMBER: _ClassVar[int]
     CATEGORY_FIELD_NUMBER: _ClassVar[int]
     MAX_PAYMENT_FIELD_NUMBER: _ClassVar[int]
     SIGN_IN_FIELD_NUMBER: _ClassVar[int]
+    SCHEMES_FIELD_NUMBER: _ClassVar[int]
     name: str
     origin: str
     pay_to: _containers.RepeatedScalarFieldContainer[str]
     category: str
     max_payment: str
     sign_in: bool
-    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ..., sign_in: bool = ...) -> None: ...
+    schemes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., pay_to: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., max_payment: _Optional[str] = ..., sign_in: bool = ..., schemes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
     __slots__ = ("agent", "address", "active", "frozen", "currency", "max_payment", "approval_at", "budgets", "pins", "asks_about_unknown_payees", "networks", "assets", "purpose", "policy_hash", "approvals_waiting", "expires_at", "confirms_on_device", "team", "task", "inactive", "held_pins", "customer", "has_customers", "viewer", "funds")
@@ -673,7 +701,7 @@ class ListPaymentsRequest(_message.Message):
     def __init__(self, agent: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., customer: _Optional[str] = ..., month: _Optional[str] = ..., since: _Optional[int] = ..., until: _Optional[int] = ..., task: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., since_day: _Optional[str] = ..., until_day: _Optional[str] = ...) -> None: ...
 
 class Payment(_message.Message):
-    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels", "task", "spent", "customer", "trace_id")
+    __slots__ = ("payment_id", "request_id", "at", "state", "origin", "method", "path", "terms", "cost", "valid_before", "transaction", "reason", "labels", "task", "spent", "customer", "trace_id", "metered")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -698,6 +726,7 @@ class Payment(_message.Message):
     SPENT_FIELD_NUMBER: _ClassVar[int]
     CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
+    METERED_FIELD_NUMBER: _ClassVar[int]
     payment_id: str
     request_id: str
     at: int
@@ -715,7 +744,8 @@ class Payment(_message.Message):
     spent: str
     customer: str
     trace_id: str
-    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., task: _Optional[str] = ..., spent: _Optional[str] = ..., customer: _Optional[str] = ..., trace_id: _Optional[str] = ...) -> None: ...
+    metered: Metered
+    def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., task: _Optional[str] = ..., spent: _Optional[str] = ..., customer: _Optional[str] = ..., trace_id: _Optional[str] = ..., metered: _Optional[_Union[Metered, _Mapping]] = ...) -> None: ...
 
 class ListPaymentsResponse(_message.Message):
     __slots__ = ("payments", "next_page_token")

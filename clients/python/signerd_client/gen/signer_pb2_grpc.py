@@ -132,8 +132,8 @@ class SignerServicer(object):
     """
 
     def Authorize(self, request, context):
-        """Decides one purchase and, if it is allowed, signs its EIP-3009 authorization. It never waits for an approval,
-        but for a key on a Ledger it waits for the button: allow five minutes there.
+        """Decides one purchase and, if it is allowed, signs its payment. It never waits for an approval. A metered payment
+        may wait five seconds for its wallet's allowance. For a key on a Ledger it waits for the button: allow five minutes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

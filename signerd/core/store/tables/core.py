@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     and_,
+    case,
     false,
     func,
     literal_column,
@@ -239,6 +240,13 @@ payments = Table(
     Column("refunded", BigInteger, nullable=False, server_default="0"),  # its purchase's refunds, up to its own cost
     Column("assigned", Boolean, nullable=False, server_default=false()),  # by an operator, for outside spending
     Column("customer", Text),
+    # These six are for a metered payment, whose `amount` and `cost` are its ceiling.
+    Column("facilitator", Text),
+    Column("permit_nonce", Text),  # the token's, if it carries a permit
+    Column("permit_signature", Text),
+    Column("seller_amount", Text),  # the seller's claim
+    Column("proved_amount", Text),  # the chain's evidence
+    Column("proved_cost", BigInteger),
     Index("payments_customer", "customer", "agent", "at", sqlite_where=text("customer IS NOT NULL")),
     Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
     Index("payments_purchase", "purchase", "retired", "state"),
@@ -249,7 +257,8 @@ payments = Table(
     Index("payments_request", "request", "id"),
     Index("payments_state", "state", "valid_before"),
 )
-NET_COST = payments.c.cost - payments.c.refunded
+_CHARGED = func.coalesce(payments.c.proved_cost, payments.c.cost)
+NET_COST = case((payments.c.refunded < _CHARGED, _CHARGED - payments.c.refunded), else_=literal_column("0"))
 
 # Each is the sum of the counted payments of one key that were made at or after its tail.
 totals = Table(
@@ -452,6 +461,32 @@ covers = Table(
     Column("fresh_until", BigInteger, nullable=False),
     Column("asked_at", BigInteger),
     Column("wanted", Text, nullable=False),
+    Column("allowance", Text),  # for Permit2. It is read only where the policy allows metered payments
+    Column("permit_nonce", Text),
+)
+
+# The metered purchases that may still draw on the allowance in that row of `covers`.
+ceilings = Table(
+    "ceilings",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("nonce", Text, primary_key=True),
+    Column("amount", Text, nullable=False),
+    Column("valid_before", BigInteger, nullable=False),
+)
+
+# Each standing allowance that an operator has had signed.
+permits = Table(
+    "permits",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("valid_before", BigInteger, primary_key=True),
+    Column("nonce", Text, primary_key=True),  # the token's
+    Column("amount", Text, primary_key=True),
 )
 
 # Each part of a deposit that an operator has tied to a purchase.
@@ -483,6 +518,7 @@ movements = Table(
     Column("transaction", Text, primary_key=True),
     Column("nonce", Text),
     Column("sender", Text),  # of a deposit, unless format 2 booked it
+    Column("scheme", Text, nullable=False, server_default="exact"),  # whose nonce that is
     Index("movements_nonce", "nonce"),
 )
 

@@ -33,6 +33,7 @@ def upgrade() -> None:
     _balances_and_corrections()
     _customers()
     _grants()
+    _metered()
 
 
 def _byte_order_marks() -> None:
@@ -254,6 +255,29 @@ def _grants() -> None:
     for name in ("granted", "under"):
         op.add_column("approvals", sa.Column(name, sa.Text))
     _partial_index("approvals_granted", "approvals", ["granted", "seq"], "granted IS NOT NULL")
+
+
+def _metered() -> None:
+    for name in ("facilitator", "permit_nonce", "permit_signature", "seller_amount", "proved_amount"):
+        op.add_column("payments", sa.Column(name, sa.Text))
+    op.add_column("payments", sa.Column("proved_cost", sa.BigInteger))
+    op.add_column("movements", sa.Column("scheme", sa.Text, nullable=False, server_default="exact"))
+    for name in ("allowance", "permit_nonce"):
+        op.add_column("covers", sa.Column(name, sa.Text))
+    op.create_table(
+        "ceilings",
+        sa.Column("chain_id", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", "nonce")),
+        sa.Column("amount", sa.Text, nullable=False),
+        sa.Column("valid_before", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "permits",
+        sa.Column("chain_id", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
+        sa.Column("valid_before", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("nonce", "amount")),
+    )
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:

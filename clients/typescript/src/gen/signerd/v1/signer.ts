@@ -302,7 +302,10 @@ export interface AuthorizeManyResponse {
   outcomes: AuthorizeOutcome[];
 }
 
-/** The fields of an EIP-3009 TransferWithAuthorization and of its EIP-712 domain. */
+/**
+ * The fields of an EIP-3009 TransferWithAuthorization and of its EIP-712 domain.
+ * For a metered payment, the same terms: `value` is the ceiling, and the domain is the token's and not Permit2's.
+ */
 export interface TransferAuthorization {
   /** The agent's wallet: the message's `from`. */
   payer: string;
@@ -324,6 +327,26 @@ export interface TransferAuthorization {
   domainName: string;
   /** The domain's version. */
   domainVersion: string;
+  /** Only for a metered payment: the one account that may settle it. */
+  facilitator: string;
+}
+
+/** The three amounts of a payment in the x402 scheme "upto". It counts as its ceiling until the chain proves less. */
+export interface Metered {
+  /** The most that the seller can take. */
+  ceilingAmount: string;
+  /** The same in the policy's currency. */
+  ceilingCost: string;
+  /** What the seller was reported to have charged, or empty. It frees nothing: after "0", the seller can still take all. */
+  sellerAmount: string;
+  /** The same in the policy's currency. */
+  sellerCost: string;
+  /** What a final block shows that it took, or empty. It stays empty if no transaction ties the payment to an amount. */
+  provedAmount: string;
+  /** The same in the policy's currency. */
+  provedCost: string;
+  /** True if it carries a permit for its ceiling. The wallet's other metered payments wait until it settles or runs out. */
+  hasPermit: boolean;
 }
 
 /** Proof that the signer recorded a payment. */
@@ -350,6 +373,10 @@ export interface Signed {
   eip3009?:
     | TransferAuthorization
     | undefined;
+  /** The x402 scheme "upto", by Permit2. */
+  upto?:
+    | TransferAuthorization
+    | undefined;
   /** r, s and v (27 or 28) as 0x hex, with low s. */
   signature: string;
   /** The x402 payment object as JSON, for transports other than HTTP. */
@@ -362,7 +389,7 @@ export interface Signed {
   receipt:
     | Receipt
     | undefined;
-  /** Its price. A purchase counts against budgets once, however many signatures it takes. */
+  /** Its price, or its ceiling. A purchase counts against budgets once, however many signatures it takes. */
   cost: string;
   /** The policy's currency, such as "USD". */
   currency: string;
@@ -374,6 +401,8 @@ export interface Signed {
   warnings: Note[];
   /** True if the seller was reported to have accepted a payment under this request id. */
   delivered: boolean;
+  /** Set for a metered payment. */
+  metered: Metered | undefined;
 }
 
 /** The purchase waits for a person. Nothing is reserved meanwhile. */
@@ -398,13 +427,13 @@ export interface Denied {
    *                            inactive, missing, or named for an agent that has none
    *   PA_FROZEN                the kill switch covers this agent, customer or payee
    *   PA_CHALLENGE_INVALID     the challenge is not x402, or is malformed or too large
-   *   PA_SCHEME_NOT_SUPPORTED  no offer is an EIP-3009 transfer
+   *   PA_SCHEME_NOT_SUPPORTED  no offer is in a scheme that the payee allows and the signer can pay in
    *   PA_NETWORK_NOT_ALLOWED   the policy does not allow the network
    *   PA_ASSET_NOT_ALLOWED     the token is unknown, or the policy does not allow it
    *   PA_PAYEE_NOT_ALLOWED     the origin is not pinned for this agent, or is pinned to another address
    *   PA_OVER_REQUEST_CAP      the cost is above a cap for one payment
    *   PA_OVER_BUDGET           a budget has too little left
-   *   PA_RATE_LIMITED          too many payments, or too many approvals waiting
+   *   PA_RATE_LIMITED          too many payments or waiting approvals, or the wallet's allowance is in use
    *   PA_QUOTE_EXPIRED         the challenge is too old: fetch it again and keep the request id
    *   PA_REPLAY_DETECTED       the request id was used for other terms, or the purchase is a duplicate
    *   PA_ALREADY_PAID          this request id has settled on chain
@@ -412,7 +441,8 @@ export interface Denied {
    *   PA_APPROVAL_EXPIRED      the approval ran out or was ended by a freeze
    *   PA_REVIEW_DENIED         a risk rule or a reviewer said no
    *   PA_DEVICE_REJECTED       a person said no on the Ledger
-   *   PA_WALLET                a node shows that the wallet holds too little, or that the token refuses it
+   *   PA_WALLET                a node shows that the wallet holds too little or lacks an allowance, or that the
+   *                            token refuses it
    */
   code: string;
   /** The rule's own stable name, such as "payee.changed". */
@@ -473,7 +503,7 @@ export interface Offer {
   terms:
     | Terms
     | undefined;
-  /** True if it is a well-formed EIP-3009 offer. */
+  /** True if it is a well-formed offer of "exact" by EIP-3009, or of "upto". */
   readable: boolean;
   /** The token's symbol, if the signer knows the contract. */
   symbol: string;
@@ -559,6 +589,8 @@ export interface ReportSettlementRequest {
   pending: boolean;
   /** If set, another customer's payment is NOT_FOUND. Within a TryReport it is not read. */
   customer: string;
+  /** For a metered payment, the `amount` in the seller's receipt. Anything but digits is ignored. */
+  amount: string;
 }
 
 /** The claim is noted. A success stays, whatever is reported later. */
@@ -625,6 +657,8 @@ export interface Pin {
   maxPayment: string;
   /** True if the agent may sign in there. */
   signIn: boolean;
+  /** The x402 schemes that it may be paid in. */
+  schemes: string[];
 }
 
 /** What the agent may do now. */
@@ -866,7 +900,7 @@ export interface Payment {
   terms:
     | Terms
     | undefined;
-  /** Its price. */
+  /** Its price, or its ceiling. */
   cost: string;
   /** Until when the signature can be spent. */
   validBefore: number;
@@ -884,6 +918,8 @@ export interface Payment {
   customer: string;
   /** Its purchase's trace id, if it has one. */
   traceId: string;
+  /** Set for a metered payment. */
+  metered: Metered | undefined;
 }
 
 export interface Payment_LabelsEntry {
@@ -2477,6 +2513,7 @@ function createBaseTransferAuthorization(): TransferAuthorization {
     asset: "",
     domainName: "",
     domainVersion: "",
+    facilitator: "",
   };
 }
 
@@ -2511,6 +2548,9 @@ export const TransferAuthorization: MessageFns<TransferAuthorization> = {
     }
     if (message.domainVersion !== "") {
       writer.uint32(82).string(message.domainVersion);
+    }
+    if (message.facilitator !== "") {
+      writer.uint32(90).string(message.facilitator);
     }
     return writer;
   },
@@ -2608,6 +2648,14 @@ export const TransferAuthorization: MessageFns<TransferAuthorization> = {
             message.domainVersion = reader.string();
             continue;
           }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.facilitator = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2635,6 +2683,142 @@ export const TransferAuthorization: MessageFns<TransferAuthorization> = {
     message.asset = object.asset ?? "";
     message.domainName = object.domainName ?? "";
     message.domainVersion = object.domainVersion ?? "";
+    message.facilitator = object.facilitator ?? "";
+    return message;
+  },
+};
+
+function createBaseMetered(): Metered {
+  return {
+    ceilingAmount: "",
+    ceilingCost: "",
+    sellerAmount: "",
+    sellerCost: "",
+    provedAmount: "",
+    provedCost: "",
+    hasPermit: false,
+  };
+}
+
+export const Metered: MessageFns<Metered> = {
+  encode(message: Metered, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.ceilingAmount !== "") {
+      writer.uint32(10).string(message.ceilingAmount);
+    }
+    if (message.ceilingCost !== "") {
+      writer.uint32(18).string(message.ceilingCost);
+    }
+    if (message.sellerAmount !== "") {
+      writer.uint32(26).string(message.sellerAmount);
+    }
+    if (message.sellerCost !== "") {
+      writer.uint32(34).string(message.sellerCost);
+    }
+    if (message.provedAmount !== "") {
+      writer.uint32(42).string(message.provedAmount);
+    }
+    if (message.provedCost !== "") {
+      writer.uint32(50).string(message.provedCost);
+    }
+    if (message.hasPermit !== false) {
+      writer.uint32(56).bool(message.hasPermit);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Metered {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseMetered();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.ceilingAmount = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.ceilingCost = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.sellerAmount = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.sellerCost = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.provedAmount = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.provedCost = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.hasPermit = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Metered>): Metered {
+    return Metered.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Metered>): Metered {
+    const message = createBaseMetered();
+    message.ceilingAmount = object.ceilingAmount ?? "";
+    message.ceilingCost = object.ceilingCost ?? "";
+    message.sellerAmount = object.sellerAmount ?? "";
+    message.sellerCost = object.sellerCost ?? "";
+    message.provedAmount = object.provedAmount ?? "";
+    message.provedCost = object.provedCost ?? "";
+    message.hasPermit = object.hasPermit ?? false;
     return message;
   },
 };
@@ -2788,6 +2972,7 @@ export const Note: MessageFns<Note> = {
 function createBaseSigned(): Signed {
   return {
     eip3009: undefined,
+    upto: undefined,
     signature: "",
     paymentJson: "",
     headerName: "",
@@ -2799,6 +2984,7 @@ function createBaseSigned(): Signed {
     repeated: false,
     warnings: [],
     delivered: false,
+    metered: undefined,
   };
 }
 
@@ -2806,6 +2992,9 @@ export const Signed: MessageFns<Signed> = {
   encode(message: Signed, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.eip3009 !== undefined) {
       TransferAuthorization.encode(message.eip3009, writer.uint32(10).fork()).join();
+    }
+    if (message.upto !== undefined) {
+      TransferAuthorization.encode(message.upto, writer.uint32(162).fork()).join();
     }
     if (message.signature !== "") {
       writer.uint32(18).string(message.signature);
@@ -2840,6 +3029,9 @@ export const Signed: MessageFns<Signed> = {
     if (message.delivered !== false) {
       writer.uint32(96).bool(message.delivered);
     }
+    if (message.metered !== undefined) {
+      Metered.encode(message.metered, writer.uint32(170).fork()).join();
+    }
     return writer;
   },
 
@@ -2862,6 +3054,14 @@ export const Signed: MessageFns<Signed> = {
             }
 
             message.eip3009 = TransferAuthorization.decode(reader, reader.uint32());
+            continue;
+          }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.upto = TransferAuthorization.decode(reader, reader.uint32());
             continue;
           }
           case 2: {
@@ -2952,6 +3152,14 @@ export const Signed: MessageFns<Signed> = {
             message.delivered = reader.bool();
             continue;
           }
+          case 21: {
+            if (tag !== 170) {
+              break;
+            }
+
+            message.metered = Metered.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2972,6 +3180,9 @@ export const Signed: MessageFns<Signed> = {
     message.eip3009 = (object.eip3009 !== undefined && object.eip3009 !== null)
       ? TransferAuthorization.fromPartial(object.eip3009)
       : undefined;
+    message.upto = (object.upto !== undefined && object.upto !== null)
+      ? TransferAuthorization.fromPartial(object.upto)
+      : undefined;
     message.signature = object.signature ?? "";
     message.paymentJson = object.paymentJson ?? "";
     message.headerName = object.headerName ?? "";
@@ -2985,6 +3196,9 @@ export const Signed: MessageFns<Signed> = {
     message.repeated = object.repeated ?? false;
     message.warnings = object.warnings?.map((e) => Note.fromPartial(e)) || [];
     message.delivered = object.delivered ?? false;
+    message.metered = (object.metered !== undefined && object.metered !== null)
+      ? Metered.fromPartial(object.metered)
+      : undefined;
     return message;
   },
 };
@@ -3952,7 +4166,16 @@ export const WaitForApprovalResponse: MessageFns<WaitForApprovalResponse> = {
 };
 
 function createBaseReportSettlementRequest(): ReportSettlementRequest {
-  return { paymentId: "", agent: "", success: false, transaction: "", error: "", pending: false, customer: "" };
+  return {
+    paymentId: "",
+    agent: "",
+    success: false,
+    transaction: "",
+    error: "",
+    pending: false,
+    customer: "",
+    amount: "",
+  };
 }
 
 export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
@@ -3977,6 +4200,9 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
     }
     if (message.customer !== "") {
       writer.uint32(58).string(message.customer);
+    }
+    if (message.amount !== "") {
+      writer.uint32(162).string(message.amount);
     }
     return writer;
   },
@@ -4050,6 +4276,14 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
             message.customer = reader.string();
             continue;
           }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.amount = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4074,6 +4308,7 @@ export const ReportSettlementRequest: MessageFns<ReportSettlementRequest> = {
     message.error = object.error ?? "";
     message.pending = object.pending ?? false;
     message.customer = object.customer ?? "";
+    message.amount = object.amount ?? "";
     return message;
   },
 };
@@ -4512,7 +4747,7 @@ export const Budget: MessageFns<Budget> = {
 };
 
 function createBasePin(): Pin {
-  return { name: "", origin: "", payTo: [], category: "", maxPayment: "", signIn: false };
+  return { name: "", origin: "", payTo: [], category: "", maxPayment: "", signIn: false, schemes: [] };
 }
 
 export const Pin: MessageFns<Pin> = {
@@ -4534,6 +4769,9 @@ export const Pin: MessageFns<Pin> = {
     }
     if (message.signIn !== false) {
       writer.uint32(48).bool(message.signIn);
+    }
+    for (const v of message.schemes) {
+      writer.uint32(162).string(v!);
     }
     return writer;
   },
@@ -4599,6 +4837,14 @@ export const Pin: MessageFns<Pin> = {
             message.signIn = reader.bool();
             continue;
           }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.schemes.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4622,6 +4868,7 @@ export const Pin: MessageFns<Pin> = {
     message.category = object.category ?? "";
     message.maxPayment = object.maxPayment ?? "";
     message.signIn = object.signIn ?? false;
+    message.schemes = object.schemes?.map((e) => e) || [];
     return message;
   },
 };
@@ -6108,6 +6355,7 @@ function createBasePayment(): Payment {
     spent: "",
     customer: "",
     traceId: "",
+    metered: undefined,
   };
 }
 
@@ -6163,6 +6411,9 @@ export const Payment: MessageFns<Payment> = {
     }
     if (message.traceId !== "") {
       writer.uint32(138).string(message.traceId);
+    }
+    if (message.metered !== undefined) {
+      Metered.encode(message.metered, writer.uint32(162).fork()).join();
     }
     return writer;
   },
@@ -6319,6 +6570,14 @@ export const Payment: MessageFns<Payment> = {
             message.traceId = reader.string();
             continue;
           }
+          case 20: {
+            if (tag !== 162) {
+              break;
+            }
+
+            message.metered = Metered.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -6361,6 +6620,9 @@ export const Payment: MessageFns<Payment> = {
     message.spent = object.spent ?? "";
     message.customer = object.customer ?? "";
     message.traceId = object.traceId ?? "";
+    message.metered = (object.metered !== undefined && object.metered !== null)
+      ? Metered.fromPartial(object.metered)
+      : undefined;
     return message;
   },
 };
@@ -9430,8 +9692,8 @@ export const SpendingResponse: MessageFns<SpendingResponse> = {
 export type SignerService = typeof SignerService;
 export const SignerService = {
   /**
-   * Decides one purchase and, if it is allowed, signs its EIP-3009 authorization. It never waits for an approval,
-   * but for a key on a Ledger it waits for the button: allow five minutes there.
+   * Decides one purchase and, if it is allowed, signs its payment. It never waits for an approval. A metered payment
+   * may wait five seconds for its wallet's allowance. For a key on a Ledger it waits for the button: allow five minutes.
    */
   authorize: {
     path: "/signerd.v1.Signer/Authorize" as const,
@@ -9639,8 +9901,8 @@ export const SignerService = {
 
 export interface SignerServer extends UntypedServiceImplementation {
   /**
-   * Decides one purchase and, if it is allowed, signs its EIP-3009 authorization. It never waits for an approval,
-   * but for a key on a Ledger it waits for the button: allow five minutes there.
+   * Decides one purchase and, if it is allowed, signs its payment. It never waits for an approval. A metered payment
+   * may wait five seconds for its wallet's allowance. For a key on a Ledger it waits for the button: allow five minutes.
    */
   authorize: handleUnaryCall<AuthorizeRequest, AuthorizeResponse>;
   /**
