@@ -5,7 +5,7 @@ from typing import NamedTuple
 from coincurve import PublicKey
 from eth_utils import keccak
 
-_DOMAIN = "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
+DOMAIN = "EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)"
 _TRANSFER = (
     "TransferWithAuthorization(address from,address to,uint256 value,uint256 validAfter,uint256 validBefore,"
     "bytes32 nonce)"
@@ -27,8 +27,8 @@ class Transfer(NamedTuple):
     nonce: str
 
     def digest(self):
-        domain = _struct(_DOMAIN, keccak(self.name.encode()), keccak(self.version.encode()), self.chain, self.contract)
-        return keccak(b"\x19\x01" + domain + _struct(_TRANSFER, *self[4:]))
+        domain = struct(DOMAIN, keccak(self.name.encode()), keccak(self.version.encode()), self.chain, self.contract)
+        return keccak(b"\x19\x01" + domain + struct(_TRANSFER, *self[4:]))
 
     def is_signed_by_its_sender(self, signature):
         raw = bytes.fromhex(signature[2:])
@@ -43,7 +43,7 @@ def transfer(token, sender, recipient, cents, valid_before, nonce):
     return Transfer(*domain, sender.lower(), recipient.lower(), token.units(cents), 0, valid_before, nonce)
 
 
-def _struct(kind, *members):
+def struct(kind, *members):
     return keccak(keccak(kind.encode()) + b"".join(map(_word, members)))
 
 

@@ -1,4 +1,4 @@
-"""The searches of today's code: of the gate, of a gateway's customers there, and of whole purchases."""
+"""The searches of today's code: of the gate, of a gateway's customers there, of whole purchases, and of metering."""
 
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from tests.simulation import generator, policies, simulation
 from tests.simulation.adapter import Signer
+from tests.simulation.metered import simulation as metered
 from tests.simulation.purchases.adapter import Daemon
 from tests.simulation.purchases.generator import Generator
 from tests.simulation.purchases.simulation import Simulation
@@ -34,6 +35,10 @@ def of_customers(signer):
 
 def of_purchases(signer):
     return Search(partial(Simulation, signer, Daemon), Generator)
+
+
+def of_metering(signer):
+    return Search(partial(metered.Simulation, signer), metered.Generator)
 
 
 def run_seeds(search, seeds):

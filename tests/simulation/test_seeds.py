@@ -93,4 +93,4 @@ def test_only_the_adapter_knows_the_daemon():
         if isinstance(node, ast.Import | ast.ImportFrom)
         if re.match(r"(from|import) (signerd|policy|hardware)\b", ast.unparse(node))
     }
-    assert importers == {"adapter.py", "released.py", "test_clock_jumps.py", "test_planted.py"}
+    assert importers == {"adapter.py", "released.py", "test_clock_jumps.py", "test_metered.py", "test_planted.py"}

@@ -1,0 +1,34 @@
+"""The search of metered payments, and the faults that it must be able to find."""
+
+import pytest
+
+from signerd.chain import settlements
+from signerd.core import covers, permits
+from signerd.core.schemes import upto
+from tests.simulation.searches import of_metering, run_seeds
+
+pytestmark = pytest.mark.slow
+
+SEEDS = range(30)
+EXPECTED = {
+    *(f"{what} {how} a permit" for what in ("signed", "renewed") for how in ("with", "without")),
+    *(f"denial: {tag}" for tag in ("allowance.busy", "budget.agent", "request.other_terms")),
+    *("settled directly", "settled through a contract", "suspended", "crash", "step: steal"),
+}
+FAULTS = {
+    "allowance": (covers, "open_ceilings", lambda *_: {}),
+    "alarm: a false one": (permits, "could_be_mined", lambda *_: False),
+    "alarm": (settlements, "_spent_meanwhile", lambda node, signed, *_: ([], [])),
+    "1 other terms": (upto, "deadline", lambda valid_before: valid_before),
+}
+
+
+def test_seeds_keep_every_promise_and_reach_every_outcome(signer):
+    assert EXPECTED - run_seeds(of_metering(signer), SEEDS).keys() == set()
+
+
+@pytest.mark.parametrize("promise", FAULTS)
+def test_a_planted_fault_is_found(signer, monkeypatch, promise):
+    monkeypatch.setattr(*FAULTS[promise])
+    runs = map(of_metering(signer).run, SEEDS)
+    assert any(run.broken and run.broken.promise.startswith(promise) for run in runs)
