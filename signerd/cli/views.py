@@ -4,12 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from policy.assets import network_id
+from policy.assets import network_id, network_name
 from policy.freezes import Freeze
 from policy.model import buyer
 from policy.money import format_money
 from policy.quoting import listed
 from signerd.cli.output import say, table
+from signerd.core import grants
 from signerd.core.freezes import most_spendable
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Store
@@ -60,7 +61,18 @@ def approval_json(approval: "Approval") -> dict[str, Any]:
         "ended_by": approval.ended_by,
         "ended_at": None if approval.ended_at is None else iso(approval.ended_at),
         "note": approval.note,
+        "for_job": approval.is_for_job,
+        "granted": approval.granted,
+        "any_route": approval.is_for_job and grants.is_for_any_route(approval),
+        "under": approval.under,
     }
+
+
+def grant_words(approval: "Approval", currency: str) -> str:
+    """What an approval for the rest of its job lets that job pay. It holds an agent's text."""
+    route = "Any route" if grants.is_for_any_route(approval) else f"{approval.method} {approval.path}"
+    price, network = f"{format_money(approval.cost)} {currency}", network_name(approval.chain_id)
+    return f"{route} at {approval.origin}, for up to {price} each, to {approval.payee} on {network}"
 
 
 def freeze_json(freeze: Freeze) -> dict[str, Any]:

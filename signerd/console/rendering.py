@@ -18,12 +18,14 @@ from policy.money import format_money
 from policy.quoting import did_you_mean, visible
 from policy.verdict import Code
 from policy.window import Window
-from signerd.core import approvals
+from signerd.core import approvals, grants
 from signerd.core.actors import Actor, Kind, Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
 from signerd.queries.actors import who
+from signerd.queries.approvals import ender_of, job_of, why_held
 from signerd.queries.customers import any_customers
+from signerd.queries.outlook import outlook
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
 from signerd.text.values import counted, iso
 
@@ -112,7 +114,7 @@ def surroundings(tx: Transaction) -> dict[str, Any]:
     policy = usable_policy(tx)
     return {
         "now": tx.now,
-        "who": partial(who, tx),
+        **{ask.__name__: partial(ask, tx) for ask in (who, outlook, job_of, ender_of)},
         "zone": zone(tx),
         "policy": policy,
         "currency": policy.currency if policy else tx.stored_policy().currency,
@@ -184,9 +186,10 @@ _templates.filters.update(
     when=_when,
     time_left=_time_left,
     network=network_name,
+    why_held=why_held,
     counted=counted,
     did_you_mean=did_you_mean,
     most_spendable=most_spendable,
 )
-_templates.tests.update(person=_is_person)
+_templates.tests.update(for_any_route=grants.is_for_any_route, person=_is_person)
 _templates.globals.update(CAUSES=CAUSES, Right=Right)

@@ -56,6 +56,12 @@ class PageRequest:
     def csrf(self) -> str:
         return hmac.new(self.session.encode(), b"form", "sha256").hexdigest()
 
+    @property
+    def place(self) -> str:
+        """Where to come back to after signing in: this page, or the one that a form says it is on."""
+        url = self.http.url
+        return own_path(self["next"] if self.http.method == "POST" else url.path + (url.query and f"?{url.query}"))
+
     def signed_in(self, tx: Transaction) -> Person | None:
         return operators.holder(tx, "session", self.session) if self.session else None
 
@@ -77,8 +83,7 @@ class PageRequest:
         return render(template, status, request=self, person=person, **around, **values)
 
     def go_to(self, path: str, **query: str) -> Response:
-        safe = path if re.fullmatch(r"/(?!/)[\w/?=&%.+-]*", path, re.ASCII) else "/"
-        return RedirectResponse(safe + (f"?{urlencode(query)}" if query else ""), 303)
+        return RedirectResponse(own_path(path) + (f"?{urlencode(query)}" if query else ""), 303)
 
     def answer(self, handler: "Handler", sent: bytes) -> Response:
         try:
@@ -97,7 +102,7 @@ class PageRequest:
         if self.http.headers.get("accept") == "application/json":
             return JSONResponse({"error": str(error)}, status)
         if status == 401 and self.http.method != "POST":
-            return self.go_to("/sign-in", next=url.path + (f"?{url.query}" if url.query else ""))
+            return self.go_to("/sign-in", next=self.place)
         try:
             with self.store.read() as tx:
                 return self.page(tx, "problem.html", status, message=str(error))
@@ -109,6 +114,11 @@ class PageRequest:
 
 
 Handler = Callable[[PageRequest], Response]
+
+
+def own_path(path: str) -> str:
+    """The overview, unless every browser reads it as a path on this site."""
+    return path if re.fullmatch(r"/(?!/)[\w/?=&%.+-]*", path, re.ASCII) else "/"
 
 
 def status_of(error: SignerdError) -> int:

@@ -34,10 +34,6 @@ class NotWaiting(SignerdError):
     """It has been answered, or has ended."""
 
 
-class AlreadyDenied(NotWaiting):
-    pass
-
-
 class Ending(StrEnum):
     USED = "used"
     UNNEEDED = "unneeded"
@@ -325,5 +321,4 @@ def _row(approval: Approval) -> dict[str, object]:
 
 def _not_open(approval: Approval) -> SignerdError:
     why = "" if approval.ending in (None, Ending.DENIED) else f" {how_it_ended(approval)}"
-    error = AlreadyDenied if approval.state == "denied" else NotWaiting
-    return error(f"Approval {approval.id} {_NOT_OPEN[approval.state]}{why}")
+    return NotWaiting(f"Approval {approval.id} {_NOT_OPEN[approval.state]}{why}")

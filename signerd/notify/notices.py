@@ -18,6 +18,7 @@ from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.queries import journal
 from signerd.queries.actors import who
+from signerd.queries.approvals import job_of, why_held
 from signerd.queries.journal import Recorded
 from signerd.queries.status import every_gauge
 
@@ -89,7 +90,7 @@ def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
 
 def waiting(tx: Transaction) -> list[Notice]:
     currency = tx.stored_policy().currency
-    return [_waits(each, currency) for each in reversed(approvals.still_open(tx)) if each.state == "pending"]
+    return [_waits(tx, each, currency) for each in reversed(approvals.still_open(tx)) if each.state == "pending"]
 
 
 def low_budgets(tx: Transaction, already: list[str]) -> dict[str, Notice]:
@@ -197,16 +198,18 @@ def _approval(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
         return None
     news = ""
     if entry["kind"] == "approval.endorsed":
-        news = f" It has the approval of {inert(who(tx, entry['actor']))}, and needs a second."
+        extent = " for the rest of the job" if "job" in entry else ""
+        news = f" It has the approval of {inert(who(tx, entry['actor']))}{extent}, and needs a second."
     elif entry["kind"] == "approval.withdrawn":
         news = f" It waits again, since the approval of {inert(entry['operator'])} was taken back."
-    return _waits(approval, currency, news)
+    return _waits(tx, approval, currency, news)
 
 
-def _waits(approval: Approval, currency: str, news: str = "") -> Notice:
-    pin = ", which is not pinned" if "payee.unknown" in approval.holds else ""
-    payment = f"{format_money(approval.cost)} {currency} to {inert(approval.origin)}{pin}"
-    text = f"Agent {inert(approval.agent)} is waiting for approval to pay {payment}.{news}"
+def _waits(tx: Transaction, approval: Approval, currency: str, news: str = "") -> Notice:
+    payment = f"{format_money(approval.cost)} {currency} to {inert(approval.origin)}"
+    job = job_of(tx, approval)  # by its id, since its name is the agent's text
+    why = f"Held{f' in job {job.id}' if job else ''}: {', '.join(why_held(approval.holds))}."
+    text = f"Agent {inert(approval.agent)} is waiting for approval to pay {payment}. {why}{news}"
     return Notice("approval", text, approval.id)
 
 

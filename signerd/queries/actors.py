@@ -34,8 +34,7 @@ def who(tx: Transaction, recorded: Actor | str, task: str | None = None) -> str:
 
 def _holder(tx: Transaction, credential_id: str) -> str:
     with suppress(StoreError):
-        for each in tx.registry.credentials.values():
-            if each.id == credential_id:
-                kind = "a guard" if each.guard else "a viewer" if each.viewer else ""
-                return kind or f"{'agent' if len(each.agents) == 1 else 'the gateway for'} {listed(each.agents, 3)}"
+        if found := tx.registry.credentials_by_id.get(credential_id):
+            kind = "a guard" if found.guard else "a viewer" if found.viewer else ""
+            return kind or f"{'agent' if len(found.agents) == 1 else 'the gateway for'} {listed(found.agents, 3)}"
     return "an unknown caller"

@@ -1,22 +1,83 @@
 """Finding approvals, and what became of each."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import select
 
-from signerd.core import approvals, payments
+from policy.model import Task
+from signerd.core import approvals, payments, tasks
 from signerd.core.approvals import Approval, Ending
 from signerd.core.payments import Payment
+from signerd.core.store.entries import ApprovalGranted, ApprovalGrantEnded, TaskEnded
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
-from signerd.queries.journal import has_text, of_agents_and_time
+from signerd.queries.actors import who
+from signerd.queries.journal import Recorded, has_text, of_agents_and_time, recorded
 from signerd.queries.payments import Query
 from signerd.text.values import iso
+
+_HOLDS = {
+    "payee.unknown": "seller not pinned",
+    "payee.not_for_task": "seller not listed for the task",
+    "route.unlisted": "route not listed",
+    "approval.threshold": "large amount",
+    "approval.two_people": "needs two people",
+    "purchase.duplicate": "repeated purchase",
+    "risk.lookalike": "looks like a pinned seller",
+    "risk.structuring": "many small payments",
+    "risk.price_jump": "price jumped",
+    "risk.probing": "many recent denials",
+    "review.failed": "a reviewer gave no vote",
+}
+
+
+def why_held(tags: Iterable[str]) -> list[str]:
+    """In a few of signerd's own words each. A hold's message can quote the agent."""
+    return list(dict.fromkeys(_HOLDS.get(tag, "a reviewer objects") for tag in tags))
+
+
+def job_of(tx: Transaction, approval: Approval) -> Task | None:
+    return next(iter(tasks.chain(tx, approval.task)), None)
+
+
+def ender_of(tx: Transaction, approval: Approval) -> str:
+    """Who ended it, in words. Empty if that was not recorded."""
+    task = approval.task
+    if approval.ending is Ending.TASK_ENDED:
+        # The entries of the task and of its approvals are written together.
+        its_end = _entry_about(tx, approval, "approval.ended")
+        before = journal.c.kind == TaskEnded.KIND, journal.c.seq < (its_end["seq"] if its_end else 0)
+        found = select(journal.c.entry, journal.c.hash).where(*before).order_by(journal.c.seq.desc()).limit(1)
+        task = next((recorded(*row).get("by_task") for row in tx.session.execute(found)), None)
+    elif approval.ending in (Ending.FROZEN, Ending.GRANT_ENDED):
+        task = None
+    return who(tx, approval.ended_by, task) if approval.ended_by else ""
+
+
+def grants_in(tx: Transaction, task: Task) -> list[Approval]:
+    """All that were approved for the rest of its job, standing or not, oldest first."""
+    job = tasks.chain(tx, task.id)[0]
+    made = journal.c.kind == ApprovalGranted.KIND, journal.c.seq > job.seq, has_text("task", job.id)
+    rows = tx.session.execute(select(journal.c.entry, journal.c.hash).where(*made).order_by(journal.c.seq))
+    ids = dict.fromkeys(recorded(*row)["approval"] for row in rows)
+    return [approval for each in ids if (approval := approvals.get(tx, each))]
+
+
+def grant_end(tx: Transaction, approval: Approval) -> Recorded | None:
+    return _entry_about(tx, approval, ApprovalGrantEnded.KIND) if approval.task and not approval.granted else None
+
+
+def _entry_about(tx: Transaction, approval: Approval, kind: str) -> Recorded | None:
+    about = journal.c.nonce == approval.nonce, journal.c.kind + "" == kind, has_text("approval", approval.id)
+    found = select(journal.c.entry, journal.c.hash).where(*about).order_by(journal.c.seq.desc()).limit(1)
+    return next((recorded(*row) for row in tx.session.execute(found)), None)
 
 
 def payment_of(tx: Transaction, approval: Approval) -> Payment | None:
     """What was signed under it or, if nothing held the payment any more, without it."""
     for each in payments.signatures(tx, approval.nonce):
-        unneeded = approval.ending is Ending.UNNEEDED and each.at >= approval.at
+        unneeded = approval.ending in (Ending.UNNEEDED, Ending.GRANTED) and each.at >= approval.at
         if each.signature and (each.approval == approval.id or unneeded):
             return each
     return None

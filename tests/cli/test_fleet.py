@@ -300,9 +300,22 @@ def test_an_approval_shows_its_openers_words_how_it_ended_and_no_verdict_by_toda
 def test_an_approval_warns_of_a_short_budget_and_of_letters_that_pass_for_latin(fleet):
     fleet.pay("ann", 600_000, reason="p\u0430ypal, données")
     shown = fleet.cli("approvals").out
-    assert "p\u0430(U+0430)ypal, données" in shown and "cannot cover" not in shown
+    assert "p\u0430(U+0430)ypal, données" in shown and "no longer" not in shown
     fleet.apply(fleet_policy(budgets='{ "24h" = "0.55" }'))
-    assert "The 24h budget for agent ann cannot cover it: 0.55 USD is left" in fleet.cli("approvals").out
+    said = "The 24h budget for agent ann is 0.55 USD and has 0.55 USD left"
+    (waiting,) = fleet.json("approvals")
+    assert said in fleet.cli("approvals").out and waiting["outlook"]["tag"] == "budget.agent"
+    assert said in fleet.cli("approve", waiting["id"], check=False).err and fleet.json("approvals") == [waiting]
+
+
+def test_approving_for_a_job_says_what_was_granted_until_when_and_who_was_first(fleet):
+    task = fleet.open_task("ann", life=5 * 60_000)
+    asked = fleet.pay("ann", 600_000, task)
+    said = fleet.cli("approve", asked.id, "--job").out
+    assert "when its task ends" in said and "for up to 0.60 USD each" in said and "rest of job" in said
+    assert "on the command line, for the rest of the job" in fleet.cli("approve", asked.id, check=False).err
+    assert "no longer holds for the rest" in fleet.cli("deny", asked.id).out
+    assert "outside any task" in fleet.cli("approve", fleet.pay("ann", 600_000).id, "--job", check=False).err
 
 
 def test_a_workers_words_do_not_pass_for_the_openers(fleet):

@@ -72,9 +72,21 @@ def test_what_was_signed_under_a_pin_is_not_reported_as_uncollected_or_stopped(s
         for request_id in "12":
             client.authorize(header=challenge(pay_to=STRANGER), url=f"{NEW}/{request_id}", request_id=request_id)
     assert states(signer) == {"1": "used", "2": "used"}
-    assert "signed without this approval" in signer.cli("approvals", "--all").out
+    pinned, unasked = signer.cli("approvals", "--all").out.split(waiting.id)
+    assert "(approved and signed)" in pinned and "without" not in pinned and "signed without this approval" in unasked
     for each in (approved, waiting):
         assert "the payment is signed" in signer.cli("deny", each.id, check=False).err
+
+
+@pytest.mark.parametrize("collected", [False, True])
+def test_what_was_approved_can_be_pinned_later(signer, collected):
+    signer.cli("approve", (approval := ask(signer, "1")).id)
+    if collected:
+        reserved = ask(signer, "1")
+        with signer.store().write() as tx:
+            steps.commit(tx, reserved, bytes(65))
+    assert f"{NEW} may be paid at {STRANGER}" in signer.cli("approve", approval.id, "--pin").out
+    assert isinstance(ask(signer, "2"), steps.Reserved) and len(signer.journal("approval.approved")) == 1
 
 
 def test_a_denied_approval_pins_nothing(signer):

@@ -60,9 +60,9 @@ class Fleet(RunningSigner):
                 return payments.void(tx, outcome.payment, "The device failed.", SHELL)
             return steps.commit(tx, outcome, secrets.token_bytes(65))
 
-    def open_task(self, agent, parent=None, name="", **terms):
+    def open_task(self, agent, parent=None, name="", life=HOUR, **terms):
         with closing(self.store()) as store, store.write() as tx:
-            opening = Opening(TaskTerms(10**9, **terms), HOUR, name)
+            opening = Opening(TaskTerms(10**9, **terms), life, name)
             return open_task(tx, self._caller(tx, agent, parent), agent, opening)
 
     def _caller(self, tx, agent, task):

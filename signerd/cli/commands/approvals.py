@@ -1,5 +1,7 @@
 """`signerd approvals`, `approve` and `deny`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -7,16 +9,19 @@ import typer
 from policy.assets import network_name
 from policy.money import format_money
 from policy.quoting import visible
+from signerd.admin import approving
 from signerd.admin.writing import act
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json_list, say, warn
-from signerd.cli.views import approval_json
-from signerd.core import approvals, tasks
+from signerd.cli.views import approval_json, grant_words
+from signerd.core import approvals, grants, tasks
 from signerd.core.approvals import Approval, Ending
-from signerd.core.store.transaction import Transaction
+from signerd.core.store.transaction import Store, Transaction
+from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.queries.approvals import signed_before, waiting_approvals
-from signerd.queries.status import approval_gauges
+from signerd.queries.actors import who
+from signerd.queries.approvals import ender_of, grant_end, signed_before, waiting_approvals, why_held
+from signerd.queries.outlook import Outlook, outlook
 from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import iso
 
@@ -33,6 +38,8 @@ _OUTCOMES: dict[Ending | None, str] = {
     Ending.OTHER_HOLDS: "asked anew",
     Ending.AGENT_REMOVED: "agent removed",
     Ending.TASK_ENDED: "task ended",
+    Ending.GRANTED: "approved for its job, and signed",
+    Ending.GRANT_ENDED: "its job's approval ended",
 }
 
 
@@ -48,31 +55,36 @@ def list_approvals(
         ids = [approval.id for approval in approvals.find(tx, limit=100)] if everything else waiting
         found = (approvals.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
         if as_json:
-            print_json_list(approval_json(approval) | _task_json(tx, approval) for approval in found)
+            print_json_list(approval_json(approval) | _more_json(tx, approval) for approval in found)
             return
         for approval in found:
             say(_describe(tx, approval))
-    say("Answer with: signerd approve ID, or signerd deny ID" if waiting else "No approval is waiting.")
+    say("Answer with: signerd approve ID [--job] [--pin], or signerd deny ID" if waiting else "No approval is waiting.")
 
 
 @app.command(rich_help_panel=ANSWER)
 def approve(
     approval_id: IdArgument,
     pin: Annotated[
-        bool, typer.Option("--pin", help="Also add its payee or route to policy.toml, and apply the policy.")
+        bool,
+        typer.Option("--pin", help="Also pin its payee or route in policy.toml, and apply that. This works later too."),
+    ] = False,
+    for_job: Annotated[
+        bool, typer.Option("--job", help="Approve its route or payee for the rest of its job, at that price or less.")
     ] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Approve one held payment. All other rules still apply when the agent asks for it again."""
+    """Approve one held payment. All other rules still apply, so one that can no longer be signed is refused."""
     if pin:
-        _approve_and_pin(Home(home), approval_id)
+        _approve_and_pin(Home(home), approval_id, for_job)
         return
     store = Home(home).open_store()
     with store.read() as tx:
         _describe(tx, approvals.lookup(tx, approval_id))  # what cannot be shown is not approved
-    approval = act(store, operator(), approvals.approve, approval_id)
+    with _naming_who_was_first(store, approval_id):
+        approval = act(store, operator(), approving.at_shell, approval_id, for_job)
     with store.read() as tx:
-        _say_approved(approval, _describe(tx, approval))
+        _say_approved(tx, approval)
 
 
 @app.command(rich_help_panel=ANSWER)
@@ -81,58 +93,87 @@ def deny(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the journal.")] = "",
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Refuse a held payment, or take back an approval that has not been used."""
+    """Refuse a held payment, or take back an approval that is unused or is for the rest of a job."""
     store = Home(home).open_store()
-    approval = act(store, operator(), approvals.deny, approval_id, reason)
+    with _naming_who_was_first(store, approval_id):
+        approval = act(store, operator(), approvals.deny, approval_id, reason)
     with store.read() as tx:
-        warnings = signed_before(tx, approval)
-    say(f"Denied {approval.id}.")
+        warnings, was_for_job = signed_before(tx, approval), grant_end(tx, approval)
+    if approval.state == "denied":
+        say(f"Denied {approval.id}.")
+    if was_for_job:
+        say(f"Approval {approval.id} no longer holds for the rest of its job.")
     for warning in warnings:
         warn(warning)
 
 
-def _approve_and_pin(home: Home, approval_id: str) -> None:
-    from policy.changes import changes
-    from signerd.admin.pinning import approve_and_pin
+@contextmanager
+def _naming_who_was_first(store: Store, approval_id: str) -> Iterator[None]:
+    try:
+        yield
+    except approvals.NotWaiting as error:
+        with store.read() as tx:
+            approval = approvals.lookup(tx, approval_id)
+            if approval.state == "denied" and approval.ended_by:
+                raise SignerdError(f"{error} Denied by {ender_of(tx, approval)}.") from error
+            if approval.has_quorum or approval.under:
+                raise SignerdError(f"{error} Approved by {_approvers(tx, approval)}.") from error
+        raise
 
-    approval, old, new, added, obstacle, others = approve_and_pin(home, operator(), approval_id)
-    source = home.policy_file
-    with home.open_store().read() as tx:
-        _say_approved(approval, _describe(tx, approval))
+
+def _approve_and_pin(home: Home, approval_id: str, for_job: bool) -> None:
+    from policy.changes import changes
+    from signerd.admin.pinning import approve_and_pin, is_left_out_by_its_task
+
+    store, source = home.open_store(), home.policy_file
+    with _naming_who_was_first(store, approval_id):
+        approval, old, new, added, obstacle, others = approve_and_pin(home, operator(), approval_id, for_job)
+    with store.read() as tx:
+        _say_approved(tx, approval)
+        in_task_list = is_left_out_by_its_task(tx, approval)
     if added is None and obstacle:
         say(f"Its route is not pinned: {obstacle}")
     elif added is None:
-        say("Its payee is pinned already." + (" A task's own list cannot be changed." if approval.task else ""))
+        say("Its payee is pinned already.")
     elif new is None:
         say(f"Not pinned: {obstacle} Add these lines to {source}, then run `signerd policy apply`:\n\n{added.lines}")
     else:
         say("\n".join([f"Pinned. Policy {new.hash[:12]} is in force:", *(f"  {c.text}" for c in changes(old, new))]))
-        if added.name not in old.payees and new.agents[approval.agent].approval.budgets:
+        if approval.is_open and added.name not in old.payees and new.agents[approval.agent].approval.budgets:
             warn("If nothing else holds it, this payment now counts against the agent's own budgets.")
+    if in_task_list:
+        say("Its task's own list leaves it out, and no pin changes that. --job approves it for the rest of a job.")
     if others:
         warn(others)
 
 
-def _say_approved(approval: Approval, described: str) -> None:
-    say(described)
-    say(f"Approved. The agent can collect it until {iso(approval.expires_at)}.")
+def _say_approved(tx: Transaction, approval: Approval) -> None:
+    say(_describe(tx, approval))
+    if approval.is_open:
+        say(f"Approved. The agent can collect it until {_until(outlook(tx, approval))}.")
+    if approval.granted:
+        say(f"It holds for the rest of job {approval.granted}. To take that back: signerd deny {approval.id}")
+        if again := why_held(tag for tag in approval.holds if tag not in grants.lifts(approval)):
+            say(f"The job will still ask each time for this: {', '.join(again)}.")
+    elif approval.for_job and not approval.is_for_job:
+        warn("Not every approver agreed to the rest of the job, so it is for this payment only.")
 
 
-def _task_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
-    chain = tasks.chain(tx, approval.task)
-    return {"tasks": [{"id": t.id, "purpose": t.terms.purpose, "labels": dict(t.terms.labels)} for t in chain]}
+def _more_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
+    chain, ahead = tasks.chain(tx, approval.task), outlook(tx, approval) if approval.is_open else None
+    return {
+        "tasks": [{"id": t.id, "purpose": t.terms.purpose, "labels": dict(t.terms.labels)} for t in chain],
+        "outlook": ahead and {"prospect": ahead.prospect, "tag": ahead.tag, "until": iso(ahead.until)},
+    }
 
 
 def _describe(tx: Transaction, approval: Approval) -> str:
     state = _OUTCOMES.get(approval.ending) or approval.state.replace("uncollected", "approved, not used")
+    if approval.ending is Ending.UNNEEDED and approval.has_quorum:
+        state = "approved and signed"
     limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
-    warnings = [*approval.warnings.values(), *(signed_before(tx, approval) if approval.is_open else ())]
-    warnings += [
-        f"The {each.budget.key.window} budget for {each.budget.scope} cannot cover it: {format_money(each.left)} "
-        f"{tx.policy.currency} is left. Even if it is approved, it is denied until there is room."
-        for each in approval_gauges(tx, approval)
-        if each.left < approval.cost
-    ]
+    ahead = outlook(tx, approval) if approval.is_open else None
+    warnings = [*approval.warnings.values(), *([*signed_before(tx, approval), ahead.warning] if ahead else ())]
     lines = [
         ("Customer", approval.customer or ""),
         ("Seller", approval.origin),
@@ -140,8 +181,9 @@ def _describe(tx: Transaction, approval: Approval) -> str:
         ("Purpose", limits.purpose if limits else ""),
         *(("Held", message) for message in approval.holds.values()),
         *(("Warning", message) for message in warnings),
-        ("Approved by", ", ".join(map(str, approval.approvers))),
-        *_ending(approval),
+        ("Approved by", _approvers(tx, approval)),
+        ("For the job", grant_words(approval, tx.policy.currency) if approval.granted else ""),
+        *([("Last denial", approval.note), ("Expires", _until(ahead))] if ahead else _ending(tx, approval)),
         ("Request id", approval.request_id),
         ("Agent asks for", f"{approval.method} {approval.path}"),
         ("Agent says", approval.reason),
@@ -150,11 +192,12 @@ def _describe(tx: Transaction, approval: Approval) -> str:
     for task in tasks.chain(tx, approval.task):
         labels = ", ".join(f"{key}={value}" for key, value in task.terms.labels.items())
         # A hijacked worker can open a task below its own, and its words must not pass for the orchestrator's.
-        who = "Worker" if task.parent else "Opener"
+        whose = "Worker" if task.parent else "Opener"
         lines += [
-            ("Subtask", f"{task.id}, opened by the worker of {task.parent}") if task.parent else ("Task", task.id),
-            (f"{who} says", task.terms.purpose),
-            (f"{who} labels", labels),
+            ("Subtask", f"{task.id}, opened by the worker of {task.parent}") if task.parent else ("Job", task.id),
+            (f"{whose} names", task.name or ""),
+            (f"{whose} says", task.terms.purpose),
+            (f"{whose} labels", labels),
         ]
     heading = f"{approval.id}  {format_money(approval.cost)} {tx.policy.currency}  agent {approval.agent}  ({state})\n"
     return heading + "".join(
@@ -167,15 +210,26 @@ def _pin(tx: Transaction, approval: Approval) -> str:
     if not approval.is_open:
         return ""
     payee = tx.policy.pins.get(approval.origin)
-    return f", pinned as {payee.name}" if payee and approval.payee in (payee.pay_to or ()) else ", NOT PINNED"
+    return (
+        f", an address pinned as {payee.name}" if payee and approval.payee in (payee.pay_to or ()) else ", NOT PINNED"
+    )
 
 
-def _ending(approval: Approval) -> list[tuple[str, str]]:
-    if approval.is_open:
-        return [("Last denial", approval.note), ("Expires", iso(approval.expires_at))]
+def _approvers(tx: Transaction, approval: Approval) -> str:
+    if approval.under:
+        return f"approval {approval.under}, which is for the rest of its job"
+    names = " and ".join(who(tx, each) for each in approval.approvers)
+    return f"{names}, for the rest of the job" if approval.is_for_job else names
+
+
+def _until(ahead: Outlook) -> str:
+    return iso(ahead.until) + (ahead.ended_by and f", when {ahead.ended_by}")
+
+
+def _ending(tx: Transaction, approval: Approval) -> list[tuple[str, str]]:
     when = "" if approval.ended_at is None else f" at {iso(approval.ended_at)}"
     return [
-        ("Ended", approvals.how_it_ended(approval) or ""),
-        ("Ended by", f"{approval.ended_by}{when}" if approval.ended_by else ""),
+        ("Ended", approvals.how_it_ended(approval)),
+        ("Ended by", f"{ender_of(tx, approval)}{when}" if approval.ended_by else ""),
         ("Reason" if approval.state == "denied" else "Last denial", approval.note),
     ]

@@ -4,20 +4,24 @@ from starlette.responses import JSONResponse, Response
 
 from signerd.admin.writing import act
 from signerd.console.passkeys import AnswerSpent
-from signerd.console.request import PageRequest, route
+from signerd.console.request import PageRequest, own_path, route
 from signerd.core import operators
 from signerd.core.operators import LIFETIMES, Assertion, Operator
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
 
 _SIGN_IN = {"action": "sign in"}
+_COMES_BACK_WITHIN = 15 * 60
 
 
 def sign_in_page(request: PageRequest) -> Response:
     with request.store.read() as tx:
         if request.signed_in(tx):
             return request.go_to(request["next"])
-        return request.page(tx, "sign_in.html")
+        response = request.page(tx, "sign_in.html")
+    # Someone with no passkey leaves this page for a link, which cannot know where they were.
+    _set_cookie(request, response, _place_cookie(request), own_path(request["next"]), _COMES_BACK_WITHIN)
+    return response
 
 
 def sign_in_challenge(request: PageRequest) -> Response:
@@ -42,7 +46,7 @@ def sign_in(request: PageRequest) -> Response:
 
 def sign_out(request: PageRequest) -> Response:
     act(request.store, request.actor, operators.sign_out, request.session)
-    response, site = request.go_to("/sign-in"), request.console.site
+    response, site = request.go_to("/sign-in", next=request.place), request.console.site
     response.delete_cookie(site.cookie, secure=not site.is_local, httponly=True)
     return response
 
@@ -79,16 +83,21 @@ def _invited(request: PageRequest, tx: Transaction) -> Operator | None:
 
 
 def _signed_in(request: PageRequest, session: str) -> Response:
-    response, site = request.go_to(request["next"]), request.console.site
-    response.set_cookie(
-        site.cookie,
-        session,
-        max_age=LIFETIMES["session"] // 1000,
-        secure=not site.is_local,
-        httponly=True,
-        samesite="lax",  # so that a notification's link opens signed in
-    )
+    response = request.go_to(request["next"] or request.http.cookies.get(_place_cookie(request), ""))
+    _set_cookie(request, response, request.console.site.cookie, session, LIFETIMES["session"] // 1000)
+    if _place_cookie(request) in request.http.cookies:
+        _set_cookie(request, response, _place_cookie(request), "", 0)
     return response
+
+
+def _place_cookie(request: PageRequest) -> str:
+    return f"{request.console.site.cookie}-place"
+
+
+def _set_cookie(request: PageRequest, response: Response, name: str, value: str, seconds: int) -> None:
+    # Lax, so that a notification's link opens signed in.
+    secure = not request.console.site.is_local
+    response.set_cookie(name, value, max_age=seconds, secure=secure, httponly=True, samesite="lax")
 
 
 ROUTES = [

@@ -8,23 +8,28 @@ from starlette.responses import JSONResponse, Response
 from policy.assets import network_id
 from policy.money import format_money
 from policy.quoting import printable
+from signerd.admin import approving, pinning
 from signerd.admin.writing import act
 from signerd.console.pages.records import filtered
 from signerd.console.passkeys import Terms
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
-from signerd.core import approvals, operators, payments, tasks
+from signerd.core import approvals, grants, payments, tasks
 from signerd.core.actors import Actor, Right
 from signerd.core.approvals import Approval
 from signerd.core.operators import Assertion
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
 from signerd.queries import journal
-from signerd.queries.approvals import find_approvals, payment_of, signed_before
+from signerd.queries.approvals import ender_of, find_approvals, grant_end, job_of, payment_of, signed_before, why_held
+from signerd.queries.outlook import outlook
 from signerd.queries.payments import Query
 from signerd.queries.status import approval_gauges
+from signerd.queries.tasks import task_status
+from signerd.text.values import iso
 
 _PAGE = 25
+_MOST_WAITING = 100  # each is put to the gate again, every few seconds
 
 
 def listing(request: PageRequest) -> Response:
@@ -35,23 +40,33 @@ def listing(request: PageRequest) -> Response:
 
     with request.store.read() as tx:
         pending = [approval for approval in approvals.still_open(tx) if approval.state == "pending"]
-        return filtered(request, tx, "approvals.html", find, pending=pending[::-1])
+        return filtered(request, tx, "approvals.html", find, pending=pending[::-1], most=_MOST_WAITING)
 
 
 def detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
         approval = approvals.lookup(tx, request["id"])
         attempts = payments.signatures(tx, approval.nonce)
-        measured = approval_gauges(tx, approval) if usable_policy(tx) else []
-        payment = payment_of(tx, approval)
+        policy, payment, job = usable_policy(tx), payment_of(tx, approval), job_of(tx, approval)
+        agreed_so_far = approval.is_for_job or not approval.approvers
+        may_grant = policy and approval.state == "pending" and agreed_so_far and not grants.obstacle(approval)
+        may_pin = policy and approval.state not in ("denied", "expired")
         return request.page(
             tx,
             "approval.html",
             approval=approval,
             payment=payment,
             ending=approvals.how_it_ended(approval),
-            gauges=measured,
-            short=[gauge for gauge in measured if gauge.left < approval.cost],
+            ender=ender_of(tx, approval),
+            ahead=outlook(tx, approval) if approval.is_open else None,
+            gauges=approval_gauges(tx, approval) if policy else [],
+            job=job,
+            job_left=task_status(tx, job).left if job and may_grant else 0,
+            may_grant=may_grant,
+            held_each_time=why_held(tag for tag in approval.holds if tag not in grants.lifts(approval)),
+            grant_end=grant_end(tx, approval),
+            pin=pinning.proposal(request.console.home, tx, approval) if may_pin else None,
+            in_task_list=may_pin and pinning.is_left_out_by_its_task(tx, approval),
             signed_before=[] if payment else signed_before(tx, approval),
             paid_before=[each for each in attempts if each.state == "settled" and not payment],
             tasks=tasks.chain(tx, approval.task),
@@ -63,26 +78,37 @@ def detail(request: PageRequest) -> Response:
 def challenge(request: PageRequest) -> Response:
     with request.store.read() as tx:
         person = request.person(tx)
-        terms = _terms(tx, person.actor, approvals.lookup(tx, request["id"]))
+        terms = _terms(tx, person.actor, approvals.lookup(tx, request["id"]), bool(request["job"]))
         return JSONResponse(request.console.passkeys.ask(tx, terms, person.operator))
 
 
 def approve(request: PageRequest) -> Response:
     def check(tx: Transaction, actor: Actor, approval: Approval) -> Assertion:
-        return request.console.passkeys.asserted(tx, _terms(tx, actor, approval), request["ticket"], request["answer"])
+        terms = _terms(tx, actor, approval, for_job)
+        return request.console.passkeys.asserted(tx, terms, request["ticket"], request["answer"])
 
     with request.store.read() as tx:
-        approval = approvals.lookup(tx, request["id"])
-    act(request.store, request.actor, operators.approve, approval.id, check)
+        approval, for_job = approvals.lookup(tx, request["id"]), bool(request["job"])
+        usable_policy(tx)  # so that it is not parsed under the lock
+    try:
+        act(request.store, request.actor, approving.at_console, approval.id, check, for_job)
+    except (approvals.NotWaiting, approving.Unsignable):
+        return request.go_to(f"/approvals/{approval.id}", late="1")
     return request.go_to(f"/approvals/{approval.id}")
 
 
 def deny(request: PageRequest) -> Response:
     with request.store.read() as tx:
-        approval = approvals.lookup(tx, request["id"])
-    with suppress(approvals.AlreadyDenied):  # a second tap
+        approval, actor = approvals.lookup(tx, request["id"]), request.actor(tx)
+    with suppress(approvals.NotWaiting):
         act(request.store, request.actor, approvals.deny, approval.id, printable(request["reason"], 500))
-    return request.go_to(f"/approvals/{approval.id}")
+    with request.store.read() as tx:
+        approval = approvals.lookup(tx, approval.id)
+        # By what it comes to, so that a second tap reads like the first.
+        is_own_no = approval.state == "denied" and approval.ended_by == str(actor)
+        ended_grant = (grant_end(tx, approval) or {}).get("actor") == str(actor)
+    is_late = not (is_own_no or ended_grant or request["job"])
+    return request.go_to(f"/approvals/{approval.id}", **({"late": "1"} if is_late else {}))
 
 
 def _votes(tx: Transaction, approval: Approval) -> list[dict[str, Any]]:
@@ -97,8 +123,8 @@ def _votes(tx: Transaction, approval: Approval) -> list[dict[str, Any]]:
     ]
 
 
-def _terms(tx: Transaction, actor: Actor, approval: Approval) -> Terms:
-    return {
+def _terms(tx: Transaction, actor: Actor, approval: Approval, for_job: bool) -> Terms:
+    terms = {
         "action": "approve",
         "by": str(actor),
         "approval": approval.id,
@@ -115,6 +141,16 @@ def _terms(tx: Transaction, actor: Actor, approval: Approval) -> Terms:
         "holds": canonical(sorted(approval.holds)),
         "policy": approval.policy_hash,
     }
+    if for_job and (job := job_of(tx, approval)):
+        terms |= {
+            "action": "approve for the rest of the job",
+            "job": job.id,
+            "job_budget": f"{format_money(job.terms.budget)} {tx.stored_policy().currency}",
+            "job_ends": iso(job.expires_at),
+            "routes": "any" if grants.is_for_any_route(approval) else "this",
+            "lifts": canonical(sorted(grants.lifts(approval))),
+        }
+    return terms
 
 
 ROUTES = [

@@ -116,6 +116,10 @@ class Registry:
         return next((each.wallet.address for each in heirs), None)
 
     @cached_property
+    def credentials_by_id(self) -> Mapping[str, Credential]:
+        return {each.id: each for each in self.credentials.values()}
+
+    @cached_property
     def _holders(self) -> Mapping[str, list[Account]]:
         found: dict[str, list[Account]] = defaultdict(list)
         for account in self.accounts.values():

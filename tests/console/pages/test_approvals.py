@@ -69,7 +69,7 @@ def test_a_fresh_answer_revives_neither_a_used_nor_a_denied_approval(quick):
     ana, bo = quick.operator("ana"), quick.operator("bo")
     ana.with_passkey(path), ana.send_form(f"/approvals/{denied.id}/deny")
     quick.desk.paid("order-1", 200_000)
-    assert bo.with_passkey(path).status_code == bo.with_passkey(other).status_code == 400
+    assert all("Your answer changed nothing" in bo.with_passkey(each).text for each in (path, other))
     assert (quick.state(used), quick.state(denied)) == ("used", "denied")
 
 

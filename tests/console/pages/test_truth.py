@@ -67,7 +67,7 @@ def test_an_approval_says_how_it_ended_and_by_whom(quick):
     frozen = quick.ask(agent="writer", amount=600_000)
     desk.paid(amount=450_000), desk.approve(refused), desk.freeze("writer")
     said = words(local.get(f"/approvals/{denied.id}"))
-    assert "cannot cover it: 0.55 USD is left" in said and "Buys reports" in said
+    assert "has 0.55 USD left" in said and "Buys reports" in said
     assert quick.ask("a", 600_000).tag == "budget.agent"
     local.send_form(f"/approvals/{denied.id}/deny")
     desk.wait(20 * MINUTE)
@@ -76,7 +76,7 @@ def test_an_approval_says_how_it_ended_and_by_whom(quick):
         each in said for each in ("Ended by a freeze", "refused by a rule", "Denied by someone with the printed link")
     )
     assert "never collected" not in said and "Expired" not in said
-    assert "A freeze ended it. Ended by shell:test" in words(local.get(f"/approvals/{frozen.id}"))
+    assert "A freeze ended it. Ended by test on the command line" in words(local.get(f"/approvals/{frozen.id}"))
 
 
 def test_a_credential_is_named_by_whose_it_is_and_a_worker_by_its_task(quick):
