@@ -5,6 +5,7 @@ It leaves out what depends on the request or the instant: duplicates, risk rules
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from heapq import nlargest
@@ -15,6 +16,7 @@ from policy.decide import Moment, admitted
 from policy.model import Agent, Payee
 from policy.money import MAX_MONEY, Money
 from policy.order import Offer, Order
+from policy.origin import Target
 from policy.rules import UNLISTED
 from policy.scope import Scope, Spending
 from policy.scopes import scopes_over
@@ -25,6 +27,7 @@ from signerd.core.approvals import Approval
 from signerd.core.gate.next_step import full_for, removed
 from signerd.core.gate.request import identify, moment_for
 from signerd.core.store.transaction import Transaction
+from signerd.drafting.routes import route_of
 from signerd.errors import SignerdError
 from signerd.queries.catalog_routes import Effort, Listed, PriceList, Route, routes_of, shape_of
 
@@ -57,6 +60,8 @@ class OpenPayee:
     def listed(self) -> list[Listed]:
         found = self._routes.within(self._lists, self._catalog.effort)
         if self.payee.pay_to is not None:
+            for pattern in self._granted_routes():
+                found = self._routes.with_route(found, pattern, self._lists, self._catalog.effort)
             return found
         # Such a payee is never put up for approval.
         return [] if self._held or self._catalog.threshold == 0 else [each for each in found if not each.held]
@@ -74,6 +79,13 @@ class OpenPayee:
         granted = (each.cost + 1 for each in self._catalog.granted if self._is_answered(listed, each, most))
         asks_from = max([0 if listed.held or self._held else threshold, *granted])
         return Entry(self.payee, listed.route, most, price, asks_from if asks_from <= most else None)
+
+    def _granted_routes(self) -> Iterator[str]:
+        """What a person has approved for the rest of the job is mostly in no list."""
+        for grant in self._catalog.granted:
+            if grant.origin == self.payee.origin and not grants.is_for_any_route(grant):
+                with suppress(ValueError):  # no pattern says just that route
+                    yield route_of(grant.method, Target(grant.origin, grant.path, ""), exact=True)
 
     def _is_answered(self, listed: Listed, grant: Approval, most: Money) -> bool:
         """Whether a person's yes for the rest of the job covers the whole route, up to that grant's price."""

@@ -178,6 +178,13 @@ class PayeeRoutes:
             found = _in_order(kept.values())
         return found
 
+    def with_route(self, found: list[Listed], pattern: str, lists: Sequence[PriceList], effort: Effort) -> list[Listed]:
+        """With one more in front, if the lists leave it to a person and it has no entry of its own."""
+        route = self._part(pattern, effort)
+        is_new = all(each.route.pattern != pattern for each in found)
+        is_held = _strictest([self._prices, *lists], route, effort) == "ask"
+        return [Listed(route, True), *found] if is_new and is_held else found
+
     def price(self, route: Route, lists: Sequence[PriceList], effort: Effort) -> Money | None:
         """The lowest that any list has for it."""
         if route in self._own and route not in self._caps:

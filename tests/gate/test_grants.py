@@ -35,7 +35,7 @@ def quick(tmp_path):
 
 def granted(desk, job=None, **terms):
     job = job or desk.open_task(name="nightly", **LISTED)
-    return job, desk.operate(grants.approve, desk.pay("first", by=job, **ROUTE | terms).id)
+    return job, desk.operate(grants.approve, desk.pay(**{"request_id": "first", "by": job} | ROUTE | terms).id)
 
 
 def look(desk, approval):
@@ -69,6 +69,10 @@ def test_the_catalogue_shows_how_far_a_grant_goes(quick):
     quick.operate(grants.approve, quick.pay(by=job, **ROUTE | {"amount": 200_001}).id)
     quick.operate(grants.approve, quick.pay(by=job, **ROUTE | {"amount": 300_000}).id)
     assert asks_from(job)["GET /new"] is None
+    _, grant = granted(quick, job, url=f"{SHOP}/in-no-list", request_id="second")
+    assert asks_from(job)["GET /in-no-list"] == 200_001
+    quick.operate(approvals.deny, grant.id)
+    assert "GET /in-no-list" not in asks_from(job)
 
 
 def test_it_answers_no_other_terms_and_no_other_caller(quick):
