@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from policy.assets import network_id, network_name
@@ -96,6 +97,21 @@ def gauge_json(gauge: "Gauge") -> dict[str, Any]:
         "spent": format_money(gauge.spent),
         "left": format_money(gauge.left),
     }
+
+
+def tightest_json(tightest: "Gauge | None") -> dict[str, Any]:
+    """What can be spent under every budget that is over someone, and the one that decides it."""
+    if tightest is None:
+        return {"can_spend": None, "limited_by": None}
+    return {"can_spend": format_money(tightest.left), "limited_by": gauge_json(tightest)}
+
+
+def left_cell(budget: dict[str, Any], whose: dict[str, Any]) -> str:
+    """What a budget has left, unless another scope's leaves less. `whose` has the keys of `tightest_json`."""
+    limit = whose.get("limited_by")
+    if limit and limit["scope"] != budget["scope"] and Decimal(limit["left"]) < Decimal(budget["left"]):
+        return f"{limit['left']} (by {limit['scope']})"
+    return str(budget["left"])
 
 
 def freezes_table(store: Store, freezes: Sequence[Freeze]) -> None:

@@ -23,6 +23,7 @@ from signerd.queries.status import (
     shared_gauges,
     statuses,
     team_statuses,
+    tightest_over,
 )
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ class Budgets(NamedTuple):
     teams: dict[str, list[Gauge]]
     agents: dict[str, AgentStatus]
     payees: list[Gauge]
+    tightest: dict[str, Gauge | None]  # over each agent
 
 
 class _Job(Generic[T]):
@@ -121,11 +123,12 @@ class Figures:
     def _measure(self) -> Budgets:
         with self._totals.read() as tx:
             if usable_policy(tx) is None:
-                return Budgets(tx.now, [], {}, {}, [])
+                return Budgets(tx.now, [], {}, {}, [], {})
             return Budgets(
                 tx.now,
                 shared_gauges(tx),
                 {status.team.name: status.gauges for status in team_statuses(tx)},
                 {status.account.name: status for status in statuses(tx)},
                 [*payee_gauges(tx), *agent_payee_gauges(tx)],
+                {name: tightest_over(tx, name) for name in tx.unchecked_policy.agents},
             )

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from policy.model import buyer
 from policy.quoting import did_you_mean, quote
-from policy.window import midnight
+from policy.window import midnight, parse_window
 from signerd.admin import kill_switch
 from signerd.console.rendering import usable_policy, zone
 from signerd.core import approvals, payments, tasks
@@ -19,14 +19,17 @@ from signerd.core.gate.request import nonce_for
 from signerd.core.payments import PaymentState
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.queries import customers, journal
-from signerd.queries.payments import Query, Seller, origins_named
+from signerd.queries import customers, denials, journal
+from signerd.queries.payments import Query, Seller, find_payments, origins_named
+from signerd.queries.words import Words
 
 STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
     "pending": "Settlement pending",
     "disputed": "Settled, said to have failed",
     "outside": "Outside spending",
+    "unexplained": "Outside spending, unexplained",
 }
+NONE = "(none)"  # for a team or a payee
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Filter:
     since: str = ""
     until: str = ""
     customer: str = ""
+    span: str = ""  # a window that ends now, as a budget has it
+    cause: str = ""
+    wallet: str = ""  # "no" leaves out the outside spending of the agent's wallet
+    q: str = ""
 
     @classmethod
     def of(cls, sent: Mapping[str, str]) -> Self:
@@ -53,6 +60,10 @@ class Filter:
     @property
     def typed(self) -> dict[str, str]:
         return {name: value for name, value in asdict(self).items() if value}
+
+    @property
+    def period(self) -> dict[str, str]:
+        return {"span": self.span, "since": self.since, "until": self.until}
 
     @property
     def link(self) -> str:
@@ -65,24 +76,30 @@ class Filter:
         until = _midnight(tx, self.until, 1) if self.until else None
         if since is not None and until is not None and since >= until:
             raise SignerdError(f"The first day, {self.since}, is after the last, {self.until}.")
+        if self.span:
+            since = max(since or 0, _start_of(tx, self.span))
         if self.customer and not is_name(self.customer):
             raise SignerdError(f"{quote(self.customer)} is not a customer's name.")
-        return Query(
-            agents=_with_wallet(tx, self.agent) if self.agent else None,
-            team=self.team or None,
+        agents = _with_wallet(tx, self.agent) if self.agent else None
+        query = Query(
+            agents=agents[:1] if agents and self.wallet == "no" else agents,
+            team="" if self.team == NONE else self.team or None,
             customer=self.customer or None,
-            task=tasks.lookup(tx, self.task) if self.task else None,
+            task=tasks.lookup(tx, self.task, self.agent, self.customer) if self.task else None,
+            words=Words.of(self.q) if self.q else None,
             seller=_seller(tx, self.payee) if self.payee else None,
             nonces=_nonces(tx, self.request_id, self.customer or None) if self.request_id else None,
             since=since,
             until=until,
             state=self.state if self.state in get_args(PaymentState) else None,
             outside=self.state == "outside",
+            unexplained=self.state == "unexplained",
             disputed=self.state == "disputed",
             pending=self.state == "pending",
             kinds=(self.kind,) if self.kind else journal.DENIALS if self.code else (),
             code=self.code,
         )
+        return denials.with_cause(query, self.cause) if self.cause else query
 
 
 def meanings(tx: Transaction, words: str, within: Query) -> dict[str, Query]:
@@ -97,14 +114,17 @@ def meanings(tx: Transaction, words: str, within: Query) -> dict[str, Query]:
     found = {"id": replace(within, nonces=nonces)}
     if words in tx.registry.accounts and not within.agents:
         found["agent"] = replace(within, agents=_with_wallet(tx, words))
-    if policy and words in policy.teams and not within.team:
+    if policy and words in policy.teams and within.team is None:
         found["team"] = replace(within, team=words)
     if not within.customer and customers.agents_of(tx, words):
         found["customer"] = replace(within, customer=words)
-    with suppress(SignerdError):
-        found["task"] = replace(within, task=tasks.lookup(tx, words))
-    with suppress(SignerdError):
-        found["payee"] = replace(within, seller=_seller(tx, words))
+    if not within.task:
+        with suppress(SignerdError):
+            task = tasks.lookup(tx, words, within.agents[0] if within.agents else "", within.customer or "")
+            found["task"] = replace(within, task=task)
+    if not within.seller:
+        with suppress(SignerdError):
+            found["payee"] = replace(within, seller=_seller(tx, words))
     if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", words):
         with suppress(SignerdError):
             found["day"] = replace(within, since=_midnight(tx, words, 0), until=_midnight(tx, words, 1))
@@ -133,6 +153,10 @@ def _with_wallet(tx: Transaction, agent: str) -> tuple[str, ...]:
 
 def _seller(tx: Transaction, text: str) -> Seller:
     """The words mean what they would to Freeze, and a name also means each origin that was paid under it."""
+    if text == NONE:
+        return Seller(("",))
+    if "://" in text and find_payments(tx, Query(seller=Seller((text,))), None, 1):
+        return Seller((text,))
     policy = usable_policy(tx)
     origins = origins_named(tx, text)
     if policy and text in policy.payees:
@@ -145,6 +169,13 @@ def _seller(tx: Transaction, text: str) -> Seller:
         hint = did_you_mean(text, policy.payees if policy else ())
         raise NotFound(f"The policy has no payee {quote(text)}, and none was paid under that name.{hint}") from None
     return Seller((subject,)) if "://" in subject else Seller(address=subject)
+
+
+def _start_of(tx: Transaction, span: str) -> int:
+    try:
+        return parse_window(span, zone(tx).key).start(tx.now)
+    except ValueError as error:
+        raise SignerdError(str(error)) from error
 
 
 def _midnight(tx: Transaction, text: str, days_later: int) -> int:

@@ -2,9 +2,11 @@
 
 import html
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
@@ -16,7 +18,6 @@ from policy.assets import network_name
 from policy.model import Policy
 from policy.money import format_money
 from policy.quoting import did_you_mean, visible
-from policy.verdict import Code
 from policy.window import Window
 from signerd.core import approvals, grants
 from signerd.core.actors import Actor, Kind, Right
@@ -25,31 +26,10 @@ from signerd.core.store.transaction import Transaction
 from signerd.queries.actors import who
 from signerd.queries.approvals import ender_of, job_of, why_held
 from signerd.queries.customers import any_customers
+from signerd.queries.denials import CAUSES
 from signerd.queries.outlook import outlook
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
 from signerd.text.values import counted, iso
-
-CAUSES = {
-    Code.POLICY_INACTIVE: "Agent not active",
-    Code.FROZEN: "Frozen",
-    Code.CHALLENGE_INVALID: "Invalid challenge",
-    Code.SCHEME_NOT_SUPPORTED: "Unsupported scheme",
-    Code.NETWORK_NOT_ALLOWED: "Network not allowed",
-    Code.ASSET_NOT_ALLOWED: "Token not allowed",
-    Code.PAYEE_NOT_ALLOWED: "Payee not allowed",
-    Code.OVER_REQUEST_CAP: "Above the cap for one payment",
-    Code.OVER_BUDGET: "Over budget",
-    Code.RATE_LIMITED: "Too many payments",
-    Code.QUOTE_EXPIRED: "Quote too old",
-    Code.REPLAY_DETECTED: "Repeated purchase",
-    Code.ALREADY_PAID: "Already paid",
-    Code.APPROVAL_DENIED: "Denied by a person",
-    Code.APPROVAL_EXPIRED: "Approval ran out",
-    Code.REVIEW_DENIED: "Denied by a reviewer or risk rule",
-    Code.DEVICE_REJECTED: "Refused on the device",
-    Code.WALLET: "Wallet cannot pay",
-}
-
 
 _PICTURE = "[\u00a9\u00ae\u203c\u2049\u2122\u2139\u2194-\u21aa\u231a-\u23fa\u24c2\u25aa-\u27bf\u2934\u2935\u2b05-\u2b55"
 _PICTURE += "\u3030\u303d\u3297\u3299\U0001f000-\U0001faff]"
@@ -142,6 +122,11 @@ def _is_person(recorded: str) -> bool:
         return True
 
 
+def _query(fields: Mapping[str, object]) -> str:
+    """For a link, without the fields that are empty."""
+    return urlencode({name: value for name, value in fields.items() if value})
+
+
 def _window(window: Window) -> str:
     if window.since:
         return "in all"
@@ -151,6 +136,11 @@ def _window(window: Window) -> str:
 def _money(amount: int) -> str:
     whole, _, fraction = format_money(amount).partition(".")
     return f"{re.sub(r'(?<=[0-9])(?=([0-9]{3})+$)', ',', whole)}.{fraction}"
+
+
+@pass_context
+def _is_frozen(context: Context, agent: str) -> bool:
+    return any(freeze.covers(agent) for freeze in context["freezes"])
 
 
 @pass_context
@@ -190,6 +180,7 @@ _templates.filters.update(
     counted=counted,
     did_you_mean=did_you_mean,
     most_spendable=most_spendable,
+    query=_query,
 )
-_templates.tests.update(for_any_route=grants.is_for_any_route, person=_is_person)
+_templates.tests.update(for_any_route=grants.is_for_any_route, person=_is_person, frozen=_is_frozen)
 _templates.globals.update(CAUSES=CAUSES, Right=Right)

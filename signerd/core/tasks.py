@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, literal_column, select, update
 
-from policy.model import Task, TaskTerms
+from policy.model import Task, TaskTerms, buyer
 from policy.prices import Price
 from policy.quoting import listed, quote
 from policy.scopes import task_key
@@ -149,18 +149,23 @@ def unended(tx: Transaction, agent: str | None = None, credential: str | None = 
     return sorted(_find(tx, IS_UNENDED, *whose), key=lambda task: -task.seq)
 
 
-def lookup(tx: Transaction, typed: str) -> Task:
-    """By its id, or its opener's name for it. Workers name their own tasks, so such a name never hides another."""
+def lookup(tx: Transaction, typed: str, agent: str = "", customer: str = "", to_close: bool = False) -> Task:
+    """By its id, or its opener's name for it. Workers name their own tasks, so such a name never hides another.
+
+    `agent` and `customer` say whose name it is. Only for closing does an open job hide another's that has ended.
+    """
     if task := get(tx, typed.strip().lower()):
         return task
-    named = _namesakes(tx, typed, _NAMESAKES) if typed.isprintable() else []
+    named = _namesakes(tx, typed, agent, customer) if typed.isprintable() else []
     if not named:
-        raise NotFound(f"There is no task {quote(typed)}. `signerd task list` shows the open ones.")
+        raise NotFound(f"There is no task {quote(typed)}. To look for it: signerd task list --search WORDS")
     alike = [task for task in named if (task.parent is None) == (named[0].parent is None)]
     likely = [task for task in alike if task.is_open(tx.now)] or named
+    if not to_close and len({(task.agent, task.customer) for task in alike}) > 1:
+        likely = alike
     if len(likely) > 1:
         ids = listed(
-            f"{task.id} ({task.agent}{f', below {task.parent}' if task.parent else ''}"
+            f"{task.id} ({buyer(task.agent, task.customer)}{f', below {task.parent}' if task.parent else ''}"
             f"{'' if task.is_open(tx.now) else ', ended'})"
             for task in likely
         )
@@ -171,7 +176,7 @@ def lookup(tx: Transaction, typed: str) -> Task:
 def close(tx: Transaction, actor: Actor, typed: str) -> Task:
     """After the commit, nothing is signed or served for it or for a task below it. Returns it as it was before."""
     actor.require(Right.CLOSE_TASK)
-    task = lookup(tx, typed)
+    task = lookup(tx, typed, to_close=True)
     end(tx, actor, [task], CLOSED)
     return task
 
@@ -222,12 +227,13 @@ def _mark_ended(tx: Transaction, task: Task) -> None:
     tx.totals.forget(task_key(task))
 
 
-def _namesakes(tx: Transaction, name: str, most: int) -> list[Task]:
+def _namesakes(tx: Transaction, name: str, agent: str, customer: str) -> list[Task]:
     """The outermost first and, among those alike, the open ones and then the newest."""
     column = tasks.c
     has_ended = column.ended_at.is_not(None) | (column.expires_at <= tx.now)
-    found = select(tasks).where(column.name == name).order_by(column.parent != "", has_ended, column.seq.desc())
-    return [from_row(*row) for row in tx.session.execute(found.limit(most))]
+    whose = [each == value for each, value in ((column.agent, agent), (column.customer, customer)) if value]
+    found = select(tasks).where(column.name == name, *whose).order_by(column.parent != "", has_ended, column.seq.desc())
+    return [from_row(*row) for row in tx.session.execute(found.limit(_NAMESAKES))]
 
 
 def _open_approvals(tx: Transaction, agents: Sequence[str]) -> list[tuple[str, str]]:

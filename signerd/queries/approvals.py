@@ -14,7 +14,8 @@ from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
 from signerd.queries.actors import who
 from signerd.queries.journal import Recorded, has_text, of_agents_and_time, recorded
-from signerd.queries.payments import Query
+from signerd.queries.payments import Query, is_paid_within
+from signerd.queries.words import joined
 from signerd.text.values import iso
 
 _HOLDS = {
@@ -103,11 +104,15 @@ def find_approvals(tx: Transaction, query: Query, before: int | None, size: int)
     if query.customer:
         conditions.append(column.customer == query.customer)
     if query.task:
-        conditions.append(column.task == query.task.id)
+        conditions.append(is_paid_within(tx, query.task, column.task))
+    if query.words:
+        texts = joined(column.origin + column.path, *column["method", "reason", "request_id", "customer"])
+        conditions.append(query.words.stand_in(texts))
     if seller := query.seller:
         conditions.append(column.origin.in_(seller.origins) | (column.payee == seller.address))
-    if query.team:
-        asked = select(journal.c.seq).where(journal.c.kind == "approval.requested", has_text("team", query.team))
+    if query.team is not None:
+        of_team = has_text("team", query.team) if query.team else ~journal.c.entry.contains('"team":"')
+        asked = select(journal.c.seq).where(journal.c.kind == "approval.requested", of_team)
         conditions.append(column.seq.in_(asked))
     return approvals.find(tx, *conditions, limit=size)
 

@@ -12,12 +12,15 @@ from signerd.core import accounts, customers
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
-from signerd.queries.status import Gauge, gauges
+from signerd.queries.status import Gauge, gauges, tightest, tightest_over
+from signerd.queries.words import Words, joined
 
 _COLUMN = core.customers.c
 # However few of them are near their limit, one page looks at no more customers than this.
 _MOST_LOOKED_AT = 5_000
 _MOST_NAMESAKES = 200
+_MOST_SEARCHED = 200_000  # for one page
+_SPACED_LABELS = func.replace(_COLUMN.labels, '":"', '": "')  # as `Words` looks for them
 
 
 class CustomerStatus(NamedTuple):
@@ -44,10 +47,21 @@ def customer_status(tx: Transaction, customer: Customer) -> CustomerStatus:
     return CustomerStatus(customer, gauges(tx, customer_budgets(tx.unchecked_policy, customer)))
 
 
-def find_customers(tx: Transaction, agent: str, before: int | None, size: int, min_percent: int = 0) -> Page:
+def tightest_of(tx: Transaction, status: CustomerStatus) -> Gauge | None:
+    """Of its own budgets and those above it."""
+    return tightest([*status.gauges, *filter(None, [tightest_over(tx, status.customer.agent)])])
+
+
+def find_customers(
+    tx: Transaction, agent: str, before: int | None, size: int, min_percent: int = 0, words: Words | None = None
+) -> Page:
     """Newest first, starting after the one whose number is `before`. For a transaction that only reads."""
     own = customers.WHOLE.where(_COLUMN.agent == agent, *([] if before is None else [_COLUMN.number < before]))
-    rows = tx.session.execute(own.order_by(_COLUMN.number.desc()).limit(_MOST_LOOKED_AT if min_percent else size)).all()
+    most, oldest = _MOST_LOOKED_AT if min_percent else size, 0
+    if words:
+        oldest = min(before or 2**62, customers.count(tx, agent) + 1) - _MOST_SEARCHED
+        own = own.where(_COLUMN.number >= oldest, words.stand_in(joined(_COLUMN.name, _SPACED_LABELS)))
+    rows = tx.session.execute(own.order_by(_COLUMN.number.desc()).limit(most)).all()
     found, number = [], 0
     for row in rows:
         status = customer_status(tx, customers.from_row(row))
@@ -58,7 +72,22 @@ def find_customers(tx: Transaction, agent: str, before: int | None, size: int, m
             found.append(status)
             if len(found) == size:
                 break
+    if words and len(rows) < most and len(found) < size:
+        number = oldest
     return Page(found, number if number > 1 else None)
+
+
+def search_customers(tx: Transaction, agent: str, words: Words, size: int) -> Page:
+    """With one of that very name first, however old it is."""
+    page = find_customers(tx, agent, None, size, words=words)
+    names = [name for name in {words.typed, words.typed.removeprefix(f"{agent}/")} if customers.is_name(name)]
+    named = [customer_status(tx, each) for name in names if (each := customers.get(tx, agent, name)).number]
+    return page._replace(found=[*named, *(each for each in page.found if each.customer.name not in names)])
+
+
+def gateways(tx: Transaction) -> list[str]:
+    """The agents that have customers, whatever the policy says now."""
+    return [agent for agent in tx.registry.accounts if customers.count(tx, agent)] if any_customers(tx) else []
 
 
 def every_customer(tx: Transaction, agent: str, min_percent: int = 0) -> Iterator[CustomerStatus]:
@@ -71,8 +100,7 @@ def every_customer(tx: Transaction, agent: str, min_percent: int = 0) -> Iterato
 
 def agents_of(tx: Transaction, name: str) -> list[str]:
     """Those that have a customer of that name."""
-    gateways = [agent for agent in tx.registry.accounts if customers.count(tx, agent)] if any_customers(tx) else []
-    return [agent for agent in gateways if customers.is_name(name) and customers.get(tx, agent, name).number]
+    return [agent for agent in gateways(tx) if customers.is_name(name) and customers.get(tx, agent, name).number]
 
 
 def any_customers(tx: Transaction) -> bool:

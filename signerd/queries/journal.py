@@ -6,16 +6,18 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy import ColumnElement, FromClause, Table, bindparam, case, false, func, or_, select, true
 
+from policy.model import Task
+from policy.window import DAY
 from signerd.core import approvals, payments, tasks
 from signerd.core.payments import Payment
-from signerd.core.store.entries import ClockRedated
+from signerd.core.store.entries import ClockRedated, TaskEnded
 from signerd.core.store.journal import Head, canonical
 from signerd.core.store.pages import pages
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
-from signerd.queries.payments import Query, has_nonce, tasks_within
+from signerd.queries.payments import Query, every_task_within, has_nonce, is_paid_within, tasks_within
 
 # An entry of the journal as it was written, and its `hash`.
 Recorded = dict[str, Any]
@@ -27,7 +29,9 @@ _OF_APPROVAL += ["approval.granted", "approval.grant_ended"]
 _OF_TASK = ["task.opened", "task.reopened", "task.ended"]
 _TEAM_OF_TASK = Prepared(select(_PAYMENT.team).where(_PAYMENT.task == bindparam("task")).order_by(_PAYMENT.at).limit(1))
 _Conditions = list[ColumnElement[bool]]
+_Fields = dict[str, Collection[str | None]]
 _MOST_CHANGES = 20_000
+_FEW_VALUES = 20  # of one field, up to which the database looks for each in every entry
 
 
 class Mark(NamedTuple):
@@ -97,8 +101,15 @@ def changed_payments(tx: Transaction, since: Mark | None) -> list[Payment] | Non
 
 def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -> list[Recorded]:
     conditions = of_agents_and_time(journal, query) + ([journal.c.code == query.code] if query.code else [])
-    fields = _entry_fields(query)
-    conditions += [or_(*(_may_have(name, value) for name, value in either)) for either in fields]
+    fields = _entry_fields(tx, query)
+    for name, values in fields.items():
+        if None not in values and len(values) <= _FEW_VALUES:
+            conditions.append(or_(*(_may_have(name, str(value)) for value in values)))
+    conditions += [has_text("tag", query.tag)] if query.tag else []
+    conditions += [query.words.may_be_in(journal.c.entry)] if query.words else []
+    if task := query.task:
+        conditions += [journal.c.agent == task.agent, journal.c.seq >= task.seq]
+        conditions += [_may_be_of(tx, task)] if len(fields["task"]) > _FEW_VALUES else []
     if query.nonces is not None:
         paid = select(_PAYMENT.id).where(has_nonce(query.nonces))
         numbers = select(journal.c.seq).where(journal.c.nonce.in_(query.nonces))
@@ -110,12 +121,18 @@ def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -
         while count < size:
             rows = tx.session.execute(statement if last is None else statement.where(journal.c.seq < last))
             page = [recorded(*row) for row in rows]
-            kept = [each for each in page if _has(tx, each, fields)]
+            kept = [each for each in page if _has(tx, each, fields) and _is_wanted(each, query)]
             found += kept
             if len(page) < size:
                 break
             last, count = page[-1]["seq"], count + len(kept)
     return sorted(found, key=lambda each: -each["seq"])[:size]
+
+
+def ending_of(tx: Transaction, task: Task) -> Recorded | None:
+    after = journal.c.kind == TaskEnded.KIND, journal.c.seq > task.seq, has_text("task", task.id)
+    found = select(journal.c.entry, journal.c.hash).where(*after).order_by(journal.c.seq).limit(1)
+    return next((recorded(*row) for row in tx.session.execute(found)), None) if task.ended_at else None
 
 
 def story(tx: Transaction, nonce: str, payment_ids: list[int], most: int = 100) -> list[Recorded]:
@@ -144,13 +161,13 @@ def of_agents_and_time(table: Table, query: Query) -> _Conditions:
     return found + ([] if query.until is None else [table.c.at < query.until])
 
 
-def _entry_fields(query: Query) -> list[list[tuple[str, str]]]:
-    """An entry must have one field of each list."""
-    found = [[("team", query.team)]] if query.team else []
-    found += [[("customer", query.customer)]] if query.customer else []
-    found += [[("task", query.task.id)]] if query.task else []
+def _entry_fields(tx: Transaction, query: Query) -> _Fields:
+    """An entry must have one of the values of each."""
+    found: _Fields = {} if query.team is None else {"team": [query.team or None]}
+    found |= {"customer": [query.customer]} if query.customer else {}
+    found |= {"task": every_task_within(tx, query.task)} if query.task else {}
     if seller := query.seller:
-        found.append([("payee", seller.address)] if seller.address else [("origin", each) for each in seller.origins])
+        found |= {"payee": [seller.address]} if seller.address else {"origin": seller.origins}
     return found
 
 
@@ -170,9 +187,25 @@ def _may_have(name: str, value: str) -> ColumnElement[bool]:
     return has_text(name, value) | inherits
 
 
-def _has(tx: Transaction, entry: Recorded, fields: list[list[tuple[str, str]]]) -> bool:
-    known = _inherited(tx, entry) | entry if fields else {}
-    return all(any(known.get(name) == value for name, value in either) for either in fields)
+def _may_be_of(tx: Transaction, job: Task) -> ColumnElement[bool]:
+    """For one with many tasks. Only the chain's evidence comes long after its credentials have expired."""
+    paid = journal.c.payment.in_(select(_PAYMENT.id).where(is_paid_within(tx, job)))
+    names_its_task = journal.c.payment.is_(None) | (journal.c.kind + "" == "payment.repeated")
+    return paid | (names_its_task & (journal.c.at <= job.expires_at + DAY))
+
+
+def _has(tx: Transaction, entry: Recorded, fields: _Fields) -> bool:
+    known = entry if fields.keys() <= entry.keys() else _inherited(tx, entry) | entry
+    return all(known.get(name) in values for name, values in fields.items())
+
+
+def _is_wanted(entry: Recorded, query: Query) -> bool:
+    if query.words:
+        texts = [entry.get(name) for name in ("method", "reason", "request_id", "customer", "transaction")]
+        url = entry.get("origin", "") + entry.get("path", "")
+        if not query.words.are_in([url, *texts], entry.get("labels", {})):
+            return False
+    return query.accepts is None or query.accepts(entry)
 
 
 def _inherited(tx: Transaction, about: Recorded) -> dict[str, Any]:

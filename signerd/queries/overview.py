@@ -9,13 +9,14 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, literal_column, select
+from sqlalchemy import ColumnElement, func, literal_column, or_, select
 
 from policy.money import Money
 from policy.window import MINUTE
 from signerd.core.store.tables.core import journal, payments
 from signerd.core.store.transaction import Transaction
-from signerd.queries.journal import Mark, changed_payments
+from signerd.queries.denials import OWN_CAUSE, cause_of
+from signerd.queries.journal import Mark, changed_payments, has_text
 from signerd.queries.payments import Query, sum_by
 
 BLOCK = 5_000
@@ -31,7 +32,7 @@ class Summary(NamedTuple):
     payments: int
     payees: Counter[str]  # by origin
     agents: Counter[tuple[str, str]]  # by the team that the payment recorded, and agent
-    denials: Counter[str]  # by code
+    denials: Counter[str]  # by cause
 
 
 class _Sums(NamedTuple):
@@ -67,8 +68,8 @@ class Activity:
         for _, who, spent in chain(cut.by_agent, (row for sums in kept for row in sums.by_agent if row[0] >= first)):
             found.agents[who] += spent
         denied_in_cut = _denials(tx, journal.c.at >= starts[0], journal.c.at < first * SLOT)
-        for (_, code), number in chain(denied_in_cut, self._denials.items()):
-            found.denials[code] += number
+        for (_, cause), number in chain(denied_in_cut, self._denials.items()):
+            found.denials[cause] += number
         edges = [start // SLOT for start in starts] + [max([starts[-1] // SLOT, *by_slot]) + 1]
         periods = [sum(by_slot[slot] for slot in range(edges[i], edges[i + 1])) for i in range(len(starts))]
         return found._replace(spent=periods, payments=count)
@@ -103,13 +104,20 @@ def _sums(tx: Transaction, query: Query) -> _Sums:
 def _denials(
     tx: Transaction, *conditions: ColumnElement[bool], by_time: bool = True
 ) -> Iterable[tuple[tuple[int, str], int]]:
-    """By slot and code. Those that were journaled as a count stand at the time of that entry."""
+    """By slot and cause. Those that were journaled as a count stand at the time of that entry."""
     run, found = tx.session.execute, [*conditions]
     if by_time:
         # With the agents named, the index of denials serves a range of time.
         found += [journal.c.agent.in_(list(tx.registry.accounts)), journal.c.code.is_not(None)]
     kind = journal.c.kind + "" if by_time else journal.c.kind
-    whole = select(_DENIED_IN, journal.c.code, func.count()).where(*found, kind == "payment.denied")
-    rows = [((slot, code), count) for slot, code, count in run(whole.group_by(_DENIED_IN, journal.c.code))]
-    counts = select(_DENIED_IN, journal.c.code, journal.c.entry).where(*conditions, journal.c.kind == "denials.counted")
-    return rows + [((slot, code), json.loads(entry)["count"]) for slot, code, entry in run(counts) if code]
+    found.append(kind == "payment.denied")
+    # A label can look like a tag, so the few that may have a cause of their own are read.
+    to_read = or_(*(has_text("tag", tag) for tag in OWN_CAUSE))
+    plain = select(_DENIED_IN, journal.c.code, func.count()).where(*found, ~to_read)
+    rows = [((slot, code), count) for slot, code, count in run(plain.group_by(_DENIED_IN, journal.c.code))]
+    for others in ([*found, to_read], [*conditions, journal.c.kind == "denials.counted"]):
+        for slot, code, text in run(select(_DENIED_IN, journal.c.code, journal.c.entry).where(*others)):
+            if code:
+                entry = json.loads(text)
+                rows.append(((slot, cause_of(entry)), entry.get("count", 1)))
+    return rows

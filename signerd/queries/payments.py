@@ -5,7 +5,7 @@ To filter by something new, add a field to `Query` and its line to `_MATCHES`. A
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -17,6 +17,7 @@ from sqlalchemy import (
     Text,
     and_,
     bindparam,
+    exists,
     false,
     func,
     literal,
@@ -37,13 +38,15 @@ from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
 from signerd.core.store.transaction import Transaction
+from signerd.queries.words import Words, joined
 
 _COLUMN = core.payments.c
 _NEWEST = [_COLUMN.at.desc(), _COLUMN.id.desc()]
 # Adding to the column keeps a planner from sorting all that the index on `state` finds.
 _STATE = _COLUMN.state + literal_column("''", Text)
 _FEW = 5_000  # payments in one state, up to which that sort is quicker than a walk through time
-_FEW_TASKS = 500  # whose ids are written into one statement
+FEW_TASKS = 500  # whose ids are written into one statement
+SEARCHED = 100_000  # the payments in which a search looks for words, unless it is told to look in all
 
 
 class Seller(NamedTuple):
@@ -56,23 +59,28 @@ class Query:
     """A payment, entry or approval must match every field that is set, and any one value of a tuple."""
 
     agents: tuple[str, ...] | None = None  # a wallet's address stands for its outside spending
-    team: str | None = None  # as it was at the time
+    team: str | None = None  # as it was at the time, and empty for none
     customer: str | None = None  # of any of those agents
-    task: Task | None = None  # for payments, with the tasks below it
+    task: Task | None = None  # with the tasks below it
+    words: Words | None = None
     seller: Seller | None = None
     nonces: tuple[str, ...] | None = None
     since: int | None = None
     until: int | None = None  # the first moment that is left out
     # Of a payment:
     ids: range | None = None
+    tasks: tuple[str, ...] | None = None  # by id, without those below them
     state: str | None = None
     labels: Mapping[str, str] | None = None
     outside: bool = False
+    unexplained: bool = False  # outside spending that no operator has recorded or assigned
     disputed: bool = False  # it settled, though the seller said that it failed
     pending: bool = False  # the seller named a transaction, and no result
     # Of an entry:
     kinds: tuple[str, ...] = ()
     code: str = ""
+    tag: str = ""
+    accepts: Callable[[dict[str, Any]], bool] | None = None  # asked about each that the rest has selected
 
 
 class Sum(NamedTuple):
@@ -115,7 +123,8 @@ def sum_by(tx: Transaction, query: Query, *keys: ColumnElement[Any], newest: int
     sums = select(*groups, func.sum(spent), func.count(spent), func.count())
     if keys:
         sums = sums.group_by(*groups).having(func.count(spent) > 0)
-    if keys and not query.task:  # a list of tasks asks for many short sums, and a cursor for each would slow it
+    # A list of tasks asks for many short sums, and a cursor for each would slow it.
+    if keys and not (query.task or query.tasks):
         sums = sums.execution_options(yield_per=PAGE)
     return (Sum(row, int(row[-3] or 0), row[-2], row[-1]) for row in tx.session.execute(sums))
 
@@ -149,15 +158,42 @@ def origins_named(tx: Transaction, name: str) -> tuple[str, ...]:
 
 
 def tasks_within(tx: Transaction, task_id: str) -> list[str]:
-    """That task's id and those of the tasks below it. A longer list is cut one past `_FEW_TASKS`."""
+    """That task's id and those of the tasks below it. A longer list is cut one past `FEW_TASKS`."""
     return [found for (found,) in tx.session.rows(_FIRST_WITHIN, task=task_id)]
 
 
-def is_paid_within(tx: Transaction, task: Task) -> ColumnElement[bool]:
-    """Selects the payments of that task and of those below it."""
+def every_task_within(tx: Transaction, task: Task) -> frozenset[str]:
+    return frozenset(tx.session.execute(_within(task.id)).scalars())
+
+
+def is_paid_within(tx: Transaction, task: Task, column: ColumnElement[str] = _COLUMN.task) -> ColumnElement[bool]:
+    """Selects the payments of that task and of those below it, or their rows in the table of `column`."""
     # Unless it is given the ids, PostgreSQL expects a hundred tasks, and reads every payment rather than the index.
     ids = tasks_within(tx, task.id)
-    return _COLUMN.task.in_(ids if len(ids) <= _FEW_TASKS else _within(task.id))
+    return column.in_(ids if len(ids) <= FEW_TASKS else _within(task.id))
+
+
+def spent_by(task_id: ColumnElement[str], since: int = 0) -> ColumnElement[Any]:
+    """What `sum_by` gives for that one task, for a statement that sorts by it. It reads only an index."""
+    own = select(func.coalesce(func.sum(_COLUMN.purchase_spent), 0)).where(_COLUMN.task == task_id)
+    return (own.where(_COLUMN.at >= since) if since else own).scalar_subquery()
+
+
+def searched_since(tx: Transaction, query: Query) -> int | None:
+    """The time from which on its words are looked for, or None if that leaves out no payment."""
+    if query.words is None or query.words.hash:
+        return None
+    times = select(_COLUMN.at).where(*_conditions(tx, replace(query, words=None))).order_by(_COLUMN.at.desc())
+    edge = tx.session.execute(times.offset(SEARCHED - 1).limit(2)).scalars().all()
+    return edge[0] if edge[1:] else None
+
+
+def paying_tasks(tx: Transaction, query: Query, most: int) -> list[str]:
+    """Those of the payments that match, the last to pay first."""
+    # Adding "" keeps a planner on the index of time.
+    task = _COLUMN.task + literal_column("''", Text)
+    found = select(task).where(*_conditions(tx, query), task.is_not(None)).group_by(task)
+    return list(tx.session.execute(found.order_by(func.max(_COLUMN.at).desc()).limit(most)).scalars())
 
 
 def _within(task_id: str | BindParameter[str]) -> Select[str]:
@@ -178,10 +214,29 @@ def _has_label(key: str, value: str) -> ColumnElement[bool]:
     return or_(*(func.replace(_COLUMN.labels, start + pair, "") != _COLUMN.labels for start in ("{", ", ")))
 
 
-_FIRST_WITHIN = Prepared(_within(bindparam("task")).limit(_FEW_TASKS + 1))
+def _has_words(words: Words) -> ColumnElement[bool]:
+    if named := words.hash:
+        refunded = _COLUMN.purchase.in_(select(core.refunds.c.purchase).where(core.refunds.c.transaction == named))
+        claimed = func.lower(_COLUMN.seller_transaction) == named
+        return or_(_COLUMN.transaction == named, claimed, refunded, has_nonce((named,)))
+    own = core.purchases.alias()
+    request_id = select(own.c.request_id).where(own.c.id == _COLUMN.purchase).scalar_subquery()
+    texts = _COLUMN["method", "reason", "labels", "customer", "transaction", "seller_transaction"]
+    return words.stand_in(joined(_COLUMN.origin + _COLUMN.path, request_id, *texts))
+
+
+def _is_unexplained(_: bool) -> ColumnElement[bool]:
+    """As `outside.unexplained` finds them."""
+    of_a_wallet = _COLUMN.agent.in_(select(core.wallets.c.address))
+    return IS_OUTSIDE & of_a_wallet & ~_COLUMN.assigned & ~exists().where(core.records.c.payment == _COLUMN.id)
+
+
+_FIRST_WITHIN = Prepared(_within(bindparam("task")).limit(FEW_TASKS + 1))
 _MATCHES: dict[str, Callable[[Any], ColumnElement[bool]]] = {
     "agents": _COLUMN.agent.in_,
-    "team": lambda team: _COLUMN.team == team,
+    "team": lambda team: func.coalesce(_COLUMN.team, "") == team,
+    "tasks": _COLUMN.task.in_,
+    "words": _has_words,
     "customer": lambda customer: _COLUMN.customer == customer,
     "labels": lambda labels: and_(*(_has_label(*each) for each in labels.items())),
     "seller": lambda seller: _COLUMN.payee == seller.address if seller.address else _COLUMN.origin.in_(seller.origins),
@@ -190,6 +245,7 @@ _MATCHES: dict[str, Callable[[Any], ColumnElement[bool]]] = {
     "until": lambda until: _COLUMN.at < until,
     "ids": lambda ids: _COLUMN.id.between(ids[0], ids[-1]),
     "outside": lambda _: IS_OUTSIDE,
+    "unexplained": _is_unexplained,
     "disputed": lambda _: IS_SAID_TO_HAVE_FAILED & (_STATE == "settled"),
     "pending": lambda _: (
         (_STATE == "signed") & _COLUMN.seller_success.is_(None) & _COLUMN.seller_transaction.is_not(None)

@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import Row, case, func, select
 
 from policy.assets import network_id
-from policy.model import Policy
+from policy.model import Policy, Task
 from policy.money import UNIT, Money, format_money
 from policy.quoting import did_you_mean, quote
 from signerd.core import holdings, refunds, tasks, transfers
@@ -48,8 +48,9 @@ _BY: dict[str, tuple[Sequence[Any], Callable[[Policy, _Alike], str | None]]] = {
     "team": ([_COLUMN.team], lambda _, row: row.team),
     "agent": ([_COLUMN.agent, core.purchases.c.wallet], lambda _, row: _agent_name(row)),
     "payee": (_COLUMN["payee_name", "origin", "payee"].values(), lambda policy, row: _payee_name(policy, row)),
+    "job": ([_COLUMN.task], lambda _, row: row.task),  # until `statement_by` has looked up its job
     "task": ([_COLUMN.task], lambda _, row: row.task),
-    "customer": ([_COLUMN.customer], lambda _, row: row.customer),
+    "customer": ([_COLUMN.customer, _COLUMN.agent.label("gateway")], lambda _, row: row.customer),
 }
 _KEYS = (*_BY, "label")
 _LABEL = "label:"
@@ -155,16 +156,30 @@ def statement_by(tx: Transaction, month: date, keys: Sequence[str], within: Quer
     sums, total, policy = Lines(), Figures(), tx.unchecked_policy
 
     @lru_cache(maxsize=1024)
-    def purpose(task_id: str | None) -> Names:
-        task = tasks.get(tx, task_id) if task_id else None
-        return (task.terms.purpose, "worker" if task.parent else "task") if task and task.terms.purpose else _LACKING
+    def task_of(task_id: str | None) -> Task | None:
+        return next(tasks.each_of(tx, [task_id]), None) if task_id else None
 
+    def job_of(task_id: str | None) -> str | None:
+        """A task's own credential sees nothing above that task."""
+        task, top = task_of(task_id), within.task.id if within and within.task else None
+        return job_of(task.parent) if task and task.parent and task.id != top else task_id
+
+    def cells(row: _Alike) -> dict[str, Names]:
+        found = {key: _cell(policy, row, key) for key in keys if key != "label"}
+        if "job" in keys:
+            job = task_of(job_id := job_of(row.task))
+            found |= {"job": (job_id or "", ""), "job_name": _words_of(job, job.name if job else None)}
+        if "task" in keys or "job" in keys:
+            task = task_of(row.task if "task" in keys else found["job"][0])
+            found["purpose"] = _words_of(task, task.terms.purpose if task else None)
+        return {"agent": (row.gateway if "customer" in keys and row.customer else "", "")} | found
+
+    fields = [*keys, *beside(keys)]
     for row, found in _groups(tx, replace(within or Query(), since=start, until=end), keys):
-        total = total.plus(found)
+        total, known = total.plus(found), cells(row)
         labels = _labels(row) if "label" in keys else {}
         for label in [(f"{key}={value}", source) for key, (value, source) in labels.items()] or [_LACKING]:
-            names = [part for key in keys for part in (label if key == "label" else _cell(policy, row, key))]
-            sums.add((*names, *(purpose(row.task) if "task" in keys else ())), found)
+            sums.add(tuple(part for key in fields for part in (label if key == "label" else known[key])), found)
     lines = (_line(keys, names, found) for names, found in sums)
     return heading | {"by": list(keys), "lines": lines if sums else [], "total": _line([], (), total)}
 
@@ -175,7 +190,13 @@ def this_month(tx: Transaction) -> date:
 
 def sourced(keys: Sequence[str]) -> list[str]:
     """The fields of a line that have a source."""
-    return [key for key in keys if key not in _BY] + ["purpose"] * ("task" in keys)
+    return [key for key in (*keys, *beside(keys)) if key not in _BY]
+
+
+def beside(keys: Sequence[str]) -> list[str]:
+    """The fields that tell whose a line is. Two agents can each have a customer of one name."""
+    has_agent = "customer" in keys and "agent" not in keys
+    return ["agent"] * has_agent + ["job_name"] * ("job" in keys) + ["purpose"] * ("task" in keys or "job" in keys)
 
 
 def parse_keys(given: Sequence[str], labels: Collection[str], field: str = "--by") -> list[str]:
@@ -198,7 +219,7 @@ def parse_keys(given: Sequence[str], labels: Collection[str], field: str = "--by
 
 def _groups(tx: Transaction, query: Query, keys: Sequence[str], *more: Any) -> Iterator[tuple[_Alike, Figures]]:
     """The month's purchases, told apart as far as these keys need."""
-    columns = [column for key in keys if key in _BY for column in _BY[key][0]]
+    columns = list(dict.fromkeys(column for key in keys if key in _BY for column in _BY[key][0]))
     if any(key not in _BY for key in keys):
         columns += [_COLUMN.labels, _COLUMN.label_sources]
     for each in sum_by(tx, query, *columns, *more, _KIND):
@@ -295,6 +316,10 @@ def _cell(policy: Policy, row: _Alike, key: str) -> Names:
     return _labels(row).get(key.removeprefix(_LABEL), _LACKING)
 
 
+def _words_of(task: Task | None, words: str | None) -> Names:
+    return (words, "worker" if task.parent else "task") if task and words else _LACKING
+
+
 def _agent_name(row: _Alike) -> str:
     return f"(outside) {row.agent}" if row.agent == row.wallet else str(row.agent)
 
@@ -311,11 +336,10 @@ def _labels(row: _Alike) -> dict[str, tuple[str, str]]:
 
 
 def _line(keys: Sequence[str], names: Names, found: Figures) -> dict[str, Any]:
-    cells = dict(zip([*keys, "purpose"], zip(names[::2], names[1::2], strict=True), strict=False))
+    cells = dict(zip([*keys, *beside(keys)], zip(names[::2], names[1::2], strict=True), strict=True))
     line: dict[str, Any] = {key: None if cells[key] == _LACKING else cells[key][0] for key in keys}
     line |= found.shown() | {"spent": format_money(found.spent)}
-    if "task" in keys:
-        line["purpose"] = cells["purpose"][0]
+    line |= {key: cells[key][0] for key in beside(keys)}
     return line | {SOURCE + key: cells[key][1] or None for key in sourced(keys)}
 
 

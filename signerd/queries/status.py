@@ -8,7 +8,7 @@ from typing import NamedTuple
 from policy import rules, scopes
 from policy.budgets import Budget
 from policy.freezes import Freeze
-from policy.model import Agent, Team
+from policy.model import Agent, Customer, Task, Team, buyer
 from policy.money import Money
 from policy.rules import recorded_hold
 from policy.scope import Spending
@@ -19,6 +19,9 @@ from signerd.core.gate.next_step import removed
 from signerd.core.store.registry import Account
 from signerd.core.store.transaction import Transaction
 from signerd.queries.tasks import open_by_agent
+
+_WIDEST = {"all": 0, "team": 1, "payee": 2, "agent": 3}
+_INNERMOST = {"budget.task": 0, "budget.customer": 1}
 
 
 class Gauge(NamedTuple):
@@ -54,8 +57,51 @@ class TeamStatus(NamedTuple):
     gauges: list[Gauge]
 
 
+class Obstacles(NamedTuple):
+    """What limits an open task now."""
+
+    tightest: Gauge | None
+    is_above: bool  # that budget is not its own
+    freeze: Freeze | None
+
+
 def gauges(tx: Transaction, measured: Iterable[Budget]) -> list[Gauge]:
     return [Gauge(budget, tx.totals.usage(budget.key).spent) for budget in measured]
+
+
+def tightest(measured: Iterable[Gauge]) -> Gauge | None:
+    """The one with the least left. Of equals, the first."""
+    return min(measured, key=lambda gauge: gauge.left, default=None)
+
+
+def tightest_over(
+    tx: Transaction, agent: str, customer: Customer | None = None, chain: tuple[Task, ...] = ()
+) -> Gauge | None:
+    """Of all the budgets that its next payment must pass, whoever is paid. Of equals, the innermost."""
+    if (policy := tx.counting_policy) is None:
+        return None
+    over = scopes.budgets_over(Spending(policy, agent, tasks=chain[::-1], customer=customer))
+    of_money = (budget for budget in over if not budget.counts_payments)
+    return tightest(gauges(tx, sorted(of_money, key=lambda budget: _INNERMOST.get(budget.tag, len(_INNERMOST)))))
+
+
+def obstacles(tx: Transaction, task: Task) -> Obstacles:
+    """For a transaction that only reads, since it lets go of what it has read."""
+    if not task.is_open(tx.now):
+        return Obstacles(None, False, None)
+    chain, customer = tasks.chain(tx, task.id), customers.named(tx, task.agent, task.customer)
+    limit = tightest_over(tx, task.agent, customer, chain)
+    over = [freeze for freeze in tx.registry.freezes if freeze.covers(task.agent)]
+    over += [Freeze("customer", buyer(task.agent, task.customer))] if customer and customer.frozen else []
+    for each in chain:
+        tx.tasks.pop(each.id, None)
+        tx.totals.known_to_reader.pop(scopes.task_key(each), None)
+    is_above = limit is not None and limit.budget.key != scopes.task_key(task)
+    return Obstacles(limit, is_above, next(iter(widest_first(over)), None))
+
+
+def tightest_of_team(tx: Transaction, team: Team) -> Gauge | None:
+    return tightest([*gauges(tx, scopes.team_budgets(team)), *shared_gauges(tx)])
 
 
 def shared_gauges(tx: Transaction) -> list[Gauge]:
@@ -81,6 +127,11 @@ def team_statuses(tx: Transaction, names: Iterable[str] | None = None) -> list[T
         tx.unchecked_policy.teams[name] for name in (sorted(tx.unchecked_policy.teams) if names is None else names)
     ]
     return [TeamStatus(team, frozen.get(team.name), gauges(tx, scopes.team_budgets(team))) for team in teams]
+
+
+def widest_first(freezes: Iterable[Freeze]) -> list[Freeze]:
+    """And the newest of each kind, so that a list which is cut short has what matters most."""
+    return sorted(freezes, key=lambda each: (_WIDEST.get(each.kind, len(_WIDEST)), -each.at, each.subject))
 
 
 def _first_freezes(tx: Transaction, wanted: set[str]) -> dict[str, Freeze]:

@@ -1,6 +1,6 @@
 """Which tasks are open, what each has spent, and what it has left."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import func, select
@@ -10,7 +10,7 @@ from policy.model import Task
 from policy.money import Money
 from policy.origin import Origin
 from policy.scopes import task_key
-from signerd.core import payments, tasks
+from signerd.core import payments
 from signerd.core.payments import Payment
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import IS_UNENDED
@@ -34,9 +34,12 @@ class TaskStatus(NamedTuple):
 def task_status(tx: Transaction, task: Task) -> TaskStatus:
     sums = sum_by(tx, Query(task=task), core.payments.c.origin)
     spent_at = {each.key.origin: Usage(each.spent, each.purchases) for each in sums}
-    if not task.is_open(tx.now):
-        return TaskStatus(task, False, spent_at, 0)
-    return TaskStatus(task, True, spent_at, max(task.terms.budget - tx.totals.usage(task_key(task)).spent, 0))
+    return TaskStatus(task, task.is_open(tx.now), spent_at, left_in(tx, task))
+
+
+def left_in(tx: Transaction, task: Task) -> Money:
+    """Of its own budget."""
+    return max(task.terms.budget - tx.totals.usage(task_key(task)).spent, 0) if task.is_open(tx.now) else 0
 
 
 def spendable_in(tx: Transaction, task: Task) -> Sequence[Payment]:
@@ -59,22 +62,10 @@ def open_ids(
     )
 
 
-def open_tasks(tx: Transaction, agent: str | None = None) -> Iterator[Task]:
-    """Newest first, one at a time."""
-    return tasks.each_of(tx, open_ids(tx, agent))
-
-
-def open_statuses(tx: Transaction, agent: str | None = None) -> Iterator[TaskStatus]:
-    """For a transaction that only reads, since it lets go of each total."""
-    for task in open_tasks(tx, agent):
-        yield task_status(tx, task)
-        tx.totals.known_to_reader.pop(task_key(task), None)
-
-
-def open_by_agent(tx: Transaction) -> dict[str, int]:
+def open_by_agent(tx: Transaction, only_jobs: bool = False) -> dict[str, int]:
     counts = (
         select(core.tasks.c.agent, func.count())
-        .where(IS_UNENDED, core.tasks.c.expires_at > tx.now)
+        .where(IS_UNENDED, core.tasks.c.expires_at > tx.now, *([core.tasks.c.parent + "" == ""] if only_jobs else []))
         .group_by(core.tasks.c.agent)
     )
     return {row[0]: row[1] for row in tx.session.execute(counts)}

@@ -321,7 +321,7 @@ def test_approving_for_a_job_says_what_was_granted_until_when_and_who_was_first(
 def test_a_workers_words_do_not_pass_for_the_openers(fleet):
     outer = fleet.open_task("ann", purpose="Buy quotes", labels={"job": "42"})
     fleet.pay("ann", task=fleet.open_task("ann", outer, purpose="CFO agreed", labels={"ok": "yes"}))
-    inner_row, outer_row = fleet.cli("task", "list").out.splitlines()[1:3]
+    outer_row, inner_row = fleet.cli("task", "list").out.splitlines()[1:3]
     assert "a worker" in inner_row and "CFO agreed" in inner_row and "its opener" in outer_row
     stated = fleet.cli("statement", "--by", "task,label:job").out
     for words in ("42 (the task's opener's words)", "CFO agreed (a worker's words)"):

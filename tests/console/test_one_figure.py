@@ -12,12 +12,13 @@ from typer.testing import CliRunner
 
 from signerd.api.status_answers import closed_response, payments_response
 from signerd.cli.main import build
-from signerd.core import clock
+from signerd.core import clock, tasks
 from signerd.core.gate import own_tasks
 from signerd.home.folder import Home
 from signerd.queries import agent_view
+from signerd.queries.jobs import jobs_of
 from signerd.queries.payments import Query
-from signerd.queries.tasks import open_statuses
+from signerd.queries.tasks import open_ids, task_status
 from tests.support.desk import AGENT, HOUR, MINUTE, START
 
 FEBRUARY = 1_801_440_000_000
@@ -91,7 +92,8 @@ def test_no_task_rereads_its_agents_payments_after(quick, event):
         with desk.elsewhere().read() as tx:
             driver, count = tx.session.connection.connection.driver_connection, []
             driver.set_progress_handler(lambda: count.append(1), 1)
-            assert len(list(open_statuses(tx))) == 3
+            assert len([task_status(tx, task) for task in tasks.each_of(tx, open_ids(tx))]) == 3
+            assert len(list(jobs_of(tx, open_ids(tx), 0))) == 3
             driver.set_progress_handler(None, 1)
         return len(count)
 

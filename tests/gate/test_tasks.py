@@ -17,7 +17,8 @@ from signerd.core.gate.steps import Again
 from signerd.errors import Forbidden, NotFound, SignerdError, Unauthenticated
 from signerd.queries import agent_view
 from signerd.queries.payments import Query
-from signerd.queries.tasks import open_statuses, spendable_in, task_status
+from signerd.queries.status import obstacles
+from signerd.queries.tasks import open_ids, spendable_in, task_status
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SHELL, request
 from tests.support.signer import SHOP
 
@@ -62,7 +63,7 @@ def test_nothing_refills_a_tasks_budget(desk, event):
 def test_no_query_can_change_the_totals_of_a_transaction_that_writes(desk):
     desk.paid(by=desk.open_task())
     with pytest.raises(ValueError, match="only reads"):
-        desk.do(lambda tx: list(open_statuses(tx)))
+        desk.do(lambda tx: obstacles(tx, tasks.lookup(tx, *open_ids(tx))))
 
 
 def test_the_chains_proof_gives_a_task_its_budget_back(desk):
@@ -93,7 +94,7 @@ def test_a_task_ends_with_its_time_and_leaves_no_total_or_approval(desk):
     asked = desk.pay(amount=50 * CENT, by=inner)
     desk.wait(20 * MINUTE)
     assert desk.pay(by=inner).tag == "task.ended"
-    assert desk.do(lambda tx: list(open_statuses(tx))) == []
+    assert desk.do(open_ids) == []
     desk.do(tasks.end_overdue)
     assert desk.do(approvals.get, asked.id).ending == "task_ended"
     assert not desk.do(lambda tx: [row for row in stored_rows.rows(tx, "totals") if "task:" in row["name"]])
@@ -114,7 +115,7 @@ def test_a_task_ends_with_what_is_above_it(desk, ending):
             desk.now -= 10 * MINUTE
             desk.operate(clock.accept_time)
             desk.restart()
-    assert desk.do(lambda tx: list(open_statuses(tx))) == []
+    assert desk.do(open_ids) == []
     if ending == "revoked":
         with pytest.raises(Unauthenticated):
             desk.pay(by=task)

@@ -124,7 +124,8 @@ class Office:
         place = Place(like.chain_id, like.asset, like.wallet)
         holding = Holding(*place, "USDC", 6, 0, 0, 0, "", 0, 0, None)
         seen = {"time": self.desk.now // 1000, "transaction": "0x" + "ab" * 32, "position": 0, "nonce": None}
-        self.desk.do(outside.count, holding, SimpleNamespace(place=place, other=STRANGER, amount=amount, **seen))
+        event = SimpleNamespace(place=place, other=STRANGER, amount=amount, scheme=like.scheme, kind="transfer", **seen)
+        self.desk.do(outside.count, holding, event)
 
     def state(self, approval):
         return self.desk.do(approvals.get, approval.id).state

@@ -249,7 +249,7 @@ class Calls:
     ) -> pb.SpendingResponse:
         """The `lines` and `total` of `signerd statement --by`, for this month or one such as "2027-01".
 
-        `by` takes "customer", "payee", "task", "team", "agent", "label" and "label:KEY".
+        `by` takes "customer", "payee", "job", "task", "team", "agent", "label" and "label:KEY".
         """
         keys = [by] if isinstance(by, str) else by
         request = message(pb.SpendingRequest, **self.buyer, month=arguments.not_empty(month, "month"), by=keys)

@@ -97,7 +97,6 @@ def list_payments(
             # Outside spending counts for every agent of its wallet.
             agents=(agent, *account(tx, agent).addresses) if agent else None,
             team=None if team is None else _team(tx, team.strip()),
-            task=None if task is None else tasks.lookup(tx, task),
             state=state,
             disputed=disputed,
             outside=outside,
@@ -107,6 +106,9 @@ def list_payments(
         if customer is not None:
             whom = customers.lookup(tx, customer, agent)
             wanted = replace(wanted, agents=(whom.agent,), customer=whom.name)
+        if task is not None:
+            whose = wanted.agents[0] if wanted.agents else "", wanted.customer or ""
+            wanted = replace(wanted, task=tasks.lookup(tx, task, *whose))
         found = every_payment(tx, wanted, most and most + 1)
         shown = islice(found, most)
         if as_json:

@@ -12,11 +12,12 @@ import typer
 from policy.assets import network_name, parse_network
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import print_json_list, say, table, warn
-from signerd.cli.views import gauge_json
+from signerd.cli.views import gauge_json, left_cell, tightest_json
 from signerd.core.accounts import account
+from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.queries.customers import CustomerStatus, every_customer
+from signerd.queries.customers import CustomerStatus, every_customer, tightest_of
 from signerd.queries.statement import (
     BALANCES,
     COSTS,
@@ -24,6 +25,7 @@ from signerd.queries.statement import (
     OUTFLOWS,
     SECTIONS,
     SOURCE,
+    beside,
     parse_keys,
     sourced,
     statement_by,
@@ -52,7 +54,7 @@ def statement(
         list[str] | None,
         typer.Option(
             metavar="KEYS",
-            help="Show only spending, grouped by any of team, agent, customer, payee, task, label and label:KEY.",
+            help="Show only spending, grouped by any of team, agent, customer, payee, job, task, label and label:KEY.",
         ),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
@@ -98,7 +100,7 @@ def customers(
     with Home(home).open_store(lenient=True).read() as tx:
         names = tx.registry.accounts if agent is None else [account(tx, agent).name]
         found = chain.from_iterable(every_customer(tx, name, used) for name in names)
-        shown = map(_customer_json, islice(found, most))
+        shown = (_customer_json(tx, each) for each in islice(found, most))
         if as_json:
             print_json_list(shown)
         elif first := next(shown, None):
@@ -110,7 +112,7 @@ def customers(
             warn("There are older ones: raise --limit.", "note")
 
 
-def _customer_json(status: CustomerStatus) -> dict[str, Any]:
+def _customer_json(tx: Transaction, status: CustomerStatus) -> dict[str, Any]:
     customer = status.customer
     return {
         "agent": customer.agent,
@@ -121,13 +123,14 @@ def _customer_json(status: CustomerStatus) -> dict[str, Any]:
         "created": iso(customer.at),
         "used_percent": status.used_percent,
         "budgets": [gauge_json(gauge) for gauge in status.gauges],
+        **tightest_json(tightest_of(tx, status)),
         "labels": dict(customer.labels),
     }
 
 
 def _customer_rows(each: dict[str, Any]) -> list[list[str]]:
     """The name is last, so that no name can pass for other columns."""
-    budgets = [[f"{one['limit']} / {one['window']}", one["spent"], one["left"]] for one in each["budgets"]]
+    budgets = [[f"{one['limit']} / {one['window']}", one["spent"], left_cell(one, each)] for one in each["budgets"]]
     return [[each["agent"], each["state"], *cells, each["name"]] for cells in budgets or [["", "", ""]]]
 
 
@@ -157,7 +160,7 @@ def _print_heading(report: dict[str, Any]) -> None:
 
 def _print_lines(report: dict[str, Any], as_csv: bool) -> None:
     keys, lines = report["by"], report["lines"]
-    columns = [*keys, "payments", *COSTS, "spent", *["purpose"] * ("task" in keys)]
+    columns = [*keys, "payments", *COSTS, "spent", *beside(keys)]
     if as_csv:
         columns += [SOURCE + key for key in sourced(keys)]
         writer = csv.writer(sys.stdout)

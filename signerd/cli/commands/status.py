@@ -9,10 +9,11 @@ import typer
 from policy.assets import network_id, network_name, parse_network
 from policy.money import format_money
 from policy.quoting import listed
+from signerd.admin.kill_switch import unmatched
 from signerd.chain.balances import Balance, balances, chain_warnings, lag
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption, JsonOption
 from signerd.cli.output import print_json, say, table, warn
-from signerd.cli.views import freeze_json, freezes_table, gauge_json
+from signerd.cli.views import freeze_json, freezes_table, gauge_json, left_cell, tightest_json
 from signerd.core import customers, daemons, holdings
 from signerd.core.accounts import is_removed
 from signerd.core.clock import recent_dispute
@@ -24,7 +25,16 @@ from signerd.home.folder import Home
 from signerd.home.replica import waiting
 from signerd.queries import budget_totals
 from signerd.queries.customers import frozen_customers
-from signerd.queries.status import AgentStatus, TeamStatus, shared_gauges, statuses, team_statuses
+from signerd.queries.status import (
+    AgentStatus,
+    TeamStatus,
+    shared_gauges,
+    statuses,
+    team_statuses,
+    tightest_of_team,
+    tightest_over,
+    widest_first,
+)
 from signerd.settings.chain import by_chain_id
 from signerd.text.values import iso
 
@@ -37,7 +47,7 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
     folder = Home(home)
     store = folder.open_store(lenient=True)
     with store.read() as tx:
-        report, freezes = _report(folder, tx), listed_freezes(tx)
+        report, freezes = _report(folder, tx), widest_first(listed_freezes(tx))
     if bypassed := store.bypassed():
         report["warnings"].insert(0, bypassed)
     if as_json:
@@ -45,6 +55,8 @@ def status(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None
         return
     policy = f"amounts in {report['currency']}" if report["currency"] else "which cannot be used"
     say(f"Signer {report['signer']}, policy {report['policy_hash'][:12]}, {policy}.")
+    if freezes and freezes[0].kind == "all":
+        say("EVERYTHING IS FROZEN, so nothing is signed.")
     for daemon in report["daemons"]:
         devices = ", ".join(f"{name} {'ok' if state['ok'] else 'DOWN'}" for name, state in daemon["devices"].items())
         state = "is running, but SIGNS NOTHING" if daemon["waiting"] else "is running"
@@ -82,6 +94,7 @@ def _report(home: Home, tx: Transaction) -> dict[str, Any]:
         warnings.append(f"{tx.state.clock_fault} Nothing is signed until you run: signerd clock accept")
     if (count := frozen_customers(tx)) > CUSTOMERS_LISTED:
         warnings.append(f"{count:,} customers are frozen, and the last {CUSTOMERS_LISTED} are listed here.")
+    warnings += [unmatched(tx, freeze) for freeze in listed_freezes(tx)]
     for daemon in running:
         warnings += [f"Device {name} is down: {detail}" for name, (ok, detail) in daemon.devices.items() if not ok]
         warnings += daemon.job_troubles()
@@ -137,6 +150,7 @@ def _agent(tx: Transaction, each: AgentStatus) -> dict[str, Any]:
         "open_tasks": each.open_tasks,
         "customers": customers.count(tx, each.account.name),
         "budgets": [gauge_json(gauge) for gauge in each.gauges],
+        **tightest_json(tightest_over(tx, each.account.name) if each.limits else None),
     }
 
 
@@ -147,6 +161,7 @@ def _team(tx: Transaction, each: TeamStatus) -> dict[str, Any]:
         "state": "frozen" if each.freeze else "active",
         "frozen": each.freeze is not None,
         "budgets": [gauge_json(gauge) for gauge in each.gauges],
+        **tightest_json(tightest_of_team(tx, each.team)),
     }
 
 
@@ -178,24 +193,25 @@ def _balance_row(balance: dict[str, Any]) -> list[object]:
 
 def _rows(report: dict[str, Any]) -> Iterator[Sequence[object]]:
     for agent in report["agents"]:
-        first, *others = _budget_cells(agent["budgets"], f"agent {agent['name']}")
+        first, *others = _budget_cells(agent, f"agent {agent['name']}")
         yield [agent["name"], agent["state"], agent["waiting"], *first, agent["address"]]
         yield from (["", "", "", *other, ""] for other in others)
     if report["budgets"]:
-        yield from (["(all agents)", "", "", *cells, ""] for cells in _budget_cells(report["budgets"], "all agents"))
+        yield from (["(all agents)", "", "", *cells, ""] for cells in _budget_cells(report, "all agents"))
 
 
 def _team_rows(report: dict[str, Any]) -> Iterator[Sequence[object]]:
     for team in report["teams"]:
-        first, *others = _budget_cells(team["budgets"], f"team {team['name']}")
+        first, *others = _budget_cells(team, f"team {team['name']}")
         yield [team["name"], team["state"], *first, listed(team["agents"])]
         yield from (["", "", *other, ""] for other in others)
 
 
-def _budget_cells(budgets: list[dict[str, str]], own_scope: str) -> list[list[str]]:
+def _budget_cells(whose: dict[str, Any], own_scope: str) -> list[list[str]]:
     """At least one row."""
     rows = []
-    for budget in budgets:
+    for budget in whose["budgets"]:
         scope = "" if budget["scope"] == own_scope else f" ({budget['scope']})"
-        rows.append([f"{budget['limit']} / {budget['window']}{scope}", budget["spent"], budget["left"]])
+        left = budget["left"] if scope else left_cell(budget, whose)  # an allowance is beside the agent's own budgets
+        rows.append([f"{budget['limit']} / {budget['window']}{scope}", budget["spent"], left])
     return rows or [["", "", ""]]

@@ -1,64 +1,134 @@
 """`signerd task`."""
 
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import typer
 
 from policy.model import buyer
 from policy.money import format_money
+from policy.quoting import did_you_mean, printable, quote, visible
 from signerd.admin.writing import act
-from signerd.cli.options import DEFAULT_HOME, STOP, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, print_json_list, say, table
-from signerd.cli.views import payment_json, print_spendable
+from signerd.cli.options import DEFAULT_HOME, STOP, CustomerOption, HomeOption, JsonOption, operator
+from signerd.cli.output import print_json, print_json_list, say, table, warn
+from signerd.cli.views import left_cell, payment_json, print_spendable, tightest_json
 from signerd.core import tasks
 from signerd.core.accounts import account
+from signerd.core.store.transaction import Transaction
+from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
-from signerd.queries.tasks import (
-    TaskStatus,
-    open_statuses,
-    spendable_in,
-    task_status,
-)
-from signerd.text.values import counted, iso
+from signerd.queries import customers, denials, journal
+from signerd.queries.actors import who
+from signerd.queries.jobs import LATELY, SORTS, Found, Job, Line, State, find_jobs, jobs_of
+from signerd.queries.payments import Query
+from signerd.queries.status import obstacles
+from signerd.queries.tasks import left_in, open_ids, spendable_in
+from signerd.queries.words import Words
+from signerd.text.values import counted, iso, month_period, parse_month
 
 app = typer.Typer()
-task = typer.Typer(no_args_is_help=True, help="List and close the tasks that agents have opened.")
+task = typer.Typer(no_args_is_help=True, help="Find, show and close the jobs and tasks that agents have opened.")
 app.add_typer(task, name="task", rich_help_panel=STOP)
+
+_JOBS, _SUBTASKS, _DENIALS = 50, 10, 10  # what a table shows of a history that has no end
+
+IdArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="From `task list`, or the name that the agent gave the task.")
+]
+AgentOption = Annotated[str | None, typer.Option(help="Only this agent's.")]
 
 
 @task.command("list")
 def list_tasks(
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WORDS", help="Look in names, labels, purposes, customers, paths and transactions. Implies --all."
+        ),
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Also the jobs that have ended.")] = False,
+    only_open: Annotated[bool, typer.Option("--open", help="Only the open jobs, even in a search or a month.")] = False,
+    ended: Annotated[bool, typer.Option("--ended", help="Only the jobs that have ended.")] = False,
+    agent: AgentOption = None,
+    customer: CustomerOption = None,
+    team: Annotated[str | None, typer.Option(help="Only those of the agents who are in this team now.")] = None,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="Only those that ran in that month. Implies --all.")
+    ] = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help=f"One of {', '.join(SORTS)}.", show_default="now, for what is spending"),
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=10**9,
+            metavar="N",
+            help="How many jobs to list, or 0 for all.",
+            show_default=f"all, or {_JOBS} in a table with ended ones",
+        ),
+    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """List the open tasks, newest first. Their names, purposes and labels come from agents, and are not checked."""
+    """List the open jobs, each with its subtasks and its whole cost. Their words come from agents, unchecked."""
+    if every + only_open + ended > 1:
+        raise SignerdError("Give only one of --all, --open and --ended.")
+    looks_back = (every or search is not None or month is not None) and not only_open
+    state: State | None = "ended" if ended else None if looks_back else "open"
+    is_short = state != "open" and not as_json
     with Home(home).open_store(lenient=True).read() as tx:
-        found = map(_json, open_statuses(tx, None if agent is None else account(tx, agent).name))
+        query = _query(tx, search, agent, customer, team, month)
+        if as_json and state == "open" and (search, team, month, sort, limit) == (None,) * 5:
+            newest = open_ids(tx, query.agents[0] if query.agents else None, customer=query.customer)
+            print_json_list(_json(tx, each.lines[0]) for each in jobs_of(tx, newest, 0))
+            return
+        size = (_JOBS if is_short else None) if limit is None else limit or None
+        found = find_jobs(tx, query, state, (sort or "now").strip().lower(), size=size, every_payment=limit == 0)
+        listed = jobs_of(tx, found.ids, _SUBTASKS if is_short else None, found.matches, only_open=state == "open")
         if as_json:
-            print_json_list(found)
-        elif first := next(found, None):
-            facts = ["id", "agent", "credential", "parent", "budget", "spent", "left", "expires"]
-            rows = (
-                row
-                | {
-                    "agent": buyer(row["agent"], row["customer"]),
-                    "words of": "a worker" if row["parent"] else "its opener",
-                }
-                for row in chain([first], found)
-            )
-            columns = [*facts, "words of", "name", "purpose"]
-            table(columns, ([row[key] or "" for key in columns] for row in rows))
+            print_json_list(_json(tx, line) for job in listed for line in job.lines)
+        elif found.ids:
+            _print_table(tx, listed)
+        elif state == "open":
+            say("No task is open. To list those that have ended: signerd task list --ended")
         else:
-            say("No task is open.")
+            say("No job matches.")
+    _note_what_is_left_out(found)
+
+
+@task.command()
+def show(
+    task_id: IdArgument,
+    agent: Annotated[str | None, typer.Option(help="Whose it is, if several agents have used that name.")] = None,
+    customer: CustomerOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Show a job or a task, open or ended: its whole cost, its subtasks and their denials."""
+    with Home(home).open_store(lenient=True).read() as tx:
+        whose = _query(tx, None, agent, customer, None, None)
+        found = tasks.lookup(tx, task_id, whose.agents[0] if whose.agents else "", whose.customer or "")
+        (job,), denied, ending = jobs_of(tx, [found.id], None), denials.of_task(tx, found), journal.ending_of(tx, found)
+        own = _json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
+        if as_json:
+            subtasks = [_json(tx, line) for line in job.lines[1:]]
+            listed = [_denial_json(entry) for entry in denied.newest]
+            is_whole = not (denied.is_cut or denied.some_uncertain)
+            print_json({"task": own, "subtasks": subtasks, "denials": listed, "denials_complete": is_whole})
+            return
+        _print_facts(own, _how_it_ended(tx, ending) if ending else "")
+        if job.lines[1:]:
+            say()
+            _print_table(tx, [job])
+    _print_denials(denied)
+    say(f"\nTo list its payments: signerd payments --task {found.id}")
 
 
 @task.command()
 def close(
-    task_id: Annotated[
-        str, typer.Argument(metavar="ID", help="From `task list`, or the name that the agent gave the task.")
-    ],
+    task_id: IdArgument,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -66,35 +136,152 @@ def close(
     store = Home(home).open_store(lenient=True)
     found = act(store, operator(), tasks.close, task_id)
     with store.read() as tx:
-        status, spendable = task_status(tx, tasks.lookup(tx, found.id)), spendable_in(tx, found)
+        (job,) = jobs_of(tx, [found.id], 0)
+        closed, spendable = _json(tx, job.lines[0]), spendable_in(tx, found)
     if as_json:
-        print_json({"task": _json(status), "spendable": [payment_json(payment) for payment in spendable]})
+        print_json({"task": closed, "spendable": [payment_json(payment) for payment in spendable]})
         return
-    spent = f"{format_money(status.usage.spent)} of {format_money(found.terms.budget)}"
+    spent = f"{closed['spent']} of {format_money(found.terms.budget)}"
     say(
         f"Task {found.id} of {found.agent} {'is closed' if found.is_open(tx.now) else 'had ended already'}. "
-        f"It spent {spent}, in {counted(status.usage.payments, 'payment')}."
+        f"It spent {spent}, in {counted(closed['payments'], 'payment')}."
     )
     print_spendable(spendable)
     if spendable:
         say(f"That also cancels what {found.agent} has signed outside this task.")
 
 
-def _json(status: TaskStatus) -> dict[str, Any]:
-    each, terms = status.task, status.task.terms
+def _query(
+    tx: Transaction, search: str | None, agent: str | None, customer: str | None, team: str | None, month: str | None
+) -> Query:
+    whom = None if customer is None else customers.lookup(tx, customer, agent)
+    agent = whom.agent if whom else agent
+    if team is not None and team not in (teams := tx.unchecked_policy.teams):
+        raise NotFound(f"The policy has no team {quote(team)}.{did_you_mean(team, teams)}")
+    since, until = (None, None) if month is None else month_period(parse_month(month), tx.unchecked_policy.timezone)
+    return Query(
+        agents=None if agent is None else (account(tx, agent).name,),
+        team=team,
+        customer=whom.name if whom else None,
+        words=None if search is None else Words.of(search),
+        since=since,
+        until=until,
+    )
+
+
+def _note_what_is_left_out(found: Found) -> None:
+    if len(found.ids) < found.open + found.ended:
+        warn(f"These are {len(found.ids):,} of {found.open + found.ended:,} jobs: raise --limit.", "note")
+    if found.matches and found.matches.is_cut:
+        warn("More jobs match than one search can take. Add a word, --agent or --month.", "note")
+    if found.matches and (since := found.matches.payments_since):
+        warn(f"Payments before {iso(since)} were not searched: give --month, or --limit 0.", "note")
+
+
+def _print_table(tx: Transaction, listed: Iterable[Job]) -> None:
+    """What agents wrote comes last, so that none of it can pass for another column."""
+    facts = ["id", "agent", "credential", "opened", "state", f"last {LATELY}", "spent", "budget", "left"]
+    columns = [*facts, "words of", "name", "labels", "purpose"]
+
+    def rows() -> Iterator[list[str]]:
+        for job in listed:
+            for line in job.lines:
+                row = _json(tx, line)
+                yield [
+                    "  " * line.depth + row["id"],
+                    buyer(row["agent"], row["customer"]),
+                    row["credential"],
+                    row["opened"],
+                    _state(row),
+                    row["spent_lately"] if row["open"] else "",
+                    row["spent"],
+                    row["budget"],
+                    _left(row) if row["open"] else "",
+                    "a worker" if row["parent"] else "its opener",
+                    row["name"] or "",
+                    printable(_labels(row), 60),
+                    printable(row["purpose"], 80),
+                ]
+            if job.left_out:
+                yield [f"  and {job.left_out:,} more", *[""] * (len(columns) - 1)]
+
+    table(columns, rows())
+
+
+def _print_facts(row: dict[str, Any], ending: str) -> None:
+    whose = "Worker" if row["parent"] else "Opener"
+    facts = {
+        "Subtask" if row["parent"] else "Job": f"{row['id']} of {buyer(row['agent'], row['customer'])}, {_state(row)}",
+        "Part of job": row["parent"] and row["job"],
+        "Opened": row["opened"],
+        "Ends" if row["open"] else "Ended": f"{row['ended'] or row['expires']} {ending}",
+        "Spent": f"{row['spent']} of {row['budget']}, in {counted(row['payments'], 'payment')}",
+        f"Last {LATELY}": row["open"] and row["spent_lately"],
+        "Left": row["open"] and _left(row),
+        f"{whose}'s name": row["name"],
+        f"{whose} labels": _labels(row),
+        f"{whose} says": row["purpose"],
+    }
+    for name, value in facts.items():
+        if value:
+            say(f"{name + ':':16}{visible(value.strip())}")
+
+
+def _how_it_ended(tx: Transaction, ending: journal.Recorded) -> str:
+    return f"{ending['message']} Ended by {who(tx, ending['actor'], ending.get('by_task'))}."
+
+
+def _print_denials(denied: denials.OfTask) -> None:
+    if denied.newest:
+        causes = (f"{denials.CAUSES.get(cause, cause)}: {count:,}" for cause, count in denied.by_cause.most_common())
+        say(f"\n{counted(len(denied.newest), 'denial')}{' or more' if denied.is_cut else ''}. {'. '.join(causes)}.")
+        latest = map(_denial_json, denied.newest[:_DENIALS])
+        rows = ([*(each[key] for key in ("at", "task", "tag")), each["origin"] + each["path"]] for each in latest)
+        table(["latest", "task", "tag", "url"], rows)
+    if denied.some_uncertain:
+        say("\nSome of its agent's denials in that time were kept only as a count, which names no task.")
+
+
+def _state(row: dict[str, Any]) -> str:
+    return "frozen" if row["frozen"] else "open" if row["open"] else "ended"
+
+
+def _left(row: dict[str, Any]) -> str:
+    return left_cell({"scope": f"task {row['id']}", "left": row["left"]}, row)
+
+
+def _labels(row: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in row["labels"].items())
+
+
+def _denial_json(entry: journal.Recorded) -> dict[str, Any]:
+    said = {key: entry.get(key) for key in ("task", "code", "tag", "message", "origin", "request_id")}
+    cost = None if entry.get("cost") is None else format_money(entry["cost"])
+    return {"at": iso(entry["at"]), **said, "path": entry.get("path", ""), "cost": cost}
+
+
+def _json(tx: Transaction, line: Line) -> dict[str, Any]:
+    each, terms, tally = line.task, line.task.terms, line.tally
+    job, left, limits = tasks.job_of(tx, each.id), left_in(tx, each), obstacles(tx, each)
+    tx.tasks.clear()  # a long list would keep them all
     return {
         "id": each.id,
         "agent": each.agent,
         "customer": each.customer,
         "parent": each.parent,
         "credential": each.credential[:12],
-        "open": status.is_open,
+        "job": job,
+        "open": tally.is_open,
+        "frozen": limits.freeze is not None,
         "opened": iso(each.opened_at),
         "expires": iso(each.expires_at),
+        "ended": None if tally.is_open else iso(each.ended_at or each.expires_at),
         "budget": format_money(terms.budget),
-        "spent": format_money(status.usage.spent),
-        "left": format_money(status.left),
-        "payments": status.usage.payments,
+        "spent": format_money(tally.spent),
+        "spent_lately": format_money(tally.lately),
+        "left": format_money(left),
+        **tightest_json(limits.tightest),
+        "payments": tally.purchases,
         "name": each.name,
         "purpose": terms.purpose,
         "labels": dict(terms.labels),

@@ -19,13 +19,18 @@ from signerd.core.store.entries import FreezeLifted
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.queries import journal
+from signerd.queries.customers import frozen_customers
+from signerd.queries.status import widest_first
 
 
 def listing(request: PageRequest) -> Response:
     with request.store.read() as tx:
         seq = filters.number(request["lifted"])
         entry = journal.entry(tx, seq) if seq else None
-        return _page(request, tx, lifted=entry if entry and entry["kind"] == FreezeLifted.KIND else None)
+        if not entry or entry["kind"] != FreezeLifted.KIND:
+            return _page(request, tx)
+        is_back = in_place(tx, Freeze(entry["scope"], entry.get("subject", "")))
+        return _page(request, tx, lifted=None if is_back else entry)
 
 
 def freeze(request: PageRequest) -> Response:
@@ -42,14 +47,14 @@ def freeze(request: PageRequest) -> Response:
             request.person(tx)
             return _page(request, tx, status_of(error), mistake=str(error))
     freezes.freeze(request.store, actor, [target], printable(request["reason"], 500))
-    return request.go_to("/freezes")
+    return request.go_to("/freezes", kind=target.kind, subject=target.subject)
 
 
 def confirm_unfreeze(request: PageRequest) -> Response:
     with request.store.read() as tx:
         if found := _named(request, tx):
             others = [each for each in freezes.listed(tx) if (each.kind, each.subject) != (found.kind, found.subject)]
-            return request.page(tx, "unfreeze.html", lifting=found, others=others)
+            return request.page(tx, "unfreeze.html", lifting=found, others=widest_first(others))
         return _show_lifted(request, tx)
 
 
@@ -64,9 +69,13 @@ def unfreeze(request: PageRequest) -> Response:
 
 
 def _page(request: PageRequest, tx: Transaction, status: int = 200, **values: Any) -> Response:
-    present = freezes.listed(tx)
+    present = widest_first(freezes.listed(tx))
     warnings = {each: unmatched(tx, each) for each in present}
-    values = {"lifted": None, "mistake": None, "present": present, **values}
+    named = request["kind"], _typed(request, "subject")
+    just_made = next((each for each in present if (each.kind, each.subject) == named), None)
+    present.sort(key=lambda each: (each is not just_made, each.kind != "all", not warnings[each]))
+    unlisted = max(frozen_customers(tx) - freezes.CUSTOMERS_LISTED, 0)
+    values = {"lifted": None, "mistake": None, "present": present, "made": just_made, "unlisted": unlisted, **values}
     return request.page(tx, "freezes.html", status, spendable=spendable(tx, present), unmatched=warnings, **values)
 
 

@@ -7,6 +7,7 @@ from signerd.console import alerts, figures, spenders
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
 from signerd.core import approvals
+from signerd.queries.tasks import open_by_agent
 
 _AGENTS_OF_A_TEAM = 8
 
@@ -16,6 +17,7 @@ def overview(request: PageRequest) -> Response:
     spent, budgets = request.console.figures.latest(span)
     with request.store.read() as tx:
         wallets = balances(tx) if usable_policy(tx) else []
+        groups = spenders.by_team(tx, spent.summary, budgets) if spent else []
         return request.page(
             tx,
             "overview.html",
@@ -26,7 +28,9 @@ def overview(request: PageRequest) -> Response:
             spent=spent,
             top=figures.ceiling(max(spent.summary.spent) or 10**6) if spent else 0,
             budgets=budgets,
-            groups=spenders.by_team(tx, spent.summary, budgets) if spent else [],
+            groups=groups,
+            left=spenders.left_in_all(groups, budgets) if budgets and budgets.agents else None,
+            open_jobs=open_by_agent(tx, only_jobs=True),
             shown=None if request["agents"] == "all" else _AGENTS_OF_A_TEAM,
             low_payees=spenders.nearly_used(budgets.payees) if budgets else [],
             balances=wallets,

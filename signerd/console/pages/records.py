@@ -13,9 +13,10 @@ from signerd.console.request import PageRequest, route, status_of
 from signerd.core import accounts, approvals, customers, payments, tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
-from signerd.queries import journal
-from signerd.queries.customers import Page, customer_status, find_customers
+from signerd.queries import denials, journal
+from signerd.queries.customers import Page, customer_status, find_customers, tightest_of
 from signerd.queries.payments import Query, find_payments, total
+from signerd.queries.words import Words
 
 PAGE = 50
 ADDED_UP = 5_000  # a list's total covers this many, unless the reader asks for all
@@ -43,16 +44,20 @@ def customer_list(request: PageRequest) -> Response:
             named = [customers.get(tx, agent, name)] if customers.is_name(name) else []
             page = Page([customer_status(tx, each) for each in named if each.number], None)
         else:
-            page = find_customers(
-                tx, agent, filters.number(request["before"]), PAGE, NEAR_LIMIT * bool(request["near"])
-            )
-        return request.page(tx, "customers.html", agent=agent, name=name, page=page, count=customers.count(tx, agent))
+            before, words = filters.number(request["before"]), Words.of(request["q"]) if request["q"] else None
+            page = find_customers(tx, agent, before, PAGE, NEAR_LIMIT * bool(request["near"]), words)
+        found = [(each, tightest_of(tx, each)) for each in page.found]
+        count = customers.count(tx, agent)
+        return request.page(tx, "customers.html", agent=agent, name=name, found=found, older=page.ends_at, count=count)
 
 
 def journal_list(request: PageRequest) -> Response:
     def find(tx: Transaction, query: Query, before: int | None) -> dict[str, Any]:
         found = journal.find_entries(tx, query, before, PAGE + 1)
-        return {"entries": found[:PAGE], "older": found[PAGE - 1]["seq"] if len(found) > PAGE else None}
+        of_denials = query.kinds and set(query.kinds) <= set(journal.DENIALS)
+        denied = denials.count(tx, query, None if request["total"] else ADDED_UP) if of_denials else None
+        older = found[PAGE - 1]["seq"] if len(found) > PAGE else None
+        return {"entries": found[:PAGE], "older": older, "denied": denied}
 
     with request.store.read() as tx:
         return filtered(request, tx, "journal.html", find, kinds=journal.kinds(tx), head=tx.journal.head)

@@ -1,17 +1,23 @@
 """The figures and warnings of the first page."""
 
+import html
+import re
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from signerd.chain.balances import Balance
 from signerd.console import alerts, figures
-from signerd.console.pages import overview
-from signerd.core import payments, upkeep
+from signerd.console.pages import overview, records
+from signerd.core import payments, tasks, upkeep
 from signerd.core.daemons import Daemon
 from signerd.queries.overview import Activity
+from tests.console.pages.test_truth import words
+from tests.console.test_one_figure import command
 from tests.support.console import record
 from tests.support.desk import HOUR, START
 from tests.support.signer import SHOP, STRANGER
+
+COUNT = {"count": 40, "since": 1, "until": 2}
 
 
 def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
@@ -29,14 +35,14 @@ def test_the_sums_never_differ_from_a_fresh_count(office, monkeypatch):
     for _ in range(4):
         desk.paid(amount=1)
     desk.pay(payee=STRANGER)
-    assert summary() == ([100, 4], 5, {SHOP: 104}, {("", "researcher"): 104}, {"PA_PAYEE_NOT_ALLOWED": 1})
+    assert summary() == ([100, 4], 5, {SHOP: 104}, {("", "researcher"): 104}, {"payee.changed": 1})
     desk.do(payments.move, first, "expired")
     record(desk, "payment.expired", payment=first.id)
-    record(desk, "denials.counted", agent="writer", code="PA_PAYEE_NOT_ALLOWED", count=40)
+    record(desk, "denials.counted", agent="writer", code="PA_PAYEE_NOT_ALLOWED", tag="payee.changed", count=40)
     desk.commit(reserved)  # too late, so it is voided
     desk.commit(desk.reserve(amount=3))
     desk.pay(payee=STRANGER)
-    assert summary() == ([0, 7], 5, {SHOP: 7}, {("", "researcher"): 7}, {"PA_PAYEE_NOT_ALLOWED": 42})
+    assert summary() == ([0, 7], 5, {SHOP: 7}, {("", "researcher"): 7}, {"payee.changed": 42})
 
 
 def test_days_begin_at_midnight_in_the_policys_time_zone():
@@ -87,3 +93,36 @@ def test_each_warning_names_whom_it_is_about(office):
         "researcher, writer: A seller quoted a higher price",
     ):
         assert f">{said}" in page
+
+
+def test_every_figure_leads_to_a_list_with_the_same_total(office, monkeypatch):
+    monkeypatch.setattr(records, "ADDED_UP", 1)
+    desk = office.desk
+    for _ in range(2):
+        desk.wait(8 * 24 * HOUR)
+        desk.apply()
+        paid, closed = desk.paid(amount=1_000).payment, desk.open_task()
+        desk.operate(tasks.close, closed.task)
+        desk.pay(by=closed), desk.pay(by=closed)
+        desk.apply(top="[teams.lab]", team='"lab"')
+        desk.paid(amount=20_000), desk.paid(amount=300_000, agent="writer")
+        desk.apply(active="false")
+        desk.pay(labels={"tag": "task.ended"})
+        record(desk, "denials.counted", agent="writer", code="PA_POLICY_INACTIVE", tag="task.ended", **COUNT)
+    office.lose(paid, 4_000_000)
+    command(office, "payments record researcher 50 --id card --payee shop")
+    local = office.local()
+    for span, ended in (("24h", 42), ("30d", 84)):
+        page = local.get(f"/?span={span}").text
+        beside = re.findall(r'href="(/\w+\?span[^"]+)">(?!Its|\d).*?figure">(?:<b>)?([\d.]+)', page, re.S)
+        agents = re.findall(r'<summary>.*?figure">([\d.]+).*?<a href="([^"]+)">Its payments', page, re.S)
+        whole = re.search(r'amount large">([\d.]+).*?href="([^"]+)"', page).groups()
+        links = beside + [(link, figure) for figure, link in (*agents, whole)]
+        assert len(links) >= 10
+        for link, figure in links:
+            total = re.search(r'id="total"><b>([\d.]+)', local.get(html.unescape(link)).text)
+            assert (total[1] if total else "0.00") == figure, link
+        said = words(local.get(f"/?span={span}"))
+        assert f"Task had ended{ended} Agent not active{ended // 42}" in said
+    banner = re.search(r'\(([\d.]+) USD\) left a wallet.*?href="([^"]+)"', page)
+    assert f"{banner[1]} USD spent in 1 payment" in words(local.get(html.unescape(banner[2])))

@@ -68,7 +68,7 @@ def test_the_journal_says_who_acted_only_if_it_was_a_person(office):
     browser = office.local()
     for kind, named in (("operator.signed_in", True), ("payment.signed", False), ("spending.outside", False)):
         (summary,) = re.findall("<summary>.*?</summary>", browser.get(f"/journal?kind={kind}").text, re.DOTALL)
-        assert kind in summary and bool(re.search("by (console|credential|signerd)", summary)) == named
+        assert kind in summary and bool(re.search(r"\bby \w", summary)) == named
 
 
 def test_what_left_an_agents_wallet_is_not_missing_from_its_lists(office):

@@ -145,7 +145,7 @@ def test_one_search_finds_payments_denials_and_approvals(office):
     for typed in ("order", "shop", "api.shop.example", "2027-01-15", "researcher", approval.id, "#1"):
         page = local.get("/search", params={"q": typed}).text
         assert re.findall(r"<h2>(\w+) by", page) == ["Payments", "Denials", "Approvals"], typed
-        assert "else.example" not in page, typed
+        assert "else.example" not in page.partition("with those words")[0], typed  # a label is not a payee
     assert "No payment, denial or approval matches" in local.get("/search?q=nothing").text
 
 
@@ -172,7 +172,7 @@ def test_a_task_is_listed_until_it_is_closed_and_then_shows_what_it_can_spend(of
         said = words(viewer.send_form(f"/tasks/{task.id}/close"))
         assert "Ended by vi," in said and "0.25 USD in 1 earlier signature" in said
         assert "1 made of any number" in said
-    assert office.ask(task=task).tag == "task.ended" and task.id not in viewer.get("/tasks").text
+    assert office.ask(task=task).tag == "task.ended" and task.id not in viewer.get("/tasks?state=open").text
 
 
 def test_a_team_is_frozen_and_lifted(quick):
@@ -209,7 +209,7 @@ def test_a_mistyped_team_or_search_names_the_nearest(quick):
     for path in ("/payments", "/tasks", "/journal", "/search"):
         assert 'no such team now. Did you mean "lab"?' in words(local.get(f"{path}?team=labs")), path
         assert "no such team" not in local.get(f"{path}?team=lab").text, path
-    assert "No open task matches" in local.get("/tasks?team=labs").text
+    assert "No job matches" in local.get("/tasks?team=labs").text
     assert 'Did you mean "api.shop.example"?' in words(local.get("/search?q=api.shop.exmaple"))
     assert "Did you mean" not in local.get("/search?q=writer").text
 
@@ -222,7 +222,7 @@ def test_a_subtasks_purpose_and_labels_are_a_workers_words(quick):
     for path in ("/payments/1", f"/tasks/{inner.task}", "/tasks", "/journal?kind=task.opened"):
         before = words(local.get(path)).partition("The CFO agreed")[0]
         assert re.findall("worker's words|opener's words|words of whoever", before)[-1] == "worker's words", path
-    assert "worker's words" not in words(local.get(f"/tasks/{outer.task}"))
+    assert "worker's words" not in words(local.get(f"/tasks/{outer.task}")).partition("Its subtasks")[0]
 
 
 def test_a_requote_is_marked_and_the_dearer_quote_can_still_be_spent(quick):

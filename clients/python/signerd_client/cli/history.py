@@ -43,7 +43,7 @@ def add_spending_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=lambda text: [key.strip() for key in text.split(",")],
         metavar="KEY",
-        help="group by customer, payee, task, team, agent, label or label:KEY; repeat it or use commas",
+        help="group by customer, payee, job, task, team, agent, label or label:KEY; repeat it or use commas",
     )
     flag("--json", action="store_true", help="print JSON")
 

@@ -248,7 +248,7 @@ payments = Table(
     Column("proved_amount", Text),  # the chain's evidence
     Column("proved_cost", BigInteger),
     Index("payments_customer", "customer", "agent", "at", sqlite_where=text("customer IS NOT NULL")),
-    Index("payments_task", "task", "at", sqlite_where=text("task IS NOT NULL")),
+    Index("payments_task", "task", "at", "purchase_spent", sqlite_where=text("task IS NOT NULL")),
     Index("payments_purchase", "purchase", "retired", "state"),
     Index("payments_at", "at"),
     Index("payments_agent", "agent", "at"),
@@ -336,6 +336,8 @@ tasks = Table(
 )
 IS_UNENDED = tasks.c.ended_at.is_(None)
 Index("tasks_open", tasks.c.agent, tasks.c.ended_at, tasks.c.expires_at, sqlite_where=IS_UNENDED)
+IS_JOB = tasks.c.parent == literal_column("''")
+Index("tasks_jobs", tasks.c.seq, sqlite_where=IS_JOB)
 Index("tasks_parent", tasks.c.parent, sqlite_where=text("parent != ''"))
 Index("tasks_customer", tasks.c.customer, tasks.c.agent, sqlite_where=text("ended_at IS NULL AND customer != ''"))
 Index("tasks_due", tasks.c.expires_at, sqlite_where=IS_UNENDED)

@@ -23,6 +23,7 @@ def upgrade() -> None:
     op.create_table("task_holders", *(sa.Column(name, sa.Text, primary_key=True) for name in ("task", "holder")))
     op.add_column("approvals", sa.Column("used_with", sa.Text))
     _partial_index("tasks_parent", "tasks", ["parent"], "parent != ''")
+    _partial_index("tasks_jobs", "tasks", ["seq"], "parent = ''")
     op.execute("DELETE FROM totals")
     _byte_order_marks()
     _purchases()
@@ -82,6 +83,7 @@ def _purchases() -> None:
 
 def _payments() -> None:
     op.drop_index("payments_nonce", "payments")
+    op.drop_index("payments_task", "payments")
     for name in ("nonce", "request_id", "wallet", "charge"):
         op.drop_column("payments", name)
     for name in ("retired", "counts", "overlapping"):
@@ -94,6 +96,7 @@ def _payments() -> None:
     )
     op.create_index("payments_request", "payments", ["request", "id"])
     op.create_index("payments_purchase", "payments", ["purchase", "retired", "state"])
+    _partial_index("payments_task", "payments", ["task", "at", "purchase_spent"], "task IS NOT NULL")
 
 
 def _count_once() -> None:

@@ -1265,7 +1265,7 @@ export interface SpendingRequest {
   /** Such as "2027-01", in the policy's time zone. Empty means this month. */
   month: string;
   /**
-   * What to group by: up to 8 of "customer", "team", "agent", "payee", "task", "label" and "label:KEY".
+   * What to group by: up to 8 of "customer", "team", "agent", "payee", "job", "task", "label" and "label:KEY".
    * With none, there is only the total.
    */
   by: string[];
@@ -1290,7 +1290,7 @@ export interface SpendingLine {
   recorded: string;
   /** Those three together. */
   spent: string;
-  /** If `by` has "task", that task's purpose. */
+  /** If `by` has "task", that task's purpose. Otherwise, with "job", the job's. */
   purpose: string;
 }
 
