@@ -159,7 +159,7 @@ def _matches(wanted: Price, route: Route, any_method: bool) -> bool:
 def _declined(survey: Survey, routes: Sequence[Route], chosen: Sequence[Route]) -> list[str]:
     """One that cannot be paid is not among them, so that it counts as new once it can."""
     taken = {route.pattern for route in chosen}
-    left = (route for route in routes if route.pattern not in taken and not survey.is_pinned(route))
+    left = (route for route in routes if route.pattern not in taken and survey.may_be_skipped(route))
     return [route.pattern for route in left if survey.standing(route).state is not State.UNPAYABLE]
 
 
@@ -184,7 +184,7 @@ def _show(survey: Survey, routes: Sequence[Route], *, free: int = 0, numbered: b
             State.UNPAYABLE: f"cannot be paid. {why}",
             State.FREE: f"free. {why}",
         }[state]
-        known = "pinned" if survey.is_pinned(route) else "skipped" if survey.is_skipped(route) else "new"
+        known = "skipped" if survey.is_skipped(route) else "pinned" if survey.is_pinned(route) else "new"
         return [number] * numbered + [route.pattern, price, known, source]
 
     headings = ["#"] * numbered + ["route", survey.policy.currency, "policy", "price from"]

@@ -23,6 +23,8 @@ from policy.quoting import listed
 from signerd.errors import SignerdError
 from signerd.files import drafted, fill
 
+_ON_ONE_LINE = 6
+
 
 class PolicyText:
     """Each edit is also made to the plain data, and `text` refuses a result that says anything else."""
@@ -77,7 +79,7 @@ class PolicyText:
         """A list that is there is changed in place, since its lines can have comments."""
         written = self._table(key[:-1]).get(key[-1])
         if not isinstance(written, Array):
-            self.set(key, values)
+            self.set(key, as_array(values))
             return
         had, wanted = self.get(*key), set(values)
         for index in reversed(range(len(had))):
@@ -166,6 +168,11 @@ def _inline(keys: dict[str, Any]) -> InlineTable:
     table = tomlkit.inline_table()
     table.update({key: _inline(value) if isinstance(value, dict) else value for key, value in keys.items()})
     return table
+
+
+def as_array(values: list[str]) -> list[str]:
+    """A long list gets a line for each value, so that adding one later is a change of one line."""
+    return tomlkit.item(values).multiline(True) if len(values) > _ON_ONE_LINE else values
 
 
 def _as_list(written: Any) -> list[str]:

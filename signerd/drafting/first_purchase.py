@@ -22,6 +22,7 @@ from signerd.text.values import counted
 
 _MAX_DECISIONS = 2000
 _CUSTOMER = "(new)"
+_SELLERS_FAULTS = ("offer.no_extra", "offer.checksum")
 
 
 class _NoPast:
@@ -39,6 +40,9 @@ class _NoPast:
         return None
 
     def funds(self, offer: Offer) -> Funds | None:
+        return None
+
+    def metering(self, offer: Offer) -> Denial | None:
         return None
 
     def last_bought(self, order: Order, since: int) -> int | None:
@@ -113,6 +117,11 @@ def _try(moment: Moment, agent: Agent, sale: Sale, live: dict[Origin, Terms]) ->
         yield "will be denied", verdict.denial.tag, verdict.denial.message
     else:
         yield from (("will wait for a person", hold.tag, hold.message) for hold in verdict.holds)
+        yield from (("may fail", note.tag, note.message) for note in verdict.warnings if note.tag in _SELLERS_FAULTS)
+        if isinstance(sale.answer, Terms) and "mppx" in (sale.answer.challenge.extensions or ()):
+            yield "may fail", "mppx", 'Such a seller refuses signerd unless it sets x402: { routeBinding: "resource" }.'
+        if sale.route and sale.route.needs_more:
+            yield "may fail", "inputs", "It requires a header or an input that the catalogue cannot show to agents."
 
 
 def _likely(policy: Policy, sale: Sale, live: dict[Origin, Terms]) -> Sequence[Offer | Unreadable]:

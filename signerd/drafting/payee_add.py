@@ -22,7 +22,7 @@ from policy.verdict import Denial
 from policy.window import parse_window
 from signerd.drafting.asking import Answer, Failure, Terms
 from signerd.drafting.discovery.listed import Route, merged, tool_route
-from signerd.drafting.editing import PolicyText, free_name, set_descriptions, set_prices
+from signerd.drafting.editing import PolicyText, as_array, free_name, set_descriptions, set_prices
 from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_of
 from signerd.drafting.routes import Wanted, example_of, route_of, without_ids
 
@@ -136,14 +136,16 @@ class Additions:
         if payee.unlisted == "allow":
             self.notes.append(f'Payee {payee.name} still pays any route. Set unlisted = "deny" once all are listed.')
 
-    def remember(self, origin: Origin, lists: Iterable[str], declined: Iterable[str]) -> None:
+    def remember(self, origin: Origin, lists: Iterable[str], declined: Sequence[str]) -> None:
         """For `payee check`: where the seller lists its routes, and which of them are not wanted."""
         if not (payee := self.payees.get(origin) or self.policy.pins.get(origin)):
             return
         lists = [path for path in lists if "?" not in path or self._keeps_query(f"The list at {origin}")]
-        old = self.policy.pins.get(origin)
-        added = [price for price in payee.prices if not old or price not in old.prices]
-        still = [each for each in payee.skipped if not any(p.lists(*example_of(each, origin)) for p in added)]
+        taken = {sale.route.pattern for sale in self.taken if sale.route}
+        taken |= {f"{sale.wanted.probe.method} {sale.wanted.target.path}" for sale in self.taken}
+        still = [each for each in payee.skipped if each not in taken]
+        if covered := [each for each in declined if any(p.lists(*example_of(each, origin)) for p in payee.prices)]:
+            self.notes.append(f"A wider pattern still lets agents buy {listed(covered)}, up to that pattern's price.")
         self.payees[origin] = replace(
             payee,
             route_lists=tuple(dict.fromkeys([*payee.route_lists, *lists]))[:MAX_ROUTE_LISTS],
@@ -380,9 +382,9 @@ def _keys(payee: Payee) -> dict[str, Any]:
         "pay_to": "any" if payee.pay_to is None else sorted(payee.pay_to),
         "unlisted": payee.unlisted,
         "sign_in": payee.sign_in,
-        "probes": [_probe_text(probe) for probe in payee.probes],
+        "probes": as_array([_probe_text(probe) for probe in payee.probes]),
         "route_lists": list(payee.route_lists),
-        "skipped": list(payee.skipped),
+        "skipped": as_array(list(payee.skipped)),
         "budgets": {ANY_ADDRESS_WINDOW: format_money(*payee.budgets.values())} if payee.budgets else {},
         "prices": {price.pattern: format_money(price.cap) for price in payee.prices},
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
+from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 from policy.model import Payee, Policy
@@ -84,14 +85,16 @@ class _Check:
         def may_ask(route: Route) -> bool:
             if survey.is_pinned(route):
                 return self._is_due(route) and (not route.may_have_effect or allow_effects)
-            return not route.may_have_effect and not survey.is_skipped(route)
+            return not route.may_have_effect
 
-        await survey.ask(asker, [route for route in survey.routes if may_ask(route)], twice=False)
+        await survey.ask(
+            asker, [route for route in survey.routes if not survey.is_skipped(route) and may_ask(route)], twice=False
+        )
         news = [*self._unread(), *self._vanished(probed)]
-        for route in survey.routes:
+        for route in filterfalse(survey.is_skipped, survey.routes):
             state, cost, why = survey.standing(route)
             if not survey.is_pinned(route):
-                if not survey.is_skipped(route) and state not in (State.FREE, State.UNPAYABLE):
+                if state not in (State.FREE, State.UNPAYABLE):
                     news.append(self._new(route, state, cost))
             elif self._is_due(route):
                 answers = survey.answers_of(route)

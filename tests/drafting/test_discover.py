@@ -10,7 +10,7 @@ import pytest
 
 from policy.address import parse_address
 from policy.load import load_policy
-from signerd.drafting.discovery import formats, survey
+from signerd.drafting.discovery import formats, listed, survey
 from signerd.drafting.discovery.openapi import read_openapi
 from signerd.x402.challenge import Challenge
 from tests.support.signer import PAYEE, STRANGER, USDC, challenge
@@ -214,6 +214,7 @@ def test_each_dialect_is_read_in_its_own_unit(me, info, price, is_pinned):
         ({"servers": [{"url": "OTHER/v9"}, {"url": "OWN/v1/"}]}, "/v1/a"),
         ({"servers": [{"url": "/api/{v}", "variables": {"v": {"default": "v2"}}}]}, "/api/v2/a"),
         ({"servers": [{"url": "v3"}]}, "/docs/v3/a"),
+        ({"servers": [{"url": "OTHER/v9"}]}, "/v9/a"),
         ({"swagger": "2.0", "basePath": "/v4"}, "/v4/a"),
         ({}, "/a"),
     ],
@@ -333,6 +334,24 @@ def test_a_route_never_shuts_a_dearer_one_beside_it(me, seller, first):
     assert (ran.code, me.prices["GET /items/{id}"], "will be denied" in ran.out) == (0, 500_000, False)
 
 
+def test_a_dear_route_under_a_pinned_pattern_fails_the_check_until_it_is_skipped(me, seller):
+    seller.sells("/items/premium", 500_000)
+    me.lists({"GET /items/{name}": paid(), "GET /items/premium": paid()})
+    me.discover()
+    assert me.check() == (1, {"GET /items/premium": "over_cap"})
+    assert "still lets agents buy GET /items/premium" in me.discover("--skip", "/items/premium").out
+    assert (me.check(), me.discover().code) == ((0, {}), 0)
+
+
+def test_a_payee_that_allows_upto_is_discovered_in_that_scheme(me, seller):
+    payee = f'origin = "{seller.origin}"\npay_to = "{PAYEE}"\nschemes = ["upto"]\nunlisted = "deny"'
+    me.file.write_text(f"{AGENT}[payees.s]\n{payee}\n")
+    me.lists({"GET /a": paid()})
+    extra = {"name": "USDC", "version": "2", "facilitatorAddress": STRANGER, "assetTransferMethod": "permit2"}
+    seller.sells("/a", scheme="upto", extra=extra)
+    assert (me.discover().code, me.prices, me.check()) == (0, {"GET /a": 10_000}, (0, {}))
+
+
 def test_each_route_may_have_an_address_and_a_network_of_its_own(me, seller):
     base = {"network": "eip155:8453", "asset": "0x833589fCD6eDb6E08f4c7C32D4f71b54bdA02913", "extra": {}}
     me.lists({"GET /a": paid(), "GET /b": paid(), "GET /c": paid()})
@@ -386,12 +405,43 @@ def test_no_other_origin_is_contacted(me, seller, other):
         (lambda: (302, {"Location": "/openapi.json"}, b""), "more than 3 times"),
         (lambda: (200, {}, '{"paths": {}}'.encode("utf-16")), "not UTF-8"),
         (lambda: (200, {}, b'{"paths": {},}'), "not valid JSON"),
+        (lambda: (200, {}, b'// ours\n{"paths": {}}'), "not valid JSON"),
     ],
 )
 def test_a_list_past_a_limit_is_refused_by_name(me, seller, answer, told):
     seller.answers["/openapi.json"] = answer
     ran = me.discover()
     assert (ran.code, told in ran.err, me.file.read_text(), me.effects) == (1, True, AGENT, []), ran
+
+
+def test_a_list_that_is_too_slow_to_read_is_refused(me, monkeypatch):
+    monkeypatch.setattr(listed, "MAX_READING", -1)
+    me.lists({"GET /a": paid()})
+    assert "takes longer than the limit" in me.discover().err and me.file.read_text() == AGENT
+
+
+def test_a_route_of_another_server_is_not_pinned_on_the_lists_word(me, other):
+    me.lists({"GET /a": paid(), "POST /b": paid()}, servers=[{"url": other.origin}])
+    assert "on other origins" in me.discover().err and ([*me.prices], other.seen) == (["GET /a"], [])
+
+
+def test_what_may_fail_at_the_seller_is_told(me, seller):
+    def requires(place, name):
+        return paid(parameters=[{"in": place, "name": name, "required": True}])
+
+    routes = {"GET /key": requires("header", "X-Key"), "GET /odd": requires("query", "a b"), "GET /bare": paid()}
+    me.lists(routes | {"GET /fine": requires("header", "X-Payment"), "GET /bound": paid()})
+    seller.sells("/bare", extra=None)
+    seller.answers["/bound"] = asking(tool_terms() | {"extensions": {"mppx": {}}})
+    told = dict(re.findall(r"For researcher, (.*) may fail \((.*?)\)", me.discover().out))
+    assert told == {"GET /key, GET /odd": "inputs", "GET /bare": "offer.no_extra", "GET /bound": "mppx"}
+
+
+def test_many_routes_are_written_one_to_a_line(me):
+    me.lists({f"GET /{kind}/{name}": paid() for kind in "ab" for name in "abcdefgh"})
+    me.discover("--only", "/a/*")
+    assert me.file.read_text().count('\n    "GET /') == 16
+    assert me.discover("--only", "/b/a").code == 0 and (len(me.payee.probes), len(me.payee.skipped)) == (9, 7)
 
 
 def test_routes_that_the_time_does_not_reach_are_marked(me, monkeypatch):

@@ -180,7 +180,9 @@ def add(
         say(f"Written. Put it in force with: signerd policy apply{f' {path}' if policy_file else ''}")
     if refused := len(additions.refusals):
         asked = counted(refused + len(additions.taken), "route" if discover else "URL")
-        raise SignerdError(f"{refused} of {asked} could not be pinned.")
+        is_origin = not discover and not additions.taken and wanted[0].probe.path == "/"
+        hint = " To choose among the routes that the seller lists, add --discover." * is_origin
+        raise SignerdError(f"{refused} of {asked} could not be pinned.{hint}")
     if not additions.payees:
         raise SignerdError("No route was pinned, and nothing was written.")
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from signerd.drafting.discovery.schemas import Field, items, table, text
 from signerd.drafting.routes import Wanted, request_for, route_of
 
 MAX_ROUTES = 2000
+MAX_READING = 20  # seconds of processor time, since a small file can give every route a great many inputs
 
 # As OpenAPI, Flask, Next.js and Express write a placeholder, and a wildcard.
 _HOLE = re.compile(r"\{([^{}]*)\}|<(?:\w+:)?([^<>]*)>|\[+([^\[\]]*)\]+|(?<![^.-]):([A-Za-z_]\w*)|\*(\w*)")
@@ -56,6 +58,7 @@ class Route:
     filled: bool = False  # its path holds an example or a made-up value
     loose: bool = False  # it was listed as one URL, so its pattern is signerd's guess
     any_method: bool = False  # it was listed with no method
+    needs_more: bool = False  # it requires an input that its description cannot hold
     own: bool = False  # the operator gave its requests
 
     @property
@@ -81,6 +84,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     unlistable: list[str] = field(default_factory=list)
     elsewhere: int = 0  # routes on other origins
+    _started: float = field(default_factory=time.thread_time)
 
     def add(self, route: Route) -> None:
         self.routes.append(route)
@@ -97,6 +101,8 @@ class Listing:
     def _count(self) -> None:
         if len(self.routes) + len(self.unlistable) + self.elsewhere > MAX_ROUTES:
             raise BadList(f"It lists more than the limit of {MAX_ROUTES:,} routes. Pin those that you need by URL.")
+        if time.thread_time() - self._started > MAX_READING:
+            raise BadList(f"Reading it takes longer than the limit of {MAX_READING}s. Pin its routes by URL.")
 
 
 def http_route(origin: Origin, method: str, template: str, fields: Sequence[Field] = (), body: str = "") -> Route:
@@ -125,14 +131,20 @@ def http_route(origin: Origin, method: str, template: str, fields: Sequence[Fiel
     in_path = [given.get(name) or Field("path", name, "string", True) for name in names]
     in_query = [Field("query", name, "string", False) for name, _ in parse_qsl(query, keep_blank_values=True)]
     others = [each for each in fields if each.place != "path"]
-    return Route(pattern, (wanted,), described([*in_path, *others, *in_query]), filled=bool(holes))
+    description = described([*in_path, *others, *in_query])
+    return Route(pattern, (wanted,), description, filled=bool(holes), needs_more=_lacks_any(description, others))
 
 
 def tool_route(wanted: Wanted, fields: Sequence[Field] = ()) -> Route:
     description = described(fields)
     with suppress(ValueError):
         description = replace(description, endpoint=parse_endpoint(wanted.target.url_path))
-    return Route(route_of("POST", wanted.target), (wanted,), description)
+    return Route(route_of("POST", wanted.target), (wanted,), description, needs_more=_lacks_any(description, fields))
+
+
+def _lacks_any(description: Description, fields: Sequence[Field]) -> bool:
+    kept = {(each.place, each.name) for each in description.inputs}
+    return any(each.required and (each.place, each.name) not in kept for each in fields)
 
 
 def described(fields: Sequence[Field]) -> Description:

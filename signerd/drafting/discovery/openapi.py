@@ -12,6 +12,7 @@ from policy.prices import METHODS
 from signerd.drafting.discovery.listed import Listing, http_route, read_price
 from signerd.drafting.discovery.schemas import MAX_WIDTH, Field, Schemas, items, table, text
 from signerd.drafting.routes import path_on
+from signerd_client.reply import PAYMENT_HEADERS
 
 _MAX_SERVERS = 16
 _FORM = "application/x-www-form-urlencoded"
@@ -24,6 +25,10 @@ def is_openapi(document: object) -> bool:
 def read_openapi(origin: Origin, found_at: str, document: dict[str, Any]) -> Listing:
     listing, schemas = Listing(), Schemas(document)
     servers = document.get("servers") or _swagger_servers(origin, document)
+    # A file often still names the server on which it was written. Then only a live 402 shows that a route is here.
+    if is_foreign := _base(origin, found_at, servers) is None:
+        listing.notes.append("Its `servers` are on other origins, which are not followed. Its paths are tried here.")
+        servers = [{"url": re.sub(r"\A[^/]*//[^/]*", "", text(table(each).get("url")))} for each in items(servers)]
     for path, node in table(document.get("paths")).items():
         shared = schemas.resolve(node)
         for method in METHODS:
@@ -32,17 +37,21 @@ def read_openapi(origin: Origin, found_at: str, document: dict[str, Any]) -> Lis
             if (base := _base(origin, found_at, operation.get("servers") or shared.get("servers") or servers)) is None:
                 listing.add_elsewhere()
                 continue
+            listed = map(schemas.resolve, [*items(shared.get("parameters")), *items(operation.get("parameters"))])
+            parameters = {(text(each.get("in")), text(each.get("name"))): each for each in listed}
             try:
                 if not text(path).startswith("/"):
                     raise ValueError("Its path is too long, or does not start with a slash.")
-                route = http_route(origin, method, base + path, *_inputs(schemas, shared, operation, method))
+                route = http_route(origin, method, base + path, *_inputs(schemas, parameters, operation, method))
             except ValueError as error:
                 listing.refuse(f"{method} {path[:100]}", error)
                 continue
             info = operation.get("x-payment-info", shared.get("x-payment-info"))
             signs_in = info is None and _signs_in(schemas, document, operation)
             paid = info is not None or (not signs_in and "402" in table(operation.get("responses")))
-            listing.add(replace(route, stated=read_price(schemas.resolve(info)), paid=paid, signs_in=signs_in))
+            stated = read_price({} if is_foreign else schemas.resolve(info))
+            needs_more = route.needs_more or any(map(_is_required_header, parameters.values()))
+            listing.add(replace(route, stated=stated, paid=paid, signs_in=signs_in, needs_more=needs_more))
     if not any(route.paid for route in listing.routes):
         listing.routes = [replace(route, paid=None) for route in listing.routes]
     if schemas.has_remote:
@@ -66,11 +75,9 @@ def _base(origin: Origin, found_at: str, servers: object) -> str | None:
 
 
 def _inputs(
-    schemas: Schemas, shared: dict[str, Any], operation: dict[str, Any], method: str
+    schemas: Schemas, parameters: dict[tuple[str, str], dict[str, Any]], operation: dict[str, Any], method: str
 ) -> tuple[list[Field], str]:
     """With a body to send."""
-    listed = map(schemas.resolve, [*items(shared.get("parameters")), *items(operation.get("parameters"))])
-    parameters = {(text(each.get("in")), text(each.get("name"))): each for each in listed}
     content, fields = table(schemas.resolve(operation.get("requestBody")).get("content")), []
     for (place, name), each in parameters.items():
         # Swagger 2 has the type on the parameter itself, and the body among the parameters.
@@ -93,6 +100,12 @@ def _inputs(
     values = {each.name: each.value for each in fields if each.place == "form" and each.required}
     values |= table(schemas.example(media) or schemas.value(media.get("schema")))
     return fields + schemas.fields("form", media.get("schema")), urlencode(values, errors="replace")
+
+
+def _is_required_header(parameter: dict[str, Any]) -> bool:
+    """Apart from the one that carries the payment."""
+    is_payment = text(parameter.get("name")).upper() in PAYMENT_HEADERS
+    return parameter.get("in") in ("header", "cookie") and parameter.get("required") is True and not is_payment
 
 
 def _signs_in(schemas: Schemas, document: dict[str, Any], operation: dict[str, Any]) -> bool:

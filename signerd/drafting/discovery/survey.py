@@ -9,7 +9,7 @@ from enum import Enum, auto
 from functools import reduce
 from typing import Any, NamedTuple
 
-from policy.model import Policy, Probe
+from policy.model import EXACT, Policy, Probe
 from policy.money import MAX_MONEY, Money
 from policy.origin import Origin
 from policy.prices import SEGMENT, Price
@@ -99,7 +99,9 @@ class Survey:
         try:
             if isinstance(tools, Failure):
                 raise BadList(tools.message)
-            self._add(path, formats.read_tools(self.origin, path, tools))
+            self._add(
+                path, formats.read_tools(self.origin, path, _decoded(json.dumps(tools, ensure_ascii=False).encode()))
+            )
             self.servers.append(path)
             self.unread.pop(path, None)
         except BadList as error:
@@ -125,19 +127,25 @@ class Survey:
     def is_pinned(self, route: Route) -> bool:
         return self.payee is not None and _is_among(route, self.payee.prices)
 
+    def may_be_skipped(self, route: Route) -> bool:
+        """Also where a wider pattern lists it, at a price that may be too low for it."""
+        if route.loose or not self.payee:
+            return not self.is_pinned(route)
+        return all(price.pattern != route.pattern for price in self.payee.prices)
+
     def is_skipped(self, route: Route) -> bool:
         skipped = self.payee.skipped if self.payee else ()
         is_named = route.pattern in skipped or (route.loose and _is_among(route, (Price(each, 0) for each in skipped)))
-        return is_named and not self.is_pinned(route)
+        return is_named and self.may_be_skipped(route)
 
     def standing(self, route: Route) -> Standing:
         answers, failures = list(self.answers_of(route).values()), []
-        pinned = self.payee.pay_to if self.payee else None
+        pinned, schemes = (self.payee.pay_to, self.payee.schemes) if self.payee else (None, {EXACT})
         costs: list[Money] = []
         for answer in answers:
             if isinstance(answer, Terms) and not answer.challenge.offers:
                 return Standing(State.SIGN_IN)
-            quotes = quotes_of(answer, self.policy, self._payable, pinned or ())
+            quotes = quotes_of(answer, self.policy, self._payable, pinned or (), schemes)
             if isinstance(quotes, Failure):
                 failures.append(quotes)
             else:
@@ -179,12 +187,11 @@ class Survey:
         try:
             if isinstance(found, Failure):
                 raise BadList(found.message)
-            is_json = found.body.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"{", b"["))
-            if found.status != 200 or not is_json:
-                is_down = found.status >= 500 or found.status == 429
-                if is_expected or is_down:
-                    raise BadList(f"It answered {found.status}." if found.status != 200 else "It is not JSON.")
+            is_absent = found.status != 429 and found.status < 500 and (found.status != 200 or _is_page(found.body))
+            if is_absent and not is_expected:
                 return False
+            if found.status != 200:
+                raise BadList(f"It answered {found.status}.")
             self._add(path, self._listing(found))
         except BadList as error:
             self.unread[path] = str(error)
@@ -252,6 +259,10 @@ class Survey:
 def without_query(path: str) -> str:
     """A query can hold a secret."""
     return printable(path.partition("?")[0], 200)
+
+
+def _is_page(body: bytes) -> bool:
+    return body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
 
 
 def _decoded(body: bytes) -> Any:
