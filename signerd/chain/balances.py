@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from policy.address import Address
@@ -155,9 +155,28 @@ def chain_warnings(tx: Transaction) -> list[str]:
         chain_id, _, wallet = each.place
         if chain_id in watched and (each.balance or wallet in in_use):
             warnings += [f"{network_name(chain_id)}: {advice(which, wallet, each.symbol)}" for which in each.obstacles]
+    warnings += _metering_warnings(tx, watched)
     if tx.registry.treasury in tx.registry.alarmed:  # no agent's freeze shows this one
         warnings.append(TREASURY_ALARMED)
     return list(dict.fromkeys(warnings))
+
+
+def _metering_warnings(tx: Transaction, watched: Collection[int]) -> Iterator[str]:
+    """A shared wallet's metered payments stop when its standing allowance has been used up."""
+    policy = tx.counting_policy
+    if not (policy and policy.metered):
+        return
+    for place, cover in covers.every(tx).items():
+        users = [policy.agents[each.name] for each in tx.registry.users(place.wallet) if each.name in policy.agents]
+        asset, is_shared = policy.assets.get(place[:2]), len(users) > 1 or any(each.customers for each in users)
+        if asset and is_shared and cover.allowance and place.chain_id in watched:
+            left, largest = asset.cost(cover.allowance.amount), max(each.max_payment for each in users)
+            if left < largest:
+                yield (
+                    f"{network_name(place.chain_id)}: Shared wallet {place.wallet} has an allowance of "
+                    f"{format_money(left)} {asset.symbol}, so a metered payment above that is denied. "
+                    f"To raise it: signerd permit {users[0].name} --amount AMOUNT"
+                )
 
 
 def lag(tx: Transaction) -> dict[int, int]:

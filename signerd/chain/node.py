@@ -184,7 +184,7 @@ class Node:
         """None for one that the node no longer indexes, or will not show."""
         try:
             return self._ask("eth_getTransactionByHash", [[each] for each in transactions], CALL)
-        except (TooOld, NotAllowed):
+        except (TooOld, NotAllowed, Unclear):
             return [self.calls([each])[0] for each in transactions] if len(transactions) > 1 else [None]
 
     def in_ranges(

@@ -223,7 +223,9 @@ def test_a_purchase_that_a_restore_forgot_is_not_paid_again_in_the_other_scheme(
 
 def test_what_is_missing_is_named(signer):
     assert refusal(signer, agent="writer") == "wallet.allowance"
+    assert "signerd permit editor" in "".join(signer.cli("status")[1:])
     permit(signer, "1", "writer")
+    assert "signerd permit" not in "".join(signer.cli("status")[1:])
     assert pay(signer, agent="editor").permit_nonce is None
     assert signer.reserve(None, FUNDS // 10, facilitator=FACILITATOR, agent="writer").for_allowance
 

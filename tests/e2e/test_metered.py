@@ -2,10 +2,11 @@
 
 import asyncio
 import csv
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from signerd_client import AsyncSigner
+from signerd_client import AsyncSigner, Denied
 from tests.support.metered import CEILING, allowance, metered_market
 from tests.support.signer import eventually
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def market(tmp_path_factory):
-    with metered_market(tmp_path_factory.mktemp("metered"), ("researcher", "writer")) as running:
+    with metered_market(tmp_path_factory.mktemp("metered"), ("researcher", "writer", "editor")) as running:
         yield running
         assert not running.signer.journal("spending.suspected") and not running.signer.journal("spending.outside")
         running.signer.cli("audit", "verify")
@@ -43,6 +44,19 @@ def test_a_wallet_with_no_gas_and_no_allowance_pays_for_what_it_used(market):
     assert {(row["scheme"], row["amount"], row["proved_amount"]) for row in rows} == {
         ("upto", str(CEILING), str(charge)) for charge in asked.values()
     }
+
+
+def test_without_a_standing_allowance_parallel_calls_take_turns_and_none_is_lost(market):
+    def buy(number):
+        while True:
+            try:
+                return http.get(f"{market.url}/metered?charge={CEILING - number}").status_code
+            except Denied as denied:
+                assert denied.tag == "allowance.busy" and denied.retry_at
+
+    with market.signer.client("editor") as signer, signer.httpx_client(trust_env=False) as http:
+        assert list(ThreadPoolExecutor(4).map(buy, range(4))) == [200] * 4
+    assert all(each.metered.has_permit for each in proved(market, "editor", 4))
 
 
 def test_with_a_standing_allowance_32_in_parallel_all_settle(market):

@@ -27,6 +27,8 @@ STEPS = [
     ("payee", 'unlisted = "ask"', ""),
     ("payee", 'unlisted = "deny"\nprices = { "/a" = 1 }', 'unlisted = "deny"\nprices = { "/a" = 1, "/b" = 2 }'),
     ("payee", "", "sign_in = true"),
+    ("payee", "", 'schemes = ["exact", "upto"]'),
+    ("payee", 'schemes = "upto"', 'schemes = [" UPTO", "exact"]'),
     ("more", "[teams.t]\nbudgets.1h = 1", ""),
     *[
         ("more", f"[teams.t]\n{tight}", f"[teams.t]\n{loose}")

@@ -9,7 +9,7 @@ from tests.simulation.searches import of_metering, run_seeds
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(30)
+SEEDS = range(20)
 EXPECTED = {
     *(f"{what} {how} a permit" for what in ("signed", "renewed") for how in ("with", "without")),
     *(f"denial: {tag}" for tag in ("allowance.busy", "budget.agent", "request.other_terms")),

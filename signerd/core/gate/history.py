@@ -185,7 +185,11 @@ class StoredHistory:
 
     def _could_expire(self, held: Held, polls: Mapping[int, int]) -> int | None:
         """When a node could prove it unspent. Not expected of one that its seller is said to have settled."""
-        if held.state == "settled" or held.seller_success or held.chain_id not in polls:
+        if held.state == "settled" or held.chain_id not in polls:
+            return None
+        if held.facilitator:  # any round may prove that it cost next to nothing
+            return self._tx.now + polls[held.chain_id]
+        if held.seller_success:
             return None
         over = (held.valid_before + 1) * SECOND
         return over if over > self._tx.now else self._tx.now + polls[held.chain_id]

@@ -106,6 +106,7 @@ class Held(NamedTuple):
     valid_before: int
     state: str
     seller_success: bool | None
+    facilitator: str | None  # of a metered one
 
 
 class Totals:

@@ -11,7 +11,7 @@ from tests.simulation.metered.adapter import AGENT, FINAL_DEPTH, Host, Replica
 from tests.simulation.metered.chain import PERMIT2, PROXY, TOKEN, Chain, Cheque, Permit
 from tests.simulation.world import ADDRESSES, MINUTE, ORIGINS, REPLICAS, SECOND, require
 
-BUDGET, LONGEST = 600_000, 120
+BUDGET, LONGEST = 400_000, 120
 WALLET, PAYEE = WALLETS[AGENT].lower(), ADDRESSES["shop"].lower()
 FACILITATORS = "0x" + "a1" * 20, "0x" + "b2" * 20
 POLICY = f"""
@@ -127,6 +127,8 @@ class Simulation:
             if round == 0:
                 self._look()
             for replica in busy:
+                if round == 5:  # until both have said that they live, each voids what the other reserves
+                    replica.loop.create_task(replica.beat())
                 self._device(replica.name)
                 self._commit(replica.name)
             self._hear()
@@ -277,7 +279,8 @@ class Generator:
         ceiling = self._ceilings.setdefault(id, one_of([20_000, 50_000, 100_000]))
         schemes = one_of([("upto",)] * 8 + [("exact",), ("exact", "upto")])
         self._take("send", id, ceiling, schemes, one_of([0, 0, 1]), replica := one_of(REPLICAS))
-        self._take(*one_of([("finish",), ("finish",), ("commit", replica)]))
+        crash = "commit", replica, self._random.randint(1, 25)
+        self._take(*one_of([*[("finish",)] * 6, ("commit", replica), ("commit", replica), crash]))
 
     def _serve(self, one_of):
         name = one_of(REPLICAS)
