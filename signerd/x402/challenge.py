@@ -10,13 +10,15 @@ from policy.address import parse_address
 from policy.assets import BUILT_IN, find_network, network_id, parse_network
 from policy.order import EXACT, Authorization, Offer, Unreadable
 from policy.quoting import printable, quote
-from policy.verdict import Note
+from policy.verdict import Code, Denial, Note
 from signerd.x402.offer import read_offer, whole_number
 from signerd.x402.unsigned import read_mpp
-from signerd.x402.wire import MAX_BYTES, InvalidChallenge, decode_header, decode_json
+from signerd.x402.wire import MAX_BYTES, MAX_PAYMENT_HEADER, InvalidChallenge, decode_header, decode_json, header_size
 
 MAX_OFFERS = 256
 MAX_DESCRIPTION = 500
+_REST_OF_PAYMENT = 1500  # bytes of header for the signature, what it signs, and a payment-identifier
+_SURELY_CARRIED = 8192  # a challenge of this size cannot make a payment too large
 _CACHED_SIZE = 8192  # larger challenges are read afresh, so that the cache stays small
 
 
@@ -100,6 +102,9 @@ def _document(received: str | bytes) -> tuple[dict[str, Any], int]:
     else:
         what = "body of this 402, which has no PAYMENT-REQUIRED header,"
         document = decode_json(received, what, "challenge.not_x402")
+        # FastAPI wraps a challenge that is raised as an HTTPException.
+        if isinstance(document, dict) and "x402Version" not in document:
+            document = document.get("detail")
     return document, _version(document, what)
 
 
@@ -114,7 +119,22 @@ def _read(received: str | bytes) -> Challenge:
     if len(entries) > MAX_OFFERS:
         message = f"The challenge has {len(entries)} offers, more than the limit of {MAX_OFFERS}."
         raise InvalidChallenge("challenge.too_large", message)
-    return _challenge(document, version, entries)
+    challenge = _challenge(document, version, entries)
+    return _carried(challenge) if version == 2 and len(received) > _SURELY_CARRIED else challenge
+
+
+def _carried(challenge: Challenge) -> Challenge:
+    """A payment can leave out all else that it echoes, but not its offer and the resource's URL."""
+    url, offers = (challenge.resource or {}).get("url"), list(challenge.offers)
+    for index, entry in enumerate(challenge.entries):
+        size = header_size([entry, url]) + _REST_OF_PAYMENT
+        if size > MAX_PAYMENT_HEADER and isinstance(offers[index], Offer):
+            message = (
+                f"A payment must repeat this offer and the resource's URL, in a header of about {size:,} bytes. "
+                f"The limit is {MAX_PAYMENT_HEADER:,}, since Node.js refuses a request with over 16 KB of headers."
+            )
+            offers[index] = Unreadable(index, Denial(Code.CHALLENGE_INVALID, "challenge.too_large", message))
+    return replace(challenge, offers=tuple(offers))
 
 
 _read_cached = lru_cache(maxsize=256)(_read)

@@ -10,7 +10,7 @@ from policy.order import Authorization
 from signerd.core.schemes import SCHEMES
 from signerd.core.schemes.upto import PERMIT2, deadline
 from signerd.x402.challenge import MAX_DESCRIPTION, Challenge
-from signerd.x402.wire import encode_json
+from signerd.x402.wire import MAX_PAYMENT_HEADER, encode_json, header_size
 
 _HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
 _IDENTIFIER = "payment-identifier"
@@ -18,6 +18,7 @@ _SPONSORING = "eip2612GasSponsoring"
 # These are new in every 402, and would make a retry's bytes differ. They are for the buyer, and the official servers
 # check only the extensions that a payment has.
 _NOT_ECHOED = ("offer-receipt", "sign-in-with-x")
+_USUAL_HEADER = 8000  # nginx and Apache take a line of 8 KB
 _USUAL_TIMEOUT = 300  # the official servers' default; plain terms do not say, and v2 requires one
 
 
@@ -55,7 +56,31 @@ def write_payment(
             permit = _permit(authorization, asset, permit_signature)
             payment["extensions"] = _with_info(payment.get("extensions", {}), _SPONSORING, permit)
     text = encode_json(payment)
+    if len(text.encode()) > _USUAL_HEADER * 3 // 4:
+        text = encode_json(_shortened(payment))
     return Written(text, _HEADERS[challenge.version], base64.b64encode(text.encode()).decode())
+
+
+def _shortened(payment: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out what only describes the resource. Only past Node's limit does the rest go too, the largest first."""
+    extensions = {name: value for name, value in payment.get("extensions", {}).items() if name != "bazaar"}
+    resource = dict(payment.get("resource", {}))
+    short = payment | {
+        key: part for key, part in (("resource", resource), ("extensions", extensions)) if key in payment
+    }
+    spare = [(extensions, name) for name in extensions] + [(resource, key) for key in resource if key != "url"]
+    excess = header_size(short) - MAX_PAYMENT_HEADER
+    for table, key in sorted(
+        spare, key=lambda each: (each[1] == _IDENTIFIER, -header_size({each[1]: each[0][each[1]]}))
+    ):
+        if excess <= 0:
+            break
+        left_out = table.pop(key)
+        if table is extensions and key == _IDENTIFIER and isinstance(left_out, dict):
+            table[key] = {"info": {"id": left_out["info"]["id"]}}
+        # Measuring the whole again for each of thousands of keys would take minutes. This never overstates the gain.
+        excess -= header_size({key: left_out}) - 8
+    return short
 
 
 def _resource(resource: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from policy.verdict import Code, Denial
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_DIGITS = 100
+MAX_PAYMENT_HEADER = 15_000  # Node.js takes 16 KB for the URL and all the headers together
 
 _ALL_BUT_BRACKETS = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
@@ -58,6 +59,11 @@ def decode_json(data: bytes, what: str, tag_if_not_json: str) -> Any:
 
 def encode_json(value: object) -> str:
     return _ENCODER.encode(value)
+
+
+def header_size(value: object) -> int:
+    """In base64."""
+    return math.ceil(len(encode_json(value).encode()) / 3) * 4
 
 
 def _check_size(size: int, what: str) -> None:

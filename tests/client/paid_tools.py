@@ -77,3 +77,14 @@ def _app(shop, facilitator_url):
         )
 
     return Server("tools", on_list_tools=list_tools, on_call_tool=call_tool).streamable_http_app()
+
+
+class VersionOne:
+    """x402MCPSession is written for version 1 of the `mcp` package, which had other names and took a timedelta."""
+
+    def __init__(self, client):
+        self._client = client
+
+    async def call_tool(self, name, arguments, read_timeout_seconds, meta=None):
+        got = await self._client.call_tool(name, arguments, read_timeout_seconds.total_seconds(), meta=meta)
+        return SimpleNamespace(**dict(got), isError=got.is_error, structuredContent=got.structured_content)

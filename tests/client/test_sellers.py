@@ -11,12 +11,12 @@ from tests.sellers.table import ROWS, rows_for
 
 pytestmark = pytest.mark.slow
 
-EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless", "leaving")
+EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless", "leaving", "large_headers", "whole_402")
 
 
 def fits_mcp(row):
-    """Its tools take no headers or other methods, fetch nothing from a stranger, and have their quote as a maximum."""
-    plain = all(call.method in ("GET", "POST") and not call.headers and not call.max_amount for call in row.calls)
+    """Its tools take no headers, fetch nothing from a stranger, and have their quote as a maximum."""
+    plain = all(not call.headers and not call.max_amount for call in row.calls)
     return (
         plain
         and not {"streams", "nameless"} & set(row.needs)
@@ -28,6 +28,7 @@ def fits_mcp(row):
 # What the SDK's own transports decide before the client is asked, or keep from it.
 BEYOND_THE_SDK = {
     "get_dropped_once",
+    "headers_in_bare_json",
     "idempotency_key_names_the_purchase",
     "funds_are_missing_in_the_official_facilitators_words",
     "mpp_only",
@@ -37,12 +38,28 @@ BEYOND_THE_SDK = {
 }
 # What they add to a paid request.
 SDK_HEADERS = ("access-control-expose-headers", "payment-retry", "payment-recovery")
-SDK_ROWS = [name for name in rows_for("redirects", "streams") if name not in BEYOND_THE_SDK]
+SDK_ROWS = [name for name in rows_for("redirects", "streams", "large_headers") if name not in BEYOND_THE_SDK]
+
+# httpx2 shares httpx's code. These rows are those in which its own classes take part.
+HTTPX2_ROWS = [
+    "post_is_repeated_whole",
+    "cookie_set_by_the_402",
+    "compressed_challenge_and_goods",
+    "402_whose_body_breaks_off",
+    "paid_redirect_to_storage",
+    "server_sent_events",
+    "get_dropped_once",
+    "body_breaks_off",
+    "seller_forges_the_outcome",
+    "refusal_explains_itself_in_its_body",
+]
 
 WAYS = {
     ways.httpx_client: EVERY_ROW,
     ways.httpx_transport: EVERY_ROW,
     ways.async_httpx_client: EVERY_ROW,
+    ways.httpx2_client: HTTPX2_ROWS,
+    ways.async_httpx2_client: HTTPX2_ROWS,
     ways.sdk_httpx_drop_in: EVERY_ROW,
     ways.sdk_requests_drop_in: EVERY_ROW,
     # Each command is a new process that leaves nothing on disk, so it cannot echo an earlier 402's own extension.

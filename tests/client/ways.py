@@ -56,6 +56,7 @@ def raised(error):
     return {
         "outcome": error.outcome,
         "error": str(error),
+        "said": error.seller_said,
         "code": getattr(error, "code", None),
         "held": isinstance(error, Pending),
         "approval_id": getattr(error, "approval_id", None),
@@ -127,6 +128,12 @@ def httpx_transport(credential):
 
 
 @contextmanager
+def httpx2_client(credential):
+    with Signer.from_file(credential) as signer:
+        yield _blocking_httpx(lambda: signer.httpx2_client(verify=NO_CERTIFICATES))
+
+
+@contextmanager
 def _asyncio(credential, buy):
     signer = AsyncSigner.from_file(credential)
     with asyncio.Runner() as runner:
@@ -141,13 +148,20 @@ async def _streamed(client, request, **more):
     return response, body
 
 
-def async_httpx_client(credential):
+def _async_httpx(credential, client):
     async def buy(signer, request):
-        client = signer.httpx_client(verify=NO_CERTIFICATES)
-        response, body = await _streamed(client, request, extensions={"signerd": options(request)})
+        response, body = await _streamed(client(signer), request, extensions={"signerd": options(request)})
         return answered(response, response.extensions.get("signerd"), body)
 
     return _asyncio(credential, buy)
+
+
+def async_httpx_client(credential):
+    return _async_httpx(credential, lambda signer: signer.httpx_client(verify=NO_CERTIFICATES))
+
+
+def async_httpx2_client(credential):
+    return _async_httpx(credential, lambda signer: signer.httpx2_client(verify=NO_CERTIFICATES))
 
 
 def sdk_httpx_drop_in(credential):
@@ -227,6 +241,7 @@ def shell(credential):
         return {
             "outcome": outcome,
             "error": said,
+            "said": json.loads(found(r'The seller said: (".*")', said) or "null"),
             "text": text,
             "code": found(r"Denied, (\w+)", said),
             "held": code == 4,
@@ -270,6 +285,7 @@ def mcp(credential):
                 result = result.structured_content
         return {
             "text": result.get("untrusted_content"),
+            "said": result.get("untrusted_reason"),
             "held": result["status"] == "held",
             "unsupported": result.get("code") == "PA_SCHEME_NOT_SUPPORTED",
             **{key: result.get(key) for key in ("outcome", "code", "approval_id", "transaction", "pending", "message")},
@@ -311,6 +327,7 @@ def proxy(credential):
         return {
             "outcome": receipt.get("signerd-outcome", "not_paid"),
             "error": error.get("message"),
+            "said": error.get("seller_said"),
             "status": None if error else last.status_code,
             "text": None if error else body.decode(),
             "code": error.get("code"),

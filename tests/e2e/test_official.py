@@ -159,3 +159,12 @@ def test_a_wallet_that_has_paid_signs_in_and_does_not_pay_again(market, get, sel
 def test_a_seller_that_wants_only_a_sign_in_gets_one(market, get):
     with paying(market, 0):
         assert get(f"{market.origins['@x402/express']}/lobby")[0] == 200
+
+
+def test_a_caller_that_the_first_version_takes_for_a_browser_is_paid_for(market):
+    browser = {"accept": "text/html", "user-agent": "Mozilla/5.0"}
+    url = f"{market.origins['x402-express']}/weather"
+    assert market.http.get(url, headers=browser).headers["content-type"].startswith("text/html")
+    with market.client.httpx_client(trust_env=False) as http:
+        assert http.get(url, headers=browser).status_code == 200
+    assert market.node.call("buy", credential=market.signer.credential(), url=url, headers=browser)["status"] == 200

@@ -29,8 +29,8 @@ class Request:
 def check(play, caller, buy=None):
     """`caller` is market.py's. Its `buy(request)`, or the one given, reads the whole response and returns a dict.
 
-    The dict has `outcome`, `approval_id` if it was held, `warnings` (tags), and the keys of _SHOWN. A way in leaves out
-    only those that it can never show.
+    The dict has `outcome`, `approval_id` if it was held, `warnings` (tags), `said`, and the keys of _SHOWN. A way in
+    leaves out only those that it can never show.
     """
     for number, call in enumerate(play.row.calls, 1):
         _before(call, play, caller)
@@ -41,6 +41,8 @@ def check(play, caller, buy=None):
         expected = {key: value for key in _SHOWN if key in seen and (value := getattr(call, key)) is not None}
         expected["outcome"] = call.outcome
         assert {key: seen[key] for key in expected} == expected, f"call {number}: {seen}"
+        if call.said:
+            assert seen["said"] == call.said, seen
         if call.warning and "warnings" in seen:
             assert call.warning in seen["warnings"], seen
     _check_payments(play)

@@ -70,6 +70,10 @@ class Play:
         self.received.append(request)
         if fixed := self.row.elsewhere.get(request.url.partition(self.key)[2]):
             return fixed
+        if not request.payment and "text/html" in request.headers.get("accept", ""):
+            return Answer(x402=False, headers={"content-type": "text/html"}, text="<script>window.x402 = {}</script>")
+        if 0 < self.row.max_header < len(request.headers.get("payment-signature", "")):
+            return Answer(status=431)
         if not request.payment:
             return _in_turn(self.row.unpaid, len(self.received) - len(self.paid))
         if self.row.checks_echo and request.payment.get("resource", {}).get("url") != request.url:
@@ -88,18 +92,27 @@ class Play:
         first = next(other for other in self.paid if other.payment["payload"]["authorization"]["nonce"] == nonce)
         return first.headers["payment-signature"] != request.headers["payment-signature"]
 
+    def _echoing(self, text):
+        for request in self.paid[-1:]:
+            signature = request.payment["payload"]["signature"]
+            text = text.replace("{r}", signature[2:66]).replace("{s}", signature[66:130].upper())
+            text = text.replace("{payment}", _encoded(request.payment))
+        return text
+
     def written(self, answer, url):
         """The headers and body of an answer."""
         headers = {name: self.filled(value) for name, value in answer.headers.items()}
+        encoded = json.dumps if answer.bare else _encoded
         body = b"" if answer.status == 204 else self.filled(answer.text).encode()
         if answer.status == 402 and answer.x402:
             challenge = _challenge(answer, self.row, url)
-            body = json.dumps(challenge if self.row.version == 1 else {}).encode()
+            fields = (challenge if self.row.version == 1 else {}) | answer.beside
+            body = self._echoing(answer.page or json.dumps({"detail": fields} if answer.wrapped else fields)).encode()
             if self.row.version == 2:
-                headers["payment-required"] = _encoded(challenge)
+                headers["payment-required"] = encoded(challenge)
         if answer.settlement:
             name = "x-payment-response" if self.row.version == 1 else "payment-response"
-            headers[name] = _encoded(_SETTLEMENTS[answer.settlement] | {"network": "eip155:84532"})
+            headers[name] = encoded(_SETTLEMENTS[answer.settlement] | {"network": "eip155:84532"})
         if answer.gzip:
             headers["content-encoding"], body = "gzip", gzip.compress(body)
         return headers, body
@@ -216,6 +229,8 @@ def _challenge(answer, row, url):
         challenge["resource"] = {"url": url} | about
     if answer.extensions:
         challenge["extensions"] = json.loads(json.dumps(answer.extensions).replace("{fresh}", secrets.token_hex(16)))
+    for name, size in answer.padding.items():
+        challenge.setdefault("extensions", {})[name] = {"info": {"text": "x" * size}}
     return challenge | {"accepts": [offer | answer.offer | each for each in answer.offers]}
 
 

@@ -7,7 +7,10 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Answer:
-    """One response. In `headers` and `text`, {url} is the row's base URL, {path} its path, {other} another origin's."""
+    """One response. In `headers` and `text`, {url} is the row's base URL, {path} its path, {other} another origin's.
+
+    In a refusal, {payment} is the payment's header, and {r} and {s} are the halves of its signature.
+    """
 
     status: int = 402
     headers: dict = field(default_factory=dict)
@@ -20,6 +23,11 @@ class Answer:
     offers: list = field(default_factory=lambda: [{}])  # several offers, each with these keys replaced as well
     extensions: dict = field(default_factory=dict)  # {fresh} in them is a new text each time
     error: str = ""
+    beside: dict = field(default_factory=dict)  # more keys of its JSON body
+    page: str = ""  # its body in place of JSON, beside a version 2 challenge
+    wrapped: bool = False  # a version 1 challenge is under `detail`
+    bare: bool = False  # its headers are JSON that is not in base64
+    padding: dict = field(default_factory=dict)  # more extensions, each of so many bytes
     # For a paid request:
     settlement: str = ""  # "success", "pending" or "failed"
     requires: dict = field(default_factory=dict)  # without these texts in these headers, the answer is 400
@@ -58,6 +66,7 @@ class Call:
     unsupported: bool | None = None  # it is said to be for sale by a method that signerd does not sign
     no_retry: bool | None = None  # the response has x-should-retry: false
     warning: str | None = None
+    said: str | None = None  # the excerpt of the seller's reason
 
 
 @dataclass(frozen=True)
@@ -73,8 +82,10 @@ class Row:
     compares_payloads: bool = False  # a payment gets 409 if its nonce came before in other bytes
     rotates: bool = False  # each 402 has a new address, at an origin whose pin allows any
     policy: dict = field(default_factory=dict)  # replaces keys of the agent's policy, which market.py has
-    # What a way in must have: a jar of "cookies", following of "redirects", "streams", "memory" between calls,
-    # "nameless" polls and retries, which have no request id (MCP has its quote's id), or "leaving" at `leave_when`.
+    max_header: int = 0  # a longer payment header gets 431
+    # What a way in must have: "large_headers", a jar of "cookies", following of "redirects", "streams", "memory"
+    # between calls, "nameless" polls and retries, which have no request id (MCP has its quote's id), "leaving" at
+    # `leave_when`, or sight of the "whole_402" and leave to ask again.
     needs: tuple = ()
     # What the seller must have received in the end.
     nonces: int = 1

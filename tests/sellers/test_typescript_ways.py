@@ -14,8 +14,8 @@ from tests.support.node_process import NodeProcess
 
 pytestmark = pytest.mark.slow
 
-FETCH = ("redirects", "streams", "memory", "nameless", "leaving")
-WAYS = {"fetch": FETCH, "wrapFetch": (*FETCH, "cookies"), "task": FETCH}
+FETCH = ("redirects", "streams", "memory", "nameless", "leaving", "whole_402")
+WAYS = {"fetch": (*FETCH, "large_headers"), "wrapFetch": (*FETCH, "cookies"), "task": FETCH}
 
 
 @pytest.fixture(scope="module")

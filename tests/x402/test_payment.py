@@ -74,3 +74,39 @@ def test_the_sellers_url_goes_back_unchanged_and_its_secrets_go_nowhere_else():
 
 def test_plain_terms_do_not_give_a_payment_without_its_domain():
     assert written(from_terms("base-sepolia", USDC, PAY_TO, "10000"))["accepted"] == entry()
+
+
+def test_a_long_payment_loses_first_what_describes_the_resource_and_the_rest_only_past_nodes_limit():
+    def kept(**sizes):
+        extensions = {name: {"info": "x" * size} for name, size in sizes.items()}
+        return set(payment_for(extensions=extensions | {"payment-identifier": {}})["extensions"]) - {
+            "payment-identifier"
+        }
+
+    assert kept(bazaar=4000, ticket=100) == {"bazaar", "ticket"}
+    assert kept(bazaar=4000, ticket=9000) == {"ticket"}
+    assert kept(ticket=100, manual=12_000) == {"ticket"}
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"extensions": {f"e{number}": number for number in range(12_000)}},
+        {"extensions": {"payment-identifier": {"schema": "x" * 50_000}}},
+        {"resource": {"url": "https://shop.example/" + "x" * 8000, "iconUrl": "x" * 50_000}},
+    ],
+    ids=["many", "identifier", "resource"],
+)
+def test_a_payment_always_fits_nodes_limit(more):
+    challenge = read_challenge(encoded(document(**more)), b"")
+    sent = write_payment(challenge, 0, SIGNED, "0x" + "22" * 65, BUILT_IN[84532, USDC])
+    assert len(sent.header_value) <= 15_000
+    assert json.loads(sent.json)["accepted"] == entry()
+    assert ('"id":"pay_' in sent.json) == ("payment-identifier" in more.get("extensions", {}))
+
+
+def test_an_offer_that_no_payment_could_carry_is_refused_and_spoils_no_other():
+    huge = entry(extra={"name": "USDC", "version": "2", "memo": "x" * 11_000})
+    refused, usable = read_challenge(encoded(document(huge, entry())), b"").offers
+    assert (refused.denial.tag, usable.amount) == ("challenge.too_large", 10000)
+    assert "16 KB" in refused.denial.message

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 from signerd_client.gen.signer_pb2 import CatalogRoute, Note
@@ -15,6 +16,8 @@ class SignerError(Exception):
 
     #: How the purchase stands.
     outcome = Outcome.NOT_PAID
+    #: An excerpt of the seller's reason for refusing, which the message ends with. It is not to be trusted.
+    seller_said = ""
 
     def __init__(self, message: str, *, request_id: str = "") -> None:
         super().__init__(message)
@@ -22,6 +25,14 @@ class SignerError(Exception):
         self.request_id = request_id
         #: Set if a signature for this purchase had been sent to the seller before the error.
         self.payment: Payment | None = None
+        #: The message without the seller's words.
+        self.own_message = message
+
+    def quote_seller(self, said: str) -> None:
+        if said:
+            self.seller_said = said
+            self.message = f"{self.own_message} The seller said: {json.dumps(said, ensure_ascii=False)}"
+            self.args = (self.message,)
 
 
 class Denied(SignerError):

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.payment import Payment
 from signerd_client.reply import Reply
-from signerd_client.text import hide
+from signerd_client.text import hide, hide_blobs
+
+
+class Header(NamedTuple):
+    header_name: str
+    header_value: str
+
 
 #: Each has a `header_name` and a `header_value`. An MCP tool call takes a payment's `payment_json` instead.
-Proof = Payment | pb.SignedIn
+Proof = Payment | pb.SignedIn | Header
 #: The identity of a request that has no header by which its caller identifies itself.
 ANONYMOUS = hashlib.sha256().hexdigest()
 
@@ -26,6 +32,8 @@ _IDENTIFYING = re.compile(
 # These change from one try to the next, or are not for the seller.
 _PASSING = re.compile(r"^(proxy|sec|signerd)-|^x-amz-security-token$|csrf|xsrf|idempoten")
 _MAX_COOKIES = 64
+# curl, Java and Apache's client offer these with ordinary requests, and do as well without.
+_OPTIONAL_UPGRADE = re.compile(r"(h2c?|(http|tls)/[0-9.]+)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class Order:
     cookies: tuple[str, ...] = field(default=(), compare=False)
     #: The values of those headers and cookies.
     secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    #: The caller's W3C trace context.
+    traceparent: str = field(default="", compare=False)
 
     @classmethod
     def of_request(
@@ -62,7 +72,8 @@ class Order:
         secrets = [value.rpartition(" ")[2] for name in names for value in values[name]]
         secrets += [pair.partition("=")[2] for pair in sent]
         key = ", ".join(values.get("idempotency-key", ()))
-        return cls(url, method, body_hash, "", identity, key, tuple(cookies), tuple(secrets))
+        trace = values.get("traceparent", [""])[0]
+        return cls(url, method, body_hash, "", identity, key, tuple(cookies), tuple(secrets), trace)
 
     def without_secrets(self, text: str, *more: str) -> str:
         """For a seller's words, which may repeat the request."""
@@ -79,11 +90,25 @@ class Order:
         ]
         return hide(text, [*values, *self.secrets, *more])
 
+    def censor(self, payment: Payment | None = None) -> Callable[[str], str]:
+        """The same for a refusal, which may also repeat the payment."""
+        secrets = payment.secrets if payment else ()
+        return lambda text: hide_blobs(self.without_secrets(text, *secrets))
+
     @property
     def idempotent_id(self) -> str:
         """The same in the TypeScript client, and in every later version: it must outlive a restart."""
         parts = [self.idempotency_key, self.method, self.url.partition("#")[0], self.body_hash]
         return "idem-" + hashlib.sha256("\n".join([*parts, *[self.tool] * bool(self.tool)]).encode()).hexdigest()
+
+
+def needs_tunnel(method: str, headers: Mapping[str, str]) -> str:
+    """What it is called, if this request needs more than one HTTP/1.1 answer. Only httpx can carry that."""
+    if not all(_OPTIONAL_UPGRADE.fullmatch(each.strip()) for each in headers.get("upgrade", "").split(",")):
+        return "a WebSocket" if "websocket" in headers["upgrade"].lower() else "an upgrade to another protocol"
+    if re.match(r"application/grpc($|[+;])", headers.get("content-type", ""), re.I):
+        return "gRPC"
+    return "a CONNECT tunnel" if method.upper() == "CONNECT" else ""
 
 
 def cookie_pairs(header: str) -> list[str]:
@@ -101,6 +126,12 @@ def _hash(text: str) -> str:
 def plain_link(url: str) -> str:
     """For knowing a seller's link when it is requested, since each HTTP library encodes it in its own way."""
     return unquote(url.partition("#")[0])
+
+
+class FailedAnswer(Exception):
+    """Mixed into an exchange's `failure` that is the seller's own doing, and says nothing of the payment."""
+
+    reply: Reply
 
 
 class Exchange(Protocol):

@@ -22,8 +22,8 @@ class Handover:
         self.purchase = purchase
         purchase.lasts_as_long_as(self)
         empty = method == "HEAD" or head.status in (204, 304) or head.header("Content-Length") == "0"
-        # The head says all that a caller needs of a redirect or a job.
-        self._has_some = empty or head.status >= 300 or bool(purchase.paid and purchase.paid.poll_url)
+        # The head says all that a caller needs of an upgrade, a redirect or a job.
+        self._has_some = empty or not 200 <= head.status < 300 or bool(purchase.paid and purchase.paid.poll_url)
         self._is_refusal = head.status >= 400
         # A retry is often made while the first try's error is being handled.
         self._handling = id(sys.exception())

@@ -1,4 +1,4 @@
-"""Carries a purchase over an httpx transport."""
+"""Carries a purchase over a transport of httpx or httpx2."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from contextlib import closing
 from typing import Any
 
 import httpx
-from httpx._config import DEFAULT_TIMEOUT_CONFIG
 
 from signerd_client import blocking, bodies, cookies, spool
 from signerd_client.arguments import CHALLENGE_CUT
@@ -22,7 +21,6 @@ EXTENSION = "signerd"
 DENIAL = "signerd.denial"
 #: httpx's own default of 5 s is less than a seller may need to settle on chain.
 TIMEOUT = 60.0
-_HTTPX_TIMEOUT = DEFAULT_TIMEOUT_CONFIG.read
 
 
 class HttpxExchange:
@@ -32,13 +30,14 @@ class HttpxExchange:
     that has a payment. `auth` is what authenticated the request, and `jar` is the client's, if they are known.
     """
 
-    failure: type[Exception] = httpx.TransportError
     response: httpx.Response | None = None
 
     def __init__(
         self, transport: Any, request: httpx.Request, auth: httpx.Auth | None = None, jar: httpx.Cookies | None = None
     ) -> None:
         self._transport, self._request, self._auth, self._jar = transport, request, auth, jar
+        self._library = bodies.library_of(request)
+        self.failure: type[Exception] = self._library.TransportError
         self._set_cookies: list[str] = []
         self._sent = False
         self._first: httpx.Response | None = None
@@ -85,8 +84,8 @@ class HttpxExchange:
         unheard = [] if self._jar is not None else [(b"set-cookie", line.encode()) for line in self._set_cookies]
         if ours or unheard:
             theirs = [pair for pair in response.headers.raw if not ours or not pair[0].lower().startswith(b"signerd-")]
-            response.headers = httpx.Headers([*unheard, *theirs])
-            response.headers.update(httpx.Headers([(name.encode(), value.encode()) for name, value in ours.items()]))
+            response.headers = self._library.Headers([*unheard, *theirs])
+            response.headers.update([(name.encode(), value.encode()) for name, value in ours.items()])
         if purchase.denial:
             response.extensions[DENIAL] = purchase.denial
         if purchase.paid:
@@ -100,15 +99,15 @@ class HttpxExchange:
             await purchase.handed_over()
         elif purchase.paid:
             handover = Handover(purchase, self._request.method, Reply(response.status_code, response.headers.get))
-            response.stream = _PaidBody(response.stream, handover)
+            response.stream = bodies.stream_for(response, _PaidBody)(response.stream, handover, self.failure)
         return response
 
     def _next_request(self, proof: Proof | None, wait: float) -> httpx.Request:
         first = self._request
-        request = httpx.Request(
+        request: httpx.Request = self._library.Request(
             first.method, first.url, headers=first.headers, stream=first.stream, extensions=first.extensions
         )
-        if isinstance(first.stream, httpx.ByteStream):
+        if isinstance(first.stream, self._library.ByteStream):
             request.read()
         if self._set_cookies and (
             header := cookies.updated(request.headers.pop("cookie", ""), self._set_cookies, self.order.url)
@@ -119,9 +118,9 @@ class HttpxExchange:
             with closing(self._auth.auth_flow(request)) as flow:
                 renewed = next(flow)
             request = request if renewed.url != first.url or renewed is first else renewed
-        limits = request.extensions.get("timeout", {})
+        limits, usual = request.extensions.get("timeout", {}), self._library._config.DEFAULT_TIMEOUT_CONFIG.read
         # By identity: a caller that asks for the same number of seconds means it.
-        if wait and any(limits.get("read") is unasked for unasked in (TIMEOUT, _HTTPX_TIMEOUT)):
+        if wait and any(limits.get("read") is unasked for unasked in (TIMEOUT, usual)):
             request.extensions = {**request.extensions, "timeout": {**limits, "read": max(TIMEOUT, wait)}}
         if proof:
             request.headers[proof.header_name] = proof.header_value
@@ -155,15 +154,15 @@ class BlockingHttpxExchange(HttpxExchange):
 class _PaidBody(bodies.Resumed):
     """A body that breaks off is a lost answer too, and must not look like an error that is free to retry."""
 
-    def __init__(self, source: Any, handover: Handover) -> None:
+    def __init__(self, source: Any, handover: Handover, failure: type[Exception]) -> None:
         super().__init__(b"", source, source)
-        self._handover = handover
+        self._handover, self._failure = handover, failure
 
     def __iter__(self) -> Iterator[bytes]:
         try:
             yield from map(self._handover.take, super().__iter__())
         except BaseException as error:
-            blocking.run(self._handover.broke(error, httpx.TransportError))
+            blocking.run(self._handover.broke(error, self._failure))
             raise
         blocking.run(self._handover.purchase.handed_over())
 
@@ -174,7 +173,7 @@ class _PaidBody(bodies.Resumed):
             # Closing may wait, and a caller that is cancelled then does not get the goods.
             await super().aclose()
         except BaseException as error:
-            await self._handover.broke(error, httpx.TransportError)
+            await self._handover.broke(error, self._failure)
             raise
         await self._handover.purchase.handed_over()
 
@@ -193,6 +192,6 @@ class _PaidBody(bodies.Resumed):
 
 def order_of(request: httpx.Request, set_cookies: Iterable[str] = (), body_hash: str | None = None) -> Order:
     if body_hash is None:
-        assert isinstance(request.stream, httpx.SyncByteStream)
+        assert isinstance(request.stream, Iterable)
         body_hash = spool.body_hash(request.stream, request.headers.get("content-type", ""))
     return Order.of_request(str(request.url), request.method, body_hash, request.headers.multi_items(), set_cookies)

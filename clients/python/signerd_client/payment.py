@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from signerd_client.gen import signer_pb2 as pb
@@ -45,6 +46,12 @@ class Payment:
             payment_json=signed.payment_json,
             delivered=signed.delivered,
         )
+
+    @property
+    def secrets(self) -> list[str]:
+        """What could spend it. A node's error shows the two halves of a signature apart."""
+        signatures = re.findall(r"0x([0-9a-f]{64})([0-9a-f]{64})", self.payment_json)
+        return [self.header_value, self.signature, *(half for halves in signatures for half in halves)]
 
     def __repr__(self) -> str:
         return (

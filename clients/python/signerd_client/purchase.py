@@ -32,11 +32,12 @@ from signerd_client.errors import (
     Unavailable,
     WalletEmpty,
 )
-from signerd_client.exchange import Exchange, Order
+from signerd_client.exchange import Exchange, FailedAnswer, Order
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid, Payment
+from signerd_client.refusal import excerpt
 from signerd_client.reply import CHALLENGE_HEADER, Reply
 from signerd_client.sign_in import ask
 from signerd_client.text import describe
@@ -79,6 +80,8 @@ class Purchase:
         self.polls = False
         self._may_be_paid = self._goods_received = False
         self._signed_for: Order | None = None
+        # Why the seller refused the latest request, if it did.
+        self._said = ""
         self._try: tuple[Calls, Try] | None = None
         # How the try ends if the caller gets the answer that is at hand, and nothing once it has ended.
         self._ending: pb.TryEnding | None = None
@@ -106,6 +109,7 @@ class Purchase:
         wait, clock = self.options.wait_for_approval, calls.tries.clock
         deadline = clock.monotonic() + (math.inf if wait is True else wait or 0)
         for rounds_left in reversed(range(_ROUNDS)):
+            self._said = ""
             challenge = await ask(calls, exchange)
             if not challenge.asks_for_x402:
                 await self._pass_on(calls, exchange.order, challenge)
@@ -132,6 +136,8 @@ class Purchase:
                     raise
 
     async def sign(self, calls: Calls, order: Order, challenge: Reply) -> Payment:
+        if not challenge.offers:
+            self._said = excerpt(challenge, order.censor())
         try:
             return await self._authorize(calls, order, challenge, requote=False)
         except Denied as denied:
@@ -144,7 +150,8 @@ class Purchase:
         """Reads the answer to the payment. Returns another to send if the price has changed, and raises at a 402."""
         assert self.paid and self._signed_for and self._try
         payment, order = self.paid.payment, self._signed_for
-        claim = answer.settlement(lambda text: order.without_secrets(text, payment.header_value, payment.signature))
+        claim = answer.settlement(order.censor(payment))
+        self._said = self.reason_in(answer) if answer.status == 402 else ""
         self.paid = replace(self.paid, settlement=claim)
         if answer.status == 402 and payment.delivered:
             raise self._already_accepted()
@@ -159,17 +166,21 @@ class Purchase:
             raise self._refused(f"The seller says that it took the payment{named}, yet answered with another 402.")
         if claim and claim.pending:
             raise self.unconfirmed(f"The seller has sent the transaction {claim.transaction}, which is not confirmed.")
-        reason = f", saying {claim.error!r}" if claim and claim.error else ""
         if not (may_requote and answer.quotes_other_than(payment.authorization.value)):
-            raise self.unconfirmed(f"The seller answered the payment with another 402{reason}.")
+            raise self.unconfirmed("The seller answered the payment with another 402.")
         calls.tries.tell(self._try[1])
         try:
             return await self._authorize(calls, order, answer, requote=True)
         except Denied as denied:
             if denied.outcome is Outcome.REFUSED:
                 raise
-            what = f"The seller answered the payment with a new quote{reason}, which was denied: {denied}"
+            what = f"The seller answered the payment with a new quote, which was denied: {denied}"
             raise self.unconfirmed(what) from denied
+
+    def reason_in(self, refusal: Reply) -> str:
+        """What the seller says in an answer to the payment."""
+        assert self.paid and self._signed_for
+        return excerpt(refusal, self._signed_for.censor(self.paid.payment))
 
     def followed(self, answer: Reply) -> None:
         """Takes an unpaid answer as the end of a paid purchase: a redirect led to it, or the seller knows the buyer."""
@@ -226,8 +237,12 @@ class Purchase:
 
     def lost(self, error: BaseException) -> PaymentUnconfirmed:
         """For a paid answer that failed to arrive whole, also after `make` has returned."""
-        why = self._signed_for.without_secrets(describe(error)) if self._signed_for else describe(error)
-        lost = self.unconfirmed(f"The seller's answer to the payment was lost ({why}).")
+        if isinstance(error, FailedAnswer):
+            self._said, what = self.reason_in(error.reply), "The seller answered the payment with an error."
+        else:
+            censor = self._signed_for.censor(self.paid.payment if self.paid else None) if self._signed_for else str
+            what = f"The seller's answer to the payment was lost ({describe(error, censor)})."
+        lost = self.unconfirmed(what)
         self.failed(lost)
         return lost
 
@@ -269,6 +284,7 @@ class Purchase:
         if isinstance(error, SignerError):
             error.outcome, error.request_id = self.outcome, self.request_id
             error.payment = self.paid.payment if self.paid else None
+            error.quote_seller(self._said)
         if isinstance(error, PaymentUnconfirmed) and self.paid:
             error.settlement = self.paid.settlement
 
@@ -303,7 +319,7 @@ class Purchase:
             answer = await self._ask(calls, order, replace(job, received=challenge.received)) if job else answer
         payment = kept.as_sent(calls.key, decision(answer, self.request_id))
         self.outcome, self.paid = Outcome.UNKNOWN, Paid(payment, None, Outcome.UNKNOWN)
-        self._signed_for, self._may_be_paid = order, True
+        self._signed_for, self._may_be_paid, self._said = order, True, ""
         return payment
 
     async def _ask(
@@ -350,7 +366,7 @@ class Purchase:
             self.request_id, self.named = (order.idempotent_id, True) if from_key else (try_id, False)
         fields = pb.Try(id=try_id, identity=order.identity, cookies=order.cookies, id_from_key=from_key)
         fields.id_from_try = (self.options.request_id or "").endswith(OWN_ID_END)
-        span = Span(calls.agent, calls.customer, order.url, order.method)
+        span = Span(calls.agent, calls.customer, order.url, order.method, order.traceparent)
         this = calls.tries.begin(calls.agent, pb.TryReport(of=fields, customer=calls.customer), span, self)
         this.order, this.own_id = order, self.request_id if from_key else self.options.request_id or ""
         self._try, self._ending, self._job_done = (calls, this), pb.TRY_ENDING_UNDECIDED, False

@@ -25,6 +25,7 @@ MAX_WAIT = 3600
 
 # Errors below 500 that say "not now" rather than "no".
 _TRY_AGAIN = (402, 408, 409, 425, 429)
+_POLL_HEADERS = ("Location", "Content-Location", "Operation-Location")
 _POLL_KEYS = ("poll_url", "pollUrl", "status_url", "statusUrl")
 # Not a stream of JSON lines, which has no end to wait for.
 _JSON = re.compile(r"application/([\w.-]+\+)?json\s*(;|$)", re.I)
@@ -81,9 +82,27 @@ class Reply:
     def redirects(self) -> bool:
         return self.status in (301, 302, 303, 307, 308) and bool(self.header("Location"))
 
+    @property
+    def is_page_for_people(self) -> bool:
+        """x402's libraries answer what looks like a browser with a page, and older ones leave the challenge out."""
+        is_html = (self.header("Content-Type") or "").lower().startswith("text/html")
+        return self.status == 402 and is_html and not self.asks_for_x402 and b"x402" in self.body
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """The body's JSON, out of the `detail` in which FastAPI wraps a challenge that is raised."""
+        fields = json_object(self.body)
+        inner = fields.get("detail")
+        return inner if "x402Version" not in fields and isinstance(inner, dict) and "x402Version" in inner else fields
+
     @cached_property
     def _challenge(self) -> dict[str, Any]:
-        return json_object(self.header(CHALLENGE_HEADER) or self.body) if self.status == 402 else {}
+        header = self.header(CHALLENGE_HEADER)
+        return {} if self.status != 402 else json_object(header) if header else self.document
+
+    @cached_property
+    def receipt(self) -> dict[str, Any]:
+        return json_object(self.header("PAYMENT-RESPONSE") or self.header("X-PAYMENT-RESPONSE") or "")
 
     @property
     def offers(self) -> list[dict[str, Any]]:
@@ -117,16 +136,16 @@ class Reply:
         """Where a 202 from `url` says that its result will be, on the same origin only."""
         if self.status != 202:
             return []
-        named = [self.header("Location"), self.header("Content-Location"), *map(json_object(self.body).get, _POLL_KEYS)]
+        named = [*map(self.header, _POLL_HEADERS), *map(self.document.get, _POLL_KEYS)]
         found = (_on_origin(url, link) for link in named if isinstance(link, str) and 0 < len(link) <= 8192)
         return list(dict.fromkeys(filter(None, found)))
 
     def settlement(self, censor: Callable[[str], str] = str) -> Settlement | None:
         """Of the reply to a paid request. None if the seller says nothing. Its words pass through `censor`."""
-        claim = json_object(self.header("PAYMENT-RESPONSE") or self.header("X-PAYMENT-RESPONSE") or "")
+        claim = self.receipt
         if not claim and self.status != 402:
             return None
-        error = _text(claim, "errorReason") or _text(self._challenge, "error")
+        error = _text(claim, "errorReason") or _text(self._challenge, "error") or _text(self.document, "error")
         success, transaction = claim.get("success") is True, _text(claim, "transaction")
         if not _HASH.fullmatch(transaction):
             transaction = censor(transaction)

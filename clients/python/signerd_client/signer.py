@@ -18,6 +18,7 @@ from signerd_client.tasks import OpenedTask
 
 if TYPE_CHECKING:
     import httpx
+    import httpx2
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -108,6 +109,12 @@ class Signer:
 
         return PayingClient(self, **arguments)
 
+    def httpx2_client(self, **arguments: Any) -> httpx2.Client:
+        """The same as a client of httpx2, which must be installed."""
+        from signerd_client.httpx2_clients import PayingClient
+
+        return PayingClient(self, **arguments)
+
     def close(self) -> None:
         """Closes the channel once the calls on it are over."""
         if not (self.calls.agent or self.calls.customer):
@@ -160,6 +167,12 @@ class AsyncSigner(Calls):
     def httpx_client(self, **arguments: Any) -> httpx.AsyncClient:
         """An httpx client that pays 402s. Takes httpx's arguments, and defaults for the options of payments."""
         from signerd_client.transport import AsyncPayingClient
+
+        return AsyncPayingClient(self, **arguments)
+
+    def httpx2_client(self, **arguments: Any) -> httpx2.AsyncClient:
+        """The same as a client of httpx2, which must be installed."""
+        from signerd_client.httpx2_clients import AsyncPayingClient
 
         return AsyncPayingClient(self, **arguments)
 

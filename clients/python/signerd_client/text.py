@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 # Fillers and variation selectors count as printable, yet show nothing.
@@ -11,6 +11,8 @@ _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\uf
 # The query of any URL or path, also once or twice percent-encoded, and the name and password before a host.
 _URL_SECRETS = re.compile(r"""(?<=\S)(\?|%3F|%253F)[^\s"'<>]+|(?<=://)[^\s/]+(?=@)""", re.I)
 _HIDDEN = "[hidden]"
+# No word, address or hash is this long. A signature is, and so is a payment in any encoding.
+_BLOB = re.compile(r"(\\u[0-9a-f]{4}|\\.)|[A-Za-z0-9+/_=-]{100,}")
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -34,6 +36,11 @@ def hide(text: str, secrets: Iterable[str]) -> str:
     return _URL_SECRETS.sub(_HIDDEN, text)
 
 
+def hide_blobs(text: str) -> str:
+    """An escape is left whole, so that JSON stays JSON."""
+    return _BLOB.sub(lambda found: found[1] or _HIDDEN, text)
+
+
 def _spellings(value: str) -> tuple[str, ...]:
     encoded = value.encode(errors="replace")
     return (
@@ -46,6 +53,6 @@ def _spellings(value: str) -> tuple[str, ...]:
     )
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, censor: Callable[[str], str] = str) -> str:
     """An HTTP library's error in one line. Some have no text, and some quote the seller."""
-    return visible(f"{type(error).__name__}: {error}".removesuffix(": ")[:300])
+    return visible(censor(f"{type(error).__name__}: {error}".removesuffix(": "))[:300])

@@ -7,6 +7,8 @@ can each carry a secret, and traces are read by many.
 from __future__ import annotations
 
 import functools
+import os
+import re
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -19,19 +21,27 @@ from signerd_client.version import VERSION
 if TYPE_CHECKING:
     from opentelemetry import trace
 
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
+
 
 class Span:
-    """Does nothing unless the program has loaded OpenTelemetry's API, since only then can anything record it."""
+    """Only finds the trace id, unless the program has loaded OpenTelemetry's API, without which nothing records it.
 
-    def __init__(self, agent: str, customer: str, url: str, method: str) -> None:
+    Its parent is the current span, or else the request's `traceparent`, or else that of the environment.
+    """
+
+    def __init__(self, agent: str, customer: str, url: str, method: str, traceparent: str = "") -> None:
+        parent = _TRACEPARENT.fullmatch(traceparent) or _TRACEPARENT.fullmatch(
+            os.environ.get("TRACEPARENT", "").strip()
+        )
         #: For the signer to keep with the purchase.
-        self.trace_id = ""
+        self.trace_id = parent[1] if parent else ""
         self._span: trace.Span | None = None
         self._facts: dict[str, str | bool] = {}
         self._held = False
         if not sys.modules.get("opentelemetry.trace"):
             return
-        span = _tracer().start_span("signerd.purchase")
+        span = _start(parent[0] if parent else "")
         if (context := span.get_span_context()).is_valid:
             self.trace_id = f"{context.trace_id:032x}"
         if span.is_recording():
@@ -68,6 +78,15 @@ class Span:
         if not (outcome is Outcome.DELIVERED or self._held or only_signs):
             span.set_status(StatusCode.ERROR)
         span.end()
+
+
+def _start(traceparent: str) -> trace.Span:
+    from opentelemetry import trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    is_nested = trace.get_current_span().get_span_context().is_valid
+    parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent}) if traceparent else None
+    return _tracer().start_span("signerd.purchase", None if is_nested else parent)
 
 
 @functools.cache

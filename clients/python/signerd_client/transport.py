@@ -1,4 +1,4 @@
-"""httpx transports and clients that pay a 402.
+"""Transports and clients that pay a 402, for httpx and for httpx2.
 
 They pay below httpx's handling of redirects. So the URL that the signer checks is the one that answered, and the
 payment header is on a copy of the request that no redirect is built from.
@@ -6,14 +6,15 @@ payment header is on a copy of the request that no redirect is built from.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from signerd_client import blocking, httpx_exchange, web
+from signerd_client.bodies import library_of, stream_for
 from signerd_client.calls import Calls, HasCalls, asyncio_calls, blocking_calls
 from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.httpx_exchange import EXTENSION, BlockingHttpxExchange, HttpxExchange
@@ -53,7 +54,7 @@ async def _fetch(
             await purchase.make(calls, exchange)
     except BaseException as error:
         await exchange.drop()
-        if purchase.paid and isinstance(error, httpx.TransportError):
+        if purchase.paid and isinstance(error, exchange.failure):
             raise purchase.lost(error) from error
         raise
     response = await exchange.hand_over(purchase)
@@ -64,21 +65,26 @@ async def _fetch(
 @contextmanager
 def _keeping_the_payment(request: httpx.Request) -> Iterator[None]:
     """httpx decodes bodies and reads redirects above the transport, and its errors there look free to retry."""
+    library = library_of(request)
     try:
         yield
-    except (SignerError, httpx.HTTPStatusError):
+    except (SignerError, library.HTTPStatusError):
         raise
     except BaseException as error:
         # An error of the caller's own hook may have no request, and `error.request` would raise.
-        latest = error._request if isinstance(error, httpx.RequestError) else request
+        latest = error._request if isinstance(error, library.RequestError) else request
         carried = latest and latest.extensions.get(CARRIED)
         if carried and carried.purchase.paid:
-            if isinstance(error, httpx.RequestError):
+            if isinstance(error, library.RequestError):
                 raise carried.purchase.lost(error) from error
             if not isinstance(error, Exception):
                 # Cancelled, as by a deadline, while the body was on its way.
                 carried.purchase.failed(error)
         raise
+
+
+def _is_kept(request: httpx.Request) -> bool:
+    return isinstance(request.stream, library_of(request).ByteStream | Spool)
 
 
 def _in_place(request: httpx.Request, body: Spool) -> None:
@@ -89,8 +95,8 @@ def _in_place(request: httpx.Request, body: Spool) -> None:
 
 def _note_auth(request: httpx.Request, auth: httpx.Auth) -> None:
     """A flow that does I/O of its own may hold a lock while its request is under way, so it is not run again."""
-    kind = type(auth)
-    plain = kind.sync_auth_flow is httpx.Auth.sync_auth_flow and kind.async_auth_flow is httpx.Auth.async_auth_flow
+    kind, base = type(auth), library_of(request).Auth
+    plain = kind.sync_auth_flow is base.sync_auth_flow and kind.async_auth_flow is base.async_auth_flow
     request.extensions[_AUTH] = {request.url: auth} if plain else {}
 
 
@@ -100,55 +106,88 @@ def _auth(request: httpx.Request) -> httpx.Auth | None:
     return auth
 
 
+class _Inner:
+    """The transport that was given, or else a plain one of whichever library the requests come from."""
+
+    def __init__(self, given: Any, kind: str) -> None:
+        self._given, self._kind = given, kind
+        self._made: dict[Any, Any] = {}
+
+    def carrying(self, request: httpx.Request) -> Any:
+        library = library_of(request)
+        if self._given is None:
+            return self._made.get(library) or self._made.setdefault(library, getattr(library, self._kind)())
+        if (maker := type(self._given).__module__.partition(".")[0]) in {"httpx", "httpx2"} - {library.__name__}:
+            raise TypeError(
+                f"This client is {library.__name__}'s, so the transport that it pays over cannot be {maker}'s."
+            )
+        return self._given
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._made.values() if self._given is None else [self._given])
+
+
 class PayingTransport(httpx.BaseTransport):
-    """Pays the 402s that `transport` meets. `defaults` are options of every payment."""
+    """Pays the 402s that `transport` meets, in a client of httpx or httpx2. `defaults` are options of every payment."""
 
     _jar: httpx.Cookies | None = None
 
-    def __init__(self, signer: HasCalls, transport: httpx.BaseTransport | None = None, **defaults: Any) -> None:
+    def __init__(self, signer: HasCalls, transport: Any = None, **defaults: Any) -> None:
         self._calls = blocking_calls(signer)
         self._defaults = checked_defaults(defaults)
-        self._transport = transport or httpx.HTTPTransport()
+        self._inner = _Inner(transport, "HTTPTransport")
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        if not isinstance(request.stream, httpx.ByteStream | Spool):
-            assert isinstance(request.stream, httpx.SyncByteStream)
-            _in_place(request, Spool(request.stream))
-        exchange = BlockingHttpxExchange(self._transport, request, _auth(request), self._jar)
+        if not _is_kept(request):
+            assert isinstance(request.stream, Iterable)
+            _in_place(request, stream_for(request, Spool)(request.stream))
+        exchange = BlockingHttpxExchange(self._inner.carrying(request), request, _auth(request), self._jar)
         return blocking.run(_fetch(self._calls, exchange, request, self._defaults))
 
     def close(self) -> None:
-        self._transport.close()
+        for transport in self._inner:
+            transport.close()
 
 
 class AsyncPayingTransport(httpx.AsyncBaseTransport):
-    """Pays the 402s that `transport` meets. `defaults` are options of every payment."""
+    """The same for asyncio."""
 
     _jar: httpx.Cookies | None = None
 
-    def __init__(self, signer: HasCalls, transport: httpx.AsyncBaseTransport | None = None, **defaults: Any) -> None:
+    def __init__(self, signer: HasCalls, transport: Any = None, **defaults: Any) -> None:
         self._calls = asyncio_calls(signer)
         self._defaults = checked_defaults(defaults)
-        self._transport = transport or httpx.AsyncHTTPTransport()
+        self._inner = _Inner(transport, "AsyncHTTPTransport")
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if not isinstance(request.stream, httpx.ByteStream | Spool):
-            assert isinstance(request.stream, httpx.AsyncByteStream)
-            _in_place(request, await Spool.collect(request.stream))
-        exchange = HttpxExchange(self._transport, request, _auth(request), self._jar)
+        if not _is_kept(request):
+            _in_place(request, await stream_for(request, Spool).collect(request.stream))
+        exchange = HttpxExchange(self._inner.carrying(request), request, _auth(request), self._jar)
         return await _fetch(self._calls, exchange, request, self._defaults)
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        for transport in self._inner:
+            await transport.aclose()
+
+
+if TYPE_CHECKING:
+    from httpx import AsyncClient as _AsyncClient
+    from httpx import Client as _Client
+else:
+    _Client = _AsyncClient = object
 
 
 # Given a `transport`, httpx ignores `verify` and `limits`, and sends proxied and mounted URLs past it. So these two
 # let it choose as usual, and wrap its choice.
-class PayingClient(httpx.Client):
+class Paying(_Client):
+    """Goes before the Client of `library` among a class's bases."""
+
+    library: Any = httpx
+
     def __init__(self, signer: HasCalls, **arguments: Any) -> None:
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
-        super().__init__(**web.with_proxies({"timeout": httpx_exchange.TIMEOUT, **arguments}))
+        super().__init__(**web.with_proxies({"timeout": httpx_exchange.TIMEOUT, **arguments}, self.library))
 
     def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
         with _keeping_the_payment(request):
@@ -164,11 +203,13 @@ class PayingClient(httpx.Client):
         return transport
 
 
-class AsyncPayingClient(httpx.AsyncClient):
+class AsyncPaying(_AsyncClient):
+    library: Any = httpx
+
     def __init__(self, signer: HasCalls, **arguments: Any) -> None:
         self._signer = signer
         self._defaults, arguments = split_defaults(arguments)
-        super().__init__(**web.with_async_proxies({"timeout": httpx_exchange.TIMEOUT, **arguments}))
+        super().__init__(**web.with_async_proxies({"timeout": httpx_exchange.TIMEOUT, **arguments}, self.library))
 
     async def send(self, request: httpx.Request, **arguments: Any) -> httpx.Response:
         with _keeping_the_payment(request):
@@ -184,3 +225,11 @@ class AsyncPayingClient(httpx.AsyncClient):
         transport = AsyncPayingTransport(self._signer, super()._transport_for_url(url), **self._defaults)
         transport._jar = self.cookies
         return transport
+
+
+class PayingClient(Paying, httpx.Client):
+    pass
+
+
+class AsyncPayingClient(AsyncPaying, httpx.AsyncClient):
+    pass

@@ -16,6 +16,8 @@ from typing import Any, Generic, TypeVar
 
 import httpx
 
+from signerd_client.bodies import library_of
+
 T = TypeVar("T", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
 
 _FOR_TRANSPORTS = "verify", "cert", "http1", "http2", "limits"
@@ -31,14 +33,14 @@ def async_client(**arguments: Any) -> httpx.AsyncClient:
     return httpx.AsyncClient(**with_async_proxies(arguments))
 
 
-def with_proxies(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments to give httpx.Client in place of these."""
-    return _Transports.added_to(arguments, httpx.HTTPTransport)
+def with_proxies(arguments: Mapping[str, Any], library: Any = httpx) -> dict[str, Any]:
+    """The arguments to give the Client of httpx, or of httpx2, in place of these."""
+    return _Transports.added_to(arguments, library.HTTPTransport)
 
 
-def with_async_proxies(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments to give httpx.AsyncClient in place of these."""
-    return _AsyncTransports.added_to(arguments, httpx.AsyncHTTPTransport)
+def with_async_proxies(arguments: Mapping[str, Any], library: Any = httpx) -> dict[str, Any]:
+    """The arguments to give its AsyncClient in place of these."""
+    return _AsyncTransports.added_to(arguments, library.AsyncHTTPTransport)
 
 
 def proxy_for(url: httpx.URL, proxies: Mapping[str, str]) -> str | None:
@@ -93,10 +95,10 @@ class _Choice(Generic[T]):
             if name and name not in self._made:
                 try:
                     self._made[name] = self._make(proxy=_with_scheme(self._proxies[name]))
-                except (ValueError, httpx.InvalidURL):
+                except (ValueError, library_of(request).InvalidURL):
                     # Its text would quote the proxy's password.
                     why = f"{name.upper()}_PROXY is not the URL of an http, https or socks5 proxy"
-                    raise httpx.ProxyError(why, request=request) from None
+                    raise library_of(request).ProxyError(why, request=request) from None
             return self._made[name]
 
 
@@ -108,7 +110,9 @@ def _socks_errors(request: httpx.Request) -> Iterator[None]:
     except Exception as error:
         if type(error).__module__ != "socksio.exceptions":
             raise
-        raise httpx.ProxyError("the proxy did not answer as a SOCKS 5 proxy does", request=request) from error
+        raise library_of(request).ProxyError(
+            "the proxy did not answer as a SOCKS 5 proxy does", request=request
+        ) from error
 
 
 class _Transports(_Choice[httpx.HTTPTransport], httpx.BaseTransport):

@@ -1,20 +1,33 @@
 // Looks into a response's body without taking it from the caller.
 
-type Reader = ReadableStreamDefaultReader<Uint8Array>;
+import { setTimeout as sleep } from "node:timers/promises";
 
-/** Up to `limit` bytes of the body, and the response with its whole body still to read. */
-export async function peek(response: Response, limit: number): Promise<[Buffer, Response]> {
+type Reader = ReadableStreamDefaultReader<Uint8Array>;
+type Read = ReturnType<Reader["read"]>;
+
+/**
+ * Up to `limit` bytes of the body, and the response with its whole body still to read.
+ * With `patienceMs`, a body that is slow or breaks off gives what has come.
+ */
+export async function peek(response: Response, limit: number, patienceMs?: number): Promise<[Buffer, Response]> {
   if (!response.body) return [Buffer.alloc(0), response];
   // Not clone() or tee(): cancelling those leaks the connection or crashes some versions of Node.
   const reader = response.body.getReader();
   const chunks: Uint8Array[] = [];
+  const timer = new AbortController();
+  const tired = patienceMs === undefined ? undefined : sleep(patienceMs, undefined, timer).catch(() => {});
+  let unfinished: Read | undefined;
   for (let size = 0; size < limit; ) {
-    const { done, value } = await reader.read();
-    if (done) break;
-    chunks.push(value);
-    size += value.length;
+    unfinished = reader.read();
+    const part = await (tired ? Promise.race([unfinished.catch(() => {}), tired]) : unfinished);
+    if (!part?.value) break;
+    unfinished = undefined;
+    chunks.push(part.value);
+    size += part.value.length;
   }
-  return [Buffer.concat(chunks).subarray(0, limit), amended(response, response.headers, resumed(chunks, reader))];
+  timer.abort();
+  const whole = resumed(chunks, reader, unfinished);
+  return [Buffer.concat(chunks).subarray(0, limit), amended(response, response.headers, whole)];
 }
 
 /** The response with other headers and another body. */
@@ -32,12 +45,14 @@ export function discard(response: Response): void {
   response.body?.cancel().catch(() => {});
 }
 
-function resumed(read: Uint8Array[], rest: Reader): ReadableStream {
+function resumed(read: Uint8Array[], rest: Reader, unfinished?: Read): ReadableStream {
+  const begun = unfinished ? [unfinished] : [];
   return new ReadableStream({
     start(stream) {
       for (const chunk of read) stream.enqueue(chunk);
     },
-    pull: (stream) => rest.read().then(({ done, value }) => (done ? stream.close() : stream.enqueue(value))),
+    pull: (stream) =>
+      (begun.pop() ?? rest.read()).then(({ done, value }) => (done ? stream.close() : stream.enqueue(value))),
     cancel: (reason) => rest.cancel(reason),
   });
 }

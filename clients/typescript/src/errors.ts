@@ -10,6 +10,15 @@ export class SignerError extends Error {
   requestId?: string;
   /** Set if a signature for this purchase had been sent to the seller before the error. */
   payment?: Payment;
+  /** An excerpt of the seller's reason for refusing, which the message ends with. It is not to be trusted. */
+  sellerSaid = "";
+
+  quoteSeller(said: string): void {
+    if (!said) return;
+    const [before, message] = [this.message, `${this.message} The seller said: ${JSON.stringify(said)}`];
+    // What Node prints of an uncaught error is its stack.
+    Object.assign(this, { sellerSaid: said, message, stack: this.stack?.replace(before, () => message) });
+  }
 }
 
 /** The policy refused, and nothing was signed. */

@@ -1,6 +1,7 @@
 // Sends a request and follows its redirects by hand, because `fetch` hides which request was answered in the end.
 
 import { discard } from "./body.js";
+import { dispatching, withLimitNamed } from "./node-fetch.js";
 import { keepBody, type RequestBody } from "./request-body.js";
 
 export type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>;
@@ -22,9 +23,6 @@ const REDIRECTS = [301, 302, 303, 307, 308];
 const BODY_HEADERS = ["content-encoding", "content-language", "content-length", "content-location", "content-type"];
 export const PAYMENT_HEADERS = ["payment-signature", "x-payment"];
 export const SIGN_IN_HEADER = "sign-in-with-x";
-// How long Node's fetch waits for an answer.
-const USUAL_WAIT_MS = 300_000;
-const GLOBAL_DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 const ORIGIN_HEADERS = ["authorization", "proxy-authorization", "cookie", "host", SIGN_IN_HEADER, ...PAYMENT_HEADERS];
 
 export async function firstHop(fetch: Fetch, input: string | URL | Request, init: RequestInit): Promise<Hop> {
@@ -44,22 +42,17 @@ export async function firstHop(fetch: Fetch, input: string | URL | Request, init
 }
 
 /** `extra` headers go with this one request, and follow no redirect. `waitMs` can only make it wait longer. */
-export function send({ fetch, ...hop }: Hop, extra: Record<string, string> = {}, waitMs = 0): Promise<Response> {
-  const headers = new Headers([...hop.headers, ...Object.entries(extra)]);
+export async function send({ fetch, ...hop }: Hop, extra: Record<string, string> = {}, waitMs = 0): Promise<Response> {
+  const headers = new Headers(hop.headers);
+  for (const [name, value] of Object.entries(extra)) headers.set(name, value);
   const body = hop.body?.open();
   if (body instanceof ReadableStream) headers.set("content-length", String(hop.body?.size));
-  const init = { ...waiting(waitMs), ...hop.init };
-  return fetch(hop.url, { ...init, method: hop.method, headers, body, duplex: "half", redirect: "manual" });
-}
-
-/** Node's fetch takes a longer time limit only from its dispatcher. */
-function waiting(waitMs: number): RequestInit {
-  type Dispatcher = NonNullable<RequestInit["dispatcher"]>;
-  const usual: Dispatcher | undefined = Reflect.get(globalThis, GLOBAL_DISPATCHER);
-  if (waitMs <= USUAL_WAIT_MS || !usual) return {};
-  const dispatch: Dispatcher["dispatch"] = (options, handler) =>
-    usual.dispatch({ ...options, headersTimeout: waitMs, bodyTimeout: waitMs }, handler);
-  return { dispatcher: { dispatch } as Dispatcher };
+  const init = { ...dispatching(fetch, waitMs), ...hop.init };
+  try {
+    return await fetch(hop.url, { ...init, method: hop.method, headers, body, duplex: "half", redirect: "manual" });
+  } catch (error) {
+    throw withLimitNamed(error, hop.url);
+  }
 }
 
 /** Follows the redirects that begin with `response`, the answer to `hop`, as `fetch` would. */

@@ -36,6 +36,11 @@ export function lacksFunds(claim: Settlement | undefined): boolean {
  */
 export type Outcome = "delivered" | "refused" | "not_paid" | "unknown";
 
+/** A node's error shows the two halves of a signature apart. */
+export function signatureHalves(payment: Payment): string[] {
+  return [...payment.paymentJson.matchAll(/0x([0-9a-f]{64})([0-9a-f]{64})/g)].flatMap((found) => found.slice(1));
+}
+
 /** What can be spent is not enumerable, so logging a payment, or an error that carries one, does not leak it. */
 export function hideSecrets(payment: Payment): Payment {
   const hidden = { enumerable: false };

@@ -23,11 +23,20 @@ import { cookiesOf, idempotentId, identityOf, secretsOf } from "./identity.js";
 import type { Job, Jobs, Payloads, Whose } from "./kept.js";
 import type { AuthorizeOptions, Order } from "./options.js";
 import { outcomeOf, type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
-import { lacksFunds, type Outcome, type Payment } from "./payment.js";
-import { withoutSecrets } from "./text.js";
+import { lacksFunds, type Outcome, type Payment, signatureHalves } from "./payment.js";
+import type { SignInPins } from "./sign-in.js";
+import { withoutBlobs, withoutSecrets } from "./text.js";
 import { Span } from "./tracing.js";
 import type { Ending, Tries, Try } from "./tries.js";
-import { type Challenge, type Claim, readChallenge, readClaim, readMpp, readPollUrls } from "./x402.js";
+import {
+  type Challenge,
+  type Claim,
+  isPageForPeople,
+  readChallenge,
+  readClaim,
+  readMpp,
+  readPollUrls,
+} from "./x402.js";
 
 export interface PayOptions extends Pick<AuthorizeOptions, "maxAmount" | "reason" | "labels" | "context"> {
   /** Names this purchase for good. Give one to make your own retries safe. */
@@ -42,6 +51,7 @@ export interface Buyer extends Whose {
   tries: Tries;
   payloads: Payloads;
   jobs: Jobs;
+  signInPins: SignInPins;
 }
 
 const {
@@ -84,6 +94,8 @@ export class PurchaseRun {
   /** Set once the seller may hold a signature. From then on, whatever is returned or thrown carries it. */
   #payment?: Payment;
   #claim?: Claim;
+  /** Why the seller refused the latest request, if it did. */
+  #said = "";
 
   constructor(buyer: Buyer, hop: Hop, { requestId, waitForApproval, ...details }: PayOptions) {
     this.#buyer = buyer;
@@ -118,6 +130,7 @@ export class PurchaseRun {
       if (challenge?.offersSignIn && round === 1) [challenge, response] = await this.#signIn(challenge, response);
       if (!challenge) return this.#payment ? this.#handOver(this.#payment, response) : this.#notForX402(response);
       discard(response);
+      this.#said = challenge.said(this.#censor);
       // 3. Pay.
       this.#try ??= this.#begin(challenge);
       try {
@@ -136,15 +149,27 @@ export class PurchaseRun {
   async #arrive(answer: Response): Promise<[Challenge | undefined, Response]> {
     const [hop, response] = await follow(this.#hop, answer);
     this.#hop = hop;
-    return readChallenge(response);
+    const [isPage, unread] = await isPageForPeople(response);
+    if (!isPage || PAYMENT_HEADERS.some((name) => hop.headers.has(name))) return readChallenge(unread);
+    discard(unread);
+    return readChallenge(await send(hop, { accept: "application/json" }));
   }
+
+  /** A seller may repeat the request's secrets, and its payment. */
+  readonly #censor = (text: string): string => {
+    const [{ url, headers }, payment] = [this.#hop, this.#payment];
+    const secrets = [...secretsOf(headers), ...(payment ? signatureHalves(payment) : [])];
+    return withoutBlobs(withoutSecrets(text, [this.#firstUrl, url], secrets));
+  };
 
   /** Whatever goes wrong with a sign-in, there is still the offer to pay. */
   async #signIn(challenge: Challenge, asked: Response): Promise<[Challenge | undefined, Response]> {
-    const hop = this.#hop;
+    const [hop, { calls, agent, signInPins }] = [this.#hop, this.#buyer];
     if (hop.headers.has(SIGN_IN_HEADER)) return [challenge, asked];
     discard(asked);
-    const proof = await this.#buyer.calls
+    if (challenge.hasOffers && !(await signInPins.allow(calls, agent, hop.url, this.#signal)))
+      return [challenge, asked];
+    const proof = await calls
       .signIn({ ...challenge.received, url: hop.url, method: hop.method, signal: this.#signal })
       .catch((error) => {
         if (!(error instanceof SignerError && challenge.hasOffers)) throw error;
@@ -203,7 +228,13 @@ export class PurchaseRun {
 
   async #ask(thisTry: Try, price: Partial<Order>): Promise<pb.AuthorizeResponse> {
     const { tries, decide, agent, customer } = this.#buyer;
-    this.#span ??= new Span(agent, customer, this.#hop.url, this.#hop.method);
+    this.#span ??= new Span(
+      agent,
+      customer,
+      this.#hop.url,
+      this.#hop.method,
+      this.#hop.headers.get("traceparent") ?? "",
+    );
     tries.tell(thisTry);
     tries.watch(thisTry);
     const order = { ...this.#order(), requestId: thisTry.requestId, ...price };
@@ -261,7 +292,7 @@ export class PurchaseRun {
     let payment = signed;
     const sendPaid = () => {
       payment = this.#buyer.payloads.asFirstSent(payment);
-      [this.#payment, this.#claim] = [payment, undefined];
+      [this.#payment, this.#claim, this.#said] = [payment, undefined, ""];
       return send(this.#hop, { [payment.headerName]: payment.headerValue }, challenge.waitMs(payment.offerIndex));
     };
     const answer = await sendPaid().catch(async (error) => {
@@ -271,13 +302,12 @@ export class PurchaseRun {
       payment = await sign();
       return sendPaid();
     });
-    const { url, headers } = this.#hop;
+    const { headers } = this.#hop;
     // The caller's next request will have other values of the cookies that this answer has set.
     const lasting = cookiesOf(headers, answer.headers);
     thisTry.fields.cookies = thisTry.fields.cookies.filter((cookie) => lasting.includes(cookie));
-    const discreetly = (text: string) => withoutSecrets(text, [this.#firstUrl, url], secretsOf(headers));
-    const [claim, response] = await readClaim(answer, discreetly);
-    this.#claim = claim;
+    const [claim, response] = await readClaim(answer, this.#censor);
+    [this.#claim, this.#said] = [claim, claim?.said ?? ""];
     if (claim && !(payment.delivered && response.status === 402)) {
       thisTry.claim = pb.ReportSettlementRequest.fromPartial({
         ...claim.discreet,
@@ -346,7 +376,6 @@ export class PurchaseRun {
       });
     }
     let why = `${origin} answered the payment with another 402`;
-    if (settlement?.error) why += `, saying ${JSON.stringify(this.#claim?.discreet.error)}`;
     if (settlement?.pending) why = `${origin} has broadcast the payment, which is not confirmed yet`;
     if (requote) why += `, and its new price was denied (${requote.message.replace(/\.$/, "")})`;
     const Failure = lacksFunds(settlement) ? WalletEmpty : PaymentUnconfirmed;
@@ -382,6 +411,7 @@ export class PurchaseRun {
       const requestId =
         this.#try?.requestId ?? this.#givenId ?? (error instanceof Denied ? this.#answer?.requestId : undefined);
       if (this.#mayBePaid && error.outcome === "not_paid") error.outcome = "unknown";
+      error.quoteSeller(this.#said);
       return Object.assign(error, { requestId }, payment && { payment });
     }
     const why = `The answer of ${this.#hop.url.origin} to the payment was lost`;

@@ -10,8 +10,10 @@ import { type PayingFetch, payingFetch } from "./fetch.js";
 import * as pb from "./gen/signerd/v1/signer.js";
 import type { Fetch } from "./hop.js";
 import { Jobs, Payloads } from "./kept.js";
+import { globalFetch } from "./node-fetch.js";
 import type { CallOptions } from "./options.js";
 import type { Buyer, PayOptions } from "./purchase.js";
+import { SignInPins } from "./sign-in.js";
 import { type TaskOptions, taskFields } from "./task-terms.js";
 import { Tries } from "./tries.js";
 
@@ -19,6 +21,7 @@ import { Tries } from "./tries.js";
 class Client {
   readonly payloads = new Payloads();
   readonly jobs = new Jobs();
+  readonly signInPins = new SignInPins();
   readonly #connection: Connection;
   readonly #id = randomUUID();
   readonly #tries = new Map<string, Tries>();
@@ -51,7 +54,7 @@ export class Signer extends Calls {
     this.#agent = agent;
     this.#customer = customer;
     this.#client = client;
-    const { payloads, jobs } = client;
+    const { payloads, jobs, signInPins } = client;
     this.#buyer = {
       calls: this,
       decide: (order, span, thisTry) => this.decide(order, span, thisTry),
@@ -60,8 +63,9 @@ export class Signer extends Calls {
       tries,
       payloads,
       jobs,
+      signInPins,
     };
-    this.fetch = payingFetch(this.#buyer, (input, init) => fetch(input, init));
+    this.fetch = payingFetch(this.#buyer, globalFetch);
   }
 
   /** Reads the credential at `path`, else at $SIGNERD_CREDENTIAL, and again whenever the file is replaced. */

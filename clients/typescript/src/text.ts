@@ -34,6 +34,11 @@ export function withoutSecrets(text: string, urls: readonly URL[] = [], others: 
     .replace(/\/\/[^\s/]*@/g, "//");
 }
 
+/** No word, address or hash is this long. A signature is, and so is a payment in any encoding. */
+export function withoutBlobs(text: string): string {
+  return text.replace(/[A-Za-z0-9+/_=-]{100,}/g, HIDDEN);
+}
+
 /** A URL that was quoted in another is encoded twice. */
 function decoded(text: string): string {
   return percentDecoded(percentDecoded(text));

@@ -23,8 +23,9 @@ interface Registered {
 // would have to resolve even where the package is not installed.
 const REGISTERED = Symbol.for("opentelemetry.js.api.1");
 const ERROR = 2;
+const TRACEPARENT = /^(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?$/;
 
-/** Does nothing unless the program has registered a tracer provider. */
+/** Without a tracer provider, it only finds the trace id: that of the request's `traceparent`, or the environment's. */
 export class Span {
   /** For the signer to keep with the purchase. */
   readonly traceId?: string;
@@ -32,7 +33,8 @@ export class Span {
   #facts: Facts = {};
   #held = false;
 
-  constructor(agent: string, customer: string, url: string | URL, method = "GET") {
+  constructor(agent: string, customer: string, url: string | URL, method = "GET", traceparent = "") {
+    this.traceId = (TRACEPARENT.exec(traceparent) ?? TRACEPARENT.exec(process.env.TRACEPARENT?.trim() ?? ""))?.[1];
     const provider = (globalThis as { [REGISTERED]?: Registered })[REGISTERED]?.trace;
     this.#span = provider?.getTracer("signerd-client").startSpan("signerd.purchase");
     if (!this.#span) return;

@@ -3,11 +3,14 @@
 
 import { peek } from "./body.js";
 import type { Settlement } from "./payment.js";
-import { visible } from "./text.js";
+import { excerpt } from "./refusal.js";
+import { visible, withoutBlobs } from "./text.js";
 
 // One byte past the signer's limit, so that it refuses a longer challenge and says why.
 const CHALLENGE_CUT = 256 * 1024 + 1;
 const JOB_CUT = 64 * 1024;
+const REASON_MS = 2000;
+const JOB_HEADERS = ["location", "content-location", "operation-location"];
 const JOB_KEYS = ["poll_url", "pollUrl", "status_url", "statusUrl"];
 const MAX_URL = 8192;
 const MAX_WAIT_SECONDS = 3600;
@@ -45,6 +48,11 @@ export class Challenge {
     );
   }
 
+  /** Why there is nothing to pay, if the seller says. */
+  said(censor: (text: string) => string): string {
+    return this.hasOffers ? "" : excerpt([document(this.received)], "", censor);
+  }
+
   /** How long an offer allows the seller for its answer. */
   waitMs(index: number): number {
     return 1000 * Math.min(Math.floor(Number(this.#offers[index]?.maxTimeoutSeconds)) || 0, MAX_WAIT_SECONDS);
@@ -56,6 +64,13 @@ export async function readChallenge(response: Response): Promise<[Challenge | un
   if (response.status !== 402) return [undefined, response];
   const [found, unread] = await headerOrBody(response);
   return [isX402(found) ? new Challenge(found, response.headers) : undefined, unread];
+}
+
+/** x402's libraries answer what looks like a browser with a page, and older ones leave the challenge out. */
+export async function isPageForPeople(response: Response): Promise<[boolean, Response]> {
+  if (response.status !== 402 || !/^text\/html/i.test(header(response, "content-type"))) return [false, response];
+  const [found, unread] = await headerOrBody(response);
+  return ["body" in found && !isX402(found) && decode(found.body).includes("x402"), unread];
 }
 
 /** The WWW-Authenticate header of a 402 that asks for MPP. */
@@ -70,6 +85,8 @@ export interface Claim {
   settlement: Settlement;
   /** For the signer and for messages: without what the seller repeats of the request's secrets. */
   discreet: Settlement;
+  /** An excerpt of a 402's reason. */
+  said: string;
 }
 
 /** The seller's claim, if it makes one, and the response to use from here on. */
@@ -79,10 +96,15 @@ export async function readClaim(
 ): Promise<[Claim | undefined, Response]> {
   const claim = object(header(response, "payment-response") || header(response, "x-payment-response"));
   if (!claim && response.status !== 402) return [undefined, response];
-  let error = claim?.errorReason;
-  if (response.status === 402 && !error) {
-    const [found, unread] = await headerOrBody(response);
-    [error, response] = [document(found)?.error, unread];
+  let [error, said] = [claim?.errorReason, ""];
+  if (response.status === 402) {
+    const asked = object(header(response, "payment-required"));
+    // Beside a challenge in a header, the body only gives a reason.
+    const [body, unread] = await peek(response, CHALLENGE_CUT, asked && REASON_MS);
+    const fields = document({ body });
+    const documents = [claim, { error: header(response, "payment-error") }, asked, fields];
+    said = excerpt(documents, fields ? "" : decode(body), withoutSecrets);
+    [error, response] = [error || asked?.error || fields?.error, unread];
   }
   const success = claim?.success === true;
   const pending = !success && error === "settlement_pending";
@@ -92,12 +114,12 @@ export async function readClaim(
       text && typeof text === "string" ? visible(clean(text), limit) : "";
     return { success, transaction: shown(claim?.transaction, 200), error: shown(error, 500), pending };
   };
-  return [{ settlement: written(String), discreet: written(withoutSecrets) }, response];
+  return [{ settlement: written(withoutBlobs), discreet: written(withoutSecrets), said }, response];
 }
 
 /** The URLs on its own origin that a 202 names for polling, and the response to use from here on. */
 export async function readPollUrls(response: Response, from: URL): Promise<[string[], Response]> {
-  const named: unknown[] = [header(response, "location"), header(response, "content-location")];
+  const named: unknown[] = JOB_HEADERS.map((name) => header(response, name));
   if (/^application\/([\w.-]+\+)?json\s*(;|$)/i.test(header(response, "content-type"))) {
     const [body, unread] = await peek(response, JOB_CUT);
     const fields = document({ body });
@@ -112,7 +134,11 @@ export async function readPollUrls(response: Response, from: URL): Promise<[stri
 }
 
 function document(received: Received): Record<string, unknown> | undefined {
-  return object("header" in received ? received.header : decode(received.body));
+  if ("header" in received) return object(received.header);
+  const fields = object(decode(received.body));
+  // FastAPI wraps a challenge that is raised as an HTTPException.
+  const isWrapped = fields && !("x402Version" in fields) && "x402Version" in Object(fields.detail);
+  return isWrapped ? Object(fields.detail) : fields;
 }
 
 async function headerOrBody(response: Response): Promise<[Received, Response]> {

@@ -78,6 +78,7 @@ export class Daemon {
   authorize: (request: pb.AuthorizeRequest) => Answer<pb.AuthorizeResponse> = () => SIGNED;
   waitForApproval: () => Answer<pb.WaitForApprovalResponse> = never;
   signIn: () => Answer<pb.SignInResponse> = () => ({ signed: { headerName: "SIGN-IN-WITH-X", headerValue: "proof" } });
+  status: () => Answer<pb.GetStatusResponse> = () => Promise.reject({ code: 7, details: "no status" });
   bill: pb.DeepPartial<pb.SpendingResponse>[] = [];
   /** The requests of the task calls, ListPayments and Freeze. */
   readonly others: unknown[] = [];
@@ -115,6 +116,7 @@ export class Daemon {
       handle(kind, (request: { customer: string }) => this.others.push(request) && answer(request));
     server.addService(pb.SignerService, {
       signIn: handle(pb.SignInResponse, () => this.signIn()),
+      getStatus: handle(pb.GetStatusResponse, () => this.status()),
       openTask: noting(pb.OpenTaskResponse, ({ customer }) => ({
         task: { id: "task-1", customer },
         credential: credential(["unreachable:1"]),

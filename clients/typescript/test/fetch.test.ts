@@ -306,3 +306,34 @@ test("a misspelt option, or the caller's own payment, stops it from paying", asy
   assert.equal((await fetch(shop.url, { headers: { "X-PAYMENT": "mine" } })).status, 402);
   assert.deepEqual(daemon.asked, []);
 });
+
+test("a fetch of the caller's own keeps its dispatcher, and is told Node's limit for headers", async (t) => {
+  const signer = connect(t, await Daemon.start(t));
+  const shop = await seller(t, (_, response) => response.writeHead(402, { large: "x".repeat(19_000) }).end());
+  assert.equal((await signer.wrapFetch(fetch)(shop.url)).status, 402);
+  await assert.rejects(signer.wrapFetch((url, init) => fetch(url, init))(shop.url), /16384 bytes/);
+});
+
+test("a dispatcher that the program has set up is not replaced", async (t) => {
+  const { fetch } = await start(t);
+  const shop = await seller(t, (_, response) => response.writeHead(200, { large: "x".repeat(2000) }).end());
+  await fetch(shop.url);
+  const key = Symbol.for("undici.globalDispatcher.1");
+  const stock = Reflect.get(globalThis, key);
+  t.after(() => Reflect.set(globalThis, key, stock));
+  Reflect.set(globalThis, key, new stock.constructor({ maxHeaderSize: 1000 }));
+  await assert.rejects(fetch(shop.url), /more headers/);
+});
+
+test("a refusal whose body never ends still gives its reason", async (t) => {
+  const { fetch } = await start(t);
+  const refuse = paywall((_, response) => response.writeHead(402, { "payment-required": CHALLENGE }).write("No."));
+  assert.equal((await unconfirmed(fetch((await seller(t, refuse)).url))).sellerSaid, "No.");
+});
+
+test("a request's traceparent gives the purchase its trace id", async (t) => {
+  const { daemon, fetch } = await start(t);
+  const traceId = "ab".repeat(16);
+  await fetch((await seller(t)).url, { headers: { traceparent: `00-${traceId}-${"cd".repeat(8)}-01` } });
+  assert.equal(daemon.asked[0]?.traceId, traceId);
+});

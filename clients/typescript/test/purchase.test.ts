@@ -166,3 +166,15 @@ test("a seller that answers 402 before it has read a large body is paid, and get
   const response = await signer.fetch(url, { method: "POST", body: new Blob([Buffer.alloc(20_000_000)]) });
   assert.equal(await response.text(), "20000000");
 });
+
+test("no sign-in is asked for where the pin allows none", async (t) => {
+  const daemon = await Daemon.start(t);
+  const signer = connect(t, daemon);
+  const [plain, club] = [await seller(t, admitting([{}], sell)), await seller(t, admitting([{}], sell))];
+  daemon.status = () => ({ pins: [{ origin: plain.url }, { origin: club.url, signIn: true }] });
+  const asked = t.mock.method(daemon, "signIn");
+  assert.equal((await signer.fetch(plain.url)).outcome, "delivered");
+  assert.equal(asked.mock.callCount(), 0);
+  assert.equal((await signer.fetch(club.url)).outcome, "not_paid");
+  assert.equal(asked.mock.callCount(), 1);
+});

@@ -2,18 +2,26 @@
 
 import base64
 import json
+import re
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from decimal import Decimal
 
+import httpx2
 import pytest
 from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+from x402.mcp.client import x402MCPSession
 
-from signerd_client import AsyncSigner, Denied
+from signerd_client import AsyncSigner, Denied, InvalidRequest
 from signerd_client.mcp.dialects import ToolAnswer, read_answer
+from signerd_client.mcp.tool_exchange import HTTP_HOOKS
 from signerd_client.mcp.tools import call_tool
 from signerd_client.mcp.upstream_server import RECEIPT, offering
+from signerd_client.x402 import SignerdClient, purchase
+from tests.client.paid_tools import VersionOne
 from tests.client.scripted import PAY_TO, TRANSACTION, challenge, encoded
-from tests.support.chain import USDC
+from tests.support.chain import NETWORK, USDC
 from tests.support.cloudflare import cloudflare_tools
 
 V1_OFFER = {"scheme": "exact", "network": "base-sepolia", "maxAmountRequired": "10000", "asset": USDC, "payTo": PAY_TO}
@@ -110,6 +118,8 @@ def mcp_server(seller, answer):
             assert not visit.payment
             said = others.get(request["method"], error(-32601))
         status, headers, body = said if isinstance(said, tuple) else (200, {}, said)
+        if isinstance(body, str):
+            return status, headers, body.encode()
         body = {"jsonrpc": "2.0", "id": request["id"], **body} if body else {}
         return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
 
@@ -147,6 +157,61 @@ async def test_a_server_is_paid_in_its_own_dialect_also_after_a_requote(agent, s
     assert (result.meta[RECEIPT]["outcome"], result.meta[RECEIPT]["transaction"]) == ("delivered", TRANSACTION)
 
 
+@pytest.mark.parametrize(
+    "refuses",
+    [
+        lambda why: failed(structuredContent=V2 | {"error": "Not accepted", "debug": why}),
+        lambda why: error(402, {"debug": why}, "Not accepted"),
+        lambda why: error(-32602, {"debug": why}, "Not accepted"),
+        lambda why: error(-32042, V2 | {"debug": why}, "Not accepted"),
+        lambda why: (502, {}, f"Not accepted: {why}"),
+    ],
+    ids=["result", "error 402", "another error", "error with a challenge", "gateway"],
+)
+async def test_a_refusal_reaches_the_host_without_the_signature(agent, seller, refuses):
+    def answer(meta, headers):
+        payment = as_object(meta, headers)
+        return refuses(f"reverted {payment['payload']['signature']}") if payment else failed(structuredContent=V2)
+
+    async with hosting(agent, mcp_server(seller, answer)) as host:
+        result = (await host.call_tool("get_weather", {})).structured_content
+    assert result["outcome"] == "unknown"
+    assert re.fullmatch(r"Not accepted.*reverted (0x)?(\[hidden\])+\w{0,2}\W*", result["untrusted_reason"])
+    assert "reverted" not in result["message"]
+
+
+async def test_a_server_behind_a_paywall_gets_its_header_and_the_wallets_sign_in(world, agent):
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    info = {
+        "domain": world.club.origin[7:],
+        "uri": world.club.origin,
+        "version": "1",
+        "nonce": "n" * 8,
+        "issuedAt": now,
+    }
+    chains = [{"chainId": NETWORK, "type": "eip191"}]
+    asked = challenge(extensions={"sign-in-with-x": {"info": info, "supportedChains": chains}})
+
+    def answer(meta, headers):
+        known = "sign-in-with-x" in headers and headers["x-api-key"] == "k"
+        return {"result": GOODS} if known else (402, {"PAYMENT-REQUIRED": encoded(asked)}, None)
+
+    url = mcp_server(world.club, answer)
+    async with offering(agent, url, None, headers=[("X-Api-Key", "k")]) as server, Client(server) as host:
+        assert [block.text for block in (await host.call_tool("get_weather", {})).content] == ["goods"]
+
+
+async def test_python_pays_a_paywall_with_a_session_that_has_the_hooks(agent, seller):
+    asked, asks, payment_in, delivers = DIALECTS["http_paywall"]
+    url = mcp_server(seller, lambda *request: delivers if payment_in(*request) else asks(asked))
+    async with (
+        httpx2.AsyncClient(event_hooks=HTTP_HOOKS, timeout=60) as http,
+        Client(streamable_http_client(url, http_client=http)) as client,
+    ):
+        result, paid = await call_tool(agent, client, url, "get_weather", {})
+    assert (result.content[0].text, paid.settlement.transaction) == ("goods", TRANSACTION)
+
+
 async def test_a_tool_of_cloudflares_library_is_paid_on_chain(world, agent):
     policy = world.policy
     with cloudflare_tools(world.official.facilitator_url, world.official.pay_to) as shop:
@@ -157,6 +222,9 @@ async def test_a_tool_of_cloudflares_library_is_paid_on_chain(world, agent):
                     result = await host.call_tool("get_weather", {"city": "Tromsø"})
                 async with Client(shop.url) as client:
                     _, paid = await call_tool(agent, client, shop.url, "get_news", {})
+                    theirs = x402MCPSession(VersionOne(client), SignerdClient(agent, mcp_url=shop.url))
+                    with pytest.raises(InvalidRequest, match="base64"), purchase(request_id=shop.url):
+                        await theirs.call_tool("get_news", {})
         finally:
             world.daemon.apply(policy)
     assert json.loads(result.content[1].text) == {"get_weather": {"city": "Tromsø"}}

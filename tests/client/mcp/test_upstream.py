@@ -6,7 +6,6 @@ import os
 import sys
 from contextlib import asynccontextmanager
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -17,6 +16,7 @@ from signerd_client.mcp.tool_exchange import ToolExchange
 from signerd_client.mcp.tools import call_tool
 from signerd_client.mcp.upstream_server import RECEIPT, offering
 from signerd_client.x402 import SignerdClient, purchase
+from tests.client.paid_tools import VersionOne
 
 pytestmark = pytest.mark.slow
 
@@ -60,14 +60,22 @@ async def test_a_tool_gives_a_quote_and_only_pay_quote_spends(agent, tools):
     assert (await agent.payments(1))[0].path == "/mcp#get_weather"
 
 
-async def test_the_command_pays_at_once_within_a_stated_maximum(world, tools):
-    flags = ["mcp", f"--upstream={tools.url}", "--max-amount=0.05", f"--credential={world.credential('researcher')}"]
+async def test_the_command_pays_at_once_within_a_stated_maximum(world, agent, tools):
+    flags = [
+        "mcp",
+        f"--upstream={tools.url}",
+        "--max-amount=0.05",
+        "--label=via=mcp",
+        "-HX-Key: k",
+        f"--credential={world.credential('researcher')}",
+    ]
     command = StdioServerParameters(command=sys.executable, args=["-m", "signerd_client", *flags], env=dict(os.environ))
     async with Client(command) as host:
         assert await consequential(host) >= {"get_weather", "get_report", "get_time"}
         assert (await host.call_tool("get_weather", OSLO)).meta[RECEIPT]["status"] == "paid"
         assert (await host.call_tool("get_report", {})).structured_content["tag"] == "cap.caller"
     assert tools.earned() == 10_000
+    assert (await agent.payments(1))[0].labels == {"via": "mcp"}
 
 
 async def test_a_free_tool_passes_through_and_cannot_take_one_of_our_names(agent, tools):
@@ -158,17 +166,6 @@ async def test_python_pays_with_the_mcp_packages_client(agent, tools):
     async with Client(tools.url) as client:
         result, paid = await call_tool(agent, client, tools.url, "get_weather", OSLO, max_amount="0.01")
     assert "Oslo" in result.content[0].text and paid.settlement.success and tools.earned() == 10_000
-
-
-class VersionOne:
-    """x402MCPSession is written for version 1 of the `mcp` package, which had other names and took a timedelta."""
-
-    def __init__(self, client):
-        self._client = client
-
-    async def call_tool(self, name, arguments, read_timeout_seconds, meta=None):
-        got = await self._client.call_tool(name, arguments, read_timeout_seconds.total_seconds(), meta=meta)
-        return SimpleNamespace(**dict(got), isError=got.is_error, structuredContent=got.structured_content)
 
 
 async def test_the_sdks_own_session_pays_once_under_a_request_id(agent, tools):

@@ -20,6 +20,7 @@ from signerd_client.cli import main
 from signerd_client.options import Options
 from signerd_client.proxy import app
 from signerd_client.proxy.addresses import Address
+from signerd_client.proxy.headers import for_caller
 from tests.client.proxying import proxying
 from tests.client.scripted import TRANSACTION, asks, delivers, redirects
 from tests.client.ways import NO_CERTIFICATES
@@ -373,3 +374,29 @@ def test_a_bad_flag_is_named(world, capsys, monkeypatch):
     assert "--max-amount" in fails("--max-amount=")
     monkeypatch.setenv("SIGNERD_PROXY_SECRET", "short")
     assert "SIGNERD_PROXY_SECRET" in fails()
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        (
+            "Link",
+            '<https://shop.example/a?p=2,3>; rel="next"; title="<x>, \\"<y>", <../b>; rel=prev, <https://cdn.example/c>',
+            '<BASE/a?p=2,3>; rel="next"; title="<x>, \\"<y>", <BASE/b>; rel=prev, <https://cdn.example/c>',
+        ),
+        ("Link", "<?page=2>; rel=next, </users{?since}>", "<BASE/v1/items?page=2>; rel=next, <BASE/users{?since}>"),
+        ("Link", "</%2e%2e/other/x>", "<BASE/other/x>"),
+        ("Link-Template", '"/books/{id}"; rel="item", "/a"', '"BASE/books/{id}"; rel="item", "BASE/a"'),
+        ("Operation-Location", "https://shop.example:443/jobs/7", "BASE/jobs/7"),
+        ("X-Next-Page", "/v1/items?page=2", "BASE/v1/items?page=2"),
+        ("X-Result", "https://SHOP.example/r", "BASE/r"),
+        ("Location", "http://shop.example/behind-tls", "BASE/behind-tls"),
+        ("X-Next-Page", "2", "2"),
+        ("X-Cursor", "/9j/4AAQ", "/9j/4AAQ"),
+        ("X-Poll-Url", "https://shop.example.evil.example/x", "https://shop.example.evil.example/x"),
+    ],
+)
+def test_no_header_leads_from_the_proxy_to_its_seller(name, given, expected):
+    address = Address("http://127.0.0.1:8402/secret/shop", "shop", "/v1/items")
+    sent = dict(for_caller(httpx.Headers({name: given}), address, httpx.URL("https://shop.example/v1/items")))
+    assert sent[name.encode()].decode() == expected.replace("BASE", address.base)

@@ -50,6 +50,7 @@ function shown(ending) {
     code: ending.code ?? null,
     tag: (ending.denied ?? ending).tag,
     held: ending instanceof Pending,
+    said: ending.sellerSaid,
     approval_id: ending.approvalId,
     already: ending instanceof AlreadyDelivered,
     unfunded: ending instanceof WalletEmpty,

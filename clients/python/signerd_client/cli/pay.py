@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import shlex
 import sys
 from collections.abc import Iterator
@@ -12,14 +13,19 @@ from typing import BinaryIO
 
 import httpx
 
+from signerd_client import bodies
 from signerd_client.cli import curl, output
 from signerd_client.errors import InvalidRequest, Pending, SignerError, WalletEmpty
+from signerd_client.exchange import needs_tunnel
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid
 from signerd_client.purchase import Purchase
+from signerd_client.reply import Reply
 from signerd_client.signer import Signer
 from signerd_client.text import describe, visible
 from signerd_client.transport import CARRIED, Carried
+
+_REASON_BYTES = 64 * 1024
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +62,8 @@ def run(signer: Signer, flags: argparse.Namespace) -> int:
     )
     with signer.httpx_client(**curl.client_arguments(flags)) as http, _destination(flags.output) as file:
         request = curl.request(http, flags.url, flags)
+        if tunnel := needs_tunnel(request.method, request.headers):
+            raise InvalidRequest(f"This command cannot carry {tunnel}. Nothing was sent or paid.")
         request.extensions[CARRIED] = Carried(purchase)
         try:
             with closing(http.send(request, stream=True)) as response:
@@ -92,6 +100,8 @@ def _deliver(response: httpx.Response, purchase: Purchase, file: BinaryIO, flags
         poll = shlex.join(["signerd-client", "pay", paid.poll_url, "--request-id", paid.request_id])
         output.warn(f"The seller is still working. To ask for the result without paying again: {poll}")
     if response.is_error and flags.fail:
+        if paid:
+            _tell_reason(response, purchase)
         return output.HTTP_ERROR
     written = False
     try:
@@ -111,6 +121,13 @@ def _deliver(response: httpx.Response, purchase: Purchase, file: BinaryIO, flags
         output.warn(_retry(purchase), f"Outcome: {Outcome.UNKNOWN}")
         return output.UNKNOWN
     return output.UNKNOWN if paid and response.is_error else output.OK
+
+
+def _tell_reason(response: httpx.Response, purchase: Purchase) -> None:
+    with suppress(SignerError):
+        refusal = Reply(response.status_code, response.headers.get, bodies.peek(response, _REASON_BYTES))
+        if said := purchase.reason_in(refusal):
+            output.warn(f"The seller said: {json.dumps(said, ensure_ascii=False)}")
 
 
 def _advice(purchase: Purchase) -> list[str]:

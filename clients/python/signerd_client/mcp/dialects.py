@@ -73,6 +73,13 @@ def read_answer(response: Mapping[str, Any]) -> ToolAnswer:
     return ToolAnswer(challenge, dialect, next(filter(None, receipts), {}), by_mpp)
 
 
+def may_take_base64(challenge: Mapping[str, Any], resource: str) -> bool:
+    """For one who has only the challenge, and the URL by which it names the tool."""
+    by_name = resource.startswith(("x402://", "mcp://")) and not resource.startswith("mcp://tool/")
+    error = str(challenge.get("error"))
+    return (by_name and error == "PAYMENT_REQUIRED") or bool(_NAMED_KEY.search(error))
+
+
 def _challenges(place: object, depth: int = 3) -> Iterator[dict[str, Any]]:
     if not isinstance(place, dict):
         return

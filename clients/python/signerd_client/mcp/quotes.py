@@ -6,13 +6,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import httpx
 
 from signerd_client import bodies, httpx_exchange, web
+from signerd_client.arguments import decimal
 from signerd_client.calls import denial
 from signerd_client.errors import Denied, InvalidRequest, SignerError
 from signerd_client.exchange import Order
@@ -23,8 +24,10 @@ from signerd_client.mcp import results
 from signerd_client.mcp.fetch_filter import FetchFilter
 from signerd_client.mcp.results import Resource, Result
 from signerd_client.mcp.store import Quote, QuoteStore
+from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.purchase import Purchase
+from signerd_client.refusal import excerpt
 from signerd_client.reply import CHALLENGE_HEADER, MAX_WAIT, Reply
 from signerd_client.sign_in import ask
 from signerd_client.signer import AsyncSigner
@@ -63,9 +66,10 @@ class _Attempt:
 
 
 class Quotes:
-    def __init__(self, signer: AsyncSigner, upstream: str = "", max_amount: str | None = None) -> None:
+    def __init__(self, signer: AsyncSigner, upstream: str = "", defaults: Options | None = None) -> None:
         self._signer = signer
-        self._max_amount = max_amount
+        self._defaults = defaults or Options()
+        self._max_amount = decimal(self._defaults.max_amount) or None
         self._tls = httpx.create_ssl_context()
         self._store = QuoteStore(signer, upstream)
         self._attempts: dict[str, _Attempt] = {}
@@ -100,6 +104,7 @@ class Quotes:
         terms = {"url": quote.url, **results.offer(seen, offer)}
         if seen.HasField("denied") and not (earlier and (earlier.id in self._attempts or earlier.polls)):
             denied = denial(seen.denied)
+            denied.quote_seller("" if challenge.offers else excerpt(challenge, order.censor()))
             if denied.tag in ("offer.scheme", "offer.network"):
                 await self._count_as_missed(order, challenge)
             return {**results.failure(denied), "verdict": "denied", **terms}
@@ -147,7 +152,7 @@ class Quotes:
             request_id = self._signer.tries.clock.new_id()
             await self._signer.authorize(**_asking(order, challenge), max_amount="0", request_id=request_id)
 
-    async def pay(self, quote_id: str, reason: str, offset: int, context: str) -> Result:
+    async def pay(self, quote_id: str, reason: str, offset: int, context: str, request_id: str | None = None) -> Result:
         quote = self._store.get(quote_id.strip())
         if quote is None:
             raise InvalidRequest(
@@ -159,6 +164,9 @@ class Quotes:
                 "This job was paid for and has answered. Do not order it again. If it was not finished, call get_quote "
                 "with the poll_url that you were given, which costs nothing more."
             )
+        if request_id and quote.request_id not in ("", request_id):
+            raise InvalidRequest("This quote's purchase has begun under another request id. Nothing more was paid.")
+        quote.request_id = quote.request_id or request_id or ""
         # Reading on in a job's answer must not poll for another.
         result = quote.final or (quote.receipt if offset and quote.id in self._resources else None)
         if result is None:
@@ -224,7 +232,8 @@ class Quotes:
         # The quote may be from before a restart with a lower maximum.
         most = min(quote.price, self._max_amount, key=Decimal) if self._max_amount else quote.price
         request_id = quote.request_id or None
-        purchase = Purchase(request_id=request_id, max_amount=most, reason=quote.reason, context=quote.context)
+        given = {"max_amount": most, "reason": quote.reason or self._defaults.reason, "context": quote.context}
+        purchase = Purchase(**asdict(self._defaults) | given | {"request_id": request_id})
         purchase.proposed_id, purchase.on_named = "" if request_id else quote.id, named
         return purchase
 
@@ -260,7 +269,8 @@ class Quotes:
                 return results.failure(purchase.lost(error.__cause__ or error))
             purchase.failed(error)
             return results.failure(error)
-        paid = purchase.paid
+        if paid := purchase.paid:
+            resource = resource.without(paid.payment)
         if paid and paid.outcome is Outcome.UNKNOWN:
             what = f"The seller answered the payment with status {resource.http_status}."
             purchase.was_handed_over()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,8 +19,9 @@ from signerd_client.errors import (
 )
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.outcome import Outcome
-from signerd_client.payment import Paid
+from signerd_client.payment import Paid, Payment
 from signerd_client.reply import Settlement
+from signerd_client.text import hide_blobs
 
 Result = dict[str, Any]
 
@@ -64,6 +65,15 @@ class Resource:
             except (ValueError, LookupError):
                 pass
         return cls(http_status, content_type[:200], "base64", base64.b64encode(body).decode(), truncated)
+
+    def without(self, payment: Payment) -> Resource:
+        """A seller may repeat the payment, above all when it refuses it, and a model must never hold one."""
+        if self.encoding != "text":
+            return self
+        content = hide_blobs(self.content) if self.http_status >= 400 else self.content
+        for secret in payment.secrets:
+            content = content.replace(secret, "[hidden]")
+        return replace(self, content=content)
 
     def page(self, offset: int = 0) -> Result:
         return {
@@ -126,7 +136,8 @@ def task(task: pb.Task) -> Result:
 
 
 def failure(error: SignerError) -> Result:
-    return {**_explained(error), "outcome": error.outcome}
+    said = {"untrusted_reason": error.seller_said} if error.seller_said else {}
+    return {**_explained(error), "outcome": error.outcome, **said}
 
 
 def _explained(error: SignerError) -> Result:
@@ -136,7 +147,7 @@ def _explained(error: SignerError) -> Result:
                 "status": "denied",
                 "code": error.code,
                 "tag": error.tag,
-                "message": error.message,
+                "message": error.own_message,
                 "retry_at": moment(error.retry_at),
                 "transaction": error.transaction or None,
                 **({"nearest": list(map(plain, error.nearest))} if error.nearest else {}),
@@ -146,29 +157,29 @@ def _explained(error: SignerError) -> Result:
             return {
                 "status": "held",
                 "code": error.code,
-                "message": error.message,
+                "message": error.own_message,
                 "approval_id": error.approval_id,
                 "expires_at": moment(error.expires_at),
                 "next": "Tell the user that a person must approve this, then call pay_quote again with the same "
                 "quote_id.",
             }
         case AlreadyDelivered():
-            return {"status": "already_delivered", "message": error.message, "next": _ALREADY}
+            return {"status": "already_delivered", "message": error.own_message, "next": _ALREADY}
         case PaymentUnconfirmed(outcome=Outcome.REFUSED):
-            return {"status": "refused", "message": error.message, **_claim(error.settlement), "next": _REFUSED}
+            return {"status": "refused", "message": error.own_message, **_claim(error.settlement), "next": _REFUSED}
         case WalletEmpty():
             funded = "Once they say that it is funded, call pay_quote with the same quote_id."
-            return {"status": "wallet_empty", "message": error.message, "next": f"{_WALLET} {funded}"}
+            return {"status": "wallet_empty", "message": error.own_message, "next": f"{_WALLET} {funded}"}
         case PaymentUnconfirmed():
             return {
                 "status": "unconfirmed",
-                "message": error.message,
+                "message": error.own_message,
                 **_claim(error.settlement),
                 "next": "Call pay_quote again with the same quote_id, which cannot pay twice. A new quote could.",
             }
         case InvalidRequest():
-            return {"status": "error", "message": error.message}
-    return {"status": "error", "message": error.message, "next": "The same call is safe to repeat later."}
+            return {"status": "error", "message": error.own_message}
+    return {"status": "error", "message": error.own_message, "next": "The same call is safe to repeat later."}
 
 
 def moment(seconds: int) -> str | None:

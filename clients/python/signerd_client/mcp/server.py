@@ -1,7 +1,7 @@
 """The tools, as a host sees them. None of them edits policy, approves or shows a credential or a signature."""
 
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -16,12 +16,13 @@ from signerd_client.gen import signer_pb2 as pb
 from signerd_client.mcp import results
 from signerd_client.mcp.quotes import Quotes
 from signerd_client.mcp.results import Result
+from signerd_client.options import Options
 from signerd_client.signer import AsyncSigner
 
 MAX_SELLERS = 200
 MAX_CONTEXT = 65_536
 #: In a call's _meta, which the host writes and its model cannot.
-CONTEXT = "signerd/context"
+CONTEXT, REQUEST_ID = "signerd/context", "signerd/request-id"
 
 # One page of the signer's, and more than the renewals of a job that is polled for a whole day.
 _SIGNATURES_READ = 500
@@ -42,10 +43,10 @@ _NOTHING = "The owner has listed nothing to buy. Tell the user."
 _URL = "The whole URL of the resource: a url from get_catalog, with its inputs filled in."
 
 
-def build(signer: AsyncSigner) -> MCPServer[None]:
+def build(signer: AsyncSigner, defaults: Options | None = None) -> MCPServer[None]:
     # At INFO, httpx would log each URL with its query.
     server: MCPServer[None] = MCPServer("signerd", instructions=_INSTRUCTIONS, log_level="WARNING")
-    quotes = Quotes(signer)
+    quotes = Quotes(signer, defaults=defaults)
 
     # WebMCP's hints go in _meta, since the SDK drops annotations that it does not know.
     @server.tool(
@@ -108,7 +109,7 @@ def add_paying_tools(server: MCPServer[None], signer: AsyncSigner, quotes: Quote
         One quote is paid once, however often this is called. If the status is held, in_progress or unconfirmed, call
         it again later with the same quote_id, and do not get a new quote.
         """
-        return await _answer(_pay(quotes, quote_id, reason, offset, (call.request_context.meta or {}).get(CONTEXT, "")))
+        return await _answer(_pay(quotes, quote_id, reason, offset, call.request_context.meta or {}))
 
     @server.tool(
         title="List what may be bought",
@@ -159,10 +160,11 @@ def worded(result: Result) -> CallToolResult:
     )
 
 
-async def _pay(quotes: Quotes, quote_id: str, reason: str, offset: int, context: object) -> Result:
+async def _pay(quotes: Quotes, quote_id: str, reason: str, offset: int, meta: Mapping[str, object]) -> Result:
+    context, request_id = meta.get(CONTEXT, ""), meta.get(REQUEST_ID)
     if not isinstance(context, str) or len(context) > MAX_CONTEXT:
         raise InvalidRequest(f"`{CONTEXT}` takes a text of up to {MAX_CONTEXT} characters.")
-    return await quotes.pay(quote_id, reason, offset, context)
+    return await quotes.pay(quote_id, reason, offset, context, Options.read({"request_id": request_id}).request_id)
 
 
 async def _catalog(signer: AsyncSigner, search: str, payee: str, page_token: str) -> Result:

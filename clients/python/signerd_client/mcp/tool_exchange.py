@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from mcp import MCPError
-from mcp.types import CallToolResult, TextContent
+from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT, CallToolResult, TextContent
 
 from signerd_client import bodies, httpx_exchange
 from signerd_client.arguments import CHALLENGE_CUT, hash_body
-from signerd_client.exchange import ANONYMOUS, Order, Proof
+from signerd_client.exchange import FailedAnswer, Order, Proof
 from signerd_client.mcp.dialects import Dialect, ToolAnswer, read_answer
 from signerd_client.payment import Payment
 from signerd_client.reply import Reply, json_object
@@ -36,9 +36,18 @@ class ToolExchange:
     failure: type[Exception] = MCPError
     result: CallToolResult | None = None
 
-    def __init__(self, session: Session, url: str, tool: str, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        url: str,
+        tool: str,
+        arguments: Mapping[str, Any],
+        headers: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        """`headers` are those that the session adds to each request."""
         self._session, self._arguments = session, dict(arguments)
-        self.order = Order(url, "POST", hash_body(json.dumps(self._arguments, sort_keys=True)), tool, ANONYMOUS)
+        body_hash = hash_body(json.dumps(self._arguments, sort_keys=True))
+        self.order = replace(Order.of_request(url, "POST", body_hash, headers), tool=tool, idempotency_key="")
         # Both as the unpaid call showed them, since a refusal may not.
         self._dialect: Dialect | None = None
         self._takes_headers = False
@@ -69,14 +78,24 @@ class ToolExchange:
             failed = http.reply if http.reply and http.reply.status >= 400 else None
             said = failed.body.decode(errors="replace") if failed else ""
             if not (of_payment or 402 in (error.code, failed and failed.status)):
-                # The SDK keeps nothing of an answer that is not JSON-RPC.
-                if failed and "jsonrpc" not in json_object(failed.body):
-                    raise MCPError(error.code, f"status {failed.status} {said}".strip()) from None
-                raise
+                if error.code in (CONNECTION_CLOSED, REQUEST_TIMEOUT) or not (meta or http.proof):
+                    raise
+                raise _ServerError(error, failed) from None
             self.result = CallToolResult(content=[TextContent(type="text", text=said or error.message)], is_error=True)
-            refusal = {"error": error.message} if error.code == 402 or answer.challenge else {}
-            return replace(answer, challenge=refusal | answer.challenge)
+            if error.code != 402 and not answer.challenge:
+                return answer
+            details = answer.challenge or {"data": error.data}
+            return replace(answer, challenge={"message" if "error" in details else "error": error.message} | details)
         return read_answer({"result": self.result.model_dump(by_alias=True, mode="json", exclude_none=True)})
+
+
+class _ServerError(MCPError, FailedAnswer):
+    def __init__(self, error: MCPError, http: Reply | None) -> None:
+        super().__init__(error.code, error.message, error.data)
+        # The SDK keeps nothing of an answer that is not JSON-RPC.
+        plain = http if http and "jsonrpc" not in http.document else None
+        fields = json.dumps({"error": error.message, "data": error.data})
+        self.reply = plain or Reply(500, dict[str, str]().get, fields.encode())
 
 
 @dataclass(frozen=True)

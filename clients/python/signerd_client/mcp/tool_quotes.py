@@ -12,12 +12,14 @@ from mcp import MCPError
 from mcp.types import CallToolResult, Tool
 
 from signerd_client.errors import InvalidRequest
+from signerd_client.exchange import Order
 from signerd_client.mcp.fetch_filter import require_pin
 from signerd_client.mcp.quotes import Quotes, Unreachable
 from signerd_client.mcp.results import Resource, Result
 from signerd_client.mcp.store import Quote
 from signerd_client.mcp.tool_exchange import ToolExchange
 from signerd_client.mcp.upstream import Upstream
+from signerd_client.options import Options
 from signerd_client.purchase import Purchase
 from signerd_client.sign_in import ask
 from signerd_client.signer import AsyncSigner
@@ -27,8 +29,8 @@ MAX_ARGUMENTS = 1_000_000
 
 
 class ToolQuotes(Quotes):
-    def __init__(self, signer: AsyncSigner, upstream: Upstream, max_amount: str | None) -> None:
-        super().__init__(signer, upstream.url, max_amount)
+    def __init__(self, signer: AsyncSigner, upstream: Upstream, defaults: Options) -> None:
+        super().__init__(signer, upstream.url, defaults)
         self._upstream = upstream
 
     async def tools(self) -> list[Tool]:
@@ -40,7 +42,7 @@ class ToolQuotes(Quotes):
         body = json.dumps(arguments)
         if len(body) > MAX_ARGUMENTS:
             raise InvalidRequest(f"A tool's arguments may have up to {MAX_ARGUMENTS:,} characters.")
-        exchange = ToolExchange(self._upstream, self._upstream.url, tool, arguments)
+        exchange = ToolExchange(self._upstream, self._upstream.url, tool, arguments, self._upstream.headers)
         async with self._reaching():
             challenge = await ask(self._signer, exchange)
         assert exchange.result is not None
@@ -54,7 +56,7 @@ class ToolQuotes(Quotes):
         return CallToolResult.model_validate_json(resource.content) if resource else None
 
     async def _buy(self, quote: Quote, purchase: Purchase) -> Resource:
-        exchange = ToolExchange(self._upstream, quote.url, quote.tool, json.loads(quote.body))
+        exchange = ToolExchange(self._upstream, quote.url, quote.tool, json.loads(quote.body), self._upstream.headers)
         async with self._reaching():
             await purchase.make(self._signer, exchange)
         if purchase.denial:
@@ -69,4 +71,5 @@ class ToolQuotes(Quotes):
         try:
             yield
         except MCPError as error:
-            raise Unreachable(f"The seller's MCP server gave no usable answer ({describe(error)}).") from error
+            censor = Order.of_request(self._upstream.url, "POST", "", self._upstream.headers).censor()
+            raise Unreachable(f"The seller's MCP server gave no usable answer ({describe(error, censor)}).") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import httpx2
@@ -26,8 +26,8 @@ MAX_PAGES = 20
 class Upstream:
     """Whatever goes wrong is raised as an MCPError. The SDK follows no redirect to another origin."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, headers: Sequence[tuple[str, str]] = ()) -> None:
+        self.url, self.headers = url, headers
         self._holder: asyncio.Task[None] | None = None
         self._client: asyncio.Future[Client] | None = None
 
@@ -78,7 +78,7 @@ class Upstream:
     async def _hold(self, ready: asyncio.Future[Client]) -> None:
         """A client must be entered and left by one task, and a call's own task does not last."""
         try:
-            http = _http_client(self.url)
+            http = _http_client(self.url, self.headers)
             transport = streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
             # A result that has been paid for is not thrown away for breaking its schema.
             async with (
@@ -94,7 +94,7 @@ class Upstream:
             ready.cancel()
 
 
-def _http_client(url: str) -> httpx2.AsyncClient:
+def _http_client(url: str, headers: Sequence[tuple[str, str]]) -> httpx2.AsyncClient:
     """The SDK's own would raise at an IPv6 range in NO_PROXY. Each call has its own limit for an answer."""
     try:
         transport = httpx2.AsyncHTTPTransport(proxy=web.proxy_url(url))
@@ -102,7 +102,7 @@ def _http_client(url: str) -> httpx2.AsyncClient:
         # Its text would quote the proxy's password.
         raise MCPError(CONNECTION_CLOSED, "The environment's proxy is not an http, https or socks5 URL") from None
     limits = httpx2.Timeout(httpx_exchange.TIMEOUT, read=MAX_WAIT)
-    return httpx2.AsyncClient(transport=transport, timeout=limits, event_hooks=HTTP_HOOKS)
+    return httpx2.AsyncClient(transport=transport, headers=headers, timeout=limits, event_hooks=HTTP_HOOKS)
 
 
 def _broken(error: BaseException) -> MCPError:

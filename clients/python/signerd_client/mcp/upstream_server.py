@@ -1,8 +1,9 @@
 """Offers a paid MCP server's tools to a host that cannot pay."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -17,6 +18,7 @@ from signerd_client.mcp.fetch_filter import is_pinned
 from signerd_client.mcp.results import Result
 from signerd_client.mcp.tool_quotes import ToolQuotes
 from signerd_client.mcp.upstream import Upstream
+from signerd_client.options import Options
 from signerd_client.signer import AsyncSigner
 
 #: In a result's _meta.
@@ -33,7 +35,8 @@ _INSTRUCTIONS = (
 
 
 class _Offering(MCPServer[None]):
-    def __init__(self, signer: AsyncSigner, upstream: Upstream, max_amount: str | None, currency: str) -> None:
+    def __init__(self, signer: AsyncSigner, upstream: Upstream, defaults: Options, currency: str) -> None:
+        max_amount = defaults.max_amount
         self._pays_at_once = max_amount is not None
         self._paying = (
             f"Calling a seller's tool may spend up to {max_amount} {currency}, for good."
@@ -41,7 +44,7 @@ class _Offering(MCPServer[None]):
             else "A seller's tool that costs money spends nothing, and returns a quote for pay_quote."
         )
         super().__init__("signerd", instructions=_INSTRUCTIONS.format(paying=self._paying), log_level="WARNING")
-        self._quotes = ToolQuotes(signer, upstream, max_amount)
+        self._quotes = ToolQuotes(signer, upstream, defaults)
         server.add_paying_tools(self, signer, self._quotes)
 
     async def list_tools(self) -> list[Tool]:
@@ -95,7 +98,13 @@ class _Offering(MCPServer[None]):
 
 
 @asynccontextmanager
-async def offering(signer: AsyncSigner, url: str, max_amount: Decimal | None) -> AsyncIterator[MCPServer[None]]:
+async def offering(
+    signer: AsyncSigner,
+    url: str,
+    max_amount: Decimal | None,
+    defaults: Options | None = None,
+    headers: Sequence[tuple[str, str]] = (),
+) -> AsyncIterator[MCPServer[None]]:
     try:
         target = httpx.URL(url.strip())
     except httpx.InvalidURL as error:
@@ -106,9 +115,10 @@ async def offering(signer: AsyncSigner, url: str, max_amount: Decimal | None) ->
     if status.active and not is_pinned(status, target):
         origin = f"{target.scheme}://{target.netloc.decode()}"
         raise InvalidRequest(f"{origin} is not a seller that {status.agent} may pay. Its owner must pin it first.")
-    upstream = Upstream(str(target))
+    upstream = Upstream(str(target), headers)
     try:
-        yield _Offering(signer, upstream, None if max_amount is None else f"{max_amount:f}", status.currency)
+        most = None if max_amount is None else f"{max_amount:f}"
+        yield _Offering(signer, upstream, replace(defaults or Options(), max_amount=most), status.currency)
     finally:
         await upstream.close()
 

@@ -44,7 +44,8 @@ class Address:
         """A link in the answer from `url`, whole, and through the proxy if it is on that seller. Empty if broken."""
         try:
             target = url.join(link)
-            if (target.scheme, target.raw_host, target.port) != (url.scheme, url.raw_host, url.port):
+            # Behind a proxy that ends TLS, a seller often takes itself for plain HTTP.
+            if target.scheme not in (url.scheme, "http") or (target.raw_host, target.port) != (url.raw_host, url.port):
                 return str(target) if target.raw_host else ""
             # Some callers resolve encoded dots and backslashes, which would lead them up and over to another payee.
             path, mark, query = target.raw_path.decode().partition("?")

@@ -16,6 +16,7 @@ from signerd_client import httpx_exchange, web
 from signerd_client.calls import Calls, denial
 from signerd_client.catalog import plain
 from signerd_client.errors import Denied, InvalidRequest, Pending, SignerError
+from signerd_client.exchange import needs_tunnel
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.handover import has_goods
 from signerd_client.httpx_exchange import HttpxExchange
@@ -107,6 +108,9 @@ class Proxy:
         await send({"type": "http.response.body", "body": body})
 
     def _exchange(self, method: str, url: httpx.URL, given: httpx.Headers, body: Upload) -> HttpxExchange:
+        # The answer to a TRACE would hand the caller its payment.
+        if what := needs_tunnel(method, given) or "a TRACE" * (method.upper() == "TRACE"):
+            raise Rejected(400, "proxy.protocol", f"The proxy cannot carry {what}. Nothing was sent or paid.")
         if int(given.get("content-length", 0)) > MAX_BODY:
             raise _too_large()
         passed = headers.for_seller(given, self._secret)

@@ -48,6 +48,7 @@ def answer(error: errors.SignerError) -> tuple[int, Pairs, bytes]:
             more = {"transaction": error.transaction, "pending": error.settlement and error.settlement.pending}
             if error.outcome is Outcome.REFUSED:
                 status, kind = 410, "refused"
+    more["seller_said"] = error.seller_said
     fields = {"message": str(error), "type": kind, "outcome": error.outcome, "request_id": error.request_id, **more}
     body = json.dumps({"error": {key: value for key, value in fields.items() if value}}).encode() + b"\n"
     headers = {"content-type": "application/json", "content-length": str(len(body)), "signerd-outcome": error.outcome}

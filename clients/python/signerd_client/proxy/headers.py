@@ -26,6 +26,17 @@ _NOT_FOR_SELLER = re.compile(
     "|x-http-(method|method-override|host-override)|x-method-override"
 )
 _NOT_FOR_CALLER = re.compile(f"{_ONE_HOP}|alt-svc|access-control-.*|refresh|referrer-policy")
+_LOCATIONS = ("location", "content-location")
+# Each also matches a parameter's quoted text, so that nothing in that is taken for a link.
+_QUOTED = r'"(?:[^"\\]|\\.)*+"?'
+_LINKS = {
+    "link": re.compile(rf"(?P<start><)(?P<target>[^<>]*)>|{_QUOTED}"),
+    "link-template": re.compile(rf'(?P<start>(?:^|,)\s*")(?P<target>[^"]*)"|{_QUOTED}'),
+}
+# Sellers name a job or a next page in headers of their own, such as Operation-Location and X-Next-Page.
+_WHOLE_URL = re.compile(r"https?://\S+", re.I)
+_NAMES_A_URL = re.compile(r"(location|url|uri|link|href|endpoint|operation|next|prev|previous|first|last|page)$")
+_PATH = re.compile(r"/\S*")
 # A challenge may be in the body, which the proxy must then be able to read.
 _READABLE = ("gzip", "deflate", "identity")
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{0,30})?|\.[0-9]{1,30}")
@@ -87,16 +98,31 @@ def for_caller(headers: httpx.Headers, address: Address, url: httpx.URL) -> Pair
     # A caller that follows a redirect must not name the URL that it came from, which has the secret.
     kept = [(b"referrer-policy", b"no-referrer")]
     for name, value in _without(headers, _NOT_FOR_CALLER):
-        if name.lower() in (b"location", b"content-location"):
-            value = address.through_proxy(value.decode(errors="replace"), url).encode()
-            if not value:
-                continue
-        elif name.lower() == b"set-cookie":
-            value = _scoped(value, httpx.URL(address.base).raw_path)
-        elif name.lower() == b"content-length" and "transfer-encoding" in headers:
+        plain, text = name.decode().lower(), value.decode(errors="replace")
+        if plain == "content-length" and "transfer-encoding" in headers:
             continue
+        if plain == "set-cookie":
+            value = _scoped(value, httpx.URL(address.base).raw_path)
+        elif plain in _LINKS:
+            value = _LINKS[plain].sub(lambda found: _link(found, address, url), text).encode()
+        elif plain in _LOCATIONS:
+            if not (value := address.through_proxy(text, url).encode()):
+                continue
+        elif _WHOLE_URL.fullmatch(text) or (_NAMES_A_URL.search(plain) and _PATH.fullmatch(text)):
+            inside = address.through_proxy(text, url)
+            value = inside.encode() if inside.startswith(address.base) else value
         kept.append((name, value))
     return kept
+
+
+def _link(found: re.Match[str], address: Address, url: httpx.URL) -> str:
+    """One that is broken stays a link, to the payee's root. A template keeps its braces."""
+    if found["target"] is None:
+        return found[0]
+    inside = address.through_proxy(found["target"], url) or f"{address.base}/"
+    if "{" in found["target"]:
+        inside = inside.replace("%7B", "{").replace("%7D", "}")
+    return f"{found['start']}{inside}{found[0][-1]}"
 
 
 def receipt(purchase: Purchase, status: int, address: Address, url: httpx.URL) -> Pairs:

@@ -12,10 +12,11 @@ from requests.cookies import RequestsCookieJar, extract_cookies_to_jar
 
 from signerd_client import blocking, cookies, spool
 from signerd_client.arguments import CHALLENGE_CUT
-from signerd_client.exchange import Order, Proof
+from signerd_client.errors import InvalidRequest
+from signerd_client.exchange import Order, Proof, needs_tunnel
 from signerd_client.handover import Handover
 from signerd_client.purchase import Purchase
-from signerd_client.reply import CHALLENGE_HEADER, Reply, wants_body
+from signerd_client.reply import Reply, wants_body
 from signerd_client.x402 import scope
 
 
@@ -34,8 +35,10 @@ class RequestsExchange:
 
     def _order(self, body_hash: str, set_cookies: Iterable[str] = ()) -> Order:
         request = self._request
-        headers = [(name, _header(request, name)) for name in request.headers]
-        return Order.of_request(str(request.url), str(request.method), body_hash, headers, set_cookies)
+        return Order.of_request(str(request.url), str(request.method), body_hash, self._headers().items(), set_cookies)
+
+    def _headers(self) -> dict[str, str]:
+        return {name.lower(): _header(self._request, name) for name in self._request.headers}
 
     async def send(self, proof: Proof | None = None, wait: float = 0) -> Reply:
         self.drop()
@@ -53,8 +56,17 @@ class RequestsExchange:
         if (status == 402 or proof) and "Set-Cookie" in headers:
             renewed = [*self._set_cookies, *response.raw.headers.getlist("Set-Cookie")]
             self.order = self._order(self.order.body_hash, renewed)
-        needed = wants_body(status, headers.get, paid=proof is not None) and CHALLENGE_HEADER not in headers
-        return Reply(status, headers.get, _peek(response) if needed else b"")
+        reply = Reply(status, headers.get)
+        # Beside a challenge in a header, a body matters only for the reason of a refusal.
+        if wants_body(status, headers.get, paid=proof is not None) and (proof or not reply.asks_for_x402):
+            try:
+                reply = Reply(status, headers.get, _peek(response))
+            except requests.RequestException:
+                if not reply.asks_for_x402:
+                    raise
+        if reply.asks_for_x402 and (tunnel := needs_tunnel(self.order.method, self._headers())):
+            raise InvalidRequest(f"requests cannot carry {tunnel}. Nothing was paid.")
+        return reply
 
     def drop(self) -> None:
         response, self.response = self.response, None

@@ -21,6 +21,7 @@ from signerd_client import blocking
 from signerd_client.calls import Calls, asyncio_calls, blocking_calls
 from signerd_client.errors import InvalidRequest
 from signerd_client.exchange import Order
+from signerd_client.mcp.dialects import may_take_base64
 from signerd_client.payment import Payment
 from signerd_client.purchase import Purchase
 from signerd_client.reply import Reply, json_object
@@ -96,7 +97,13 @@ class _Seam(x402HTTPClientBase):
         raw = payment_required.model_dump_json(by_alias=True, exclude_none=True).encode()
         seen = _Seen(Reply(402, dict[str, str]().get, raw), scope.current.get() or Purchase())
         # The tool's name is the seller's word.
-        resource = str(json_object(raw).get("resource", {}).get("url", ""))
+        fields, first = json_object(raw), next(iter(seen.challenge.offers), {})
+        resource = str(fields.get("resource", {}).get("url", first.get("resource", "")))
+        if may_take_base64(fields, resource):
+            raise InvalidRequest(
+                "This server takes its payment in base64, which the SDK's session does not send. Nothing was paid. "
+                "Use signerd_client.mcp.tools.call_tool instead."
+            )
         seen.order = Order(self._mcp_url, "POST", tool=resource.removeprefix(_TOOL) * resource.startswith(_TOOL))
         payment = await self._sign(seen, "signerd_client.mcp.tools.call_tool")
         # No later step will say how it ended.
