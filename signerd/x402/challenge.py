@@ -17,7 +17,7 @@ from signerd.x402.wire import MAX_BYTES, MAX_PAYMENT_HEADER, InvalidChallenge, d
 
 MAX_OFFERS = 256
 MAX_DESCRIPTION = 500
-_REST_OF_PAYMENT = 1500  # bytes of header for the signature, what it signs, and a payment-identifier
+_REST_OF_PAYMENT = 2000  # bytes of header for the signature, what it signs, a permit and a payment-identifier
 _SURELY_CARRIED = 8192  # a challenge of this size cannot make a payment too large
 _CACHED_SIZE = 8192  # larger challenges are read afresh, so that the cache stays small
 

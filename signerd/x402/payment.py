@@ -41,6 +41,7 @@ def write_payment(
     scheme = SCHEMES[entry["scheme"]]
     payload = scheme.payload(authorization, asset, signature)
     payment: dict[str, Any] = {"x402Version": challenge.version}
+    own: dict[str, dict[str, str]] = {}
     if challenge.version == 1:
         payment |= {"scheme": entry["scheme"], "network": entry["network"], "payload": payload}
     else:
@@ -51,35 +52,40 @@ def write_payment(
         if challenge.resource is not None:
             payment["resource"] = _resource(challenge.resource)
         if challenge.extensions is not None:
-            payment["extensions"] = _extensions(challenge.extensions, authorization.nonce)
+            payment["extensions"] = {name: v for name, v in challenge.extensions.items() if name not in _NOT_ECHOED}
+            if isinstance(challenge.extensions.get(_IDENTIFIER), dict):
+                own[_IDENTIFIER] = {"id": "pay_" + hashlib.sha256(authorization.nonce.encode()).hexdigest()[:32]}
         if permit_signature:
-            permit = _permit(authorization, asset, permit_signature)
-            payment["extensions"] = _with_info(payment.get("extensions", {}), _SPONSORING, permit)
+            own[_SPONSORING] = _permit(authorization, asset, permit_signature)
+        for name, info in own.items():
+            payment["extensions"] = _with_info(payment.get("extensions", {}), name, info)
     text = encode_json(payment)
     if len(text.encode()) > _USUAL_HEADER * 3 // 4:
-        text = encode_json(_shortened(payment))
+        text = encode_json(_shortened(payment, own))
     return Written(text, _HEADERS[challenge.version], base64.b64encode(text.encode()).decode())
 
 
-def _shortened(payment: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out what only describes the resource. Only past Node's limit does the rest go too, the largest first."""
+def _shortened(payment: dict[str, Any], own: dict[str, dict[str, str]]) -> dict[str, Any]:
+    """Leaves out what only describes the resource. Only past Node's limit does the rest go too, the largest first.
+
+    `own` is what signerd has added to each extension's info, which always stays.
+    """
     extensions = {name: value for name, value in payment.get("extensions", {}).items() if name != "bazaar"}
     resource = dict(payment.get("resource", {}))
-    short = payment | {
-        key: part for key, part in (("resource", resource), ("extensions", extensions)) if key in payment
-    }
-    spare = [(extensions, name) for name in extensions] + [(resource, key) for key in resource if key != "url"]
+    parts = {"resource": resource, "extensions": extensions}
+    short = payment | {key: part for key, part in parts.items() if key in payment}
+    spare = [(extensions, name, own.get(name)) for name in extensions]
+    spare += [(resource, key, None) for key in resource if key != "url"]
+    spare.sort(key=lambda each: (each[2] is not None, -header_size({each[1]: each[0][each[1]]})))
     excess = header_size(short) - MAX_PAYMENT_HEADER
-    for table, key in sorted(
-        spare, key=lambda each: (each[1] == _IDENTIFIER, -header_size({each[1]: each[0][each[1]]}))
-    ):
+    for table, key, info in spare:
         if excess <= 0:
             break
-        left_out = table.pop(key)
-        if table is extensions and key == _IDENTIFIER and isinstance(left_out, dict):
-            table[key] = {"info": {"id": left_out["info"]["id"]}}
         # Measuring the whole again for each of thousands of keys would take minutes. This never overstates the gain.
-        excess -= header_size({key: left_out}) - 8
+        excess -= header_size({key: table.pop(key)}) - 8
+        if info:
+            table[key] = {"info": info}
+            excess += header_size({key: table[key]})
     return short
 
 
@@ -90,13 +96,6 @@ def _resource(resource: dict[str, Any]) -> dict[str, Any]:
         # A facilitator is reported to refuse longer ones. JavaScript would count UTF-16 units.
         echoed["description"] = description.encode("utf-16-le")[: 2 * MAX_DESCRIPTION].decode("utf-16-le", "ignore")
     return echoed
-
-
-def _extensions(extensions: dict[str, Any], nonce: str) -> dict[str, Any]:
-    extensions = {name: value for name, value in extensions.items() if name not in _NOT_ECHOED}
-    if not isinstance(extensions.get(_IDENTIFIER), dict):
-        return extensions
-    return _with_info(extensions, _IDENTIFIER, {"id": "pay_" + hashlib.sha256(nonce.encode()).hexdigest()[:32]})
 
 
 def _permit(terms: Authorization, asset: Asset, signature: str) -> dict[str, str]:

@@ -110,3 +110,16 @@ def test_an_offer_that_no_payment_could_carry_is_refused_and_spoils_no_other():
     refused, usable = read_challenge(encoded(document(huge, entry())), b"").offers
     assert (refused.denial.tag, usable.amount) == ("challenge.too_large", 10000)
     assert "16 KB" in refused.denial.message
+
+
+def test_a_payment_that_is_shortened_keeps_its_permit():
+    offer = entry(
+        scheme="upto", extra={"name": "USDC", "version": "2", "facilitatorAddress": PAYER, "memo": "x" * 9300}
+    )
+    declared = {name: {"schema": "x" * 5000} for name in ("eip2612GasSponsoring", "payment-identifier")}
+    challenge = read_challenge(encoded(document(offer, extensions=declared)), b"")
+    assert challenge.offers[0].amount == 10000
+    terms, permit = replace(SIGNED, facilitator=PAYER, permit_nonce=0), "0x" + "33" * 65
+    sent = write_payment(challenge, 0, terms, "0x" + "22" * 65, BUILT_IN[84532, USDC], permit)
+    assert len(sent.header_value) <= 15_000
+    assert json.loads(sent.json)["extensions"]["eip2612GasSponsoring"]["info"]["signature"] == permit
