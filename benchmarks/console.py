@@ -39,6 +39,16 @@ PAGES = {
     "Payments of a day": "/payments?since=2027-01-20&until=2027-01-20",
     "Search by request id": "/search?q=order-7",
     "Search by payee": "/search?q=p7",
+    "Search by a job's label": "/search?q=ticket=OPS-77",
+    "Search by a word of every job": "/search?q=forecast",
+    "Search by a path never paid": "/search?q=/v2/nowhere",
+    "Search by transaction": f"/search?q=0x{7:064}",
+    "Jobs": "/tasks",
+    "Jobs by cost": "/tasks?sort=cost",
+    "Jobs by name": "/tasks?sort=name",
+    "Jobs of an agent by cost": "/tasks?agent=a3&sort=cost",
+    "Jobs by a label": "/tasks?q=ticket=OPS-77",
+    "The oldest job": f"/tasks/t{0:016}",
     "One payment": "/payments/500",
     "Journal": "/journal",
     "Journal, far back": "/journal?before=100",
@@ -54,12 +64,21 @@ WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE
 made AS (SELECT n, {START} + {SPAN} * n / {{count}} AS at, n * 7919 % 1009 % 50 AS seller FROM numbers)
 INSERT INTO payments (id, at, state, agent, purchase, counts, purchase_spent, origin, method, path, chain_id, asset,
   payee, amount, cost, valid_before, policy_hash, allowance, route, request, reason, labels, daemon, outside,
-  signature, payee_name)
-SELECT n, at, iif(n % 1000, 'settled', 'expired'), 'a' || (n * 104729 % 997 % 20), n, n % 1000 > 0,
+  signature, payee_name, task, "transaction")
+SELECT n, at, iif(n % 1000, 'settled', 'expired'), 'a' || (n / 10 * 104729 % 997 % 20), n, n % 1000 > 0,
   iif(n % 1000, 10000, NULL), 'https://api.seller' || seller || '.example', 'GET', '/v1/report', 84532, '{USDC}',
   printf('0x%040d', seller + 1), '10000', 10000, at / 1000 + 300, '{{policy}}', 0, 0, 0, '', json_object(), '', 0,
-  printf('0x%0130d', n), 'p' || seller
+  printf('0x%0130d', n), 'p' || seller, printf('t%016d', n / 5), printf('0x%064d', n)
 FROM made"""
+# Each job has one subtask, and lasts an hour.
+TASKS = """
+INSERT INTO tasks (id, agent, terms, opened_at, expires_at, parent, name, credential, seq, ended_at)
+SELECT task, agent, json_object('budget', 1000000, 'labels', json_object('ticket', 'OPS-' || (id / 10)),
+  'max_payment', NULL, 'max_payments', NULL, 'payees', json_array(), 'prices', json_object(),
+  'purpose', 'The forecast for city ' || (id / 10), 'unlisted', 'deny'), at, at + {life},
+  iif(id / 5 % 2, printf('t%016d', id / 5 - 1), ''), 'job-' || (id / 10), '', {seq} + 2 * id,
+  iif(at + {life} > {now}, NULL, at + {life})
+FROM payments WHERE id % 5 = 0 OR id = 1"""
 PURCHASES = """
 INSERT INTO purchases (id, at, agent, request_id, wallet, scheme, nonce, accepted, received)
 SELECT id, at, agent, 'order-' || id, '{wallet}', 'exact', printf('0x%012x%052d', id, 0), 1, 1 FROM payments"""
@@ -121,9 +140,10 @@ def first_overview(office: Office, case: str, path: str = "/") -> Browser:
 
 
 def seconds(browser: Browser, path: str) -> float:
-    started = time.perf_counter()
+    """Of processor time, which other work on the machine changes little."""
+    started = time.process_time()
     browser.get(path, follow_redirects=False).raise_for_status()
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def opened(folder: Path, count: int) -> Office:
@@ -136,7 +156,10 @@ def opened(folder: Path, count: int) -> Office:
 
 
 def fill(folder: Path, count: int) -> None:
-    """29 days of payments, each with its journal entry, and a denial for every tenth. One in 1,000 ran out unused."""
+    """29 days of payments, each with its journal entry, and a job and a denial for every ten.
+
+    One in 1,000 ran out unused.
+    """
     folder.mkdir(parents=True)
     (folder / "store.db").touch()
     desk = Desk(Sqlite(folder / "store.db"))
@@ -152,6 +175,7 @@ def fill(folder: Path, count: int) -> None:
         run(PAYMENTS.format(count=count, policy=tx.state.policy_hash))
         run(PURCHASES.format(wallet=wallet.address))
         run(ENTRIES.format(seq=seq))
+        run(TASKS.format(seq=seq, life=HOUR, now=tx.now))
         tx.journal.head, tx.state.last_payment = Head(seq + 2 * count + 1, "0" * 64), count
         tx.state.last_purchase = count
         tx.totals.drop()

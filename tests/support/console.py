@@ -124,7 +124,7 @@ class Office:
         place = Place(like.chain_id, like.asset, like.wallet)
         holding = Holding(*place, "USDC", 6, 0, 0, 0, "", 0, 0, None)
         seen = {"time": self.desk.now // 1000, "transaction": "0x" + "ab" * 32, "position": 0, "nonce": None}
-        event = SimpleNamespace(place=place, other=STRANGER, amount=amount, scheme=like.scheme, kind="transfer", **seen)
+        event = SimpleNamespace(place=place, other=STRANGER, amount=amount, scheme=like.scheme, kind="out", **seen)
         self.desk.do(outside.count, holding, event)
 
     def state(self, approval):

@@ -23,6 +23,7 @@ from signerd.queries.payments import SEARCHED, Query, find_payments, searched_si
 _SHOWN, _NAMED = 20, 10  # of each kind of record, and of jobs and of each gateway's customers
 # The filter with which the longer lists go on, for each meaning of the words.
 _FIELDS = {"id": ["request_id"], "day": ["since", "until"], "": []}
+_OF_JOBS = {"day": "Jobs that ran on that day", "team": "Jobs of that team", "": "Jobs"}
 
 
 class Records(NamedTuple):
@@ -44,9 +45,10 @@ def results(request: PageRequest) -> Response:
             return request.page(tx, "search.html", status_of(error), wanted=wanted, mistake=str(error), any=False)
         everywhere = bool(request["total"])
         since = None if everywhere else searched_since(tx, query)
+        meanings = filters.meanings(tx, wanted.q, replace(query, words=None)) if wanted.typed else {}
         found: dict[str, Any] = {
-            "records": _records(tx, wanted, query, since) if wanted.typed else [],
-            "listed": _jobs(tx, query, everywhere),
+            "records": _records(tx, wanted, query, meanings, since),
+            "found_jobs": _jobs(tx, wanted, query, meanings, everywhere),
             "customers": _customers(tx, query),
         }
         values = {"any": any(found.values()), "since": since, "searched": SEARCHED, "shown": _SHOWN, **found}
@@ -54,12 +56,13 @@ def results(request: PageRequest) -> Response:
         return request.page(tx, "search.html", wanted=wanted, mistake=None, hint=hint, **values)
 
 
-def _records(tx: Transaction, wanted: Filter, query: Query, since: int | None) -> list[Records]:
+def _records(
+    tx: Transaction, wanted: Filter, query: Query, meanings: dict[str, Query], since: int | None
+) -> list[Records]:
     """For each thing that the words name, and then those others that only hold them."""
     found = []
-    for meaning, named in filters.meanings(tx, wanted.q, replace(query, words=None)).items():
-        more = replace(wanted, q="", **dict.fromkeys(_FIELDS.get(meaning, [meaning]), wanted.q))
-        found.append(_find(tx, meaning and f"by {meaning}", more, named))
+    for meaning, named in meanings.items():
+        found.append(_find(tx, meaning and f"by {meaning}", _filter_for(wanted, meaning), named))
     if query.words:
         worded = _find(tx, "with those words", wanted, replace(query, since=since or query.since))
         payments = {payment.id for each in found for payment in each.payments}
@@ -73,6 +76,10 @@ def _records(tx: Transaction, wanted: Filter, query: Query, since: int | None) -
             )
         )
     return [each for each in found if each.payments or each.denials or each.approvals]
+
+
+def _filter_for(wanted: Filter, meaning: str) -> Filter:
+    return replace(wanted, q="", **dict.fromkeys(_FIELDS.get(meaning, [meaning]), wanted.q))
 
 
 def _unless_shown(rows: list[Any], all_are_shown: bool) -> list[Any]:
@@ -89,9 +96,16 @@ def _find(tx: Transaction, title: str, more: Filter, query: Query) -> Records:
     )
 
 
-def _jobs(tx: Transaction, query: Query, everywhere: bool) -> dict[str, Any] | None:
-    found = find_jobs(tx, query, size=_NAMED, every_payment=everywhere) if query.words or query.customer else None
-    return listed(tx, found) if found and found.ids else None
+def _jobs(
+    tx: Transaction, wanted: Filter, query: Query, meanings: dict[str, Query], everywhere: bool
+) -> list[tuple[str, Filter, dict[str, Any]]]:
+    """A title, the filter of the longer list, and the first jobs. A filter that only payments have leaves none."""
+    if wanted.payee or wanted.request_id or wanted.task or wanted.state:
+        return []
+    asked = [("Jobs", wanted, query)] if query.words else []
+    asked += [(_OF_JOBS[key], _filter_for(wanted, key), named) for key, named in meanings.items() if key in _OF_JOBS]
+    found = ((title, more, find_jobs(tx, each, size=_NAMED, every_payment=everywhere)) for title, more, each in asked)
+    return [(title, more, listed(tx, jobs)) for title, more, jobs in found if jobs.ids]
 
 
 def _customers(tx: Transaction, query: Query) -> list[dict[str, Any]]:

@@ -87,7 +87,8 @@ def test_what_is_spending_is_on_top_and_subtasks_stand_under_their_job(office, m
         assert [each["id"] for each in every if not each["parent"]] == ids(*expected), sort
     assert jobs_of(local.get("/tasks?state=ended")) == ids(ended)
     assert [each["id"] for each in printed(office, "task", "list", "--ended")] == ids(ended)
-    assert jobs_of(local.get("/tasks?since=2027-01-16")) == []
+    assert jobs_of(local.get("/tasks?since=2027-01-16")) == jobs_of(local.get("/search?q=2027-01-16")) == []
+    assert jobs_of(local.get("/search?q=2027-01-15")) == ids(runaway, dear, idle, ended)
     assert "2 of 4 jobs" in run(office, "task", "list", "--all", "--limit", "2").stderr
     for query in ("sort=price", "state=x", "skip=-1", "span=soon", "agent=nobody", "q=" + "x" * 501):
         assert 'role="alert"' in local.get(f"/tasks?{query}").text, query
