@@ -11,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from signerd.core import accounts, operators, tasks
 from tests.console.pages.test_jobs import GATEWAYS, job
+from tests.console.test_approving import SIZES, SOONER
 from tests.console.test_browser import DESKTOP, MARKUP, PATIENCE, PHONE, browser_tab, press
 from tests.support.console import Office
 from tests.support.desk import AGENT, AGENTS, HOUR, SHELL
@@ -18,8 +19,6 @@ from tests.support.signer import STRANGER, policy_text
 from tests.support.tools import tool
 
 pytestmark = pytest.mark.slow
-
-SIZES = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +33,13 @@ def signed_in(chromium, office, size):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         origin = f"http://localhost:{listener.getsockname()[1]}"
         served = Office(office.desk, office.home.path, origin)
-        server = uvicorn.Server(uvicorn.Config(served.app, log_config=None, lifespan="off"))
+        server = uvicorn.Server(uvicorn.Config(served.app, log_config=None, lifespan="off", ws="none"))
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         try:
             with browser_tab(chromium, size) as page:
                 session = office.desk.do(operators.issue, "session", None)
                 page.context.add_cookies([{"name": served.site.cookie, "value": session, "url": origin}])
+                page.add_init_script(SOONER)
                 page.goto(origin)
                 yield page
         finally:

@@ -93,3 +93,14 @@ def test_no_browser_lifts_the_freeze_of_a_restored_or_retired_store(quick, freez
         refusal = admin.send_form("/unfreeze", kind="all", subject=subject)
         assert refusal.status_code == 400 and "cannot lift" in refusal.text
     assert quick.freezes() == ["everything"]
+
+
+def test_a_freeze_that_is_back_is_not_called_lifted_and_customers_are_in_the_banner(quick):
+    local = quick.local()
+    local.send_form("/freeze", what="customer", customer="writer/acme")
+    assert "Frozen: 1 customer." in local.get("/").text
+    quick.desk.freeze("writer")
+    lifted = local.send_form("/unfreeze", kind="agent", subject="writer")
+    assert "was lifted" in lifted.text
+    quick.desk.freeze("writer")
+    assert "was lifted" not in local.get(str(lifted.url)).text

@@ -156,7 +156,7 @@ def test_search_finds_jobs_by_all_that_they_are_known_by_and_no_word_is_a_patter
         ([report], ("ticket=OPS-42", "ticket = ops-42", "ticket:OPS-42", "ops-42", "report-7", report.task[:12])),
         ([report], ("PRÉVISIONS köln", "pre\u0301visions", "ОТЧЁТ", "東京")),
         ([odd], ("%", "_a", "\\", "0%_a\\b", '"bold"', "crawl", *by_payment)),
-        ([], ("Q_-Report", "Q%7", "budget", "deny", "ticket=crawl", "' OR 1=1 --")),
+        ([], ("Q_-Report", "Q%7", "/v1/w%r", "/v1/w_ather", "budget", "deny", "ticket=crawl", "' OR 1=1 --")),
     ):
         for each in typed:
             assert jobs_of(local.get("/tasks", params={"q": each})) == ids(*expected), each
