@@ -314,7 +314,11 @@ def test_approving_for_a_job_says_what_was_granted_until_when_and_who_was_first(
     said = fleet.cli("approve", asked.id, "--job").out
     assert "when its task ends" in said and "for up to 0.60 USD each" in said and "rest of job" in said
     assert "on the command line, for the rest of the job" in fleet.cli("approve", asked.id, check=False).err
+    shown = fleet.cli("task", "show", task.id).out
+    assert f"{asked.id}  GET " in shown and "(ended)" not in shown
+    assert [each["granted"] for each in fleet.json("task", "show", task.id)["task"]["grants"]] == [task.id]
     assert "no longer holds for the rest" in fleet.cli("deny", asked.id).out
+    assert "(ended)" in fleet.cli("task", "show", task.id).out
     assert "outside any task" in fleet.cli("approve", fleet.pay("ann", 600_000).id, "--job", check=False).err
 
 

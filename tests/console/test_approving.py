@@ -14,7 +14,7 @@ from tests.console.pages.test_answers import ASKS, NEW, ROUTE
 from tests.console.test_browser import AUTHENTICATOR, DESKTOP, PATIENCE, PHONE, press
 from tests.support.console import Office
 from tests.support.desk import AGENTS, Desk
-from tests.support.signer import policy_text
+from tests.support.signer import eventually, policy_text
 from tests.support.tools import tool
 
 pytestmark = pytest.mark.slow
@@ -67,7 +67,7 @@ def ana(chromium, office, size, path):
         page.get_by_role("button", name="Create a passkey").press("Enter")
         page.wait_for_url(path)
         yield page
-        assert complaints == [] and page.locator("#stale").is_hidden()
+        assert complaints == []
 
 
 def stays_put(control):
@@ -97,6 +97,9 @@ def test_one_approval_lets_a_job_finish_and_can_be_taken_back(chromium, served, 
             desk.paid(name, by=job, **ROUTE)
         expect(page.locator("#outcome")).to_contain_text("signed as payment")
 
+        page.get_by_role("link", name="the job").click()
+        expect(page.locator("#grants")).to_contain_text("GET /new")
+        page.get_by_role("link", name="Review or take back").click()
         press(page, "Take it back")
         expect(page.locator("#grant")).to_contain_text("It was taken back. Ended by ana")
     assert desk.pay(by=job, **ROUTE).state == "pending"
@@ -115,7 +118,9 @@ def test_approve_comes_and_goes_with_the_gate_and_a_new_session_returns_to_it(ch
         press(page, "Sign in with a passkey")
         page.wait_for_url(path)
 
-        page.route(f"**{path}", lambda route: None)  # so that the page does not learn of the other answer
+        unanswered = []  # so that the page does not learn of the other answer
+        page.route(f"**{path}", lambda route: unanswered.append(route))
+        eventually(lambda: page.title() and unanswered, PATIENCE / 1000)
         served.desk.operate(approvals.deny, path.rpartition("/")[2])
         press(page, "Approve 0.20 USD once")
         expect(page.locator("#late")).to_contain_text("test on the command line denied it first")
@@ -136,6 +141,10 @@ def test_a_row_stays_put_whatever_happens_around_it(chromium, served, how):
         desk.freeze("writer")
         expect(page.locator("#banners")).to_contain_text("writer")
         assert is_there()
+        page.context.set_offline(True)
+        expect(page.locator("#stale")).to_be_visible()
+        assert is_there()
+        page.context.set_offline(False)
         desk.approve(own), desk.approve(below)
         expect(page.locator("#pending")).to_contain_text("Nothing is waiting")
         assert is_there()
@@ -196,8 +205,9 @@ def test_on_a_phone_the_first_button_stays_put_and_one_that_moved_takes_no_tap(c
         expect(page.locator("#approve")).to_have_count(0)
         deny = page.get_by_role("button", name="Deny")
         box = deny.bounding_box()
+        deny.evaluate("button => button.addEventListener('pointerdown', () => (window.touched = true))")
         page.touchscreen.tap(box["x"] + 10, box["y"] + 10)
-        assert not deny.evaluate("button => button.matches(':hover, :focus')") and served.state(approval) == "approved"
+        assert not page.evaluate("window.touched") and served.state(approval) == "approved"
         devtools.send("Animation.setPlaybackRate", {"playbackRate": 1})
         deny.tap()
         expect(page.locator("#heading .badge")).to_have_text("Denied")

@@ -11,19 +11,22 @@ from policy.quoting import did_you_mean, printable, quote, visible
 from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, STOP, CustomerOption, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, print_json_list, say, table, warn
-from signerd.cli.views import left_cell, payment_json, print_spendable, tightest_json
+from signerd.cli.views import approval_json, grant_words, left_cell, payment_json, print_spendable, tightest_json
 from signerd.core import tasks
 from signerd.core.accounts import account
+from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
 from signerd.queries import customers, denials, journal
 from signerd.queries.actors import who
+from signerd.queries.approvals import grants_in
 from signerd.queries.jobs import LATELY, SORTS, Found, Job, Line, State, find_jobs, jobs_of
 from signerd.queries.payments import Query
 from signerd.queries.status import obstacles
 from signerd.queries.tasks import left_in, open_ids, spendable_in
 from signerd.queries.words import Words
+from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import counted, iso, month_period, parse_month
 
 app = typer.Typer()
@@ -112,6 +115,8 @@ def show(
         found = tasks.lookup(tx, task_id, whose.agents[0] if whose.agents else "", whose.customer or "")
         (job,), denied, ending = jobs_of(tx, [found.id], None), denials.of_task(tx, found), journal.ending_of(tx, found)
         own = _json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
+        granted = grants_in(tx, found)
+        own["grants"] = [approval_json(each) for each in granted]
         if as_json:
             subtasks = [_json(tx, line) for line in job.lines[1:]]
             listed = [_denial_json(entry) for entry in denied.newest]
@@ -119,6 +124,7 @@ def show(
             print_json({"task": own, "subtasks": subtasks, "denials": listed, "denials_complete": is_whole})
             return
         _print_facts(own, _how_it_ended(tx, ending) if ending else "")
+        _print_grants(tx, granted)
         if job.lines[1:]:
             say()
             _print_table(tx, [job])
@@ -225,6 +231,16 @@ def _print_facts(row: dict[str, Any], ending: str) -> None:
     for name, value in facts.items():
         if value:
             say(f"{name + ':':16}{visible(value.strip())}")
+
+
+def _print_grants(tx: Transaction, granted: list[Approval]) -> None:
+    if granted:
+        say("\nApproved for the rest of the job:")
+    for each in granted:
+        stands = each.granted and tasks.lookup(tx, each.granted).is_open(tx.now)
+        terms = with_twins_numbered(visible(grant_words(each, tx.stored_policy().currency)))
+        by = " and ".join(who(tx, approver) for approver in each.approvers) or "an operator who was removed"
+        say(f"  {each.id}  {terms}, by {by}{'' if stands else ' (ended)'}")
 
 
 def _how_it_ended(tx: Transaction, ending: journal.Recorded) -> str:

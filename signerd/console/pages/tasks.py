@@ -13,6 +13,7 @@ from signerd.core import tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.queries import denials, jobs, journal
+from signerd.queries.approvals import grants_in
 from signerd.queries.jobs import Found, State, find_jobs, jobs_of
 from signerd.queries.payments import Query, find_payments
 from signerd.queries.status import obstacles
@@ -69,6 +70,7 @@ def detail(request: PageRequest) -> Response:
             skip=skip,
             size=_SUBTASKS_SHOWN,
             obstacles=obstacles(tx, task),
+            grants=grants_in(tx, task),
             ending=journal.ending_of(tx, task),
             spendable=spendable_in(tx, task),
             denied=denials.of_task(tx, task),

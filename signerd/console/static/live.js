@@ -33,27 +33,31 @@ async function load(url, patience) {
   return new DOMParser().parseFromString(await reply.text(), "text/html");
 }
 
-function update(page, parts, choices) {
-  patchParts([...document.querySelectorAll(parts)], page);
-  for (const list of document.querySelectorAll(choices)) offer(list, twin(page, list, "data-choices"));
+function update(page, parts, choices, changeMore) {
+  patchParts([...document.querySelectorAll(parts)], page, () => {
+    for (const list of document.querySelectorAll(choices)) offer(list, twin(page, list, "data-choices"));
+    changeMore();
+  });
 }
 
 // The banners and the kill switch come from a cheap page of their own, so that no slow list holds them up.
 async function refreshFrame() {
   const page = await load(`/banners?at=${location.pathname.split("/")[1]}`, 15000);
-  update(page, "[data-live]:not(main *)", ".freeze [data-choices]");
-  for (const choice of document.querySelectorAll("[data-offered]")) {
-    choice.hidden = twin(page, choice, "data-offered").hidden && !choice.control.checked;
-  }
-  document.getElementById("newer").hidden = Boolean(live) || banners.dataset.policy === policy;
+  update(page, "[data-live]:not(main *)", ".freeze [data-choices]", () => {
+    for (const choice of document.querySelectorAll("[data-offered]")) {
+      choice.hidden = twin(page, choice, "data-offered").hidden && !choice.control.checked;
+    }
+    document.getElementById("newer").hidden = Boolean(live) || banners.dataset.policy === policy;
+  });
   document.title = document.title.replace(/^(\(\d+\) )?/, page.title.match(/^(\(\d+\) )?/)[0]);
 }
 
 // A list marked data-held keeps still for whoever is reading it, and only says that it has changed.
 async function refreshMain() {
   const page = await load(live?.dataset.source ?? location.href, 120000);
-  update(page, "main [data-live]", ".filters [data-choices]");
-  if (held) document.getElementById("changed").hidden = held.textContent === page.getElementById(held.id).textContent;
+  update(page, "main [data-live]", ".filters [data-choices]", () => {
+    if (held) document.getElementById("changed").hidden = held.textContent === page.getElementById(held.id).textContent;
+  });
 }
 
 const stale = document.getElementById("stale");
@@ -68,7 +72,7 @@ async function attempt(refresh) {
   } catch {
     failing.add(refresh);
   }
-  stale.hidden = failing.size === 0;
+  if (stale.hidden !== (failing.size === 0)) patchParts([], null, () => (stale.hidden = !stale.hidden));
 }
 
 // A page that takes long to make is asked for less often.

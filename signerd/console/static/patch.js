@@ -6,7 +6,7 @@
 // - A finger gives no warning of where it will land. So the first button in view stays put, and whatever has moved
 //   takes no tap for a moment.
 
-const CONTROL = "a[href], button, summary, input, select";
+const CONTROL = "a[href], button, summary, input, select, label";
 const BUTTON = ":is(main, footer) :is(button, .button)";
 const A_MOMENT = 1000;
 
@@ -110,8 +110,8 @@ function undoLastUpdate(parts) {
   main.style.marginTop = document.body.style.minHeight = "";
 }
 
-// Each of `parts` has its fresh self, under the same id, in `page`.
-export function patchParts(parts, page) {
+// Each of `parts` has its fresh self, under the same id, in `page`. Whatever else may move the page goes in `changeMore`.
+export function patchParts(parts, page, changeMore) {
   const under = pointedAt(CONTROL);
   held = [under, document.activeElement.closest(CONTROL)].filter(Boolean);
   const scrolls = (each) => each.closest("main, footer") && inView(each);
@@ -123,6 +123,7 @@ export function patchParts(parts, page) {
   keys = new Map();
   for (const control of held) if (parts.some((part) => part.contains(control))) tie(control, page);
   for (const part of parts) patch(part, page.getElementById(part.id));
+  changeMore();
 
   const moved = (each) => ({ x: box(each).x - before.get(each).at.x, y: box(each).y - before.get(each).at.y });
   const hasMoved = (each) => Math.hypot(moved(each).x, moved(each).y) >= 1;
