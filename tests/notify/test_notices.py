@@ -31,7 +31,7 @@ def test_each_event_is_told_with_a_link(office):
     record(desk, "spending.suspected", wallet="0x02")
     (body,) = inbox.news(SECOND)
     assert "wallet 0x02 that signerd did not authorize" in body
-    assert f"0.60 USD to api(.)shop(.)example.\n{ORIGIN}/approvals/{approval.id}" in body
+    assert f"0.60 USD to api(.)shop(.)example. Held: large amount.\n{ORIGIN}/approvals/{approval.id}" in body
     assert f"at {STRANGER}, but is pinned to {PAYEE}" in body
     assert all(text in body for text in ("Frozen: agent writer", "Device hsm is down", "7.00 USD left wallet 0x01"))
 
