@@ -103,7 +103,7 @@ def test_after_signing_a_month_ahead_nothing_lies_in_the_future_and_all_of_it_co
     with desk.store.read() as tx:
         for table in copying.every_table():
             for column in table.c:
-                if isinstance(column.type, BigInteger) and column.name not in ("route", "request"):
+                if isinstance(column.type, BigInteger) and column.name not in ("route", "request", "request_key"):
                     latest = tx.session.execute(select(func.max(column))).scalar() or 0
                     life = {"approvals": held.expires_at - held.at, "tasks": HOUR, "credentials": 9000 * HOUR}
                     assert latest <= desk.now + (life[table.name] if column.name == "expires_at" and latest else 0), (
