@@ -85,7 +85,7 @@ def permit(
         print_json(report | call_json(call) | {"amount": str(units), "value": value, "valid_before": until})
     else:
         print_call(f"Set that to {value} {token.symbol}, if this is mined before {until},", call)
-        say(f"Nothing changes until then, and the wallet itself needs no gas. {HOW}")
+        say(f"Nothing changes until it is mined. The wallet itself needs no gas. {HOW}")
 
 
 def _units(text: str, token: Asset) -> int:
