@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,18 @@ from signerd.core.store.journal import Head, link
 ParsedEntry = dict[str, Any]
 
 _SURROGATE = re.compile(r"\\ud[89a-f]")
+
+_LINE = re.compile(r'\{"hash":"([0-9a-f]{64})","entry":(.*)\}')
+
+
+def entry_line(row: Mapping[str, Any]) -> str:
+    """As exports and archives have it, with the entry byte for byte as it was hashed."""
+    return f'{{"hash":"{row["hash"]}","entry":{row["entry"]}}}\n'
+
+
+def split_line(line: str) -> tuple[str, str] | None:
+    """Its hash and its entry."""
+    return (match[1], match[2]) if (match := _LINE.fullmatch(line)) else None
 
 
 def parse_entry(text: str) -> ParsedEntry | None:
@@ -27,12 +40,12 @@ def parse_entry(text: str) -> ParsedEntry | None:
 
 
 class Chain:
-    """Is given each entry in turn. It goes on past a break, so that one cannot hide another."""
+    """Is given each entry after the report's head in turn. It goes on past a break, so that one cannot hide another."""
 
     def __init__(self, report: AuditReport, saved: Head | None) -> None:
         self._findings = report
         self._saved = saved
-        self._highest = 0
+        self._highest = report.head.seq
         self._skipped: dict[int, int] = {}  # from the first of each run of absent entries to its last
         self._trusts_head = True
 

@@ -15,6 +15,7 @@ from signerd.audit.hash_chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
 from signerd.core import payments
+from signerd.core.archives.leaving import FIRST_OF_A_PAYMENT
 from signerd.core.clock import Redating, dated
 from signerd.core.gate.request import exported_id
 from signerd.core.payments import Payment
@@ -48,6 +49,7 @@ def entries_by_payment(tx: Transaction, first: int, last: int) -> dict[int, list
 
 def check_payments(tx: Transaction, report: AuditReport, redatings: Sequence[Redating], progress: Progress) -> None:
     last, corrections = -(2**63), Corrections(tx)
+    archived = report.archives[-1].last_payment if report.archives else 0
     corrections.check_refunds(tx, report)
     while (first := stored_rows.next_payment_number(tx, last)) is not None:
         last = min(first + PAGE, 2**63 - 1)
@@ -60,6 +62,8 @@ def check_payments(tx: Transaction, report: AuditReport, redatings: Sequence[Red
         if report.ok:  # or the cause would be named twice
             _check_purchases([*rows, *stored_rows.payments_outside(tx, first, last)], last, report)
         for number, left in entries.items():
+            if number <= archived and left[0]["kind"] not in FIRST_OF_A_PAYMENT:
+                continue  # that entry has left with it
             message = f"Payment {number} is gone from the store, and entry {left[0]['seq']} records it."
             report.add("payment.removed", number, message)
         progress("Payments", min(last, tx.state.last_payment), tx.state.last_payment)

@@ -44,7 +44,8 @@ _APPROVAL_STATES = {
 class JournaledRegistry:
     """Is given each entry in turn. Of a task or an approval that is over, it keeps only that."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_archives: bool) -> None:
+        self._has_archives = has_archives
         self._policies: list[Any] = []
         self._treasuries = 0
         self._issued: list[ParsedEntry] = []
@@ -53,6 +54,8 @@ class JournaledRegistry:
 
     def add(self, entry: ParsedEntry) -> None:
         get, facts = entry.get, self._facts
+        if self._has_archives and self._is_about_the_archived(entry):
+            return
         match kind := entry["kind"]:
             case "policy.applied":
                 self._policies.append(get("policy"))
@@ -149,6 +152,12 @@ class JournaledRegistry:
             ("grant", map(_approval, stored_rows.grants(tx))),
         ):
             _compare(what, self._facts[what], stored, report)
+
+    def _is_about_the_archived(self, entry: ParsedEntry) -> bool:
+        """A task's or an approval's first entry leaves the store with its row, and later ones may stay."""
+        what = "task" if entry["kind"] == "task.ended" else "approval"
+        is_first = entry["kind"] == "approval.requested"
+        return what in entry and not is_first and str(entry[what]) not in self._facts[what]
 
     def _add_wallet(self, entry: ParsedEntry, treasury: int | None = None) -> None:
         facts = self._facts["wallet"].setdefault(str(entry.get("wallet")), {})

@@ -1,8 +1,10 @@
 """What an audit has found wrong."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from signerd.core.archives.checkpoint import Archive
 from signerd.core.store.journal import GENESIS, Head
 
 MOST_LISTED = 50
@@ -17,9 +19,16 @@ class Problem(NamedTuple):
 @dataclass
 class AuditReport:
     head: Head = field(default=Head(0, GENESIS))  # the last entry seen
+    after: int = 0  # the entries up to this one are archived, and were not read
+    archives: Sequence[Archive] = ()
     payments: int = 0
     problems: list[Problem] = field(default_factory=list)
     unlisted: int = 0
+
+    @classmethod
+    def after_archives(cls, known: Sequence[Archive]) -> Self:
+        start = (known[-1] if known else Archive()).through
+        return cls(start, start.seq, known)
 
     @property
     def ok(self) -> bool:

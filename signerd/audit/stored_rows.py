@@ -24,6 +24,9 @@ TableName = Literal[
     "approvals",
     "tasks",
     "totals",
+    "archived_sums",
+    "archived_outflows",
+    "archived_keys",
 ]
 Row = Mapping[str, Any]
 
@@ -33,6 +36,12 @@ def row_pages(tx: Transaction, name: TableName) -> Iterator[Sequence[Row]]:
     table = metadata.tables[name]
     names = table.c.keys()
     for page in pages(tx.session, select(table), *table.primary_key):
+        yield [dict(zip(names, values, strict=True)) for values in page]
+
+
+def entry_pages(tx: Transaction, after: int, last: int) -> Iterator[Sequence[Row]]:
+    names = journal.c.keys()
+    for page in pages(tx.session, select(journal).where(journal.c.seq <= last), journal.c.seq, start=after + 1):
         yield [dict(zip(names, values, strict=True)) for values in page]
 
 

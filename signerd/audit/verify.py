@@ -1,18 +1,28 @@
 """The whole audit of a store, on one snapshot."""
 
 from signerd.audit import stored_rows
-from signerd.audit.hash_chain import Chain
+from signerd.audit.archives import Checkpoint, Shelf, check_files
+from signerd.audit.hash_chain import Chain, parse_entry
 from signerd.audit.payments import check_payments, check_totals
 from signerd.audit.registry import JournaledRegistry
 from signerd.audit.report import AuditReport
 from signerd.core import clock
+from signerd.core.archives import checkpoint
+from signerd.core.archives.checkpoint import Archive
 from signerd.core.store.journal import Head, search_columns
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.transaction import Transaction
 
 
-def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress = unwatched) -> AuditReport:
-    report = AuditReport()
+def verify_store(
+    tx: Transaction, saved: Head | None = None, progress: Progress = unwatched, shelf: Shelf | None = None
+) -> AuditReport:
+    known = checkpoint.every(tx)
+    if not all(type(cell) is type(blank) for each in known for cell, blank in zip(each, Archive(), strict=True)):
+        report = AuditReport()
+        report.add("checkpoint.edited", "archives", "The store's list of archives is damaged.")
+        return report
+    report = AuditReport.after_archives(known)
     try:
         redatings = clock.redatings(tx)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
@@ -26,18 +36,25 @@ def verify_store(tx: Transaction, saved: Head | None = None, progress: Progress 
         check_payments(tx, report, redatings, progress)
         if sound:
             check_totals(tx, report, progress)
+    check_files(known, shelf, saved, report, progress, tx if report.ok else None)
     return report
 
 
 def _walk(
     tx: Transaction, saved: Head | None, redatings: list[clock.Redating], report: AuditReport, progress: Progress
 ) -> JournaledRegistry:
-    chain, registry, recorded = Chain(report, saved), JournaledRegistry(), tx.journal.head
-    misfiled = AuditReport()
+    chain, registry, recorded = Chain(report, saved), JournaledRegistry(bool(report.archives)), tx.journal.head
+    misfiled, archived = AuditReport(), Checkpoint(report.archives)
     for page in stored_rows.row_pages(tx, "journal"):
         for row in page:
-            if entry := chain.add(row["hash"], str(row["entry"])):
+            if report.archives and row["seq"] <= report.after:  # the chain has gaps there, so the seal stands for it
+                archived.seal.add("entries", (row["hash"], row["entry"]))
+                entry = parse_entry(str(row["entry"]))
+            else:
+                entry = chain.add(row["hash"], str(row["entry"]))
+            if entry:
                 registry.add(entry)
+                archived.add(entry)
                 wanted = search_columns({"at": None, **entry})
                 if redatings and isinstance(wanted["at"], int):
                     wanted["at"] = clock.dated(wanted["at"], entry["seq"], redatings)
@@ -53,6 +70,8 @@ def _walk(
     elif report.ok and last != recorded:
         message = f"The journal ends in {last}, and the store last wrote {recorded}. It was rewritten or added to."
         report.add("journal.rewritten", last.seq, message)
+    if report.ok:
+        archived.check(tx, redatings, report)
     if report.ok:
         report.problems, report.unlisted = misfiled.problems, misfiled.unlisted
     return registry

@@ -1,4 +1,4 @@
-"""Encrypting a backup to age recipients, and decrypting it with an identity file."""
+"""Encrypting a backup or an archive to age recipients, and decrypting it with an identity file."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def parse_recipients(given: Sequence[str]) -> list[Any]:
         except pyrage.RecipientError:
             raise SignerdError(
                 '--encrypt-to takes a public key, as in age1... or "ssh-ed25519 AAAA...", or a file with one on each '
-                "line and no secret key. No backup was made."
+                "line and no secret key. Nothing was written."
             ) from None
     return recipients
 
@@ -37,7 +37,7 @@ def encrypt(source: BinaryIO, path: Path, recipients: list[Any]) -> None:
         with path.open("wb") as target:
             pyrage.encrypt_io(source, target, recipients)
     except pyrage.EncryptError as error:
-        raise SignerdError(f"The backup could not be encrypted and written: {error}") from error
+        raise SignerdError(f"The file could not be encrypted and written: {error}") from error
 
 
 def is_encrypted(file: Path) -> bool:
@@ -48,7 +48,10 @@ def is_encrypted(file: Path) -> bool:
 def decrypt(file: Path, target: BinaryIO, identity: Path | None) -> None:
     if identity is None:
         raise SignerdError(f"{file} is encrypted. Name the file with a recipient's secret key: --identity FILE")
-    identities = _identities(identity)
+    decrypt_with(file, target, _identities(identity), str(identity))
+
+
+def decrypt_with(file: Path, target: BinaryIO, identities: list[Any], identity: str) -> None:
     try:
         with file.open("rb") as source:
             pyrage.decrypt_io(source, target, identities)

@@ -28,7 +28,7 @@ from signerd.core.store.entries import (
 )
 from signerd.core.store.pages import pages
 from signerd.core.store.session import Prepared
-from signerd.core.store.tables import core, rooms
+from signerd.core.store.tables import archived, core, rooms
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Unavailable
@@ -59,6 +59,7 @@ MOMENTS: tuple[Column[int], ...] = (
     *core.operators.c["at", "removed_at"],
     *rooms.channels.c["paused_at", "claimed_at"],
     core.payments.c.at,
+    archived.sums.c.at,
     journal.c.at,
 )
 # When something ends, and the moment that it was reckoned from. It keeps its length.
@@ -146,7 +147,7 @@ def redate(tx: Transaction, actor: Actor, previous: int) -> int:
     tx.state.read_until = min(tx.state.read_until, now)
     _redate_credentials(tx)
     tx.registry_changed()
-    moved += changed[core.payments.c.at]
+    moved += changed[core.payments.c.at] + changed[archived.sums.c.at]
     if entries or moved or changed[journal.c.at]:
         tx.record(actor, ClockRedated(previous=previous, payments=moved))
     return moved
@@ -205,7 +206,9 @@ def _put_back(tx: Transaction, previous: int) -> tuple[int, int]:
     earlier = [each.at for each in redatings(tx)]
     if not earlier or previous >= tx.now:
         return 0, 0
-    entries = moved = 0
+    summed = archived.sums.c
+    put_back = update(archived.sums).where(summed.at != summed.slot, summed.slot > previous, summed.slot <= tx.now)
+    entries, moved = 0, tx.session.execute(put_back.values(at=summed.slot)).rowcount
     candidates = select(journal.c.seq, journal.c.entry)
     # Outside spending has a block's time, which may have been moved when its entry's was not.
     candidates = candidates.where(journal.c.at.in_(earlier) | (journal.c.kind == SpendingOutside.KIND))

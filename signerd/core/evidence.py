@@ -12,6 +12,7 @@ from policy.money import UNIT, Money
 from policy.order import EXACT
 from signerd.core import balances, holdings, outside, payments, permits, transfers
 from signerd.core.actors import SIGNERD, Actor, Right
+from signerd.core.archives import memory
 from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
 from signerd.core.payments import Payment
@@ -180,7 +181,8 @@ def warn_of_fall(tx: Transaction, seen: Seen, first: int, last: int, evidence: s
 
 
 def is_booked(tx: Transaction, event: Event) -> bool:
-    return holdings.has_movement(tx, event.place, event.block, event.position, event.kind == "in", event.transaction)
+    log = event.place, event.block, event.position, event.kind == "in", event.transaction
+    return holdings.has_movement(tx, *log) or memory.has_movement(tx, *log)
 
 
 def _was_alarmed(tx: Transaction, event: Event) -> bool:
@@ -217,6 +219,8 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
         # Logs do not say which it was. The earliest that could have been keeps the purchase in its month.
         return "payment", live[0]
+    if memory.accounts_for(tx, event):
+        return "payment", None
     if _is_transfer(tx, event):
         return "sweep", None
     if recorded := outside.record_for(tx, event):

@@ -17,6 +17,7 @@ from policy.window import DAY
 from signerd.core import customers, freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
+from signerd.core.archives import memory
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.payments import Payment
 from signerd.core.schemes.upto import PERMIT2
@@ -78,6 +79,10 @@ def record(tx: Transaction, actor: Actor, given: ManualPayment) -> tuple[Payment
                 f"The id {given.id!a} is payment {earlier.payment}, which has other terms. Choose another --id."
             )
         return payment, False
+    if memory.has_record(tx, given.id) or (given.transaction and memory.has_outside(tx, given.transaction)):
+        raise SignerdError("That id or transaction is counted already, in a month that is archived.")
+    if given.at is not None and given.at < tx.state.archived_before:
+        raise SignerdError("--at is in a month that is archived. Leave it out to count the payment from now.")
     amount, remainder = divmod(given.cost * 10**given.asset.decimals, UNIT)
     if remainder:
         raise SignerdError(f"{given.asset.symbol} has {given.asset.decimals} decimals. Round the amount to that.")
@@ -97,6 +102,8 @@ def assign(
     """Says whose a transaction's outside spending is, or that it is nobody's. With each row, whether that is news."""
     actor.require(Right.ADMINISTER)
     if not (found := payments.find(tx, core.IS_OUTSIDE, _COLUMN.transaction == transaction, order=[_COLUMN.at])):
+        if memory.has_outside(tx, transaction):
+            raise SignerdError("That transaction's spending is archived, and can no longer be assigned.")
         raise NotFound(
             "No outside spending is booked for that transaction. If it is recent, wait until its block is final, and "
             "run: signerd reconcile. To list what is booked: signerd payments --outside"

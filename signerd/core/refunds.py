@@ -11,6 +11,7 @@ from policy.money import UNIT, Money, format_money
 from policy.window import MINUTE
 from signerd.core import holdings, payments
 from signerd.core.actors import Actor, Right
+from signerd.core.archives import checkpoint
 from signerd.core.holdings import Movement, Place
 from signerd.core.payments import Payment
 from signerd.core.store.entries import PaymentRefunded
@@ -90,6 +91,8 @@ def apply(
 def _spending(tx: Transaction, payment_id: int) -> tuple[Payment, list[Payment]]:
     """Given any payment of a purchase, the one that has its figure, and all of them."""
     if (named := payments.get(tx, payment_id)) is None:
+        if payment_id <= checkpoint.newest(tx).last_payment:
+            raise NotFound(f"Payment {payment_id} is archived, and can no longer be refunded.")
         raise NotFound(f"There is no payment {payment_id}. To list them: signerd payments")
     own = payments.find(tx, core.payments.c.purchase == named.purchase)
     if (payment := next((each for each in own if each.purchase_spent is not None), None)) is None:

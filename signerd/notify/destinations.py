@@ -2,13 +2,15 @@
 
 import hashlib
 import re
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from policy.window import MINUTE, SECOND
 from signerd.core import operators
 from signerd.core.store.transaction import Store, Transaction
-from signerd.notify import channels
+from signerd.notify import channels, notices
 from signerd.notify.channels import Position
+from signerd.queries import journal
 from signerd.settings.main import Settings
 from signerd.settings.sections import WebhookSettings, split_endpoint
 
@@ -39,6 +41,16 @@ def listed(settings: Settings) -> list[Destination]:
 
 def failing(settings: Settings, tx: Transaction) -> list[Destination]:
     return [each for each in listed(settings) if (position := channels.get(tx, each.id)) and position.failures]
+
+
+def first_unsent(tx: Transaction, to: Destination) -> int | None:
+    """The first entry that it has yet to be sent. An idle channel's place lags behind those that it does not want."""
+    if (position := channels.get(tx, to.id)) is None:
+        return None
+    if isinstance(to.target, str):
+        return next((seq for seq, _ in notices.numbered(tx, position.seq)), None)
+    wanted = (kind for kind in journal.kinds(tx) if any(fnmatchcase(kind, each) for each in to.target.kinds))
+    return min(filter(None, (journal.first_of_kind(tx, position.seq, kind) for kind in wanted)), default=None)
 
 
 def console_url(settings: Settings, tx: Transaction) -> str:

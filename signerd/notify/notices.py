@@ -77,6 +77,11 @@ class Notice(NamedTuple):
 
 def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
     """Oldest first."""
+    return (notice for _, notice in numbered(tx, after))
+
+
+def numbered(tx: Transaction, after: int) -> Iterator[tuple[int, Notice]]:
+    """Each with the number of its entry."""
     currency = tx.stored_policy().currency
     denials = journal.of_kinds(tx, after, ("payment.denied", "denials.counted"), Code.PAYEE_NOT_ALLOWED.value)
     for entry in heapq.merge(journal.of_kinds(tx, after, _KINDS), denials, key=lambda each: each["seq"]):
@@ -85,7 +90,7 @@ def from_journal(tx: Transaction, after: int) -> Iterator[Notice]:
         except (LookupError, TypeError, ValueError, AttributeError):
             notice = Notice("journal", f"Entry {entry['seq']} ({inert(entry['kind'])}) cannot be put into words.")
         if notice:
-            yield notice
+            yield entry["seq"], notice
 
 
 def waiting(tx: Transaction) -> list[Notice]:

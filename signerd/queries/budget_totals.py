@@ -19,6 +19,7 @@ from signerd.core.store.pages import pages
 from signerd.core.store.tables.core import NET_COST, payments, totals
 from signerd.core.store.totals import OUTSIDE_AT, Total, name_of, scopes_in
 from signerd.core.store.transaction import Store, Transaction, scopes_covering
+from signerd.queries import archived
 from signerd.queries.journal import Mark, changed_payments
 
 _QUICKER_SINGLY = 2  # the database alone adds up one team more quickly than this walk
@@ -50,6 +51,10 @@ def usage_since(tx: Transaction, starts: Mapping[TotalKey, int]) -> dict[TotalKe
                     found[key] = Usage(found[key].spent + more.spent, found[key].payments + more.payments)
                     if purchase:
                         largest[key, purchase] = max(earlier or 0, cost)
+    for row in archived.budget_sums(tx, start):
+        for scope in {*scopes_in(row.scopes), *covering(row.agent, row.origin, row.at if row.outside else 0)}:
+            for key in (key for key in keys.get(scope, ()) if row.at >= starts[key]):
+                found[key] = Usage(found[key].spent + row.cost, found[key].payments + row.counted)
     return found
 
 
@@ -81,6 +86,8 @@ def spent_since(tx: Transaction, start: int) -> Iterator[Spent]:
     statement = select(*groups, func.sum(cost)).group_by(*groups)
     for agent, origin, allowance, scopes, charge in tx.session.execute(statement):
         yield Spent(agent, origin, bool(allowance), scopes_in(scopes), int(charge))
+    for row in archived.budget_sums(tx, start):
+        yield Spent(row.agent, row.origin, row.allowance, scopes_in(row.scopes), row.cost)
 
 
 class RememberedTotals:

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, FromClause, Table, bindparam, case, false,
 from policy.model import Task
 from policy.window import DAY
 from signerd.core import approvals, payments, tasks
+from signerd.core.archives import checkpoint
 from signerd.core.payments import Payment
 from signerd.core.store.entries import ClockRedated, TaskEnded
 from signerd.core.store.journal import Head, canonical
@@ -39,10 +40,13 @@ class Mark(NamedTuple):
 
     head: Head
     last_payment: int
+    seal: str  # it changes as rows leave for an archive, of which no entry tells
 
     @classmethod
     def of(cls, tx: Transaction) -> Self:
-        return cls(tx.journal.head, tx.state.last_payment)
+        return cls(
+            tx.journal.head, tx.state.last_payment, checkpoint.newest(tx).seal if tx.state.archived_before else ""
+        )
 
 
 def recorded(entry: str, entry_hash: str) -> Recorded:
@@ -50,7 +54,24 @@ def recorded(entry: str, entry_hash: str) -> Recorded:
 
 
 def entry(tx: Transaction, seq: int) -> Recorded | None:
-    return next(iter(entries_after(tx, seq - 1, 1)), None)
+    """None if it is archived."""
+    return next((each for each in entries_after(tx, seq - 1, 1) if each["seq"] == seq), None)
+
+
+def head_at(tx: Transaction, seq: int) -> Head:
+    return Head(seq, tx.session.execute(select(journal.c.hash).where(journal.c.seq == seq)).scalar_one())
+
+
+def first_since(tx: Transaction, after: int, at: int) -> tuple[int, int] | None:
+    """The number and time of the first entry after that one which is from that time on."""
+    found = select(journal.c.seq, journal.c.at).where(journal.c.seq > after, journal.c.at >= at)
+    return next(((row.seq, row.at) for row in tx.session.execute(found.order_by(journal.c.seq).limit(1))), None)
+
+
+def first_of_kind(tx: Transaction, after: int, kind: str) -> int | None:
+    return tx.session.execute(
+        select(func.min(journal.c.seq)).where(journal.c.kind == kind, journal.c.seq > after)
+    ).scalar()
 
 
 def entries_after(tx: Transaction, seq: int, most: int) -> list[Recorded]:
@@ -83,7 +104,7 @@ def policy_text(tx: Transaction, policy_hash: str) -> str | None:
 
 def changed_payments(tx: Transaction, since: Mark | None) -> list[Payment] | None:
     """All that may count differently than at that mark. None if it is quicker, or necessary, to start afresh."""
-    if since is None or tx.journal.head.seq - since.head.seq > _MOST_CHANGES:
+    if since is None or tx.journal.head.seq - since.head.seq > _MOST_CHANGES or Mark.of(tx).seal != since.seal:
         return None
     if tx.session.execute(select(journal.c.hash).where(journal.c.seq == since.head.seq)).scalar() != since.head.hash:
         return None  # the store was restored

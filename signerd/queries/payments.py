@@ -4,6 +4,7 @@ To filter by something new, add a field to `Query` and its line to `_MATCHES`. A
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
 from signerd.core.store.transaction import Transaction
+from signerd.queries import archived
 from signerd.queries.words import Words, joined
 
 _COLUMN = core.payments.c
@@ -134,10 +136,12 @@ def paces(tx: Transaction) -> dict[Place, Money]:
     found: dict[Place, Money] = {}
     keys = _COLUMN.chain_id, _COLUMN.asset, core.purchases.c.wallet, _COLUMN.outside
     for days in (1, 7):
-        for each in sum_by(tx, Query(since=tx.now - days * DAY), *keys):
-            if not each.key.outside:
-                place = Place(*each.key[:3])
-                found[place] = max(found.get(place, 0), each.spent // days)
+        query, spent = Query(since=tx.now - days * DAY), Counter[Place]()
+        summed = archived.spent_by(tx, query, *(archived.SUMS[key.name] for key in keys))
+        for key, money in [*(each[:2] for each in sum_by(tx, query, *keys)), *((row, row.spent) for row in summed)]:
+            if not key.outside:
+                spent[Place(*key[:3])] += int(money)
+        found |= {place: max(found.get(place, 0), money // days) for place, money in spent.items()}
     return found
 
 

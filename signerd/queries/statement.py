@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from operator import add, itemgetter
 from typing import IO, Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -24,6 +24,8 @@ from signerd.core.holdings import Holding, Movement, Place
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
+from signerd.queries import archived
+from signerd.queries.archived import SUMS
 from signerd.queries.payments import Query, sum_by
 from signerd.text.values import iso, month_period, tokens
 
@@ -38,6 +40,8 @@ HELD = 10_000  # names in memory, after which they go to a temporary file
 Names = tuple[str, ...]
 
 NONE = "(none)"
+# The name and the source of the line that has archived purchases, whose tasks and labels the store does not keep.
+ARCHIVED = "(archived)", "archive"
 # Before a key, it names the field that says who wrote its value. Only the policy's labels are the signer's facts.
 SOURCE = "source:"
 
@@ -52,6 +56,7 @@ _BY: dict[str, tuple[Sequence[Any], Callable[[Policy, _Alike], str | None]]] = {
     "task": ([_COLUMN.task], lambda _, row: row.task),
     "customer": ([_COLUMN.customer, _COLUMN.agent.label("gateway")], lambda _, row: row.customer),
 }
+_SUMMED = _BY.keys() - {"job", "task"}
 _KEYS = (*_BY, "label")
 _LABEL = "label:"
 _LACKING = "", ""  # a value and its source
@@ -77,6 +82,9 @@ class Figures(NamedTuple):
 
     def shown(self) -> dict[str, Any]:
         return {"payments": self.payments, **{key: format_money(getattr(self, key)) for key in COSTS}}
+
+
+_Group = tuple[_Alike, Figures, bool]  # the last says that it is archived
 
 
 class Lines:
@@ -116,15 +124,17 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     unsettled: Counter[Place] = Counter()
     # The wallet still had the money at the month's end.
     later = ((_COLUMN.state == "signed") | (func.coalesce(_COLUMN.resolved_at, 0) >= end)).label("left_later")
-    for row, found in _groups(tx, Query(since=start, until=end), SECTIONS, _COLUMN.chain_id, _COLUMN.asset, later):
+    query, summed_later = Query(since=start, until=end), (SUMS.left_by >= end).label("left_later")
+    groups = chain(
+        _groups(tx, query, SECTIONS, _COLUMN.chain_id, _COLUMN.asset, later),
+        _archived_groups(tx, query, SECTIONS, SUMS.chain_id, SUMS.asset, summed_later),
+    )
+    for row, found, is_archived in groups:
         has_teams = has_teams or bool(row.team)
         for key in ("team", "agent", "payee"):
             by[key].add((_BY[key][1](tx.unchecked_policy, row) or NONE, ""), found)
-        labels = [
-            (f"{key}={value}", "" if source == "caller" else source) for key, (value, source) in _labels(row).items()
-        ]
-        for label in labels or [(NONE, "")]:
-            by["label"].add(label, found)
+        for name, source in [ARCHIVED] if is_archived else _named_labels(row) or [(NONE, "")]:
+            by["label"].add((name, "" if source == "caller" else source), found)
         if row.left_later:
             unsettled[Place(row.chain_id, row.asset, row.wallet)] += found.spent
     if not has_teams:
@@ -141,6 +151,7 @@ def statement(tx: Transaction, month: date) -> dict[str, Any]:
     ]
     return {
         **heading,
+        "archived_before": archived.stamp(archived.gap_since(tx, start)),
         "wallets": sorted(wallets, key=lambda each: (each["agents"], each["network"], each["asset"])),
         "deposits_from_payees": _from_payees(tx, known, start, end),
         **{f"by_{key}": _lines(sums) if sums else [] for key, sums in by.items()},
@@ -164,21 +175,27 @@ def statement_by(tx: Transaction, month: date, keys: Sequence[str], within: Quer
         task, top = task_of(task_id), within.task.id if within and within.task else None
         return job_of(task.parent) if task and task.parent and task.id != top else task_id
 
-    def cells(row: _Alike) -> dict[str, Names]:
-        found = {key: _cell(policy, row, key) for key in keys if key != "label"}
+    def cells(row: _Alike, is_archived: bool) -> dict[str, Names]:
+        found: dict[str, Names] = {"agent": (row.gateway if "customer" in keys and row.customer else "", "")}
+        if is_archived:
+            summed = {key: _cell(policy, row, key) if key in _SUMMED else ARCHIVED for key in keys}
+            return found | dict.fromkeys(("job_name", "purpose"), _LACKING) | summed
+        found |= {key: _cell(policy, row, key) for key in keys if key != "label"}
         if "job" in keys:
             job = task_of(job_id := job_of(row.task))
             found |= {"job": (job_id or "", ""), "job_name": _words_of(job, job.name if job else None)}
         if "task" in keys or "job" in keys:
             task = task_of(row.task if "task" in keys else found["job"][0])
             found["purpose"] = _words_of(task, task.terms.purpose if task else None)
-        return {"agent": (row.gateway if "customer" in keys and row.customer else "", "")} | found
+        return found
 
-    fields = [*keys, *beside(keys)]
-    for row, found in _groups(tx, replace(within or Query(), since=start, until=end), keys):
-        total, known = total.plus(found), cells(row)
-        labels = _labels(row) if "label" in keys else {}
-        for label in [(f"{key}={value}", source) for key, (value, source) in labels.items()] or [_LACKING]:
+    fields, query = [*keys, *beside(keys)], replace(within or Query(), since=start, until=end)
+    is_lacking = query.task or any(key not in _SUMMED for key in keys)
+    heading["archived_before"] = archived.stamp(archived.gap_in(tx, query) if is_lacking else None)
+    for row, found, is_archived in chain(_groups(tx, query, keys), _archived_groups(tx, query, keys)):
+        total, known = total.plus(found), cells(row, is_archived)
+        labels = ([ARCHIVED] if is_archived else _named_labels(row)) if "label" in keys else []
+        for label in labels or [_LACKING]:
             sums.add(tuple(part for key in fields for part in (label if key == "label" else known[key])), found)
     lines = (_line(keys, names, found) for names, found in sums)
     return heading | {"by": list(keys), "lines": lines if sums else [], "total": _line([], (), total)}
@@ -217,13 +234,20 @@ def parse_keys(given: Sequence[str], labels: Collection[str], field: str = "--by
     return list(dict.fromkeys(keys))
 
 
-def _groups(tx: Transaction, query: Query, keys: Sequence[str], *more: Any) -> Iterator[tuple[_Alike, Figures]]:
+def _groups(tx: Transaction, query: Query, keys: Sequence[str], *more: Any) -> Iterator[_Group]:
     """The month's purchases, told apart as far as these keys need."""
     columns = list(dict.fromkeys(column for key in keys if key in _BY for column in _BY[key][0]))
     if any(key not in _BY for key in keys):
         columns += [_COLUMN.labels, _COLUMN.label_sources]
     for each in sum_by(tx, query, *columns, *more, _KIND):
-        yield each.key, Figures(each.purchases, **{each.key.kind: each.spent})
+        yield each.key, Figures(each.purchases, **{each.key.kind: each.spent}), False
+
+
+def _archived_groups(tx: Transaction, query: Query, keys: Sequence[str], *more: Any) -> Iterator[_Group]:
+    names = dict.fromkeys(column.name for key in keys if key in _SUMMED for column in _BY[key][0])
+    columns = [SUMS.agent.label(name) if name == "gateway" else SUMS[name] for name in names]
+    for row in archived.spent_by(tx, query, *columns, *more, SUMS.kind):
+        yield row, Figures(int(row.purchases), **{row.kind: int(row.spent)}), True
 
 
 def _month(tx: Transaction, month: date) -> tuple[int, int, dict[str, Any]]:
@@ -272,7 +296,7 @@ def _wallet(
 def _sums(tx: Transaction, holding: Holding, checked_balance: int, start: int, end: int) -> Counter[str]:
     """Works from the last balance that the node confirmed."""
     sums = Counter(opening=checked_balance)
-    for each in holdings.movements_since(tx, holding, start):
+    for each in chain(holdings.movements_since(tx, holding, start), archived.movements_since(tx, holding.place, start)):
         sums["opening"] += each.change * ((each.at < start) - (each.block <= holding.checked_block))
         if start <= each.at < end:
             for key in ["in"] if each.incoming else ["out", _outflow(tx, each)]:
@@ -333,6 +357,10 @@ def _labels(row: _Alike) -> dict[str, tuple[str, str]]:
     """Each label's value, and who set it."""
     sources = json.loads(row.label_sources)
     return {key: (value, sources.get(key, "caller")) for key, value in json.loads(row.labels).items()}
+
+
+def _named_labels(row: _Alike) -> list[tuple[str, str]]:
+    return [(f"{key}={value}", source) for key, (value, source) in _labels(row).items()]
 
 
 def _line(keys: Sequence[str], names: Names, found: Figures) -> dict[str, Any]:

@@ -33,8 +33,12 @@ def standing(tx: Transaction, subject: str) -> StoredVote | None:
     return StoredVote(*rows[0]) if rows else None
 
 
-def put(tx: Transaction, vote: StoredVote) -> None:
+def prune(tx: Transaction) -> None:
     tx.session.run(_PRUNE, {"now": tx.now})
+
+
+def put(tx: Transaction, vote: StoredVote) -> None:
+    prune(tx)
     drop(tx, vote.subject)
     tx.session.run(_ADD, vote._asdict())
 

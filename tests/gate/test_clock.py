@@ -128,6 +128,7 @@ def test_every_column_that_holds_a_time_is_redated_or_has_a_reason_not_to_be():
     }
     handled = [*clock.MOMENTS, *(end for end, _ in (*clock._ENDS, *clock._HORIZONS))]
     of_blocks = {"holdings.first_at", "holdings.checked_at", "holdings.skipped_until", "movements.at"}
+    of_blocks.add("archived_outflows.at")
     others = {"payments.resolved_at", "credentials.expires_at", "console_tokens.expires_at", "state.read_until"}
     assert named - set(map(str, handled)) == of_blocks | others
 

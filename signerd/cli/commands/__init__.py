@@ -36,6 +36,7 @@ MODULES = {
     "statement": "statement",
     "reconcile": "reconcile",
     "audit": "audit",
+    "archive": "archive",
     "backup": "repair",
     "restore": "repair",
     "store": "repair",

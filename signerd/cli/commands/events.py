@@ -17,6 +17,7 @@ from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
 from signerd.notify.events import after as events_after
 from signerd.notify.events import unmatched_kind
+from signerd.queries import archived
 
 app = typer.Typer()
 
@@ -37,7 +38,7 @@ def events(
     """Print the journal's events as JSON lines, oldest first."""
     store = Home(home).open_store(lenient=True)
     with store.read() as tx:
-        head = tx.journal.head.seq
+        head, last_archived = tx.journal.head.seq, archived.last_entry(tx)
     if not re.fullmatch(r"now|[0-9]{1,18}", after.strip()):
         raise SignerdError(f"--after: {quote(after)} is neither an event's seq nor `now`.")
     seq = head if after.strip() == "now" else int(after)
@@ -45,6 +46,8 @@ def events(
         raise SignerdError(
             f"--after: the last event is {head}. Your number is from another store, or from before a restore."
         )
+    if seq < last_archived:
+        warn(f"The events up to {last_archived} are archived, and most of them are not included here.")
     if warning := unmatched_kind(kind or ()):
         warn(warning)
     with suppress(KeyboardInterrupt):

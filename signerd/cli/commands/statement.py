@@ -17,8 +17,10 @@ from signerd.core.accounts import account
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.queries.archived import notice
 from signerd.queries.customers import CustomerStatus, every_customer, tightest_of
 from signerd.queries.statement import (
+    ARCHIVED,
     BALANCES,
     COSTS,
     NONE,
@@ -42,6 +44,7 @@ _WHOSE = {
     "task": "the task's opener's words",
     "worker": "a worker's words",
     "caller": "the caller's words",
+    "archive": "archived",
 }
 
 
@@ -78,6 +81,8 @@ def statement(
         _print_lines(report, as_csv)
     else:
         (_print_csv if as_csv else _print_tables)(report)
+    if before := report["archived_before"]:
+        warn(notice(before, f"so are their tasks and labels. What they spent is under {ARCHIVED[0]}"), "note")
 
 
 @app.command(rich_help_panel=BOOKS)
@@ -179,7 +184,7 @@ def _print_lines(report: dict[str, Any], as_csv: bool) -> None:
 def _in_words(line: dict[str, Any], key: str) -> object:
     """The source comes last, so no label's own text can stand in for it."""
     value, whose = line.get(key, ""), _WHOSE.get(line.get(SOURCE + key, ""))
-    return NONE if value is None else f"{value} ({whose})" if whose else value
+    return NONE if value is None else f"{value} ({whose})" if whose not in (None, _WHOSE[ARCHIVED[1]]) else value
 
 
 def _whose(section: str, line: dict[str, Any]) -> str:

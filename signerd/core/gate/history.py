@@ -16,6 +16,8 @@ from policy.order import Funds, Offer, Order
 from policy.verdict import PASSING, Denial
 from policy.window import SECOND
 from signerd.core import covers, denials, holdings, payments
+from signerd.core.archives import memory
+from signerd.core.archives.memory import RECENT_COSTS
 from signerd.core.gate.metering import NO_HOST, Host, Meter
 from signerd.core.gate.unfinished import GONE_AFTER
 from signerd.core.holdings import Place
@@ -27,7 +29,6 @@ from signerd.core.store.transaction import Transaction
 
 T = TypeVar("T")
 
-RECENT_COSTS = 5
 _LONGEST_FETCH = 30 * SECOND
 
 _COLUMN = core.payments.c
@@ -53,7 +54,7 @@ _LAST_BOUGHT_FOR_JOB = Prepared(
     .where(_COLUMN.task.is_(None) | _COLUMN.scopes.contains(bindparam("job")) | ~(_PURCHASE.received | _BEING_FETCHED))
 )
 _COSTS = Prepared(
-    select(_COLUMN.cost)
+    select(_COLUMN.id, _COLUMN.cost)
     .where(_COLUMN.route == bindparam("route"), _COLUMN.id != bindparam("itself"), _COLUMN.counts)
     .order_by(_COLUMN.id.desc())
     .limit(RECENT_COSTS)
@@ -141,16 +142,25 @@ class StoredHistory:
         if self._job and found and found[0] >= since:
             job = scopes_text([ScopeKey("task", self._job)])
             found = self._column(_LAST_BOUGHT_FOR_JOB, **alike, job=job, since=since, now=self._tx.now)
-        return found[0] if found else None
+        if self._earlier or (found and found[0] >= self._tx.state.archived_before):
+            return found[0] if found else None
+        asked = alike["request"], since, bool(self._job)
+        archived = self._once(asked, lambda: memory.last_bought(self._tx, *asked))
+        return max(filter(None, [*found, archived]), default=None)
 
     def earlier_costs(self, order: Order) -> list[int]:
-        return self._column(_COSTS, route=route_key(order), itself=self._itself)
+        def newest() -> list[int]:
+            found = [*self._tx.session.rows(_COSTS, route=route, itself=self._itself), *memory.costs(self._tx, route)]
+            return [cost for _, cost in sorted(found, reverse=True)[:RECENT_COSTS]]
+
+        return self._once(("costs", route := route_key(order)), newest)
 
     def denials_since(self, agent: str, since: int, enough: int) -> int:
         # Denials in this same transaction count from the next one on.
         known, asked = self._tx.denial_counts, (agent, self._customer, since, enough)
         if asked not in known:
-            known[asked] = denials.count_since(self._tx, *asked)
+            archived = memory.denials_since(self._tx, agent, self._customer, since)
+            known[asked] = min(denials.count_since(self._tx, *asked) + archived, enough)
         return known[asked]
 
     def _less_itself(self, key: TotalKey, usage: Usage) -> Usage:

@@ -10,6 +10,7 @@ from policy.quoting import quote
 from policy.verdict import Denial
 from signerd.core import customers, tasks
 from signerd.core.actors import Caller
+from signerd.core.archives import memory
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import removed
 from signerd.core.gate.request import identify, moment_for
@@ -42,6 +43,8 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
         raise Forbidden(f"No task was opened ({limits.tag}). {limits.message}")
     if opening.name and (earlier := tasks.named(tx, agent, caller.customer, caller.task, opening.name)):
         return _open_again(tx, caller, earlier, opening)
+    if opening.name and not caller.task and memory.has_task(tx, agent, caller.customer, opening.name):
+        raise _has_ended(opening.name)
     if len(moment.tasks) >= MAX_DEPTH:
         raise SignerdError(f"Tasks nest {MAX_DEPTH} deep, which is the limit, and task {caller.task} is that deep.")
     _require_room(tx, caller, agent)
@@ -103,9 +106,13 @@ def _require_room(tx: Transaction, caller: Caller, agent: str) -> None:
     raise SignerdError(f"{full} open tasks, which is the limit. Close some first.")
 
 
+def _has_ended(name: str) -> SignerdError:
+    return SignerdError(f"task_id: Task {quote(name)} has ended, and never opens again. Choose another.")
+
+
 def _open_again(tx: Transaction, caller: Caller, task: Task, opening: Opening) -> Task:
     if not task.is_open(tx.now):
-        raise SignerdError(f"task_id: Task {quote(task.name)} has ended, and never opens again. Choose another.")
+        raise _has_ended(opening.name)
     if task.credential != caller.credential:
         # Its credentials end with the one that opened it, so revoking this caller's would not end them.
         raise SignerdError(f"task_id: Task {quote(task.name)} is open under another credential. Choose another.")

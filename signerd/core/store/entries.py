@@ -515,6 +515,23 @@ class StoreMoved(Remark, kind="store.moved"):
     store: str
 
 
+class StoreArchiving(Entry, kind="store.archiving"):
+    """Its file is written and verified, and holds the journal up to `head`."""
+
+    archive: int
+    month: str
+    name: str
+    digest: str
+    before: int
+    head: str
+    last_payment: int
+
+
+class StoreArchived(Entry, kind="store.archived"):
+    archive: int
+    seal: str
+
+
 class DaemonStarted(Entry, kind="daemon.started"):
     daemon: str
 

@@ -24,6 +24,7 @@ _PRAGMAS = (
     "fullfsync=ON",
     "checkpoint_fullfsync=ON",
     "foreign_keys=ON",
+    "secure_delete=ON",
     "cache_size=-16000",
 )
 
@@ -93,6 +94,31 @@ class Sqlite(Database):
     def advice(self, error: BaseException) -> str:
         return _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF) or super().advice(error)
 
+    @contextmanager
+    def at_rest(self) -> Iterator[bool]:
+        """Holds the write lock, and says whether the file alone is the whole store. A reader can keep it from that.
+
+        Afterwards every connection reads the file anew.
+        """
+        with self.transaction(write=True) as session:
+            yield (is_whole := self._write_back())
+            if is_whole:
+                session.command("PRAGMA shrink_memory")
+                session.command("PRAGMA user_version = 0")  # any commit empties the others' caches
+
+    def empty_log(self) -> bool:
+        """Returns False if a reader or a writer is in the way.
+
+        This kind of checkpoint takes the write lock itself. The turnstile leaves it nobody to race: see `_checkpoint`.
+        """
+        with suppress(sqlite3.Error), closing(self._connect()) as own, give_up_after(LOCK_TIMEOUT), self._turnstile():
+            self._until_free(own.execute, "BEGIN IMMEDIATE")
+            is_whole = self._write_back()
+            own.execute("ROLLBACK")
+            own.execute("PRAGMA busy_timeout = 10")
+            return is_whole and not own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        return False
+
     def _checkpoint(self, log: Path) -> bool:
         """Writes a long log back, while the caller holds the write lock. Returns whether all of it was.
 
@@ -102,11 +128,13 @@ class Sqlite(Database):
         """
         # A full disk fails the write that follows, which says so.
         with suppress(OSError, sqlite3.Error):
-            if log.stat().st_size > _LOG_BYTES:
-                with closing(self._connect()) as other:
-                    busy, frames, written = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                    return not busy and frames == written
+            return log.stat().st_size > _LOG_BYTES and self._write_back()
         return False
+
+    def _write_back(self) -> bool:
+        with closing(self._connect()) as other:
+            busy, frames, written = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            return bool(not busy and frames == written)
 
     def _connect(self) -> _Connection:
         inode = self._inode()

@@ -3,6 +3,8 @@
 A total is built from the payments when it is first needed, and may be dropped at any time. One that exists is kept
 exact: it counts each purchase once, as the largest of its key's counted payments from the tail on. The tail trails the
 window's start, so a total can only be too high, and it is advanced when that could matter.
+
+Archived payments count through their sums, each of which is like one payment at the end of its slot.
 """
 
 import json
@@ -14,7 +16,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
+    Integer,
     Select,
+    Table,
     Text,
     bindparam,
     case,
@@ -23,6 +27,7 @@ from sqlalchemy import (
     func,
     insert,
     literal_column,
+    null,
     or_,
     select,
     union_all,
@@ -35,6 +40,7 @@ from policy.model import Policy
 from policy.origin import Origin
 from policy.window import Window, parse_window
 from signerd.core.store.session import Prepared, Session
+from signerd.core.store.tables.archived import sums
 from signerd.core.store.tables.core import NET_COST, agents, payments, rotations, totals
 
 _END_OF_TIME = 2**62
@@ -43,6 +49,7 @@ _MAX_WALK = 2_000  # `walk` looks at no more payments than this
 # Most customers have fewer payments than this in a window. Adding those up again is cheaper than a row for each.
 _WORTH_A_ROW = 20
 
+_ZERO = literal_column("0", Integer)
 _NAMED = totals.c.name == bindparam("key")
 _READ = Prepared(select(totals.c.tail, totals.c.spent, totals.c.payments).where(_NAMED))
 _INSERT = Prepared(insert(totals))
@@ -122,7 +129,9 @@ class Totals:
         now: int,
         known: dict[TotalKey, Total | None],
         writing: bool,
+        archived_before: int,
     ) -> None:
+        self._archived_before = archived_before
         self.known = known
         self._session = session
         self._scopes_now = scopes_now
@@ -146,7 +155,9 @@ class Totals:
     def recount(self, key: TotalKey, start: int, end: int = _END_OF_TIME) -> Usage:
         """From the payments themselves."""
         rows = self._rows(_sums(_shape(key)), key, start, end)
-        spent, count = sum(int(row[0] or 0) for row in rows), sum(row[1] for row in rows)
+        if start < self._archived_before:
+            rows += self._rows(_archived(_shape(key)), key, start, end)
+        spent, count = sum(int(row[0] or 0) for row in rows), sum(int(row[1]) for row in rows)
         if any(row[2] for row in rows):
             by_purchase = defaultdict(list)
             for purchase, at, cost, *_ in self._rows(_overlapping(_shape(key)), key, start, end):
@@ -158,7 +169,11 @@ class Totals:
 
     def walk(self, key: TotalKey, newest: bool = False) -> tuple[list[Held], int | None]:
         """Its oldest payments or its newest, and the time of the last payment that was looked at."""
-        rows = self._all_rows(_walk(_shape(key), newest), key, key.window.start(self._now), _END_OF_TIME)
+        start = key.window.start(self._now)
+        rows = self._all_rows(_walk(_shape(key), newest), key, start, _END_OF_TIME)
+        if start < self._archived_before and not newest:
+            rows += self._all_rows(_walk_archived(_shape(key)), key, start, _END_OF_TIME)
+            rows = sorted(rows, key=lambda row: Held(*row[: len(Held._fields)]).at)[:_MAX_WALK]
         found = [Held(*row[: len(Held._fields)]) for row in rows if self._holds(key, row)]
         return found, Held(*rows[-1][: len(Held._fields)]).at if rows else None
 
@@ -252,10 +267,14 @@ class Totals:
 
 _Select = Select[*tuple[Any, ...]]
 _Shape = tuple[bool, bool, bool, bool, bool]
-# Unlike LIKE, this tells upper from lower case on both databases.
-_RECORDED = func.replace(payments.c.scopes, bindparam("scope"), literal_column("''")) != payments.c.scopes
-# Whom outside spending counts for depends on its time. All other payments have 0, and so can be grouped.
-OUTSIDE_AT = case((payments.c.outside, payments.c.at), else_=literal_column("0"))
+
+
+def outside_at(table: Table = payments) -> ColumnElement[Any]:
+    """Whom outside spending counts for depends on its time. All other payments have 0, and so can be grouped."""
+    return case((table.c.outside, table.c.at), else_=literal_column("0"))
+
+
+OUTSIDE_AT = outside_at()
 
 
 def _shape(key: TotalKey) -> _Shape:
@@ -263,30 +282,33 @@ def _shape(key: TotalKey) -> _Shape:
     return key.agent is not None, key.origin is not None, key.scope is not None, key.allowance is not None, by_customer
 
 
-def _matching(statement: _Select, shape: _Shape) -> _Select:
+def _matching(statement: _Select, shape: _Shape, table: Table = payments) -> _Select:
     """The counted payments from `start` on. For a scope, it adds the four columns that `_holds` reads."""
     by_agent, by_origin, by_scope, by_allowance, by_customer = shape
-    conditions: list[ColumnElement[bool]] = [payments.c.at >= bindparam("start"), payments.c.counts]
+    conditions: list[ColumnElement[bool]] = [table.c.at >= bindparam("start")]
+    conditions += [payments.c.counts] if table is payments else []
     if by_customer:
-        conditions += [payments.c.customer == bindparam("customer"), payments.c.agent == bindparam("agent")]
+        conditions += [table.c.customer == bindparam("customer"), table.c.agent == bindparam("agent")]
     elif by_agent:
-        conditions += _of_agent(bindparam("agent", type_=Text))
+        conditions += _of_agent(bindparam("agent", type_=Text), table)
     if by_origin:
         # Adding "" keeps a planner on the customer's index.
-        conditions.append((payments.c.origin + "" if by_customer else payments.c.origin) == bindparam("origin"))
+        conditions.append((table.c.origin + "" if by_customer else table.c.origin) == bindparam("origin"))
     if by_allowance:
-        conditions.append(payments.c.allowance == bindparam("allowance"))
+        conditions.append(table.c.allowance == bindparam("allowance"))
     if by_scope:
-        statement = statement.add_columns(payments.c.agent, payments.c.origin, OUTSIDE_AT, _RECORDED)
+        # Unlike LIKE, this tells upper from lower case on both databases.
+        recorded = func.replace(table.c.scopes, bindparam("scope"), literal_column("''")) != table.c.scopes
+        statement = statement.add_columns(table.c.agent, table.c.origin, outside_at(table), recorded)
     return statement.where(*conditions)
 
 
-def _of_agent(name: ColumnElement[str]) -> list[ColumnElement[bool]]:
+def _of_agent(name: ColumnElement[str], table: Table) -> list[ColumnElement[bool]]:
     """Its own payments, and the outside spending of its wallets. `Account.had_left` has the one exception."""
     present, left = select(agents.c.wallet).where(agents.c.name == name), rotations.c
     names = union_all(select(name), present, select(left.wallet).where(left.agent == name).correlate(None))
-    had_left = exists().where(left.agent == name, left.wallet == payments.c.agent, left.shared, left.at < payments.c.at)
-    return [payments.c.agent.in_(names), or_(payments.c.agent == name, ~had_left)]
+    had_left = exists().where(left.agent == name, left.wallet == table.c.agent, left.shared, left.at < table.c.at)
+    return [table.c.agent.in_(names), or_(table.c.agent == name, ~had_left)]
 
 
 @lru_cache
@@ -294,8 +316,8 @@ def _sums(shape: _Shape) -> Prepared:
     """The cost and number of those that count alone, and the number of the others."""
     alone = ~payments.c.overlapping
     figures = func.sum(NET_COST).filter(alone), func.count().filter(alone), func.count().filter(~alone)
-    sums = _matching(select(*figures), shape).where(payments.c.at < bindparam("end"))
-    return Prepared(sums.group_by(literal_column("4, 5, 6, 7")) if shape[2] else sums)
+    found = _matching(select(*figures), shape).where(payments.c.at < bindparam("end"))
+    return Prepared(found.group_by(literal_column("4, 5, 6, 7")) if shape[2] else found)
 
 
 @lru_cache
@@ -312,3 +334,19 @@ def _overlapping(shape: _Shape) -> Prepared:
 def _walk(shape: _Shape, newest: bool) -> Prepared:
     held = _matching(select(*(NET_COST if name == "cost" else payments.c[name] for name in Held._fields)), shape)
     return Prepared(held.order_by(payments.c.at.desc() if newest else payments.c.at).limit(_MAX_WALK))
+
+
+@lru_cache
+def _archived(shape: _Shape) -> Prepared:
+    """As `_sums`. None of these overlap."""
+    figures = func.sum(sums.c.cost), func.coalesce(func.sum(sums.c.counted), _ZERO), _ZERO
+    found = _matching(select(*figures), shape, sums).where(sums.c.at < bindparam("end"))
+    return Prepared(found.group_by(literal_column("4, 5, 6, 7")) if shape[2] else found)
+
+
+@lru_cache
+def _walk_archived(shape: _Shape) -> Prepared:
+    """Each sum as a settled purchase of its own."""
+    ended = _ZERO, literal_column("'settled'", Text), null()
+    held = _matching(select(sums.c.slot, *sums.c["key", "at", "cost", "chain_id"], *ended), shape, sums)
+    return Prepared(held.order_by(sums.c.at).limit(_MAX_WALK))

@@ -44,6 +44,7 @@ class State:
     last_purchase: int
     boots: str
     read_until: int
+    archived_before: int
 
 
 class StoredPolicy(NamedTuple):
@@ -84,7 +85,7 @@ class Transaction:
         # Time never runs backward, and stands still while the clock is in doubt.
         self.now = self.state.time if self.state.clock_fault else max(self.wall, self.state.time)
         known = store.take_totals(self.state.stamp) if writing else {}
-        self.totals = Totals(session, self._scopes_now, self.now, known, writing)
+        self.totals = Totals(session, self._scopes_now, self.now, known, writing, self.state.archived_before)
         self.tasks: dict[str, Task] = {}  # those that it has read
         self.customers: dict[tuple[str, str], Customer] = {}  # the same
         self.denial_counts: dict[tuple[str, str | None, int, int], int] = {}

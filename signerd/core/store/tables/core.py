@@ -47,6 +47,7 @@ state = Table(
     Column("last_purchase", BigInteger, nullable=False, server_default="0"),
     Column("boots", Text, nullable=False, server_default="{}"),  # JSON: see `clock.ClockWatch`
     Column("read_until", BigInteger, nullable=False, server_default="0"),  # no row of `covers` is fresh from then on
+    Column("archived_before", BigInteger, nullable=False, server_default="0"),  # nothing later has been archived
 )
 
 policies = Table(
@@ -308,6 +309,7 @@ approvals = Table(
     Column("granted", Text),  # the job, for as long as it is a grant
     Column("under", Text),  # the grant that answered it
     Index("approvals_granted", "granted", "seq", sqlite_where=text("granted IS NOT NULL")),
+    Index("approvals_task", "task", sqlite_where=text("task IS NOT NULL")),
     Index("approvals_nonce", "nonce", "seq"),
     Index("approvals_open", "state", "expires_at"),
 )
@@ -317,7 +319,7 @@ def approval_is_open(now: int) -> ColumnElement[bool]:
     return approvals.c.state.in_(["pending", "approved"]) & (approvals.c.expires_at > now)
 
 
-# A row stays when its task has ended, so that it never opens again.
+# A row stays when its task has ended, or its name is archived, so that it never opens again.
 tasks = Table(
     "tasks",
     metadata,

@@ -35,6 +35,7 @@ def upgrade() -> None:
     _customers()
     _grants()
     _metered()
+    _archives()
 
 
 def _byte_order_marks() -> None:
@@ -280,6 +281,44 @@ def _metered() -> None:
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
         sa.Column("valid_before", sa.BigInteger, primary_key=True),
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("nonce", "amount")),
+    )
+
+
+def _archives() -> None:
+    def required(kind: Any, *names: str) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, nullable=False) for name in names]
+
+    op.add_column("state", sa.Column("archived_before", sa.BigInteger, nullable=False, server_default="0"))
+    _partial_index("approvals_task", "approvals", ["task"], "task IS NOT NULL")
+    op.create_table(
+        "archives",
+        sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
+        *required(sa.Text, "month", "name", "digest", "hash", "seal"),
+        *required(sa.BigInteger, "before", "seq", "last_payment"),
+        *required(sa.Boolean, "finished"),
+    )
+    op.create_table(
+        "archived_sums",
+        *(sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False) for name in ("slot", "key")),
+        *required(sa.BigInteger, "at", "epoch", "chain_id", "left_by", "cost", "counted", "spent", "purchases"),
+        *required(sa.Boolean, "allowance", "outside"),
+        *required(sa.Text, "agent", "wallet", "origin", "payee", "asset", "scopes", "kind"),
+        *(sa.Column(name, sa.Text) for name in ("customer", "team", "payee_name")),
+    )
+    op.create_index("archived_sums_at", "archived_sums", ["at"])
+    op.create_index("archived_sums_agent", "archived_sums", ["agent", "at"])
+    _partial_index("archived_sums_customer", "archived_sums", ["customer", "agent", "at"], "customer IS NOT NULL")
+    op.create_table(
+        "archived_outflows",
+        sa.Column("chain_id", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
+        sa.Column("at", sa.BigInteger, primary_key=True),
+        *required(sa.Text, "amount"),
+    )
+    op.create_table(
+        "archived_keys",
+        sa.Column("first", _SERIAL, primary_key=True, autoincrement=False),
+        *required(sa.LargeBinary, "data"),
     )
 
 
