@@ -28,7 +28,7 @@ MAX_DOCUMENT = 5 * 2**20  # bytes, after decompression
 MAX_REDIRECTS = 3
 _AT_ONCE = 32
 _AT_ONE_SELLER = 4
-_NO_MCP = "Reading MCP tools needs signerd's `mcp` extra. In your clone of signerd, install '.[mcp]'."
+_NO_MCP = "Reading MCP tools needs signerd's `mcp` extra. Install signerd again with it, as in '.[console,mcp]'."
 
 
 class Failure(NamedTuple):
