@@ -318,6 +318,7 @@ def _domain_text(value: object) -> str:
 Amount = Annotated[Money, _kind(_amount, _AMOUNT)]
 Limits = Annotated[dict[Window, Money], _kind(_limits, _AMOUNTS)]
 Prices = Annotated[tuple[Price, ...], _kind(_prices, _AMOUNTS)]
+Overrides = Annotated[tuple[str, ...], _texts(parse_pattern, "routes", MAX_PRICES, "GET /v1/reports/today")]
 Probes = Annotated[tuple[Probe, ...], _texts(parse_probe, "probes", MAX_PRICES, "GET /v1/reports/today")]
 RouteLists = Annotated[tuple[str, ...], _texts(_route_list, "lists", MAX_ROUTE_LISTS, "/openapi.json")]
 Skipped = Annotated[tuple[str, ...], _texts(parse_pattern, "routes", MAX_SKIPPED, "GET /v1/reports/today")]

@@ -7,6 +7,7 @@ only when it matches too little, so it takes a path letter by letter, and none t
 import posixpath
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote as percent_encode
@@ -29,6 +30,7 @@ _UNENCODED = "!$%&'()*+,/:;=@[]|"
 class Price:
     pattern: str
     cap: Money
+    overrides: bool = False  # it holds even where a wider pattern has a lower price
 
     def caps(self, method: str, target: Target) -> bool:
         verb, _, glob = self.pattern.rpartition(" ")
@@ -50,6 +52,25 @@ class Price:
         if verb == "TOOL":
             return bool(target.tool) and _fits(glob, target.tool)
         return verb in ("", method) and _fits(_exact(glob), _as_sent(target.url_path))
+
+    def is_part_of(self, other: "Price") -> bool:
+        (verb, _, glob), (other_verb, _, wide) = (each.pattern.rpartition(" ") for each in (self, other))
+        if other_verb not in (verb, verb if verb == "TOOL" else ""):
+            return False
+        # No pattern has a NUL, so only a placeholder fits it.
+        return all(_fits(_exact(wide), _exact(glob).replace("*", filler)) for filler in ("\0", "\0/\0"))
+
+    def gives_way(self, others: Iterable["Price"], method: str, target: Target) -> bool:
+        """Only to a dearer price that lists the request, so one that caps it always remains."""
+        dearer = (each for each in others if each.overrides and each.cap > self.cap)
+        return any(each.lists(method, target) and each.is_part_of(self) for each in dearer)
+
+
+def exceeded(prices: Sequence[Price], method: str, target: Target, cost: Money) -> list[Price]:
+    """Those that do not let the request cost so much, the lowest first."""
+    lower = [price for price in prices if price.cap < cost and price.caps(method, target)]
+    overriding = [price for price in prices if price.overrides and price.lists(method, target)] if lower else []
+    return sorted((price for price in lower if not price.gives_way(overriding, method, target)), key=lambda p: p.cap)
 
 
 def parse_pattern(text: str) -> str:

@@ -25,7 +25,7 @@ from policy.model import (
 )
 from policy.money import format_money
 from policy.origin import Origin
-from policy.prices import check_listable, parse_pattern
+from policy.prices import Price, check_listable, parse_pattern
 from policy.quoting import did_you_mean, quote
 from policy.schema import (
     AgentTable,
@@ -125,6 +125,11 @@ class Resolver:
         key = ("payees", name)
         self._check_name(key)
         keys: dict[str, Any] = dict(table, routes=self._descriptions((*key, "routes"), table.routes))
+        if overrides := {*keys.pop("overrides")}:
+            keys["prices"] = tuple(Price(each.pattern, each.cap, each.pattern in overrides) for each in table.prices)
+            priced = {each.pattern for each in table.prices}
+            for pattern in sorted(overrides - priced):
+                self._unknown((*key, "overrides"), "route", pattern, priced, "Give it a price under `prices`.")
         payee = Payee(name, **keys)
         for price in payee.prices if payee.unlisted != "allow" else ():
             try:

@@ -12,7 +12,7 @@ from policy.model import Agent, Customer, Policy
 from policy.money import Money, format_money
 from policy.order import EXACT, UPTO, Offer
 from policy.origin import is_secure
-from policy.prices import is_ambiguous
+from policy.prices import exceeded, is_ambiguous
 from policy.quoting import printable
 from policy.scopes import budgets_over, task_key
 from policy.verdict import TWO_APPROVERS, Code, Denial, Finding
@@ -165,10 +165,9 @@ def caps(case: Case) -> Denial | None:
     for scope in case.scopes:
         if denial := _over(case, scope.cap, f"cap.{scope.kind}", f"the max_payment of {scope.title}"):
             return denial
-        for price in sorted((p for p in scope.prices or () if p.cap < case.cost), key=lambda p: p.cap):
-            if price.caps(case.order.method, case.order.target):
-                tag, whose = ("cap.price", "") if scope.kind == "payee" else (f"cap.{scope.kind}", f" by {scope.title}")
-                return _over(case, price.cap, tag, f"the price set{whose} for {price.pattern}")
+        if scope.prices and (lower := exceeded(scope.prices, case.order.method, case.order.target, case.cost)):
+            tag, whose = ("cap.price", "") if scope.kind == "payee" else (f"cap.{scope.kind}", f" by {scope.title}")
+            return _over(case, lower[0].cap, tag, f"the price set{whose} for {lower[0].pattern}")
     return None
 
 

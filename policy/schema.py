@@ -49,6 +49,8 @@ class PayeeTable(Table):
     """The most for all agents together, to this seller."""
     prices: fields.Prices = ()
     """Lower caps for matching requests, such as "GET /v1/reports/*". The lowest match holds."""
+    overrides: fields.Overrides = ()
+    """Routes of `prices` whose price holds even where a wider pattern has a lower one."""
     unlisted: fields.Unlisted = "allow"
     """allow, ask or deny, for a request that matches none of `prices`. By default allow."""
     probes: fields.Probes = ()

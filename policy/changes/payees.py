@@ -122,6 +122,13 @@ def _prices(old: Payee, new: Payee) -> Iterator[Change]:
             yield Change("tighter", f"{pattern} is no longer listed; its price was {format_money(was)}.")
         else:
             yield from limit(f"price of {pattern}", was, now)
+    overrode = {price.pattern for price in old.prices if price.overrides}
+    for price in new.prices:
+        if price.overrides and price.pattern not in overrode:
+            most = format_money(price.cap)
+            yield Change("looser", f"{price.pattern} may cost {most} even where a wider pattern has a lower price.")
+        elif not price.overrides and price.pattern in overrode:
+            yield Change("tighter", f"{price.pattern} is now also capped by wider patterns.")
 
 
 def _is_shut(removed: Price, payee: Payee) -> bool:

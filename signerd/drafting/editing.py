@@ -193,6 +193,9 @@ def set_prices(text: PolicyText, payee: str, caps: Mapping[str, Money | None]) -
     text.set_entries(key, {spelled.get(p, p): format_money(cap) for p, cap in caps.items() if cap is not None})
     for pattern in [pattern for pattern, cap in caps.items() if cap is None]:
         text.remove((*key, spelled[pattern]))
+    overrides = _as_list(text.get("payees", payee, "overrides"))
+    if (kept := [each for each in overrides if caps.get(parse_pattern(each), 0) is not None]) != overrides:
+        text.set_list(("payees", payee, "overrides"), kept)
 
 
 def set_descriptions(text: PolicyText, payee: str, routes: Mapping[str, Description]) -> None:

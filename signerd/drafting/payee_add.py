@@ -16,7 +16,7 @@ from policy.lookalike import Pins
 from policy.model import Payee, Policy, Probe
 from policy.money import MAX_MONEY, Money, format_money
 from policy.origin import Origin, Target
-from policy.prices import SEGMENT, Price
+from policy.prices import SEGMENT, Price, exceeded
 from policy.quoting import listed, printable
 from policy.verdict import Denial
 from policy.window import parse_window
@@ -98,9 +98,9 @@ class Additions:
         sellers = {origin: n for n, origin in enumerate(dict.fromkeys(each.wanted.target.origin for each in sales))}
 
         def turn(sale: Sale) -> tuple[int, bool, bool, int]:
-            """Those that bring an address come first. Of two that overlap, the one that comes later gives way.
+            """Those that bring an address come first, and the seller's own templates before their parts.
 
-            So a dear /items/premium does not raise a guessed /items/{id}, nor keep out the seller's own.
+            A guessed /items/{id} comes last, so that a dear /items/premium does not raise it.
             """
             ids = (
                 -sale.template.count(SEGMENT) if sale.template else without_ids(sale.wanted.target.path).count(SEGMENT)
@@ -229,7 +229,7 @@ class Additions:
         assert sale.route
         if payee.pay_to == frozenset():
             raise _Refused("It was not asked, and no other route of this seller has given an address to pin.")
-        if _lists(payee.prices, sale):
+        if any(price.pattern == sale.route.pattern for price in payee.prices):
             return payee
         cost = sale.route.stated.cost(self.policy)
         assert cost is not None
@@ -284,27 +284,20 @@ class Additions:
         return replace(payee, pay_to=payee.pay_to | new)
 
     def _with_price(self, payee: Payee, sale: Sale, cost: Money) -> Payee:
-        method, target = sale.wanted.probe.method, sale.wanted.target
-        pattern, limits = None, []
         if not _lists(payee.prices, sale):
-            pattern = sale.template or route_of(method, target, self.choices.exact)
-            # The lowest cap holds, so with {id} it would shut a dearer route beside it.
-            dearer = [price for price in payee.prices if price.cap > cost]
-            if not sale.template and any(may_overlap(pattern, price.pattern) for price in dearer):
-                pattern = route_of(method, target, exact=True)
-            if shut := [price for price in dearer if Price(pattern, cost).caps(*_example(payee, price.pattern))]:
-                dearest = max(shut, key=lambda price: price.cap)
-                if not self.choices.raise_price or sale.only_signs_in:
-                    raise _Refused(
-                        f"Its price, {self._money(cost)}, would also cap {dearest.pattern}, which is pinned at "
-                        f"{format_money(dearest.cap)}. To pin both at the higher price, add --raise-price."
-                    )
-                cost = dearest.cap
-        too_low = [price for price in payee.prices if price.cap < cost and price.caps(method, target)]
+            payee, cost = self._with_route(payee, sale, cost)
+        too_low = exceeded(payee.prices, sale.wanted.probe.method, sale.wanted.target, cost)
+        prices = {price.pattern: price for price in payee.prices}
+        own = Price(self._own_pattern(sale), cost, overrides=True)
         old = self.policy.pins.get(payee.origin)
+        pinned, limits = {price.pattern for price in old.prices} if old else set(), []
         for price in too_low:
+            if is_wider := own.pattern != price.pattern and bool(own.pattern) and own.is_part_of(price):
+                prices[own.pattern] = replace(own, cap=max(cost, prices.get(own.pattern, own).cap))
+            else:
+                prices[price.pattern] = replace(prices[price.pattern], cap=cost)
             # A price that this same run has added is not pinned yet, so the dearer of two ids may raise it.
-            if (old and price in old.prices) or (sale.route and price.pattern != sale.route.pattern):
+            if price.pattern in pinned or (sale.route and not is_wider and price.pattern != sale.route.pattern):
                 limits.append((f"the price of {price.pattern}", price.cap))
         if payee.max_payment is not None and payee.max_payment < cost:
             limits.append(("its max_payment", payee.max_payment))
@@ -315,11 +308,38 @@ class Additions:
                 f"It costs {self._money(cost)}, and payee {payee.name} has {what} at {format_money(cap)}. To accept "
                 "that, add --raise-price."
             )
-        prices = [replace(price, cap=cost) if price in too_low else price for price in payee.prices]
-        prices += [Price(pattern, cost)] if pattern else []
         if len(prices) > MAX_PRICES:
             raise _Refused(f"Payee {payee.name} has {MAX_PRICES} prices already, which is the limit.")
-        return replace(payee, prices=tuple(prices))
+        return replace(payee, prices=tuple(prices.values()))
+
+    def _own_pattern(self, sale: Sale) -> str:
+        """Empty for a URL of the operator's, which may stand for all of a pattern that lists it."""
+        if sale.route and not (sale.route.own and sale.route.loose):
+            return sale.route.pattern
+        return route_of(sale.wanted.probe.method, sale.wanted.target, exact=True) if self.choices.exact else ""
+
+    def _with_route(self, payee: Payee, sale: Sale, cost: Money) -> tuple[Payee, Money]:
+        """Lists it so that it shuts no dearer route. That may take a higher price than `cost`."""
+        method, target = sale.wanted.probe.method, sale.wanted.target
+        new = Price(sale.template or route_of(method, target, self.choices.exact), cost)
+        dearer = [price for price in payee.prices if price.cap > cost]
+        parts = [price for price in dearer if sale.route and price.is_part_of(new)]
+        # One that an older price caps already would be freed from that too.
+        parts = [p for p in parts if p.overrides or not exceeded(payee.prices, *_example(payee, p.pattern), p.cap)]
+        overriding = {price.pattern: replace(price, overrides=True) for price in parts}
+        others = [price for price in dearer if price.pattern not in overriding]
+        if not sale.template and any(may_overlap(new.pattern, price.pattern) for price in others):
+            new, overriding, others = Price(route_of(method, target, exact=True), cost), {}, dearer
+        if shut := [price for price in others if new.caps(*_example(payee, price.pattern))]:
+            dearest = max(shut, key=lambda price: price.cap)
+            if not self.choices.raise_price or sale.only_signs_in:
+                raise _Refused(
+                    f"Its price, {self._money(cost)}, would also cap {dearest.pattern}, which is pinned at "
+                    f"{format_money(dearest.cap)}. To pin both at the higher price, add --raise-price."
+                )
+            new = replace(new, cap=dearest.cap)
+        prices = [overriding.get(price.pattern, price) for price in payee.prices if price.pattern != new.pattern]
+        return replace(payee, prices=(*prices, new)), new.cap
 
     def _with_probe(self, payee: Payee, sale: Sale) -> Payee:
         wanted, route = sale.wanted, sale.route
@@ -356,7 +376,7 @@ def _lists(prices: Sequence[Price], sale: Sale) -> bool:
 
 
 def _cap(payee: Payee, sale: Sale) -> Money:
-    return min(price.cap for price in payee.prices if price.caps(sale.wanted.probe.method, sale.wanted.target))
+    return exceeded(payee.prices, sale.wanted.probe.method, sale.wanted.target, MAX_MONEY + 1)[0].cap
 
 
 def _example(payee: Payee, pattern: str) -> tuple[str, Target]:
@@ -385,6 +405,7 @@ def _keys(payee: Payee) -> dict[str, Any]:
         "probes": as_array([_probe_text(probe) for probe in payee.probes]),
         "route_lists": list(payee.route_lists),
         "skipped": as_array(list(payee.skipped)),
+        "overrides": as_array(_overrides(payee)),
         "budgets": {ANY_ADDRESS_WINDOW: format_money(*payee.budgets.values())} if payee.budgets else {},
         "prices": {price.pattern: format_money(price.cap) for price in payee.prices},
     }
@@ -412,8 +433,14 @@ def _write_changes(text: PolicyText, old: Payee, new: Payee) -> None:
     ):
         if before != after:
             text.set_list((*key, name), list(after))
+    if overrides := sorted({*_overrides(new)} - {*_overrides(old)}):
+        text.add_to_list((*key, "overrides"), overrides)
     caps = {price.pattern: price.cap for price in old.prices}
     set_prices(text, old.name, {p.pattern: p.cap for p in new.prices if caps.get(p.pattern) != p.cap})
+
+
+def _overrides(payee: Payee) -> list[str]:
+    return [price.pattern for price in payee.prices if price.overrides]
 
 
 def _probe_text(probe: Probe) -> str:

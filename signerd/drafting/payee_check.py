@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from policy.model import Payee, Policy
 from policy.money import Money, format_money
 from policy.origin import Target, parse_target
-from policy.prices import Price
+from policy.prices import Price, exceeded
 from policy.quoting import listed
 from signerd.drafting.asking import Answer, Asker, Failure, Terms
 from signerd.drafting.discovery.listed import Route
@@ -130,7 +130,7 @@ class _Check:
 
     def _above_cap(self, method: str, target: Target, cost: Money) -> str | None:
         payee = self._payee
-        caps = [(p.cap, f"the price of {p.pattern}") for p in payee.prices if p.cap < cost and p.caps(method, target)]
+        caps = [(p.cap, f"the price of {p.pattern}") for p in exceeded(payee.prices, method, target, cost)]
         if payee.max_payment is not None and payee.max_payment < cost:
             caps.append((payee.max_payment, "its max_payment"))
         if not caps:

@@ -170,6 +170,8 @@ class _Draft:
             self.notes.append(f"Payee {payee.name} is as it was: it has over {MAX_PRICES} routes. List them with a *.")
             return
         caps = {pattern: self._price(pattern, routes, old) for pattern in sorted(patterns)}
+        needed = {each for route in routes for each in route.listed_by} - patterns
+        caps |= {p.pattern: p.cap for p in payee.prices if p.overrides and p.pattern in needed}
         # An old price goes only if that shuts its routes, and leaves none of them to a higher cap.
         for price in sorted(payee.prices, key=lambda price: -price.cap):
             others = (Price(*each) for each in caps.items())

@@ -109,6 +109,7 @@ class PriceList:
 
     def __init__(self, prices: Sequence[Price], unlisted: Unlisted) -> None:
         self.prices, self._unlisted = prices, unlisted
+        self._has_overrides = any(price.overrides for price in prices)
 
     def says(self, route: Route, effort: Effort) -> Unlisted:
         return "allow" if self._unlisted == "allow" or any(self.listing(route, effort)) else self._unlisted
@@ -118,8 +119,11 @@ class PriceList:
         return (each for each in self._likely(route, effort) if all(each.lists(*sample) for sample in route.samples))
 
     def cap(self, route: Route, effort: Effort) -> Money | None:
-        caps = (each.cap for each in self._likely(route, effort) if any(each.caps(*sample) for sample in route.samples))
-        return next(caps, None)
+        overriding = [each for each in self._likely(route, effort) if each.overrides] if self._has_overrides else []
+        for price in self._likely(route, effort):
+            if any(price.caps(*sample) and not price.gives_way(overriding, *sample) for sample in route.samples):
+                return price.cap
+        return None
 
     def _likely(self, route: Route, effort: Effort) -> Iterator[Price]:
         """The lowest first."""

@@ -321,23 +321,48 @@ def test_a_template_that_needs_a_real_value_is_marked(me, seller):
     assert me.check() == (0, {"GET /b/{id}": "not_asked"})
 
 
-@pytest.mark.parametrize("first", ["GET /items/{name}", "GET /items/premium", None])
-def test_a_route_never_shuts_a_dearer_one_beside_it(me, seller, first):
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize("first", ["/items/{name}", "/items/premium", None])
+def test_a_dear_route_and_a_cheap_pattern_around_it_each_keep_their_price(me, seller, method, first):
     seller.sells("/items/premium", 500_000)
+    routes = {"GET /a": paid(), f"{method} /items/{{name}}": paid(), f"{method} /items/premium": paid("0.50")}
     if first:
-        me.lists({first: paid()})
+        me.lists({route: routes[route] for route in ("GET /a", f"{method} {first}")})
         me.discover()
-    me.lists({"GET /items/{name}": paid(), "GET /items/premium": paid()})
+    me.lists(routes)
     ran = me.discover()
-    assert (ran.code, "--raise-price" in ran.err, len(me.prices)) == (1, True, 1)
-    ran = me.discover("--raise-price")
-    assert (ran.code, me.prices["GET /items/{id}"], "will be denied" in ran.out) == (0, 500_000, False)
+    if first == "/items/{name}":
+        assert (ran.code, "--raise-price" in ran.err, len(me.prices)) == (1, True, 2)
+        ran = me.discover("--raise-price")
+    assert (ran.code, "will be denied (" in ran.out) == (0, False), ran
+    assert me.prices == {"GET /a": 10_000, f"{method} /items/{{id}}": 10_000, f"{method} /items/premium": 500_000}
+    assert me.check("--allow-effects") == (0, {}) and "already" in me.discover().out
+
+
+def test_a_dear_url_beside_cheap_ones_does_not_raise_their_pattern(me, seller):
+    seller.sells("/items/premium", 500_000)
+    seller.publishes("/.well-known/x402", ["/items/17", "/items/premium", "/items/18"])
+    assert me.discover().code == 0 and me.check() == (0, {})
+    assert me.prices == {"GET /items/{id}": 10_000, "GET /items/premium": 500_000}
+
+
+@pytest.mark.parametrize(
+    ("flags", "raised"), [((), "GET /items/{id}"), (("--exact",), "GET /items/premium")], ids=["pattern", "exact"]
+)
+def test_a_url_raises_the_pattern_that_lists_it_unless_it_is_exact(me, cli, seller, flags, raised):
+    seller.sells("/items/premium", 500_000)
+    add = "payee", "add", "--policy", me.file, "--yes"
+    cli(*add, f"{seller.origin}/items/17")
+    assert cli(*add, f"{seller.origin}/items/premium", *flags).code == 1
+    assert cli(*add, f"{seller.origin}/items/premium", *flags, "--raise-price").code == 0
+    assert me.prices == {"GET /items/{id}": 10_000, raised: 500_000} and me.check() == (0, {})
 
 
 def test_a_dear_route_under_a_pinned_pattern_fails_the_check_until_it_is_skipped(me, seller):
     seller.sells("/items/premium", 500_000)
-    me.lists({"GET /items/{name}": paid(), "GET /items/premium": paid()})
+    me.lists({"GET /items/{name}": paid()})
     me.discover()
+    me.lists({"GET /items/{name}": paid(), "GET /items/premium": paid()})
     assert me.check() == (1, {"GET /items/premium": "over_cap"})
     assert "still lets agents buy GET /items/premium" in me.discover("--skip", "/items/premium").out
     assert (me.check(), me.discover().code) == ((0, {}), 0)

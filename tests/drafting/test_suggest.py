@@ -79,6 +79,14 @@ def test_a_wide_price_gives_way_and_a_narrow_cap_stays(shop):
     assert prices(draft) == {"GET /v1/a/{id}": 50_000, "/v1/a/9": 1000} and "# wide" in draft.text
 
 
+def test_an_override_stays_if_it_was_used_and_goes_with_its_price_if_not(shop):
+    shop.apply(payee='prices = { "/*" = 0.01, "/dear/*" = 0.5, "/unused" = 0.5 }\noverrides = ["/dear/*", "/unused"]')
+    shop.paid(url=f"{SHOP}/dear/7", amount=400_000)
+    draft, notes, *_ = suggested(shop)
+    assert [each.pattern for each in draft.payees["shop"].prices if each.overrides] == ["/dear/*"]
+    assert "also stops" not in notes and "/unused" not in draft.text
+
+
 def test_what_a_person_let_through_still_goes_to_a_person(shop):
     shop.apply(payee='unlisted = "ask"\nprices = { "/a" = 1 }')
     shop.approve(shop.pay("once", url=f"{SHOP}/b"))

@@ -64,7 +64,9 @@ def a_world(draw):
         text += f'pay_to = "any"\nbudgets = {budget()}\n' if rotates else f"pay_to = {json.dumps(addresses(name))}\n"
         text += f'unlisted = "{draw.choice(["deny", "deny", "ask", "allow"])}"\n'
         text += some(draw, max_payment=amount(1), sign_in="true", **({} if rotates else {"budgets": budget()}))
-        text += f"[payees.{name}.prices]\n" + "".join(f'"{each}" = "{cap}"\n' for each, cap in prices(6).items())
+        own = prices(6)
+        text += some(draw, overrides=json.dumps(draw.sample([*own], len(own) * 2 // 3)))
+        text += f"[payees.{name}.prices]\n" + "".join(f'"{each}" = "{cap}"\n' for each, cap in own.items())
         for each in prices(2):
             text += f'[payees.{name}.routes."{each}"]\n' + 'endpoint = "/mcp"\n' * each.startswith("TOOL")
     text += "[teams.team]\n" + some(draw, payees=json.dumps(names()), max_payment=amount(2), budgets=budget())

@@ -2,6 +2,8 @@
 
 import pytest
 
+from policy.changes import changes
+from policy.document import PolicyError
 from policy.origin import parse_target
 from policy.prices import Price, parse_pattern
 from tests.support.deciding import SHOP, outcome, policy, purchase
@@ -82,3 +84,42 @@ def test_prices_go_by_a_tools_name_and_by_its_servers_path():
     assert not price("TOOL get_weather").lists("POST", other) and not price("TOOL get_weather").caps("POST", other)
     assert price("POST /mcp").caps("POST", weather)
     assert not price("TOOL *").lists("POST", parse_target(SHOP + "/mcp#get_weather"))
+
+
+ITEMS = """prices = { "/*" = 0.02, "GET /items/{id}" = 0.01, "GET /items/premium" = 0.5, "GET /bulk/*" = 0.3, \
+"/{id}/free" = 0, "GET /bulk/small" = 0.05 }
+"""
+OVERRIDES = ITEMS + 'overrides = ["get /items/premium", "GET /bulk/*"]'
+
+
+@pytest.mark.parametrize(
+    ("request_line", "most"),
+    [
+        ("GET /items/premium", "0.50"),
+        ("GET /items/7", "0.01"),
+        ("GET /items/Premium", "0.01"),
+        ("GET /items/7/../premium", "0.01"),
+        ("HEAD /items/premium", "0.01"),
+        ("GET /bulk/a/b", "0.30"),
+        ("GET /bulk/small", "0.05"),
+        ("GET /bulk/free", "0.00"),
+    ],
+)
+def test_an_override_lifts_only_wider_prices_and_only_for_what_it_lists(request_line, most):
+    method, path = request_line.split()
+    said = [outcome(policy(payee=OVERRIDES), url=SHOP + path, method=method, cost=c) for c in (most, most + "0001")]
+    assert said == ["allow", "deny cap.price"]
+
+
+def test_two_overrides_for_the_same_requests_leave_a_cap():
+    rules = policy(payee='prices = { "/é" = 0.1, "/%C3%A9" = 0.1 }\noverrides = ["/é", "/%C3%A9"]')
+    assert outcome(rules, url=SHOP + "/é", cost="0.11") == "deny cap.price"
+
+
+def test_an_override_is_a_loosening_and_needs_a_price():
+    plain, lifted = policy(payee=ITEMS), policy(payee=OVERRIDES)
+    assert outcome(plain, url=SHOP + "/items/premium", cost="0.02") == "deny cap.price"
+    assert {each.direction for each in changes(plain, lifted)} == {"looser"}
+    assert {each.direction for each in changes(lifted, plain)} == {"tighter"}
+    with pytest.raises(PolicyError, match=r"unknown route.*GET /items/premium"):
+        policy(payee=ITEMS + 'overrides = "GET /items/premum"')

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from tests.simulation.world import (
     ADDRESSES,
     AGENTS,
+    DEAR,
     DECLARED,
     MINUTE,
     NETWORKS,
@@ -85,7 +86,7 @@ EDITS = {
     "caps": [
         (AGENTS, "max_payment", _one_of(10, 20, 30, 50)),
         (SELLERS, "max_payment", _one_of(10, 20, None)),
-        (SELLERS, "prices", _one_of({"/a": 10}, {"/a": 20, "/b/1": 10}, {"/*": 20, "/b/*": 30}, None)),
+        (SELLERS, "prices", _one_of({"/a": 10}, {"/a": 20, "/b/1": 10}, {"/*": 20, "/b/*": 30, DEAR: 30}, None)),
     ],
     "tokens": [
         (AGENTS, "networks", lambda chance: chance.sample(list(NETWORKS), chance.choice((1, 2, 2, 2)))),
@@ -156,6 +157,8 @@ def toml(policy):
     lines = [f'payees.{names[seller]}.origin = "{ORIGINS[seller]}"' for seller in pinned]
     lines += [f'teams.{team}.labels.team = "{team}"' for team in TEAMS]
     lines += [f"assets.{name} = {_value(_declaration(token(policy, name)))}" for name in DECLARED]
+    dear = [seller for seller in pinned if DEAR in policy.get(f"{seller}.prices", ())]
+    lines += [f'payees.{names[seller]}.overrides = "{DEAR}"' for seller in dear]
     for name, value in sorted(policy.items()):
         owner, key = name.split(".", 1)
         if owner in SELLERS:

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from tests.simulation.policies import payee_name
-from tests.simulation.world import TOKENS, Purchase, in_window, leaves, milliseconds
+from tests.simulation.world import DEAR, TOKENS, Purchase, in_window, leaves, milliseconds
 
 # A person can lift these, but they do not give a payment the agent's terms for approved ones.
 SCOPE_HOLDS = {"route.unlisted", "payee.not_for_task"}
@@ -129,7 +129,8 @@ class Case(NamedTuple):
         else:
             caps.append(("cap.agent", self.own("max_payment")))
         caps.append(("cap.payee", self.pin("max_payment")))
-        caps += [("cap.price", cap) for cap in self._matching(self.pin("prices", {}))]
+        own = self.pin("prices", {})
+        caps += [("cap.price", cap) for cap in ([own[DEAR]] if purchase.path == DEAR in own else self._matching(own))]
         for task in self.tasks:
             prices = self._matching((task.terms.prices or {}).get(self.payee, {}))
             caps += [("cap.task", cap) for cap in (task.terms.max_payment, *prices)]

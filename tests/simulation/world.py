@@ -26,6 +26,7 @@ INJECTED = "The simulation made this fail"
 
 # Addresses of digits alone have no checksum to get right.
 ADDRESSES = {"shop": "0x" + "11" * 20, "news": "0x" + "22" * 20, "maps": "0x" + "33" * 20, "thief": "0x" + "99" * 20}
+DEAR = "/b/1/2"  # a payee that has a price for it lists it under `overrides`
 SELLERS = ("shop", "news", "maps")
 ORIGINS = {"shop": "https://shop.example", "news": "https://gazette.example", "maps": "https://atlas.example"}
 
