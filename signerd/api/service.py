@@ -134,7 +134,7 @@ class SignerService:
             # Outside the gate, so that it holds up no payment. The denial stands even if the store is too busy.
             with suppress(SignerdError):
                 await self._work.read(
-                    call, partial(name_nearest, denied=response.denied, caller=call.caller, order=order)
+                    call, lambda tx: name_nearest(tx, response.denied, call.caller, order, self._gate.host)
                 )
         return response
 
@@ -167,7 +167,7 @@ class SignerService:
             read = reading.read_inspect(message, call.caller, call.agent)
             found = agent_view.inspect(tx, self._gate.hosted(read.request))
             response = inspect_response(found, read, tx.policy)
-            name_nearest(tx, response.denied, call.caller, read.request.order)
+            name_nearest(tx, response.denied, call.caller, read.request.order, self._gate.host)
             return response, found.to_read
 
         response, to_read = await self._work.read(call, answer)
@@ -198,7 +198,9 @@ class SignerService:
         return await self._work.read(call, answer)
 
     async def _get_catalog(self, message: pb.GetCatalogRequest, call: Call) -> pb.GetCatalogResponse:
-        return await self._work.report(call, lambda tx: catalog_response(tx, message, call.caller, call.agent))
+        return await self._work.report(
+            call, lambda tx: catalog_response(tx, message, call.caller, call.agent, self._gate.host)
+        )
 
     async def _list_payments(self, message: pb.ListPaymentsRequest, call: Call) -> pb.ListPaymentsResponse:
         size, before = reading.page(message)

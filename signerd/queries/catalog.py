@@ -1,9 +1,10 @@
 """What a caller may buy now: the payees and routes that every scope over it allows, and the most that each may cost.
 
-It leaves out what depends on the request or the instant: duplicates, risk rules, reviewers, `rate` and the wallet.
+It leaves out what depends on the request or the instant: duplicates, risk rules, reviewers and `rate`.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,11 +13,13 @@ from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple
 
+from policy.address import ZERO_ADDRESS
+from policy.assets import Asset
 from policy.decide import Moment, admitted
 from policy.model import Agent, Payee
-from policy.money import MAX_MONEY, Money
-from policy.order import Offer, Order
-from policy.origin import Target
+from policy.money import MAX_MONEY, UNIT, Money
+from policy.order import UPTO, Offer, Order
+from policy.origin import Target, parse_target
 from policy.rules import UNLISTED
 from policy.scope import Scope, Spending
 from policy.scopes import scopes_over
@@ -24,6 +27,7 @@ from policy.verdict import TWO_APPROVERS, Denial
 from signerd.core import approvals, grants, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
+from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.gate.next_step import full_for, removed
 from signerd.core.gate.request import identify, moment_for
 from signerd.core.store.transaction import Transaction
@@ -45,6 +49,7 @@ class Entry(NamedTuple):
     max_price: Money
     listed_price: Money | None
     approval_from: Money | None  # None if no price up to `max_price` needs a person
+    gap: tuple[Money, Money] | None  # the prices between these two are denied
 
 
 class OpenPayee:
@@ -57,7 +62,18 @@ class OpenPayee:
         self.sign_in = self.payee.sign_in and all_thawed and not held
 
     @cached_property
+    def schemes(self) -> list[str]:
+        return [each for each in sorted(self.payee.schemes) if self._catalog.covered(each) is not None]
+
+    @cached_property
+    def covered(self) -> Money:
+        """The most that the wallet can pay it at once."""
+        return max(self._catalog.covered(each) or 0 for each in self.payee.schemes)
+
+    @cached_property
     def listed(self) -> list[Listed]:
+        if not self.schemes:
+            return []
         found = self._routes.within(self._lists, self._catalog.effort)
         if self.payee.pay_to is not None:
             for pattern in self._granted_routes():
@@ -72,13 +88,15 @@ class OpenPayee:
 
     def entry(self, listed: Listed) -> Entry:
         price, threshold = self._routes.price(listed.route, self._lists, self._catalog.effort), self._catalog.threshold
-        ceiling = MAX_MONEY if price is None else price
+        ceiling = self.covered if price is None else min(price, self.covered)
+        unasked = min(ceiling, self._most(approved=False), threshold - 1)
         may_ask = self.payee.pay_to is not None and ceiling >= threshold
         if not may_ask or (most := min(ceiling, self._most(approved=True))) < threshold:
-            most = min(ceiling, self._most(approved=False), threshold - 1)
+            most = unasked
+        gap = (unasked, threshold) if unasked + 1 < threshold <= most else None
         granted = (each.cost + 1 for each in self._catalog.granted if self._is_answered(listed, each, most))
         asks_from = max([0 if listed.held or self._held else threshold, *granted])
-        return Entry(self.payee, listed.route, most, price, asks_from if asks_from <= most else None)
+        return Entry(self.payee, listed.route, most, price, asks_from if asks_from <= most else None, gap)
 
     def _granted_routes(self) -> Iterator[str]:
         """What a person has approved for the rest of the job is mostly in no list."""
@@ -136,6 +154,7 @@ class Catalog:
         self.threshold = min(MAX_MONEY + 1 if at is None else at, (MAX_MONEY if two_above is None else two_above) + 1)
         freezes = (each for each in moment.freezes if each.kind == "payee")
         self.frozen = {subject for each in freezes for subject in (each.subject, *each.addresses)}
+        self._covered: dict[str, Money | None] = {}
 
     @property
     def left(self) -> Money:
@@ -153,11 +172,33 @@ class Catalog:
             left = left if budget.counts_payments and room else min(left, room)
         return left
 
+    def covered(self, scheme: str) -> Money | None:
+        """The most that the wallet can pay at once in that scheme, in its best token. None if it cannot use it."""
+        if scheme not in self._covered:
+            agent, assets = self.agent, self.moment.policy.assets.values()
+            own = (each for each in assets if each.chain_id in agent.networks and each.symbol in agent.assets)
+            found = (self._covered_in(asset, scheme) for asset in own)
+            self._covered[scheme] = max((most for most in found if most >= 0), default=None)
+        return self._covered[scheme]
+
+    def _covered_in(self, asset: Asset, scheme: str) -> Money:
+        """-1 if even a free payment would be denied."""
+        history, scale = self.moment.history, 10**asset.decimals
+
+        def offer(cost: Money) -> Offer:
+            return Offer(0, asset.chain_id, asset.address, ZERO_ADDRESS, cost * scale // UNIT, scheme=scheme)
+
+        def is_denied(cost: Money) -> bool:
+            return scheme == UPTO and history.metering(offer(cost)) is not None
+
+        most = MAX_MONEY
+        if funds := history.funds(offer(most)):
+            most = 0 if funds.blocked else min(most, max(funds.balance - funds.promised, 0) * UNIT // scale)
+        return bisect_left(range(most), True, key=is_denied) - 1 if is_denied(most) else most
+
     def payees(self, only: str = "") -> Iterator[OpenPayee]:
         """By name."""
         policy, agent = self.moment.policy, self.agent
-        if not any(each.chain_id in agent.networks and each.symbol in agent.assets for each in policy.assets.values()):
-            return
         firm = (scope.payees or frozenset() for scope in self._limiting if scope.unlisted != "ask")
         for name in sorted((agent.payees & {only} if only else agent.payees).intersection(*firm)):
             payee = policy.payees[name]
@@ -167,6 +208,8 @@ class Catalog:
 
     def find(self, search: str = "", payee: str = "") -> list[Found]:
         """What has every word of the search or, if nothing does, what has the most of them."""
+        with suppress(ValueError, KeyError):  # a model may as well name a payee by its origin, or by a URL there
+            payee = self.moment.policy.pins[parse_target(payee).origin].name
         everything = [Found(each, each.listed) for each in self.payees(payee) if each.listed or each.sign_in]
         if not (words := _words(search)):
             return everything
@@ -197,10 +240,12 @@ class Catalog:
         return [payee.entry(listed) for payee, listed in nlargest(NEAREST, pairs, key=likeness)]
 
 
-def catalog_for(tx: Transaction, caller: Caller, agent: str, effort: int = _EFFORT) -> Catalog | Denial:
+def catalog_for(
+    tx: Transaction, caller: Caller, agent: str, host: Host = NO_HOST, effort: int = _EFFORT
+) -> Catalog | Denial:
     """The denial is the one that any payment of the caller's would get."""
     _, account = identify(tx, caller, agent, only_reads=True)
-    moment = moment_for(tx, agent, caller.customer, caller.task)
+    moment = moment_for(tx, agent, caller.customer, caller.task, host=host)
     limits = removed(account) or admitted(moment, agent)
     if isinstance(limits, Denial):
         return limits
@@ -208,8 +253,8 @@ def catalog_for(tx: Transaction, caller: Caller, agent: str, effort: int = _EFFO
     return full_for(tx, moment.customer) or Catalog(moment, limits, granted, effort)
 
 
-def nearest_to(tx: Transaction, caller: Caller, order: Order) -> list[Entry]:
-    catalog = catalog_for(tx, caller, order.agent, _EFFORT_FOR_NEAREST)
+def nearest_to(tx: Transaction, caller: Caller, order: Order, host: Host) -> list[Entry]:
+    catalog = catalog_for(tx, caller, order.agent, host, _EFFORT_FOR_NEAREST)
     return [] if isinstance(catalog, Denial) else catalog.nearest(order)
 
 

@@ -209,6 +209,7 @@ def test_a_thousand_routes_come_in_small_pages_that_hide_no_payee(site, shell):
 
 def test_bad_input_is_named_and_another_agents_payee_is_not_there(site, signer):
     assert signer.catalog(payee="big") == signer.catalog(payee="nobody") == signer.catalog("item777")
+    assert signer.catalog(payee=site.origin + "/") == signer.catalog(payee="tides")
     for search, cause in (("a" * 201, "201 characters"), (" ".join(map(str, range(17))), "17 words")):
         with pytest.raises(InvalidRequest, match=cause):
             signer.catalog(search)

@@ -1,11 +1,16 @@
 """Sellers made with the official Bazaar extension and with Cloudflare's library, discovered and then paid."""
 
+import asyncio
 import json
 import subprocess
+from decimal import Decimal
 
 import pytest
+from mcp import Client
 
 from policy.load import load_policy
+from signerd_client import AsyncSigner
+from signerd_client.mcp.upstream_server import offering
 from tests.support.cloudflare import cloudflare_tools
 from tests.support.signer import PAYEE, RunningSigner
 from tests.support.tools import ROOT, tool
@@ -71,9 +76,18 @@ def test_what_is_pinned_from_bazaar_data_can_be_bought(bazaar, tmp_path):
         assert "will be denied (frozen.agent)" in signer.cli(*add).out
 
 
-def test_cloudflares_paid_tools_are_found_at_the_origin(facilitator, cli, tmp_path):
+async def buy_each_tool(credential):
+    """As a host that knows a city, and takes the rest from the catalogue."""
+    async with AsyncSigner.from_file(credential) as signer:
+        [payee] = (await signer.catalog()).payees
+        async with offering(signer, payee.routes[0].url, Decimal("0.02")) as server, Client(server) as host:
+            calls = [(r.tool, {each.name: "Oslo" for each in r.inputs if each.required}) for r in payee.routes]
+            return [json.loads((await host.call_tool(*call)).content[1].text) for call in calls]
+
+
+def test_cloudflares_paid_tools_are_found_at_the_origin_and_bought(facilitator, cli, tmp_path):
     (file := tmp_path / "policy.toml").write_text(AGENTS)
-    with cloudflare_tools(facilitator, PAYEE) as shop:
+    with cloudflare_tools(facilitator, PAYEE) as shop, RunningSigner(tmp_path / "signer") as signer:
         add = "payee", "add", shop.origin, "--discover", "--policy", file, "--agent", "buyer", "--yes"
         ran = cli(*add)
         assert (ran.code, ran.out.count("NOT ASKED, as listed"), file.read_text()) == (1, 2, AGENTS)
@@ -82,6 +96,10 @@ def test_cloudflares_paid_tools_are_found_at_the_origin(facilitator, cli, tmp_pa
             "TOOL get_weather": (10_000, {"city": "string", "days": "optional integer"}),
             "TOOL get_news": (20_000, {}),
         }
+        signer.add_agent("buyer")
+        signer.apply(file.read_text())
+        bought = asyncio.run(buy_each_tool(signer.start().credential("buyer")))
+        assert bought == [{"get_news": {}}, {"get_weather": {"city": "Oslo"}}]
         found = json.loads(cli("payee", "check", "--policy", file, "--json", "--allow-effects").out)
     assert (found["ok"], found["routes"], [each["quotes"][0]["pay_to"] for each in found["probes"]]) == (
         True,

@@ -13,6 +13,7 @@ from hardware.errors import Unsupported
 from hardware.ledger.spec import LedgerSpec
 from policy.verdict import Code
 from signerd.api.answers import authorize_response
+from signerd.api.catalog_answers import catalog_response
 from signerd.api.reading import read_authorize, read_claim
 from signerd.api.status_answers import payment_message
 from signerd.audit.verify import verify_store
@@ -20,7 +21,7 @@ from signerd.core import accounts, covers, evidence, holdings, payments, permits
 from signerd.core.actors import Caller
 from signerd.core.covers import Allowance, Reading
 from signerd.core.gate import gate, metering, tries
-from signerd.core.gate.metering import Host
+from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.gate.request import Signed
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.mandates import in_force
@@ -82,6 +83,21 @@ def test_it_is_refused_with_the_cause(desk):
     assert pay(desk, "one") == pay(desk, url="https://other.example/") == "offer.scheme"
     desk.apply(payee='schemes = "upto"')
     assert desk.pay().tag == "offer.scheme" and pay(desk, "one") == signed
+
+
+def test_the_catalogue_lists_what_the_wallet_can_pay_in_the_payees_schemes(desk):
+    def shown(host=NO_HOST, caller=AGENT):
+        page = desk.do(catalog_response, pb.GetCatalogRequest(), caller, "researcher", host)
+        return [([*each.schemes], each.routes[0].max_price, page.wallet_is_low) for each in page.payees]
+
+    assert shown() == [(["exact"], "1.00", False)]
+    assert shown(Host(nodes={84532})) == [(["exact", "upto"], "1.00", False)]
+    desk.apply(payee='schemes = "upto"')
+    assert shown() == []
+    read(desk, allowance=250_000)
+    assert (shown(), shown(Host(lambda device: True))) == ([(["upto"], "1.00", False)], [])
+    desk.apply(payee='schemes = "upto"', customers="{ budgets.month = 5 }")
+    assert shown(caller=AGENT._replace(customer="acme")) == [(["upto"], "0.25", True)]
 
 
 @pytest.mark.parametrize("typed", ["[]", '["up-to"]', "true"])

@@ -4,6 +4,7 @@ import json
 import random
 import re
 from collections import Counter
+from itertools import product
 
 import pytest
 
@@ -12,11 +13,12 @@ from policy.decide import Denied, Moment, Passed, judge, may_sign_in
 from policy.freezes import Freeze
 from policy.load import load_policy
 from policy.model import Agent, Customer, Task
-from policy.money import format_money
-from policy.order import Order
+from policy.money import format_money, parse_money
+from policy.order import EXACT, UPTO, Funds, Order
 from policy.origin import parse_target
 from policy.prices import Price
 from policy.task_terms import parse_terms
+from policy.verdict import Code, Denial
 from signerd.errors import SignerdError
 from signerd.queries.catalog import Catalog
 from tests.support.deciding import NOW, SHOP, STRANGER, Paid, Past, moment, offer, policy, purchase
@@ -44,6 +46,17 @@ def some(draw, **keys):
     return "".join(f"{key.replace('__', '.')} = {value}\n" for key, value in keys.items() if draw.random() < 0.4)
 
 
+class Wallet(Past):
+    balance = None  # if it has been read
+    allowance = -1  # for metered payments
+
+    def funds(self, offer):
+        return None if self.balance is None else Funds(STRANGER, self.balance + 7, 7)
+
+    def metering(self, offer):
+        return Denial(Code.WALLET, "wallet.allowance", "") if offer.amount > self.allowance else None
+
+
 def a_world(draw):
     def amount(least=0):
         return f'"{draw.choice(AMOUNTS[least:])}"'
@@ -64,6 +77,7 @@ def a_world(draw):
         text += f'pay_to = "any"\nbudgets = {budget()}\n' if rotates else f"pay_to = {json.dumps(addresses(name))}\n"
         text += f'unlisted = "{draw.choice(["deny", "deny", "ask", "allow"])}"\n'
         text += some(draw, max_payment=amount(1), sign_in="true", **({} if rotates else {"budgets": budget()}))
+        text += some(draw, schemes=json.dumps(draw.choice([UPTO, [EXACT, UPTO]])))
         own = prices(6)
         text += some(draw, overrides=json.dumps(draw.sample([*own], len(own) * 2 // 3)))
         text += f"[payees.{name}.prices]\n" + "".join(f'"{each}" = "{cap}"\n' for each, cap in own.items())
@@ -75,7 +89,8 @@ def a_world(draw):
     text += some(
         draw, team='"team"', payee_budgets=budget(), category_budgets__c0=budget(), customers__budgets=budget()
     )
-    text += some(draw, approval__at=amount(), approval__max_payment=amount(), approval__budgets=budget())
+    approvals = some(draw, approval__at=amount(), approval__max_payment=amount(), approval__budgets=budget())
+    text += approvals if draw.random() < 0.7 else f"approval.at = {amount(3)}\napproval.max_payment = 1\n"
     rules = load_policy(text + some(draw, approval__two_approvers_above=amount(3)))
     tasks = []
     for depth in range(draw.choice([0, 1, 1, 2])):
@@ -85,7 +100,8 @@ def a_world(draw):
         tasks.append(Task(f"t{depth}", "bot", parse_terms("0.50", payees, lists, unlisted, cap), NOW - 5000, NOW + 1))
     frozen = draw.choice(NAMES)
     subjects = draw.choice([[], [f"https://{frozen}.example"], addresses(frozen)[:1], addresses(frozen)])
-    past = Past([Paid("0.02", url=f"https://{name}.example/old", scopes=("task:t0",)) for name in names()[:2]])
+    past = Wallet([Paid("0.02", url=f"https://{name}.example/old", scopes=("task:t0",)) for name in names()[:2]])
+    past.balance, past.allowance = draw.choice([None, None, None, 30_000]), draw.choice([-1, 15_000, 10**18])
     customer = Customer("bot", "acme") if rules.agents["bot"].customers else None
     return Moment(rules, [Freeze("payee", each) for each in subjects], past, NOW, tuple(tasks), customer)
 
@@ -94,7 +110,8 @@ def verdict(world, name, method, path, tool, cost):
     """At the best of its addresses. Only a payee that takes any can be paid at the stranger's."""
     target = parse_target(f"https://{name}.example{path}")
     order = Order("bot", target.for_tool(tool) if tool else target, method)
-    verdicts = [judge(world, order, offer(format_money(cost), payee=each)) for each in (*addresses(name), STRANGER)]
+    ways = product((*addresses(name), STRANGER), sorted(world.policy.payees[name].schemes))
+    verdicts = [judge(world, order, offer(format_money(cost), payee=to, scheme=scheme)) for to, scheme in ways]
     return next((each for each in verdicts if isinstance(each, Passed)), max(verdicts, key=is_about_money))
 
 
@@ -147,6 +164,10 @@ def check_entry(world, name, entry, draw):
             # A part of a held route may be listed by itself.
             assert not said.holds and (entry.approval_from is None or is_wide(entry)), (entry, said)
     assert any(isinstance(verdict(world, name, *each, entry.max_price + 1), Denied) for each in requests), entry
+    for cost in {each + step for each in (*map(parse_money, AMOUNTS), *(entry.gap or ())) for step in (-1, 0, 1)}:
+        if 0 < cost < entry.max_price:
+            is_in_gap = bool(entry.gap) and entry.gap[0] < cost < entry.gap[1]
+            assert isinstance(verdict(world, name, *requests[0], cost), Denied) == is_in_gap, (entry, cost)
     if entry.approval_from:
         below, at = (verdict(world, name, *requests[0], entry.approval_from - less) for less in (1, 0))
         assert at.holds and (isinstance(below, Denied) or not below.holds), entry
@@ -232,6 +253,13 @@ def test_a_tasks_tool_is_found_at_the_server_that_the_policy_lists():
     [(payee, [tool])] = catalog(server, {"prices": {"shop": {"TOOL get_tide": "1"}}}).find()
 
     assert (tool.route.glob, tool.route.path, payee.entry(tool).max_price) == ("get_tide", "/api/mcp", 20_000)
+
+
+def test_prices_between_the_agents_cap_and_its_threshold_are_said_to_be_denied():
+    world = moment(policy("max_payment = 0.1\napproval = { at = 0.5, max_payment = 2 }"))
+    [(payee, [anything])] = Catalog(world, world.policy.agents["bot"]).find()
+
+    assert payee.entry(anything)[2:] == (2_000_000, None, 500_000, (100_000, 500_000))
 
 
 def test_a_task_that_has_made_its_payments_has_nothing_left():

@@ -84,8 +84,12 @@ class Gate:
                     raise Unavailable("The caller left while its request waited.")
         return outcome
 
+    @property
+    def host(self) -> Host:
+        return Host(self.devices.is_attended, self.nodes)
+
     def hosted(self, request: Request) -> Request:
-        return replace(request, host=Host(self.devices.is_attended, self.nodes))
+        return replace(request, host=self.host)
 
     async def sign_in(self, request: SignInRequest) -> SignedIn | Denial:
         """The same four steps, with nothing to reserve."""

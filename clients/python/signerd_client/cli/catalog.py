@@ -50,13 +50,16 @@ def _lines(found: pb.GetCatalogResponse, *, is_narrowed: bool) -> Iterator[str]:
     for payee in found.payees:
         left = [f"{payee.left} {found.currency} left here"] * (payee.left != found.left)
         yield ""
-        yield "  ".join(filter(None, [payee.name, payee.origin, payee.about, *left, "(signs in)" * payee.sign_in]))
+        marks = "(signs in)" * payee.sign_in, "(metered)" * ("upto" in payee.schemes)
+        yield "  ".join(filter(None, [payee.name, payee.origin, payee.about, *left, *marks]))
         width = min(max((len(_request(route)) for route in payee.routes), default=0), 48)
         for route in payee.routes:
             yield f"  {_request(route):<{width}}  {_price(route, found.currency)}"
             yield from (f"      {line}" for line in (route.about, *_inputs(route)) if line)
     if not found.payees:
         yield "Nothing that it may buy matches." if is_narrowed else "It has no route to buy."
+    if found.wallet_is_low:
+        yield from ("", "Some of these limits are all that the wallet can cover. Its owner can raise them.")
     if found.asks_about_unknown_payees:
         yield from ("", "Any other seller needs a person's approval.")
 
@@ -77,10 +80,13 @@ def _price(route: pb.CatalogRoute, currency: str) -> str:
             if route.approval_from == "0.00"
             else f", with a person's approval from {route.approval_from}"
         )
+    if route.HasField("denied_between"):
+        text += f", but nothing between {route.denied_between.above} and {route.denied_between.below}"
     return text
 
 
 def _inputs(route: pb.CatalogRoute) -> Iterator[str]:
     for place, inputs in groupby(route.inputs, key=lambda each: each.place):
         named = (f"{each.name} ({'' if each.required else 'optional '}{each.type})" for each in inputs)
-        yield f"{place}: {', '.join(named)}"
+        # `pay -d` would send it as a form, and a seller may take the payment before it reads the body.
+        yield f"{'body, with --json' if place == 'body' else place}: {', '.join(named)}"

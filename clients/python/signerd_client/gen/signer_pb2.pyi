@@ -579,8 +579,16 @@ class RouteInput(_message.Message):
     required: bool
     def __init__(self, name: _Optional[str] = ..., place: _Optional[str] = ..., type: _Optional[str] = ..., required: bool = ...) -> None: ...
 
+class PriceGap(_message.Message):
+    __slots__ = ("above", "below")
+    ABOVE_FIELD_NUMBER: _ClassVar[int]
+    BELOW_FIELD_NUMBER: _ClassVar[int]
+    above: str
+    below: str
+    def __init__(self, above: _Optional[str] = ..., below: _Optional[str] = ...) -> None: ...
+
 class CatalogRoute(_message.Message):
-    __slots__ = ("payee", "pattern", "method", "path", "url", "tool", "about", "inputs", "max_price", "listed_price", "needs_approval", "approval_from")
+    __slots__ = ("payee", "pattern", "method", "path", "url", "tool", "about", "inputs", "max_price", "listed_price", "needs_approval", "approval_from", "denied_between")
     PAYEE_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -593,6 +601,7 @@ class CatalogRoute(_message.Message):
     LISTED_PRICE_FIELD_NUMBER: _ClassVar[int]
     NEEDS_APPROVAL_FIELD_NUMBER: _ClassVar[int]
     APPROVAL_FROM_FIELD_NUMBER: _ClassVar[int]
+    DENIED_BETWEEN_FIELD_NUMBER: _ClassVar[int]
     payee: str
     pattern: str
     method: str
@@ -605,10 +614,11 @@ class CatalogRoute(_message.Message):
     listed_price: str
     needs_approval: bool
     approval_from: str
-    def __init__(self, payee: _Optional[str] = ..., pattern: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., url: _Optional[str] = ..., tool: _Optional[str] = ..., about: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[RouteInput, _Mapping]]] = ..., max_price: _Optional[str] = ..., listed_price: _Optional[str] = ..., needs_approval: bool = ..., approval_from: _Optional[str] = ...) -> None: ...
+    denied_between: PriceGap
+    def __init__(self, payee: _Optional[str] = ..., pattern: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., url: _Optional[str] = ..., tool: _Optional[str] = ..., about: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[RouteInput, _Mapping]]] = ..., max_price: _Optional[str] = ..., listed_price: _Optional[str] = ..., needs_approval: bool = ..., approval_from: _Optional[str] = ..., denied_between: _Optional[_Union[PriceGap, _Mapping]] = ...) -> None: ...
 
 class CatalogPayee(_message.Message):
-    __slots__ = ("name", "origin", "about", "category", "left", "sign_in", "total", "routes")
+    __slots__ = ("name", "origin", "about", "category", "left", "sign_in", "total", "routes", "schemes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ABOUT_FIELD_NUMBER: _ClassVar[int]
@@ -617,6 +627,7 @@ class CatalogPayee(_message.Message):
     SIGN_IN_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     ROUTES_FIELD_NUMBER: _ClassVar[int]
+    SCHEMES_FIELD_NUMBER: _ClassVar[int]
     name: str
     origin: str
     about: str
@@ -625,10 +636,11 @@ class CatalogPayee(_message.Message):
     sign_in: bool
     total: int
     routes: _containers.RepeatedCompositeFieldContainer[CatalogRoute]
-    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., about: _Optional[str] = ..., category: _Optional[str] = ..., left: _Optional[str] = ..., sign_in: bool = ..., total: _Optional[int] = ..., routes: _Optional[_Iterable[_Union[CatalogRoute, _Mapping]]] = ...) -> None: ...
+    schemes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., origin: _Optional[str] = ..., about: _Optional[str] = ..., category: _Optional[str] = ..., left: _Optional[str] = ..., sign_in: bool = ..., total: _Optional[int] = ..., routes: _Optional[_Iterable[_Union[CatalogRoute, _Mapping]]] = ..., schemes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetCatalogResponse(_message.Message):
-    __slots__ = ("agent", "customer", "task", "currency", "left", "total", "total_payees", "next_page_token", "asks_about_unknown_payees", "inactive", "payees")
+    __slots__ = ("agent", "customer", "task", "currency", "left", "total", "total_payees", "next_page_token", "asks_about_unknown_payees", "inactive", "payees", "wallet_is_low")
     AGENT_FIELD_NUMBER: _ClassVar[int]
     CUSTOMER_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
@@ -640,6 +652,7 @@ class GetCatalogResponse(_message.Message):
     ASKS_ABOUT_UNKNOWN_PAYEES_FIELD_NUMBER: _ClassVar[int]
     INACTIVE_FIELD_NUMBER: _ClassVar[int]
     PAYEES_FIELD_NUMBER: _ClassVar[int]
+    WALLET_IS_LOW_FIELD_NUMBER: _ClassVar[int]
     agent: str
     customer: str
     task: str
@@ -651,7 +664,8 @@ class GetCatalogResponse(_message.Message):
     asks_about_unknown_payees: bool
     inactive: Denied
     payees: _containers.RepeatedCompositeFieldContainer[CatalogPayee]
-    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ..., task: _Optional[str] = ..., currency: _Optional[str] = ..., left: _Optional[str] = ..., total: _Optional[int] = ..., total_payees: _Optional[int] = ..., next_page_token: _Optional[str] = ..., asks_about_unknown_payees: bool = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., payees: _Optional[_Iterable[_Union[CatalogPayee, _Mapping]]] = ...) -> None: ...
+    wallet_is_low: bool
+    def __init__(self, agent: _Optional[str] = ..., customer: _Optional[str] = ..., task: _Optional[str] = ..., currency: _Optional[str] = ..., left: _Optional[str] = ..., total: _Optional[int] = ..., total_payees: _Optional[int] = ..., next_page_token: _Optional[str] = ..., asks_about_unknown_payees: bool = ..., inactive: _Optional[_Union[Denied, _Mapping]] = ..., payees: _Optional[_Iterable[_Union[CatalogPayee, _Mapping]]] = ..., wallet_is_low: bool = ...) -> None: ...
 
 class Funds(_message.Message):
     __slots__ = ("network", "asset", "symbol", "available", "blocked")

@@ -38,6 +38,7 @@ _HOW_TO_BUY = (
     "application/x-www-form-urlencoded. A route with a tool is bought by calling that tool, if you have it."
 )
 _MORE = " There are more routes: call get_catalog with a search, or again with next_page_token as page_token."
+_LOW = " The wallet is low, and cannot cover more than max_price. If that is too little, tell the user."
 _NO_MATCH = "Nothing that may be bought matches. Call get_catalog with other words, or with none."
 _NOTHING = "The owner has listed nothing to buy. Tell the user."
 _URL = "The whole URL of the resource: a url from get_catalog, with its inputs filled in."
@@ -172,7 +173,8 @@ async def _catalog(signer: AsyncSigner, search: str, payee: str, page_token: str
     if found.HasField("inactive"):
         return plain(found) | results.failure(denial(found.inactive))
     advice = _HOW_TO_BUY if found.total else _NO_MATCH if search or payee else _NOTHING
-    return {"status": "listed", **plain(found), "next": advice + _MORE * bool(found.next_page_token)}
+    advice += _LOW * found.wallet_is_low + _MORE * bool(found.next_page_token)
+    return {"status": "listed", **plain(found), "next": advice}
 
 
 async def _status(signer: AsyncSigner, count: int) -> Result:

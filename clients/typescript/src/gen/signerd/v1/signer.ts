@@ -735,7 +735,7 @@ export interface GetCatalogRequest {
    * It finds what has all of them or, if nothing does, what has the most.
    */
   search: string;
-  /** Only the payee of this name. */
+  /** Only the payee of this name or origin. */
   payee: string;
   /** From the previous page of the same search. It is INVALID_ARGUMENT once the policy or the open payees have changed. */
   pageToken: string;
@@ -753,7 +753,15 @@ export interface RouteInput {
   required: boolean;
 }
 
-/** A route that the caller may buy. Where several fit one request, the lowest price holds. */
+/** The prices between two others. */
+export interface PriceGap {
+  /** The last price before it. */
+  above: string;
+  /** The first price after it. */
+  below: string;
+}
+
+/** A route that the caller may buy. A narrower route that fits a request may have another price. */
 export interface CatalogRoute {
   /** The payee's name. */
   payee: string;
@@ -775,8 +783,8 @@ export interface CatalogRoute {
   /** Those that the policy names. There may be others. */
   inputs: RouteInput[];
   /**
-   * The most that it may cost now, under every price, cap and budget. Duplicates, risk rules, reviewers, the agent's
-   * rate and its wallet can still hold or deny a payment.
+   * The most that it may cost now, under every price, cap and budget, and within what the wallet is known to cover.
+   * Duplicates, risk rules, reviewers and the agent's rate can still hold or deny a payment.
    */
   maxPrice: string;
   /** The lowest price that the policy or a task lists for it, if any. If `max_price` is lower, the seller may ask too much. */
@@ -785,6 +793,8 @@ export interface CatalogRoute {
   needsApproval: boolean;
   /** If so, the price from which it would. "0.00" means always. */
   approvalFrom: string;
+  /** Set if some prices below `max_price` are denied: too high to pay unasked, and too low to ask a person about. */
+  deniedBetween: PriceGap | undefined;
 }
 
 /** A seller, with those of its routes that are on this page. */
@@ -805,6 +815,8 @@ export interface CatalogPayee {
   total: number;
   /** Where any request may be paid, the last is "/*". A paid job is polled with no route of its own. */
   routes: CatalogRoute[];
+  /** Those of its x402 schemes in which the caller's wallet can pay. Under "upto", prices are ceilings. */
+  schemes: string[];
 }
 
 /** One page. The payees take turns, so the first page has the first routes of each. */
@@ -833,6 +845,8 @@ export interface GetCatalogResponse {
     | undefined;
   /** Without those that are frozen. */
   payees: CatalogPayee[];
+  /** True if a `max_price` on this page is all that the wallet or its allowance can cover. */
+  walletIsLow: boolean;
 }
 
 /** One token in an agent's wallet. */
@@ -5440,6 +5454,73 @@ export const RouteInput: MessageFns<RouteInput> = {
   },
 };
 
+function createBasePriceGap(): PriceGap {
+  return { above: "", below: "" };
+}
+
+export const PriceGap: MessageFns<PriceGap> = {
+  encode(message: PriceGap, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.above !== "") {
+      writer.uint32(10).string(message.above);
+    }
+    if (message.below !== "") {
+      writer.uint32(18).string(message.below);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): PriceGap {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePriceGap();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.above = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.below = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<PriceGap>): PriceGap {
+    return PriceGap.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<PriceGap>): PriceGap {
+    const message = createBasePriceGap();
+    message.above = object.above ?? "";
+    message.below = object.below ?? "";
+    return message;
+  },
+};
+
 function createBaseCatalogRoute(): CatalogRoute {
   return {
     payee: "",
@@ -5454,6 +5535,7 @@ function createBaseCatalogRoute(): CatalogRoute {
     listedPrice: "",
     needsApproval: false,
     approvalFrom: "",
+    deniedBetween: undefined,
   };
 }
 
@@ -5494,6 +5576,9 @@ export const CatalogRoute: MessageFns<CatalogRoute> = {
     }
     if (message.approvalFrom !== "") {
       writer.uint32(98).string(message.approvalFrom);
+    }
+    if (message.deniedBetween !== undefined) {
+      PriceGap.encode(message.deniedBetween, writer.uint32(106).fork()).join();
     }
     return writer;
   },
@@ -5607,6 +5692,14 @@ export const CatalogRoute: MessageFns<CatalogRoute> = {
             message.approvalFrom = reader.string();
             continue;
           }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.deniedBetween = PriceGap.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5636,12 +5729,15 @@ export const CatalogRoute: MessageFns<CatalogRoute> = {
     message.listedPrice = object.listedPrice ?? "";
     message.needsApproval = object.needsApproval ?? false;
     message.approvalFrom = object.approvalFrom ?? "";
+    message.deniedBetween = (object.deniedBetween !== undefined && object.deniedBetween !== null)
+      ? PriceGap.fromPartial(object.deniedBetween)
+      : undefined;
     return message;
   },
 };
 
 function createBaseCatalogPayee(): CatalogPayee {
-  return { name: "", origin: "", about: "", category: "", left: "", signIn: false, total: 0, routes: [] };
+  return { name: "", origin: "", about: "", category: "", left: "", signIn: false, total: 0, routes: [], schemes: [] };
 }
 
 export const CatalogPayee: MessageFns<CatalogPayee> = {
@@ -5669,6 +5765,9 @@ export const CatalogPayee: MessageFns<CatalogPayee> = {
     }
     for (const v of message.routes) {
       CatalogRoute.encode(v!, writer.uint32(66).fork()).join();
+    }
+    for (const v of message.schemes) {
+      writer.uint32(74).string(v!);
     }
     return writer;
   },
@@ -5750,6 +5849,14 @@ export const CatalogPayee: MessageFns<CatalogPayee> = {
             message.routes.push(CatalogRoute.decode(reader, reader.uint32()));
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.schemes.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5775,6 +5882,7 @@ export const CatalogPayee: MessageFns<CatalogPayee> = {
     message.signIn = object.signIn ?? false;
     message.total = object.total ?? 0;
     message.routes = object.routes?.map((e) => CatalogRoute.fromPartial(e)) || [];
+    message.schemes = object.schemes?.map((e) => e) || [];
     return message;
   },
 };
@@ -5792,6 +5900,7 @@ function createBaseGetCatalogResponse(): GetCatalogResponse {
     asksAboutUnknownPayees: false,
     inactive: undefined,
     payees: [],
+    walletIsLow: false,
   };
 }
 
@@ -5829,6 +5938,9 @@ export const GetCatalogResponse: MessageFns<GetCatalogResponse> = {
     }
     for (const v of message.payees) {
       CatalogPayee.encode(v!, writer.uint32(90).fork()).join();
+    }
+    if (message.walletIsLow !== false) {
+      writer.uint32(96).bool(message.walletIsLow);
     }
     return writer;
   },
@@ -5934,6 +6046,14 @@ export const GetCatalogResponse: MessageFns<GetCatalogResponse> = {
             message.payees.push(CatalogPayee.decode(reader, reader.uint32()));
             continue;
           }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.walletIsLow = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5964,6 +6084,7 @@ export const GetCatalogResponse: MessageFns<GetCatalogResponse> = {
       ? Denied.fromPartial(object.inactive)
       : undefined;
     message.payees = object.payees?.map((e) => CatalogPayee.fromPartial(e)) || [];
+    message.walletIsLow = object.walletIsLow ?? false;
     return message;
   },
 };
