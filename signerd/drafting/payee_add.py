@@ -204,6 +204,14 @@ class Additions:
         payee = self._with_probe(self._with_price(payee, sale, cost), sale)
         if sale.route and sale.route.stated.varies and (most is None or _cap(payee, sale) < most):
             self._note_varying_price(payee, sale, most)
+        if (
+            sale.route
+            and not sale.route.stated.varies
+            and 0 < (stated := sale.route.stated.cost(self.policy) or 0) < live
+        ):
+            self.notes.append(
+                f"{sale} is listed at {self._money(stated)}, but {sale.wanted} asks {format_money(live)}."
+            )
         if unreachable := out_of_reach(quotes, self._payable):
             self.notes.append(f"{payee.origin}: {unreachable}")
         if live > self._highest_cap:

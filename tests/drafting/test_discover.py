@@ -339,11 +339,22 @@ def test_a_dear_route_and_a_cheap_pattern_around_it_each_keep_their_price(me, se
     assert me.check("--allow-effects") == (0, {}) and "already" in me.discover().out
 
 
-def test_a_dear_url_beside_cheap_ones_does_not_raise_their_pattern(me, seller):
+@pytest.mark.parametrize("has_template", [False, True])
+def test_a_dear_url_beside_cheap_ones_does_not_raise_their_pattern(me, seller, has_template):
+    if has_template:
+        me.lists({"GET /items/{name}": paid()})
     seller.sells("/items/premium", 500_000)
     seller.publishes("/.well-known/x402", ["/items/17", "/items/premium", "/items/18"])
     assert me.discover().code == 0 and me.check() == (0, {})
     assert me.prices == {"GET /items/{id}": 10_000, "GET /items/premium": 500_000}
+    assert "already" in me.discover().out
+
+
+def test_a_quote_above_the_listed_price_is_pointed_out(me, seller):
+    me.lists({"GET /items/{name}": paid()})
+    seller.publishes("/.well-known/x402", ["/items/premium"])
+    seller.sells("/items/premium", 500_000)
+    assert f"is listed at 0.01 USD, but GET {seller.origin}/items/premium asks 0.50" in me.discover().out
 
 
 @pytest.mark.parametrize(

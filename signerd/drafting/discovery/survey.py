@@ -112,7 +112,8 @@ class Survey:
         """Returns those routes as their answers show them, and puts them in place of the old ones."""
         requests = [each for route in routes for each in route.requests if each not in self.answers]
         self.answers |= await (asker.ask_twice if twice else asker.ask_all)(requests, PATIENCE)
-        asked, shown = {route.pattern for route in routes}, _by_pattern(map(self._as_answered, routes))
+        asked, answered = {route.pattern for route in routes}, _by_pattern(map(self._as_answered, routes))
+        shown = _by_pattern(part for route in answered for part in self._by_price(route))
         self.routes = _by_pattern([*shown, *(route for route in self.routes if route.pattern not in asked)])
         self.routes.sort(key=_order)
         patterns = {route.pattern for route in shown}
@@ -240,6 +241,21 @@ class Survey:
             else:
                 joined.append(route)
         self.routes = sorted(_by_pattern([*firm.values(), *joined]), key=_order)
+
+    def _by_price(self, route: Route) -> list[Route]:
+        """A dear /items/premium leaves /items/{id}, which would get its price. A dear /items/17 stays."""
+        if len(route.requests) == 1 or SEGMENT not in route.pattern:
+            return [route]
+        alone = {each: replace(route, requests=(each,)) for each in route.requests}
+        costs = {each: said.cost or 0 for each in alone if (said := self.standing(alone[each])).state is State.QUOTED}
+        least, inputs = min(costs.values(), default=0), route.description.inputs
+        description = replace(route.description, inputs=tuple(each for each in inputs if each.place != "path"))
+        dear = {
+            each: replace(alone[each], pattern=pattern, description=description, stated=Stated())
+            for each, cost in costs.items()
+            if cost > least and SEGMENT not in (pattern := route_of(route.method, each.target))
+        }
+        return [replace(route, requests=tuple(each for each in route.requests if each not in dear)), *dear.values()]
 
     def _as_answered(self, route: Route) -> Route:
         answers = self.answers_of(route)
