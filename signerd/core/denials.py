@@ -9,7 +9,7 @@ from policy.verdict import PASSING, Code
 from policy.window import MINUTE
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.store.entries import DenialsCounted, PaymentDenied, SignInDenied
-from signerd.core.store.journal import canonical
+from signerd.core.store.journal import canonical, has_own
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import denial_runs, journal
 from signerd.core.store.transaction import Transaction
@@ -38,11 +38,9 @@ _UNJOURNALED = Prepared(
 _RECENT = (
     select(journal.c.kind, journal.c.entry)
     .where(journal.c.agent == bindparam("agent"), journal.c.at >= bindparam("since"))
-    .where((journal.c.code != Code.POLICY_INACTIVE.value) | ~journal.c.entry.contains(f'"tag":"{_TASK_ENDED}"'))
+    .where((journal.c.code != Code.POLICY_INACTIVE.value) | ~has_own("tag", _TASK_ENDED))
     .where(journal.c.code != Code.WALLET.value)
-    .where(
-        *((journal.c.code != Code.RATE_LIMITED.value) | ~journal.c.entry.contains(f'"tag":"{tag}"') for tag in PASSING)
-    )
+    .where(*((journal.c.code != Code.RATE_LIMITED.value) | ~has_own("tag", tag) for tag in PASSING))
     .order_by(journal.c.at.desc())
     .limit(bindparam("most"))
 )

@@ -9,6 +9,7 @@ from signerd.core import approvals, payments, tasks
 from signerd.core.approvals import Approval, Ending
 from signerd.core.payments import Payment
 from signerd.core.store.entries import ApprovalGranted, ApprovalGrantEnded, TaskEnded
+from signerd.core.store.journal import has_own
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
@@ -111,7 +112,7 @@ def find_approvals(tx: Transaction, query: Query, before: int | None, size: int)
     if seller := query.seller:
         conditions.append(column.origin.in_(seller.origins) | (column.payee == seller.address))
     if query.team is not None:
-        of_team = has_text("team", query.team) if query.team else ~journal.c.entry.contains('"team":"')
+        of_team = has_own("team", query.team) if query.team else ~has_own("team")
         asked = select(journal.c.seq).where(journal.c.kind == "approval.requested", of_team)
         conditions.append(column.seq.in_(asked))
     return approvals.find(tx, *conditions, limit=size)

@@ -224,6 +224,21 @@ def test_a_closed_task_cannot_make_its_agent_look_like_a_prober(desk):
     desk.paid()
 
 
+def test_no_label_decides_whether_a_denial_is_a_probe(desk):
+    def probes():
+        return desk.do(denials.count_since, "researcher", None, 0, 100)
+
+    desk.apply(rate='"1/1m"')
+    desk.do(own_tasks.close_task, closed := desk.open_task(), "researcher", "")
+    desk.paid()
+    for count, tag in enumerate(denials.NOT_PROBES):
+        labels = {"seq": "1", "tag": tag}
+        assert desk.pay(by=closed, labels=labels).tag == "task.ended" and probes() == 2 * count
+        assert desk.pay(labels=labels).tag == "rate.exceeded"
+        assert desk.pay(labels=labels, by=AGENT._replace(customer="acme")).tag == "customer.not_allowed"
+    assert probes() == 2 * len(denials.NOT_PROBES)
+
+
 def test_a_denial_tells_a_task_nothing_of_what_is_left_above_it(desk):
     inner = desk.open_task("9", by=desk.open_task("0.15"))
     desk.paid(by=inner)

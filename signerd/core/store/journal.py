@@ -8,9 +8,9 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from sqlalchemy import insert
+from sqlalchemy import ColumnElement, Text, cast, insert, literal
 
 from signerd.core.store.session import Prepared, Session
 from signerd.core.store.tables.core import journal
@@ -53,6 +53,16 @@ def search_columns(entry: Mapping[str, Any]) -> dict[str, Any]:
         "code": entry.get("code"),
         "customer": entry.get("customer") if "code" in entry else None,
     }
+
+
+def has_own(name: Literal["tag", "team"], value: str | None = None) -> ColumnElement[bool]:
+    """Selects the denials and requests that have this field, with that value if one is given.
+
+    A label can be spelled like any field. But labels are written before `seq`, these two after it, and no label is
+    a number.
+    """
+    field = f'"{name}":' + ("" if value is None else re.sub("[/%_]", r"/\g<0>", canonical(value)))
+    return journal.c.entry.like(literal('%"seq":') + cast(journal.c.seq, Text) + f",%{field}%", escape="/")
 
 
 class Journal:

@@ -8,7 +8,9 @@ import pytest
 from signerd.core import accounts, approvals
 from signerd.core.actors import Caller
 from signerd.core.gate import own_tasks
+from signerd.queries.approvals import find_approvals
 from signerd.queries.outlook import outlook
+from signerd.queries.payments import Query
 from tests.console.pages.test_truth import words
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SECOND, request
 from tests.support.signer import SHOP, STRANGER, policy_text
@@ -86,6 +88,16 @@ def test_the_list_names_the_job_the_cause_and_the_earliest_end(quick):
     assert "No time is left" in words(page) and "has ended" in words(page) and 'id="approve"' not in page.text
     desk.do(own_tasks.close_task, job, "researcher", "")
     assert f"Ended by the worker of task {job.task}" in words(local.get(f"/approvals/{approval.id}"))
+
+
+def test_a_label_puts_no_approval_in_a_team(office):
+    desk = office.desk
+    desk.apply(**ASKS)
+    outside = desk.pay(labels={"team": "r_d"}, **NEW)
+    desk.apply(**ASKS, top="[teams.r_d]", team='"r_d"')
+    inside = desk.pay(**NEW)
+    for team, expected in (("r_d", [inside.id]), ("", [outside.id]), ("r__", [])):
+        assert [each.id for each in desk.do(find_approvals, Query(team=team), None, 10)] == expected
 
 
 def test_a_passkey_signs_the_wider_terms_and_one_for_a_single_payment_grants_nothing(quick):
