@@ -10,6 +10,7 @@ from typing import Any
 
 from policy.order import Offer, Order
 from policy.origin import Target, same_path
+from policy.prices import is_ambiguous
 from policy.rules import UNLISTED
 from policy.verdict import TWO_APPROVERS
 from signerd.core import approvals, tasks
@@ -19,8 +20,9 @@ from signerd.core.store.entries import ApprovalApproved, ApprovalGranted
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 
+PRICE_JUMP = "risk.price_jump"
 OF_THE_PAYEE = {"payee.unknown", "payee.not_for_task", "risk.lookalike"}
-OF_THE_ROUTE = {UNLISTED, "risk.price_jump"}
+OF_THE_ROUTE = {UNLISTED, PRICE_JUMP}
 OF_THE_PRICE = {"approval.threshold", TWO_APPROVERS}
 
 
@@ -45,8 +47,9 @@ def obstacle(approval: Approval) -> str | None:
 
 def answers(grant: Approval, order: Order, offer: Offer, holds: Collection[str]) -> bool:
     target = order.target
-    # Servers read a path with dot segments in different ways, so it may not be the route that it resolves to.
-    same_route = order.method == grant.method and same_path(grant.path, target.path) and not target.spelled
+    # A path that servers read in different ways is the same route only if it is written just as it was shown.
+    as_shown = not is_ambiguous(target) or (target.spelled or target.path) == grant.path
+    same_route = order.method == grant.method and same_path(grant.path, target.path) and as_shown
     seller = target.origin, offer.payee, offer.chain_id, offer.asset
     return (
         seller == (grant.origin, grant.payee, grant.chain_id, grant.asset)

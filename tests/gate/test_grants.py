@@ -143,6 +143,25 @@ def test_a_small_payment_is_not_served_again_under_the_cap_for_approved_ones(qui
     assert quick.pay("small", by=job, **ROUTE | {"amount": 100_000}).tag == "cap.agent"
 
 
+def test_a_grant_for_a_jump_in_price_keeps_no_usual_payment_above_a_lowered_cap(quick):
+    keys = {"approval": '{ max_payment = "9" }', "risk": '{ price_jump = "ask" }'}
+    quick.apply(**keys)
+    for _ in range(3):
+        quick.paid(**ROUTE)
+    job, grant = granted(quick, amount=2_000_000)
+    assert grant.holds.keys() == {"route.unlisted", "risk.price_jump"}
+    quick.paid("usual", by=job, **ROUTE), quick.paid("jumped", by=job, **ROUTE | {"amount": 2_000_000})
+    assert quick.paid("jumped", by=job, **ROUTE | {"amount": 2_000_000}).repeated
+    quick.apply(**keys, max_payment='"0.05"')
+    assert quick.pay("usual", by=job, **ROUTE).tag == "cap.agent"
+
+
+def test_a_path_that_servers_read_in_different_ways_is_granted_only_as_it_was_shown(quick):
+    job, _ = granted(quick, url=f"{SHOP}/a/..%3B/b")
+    quick.paid(by=job, url=f"{SHOP}/a/..%3B/b")
+    assert quick.pay(by=job, url=f"{SHOP}/a/..;/b").state == "pending"
+
+
 @pytest.mark.parametrize(("first", "second"), [(grants, grants), (grants, approvals), (approvals, grants)])
 def test_every_approver_of_a_quorum_must_agree_to_it(quick, first, second):
     quick.apply(approval='{ two_approvers_above = "0.10" }')

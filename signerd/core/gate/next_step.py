@@ -186,7 +186,9 @@ def lifted_for(tx: Transaction, agent: Agent, payment: Payment) -> Collection[st
         return approval.holds
     at, above = agent.approval.at, agent.approval.two_approvers_above
     is_large = (at is not None and payment.cost >= at) or (above is not None and payment.cost > above)
-    return grants.lifts(approval) - (set() if is_large else grants.OF_THE_PRICE)
+    lifted = grants.lifts(approval) - (set() if is_large else grants.OF_THE_PRICE)
+    # Nothing records whether this one's price had jumped too, so a new policy holds it to the agent's own cap.
+    return lifted if payment.policy_hash == tx.state.policy_hash else lifted - {grants.PRICE_JUMP}
 
 
 def is_open_to(tx: Transaction, past: Past, task: str | None) -> bool:
