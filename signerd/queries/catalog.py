@@ -33,7 +33,7 @@ from signerd.core.gate.request import identify, moment_for
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.routes import route_of
 from signerd.errors import SignerdError
-from signerd.queries.catalog_routes import Effort, Listed, PriceList, Route, routes_of, shape_of
+from signerd.queries.catalog_routes import Effort, Listed, PayeeRoutes, PriceList, Route, routes_of, shape_of
 
 MAX_WORDS = 16
 NEAREST = 3
@@ -55,9 +55,9 @@ class Entry(NamedTuple):
 class OpenPayee:
     """One payee as a caller finds it. Budgets are read only when a price is asked for."""
 
-    def __init__(self, catalog: "Catalog", name: str, held: bool, all_thawed: bool) -> None:
-        self._catalog, self._held = catalog, held
-        self._routes = routes_of(catalog.moment.policy, name)
+    def __init__(self, catalog: "Catalog", routes: PayeeRoutes, held: bool, all_thawed: bool) -> None:
+        self._catalog, self._routes, self._held = catalog, routes, held
+        self._is_pinned = routes.payee.origin in catalog.moment.policy.pins
         self.payee, self.words = self._routes.payee, self._routes.words
         self.sign_in = self.payee.sign_in and all_thawed and not held
 
@@ -91,7 +91,9 @@ class OpenPayee:
         ceiling = self.covered if price is None else min(price, self.covered)
         unasked = min(ceiling, self._most(approved=False), threshold - 1)
         may_ask = self.payee.pay_to is not None and ceiling >= threshold
-        if not may_ask or (most := min(ceiling, self._most(approved=True))) < threshold:
+        if not self._is_pinned:  # it is held at any price, so the terms for approved payments always apply
+            most = unasked = min(ceiling, self._most(approved=True))
+        elif not may_ask or (most := min(ceiling, self._most(approved=True))) < threshold:
             most = unasked
         gap = (unasked, threshold) if unasked + 1 < threshold <= most else None
         granted = (each.cost + 1 for each in self._catalog.granted if self._is_answered(listed, each, most))
@@ -111,7 +113,8 @@ class OpenPayee:
             return False
         terms, cost = self._catalog.agent.approval, min(grant.cost, most)
         held_for = {
-            UNLISTED: listed.held,
+            UNLISTED: listed.held and self._is_pinned,
+            "payee.unknown": not self._is_pinned,
             "payee.not_for_task": self._held,
             "approval.threshold": terms.at is not None and cost >= terms.at,
             TWO_APPROVERS: terms.two_approvers_above is not None and cost > terms.two_approvers_above,
@@ -197,14 +200,20 @@ class Catalog:
         return bisect_left(range(most), True, key=is_denied) - 1 if is_denied(most) else most
 
     def payees(self, only: str = "") -> Iterator[OpenPayee]:
-        """By name."""
+        """By name, and then the sellers with no pin that were approved for the rest of the job."""
         policy, agent = self.moment.policy, self.agent
         firm = (scope.payees or frozenset() for scope in self._limiting if scope.unlisted != "ask")
         for name in sorted((agent.payees & {only} if only else agent.payees).intersection(*firm)):
             payee = policy.payees[name]
             if payee.origin not in self.frozen and not (payee.pay_to and payee.pay_to <= self.frozen):
                 held = any(name not in (scope.payees or ()) for scope in self._limiting)
-                yield OpenPayee(self, name, held, self.frozen.isdisjoint(payee.pay_to or ()))
+                yield OpenPayee(self, routes_of(policy, name), held, self.frozen.isdisjoint(payee.pay_to or ()))
+        unpinned = [each for each in self.granted if "payee.unknown" in each.holds and each.origin not in policy.pins]
+        for origin in sorted({each.origin for each in unpinned}) if self.asks_about_unknown_payees else ():
+            if only in ("", origin):
+                addresses = frozenset(each.payee for each in unpinned if each.origin == origin)
+                seller = Payee(origin, origin, addresses, None, None, {}, (), unlisted="ask")
+                yield OpenPayee(self, PayeeRoutes(seller), held=False, all_thawed=False)
 
     def find(self, search: str = "", payee: str = "") -> list[Found]:
         """What has every word of the search or, if nothing does, what has the most of them."""

@@ -75,6 +75,21 @@ def test_the_catalogue_shows_how_far_a_grant_goes(quick):
     assert "GET /in-no-list" not in asks_from(job)
 
 
+def test_the_catalogue_has_a_granted_seller_with_no_pin_while_the_policy_would_ask_about_it(quick):
+    def shown(by):
+        found = quick.do(lambda tx: catalog_for(tx, by, "researcher").find(payee=origin))
+        entries = [each.payee.entry(listed) for each in found for listed in each.listed]
+        return [(each.route.pattern, each.max_price, each.approval_from) for each in entries]
+
+    origin = "https://new.example"
+    quick.apply(unknown_payee='"ask"', approval='{ max_payment = "2" }')
+    job, _ = granted(quick, quick.open_task(), url=f"{origin}/a", payee=STRANGER)
+    assert shown(job) == [("/*", 2_000_000, 200_001)]
+    assert shown(quick.open_task()) == shown(quick.open_task(by=job, payees=["shop"])) == []
+    quick.apply()
+    assert shown(job) == []
+
+
 def test_it_answers_no_other_terms_and_no_other_caller(quick):
     both = policy_text(AGENTS, payee='unlisted = "ask"\nprices = { "/old" = "1" }', networks='["base-sepolia", "base"]')
     quick.apply(both.replace('pay_to = ["', f'pay_to = ["{STRANGER}", "'))

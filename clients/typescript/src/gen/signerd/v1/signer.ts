@@ -799,7 +799,7 @@ export interface CatalogRoute {
 
 /** A seller, with those of its routes that are on this page. */
 export interface CatalogPayee {
-  /** Its name in the policy. */
+  /** Its name in the policy. A seller with no pin, which was approved for the rest of the job, has its origin here. */
   name: string;
   /** Scheme, host and port. */
   origin: string;
