@@ -39,5 +39,5 @@ def _require_signable(tx: Transaction, approval: Approval) -> None:
     if (ahead := outlook(tx, approval)).prospect == "never":
         raise Unsignable(
             f"Nothing was approved, because it can no longer be signed. {ahead.cause} "
-            f"Change that first, or run: signerd deny {approval.id}"
+            f"To take it off the list: signerd deny {approval.id}"
         )

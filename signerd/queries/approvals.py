@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import select
 
 from policy.model import Task
-from signerd.core import approvals, payments, tasks
+from signerd.core import approvals, grants, payments, tasks
 from signerd.core.approvals import Approval, Ending
 from signerd.core.payments import Payment
 from signerd.core.store.entries import ApprovalGranted, ApprovalGrantEnded, TaskEnded
@@ -55,6 +55,23 @@ def ender_of(tx: Transaction, approval: Approval) -> str:
     elif approval.ending in (Ending.FROZEN, Ending.GRANT_ENDED):
         task = None
     return who(tx, approval.ended_by, task) if approval.ended_by else ""
+
+
+def may_be_granted(approval: Approval) -> bool:
+    """Whether a yes for the rest of its job could still make it a grant."""
+    agreed_so_far = approval.is_for_job or not approval.approvers
+    return approval.state == "pending" and agreed_so_far and not grants.obstacle(approval)
+
+
+def held_each_time(approval: Approval) -> list[str]:
+    """What its job would still be asked about, if it were a grant."""
+    return why_held(tag for tag in approval.holds if tag not in grants.lifts(approval))
+
+
+def waiting_in(tx: Transaction, task: Task) -> list[Approval]:
+    """With those of the tasks below it, oldest first."""
+    pending = (each for each in reversed(approvals.still_open(tx, task.agent)) if each.state == "pending")
+    return [each for each in pending if tasks.is_within(tx, each.task, task.id)]
 
 
 def grants_in(tx: Transaction, task: Task) -> list[Approval]:

@@ -14,14 +14,23 @@ from signerd.admin.writing import act
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json_list, say, warn
 from signerd.cli.views import approval_json, grant_words
-from signerd.core import approvals, grants, tasks
+from signerd.core import approvals, tasks
 from signerd.core.approvals import Approval, Ending
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.queries.actors import who
-from signerd.queries.approvals import ender_of, grant_end, signed_before, waiting_approvals, why_held
+from signerd.queries.approvals import (
+    ender_of,
+    grant_end,
+    held_each_time,
+    job_of,
+    may_be_granted,
+    signed_before,
+    waiting_approvals,
+)
 from signerd.queries.outlook import Outlook, outlook
+from signerd.queries.tasks import left_in
 from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import iso
 
@@ -99,6 +108,8 @@ def deny(
         approval = act(store, operator(), approvals.deny, approval_id, reason)
     with store.read() as tx:
         warnings, was_for_job = signed_before(tx, approval), grant_end(tx, approval)
+        if (grant := approvals.get(tx, approval.under or "")) and grant.granted:
+            warnings.append(f"Its job can go on paying for the same thing. To stop that: signerd deny {grant.id}")
     if approval.state == "denied":
         say(f"Denied {approval.id}.")
     if was_for_job:
@@ -153,7 +164,7 @@ def _say_approved(tx: Transaction, approval: Approval) -> None:
         say(f"Approved. The agent can collect it until {_until(outlook(tx, approval))}.")
     if approval.granted:
         say(f"It holds for the rest of job {approval.granted}. To take that back: signerd deny {approval.id}")
-        if again := why_held(tag for tag in approval.holds if tag not in grants.lifts(approval)):
+        if again := held_each_time(approval):
             say(f"The job will still ask each time for this: {', '.join(again)}.")
     elif approval.for_job and not approval.is_for_job:
         warn("Not every approver agreed to the rest of the job, so it is for this payment only.")
@@ -183,6 +194,7 @@ def _describe(tx: Transaction, approval: Approval) -> str:
         *(("Warning", message) for message in warnings),
         ("Approved by", _approvers(tx, approval)),
         ("For the job", grant_words(approval, tx.policy.currency) if approval.granted else ""),
+        ("With --job", _as_a_grant(tx, approval)),
         *([("Last denial", approval.note), ("Expires", _until(ahead))] if ahead else _ending(tx, approval)),
         ("Request id", approval.request_id),
         ("Agent asks for", f"{approval.method} {approval.path}"),
@@ -205,6 +217,14 @@ def _describe(tx: Transaction, approval: Approval) -> str:
     )
 
 
+def _as_a_grant(tx: Transaction, approval: Approval) -> str:
+    """What `approve --job` would allow, for reading beforehand."""
+    if not may_be_granted(approval) or (job := job_of(tx, approval)) is None:
+        return ""
+    left = f"{format_money(left_in(tx, job))} {tx.policy.currency}"
+    return f"{grant_words(approval, tx.policy.currency)}. The job has {left} left, until {iso(job.expires_at)}."
+
+
 def _pin(tx: Transaction, approval: Approval) -> str:
     """Today's policy says nothing about one that is over. Its holds say how its payee stood then."""
     if not approval.is_open:
@@ -217,7 +237,8 @@ def _pin(tx: Transaction, approval: Approval) -> str:
 
 def _approvers(tx: Transaction, approval: Approval) -> str:
     if approval.under:
-        return f"approval {approval.under}, which is for the rest of its job"
+        grant = approvals.lookup(tx, approval.under)
+        return f"{_approvers(tx, grant) or 'an operator who was removed'}, in approval {grant.id}"
     names = " and ".join(who(tx, each) for each in approval.approvers)
     return f"{names}, for the rest of the job" if approval.is_for_job else names
 

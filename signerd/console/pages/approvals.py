@@ -21,7 +21,16 @@ from signerd.core.operators import Assertion
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
 from signerd.queries import journal
-from signerd.queries.approvals import ender_of, find_approvals, grant_end, job_of, payment_of, signed_before, why_held
+from signerd.queries.approvals import (
+    ender_of,
+    find_approvals,
+    grant_end,
+    held_each_time,
+    job_of,
+    may_be_granted,
+    payment_of,
+    signed_before,
+)
 from signerd.queries.outlook import outlook
 from signerd.queries.payments import Query
 from signerd.queries.status import approval_gauges
@@ -48,8 +57,7 @@ def detail(request: PageRequest) -> Response:
         approval = approvals.lookup(tx, request["id"])
         attempts = payments.signatures(tx, approval.nonce)
         policy, payment, job = usable_policy(tx), payment_of(tx, approval), job_of(tx, approval)
-        agreed_so_far = approval.is_for_job or not approval.approvers
-        may_grant = policy and approval.state == "pending" and agreed_so_far and not grants.obstacle(approval)
+        may_grant = policy and may_be_granted(approval)
         may_pin = policy and approval.state not in ("denied", "expired")
         return request.page(
             tx,
@@ -63,7 +71,8 @@ def detail(request: PageRequest) -> Response:
             job=job,
             job_left=task_status(tx, job).left if job and may_grant else 0,
             may_grant=may_grant,
-            held_each_time=why_held(tag for tag in approval.holds if tag not in grants.lifts(approval)),
+            held_each_time=held_each_time(approval),
+            under=approvals.get(tx, approval.under or ""),
             grant_end=grant_end(tx, approval),
             pin=pinning.proposal(request.console.home, tx, approval) if may_pin else None,
             in_task_list=may_pin and pinning.is_left_out_by_its_task(tx, approval),

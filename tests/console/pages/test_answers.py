@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from signerd.core import accounts, approvals
-from signerd.core.actors import Caller
+from signerd.core import accounts, approvals, grants
+from signerd.core.actors import Actor, Caller, Kind, Role
 from signerd.core.gate import own_tasks
 from signerd.queries.approvals import find_approvals
 from signerd.queries.outlook import outlook
 from signerd.queries.payments import Query
+from tests.console.pages.test_jobs import run
 from tests.console.pages.test_truth import words
 from tests.support.desk import AGENT, AGENTS, FINGERPRINT, HOUR, MINUTE, SECOND, request
 from tests.support.signer import SHOP, STRANGER, policy_text
@@ -112,6 +113,27 @@ def test_a_passkey_signs_the_wider_terms_and_one_for_a_single_payment_grants_not
     signed = json.loads(quick.entries("approval.approved")[0]["assertion"]["statement"])
     assert (signed["job"], signed["routes"], signed["job_budget"]) == (job.task, "this", "5.00 USD")
     desk.paid(by=job, **ROUTE)
+
+
+def test_the_shell_shows_what_a_grant_would_allow_before_it_is_given(quick):
+    quick.desk.apply(**ASKS)
+    quick.desk.pay(**NEW)
+    assert "With --job" not in run(quick, "approvals").stdout
+    quick.desk.pay(by=quick.desk.open_task(), **NEW)
+    (line,) = (each for each in run(quick, "approvals").stdout.splitlines() if "With --job" in each)
+    assert "Any route at https://new.example" in line and "0.20 USD each" in line and "5.00 USD left" in line
+
+
+def test_denying_what_a_grant_answered_says_that_the_job_can_go_on(quick):
+    desk, ana, bo = quick.desk, quick.operator("ana"), quick.operator("bo")
+    job = desk.open_task(**LISTED)
+    grant, one, other = (desk.pay(by=job, **ROUTE) for _ in range(3))
+    desk.do(grants.approve, Actor(Kind.OPERATOR, "ana", Role.APPROVER), grant.id)
+    assert "ana approved it first, for the rest of its job" in words(bo.with_passkey(f"/approvals/{one.id}/approve"))
+    assert "The job can go on paying" in words(bo.send_form(f"/approvals/{one.id}/deny"))
+    assert f"signerd deny {grant.id}" in run(quick, "deny", other.id).stderr
+    ana.send_form(f"/approvals/{grant.id}/deny")
+    assert "can go on paying" not in words(bo.get(f"/approvals/{one.id}"))
 
 
 def test_the_job_is_offered_only_where_it_can_be_had(quick):
