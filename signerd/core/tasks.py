@@ -173,10 +173,10 @@ def lookup(tx: Transaction, typed: str, agent: str = "", customer: str = "", to_
     return likely[0]
 
 
-def close(tx: Transaction, actor: Actor, typed: str) -> Task:
+def close(tx: Transaction, actor: Actor, typed: str, agent: str = "", customer: str = "") -> Task:
     """After the commit, nothing is signed or served for it or for a task below it. Returns it as it was before."""
     actor.require(Right.CLOSE_TASK)
-    task = lookup(tx, typed, to_close=True)
+    task = lookup(tx, typed, agent, customer, to_close=True)
     end(tx, actor, [task], CLOSED)
     return task
 

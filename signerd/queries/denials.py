@@ -1,7 +1,7 @@
 """Denials by cause. A cause is a code or, where that code's words would mislead, one of its tags."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from policy.window import MINUTE
 from signerd.core.store.entries import DenialsCounted
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.queries.journal import DENIALS, Recorded, find_entries
+from signerd.queries.journal import DENIALS, Recorded, every_entry, find_entries
 from signerd.queries.payments import Query
 
 ANY, SIGN_IN = "any", "sign_in"
@@ -55,7 +55,7 @@ CAUSES = {
     **OWN_CAUSE,
 }
 
-_PAGE = 1_000
+_MOST_OF_TASK = 1_000
 
 
 class Count(NamedTuple):
@@ -97,22 +97,13 @@ def with_cause(query: Query, cause: str) -> Query:
 
 def count(tx: Transaction, query: Query, most: int | None) -> Count:
     """With those that were journaled as a count. It reads `most` entries."""
-    found = _every(tx, query)
+    found = every_entry(tx, query)
     return Count(sum(entry.get("count", 1) for entry in islice(found, most)), next(found, None) is not None)
 
 
 def of_task(tx: Transaction, task: Task) -> OfTask:
-    found = find_entries(tx, Query(task=task, kinds=DENIALS), None, _PAGE + 1)
+    found = find_entries(tx, Query(task=task, kinds=DENIALS), None, _MOST_OF_TASK + 1)
     # A count is journaled about a minute after its first denial.
     life = Query(since=task.opened_at, until=(task.ended_at or task.expires_at) + 2 * MINUTE)
     counts = replace(life, agents=(task.agent,), customer=task.customer, kinds=(DenialsCounted.KIND,))
-    return OfTask(found[:_PAGE], len(found) > _PAGE, bool(find_entries(tx, counts, None, 1)))
-
-
-def _every(tx: Transaction, query: Query) -> Iterator[Recorded]:
-    before = None
-    while page := find_entries(tx, query, before, _PAGE):
-        yield from page
-        if len(page) < _PAGE:
-            return
-        before = page[-1]["seq"]
+    return OfTask(found[:_MOST_OF_TASK], len(found) > _MOST_OF_TASK, bool(find_entries(tx, counts, None, 1)))

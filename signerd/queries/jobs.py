@@ -7,23 +7,25 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import CTE, ColumnElement, Select, Text, func, literal_column, select
+from sqlalchemy import CTE, ColumnElement, Select, Text, bindparam, func, literal_column, select
 
 from policy.model import Task
 from policy.money import Money
 from policy.quoting import did_you_mean, quote
 from policy.window import DAY, MINUTE, Window
 from signerd.core import tasks
+from signerd.core.store.entries import ApprovalRequested, PaymentDenied
 from signerd.core.store.pages import PAGE
 from signerd.core.store.tables import core
 from signerd.core.store.tables.core import IS_JOB, IS_UNENDED
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
+from signerd.queries.journal import every_entry
 from signerd.queries.payments import FEW_TASKS, Query, paying_tasks, searched_since, spent_by, sum_by
 from signerd.queries.words import Words, joined
 
 LATELY = Window(15 * MINUTE)  # what a job has spent in it, it is spending now
-MOST_MATCHES = 5_000  # of tasks by their own words, and as many by their payments
+MOST_MATCHES = 5_000  # in a quick search: of tasks by their own words, and as many by payments and by other requests
 SORTS = {
     "now": "Spending now",
     "cost": "Cost",
@@ -38,6 +40,7 @@ State = Literal["open", "ended"]
 _TASK = core.tasks.c
 _NONE = literal_column("''", Text)
 _LONGEST_LIFE = 7 * DAY
+_UNPAID = PaymentDenied.KIND, ApprovalRequested.KIND
 _AT_ONCE = 100  # jobs that are added up together
 _Conditions = list[ColumnElement[bool]]
 
@@ -81,9 +84,9 @@ class Matches(NamedTuple):
 
     exactly: set[str]  # by a whole name, id or label
     by_words: set[str]  # with those
-    tasks: dict[str, str]  # the job of each task that matches, by its words or by a payment's
-    is_cut: bool
-    payments_since: int | None  # older payments were not searched
+    tasks: dict[str, str]  # the job of each task that matches, by its words or by a request's
+    is_cut: bool  # a quick search left out some that match
+    since: int | None  # a quick search left out the requests before then
 
 
 class Found(NamedTuple):
@@ -100,13 +103,13 @@ def find_jobs(
     sort: str = "now",
     skip: int = 0,
     size: int | None = None,
-    every_payment: bool = False,
+    quick: bool = False,
 ) -> Found:
     """By agent, customer and words, by its agent's present team, and by a period in which it was open."""
     if sort not in SORTS:
         hint = did_you_mean(sort, SORTS)
         raise SignerdError(f"Jobs cannot be sorted by {quote(sort)}.{hint} Give one of: {', '.join(SORTS)}.")
-    matches = _search(tx, query, query.words, every_payment) if query.words else None
+    matches = _search(tx, query, query.words, quick) if query.words else None
     conditions = [IS_JOB, *_whose(tx, query)]
     conditions += [] if query.since is None else [func.coalesce(_TASK.ended_at, _TASK.expires_at) >= query.since]
     conditions += [] if query.until is None else [_TASK.opened_at < query.until]
@@ -116,7 +119,7 @@ def find_jobs(
     if matches:
         jobs = set(matches.tasks.values())
         best_first = matches.exactly, matches.by_words - matches.exactly, jobs - matches.by_words
-        ranks = [[_TASK.id.in_(sorted(ids))] for ids in (best_first if sort == "now" else [jobs]) if ids]
+        ranks = [[_is_among(ids)] for ids in (best_first if sort == "now" else [jobs]) if ids]
     ids: list[str] = []
     counts = {"open": 0, "ended": 0}
     for rank in ranks:
@@ -155,6 +158,11 @@ def _whose(tx: Transaction, query: Query) -> _Conditions:
         agents = policy.agents.values() if (policy := tx.counting_policy) else ()
         found.append(_TASK.agent.in_([agent.name for agent in agents if (agent.team or "") == query.team]))
     return found
+
+
+def _is_among(ids: Collection[str]) -> ColumnElement[bool]:
+    """They are written into the statement, which takes only so many parameters."""
+    return _TASK.id.in_(bindparam(None, sorted(ids), expanding=True, literal_execute=True))
 
 
 def _count(tx: Transaction, conditions: _Conditions) -> int:
@@ -209,22 +217,25 @@ def _tallies(tx: Transaction, ids: Sequence[str], matching: Collection[str]) -> 
     return found
 
 
-def _search(tx: Transaction, query: Query, words: Words, every_payment: bool) -> Matches:
+def _search(tx: Transaction, query: Query, words: Words, quick: bool) -> Matches:
     own = _whose(tx, query)
     own += [] if query.since is None else [_TASK.opened_at >= query.since - _LONGEST_LIFE]
     own += [] if query.until is None else [_TASK.opened_at < query.until + _LONGEST_LIFE]
-    worded = dict(islice(_with_words(tx, own, words), MOST_MATCHES + 1))
-    named = select(_TASK.id).where(_TASK.name == words.typed, *own).limit(MOST_MATCHES)
+    most = MOST_MATCHES + 1 if quick else None
+    worded = dict(islice(_with_words(tx, own, words), most))
+    named = select(_TASK.id).where(_TASK.name == words.typed, *own).limit(most)
     worded |= dict.fromkeys(tx.session.execute(named).scalars(), True)
-    paid = Query(agents=query.agents, customer=query.customer, since=query.since, until=query.until, words=words)
-    since = None if every_payment else searched_since(tx, paid)
-    paying = paying_tasks(tx, replace(paid, since=since or query.since), MOST_MATCHES + 1)
-    job_of = _jobs_above(tx, {*worded, *paying})
+    asked = Query(agents=query.agents, customer=query.customer, since=query.since, until=query.until, words=words)
+    since = searched_since(tx, asked) if quick else None
+    asked = replace(asked, since=since or query.since)
+    paying = paying_tasks(tx, asked, most)
+    unpaid = [each.get("task") for each in islice(every_entry(tx, replace(asked, kinds=_UNPAID)), most)]
+    job_of = _jobs_above(tx, {*worded, *paying, *filter(None, unpaid)})
     return Matches(
         {job_of[each] for each, is_exact in worded.items() if is_exact},
         {job_of[each] for each in worded},
         job_of,
-        max(len(worded), len(paying)) > MOST_MATCHES,
+        quick and max(len(worded), len(paying), len(unpaid)) > MOST_MATCHES,
         since,
     )
 

@@ -32,6 +32,7 @@ _TEAM_OF_TASK = Prepared(select(_PAYMENT.team).where(_PAYMENT.task == bindparam(
 _Conditions = list[ColumnElement[bool]]
 _Fields = dict[str, Collection[str | None]]
 _MOST_CHANGES = 20_000
+_PAGE = 1_000
 _FEW_VALUES = 20  # of one field, up to which the database looks for each in every entry
 
 
@@ -148,6 +149,16 @@ def find_entries(tx: Transaction, query: Query, before: int | None, size: int) -
                 break
             last, count = page[-1]["seq"], count + len(kept)
     return sorted(found, key=lambda each: -each["seq"])[:size]
+
+
+def every_entry(tx: Transaction, query: Query) -> Iterator[Recorded]:
+    """Newest first, page after page."""
+    before = None
+    while page := find_entries(tx, query, before, _PAGE):
+        yield from page
+        if len(page) < _PAGE:
+            return
+        before = page[-1]["seq"]
 
 
 def ending_of(tx: Transaction, task: Task) -> Recorded | None:

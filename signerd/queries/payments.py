@@ -192,7 +192,7 @@ def searched_since(tx: Transaction, query: Query) -> int | None:
     return edge[0] if edge[1:] else None
 
 
-def paying_tasks(tx: Transaction, query: Query, most: int) -> list[str]:
+def paying_tasks(tx: Transaction, query: Query, most: int | None) -> list[str]:
     """Those of the payments that match, the last to pay first."""
     # Adding "" keeps a planner on the index of time.
     task = _COLUMN.task + literal_column("''", Text)

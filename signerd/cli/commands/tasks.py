@@ -20,8 +20,8 @@ from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
 from signerd.queries import customers, denials, journal
 from signerd.queries.actors import who
-from signerd.queries.approvals import grants_in
-from signerd.queries.jobs import LATELY, SORTS, Found, Job, Line, State, find_jobs, jobs_of
+from signerd.queries.approvals import grants_in, waiting_in
+from signerd.queries.jobs import LATELY, SORTS, Job, Line, State, find_jobs, jobs_of
 from signerd.queries.payments import Query
 from signerd.queries.status import obstacles
 from signerd.queries.tasks import left_in, open_ids, spendable_in
@@ -39,6 +39,7 @@ IdArgument = Annotated[
     str, typer.Argument(metavar="ID", help="From `task list`, or the name that the agent gave the task.")
 ]
 AgentOption = Annotated[str | None, typer.Option(help="Only this agent's.")]
+WhoseOption = Annotated[str | None, typer.Option(help="Whose it is, if several agents have used that name.")]
 
 
 @task.command("list")
@@ -69,7 +70,7 @@ def list_tasks(
             max=10**9,
             metavar="N",
             help="How many jobs to list, or 0 for all.",
-            show_default=f"all, or {_JOBS} in a table with ended ones",
+            show_default=f"all, or {_JOBS} in a table of ended ones with no search",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -80,7 +81,7 @@ def list_tasks(
         raise SignerdError("Give only one of --all, --open and --ended.")
     looks_back = (every or search is not None or month is not None) and not only_open
     state: State | None = "ended" if ended else None if looks_back else "open"
-    is_short = state != "open" and not as_json
+    is_short = state != "open" and search is None and not as_json
     with Home(home).open_store(lenient=True).read() as tx:
         query = _query(tx, search, agent, customer, team, month)
         if as_json and state == "open" and (search, team, month, sort, limit) == (None,) * 5:
@@ -88,34 +89,35 @@ def list_tasks(
             print_json_list(_json(tx, each.lines[0]) for each in jobs_of(tx, newest, 0))
             return
         size = (_JOBS if is_short else None) if limit is None else limit or None
-        found = find_jobs(tx, query, state, (sort or "now").strip().lower(), size=size, every_payment=limit == 0)
+        found = find_jobs(tx, query, state, (sort or "now").strip().lower(), size=size)
         listed = jobs_of(tx, found.ids, _SUBTASKS if is_short else None, found.matches, only_open=state == "open")
         if as_json:
             print_json_list(_json(tx, line) for job in listed for line in job.lines)
         elif found.ids:
             _print_table(tx, listed)
-        elif state == "open":
+        elif state == "open" and (search, agent, customer, team, month) == (None,) * 5:
             say("No task is open. To list those that have ended: signerd task list --ended")
         else:
-            say("No job matches.")
-    _note_what_is_left_out(found)
+            say("No open job matches. For the ended ones too, give --all." if state == "open" else "No job matches.")
+    if len(found.ids) < found.open + found.ended:
+        warn(f"These are {len(found.ids):,} of {found.open + found.ended:,} jobs. For all, give --limit 0.", "note")
 
 
 @task.command()
 def show(
     task_id: IdArgument,
-    agent: Annotated[str | None, typer.Option(help="Whose it is, if several agents have used that name.")] = None,
+    agent: WhoseOption = None,
     customer: CustomerOption = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Show a job or a task, open or ended: its whole cost, its subtasks and their denials."""
     with Home(home).open_store(lenient=True).read() as tx:
-        whose = _query(tx, None, agent, customer, None, None)
-        found = tasks.lookup(tx, task_id, whose.agents[0] if whose.agents else "", whose.customer or "")
+        found = tasks.lookup(tx, task_id, *_whose(tx, agent, customer))
         (job,), denied, ending = jobs_of(tx, [found.id], None), denials.of_task(tx, found), journal.ending_of(tx, found)
         own = _json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
         granted = grants_in(tx, found)
+        own["waiting"] = [each.id for each in waiting_in(tx, found)]
         own["grants"] = [approval_json(each) for each in granted]
         if as_json:
             subtasks = [_json(tx, line) for line in job.lines[1:]]
@@ -135,12 +137,16 @@ def show(
 @task.command()
 def close(
     task_id: IdArgument,
+    agent: WhoseOption = None,
+    customer: CustomerOption = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """End a task and those below it at once, and list what they can still spend."""
     store = Home(home).open_store(lenient=True)
-    found = act(store, operator(), tasks.close, task_id)
+    with store.read() as tx:
+        whose = _whose(tx, agent, customer)
+    found = act(store, operator(), tasks.close, task_id, *whose)
     with store.read() as tx:
         (job,) = jobs_of(tx, [found.id], 0)
         closed, spendable = _json(tx, job.lines[0]), spendable_in(tx, found)
@@ -175,13 +181,10 @@ def _query(
     )
 
 
-def _note_what_is_left_out(found: Found) -> None:
-    if len(found.ids) < found.open + found.ended:
-        warn(f"These are {len(found.ids):,} of {found.open + found.ended:,} jobs: raise --limit.", "note")
-    if found.matches and found.matches.is_cut:
-        warn("More jobs match than one search can take. Add a word, --agent or --month.", "note")
-    if found.matches and (since := found.matches.payments_since):
-        warn(f"Payments before {iso(since)} were not searched: give --month, or --limit 0.", "note")
+def _whose(tx: Transaction, agent: str | None, customer: str | None) -> tuple[str, str]:
+    """As `tasks.lookup` takes them."""
+    query = _query(tx, None, agent, customer, None, None)
+    return query.agents[0] if query.agents else "", query.customer or ""
 
 
 def _print_table(tx: Transaction, listed: Iterable[Job]) -> None:
@@ -224,6 +227,7 @@ def _print_facts(row: dict[str, Any], ending: str) -> None:
         "Spent": f"{row['spent']} of {row['budget']}, in {counted(row['payments'], 'payment')}",
         f"Last {LATELY}": row["open"] and row["spent_lately"],
         "Left": row["open"] and _left(row),
+        "Waiting": row["waiting"] and f"for approval {', '.join(row['waiting'])}. See: signerd approvals",
         f"{whose}'s name": row["name"],
         f"{whose} labels": _labels(row),
         f"{whose} says": row["purpose"],

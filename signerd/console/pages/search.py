@@ -18,7 +18,7 @@ from signerd.errors import SignerdError, StoreError
 from signerd.queries import customers, journal
 from signerd.queries.approvals import find_approvals
 from signerd.queries.jobs import find_jobs
-from signerd.queries.payments import SEARCHED, Query, find_payments, searched_since
+from signerd.queries.payments import Query, find_payments, searched_since
 
 _SHOWN, _NAMED = 20, 10  # of each kind of record, and of jobs and of each gateway's customers
 # The filter with which the longer lists go on, for each meaning of the words.
@@ -51,7 +51,8 @@ def results(request: PageRequest) -> Response:
             "found_jobs": _jobs(tx, wanted, query, meanings, everywhere),
             "customers": _customers(tx, query),
         }
-        values = {"any": any(found.values()), "since": since, "searched": SEARCHED, "shown": _SHOWN, **found}
+        is_cut = any((matches := jobs["found"].matches) and matches.is_cut for *_, jobs in found["found_jobs"])
+        values = {"any": any(found.values()), "since": since, "is_cut": is_cut, "shown": _SHOWN, **found}
         hint = "" if values["any"] else _hint(tx, wanted.q)
         return request.page(tx, "search.html", wanted=wanted, mistake=None, hint=hint, **values)
 
@@ -104,7 +105,7 @@ def _jobs(
         return []
     asked = [("Jobs", wanted, query)] if query.words else []
     asked += [(_OF_JOBS[key], _filter_for(wanted, key), named) for key, named in meanings.items() if key in _OF_JOBS]
-    found = ((title, more, find_jobs(tx, each, size=_NAMED, every_payment=everywhere)) for title, more, each in asked)
+    found = ((title, more, find_jobs(tx, each, size=_NAMED, quick=not everywhere)) for title, more, each in asked)
     return [(title, more, listed(tx, jobs)) for title, more, jobs in found if jobs.ids]
 
 

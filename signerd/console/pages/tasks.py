@@ -13,7 +13,7 @@ from signerd.core import tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.queries import denials, jobs, journal
-from signerd.queries.approvals import grants_in
+from signerd.queries.approvals import grants_in, waiting_in
 from signerd.queries.jobs import Found, State, find_jobs, jobs_of
 from signerd.queries.payments import Query, find_payments
 from signerd.queries.status import obstacles
@@ -35,7 +35,7 @@ def listing(request: PageRequest) -> Response:
             if view["state"] not in _STATES:
                 raise SignerdError(f"{quote(view['state'])} is not a job's state. These are: open, ended.")
             skip, state = filters.number(request["skip"]) or 0, _STATES[view["state"]]
-            found = find_jobs(tx, wanted.query(tx), state, view["sort"], skip, PAGE, bool(view["total"]))
+            found = find_jobs(tx, wanted.query(tx), state, view["sort"], skip, PAGE, quick=not view["total"])
         except StoreError:
             raise
         except SignerdError as error:
@@ -70,6 +70,7 @@ def detail(request: PageRequest) -> Response:
             skip=skip,
             size=_SUBTASKS_SHOWN,
             obstacles=obstacles(tx, task),
+            pending=waiting_in(tx, task),
             grants=grants_in(tx, task),
             ending=journal.ending_of(tx, task),
             spendable=spendable_in(tx, task),

@@ -16,7 +16,7 @@ from signerd.core.actors import Caller
 from signerd.core.gate import own_customers, own_tasks
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
-from signerd.queries import agent_view
+from signerd.queries import agent_view, jobs
 from tests.console.pages.test_records import listed
 from tests.console.pages.test_truth import words
 from tests.support.desk import AGENT, HOUR, MINUTE
@@ -184,12 +184,15 @@ def test_a_search_that_is_cut_short_says_so_and_keeps_a_whole_name(quick, monkey
     local = quick.local()
     page = local.get("/tasks?q=job-4")
     assert jobs_of(page)[0] == first.task and "some older ones are left out" in page.text
-    assert "More jobs match" in run(quick, "task", "list", "--search", "job-4").stderr
-    assert "were not searched" in run(quick, "task", "list", "--search", "old-path").stderr
+    monkeypatch.setattr("signerd.cli.commands.tasks._JOBS", 2)
+    assert run(quick, "task", "list", "--search", "job-4").stdout.count("job-4") == 5
+    assert first.task in run(quick, "task", "list", "--search", "old-path").stdout
     for path in ("/search", "/tasks"):
-        page = local.get(f"{path}?q=old-path")
-        assert jobs_of(page) == [] and "Search the older" in page.text
-        assert jobs_of(local.get(f"{path}?q=old-path&total=all")) == ids(first)
+        for typed, count in (("old-path", 1), ("job-4", 5)):
+            page = local.get(f"{path}?q={typed}")
+            assert len(jobs_of(page)) < count and "There may be more" in words(page)
+            whole = local.get(re.search(r'href="([^"]+)">Search everything', page.text)[1].replace("&amp;", "&"))
+            assert len(jobs_of(whole)) == count and "There may be more" not in words(whole)
         assert jobs_of(local.get(f"{path}?q={TRANSACTION}")) == ids(first)
 
 
@@ -208,6 +211,21 @@ def test_a_name_that_two_agents_used_finds_both_and_never_the_others(office):
     assert printed(office, "task", "show", "nightly", "--agent", "researcher")["task"]["id"] == mine.task
     with pytest.raises(SignerdError, match="Several tasks"):
         run(office, "task", "show", "nightly")
+    assert "had ended already" in run(office, "task", "close", "nightly", "--agent", "researcher").stdout
+    assert "No open job matches" in run(office, "task", "list", "--agent", "researcher").stdout
+    assert "of writer is closed" in run(office, "task", "close", "nightly", "--agent", "writer").stdout
+
+
+def test_a_job_is_found_by_what_it_was_refused_or_waits_for_and_its_page_has_what_waits(quick):
+    desk, local = quick.desk, quick.local()
+    desk.apply(approval='{ at = "0.10" }')
+    refused, waiting = job(desk), job(desk)
+    desk.pay(url=f"{SHOP}/refused", payee=STRANGER, by=refused)
+    held = desk.pay(url=f"{SHOP}/held", amount=200_000, by=job(desk, by=waiting))
+    assert [jobs_of(local.get(f"/tasks?q={path}")) for path in ("/refused", "/held")] == [ids(refused), ids(waiting)]
+    for each, expected in ((refused, []), (waiting, [held.id])):
+        assert re.findall(r'id="waiting-(\w+)', local.get(f"/tasks/{each.task}").text) == expected
+        assert printed(quick, "task", "show", each.task)["task"]["waiting"] == expected
 
 
 def test_customers_are_found_and_billed_apart_though_two_agents_have_one_name(office, monkeypatch):
@@ -262,3 +280,9 @@ def test_listing_and_searching_do_not_wait_for_the_write_lock(quick):
     with quick.desk.store.write():
         assert jobs_of(local.get("/search?q=night")) == jobs_of(local.get("/tasks?sort=cost")) == ids(named)
         assert named.task in run(quick, "task", "list", "--search", "night").stdout
+
+
+def test_a_search_may_match_more_jobs_than_a_statement_takes_parameters(office):
+    named = job(office.desk).task
+    many = {named, *(f"t{number}" for number in range(70_000))}
+    assert office.desk.do(jobs._count, [jobs._is_among(many)]) == 1

@@ -171,7 +171,7 @@ def test_a_task_is_listed_until_it_is_closed_and_then_shows_what_it_can_spend(of
     for _ in range(2):
         said = words(viewer.send_form(f"/tasks/{task.id}/close"))
         assert "Ended by vi," in said and "0.25 USD in 1 earlier signature" in said
-        assert "1 made of any number" in said
+        assert "1 made" in said
     assert office.ask(task=task).tag == "task.ended" and task.id not in viewer.get("/tasks?state=open").text
 
 
