@@ -27,6 +27,12 @@ export async function eventually<T>(condition: () => T): Promise<T> {
   throw new Error(`This never held: ${condition}`);
 }
 
+/** Where Node keeps the dispatcher of its fetch, once that has run. */
+export function dispatcherKey(): symbol {
+  const latest = Symbol.for("undici.globalDispatcher.2");
+  return latest in globalThis ? latest : Symbol.for("undici.globalDispatcher.1");
+}
+
 export const base64 = (value: unknown) => Buffer.from(JSON.stringify(value)).toString("base64");
 
 /** A self-signed certificate for the name "signerd", which serves as CA, server and client. */

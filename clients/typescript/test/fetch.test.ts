@@ -3,9 +3,9 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { type TestContext, test } from "node:test";
 import { inspect } from "node:util";
-import { ApprovalState } from "../src/gen/signerd/v1/signer.js";
+import { ApprovalState, ReportSettlementRequest } from "../src/gen/signerd/v1/signer.js";
 import { PaymentUnconfirmed, type PayOptions } from "../src/index.js";
-import { base64, CHALLENGE, connect, Daemon, paywall, SETTLED, SIGNED, sell, seller } from "./fakes.js";
+import { base64, CHALLENGE, connect, Daemon, dispatcherKey, paywall, SETTLED, SIGNED, sell, seller } from "./fakes.js";
 
 const PENDING = { pending: { approvalId: "approval-1", code: "PA_ESCALATION_REQUIRED" } };
 
@@ -39,9 +39,8 @@ test("the paid request repeats a streamed body, and its response carries the rec
   const bodyHash = createHash("sha256").update("hi").digest("hex");
   assert.deepEqual(asked, { ...asked, ...signerd, url: `${shop.url}/a?b`, method: "POST", bodyHash });
   assert.equal(asked?.challenge?.header, CHALLENGE);
-  assert.deepEqual(daemon.reports, [
-    { paymentId: "payment-1", agent: "", customer: "", success: true, transaction: "0xabc", error: "", pending: false },
-  ]);
+  const report = ReportSettlementRequest.create({ paymentId: "payment-1", success: true, transaction: "0xabc" });
+  assert.deepEqual(daemon.reports, [report]);
 });
 
 test("a v1 challenge in the body is paid", async (t) => {
@@ -318,10 +317,21 @@ test("a dispatcher that the program has set up is not replaced", async (t) => {
   const { fetch } = await start(t);
   const shop = await seller(t, (_, response) => response.writeHead(200, { large: "x".repeat(2000) }).end());
   await fetch(shop.url);
-  const key = Symbol.for("undici.globalDispatcher.1");
+  const key = dispatcherKey();
   const stock = Reflect.get(globalThis, key);
   t.after(() => Reflect.set(globalThis, key, stock));
   Reflect.set(globalThis, key, new stock.constructor({ maxHeaderSize: 1000 }));
+  await assert.rejects(fetch(shop.url), /more headers/);
+  const small = Reflect.get(globalThis, key);
+  class Agent {
+    constructor(inner: object) {
+      assert.ok(inner);
+    }
+    dispatch(...given: unknown[]) {
+      return small.dispatch(...given);
+    }
+  }
+  Reflect.set(globalThis, key, new Agent(small));
   await assert.rejects(fetch(shop.url), /more headers/);
 });
 

@@ -8,7 +8,18 @@ import type { AddressInfo } from "node:net";
 import { Readable } from "node:stream";
 import { type TestContext, test } from "node:test";
 import { TryEnding } from "../src/gen/signerd/v1/signer.js";
-import { base64, CHALLENGE, connect, Daemon, paywall, type Script, SIGNED, sell, seller } from "./fakes.js";
+import {
+  base64,
+  CHALLENGE,
+  connect,
+  Daemon,
+  dispatcherKey,
+  paywall,
+  type Script,
+  SIGNED,
+  sell,
+  seller,
+} from "./fakes.js";
 
 const sha256 = (data: string) => createHash("sha256").update(data).digest("hex");
 
@@ -115,7 +126,7 @@ test("a paid request waits as long as the offer allows, where that is longer tha
     seen.payment ? sell(seen, response) : response.writeHead(402, { "payment-required": header }).end(),
   );
   await fetch(shop.url);
-  const dispatch = t.mock.method(Reflect.get(globalThis, Symbol.for("undici.globalDispatcher.1")), "dispatch");
+  const dispatch = t.mock.method(Reflect.get(globalThis, dispatcherKey()), "dispatch");
   assert.equal(await (await signer.fetch(shop.url)).text(), "goods");
   assert.deepEqual(
     dispatch.mock.calls.map((call: { arguments: { headersTimeout?: number }[] }) => call.arguments[0]?.headersTimeout),
