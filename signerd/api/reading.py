@@ -204,7 +204,9 @@ def _offers(
     try:
         if given == "challenge":
             received = message.challenge
-            challenge = read_challenge(received.header, received.body, received.www_authenticate)
+            challenge = read_challenge(
+                received.header, received.body, received.www_authenticate, received.request_bytes
+            )
         elif given == "terms":
             terms = message.terms
             challenge = from_terms(terms.network, terms.asset, terms.payee, terms.amount)

@@ -13,11 +13,20 @@ from policy.quoting import printable, quote
 from policy.verdict import Code, Denial, Note
 from signerd.x402.offer import read_offer, whole_number
 from signerd.x402.unsigned import read_mpp
-from signerd.x402.wire import MAX_BYTES, MAX_PAYMENT_HEADER, InvalidChallenge, decode_header, decode_json, header_size
+from signerd.x402.wire import (
+    MAX_BYTES,
+    MAX_PAYMENT_HEADER,
+    InvalidChallenge,
+    decode_header,
+    decode_json,
+    header_size,
+    payment_room,
+)
 
 MAX_OFFERS = 256
 MAX_DESCRIPTION = 500
-_REST_OF_PAYMENT = 2000  # bytes of header for the signature, what it signs, a permit and a payment-identifier
+# Bytes of header for the signature, what it signs and a payment-identifier, and for those and a permit.
+_REST_OF_EXACT, _REST_OF_ANY = 1000, 2000
 _SURELY_CARRIED = 8192  # a challenge of this size cannot make a payment too large
 _CACHED_SIZE = 8192  # larger challenges are read afresh, so that the cache stays small
 
@@ -33,17 +42,20 @@ class Challenge:
     resource: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     extensions: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     plain_terms: bool = False
+    room: int = MAX_PAYMENT_HEADER  # for the payment's header
 
 
-def read_challenge(header: str, body: bytes, www_authenticate: str = "") -> Challenge:
+def read_challenge(header: str, body: bytes, www_authenticate: str = "", request_bytes: int = 0) -> Challenge:
     """When there is a PAYMENT-REQUIRED header, the body is not read. A 402 that offers only MPP has version 0."""
     received = _header_or_body(header, body)
     try:
-        return _read_cached(received) if len(received) <= _CACHED_SIZE else _read(received)
+        challenge = _read_cached(received) if len(received) <= _CACHED_SIZE else _read(received)
     except InvalidChallenge as error:
         if error.denial.tag == "challenge.not_x402" and (offer := read_mpp(www_authenticate[:MAX_BYTES])):
             return Challenge(0, (offer,), "", "")
         raise
+    room = payment_room(request_bytes)
+    return _carried(challenge, room) if len(received) > _SURELY_CARRIED or room < MAX_PAYMENT_HEADER else challenge
 
 
 def read_document(header: str, body: bytes) -> dict[str, Any]:
@@ -119,22 +131,24 @@ def _read(received: str | bytes) -> Challenge:
     if len(entries) > MAX_OFFERS:
         message = f"The challenge has {len(entries)} offers, more than the limit of {MAX_OFFERS}."
         raise InvalidChallenge("challenge.too_large", message)
-    challenge = _challenge(document, version, entries)
-    return _carried(challenge) if version == 2 and len(received) > _SURELY_CARRIED else challenge
+    return _challenge(document, version, entries)
 
 
-def _carried(challenge: Challenge) -> Challenge:
-    """A payment can leave out all else that it echoes, but not its offer and the resource's URL."""
+def _carried(challenge: Challenge, room: int) -> Challenge:
+    """A payment can leave out all else that it echoes, but in version 2 not its offer and the resource's URL."""
     url, offers = (challenge.resource or {}).get("url"), list(challenge.offers)
-    for index, entry in enumerate(challenge.entries):
-        size = header_size([entry, url]) + _REST_OF_PAYMENT
-        if size > MAX_PAYMENT_HEADER and isinstance(offers[index], Offer):
+    for index, (entry, offer) in enumerate(zip(challenge.entries, challenge.offers, strict=True)):
+        if not isinstance(offer, Offer):
+            continue
+        size = _REST_OF_EXACT if entry["scheme"] == EXACT else _REST_OF_ANY
+        size += header_size([entry, url]) if challenge.version == 2 else 0
+        if size > room:
             message = (
-                f"A payment must repeat this offer and the resource's URL, in a header of about {size:,} bytes. "
-                f"The limit is {MAX_PAYMENT_HEADER:,}, since Node.js refuses a request with over 16 KB of headers."
+                f"A payment of this offer needs a header of about {size:,} bytes, and this request has room for "
+                f"{room:,}. Node.js refuses a request whose URL and headers together are over 16 KB."
             )
             offers[index] = Unreadable(index, Denial(Code.CHALLENGE_INVALID, "challenge.too_large", message))
-    return replace(challenge, offers=tuple(offers))
+    return replace(challenge, offers=tuple(offers), room=room)
 
 
 _read_cached = lru_cache(maxsize=256)(_read)

@@ -10,7 +10,7 @@ from policy.order import Authorization
 from signerd.core.schemes import SCHEMES
 from signerd.core.schemes.upto import PERMIT2, deadline
 from signerd.x402.challenge import MAX_DESCRIPTION, Challenge
-from signerd.x402.wire import MAX_PAYMENT_HEADER, encode_json, header_size
+from signerd.x402.wire import encode_json, header_size
 
 _HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
 _IDENTIFIER = "payment-identifier"
@@ -60,13 +60,13 @@ def write_payment(
         for name, info in own.items():
             payment["extensions"] = _with_info(payment.get("extensions", {}), name, info)
     text = encode_json(payment)
-    if len(text.encode()) > _USUAL_HEADER * 3 // 4:
-        text = encode_json(_shortened(payment, own))
+    if len(text.encode()) > min(_USUAL_HEADER, challenge.room) // 4 * 3:
+        text = encode_json(_shortened(payment, own, challenge.room))
     return Written(text, _HEADERS[challenge.version], base64.b64encode(text.encode()).decode())
 
 
-def _shortened(payment: dict[str, Any], own: dict[str, dict[str, str]]) -> dict[str, Any]:
-    """Leaves out what only describes the resource. Only past Node's limit does the rest go too, the largest first.
+def _shortened(payment: dict[str, Any], own: dict[str, dict[str, str]], room: int) -> dict[str, Any]:
+    """Leaves out what only describes the resource. Only past `room` does the rest go too, the largest first.
 
     `own` is what signerd has added to each extension's info, which always stays.
     """
@@ -77,7 +77,7 @@ def _shortened(payment: dict[str, Any], own: dict[str, dict[str, str]]) -> dict[
     spare = [(extensions, name, own.get(name)) for name in extensions]
     spare += [(resource, key, None) for key in resource if key != "url"]
     spare.sort(key=lambda each: (each[2] is not None, -header_size({each[1]: each[0][each[1]]})))
-    excess = header_size(short) - MAX_PAYMENT_HEADER
+    excess = header_size(short) - room
     for table, key, info in spare:
         if excess <= 0:
             break

@@ -13,7 +13,9 @@ from policy.verdict import Code, Denial
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_DIGITS = 100
-MAX_PAYMENT_HEADER = 15_000  # Node.js takes 16 KB for the URL and all the headers together
+MAX_PAYMENT_HEADER = 15_000
+_NODES_LIMIT = 16_384  # for a request's URL and all its headers together
+_ADDED_ON_THE_WAY = 400  # by an HTTP library and a load balancer
 
 _ALL_BUT_BRACKETS = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++', re.DOTALL)
 
@@ -64,6 +66,12 @@ def encode_json(value: object) -> str:
 def header_size(value: object) -> int:
     """In base64."""
     return math.ceil(len(encode_json(value).encode()) / 3) * 4
+
+
+def payment_room(request_bytes: int) -> int:
+    """How long a payment's header may be. A seller that has answered a request past Node's limit has another."""
+    left = _NODES_LIMIT - _ADDED_ON_THE_WAY - request_bytes
+    return MAX_PAYMENT_HEADER if request_bytes > _NODES_LIMIT else max(0, min(left, MAX_PAYMENT_HEADER))
 
 
 def _check_size(size: int, what: str) -> None:

@@ -16,7 +16,7 @@ EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless", "l
 
 def fits_mcp(row):
     """Its tools take no headers, fetch nothing from a stranger, and have their quote as a maximum."""
-    plain = all(not call.headers and not call.max_amount for call in row.calls)
+    plain = all(not (call.headers or call.token_bytes or call.max_amount) for call in row.calls)
     return (
         plain
         and not {"streams", "nameless"} & set(row.needs)

@@ -65,7 +65,8 @@ def _request(play, call):
     request_id = call.id and f"{play.key}-{call.id}"
     options = (request_id, call.max_amount, call.default_timeout, play.first_part_read.set)
     leave_when = f"{play.url}/stalled" if play.will_stall else ""
-    return Request(call.method, url, call.headers, call.body.encode(), *options, leave_when)
+    headers = call.headers | ({"authorization": "Bearer " + "t" * call.token_bytes} if call.token_bytes else {})
+    return Request(call.method, url, headers, call.body.encode(), *options, leave_when)
 
 
 def _check_payments(play):

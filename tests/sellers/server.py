@@ -72,7 +72,8 @@ class Play:
             return fixed
         if not request.payment and "text/html" in request.headers.get("accept", ""):
             return Answer(x402=False, headers={"content-type": "text/html"}, text="<script>window.x402 = {}</script>")
-        if 0 < self.row.max_header < len(request.headers.get("payment-signature", "")):
+        in_all = len(request.url) + sum(len(f"{name}: {value}\r\n") for name, value in request.headers.items())
+        if 0 < self.row.max_header < len(request.headers.get("payment-signature", "")) or in_all > 16_384:
             return Answer(status=431)
         if not request.payment:
             return _in_turn(self.row.unpaid, len(self.received) - len(self.paid))

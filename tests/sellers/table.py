@@ -46,6 +46,7 @@ class Call:
     method: str = "GET"
     path: str = "/item"
     headers: dict = field(default_factory=dict)
+    token_bytes: int = 0  # it also has an Authorization header of this size
     body: str = ""
     id: str = ""  # calls with the same letter share a request id
     max_amount: str = ""
@@ -82,7 +83,7 @@ class Row:
     compares_payloads: bool = False  # a payment gets 409 if its nonce came before in other bytes
     rotates: bool = False  # each 402 has a new address, at an origin whose pin allows any
     policy: dict = field(default_factory=dict)  # replaces keys of the agent's policy, which market.py has
-    max_header: int = 0  # a longer payment header gets 431
+    max_header: int = 0  # a longer payment header gets 431, and so does a request past Node's 16 KB in all
     # What a way in must have: "large_headers", a jar of "cookies", following of "redirects", "streams", "memory"
     # between calls, "nameless" polls and retries, which have no request id (MCP has its quote's id), "leaving" at
     # `leave_when`, or sight of the "whole_402" and leave to ask again.

@@ -123,3 +123,13 @@ def test_a_payment_that_is_shortened_keeps_its_permit():
     sent = write_payment(challenge, 0, terms, "0x" + "22" * 65, BUILT_IN[84532, USDC], permit)
     assert len(sent.header_value) <= 15_000
     assert json.loads(sent.json)["extensions"]["eip2612GasSponsoring"]["info"]["signature"] == permit
+
+
+@pytest.mark.parametrize("request_bytes", [0, 4000, 14_000, 20_000])
+def test_a_payment_fits_beside_the_requests_own_headers_unless_the_seller_has_shown_a_higher_limit(request_bytes):
+    extensions = {"payment-identifier": {}, "small": "x" * 1000, "large": "x" * 9000}
+    challenge = read_challenge(encoded(document(extensions=extensions)), b"", request_bytes=request_bytes)
+    sent = write_payment(challenge, 0, SIGNED, "0x" + "22" * 65, BUILT_IN[84532, USDC])
+    assert challenge.offers[0].amount == 10000
+    assert ('"large"' in sent.json) == (request_bytes in (0, 20_000))
+    assert request_bytes == 20_000 or request_bytes + len(sent.header_value) < 16_000

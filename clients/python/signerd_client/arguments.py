@@ -39,15 +39,20 @@ def message(kind: type[M], **fields: Any) -> M:
 
 
 def price(
-    header: str | None, body: bytes | str | None, www_authenticate: str | None, terms: PlainTerms | None, age: float
+    header: str | None,
+    body: bytes | str | None,
+    www_authenticate: str | None,
+    terms: PlainTerms | None,
+    age: float,
+    request_bytes: int = 0,
 ) -> dict[str, Any]:
     if (terms is None) == (header is None and body is None and www_authenticate is None):
         raise InvalidRequest("Give either the 402's `header` and `body`, or plain `terms`.")
     if terms is not None:
         return {"terms": terms if isinstance(terms, pb.Terms) else {key: str(value) for key, value in terms.items()}}
     part = {"header": header[:CHALLENGE_CUT]} if header else {"body": _bytes(body or b"")[:CHALLENGE_CUT]}
-    other = (www_authenticate or "")[:8192]
-    return {"challenge": {**part, "www_authenticate": other, "age_ms": max(0, round(age * 1000))}}
+    other, age_ms = (www_authenticate or "")[:8192], max(0, round(age * 1000))
+    return {"challenge": {**part, "www_authenticate": other, "age_ms": age_ms, "request_bytes": request_bytes}}
 
 
 def hash_body(content: bytes | str | None) -> str:

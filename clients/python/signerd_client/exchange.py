@@ -31,6 +31,8 @@ _IDENTIFYING = re.compile(
 )
 # These change from one try to the next, or are not for the seller.
 _PASSING = re.compile(r"^(proxy|sec|signerd)-|^x-amz-security-token$|csrf|xsrf|idempoten")
+# Any other header may hold a secret, whatever it is called.
+_ORDINARY = re.compile(r"(accept|content|sec)(-.*)?|host|user-agent|connection|transfer-encoding|cache-control")
 _MAX_COOKIES = 64
 # curl, Java and Apache's client offer these with ordinary requests, and do as well without.
 _OPTIONAL_UPGRADE = re.compile(r"(h2c?|(http|tls)/[0-9.]+)?", re.I)
@@ -52,10 +54,12 @@ class Order:
     idempotency_key: str = ""
     #: A hash of each cookie that the 402 did not set again.
     cookies: tuple[str, ...] = field(default=(), compare=False)
-    #: The values of those headers and cookies.
+    #: The values of its cookies, and of each header that may hold a secret.
     secrets: tuple[str, ...] = field(default=(), compare=False, repr=False)
     #: The caller's W3C trace context.
     traceparent: str = field(default="", compare=False)
+    #: Of its URL and headers in bytes, with the cookies that the 402 set.
+    size: int = field(default=0, compare=False)
 
     @classmethod
     def of_request(
@@ -67,13 +71,16 @@ class Order:
             values.setdefault(name.lower(), []).append(value.strip())
         names = sorted(name for name in values if _IDENTIFYING.search(name) and not _PASSING.search(name))
         identity = _hash("".join(f"{name}:{', '.join(values[name])}\n" for name in names))
-        sent, renewed = cookie_pairs(";".join(values.get("cookie", ()))), set(map(cookie_name, set_cookies))
+        sent = cookie_pairs(";".join(values.pop("cookie", ())))
+        renewed = {cookie_name(line): line.partition(";")[0] for line in set_cookies}
         cookies = sorted({_hash(pair) for pair in sent if cookie_name(pair) not in renewed})[:_MAX_COOKIES]
-        secrets = [value.rpartition(" ")[2] for name in names for value in values[name]]
-        secrets += [pair.partition("=")[2] for pair in sent]
+        lines = [(name, value) for name in values for value in values[name]]
+        secrets = [*secrets_in(lines), *(pair.partition("=")[2] for pair in (*sent, *renewed.values()))]
+        jar = [*(pair for pair in sent if cookie_name(pair) not in renewed), *renewed.values()]
+        size = len(url) + sum(len(f"{name}: {value}\r\n") for name, value in lines) + len("; ".join(jar))
         key = ", ".join(values.get("idempotency-key", ()))
         trace = values.get("traceparent", [""])[0]
-        return cls(url, method, body_hash, "", identity, key, tuple(cookies), tuple(secrets), trace)
+        return cls(url, method, body_hash, "", identity, key, tuple(cookies), tuple(secrets), trace, size)
 
     def without_secrets(self, text: str, *more: str) -> str:
         """For a seller's words, which may repeat the request."""
@@ -100,6 +107,16 @@ class Order:
         """The same in the TypeScript client, and in every later version: it must outlive a restart."""
         parts = [self.idempotency_key, self.method, self.url.partition("#")[0], self.body_hash]
         return "idem-" + hashlib.sha256("\n".join([*parts, *[self.tool] * bool(self.tool)]).encode()).hexdigest()
+
+
+def secrets_in(headers: Iterable[tuple[str, str]]) -> list[str]:
+    """Their values, without a scheme such as "Bearer". A short one counts only under a name that says so."""
+    found = ((name.lower(), value.strip().rpartition(" ")[2]) for name, value in headers)
+    return [
+        value
+        for name, value in found
+        if _IDENTIFYING.search(name) or (len(value) >= 8 and not _ORDINARY.fullmatch(name))
+    ]
 
 
 def needs_tunnel(method: str, headers: Mapping[str, str]) -> str:

@@ -53,7 +53,7 @@ class HttpxExchange:
         first, self._first, self._sent = self._first, None, True
         self.response = response = first or await self._handle(request)
         head = Reply(response.status_code, response.headers.get)
-        if (head.status == 402 or proof) and "cookie" in self._request.headers:
+        if (head.status == 402 or proof) and "set-cookie" in response.headers:
             renewed = [*self._set_cookies, *response.headers.get_list("set-cookie")]
             self.order = order_of(self._request, renewed, self.order.body_hash)
         if not wants_body(head.status, head.header, paid=proof is not None):

@@ -343,7 +343,12 @@ class Purchase:
             max_amount=arguments.decimal(options.max_amount),
             context=options.context or "",
             **arguments.price(
-                challenge.header(CHALLENGE_HEADER), challenge.body, challenge.header("WWW-Authenticate"), None, age
+                challenge.header(CHALLENGE_HEADER),
+                challenge.body,
+                challenge.header("WWW-Authenticate"),
+                None,
+                age,
+                order.size,
             ),
         )
         unanswered, this.unanswered = this.unanswered, True

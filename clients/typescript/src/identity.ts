@@ -7,6 +7,8 @@ const IDENTIFYING =
   /^authorization$|(^|[-_])((api)?key|token|auth|secret|session|user|tenant|account|customer|organization|project)([-_]id)?$|(^|[-_])(client|org)[-_]id$/;
 // These are not the caller's, or change between its tries.
 const PASSING = /^(proxy-|sec-|signerd-|x-amz-security-token$)|csrf|xsrf|idempoten/;
+// Any other header may hold a secret, whatever it is called.
+const ORDINARY = /^((accept|content|sec)(-.*)?|host|user-agent|connection|transfer-encoding|cache-control|cookie)$/;
 const MAX_COOKIES = 64;
 
 /** A hash of the headers, other than cookies, by which the caller identifies itself to the seller. */
@@ -25,12 +27,16 @@ export function cookiesOf(request: Headers, challenge: Headers): string[] {
   return [...new Set(lasting.map(sha256))].sort().slice(0, MAX_COOKIES);
 }
 
-/** The values in those headers and cookies, without a scheme such as "Bearer". */
+/** The values of its headers and cookies, without a scheme such as "Bearer". A short one needs a name that says so. */
 export function secretsOf(headers: Headers): string[] {
-  const named = [...headers].filter(([name]) => IDENTIFYING.test(name));
   const cookies = (headers.get("cookie") ?? "").split(";");
   return [
-    ...named.flatMap(([, values]) => values.split(", ").map((value) => value.slice(value.indexOf(" ") + 1))),
+    ...[...headers].flatMap(([name, values]) =>
+      values
+        .split(", ")
+        .map((value) => value.slice(value.indexOf(" ") + 1))
+        .filter((value) => IDENTIFYING.test(name) || (value.length >= 8 && !ORDINARY.test(name))),
+    ),
     ...cookies.map((cookie) => cookie.slice(cookie.indexOf("=") + 1).trim()),
   ];
 }

@@ -48,7 +48,7 @@ export interface AuthorizeOptions extends Purchase, CallOptions {
 }
 
 /** What the paying fetch asks for. With no id, the signer finds the purchase or starts one. */
-export type Order = Omit<AuthorizeOptions, "requestId"> & { requestId?: string };
+export type Order = Omit<AuthorizeOptions, "requestId"> & { requestId?: string; requestBytes?: number };
 
 export interface InspectOptions extends Partial<Purchase>, CallOptions {
   /** Instead of a challenge: the value of a payment header, signed by anyone. */
@@ -104,7 +104,7 @@ export function challengeFields({ header, body, wwwAuthenticate }: Partial<Purch
 }
 
 /** The fields that Authorize and Inspect share. The challenge keeps ageing until the result is called. */
-export function purchaseFields(options: InspectOptions) {
+export function purchaseFields(options: InspectOptions & Pick<Order, "requestBytes">) {
   const { requestId, url, method, terms, paymentHeader, requestBody, tool, requote, ageMs = 0 } = options;
   const hasChallenge = Boolean(options.header || options.wwwAuthenticate) || options.body !== undefined;
   if ([hasChallenge, terms, paymentHeader].filter(Boolean).length !== 1) {
@@ -112,7 +112,7 @@ export function purchaseFields(options: InspectOptions) {
   }
   const maxAmount = decimal("maxAmount", options.maxAmount);
   const received = performance.now() - Math.max(0, ageMs);
-  const challenge = challengeFields(options);
+  const challenge = { ...challengeFields(options), requestBytes: options.requestBytes };
   const bodyHash = requestBody?.length ? createHash("sha256").update(requestBody).digest("hex") : options.bodyHash;
   return () => ({
     requestId,

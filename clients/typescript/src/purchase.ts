@@ -211,8 +211,9 @@ export class PurchaseRun {
   }
 
   #order(): Order {
-    const { url, method, body } = this.#hop;
-    return { ...this.#details, url, method, bodyHash: body?.hash, signal: this.#signal };
+    const { url, method, headers, body } = this.#hop;
+    const requestBytes = url.href.length + [...headers].map(([name, value]) => `${name}: ${value}\r\n`).join("").length;
+    return { ...this.#details, url, method, requestBytes, bodyHash: body?.hash, signal: this.#signal };
   }
 
   async #sign(thisTry: Try, challenge: Challenge, requote: boolean): Promise<Payment> {

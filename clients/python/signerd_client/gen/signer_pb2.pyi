@@ -35,16 +35,18 @@ APPROVAL_STATE_EXPIRED: ApprovalState
 APPROVAL_STATE_USED: ApprovalState
 
 class Challenge(_message.Message):
-    __slots__ = ("header", "body", "age_ms", "www_authenticate")
+    __slots__ = ("header", "body", "age_ms", "www_authenticate", "request_bytes")
     HEADER_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     AGE_MS_FIELD_NUMBER: _ClassVar[int]
     WWW_AUTHENTICATE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_BYTES_FIELD_NUMBER: _ClassVar[int]
     header: str
     body: bytes
     age_ms: int
     www_authenticate: str
-    def __init__(self, header: _Optional[str] = ..., body: _Optional[bytes] = ..., age_ms: _Optional[int] = ..., www_authenticate: _Optional[str] = ...) -> None: ...
+    request_bytes: int
+    def __init__(self, header: _Optional[str] = ..., body: _Optional[bytes] = ..., age_ms: _Optional[int] = ..., www_authenticate: _Optional[str] = ..., request_bytes: _Optional[int] = ...) -> None: ...
 
 class Terms(_message.Message):
     __slots__ = ("network", "asset", "payee", "amount")

@@ -112,6 +112,8 @@ export interface Challenge {
   ageMs: number;
   /** The value of the WWW-Authenticate header, if there was one, so that a method which is not x402 is refused by name. */
   wwwAuthenticate: string;
+  /** The size of the request's own URL and headers, so that the payment's header is made to fit beside them. */
+  requestBytes: number;
 }
 
 /** What is paid, and to whom. */
@@ -1337,7 +1339,7 @@ export interface SpendingResponse {
 }
 
 function createBaseChallenge(): Challenge {
-  return { header: "", body: new Uint8Array(0), ageMs: 0, wwwAuthenticate: "" };
+  return { header: "", body: new Uint8Array(0), ageMs: 0, wwwAuthenticate: "", requestBytes: 0 };
 }
 
 export const Challenge: MessageFns<Challenge> = {
@@ -1353,6 +1355,9 @@ export const Challenge: MessageFns<Challenge> = {
     }
     if (message.wwwAuthenticate !== "") {
       writer.uint32(34).string(message.wwwAuthenticate);
+    }
+    if (message.requestBytes !== 0) {
+      writer.uint32(40).uint32(message.requestBytes);
     }
     return writer;
   },
@@ -1402,6 +1407,14 @@ export const Challenge: MessageFns<Challenge> = {
             message.wwwAuthenticate = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.requestBytes = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1423,6 +1436,7 @@ export const Challenge: MessageFns<Challenge> = {
     message.body = object.body ?? new Uint8Array(0);
     message.ageMs = object.ageMs ?? 0;
     message.wwwAuthenticate = object.wwwAuthenticate ?? "";
+    message.requestBytes = object.requestBytes ?? 0;
     return message;
   },
 };
