@@ -1,5 +1,6 @@
 """SetCustomer, ListCustomers and Spending."""
 
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -74,10 +75,12 @@ class CustomerCalls:
         by = [reading.text("A key in by", key, 100) for key in message.by]
         asked = partial(agent_view.spending, caller=call.caller, agent=call.agent, month=message.month, by=by)
         report = await self._work.report(call, asked)
-        keys, lines = report["by"], iter(report["lines"])
+        keys, lines, heading = report["by"], iter(report["lines"]), {key: report[key] for key in _HEADING}
+        if before := report["archived_before"]:
+            heading["archived_before"] = int(datetime.fromisoformat(before).timestamp())
 
         def next_message() -> pb.SpendingResponse:
-            response, size = pb.SpendingResponse(**{key: report[key] for key in _HEADING}), 0
+            response, size = pb.SpendingResponse(**heading), 0
             for line in islice(lines, _LINES_AT_ONCE):
                 response.lines.append(made := _line(line, keys))
                 if (size := size + made.ByteSize()) > _BYTES_AT_ONCE:

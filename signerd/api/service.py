@@ -210,9 +210,11 @@ class SignerService:
             by_calendar = message.month or message.since_day or message.until_day
             wanted = reading.read_filter(message, Export.of(tx).timezone if by_calendar else "UTC")
             task = reading.storable(message.task)
-            return payments_response(
-                agent_view.history(tx, call.caller, call.agent, wanted, task, before, size + 1), size
-            )
+            found = agent_view.history(tx, call.caller, call.agent, wanted, task, before, size + 1)
+            gap = agent_view.gap_in_history(tx, call.caller, call.agent, wanted, task)
+            response = payments_response(found, size)
+            response.archived_before = gap.before // 1000 if gap else 0
+            return response
 
         return await self._work.report(call, answer)
 

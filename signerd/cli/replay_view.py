@@ -7,6 +7,7 @@ from policy.money import format_money
 from policy.quoting import printable
 from signerd.cli.output import say, table
 from signerd.drafting.replay.report import Change, Outcome, Report, Result, Sums
+from signerd.queries import archived
 from signerd.text.values import counted, iso
 
 
@@ -15,6 +16,7 @@ def report_json(report: Report, draft: Policy, since: int) -> dict[str, Any]:
         "policy_hash": draft.hash,
         "currency": draft.currency,
         "since": iso(since),
+        "archived_before": archived.stamp(report.gap),
         "requests": report.requests,
         "changed": report.counts.total(),
         "kept": report.kept,
@@ -34,6 +36,8 @@ def report_json(report: Report, draft: Policy, since: int) -> dict[str, Any]:
 
 def print_report(report: Report, draft: Policy, since: int) -> None:
     found = report_json(report, draft, since)
+    if before := found["archived_before"]:
+        say(archived.notice(before, "are not replayed. Budgets count them, but rules on rates and repeats may not"))
     if not report.requests:
         say(f"No request was recorded since {iso(since)}. Look further back with --since.")
         return

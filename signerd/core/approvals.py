@@ -11,6 +11,7 @@ from policy.address import Address
 from policy.origin import Origin
 from policy.verdict import TWO_APPROVERS
 from signerd.core.actors import SIGNERD, Actor, Kind, Right
+from signerd.core.archives import checkpoint
 from signerd.core.store.entries import (
     ApprovalApproved,
     ApprovalDenied,
@@ -234,7 +235,9 @@ def named(approval: Approval) -> _Names:
 def lookup(tx: Transaction, approval_id: str) -> Approval:
     approval = get(tx, approval_id.strip().lower())
     if approval is None:
-        raise NotFound(f"There is no approval {approval_id[:40]!a}. `signerd approvals` lists them.")
+        raise NotFound(
+            f"There is no approval {approval_id[:40]!a}.{checkpoint.hint(tx)} `signerd approvals` lists them."
+        )
     return approval
 
 

@@ -15,6 +15,7 @@ from policy.scopes import task_key
 from signerd.core import approvals
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.approvals import Ending
+from signerd.core.archives import checkpoint
 from signerd.core.store.entries import TaskEnded
 from signerd.core.store.journal import canonical
 from signerd.core.store.session import Prepared
@@ -158,7 +159,9 @@ def lookup(tx: Transaction, typed: str, agent: str = "", customer: str = "", to_
         return task
     named = _namesakes(tx, typed, agent, customer) if typed.isprintable() else []
     if not named:
-        raise NotFound(f"There is no task {quote(typed)}. To look for it: signerd task list --search WORDS")
+        raise NotFound(
+            f"There is no task {quote(typed)}.{checkpoint.hint(tx)} To look for it: signerd task list --search WORDS"
+        )
     alike = [task for task in named if (task.parent is None) == (named[0].parent is None)]
     likely = [task for task in alike if task.is_open(tx.now)] or named
     if not to_close and len({(task.agent, task.customer) for task in alike}) > 1:

@@ -14,6 +14,7 @@ from policy.verdict import Code
 from signerd.core import approvals, covers, payments, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
+from signerd.core.archives import checkpoint
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import NextStep, next_step, past_of
 from signerd.core.gate.own_tasks import own_task
@@ -23,6 +24,7 @@ from signerd.core.holdings import Place
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import Forbidden, NotFound
+from signerd.queries import archived
 from signerd.queries.customers import Page, find_customers
 from signerd.queries.payments import Query, find_payments
 from signerd.queries.statement import parse_keys, statement_by, this_month
@@ -69,8 +71,13 @@ def history(
     """Newest first, starting after the payment whose id is `before`. `task` is as the caller named it, or empty."""
     identify(tx, caller, agent, only_reads=True)
     if before is not None and not ((last := payments.get(tx, before)) and _is_own(tx, caller, agent, last)):
-        raise NotFound(f"Agent {agent} has no payment {before}{_within(caller)}.")
+        raise NotFound(f"Agent {agent} has no payment {before}{_within(caller)}.{checkpoint.hint(tx)}")
     return find_payments(tx, _narrowed(tx, caller, agent, wanted, task), before, limit)
+
+
+def gap_in_history(tx: Transaction, caller: Caller, agent: str, wanted: Query, task: str) -> archived.Gap | None:
+    identify(tx, caller, agent, only_reads=True)
+    return archived.gap_in(tx, _narrowed(tx, caller, agent, wanted, task))
 
 
 def spending(tx: Transaction, caller: Caller, agent: str, month: str, by: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, func, select
 
-from signerd.core import customers, tasks
+from signerd.core import customers
 from signerd.core.archives import checkpoint
 from signerd.core.holdings import Movement, Place
 from signerd.core.store.tables.archived import outflows, sums
@@ -37,12 +37,11 @@ def gap_since(tx: Transaction, since: int | None = None) -> Gap | None:
 
 
 def gap_in(tx: Transaction, query: "Query") -> Gap | None:
-    """Nothing is missing for an open job, or for whoever came later."""
+    """Nothing is missing for a task, an agent or a customer that came later."""
     if not gap_since(tx, query.since):
         return None
     if query.task:
-        job = tasks.chain(tx, query.task.id)[0]
-        return gap_since(tx, query.task.opened_at) if job.ended_at else None
+        return gap_since(tx, query.task.opened_at)
     if not (query.agents and set(query.agents) <= tx.registry.accounts.keys()):
         return gap_since(tx)
     starts = (
@@ -50,6 +49,15 @@ def gap_in(tx: Transaction, query: "Query") -> Gap | None:
         for name in query.agents
     )
     return gap_since(tx, min(starts))
+
+
+def first_whole(tx: Transaction, since: int) -> int:
+    """That time, or the end of the archived months if it is later."""
+    return max(since, min(tx.state.archived_before, tx.now))
+
+
+def has_team(tx: Transaction, name: str) -> bool:
+    return tx.session.execute(select(SUMS.slot).where(SUMS.team == name).limit(1)).first() is not None
 
 
 def stamp(gap: Gap | None) -> str | None:
@@ -60,10 +68,6 @@ def stamp(gap: Gap | None) -> str | None:
 def last_entry(tx: Transaction) -> int:
     """The journal is whole only after it."""
     return checkpoint.newest(tx).seq
-
-
-def may_hold_payment(tx: Transaction, number: int) -> bool:
-    return 0 < number <= checkpoint.newest(tx).last_payment
 
 
 def spent_by(tx: Transaction, query: "Query", *keys: ColumnElement[Any]) -> Iterator[Row[*tuple[Any, ...]]]:

@@ -21,6 +21,7 @@ COLUMNS = (
     *("payee", "amount", "wallet", "approval", "outside", "seller_success", "transaction", "reason", "labels"),
     *("policy_hash", "spent", "team", "task", "payee_name", "label_sources"),
     *("customer", "trace_id", "scheme", "seller_amount", "seller_cost", "proved_amount", "proved_cost"),
+    "archived_before",
 )
 
 
@@ -29,6 +30,7 @@ class Export(NamedTuple):
 
     currency: str
     timezone: str
+    archived_before: str | None = None  # if what is listed reaches into archived time
 
     @classmethod
     def of(cls, tx: Transaction) -> Self:
@@ -53,6 +55,7 @@ class Export(NamedTuple):
             "seller_cost": money_or_none(payment.seller_cost),
             "proved_cost": money_or_none(payment.proved_cost),
             "currency": self.currency,
+            "archived_before": self.archived_before,
             "network": network_id(payment.chain_id),
             "label_sources": json.dumps(json.loads(payment.label_sources), ensure_ascii=False),
             "labels": json.dumps(json.loads(payment.labels), ensure_ascii=False),

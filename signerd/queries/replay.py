@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import func, select
 
+from signerd.core.archives import memory
 from signerd.core.payments import WHOLE, Payment
 from signerd.core.store.pages import pages
 from signerd.core.store.tables.core import journal, payments, tasks
@@ -31,8 +32,14 @@ def entries(tx: Transaction, start: int, kinds: Collection[str]) -> Iterator[tup
 
 def costs_before(tx: Transaction, route: int, before: int, most: int) -> list[int]:
     """Newest first."""
-    older = select(payments.c.cost).where(payments.c.route == route, payments.c.at + 0 < before, payments.c.counts)
-    return list(tx.session.execute(older.order_by(payments.c.id.desc()).limit(most)).scalars())
+    older = select(payments.c.id, payments.c.cost).where(
+        payments.c.route == route, payments.c.at + 0 < before, payments.c.counts
+    )
+    found = [
+        *map(tuple, tx.session.execute(older.order_by(payments.c.id.desc()).limit(most))),
+        *memory.costs(tx, route),
+    ]
+    return [cost for _, cost in sorted(found, reverse=True)[:most]]
 
 
 def first_opening(tx: Transaction, at: int) -> int:

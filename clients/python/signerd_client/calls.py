@@ -38,6 +38,8 @@ class Page(list[T]):
 
     #: The `page_token` that gives the rest. Empty if there is no more.
     next_page_token = ""
+    #: For payments: Unix seconds before which most are archived, and so missing here. 0 if none is.
+    archived_before = 0
 
 
 class Calls:
@@ -257,9 +259,8 @@ class Calls:
         if not (parts and parts[-1].HasField("total")):
             raise Unavailable("The signer's answer ended before its total. Ask again.")
         last, lines = parts[-1], (line for part in parts for line in part.lines)
-        return pb.SpendingResponse(
-            lines=lines, total=last.total, month=last.month, timezone=last.timezone, currency=last.currency, by=last.by
-        )
+        heading = {name: getattr(last, name) for name in ("month", "timezone", "currency", "by", "archived_before")}
+        return pb.SpendingResponse(lines=lines, total=last.total, **heading)
 
     async def set_customer(
         self,
@@ -445,6 +446,7 @@ class Calls:
             request.page_size = 500 if limit is None else min(500, limit - len(found))
             page = await self.connection.call(method, request, timeout)
             found.extend(getattr(page, field))
+            found.archived_before = getattr(page, "archived_before", 0)
             found.next_page_token = request.page_token = page.next_page_token
             if not page.next_page_token:
                 break

@@ -19,6 +19,7 @@ from signerd.core.approvals import Approval, Ending
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
 from signerd.home.folder import Home
+from signerd.queries import archived
 from signerd.queries.actors import who
 from signerd.queries.approvals import (
     ender_of,
@@ -63,8 +64,11 @@ def list_approvals(
         waiting = waiting_approvals(tx)
         ids = [approval.id for approval in approvals.find(tx, limit=100)] if everything else waiting
         found = (approvals.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
+        if gap := archived.gap_since(tx) if everything and len(ids) < 100 else None:
+            warn(str(gap), "note")
         if as_json:
-            print_json_list(approval_json(approval) | _more_json(tx, approval) for approval in found)
+            marked = {"archived_before": archived.stamp(gap)} if gap else {}
+            print_json_list(approval_json(approval) | _more_json(tx, approval) | marked for approval in found)
             return
         for approval in found:
             say(_describe(tx, approval))

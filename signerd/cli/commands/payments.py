@@ -38,7 +38,7 @@ from signerd.core.payments import Payment
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
-from signerd.queries import customers
+from signerd.queries import archived, customers
 from signerd.queries.export import Export
 from signerd.queries.payments import Query, every_payment, find_payments
 from signerd.text.values import iso, month_period, parse_month
@@ -110,13 +110,18 @@ def list_payments(
             whose = wanted.agents[0] if wanted.agents else "", wanted.customer or ""
             wanted = replace(wanted, task=tasks.lookup(tx, task, *whose))
         found = every_payment(tx, wanted, most and most + 1)
-        shown = islice(found, most)
+        shown, gap = islice(found, most), archived.gap_in(tx, wanted)
+        if gap and month and (as_json or as_csv) and not find_payments(tx, wanted, None, 1):
+            # No row could carry the mark, and a program would read that the month had no payments.
+            raise SignerdError(f"{gap} For the month's sums: signerd statement --month {parse_month(month):%Y-%m}")
         if as_json:
-            print_json_list(map(payment_json, shown))
+            print_json_list(payment_json(each) | {"archived_before": archived.stamp(gap)} for each in shown)
         elif as_csv:
-            sys.stdout.writelines(Export.of(tx).lines(shown))
+            sys.stdout.writelines(Export.of(tx)._replace(archived_before=archived.stamp(gap)).lines(shown))
         else:
             _print_table(shown)
+        if gap:
+            warn(str(gap), "note")
         if next(found, None):
             warn("There are older ones: raise --limit.", "note")
 
@@ -270,7 +275,7 @@ def _warn_if_over_budget(store: Store, agent: str) -> None:
 def _team(tx: Transaction, name: str) -> str:
     """A mistyped name must not pass for a team that spent nothing."""
     teams = policy.teams if (policy := in_force.readable(tx)) else {}
-    if name not in teams and not find_payments(tx, Query(team=name), None, 1):
+    if name not in teams and not find_payments(tx, Query(team=name), None, 1) and not archived.has_team(tx, name):
         raise NotFound(f"Neither the policy nor any payment has a team {quote(name)}.{did_you_mean(name, teams)}")
     return name
 

@@ -22,6 +22,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
 from signerd.files import read_text
 from signerd.home.folder import Home
+from signerd.queries import archived
 from signerd.text.values import counted, iso
 
 app = typer.Typer()
@@ -164,7 +165,7 @@ def replay(
     draft = in_force.parse_file(file)
     with progress_bars() as progress, store.read() as tx:
         policies.check_fits(tx, draft, str(file))
-        start = parse_since(since, tx.now, draft.timezone)
+        start = archived.first_whole(tx, parse_since(since, tx.now, draft.timezone))
         report = run.replay(tx, draft, start, limit, progress)
     if as_json:
         print_json(replay_view.report_json(report, draft, start))
@@ -201,6 +202,9 @@ def suggest(
     folder = Home(home)
     with progress_bars() as progress, folder.open_store(lenient=True).read() as tx:
         start = parse_since(since, tx.now, tx.unchecked_policy.timezone)
+        if gap := archived.gap_since(tx, start):
+            warn(str(gap), "note")
+        start = archived.first_whole(tx, start)
         terms = drafting.Terms(start, price_headroom, budget_headroom, "ask" if unlisted is Unlisted.ASK else "deny")
         draft, notes = drafting.suggest(tx, tx.unchecked_policy, terms, progress)
         drift = folder.drift(tx)

@@ -18,7 +18,7 @@ from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
-from signerd.queries import customers, denials, journal
+from signerd.queries import archived, customers, denials, journal
 from signerd.queries.actors import who
 from signerd.queries.approvals import grants_in, waiting_in
 from signerd.queries.jobs import LATELY, SORTS, Job, Line, State, find_jobs, jobs_of
@@ -91,8 +91,10 @@ def list_tasks(
         size = (_JOBS if is_short else None) if limit is None else limit or None
         found = find_jobs(tx, query, state, (sort or "now").strip().lower(), size=size)
         listed = jobs_of(tx, found.ids, _SUBTASKS if is_short else None, found.matches, only_open=state == "open")
+        gap = None if state == "open" else archived.gap_in(tx, query)
         if as_json:
-            print_json_list(_json(tx, line) for job in listed for line in job.lines)
+            marked = {"archived_before": archived.stamp(gap)}
+            print_json_list(_json(tx, line) | marked for job in listed for line in job.lines)
         elif found.ids:
             _print_table(tx, listed)
         elif state == "open" and (search, agent, customer, team, month) == (None,) * 5:
@@ -101,6 +103,8 @@ def list_tasks(
             say("No open job matches. For the ended ones too, give --all." if state == "open" else "No job matches.")
     if len(found.ids) < found.open + found.ended:
         warn(f"These are {len(found.ids):,} of {found.open + found.ended:,} jobs. For all, give --limit 0.", "note")
+    if gap:
+        warn(str(gap), "note")
 
 
 @task.command()
@@ -116,13 +120,16 @@ def show(
         found = tasks.lookup(tx, task_id, *_whose(tx, agent, customer))
         (job,), denied, ending = jobs_of(tx, [found.id], None), denials.of_task(tx, found), journal.ending_of(tx, found)
         own = _json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
+        if gap := archived.gap_in(tx, Query(task=found)):
+            warn(str(gap), "note")
+        own["archived_before"] = archived.stamp(gap)
         granted = grants_in(tx, found)
         own["waiting"] = [each.id for each in waiting_in(tx, found)]
         own["grants"] = [approval_json(each) for each in granted]
         if as_json:
             subtasks = [_json(tx, line) for line in job.lines[1:]]
             listed = [_denial_json(entry) for entry in denied.newest]
-            is_whole = not (denied.is_cut or denied.some_uncertain)
+            is_whole = not (denied.is_cut or denied.some_uncertain or gap)
             print_json({"task": own, "subtasks": subtasks, "denials": listed, "denials_complete": is_whole})
             return
         _print_facts(own, _how_it_ended(tx, ending) if ending else "")

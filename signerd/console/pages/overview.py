@@ -2,11 +2,13 @@
 
 from starlette.responses import Response
 
+from policy.window import parse_duration
 from signerd.chain.balances import balances
 from signerd.console import alerts, figures, spenders
 from signerd.console.rendering import usable_policy
 from signerd.console.request import PageRequest, route
 from signerd.core import approvals
+from signerd.queries import archived
 from signerd.queries.tasks import open_by_agent
 
 _AGENTS_OF_A_TEAM = 8
@@ -24,6 +26,7 @@ def overview(request: PageRequest) -> Response:
             warnings=list(alerts.warnings(request.console.home, tx, wallets)) if usable_policy(tx) else [],
             pending=[approval for approval in approvals.still_open(tx) if approval.state == "pending"][::-1],
             span=span,
+            gap=archived.gap_since(tx, tx.now - parse_duration(span)),
             spans=figures.SPANS,
             spent=spent,
             top=figures.ceiling(max(spent.summary.spent) or 10**6) if spent else 0,

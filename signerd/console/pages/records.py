@@ -11,9 +11,10 @@ from signerd.console import filters
 from signerd.console.filters import Filter
 from signerd.console.request import PageRequest, route, status_of
 from signerd.core import accounts, approvals, customers, payments, tasks
+from signerd.core.archives import checkpoint
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
-from signerd.queries import denials, journal
+from signerd.queries import archived, denials, journal
 from signerd.queries.customers import Page, customer_status, find_customers, tightest_of
 from signerd.queries.payments import Query, find_payments, total
 from signerd.queries.words import Words
@@ -78,6 +79,7 @@ def filtered(
         raise
     except SignerdError as error:
         return request.page(tx, template, status_of(error), wanted=wanted, mistake=str(error), **values)
+    values["gap"] = archived.gap_in(tx, query)
     return request.page(tx, template, wanted=wanted, mistake=None, **values, **find(tx, query, before))
 
 
@@ -85,7 +87,7 @@ def payment_detail(request: PageRequest) -> Response:
     with request.store.read() as tx:
         payment = payments.get(tx, filters.number(request["id"]) or 0)
         if payment is None:
-            raise NotFound(f"There is no payment {request['id']}.")
+            raise NotFound(f"There is no payment {request['id']}.{checkpoint.hint(tx)}")
         same_request = [] if payment.outside else find_payments(tx, Query(nonces=(payment.nonce,)), None, 50)
         others = [each for each in same_request if each.id != payment.id]
         sources = json.loads(payment.label_sources)

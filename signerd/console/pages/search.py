@@ -15,7 +15,7 @@ from signerd.core.approvals import Approval
 from signerd.core.payments import Payment
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError, StoreError
-from signerd.queries import customers, journal
+from signerd.queries import archived, customers, journal
 from signerd.queries.approvals import find_approvals
 from signerd.queries.jobs import find_jobs
 from signerd.queries.payments import Query, find_payments, searched_since
@@ -53,6 +53,7 @@ def results(request: PageRequest) -> Response:
         }
         is_cut = any((matches := jobs["found"].matches) and matches.is_cut for *_, jobs in found["found_jobs"])
         values = {"any": any(found.values()), "since": since, "is_cut": is_cut, "shown": _SHOWN, **found}
+        values["gap"] = archived.gap_in(tx, query) if wanted.typed else None
         hint = "" if values["any"] else _hint(tx, wanted.q)
         return request.page(tx, "search.html", wanted=wanted, mistake=None, hint=hint, **values)
 

@@ -12,7 +12,7 @@ from signerd.console.request import PageRequest, route, status_of
 from signerd.core import tasks
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
-from signerd.queries import denials, jobs, journal
+from signerd.queries import archived, denials, jobs, journal
 from signerd.queries.approvals import grants_in, waiting_in
 from signerd.queries.jobs import Found, State, find_jobs, jobs_of
 from signerd.queries.payments import Query, find_payments
@@ -35,6 +35,7 @@ def listing(request: PageRequest) -> Response:
             if view["state"] not in _STATES:
                 raise SignerdError(f"{quote(view['state'])} is not a job's state. These are: open, ended.")
             skip, state = filters.number(request["skip"]) or 0, _STATES[view["state"]]
+            values["gap"] = None if state == "open" else archived.gap_in(tx, wanted.query(tx))
             found = find_jobs(tx, wanted.query(tx), state, view["sort"], skip, PAGE, quick=not view["total"])
         except StoreError:
             raise
@@ -65,6 +66,7 @@ def detail(request: PageRequest) -> Response:
             "task.html",
             standing=task_status(tx, task),
             task=task,
+            gap=archived.gap_in(tx, Query(task=task)),
             above=tasks.chain(tx, task.parent),
             job=job._replace(lines=[job.lines[0], *job.lines[skip + 1 :]]),
             skip=skip,

@@ -20,6 +20,7 @@ from signerd.core.store.tables.archived import archives
 from signerd.core.store.tables.core import journal
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
+from signerd.text.values import iso
 
 _NEWEST = Prepared(select(archives).order_by(archives.c.number.desc()).limit(1))
 _RESEAL = Prepared(update(archives).where(archives.c.number == bindparam("key")).values(seal=bindparam("new")))
@@ -96,6 +97,11 @@ def newest(tx: Transaction) -> Archive:
 
 def every(tx: Transaction) -> list[Archive]:
     return [Archive(*row) for row in tx.session.execute(select(archives).order_by(archives.c.number))]
+
+
+def hint(tx: Transaction) -> str:
+    """To follow a sentence which says that there is no such record."""
+    return f" Those from before {iso(before)} are archived." if (before := tx.state.archived_before) else ""
 
 
 def begin(tx: Transaction, actor: Actor, archive: Archive, entries: Seal) -> None:

@@ -10,7 +10,7 @@ from policy.quoting import quote
 from policy.verdict import Denial
 from signerd.core import customers, tasks
 from signerd.core.actors import Caller
-from signerd.core.archives import memory
+from signerd.core.archives import checkpoint, memory
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import removed
 from signerd.core.gate.request import identify, moment_for
@@ -137,5 +137,5 @@ def own_task(tx: Transaction, caller: Caller, agent: str, typed: str, only_reads
     if not (task and is_own and tasks.is_within(tx, task.id, caller.task)):
         task = tasks.named(tx, agent, caller.customer, caller.task, typed) if typed.isprintable() else None
     if task is None:
-        raise NotFound(f"This caller has no task {quote(typed)}.")
+        raise NotFound(f"This caller has no task {quote(typed)}.{checkpoint.hint(tx)}")
     return task

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from signerd.audit.hash_chain import ParsedEntry
+from signerd.queries.archived import Gap
 
 Result = Literal["signed", "held", "denied"]
 
@@ -46,6 +47,7 @@ class Sums:
 @dataclass
 class Report:
     most_listed: int
+    gap: Gap | None = None  # its windows reach into archived time
     requests: int = 0
     kept: int = 0  # denied for a cause that no policy changes, or that cannot be judged again
     counted: int = 0  # denials that the journal holds only as counts. They are not among the requests

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import count
+from typing import Any
 
 from policy import scopes
 from policy.address import ZERO_ADDRESS
@@ -33,6 +34,7 @@ from signerd.drafting.replay.customers import PastCustomers
 from signerd.drafting.replay.events import ASSIGNED, COUNTED_DENIALS, ENDINGS, REFUNDED, Event, events
 from signerd.drafting.replay.history import DraftHistory, Spend
 from signerd.drafting.replay.report import Outcome, Report
+from signerd.queries import archived
 from signerd.queries.replay import first_opening
 
 # By how their tags start: denials that stand whatever the policy says, or whose cause the journal does not keep.
@@ -59,6 +61,9 @@ def replay(
     windows = {*_windows(draft), *(parse_window(text, draft.timezone) for text in customers.windows)}
     horizon = min([first_opening(tx, since), *(window.start(since) for window in windows)])
     run = _Run(tx, draft, customers, horizon, Report(most_listed), observer)
+    run.report.gap = archived.gap_since(tx, horizon)
+    for row in archived.budget_sums(tx, horizon):
+        run.take_sum(row._asdict())
     first = None
     for number, event in enumerate(events(tx, horizon)):
         run.take(event, judged=event.at >= since)
@@ -121,6 +126,9 @@ class _Run:
         elif entry and entry["kind"] == COUNTED_DENIALS:
             history.add_denials(entry["agent"], entry.get("customer"), entry["tag"], entry["count"])
             self.report.counted += entry["count"] if judged else 0
+        elif entry and judged and "task" in entry and not tasks.get(self._tx, entry["task"]):
+            self.report.kept += 1  # a denial in a job that had ended, and is archived
+            self.report.add(entry, recorded.outcome(entry), recorded.outcome(entry))
         elif entry and judged:
             history.nonce, history.customer = entry["nonce"], entry.get("customer")
             # When a purchase was delivered is not recorded, but what the gate made of it is.
@@ -142,6 +150,13 @@ class _Run:
             )
         elif entry and entry["kind"] == "payment.denied":
             history.add_denials(entry["agent"], entry.get("customer"), entry["tag"])
+
+    def take_sum(self, row: dict[str, Any]) -> None:
+        """Archived payments count in budgets as if they had been one."""
+        number = next(self._invented_ids)
+        unknown: dict[str, Any] = dict.fromkeys(("request_id", "method", "path", "amount", "policy_hash"), "")
+        known = {name: value for name, value in row.items() if name in Payment._fields}
+        self._spend(Payment(id=number, state="settled", nonce=str(number), valid_before=0, **unknown, **known), None)
 
     def _correct(self, spend: Spend, entry: ParsedEntry) -> None:
         if entry["kind"] == REFUNDED:

@@ -50,6 +50,10 @@ def add_spending_flags(parser: argparse.ArgumentParser) -> None:
 
 def spending(signer: Signer, flags: argparse.Namespace) -> int:
     bill = signer.spending(month=flags.month, by=flags.by)
+    if bill.archived_before:
+        output.warn(
+            f"Purchases from before {output.moment(bill.archived_before)} are archived without tasks or labels."
+        )
     if flags.json:
         output.say_json(output.fields(bill))
         return output.OK

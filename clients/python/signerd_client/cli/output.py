@@ -57,8 +57,11 @@ def add_page_flags(parser: argparse.ArgumentParser, what: str, default: int, not
 
 
 def say_page(page: Page[M], what: str, line: Callable[[M], str], *, as_json: bool) -> None:
+    archived = {"archived_before": page.archived_before} if page.archived_before else {}
+    if archived:
+        warn(f"Most {what} from before {moment(page.archived_before)} are archived, and are not listed.")
     if as_json:
-        say_json({what: list(map(fields, page)), "next_page_token": page.next_page_token})
+        say_json({what: list(map(fields, page)), "next_page_token": page.next_page_token, **archived})
         return
     say(*map(line, page) if page else [f"No {what}."])
     if page.next_page_token:

@@ -764,12 +764,14 @@ class Payment(_message.Message):
     def __init__(self, payment_id: _Optional[str] = ..., request_id: _Optional[str] = ..., at: _Optional[int] = ..., state: _Optional[str] = ..., origin: _Optional[str] = ..., method: _Optional[str] = ..., path: _Optional[str] = ..., terms: _Optional[_Union[Terms, _Mapping]] = ..., cost: _Optional[str] = ..., valid_before: _Optional[int] = ..., transaction: _Optional[str] = ..., reason: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., task: _Optional[str] = ..., spent: _Optional[str] = ..., customer: _Optional[str] = ..., trace_id: _Optional[str] = ..., metered: _Optional[_Union[Metered, _Mapping]] = ...) -> None: ...
 
 class ListPaymentsResponse(_message.Message):
-    __slots__ = ("payments", "next_page_token")
+    __slots__ = ("payments", "next_page_token", "archived_before")
     PAYMENTS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     payments: _containers.RepeatedCompositeFieldContainer[Payment]
     next_page_token: str
-    def __init__(self, payments: _Optional[_Iterable[_Union[Payment, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+    archived_before: int
+    def __init__(self, payments: _Optional[_Iterable[_Union[Payment, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., archived_before: _Optional[int] = ...) -> None: ...
 
 class FreezeRequest(_message.Message):
     __slots__ = ("agent", "payee", "team", "reason", "customer")
@@ -1116,17 +1118,19 @@ class SpendingLine(_message.Message):
     def __init__(self, keys: _Optional[_Mapping[str, str]] = ..., sources: _Optional[_Mapping[str, str]] = ..., payments: _Optional[int] = ..., settled: _Optional[str] = ..., unsettled: _Optional[str] = ..., recorded: _Optional[str] = ..., spent: _Optional[str] = ..., purpose: _Optional[str] = ...) -> None: ...
 
 class SpendingResponse(_message.Message):
-    __slots__ = ("lines", "total", "month", "timezone", "currency", "by")
+    __slots__ = ("lines", "total", "month", "timezone", "currency", "by", "archived_before")
     LINES_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     MONTH_FIELD_NUMBER: _ClassVar[int]
     TIMEZONE_FIELD_NUMBER: _ClassVar[int]
     CURRENCY_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     lines: _containers.RepeatedCompositeFieldContainer[SpendingLine]
     total: SpendingLine
     month: str
     timezone: str
     currency: str
     by: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, lines: _Optional[_Iterable[_Union[SpendingLine, _Mapping]]] = ..., total: _Optional[_Union[SpendingLine, _Mapping]] = ..., month: _Optional[str] = ..., timezone: _Optional[str] = ..., currency: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ...) -> None: ...
+    archived_before: int
+    def __init__(self, lines: _Optional[_Iterable[_Union[SpendingLine, _Mapping]]] = ..., total: _Optional[_Union[SpendingLine, _Mapping]] = ..., month: _Optional[str] = ..., timezone: _Optional[str] = ..., currency: _Optional[str] = ..., by: _Optional[_Iterable[str]] = ..., archived_before: _Optional[int] = ...) -> None: ...

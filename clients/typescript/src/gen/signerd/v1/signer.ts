@@ -949,6 +949,8 @@ export interface ListPaymentsResponse {
   payments: Payment[];
   /** Empty on the last page. */
   nextPageToken: string;
+  /** Unix seconds, or 0. The filter reaches before this time, and most payments from then are archived and not listed. */
+  archivedBefore: number;
 }
 
 /** With neither target, it freezes every agent that the credential names or, with a guard credential, everything. */
@@ -1336,6 +1338,11 @@ export interface SpendingResponse {
   currency: string;
   /** The keys of `by`, as the lines spell them. */
   by: string[];
+  /**
+   * Unix seconds, or 0. Purchases from before this time are archived without their jobs, tasks and labels. They have
+   * the value "(archived)" with the source "archive" for those keys, and are left out of a task's own spending.
+   */
+  archivedBefore: number;
 }
 
 function createBaseChallenge(): Challenge {
@@ -6830,7 +6837,7 @@ export const Payment_LabelsEntry: MessageFns<Payment_LabelsEntry> = {
 };
 
 function createBaseListPaymentsResponse(): ListPaymentsResponse {
-  return { payments: [], nextPageToken: "" };
+  return { payments: [], nextPageToken: "", archivedBefore: 0 };
 }
 
 export const ListPaymentsResponse: MessageFns<ListPaymentsResponse> = {
@@ -6840,6 +6847,9 @@ export const ListPaymentsResponse: MessageFns<ListPaymentsResponse> = {
     }
     if (message.nextPageToken !== "") {
       writer.uint32(18).string(message.nextPageToken);
+    }
+    if (message.archivedBefore !== 0) {
+      writer.uint32(24).int64(message.archivedBefore);
     }
     return writer;
   },
@@ -6873,6 +6883,14 @@ export const ListPaymentsResponse: MessageFns<ListPaymentsResponse> = {
             message.nextPageToken = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.archivedBefore = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -6892,6 +6910,7 @@ export const ListPaymentsResponse: MessageFns<ListPaymentsResponse> = {
     const message = createBaseListPaymentsResponse();
     message.payments = object.payments?.map((e) => Payment.fromPartial(e)) || [];
     message.nextPageToken = object.nextPageToken ?? "";
+    message.archivedBefore = object.archivedBefore ?? 0;
     return message;
   },
 };
@@ -9707,7 +9726,7 @@ export const SpendingLine_SourcesEntry: MessageFns<SpendingLine_SourcesEntry> = 
 };
 
 function createBaseSpendingResponse(): SpendingResponse {
-  return { lines: [], total: undefined, month: "", timezone: "", currency: "", by: [] };
+  return { lines: [], total: undefined, month: "", timezone: "", currency: "", by: [], archivedBefore: 0 };
 }
 
 export const SpendingResponse: MessageFns<SpendingResponse> = {
@@ -9729,6 +9748,9 @@ export const SpendingResponse: MessageFns<SpendingResponse> = {
     }
     for (const v of message.by) {
       writer.uint32(50).string(v!);
+    }
+    if (message.archivedBefore !== 0) {
+      writer.uint32(56).int64(message.archivedBefore);
     }
     return writer;
   },
@@ -9794,6 +9816,14 @@ export const SpendingResponse: MessageFns<SpendingResponse> = {
             message.by.push(reader.string());
             continue;
           }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.archivedBefore = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -9819,6 +9849,7 @@ export const SpendingResponse: MessageFns<SpendingResponse> = {
     message.timezone = object.timezone ?? "";
     message.currency = object.currency ?? "";
     message.by = object.by?.map((e) => e) || [];
+    message.archivedBefore = object.archivedBefore ?? 0;
     return message;
   },
 };
