@@ -8,17 +8,35 @@ from policy.assets import BUILT_IN
 from policy.order import Order, SignInFields
 from policy.origin import parse_target
 from policy.scopes import customer_budgets
-from signerd.core import approvals, clock, customers, evidence, holdings, outside, payments, refunds, tasks
+from signerd.core import (
+    approvals,
+    clock,
+    covers,
+    customers,
+    evidence,
+    grants,
+    holdings,
+    outside,
+    payments,
+    permits,
+    policies,
+    refunds,
+    tasks,
+)
 from signerd.core.archives import packed
 from signerd.core.archives.checkpoint import Seal
 from signerd.core.evidence import RoundReport
 from signerd.core.gate import own_customers, sign_in, tries
+from signerd.core.gate.metering import Host
 from signerd.core.gate.request import Ending, Report, Signed, Try
 from signerd.core.holdings import Event, Holding
+from signerd.core.mandates import in_force
+from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
 from signerd.queries import status
 from signerd.queries.budget_totals import RememberedTotals
 from signerd.queries.payments import paces
+from tests.simulation.devices import OWNER, owners_signature
 from tests.support.archiving import (
     APRIL,
     DAY,
@@ -30,7 +48,8 @@ from tests.support.archiving import (
     lines_of,
     statements,
 )
-from tests.support.desk import AGENT, AGENTS, HOUR, MINUTE, SECOND, START
+from tests.support.desk import AGENT, AGENTS, HOUR, MINUTE, SECOND, SHELL, START
+from tests.support.metered import FACILITATOR, PERMIT2, SCHEMES
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, policy_text
 
 ACME, BETA = (AGENT._replace(customer=name) for name in ("acme", "beta"))
@@ -64,13 +83,14 @@ def test_an_archived_request_id_is_refused_for_its_own_agent_and_customer_alone(
     desk.apply(customers=CUSTOMERS, approval='{ at = "0.50" }')
     desk.paid("paid", by=ACME)
     desk.resolve(desk.paid("expired", by=ACME).payment, "expired")
-    desk.pay("held", 600_000, by=ACME)
+    held = desk.pay("held", 600_000, by=AGENT._replace(customer="new"))
+    assert held.seq == desk.entries("approval.requested")[0]["seq"]
     desk.do(payments.void, desk.reserve("voided", by=ACME).payment, "The device failed.")
     desk.wait(30 * DAY)
     archive(desk, tmp_path)
     assert [count(desk, table) for table in ("purchases", "payments", "approvals")] == [0, 0, 0]
     for request_id in ("paid", "expired", "held", "voided"):
-        denial = desk.pay(request_id, by=ACME)
+        denial = desk.pay(request_id, by=AGENT._replace(customer="new") if request_id == "held" else ACME)
         assert (denial.code.value, denial.tag) == ("PA_REPLAY_DETECTED", "request.archived")
     first = desk.paid("paid", by=BETA).payment
     assert (first.id, first.purchase) == (4, 5)
@@ -372,3 +392,57 @@ def test_the_packed_map_agrees_with_a_dictionary(local):
             packed.change(tx, Seal(), key, lambda _, key=key: model[key])
         assert {key: packed.get(tx, key) for key in model} == model
         assert all(packed.get(tx, key) is None for key in range(41, 300))
+
+
+def test_an_older_signed_policy_stays_refused(local, tmp_path):
+    def apply(serial):
+        store = Store(
+            local.database, in_force.load_stored, None, lambda: local.now, mandate=in_force.Owners(lambda: [OWNER])
+        )
+        with store.write(uses_policy=False) as tx:
+            text = policy_text(AGENTS, top=f'signer = "{tx.state.signer_id}"\nserial = {serial}')
+            policies.apply(tx, SHELL, in_force.parse(text, "test"), "test", owners_signature(text))
+
+    apply(7)
+    local.apply()  # as after the owners were taken out of signerd.toml for a while
+    local.wait(30 * DAY)
+    archive(local, tmp_path)
+    with pytest.raises(SignerdError, match="serial"):
+        apply(6)
+    apply(8)
+
+
+def test_a_metered_payment_keeps_its_proved_amount_and_its_permit_raises_no_alarm(local, tmp_path):
+    local.apply(payee=SCHEMES, budgets='{ "90d" = "5.00" }')
+    reading = {HOLDING.place: covers.Reading(10**9, set(), "", covers.Allowance(0, 0))}
+    local.do(lambda tx: covers.save(tx, covers.outstanding(tx, 84532), 1, tx.now // 1000, reading, MINUTE))
+    local.do(holdings.save_node_state, holdings.NodeState(84532, local.now, SECOND, []))
+    payment = local.paid(amount=100_000, facilitator=FACILITATOR, host=Host(waits=False)).payment
+    settled = transfer(payment, 1, local.now, amount=30_000, scheme="upto")
+    permit = settled._replace(kind="approval", position=1, other=PERMIT2, amount=100_000, nonce=None)
+    book(local, permit, settled, balance=4_970_000)
+    local.wait(30 * DAY)
+    before = spent(local), statements(local)
+    (written,) = archive(local, tmp_path).written
+    assert (spent(local), statements(local)) == before and list(before[0].values()) == [30_000, 0]
+    assert count(local, "payments") == 0 and payment.permit_signature not in str(lines_of(written.path, "purchase"))
+    # Read again, its nonce may no longer be found.
+    assert book(local, permit, settled._replace(nonce=None, scheme="exact")) == RoundReport()
+    assert local.do(evidence.is_alarming, permit._replace(time=permit.time + 3600))
+    left = [covers.Allowance(amount, 1) for amount in (70_000, 100_001)]
+    assert [local.do(permits.could_have_left, BUILT_IN[84532, USDC], WALLET, each) for each in left] == [True, False]
+    assert audit(local, tmp_path) == []
+
+
+def test_a_grant_leaves_before_a_purchase_that_was_signed_under_it(local, tmp_path):
+    job = local.open_task(prices={"shop": {"GET /old": "0.01"}}, unlisted="ask")
+    local.operate(grants.approve, local.pay("first", by=job, url=f"{SHOP}/new").id)
+    local.resolve(local.paid("first", by=job, url=f"{SHOP}/new").payment, "settled")
+    local.wait(10 * MINUTE)
+    undecided = local.paid(by=job, url=f"{SHOP}/new").payment
+    local.wait(30 * DAY)
+    assert archive(local, tmp_path, nodes=[84532]).stayed == 1 and undecided.approval
+    assert (count(local, "approvals"), count(local, "tasks"), audit(local, tmp_path)) == (0, 1, [])
+    local.resolve(undecided, "expired")
+    archive(local, tmp_path, nodes=[84532])
+    assert (count(local, "tasks"), audit(local, tmp_path)) == (0, [])

@@ -5,10 +5,13 @@ import json
 import re
 import shutil
 import subprocess
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
+from signerd.core.store.postgres import Postgres
+from signerd.core.store.sqlite import Sqlite
 from signerd_client import InvalidRequest, Unauthenticated
 from tests.release.released import FORMATS, ReleasedSigner, SignerFrom, python_in, released_client, released_code
 from tests.release.story import MAPS, NEWS, YEARS, buy
@@ -117,6 +120,19 @@ def test_a_home_says_what_it_said_and_keeps_its_journal(signer):
     assert signer.json("audit", "verify", "--head", signer.said["audit head"]["head"])["ok"]
     assert signer.json("audit", "verify", "--file", signer.export)["ok"]
     assert signer.cli("audit", "export").out.startswith(signer.export.read_text())
+
+
+def test_a_home_is_archived_and_its_statement_stays(signer, tmp_path, monkeypatch):
+    newest = signer.json("payments")[0]["at"]
+    later = datetime.fromisoformat(newest) + timedelta(days=62)
+    for database in (Sqlite, Postgres):
+        monkeypatch.setattr(database, "time", lambda *_: int(later.timestamp() * 1000))
+    asked = "statement", "--month", newest[:7], "--by", "team,agent,payee"
+    before = signer.json(*asked)
+    assert signer.json("archive", "--before", f"{later:%Y-%m}", tmp_path / "out")["archives"][0]["purchases"]
+    assert signer.json(*asked) == before and before["lines"]
+    head = signer.said["audit head"]["head"]
+    assert signer.json("audit", "verify", "--head", head, "--archives", tmp_path / "out")["ok"]
 
 
 def test_a_home_goes_on_signing_and_forgets_no_answer(signer):

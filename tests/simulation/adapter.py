@@ -2,7 +2,9 @@
 
 import copy
 import math
+import shutil
 import sqlite3
+import tempfile
 import warnings
 from contextlib import ExitStack, suppress
 from datetime import UTC, date, datetime
@@ -23,6 +25,8 @@ from policy.order import Offer, Order
 from policy.origin import parse_target
 from policy.verdict import Denial
 from signerd.admin import kill_switch
+from signerd.archive import run as archiving
+from signerd.audit.archives import Shelf
 from signerd.audit.verify import verify_store
 from signerd.core import (
     accounts,
@@ -89,6 +93,7 @@ _CHANGED_FOR_THE_SIMULATION = (
     (writer, "_MAX_SECONDS", math.inf),
     (writer, "_MAX_GROUP", 6),
     (denials, "BURST", 2),
+    (archiving, "_REMOVALS", {kind: (remove, most // 6) for kind, (remove, most) in archiving._REMOVALS.items()}),
 )
 
 
@@ -117,6 +122,7 @@ class Signer:
         self.disk = Disk(location, [table.name for table in tables.sorted_tables])
         self._cleanup.callback(self.disk.close)
         self._template = self.disk.save()
+        self._archives = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "archives")
 
     def close(self):
         self._cleanup.close()
@@ -125,6 +131,7 @@ class Signer:
         self.now, self.owners, self._serial, self._store = START, [], 0, self.open_store()
         self.faults.arm()
         self.disk.load(self._template)
+        shutil.rmtree(self._archives, ignore_errors=True)
 
     def open_store(self, watch=None):
         """As a new process has it."""
@@ -215,6 +222,10 @@ class Signer:
         self._store = self.open_store()
         self._operate(quarantine)
 
+    def archive(self):
+        """January."""
+        archiving.archive(archiving.Job(self._store, _ACTOR, date(2027, 2, 1), self._archives, self._archives))
+
     def confirm(self):
         self._operate(confirm)
 
@@ -260,7 +271,8 @@ class Signer:
 
     def audit(self):
         with self.open_store().read() as tx:
-            return [problem.message for problem in verify_store(tx).problems]
+            shelf = Shelf([self._archives]) if self._archives.exists() else None
+            return [problem.message for problem in verify_store(tx, shelf=shelf).problems]
 
     def _operate(self, work, *arguments, **options):
         with self._store.write(uses_policy=False) as tx:

@@ -99,6 +99,9 @@ class Disk:
         rows = self._read(f"SELECT {', '.join(map(_with_customer, ApprovalRow._fields))} FROM approvals a ORDER BY seq")
         return [ApprovalRow(*row[:-1], json.loads(row[-1])) for row in rows]
 
+    def tasks(self):
+        return {row[0] for row in self._read("SELECT id FROM tasks")}
+
     def journal(self, after):
         return [json.loads(row[0]) for row in self._read(f"SELECT entry FROM journal WHERE seq > {after} ORDER BY seq")]
 

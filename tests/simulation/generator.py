@@ -6,6 +6,7 @@ from tests.simulation.world import (
     AGENTS,
     CREDENTIALS,
     DAY,
+    FEBRUARY,
     HOUR,
     MINUTE,
     NETWORKS,
@@ -501,3 +502,46 @@ class GatewayGenerator(Generator):
         for earlier in self.lately_signed()[-1:]:
             route = {key: earlier[key] for key in ("agent", "seller", "path") if key in earlier}
             self.send(route | {"id": self.new_id(earlier["agent"], f"s{len(self.sim.steps)}"), "sign_in": True})
+
+
+def archiving(base):
+    class Archiving(base):
+        """Much happens in January's last minutes, which are then archived while the run goes on."""
+
+        def run(self):
+            usual, self.moves = self.moves, {move: weight for move, weight in self.moves.items() if move != self.renew}
+            self.moves |= {self.task: 4, self.chain: 4, self.correct: 1, self.pay_whole: 6}
+            super().run()
+            self.sim.finish()
+            self.sim.wait(DAY + self.pick((0, 10 * MINUTE, HOUR)))
+            self.moves = usual | {self.archive: 6, self.look_back: 3, self.come_again: 6, self.chain: 4}
+            for move in self.chance.choices(list(self.moves), self.moves.values(), k=MOVES):
+                move()
+                self.unblock()
+
+        def wait(self):
+            self.sim.wait(self.pick(_WAITS[:6] if self.sim.signer.now < FEBRUARY else _WAITS))
+
+        def pay_whole(self):
+            self.buy()
+            self.sim.finish()
+            if self.odds(0.7):
+                self.sim.settle(self.sent[-1]["id"])
+
+        def archive(self):
+            if self.odds(0.5):
+                self.sim.fail(self.pick(("disk", "crash")), self.chance.randrange(80, 250))
+            self.sim.archive()
+
+        def look_back(self):
+            """A window that no earlier policy had."""
+            agent, seller = self.pick(self.agents), self.pick(SELLERS)
+            key = self.pick(("all.budgets", f"{agent}.budgets", f"{agent}.payee_budgets", f"{seller}.budgets"))
+            self.sim.apply({key: {"720h": self.pick((20, 50, 100, 200))}})
+            self.buy(agent)
+
+        def come_again(self):
+            if self.sent:
+                self.send({key: value for key, value in self.pick(self.sent).items() if key != "task"})
+
+    return Archiving

@@ -77,7 +77,8 @@ class Harness:
         disk, records = self.signer.disk, self.records
         observed.transfers, self._transfers[:] = self._transfers[:], []
         observed.unheard += [call.purchase.buyer for call in self._hung_up]
-        observed.payments, observed.approvals = disk.payments(AGENT_OF), disk.approvals()
+        observed.payments = sorted([*disk.payments(AGENT_OF), *records.archived.values()])
+        observed.approvals = disk.approvals()
         observed.excuse = "no owner's signature" if self.lacks_mandate else observed.fault
         self._read_journal()
         unsigned = [each for each in records.payments.values() if not each.signature]

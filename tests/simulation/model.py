@@ -23,12 +23,14 @@ from tests.simulation.refusals import (
 from tests.simulation.world import (
     ADDRESSES,
     CENT,
+    DAY,
     FEBRUARY,
     INJECTED,
     ORIGINS,
     POLL,
     SECOND,
     TOKEN_AT,
+    TOKENS,
     Denied,
     Failed,
     Held,
@@ -52,6 +54,11 @@ def _terms(row):
 def _message(payment):
     parties = WALLETS[payment.wallet], ADDRESSES[payment.terms.pay_to]
     return eip712.transfer(payment.token, *parties, payment.cents, payment.valid_before, payment.nonce)
+
+
+def _allows(payment, slot, event):
+    alike = (payment.slot, payment.terms.pay_to, payment.cents) == (slot, event.pay_to, event.cents)
+    return alike and event.at // 1000 < payment.valid_before
 
 
 def _require_none(tags, promise, detail):
@@ -112,17 +119,45 @@ class Model:
             months[self.records.payments[number].at >= FEBRUARY] += cents
         require(stated == months, "4 a statement has another figure", (stated, months))
 
+    def check_archived(self, payments, approvals, tasks):
+        """Given the rows that have left the store. From now on the model goes by them as if they had stayed."""
+        records, now = self.records, self.clock.now
+        for row in payments:
+            payment = records.payments[row.id]
+            undecided = row.state == "signed" and TOKENS[payment.terms.token].network in records.nodes
+            matters = undecided or row.state == "reserved" or payment.time_left(now) > 0 or now < row.at + DAY
+            in_use = row.task and not records.has_ended(records.chain(row.task)[0].id, now)
+            require(row.at < FEBRUARY and not matters and not in_use, "7 archived what still matters", payment)
+            records.archived[row.id] = row
+            self.reached[f"archived: {row.state}"] += 1
+            records.archived_ids |= {key for key, nonce in self.nonces.items() if nonce == row.nonce}
+            if not row.outside:
+                payment.at = FEBRUARY - 1  # a sum has the end of its quarter of an hour
+        for row in approvals:
+            approval = records.approvals[row.id]
+            require(not approval.is_(now, "pending", "approved", "denied"), "2 archived an open approval", approval)
+            records.archived_ids.add(approval.key)
+            self.reached["archived: approval"] += 1
+        for task in tasks:
+            require(records.has_ended(task, now), "11 archived an open task", task)
+            records.archived_tasks.add(task)
+            self.reached["archived: task"] += 1
+
     def check_reconciled(self):
         """All that the chain has shown is in the books."""
         payments = self.records.payments.values()
         for slot, event in self.chain.used.items():
             paid = [each.cents for each in payments if each.slot == slot and each.state == "settled"]
-            if event.pay_to in WALLETS:
+            undecided = [each for each in payments if each.id in self.records.archived and each.state == "signed"]
+            if any(_allows(each, slot, event) for each in undecided):
+                require(not paid, "4 an archived payment is counted again", event)
+                self.reached["an archived payment is found on the chain"] += 1
+            elif event.pay_to in WALLETS:
                 require(not paid, "live: a transfer between its own wallets is counted", event)
             else:
                 require(paid == [event.cents] or not event.cents, "3 spending is not counted", event)
         for each in payments:
-            dead = each.time_left(self.clock.now) <= -1000
+            dead = each.time_left(self.clock.now) <= -1000 and each.id not in self.records.archived
             require(not (dead and each.state == "signed"), "live: a dead signature keeps its budget", each)
 
     def _denied(self, step):

@@ -176,6 +176,9 @@ class Records:
     rotations: Counter = field(default_factory=Counter)  # by agent
     alarmed: set = field(default_factory=set)  # wallets
     transfers: set = field(default_factory=set)  # the nonce and cents of each
+    archived: dict = field(default_factory=dict)  # the last that was seen of each payment's row
+    archived_ids: set = field(default_factory=set)  # keys of requests
+    archived_tasks: set = field(default_factory=set)
 
     def wallet(self, agent):
         return WALLETS_OF[agent][self.rotations[agent]]
@@ -296,7 +299,9 @@ class Records:
             tags.add("agent.removed")
         if purchase.buyer in self.inactive:
             tags.add("customer.inactive")
-        if purchase.caller in self.revoked or (purchase.task and purchase.task not in self.tasks):
+        if purchase.caller in self.revoked or (
+            purchase.task and purchase.task not in self.tasks.keys() - self.archived_tasks
+        ):
             tags.add("unauthenticated")
         if self.has_ended(purchase.task, now):
             tags.add("task.ended")

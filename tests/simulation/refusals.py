@@ -35,6 +35,8 @@ def possible_findings(case, most):
 def against_id(records, purchase, attempts, now):
     """Promises 4 and 8: what the earlier attempts under its request id forbid."""
     tags = {f"request.{each.state}" for each in attempts} & {"request.settled", "request.cancelled"}
+    if purchase.key in records.archived_ids:
+        tags.add("request.archived")
     if any(each.refunded for each in attempts):
         tags.add("request.refunded")
     if any(records.is_anothers(each.task, purchase.task, now) for each in attempts):

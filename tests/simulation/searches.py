@@ -33,6 +33,13 @@ def of_customers(signer):
     return Search(partial(simulation.Simulation, signer), generator.GatewayGenerator)
 
 
+def of_archives(signer):
+    def either(chance, sim):
+        return generator.archiving(chance.choice((generator.Generator, generator.GatewayGenerator)))(chance, sim)
+
+    return Search(partial(simulation.Simulation, signer), either)
+
+
 def of_purchases(signer):
     return Search(partial(Simulation, signer, Daemon), Generator)
 

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 from tests.simulation import eip712, policies, rules
 from tests.simulation.adapter import DEVICE_ERRORS
-from tests.simulation.devices import WALLET_AT, WALLETS
+from tests.simulation.devices import AGENT_OF, WALLET_AT, WALLETS
 from tests.simulation.harness import Harness
 from tests.simulation.records import RESTORED, Reading, Task, spent
 from tests.simulation.world import (
+    FEBRUARY,
     MINUTE,
     SECOND,
     SELLERS,
@@ -140,6 +141,7 @@ class Simulation(Harness):
     def close_task(self, name, by="operator"):
         if (task := self.tasks.get(name)) and task.id in self.records.tasks:
             shut_out = by != "operator" and task.caller in self.records.revoked
+            shut_out = shut_out or task.id in self.records.archived_tasks
             if self._operate(self.signer.close_task, task, by, may_refuse=shut_out):
                 self.records.close(task.id)
 
@@ -261,6 +263,18 @@ class Simulation(Harness):
         self.backup = self.signer.disk.save(), copy.deepcopy(self.records), self._journal_seq
 
     @step
+    def archive(self):
+        """January. A fault stops it between two of its transactions, and the run goes on from there."""
+        self._repair()
+        disk, barred = self.signer.disk, self.signer.now < FEBRUARY or RESTORED in self.records.freezes
+        payments, approvals, tasks = disk.payments(AGENT_OF), disk.approvals(), disk.tasks()
+        self._operate(self.signer.archive, may_refuse=barred or self.lacks_mandate)
+        left = {row.id for row in (*disk.payments(AGENT_OF), *disk.approvals())}
+        gone = ([row for row in rows if row.id not in left] for rows in (payments, approvals))
+        self.model.check_archived(*gone, tasks - disk.tasks())
+        self.reached["archive stopped half way"] += bool(self.signer.faults.struck and len(left) < len(payments))
+
+    @step
     def restore(self):
         # `restore confirm` has later rotations repeated first, which tests/chain/test_funding.py shows.
         if self.backup and self.backup[1].rotations == self.records.rotations:
@@ -327,6 +341,7 @@ class Simulation(Harness):
             own = [each for each in self.records.payments.values() if each.family == named.family]
             live = any(e.state == "reserved" or (e.state == "signed" and e.time_left(self.signer.now) > 0) for e in own)
             barred = (live and all(each.state != "settled" for each in own)) or cents > sum(spent(own).values())
+            barred = barred or number in self.records.archived
             transaction = f"0x{self._journal_seq:064x}"
             if self._operate(self.signer.refund, number, transaction, cents, may_refuse=barred or self.lacks_mandate):
                 require(not barred, "7 a refund of what can still be spent, or of more than was spent", named)
@@ -340,7 +355,8 @@ class Simulation(Harness):
         """Outside spending goes to its wallet's "agent", or to "nobody"."""
         if (payment := self.records.payments.get(number)) and payment.family == number:
             block, agent = self.chain.used[payment.slot].block, payment.agent if to == "agent" else None
-            if self._operate(self.signer.assign, block, agent, may_refuse=self.lacks_mandate):
+            refused = self.lacks_mandate or number in self.records.archived
+            if self._operate(self.signer.assign, block, agent, may_refuse=refused):
                 if payment.assigned_to != to:
                     payment.scopes = frozenset(rules.groups(self.records.policy, payment.agent, payment.seller))
                 payment.assigned_to = to

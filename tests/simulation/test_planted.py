@@ -8,10 +8,11 @@ import pytest
 
 from policy import scopes
 from signerd.core import covers, grants, purchases, refunds, transfers
+from signerd.core.archives import memory, sums
 from signerd.core.gate import history, next_step, steps, tries, unfinished
 from signerd.core.schemes import scheme
 from tests.simulation.search import describe
-from tests.simulation.searches import of_customers, of_purchases, of_the_gate
+from tests.simulation.searches import of_archives, of_customers, of_purchases, of_the_gate
 from tests.simulation.simulation import Simulation
 from tests.simulation.world import Broken
 
@@ -87,6 +88,16 @@ def test_a_missing_check_on_a_wallets_money_is_found(signer, monkeypatch, module
 def test_customers_or_jobs_that_are_not_kept_apart_are_found(signer, monkeypatch, module, name, fault, promise):
     monkeypatch.setattr(module, name, fault)
     assert first_broken(signer, promise, of_customers)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "promise"),
+    [(memory, "has_purchase", "4 reserved despite request.archived"), (sums, "save", ("3 reserved", "4 a statement"))],
+    ids=["forgets ids", "forgets spending"],
+)
+def test_an_archive_that_forgets_is_found(signer, monkeypatch, module, name, promise):
+    monkeypatch.setattr(module, name, lambda *_: None)
+    assert first_broken(signer, promise, of_archives)
 
 
 def at_any_price(grant, order, offer, holds, answers=grants.answers):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.searches import of_customers, of_the_gate, open_signer, run_seeds
+from tests.simulation.searches import of_archives, of_customers, of_the_gate, open_signer, run_seeds
 
 # What the seeds must come across, so that no part of the generator or the model goes dead unnoticed.
 EXPECTED = {
@@ -77,6 +77,13 @@ def test_seeds_keep_every_promise_on_postgres(postgres_server):
     with open_signer(postgres_server.new_database()) as signer:
         assert run_seeds(of_the_gate(signer), range(420, 450))["answer: signed"]
         assert run_seeds(of_customers(signer), range(100, 108))["answer: signed"]
+
+
+@pytest.mark.slow
+def test_seeds_with_archives_keep_every_promise_and_reach_every_outcome(signer):
+    expected = {f"archived: {what}" for what in ("signed", "settled", "expired", "voided", "approval", "task")}
+    expected |= {"denial: request.archived", "archive stopped half way", "an archived payment is found on the chain"}
+    assert expected - run_seeds(of_archives(signer), range(30)).keys() == set()
 
 
 def test_a_seed_gives_the_same_run_whatever_ran_before(signer):

@@ -144,7 +144,8 @@ class Choice:
             for row in page:
                 paid = purchases.under(tx, row.nonce or "")
                 is_held = any(each.at >= before or each.id in self._held_purchases for each in paid)
-                if not is_held and row.block <= self._books[Place(*row[:3])].checked_block:
+                holding = self._books.get(Place(*row[:3]))
+                if not is_held and (holding is None or row.block <= holding.checked_block):
                     yield row._asdict()
 
     def _with_later_entries(self, found: Sequence[_Purchase]) -> set[int]:
@@ -217,9 +218,9 @@ def remove_purchases(tx: Transaction, actor: Actor, number: int, written: Sequen
         ids, paid = [each.row["id"] for each in found], [row["id"] for each in found for row in each.payments]
         asked = [row for each in found for row in each.approvals]
         for some in _batched(paid):
-            _remove_entries(tx, seal, journal.c.payment.in_(some), (journal.c.kind + "").in_(FIRST_OF_A_PAYMENT))
+            _remove_entries(tx, seal, journal.c.payment.in_(some), FIRST_OF_A_PAYMENT)
         for some in _batched([row["seq"] for row in asked]):
-            _remove_entries(tx, seal, journal.c.seq.in_(some))
+            _remove_entries(tx, seal, journal.c.seq.in_(some), ["approval.requested"])
         _delete(tx, core.approvals.c.id, [row["id"] for row in asked])
         _delete(tx, core.records.c.id, [row["id"] for each in found for row in each.records])
         for table in (core.payments, core.unfinished, core.job_links):
@@ -242,7 +243,7 @@ def remove_tasks(tx: Transaction, actor: Actor, number: int, written: Sequence[R
             tx.totals.forget(task_key(task))
             tx.session.run(_DELETE_TASK, {"key": task.id})
             opened.append(task.seq)
-        _remove_entries(tx, seal, journal.c.seq.in_(opened))
+        _remove_entries(tx, seal, journal.c.seq.in_(opened), ["task.opened"])
     return len(opened)
 
 
@@ -345,7 +346,8 @@ def _written(row: Record) -> Record:
     return record
 
 
-def _remove_entries(tx: Transaction, seal: Seal, *conditions: ColumnElement[bool]) -> None:
+def _remove_entries(tx: Transaction, seal: Seal, which: ColumnElement[bool], kinds: Sequence[str]) -> None:
+    conditions = which, (journal.c.kind + "").in_(kinds)
     found = tx.session.execute(select(journal.c.seq, journal.c.hash, journal.c.entry).where(*conditions)).all()
     for row in found:
         seal.remove("entries", (row.hash, row.entry))

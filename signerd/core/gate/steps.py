@@ -356,6 +356,8 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         approvals.end(
             tx, actor, past.approval, Ending.OTHER_HOLDS if covers(past.approval, request, offer) else Ending.REPLACED
         )
+    if not past.purchase:
+        _add_purchase(tx, request, past, offer)  # first, since a new customer takes an entry's number
     approval = Approval(
         id=secrets.token_hex(5),
         seq=tx.journal.head.seq + 1,
@@ -384,8 +386,6 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         customer=request.caller.customer,
         request_key=request_key(order, request.caller.customer),
     )
-    if not past.purchase:
-        _add_purchase(tx, request, past, offer)
     approvals.add(tx, approval)
     entry = ApprovalRequested(
         **request_details(tx, request, past.nonce, offer, review),

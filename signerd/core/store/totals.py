@@ -347,6 +347,6 @@ def _archived(shape: _Shape) -> Prepared:
 @lru_cache
 def _walk_archived(shape: _Shape) -> Prepared:
     """Each sum as a settled purchase of its own."""
-    ended = _ZERO, literal_column("'settled'", Text), null()
+    ended = _ZERO, literal_column("'settled'", Text), null(), null()
     held = _matching(select(sums.c.slot, *sums.c["key", "at", "cost", "chain_id"], *ended), shape, sums)
     return Prepared(held.order_by(sums.c.at).limit(_MAX_WALK))
