@@ -33,7 +33,7 @@ class Allowance(NamedTuple):
 
 
 class Ceiling(NamedTuple):
-    amount: int
+    amount: int  # zero once its seller has waived it
     valid_before: int
 
     def widened(self, other: "Ceiling") -> "Ceiling":
@@ -75,6 +75,7 @@ class Live(NamedTuple):
     amount: int
     valid_before: int
     scheme: str = EXACT
+    waived: bool = False
 
 
 class Outstanding(NamedTuple):
@@ -96,6 +97,11 @@ _CEILINGS_AT = [ceilings.c[name] == bindparam(f"at_{name}") for name in Place._f
 _CEILINGS = Prepared(select(*ceilings.c["nonce", "amount", "valid_before"]).where(*_CEILINGS_AT))
 _DROP_CEILING = Prepared(delete(ceilings).where(*_CEILINGS_AT, ceilings.c.nonce == bindparam("key")))
 _ADD_CEILING = Prepared(insert(ceilings))
+
+
+def is_waived(success: bool | None, transaction: str | None, amount: str | None) -> bool:
+    """Whether a seller is said to have charged nothing, or to have failed without a transaction."""
+    return amount == "0" if success else success is not None and not transaction
 
 
 def get(tx: Transaction, place: Place) -> Cover | None:
@@ -161,9 +167,9 @@ def save(
         return  # a replica's node is further on
     # The empty text keeps a planner on the range of ids.
     later = payments.c.id > listed.last_payment, (payments.c.state + "").in_(["reserved", "signed"])
-    unspent = _unspent([*listed.signatures, *_live(tx, listed.chain_id, *later)], block_time, readings)
+    live = [*listed.signatures, *_live(tx, listed.chain_id, *later)]
     promised: dict[Place, int] = defaultdict(int)
-    for (place, _, _), most in unspent.items():
+    for (place, _, _), most in _unspent(live, block_time, readings).items():
         promised[place] += most.amount
     until = listed.at + min(lasts, LONGEST_FRESH) if listed.at - block_time * 1000 <= STALE_BLOCK else 0
     after = {place: each._replace(fresh_until=0, asked_at=None) for place, each in before.items()}
@@ -176,8 +182,9 @@ def save(
     tx.session.run_many(_INSERT, map(_row, after.values()))
     if any(each.allowance for each in after.values()):
         tx.session.execute(delete(ceilings).where(ceilings.c.chain_id == listed.chain_id))
-        drawing = (_ceiling_row(place, nonce, most) for (place, nonce, name), most in unspent.items() if name == UPTO)
-        tx.session.run_many(_ADD_CEILING, drawing)
+        metered = (each._replace(amount=0) if each.waived else each for each in live if each.scheme == UPTO)
+        drawing = _unspent(metered, block_time, readings).items()
+        tx.session.run_many(_ADD_CEILING, (_ceiling_row(place, nonce, most) for (place, nonce, _), most in drawing))
     tx.state.read_until = max(tx.state.read_until, until)
 
 
@@ -191,7 +198,7 @@ def _unspent(
 ) -> dict[tuple[Place, str, str], Ceiling]:
     """By wallet, nonce and scheme. One that has run out since the block may have been spent since, too."""
     largest: dict[tuple[Place, str, str], Ceiling] = {}
-    for place, nonce, amount, valid_before, scheme in signatures:
+    for place, nonce, amount, valid_before, scheme, _ in signatures:
         if valid_before > block_time and place in readings and nonce not in readings[place].used:
             key, most = (place, nonce, scheme), Ceiling(amount, valid_before)
             largest[key] = most.widened(largest[key]) if key in largest else most
@@ -200,10 +207,11 @@ def _unspent(
 
 def _live(tx: Transaction, chain_id: int, *conditions: ColumnElement[bool]) -> list[Live]:
     found = select(payments.c.asset, *purchases.c["wallet", "nonce", "scheme"], *payments.c["amount", "valid_before"])
+    found = found.add_columns(*payments.c["seller_success", "seller_transaction", "seller_amount"])
     found = found.where(payments.c.purchase == purchases.c.id, payments.c.chain_id == chain_id, *conditions)
     return [
-        Live(Place(chain_id, asset, wallet), nonce, int(amount), valid_before, scheme)
-        for asset, wallet, nonce, scheme, amount, valid_before in tx.session.execute(found)
+        Live(Place(chain_id, asset, wallet), nonce, int(amount), valid_before, scheme, is_waived(*claim))
+        for asset, wallet, nonce, scheme, amount, valid_before, *claim in tx.session.execute(found)
     ]
 
 

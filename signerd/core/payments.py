@@ -97,6 +97,11 @@ class Payment(NamedTuple):
         return self.scheme == UPTO and not self.outside
 
     @property
+    def is_waived(self) -> bool:
+        """It then holds up no other metered payment. It can still be collected, and counts as before."""
+        return self.is_metered and covers.is_waived(self.seller_success, self.seller_transaction, self.seller_amount)
+
+    @property
     def seller_cost(self) -> Money | None:
         """The seller's claim, at the rate of the ceiling."""
         return (

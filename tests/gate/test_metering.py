@@ -113,7 +113,7 @@ def test_one_permit_is_under_way_until_a_block_shows_its_end(desk):
     desk.do(payments.void, reserved.payment, "The device failed.")
     first = pay(desk, "second")
     desk.restart()
-    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(first.id, True, amount=0))
+    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(first.id, True, amount=1))
     read(desk)
     assert (first.permit_nonce, pay(desk), pay(desk, "second").id) == ("0", "allowance.busy", first.id)
     desk.wait(5 * MINUTE)
@@ -121,6 +121,34 @@ def test_one_permit_is_under_way_until_a_block_shows_its_end(desk):
     assert pay(desk) == "allowance.busy"
     read(desk, block_time=first.valid_before)
     assert pay(desk).permit_nonce == "0"
+
+
+@pytest.mark.parametrize(
+    ("claim", "is_waived"),
+    [
+        ({"success": True, "amount": 0}, True),
+        ({"success": False}, True),
+        ({"success": True}, False),
+        ({"success": False, "transaction": "0x01"}, False),
+        ({"success": False, "transaction": "0x01", "pending": True}, False),
+    ],
+)
+def test_a_seller_that_takes_nothing_gives_up_its_turn_and_no_budget(desk, claim, is_waived):
+    read(desk)
+    first = pay(desk, "first")
+    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(first.id, **claim))
+    read(desk)
+    second = pay(desk)
+    if not is_waived:
+        assert (second, pay(desk, "first").id) == ("allowance.busy", first.id)
+        return
+    assert (second.permit_nonce, pay(desk, "first")) == ("0", "allowance.busy")
+    read(desk, 70_000, 1, [second])
+    assert desk.do(covers.get, PLACE).promised == 100_000
+    again = pay(desk, "first")
+    assert (again.nonce, again.permit_nonce) == (first.nonce, "1")
+    read(desk, 70_000, 1, [second])
+    assert pay(desk) == "allowance.busy" and sum(each.spent for each in desk.do(payments.find)) == 200_000
 
 
 def test_open_ceilings_never_overdraw_a_standing_allowance_and_no_permit_lowers_it(desk, monkeypatch):

@@ -14,6 +14,7 @@ EXPECTED = {
     *(f"{what} {how} a permit" for what in ("signed", "renewed") for how in ("with", "without")),
     *(f"denial: {tag}" for tag in ("allowance.busy", "budget.agent", "request.other_terms")),
     *("settled directly", "settled through a contract", "suspended", "crash", "step: steal"),
+    "took a waived turn",
 }
 FAULTS = {
     "allowance": (covers, "open_ceilings", lambda *_: {}),

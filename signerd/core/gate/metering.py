@@ -5,9 +5,11 @@ A permit replaces the allowance, and the token takes a wallet's permits strictly
 1. A payment goes without one only if the allowance covers its ceiling and all others that are open.
 2. It carries one only if the allowance is below its ceiling, so that the permit can only raise it, and no other
    ceiling is open and no operator's permit can still be mined.
-3. A ceiling is open until a block shows its nonce used or its time over. No seller's word closes it.
+3. A ceiling is open until a block shows its nonce used or its time over, or its seller waives it: by charging nothing,
+   or by answering with an error. Otherwise each such answer would stop the wallet for `max_validity`.
 
-The allowance and the permit's nonce are a node's word. If that is false, a payment fails to settle, and no more.
+The allowance and the permit's nonce are a node's word, and a waiver is a client's. If either is false, a payment fails
+to settle, and no more. Neither frees any budget.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -94,7 +96,7 @@ class Meter:
         if ceiling > allowance.amount and self._is_shared(agent):
             message = f"Wallet {wallet} is shared, and its allowance is below this ceiling. Its owner must run: {fix}"
             return Denial(Code.WALLET, "wallet.allowance", message)
-        if others:
+        if len(others) >= MAX_OPEN or any(each.amount for each in others):
             until = iso(max(each.valid_before for each in others) * SECOND)
             message = (
                 f"Other metered payments are using the allowance of {wallet}, until they settle or {until}. "

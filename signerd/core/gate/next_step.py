@@ -101,7 +101,7 @@ def next_step(
         # Each scheme has nonces of its own, so a purchase that changed its scheme could be paid twice.
         own = [each for each in request.offers if isinstance(each, Unreadable) or each.scheme == past.purchase.scheme]
         if not own:
-            return _other_terms(request)
+            return _other_scheme(request, past.purchase.scheme, was_signed=bool(past.attempts))
         request = replace(request, offers=own)
 
     renewing = partial(_approval_to_renew, tx, request, past)
@@ -231,7 +231,9 @@ def _still_usable(offer: Offer, attempts: Sequence[Payment], agent: Agent, now: 
     has_settled = any(each.state == "settled" for each in attempts)
     for each in reversed(attempts):
         alike = (each.payee, int(each.amount), each.facilitator) == (offer.payee, offer.amount, offer.facilitator)
-        if alike and (has_settled or each.state == "signed") and is_usable(each.valid_before, agent, now):
+        # Another payment may have taken the turn of one that was waived, so that is signed anew.
+        stands = each.state == "signed" and not each.is_waived
+        if alike and (has_settled or stands) and is_usable(each.valid_before, agent, now):
             return each
     return None
 
@@ -244,6 +246,12 @@ def _other_terms(request: Request) -> Denied:
     if request.requote:
         message += f" A requote changes only the amount, up to {MAX_REQUOTES} times, and a rise needs max_amount."
     return Denied(readable or request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_terms", message))
+
+
+def _other_scheme(request: Request, scheme: str, *, was_signed: bool) -> Denied:
+    message = f'This purchase began in the scheme "{scheme}", which the seller does not offer now.'
+    message += " Its payment may have been collected, or still may, so buying it anew could pay twice." * was_signed
+    return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_terms", message))
 
 
 def _already_paid(payment: Payment) -> Denial:

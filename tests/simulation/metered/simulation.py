@@ -44,7 +44,8 @@ class Simulation:
         self.given, self.schemes, self.permits = [], {}, []
         self.collected = {}  # by request id: the amount, whether the input shows it, and the block
         self.last_mined = 0  # of the operator's permits, counting from 1
-        self.was_lied_to = self.was_robbed = False
+        self.waived = set()  # the payments that the seller said it charged nothing for
+        self.was_lied_to = self.was_robbed = self.broke_its_word = False
 
     def take(self, name, *arguments):
         self.steps.append(("take", (name, *arguments), {}))
@@ -146,11 +147,13 @@ class Simulation:
             amount = max(cheque.ceiling * percent // 100, 1)
             if block := self.chain.settled(self._block(), cheque, amount, direct):
                 self._require_not_lowered(before, block, cheque)
+                self.broke_its_word |= given.payment in self.waived
                 self.collected[given.id] = amount, direct, len(self.chain.blocks)
                 self.chain.blocks.append(block)
                 self.reached[f"settled {'directly' if direct else 'through a contract'}"] += 1
             elif self._is_live(cheque):
                 excused = self.was_lied_to or self.last_mined > given.asked_after
+                excused |= self.broke_its_word or given.payment in self.waived
                 require(excused, "allowance: an open ceiling was not covered", given)
                 self.reached["suspended"] += 1
 
@@ -158,11 +161,14 @@ class Simulation:
         for given in self._picked([each for each in self.given if self._is_under_way(each.cheque)], which):
             block = self.chain.permitted(self._block(), given.cheque.permit)
             self._require_not_lowered(self.chain.head, block, given.cheque)
+            self.broke_its_word |= given.payment in self.waived
             self.chain.blocks.append(block)
 
     def _claim(self, which, amount):
         for given in self._picked(self.given, which):
             self.host.claim(given.payment, amount)
+            if not amount:
+                self.waived.add(given.payment)
 
     def _permit(self, amount):
         if deadline := self.host.permit(amount, self.chain.head.permit_nonce):
@@ -226,12 +232,16 @@ class Simulation:
         require(cheque.signer(payment["payload"]["signature"]) == WALLET, "1 another message", terms)
         earlier = {each.cheque.nonce for each in self.given if each.id == id}
         require(earlier <= {cheque.nonce}, "4 a purchase has two nonces", id)
+        if permit and any(each.id != id and self._is_under_way(each.cheque) for each in self.given):
+            self.reached["took a waived turn"] += 1
         # A retry may be given a signature that was made before its own call, and whose answer was lost.
         self.given.append(Given(id, int(signed.receipt.payment_id), cheque, 0 if signed.repeated else permits))
         self.reached[f"{'renewed' if earlier else 'signed'} {'with' if permit else 'without'} a permit"] += 1
 
     def _check(self):
-        under_way = {each.id for each in self.given if self._is_under_way(each.cheque)}
+        under_way = {
+            each.id for each in self.given if self._is_under_way(each.cheque) and each.payment not in self.waived
+        }
         require(len(under_way) < 2 or self.was_lied_to, "allowance: two permits are under way", under_way)
         require(self.was_robbed or self.was_lied_to or not self.host.alarms, "alarm: a false one", self.host.alarms)
         spent, final = self.host.spent(), len(self.chain.blocks) - 1 - FINAL_DEPTH
@@ -290,7 +300,11 @@ class Generator:
     def _sell(self, one_of):
         which = one_of([0, 0, 0, 1, 2, 3])
         settle = "settle", which, one_of([0, 30, 70, 100]), one_of([True, True, False])
-        self._take(*one_of([settle] * 5 + [("claim", which, one_of([0, 1])), ("use_permit_alone", 0)]))
+        step = one_of([settle] * 5 + [("claim", which, one_of([0, 1])), ("use_permit_alone", 0)])
+        self._take(*step)
+        if step[0] == "claim":  # the agent's next call follows at once
+            self._take("send", f"after {len(self._ceilings)}", 20_000)
+            self._take("finish")
 
     def _watch(self, one_of):
         self._take(one_of(["look", "look", "book"]))
