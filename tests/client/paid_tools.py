@@ -15,6 +15,7 @@ from x402 import ResourceConfig, x402ResourceServer
 from x402.http import FacilitatorConfig, HTTPFacilitatorClient
 from x402.mcp.server_async import PaymentWrapperConfig, create_payment_wrapper
 from x402.mechanisms.evm.exact import register_exact_evm_server
+from x402.mechanisms.evm.upto.server import UptoEvmScheme
 
 from tests.support.chain import NETWORK
 from tests.support.tools import wait_for
@@ -24,9 +25,9 @@ FREE = ["get_time", "pay_quote"]
 
 
 @contextmanager
-def paid_tools(facilitator_url):
+def paid_tools(facilitator_url, scheme="exact"):
     """Has `origin`, `url` and `pay_to`. While `lose_answers` is above 0, a call that has settled ends in an error."""
-    shop = SimpleNamespace(pay_to=Account.create().address, lose_answers=0)
+    shop = SimpleNamespace(pay_to=Account.create().address, lose_answers=0, scheme=scheme)
     config = uvicorn.Config(_app(shop, facilitator_url), loop="asyncio", ws="none", log_config=None)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -51,13 +52,14 @@ def _goods(name, arguments):
 def _app(shop, facilitator_url):
     seller = x402ResourceServer(HTTPFacilitatorClient(FacilitatorConfig(url=facilitator_url, timeout=120)))
     register_exact_evm_server(seller, NETWORK)
+    seller.register(NETWORK, UptoEvmScheme())
     seller.initialize()
 
     async def work(arguments, context):
         return _goods(context.tool_name, arguments)
 
     def sold(price):
-        offer = ResourceConfig(scheme="exact", network=NETWORK, pay_to=shop.pay_to, price=price)
+        offer = ResourceConfig(scheme=shop.scheme, network=NETWORK, pay_to=shop.pay_to, price=price)
         return create_payment_wrapper(seller, PaymentWrapperConfig(seller.build_payment_requirements(offer)))(work)
 
     handlers = {name: sold(price) for name, price in PRICES.items()}

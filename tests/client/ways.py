@@ -45,6 +45,7 @@ def answered(response, paid, body):
         "text": body.decode(),
         "transaction": claim and claim.transaction,
         "pending": claim and claim.pending,
+        "seller_cost": paid and paid.seller_cost,
         "unsupported": "signerd-denial" in response.headers,
         "no_retry": response.headers.get("x-should-retry") == "false",
         "warnings": [note.tag for note in paid.payment.warnings] if paid else [],
@@ -250,6 +251,7 @@ def shell(credential):
             "unfunded": "Fund the wallet first" in said,
             "transaction": found(r"transaction (0x\w+)", said),
             "pending": "not confirmed" in said,
+            "seller_cost": found(r"up to \S+ USD \(the seller says (\S+)\)", said) or "",
             "unsupported": code == 3 and "PA_SCHEME_NOT_SUPPORTED" in said,
         } | ({"status": int(head.split()[1])} if head else {})
 
@@ -287,6 +289,7 @@ def mcp(credential):
             "text": result.get("untrusted_content"),
             "said": result.get("untrusted_reason"),
             "held": result["status"] == "held",
+            "seller_cost": result.get("seller_cost") or "",
             "unsupported": result.get("code") == "PA_SCHEME_NOT_SUPPORTED",
             **{key: result.get(key) for key in ("outcome", "code", "approval_id", "transaction", "pending", "message")},
         } | ({"status": result["http_status"]} if "http_status" in result else {})
@@ -336,6 +339,7 @@ def proxy(credential):
             "already": error.get("type") == "already_delivered",
             "unfunded": error.get("type") == "wallet_empty",
             "transaction": receipt.get("signerd-transaction"),
+            "seller_cost": receipt.get("signerd-seller-cost", ""),
             "pending": receipt.get("signerd-settlement") == "pending",
             "unsupported": receipt.get("signerd-denial") == "offer.scheme",
             "no_retry": receipt.get("x-should-retry") == "false",

@@ -7,7 +7,19 @@ from decimal import Decimal
 
 from policy.decide import SETTLE_MARGIN
 
-_SHOWN = ("status", "text", "code", "held", "already", "unfunded", "transaction", "pending", "unsupported", "no_retry")
+_SHOWN = (
+    "status",
+    "text",
+    "code",
+    "held",
+    "already",
+    "unfunded",
+    "transaction",
+    "pending",
+    "unsupported",
+    "no_retry",
+    "seller_cost",
+)
 _MAY_DIFFER = ("payment-signature", "x-payment", "cookie")
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 import tomlkit
 
 from tests.sellers.server import Sellers
+from tests.support import metered
 from tests.support.chain import Anvil
 from tests.support.signer import PAYEE, RunningSigner
 
@@ -30,12 +31,16 @@ class Market:
     def __enter__(self):
         with ExitStack() as stack:
             self.chain = stack.enter_context(Anvil("--slots-in-an-epoch", "1", "--accounts", "1"))
+            metered.deploy(self.chain)
             self.sellers = stack.enter_context(Sellers(self.chain))
             self.signer = stack.enter_context(RunningSigner(self._folder))
             self.chain.mint(self.signer.add_agent(_USUAL), 1_000_000_000)
             self._apply({})
             # The books change only when a row reconciles them.
             self.signer.configure(sections=f'[chains.base-sepolia]\nurl = "{self.chain.url}"\npoll = 3600')
+            # With a standing allowance, no metered row waits for another's signature.
+            permit = self.signer.json("permit", _USUAL, "--amount", "100")
+            self.chain.submit(permit["to"], permit["data"])
             self.signer.start()
             stack.enter_context(self._opened)
             self._stack = stack.pop_all()
@@ -48,6 +53,8 @@ class Market:
     def caller(self, way, play, shared=True):
         """Most rows share one open way in."""
         agent = self.agent_for(play)
+        if play.row.metered:
+            self.chain.rpc("evm_mine")  # an allowance is not read from an old block
         with ExitStack() as own:
             yield Caller(self, agent, way, own, self._shared(way) if shared and agent == _USUAL else None)
 
@@ -68,7 +75,7 @@ class Market:
 
     def _apply(self, agents):
         payees = {
-            "shop": {"origin": self.sellers.url, "pay_to": [PAYEE]},
+            "shop": {"origin": self.sellers.url, "pay_to": [PAYEE], "schemes": ["exact", "upto"]},
             "deposits": {"origin": self.sellers.deposits, "pay_to": "any", "budgets": {"24h": "100.00"}},
         }
         policy = {"currency": "USD", "payees": payees, "defaults": _LIMITS, "agents": {_USUAL: {}} | agents}

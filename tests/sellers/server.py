@@ -15,6 +15,7 @@ from eth_abi import encode
 from eth_utils import function_signature_to_4byte_selector
 
 from tests.sellers.table import ROWS, Answer
+from tests.support.metered import FACILITATOR
 from tests.support.signer import PAYEE, USDC
 
 _SETTLEMENTS = {
@@ -53,7 +54,7 @@ class Play:
 
     @property
     def authorizations(self):
-        return [request.payment["payload"]["authorization"] for request in self.paid]
+        return [_authorization(request.payment["payload"]) for request in self.paid]
 
     @property
     def nonces(self):
@@ -105,7 +106,7 @@ class Play:
         headers = {name: self.filled(value) for name, value in answer.headers.items()}
         encoded = json.dumps if answer.bare else _encoded
         body = b"" if answer.status == 204 else self.filled(answer.text).encode()
-        if answer.status == 402 and answer.x402:
+        if answer.status in (402, 412) and answer.x402:
             challenge = _challenge(answer, self.row, url)
             fields = (challenge if self.row.version == 1 else {}) | answer.beside
             body = self._echoing(answer.page or json.dumps({"detail": fields} if answer.wrapped else fields)).encode()
@@ -113,7 +114,8 @@ class Play:
                 headers["payment-required"] = encoded(challenge)
         if answer.settlement:
             name = "x-payment-response" if self.row.version == 1 else "payment-response"
-            headers[name] = encoded(_SETTLEMENTS[answer.settlement] | {"network": "eip155:84532"})
+            charged = {} if answer.charged is None else {"amount": answer.charged}
+            headers[name] = encoded(_SETTLEMENTS[answer.settlement] | {"network": "eip155:84532"} | charged)
         if answer.gzip:
             headers["content-encoding"], body = "gzip", gzip.compress(body)
         return headers, body
@@ -221,6 +223,8 @@ def _challenge(answer, row, url):
     version, pay_to = row.version, f"0x{secrets.token_hex(20)}" if row.rotates else PAYEE
     offer = {"scheme": "exact", "asset": USDC, "payTo": pay_to, "maxTimeoutSeconds": 300}
     offer["extra"] = {"name": "USDC", "version": "2"}
+    if row.metered:
+        offer |= {"scheme": "upto", "extra": offer["extra"] | {"facilitatorAddress": FACILITATOR}}
     about = {"description": "An item", "mimeType": "text/plain"}
     challenge = {"x402Version": version, "error": answer.error or "Payment required"}
     if version == 1:
@@ -233,6 +237,12 @@ def _challenge(answer, row, url):
     for name, size in answer.padding.items():
         challenge.setdefault("extensions", {})[name] = {"info": {"text": "x" * size}}
     return challenge | {"accepts": [offer | answer.offer | each for each in answer.offers]}
+
+
+def _authorization(payload):
+    if terms := payload.get("permit2Authorization"):
+        return {"nonce": terms["nonce"], "value": terms["permitted"]["amount"], "validBefore": terms["deadline"]}
+    return payload["authorization"]
 
 
 def _transfer(payload):

@@ -16,7 +16,7 @@ class Answer:
     headers: dict = field(default_factory=dict)
     text: str = "goods"
     gzip: bool = False
-    # For a 402:
+    # For a 402 or a 412:
     x402: bool = True
     amount: int = 10_000
     offer: dict = field(default_factory=dict)  # replaces keys of the offer
@@ -30,6 +30,7 @@ class Answer:
     padding: dict = field(default_factory=dict)  # more extensions, each of so many bytes
     # For a paid request:
     settlement: str = ""  # "success", "pending" or "failed"
+    charged: int | str | None = None  # the receipt's `amount`
     requires: dict = field(default_factory=dict)  # without these texts in these headers, the answer is 400
     settles: bool = False  # the payment is first put on the chain
     delay: float = 0
@@ -66,6 +67,7 @@ class Call:
     pending: bool | None = None
     unsupported: bool | None = None  # it is said to be for sale by a method that signerd does not sign
     no_retry: bool | None = None  # the response has x-should-retry: false
+    seller_cost: str | None = None  # what the seller is said to have charged
     warning: str | None = None
     said: str | None = None  # the excerpt of the seller's reason
 
@@ -79,6 +81,7 @@ class Row:
     paid: tuple = (Answer(status=200, settlement="success"),)
     elsewhere: dict = field(default_factory=dict)  # answers by path, on either origin
     version: int = 2
+    metered: bool = False  # its offers are "upto"
     checks_echo: bool = False  # a payment whose resource.url is not the challenge's gets 402
     compares_payloads: bool = False  # a payment gets 409 if its nonce came before in other bytes
     rotates: bool = False  # each 402 has a new address, at an origin whose pin allows any

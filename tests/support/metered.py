@@ -75,6 +75,7 @@ def selling(chain, pay_to=PAYEE):
 
     `/metered` advertises gas sponsoring, `/unsponsored` does not, and `/both` also takes `exact` for 0.10.
     `?charge=30000` settles that much and not the ceiling, and `?stream=1` answers with server-sent events.
+    `?fail=503` answers with that status. Other sellers can use the facilitator at `/facilitator`.
     """
     command = [tool("node"), ROOT / "tests/support/node/metered.mjs", chain.url, FACILITATOR, pay_to]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

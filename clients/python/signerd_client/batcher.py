@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import base64
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import grpc
@@ -30,7 +32,8 @@ class Batcher:
 
     async def authorize(self, request: pb.AuthorizeRequest, timeout: float) -> pb.AuthorizeResponse:
         """Returns and raises what the stub's Authorize would."""
-        response = await self._together(request, timeout) if request.ByteSize() <= _MAX_BYTES else None
+        is_alone = request.ByteSize() > _MAX_BYTES or _may_wait(request.challenge)
+        response = None if is_alone else await self._together(request, timeout)
         if response is None:
             response = await self._stub.Authorize(request, timeout=timeout)
         return response
@@ -73,6 +76,15 @@ class Batcher:
         finally:
             for call in calls:
                 _fail(call, status, details)
+
+
+def _may_wait(challenge: pb.Challenge) -> bool:
+    """A metered payment may. The signer must see its caller leave, or it signs a permit that holds up the wallet."""
+    text = challenge.header.encode() or challenge.body
+    if challenge.header and not challenge.header.startswith("{"):
+        with suppress(ValueError):
+            text = base64.urlsafe_b64decode(text + b"==")
+    return b'"upto"' in text
 
 
 def _fail(call: _Call, status: grpc.StatusCode, details: str) -> None:

@@ -344,9 +344,10 @@ class Calls:
         transaction: str = "",
         error: str = "",
         pending: bool = False,
+        amount: str = "",
         timeout: float = TIMEOUT,
     ) -> None:
-        """Notes what the seller answered to a payment. It frees no budget."""
+        """Notes what the seller answered to a payment, with its receipt's `amount` if any. It frees no budget."""
         request = message(
             pb.ReportSettlementRequest,
             payment_id=payment_id,
@@ -355,6 +356,7 @@ class Calls:
             transaction=transaction,
             error=error,
             pending=pending,
+            amount=amount,
         )
         await self.connection.call("ReportSettlement", request, timeout)
 

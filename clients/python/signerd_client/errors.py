@@ -59,6 +59,11 @@ class Denied(SignerError):
         if code == "PA_ALREADY_PAID":
             self.outcome = Outcome.REFUSED
 
+    @property
+    def wallet_busy(self) -> bool:
+        """Whether a metered payment only has to wait for its turn. Send the same request again at `retry_at`."""
+        return self.tag in ("allowance.busy", "allowance.unread")
+
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 

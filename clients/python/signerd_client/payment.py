@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.outcome import Outcome
 from signerd_client.reply import Settlement
+
+_MILLION = 10**6
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,8 @@ class Payment:
     payment_json: str = field(repr=False)
     #: The seller was reported to have accepted a payment under this request id before.
     delivered: bool = False
+    #: Set if the seller charges by use. `cost` and the authorization's value are then the ceiling.
+    metered: pb.Metered | None = None
 
     @classmethod
     def read(cls, signed: pb.Signed, request_id: str) -> Payment:
@@ -45,7 +50,13 @@ class Payment:
             signature=signed.signature,
             payment_json=signed.payment_json,
             delivered=signed.delivered,
+            metered=signed.metered if signed.HasField("metered") else None,
         )
+
+    @property
+    def price(self) -> str:
+        """In words, such as "up to 0.10 USD"."""
+        return f"{'up to ' if self.metered else ''}{self.cost} {self.currency}"
 
     @property
     def secrets(self) -> list[str]:
@@ -55,7 +66,7 @@ class Payment:
 
     def __repr__(self) -> str:
         return (
-            f"<Payment {self.receipt.payment_id}: {self.cost} {self.currency} to {self.authorization.payee}, "
+            f"<Payment {self.receipt.payment_id}: {self.price} to {self.authorization.payee}, "
             f"request id {self.request_id!r}>"
         )
 
@@ -77,3 +88,18 @@ class Paid:
     @property
     def request_id(self) -> str:
         return self.payment.request_id
+
+    @property
+    def seller_cost(self) -> str:
+        """What the seller says that it charged for a metered payment, in the policy's currency. It may be empty."""
+        if not (self.payment.metered and self.settlement and self.settlement.amount):
+            return ""
+        # As the signer works it out: at the rate of the ceiling, rounded up to a millionth.
+        ceiling, units = int(Decimal(self.payment.cost) * _MILLION), int(self.payment.authorization.value) or 1
+        whole, fraction = divmod(-(-int(self.settlement.amount) * ceiling // units), _MILLION)
+        return f"{whole}.{f'{fraction:06d}'.rstrip('0'):0<2}"
+
+    @property
+    def price(self) -> str:
+        """In words, with the seller's own figure if it gave one."""
+        return self.payment.price + (self.seller_cost and f" (the seller says {self.seller_cost})")

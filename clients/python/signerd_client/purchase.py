@@ -2,7 +2,7 @@
 
 1. Ask without a payment, and sign in if the seller offers that.
 2. Have the signer authorize it. The signer names the purchase: by the caller's id, as an unfinished one, or anew.
-   After an approval or a stale challenge, start again.
+   A metered payment may wait for its turn. After an approval or a stale challenge, start again.
 3. Send the payment. If the seller answers with another price, requote under the same nonce.
 4. Report how this try ended. Only a caller that has its answer finishes the purchase.
 
@@ -22,7 +22,7 @@ from urllib.parse import quote
 
 from signerd_client import arguments
 from signerd_client.background import OWN_ID_END, Clock
-from signerd_client.calls import AUTHORIZE_TIMEOUT, Calls, decision
+from signerd_client.calls import AUTHORIZE_TIMEOUT, Calls, decision, denial
 from signerd_client.errors import (
     AlreadyDelivered,
     Denied,
@@ -38,7 +38,7 @@ from signerd_client.options import Options
 from signerd_client.outcome import Outcome
 from signerd_client.payment import Paid, Payment
 from signerd_client.refusal import excerpt
-from signerd_client.reply import CHALLENGE_HEADER, Reply
+from signerd_client.reply import CHALLENGE_HEADER, Reply, Settlement
 from signerd_client.sign_in import ask
 from signerd_client.text import describe
 from signerd_client.tracing import Span
@@ -50,6 +50,8 @@ REDIRECT_SECONDS = 2.0
 # Approvals and stale quotes each cost a round; a seller that changes its price every time must not cost them forever.
 _ROUNDS = 4
 _REQUOTES = 2
+# The signer holds each call for five seconds before it says that the wallet is busy, so this is a minute.
+_TURNS = 12
 _FINAL = (pb.TRY_ENDING_DELIVERED, pb.TRY_ENDING_REFUSED)
 
 
@@ -86,6 +88,7 @@ class Purchase:
         # How the try ends if the caller gets the answer that is at hand, and nothing once it has ended.
         self._ending: pb.TryEnding | None = None
         self._redirected = self._job_done = False
+        self._turns_missed = 0
 
     async def make(self, calls: Calls, exchange: Exchange) -> None:
         """Sends the request and pays if asked to. The exchange is left with the response for the caller."""
@@ -150,24 +153,26 @@ class Purchase:
         """Reads the answer to the payment. Returns another to send if the price has changed, and raises at a 402."""
         assert self.paid and self._signed_for and self._try
         payment, order = self.paid.payment, self._signed_for
+        status, answer = answer.status, answer.as_answer_to(metered=bool(payment.metered))
         claim = answer.settlement(order.censor(payment))
         self._said = self.reason_in(answer) if answer.status == 402 else ""
         self.paid = replace(self.paid, settlement=claim)
         if answer.status == 402 and payment.delivered:
             raise self._already_accepted()
-        if claim:
-            report = pb.ReportSettlementRequest(payment_id=payment.receipt.payment_id, **vars(claim))
+        if told := _for_the_signer(claim, payment, status):
+            report = pb.ReportSettlementRequest(payment_id=payment.receipt.payment_id, **vars(told))
             self._try[1].report.settlement.CopyFrom(report)
         if answer.status != 402:
             self._answered(answer, answer.outcome, final=answer.outcome is not Outcome.UNKNOWN)
             return None
-        if claim and claim.success:
+        if claim and claim.collected:
             named = f" in transaction {claim.transaction}" if claim.transaction else ""
-            raise self._refused(f"The seller says that it took the payment{named}, yet answered with another 402.")
+            raise self._refused(f"The seller says that it took the payment{named}, yet answered with {status}.")
         if claim and claim.pending:
             raise self.unconfirmed(f"The seller has sent the transaction {claim.transaction}, which is not confirmed.")
         if not (may_requote and answer.quotes_other_than(payment.authorization.value)):
-            raise self.unconfirmed("The seller answered the payment with another 402.")
+            what = "another 402" if status == 402 else "412, which it also says of one that it has collected"
+            raise self.unconfirmed(f"The seller answered the payment with {what}.")
         calls.tries.tell(self._try[1])
         try:
             return await self._authorize(calls, order, answer, requote=True)
@@ -184,7 +189,7 @@ class Purchase:
 
     def followed(self, answer: Reply) -> None:
         """Takes an unpaid answer as the end of a paid purchase: a redirect led to it, or the seller knows the buyer."""
-        settled = self.paid and self.paid.settlement and self.paid.settlement.success
+        settled = self.paid and self.paid.settlement and self.paid.settlement.collected
         undecided = answer.outcome is Outcome.UNKNOWN
         self._answered(answer, Outcome.REFUSED if settled and undecided else answer.outcome, final=not undecided)
 
@@ -313,6 +318,9 @@ class Purchase:
 
     async def _authorize(self, calls: Calls, order: Order, challenge: Reply, *, requote: bool) -> Payment:
         answer, kept = await self._ask(calls, order, challenge, requote=requote), calls.tries.kept
+        while answer.HasField("denied") and denial(answer.denied).wallet_busy and self._turns_missed < _TURNS:
+            self._turns_missed += 1
+            answer = await self._ask(calls, order, challenge, requote=requote)
         if self.polls and answer.HasField("signed"):
             # Only now is it sure to be a poll, whose own 402 may have other terms than the job's.
             job = kept.job_challenge(calls.key, self.request_id, answer.signed.signature)
@@ -375,6 +383,7 @@ class Purchase:
         this = calls.tries.begin(calls.agent, pb.TryReport(of=fields, customer=calls.customer), span, self)
         this.order, this.own_id = order, self.request_id if from_key else self.options.request_id or ""
         self._try, self._ending, self._job_done = (calls, this), pb.TRY_ENDING_UNDECIDED, False
+        self._turns_missed = 0
         return this
 
     def _heard(self, this: Try, answer: pb.AuthorizeResponse) -> None:
@@ -412,7 +421,7 @@ class Purchase:
             calls.tries.tell(self._try[1])
         elif self.polls and answer.status != 202 and self.paid.settlement:
             # A job that had settled before may repeat that in every answer, also while it is still running.
-            self._job_done = self.paid.settlement.success and not self.paid.payment.delivered
+            self._job_done = self.paid.settlement.collected and not self.paid.payment.delivered
 
     def _answered(self, answer: Reply, outcome: Outcome, *, final: bool) -> None:
         self._stands(outcome)
@@ -456,3 +465,10 @@ class Purchase:
         error = PaymentUnconfirmed(f"{what} Retrying will not help, and a new request id would pay again.")
         error.outcome = Outcome.REFUSED
         return error
+
+
+def _for_the_signer(claim: Settlement | None, payment: Payment, status: int) -> Settlement | None:
+    """A seller collects nothing after an error, and seldom says so. The wallet's next payment need not wait for it."""
+    if not payment.metered or status < 400 or (claim and claim.collected):
+        return claim
+    return replace(claim or Settlement(False), success=False)

@@ -10,7 +10,7 @@ import json
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -29,6 +29,7 @@ _POLL_HEADERS = ("Location", "Content-Location", "Operation-Location")
 _POLL_KEYS = ("poll_url", "pollUrl", "status_url", "statusUrl")
 # Not a stream of JSON lines, which has no end to wait for.
 _JSON = re.compile(r"application/([\w.-]+\+)?json\s*(;|$)", re.I)
+_AMOUNT = re.compile(r"[0-9]{1,78}")
 _HASH = re.compile(r"0x[0-9a-fA-F]{64}")
 # Money for gas is the facilitator's, and more in the agent's wallet would not help.
 _NO_FUNDS = re.compile(
@@ -48,6 +49,13 @@ class Settlement:
     error: str = ""
     #: The transaction was broadcast, and is not confirmed yet.
     pending: bool = False
+    #: For a metered payment, what it says that it charged, in base units. Empty if it does not say.
+    amount: str = ""
+
+    @property
+    def collected(self) -> bool:
+        """Not after a receipt for zero, which leaves the whole payment for the seller to collect."""
+        return self.success and self.amount != "0"
 
     @property
     def lacks_funds(self) -> bool:
@@ -77,6 +85,11 @@ class Reply:
     @property
     def asks_by_another_method(self) -> bool:
         return self.status == 402 and bool(_MPP.search(self.header("WWW-Authenticate") or ""))
+
+    def as_answer_to(self, *, metered: bool) -> Reply:
+        """x402's libraries refuse some payments with 412 in place of 402, and one that has settled is among them."""
+        is_refusal = self.status == 412 and (metered or self.header(CHALLENGE_HEADER))
+        return replace(self, status=402) if is_refusal else self
 
     @property
     def redirects(self) -> bool:
@@ -130,7 +143,7 @@ class Reply:
             return Outcome.DELIVERED
         claim = self.settlement()
         undecided = self.status >= 500 or self.status in _TRY_AGAIN or (claim and claim.pending)
-        return Outcome.UNKNOWN if undecided and not (claim and claim.success) else Outcome.REFUSED
+        return Outcome.UNKNOWN if undecided and not (claim and claim.collected) else Outcome.REFUSED
 
     def poll_urls(self, url: str) -> list[str]:
         """Where a 202 from `url` says that its result will be, on the same origin only."""
@@ -151,12 +164,15 @@ class Reply:
             transaction = censor(transaction)
         pending = not success and error == "settlement_pending"
         # Cut last, since half a secret would not be recognised.
-        return Settlement(success, visible(transaction[:200])[:200], visible(censor(error)[:500])[:500], pending)
+        words = visible(transaction[:200])[:200], visible(censor(error)[:500])[:500]
+        amount = str(claim.get("amount"))
+        return Settlement(success, *words, pending, str(int(amount)) if success and _AMOUNT.fullmatch(amount) else "")
 
 
 def wants_body(status: int, header: Callable[[str], str | None], *, paid: bool) -> bool:
     """Whether a Reply needs the start of this response's body. Any other is left to stream."""
-    return status == 402 or (status == 202 and paid and bool(_JSON.match(header("Content-Type") or "")))
+    is_job = status == 202 and bool(_JSON.match(header("Content-Type") or ""))
+    return status == 402 or (paid and (is_job or status == 412))
 
 
 def _on_origin(base: str, link: str) -> str:

@@ -43,6 +43,15 @@ export class Denied extends SignerError {
     this.nearest = denied.nearest ?? [];
     if (denied.code === "PA_ALREADY_PAID") this.outcome = "refused";
   }
+
+  /** Whether a metered payment only has to wait for its turn. Send the same request again at `retryAt`. */
+  get walletBusy(): boolean {
+    return isWalletBusy(this);
+  }
+}
+
+export function isWalletBusy(denied?: { tag: string }): boolean {
+  return denied?.tag === "allowance.busy" || denied?.tag === "allowance.unread";
 }
 
 /** A person must approve first. Wait for `approvalId`, then ask again with the same request id. */

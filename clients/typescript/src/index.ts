@@ -31,6 +31,7 @@ export type {
   ListCustomersResponse as CustomersPage,
   ListPaymentsResponse as PaymentsPage,
   ListTasksResponse as TasksPage,
+  Metered,
   Note,
   Offer,
   Pin,

@@ -2,7 +2,7 @@
 
 import { amended } from "./body.js";
 import type { Denied } from "./errors.js";
-import type { Outcome, Payment, Settlement } from "./payment.js";
+import { type Outcome, type Payment, type Settlement, sellerCost, wasCollected } from "./payment.js";
 
 export interface PaidResponse extends Response {
   outcome?: Outcome;
@@ -10,6 +10,8 @@ export interface PaidResponse extends Response {
   payment?: Payment;
   /** What the seller says became of the payment. */
   settlement?: Settlement;
+  /** For a metered payment, what the seller says that it charged, in the policy's currency. */
+  sellerCost?: string;
   /** Set on a 402 that is for sale by a method that signerd does not sign. */
   denied?: Denied;
 }
@@ -19,7 +21,7 @@ const TRY_AGAIN = [408, 409, 425, 429];
 
 export function outcomeOf(status: number, settlement?: Settlement): Outcome {
   if (status < 400) return "delivered";
-  if (settlement?.success) return "refused";
+  if (wasCollected(settlement)) return "refused";
   return status >= 500 || TRY_AGAIN.includes(status) || settlement?.pending ? "unknown" : "refused";
 }
 
@@ -47,7 +49,8 @@ export function paid(
     "signerd-request-id": payment.requestId.replace(/[^ -~]+/g, encodeURIComponent),
     "signerd-payment-id": payment.receipt.paymentId,
   });
-  return Object.assign(amended(response, headers, body), { outcome, payment, settlement });
+  const receipt = { outcome, payment, settlement, sellerCost: sellerCost(payment, settlement) };
+  return Object.assign(amended(response, headers, body), receipt);
 }
 
 function marked(response: Response, ours: Record<string, string>): Headers {

@@ -16,6 +16,22 @@ export interface Settlement {
   error: string;
   /** `transaction` was broadcast, and is not confirmed yet. */
   pending?: boolean;
+  /** For a metered payment, what it says that it charged, in base units. */
+  amount?: string;
+}
+
+/** Not after a receipt for zero, which leaves the whole payment for the seller to collect. */
+export function wasCollected(claim: Settlement | undefined): boolean {
+  return Boolean(claim?.success) && claim?.amount !== "0";
+}
+
+/** The seller's `amount` in the policy's currency, as the signer has it: at the ceiling's rate, rounded up. */
+export function sellerCost({ metered, cost, authorization }: Payment, claim?: Settlement): string | undefined {
+  if (!metered || !claim?.amount) return undefined;
+  const [whole, fraction = ""] = cost.split(".");
+  const [ceiling, units] = [BigInt(whole + fraction.padEnd(6, "0")), BigInt(authorization.value) || 1n];
+  const millionths = String((BigInt(claim.amount) * ceiling + units - 1n) / units).padStart(7, "0");
+  return `${millionths.slice(0, -6)}.${millionths.slice(-6).replace(/0{1,4}$/, "")}`;
 }
 
 // Money for gas is the facilitator's, and more in the agent's wallet would not help.

@@ -10,6 +10,7 @@ import {
   Denied,
   finallyRefused,
   InvalidRequest,
+  isWalletBusy,
   PaymentUnconfirmed,
   Pending,
   PermissionDenied,
@@ -23,12 +24,13 @@ import { cookiesOf, idempotentId, identityOf, secretsOf } from "./identity.js";
 import type { Job, Jobs, Payloads, Whose } from "./kept.js";
 import type { AuthorizeOptions, Order } from "./options.js";
 import { outcomeOf, type PaidResponse, paid, unpaid, unsupported } from "./outcome.js";
-import { lacksFunds, type Outcome, type Payment, signatureHalves } from "./payment.js";
+import { lacksFunds, type Outcome, type Payment, signatureHalves, wasCollected } from "./payment.js";
 import type { SignInPins } from "./sign-in.js";
 import { withoutBlobs, withoutSecrets } from "./text.js";
 import { Span } from "./tracing.js";
 import type { Ending, Tries, Try } from "./tries.js";
 import {
+  asksAgain,
   type Challenge,
   type Claim,
   isPageForPeople,
@@ -64,6 +66,8 @@ const {
 // A stale quote or an approval costs one challenge, and a seller that keeps changing its terms must not cost more.
 const MAX_CHALLENGES = 4;
 const MAX_REQUOTES = 2;
+// The signer holds each call for five seconds before it says that the wallet is busy, so this is a minute.
+const MAX_TURNS = 12;
 const A_PERSONS_NO = ["PA_APPROVAL_DENIED", "PA_DEVICE_REJECTED"];
 // For when the signer is away.
 const MPP_DENIAL = {
@@ -96,6 +100,7 @@ export class PurchaseRun {
   #claim?: Claim;
   /** Why the seller refused the latest request, if it did. */
   #said = "";
+  #turnsMissed = 0;
 
   constructor(buyer: Buyer, hop: Hop, { requestId, waitForApproval, ...details }: PayOptions) {
     this.#buyer = buyer;
@@ -217,8 +222,10 @@ export class PurchaseRun {
   }
 
   async #sign(thisTry: Try, challenge: Challenge, requote: boolean): Promise<Payment> {
-    const [job, { ageMs }] = [this.#job, challenge];
-    let answer = await this.#ask(thisTry, { ...challenge.received, ageMs, requote });
+    const job = this.#job;
+    const ask = () => this.#ask(thisTry, { ...challenge.received, ageMs: challenge.ageMs, requote });
+    let answer = await ask();
+    while (isWalletBusy(answer.denied) && this.#turnsMissed++ < MAX_TURNS) answer = await ask();
     // A poll's payment should echo its job's challenge. That is not sent first, since this may be no poll after all.
     const isPoll = answer.polls ? answer.requestId === job?.requestId : answer.denied?.code === "PA_CHALLENGE_INVALID";
     if (job && isPoll && !this.#buyer.payloads.has(answer.signed?.signature)) {
@@ -265,10 +272,10 @@ export class PurchaseRun {
     for (let requotes = 0; ; requotes++) {
       let response: Response;
       [payment, response] = await this.#deliver(thisTry, payment, challenge, sign);
-      if (response.status !== 402) return this.#collect(payment, response, challenge);
-      const [next, refusal] = await readChallenge(response);
+      if (!asksAgain(response, payment)) return this.#collect(payment, response, challenge);
+      const [next, refusal] = await readChallenge(response, payment);
       const mayRequote = requotes < MAX_REQUOTES && !this.#answer?.polls && !payment.delivered;
-      const claimed = this.#claim?.settlement.success || this.#claim?.settlement.pending;
+      const claimed = wasCollected(this.#claim?.settlement) || this.#claim?.settlement.pending;
       if (!mayRequote || claimed || !next?.quotesOtherThan(payment.authorization.value)) {
         throw this.#askedAgain(payment, refusal);
       }
@@ -307,11 +314,14 @@ export class PurchaseRun {
     // The caller's next request will have other values of the cookies that this answer has set.
     const lasting = cookiesOf(headers, answer.headers);
     thisTry.fields.cookies = thisTry.fields.cookies.filter((cookie) => lasting.includes(cookie));
-    const [claim, response] = await readClaim(answer, this.#censor);
+    const [claim, response] = await readClaim(answer, payment, this.#censor);
     [this.#claim, this.#said] = [claim, claim?.said ?? ""];
-    if (claim && !(payment.delivered && response.status === 402)) {
+    // A seller collects nothing after an error, and seldom says so. The wallet's next payment need not wait for it.
+    const failed = payment.metered && response.status >= 400 && !wasCollected(claim?.settlement);
+    if ((claim || failed) && !(payment.delivered && asksAgain(response, payment))) {
       thisTry.claim = pb.ReportSettlementRequest.fromPartial({
-        ...claim.discreet,
+        ...claim?.discreet,
+        ...(failed && { success: false }),
         paymentId: payment.receipt.paymentId,
       });
     }
@@ -338,7 +348,7 @@ export class PurchaseRun {
     const ending = status >= 500 ? UNANSWERED : endings[outcome];
     const finishes = ending === DELIVERED || ending === REFUSED;
     // A job that had settled before may repeat that in every answer, also while it is still running.
-    const jobDone = finishes && status !== 202 && this.#answer?.polls && settlement?.success && !payment.delivered;
+    const jobDone = finishes && status !== 202 && this.#answer?.polls && wasCollected(settlement) && !payment.delivered;
     // What a 202 sells is its URL, which the caller may poll without reading on.
     const isOver = !body || !finishes || pollUrls.length > 0;
     if (isOver) await this.#end({ ending, pollUrls, jobDone }, outcome);
@@ -370,13 +380,14 @@ export class PurchaseRun {
   #askedAgain(payment: Payment, response: Response, requote?: Denied): PaymentUnconfirmed {
     const [{ origin }, settlement] = [this.#hop.url, this.#claim?.settlement];
     if (payment.delivered && this.#answer?.goodsReceived) return new AlreadyDelivered(origin, payment, { response });
-    if (payment.delivered || settlement?.success) {
-      return finallyRefused(`${origin} took the payment, and now answers it with 402`, payment, {
+    if (payment.delivered || wasCollected(settlement)) {
+      return finallyRefused(`${origin} took the payment, and now answers it with ${response.status}`, payment, {
         response,
         settlement,
       });
     }
-    let why = `${origin} answered the payment with another 402`;
+    const what = response.status === 402 ? "another 402" : "412, which it also says of one that it has collected";
+    let why = `${origin} answered the payment with ${what}`;
     if (settlement?.pending) why = `${origin} has broadcast the payment, which is not confirmed yet`;
     if (requote) why += `, and its new price was denied (${requote.message.replace(/\.$/, "")})`;
     const Failure = lacksFunds(settlement) ? WalletEmpty : PaymentUnconfirmed;

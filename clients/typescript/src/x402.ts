@@ -2,7 +2,7 @@
 // Whether an offer may be paid is for the signer alone.
 
 import { peek } from "./body.js";
-import type { Settlement } from "./payment.js";
+import type { Payment, Settlement } from "./payment.js";
 import { excerpt } from "./refusal.js";
 import { visible, withoutBlobs } from "./text.js";
 
@@ -59,9 +59,14 @@ export class Challenge {
   }
 }
 
-/** The challenge in a 402, if it has one, and the response to use from here on. */
-export async function readChallenge(response: Response): Promise<[Challenge | undefined, Response]> {
-  if (response.status !== 402) return [undefined, response];
+/** x402's libraries refuse some payments with 412 in place of 402, and one that has settled is among them. */
+export function asksAgain({ status, headers }: Response, payment?: Payment): boolean {
+  return status === 402 || Boolean(status === 412 && payment && (payment.metered || headers.get("payment-required")));
+}
+
+/** The challenge in a 402 or in the refusal of a `payment`, if it has one, and the response to use from here on. */
+export async function readChallenge(response: Response, payment?: Payment): Promise<[Challenge | undefined, Response]> {
+  if (!asksAgain(response, payment)) return [undefined, response];
   const [found, unread] = await headerOrBody(response);
   return [isX402(found) ? new Challenge(found, response.headers) : undefined, unread];
 }
@@ -92,12 +97,14 @@ export interface Claim {
 /** The seller's claim, if it makes one, and the response to use from here on. */
 export async function readClaim(
   response: Response,
+  payment: Payment,
   withoutSecrets: (text: string) => string,
 ): Promise<[Claim | undefined, Response]> {
   const claim = object(header(response, "payment-response") || header(response, "x-payment-response"));
-  if (!claim && response.status !== 402) return [undefined, response];
+  const isRefusal = asksAgain(response, payment);
+  if (!claim && !isRefusal) return [undefined, response];
   let [error, said] = [claim?.errorReason, ""];
-  if (response.status === 402) {
+  if (isRefusal) {
     const asked = object(header(response, "payment-required"));
     // Beside a challenge in a header, the body only gives a reason.
     const [body, unread] = await peek(response, CHALLENGE_CUT, asked && REASON_MS);
@@ -108,11 +115,13 @@ export async function readClaim(
   }
   const success = claim?.success === true;
   const pending = !success && error === "settlement_pending";
+  const stated = success && typeof claim.amount !== "object" ? String(claim.amount) : "";
+  const charged = /^[0-9]{1,78}$/.test(stated) && { amount: String(BigInt(stated)) };
   // A text is cut last, since half of a secret would not be recognised.
   const written = (clean: (text: string) => string) => {
     const shown = (text: unknown, limit: number) =>
       text && typeof text === "string" ? visible(clean(text), limit) : "";
-    return { success, transaction: shown(claim?.transaction, 200), error: shown(error, 500), pending };
+    return { success, transaction: shown(claim?.transaction, 200), error: shown(error, 500), pending, ...charged };
   };
   return [{ settlement: written(withoutBlobs), discreet: written(withoutSecrets), said }, response];
 }

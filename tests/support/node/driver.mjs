@@ -56,6 +56,7 @@ function shown(ending) {
     unfunded: ending instanceof WalletEmpty,
     transaction: ending.settlement?.transaction ?? null,
     pending: ending.settlement?.pending ?? null,
+    seller_cost: ending.sellerCost ?? "",
     unsupported: ending.denied?.code === "PA_SCHEME_NOT_SUPPORTED",
     warnings: ending.payment?.warnings.map((note) => note.tag) ?? [],
     status: ending.status ?? null,

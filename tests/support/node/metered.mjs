@@ -39,9 +39,15 @@ const routes = {
 };
 
 const app = express();
+app.get("/facilitator/supported", (_, response) => response.json(facilitator.getSupported()));
+app.post("/facilitator/:step", express.json(), async ({ params, body }, response) => {
+  const step = params.step === "settle" ? "settle" : "verify";
+  response.json(await facilitator[step](body.paymentPayload, body.paymentRequirements));
+});
 app.use(paymentMiddleware(routes, server));
 app.all(Object.keys(routes), ({ query }, response) => {
   if (query.charge) setSettlementOverrides(response, { amount: query.charge });
+  if (query.fail) return response.status(Number(query.fail)).json({ error: "overloaded" });
   if (!query.stream) return response.json({ answer: 42 });
   response.type("text/event-stream").write("data: 4\n\n");
   response.end("data: 2\n\n");

@@ -70,5 +70,5 @@ def _sum(line: pb.SpendingLine, what: str) -> str:
 
 
 def _payment(p: pb.Payment) -> str:
-    line = f"{output.moment(p.at)}  spent {p.spent}  {p.state}  {p.method} {p.origin}{p.path}  {p.request_id}"
+    line = f"{output.moment(p.at)}  spent {p.spent}  {output.state(p)}  {p.method} {p.origin}{p.path}  {p.request_id}"
     return f"{line}  for {p.customer}" if p.customer else line

@@ -144,6 +144,7 @@ def _offer(offer: pb.Offer, currency: str) -> str:
     terms = offer.terms
     token = offer.symbol or f"token {terms.asset or '(none)'}"
     price = f"{offer.cost} {currency} in {token}" if offer.cost else f"{terms.amount or '(no)'} base units of {token}"
+    price = f"up to {price}" if offer.scheme == "upto" else price
     scheme = "" if offer.scheme == "exact" else f", scheme {offer.scheme or '(none)'}"
     window = f", within {offer.timeout_seconds} s" if offer.timeout_seconds else ""
     return f"{price} to {terms.payee or '(no payee)'} on {terms.network or '(no network)'}{scheme}{window}"

@@ -14,6 +14,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from signerd_client.calls import Page
+from signerd_client.gen import signer_pb2 as pb
 from signerd_client.text import visible
 
 M = TypeVar("M", bound=Message)
@@ -72,6 +73,14 @@ def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError("give a whole number from 1")
     return int(text)
+
+
+def state(payment: pb.Payment) -> str:
+    """With the three amounts of a metered payment, as far as they are known."""
+    metered = payment.metered
+    figures = {"ceiling": metered.ceiling_cost, "seller said": metered.seller_cost, "proved": metered.proved_cost}
+    known = ", ".join(f"{whose} {cost}" for whose, cost in figures.items() if cost)
+    return payment.state + (known and f" ({known})")
 
 
 def moment(seconds: int) -> str:

@@ -154,8 +154,8 @@ def _output(response: httpx.Response, file: BinaryIO, flags: argparse.Namespace)
 
 def _receipt(paid: Paid) -> str:
     payment, claim = paid.payment, paid.settlement
-    verb = "Paid" if claim and claim.success else "Authorized"
-    line = f"{verb} {payment.cost} {payment.currency} to {payment.authorization.payee}: "
+    verb = "Paid" if claim and claim.collected else "Authorized"
+    line = f"{verb} {paid.price} to {payment.authorization.payee}: "
     line += f"payment {paid.receipt.payment_id}, request id {paid.request_id}"
     line += f", transaction {claim.transaction}" if claim and claim.transaction else ""
     return line + (" (not confirmed yet)" if claim and claim.pending else "")

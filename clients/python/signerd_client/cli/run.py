@@ -9,12 +9,14 @@ import secrets
 import tempfile
 import urllib.parse
 import urllib.request
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from decimal import Decimal
 from pathlib import Path
 
 from signerd_client import credential
 from signerd_client.cli import child, output, pay, proxy
 from signerd_client.errors import InvalidRequest, SignerError
+from signerd_client.gen import signer_pb2 as pb
 from signerd_client.options import Options
 from signerd_client.proxy.addresses import not_among
 from signerd_client.signer import AsyncSigner, AsyncTask
@@ -136,6 +138,8 @@ async def _open(signer: AsyncSigner, flags: argparse.Namespace, holder: str) -> 
 
 
 async def _close(signer: AsyncSigner, task: AsyncTask, holder: str) -> str:
+    # A closed task can no longer pass on what its last seller said.
+    await task.tries.send_reports(task.agent)
     try:
         closed = await signer.close_task(task.id, holder=holder)
     except SignerError as error:
@@ -146,10 +150,32 @@ async def _close(signer: AsyncSigner, task: AsyncTask, holder: str) -> str:
     where = ", ".join(f"{cost} at {origin}" for origin, cost in sorted(closed.spent_at.items()))
     spent = f"Task {task.id} spent {closed.task.spent} of {closed.task.terms.budget} {closed.currency}"
     line = f"{spent}: {where}." if where else f"{spent}."
+    with suppress(SignerError):  # the task is closed all the same
+        line += await _metered(signer, task) if closed.task.payments else ""
     if closed.task.open:
         until = output.moment(task.expires_at)
         line += f" It stays open for another opener of its --task-id, until {until} at the latest."
     return line
+
+
+async def _metered(signer: AsyncSigner, task: AsyncTask) -> str:
+    """How much of what it spent is only ceilings so far."""
+    if not any("upto" in pin.schemes for pin in (await signer.status()).pins):
+        return ""
+    purchases: dict[str, list[pb.Metered]] = {}
+    for payment in await signer.payments(task=task.id):
+        if payment.HasField("metered") and payment.state in ("signed", "settled"):
+            purchases.setdefault(payment.request_id, []).append(payment.metered)
+
+    def total(figure: str) -> tuple[str, int]:
+        known = ([Decimal(cost) for each in own if (cost := getattr(each, figure))] for own in purchases.values())
+        costs = [max(each) for each in known if each]
+        return f"{sum(costs, Decimal('0.00')):f}", len(costs)
+
+    (ceilings, count), (said, told), (proved, shown) = map(total, ("ceiling_cost", "seller_cost", "proved_cost"))
+    figures = f"ceilings {ceilings} for {count}, sellers say {said} for {told}, proved {proved} for {shown}"
+    unproved = " Each counts as its ceiling until the chain proves less." * (shown < count)
+    return f" Metered purchases: {figures}.{unproved}" if count else ""
 
 
 def _environment(signer: AsyncSigner, flags: argparse.Namespace, base: str) -> dict[str, str]:

@@ -80,7 +80,8 @@ def _lines(status: pb.GetStatusResponse, payments: list[pb.Payment]) -> list[str
     if status.asks_about_unknown_payees:
         sellers.append("any other, if a person approves")
     paid = [
-        f"{output.moment(p.at)}  {p.cost} {status.currency}  {p.state}  {p.method} {p.origin}{p.path}  {p.request_id}"
+        f"{output.moment(p.at)}  {p.cost} {status.currency}  {output.state(p)}  "
+        f"{p.method} {p.origin}{p.path}  {p.request_id}"
         for p in payments
     ]
     for label, entries in (("Budgets", budgets), ("Sellers", sellers), ("Payments", paid)):

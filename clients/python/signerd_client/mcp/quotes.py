@@ -111,13 +111,14 @@ class Quotes:
         if not earlier:
             quote.price = offer.cost
             self._store.add(quote)
+        advice = results.CONTINUES if earlier else results.QUOTED
         return {
             "status": "quoted",
             "quote_id": (earlier or quote).id,
             "verdict": "needs_approval" if seen.HasField("pending") else "allowed",
             "holds": [hold.message for hold in seen.pending.holds],
             **terms,
-            "next": results.CONTINUES if earlier else results.QUOTED,
+            "next": f"{advice} {results.CEILING}" if offer.scheme == "upto" else advice,
         }
 
     def _claim(self, like: Quote) -> Quote | None:
@@ -283,7 +284,7 @@ class Quotes:
         if paid and paid.poll_url:
             quote.method, quote.url, quote.body, quote.polls = "GET", paid.poll_url, "", True
         # Some sellers say "still running" under a 200, so only a new settlement shows that a job is over.
-        settled = resource.http_status != 202 and paid and paid.settlement and paid.settlement.success
+        settled = resource.http_status != 202 and paid and paid.settlement and paid.settlement.collected
         if quote.polls and not (paid and settled and not paid.payment.delivered):
             quote.receipt, quote.answered = result, resource.http_status != 202 and not (paid and paid.poll_url)
             result = {"next": results.POLL} | result | {"poll_url": quote.url}

@@ -28,13 +28,19 @@ Result = dict[str, Any]
 PAGE = 40_000
 
 QUOTED = "Nothing is spent. To buy it at no more than this price, call pay_quote with this quote_id."
+CEILING = (
+    "The price is a ceiling: the seller charges for what is used, up to that. The budget counts all of it until the "
+    "chain proves less."
+)
 CONTINUES = "This continues a purchase whose payment has left. Call pay_quote with this quote_id: it cannot pay twice."
 POLL = "If the job is not finished, call pay_quote again later with the same quote_id, which costs nothing more."
 IN_PROGRESS = {"status": "in_progress", "next": "Call pay_quote again with the same quote_id."}
 _REFUSED = "The seller has the payment and refused the request. A new quote would pay again. Tell the user."
 _ALREADY = "This was paid and delivered earlier, and the seller does not deliver it again. A new quote would pay again."
-_UNSIGNED = "It is for sale, but by a method that signerd does not sign. Nothing was paid. Tell the user."
+_UNSIGNED = "It is for sale, but by a method that signerd does not sign here. Nothing was paid. Tell the user."
 _WALLET = "The wallet cannot pay this. Do not try again, with this quote or a new one. Tell the user."
+_BUSY = "The wallet is busy with other payments. Call pay_quote again with the same quote_id, which cannot pay twice."
+_OWNER_MUST_ACT = "This seller charges by use, and the owner has to set that up first. Give the user the message."
 _OFF_THE_LIST = (
     "The owner's rules do not allow this seller or route. Rewording the request or its reason will not help. Call "
     "get_catalog for what may be bought. If nothing there fits, tell the user."
@@ -93,6 +99,7 @@ class Resource:
 def offer(seen: pb.InspectResponse, chosen: pb.Offer) -> Result:
     return {
         "price": chosen.cost or None,
+        **({"price_is_ceiling": True} if chosen.scheme == "upto" else {}),
         "currency": seen.currency,
         "payee": chosen.terms.payee,
         "payee_name": seen.payee_name or None,
@@ -105,15 +112,22 @@ def offer(seen: pb.InspectResponse, chosen: pb.Offer) -> Result:
 def paid(purchase: Paid) -> Result:
     payment, claim, delivered = purchase.payment, purchase.settlement, purchase.outcome is Outcome.DELIVERED
     return {
-        "status": "paid" if delivered or (claim and claim.success) else "refused",
+        "status": "paid" if delivered or (claim and claim.collected) else "refused",
         "outcome": purchase.outcome,
         "price": payment.cost,
+        **(metered(payment.metered, purchase.seller_cost) if payment.metered else {}),
         "currency": payment.currency,
         "payee": payment.authorization.payee,
         "payment_id": payment.receipt.payment_id,
         **_claim(claim),
         **({} if delivered else {"next": _REFUSED}),
     }
+
+
+def metered(figures: pb.Metered, seller_cost: str = "") -> Result:
+    """What goes beside a price that is a ceiling."""
+    said, proved = seller_cost or figures.seller_cost, figures.proved_cost
+    return {"price_is_ceiling": True, "seller_cost": said or None, "proved_cost": proved or None}
 
 
 def _claim(claim: Settlement | None) -> Result:
@@ -187,8 +201,12 @@ def moment(seconds: int) -> str | None:
 
 
 def _after_denial(denied: Denied) -> str:
+    if denied.wallet_busy:
+        return _BUSY
     if denied.outcome is not Outcome.NOT_PAID:
         return "A payment for this quote has already left, and a new quote would pay again. Rewording will not help."
+    if denied.tag in ("wallet.allowance", "scheme.no_node", "scheme.device"):
+        return f"Nothing was paid. {_OWNER_MUST_ACT}"
     if denied.code == "PA_SCHEME_NOT_SUPPORTED":
         return _UNSIGNED
     if denied.code == "PA_WALLET":

@@ -212,6 +212,7 @@ async def _status(signer: AsyncSigner, count: int) -> Result:
                 "state": payment.state,
                 "url": payment.origin + payment.path[:200],
                 "price": payment.cost,
+                **(results.metered(payment.metered) if payment.HasField("metered") else {}),
                 "spent": payment.spent,
             }
             for payment in await _purchases(signer, count)

@@ -147,7 +147,8 @@ async def _add_proof(request: Any) -> None:
 async def _note_reply(response: Any) -> None:
     if post := _post_of(response.request):
         body = await bodies.apeek(response, CHALLENGE_CUT) if response.is_error else b""
-        post.reply = Reply(response.status_code, response.headers.get, body)
+        reply = Reply(response.status_code, response.headers.get, body)
+        post.reply = reply.as_answer_to(metered=bool(post.proof.metered)) if isinstance(post.proof, Payment) else reply
 
 
 #: The `event_hooks` of a session's HTTP client.

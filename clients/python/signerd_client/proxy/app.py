@@ -147,8 +147,7 @@ class Proxy:
             response = exchange.answer(purchase)
             self._sequels.note_answer(order, purchase, response)
             if paid := purchase.paid:
-                cost = f"{paid.payment.cost} {paid.payment.currency}"
-                line = f"{what}: {cost}, {paid.outcome} ({response.status_code}), request id {paid.request_id}"
+                line = f"{what}: {paid.price}, {paid.outcome} ({response.status_code}), request id {paid.request_id}"
                 self._say(line, paid.outcome is not Outcome.DELIVERED)
             ours = headers.receipt(purchase, response.status_code, address, url)
             theirs = [pair for pair in headers.for_caller(response.headers, address, url) if pair not in ours]

@@ -16,7 +16,7 @@ class SellerUnreachable(errors.SignerError):
     """No answer came to a request that had no payment."""
 
 
-# The first that fits. SDKs retry 408, 409, 429 and 5xx unasked, so no decision has one of those.
+# The first that fits. SDKs retry 408, 409, 429 and 5xx unasked, so no lasting decision has one of those.
 _KINDS: tuple[tuple[type[errors.SignerError], int, str], ...] = (
     (errors.Denied, 403, "denied"),
     (errors.Pending, 402, "held"),
@@ -42,6 +42,8 @@ def answer(error: errors.SignerError) -> tuple[int, Pairs, bytes]:
         case errors.Denied():
             more = {"code": error.code, "tag": error.tag, "retry_at": error.retry_at, "transaction": error.transaction}
             more["nearest"] = list(map(plain, error.nearest))
+            if error.wallet_busy:
+                status, kind = 429, "wallet_busy"
         case errors.Pending():
             more = {"code": error.code, "approval_id": error.approval_id, "expires_at": error.expires_at}
         case errors.PaymentUnconfirmed():
@@ -56,6 +58,8 @@ def answer(error: errors.SignerError) -> tuple[int, Pairs, bytes]:
         headers["x-should-retry"] = "false"
     if isinstance(error, errors.Denied):
         headers["signerd-denial"] = error.tag
+    if kind == "wallet_busy":
+        headers["retry-after"] = "2"
     if isinstance(error, errors.Pending):
         headers["signerd-approval-id"] = error.approval_id
     return status, [(name.encode(), value.encode()) for name, value in headers.items()], body

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import httpx
 
 from signerd_client.errors import InvalidRequest
+from signerd_client.gen import signer_pb2 as pb
 from signerd_client.options import Options
 from signerd_client.proxy.addresses import Address
 from signerd_client.purchase import Purchase
@@ -128,9 +129,12 @@ def _link(found: re.Match[str], address: Address, url: httpx.URL) -> str:
 def receipt(purchase: Purchase, status: int, address: Address, url: httpx.URL) -> Pairs:
     fields = {"signerd-outcome": purchase.outcome.value, **purchase.headers(status)}
     if paid := purchase.paid:
-        claim = paid.settlement
+        claim, metered = paid.settlement, paid.payment.metered or pb.Metered()
         fields |= {
             "signerd-cost": paid.payment.cost,
+            "signerd-ceiling": metered.ceiling_cost,
+            "signerd-seller-cost": paid.seller_cost,
+            "signerd-proved-cost": metered.proved_cost,
             "signerd-currency": paid.payment.currency,
             "signerd-pay-to": paid.payment.authorization.payee,
             "signerd-journal-head": paid.receipt.journal_head,
