@@ -66,7 +66,8 @@ def client_sections(parser: argparse.ArgumentParser, level: str, shared: Iterabl
 
 
 def client_row(action: argparse.Action) -> tuple[str, str]:
-    value = "" if action.nargs == 0 else str(action.metavar or "|".join(action.choices or [action.dest.upper()]))
+    metavar = " ".join(action.metavar) if isinstance(action.metavar, tuple) else action.metavar
+    value = "" if action.nargs == 0 else str(metavar or "|".join(action.choices or [action.dest.upper()]))
     return f"{', '.join(action.option_strings)} {value}".strip(), sentence((action.help or "") % vars(action))
 
 

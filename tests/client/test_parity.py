@@ -1,6 +1,7 @@
 """What each way in can do as well as the others, beyond the table of sellers."""
 
 import asyncio
+import base64
 import io
 import secrets
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import httpx
 import httpx2
 import pytest
 from mcp import Client
+from x402.http.clients import requests as sdk_requests
 
 from signerd_client import AsyncSigner, InvalidRequest
 from signerd_client.calls import Calls
@@ -16,10 +18,10 @@ from signerd_client.cli import main
 from signerd_client.mcp.server import build
 from signerd_client.options import Options
 from signerd_client.transport import AsyncPayingTransport, PayingTransport
-from signerd_client.x402 import x402_requests
+from signerd_client.x402 import SignerdClientSync, purchase, x402_requests
 from tests.client import ways
 from tests.client.proxying import proxying
-from tests.client.scripted import asks
+from tests.client.scripted import asks, delivers, redirects
 from tests.sellers.check import Request
 
 WEBSOCKET = {"Connection": "Upgrade", "Upgrade": "websocket"}
@@ -168,3 +170,74 @@ async def test_a_model_is_not_shown_a_payment_that_the_seller_repeats(host, sell
     route = seller.route(paid=[lambda: (status, {}, f"got {route.payments[0]}".encode())])
     async with Client(host.server) as client:
         assert (await buy_by_mcp(client, route))["untrusted_content"] == "got [hidden]"
+
+
+async def test_mcp_sends_bytes_and_headers_but_none_that_would_change_the_route(host, seller):
+    route, body = seller.route(), bytes(range(256))
+    upload = {"method": "POST", "body": base64.encodebytes(body).decode(), "encoding": "base64"}
+    async with Client(host.server) as client:
+        for header in ("Host: other", "X_HTTP_Method_Override: DELETE", "Upgrade: websocket", "a: b\r\nHost: c", "b"):
+            assert (await buy_by_mcp(client, route, headers=[header]))["status"] == "error"
+        assert (await buy_by_mcp(client, route, **upload | {"body": "not base64!"}))["status"] == "error"
+        assert route.visits == []
+        assert (await buy_by_mcp(client, route, **upload, headers=["Content-Type: image/png"]))["status"] == "paid"
+    assert {(visit.body, visit.headers["content-type"]) for visit in route.visits} == {(body, "image/png")}
+
+
+async def test_a_payees_key_goes_to_that_payee_alone_and_never_to_the_model(world, host, seller):
+    key = "sk-0123456789abcdef"
+    own, other = seller.route(paid=[delivers(f"for {key}".encode())]), world.club.route()
+    async with Client(build(host.agent, keys={"scripted": [("X-Api-Key", key)]})) as client:
+        assert (await buy_by_mcp(client, own, headers=["x-api-key: mine"]))["untrusted_content"] == "for [hidden]"
+        assert (await buy_by_mcp(client, seller.route(redirects(other.url))))["status"] == "paid"
+    assert {visit.headers["x-api-key"] for visit in own.visits} == {key}
+    assert [visit for visit in other.visits if "x-api-key" in visit.headers] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--payee-header", "scripetd", "X-Key: k"], "scripted"),
+        (["--payee-header", "scripted", "X-Key"], "'Name: value'"),
+        (["-HX-Key: k"], "--payee-header"),
+    ],
+)
+def test_mcp_does_not_start_with_a_key_that_no_payee_would_get(world, capsys, flags, said):
+    assert main(["mcp", *flags, f"--credential={world.credential('researcher')}"]) == 1
+    assert said in capsys.readouterr().err
+
+
+@pytest.fixture
+def approving(world, monkeypatch):
+    """A person approves whatever a client waits for. Lists how long each was ready to wait."""
+    waits, wait = [], Calls.wait_for_approval
+
+    def approve(calls, approval_id, timeout=None):
+        world.answer(approval_id, approved=True)
+        waits.append(timeout)
+        return wait(calls, approval_id, timeout)
+
+    monkeypatch.setattr(Calls, "wait_for_approval", approve)
+    return waits
+
+
+def test_mcp_waits_for_an_approval_as_long_as_its_flag_says(world, seller, approving, monkeypatch):
+    results = []
+
+    async def serve(server):
+        async with Client(server) as client:
+            results.append(await buy_by_mcp(client, seller.route(asks("600000"))))
+
+    monkeypatch.setattr("mcp.server.mcpserver.MCPServer.run_stdio_async", serve)
+    monkeypatch.setattr("signerd_client.mcp.quotes.ANSWER_SECONDS", 120)
+    assert main(["mcp", "--wait=600", f"--credential={world.credential('researcher')}"]) == 0
+    assert (results[0]["status"], approving) == ("paid", [pytest.approx(600, abs=60)])
+
+
+def test_the_sdks_own_transport_waits_for_an_approval(signer, seller, approving):
+    url = seller.route(asks("600000")).url
+    with (
+        sdk_requests.x402_requests(SignerdClientSync(signer)) as session,
+        purchase(request_id=url, wait_for_approval=60),
+    ):
+        assert (session.get(url).text, approving) == ("goods", [60])

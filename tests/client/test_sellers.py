@@ -15,8 +15,8 @@ EVERY_ROW = rows_for("cookies", "redirects", "streams", "memory", "nameless", "l
 
 
 def fits_mcp(row):
-    """Its tools take no headers, fetch nothing from a stranger, and have their quote as a maximum."""
-    plain = all(not (call.headers or call.token_bytes or call.max_amount) for call in row.calls)
+    """Its tools take no long header, fetch nothing from a stranger, and have their quote as a maximum."""
+    plain = all(not (call.token_bytes or call.max_amount) for call in row.calls)
     return (
         plain
         and not {"streams", "nameless"} & set(row.needs)
@@ -39,6 +39,7 @@ BEYOND_THE_SDK = {
 # What they add to a paid request.
 SDK_HEADERS = ("access-control-expose-headers", "payment-retry", "payment-recovery")
 SDK_ROWS = [name for name in rows_for("redirects", "streams", "large_headers") if name not in BEYOND_THE_SDK]
+SDK_ROWS += ["job_polled_with_the_same_payment"]
 
 # httpx2 shares httpx's code. These rows are those in which its own classes take part.
 HTTPX2_ROWS = [

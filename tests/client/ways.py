@@ -275,9 +275,9 @@ def mcp(credential):
         # A quote stands for a request id.
         named = request.request_id and (request.request_id, request.url)
         with limited(request):
-            result = quotes.get(named) or call(
-                "get_quote", url=request.url, method=request.method, body=request.body.decode()
-            )
+            given = {"url": request.url, "method": request.method, "body": request.body.decode()}
+            headers = [f"{name}: {value}" for name, value in request.headers.items()]
+            result = quotes.get(named) or call("get_quote", **given, headers=headers)
             if result["status"] == "quoted":
                 quotes.update({named: result} if named else {})
                 paying = client.call_tool("pay_quote", {"quote_id": result["quote_id"]})

@@ -82,20 +82,18 @@ class Order:
         trace = values.get("traceparent", [""])[0]
         return cls(url, method, body_hash, "", identity, key, tuple(cookies), tuple(secrets), trace, size)
 
-    def without_secrets(self, text: str, *more: str) -> str:
-        """For a seller's words, which may repeat the request."""
-        if not text:
-            return text
+    @property
+    def all_secrets(self) -> list[str]:
+        """`secrets`, and those of the URL."""
         address, _, query = self.url.partition("#")[0].partition("?")
         parts = re.split("[&;]", query)
         login = re.match(r"[^/]*//([^/]*)@", address)
-        values = [
-            query,
-            *parts,
-            *(part.partition("=")[2] for part in parts),
-            *(login[1].split(":", 1) if login else ()),
-        ]
-        return hide(text, [*values, *self.secrets, *more])
+        values = [part.partition("=")[2] for part in parts]
+        return [query, *parts, *values, *(login[1].split(":", 1) if login else ()), *self.secrets]
+
+    def without_secrets(self, text: str, *more: str) -> str:
+        """For a seller's words, which may repeat the request."""
+        return text and hide(text, [*self.all_secrets, *more])
 
     def censor(self, payment: Payment | None = None) -> Callable[[str], str]:
         """The same for a refusal, which may also repeat the payment."""

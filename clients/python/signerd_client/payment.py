@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -62,7 +64,12 @@ class Payment:
     def secrets(self) -> list[str]:
         """What could spend it. A node's error shows the two halves of a signature apart."""
         signatures = re.findall(r"0x([0-9a-f]{64})([0-9a-f]{64})", self.payment_json)
-        return [self.header_value, self.signature, *(half for halves in signatures for half in halves)]
+        return [self.header_value, self.in_base64, self.signature, *(half for halves in signatures for half in halves)]
+
+    @property
+    def in_base64(self) -> str:
+        """For an MCP server. Escaped to ASCII, since Cloudflare's library reads the bytes as Latin-1."""
+        return base64.b64encode(json.dumps(json.loads(self.payment_json)).encode()).decode()
 
     def __repr__(self) -> str:
         return (

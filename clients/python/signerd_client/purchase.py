@@ -314,7 +314,7 @@ class Purchase:
             self._try[1].report.of.cookies[:] = exchange.order.cookies
             if payment := await self.conclude(calls, answer, may_requote=requotes > 0 and not self.polls):
                 challenge, requotes = answer, requotes - 1
-        self._note_job(calls, order, challenge, answer)
+        self.note_job(calls, order, challenge, answer)
 
     async def _authorize(self, calls: Calls, order: Order, challenge: Reply, *, requote: bool) -> Payment:
         answer, kept = await self._ask(calls, order, challenge, requote=requote), calls.tries.kept
@@ -411,7 +411,8 @@ class Purchase:
         elif self._may_be_paid:
             self._stands(Outcome.UNKNOWN)
 
-    def _note_job(self, calls: Calls, order: Order, challenge: Reply, answer: Reply) -> None:
+    def note_job(self, calls: Calls, order: Order, challenge: Reply, answer: Reply) -> None:
+        """For the last answer to the payment, which may start a job or end one."""
         assert self.paid and self._try
         if urls := answer.poll_urls(order.url):
             self.paid = replace(self.paid, poll_url=urls[0])

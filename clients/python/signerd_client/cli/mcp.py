@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import re
 
 from signerd_client.cli import curl, output, pay
 from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.options import Options
-from signerd_client.proxy.headers import amount
+from signerd_client.proxy.addresses import not_among
+from signerd_client.proxy.headers import amount, read_line
 from signerd_client.signer import AsyncSigner
 
 
@@ -32,14 +32,36 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="'NAME: VALUE'|@FILE",
         help="with --upstream, a header for that server, such as its API key; a file has one on each line",
     )
+    flag(
+        "--payee-header",
+        action="append",
+        default=[],
+        nargs=2,
+        metavar=("PAYEE", "'NAME: VALUE'|@FILE"),
+        help="without --upstream, the same for one payee",
+    )
 
 
 def _headers(given: str) -> list[tuple[str, str]]:
-    lines = b"".join(curl.binary(given)).decode("utf-8-sig", "replace").splitlines()
-    found = [re.fullmatch(r"([\w-]+):\s*([ -~]*)", line.strip(), re.ASCII) for line in lines if line.strip()]
-    if not found or None in found:
-        raise argparse.ArgumentTypeError("write each header as 'Name: value', in ASCII")
-    return [(each[1], each[2]) for each in found if each]
+    try:
+        lines = b"".join(curl.binary(given)).decode("utf-8-sig", "replace").splitlines()
+        return [read_line(line) for line in [line for line in lines if line.strip()] or [""]]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+async def _keys(signer: AsyncSigner, given: list[list[str]]) -> dict[str, list[tuple[str, str]]]:
+    keys: dict[str, list[tuple[str, str]]] = {}
+    for payee, headers in given:
+        try:
+            keys.setdefault(payee, []).extend(_headers(headers))
+        except argparse.ArgumentTypeError as error:
+            raise InvalidRequest(f"--payee-header: {error}.") from None
+    if keys and (status := await signer.status()).active:
+        names = {pin.name for pin in (*status.pins, *status.held_pins)}
+        if unknown := keys.keys() - names:
+            raise InvalidRequest(f"--payee-header takes a payee's name, and {not_among(min(unknown), names)}")
+    return keys
 
 
 async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
@@ -49,11 +71,13 @@ async def run(signer: AsyncSigner, flags: argparse.Namespace) -> int:
         raise SignerError(f"{error}. Install signerd-client with its extra: signerd-client[mcp]") from None
     most = None if flags.max_amount is None else amount(flags.max_amount, "--max-amount")
     defaults = Options(max_amount=most, reason=flags.reason, labels=dict(flags.label), wait_for_approval=flags.wait)
+    if flags.payee_header if flags.upstream is not None else flags.header:
+        raise InvalidRequest(
+            "Give a seller's headers with --header if there is an --upstream, and else with --payee-header."
+        )
     if flags.upstream is not None:
         async with upstream_server.offering(signer, flags.upstream, most, defaults, flags.header) as offered:
             await offered.run_stdio_async()
-    elif flags.header:
-        raise InvalidRequest("--header goes with --upstream. Without that, it would be shown to every seller.")
     else:
-        await server.build(signer, defaults).run_stdio_async()
+        await server.build(signer, defaults, await _keys(signer, flags.payee_header)).run_stdio_async()
     return output.OK

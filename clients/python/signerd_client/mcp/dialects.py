@@ -2,7 +2,7 @@
 
 | Who                                    | Its challenge                          | Its payment, in `_meta`          |
 | x402's own libraries, versions 1 and 2 | an error result's structure or text    | an object, under x402/payment    |
-| their first drafts, and mcp-go-x402    | the data of a JSON-RPC error           | the same                         |
+| their first drafts, and mcp-go-x402    | a JSON-RPC error's data or message     | the same                         |
 | Cloudflare's agents, and MCPay         | an error result's _meta["x402/error"]  | base64, under x402/payment       |
 | Vercel's x402-mcp                      | as the first, with the key in `error`  | base64, under the key it names   |
 
@@ -11,7 +11,7 @@ It takes plain JSON, so it needs no MCP library.
 
 from __future__ import annotations
 
-import base64
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -19,6 +19,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from signerd_client.payment import Payment
 from signerd_client.reply import json_object
 
 _RECEIPTS = ("x402/payment-response", "x402.payment-response")
@@ -27,6 +28,7 @@ _NAMED_KEY = re.compile(r"_meta\.(x402[./]payment) is required")
 _MPP = "org.paymentauth/payment-required"
 # Far more than a challenge has, and too few for their nesting to overflow the parser's stack.
 _MAX_BRACKETS = 5000
+_MAX_STARTS = 8
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,8 @@ class Dialect:
     key: str = "x402/payment"
     encoded: bool = False
 
-    def meta(self, payment_json: str) -> dict[str, Any]:
-        payment = json.loads(payment_json)
-        # Escaped to ASCII, since Cloudflare's library reads the bytes as Latin-1.
-        return {self.key: base64.b64encode(json.dumps(payment).encode()).decode() if self.encoded else payment}
+    def meta(self, payment: Payment) -> dict[str, Any]:
+        return {self.key: payment.in_base64 if self.encoded else json.loads(payment.payment_json)}
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,11 @@ class ToolAnswer:
 
 def read_answer(response: Mapping[str, Any]) -> ToolAnswer:
     """Takes a JSON-RPC response, which has a `result` or an `error`."""
-    result, data = _object(response.get("result")), _object(_object(response.get("error")).get("data"))
-    meta, failed = _object(result.get("_meta")), result.get("isError") is True
+    result, error = _object(response.get("result")), _object(response.get("error"))
+    data, meta, failed = _object(error.get("data")), _object(result.get("_meta")), result.get("isError") is True
     # A result that is no error may well be about some other server's challenge.
-    places = [*meta.values(), result.get("structuredContent"), *_texts(result)] if failed else [data]
+    in_result = [*map(_object, meta.values()), result.get("structuredContent"), *_in_texts(result)] if failed else []
+    places = [*in_result, data, *_in_text(error.get("message"))]
     challenge = next((found for place in places for found in _challenges(place)), {})
     receipts = (_object(holder.get(key)) for holder in (meta, challenge, data) for key in _RECEIPTS)
     named = _NAMED_KEY.search(str(challenge.get("error")))
@@ -73,11 +74,13 @@ def read_answer(response: Mapping[str, Any]) -> ToolAnswer:
     return ToolAnswer(challenge, dialect, next(filter(None, receipts), {}), by_mpp)
 
 
-def may_take_base64(challenge: Mapping[str, Any], resource: str) -> bool:
+def guess_dialect(challenge: Mapping[str, Any], resource: str) -> Dialect:
     """For one who has only the challenge, and the URL by which it names the tool."""
-    by_name = resource.startswith(("x402://", "mcp://")) and not resource.startswith("mcp://tool/")
     error = str(challenge.get("error"))
-    return (by_name and error == "PAYMENT_REQUIRED") or bool(_NAMED_KEY.search(error))
+    if named := _NAMED_KEY.search(error):
+        return Dialect(named[1], True)
+    by_name = resource.startswith(("x402://", "mcp://")) and not resource.startswith("mcp://tool/")
+    return Dialect(encoded=by_name and error == "PAYMENT_REQUIRED")
 
 
 def _challenges(place: object, depth: int = 3) -> Iterator[dict[str, Any]]:
@@ -92,14 +95,19 @@ def _challenges(place: object, depth: int = 3) -> Iterator[dict[str, Any]]:
             yield from _challenges(place.get(key), depth - 1)
 
 
-def _texts(result: Mapping[str, Any]) -> Iterator[object]:
-    """The JSON in each text block. Some servers put words of their own around it."""
+def _in_texts(result: Mapping[str, Any]) -> Iterator[object]:
     blocks = result.get("content")
     for block in blocks if isinstance(blocks, list) else ():
-        text = block.get("text") if isinstance(block, dict) else None
-        if isinstance(text, str) and "x402" in text and _is_shallow(text):
+        yield from _in_text(block.get("text") if isinstance(block, dict) else None)
+
+
+def _in_text(text: object) -> Iterator[object]:
+    """The JSON in a text. Some servers put words of their own around it."""
+    if isinstance(text, str) and "x402" in text and _is_shallow(text):
+        for start in itertools.islice(re.finditer(r'\{\s*"', text), _MAX_STARTS):
             with suppress(ValueError, RecursionError):
-                yield json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+                yield json.JSONDecoder().raw_decode(text, start.start())[0]
+                return
 
 
 def _object(value: object) -> dict[str, Any]:

@@ -6,12 +6,16 @@ import asyncio
 import ipaddress
 import socket
 import ssl
+from collections.abc import Mapping, Sequence
 
 import httpx
 
 from signerd_client import web
 from signerd_client.errors import Denied
 from signerd_client.gen import signer_pb2 as pb
+
+#: The owner's headers for each payee, such as its API key.
+Keys = Mapping[str, Sequence[tuple[str, str]]]
 
 # IPv6 ranges that count as public, and that gateways translate to any IPv4 address.
 _TRANSLATED = tuple(ipaddress.ip_network(prefix) for prefix in ("64:ff9b::/96", "2002::/16", "::/96", "::ffff:0:0/96"))
@@ -20,11 +24,20 @@ _TRANSLATED = tuple(ipaddress.ip_network(prefix) for prefix in ("64:ff9b::/96", 
 class FetchFilter(httpx.AsyncBaseTransport):
     """Checks each request, a redirect's too, against the agent's status. Raises Denied before connecting."""
 
-    def __init__(self, status: pb.GetStatusResponse, tls: ssl.SSLContext) -> None:
-        self._status = status
+    def __init__(self, status: pb.GetStatusResponse, tls: ssl.SSLContext, keys: Keys | None = None) -> None:
+        self._status, self._keys = status, keys or {}
         self._usual = web.async_client(verify=tls)
         # No proxy, which would look the name up again. No reuse, since two names can share one checked address.
         self._direct = httpx.AsyncHTTPTransport(verify=tls, limits=httpx.Limits(max_keepalive_connections=0))
+
+    async def add_keys(self, request: httpx.Request) -> None:
+        """Gives the request its own payee's headers, and takes off any that a redirect has brought from another."""
+        for name, value in (pair for pairs in self._keys.values() for pair in pairs):
+            if request.headers.get(name) == value:
+                del request.headers[name]
+        for pin in (*self._status.pins, *self._status.held_pins):
+            if pin.name in self._keys and _origin(httpx.URL(pin.origin)) == _origin(request.url):
+                request.headers.update(dict(self._keys[pin.name]))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, status = request.url, self._status

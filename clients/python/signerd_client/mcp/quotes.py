@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -16,16 +17,17 @@ from signerd_client import bodies, httpx_exchange, web
 from signerd_client.arguments import decimal
 from signerd_client.calls import denial
 from signerd_client.errors import Denied, InvalidRequest, SignerError
-from signerd_client.exchange import Order
+from signerd_client.exchange import Order, needs_tunnel
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.httpx_exchange import HttpxExchange
 from signerd_client.kept import JOB_SECONDS
 from signerd_client.mcp import results
-from signerd_client.mcp.fetch_filter import FetchFilter
+from signerd_client.mcp.fetch_filter import FetchFilter, Keys
 from signerd_client.mcp.results import Resource, Result
 from signerd_client.mcp.store import Quote, QuoteStore
 from signerd_client.options import Options
 from signerd_client.outcome import Outcome
+from signerd_client.proxy.headers import may_be_set, read_line
 from signerd_client.purchase import Purchase
 from signerd_client.refusal import excerpt
 from signerd_client.reply import CHALLENGE_HEADER, MAX_WAIT, Reply
@@ -66,8 +68,14 @@ class _Attempt:
 
 
 class Quotes:
-    def __init__(self, signer: AsyncSigner, upstream: str = "", defaults: Options | None = None) -> None:
-        self._signer = signer
+    def __init__(
+        self, signer: AsyncSigner, upstream: str = "", defaults: Options | None = None, keys: Keys | None = None
+    ) -> None:
+        self._signer, self._keys = signer, keys or {}
+        # What the owner gave this server for its sellers, which its model is not to learn.
+        self._secrets = Order.of_request(
+            upstream, "", "", (pair for each in self._keys.values() for pair in each)
+        ).all_secrets
         self._defaults = defaults or Options()
         self._max_amount = decimal(self._defaults.max_amount) or None
         self._tls = httpx.create_ssl_context()
@@ -75,21 +83,22 @@ class Quotes:
         self._attempts: dict[str, _Attempt] = {}
         self._resources: dict[str, Resource] = {}
 
-    async def get(self, url: str, method: str, body: str, content_type: str) -> Result:
+    async def get(self, asked: Quote) -> Result:
         async with self._fetching(ANSWER_SECONDS) as (transport, http):
-            response = await _follow(http, _request(http, url, method, body, content_type))
-            exchange = HttpxExchange(transport, response.request)
+            response = await _follow(http, _request(http, asked))
+            sent = response.request
+            exchange = HttpxExchange(transport, sent)
             exchange.begin_with(response)
             challenge = await ask(self._signer, exchange)
             assert exchange.response is not None
             if not (challenge.asks_for_x402 or challenge.asks_by_another_method):
-                return {
-                    "status": "not_for_sale",
-                    "outcome": Outcome.NOT_PAID,
-                    **(await _read(exchange.response)).start(),
-                }
-        order = exchange.order
-        quote = Quote(order.method, order.url, body * bool(order.body_hash), content_type)
+                free = (await _read(exchange.response)).without(self._secrets)
+                return {"status": "not_for_sale", "outcome": Outcome.NOT_PAID, **free.start()}
+        # A redirect may have dropped the body, or a header.
+        order, headers = exchange.order, [line for line in asked.headers if read_line(line)[0] in sent.headers]
+        quote = replace(
+            asked, method=order.method, url=order.url, body=asked.body * bool(order.body_hash), headers=headers
+        )
         return await self._judge(quote, order, challenge)
 
     async def _judge(self, quote: Quote, order: Order, challenge: Reply) -> Result:
@@ -101,7 +110,9 @@ class Quotes:
             again = await self._inspect(order, challenge, earlier.request_id if earlier else "", continuing=True)
             seen = seen if again.HasField("denied") and seen.HasField("pending") else again
         offer = next((offer for offer in seen.offers if offer.index == seen.offer_index), pb.Offer())
-        terms = {"url": quote.url, **results.offer(seen, offer)}
+        # An upstream server's URL is the owner's, and may hold a key.
+        url = str(httpx.URL(quote.url).copy_with(userinfo=b"", query=None)) if quote.tool else quote.url
+        terms = {"url": url, **results.offer(seen, offer)}
         if seen.HasField("denied") and not (earlier and (earlier.id in self._attempts or earlier.polls)):
             denied = denial(seen.denied)
             denied.quote_seller("" if challenge.offers else excerpt(challenge, order.censor()))
@@ -270,8 +281,7 @@ class Quotes:
                 return results.failure(purchase.lost(error.__cause__ or error))
             purchase.failed(error)
             return results.failure(error)
-        if paid := purchase.paid:
-            resource = resource.without(paid.payment)
+        paid = purchase.paid
         if paid and paid.outcome is Outcome.UNKNOWN:
             what = f"The seller answered the payment with status {resource.http_status}."
             purchase.was_handed_over()
@@ -300,7 +310,8 @@ class Quotes:
 
     async def _buy(self, quote: Quote, purchase: Purchase) -> Resource:
         async with self._fetching(PAYMENT_SECONDS) as (transport, http):
-            request = _request(http, quote.url, quote.method, quote.body, quote.content_type)
+            request = _request(http, quote)
+            await transport.add_keys(request)
             exchange = HttpxExchange(transport, request, jar=http.cookies)
             await purchase.make(self._signer, exchange)
             if purchase.denial:
@@ -315,12 +326,17 @@ class Quotes:
                     target = request.url.join(response.headers["location"])
                     response = await _follow(http, http.build_request("GET", target))
                     purchase.followed(Reply(response.status_code, response.headers.get))
-            return await _read(response)
+            return (await _read(response)).without(self._secrets_of(purchase))
+
+    def _secrets_of(self, purchase: Purchase) -> list[str]:
+        return [*self._secrets, *(purchase.paid.payment.secrets if purchase.paid else ())]
 
     @asynccontextmanager
     async def _fetching(self, seconds: float) -> AsyncIterator[tuple[FetchFilter, httpx.AsyncClient]]:
-        transport = FetchFilter(await self._signer.paying_status(), self._tls)
-        client = web.async_client(transport=transport, timeout=httpx_exchange.TIMEOUT)
+        transport = FetchFilter(await self._signer.paying_status(), self._tls, self._keys)
+        client = web.async_client(
+            transport=transport, timeout=httpx_exchange.TIMEOUT, event_hooks={"request": [transport.add_keys]}
+        )
         try:
             async with asyncio.timeout(seconds), client as http:
                 yield transport, http
@@ -344,12 +360,20 @@ def _asking(order: Order, challenge: Reply) -> dict[str, Any]:
     }
 
 
-def _request(http: httpx.AsyncClient, url: str, method: str, body: str, content_type: str) -> httpx.Request:
+def _request(http: httpx.AsyncClient, quote: Quote) -> httpx.Request:
     try:
-        headers = {"content-type": content_type} if body else {}
-        request = http.build_request(method, url.strip(), content=body.encode() or None, headers=headers)
+        headers = httpx.Headers([read_line(line) for line in quote.headers])
+        if quote.body:
+            headers.setdefault("content-type", quote.content_type)
+        in_base64 = quote.encoding == "base64"
+        body = base64.b64decode("".join(quote.body.split()), validate=True) if in_base64 else quote.body.encode()
+        request = http.build_request(quote.method, quote.url.strip(), content=body or None, headers=headers)
     except (httpx.InvalidURL, ValueError) as error:
         raise InvalidRequest(f"That request cannot be made ({describe(error)}).") from None
+    if tunnel := needs_tunnel(quote.method, headers):
+        raise InvalidRequest(f"This tool cannot carry {tunnel}. Nothing was sent or paid.")
+    if refused := [name for name in headers if name == "accept-encoding" or not may_be_set(name)]:
+        raise InvalidRequest(f"The header {refused[0]} cannot be set. Leave it out.")
     if request.url.scheme not in ("http", "https") or not request.url.raw_host:
         raise InvalidRequest("Give a whole URL, starting with https://.")
     return request

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -19,7 +20,7 @@ from signerd_client.errors import (
 )
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.outcome import Outcome
-from signerd_client.payment import Paid, Payment
+from signerd_client.payment import Paid
 from signerd_client.reply import Settlement
 from signerd_client.text import hide_blobs
 
@@ -72,14 +73,10 @@ class Resource:
                 pass
         return cls(http_status, content_type[:200], "base64", base64.b64encode(body).decode(), truncated)
 
-    def without(self, payment: Payment) -> Resource:
-        """A seller may repeat the payment, above all when it refuses it, and a model must never hold one."""
+    def without(self, secrets: Iterable[str]) -> Resource:
         if self.encoding != "text":
             return self
-        content = hide_blobs(self.content) if self.http_status >= 400 else self.content
-        for secret in payment.secrets:
-            content = content.replace(secret, "[hidden]")
-        return replace(self, content=content)
+        return replace(self, content=discreet(self.content, secrets, failed=self.http_status >= 400))
 
     def page(self, offset: int = 0) -> Result:
         return {
@@ -94,6 +91,15 @@ class Resource:
     def start(self) -> Result:
         """For an answer that is not kept, so has no later pages."""
         return self.page() | {"next_offset": None, "truncated": len(self.content) > PAGE}
+
+
+def discreet(text: str, secrets: Iterable[str], *, failed: bool) -> str:
+    """A seller may repeat the payment or the owner's API key, above all in an error, and a model must hold neither."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        # In the goods, a short value is more likely a word than a key.
+        if len(secret) >= (6 if failed else 16):
+            text = text.replace(secret, "[hidden]")
+    return hide_blobs(text) if failed else text
 
 
 def offer(seen: pb.InspectResponse, chosen: pb.Offer) -> Result:
@@ -209,6 +215,8 @@ def _after_denial(denied: Denied) -> str:
         return f"Nothing was paid. {_OWNER_MUST_ACT}"
     if denied.code == "PA_SCHEME_NOT_SUPPORTED":
         return _UNSIGNED
+    if denied.code == "PA_CHALLENGE_INVALID":
+        return "The seller's offer cannot be paid as it stands. Nothing was paid. Tell the user."
     if denied.code == "PA_WALLET":
         return f"Nothing was paid. {_WALLET}"
     if denied.tag in ("route.unlisted", "payee.not_for_task", "fetch.unpinned"):

@@ -14,8 +14,10 @@ from signerd_client.catalog import plain
 from signerd_client.errors import InvalidRequest, SignerError
 from signerd_client.gen import signer_pb2 as pb
 from signerd_client.mcp import results
+from signerd_client.mcp.fetch_filter import Keys
 from signerd_client.mcp.quotes import Quotes
 from signerd_client.mcp.results import Result
+from signerd_client.mcp.store import Quote
 from signerd_client.options import Options
 from signerd_client.signer import AsyncSigner
 
@@ -44,10 +46,10 @@ _NOTHING = "The owner has listed nothing to buy. Tell the user."
 _URL = "The whole URL of the resource: a url from get_catalog, with its inputs filled in."
 
 
-def build(signer: AsyncSigner, defaults: Options | None = None) -> MCPServer[None]:
+def build(signer: AsyncSigner, defaults: Options | None = None, keys: Keys | None = None) -> MCPServer[None]:
     # At INFO, httpx would log each URL with its query.
     server: MCPServer[None] = MCPServer("signerd", instructions=_INSTRUCTIONS, log_level="WARNING")
-    quotes = Quotes(signer, defaults=defaults)
+    quotes = Quotes(signer, defaults=defaults, keys=keys)
 
     # WebMCP's hints go in _meta, since the SDK drops annotations that it does not know.
     @server.tool(
@@ -64,7 +66,7 @@ def build(signer: AsyncSigner, defaults: Options | None = None) -> MCPServer[Non
 
         It spends and changes nothing. Call get_catalog first, to learn which URLs may be bought.
         """
-        return await _answer(quotes.get(url, "GET", "", ""))
+        return await _answer(quotes.get(Quote("GET", url, "")))
 
     # Hosts run read-only tools unasked, and a POST to a path that is free takes effect.
     @server.tool(
@@ -79,13 +81,20 @@ def build(signer: AsyncSigner, defaults: Options | None = None) -> MCPServer[Non
         method: Literal["GET", "POST", "PUT", "PATCH", "DELETE", "QUERY"] = "GET",
         body: Annotated[str, Field(max_length=100_000, description="The body of the request.")] = "",
         content_type: Annotated[str, Field(max_length=200, description="The type of that body.")] = "application/json",
+        encoding: Annotated[
+            Literal["text", "base64"], Field(description="base64, if the body stands for bytes.")
+        ] = "text",
+        headers: Annotated[
+            tuple[Annotated[str, Field(max_length=8192)], ...],
+            Field(max_length=32, description="Each as 'Name: value'."),
+        ] = (),
     ) -> CallToolResult:
         """Sends the request without payment, and returns the price, the payee, the policy's verdict and any warnings.
 
-        It spends nothing, but a POST that the seller does not charge for takes effect. For a GET, prefer get_price.
+        It spends nothing, but a POST that the seller does not charge for takes effect. For a plain GET, use get_price.
         get_catalog has each route's method and inputs.
         """
-        return await _answer(quotes.get(url, method, body, content_type))
+        return await _answer(quotes.get(Quote(method, url, body, content_type, encoding, list(headers))))
 
     add_paying_tools(server, signer, quotes)
     return server

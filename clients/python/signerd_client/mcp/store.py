@@ -22,7 +22,7 @@ _log = logging.getLogger("signerd_client")
 
 MAX_QUOTES = 256
 
-_FORGOTTEN = dict.fromkeys(("url", "reason", "context"), "")
+_FORGOTTEN = {"url": "", "reason": "", "context": "", "headers": []}
 _ID = re.compile(r"mcp-[0-9a-f]{24}")
 
 
@@ -32,6 +32,10 @@ class Quote:
     url: str
     body: str
     content_type: str = ""
+    #: "base64" if `body` stands for bytes.
+    encoding: str = "text"
+    #: The model's own, each as "Name: value".
+    headers: list[str] = field(default_factory=list)
     #: For a paid MCP tool, its name. `body` is then its arguments.
     tool: str = ""
     id: str = field(default_factory=lambda: f"mcp-{secrets.token_hex(12)}")
@@ -53,7 +57,8 @@ class Quote:
     @property
     def request(self) -> tuple[object, ...]:
         """The order of a tool's arguments does not matter."""
-        return self.method, self.url, self.tool, json.loads(self.body) if self.tool and self.body else self.body
+        body = json.loads(self.body) if self.tool and self.body else self.body
+        return self.method, self.url, self.tool, body, sorted(self.headers)
 
 
 class QuoteStore:
@@ -115,7 +120,7 @@ class QuoteStore:
         earlier = [each for each in self._quotes.values() if each.request_id and each.request_id == quote.request_id]
         for each in (quote, *earlier):
             self.unsave(each)
-            each.final, each.receipt = result, None
+            each.final, each.receipt, each.headers = result, None, []
             each.url = each.body = each.reason = each.context = ""
 
     def _file(self, quote_id: str) -> Path:

@@ -53,7 +53,7 @@ class ToolExchange:
         self._takes_headers = False
 
     async def send(self, proof: Proof | None = None, wait: float = 0) -> Reply:
-        meta = self._dialect.meta(proof.payment_json) if self._dialect and isinstance(proof, Payment) else None
+        meta = self._dialect.meta(proof) if self._dialect and isinstance(proof, Payment) else None
         # Some servers give a JSON-RPC error the status 402, and read the payment from the header alone.
         http = _Post(proof if self._takes_headers else None)
         token = _post.set(http)
@@ -73,19 +73,22 @@ class ToolExchange:
         try:
             self.result = await self._session.call_tool(self.order.tool, self._arguments, seconds, meta=meta)
         except MCPError as error:
-            answer = read_answer({"error": {"data": error.data}})
+            answer = read_answer({"error": {"data": error.data, "message": error.message}})
             of_payment = answer.challenge or answer.receipt or answer.by_another_method
             failed = http.reply if http.reply and http.reply.status >= 400 else None
             said = failed.body.decode(errors="replace") if failed else ""
             if not (of_payment or 402 in (error.code, failed and failed.status)):
-                if error.code in (CONNECTION_CLOSED, REQUEST_TIMEOUT) or not (meta or http.proof):
+                if error.code in (CONNECTION_CLOSED, REQUEST_TIMEOUT) or type(error) is not MCPError:
                     raise
                 raise _ServerError(error, failed) from None
             self.result = CallToolResult(content=[TextContent(type="text", text=said or error.message)], is_error=True)
             if error.code != 402 and not answer.challenge:
                 return answer
             details = answer.challenge or {"data": error.data}
-            return replace(answer, challenge={"message" if "error" in details else "error": error.message} | details)
+            words = (
+                {} if "x402Version" in error.message else {"message" if "error" in details else "error": error.message}
+            )
+            return replace(answer, challenge=words | details)
         return read_answer({"result": self.result.model_dump(by_alias=True, mode="json", exclude_none=True)})
 
 
@@ -118,6 +121,9 @@ def _reply(answer: ToolAnswer, result: CallToolResult, header: Callable[[str], s
     }
     if answer.challenge or answer.by_another_method:
         return _ToolReply(402, headers.get, json.dumps(answer.challenge).encode())
+    if result.is_error and answer.receipt.get("success") is False:
+        said = " ".join(block.text for block in result.content if isinstance(block, TextContent))
+        return _ToolReply(402, headers.get, said[:CHALLENGE_CUT].encode(errors="replace"))
     return _ToolReply(400 if result.is_error else 200, headers.get)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -77,8 +78,14 @@ class Upstream:
 
     async def _hold(self, ready: asyncio.Future[Client]) -> None:
         """A client must be entered and left by one task, and a call's own task does not last."""
+        statuses: deque[int] = deque(maxlen=1)
+
+        async def note_status(response: httpx2.Response) -> None:
+            statuses.append(response.status_code)
+
         try:
             http = _http_client(self.url, self.headers)
+            http.event_hooks["response"].append(note_status)
             transport = streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
             # A result that has been paid for is not thrown away for breaking its schema.
             async with (
@@ -89,7 +96,9 @@ class Upstream:
                 await asyncio.Event().wait()
         except Exception as error:
             if not ready.done():
-                ready.set_exception(_broken(error))
+                # The SDK's error does not name the status.
+                refused = [MCPError(CONNECTION_CLOSED, _refusal(status)) for status in statuses if status >= 400]
+                ready.set_exception(refused[0] if refused else _broken(error))
         finally:
             ready.cancel()
 
@@ -103,6 +112,11 @@ def _http_client(url: str, headers: Sequence[tuple[str, str]]) -> httpx2.AsyncCl
         raise MCPError(CONNECTION_CLOSED, "The environment's proxy is not an http, https or socks5 URL") from None
     limits = httpx2.Timeout(httpx_exchange.TIMEOUT, read=MAX_WAIT)
     return httpx2.AsyncClient(transport=transport, headers=headers, timeout=limits, event_hooks=HTTP_HOOKS)
+
+
+def _refusal(status: int) -> str:
+    advice = "Its owner must give it the right key with --header" if status in (401, 403) else "Check its URL"
+    return f"it answered with status {status}. {advice}" if status < 500 else f"it answered with status {status}"
 
 
 def _broken(error: BaseException) -> MCPError:

@@ -86,6 +86,19 @@ def _label(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def read_line(line: str) -> tuple[str, str]:
+    """A header that is typed as text. Raises ValueError."""
+    found = re.fullmatch(r"([\w.-]+):[ \t]*([ -~]*)", line.strip(), re.ASCII)
+    if not found:
+        raise ValueError("write each header as 'Name: value', in ASCII")
+    return found[1], found[2]
+
+
+def may_be_set(name: str) -> bool:
+    """By a caller that is not trusted."""
+    return not _NOT_FOR_SELLER.fullmatch(name.lower().replace("_", "-"))
+
+
 def for_seller(headers: httpx.Headers, secret: str) -> httpx.Headers:
     kept = httpx.Headers([pair for pair in _without(headers, _NOT_FOR_SELLER) if secret.encode() not in b"".join(pair)])
     if "accept-encoding" in kept:

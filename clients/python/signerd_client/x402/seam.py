@@ -7,6 +7,7 @@ No step sees the request's body or headers, so the signer could not know a retry
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,9 +20,9 @@ from x402.schemas.helpers import parse_payment_payload
 
 from signerd_client import blocking
 from signerd_client.calls import Calls, asyncio_calls, blocking_calls
-from signerd_client.errors import InvalidRequest
+from signerd_client.errors import InvalidRequest, Pending
 from signerd_client.exchange import Order
-from signerd_client.mcp.dialects import may_take_base64
+from signerd_client.mcp.dialects import Dialect, guess_dialect
 from signerd_client.payment import Payment
 from signerd_client.purchase import Purchase
 from signerd_client.reply import Reply, json_object
@@ -31,7 +32,7 @@ from signerd_client.x402 import scope
 
 GetHeader = Callable[[str], str | None]
 
-_TOOL = "mcp://tool/"
+_TOOL = re.compile(r"(mcp://tool/|x402://)(.+)")
 _NEEDS_ID = (
     "The SDK's own clients hide the request from the signer, so a retry would pay again. Nothing was paid. Make the "
     "call inside `with purchase(request_id=...)`, or use {} instead."
@@ -47,6 +48,20 @@ class _Seen:
     order: Order = field(init=False)
     #: For the one more try that the SDK allows.
     requoted: Payment | None = None
+
+
+class _ToolPayment:
+    """Stands in for the SDK's model, which would drop keys, cannot be base64, and has no `accepted` in version 1."""
+
+    def __init__(self, payment: Payment, dialect: Dialect, accepted: Any) -> None:
+        self._model = parse_payment_payload(json.loads(payment.payment_json))
+        self._written, self.accepted = dialect.meta(payment)[dialect.key], accepted
+
+    def model_dump(self, **_: Any) -> Any:
+        return self._written
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
 
 
 _seen: ContextVar[_Seen] = ContextVar("signerd_challenge")
@@ -82,13 +97,12 @@ class _Seam(x402HTTPClientBase):
         # The SDK's MCP clients call this step alone.
         if seen is None or seen.parsed is not payment_required:
             with scope.as_sdk_errors():
-                payment = await self._sign_for_tool(payment_required)
-        else:
-            with scope.as_sdk_errors():
-                payment = seen.requoted or await self._sign(seen, "signerd_client.x402's client of the same name")
+                return await self._sign_for_tool(payment_required)
+        with scope.as_sdk_errors():
+            payment = seen.requoted or await self._sign(seen, "signerd_client.x402's client of the same name")
         return parse_payment_payload(json.loads(payment.payment_json))
 
-    async def _sign_for_tool(self, payment_required: Any) -> Payment:
+    async def _sign_for_tool(self, payment_required: Any) -> _ToolPayment:
         if not self._mcp_url:
             raise InvalidRequest(
                 "Name the MCP server with SignerdClient(signer, mcp_url=URL). Without that, it could ask to be paid as "
@@ -99,23 +113,33 @@ class _Seam(x402HTTPClientBase):
         # The tool's name is the seller's word.
         fields, first = json_object(raw), next(iter(seen.challenge.offers), {})
         resource = str(fields.get("resource", {}).get("url", first.get("resource", "")))
-        if may_take_base64(fields, resource):
+        dialect = guess_dialect(fields, resource)
+        if dialect.key != Dialect.key:
             raise InvalidRequest(
-                "This server takes its payment in base64, which the SDK's session does not send. Nothing was paid. "
-                "Use signerd_client.mcp.tools.call_tool instead."
+                f"This server takes its payment under {dialect.key}, which the SDK's session does not send. Nothing "
+                "was paid. Use signerd_client.mcp.tools.call_tool instead."
             )
-        seen.order = Order(self._mcp_url, "POST", tool=resource.removeprefix(_TOOL) * resource.startswith(_TOOL))
+        named = _TOOL.fullmatch(resource)
+        seen.order = Order(self._mcp_url, "POST", tool=named[2] if named else "")
         payment = await self._sign(seen, "signerd_client.mcp.tools.call_tool")
         # No later step will say how it ended.
         seen.purchase.left()
-        return payment
+        return _ToolPayment(payment, dialect, payment_required.accepts[payment.offer_index])
 
     async def _sign(self, seen: _Seen, instead: str) -> Payment:
         if not seen.purchase.options.request_id:
             raise InvalidRequest(_NEEDS_ID.format(instead))
         async with seen.purchase.explaining():
-            if seen.purchase.options.wait_for_approval:
-                raise InvalidRequest(f"The SDK's own clients cannot wait for an approval. Use {instead} instead.")
+            try:
+                return await seen.purchase.sign(self._calls, seen.order, seen.challenge)
+            except Pending as held:
+                wait = seen.purchase.options.wait_for_approval
+                if (
+                    not wait
+                    or await self._calls.wait_for_approval(held.approval_id, None if wait is True else wait)
+                    == "pending"
+                ):
+                    raise
             return await seen.purchase.sign(self._calls, seen.order, seen.challenge)
 
     async def _conclude(self, get_header: GetHeader, status: int) -> ProcessPaymentResult:
@@ -125,6 +149,7 @@ class _Seam(x402HTTPClientBase):
                 answer = Reply(status, get_header)
                 seen.requoted = await seen.purchase.conclude(self._calls, answer, may_requote=not seen.requoted)
         if not seen.requoted:
+            seen.purchase.note_job(self._calls, seen.order, seen.challenge, answer)
             await seen.purchase.handed_over()
         return ProcessPaymentResult(recovered=seen.requoted is not None)
 
