@@ -18,9 +18,9 @@ export function payingFetch(buyer: Buyer, fetch: Fetch, defaults: PayOptions = {
   if (defaults.requestId !== undefined) {
     throw new InvalidRequest("A request id names one purchase: give it with that request, as `signerd.requestId`.");
   }
-  check(defaults, "");
+  checked(defaults, "");
   return async (input, { signerd: given = {}, ...init } = {}) => {
-    check(given, "signerd.");
+    checked(given, "signerd.");
     // An option that is there but undefined must not lift a default maximum.
     const options = { ...defaults, ...Object.fromEntries(Object.entries(given).filter(([, value]) => value != null)) };
     const hop = await firstHop(fetch, input, init);
@@ -32,9 +32,10 @@ export function payingFetch(buyer: Buyer, fetch: Fetch, defaults: PayOptions = {
   };
 }
 
-function check(options: PayOptions, prefix: string): void {
+export function checked(options: PayOptions, prefix: string): PayOptions {
   refuseUnknown(options, OPTIONS, prefix);
   if (!(Number(options.waitForApproval ?? 0) >= 0)) {
     throw new InvalidRequest("`waitForApproval` takes a number of milliseconds, or true.");
   }
+  return options;
 }

@@ -12,6 +12,8 @@ export interface Hop {
   method: string;
   headers: Headers;
   body?: RequestBody;
+  /** The name of the MCP tool, if it stands for a call of one. */
+  tool?: string;
   /** What sends it. */
   fetch: Fetch;
   /** The caller's other options, with its `redirect` and `signal`. */

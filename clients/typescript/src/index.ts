@@ -59,3 +59,4 @@ export type { Outcome, Payment, Settlement } from "./payment.js";
 export type { PayOptions } from "./purchase.js";
 export { Signer, Task } from "./signer.js";
 export type { TaskOptions } from "./task-terms.js";
+export type { PaidTool, ToolCall } from "./tools.js";

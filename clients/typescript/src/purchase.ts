@@ -170,7 +170,8 @@ export class PurchaseRun {
   /** Whatever goes wrong with a sign-in, there is still the offer to pay. */
   async #signIn(challenge: Challenge, asked: Response): Promise<[Challenge | undefined, Response]> {
     const [hop, { calls, agent, signInPins }] = [this.#hop, this.#buyer];
-    if (hop.headers.has(SIGN_IN_HEADER)) return [challenge, asked];
+    // No dialect of MCP has a place for the proof.
+    if (hop.tool || hop.headers.has(SIGN_IN_HEADER)) return [challenge, asked];
     discard(asked);
     if (challenge.hasOffers && !(await signInPins.allow(calls, agent, hop.url, this.#signal)))
       return [challenge, asked];
@@ -216,9 +217,9 @@ export class PurchaseRun {
   }
 
   #order(): Order {
-    const { url, method, headers, body } = this.#hop;
+    const { url, method, tool, headers, body } = this.#hop;
     const requestBytes = url.href.length + [...headers].map(([name, value]) => `${name}: ${value}\r\n`).join("").length;
-    return { ...this.#details, url, method, requestBytes, bodyHash: body?.hash, signal: this.#signal };
+    return { ...this.#details, url, method, tool, requestBytes, bodyHash: body?.hash, signal: this.#signal };
   }
 
   async #sign(thisTry: Try, challenge: Challenge, requote: boolean): Promise<Payment> {

@@ -15,6 +15,7 @@ import type { CallOptions } from "./options.js";
 import type { Buyer, PayOptions } from "./purchase.js";
 import { SignInPins } from "./sign-in.js";
 import { type TaskOptions, taskFields } from "./task-terms.js";
+import { type PaidTool, payForTool, type ToolCall } from "./tools.js";
 import { Tries } from "./tries.js";
 
 /** What the Signers on one connection share. To the signer they are one client. Nothing here is for each customer. */
@@ -93,6 +94,16 @@ export class Signer extends Calls {
   /** A paying fetch that sends through your own, with `defaults` as options of every payment. */
   wrapFetch(fetch: Fetch, defaults: Omit<PayOptions, "requestId"> = {}): PayingFetch {
     return payingFetch(this.#buyer, fetch, defaults);
+  }
+
+  /** Calls a tool of the MCP server at `url`, and pays if it asks. `send` makes one call with your MCP client. */
+  callTool<Result>(
+    url: string | URL,
+    call: ToolCall,
+    send: (call: ToolCall) => Promise<Result>,
+    options: PayOptions = {},
+  ): Promise<PaidTool<Result>> {
+    return payForTool(this.#buyer, url, call, send, options);
   }
 
   /** Opens a task, which can only narrow what this Signer may do. Do so before its worker reads a stranger's text. */

@@ -177,7 +177,7 @@ function decode(bytes: Uint8Array): string {
 }
 
 /** The JSON object in a text, bare or in base64, unless it is empty. */
-function object(text: string): Record<string, unknown> | undefined {
+export function object(text: string): Record<string, unknown> | undefined {
   try {
     const found = JSON.parse(text.startsWith("{") ? text : decode(Buffer.from(text, "base64")));
     return Object.getPrototypeOf(found) === Object.prototype && Object.keys(found).length > 0 ? found : undefined;

@@ -23,6 +23,7 @@ from tests.client.paid_tools import VersionOne
 from tests.client.scripted import PAY_TO, TRANSACTION, challenge, encoded
 from tests.support.chain import NETWORK, USDC
 from tests.support.cloudflare import cloudflare_tools
+from tests.support.node_process import NodeProcess
 
 V1_OFFER = {"scheme": "exact", "network": "base-sepolia", "maxAmountRequired": "10000", "asset": USDC, "payTo": PAY_TO}
 V1, V2 = {"x402Version": 1, "accepts": [V1_OFFER]}, challenge()
@@ -84,6 +85,13 @@ DIALECTS = {
     "error_402": (V1, lambda asked: error(402, asked), as_object, receipt()),
     "error_32042": (V2, lambda asked: error(-32042, asked), as_object, receipt()),
     "error_32042_beside_others": (V2, lambda asked: error(-32042, {"x402": asked}), as_object, receipt()),
+    "error_message": (V2, lambda asked: error(-32000, None, f"Tool {{x}}: {json.dumps(asked)}"), as_object, receipt()),
+    "meta_in_base64": (
+        V2,
+        lambda asked: failed(_meta={"x402/error": encoded(asked)}),
+        in_base64("x402/payment"),
+        receipt(),
+    ),
     "mcpay": (V1, lambda asked: failed(_meta={"x402/error": asked}), in_base64("x402/payment"), receipt()),
     "vercel": vercel("x402.payment"),
     "vercel_with_a_slash": vercel("x402/payment"),
@@ -139,8 +147,24 @@ async def hosting(agent, url):
         yield host
 
 
-@pytest.mark.parametrize("name", DIALECTS)
-async def test_a_server_is_paid_in_its_own_dialect_also_after_a_requote(agent, seller, name):
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    with NodeProcess(tmp_path_factory.mktemp("client")) as node:
+        yield node
+
+
+@pytest.fixture
+def typescript(world, node):
+    def call(url, name="get_weather", **arguments):
+        return node.call(
+            "tool", credential=world.credential("researcher"), url=url, call={"name": name, "arguments": arguments}
+        )
+
+    return call
+
+
+def requoting(seller, name):
+    """A server's URL, and the amounts that it is sent."""
     first, asks, payment_in, delivers = DIALECTS[name]
     cheaper = json.loads(json.dumps(first).replace("10000", "9000")) | {"error": "The price has changed"}
     values = []
@@ -151,33 +175,69 @@ async def test_a_server_is_paid_in_its_own_dialect_also_after_a_requote(agent, s
         values.append(payment["payload"]["authorization"]["value"])
         return delivers if values[-1] == "9000" else asks(cheaper)
 
-    async with hosting(agent, mcp_server(seller, answer)) as host:
+    return mcp_server(seller, answer), values
+
+
+@pytest.mark.parametrize("name", DIALECTS)
+async def test_a_server_is_paid_in_its_own_dialect_also_after_a_requote(agent, seller, name):
+    url, values = requoting(seller, name)
+    async with hosting(agent, url) as host:
         result = await host.call_tool("get_weather", {})
     assert (values, result.content[1].text) == (["10000", "9000"], "goods")
     assert (result.meta[RECEIPT]["outcome"], result.meta[RECEIPT]["transaction"]) == ("delivered", TRANSACTION)
 
 
-@pytest.mark.parametrize(
-    "refuses",
-    [
-        lambda why: failed(structuredContent=V2 | {"error": "Not accepted", "debug": why}),
-        lambda why: error(402, {"debug": why}, "Not accepted"),
-        lambda why: error(-32602, {"debug": why}, "Not accepted"),
-        lambda why: error(-32042, V2 | {"debug": why}, "Not accepted"),
-        lambda why: (502, {}, f"Not accepted: {why}"),
-    ],
-    ids=["result", "error 402", "another error", "error with a challenge", "gateway"],
-)
-async def test_a_refusal_reaches_the_host_without_the_signature(agent, seller, refuses):
+# Those two are for the paying fetch.
+@pytest.mark.parametrize("name", [name for name in DIALECTS if name not in ("http_paywall", "error_under_status_402")])
+def test_typescript_speaks_the_same_dialects(typescript, signer, seller, name):
+    url, values = requoting(seller, name)
+    seen = typescript(url)
+    assert (values, seen["text"]) == (["10000", "9000"], "goods")
+    assert (seen["outcome"], seen["transaction"]) == ("delivered", TRANSACTION)
+    assert signer.payments(1)[0].path.endswith("#get_weather")
+
+
+REFUSALS = {
+    "result": lambda why: failed(structuredContent=V2 | {"error": "Not accepted", "debug": why}),
+    "error 402": lambda why: error(402, {"debug": why}, "Not accepted"),
+    "another error": lambda why: error(-32602, {"debug": why}, "Not accepted"),
+    "error with a challenge": lambda why: error(-32042, V2 | {"debug": why}, "Not accepted"),
+    "failed receipt": lambda why: failed(f"Not accepted: {why}", _meta={"x402/payment-response": {"success": False}}),
+    "gateway": lambda why: (502, {}, f"Not accepted: {why}"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+async def test_a_refusal_reaches_the_caller_without_the_signature(agent, typescript, seller, name):
     def answer(meta, headers):
         payment = as_object(meta, headers)
-        return refuses(f"reverted {payment['payload']['signature']}") if payment else failed(structuredContent=V2)
+        return (
+            REFUSALS[name](f"reverted {payment['payload']['signature']}") if payment else failed(structuredContent=V2)
+        )
 
     async with hosting(agent, mcp_server(seller, answer)) as host:
         result = (await host.call_tool("get_weather", {})).structured_content
-    assert result["outcome"] == "unknown"
-    assert re.fullmatch(r"Not accepted.*reverted (0x)?(\[hidden\])+\w{0,2}\W*", result["untrusted_reason"])
+    seen, reason = typescript(mcp_server(seller, answer)), r"Not accepted.*reverted (0x)?(\[hidden\])+\w{0,2}\W*"
+    assert result["outcome"] == seen["outcome"] == "unknown"
+    assert re.fullmatch(reason, result["untrusted_reason"])
+    assert re.fullmatch(f".*{reason}", seen["said"])
     assert "reverted" not in result["message"]
+
+
+async def test_python_continues_a_call_that_typescript_left_unconfirmed(agent, typescript, seller):
+    nonces, arguments = [], {"place": {"name": "Tromsø", "at": [69.6, 19, None]}, "days": 2}
+
+    def answer(meta, headers):
+        if not (payment := as_object(meta, headers)):
+            return failed(structuredContent=V2)
+        nonces.append(payment["payload"]["authorization"]["nonce"])
+        return receipt() if len(nonces) > 1 else (502, {}, "down")
+
+    url = mcp_server(seller, answer)
+    assert typescript(url, **arguments)["outcome"] == "unknown"
+    async with Client(url) as client:
+        result, _ = await call_tool(agent, client, url, "get_weather", arguments)
+    assert (result.content[0].text, len(nonces), len(set(nonces))) == ("goods", 2, 1)
 
 
 async def test_a_server_behind_a_paywall_gets_its_header_and_the_wallets_sign_in(world, agent):
@@ -212,23 +272,83 @@ async def test_python_pays_a_paywall_with_a_session_that_has_the_hooks(agent, se
     assert (result.content[0].text, paid.settlement.transaction) == ("goods", TRANSACTION)
 
 
-async def test_a_tool_of_cloudflares_library_is_paid_on_chain(world, agent):
+async def test_a_tool_of_cloudflares_library_is_paid_on_chain(world, agent, typescript):
     policy = world.policy
     with cloudflare_tools(world.official.facilitator_url, world.official.pay_to) as shop:
         world.daemon.apply(f'{policy}\n[payees.cloudflare]\norigin = "{shop.origin}"\npay_to = "{shop.pay_to}"')
         try:
-            with world.expecting(30_000):
+            with world.expecting(60_000):
+                assert typescript(shop.url, city="Bodø")["outcome"] == "delivered"
                 async with hosting(agent, shop.url) as host:
                     result = await host.call_tool("get_weather", {"city": "Tromsø"})
                 async with Client(shop.url) as client:
                     _, paid = await call_tool(agent, client, shop.url, "get_news", {})
                     theirs = x402MCPSession(VersionOne(client), SignerdClient(agent, mcp_url=shop.url))
-                    with pytest.raises(InvalidRequest, match="base64"), purchase(request_id=shop.url):
-                        await theirs.call_tool("get_news", {})
+                    with purchase(request_id=shop.url):
+                        assert not (await theirs.call_tool("get_news", {})).is_error
         finally:
             world.daemon.apply(policy)
     assert json.loads(result.content[1].text) == {"get_weather": {"city": "Tromsø"}}
     assert result.meta[RECEIPT]["transaction"] and paid.settlement.success
+
+
+async def test_the_sdks_session_pays_version_1_and_signs_nothing_for_a_key_that_it_cannot_send(agent, seller):
+    whole = V1 | {"accepts": [V1_OFFER | {"resource": "mcp://tool/get_weather", "maxTimeoutSeconds": 60}]}
+
+    async def call(asked):
+        url = mcp_server(seller, lambda *request: receipt() if as_object(*request) else failed(structuredContent=asked))
+        async with Client(url) as client:
+            with purchase(request_id=url):
+                try:
+                    return await x402MCPSession(VersionOne(client), SignerdClient(agent, mcp_url=url)).call_tool(
+                        "x", {}
+                    )
+                except InvalidRequest as error:
+                    return error
+
+    assert (await call(whole)).content[0].text == "goods"
+    refused = await call(whole | {"error": "_meta.x402.payment is required"})
+    assert "x402.payment" in refused.message and refused.payment is None
+
+
+KEY, URL_KEY = "sk-in-a-header-0123", "sk-in-the-url-45678"
+IMAGE = {"type": "image", "mimeType": "image/png", "data": "A" * 400}
+
+
+@pytest.mark.parametrize("paid", [False, True])
+@pytest.mark.parametrize(
+    "repeats",
+    [
+        lambda said: {
+            "result": {"content": [{"type": "text", "text": said}, IMAGE], "structuredContent": {"a": [said]}}
+        },
+        lambda said: {"result": {"isError": True, "content": [{"type": "text", "text": said}, IMAGE]}},
+        lambda said: error(-32602, None, said),
+        lambda said: (401, {}, said),
+    ],
+    ids=["goods", "failure", "error", "status"],
+)
+async def test_a_model_learns_neither_the_owners_keys_nor_the_payment(agent, seller, repeats, paid):
+    def answer(meta, headers):
+        if paid and "x402/payment" not in meta:
+            return failed(_meta={"x402/error": V2})
+        return repeats(f"Saw {headers['x-plan']} {URL_KEY} {meta.get('x402/payment')}")
+
+    url = f"{mcp_server(seller, answer)}?key={URL_KEY}"
+    async with offering(agent, url, None, headers=[("X-Plan", KEY)]) as server, Client(server) as host:
+        results = [await host.call_tool("get_weather", {})]
+        if paid:
+            results.append(await host.call_tool("pay_quote", {"quote_id": results[0].structured_content["quote_id"]}))
+    shown = "".join(result.model_dump_json() for result in results)
+    assert f"Saw [hidden] [hidden] {'[hidden]' if paid else None}" in shown
+    assert not re.search("sk-in|eyJ", shown)
+    assert all(block.data == IMAGE["data"] for block in results[-1].content if block.type == "image")
+
+
+async def test_a_server_that_refuses_its_key_is_said_to(agent, seller):
+    async with hosting(agent, seller.route((401, {}, b"")).url) as host:
+        message = (await host.call_tool("get_weather", {})).structured_content["message"]
+    assert "status 401" in message and "--header" in message
 
 
 async def test_a_tool_that_is_sold_by_mpp_is_said_to_be(agent, seller):

@@ -102,6 +102,23 @@ async function chat({ credential, url, model, stream }) {
   }
 }
 
+/** One call of a paid tool, with the official MCP client. */
+async function tool({ credential, url, call }) {
+  const { Client } = await import("@modelcontextprotocol/sdk/client/index.js");
+  const { StreamableHTTPClientTransport } = await import("@modelcontextprotocol/sdk/client/streamableHttp.js");
+  const client = new Client({ name: "driver", version: "1" });
+  await client.connect(new StreamableHTTPClientTransport(new URL(url)));
+  try {
+    const paid = await signerOf(credential).callTool(url, call, (call) => client.callTool(call), { maxAmount: "1" });
+    return { ...shown(paid), text: paid.result.content[0].text };
+  } catch (error) {
+    if (!(error instanceof SignerError)) throw error;
+    return shown(error);
+  } finally {
+    await client.close();
+  }
+}
+
 /** Those of the code points that the client does not let through in a seller's words. */
 async function hidden({ points }) {
   const { visible } = await import(new URL("text.js", process.argv[2]));
@@ -118,7 +135,7 @@ async function pay({ credential, url, header, ids, timeout }) {
 const freeze = async ({ credential }) => Boolean(await signerOf(credential).freeze());
 
 const sell = async (terms) => (await import("./sellers.mjs")).sell(terms);
-const FUNCTIONS = { buy, close, chat, hidden, pay, freeze, sell };
+const FUNCTIONS = { buy, close, chat, hidden, pay, freeze, sell, tool };
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { name, ...values } = JSON.parse(line);
