@@ -104,7 +104,7 @@ class Discovery:
     def _chosen(self, survey: Survey, routes: Sequence[Route], declined: list[str]) -> Chosen:
         sales, refusals, stated, unpriced = [], [], 0, 0
         for route in routes:
-            state, _, why = survey.standing(route)
+            state, _, why, _ = survey.standing(route)
             live = [Sale(*each, route) for each in survey.answers_of(route).items() if isinstance(each[1], Terms)]
             if state in _PINNABLE:
                 sales += live or [Sale(route.requests[0], None, route)]
@@ -170,12 +170,12 @@ def _updated(survey: Survey, routes: Sequence[Route], old: Sequence[Route], new:
 
 def _show(survey: Survey, routes: Sequence[Route], *, free: int = 0, numbered: bool = False) -> None:
     def row(number: int, route: Route) -> list[object]:
-        state, cost, why = survey.standing(route)
+        state, cost, why, is_ceiling = survey.standing(route)
         price = "-" if cost is None else format_money(cost)
         if route.stated.varies and (most := route.stated.cost(survey.policy)) is not None:
             price = f"{price}, up to {format_money(most)}" if state is State.QUOTED else f"up to {price}"
         source = {
-            State.QUOTED: "live 402",
+            State.QUOTED: "live 402" + ", a ceiling (upto)" * is_ceiling,
             State.STATED: f"NOT ASKED, as listed. {why}",
             State.UNPRICED: f"NOT ASKED. {why}",
             State.SIGN_IN: "asks for a sign-in"

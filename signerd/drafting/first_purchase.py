@@ -14,6 +14,7 @@ from policy.origin import Origin
 from policy.quoting import listed, printable
 from policy.verdict import Denial
 from signerd.core import accounts
+from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.gate.request import moment_for
 from signerd.core.store.transaction import Transaction
 from signerd.drafting.asking import Terms
@@ -55,10 +56,13 @@ class _NoPast:
         return 0
 
 
-def obstacles(policy: Policy, sales: Sequence[Sale], meant: Collection[str], tx: Transaction | None) -> list[str]:
+def obstacles(
+    policy: Policy, sales: Sequence[Sale], meant: Collection[str], tx: Transaction | None, host: Host = NO_HOST
+) -> list[str]:
     """For the agents that are `meant`, or else for all that may pay those payees.
 
-    With the signer's store, it also knows of freezes, of what has been spent, and of wallets.
+    With the signer's store, it also knows of freezes, of what has been spent, and of wallets. `host` has its nodes
+    and devices.
     """
     payees = {policy.pins[sale.wanted.target.origin].name for sale in sales}
     agents = [each for each in policy.agents.values() if (each.name in meant if meant else each.payees & payees)]
@@ -73,7 +77,7 @@ def obstacles(policy: Policy, sales: Sequence[Sale], meant: Collection[str], tx:
     # Those that meet the same rule are told once, in the words of the first.
     found: dict[tuple[str, str], list[tuple[str, Sale, str]]] = defaultdict(list)
     for agent in agents[:most]:
-        moment = _moment(policy, agent, tx)
+        moment = _moment(policy, agent, tx, host)
         if tx and not _has_wallet(tx, agent.name):
             notes.append(f"Agent {agent.name} has no wallet on this signer. Make one: signerd agent add {agent.name}")
         for sale in sales:
@@ -93,10 +97,10 @@ def _has_wallet(tx: Transaction, agent: str) -> bool:
     return agent in tx.registry.accounts and not accounts.is_removed(tx, agent)
 
 
-def _moment(policy: Policy, agent: Agent, tx: Transaction | None) -> Moment:
+def _moment(policy: Policy, agent: Agent, tx: Transaction | None, host: Host) -> Moment:
     customer = Customer(agent.name, _CUSTOMER) if agent.customers else None
     if tx and _has_wallet(tx, agent.name):
-        return moment_for(tx, agent.name, customer and customer.name, None)._replace(policy=policy)
+        return moment_for(tx, agent.name, customer and customer.name, None, host=host)._replace(policy=policy)
     return Moment(policy, tx.registry.freezes if tx else (), _NoPast(), int(time.time() * 1000), customer=customer)
 
 
@@ -132,7 +136,7 @@ def _likely(policy: Policy, sale: Sale, live: dict[Origin, Terms]) -> Sequence[O
         offers = [each for each in live[origin].challenge.offers if isinstance(each, Offer)]
     else:
         offers = [
-            Offer(0, *token, address, 0)
+            Offer(0, *token, address, 0, scheme=min(policy.pins[origin].schemes))
             for address in sorted(policy.pins[origin].pay_to or ())[:1]
             for token in policy.assets
         ]

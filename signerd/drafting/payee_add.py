@@ -15,6 +15,7 @@ from policy.fields import MAX_PRICES, MAX_PROBE, MAX_ROUTE_LISTS, MAX_SKIPPED
 from policy.lookalike import Pins
 from policy.model import Payee, Policy, Probe
 from policy.money import MAX_MONEY, Money, format_money
+from policy.order import EXACT, UPTO
 from policy.origin import Origin, Target
 from policy.prices import SEGMENT, Price, exceeded
 from policy.quoting import listed, printable
@@ -23,7 +24,7 @@ from policy.window import parse_window
 from signerd.drafting.asking import Answer, Failure, Terms
 from signerd.drafting.discovery.listed import Route, merged, tool_route
 from signerd.drafting.editing import PolicyText, as_array, free_name, set_descriptions, set_prices
-from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_of
+from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_or_ceilings
 from signerd.drafting.routes import Wanted, example_of, route_of, without_ids
 
 ANY_ADDRESS_WINDOW = "24h"
@@ -40,11 +41,13 @@ class Choices:
     any_address: Money | None = None  # the budget of a seller whose address changes
     sign_in: bool = False
     listed_max: bool = False
+    upto: bool = False
 
 
 class Remedy(Enum):
     """A choice that loosens a pin, and that a seller has turned out to need."""
 
+    UPTO = auto()
     ANY_ADDRESS = auto()
     SIGN_IN = auto()
     LISTED_MAX = auto()
@@ -112,6 +115,13 @@ class Additions:
         for origin, payee in self.payees.items():
             if origin not in self.policy.pins and len(payee.pay_to or ()) > 1:
                 self.notes.append(f"{origin} names several addresses. Each of them may be paid for any of its routes.")
+            if UPTO in payee.schemes and payee.name not in self.policy.metered:
+                self.notes.append(
+                    f"{origin} charges by use, so its prices are ceilings. Paying it takes a node, and a key that is "
+                    "not on a Ledger. Parallel calls and shared wallets also need: signerd permit AGENT --amount AMOUNT"
+                )
+            elif self.choices.upto and UPTO not in payee.schemes:
+                self.notes.append(f'{origin} can be paid by "{EXACT}", so --upto was not needed.')
             if self.choices.any_address is not None and payee.pay_to is not None:
                 self.notes.append(f"{origin} named the same address each time, so --any-address was not needed.")
 
@@ -190,11 +200,13 @@ class Additions:
 
     def _as_quoted(self, payee: Payee, sale: Sale, answer: Answer) -> Payee:
         def read(answer: Answer) -> list[Quote] | Failure:
-            return quotes_of(answer, self.policy, self._payable, payee.pay_to or (), payee.schemes)
+            return quotes_or_ceilings(answer, self.policy, self._payable, payee.pay_to or (), payee.schemes)
 
         if isinstance(quotes := read(answer), Failure):
             raise _Refused(quotes.message)
         assert isinstance(answer, Terms)
+        if UPTO not in payee.schemes and any(quote.is_ceiling for quote in quotes):
+            payee = self._with_upto(payee)
         again = second if answer.again and isinstance(second := read(Terms(answer.again)), list) else quotes
         payee = self._with_addresses(payee, {each.address for each in quotes}, {each.address for each in again})
         cost = live = max(quote.cost for quote in (*quotes, *again))
@@ -224,6 +236,15 @@ class Additions:
                 f"{payee.origin} offers a sign-in. If a job's result or a second reading needs one, add --sign-in."
             )
         return replace(payee, sign_in=payee.sign_in or self.choices.sign_in)
+
+    def _with_upto(self, payee: Payee) -> Payee:
+        if not self.choices.upto:
+            self._needs(Remedy.UPTO, payee)
+            raise _Refused(
+                'It charges by use, in the scheme "upto": signerd signs a ceiling, and the seller takes any amount up '
+                "to that. To allow it, add --upto."
+            )
+        return replace(payee, schemes=payee.schemes | {UPTO})
 
     def _note_varying_price(self, payee: Payee, sale: Sale, most: Money | None) -> None:
         fix = "Raise it by hand if you need more."
@@ -409,6 +430,7 @@ def _keys(payee: Payee) -> dict[str, Any]:
         "origin": payee.origin,
         "pay_to": "any" if payee.pay_to is None else sorted(payee.pay_to),
         "unlisted": payee.unlisted,
+        "schemes": sorted(payee.schemes) if UPTO in payee.schemes else [],
         "sign_in": payee.sign_in,
         "probes": as_array([_probe_text(probe) for probe in payee.probes]),
         "route_lists": list(payee.route_lists),
@@ -431,6 +453,8 @@ def _write_changes(text: PolicyText, old: Payee, new: Payee) -> None:
         text.set_entries((*key, "budgets"), {next(spelled, ANY_ADDRESS_WINDOW): format_money(budget)}, inline=True)
     if new.max_payment is not None and new.max_payment != old.max_payment:
         text.set((*key, "max_payment"), format_money(new.max_payment))
+    if new.schemes != old.schemes:
+        text.set((*key, "schemes"), sorted(new.schemes))
     if new.sign_in != old.sign_in:
         text.set((*key, "sign_in"), new.sign_in)
     if probes := new.probes[len(old.probes) :]:

@@ -92,7 +92,7 @@ class _Check:
         )
         news = [*self._unread(), *self._vanished(probed)]
         for route in filterfalse(survey.is_skipped, survey.routes):
-            state, cost, why = survey.standing(route)
+            state, cost, why, _ = survey.standing(route)
             if not survey.is_pinned(route):
                 if state not in (State.FREE, State.UNPAYABLE):
                     news.append(self._new(route, state, cost))
@@ -123,7 +123,8 @@ class _Check:
             message = f"It asks to be paid at {listed(new)}, but is pinned to {listed(payee.pay_to)}."
             problems.append(Problem("new_address", message))
         if above := self._above_cap(method, wanted.target, max(quote.cost for quote in quotes)):
-            problems.append(Problem("over_cap", f"It costs {above}"))
+            costs = "Its ceiling is" if max(quotes, key=lambda quote: quote.cost).is_ceiling else "It costs"
+            problems.append(Problem("over_cap", f"{costs} {above}"))
         if unreachable := out_of_reach(quotes, self._payable):
             problems.append(Problem("cannot_pay", unreachable))
         return Checked(payee, request, quotes, problems)

@@ -7,7 +7,7 @@ from policy.address import ZERO_ADDRESS, Address
 from policy.assets import network_name
 from policy.model import Policy
 from policy.money import MAX_MONEY, Money
-from policy.order import EXACT, Offer, Unreadable
+from policy.order import EXACT, UPTO, Offer, Unreadable
 from policy.quoting import printable
 from signerd.drafting.asking import Answer, Failure
 
@@ -17,6 +17,7 @@ class Quote(NamedTuple):
     symbol: str
     address: Address
     cost: Money
+    is_ceiling: bool = False
 
 
 def payable_by_agents(policy: Policy) -> set[tuple[int, str]]:
@@ -50,6 +51,21 @@ def quotes_of(
     return list(best.values())
 
 
+def quotes_or_ceilings(
+    answer: Answer,
+    policy: Policy,
+    payable: Collection[tuple[int, str]],
+    pinned: Collection[Address],
+    schemes: Collection[str],
+) -> list[Quote] | Failure:
+    """The same, but in `upto` as well where the seller has nothing else that an agent could pay."""
+    allowed = quotes_of(answer, policy, payable, pinned, schemes)
+    if isinstance(allowed, list) and not out_of_reach(allowed, payable):
+        return allowed
+    wider = quotes_of(answer, policy, payable, pinned, {*schemes, UPTO})
+    return allowed if isinstance(allowed, list) and isinstance(wider, list) and out_of_reach(wider, payable) else wider
+
+
 def out_of_reach(quotes: Sequence[Quote], payable: Collection[tuple[int, str]]) -> str | None:
     if not payable or any((quote.chain_id, quote.symbol) in payable for quote in quotes):
         return None
@@ -61,7 +77,8 @@ def _quote(offer: Offer | Unreadable, policy: Policy, schemes: Collection[str]) 
     if isinstance(offer, Unreadable):
         return printable(offer.denial.message, 400)
     if offer.scheme not in schemes:
-        return f'The offer\'s scheme is "{offer.scheme}", which a payee has to list in `schemes`.'
+        fix = " To allow it: signerd payee add URL --upto" * (offer.scheme == UPTO)
+        return f'The offer\'s scheme is "{offer.scheme}", which a payee has to list in `schemes`.{fix}'
     asset = policy.assets.get((offer.chain_id, offer.asset))
     if asset is None or asset.currency != policy.currency:
         return (
@@ -73,4 +90,4 @@ def _quote(offer: Offer | Unreadable, policy: Policy, schemes: Collection[str]) 
         return f"Money sent to {offer.payee} is lost: it is the zero address or a token's contract."
     if (cost := asset.cost(offer.amount)) > MAX_MONEY:
         return "Its price is above any limit that a policy can hold."
-    return Quote(offer.chain_id, asset.symbol, offer.payee, cost)
+    return Quote(offer.chain_id, asset.symbol, offer.payee, cost, offer.scheme == UPTO)

@@ -10,7 +10,7 @@ from policy.document import Key
 from policy.fields import MAX_PRICES
 from policy.model import Agent, Payee, Policy
 from policy.money import Money, format_money
-from policy.order import History
+from policy.order import EXACT, UPTO, History
 from policy.prices import Price, check_listable
 from policy.quoting import listed, printable
 from policy.window import DAY, Window, parse_window
@@ -89,6 +89,8 @@ def _notes(needs: Needs, terms: Terms, with_budgets: bool) -> Iterator[str]:
     yield "If an agent was hijacked in that time, this draft allows what it bought. Read every route first."
     if gateways := [name for name, agent in needs.policy.agents.items() if agent.customers]:
         yield f"The customers' budgets of {listed(gateways)} are as they were, since those are what it has sold."
+    if needs.metered:
+        yield f"Payments to {listed(needs.metered)} were metered, so prices and budgets have room for their ceilings."
     if needs.left_out:
         yield f"Left out: {counted(needs.left_out, 'signed payment')} that the policy in force would deny."
     if idle := [name for name, agent in needs.policy.agents.items() if agent.payees and name not in needs.dearest]:
@@ -120,6 +122,8 @@ class _Draft:
             payee = policy.payees[name]
             self._budgets(("payees", name), for_each_window("", "", payee.budgets, origin=payee.origin))
             self._payee(payee, routes)
+            if payee.schemes == {EXACT, UPTO} and name not in self._needs.metered:
+                self._text.set(("payees", name, "schemes"), [EXACT])
         return self._text.text()
 
     def _agent(self, agent: Agent) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from policy.budgets import TotalKey
 from policy.model import Policy
 from policy.money import Money
-from policy.order import History
+from policy.order import UPTO, History
 from policy.origin import Target
 from policy.scope import Spending
 from policy.scopes import budgets_over
@@ -43,6 +43,7 @@ class Needs:
     signed: set[int] = field(default_factory=set)  # the entries that this policy signs too, and that can be listed
     payees: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by agent
     askers: set[str] = field(default_factory=set)  # agents that paid an origin with no pin
+    metered: set[str] = field(default_factory=set)  # payees that were paid by `upto`
     dearest: Counter[str] = field(default_factory=Counter)  # by agent
     routes: dict[str, dict[Route, Dearest]] = field(default_factory=lambda: defaultdict(dict))  # by payee
     cheapest: dict[tuple[str, Route], Money] = field(default_factory=dict)  # by payee and route, free calls apart
@@ -69,6 +70,8 @@ class Needs:
         why = ""
         if payee := self.policy.pins.get(target.origin):
             self.payees[agent].add(payee.name)
+            if entry.get("scheme") == UPTO:
+                self.metered.add(payee.name)
             route, why = self._route(payee.name, method, Target(target.origin, target.path, "", target.spelled))
             routes = self.routes[payee.name]
             if not why and cost >= routes.get(route, (0,))[0]:

@@ -18,6 +18,7 @@ from signerd.cli.changes_view import print_changes
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption
 from signerd.cli.output import agrees, print_json, progress_bars, require_yes, say, warn
 from signerd.cli.route_choice import Chosen, Discovery
+from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.mandates import in_force
 from signerd.drafting import editing, first_purchase, payee_check, routes
 from signerd.drafting.asking import with_asker
@@ -26,6 +27,7 @@ from signerd.drafting.payee_add import ANY_ADDRESS_WINDOW, Additions, Choices, R
 from signerd.errors import SignerdError
 from signerd.files import read_text
 from signerd.home.folder import Home
+from signerd.settings.chain import by_chain_id
 from signerd.text.values import counted
 
 app = typer.Typer()
@@ -115,6 +117,9 @@ def add(
         typer.Option(metavar="AMOUNT", help="If the seller's address changes, pay any, up to this much in 24 hours."),
     ] = None,
     sign_in: Annotated[bool, typer.Option("--sign-in", help="Let agents sign in to this seller.")] = False,
+    upto: Annotated[
+        bool, typer.Option("--upto", help="If the seller only charges by use, allow that. Its prices are ceilings.")
+    ] = False,
     policy_file: PolicyOption = None,
     timeout: TimeoutOption = 15,
     yes: Annotated[
@@ -139,7 +144,9 @@ def add(
     before = read_text(path) if path.exists() else None
     old = in_force.parse(before or "", str(path))
     budget = None if any_address is None else _budget(any_address)
-    choices = Choices(name, agents or (), exact, keep_query, new_address, raise_price, budget, sign_in, listed_max)
+    choices = Choices(
+        name, agents or (), exact, keep_query, new_address, raise_price, budget, sign_in, listed_max, upto
+    )
     _check_choices(old, choices, wanted, path)
 
     if discover:
@@ -250,6 +257,9 @@ def _with_remedies(work_out: Callable[[Choices], Additions], choices: Choices) -
             if agrees('Set pay_to = "any"? A hijacked agent could send its budget anywhere.'):
                 budget = typer.prompt(f"The most to pay there in {ANY_ADDRESS_WINDOW}", value_proc=_budget)
                 choices = replace(choices, any_address=budget)
+        elif remedy is Remedy.UPTO:
+            say(f"{origins} charges by use: signerd signs a ceiling, and the seller takes any amount up to that.")
+            choices = replace(choices, upto=agrees('Allow the scheme "upto" there? Limits judge the ceiling.'))
         elif remedy is Remedy.SIGN_IN:
             say(f"{origins} has a route that only asks agents to sign in, as the result of a paid job may.")
             choices = replace(choices, sign_in=agrees("Set sign_in = true? Signing in pays nothing."))
@@ -265,10 +275,16 @@ def _obstacles(policy: Policy, additions: Additions, home: Home, path: Path) -> 
     if sales and path.resolve() == home.policy_file.resolve():
         try:
             with home.open_store(lenient=True).read() as tx:
-                return first_purchase.obstacles(policy, sales, meant, tx)
+                return first_purchase.obstacles(policy, sales, meant, tx, _host(home) if policy.metered else NO_HOST)
         except SignerdError as error:
             notes.append(f"Freezes, spending and wallets were not looked at. {error}")
     return [*notes, *first_purchase.obstacles(policy, sales, meant, None)]
+
+
+def _host(home: Home) -> Host:
+    """As a daemon with these settings would be."""
+    attended = {name for name, spec in home.device_specs().items() if spec.PROMPT is not None}
+    return Host(attended.__contains__, by_chain_id(home.settings().chains).keys())
 
 
 def _own_policy(home: Path) -> Path:

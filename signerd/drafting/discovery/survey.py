@@ -17,7 +17,7 @@ from policy.quoting import printable
 from signerd.drafting.asking import MAX_DOCUMENT, Answer, Asker, Document, Failure, Terms
 from signerd.drafting.discovery import formats, openapi
 from signerd.drafting.discovery.listed import MAX_ROUTES, BadList, Listing, Route, Stated, described, merged, tool_route
-from signerd.drafting.quotes import payable_by_agents, quotes_of
+from signerd.drafting.quotes import Quote, payable_by_agents, quotes_or_ceilings
 from signerd.drafting.routes import Wanted, example_of, route_of
 from signerd.text.values import counted
 from signerd.x402.wire import InvalidChallenge, check_nesting
@@ -41,6 +41,7 @@ class Standing(NamedTuple):
     state: State
     cost: Money | None = None
     why: str = ""  # it was not asked, or cannot be paid
+    is_ceiling: bool = False
 
 
 @dataclass
@@ -142,17 +143,18 @@ class Survey:
     def standing(self, route: Route) -> Standing:
         answers, failures = list(self.answers_of(route).values()), []
         pinned, schemes = (self.payee.pay_to, self.payee.schemes) if self.payee else (None, {EXACT})
-        costs: list[Money] = []
+        quoted: list[Quote] = []
         for answer in answers:
             if isinstance(answer, Terms) and not answer.challenge.offers:
                 return Standing(State.SIGN_IN)
-            quotes = quotes_of(answer, self.policy, self._payable, pinned or (), schemes)
+            quotes = quotes_or_ceilings(answer, self.policy, self._payable, pinned or (), schemes)
             if isinstance(quotes, Failure):
                 failures.append(quotes)
             else:
-                costs += [quote.cost for quote in quotes]
-        if costs:
-            return Standing(State.QUOTED, max(costs))
+                quoted += quotes
+        if quoted:
+            dearest = max(quoted, key=lambda quote: quote.cost)
+            return Standing(State.QUOTED, dearest.cost, is_ceiling=dearest.is_ceiling)
         if not failures:
             return self._unasked(route, "It could have an effect.")
         tag, message, status = failures[0]
