@@ -11,6 +11,7 @@ import httpx
 from pydantic import BaseModel, Field, ValidationError
 
 from policy.money import format_money
+from policy.order import UPTO
 from signerd.core.gate.request import Request
 from signerd.core.gate.steps import Unreviewed
 from signerd.errors import SignerdError
@@ -82,6 +83,7 @@ def question(request: Request, case: Unreviewed, task_purpose: str | None = None
     """Leaves out `context`: what hijacked one model would hijack the next, and it may be private."""
     order = request.order
     price = f"{format_money(case.verdict.cost)} {case.verdict.asset.currency}"
+    price += " at most, charged by use" * (case.verdict.offer.scheme == UPTO)
     url = order.target.origin + order.target.path
     # A task's purpose is a caller's text, so it is quoted like the rest.
     purpose = case.agent.purpose if task_purpose is None else _quoted(task_purpose)

@@ -25,6 +25,7 @@ from signerd.queries.approvals import (
     ender_of,
     grant_end,
     held_each_time,
+    is_ceiling,
     job_of,
     may_be_granted,
     signed_before,
@@ -177,6 +178,7 @@ def _say_approved(tx: Transaction, approval: Approval) -> None:
 def _more_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
     chain, ahead = tasks.chain(tx, approval.task), outlook(tx, approval) if approval.is_open else None
     return {
+        "is_ceiling": is_ceiling(tx, approval),
         "tasks": [{"id": t.id, "purpose": t.terms.purpose, "labels": dict(t.terms.labels)} for t in chain],
         "outlook": ahead and {"prospect": ahead.prospect, "tag": ahead.tag, "until": iso(ahead.until)},
     }
@@ -189,7 +191,9 @@ def _describe(tx: Transaction, approval: Approval) -> str:
     limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
     ahead = outlook(tx, approval) if approval.is_open else None
     warnings = [*approval.warnings.values(), *([*signed_before(tx, approval), ahead.warning] if ahead else ())]
+    metered = is_ceiling(tx, approval)
     lines = [
+        ("Amount", "This is a ceiling. The seller charges by use, and can take all of it." * metered),
         ("Customer", approval.customer or ""),
         ("Seller", approval.origin),
         ("Payee", f"{approval.payee} on {network_name(approval.chain_id)}{_pin(tx, approval)}"),
@@ -215,7 +219,8 @@ def _describe(tx: Transaction, approval: Approval) -> str:
             (f"{whose} says", task.terms.purpose),
             (f"{whose} labels", labels),
         ]
-    heading = f"{approval.id}  {format_money(approval.cost)} {tx.policy.currency}  agent {approval.agent}  ({state})\n"
+    cost = "up to " * metered + format_money(approval.cost)
+    heading = f"{approval.id}  {cost} {tx.policy.currency}  agent {approval.agent}  ({state})\n"
     return heading + "".join(
         f"  {label + ':':16}{with_twins_numbered(visible(text))}\n" for label, text in lines if text
     )

@@ -7,10 +7,14 @@ import re
 
 import pytest
 
+from signerd.cli.commands.approvals import _describe
 from signerd.console.pages import exports, records
 from signerd.core import payments
-from signerd.core.gate import own_tasks
-from tests.support.desk import AGENTS, HOUR
+from signerd.core.gate import own_tasks, tries
+from tests.gate.test_metering import pay, read, settle
+from tests.support.channels import Inbox
+from tests.support.desk import AGENT, AGENTS, HOUR
+from tests.support.metered import FACILITATOR, SCHEMES
 from tests.support.signer import PAYEE, STRANGER, policy_text
 
 
@@ -150,3 +154,26 @@ def test_the_journals_filters_find_what_became_of_a_task_an_approval_and_a_payme
     assert kinds("team=blue") == "task.opened"
     assert kinds("payee=shop") == f"{story} approval.ended approval.requested approval.approved"
     assert kinds(f"payee={STRANGER}") == ""
+
+
+def test_a_ceiling_is_called_one_and_stays_apart_from_the_sellers_word_and_the_proof(quick):
+    def shown(path):
+        return " ".join(re.sub(r"<[^>]*>", " ", browser.get(path).text).split())
+
+    desk, inbox, browser = quick.desk, Inbox(quick.desk), quick.local()
+    desk.apply(payee=SCHEMES, approval='{ at = "0.10" }')
+    read(desk)
+    approval = desk.pay("one", 100_000, facilitator=FACILITATOR)
+    assert "to pay up to 0.10 USD to api(.)shop(.)example (a ceiling" in inbox.news(1000)[0]
+    assert "up to 0.10 USD" in shown("/approvals") and "Ceiling 0.10 USD" in shown(f"/approvals/{approval.id}")
+    with desk.store.read() as tx:
+        assert re.search(r"up to 0\.10 USD .*\n  Amount: +This is a ceiling", _describe(tx, approval))
+    desk.approve(approval)
+    payment = pay(desk, "one")
+    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(payment.id, True, amount=20_000))
+    assert "Ceiling Seller said 0.02" in shown("/payments")
+    desk.freeze()
+    assert "cannot cancel metered payments" in shown("/freezes")
+    settle(desk, payment, 50_000)
+    page = shown(f"/payments/{payment.id}")
+    assert all(each in page for each in ("Ceiling 0.10 USD", "Proved on chain 0.05 USD", "Charged 0.02 USD")), page
