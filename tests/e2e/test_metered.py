@@ -12,6 +12,7 @@ import pytest
 from mcp import Client
 
 from signerd_client import AsyncSigner, PaymentUnconfirmed, purchase
+from signerd_client.calls import denial
 from signerd_client.mcp.server import build
 from signerd_client.mcp.upstream_server import RECEIPT, offering
 from signerd_client.transport import PayingTransport
@@ -138,6 +139,10 @@ def test_an_error_or_a_receipt_for_zero_holds_up_nothing_and_a_412_is_no_second_
 
 
 def test_behind_a_withheld_permit_a_client_waits_and_then_the_proxy_says_to_retry(market, monkeypatch):
+    def collect_late(denied, *more):
+        assert http.get(url, headers={held.header_name: held.header_value}).status_code == 200
+        return denial(denied, *more)
+
     monkeypatch.setattr(purchase, "_TURNS", 0)
     url, credential = f"{market.url}/metered", market.signer.credential("blocked")
     with market.signer.client("blocked") as signer, proxying(credential) as base, httpx.Client(timeout=60) as http:
@@ -145,7 +150,9 @@ def test_behind_a_withheld_permit_a_client_waits_and_then_the_proxy_says_to_retr
         busy = http.get(f"{base}/shop/metered?charge=5")
         assert (busy.status_code, busy.json()["error"]["type"]) == (429, "wallet_busy")
         assert busy.headers["retry-after"] and "x-should-retry" not in busy.headers
-        assert http.get(url, headers={held.header_name: held.header_value}).status_code == 200
+        # The first seller collects only once the signer has told the client that the wallet is busy.
+        monkeypatch.undo()
+        monkeypatch.setattr(purchase, "denial", collect_late)
         shown = http.get(f"{base}/shop/metered?charge=5").headers
     assert (shown["signerd-ceiling"], shown["signerd-seller-cost"]) == ("0.10", "0.000005")
 

@@ -57,6 +57,17 @@ test("a denial of a retry does not say that nothing was paid, nor finish the pur
   }
 });
 
+test("a busy wallet is waited for, though not for ever", async (t) => {
+  const { daemon, signer, shop } = await start(t);
+  const busy = { denied: { code: "PA_RATE_LIMITED", tag: "allowance.busy" } };
+  daemon.authorize = () => (daemon.asked.length < 3 ? busy : SIGNED);
+  const response = await signer.fetch(shop.url);
+  await response.text();
+  assert.equal(response.outcome, "delivered");
+  daemon.authorize = () => busy;
+  await assert.rejects(signer.fetch(shop.url), { walletBusy: true, outcome: "not_paid" });
+});
+
 test("a person's no finishes a purchase that was never signed", async (t) => {
   const { daemon, signer, shop } = await start(t);
   daemon.authorize = () => ({ denied: { code: "PA_APPROVAL_DENIED" }, watched: true });
