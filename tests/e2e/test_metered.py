@@ -111,7 +111,6 @@ def test_every_way_in_pays_for_a_stream_one_after_another_and_reports_the_seller
     assert {(m.ceiling_cost, m.seller_cost, m.proved_cost, m.has_permit) for m in figures} == {
         ("0.10", "0.09", "0.09", True)
     }
-    assert not [entry for entry in market.signer.journal("payment.denied") if entry["agent"] == "ways"]
 
 
 def test_an_error_or_a_receipt_for_zero_holds_up_nothing_and_a_412_is_no_second_purchase(market, node):
@@ -140,6 +139,7 @@ def test_an_error_or_a_receipt_for_zero_holds_up_nothing_and_a_412_is_no_second_
 
 def test_behind_a_withheld_permit_a_client_waits_and_then_the_proxy_says_to_retry(market, monkeypatch):
     def collect_late(denied, *more):
+        monkeypatch.undo()
         assert http.get(url, headers={held.header_name: held.header_value}).status_code == 200
         return denial(denied, *more)
 

@@ -347,7 +347,10 @@ export interface Metered {
   provedAmount: string;
   /** The same in the policy's currency. */
   provedCost: string;
-  /** True if it carries a permit for its ceiling. The wallet's other metered payments wait until it settles or runs out. */
+  /**
+   * True if it carries a permit for its ceiling. The wallet's other metered payments wait until it settles or runs out,
+   * or until it is reported to have been charged at "0" or to have failed with no transaction.
+   */
   hasPermit: boolean;
 }
 
