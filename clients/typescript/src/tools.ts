@@ -62,8 +62,7 @@ export async function payForTool<Result>(
       const key = NAMED_KEY.exec(String(challenge.error))?.[1];
       dialect = { key: key ?? "x402/payment", encoded: Boolean(key) || "x402Version" in fields(meta["x402/error"]) };
     }
-    if (challenge) return answer(402, [meta, challenge], challenge);
-    return receiptIn([meta])?.success === false ? answer(402, [meta], { error: texts.join(" ") }) : answer(400, [meta]);
+    return challenge ? answer(402, [meta, challenge], challenge) : answer(400, [meta]);
   };
   const body = canonical(JSON.parse(JSON.stringify(call.arguments ?? {})));
   const hop = { ...(await firstHop(asHttp, url, { method: "POST", body })), tool: call.name };

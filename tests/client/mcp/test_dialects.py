@@ -202,7 +202,6 @@ REFUSALS = {
     "error 402": lambda why: error(402, {"debug": why}, "Not accepted"),
     "another error": lambda why: error(-32602, {"debug": why}, "Not accepted"),
     "error with a challenge": lambda why: error(-32042, V2 | {"debug": why}, "Not accepted"),
-    "failed receipt": lambda why: failed(f"Not accepted: {why}", _meta={"x402/payment-response": {"success": False}}),
     "gateway": lambda why: (502, {}, f"Not accepted: {why}"),
 }
 
@@ -222,6 +221,14 @@ async def test_a_refusal_reaches_the_caller_without_the_signature(agent, typescr
     assert re.fullmatch(reason, result["untrusted_reason"])
     assert re.fullmatch(f".*{reason}", seen["said"])
     assert "reverted" not in result["message"]
+
+
+async def test_a_failed_tool_keeps_its_own_words_and_adds_its_receipts_reason(agent, seller):
+    refusal = failed("No", _meta={"x402/payment-response": {"success": False, "errorReason": "insufficient_funds"}})
+    url = mcp_server(seller, lambda *request: refusal if as_object(*request) else failed(structuredContent=V2))
+    async with hosting(agent, url) as host:
+        result = await host.call_tool("get_weather", {})
+    assert (result.content[1].text, result.meta[RECEIPT]["untrusted_reason"]) == ("No", "insufficient_funds")
 
 
 async def test_python_continues_a_call_that_typescript_left_unconfirmed(agent, typescript, seller):

@@ -126,6 +126,7 @@ def paid(purchase: Paid) -> Result:
         "payee": payment.authorization.payee,
         "payment_id": payment.receipt.payment_id,
         **_claim(claim),
+        **({"untrusted_reason": claim.error} if claim and claim.error and not delivered else {}),
         **({} if delivered else {"next": _REFUSED}),
     }
 

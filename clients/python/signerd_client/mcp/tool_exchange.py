@@ -121,9 +121,6 @@ def _reply(answer: ToolAnswer, result: CallToolResult, header: Callable[[str], s
     }
     if answer.challenge or answer.by_another_method:
         return _ToolReply(402, headers.get, json.dumps(answer.challenge).encode())
-    if result.is_error and answer.receipt.get("success") is False:
-        said = " ".join(block.text for block in result.content if isinstance(block, TextContent))
-        return _ToolReply(402, headers.get, said[:CHALLENGE_CUT].encode(errors="replace"))
     return _ToolReply(400 if result.is_error else 200, headers.get)
 
 
