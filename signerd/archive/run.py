@@ -47,12 +47,12 @@ from signerd.queries.statement import this_month
 from signerd.review import stored_votes
 from signerd.text.values import counted, month_period
 
-# Each kind of line, how it leaves the store, and how many in one transaction. That takes a few milliseconds.
+# Each kind of line, how it leaves the store, and how many in one transaction. That takes about as long as a payment.
 _REMOVALS: dict[str, tuple[Callable[..., int], int]] = {
-    "purchase": (leaving.remove_purchases, 12),
-    "task": (leaving.remove_tasks, 25),
-    "movement": (leaving.remove_movements, 50),
-    "entry": (leaving.remove_entries, 60),
+    "purchase": (leaving.remove_purchases, 4),
+    "task": (leaving.remove_tasks, 8),
+    "movement": (leaving.remove_movements, 10),
+    "entry": (leaving.remove_entries, 40),
 }
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 import secrets
 import sqlite3
 import threading
@@ -128,3 +129,34 @@ def test_a_request_id_takes_under_100_bytes_and_the_freed_room_is_used_again(loc
     used = bytes_by_table(local.database.path)
     assert used["archived_keys"] < 100 * 800 and sizes[1] < 1.1 * sizes[0]
     assert sum(used[table] for table in ("payments", "purchases", "journal", "tasks")) < 40 * 4096
+
+
+def test_nothing_reads_a_table_that_grows_from_end_to_end_while_it_holds_the_lock(local, tmp_path, monkeypatch):
+    statements, connect = set(), sqlite.Sqlite._connect
+
+    def traced(database):
+        connection, writing = connect(database), []
+
+        def note(statement):
+            if statement.startswith(("BEGIN", "COMMIT", "ROLLBACK")):
+                writing[:] = [True] * (statement == "BEGIN IMMEDIATE")
+            elif writing and not statement.startswith("PRAGMA"):
+                statements.add(statement)
+
+        connection.set_trace_callback(note)
+        return connection
+
+    monkeypatch.setattr(sqlite.Sqlite, "_connect", traced)
+    local.database = sqlite.Sqlite(local.database.path)
+    local.restart()
+    fill(local, "zebra", 20)
+    local.wait(30 * DAY)
+    archive(local, tmp_path)
+    local.apply(budgets='{ "365d" = "1.00" }', duplicates_within='"90d"')
+    local.paid(amount=900_000)
+    local.database.close()
+    with closing(sqlite3.connect(local.database.path)) as plain:
+        steps_taken = {row[3] for each in statements for row in plain.execute(f"EXPLAIN QUERY PLAN {each}")}
+    growing = "journal|purchases|payments|approvals|tasks|movements|archived_"
+    assert "SEARCH purchases USING INDEX purchases_nonce (<expr>=?)" in steps_taken
+    assert [each for each in steps_taken if re.match(f"SCAN ({growing})", each)] == []

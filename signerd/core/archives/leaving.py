@@ -9,9 +9,21 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Row, Table, Text, bindparam, delete, exists, literal_column, select
+from sqlalchemy import (
+    Boolean,
+    Column,
+    ColumnElement,
+    Row,
+    Text,
+    bindparam,
+    delete,
+    exists,
+    literal_column,
+    select,
+)
 
 from policy.scopes import task_key
 from policy.window import HOUR
@@ -217,10 +229,8 @@ def remove_purchases(tx: Transaction, actor: Actor, number: int, written: Sequen
 
         ids, paid = [each.row["id"] for each in found], [row["id"] for each in found for row in each.payments]
         asked = [row for each in found for row in each.approvals]
-        for some in _batched(paid):
-            _remove_entries(tx, seal, journal.c.payment.in_(some), FIRST_OF_A_PAYMENT)
-        for some in _batched([row["seq"] for row in asked]):
-            _remove_entries(tx, seal, journal.c.seq.in_(some), ["approval.requested"])
+        _remove_entries(tx, seal, journal.c.payment, paid, FIRST_OF_A_PAYMENT)
+        _remove_entries(tx, seal, journal.c.seq, [row["seq"] for row in asked], ["approval.requested"])
         _delete(tx, core.approvals.c.id, [row["id"] for row in asked])
         _delete(tx, core.records.c.id, [row["id"] for each in found for row in each.records])
         for table in (core.payments, core.unfinished, core.job_links):
@@ -243,7 +253,7 @@ def remove_tasks(tx: Transaction, actor: Actor, number: int, written: Sequence[R
             tx.totals.forget(task_key(task))
             tx.session.run(_DELETE_TASK, {"key": task.id})
             opened.append(task.seq)
-        _remove_entries(tx, seal, journal.c.seq.in_(opened), ["task.opened"])
+        _remove_entries(tx, seal, journal.c.seq, opened, ["task.opened"])
     return len(opened)
 
 
@@ -314,12 +324,12 @@ def _is_past_deciding(payment: Payment, holding: Holding | None) -> bool:
 
 
 def _load(tx: Transaction, ids: Sequence[int]) -> list[_Purchase]:
-    found = _rows(tx, core.purchases, core.purchases.c.id, ids)
+    found = _rows(tx, core.purchases.c.id, ids)
     own = [found[key][0] for key in ids if key in found]
-    paid = _rows(tx, core.payments, core.payments.c.purchase, ids)
-    asked = _rows(tx, core.approvals, core.approvals.c.nonce, [row["nonce"] for row in own])
+    paid = _rows(tx, core.payments.c.purchase, ids)
+    asked = _rows(tx, core.approvals.c.nonce, [row["nonce"] for row in own])
     outside = {key: rows[0]["id"] for key, rows in paid.items() if rows[0]["outside"]}
-    entered = _rows(tx, core.records, core.records.c.payment, list(outside.values()))
+    entered = _rows(tx, core.records.c.payment, list(outside.values()))
     # Outside spending can have the nonce of another purchase.
     return [
         _Purchase(row, paid[key], [], entered[outside[key]])
@@ -329,12 +339,14 @@ def _load(tx: Transaction, ids: Sequence[int]) -> list[_Purchase]:
     ]
 
 
-def _rows(tx: Transaction, table: Table, column: Column[Any], keys: Sequence[Any]) -> dict[Any, list[Record]]:
+def _rows(tx: Transaction, column: Column[Any], keys: Sequence[Any]) -> dict[Any, list[Record]]:
     """By that column."""
-    found, names = defaultdict(list), table.c.keys()
+    found, names = defaultdict(list), column.table.c.keys()
+    flags = [each.name for each in column.table.c if isinstance(each.type, Boolean)]
     for some in _batched(keys):
-        for row in sorted(tx.session.execute(select(table).where(column.in_(some))), key=lambda row: row[0]):
+        for row in sorted(tx.session.rows(_selecting(column, len(some)), **_numbered(some)), key=itemgetter(0)):
             record = dict(zip(names, row, strict=True))
+            record |= {name: bool(record[name]) for name in flags if record[name] is not None}
             found[record[column.name]].append(record)
     return found
 
@@ -346,17 +358,36 @@ def _written(row: Record) -> Record:
     return record
 
 
-def _remove_entries(tx: Transaction, seal: Seal, which: ColumnElement[bool], kinds: Sequence[str]) -> None:
-    conditions = which, (journal.c.kind + "").in_(kinds)
-    found = tx.session.execute(select(journal.c.seq, journal.c.hash, journal.c.entry).where(*conditions)).all()
+def _remove_entries(
+    tx: Transaction, seal: Seal, column: Column[Any], keys: Sequence[int], kinds: Sequence[str]
+) -> None:
+    found = [row for rows in _rows(tx, column, keys).values() for row in rows if row["kind"] in kinds]
     for row in found:
-        seal.remove("entries", (row.hash, row.entry))
-    _delete(tx, journal.c.seq, [row.seq for row in found])
+        seal.remove("entries", (row["hash"], row["entry"]))
+    _delete(tx, journal.c.seq, [row["seq"] for row in found])
 
 
 def _delete(tx: Transaction, column: Column[Any], keys: Sequence[Any]) -> None:
     for some in _batched(keys):
-        tx.session.execute(delete(column.table).where(column.in_(some)))
+        tx.session.run(_deleting(column, len(some)), _numbered(some))
+
+
+@lru_cache(maxsize=256)
+def _selecting(column: Column[Any], count: int) -> Prepared:
+    return Prepared(select(column.table).where(_is_among(column, count)))
+
+
+@lru_cache(maxsize=256)
+def _deleting(column: Column[Any], count: int) -> Prepared:
+    return Prepared(delete(column.table).where(_is_among(column, count)))
+
+
+def _is_among(column: Column[Any], count: int) -> ColumnElement[bool]:
+    return column.in_([bindparam(name) for name in _numbered(range(count))])
+
+
+def _numbered(keys: Iterable[Any]) -> dict[str, Any]:
+    return {f"key{number}": key for number, key in enumerate(keys)}
 
 
 def _batched(keys: Sequence[Any]) -> Iterator[Sequence[Any]]:

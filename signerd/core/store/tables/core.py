@@ -157,7 +157,9 @@ def _start_of(nonce: Any) -> ColumnElement[Any]:
 
 
 def has_nonce(nonce: Any) -> ColumnElement[bool]:
-    return and_(_start_of(purchases.c.nonce) == _start_of(nonce), purchases.c.nonce == nonce)
+    # Given the bare column, SQLite puts the value in its place in the first term too, and then reads every purchase.
+    whole = purchases.c.nonce + literal_column("''", Text)
+    return and_(_start_of(purchases.c.nonce) == _start_of(nonce), whole == nonce)
 
 
 Index("purchases_nonce", _start_of(purchases.c.nonce))
