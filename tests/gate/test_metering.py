@@ -17,7 +17,7 @@ from signerd.api.catalog_answers import catalog_response
 from signerd.api.reading import read_authorize, read_claim
 from signerd.api.status_answers import payment_message
 from signerd.audit.verify import verify_store
-from signerd.core import accounts, covers, evidence, holdings, payments, permits, refunds
+from signerd.core import accounts, covers, evidence, grants, holdings, payments, permits, refunds
 from signerd.core.actors import Caller
 from signerd.core.covers import Allowance, Reading
 from signerd.core.gate import gate, metering, tries
@@ -32,9 +32,11 @@ from signerd.drafting.replay.run import replay
 from signerd.errors import SignerdError, Unavailable
 from signerd.x402.challenge import read_payment
 from signerd_client.gen import signer_pb2 as pb
+from tests.support.archiving import DAY, archive, count, statements
 from tests.support.desk import AGENT, AGENTS, HOUR, MINUTE, SECOND, START
 from tests.support.metered import FACILITATOR, PERMIT2, PROXY, RELAY, SCHEMES
 from tests.support.signer import PAYEE, SHOP, STRANGER, USDC, policy_text
+from tests.support.treasury import ASSET
 
 PLACE = Place(84532, USDC, f"0x{1:040x}")
 KEY = PrivateKey(b"\1" * 32)
@@ -151,6 +153,32 @@ def test_a_seller_that_takes_nothing_gives_up_its_turn_and_no_budget(desk, claim
     assert pay(desk) == "allowance.busy" and sum(each.spent for each in desk.do(payments.find)) == 200_000
 
 
+def test_a_retry_whose_permit_another_has_overtaken_is_signed_anew(desk):
+    read(desk)
+    waived = pay(desk)
+    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(waived.id, True, amount=0))
+    read(desk)
+    overtaken = pay(desk, "one")
+    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(overtaken.id, False, "0x01", "It reverted."))
+    assert pay(desk, "one").id == overtaken.id
+    read(desk, 0, 1, [waived])
+    again = pay(desk, "one")
+    assert (again.nonce, again.permit_nonce) == (overtaken.nonce, "1") and pay(desk, "one") == again
+
+
+def test_no_payment_revives_a_waived_ceiling_that_an_operator_has_suspended(desk):
+    read(desk)
+    waived = pay(desk)
+    desk.do(tries.note_claim, AGENT, "researcher", tries.Claim(waived.id, False))
+    desk.operate(permits.add, PLACE, Standing(0, 0, START // 1000 + 60))
+    desk.wait(2 * MINUTE)
+    read(desk, 0, 1)
+    assert pay(desk) == "allowance.busy"
+    desk.wait(3 * MINUTE)
+    read(desk, 0, 1)
+    assert pay(desk).permit_nonce == "1"
+
+
 def test_open_ceilings_never_overdraw_a_standing_allowance_and_no_permit_lowers_it(desk, monkeypatch):
     read(desk, 250_000, 1)
     first, second = pay(desk), pay(desk)
@@ -236,6 +264,38 @@ def test_a_refund_and_a_proof_never_give_back_more_than_the_ceiling(desk):
     with pytest.raises(SignerdError, match=r"which is 0\.03"):
         desk.operate(refunds.apply, late.id, "0x02", 30_001, ())
     assert [each.spent for each in desk.do(payments.find)] == [30_000, 0]
+
+
+def test_a_jobs_grant_and_a_customers_budget_judge_the_ceiling_and_get_back_what_is_proved(desk):
+    desk.apply(payee=SCHEMES, customers='{ budgets = { month = "0.25" } }')
+    read(desk, 10**6)
+    job = desk.open_task("0.25", by=AGENT._replace(customer="acme"), prices={"shop": {"GET /": "1"}}, unlisted="ask")
+    terms = {"by": job, "url": f"{SHOP}/chat", "facilitator": FACILITATOR}
+    desk.operate(grants.approve, desk.pay("first", 100_000, **terms).id)
+    assert desk.pay("dearer", 100_001, **terms).state == "pending"
+    first, second = pay(desk, "first", **terms), pay(desk, **terms)
+    assert second.approval == first.approval and pay(desk, **terms).startswith("budget.")
+    settle(desk, first, 50_000)
+    assert pay(desk, **terms).approval == first.approval
+    assert pay(desk, amount=1, by=AGENT._replace(customer="acme")) == "budget.customer"
+
+
+def test_an_archive_keeps_proved_amounts_request_ids_and_what_the_alarm_needs(desk, tmp_path):
+    desk.apply(payee=SCHEMES, budgets='{ "90d" = "0.10" }')
+    read(desk)
+    payment = pay(desk, "old")
+    settle(desk, payment, 30_000)
+    desk.do(holdings.add, Holding(*PLACE, "USDC", 6, 0, 0, 9, "", 9, desk.now, "0"))
+    desk.wait(20 * DAY)
+    before = statements(desk)
+    archive(desk, tmp_path)
+    assert count(desk, "payments") == 0 and statements(desk) == before
+    read(desk, 70_000, 1)
+    assert desk.pay("old").tag == "request.archived" and pay(desk, amount=70_001) == "budget.agent"
+    assert pay(desk, amount=70_000).permit_nonce is None
+    assert desk.do(permits.could_be_mined, PLACE, 100_000, payment.at // 1000)
+    left = [desk.do(permits.could_have_left, ASSET, PLACE.wallet, Allowance(each, 1)) for each in (100_000, 100_001)]
+    assert left == [True, False]
 
 
 def test_the_audit_finds_an_edited_proof_facilitator_or_permit(desk):

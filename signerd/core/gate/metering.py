@@ -7,6 +7,7 @@ A permit replaces the allowance, and the token takes a wallet's permits strictly
    ceiling is open and no operator's permit can still be mined.
 3. A ceiling is open until a block shows its nonce used or its time over, or its seller waives it: by charging nothing,
    or by answering with an error. Otherwise each such answer would stop the wallet for `max_validity`.
+4. A retry is signed anew if its signature cannot settle, as when another permit has taken its turn.
 
 The allowance and the permit's nonce are a node's word, and a waiver is a client's. If either is false, a payment fails
 to settle, and no more. Neither frees any budget.
@@ -83,6 +84,13 @@ class Meter:
             return Denial(Code.SCHEME_NOT_SUPPORTED, "scheme.contracts", message)
         return self._within(allowance, allowance.permit_nonce, agent, ceiling)
 
+    def strands(self, payment: Payment) -> bool:
+        """Whether that signature has neither the allowance for its ceiling nor a permit that works."""
+        if self._allowance is None or self._is_spent():
+            return False
+        amount, nonce = self._allowance
+        return int(payment.amount) > amount and payment.permit_nonce != str(nonce)
+
     def _within(self, allowance: Allowance, nonce: int, agent: str, ceiling: int) -> Draw | Denial:
         wallet, others = self._place.wallet, self._others.values()
         unmined = [each for each in self._standing if each.nonce >= nonce]
@@ -96,7 +104,7 @@ class Meter:
         if ceiling > allowance.amount and self._is_shared(agent):
             message = f"Wallet {wallet} is shared, and its allowance is below this ceiling. Its owner must run: {fix}"
             return Denial(Code.WALLET, "wallet.allowance", message)
-        if len(others) >= MAX_OPEN or any(each.amount for each in others):
+        if len(others) >= MAX_OPEN or any(each.amount for each in others) or (others and self._is_suspended(agent)):
             until = iso(max(each.valid_before for each in others) * SECOND)
             message = (
                 f"Other metered payments are using the allowance of {wallet}, until they settle or {until}. "
@@ -110,6 +118,11 @@ class Meter:
         is_live = any(each.state == "signed" and each.valid_before > self._block_time for each in self._attempts)
         has_settled = any(each.state == "settled" for each in self._attempts)
         return has_settled or (self._allowance is not None and is_live and self._own is None)
+
+    def _is_suspended(self, agent: str) -> bool:
+        """By an operator's permit for 0, which a payment's permit would undo for the waived ceilings too."""
+        since = self._block_time - self._tx.policy.agents[agent].max_validity // SECOND
+        return any(not each.amount for each in permits.valid_after(self._tx, self._place, since))
 
     def _is_shared(self, agent: str) -> bool:
         """One seller that withheld a permit would then stop everybody."""

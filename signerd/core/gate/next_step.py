@@ -17,6 +17,7 @@ from signerd.core import approvals, customers, grants, payments, purchases, task
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
 from signerd.core.archives import memory
+from signerd.core.gate.metering import Meter
 from signerd.core.gate.request import Request, Review, moment_for, nonce_for, same_purchase
 from signerd.core.payments import Payment
 from signerd.core.purchases import RENEWABLE, Purchase
@@ -105,7 +106,8 @@ def next_step(
         request = replace(request, offers=own)
 
     renewing = partial(_approval_to_renew, tx, request, past)
-    step = by_the_rules(moment, agent, request, past.attempts, review, renewing, partial(lifted_for, tx, agent))
+    lifted, cannot_settle = partial(lifted_for, tx, agent), partial(_cannot_settle, tx, request, past)
+    step = by_the_rules(moment, agent, request, past.attempts, review, renewing, lifted, cannot_settle)
     if not isinstance(step, Sign):
         return step
     if past.purchase and past.attempts and purchases.is_stranded(tx, past.purchase):
@@ -128,6 +130,7 @@ def by_the_rules(
     review: Review | None,
     approval_to_renew: Callable[[Offer], Approval | None],
     lifted: Callable[[Payment], Collection[str]],
+    cannot_settle: Callable[[Payment], bool] = lambda payment: False,
 ) -> Sign | Repeat | BeingSigned | Denied:
     """The step before any person's answer: a `Sign` may still have holds. It reads no store, so replay shares it."""
     order, offers, approval = request.order, request.offers, None
@@ -138,7 +141,7 @@ def by_the_rules(
             return _other_terms(request)
         if denial := _used_up(request, attempts):
             return Denied(offer, denial)
-        if same := _still_usable(offer, attempts, agent, moment.now):
+        if (same := _still_usable(offer, attempts, agent, moment.now)) and not cannot_settle(same):
             asset = recheck(moment, order, offer, lifted(same))
             return Denied(offer, asset) if isinstance(asset, Denial) else Repeat(same, offer, asset)
         if len(attempts) >= MAX_ATTEMPTS:
@@ -236,6 +239,10 @@ def _still_usable(offer: Offer, attempts: Sequence[Payment], agent: Agent, now: 
         if alike and (has_settled or stands) and is_usable(each.valid_before, agent, now):
             return each
     return None
+
+
+def _cannot_settle(tx: Transaction, request: Request, past: Past, payment: Payment) -> bool:
+    return payment.is_metered and Meter(tx, payment.place, past.attempts, request.host).strands(payment)
 
 
 def _other_terms(request: Request) -> Denied:

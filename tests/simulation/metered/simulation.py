@@ -44,6 +44,7 @@ class Simulation:
         self.given, self.schemes, self.permits = [], {}, []
         self.collected = {}  # by request id: the amount, whether the input shows it, and the block
         self.last_mined = 0  # of the operator's permits, counting from 1
+        self.last_served = None  # a payment's id
         self.waived = set()  # the payments that the seller said it charged nothing for
         self.was_lied_to = self.was_robbed = self.broke_its_word = False
 
@@ -92,6 +93,19 @@ class Simulation:
         self.calls[task] = to, id, ceiling, len(self.permits)
         replica.loop.run()
 
+    def _retry(self, which):
+        """With the node up to date, whatever is served for a purchase that is still unpaid can be collected."""
+        self._finish()
+        for given in self._picked([each for each in self.given if each.id not in self.collected], which):
+            self._node(0, self.chain.is_pruned)
+            self._look()
+            self.last_served = None
+            self._send(given.id, given.cheque.ceiling, facilitator=FACILITATORS.index(given.cheque.facilitator))
+            self._finish()
+            for cheque in (each.cheque for each in self.given if each.payment == self.last_served):
+                works = self.chain.settled(self._block(), cheque, cheque.ceiling, direct=True)
+                require(works or self.was_lied_to, "allowance: a retry was served what cannot settle", cheque)
+
     def _commit(self, name, crash_at=None):
         replica = self._replica(name)
         replica.loop.fire_timers()
@@ -127,6 +141,8 @@ class Simulation:
                 return self._hear()
             if round == 0:
                 self._look()
+            if round == 200:  # a daemon that has died counts as running for a while
+                self._wait(30 * SECOND)
             for replica in busy:
                 if round == 5:  # until both have said that they live, each voids what the other reserves
                     replica.loop.create_task(replica.beat())
@@ -214,9 +230,9 @@ class Simulation:
 
     def _receive(self, id, ceiling, permits, signed):
         payment = json.loads(signed.payment_json)
-        scheme = payment["accepted"]["scheme"]
+        scheme, self.last_served = payment["accepted"]["scheme"], int(signed.receipt.payment_id)
         require(self.schemes.setdefault(id, scheme) == scheme, "4 a purchase has two schemes", id)
-        if scheme != "upto" or any(each.payment == int(signed.receipt.payment_id) for each in self.given):
+        if scheme != "upto" or any(each.payment == self.last_served for each in self.given):
             return
         terms, permit = payment["payload"]["permit2Authorization"], None
         deadline = int(terms["deadline"])
@@ -235,7 +251,7 @@ class Simulation:
         if permit and any(each.id != id and self._is_under_way(each.cheque) for each in self.given):
             self.reached["took a waived turn"] += 1
         # A retry may be given a signature that was made before its own call, and whose answer was lost.
-        self.given.append(Given(id, int(signed.receipt.payment_id), cheque, 0 if signed.repeated else permits))
+        self.given.append(Given(id, self.last_served, cheque, 0 if signed.repeated else permits))
         self.reached[f"{'renewed' if earlier else 'signed'} {'with' if permit else 'without'} a permit"] += 1
 
     def _check(self):
@@ -316,6 +332,7 @@ class Generator:
         self._take("permit", one_of([0, 60_000, 200_000, 200_000, 900_000]))
         if one_of([True, True, True, False]):
             self._take("mine_permit", one_of([0, 0, 0, 1]))
+        self._take("retry", one_of([0, 0, 1]))
 
     def _misbehave(self, one_of):
         if self._is_hostile and one_of([True, False]):
