@@ -27,7 +27,7 @@ from signerd.chain.positions import metered, watched
 from signerd.chain.readings import Readings
 from signerd.chain.settlements import with_nonces
 from signerd.chain.token import Token
-from signerd.core import balances, covers, evidence, holdings, outside, permits
+from signerd.core import balances, covers, evidence, forgotten, holdings, outside, permits
 from signerd.core.balances import Baseline, Obstacle, Seen, Shortfall
 from signerd.core.covers import Allowance, Cover
 from signerd.core.holdings import Event, Holding, Place
@@ -72,6 +72,7 @@ class TheftAlarm:
             outstanding = covers.outstanding(tx, self._node.chain_id)
             drawing = metered(tx, assets)
             covered = covers.every(tx) if drawing else {}
+            asked = forgotten.unanswered(tx, self._node.chain_id)
         self.is_metered = bool(drawing)
         head = self._node.start(now)
         found: dict[Place, int] = {}
@@ -112,6 +113,7 @@ class TheftAlarm:
         allowances: dict[Place, Allowance] = {}
         with _noting(errors):
             allowances = self._readings.allowances(drawing & found.keys(), head)
+            self._readings.look_up([each for each in asked if books[each.place].read_block <= head.number], head)
         for place, allowance in allowances.items():
             if place in covered and not any(each.kind == "approval" for each in events.get(place, ())):
                 self._raise_for_rise(assets[place], covered[place], allowance, head)

@@ -161,8 +161,12 @@ class Bookkeeper:
         nonces = [(each.wallet, each.nonce) for each in overdue]
         answers = Token(self._node, overdue[0].asset).finally_spent(SCHEMES[overdue[0].scheme], nonces, final)
         with self._store.write() as tx:
+            # A pruned node answers for a later block, and no log tells whether a renewal was settled in between.
+            places = {each.place for each in overdue if each.is_metered}
+            renewed = {each.nonce for place in places for each in evidence.metered_after(tx, place, final.timestamp)}
             for each, spent in zip(overdue, answers, strict=True):
-                if spent is not None and not evidence.expire(tx, each, spent, final.timestamp, self._report):
+                is_known = spent is not None and not (spent and each.nonce in renewed)
+                if is_known and not evidence.expire(tx, each, bool(spent), final.timestamp, self._report):
                     self._spent.add(each.id)
 
     def _overdue(self, final: Block) -> Iterator[list[Payment]]:

@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from policy.order import UPTO
 from policy.window import SECOND
 from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Block, Node
 from signerd.chain.token import Token, has_metering
-from signerd.core import covers
+from signerd.core import covers, forgotten
 from signerd.core.balances import Obstacle
 from signerd.core.covers import Allowance, Blocked, Outstanding, Reading
+from signerd.core.forgotten import Lookup
 from signerd.core.holdings import Event, Place
 from signerd.core.schemes import SCHEMES
 from signerd.core.store.transaction import Store
@@ -37,6 +39,15 @@ class Readings:
             read = Token(self._node, group[0].asset).allowances([place.wallet for place in group], head.number)
             found.update(zip(group, read, strict=True))
         return found
+
+    def look_up(self, asked: Sequence[Lookup], head: Block) -> None:
+        for group in grouped(asked, lambda each: each.place.asset):
+            nonces = [(place.wallet, nonce) for place, nonce in group]
+            spent = [False] * len(group)
+            if self._has_metering or has_metering(self._node, head.number):
+                spent = Token(self._node, group[0].place.asset).spent(SCHEMES[UPTO], nonces, head.number)
+            with self._store.write(uses_policy=False) as tx:
+                forgotten.save(tx, dict(zip(group, spent, strict=True)))
 
     def take(
         self,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from policy.assets import BUILT_IN
 from policy.order import UPTO
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Call, Node
@@ -54,12 +55,17 @@ def with_nonces(store: Store, node: Node, events: list[Event], hurried: bool = F
             return events
     events = _decoded(node, events, hurried)
     hidden = [each for each in events if _is_untied(each) and each not in booked]
-    if not any(_allows(payment, event) for event in hidden for payment in signed):
-        return events
-    spent, later = _spent_meanwhile(node, signed, events, hurried)
-    taken = {each.nonce for each in (*events, *later) if each.scheme == UPTO}
-    inferred = _matched([*hidden, *filter(_is_untied, later)], [each for each in spent if each.nonce not in taken])
-    return [e._replace(nonce=inferred[e], scheme=UPTO, inferred=True) if e in inferred else e for e in events]
+    inferred: dict[Event, str] = {}
+    if any(_allows(payment, event) for event in hidden for payment in signed):
+        spent, later = _spent_meanwhile(node, signed, events, hurried)
+        taken = {each.nonce for each in (*events, *later) if each.scheme == UPTO}
+        inferred = _matched([*hidden, *filter(_is_untied, later)], [each for each in spent if each.nonce not in taken])
+    excused = {each.transaction for each in (*inferred, *booked)}
+    return [
+        each._replace(nonce=inferred[each], scheme=UPTO, inferred=True) if each in inferred else each
+        for each in events
+        if not (each.transaction in excused and _may_be_remainder(each))
+    ]
 
 
 def read_settlement(call: Call | None) -> Settlement | None:
@@ -77,6 +83,11 @@ def _is_untied(event: Event) -> bool:
     return event.kind == "out" and not (event.nonce or event.nearby_nonce)
 
 
+def _may_be_remainder(event: Event) -> bool:
+    """Some tokens log what is left of an allowance as it is used. USDC does not, and the alarm still sees a rise."""
+    return event.kind == "approval" and event.other == PERMIT2 and event.place[:2] not in BUILT_IN
+
+
 def _decoded(node: Node, events: list[Event], hurried: bool) -> list[Event]:
     transfers = Counter(each.transaction for each in events if each.kind == "out")
     asked = [each.transaction for each in events if _is_untied(each) and transfers[each.transaction] == 1]
@@ -89,7 +100,7 @@ def _decoded(node: Node, events: list[Event], hurried: bool) -> list[Event]:
             if _is_untied(event) and (call.payee, call.amount) == (int(event.other, 16), event.amount):
                 event = event._replace(nonce=f"0x{call.nonce:064x}", scheme=UPTO)
             elif event.kind == "approval" and event.other == PERMIT2 and event.amount != call.permit:
-                continue  # some tokens log what is left of an allowance as it is used
+                continue  # the proxy takes no other permit, so this is what is left of the allowance
         decoded.append(event)
     return decoded
 

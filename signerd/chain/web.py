@@ -46,10 +46,16 @@ class JsonServer:
         self._http = web.client(timeout=timeout, headers=headers, verify=_tls())
 
     def post(self, value: object) -> Response:
-        """Raises TimeoutError or ConnectionError, with a text that is safe to show."""
+        """Like `get`, it raises TimeoutError or ConnectionError, with a text that is safe to show."""
+        return self._ask("POST", value)
+
+    def get(self) -> Response:
+        return self._ask("GET", None)
+
+    def _ask(self, method: str, value: object) -> Response:
         deadline, data = time.monotonic() + self._timeout, bytearray()
         try:
-            with self._http.stream("POST", self._url, json=value) as response:
+            with self._http.stream(method, self._url, json=value) as response:
                 for chunk in response.iter_bytes():
                     data += chunk
                     if len(data) > MAX_ANSWER:

@@ -28,7 +28,7 @@ from signerd.text.values import counted, iso, tokens
 HOW = "Send each from any account that has gas, for example with: cast send --rpc-url URL --account NAME TO DATA"
 
 FacilitatorOption = Annotated[
-    str | None, typer.Option(metavar="URL", help="Have this x402 facilitator submit each transfer, and pay the gas.")
+    str | None, typer.Option(metavar="URL", help="Have this x402 facilitator send what is signed, and pay the gas.")
 ]
 HeaderOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A file of headers for it, as in 'Authorization: Bearer TOKEN'.")
@@ -122,6 +122,11 @@ def call_json(call: SignedCall) -> dict[str, Any]:
     return where | {"data": calldata(call.message, call.signature), "nonce": nonce}
 
 
+def sent_json(sent: Settlement | None) -> dict[str, str | None]:
+    status = "signed" if not sent else "pending" if sent.pending else "sent"
+    return {"transaction": sent.transaction if sent else None, "status": status}
+
+
 def print_call(what: str, call: SignedCall) -> None:
     data = calldata(call.message, call.signature)
     say(f"{what} on {network_name(call.asset.chain_id)}:\n  to    {call.asset.address}\n  data  {data}")
@@ -135,8 +140,7 @@ def _report(call: SignedCall, move: Move, sent: Settlement | None) -> dict[str, 
         "amount": str(move.amount),
         "value": tokens(move.amount, call.asset.decimals),
         "valid_before": iso(int(call.message.values()[4]) * 1000),
-        "transaction": sent.transaction if sent else None,
-        "status": "signed" if not sent else "pending" if sent.pending else "sent",
+        **sent_json(sent),
     }
 
 

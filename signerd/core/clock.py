@@ -43,6 +43,7 @@ MOMENTS: tuple[Column[int], ...] = (
         table.c.at
         for table in (core.policies, core.wallets, core.rotations, core.freezes, core.purchases, core.job_links)
     ),
+    core.wallets.c.upgraded_at,
     *core.agents.c["at", "removed_at"],
     core.customers.c.at,
     *core.credentials.c["at", "revoked_at"],

@@ -112,7 +112,11 @@ def is_alarming(tx: Transaction, event: Event) -> bool:
     if event.kind not in ("out", "approval") or not event.amount or _is_earlier(tx, event) or is_booked(tx, event):
         return False
     if event.kind == "approval":
+        if event.time * 1000 < (tx.registry.wallets[event.place.wallet].upgraded_at or 0):
+            return False  # an operator was free to give one then
         return event.other != PERMIT2 or not permits.could_be_mined(tx, event.place, event.amount, event.time)
+    if event.other == event.place.wallet and permits.could_carry(tx, event.place, event.amount, event.time):
+        return False
     event = _with_nonce(tx, event)
     kind, payment = _explain(tx, event, _attempts(tx, event))
     return kind in ("outside", "other") and payment is None

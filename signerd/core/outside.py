@@ -14,7 +14,7 @@ from policy.money import MAX_MONEY, UNIT, Money
 from policy.origin import Origin
 from policy.quoting import listed, quote
 from policy.window import DAY
-from signerd.core import customers, freezes, payments, wallets
+from signerd.core import customers, forgotten, freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.archives import memory
@@ -172,6 +172,8 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     payment = payments.add_outside(tx, payment)
     entry = _journal_entry(payment)
     tx.record(SIGNERD, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
+    if _may_be_metered(tx, event) and _restore_after(tx, event):
+        forgotten.note(tx, event)
     if payment.wallet in tx.registry.treasuries:  # which has no budget
         return _assign(tx, SIGNERD, payment, payment.wallet, None)[0]
     return payment
@@ -332,8 +334,19 @@ def _forgotten(tx: Transaction, event: Event) -> int | None:
     """The time of a restore that may have lost the record of this authorization. No stranger gets that excuse."""
     is_own = event.other == tx.unchecked_policy.recovery_address or event.other in tx.registry.wallets
     is_permit = event.kind == "approval" and event.other == PERMIT2 and bool(tx.unchecked_policy.metered)
-    if not is_permit and not (event.nonce and (is_own or _origins(tx, event.other))):
-        return None
+    is_payment = (event.nonce or _may_be_metered(tx, event)) and (is_own or _origins(tx, event.other))
+    return _restore_after(tx, event) if is_permit or is_payment else None
+
+
+def _may_be_metered(tx: Transaction, event: Event) -> bool:
+    """A settlement shows no nonce if it went through another contract than the proxy."""
+    policy = tx.unchecked_policy
+    is_hidden = event.kind == "out" and not event.nonce
+    return is_hidden and any(forgotten.is_of(policy.payees[name], event.other) for name in policy.metered)
+
+
+def _restore_after(tx: Transaction, event: Event) -> int | None:
+    """The time of the last restore, if what made this event can have been signed before it."""
     if not (restored := _last_restore(tx)):
         return None
     validity = max((agent.max_validity for agent in tx.unchecked_policy.agents.values()), default=0)

@@ -46,7 +46,7 @@ def require_allowed(tx: Transaction, wallet: Address, amount: int) -> None:
             raise SignerdError(f"{denial.message} {only_zero}")
 
 
-def add(tx: Transaction, actor: Actor, place: Place, permit: Standing) -> None:
+def add(tx: Transaction, actor: Actor, place: Place, permit: Standing, facilitator: Address | None = None) -> None:
     """To be committed before its signature is shown to anyone."""
     actor.require(Right.ADMINISTER)
     require_allowed(tx, place.wallet, permit.amount)
@@ -55,7 +55,7 @@ def add(tx: Transaction, actor: Actor, place: Place, permit: Standing) -> None:
         tx.session.execute(insert(permits), place._asdict() | terms | {"valid_before": permit.valid_before})
     covers.ask_for_allowance(tx, place)
     where = {"wallet": place.wallet, "network": network_id(place.chain_id), "asset": place.asset}
-    tx.record(actor, PermitSigned(valid_before=permit.valid_before, **where, **terms))
+    tx.record(actor, PermitSigned(valid_before=permit.valid_before, facilitator=facilitator, **where, **terms))
 
 
 def valid_after(tx: Transaction, place: Place, seconds: int) -> list[Standing]:
@@ -71,6 +71,11 @@ def could_be_mined(tx: Transaction, place: Place, amount: int, seconds: int) -> 
         return True
     was_good = _COLUMN.state.in_(["signed", "settled", "expired", "cancelled"]), _COLUMN.valid_before > seconds
     return _was_carried(tx, place, *was_good, _COLUMN.amount == str(amount))
+
+
+def could_carry(tx: Transaction, place: Place, amount: int, seconds: int) -> bool:
+    """Whether a transfer from the wallet to itself can be the payment that an operator's permit was sent with."""
+    return any(amount <= each.amount for each in valid_after(tx, place, seconds))
 
 
 def could_have_left(tx: Transaction, asset: Asset, wallet: Address, allowance: covers.Allowance) -> bool:

@@ -14,7 +14,7 @@ from signerd.x402.wire import encode_json, header_size
 
 _HEADERS = {1: "X-PAYMENT", 2: "PAYMENT-SIGNATURE"}
 _IDENTIFIER = "payment-identifier"
-_SPONSORING = "eip2612GasSponsoring"
+SPONSORING = "eip2612GasSponsoring"
 # These are new in every 402, and would make a retry's bytes differ. They are for the buyer, and the official servers
 # check only the extensions that a payment has.
 _NOT_ECHOED = ("offer-receipt", "sign-in-with-x")
@@ -56,7 +56,7 @@ def write_payment(
             if isinstance(challenge.extensions.get(_IDENTIFIER), dict):
                 own[_IDENTIFIER] = {"id": "pay_" + hashlib.sha256(authorization.nonce.encode()).hexdigest()[:32]}
         if permit_signature:
-            own[_SPONSORING] = _permit(authorization, asset, permit_signature)
+            own[SPONSORING] = permit_info(authorization, asset, permit_signature)
         for name, info in own.items():
             payment["extensions"] = _with_info(payment.get("extensions", {}), name, info)
     text = encode_json(payment)
@@ -98,7 +98,7 @@ def _resource(resource: dict[str, Any]) -> dict[str, Any]:
     return echoed
 
 
-def _permit(terms: Authorization, asset: Asset, signature: str) -> dict[str, str]:
+def permit_info(terms: Authorization, asset: Asset, signature: str) -> dict[str, str]:
     return {
         "from": terms.payer,
         "asset": asset.address,

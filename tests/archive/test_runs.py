@@ -29,7 +29,8 @@ KEPT = {
     "the console's people and settings": "operators passkeys console_address console_channels",
     "made by operators or alarms, with no agent's words, and read by the books": "transfers permits refunds alarms",
     "one row for each daemon, node, token or budget": "daemons safeguards nodes holdings balances covers totals",
-    "bounded, and of hashes and counts alone": "route_prices price_watch denial_runs",
+    "bounded, and of hashes and counts alone": "route_prices price_watch denial_runs lookups",
+    "one row for each address that a wallet paid before a restore": "forgotten",
     "rows go when they end": "unfinished job_links task_holders ceilings verdicts console_tokens",
 }
 # By how their kinds start. An entry that a decision or the audit reads belongs in `leaving.KEPT_KINDS` instead.

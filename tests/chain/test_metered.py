@@ -6,7 +6,8 @@ import pytest
 
 from hardware.messages import Permit
 from policy.address import address_bytes
-from signerd.chain.events import APPROVAL
+from signerd.chain import settlements
+from signerd.chain.events import APPROVAL, EventReader
 from signerd.chain.token import calldata
 from signerd.core.gate.metering import Host
 from signerd.core.schemes.upto import Upto
@@ -219,6 +220,73 @@ def test_a_purchase_that_a_restore_forgot_is_not_paid_again_in_the_other_scheme(
     signer.cli("restore", "confirm", "--yes", "--no-wait")
     signer.cli("unfreeze", "researcher")
     assert signer.reserve("forgotten", 100_000).tag == "request.settled" and signer.spent() == "0.03"
+
+
+def test_nor_is_one_that_was_settled_through_a_contract(signer, postgres_server):
+    permit(signer, "1")
+    signer.cli("backup", backup := signer.folder / "backup")
+    relay(signer.chain, (PROXY, settlement(pay(signer, "forgotten", facilitator=RELAY), 30_000)))
+    signer.cli("restore", backup, "--store", postgres_server.new_database())
+    signer.watch = signer.reconciler()
+    assert "forgotten in the restore" in look(signer, final=True).alarms[0]
+    signer.cli("restore", "confirm", "--yes", "--no-wait")
+    signer.cli("unfreeze", "researcher")
+
+    assert signer.reserve("forgotten", 100_000).for_allowance
+    assert signer.reserve("new", host=Host(waits=False)).tag == "allowance.unread"
+    assert signer.pay(agent="writer").signature
+    look(signer)
+    assert signer.reserve("forgotten", 100_000).tag == refusal(signer, "forgotten") == "request.settled"
+    assert signer.pay("new").signature and signer.spent() == "0.28"
+
+
+def test_a_renewal_that_a_pruned_node_shows_spent_is_no_missing_log(signer):
+    first = pay(signer, "one", timeout=30)
+    signer.ahead = 28
+    renewed = pay(signer, "one")
+    signer.warp(first.valid_before + 1)
+    signer.mine()
+    signer.provider.state_depth = 0
+    assert settle(signer.chain, renewed, 5)
+    look(signer)
+    look(signer, final=True)
+    assert figures(signer) == [("expired", None, 0), ("settled", "5", 5)]
+
+
+@pytest.mark.parametrize("is_usdc", [False, True])
+def test_only_another_token_than_usdc_may_log_what_is_left_of_an_allowance(signer, monkeypatch, is_usdc):
+    def with_remainders(reader, logs):
+        found = events(reader, logs)
+        left = {"kind": "approval", "other": PERMIT2, "amount": 123, "position": 9}
+        return found + [each._replace(**left) for each in found if each.kind == "out"]
+
+    events = EventReader.events
+    monkeypatch.setattr(EventReader, "events", with_remainders)
+    if not is_usdc:
+        monkeypatch.setattr(settlements, "BUILT_IN", {})
+    permit(signer, "1")
+    assert settle(signer.chain, pay(signer), 7)
+    relay(signer.chain, (PROXY, settlement(pay(signer, facilitator=RELAY), 9)))
+    assert len(look(signer).alarms + look(signer, final=True).alarms) == is_usdc
+
+
+def test_a_slip_or_a_facilitator_that_cannot_help_signs_no_permit(signer):
+    def refused(*options):
+        return signer.cli("permit", "researcher", *options, check=False).err
+
+    assert "1825.00 that the wallet's budgets allow in a year" in refused("--amount", "50000000")
+    assert "above 0" in refused("--amount", "0", "--facilitator", signer.provider.url)
+    assert "The facilitator at" in refused("--amount", "1", "--facilitator", signer.provider.url)
+    assert not signer.journal("permit.signed")
+    assert "in 30 days" in refused("--amount", "151") and signer.journal("permit.signed")
+
+
+def test_a_transfer_to_the_wallet_itself_is_excused_only_by_an_operators_permit(signer):
+    permit(signer, "1")
+    signer.transfer(1, to=signer.wallet)
+    assert not look(signer).alarms
+    signer.transfer(1_000_001, to=signer.wallet)
+    assert len(look(signer, final=True).alarms) == 1
 
 
 def test_what_is_missing_is_named(signer):

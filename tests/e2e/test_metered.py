@@ -87,7 +87,11 @@ def test_without_a_standing_allowance_parallel_calls_take_turns_and_none_is_lost
 
 
 def test_with_a_standing_allowance_32_in_parallel_all_settle(market):
-    market.permit("writer", "50")
+    permit = "permit", "writer", "--facilitator", f"{market.url}/facilitator", "--amount"
+    beyond_the_balance = market.signer.cli(*permit, "500", check=False)
+    assert beyond_the_balance.code == 1 and "refused" in beyond_the_balance.err and "data  0x" in beyond_the_balance.out
+    assert market.signer.json(*permit, "50")["status"] == "sent"
+    assert market.chain.balance(market.wallets["writer"]) == 100_000_000
 
     async def buy():
         signer = AsyncSigner.from_file(market.signer.credential("writer"))

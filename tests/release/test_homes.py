@@ -5,17 +5,21 @@ import json
 import re
 import shutil
 import subprocess
+import time
+from contextlib import closing
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
+from signerd.core import evidence
+from signerd.core.holdings import Event, Place
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from signerd_client import InvalidRequest, Unauthenticated
 from tests.release.released import FORMATS, ReleasedSigner, SignerFrom, python_in, released_client, released_code
 from tests.release.story import MAPS, NEWS, YEARS, buy
-from tests.support.signer import SHOP, challenge, eventually, policy_text
+from tests.support.signer import SHOP, STRANGER, USDC, challenge, eventually, policy_text
 from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.slow
@@ -294,3 +298,11 @@ def test_a_void_that_the_release_half_committed_is_repaired(tmp_path):
     signer.cli("backup", tmp_path / "new.backup")
     (researcher,) = [each for each in signer.json("status")["agents"] if each["name"] == "researcher"]
     assert researcher["budgets"][0]["spent"] == "1.28"  # 0.25 + 0.12 + 0.40 + 0.31 + 0.20, without the void of 0.20
+
+
+def test_an_allowance_from_before_the_upgrade_raises_no_alarm(tmp_path):
+    with ReleasedSigner(tmp_path) as signer, closing(signer.store()) as store, store.read() as tx:
+        wallet = min(tx.registry.wallets.values(), key=lambda each: each.at)
+        place, times = Place(84532, USDC, wallet.address), (wallet.at // 1000 + 1, int(time.time()) + 1)
+        given = [Event(place, 1, 0, at, "0x01", "approval", STRANGER, 1, None) for at in times]
+        assert [evidence.is_alarming(tx, each) for each in given] == [False, True]

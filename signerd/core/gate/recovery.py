@@ -7,11 +7,12 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hardware.backend import Key
 from hardware.device import Device
 from hardware.errors import DeviceError
-from hardware.messages import Cancel, KeyProof, Permit, Transfer
+from hardware.messages import Cancel, KeyProof, Permit, Transfer, TypedMessage
 from hardware.signature import verified
 from hardware.specs import Spec
 from policy.address import Address
@@ -25,7 +26,7 @@ from signerd.core.payments import Payment
 from signerd.core.permits import Standing
 from signerd.core.schemes import SCHEMES
 from signerd.core.schemes.eip3009 import Eip3009
-from signerd.core.schemes.upto import permit_for
+from signerd.core.schemes.upto import Upto, permit_for
 from signerd.core.store.entries import CancelSigned
 from signerd.core.store.registry import Wallet
 from signerd.core.store.transaction import Store
@@ -34,6 +35,7 @@ from signerd.errors import SignerdError
 
 TRANSFER_VALIDITY = 3600  # seconds
 PERMIT_VALIDITY = 600  # shorter, since metered payments may wait for it
+CARRIED = 1  # base units: the least that a carrier can be settled for, which comes off the allowance
 
 _BATCH = 100  # entries in one transaction
 
@@ -47,6 +49,20 @@ class SignedCall:
     signature: bytes = field(repr=False)
 
 
+@dataclass(frozen=True)
+class Carrier:
+    """A metered payment from a wallet to itself. A facilitator sends a permit only with a payment of that ceiling."""
+
+    terms: Authorization
+    signature: bytes = field(repr=False)
+
+
+class SignedPermit(NamedTuple):
+    call: SignedCall
+    terms: Standing
+    carrier: Carrier | None
+
+
 class WalletKey:
     """One wallet's key in its device, which is opened for the first signature."""
 
@@ -58,11 +74,13 @@ class WalletKey:
         self._loop = asyncio.Runner()
 
     def sign(self, asset: Asset, message: Transfer | Cancel | Permit) -> SignedCall:
+        return SignedCall(asset, message, self.signature(message))
+
+    def signature(self, message: TypedMessage) -> bytes:
         if prompt := self._device.spec.PROMPT:
             self._on_prompt(prompt)
         try:
-            raw = self._loop.run(self._device.sign(self._wallet.key, message))
-            return SignedCall(asset, message, verified(message, raw))
+            return verified(message, self._loop.run(self._device.sign(self._wallet.key, message)))
         except DeviceError as error:
             raise SignerdError(f"Device {self._wallet.device} did not sign: {error}") from error
 
@@ -128,15 +146,28 @@ def transfer(store: Store, key: WalletKey, actor: Actor, move: Move) -> SignedCa
 
 
 def permit(
-    store: Store, key: WalletKey, actor: Actor, asset: Asset, wallet: Address, amount: int, nonce: int
-) -> tuple[SignedCall, Standing]:
+    store: Store,
+    key: WalletKey,
+    actor: Actor,
+    asset: Asset,
+    wallet: Address,
+    amount: int,
+    nonce: int,
+    facilitator: Address | None = None,
+) -> SignedPermit:
     """It is judged before the device signs, and again as it is recorded. `nonce` is the token's next, by a node."""
     actor.require(Right.ADMINISTER)
     store.require_not_bypassed()
+    amount += CARRIED if facilitator else 0
     with store.read() as tx:
         permits.require_allowed(tx, wallet, amount)
         terms = Standing(nonce, amount, tx.wall // 1000 + PERMIT_VALIDITY)
-    call = key.sign(asset, permit_for(asset, wallet, amount, nonce, terms.valid_before))
+    call, carrier = key.sign(asset, permit_for(asset, wallet, amount, nonce, terms.valid_before)), None
+    if facilitator:
+        own = Authorization(
+            wallet, wallet, amount, 0, terms.valid_before, f"0x{secrets.token_hex(32)}", facilitator, nonce
+        )
+        carrier = Carrier(own, key.signature(Upto().message(own, asset)))
     with store.write(uses_policy=False) as tx:
-        permits.add(tx, actor, Place(asset.chain_id, asset.address, wallet), terms)
-    return call, terms
+        permits.add(tx, actor, Place(asset.chain_id, asset.address, wallet), terms, facilitator)
+    return SignedPermit(call, terms, carrier)

@@ -102,6 +102,11 @@ class Request:
     def buyer(self) -> str:
         return buyer(self.order.agent, self.caller.customer)
 
+    @property
+    def has_new_id(self) -> bool:
+        """Its client made the id for this very try."""
+        return self.nameless and self.this_try is not None and self.request_id == self.this_try.id
+
 
 @dataclass(frozen=True, slots=True)
 class Review:

@@ -9,8 +9,8 @@ from hardware.messages import Permit, TypedMessage
 from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, recheck
 from policy.model import Agent, Customer, Task
 from policy.order import UPTO, Offer
-from policy.verdict import Code, Denial, Finding
-from signerd.core import approvals, customers, daemons, denials, payments, purchases, tasks
+from policy.verdict import PASSING, Code, Denial, Finding
+from signerd.core import approvals, customers, daemons, denials, forgotten, payments, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.approvals import Approval, Ending
 from signerd.core.clock import require_clock
@@ -111,6 +111,12 @@ def reserve(
     step = next_step(tx, account, request, past, review)
     delivered = bool(past.purchase and past.purchase.accepted)
 
+    if tx.registry.forgotten and isinstance(step, Sign | Ask) and not past.attempts and not request.has_new_id:
+        offer, pin = step.verdict.offer, tx.policy.pins.get(request.order.target.origin)
+        if denial := forgotten.check(tx, account, pin, offer.payee, past.nonce):
+            if denial.tag in PASSING and request.host.waits:
+                return Again(for_allowance=True)
+            step = Denied(offer, denial, cost=step.verdict.cost)
     wallet = tx.registry.wallets[past.attempts[0].wallet] if past.attempts else account.wallet
     draw = None
     if isinstance(step, Sign) and (metered := step.verdict.offer).scheme == UPTO:

@@ -477,6 +477,7 @@ class TransferSigned(RecoverySigned, kind="transfer.signed"):
 class PermitSigned(RecoverySigned, kind="permit.signed"):
     amount: str
     valid_before: int
+    facilitator: str | None = None  # that may send it, with a metered payment from the wallet to itself
 
 
 class ClockAccepted(Entry, kind="clock.accepted"):

@@ -12,7 +12,7 @@ from policy.address import Address
 from policy.freezes import Freeze
 from signerd.core.actors import Actor, Kind, Role
 from signerd.core.store.session import Session
-from signerd.core.store.tables.core import agents, credentials, freezes, rotations, wallets
+from signerd.core.store.tables.core import agents, credentials, forgotten, freezes, rotations, wallets
 from signerd.errors import StoreError
 
 
@@ -22,6 +22,7 @@ class Wallet:
     device: str
     key: str  # the device's own name for the key
     at: int
+    upgraded_at: int | None = None  # if an earlier format has had it
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,7 @@ class Registry:
     freezes: tuple[Freeze, ...]
     treasuries: tuple[Address, ...]  # oldest first
     alarmed: frozenset[Address]
+    forgotten: frozenset[tuple[int, Address, Address, Address]]  # that table's rows
 
     @property
     def treasury(self) -> Address | None:
@@ -140,7 +142,7 @@ def read_registry(session: Session, stamp: str) -> Registry:
 
 def _read(session: Session, stamp: str) -> Registry:
     rows = session.execute(select(wallets).order_by(wallets.c.at)).all()
-    keys = {row.address: Wallet(row.address, row.device, row.key, row.at) for row in rows}
+    keys = {row.address: Wallet(row.address, row.device, row.key, row.at, row.upgraded_at) for row in rows}
     left = defaultdict(list)
     for row in session.execute(select(rotations).order_by(rotations.c.at)):
         left[row.agent].append(Rotation(keys[row.wallet], row.at, row.shared))
@@ -178,4 +180,5 @@ def _read(session: Session, stamp: str) -> Registry:
         ),
         tuple(address for _, address in sorted((row.treasury, row.address) for row in rows if row.treasury)),
         frozenset(row.address for row in rows if row.alarmed),
+        frozenset(map(tuple, session.execute(select(forgotten)))),
     )

@@ -97,7 +97,7 @@ class Host:
         """Its deadline, or None if it was refused."""
         key = SimpleNamespace(sign=lambda _, message: message)
         with suppress(SignerdError):
-            return recovery.permit(self._store, key, SHELL, ASSET, WALLETS[AGENT], amount, nonce)[0].deadline
+            return recovery.permit(self._store, key, SHELL, ASSET, WALLETS[AGENT], amount, nonce).call.deadline
 
     def claim(self, payment, amount):
         with self._store.write() as tx:

@@ -73,6 +73,7 @@ wallets = Table(
     Column("at", BigInteger, nullable=False),
     Column("treasury", BigInteger),  # 1 for the first, and the highest is in use
     Column("alarmed", Boolean, nullable=False, server_default=false()),  # until an operator clears it
+    Column("upgraded_at", BigInteger),  # to format 3, before which an allowance raised no alarm
 )
 
 agents = Table(
@@ -493,6 +494,27 @@ permits = Table(
     Column("valid_before", BigInteger, primary_key=True),
     Column("nonce", Text, primary_key=True),  # the token's
     Column("amount", Text, primary_key=True),
+)
+
+# The addresses that a wallet may have paid for metered purchases that a restore forgot: see `forgotten.py`.
+forgotten = Table(
+    "forgotten",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("payee", Text, primary_key=True),
+)
+
+# Whether the nonce of a new purchase from one of those is spent in Permit2.
+lookups = Table(
+    "lookups",
+    metadata,
+    Column("chain_id", BigInteger, primary_key=True),
+    Column("asset", Text, primary_key=True),
+    Column("wallet", Text, primary_key=True),
+    Column("nonce", Text, primary_key=True),
+    Column("spent", Boolean),  # null until a node has said
 )
 
 # Each part of a deposit that an operator has tied to a purchase.

@@ -1,5 +1,6 @@
 """Format 3: purchases, and what lets a request find an unfinished one again."""
 
+import time
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -282,6 +283,19 @@ def _metered() -> None:
         sa.Column("valid_before", sa.BigInteger, primary_key=True),
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("nonce", "amount")),
     )
+    op.create_table(
+        "forgotten",
+        sa.Column("chain_id", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", "payee")),
+    )
+    op.create_table(
+        "lookups",
+        sa.Column("chain_id", sa.BigInteger, primary_key=True),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", "nonce")),
+        sa.Column("spent", sa.Boolean),
+    )
+    op.add_column("wallets", sa.Column("upgraded_at", sa.BigInteger))
+    op.execute(f"UPDATE wallets SET upgraded_at = {time.time_ns() // 10**6}")
 
 
 def _archives() -> None:
