@@ -1,7 +1,7 @@
 """A copy has every row of every table, and a quarantined one signs nothing."""
 
 import pytest
-from sqlalchemy import Boolean, Integer, insert, inspect, select
+from sqlalchemy import Boolean, Integer, LargeBinary, insert, inspect, select
 
 from signerd.audit.verify import verify_store
 from signerd.core import approvals, freezes, operators
@@ -28,6 +28,8 @@ def copy(source, target, progress=unwatched):
 def filler(column, number):
     if isinstance(column.type, Boolean):
         return bool(number % 2)
+    if isinstance(column.type, LargeBinary):
+        return bytes([number, 255])
     return number if isinstance(column.type, Integer) else "aB é-"[number]
 
 
