@@ -109,7 +109,8 @@ class Daemon(SimulatedDaemon):
         with mock.patch("threading.Thread"):
             gate = Gate(signer.open_store(), devices=self)
         super().__init__(signer, host, gate)
-        throttle = Throttle(ThrottleSettings(**NO_LIMITS))
+        known = NO_LIMITS.keys() & ThrottleSettings.model_fields.keys()
+        throttle = Throttle(ThrottleSettings(**{key: NO_LIMITS[key] for key in known}))
         self._port, work = Port(throttle, Refusals(), signer.database), Work(gate, throttle)
         service = SignerService(gate, self._port, work, TaskCalls(gate.writer, work, None, list), lambda *_: None)
         self._port.add(SERVICE, service.methods())
