@@ -157,7 +157,7 @@ class Signer:
     def unfreeze(self, kind, subject):
         self._operate(kill_switch.unfreeze, **_target(kind, subject))
 
-    def approve(self, approval, person, for_job):
+    def approve(self, approval, person, for_job=False):
         with self._store.write(uses_policy=False) as tx:
             (grants if for_job else approvals).approve(
                 tx, _ACTOR if person == "shell" else Actor(Kind.OPERATOR, person, Role.APPROVER), approval

@@ -126,7 +126,7 @@ class Simulation:
         now, verdicts = self.loop.now, self.history.verdicts
         for held in [each for each in getattr(self.tries.get(name), "answers", ()) if each.approval][-1:]:
             if held.approval not in verdicts and now < held.until and self.model.is_waiting(held):
-                self.signer.approve(held.approval, "shell", False) if approved else self.signer.deny(held.approval)
+                self.signer.approve(held.approval, "shell") if approved else self.signer.deny(held.approval)
                 verdicts[held.approval] = Verdict(now, approved)
 
     @step
