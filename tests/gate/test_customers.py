@@ -1,7 +1,6 @@
 """Customers in the gate: each has a budget and a past of its own, and none can use up another's."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +14,7 @@ from signerd.core.approvals import Approval
 from signerd.core.gate import next_step, own_customers, own_tasks, sign_in, steps, tries
 from signerd.core.gate.request import Claim, Ending, Report, Signed, Try, nonce_for
 from signerd.core.gate.unfinished import GONE_AFTER
-from signerd.core.holdings import Holding
+from signerd.core.holdings import Event, Holding
 from signerd.errors import Forbidden, NotFound, SignerdError
 from signerd.queries import agent_view
 from signerd.queries.customers import find_customers
@@ -309,9 +308,9 @@ def test_the_audit_finds_an_edit(desk, edit):
 def test_outside_spending_that_is_assigned_to_a_customer_counts_for_it_alone(gateway):
     paid, transaction = gateway.paid(by=ACME).payment, "0x" + "ab" * 32
     set_customer(gateway, BETA)
-    seen = {"time": gateway.now // 1000, "transaction": transaction, "position": 0, "nonce": None}
+    seen = Event(paid.place, 1, 0, gateway.now // 1000, transaction, "out", STRANGER, 50_000, None)
     holding = Holding(*paid.place, "USDC", 6, 0, 0, 0, "", 0, 0, None)
-    gateway.do(outside.count, holding, SimpleNamespace(place=paid.place, other=STRANGER, amount=50_000, **seen))
+    gateway.do(outside.count, holding, seen)
     with pytest.raises(NotFound):
         gateway.operate(outside.assign, transaction, "researcher", "acne")
     for whose, other in ((ACME, BETA), (BETA, ACME)):
