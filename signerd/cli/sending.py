@@ -31,7 +31,7 @@ FacilitatorOption = Annotated[
     str | None, typer.Option(metavar="URL", help="Have this x402 facilitator send what is signed, and pay the gas.")
 ]
 HeaderOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A file of headers for it, as in 'Authorization: Bearer TOKEN'.")
+    Path | None, typer.Option(metavar="FILE", help="The facilitator's headers, as in 'Authorization: Bearer TOKEN'.")
 ]
 
 _VERBS = {"sweep": "Sweep", "funding": "Send", "rotation": "Move"}

@@ -40,9 +40,7 @@ def add(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where to write its credential.", show_default="NAME.credential")
     ] = None,
-    credential: Annotated[
-        bool, typer.Option(help="Write a credential for it. An agent behind a gateway needs none.")
-    ] = True,
+    credential: Annotated[bool, typer.Option(help="An agent behind a gateway needs no credential.")] = True,
     device: Annotated[str | None, typer.Option(help="The device for its key.", show_default="the first")] = None,
     wallet: Annotated[
         str | None, typer.Option(metavar="AGENT|ADDRESS", help="Share an existing wallet, instead of making a key.")

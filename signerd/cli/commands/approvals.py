@@ -81,7 +81,7 @@ def approve(
     approval_id: IdArgument,
     pin: Annotated[
         bool,
-        typer.Option("--pin", help="Also pin its payee or route in policy.toml, and apply that. This works later too."),
+        typer.Option("--pin", help="Also pin its payee or route in the policy, even if already approved."),
     ] = False,
     for_job: Annotated[
         bool, typer.Option("--job", help="Approve its route or payee for the rest of its job, at that price or less.")

@@ -23,7 +23,7 @@ app.add_typer(credential, name="credential", rich_help_panel=ALLOW)
 def issue(
     out: Annotated[
         Path,
-        typer.Option(metavar="FILE", help="The file to write. It may hold an older credential for the same agents."),
+        typer.Option(metavar="FILE", help="A new file, or an older credential for the same agents."),
     ],
     agents: Annotated[
         list[str] | None, typer.Argument(metavar="AGENT", help="The agent that it is for, or several for a gateway.")
@@ -35,7 +35,7 @@ def issue(
         bool,
         typer.Option(
             "--viewer",
-            help="Let it only read, for a dashboard or a billing job. With no AGENT, all of today's.",
+            help="Let it only read. With no AGENT, it covers all present agents.",
         ),
     ] = False,
     days: Annotated[int, typer.Option(min=1, max=3650, help="How many days it lasts.")] = 365,

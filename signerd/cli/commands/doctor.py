@@ -41,7 +41,7 @@ app.add_typer(group, name="notify", rich_help_panel=RUN)
 
 @group.command("test")
 def send_tests(as_json: JsonOption = False, home: HomeOption = DEFAULT_HOME) -> None:
-    """Send a test to every channel and webhook. Exits with 1 if one does not take it."""
+    """Send a test to every channel and webhook. Exits with 1 if one fails."""
     folder = Home(home)
     listed = destinations.listed(folder.settings())
     if not listed:

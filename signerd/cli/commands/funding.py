@@ -44,7 +44,7 @@ app.add_typer(alarm, name="alarm", rich_help_panel=STOP)
 @app.command(rich_help_panel=FUND)
 def fund(
     agents: Annotated[
-        list[str] | None, typer.Argument(metavar="[AGENT]...", help="Only these agents' wallets.", show_default="all")
+        list[str] | None, typer.Argument(metavar="AGENT", help="Only these agents' wallets.", show_default="all")
     ] = None,
     days: Annotated[int, typer.Option(min=1, max=366, help="How many days of its budgets a wallet should hold.")] = 7,
     network: Annotated[
@@ -144,7 +144,7 @@ def clear(
     wallet: Annotated[str, typer.Argument(metavar="WALLET", help="An agent, an address, or the word treasury.")],
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Say that nobody else has a wallet's key, so that `fund` pays it again. This lifts no freeze."""
+    """Declare a wallet's key safe, so that `fund` pays it again. This lifts no freeze."""
     store = Home(home).open_store()
     with store.read() as tx:
         address = wallets.named(tx, wallet).address

@@ -20,7 +20,7 @@ app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Say who may use the console.")
 app.add_typer(group, name="operator", rich_help_panel=SET_UP)
 
-NameArgument = Annotated[str, typer.Argument(help="The person's name, as in ana.silva.")]
+NameArgument = Annotated[str, typer.Argument(help="The person, as in ana.silva.")]
 
 
 @group.command()

@@ -45,7 +45,7 @@ EffectsOption = Annotated[
     bool,
     typer.Option(
         "--allow-effects",
-        help="Also ask the listed routes that are not GETs, and call MCP tools. One that is free will really run.",
+        help="Also send non-GET requests and call MCP tools. A free one will really run.",
     ),
 ]
 
@@ -122,9 +122,7 @@ def add(
     ] = False,
     policy_file: PolicyOption = None,
     timeout: TimeoutOption = 15,
-    yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Write without asking. It allows nothing that has a flag of its own.")
-    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Write without asking. It implies no other option.")] = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Ask each URL for its price without paying, and pin its origin, address, route and price in the policy file.

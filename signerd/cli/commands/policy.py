@@ -194,7 +194,7 @@ def suggest(
 ) -> None:
     """Print the policy in force, tightened to the payees, routes, prices and budgets that were used. Writes nothing.
 
-    If an agent was hijacked in that time, the result allows what it bought, so read it. Notes go to standard error.
+    Read the result, since it also allows what a hijacked agent bought. Notes go to standard error.
     """
     from signerd.drafting import suggest as drafting
     from signerd.drafting.replay.events import parse_since

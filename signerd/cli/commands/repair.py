@@ -45,7 +45,7 @@ def backup(
     file: Annotated[Path, typer.Argument(help="A new file, or a folder to put a dated one in.")],
     encrypt_to: Annotated[
         list[str] | None,
-        typer.Option(metavar="RECIPIENT", help="An age or SSH public key, or a file of them. Repeat it for several."),
+        typer.Option(metavar="RECIPIENT", help="An age or SSH public key, or a file of them. May be repeated."),
     ] = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
@@ -217,7 +217,7 @@ app.add_typer(authority, name="authority", rich_help_panel=REPAIR)
 
 @authority.command()
 def create(folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where ca.pem and ca.key go.")]) -> None:
-    """Make a certificate authority for the replicas of a new signer to share. A single daemon gets one from `init`."""
+    """Make a certificate authority for a new signer's replicas. A single daemon gets one from `init`."""
     from signerd.admin.first_run import create_shared_authority
 
     signer_id = create_shared_authority(folder)
@@ -249,7 +249,7 @@ app.add_typer(clock, name="clock", rich_help_panel=REPAIR)
 
 @clock.command()
 def accept(home: HomeOption = DEFAULT_HOME) -> None:
-    """Confirm that the clock is correct, and resume signing. Budgets depend on it, so check `date` first."""
+    """Trust the clock, and resume signing. Budgets depend on it, so check `date` first."""
     store = Home(home).open_store()
     accepted = act(store, operator(), accept_time, ClockWatch.of_this_host())
     say(f"Accepted {iso(accepted.at)} as the time.")

@@ -76,7 +76,7 @@ def list_tasks(
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """List the open jobs, each with its subtasks and its whole cost. Their words come from agents, unchecked."""
+    """List the open jobs, each with its subtasks and its whole cost. Agents wrote their text."""
     if every + only_open + ended > 1:
         raise SignerdError("Give only one of --all, --open and --ended.")
     looks_back = (every or search is not None or month is not None) and not only_open

@@ -30,7 +30,7 @@ _REASON_BYTES = 64 * 1024
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("url", metavar="URL")
+    flag("url", metavar="URL", help="what to fetch")
     flag(
         "--request-id",
         metavar="ID",
