@@ -30,7 +30,7 @@ def shipped():
             # A page may add to the policy of the tutorial, which has pinned this payee.
             pin = (
                 f'\n[payees.shop]\norigin = "{SHOP}"\npay_to = "{PAYEE}"'
-                if '"shop"' in block and "[payees.shop]" not in block
+                if re.search(r'"shop"|\[payees\.shop\.', block) and "[payees.shop]" not in block
                 else ""
             )
             yield file.name, STARTER_POLICY + block + pin if how == ">>" else block
@@ -58,9 +58,10 @@ def test_none_is_looser_than_it_would_be_with_the_starters_defaults(text):
         return table
 
     document = tomllib.loads(text)
-    document["agents"]["next"] = {"networks": ["base-sepolia"], "max_payment": "0.01", "budgets": {"24h": "1.00"}}
+    agents = document.setdefault("agents", {})
+    agents["next"] = {"networks": ["base-sepolia"], "max_payment": "0.01", "budgets": {"24h": "1.00"}}
     as_shipped = load_policy(tomlkit.dumps(document))
-    for agent in document["agents"].values():
+    for agent in agents.values():
         with_starter(agent, tomllib.loads(STARTER_POLICY)["defaults"])
     assert [
         each for each in changes(load_policy(tomlkit.dumps(document)), as_shipped) if each.direction == "looser"
