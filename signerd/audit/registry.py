@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from policy.assets import network_id
+from policy.order import EXACT
 from policy.quoting import printable
 from signerd.audit import stored_rows
 from signerd.audit.hash_chain import ParsedEntry
@@ -111,7 +112,11 @@ class JournaledRegistry:
                 facts["task"][str(get("task"))] = _ENDED
             case "approval.requested":
                 terms = {name: get(name) for name in (*_APPROVAL_TERMS, "network", "holds")}
-                facts["approval"][str(get("approval"))] = terms | {"state": "pending", "at": get("at")}
+                facts["approval"][str(get("approval"))] = terms | {
+                    "scheme": get("scheme", EXACT),
+                    "state": "pending",
+                    "at": get("at"),
+                }
             case "clock.redated" if isinstance(now := get("at"), int):
                 for asked in facts["approval"].values():
                     at, ends = asked.get("at"), asked.get("expires_at")
@@ -122,7 +127,7 @@ class JournaledRegistry:
             case "approval.granted":
                 # Its terms go on deciding after its own purchase is over.
                 asked = facts["approval"].get(str(get("approval")), {})
-                terms = {name: asked.get(name) for name in (*_APPROVAL_TERMS, "network", "holds")}
+                terms = {name: asked.get(name) for name in (*_APPROVAL_TERMS, "network", "holds", "scheme")}
                 del terms["expires_at"]
                 facts["grant"][str(get("approval"))] = terms | {"granted": get("task")}
             case "approval.grant_ended":

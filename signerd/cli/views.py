@@ -73,7 +73,7 @@ def grant_words(approval: "Approval", currency: str) -> str:
     """What an approval for the rest of its job lets that job pay. It holds an agent's text."""
     route = "Any route" if grants.is_for_any_route(approval) else f"{approval.method} {approval.path}"
     price, network = f"{format_money(approval.cost)} {currency}", network_name(approval.chain_id)
-    terms = f"with any query or body, for up to {price} each"
+    terms = f"with any query or body, for up to {price} each" + " as a metered ceiling" * approval.is_ceiling
     return f"{route} at {approval.origin}, {terms}, to {approval.payee} on {network}"
 
 

@@ -24,7 +24,7 @@ from signerd.core.actors import Actor, Kind, Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
 from signerd.queries.actors import who
-from signerd.queries.approvals import ender_of, is_ceiling, job_of, why_held
+from signerd.queries.approvals import ender_of, job_of, why_held
 from signerd.queries.customers import any_customers
 from signerd.queries.denials import CAUSES
 from signerd.queries.outlook import outlook
@@ -94,7 +94,7 @@ def surroundings(tx: Transaction) -> dict[str, Any]:
     policy = usable_policy(tx)
     return {
         "now": tx.now,
-        **{ask.__name__: partial(ask, tx) for ask in (who, outlook, job_of, is_ceiling, ender_of)},
+        **{ask.__name__: partial(ask, tx) for ask in (who, outlook, job_of, ender_of)},
         "zone": zone(tx),
         "policy": policy,
         "currency": policy.currency if policy else tx.stored_policy().currency,

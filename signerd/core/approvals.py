@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from sqlalchemy import ColumnElement, bindparam, insert, select, update
 
 from policy.address import Address
+from policy.order import EXACT, UPTO, Offer
 from policy.origin import Origin
 from policy.verdict import TWO_APPROVERS
 from signerd.core.actors import SIGNERD, Actor, Kind, Right
@@ -106,6 +107,16 @@ class Approval(NamedTuple):
     for_job: Sequence[Actor] = ()  # the approvers who agreed to the rest of the job
     granted: str | None = None  # that job, for as long as this is a grant: see `grants.py`
     under: str | None = None  # the grant that answered it. This one then only tells its agent to come back
+    scheme: str = EXACT  # its purchase's, which an archive may take away before a grant ends
+
+    @property
+    def offer(self) -> Offer:
+        return Offer(0, self.chain_id, self.asset, self.payee, int(self.amount), scheme=self.scheme)
+
+    @property
+    def is_ceiling(self) -> bool:
+        """Whether the seller may take any amount up to its cost."""
+        return self.scheme == UPTO
 
     @property
     def is_open(self) -> bool:

@@ -53,6 +53,8 @@ def answers(grant: Approval, order: Order, offer: Offer, holds: Collection[str])
     seller = target.origin, offer.payee, offer.chain_id, offer.asset
     return (
         seller == (grant.origin, grant.payee, grant.chain_id, grant.asset)
+        # A ceiling is seldom what is paid, and a metered payment cannot be cancelled. So neither stands for the other.
+        and offer.scheme == grant.scheme
         and offer.amount <= int(grant.amount)
         and (same_route or is_for_any_route(grant))
         and lifts(grant).issuperset(holds)
@@ -80,8 +82,8 @@ def approve(tx: Transaction, actor: Actor, approval_id: str, assertion: Any = No
     tx.record(actor, ApprovalGranted(**approvals.named(grant), task=job, lifts=holds, any_route=any_route))
     for each in approvals.still_open(tx, grant.agent):
         order = Order(each.agent, Target(each.origin, each.path, ""), each.method)
-        offer = Offer(0, each.chain_id, each.asset, each.payee, int(each.amount))
-        if each.state == "pending" and tasks.job_of(tx, each.task) == job and answers(grant, order, offer, each.holds):
+        is_waiting = each.state == "pending" and tasks.job_of(tx, each.task) == job
+        if is_waiting and answers(grant, order, each.offer, each.holds):
             approvals.save(tx, each._replace(state="approved", under=grant.id, note=""))
             tx.record(actor, ApprovalApproved(**approvals.named(each), assertion=None, under=grant.id))
     return grant

@@ -18,7 +18,7 @@ from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.queries import journal
 from signerd.queries.actors import who
-from signerd.queries.approvals import is_ceiling, job_of, why_held
+from signerd.queries.approvals import job_of, why_held
 from signerd.queries.journal import Recorded
 from signerd.queries.status import every_gauge
 
@@ -212,7 +212,7 @@ def _approval(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
 
 def _waits(tx: Transaction, approval: Approval, currency: str, news: str = "") -> Notice:
     payment = f"{format_money(approval.cost)} {currency} to {inert(approval.origin)}"
-    if is_ceiling(tx, approval):
+    if approval.is_ceiling:
         payment = f"up to {payment} (a ceiling, since it charges by use)"
     job = job_of(tx, approval)  # by its id, since its name is the agent's text
     why = f"Held{f' in job {job.id}' if job else ''}: {', '.join(why_held(approval.holds))}."

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import select
 
 from policy.model import Task
-from policy.order import UPTO
-from signerd.core import approvals, grants, payments, purchases, tasks
+from signerd.core import approvals, grants, payments, tasks
 from signerd.core.approvals import Approval, Ending
 from signerd.core.payments import Payment
 from signerd.core.store.entries import ApprovalGranted, ApprovalGrantEnded, TaskEnded
@@ -38,11 +37,6 @@ _HOLDS = {
 def why_held(tags: Iterable[str]) -> list[str]:
     """In a few of signerd's own words each. A hold's message can quote the agent."""
     return list(dict.fromkeys(_HOLDS.get(tag, "a reviewer objects") for tag in tags))
-
-
-def is_ceiling(tx: Transaction, approval: Approval) -> bool:
-    """Whether its purchase is metered, so that the seller may take any amount up to its cost."""
-    return any(each.scheme == UPTO for each in purchases.under(tx, approval.nonce))
 
 
 def job_of(tx: Transaction, approval: Approval) -> Task | None:

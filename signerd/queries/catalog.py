@@ -120,10 +120,9 @@ class OpenPayee:
             TWO_APPROVERS: terms.two_approvers_above is not None and cost > terms.two_approvers_above,
         }
         holds = [tag for tag, is_held in held_for.items() if is_held]
-        offer = Offer(0, grant.chain_id, grant.asset, grant.payee, int(grant.amount))
         samples = listed.route.samples
         orders = (Order(grant.agent, replace(target, origin=grant.origin), method) for method, target in samples)
-        return all(grants.answers(grant, order, offer, holds) for order in orders)
+        return all(grants.answers(grant, order, grant.offer, holds) for order in orders)
 
     @cached_property
     def _lists(self) -> list[PriceList]:

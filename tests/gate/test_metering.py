@@ -280,6 +280,26 @@ def test_a_jobs_grant_and_a_customers_budget_judge_the_ceiling_and_get_back_what
     assert pay(desk, amount=1, by=AGENT._replace(customer="acme")) == "budget.customer"
 
 
+@pytest.mark.parametrize("scheme", ["exact", "upto"])
+def test_a_persons_yes_holds_only_in_the_scheme_that_was_shown(desk, scheme):
+    read(desk, 10**6)
+    job = desk.open_task("5", prices={"shop": {"GET /": "1"}}, unlisted="ask")
+    terms = {"by": job, "url": f"{SHOP}/chat"}
+    shown, other = (terms, terms | {"facilitator": FACILITATOR})[:: 1 if scheme == "exact" else -1]
+    asked, waiting = desk.pay("first", **shown), desk.pay("waiting", **other)
+    desk.operate(grants.approve, asked.id)
+    assert desk.pay("first", **other).tag == "request.other_terms"
+    assert desk.pay("waiting", **other).state == desk.pay("later", **other).state == "pending"
+    assert desk.pay("first", **shown).payment.approval == desk.pay(**shown).payment.approval == asked.id
+
+    def relabel(tx, scheme):
+        tx.session.execute(update(core.approvals).where(core.approvals.c.id == asked.id).values(scheme=scheme))
+
+    desk.do(relabel, waiting.scheme)
+    assert [each[0] for each in desk.do(verify_store).problems] == ["grant.edited"]
+    desk.do(relabel, scheme)
+
+
 def test_an_archive_keeps_proved_amounts_request_ids_and_what_the_alarm_needs(desk, tmp_path):
     desk.apply(payee=SCHEMES, budgets='{ "90d" = "0.10" }')
     read(desk)

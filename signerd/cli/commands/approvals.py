@@ -25,7 +25,6 @@ from signerd.queries.approvals import (
     ender_of,
     grant_end,
     held_each_time,
-    is_ceiling,
     job_of,
     may_be_granted,
     signed_before,
@@ -178,7 +177,7 @@ def _say_approved(tx: Transaction, approval: Approval) -> None:
 def _more_json(tx: Transaction, approval: Approval) -> dict[str, Any]:
     chain, ahead = tasks.chain(tx, approval.task), outlook(tx, approval) if approval.is_open else None
     return {
-        "is_ceiling": is_ceiling(tx, approval),
+        "is_ceiling": approval.is_ceiling,
         "tasks": [{"id": t.id, "purpose": t.terms.purpose, "labels": dict(t.terms.labels)} for t in chain],
         "outlook": ahead and {"prospect": ahead.prospect, "tag": ahead.tag, "until": iso(ahead.until)},
     }
@@ -191,7 +190,7 @@ def _describe(tx: Transaction, approval: Approval) -> str:
     limits = tx.policy.agents.get(approval.agent) if approval.is_open else None
     ahead = outlook(tx, approval) if approval.is_open else None
     warnings = [*approval.warnings.values(), *([*signed_before(tx, approval), ahead.warning] if ahead else ())]
-    metered = is_ceiling(tx, approval)
+    metered = approval.is_ceiling
     lines = [
         ("Amount", "This is a ceiling. The seller charges by use, and can take all of it." * metered),
         ("Customer", approval.customer or ""),

@@ -150,6 +150,8 @@ def _terms(tx: Transaction, actor: Actor, approval: Approval, for_job: bool) -> 
         "holds": canonical(sorted(approval.holds)),
         "policy": approval.policy_hash,
     }
+    if approval.is_ceiling:
+        terms["scheme"] = approval.scheme
     if for_job and (job := job_of(tx, approval)):
         terms |= {
             "action": "approve for the rest of the job",

@@ -391,6 +391,7 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         task=request.caller.task,
         customer=request.caller.customer,
         request_key=request_key(order, request.caller.customer),
+        scheme=offer.scheme,
     )
     approvals.add(tx, approval)
     entry = ApprovalRequested(

@@ -311,6 +311,7 @@ approvals = Table(
     Column("for_job", Text, nullable=False, server_default="[]"),  # JSON: the approvers who agreed to a grant
     Column("granted", Text),  # the job, for as long as it is a grant
     Column("under", Text),  # the grant that answered it
+    Column("scheme", Text, nullable=False, server_default="exact"),
     Index("approvals_granted", "granted", "seq", sqlite_where=text("granted IS NOT NULL")),
     Index("approvals_task", "task", sqlite_where=text("task IS NOT NULL")),
     Index("approvals_nonce", "nonce", "seq"),

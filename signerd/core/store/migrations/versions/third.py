@@ -266,7 +266,8 @@ def _metered() -> None:
     for name in ("facilitator", "permit_nonce", "permit_signature", "seller_amount", "proved_amount"):
         op.add_column("payments", sa.Column(name, sa.Text))
     op.add_column("payments", sa.Column("proved_cost", sa.BigInteger))
-    op.add_column("movements", sa.Column("scheme", sa.Text, nullable=False, server_default="exact"))
+    for table in ("movements", "approvals"):
+        op.add_column(table, sa.Column("scheme", sa.Text, nullable=False, server_default="exact"))
     for name in ("allowance", "permit_nonce"):
         op.add_column("covers", sa.Column(name, sa.Text))
     op.create_table(
