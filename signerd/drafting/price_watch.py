@@ -94,10 +94,8 @@ class _Watch:
         if said or self._told[agent] >= RISES_PER_AGENT or self._told.total() >= RISES_IN_ALL:
             return row
         self._told[agent] += 1
-        origin, payee, method, path = entry["origin"], entry["payee"], entry["method"], entry["path"][:_MAX_PATH]
-        self.rises.append(
-            PriceRose(agent=agent, origin=origin, payee=payee, method=method, path=path, was=row.usual, now=cost)
-        )
+        route = {name: entry[name] for name in ("origin", "payee", "method")} | {"path": entry["path"][:_MAX_PATH]}
+        self.rises.append(PriceRose(agent=agent, **route, was=row.usual, now=cost, scheme=entry.get("scheme")))
         return row._replace(told=cost, told_at=self._now, told_by=agent)
 
     def _was_told(self, row: RoutePrice, cost: int) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from policy.assets import network_name
 from policy.money import format_money
+from policy.order import UPTO
 from policy.quoting import printable
 from policy.verdict import Code
 from policy.window import MINUTE
@@ -51,6 +52,7 @@ TOPICS = {
     "journal": Topic("see the journal", "/journal"),
 }
 
+_CEILING = " (a ceiling, since it charges by use)"
 _DAEMON_KINDS = "daemon.started", "daemon.stopped", "daemon.lost"
 _KINDS = (
     *("spending.outside", "spending.suspected", "freeze", "unfreeze", "device.down", "chain.down", "clock.fault"),
@@ -135,6 +137,7 @@ def _notice(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
             return Notice("address", "", more=entry["count"])
         case "price.rose":
             change = f"from {format_money(entry['was'])} to {format_money(entry['now'])} {currency}"
+            change += _CEILING * (entry.get("scheme") == UPTO)
             text = f"A price at {said('origin')} rose {change}, says agent {said('agent')}."
             return Notice("price", f"{text} To see it yourself: signerd payee check")
         case "spending.outside" if not entry.get("by_hand"):
@@ -213,7 +216,7 @@ def _approval(tx: Transaction, entry: Recorded, currency: str) -> Notice | None:
 def _waits(tx: Transaction, approval: Approval, currency: str, news: str = "") -> Notice:
     payment = f"{format_money(approval.cost)} {currency} to {inert(approval.origin)}"
     if approval.is_ceiling:
-        payment = f"up to {payment} (a ceiling, since it charges by use)"
+        payment = f"up to {payment}{_CEILING}"
     job = job_of(tx, approval)  # by its id, since its name is the agent's text
     why = f"Held{f' in job {job.id}' if job else ''}: {', '.join(why_held(approval.holds))}."
     text = f"Agent {inert(approval.agent)} is waiting for approval to pay {payment}. {why}{news}"

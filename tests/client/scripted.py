@@ -38,6 +38,31 @@ def redirects(to, status=307):
     return status, {"Location": to}, b""
 
 
+def mcp_server(seller, answer):
+    """A route that speaks just enough MCP. `answer(meta, headers)` is for each call of a tool."""
+
+    def serve():
+        visit = route.visits[-1]
+        request = json.loads(visit.body or "{}")
+        if "id" not in request:
+            return 202 if request else 405, {}, b""
+        about = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "shop", "version": "1"}}
+        others = {"initialize": {"result": about}, "tools/list": {"result": {"tools": []}}}
+        if request["method"] == "tools/call":
+            said = answer(request["params"].get("_meta", {}), visit.headers)
+        else:
+            assert not visit.payment
+            said = others.get(request["method"], {"error": {"code": -32601, "message": "No such method"}})
+        status, headers, body = said if isinstance(said, tuple) else (200, {}, said)
+        if isinstance(body, str):
+            return status, headers, body.encode()
+        body = {"jsonrpc": "2.0", "id": request["id"], **body} if body else {}
+        return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
+
+    route = seller.route(serve, paid=[serve])
+    return route.url
+
+
 @dataclass
 class Visit:
     method: str

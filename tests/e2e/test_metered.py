@@ -1,7 +1,9 @@
 """Metered payments by every way in, to npm's official seller and facilitator, with the real Permit2."""
 
 import asyncio
+import base64
 import csv
+import json
 import os
 import subprocess
 import sys
@@ -19,14 +21,15 @@ from signerd_client.transport import PayingTransport
 from tests.client import ways
 from tests.client.paid_tools import paid_tools
 from tests.client.proxying import proxying
+from tests.client.scripted import PAY_TO, Scripted, challenge, encoded, mcp_server
 from tests.sellers.check import Request
-from tests.support.metered import CEILING, SCHEMES, allowance, metered_market
+from tests.support.metered import CEILING, FACILITATOR, SCHEMES, allowance, metered_market
 from tests.support.node_process import NodeProcess
 from tests.support.signer import eventually, policy_text
 
 pytestmark = pytest.mark.slow
 
-AGENTS = "researcher", "writer", "editor", "ways", "unlucky", "blocked", "model", "worker"
+AGENTS = "researcher", "writer", "editor", "ways", "unlucky", "blocked", "model", "worker", "patient", "walled"
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +162,44 @@ def test_behind_a_withheld_permit_a_client_waits_and_then_the_proxy_says_to_retr
         monkeypatch.setattr(purchase, "denial", collect_late)
         shown = http.get(f"{base}/shop/metered?charge=5").headers
     assert (shown["signerd-ceiling"], shown["signerd-seller-cost"]) == ("0.10", "0.000005")
+
+
+async def test_a_model_is_told_to_pay_the_same_quote_again_at_a_busy_wallet(market, monkeypatch):
+    monkeypatch.setattr(purchase, "_TURNS", 0)
+    url = f"{market.url}/metered"
+    signer = AsyncSigner.from_file(market.signer.credential("patient"))
+    async with signer, Client(build(signer)) as host, httpx.AsyncClient(trust_env=False, timeout=60) as http:
+        held = await signer.authorize(
+            url=url, request_id="held", header=(await http.get(url)).headers["payment-required"]
+        )
+        quoted = await host.call_tool("get_price", {"url": f"{url}?charge=5"})
+        quote = {"quote_id": quoted.structured_content["quote_id"]}
+        busy = (await host.call_tool("pay_quote", quote)).structured_content
+        assert (busy["tag"], busy["outcome"], "same quote_id" in busy["next"]) == ("allowance.busy", "not_paid", True)
+        monkeypatch.undo()
+        assert (await http.get(url, headers={held.header_name: held.header_value})).status_code == 200
+        assert (await host.call_tool("pay_quote", quote)).structured_content["seller_cost"] == "0.000005"
+        assert len(await signer.payments()) == 2
+
+
+async def test_a_412_at_a_tools_http_paywall_is_unconfirmed_and_its_retry_is_the_same_purchase(market):
+    def answer(meta, headers):
+        if "payment-signature" not in headers:
+            return 402, {"PAYMENT-REQUIRED": encoded(asked)}, None
+        payment = json.loads(base64.b64decode(headers["payment-signature"]))
+        nonces.append(payment["payload"]["permit2Authorization"]["nonce"])
+        return 412, {}, "permit2_allowance_required"
+
+    asked, nonces = challenge(offer={"scheme": "upto", "extra": {"facilitatorAddress": FACILITATOR}}), []
+    with Scripted() as seller:
+        pin = f'[payees.wall]\norigin = "{seller.origin}"\npay_to = "{PAY_TO}"\n{SCHEMES}\n'
+        policy = policy_text(AGENTS, origin=market.url, payee=SCHEMES, payees='"*"') + pin
+        await asyncio.to_thread(market.signer.apply, policy)
+        signer, url = AsyncSigner.from_file(market.signer.credential("walled")), mcp_server(seller, answer)
+        async with signer, offering(signer, url, 1) as server, Client(server) as host:
+            results = [(await host.call_tool("get_weather", {})).structured_content for _ in range(2)]
+    assert [(each["status"], each["outcome"]) for each in results] == [("unconfirmed", "unknown")] * 2
+    assert (len(nonces), len(set(nonces))) == (2, 1)
 
 
 async def test_a_model_is_told_of_the_ceiling_and_pays_a_metered_tool(market):

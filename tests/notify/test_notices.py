@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from signerd.core import freezes, upkeep
 from signerd.core.daemons import Daemon
+from signerd.drafting import price_watch
 from signerd.notify import destinations
 from signerd.notify.chat import Sender
 from signerd.notify.notices import inert
@@ -143,6 +144,16 @@ def test_a_price_rise_is_told_without_its_path(quick):
     record(quick.desk, "price.rose", **route, was=10_000, now=900_000, agent="writer")
     (body,) = inbox.news()
     assert "api(.)shop(.)example rose from 0.01 to 0.90 USD" in body and "everyone" not in body
+    assert "ceiling" not in body
+
+
+def test_a_metered_price_that_rose_is_told_as_a_ceiling(quick):
+    desk, inbox = quick.desk, Inbox(quick.desk)
+    desk.paid()
+    desk.pay(amount=900_000, facilitator=PAYEE)
+    desk.do(price_watch.keep, desk.do(price_watch.look))
+    (body,) = inbox.news()
+    assert "to 0.90 USD (a ceiling, since it charges by use)" in body
 
 
 def test_an_approval_that_waits_again_is_told_again(quick):

@@ -590,6 +590,7 @@ class PriceRose(Remark, kind="price.rose"):
     path: str
     was: int
     now: int
+    scheme: str | None = None  # of the higher quote, unless it is exact
 
 
 class ReviewObjected(Remark, kind="review.objected"):

@@ -20,7 +20,7 @@ from signerd_client.mcp.tools import call_tool
 from signerd_client.mcp.upstream_server import RECEIPT, offering
 from signerd_client.x402 import SignerdClient, purchase
 from tests.client.paid_tools import VersionOne
-from tests.client.scripted import PAY_TO, TRANSACTION, challenge, encoded
+from tests.client.scripted import PAY_TO, TRANSACTION, challenge, encoded, mcp_server
 from tests.support.chain import NETWORK, USDC
 from tests.support.cloudflare import cloudflare_tools
 from tests.support.node_process import NodeProcess
@@ -108,31 +108,6 @@ DIALECTS = {
         (200, {"X-PAYMENT-RESPONSE": encoded(SETTLED)}, {"result": GOODS}),
     ),
 }
-
-
-def mcp_server(seller, answer):
-    """A route that speaks just enough MCP. `answer(meta, headers)` is for each call of a tool."""
-
-    def serve():
-        visit = route.visits[-1]
-        request = json.loads(visit.body or "{}")
-        if "id" not in request:
-            return 202 if request else 405, {}, b""
-        about = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "shop", "version": "1"}}
-        others = {"initialize": {"result": about}, "tools/list": {"result": {"tools": []}}}
-        if request["method"] == "tools/call":
-            said = answer(request["params"].get("_meta", {}), visit.headers)
-        else:
-            assert not visit.payment
-            said = others.get(request["method"], error(-32601))
-        status, headers, body = said if isinstance(said, tuple) else (200, {}, said)
-        if isinstance(body, str):
-            return status, headers, body.encode()
-        body = {"jsonrpc": "2.0", "id": request["id"], **body} if body else {}
-        return status, {"Content-Type": "application/json", **headers}, json.dumps(body).encode()
-
-    route = seller.route(serve, paid=[serve])
-    return route.url
 
 
 @pytest.fixture

@@ -40,7 +40,10 @@ _REFUSED = "The seller has the payment and refused the request. A new quote woul
 _ALREADY = "This was paid and delivered earlier, and the seller does not deliver it again. A new quote would pay again."
 _UNSIGNED = "It is for sale, but by a method that signerd does not sign here. Nothing was paid. Tell the user."
 _WALLET = "The wallet cannot pay this. Do not try again, with this quote or a new one. Tell the user."
-_BUSY = "The wallet is busy with other payments. Call pay_quote again with the same quote_id, which cannot pay twice."
+_BUSY = (
+    "The payment has to wait. Call pay_quote again with the same quote_id, which cannot pay twice. If it still has to "
+    "wait after a few tries, give the user the message."
+)
 _OWNER_MUST_ACT = "This seller charges by use, and the owner has to set that up first. Give the user the message."
 _OFF_THE_LIST = (
     "The owner's rules do not allow this seller or route. Rewording the request or its reason will not help. Call "
