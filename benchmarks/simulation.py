@@ -9,7 +9,15 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 from tests.simulation.search import describe
-from tests.simulation.searches import of_archives, of_customers, of_metering, of_purchases, of_the_gate, open_signer
+from tests.simulation.searches import (
+    of_archives,
+    of_customers,
+    of_metering,
+    of_purchases,
+    of_restores,
+    of_the_gate,
+    open_signer,
+)
 from tests.support.postgres import Postgres
 
 
@@ -18,6 +26,7 @@ def main() -> int:
     parser.add_argument("--purchases", action="store_true", help="search whole purchases, with the client and a seller")
     parser.add_argument("--customers", action="store_true", help="search the gate with agents that have customers")
     parser.add_argument("--metered", action="store_true", help="search metered payments, with the alarm and the books")
+    parser.add_argument("--restores", action="store_true", help="search metered payments that a restore forgets")
     parser.add_argument("--archives", action="store_true", help="search the gate while a month is archived")
     parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
@@ -32,7 +41,7 @@ def main() -> int:
         url = stack.enter_context(Postgres()).new_database() if options.postgres else None
         signer = stack.enter_context(open_signer(url))
         chosen = {of_purchases: options.purchases, of_customers: options.customers, of_metering: options.metered}
-        chosen[of_archives] = options.archives
+        chosen |= {of_archives: options.archives, of_restores: options.restores}
         search = next((each for each in chosen if chosen[each]), of_the_gate)(signer)
         gc.freeze()
         gc.set_threshold(20_000)

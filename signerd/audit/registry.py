@@ -79,6 +79,8 @@ class JournaledRegistry:
                 facts["transfer"][_transfer_name(entry)] = terms
             case "permit.signed":
                 facts["permit"][_permit_name(entry)] = {}
+            case "spending.forgotten":
+                facts["forgotten"][_forgotten_name(entry)] = {}
             case "agent.removed":
                 facts["agent"].setdefault(str(get("agent")), {})["removal"] = True
             case "credential.issued":
@@ -149,6 +151,7 @@ class JournaledRegistry:
             ("rotation", map(_rotation, stored_rows.rows(tx, "rotations"))),
             ("transfer", map(_transfer, stored_rows.rows(tx, "transfers"))),
             ("permit", map(_permit, stored_rows.rows(tx, "permits"))),
+            ("forgotten", map(_forgotten, stored_rows.rows(tx, "forgotten"))),
             ("credential", map(_credential, stored_rows.rows(tx, "credentials"))),
             ("freeze", map(_freeze, stored_rows.rows(tx, "freezes"))),
             ("customer", map(_customer, stored_rows.rows(tx, "customers"))),
@@ -229,6 +232,14 @@ def _permit(row: Row) -> tuple[str, Facts]:
 
 def _permit_name(terms: Row) -> str:
     return " ".join([*(str(terms.get(name)) for name in ("network", "asset", "wallet")), _transfer_name(terms)])
+
+
+def _forgotten(row: Row) -> tuple[str, Facts]:
+    return _forgotten_name({**row, "network": network_id(row["chain_id"])}), {}
+
+
+def _forgotten_name(terms: Row) -> str:
+    return "spending of {} to {} in {} on {}".format(*map(terms.get, ("wallet", "payee", "asset", "network")))
 
 
 def _credential(row: Row) -> tuple[str, Facts]:

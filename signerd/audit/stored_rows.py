@@ -18,6 +18,7 @@ TableName = Literal[
     "rotations",
     "transfers",
     "permits",
+    "forgotten",
     "credentials",
     "freezes",
     "customers",

@@ -2,6 +2,7 @@
 
 The books cannot tell which request id such a transfer paid, so that id could be paid again under other nonces. But
 Permit2 tells whether any one nonce is spent. So a new purchase from that seller first waits for a node to be asked.
+That has no end, since request ids never expire and nothing shows that the last forgotten one has come back.
 """
 
 from collections.abc import Mapping
@@ -10,12 +11,14 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
 
 from policy.address import Address
-from policy.assets import network_name
+from policy.assets import network_id, network_name
 from policy.model import Payee
 from policy.verdict import ALLOWANCE_UNREAD, Code, Denial
 from policy.window import SECOND
 from signerd.core import covers, holdings
+from signerd.core.actors import SIGNERD
 from signerd.core.holdings import Event, Place
+from signerd.core.store.entries import SpendingForgotten
 from signerd.core.store.registry import Account
 from signerd.core.store.tables.core import forgotten, lookups
 from signerd.core.store.transaction import Transaction
@@ -31,10 +34,13 @@ class Lookup(NamedTuple):
 
 def note(tx: Transaction, transfer: Event) -> None:
     """For one that may have settled a forgotten purchase. Earlier answers may be from before it."""
-    tx.session.execute(delete(lookups).where(transfer.place.rows_of(lookups)))
-    if (*transfer.place, transfer.other) not in tx.registry.forgotten:
-        tx.session.execute(insert(forgotten), transfer.place._asdict() | {"payee": transfer.other})
+    place, payee = transfer.place, transfer.other
+    tx.session.execute(delete(lookups).where(place.rows_of(lookups)))
+    if (*place, payee) not in tx.registry.forgotten:
+        tx.session.execute(insert(forgotten), place._asdict() | {"payee": payee})
         tx.registry_changed()
+        network = network_id(place.chain_id)
+        tx.record(SIGNERD, SpendingForgotten(wallet=place.wallet, network=network, asset=place.asset, payee=payee))
 
 
 def check(tx: Transaction, account: Account, pin: Payee | None, payee: Address, nonce: str) -> Denial | None:

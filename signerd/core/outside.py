@@ -172,7 +172,8 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     payment = payments.add_outside(tx, payment)
     entry = _journal_entry(payment)
     tx.record(SIGNERD, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
-    if _may_be_metered(tx, event) and _restore_after(tx, event):
+    # Whatever the policy says of this payee, since the backup's may be from before it allowed metered payments.
+    if not event.nonce and _restore_after(tx, event):
         forgotten.note(tx, event)
     if payment.wallet in tx.registry.treasuries:  # which has no budget
         return _assign(tx, SIGNERD, payment, payment.wallet, None)[0]

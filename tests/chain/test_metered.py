@@ -239,6 +239,12 @@ def test_nor_is_one_that_was_settled_through_a_contract(signer, postgres_server)
     assert signer.reserve("forgotten", 100_000).tag == refusal(signer, "forgotten") == "request.settled"
     assert signer.pay("new").signature and signer.spent() == "0.28"
 
+    signer.cli("audit", "verify")
+    signer.audited = False
+    with signer.store().write() as tx:
+        tx.session.connection.exec_driver_sql("DELETE FROM forgotten")
+    assert f"Forgotten spending of {signer.wallet}" in "".join(signer.cli("audit", "verify", check=False)[1:])
+
 
 def test_a_renewal_that_a_pruned_node_shows_spent_is_no_missing_log(signer):
     first = pay(signer, "one", timeout=30)

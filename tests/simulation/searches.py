@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from tests.simulation import generator, policies, simulation
 from tests.simulation.adapter import Signer
+from tests.simulation.metered import restore
 from tests.simulation.metered import simulation as metered
 from tests.simulation.purchases.adapter import Daemon
 from tests.simulation.purchases.generator import Generator
@@ -46,6 +47,10 @@ def of_purchases(signer):
 
 def of_metering(signer):
     return Search(partial(metered.Simulation, signer), metered.Generator)
+
+
+def of_restores(signer):
+    return Search(partial(restore.Simulation, signer), restore.Generator)
 
 
 def run_seeds(search, seeds):

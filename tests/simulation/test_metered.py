@@ -3,9 +3,9 @@
 import pytest
 
 from signerd.chain import settlements
-from signerd.core import covers, permits
+from signerd.core import covers, forgotten, permits
 from signerd.core.schemes import upto
-from tests.simulation.searches import of_metering, run_seeds
+from tests.simulation.searches import of_metering, of_restores, run_seeds
 
 pytestmark = pytest.mark.slow
 
@@ -32,4 +32,16 @@ def test_seeds_keep_every_promise_and_reach_every_outcome(signer):
 def test_a_planted_fault_is_found(signer, monkeypatch, promise):
     monkeypatch.setattr(*FAULTS[promise])
     runs = map(of_metering(signer).run, SEEDS)
+    assert any(run.broken and run.broken.promise.startswith(promise) for run in runs)
+
+
+def test_no_purchase_that_a_restore_forgot_is_paid_again(signer):
+    expected = {"paid, by a lookup", "paid, by the books", "signed after a restore", "denial: allowance.unread"}
+    assert expected - run_seeds(of_restores(signer), range(8)).keys() == set()
+
+
+@pytest.mark.parametrize(("promise", "left_out"), [("4 a purchase that a restore", "check"), ("live", "save")])
+def test_a_planted_fault_of_restores_is_found(signer, monkeypatch, promise, left_out):
+    monkeypatch.setattr(forgotten, left_out, lambda *_: None)
+    runs = map(of_restores(signer).run, SEEDS)
     assert any(run.broken and run.broken.promise.startswith(promise) for run in runs)

@@ -49,7 +49,7 @@ KEPT_KINDS = frozenset(
     {
         *("policy.applied", "authority.replaced", "credential.issued", "credential.revoked"),
         *("agent.added", "agent.rotated", "agent.removed", "treasury.added", "spending.suspected", "alarm.cleared"),
-        *("sweep.signed", "transfer.signed", "permit.signed", "payment.refunded"),
+        *("sweep.signed", "transfer.signed", "permit.signed", "payment.refunded", "spending.forgotten"),
         *("clock.redated", "store.restored", "store.archiving", "store.archived"),
     }
 )

@@ -391,6 +391,15 @@ class SpendingSuspected(Entry, kind="spending.suspected"):
     message: str
 
 
+class SpendingForgotten(Entry, kind="spending.forgotten"):
+    """From now on, a node is asked about each new request id of that wallet's at that payee."""
+
+    wallet: str
+    network: str
+    asset: str
+    payee: str
+
+
 class SpendingExplained(Entry, kind="spending.explained"):
     agent: str
     payment: int

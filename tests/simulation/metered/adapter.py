@@ -11,7 +11,7 @@ from signerd.chain.alarm import TheftAlarm
 from signerd.chain.books import Bookkeeper
 from signerd.chain.errors import NodeError, TooOld
 from signerd.chain.node import Node
-from signerd.core import payments
+from signerd.core import copies, holdings, payments
 from signerd.core.actors import Caller
 from signerd.core.evidence import RoundReport
 from signerd.core.gate import recovery, tries
@@ -22,7 +22,7 @@ from signerd_client.gen import signer_pb2 as pb
 from tests.simulation import adapter
 from tests.simulation.devices import WALLETS, Prompt
 from tests.simulation.metered.chain import TOKEN
-from tests.simulation.world import FINGERPRINTS
+from tests.simulation.world import FINGERPRINTS, POLL
 from tests.support.desk import SHELL
 from tests.support.treasury import ASSET
 
@@ -92,6 +92,20 @@ class Host:
             self._books.catch_up(report, None)
         self.alarms += [*report.alarms, *(each.reason for each in report.outside)]
         return report.problems
+
+    def restore(self):
+        """For a store that has just been put back to a backup."""
+        with self._store.write(uses_policy=False) as tx:
+            copies.restore(tx, SHELL, tx.journal.head, tx.now, audited=True)
+            holdings.save_node_state(tx, holdings.NodeState(TOKEN.chain, tx.now, POLL, []))
+
+    def confirm(self):
+        """Returns False if it is too early."""
+        with suppress(SignerdError), self._store.write(uses_policy=False) as tx:
+            copies.require_chains_read(tx, [TOKEN.chain])
+            copies.confirm(tx, SHELL)
+            return True
+        return False
 
     def permit(self, amount, nonce):
         """Its deadline, or None if it was refused."""

@@ -221,12 +221,14 @@ class Simulation:
             if answer and answer.HasField("signed"):
                 self._receive(id, ceiling, permits, answer.signed)
             elif answer:
-                tag = answer.denied.tag
-                self.reached[f"denial: {tag}"] += 1
-                waits = tag.startswith("allowance.")
-                require(not waits or answer.denied.retry_at > 0, "live: no time to retry", answer)
-                is_known = tag in ("budget.agent", "request.other_terms", "request.settled")
-                require(waits or is_known, "live: an honest request was refused", answer)
+                self._refused(id, answer.denied)
+
+    def _refused(self, id, denied):
+        self.reached[f"denial: {denied.tag}"] += 1
+        waits = denied.tag.startswith("allowance.")
+        require(not waits or denied.retry_at > 0, "live: no time to retry", denied)
+        is_known = denied.tag in ("budget.agent", "request.other_terms", "request.settled")
+        require(waits or is_known, "live: an honest request was refused", (id, denied))
 
     def _receive(self, id, ceiling, permits, signed):
         payment = json.loads(signed.payment_json)
@@ -296,8 +298,10 @@ class Generator:
 
     def run(self):
         moves = {self._buy: 9, self._serve: 4, self._sell: 9, self._watch: 5, self._pass: 4, self._operate: 2}
-        moves[self._misbehave] = 2
-        for move in self._random.choices(list(moves), moves.values(), k=30):
+        self._move(moves | {self._misbehave: 2}, 30)
+
+    def _move(self, weights, times):
+        for move in self._random.choices(list(weights), weights.values(), k=times):
             move(self._random.choice)
 
     def _buy(self, one_of):
