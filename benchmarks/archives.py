@@ -94,6 +94,7 @@ def filled(signer: Fleet, months: list[int], count: int) -> Fleet:
 def archived(signer: Fleet) -> None:
     """Prints how long its transactions take, beside the two of one payment."""
     taken, act = defaultdict(list), run.act
+    signer.cli("clock", "accept")
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
         started = time.thread_time()

@@ -19,7 +19,8 @@ agent, and needs only a credential. `scripts/commands` writes this page from the
 
 A `signerd` command finds the signer's folder by `--home PATH`, before or after the command's name, then by
 `SIGNERD_HOME`, and otherwise uses `~/.signerd`. It exits with 0 when it is done, 1 when it fails or refuses, and 2 when
-it is mistyped. `SIGNERD_TRACEBACK=1` shows where an unexpected error arose, and `signerd --version` prints the version.
+it is mistyped. It exits with 3 when JSON or CSV [lacks archived records](archives.md#what-changes-afterwards).
+`SIGNERD_TRACEBACK=1` shows where an unexpected error arose, and `signerd --version` prints the version.
 """
 
 SHARED_BY = 3  # an option that this many commands have is explained once

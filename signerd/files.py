@@ -38,10 +38,10 @@ def fill(draft: Path, text: str) -> None:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def drafted(path: Path, prefix: str = ".signerd-") -> Iterator[Path]:
     """An empty private file, which durably becomes `path` if the block ends well, and is otherwise removed."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".signerd-") as folder:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=prefix) as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)
             yield draft
@@ -50,6 +50,17 @@ def drafted(path: Path) -> Iterator[Path]:
         _sync(path.parent)
     except OSError as error:
         raise SignerdError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def make_folder(path: Path) -> None:
+    """A private one, which a power cut does not take back."""
+    try:
+        new = [each for each in (path, *path.parents) if not each.exists()]
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        for each in new:
+            _sync(each.parent)
+    except OSError as error:
+        raise SignerdError(f"{path} cannot be used as a folder: {error.strerror}.") from error
 
 
 def require_new(path: Path) -> None:

@@ -14,11 +14,11 @@ import pyrage
 
 from signerd.backup import encryption
 from signerd.errors import SignerdError
-from signerd.files import MAX_TEXT
 
 FORMAT = 1
 SUFFIXES = ".jsonl.gz", ".jsonl.gz.age", ".jsonl"  # the last as gunzip leaves it
 ENTRY = "hash"  # the first key of a line that is an entry of the chain
+_LONGEST_LINE = 2**29  # a purchase has a payment for each try while its device was down
 _GZIP = b"\x1f\x8b"
 
 
@@ -89,9 +89,9 @@ def read(file: IO[bytes]) -> Iterator[str]:
     file.seek(0)
     source = gzip.GzipFile(fileobj=file, mode="rb") if is_packed else file
     try:
-        while data := source.readline(MAX_TEXT):
-            if len(data) == MAX_TEXT:
-                raise Unreadable(f"a line is longer than {MAX_TEXT // 2**20} MB")
+        while data := source.readline(_LONGEST_LINE):
+            if len(data) == _LONGEST_LINE:
+                raise Unreadable(f"a line is longer than {_LONGEST_LINE // 2**20} MB")
             yield data.decode()
     except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise Unreadable("it is damaged or cut short") from error

@@ -10,9 +10,10 @@ that was killed, wrote to another folder or is still at work.
 
 import json
 import secrets
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import groupby, islice
@@ -32,16 +33,16 @@ from signerd.core.actors import Actor
 from signerd.core.archives import checkpoint, leaving
 from signerd.core.archives.checkpoint import Archive, Seal
 from signerd.core.archives.leaving import Choice, Cut
-from signerd.core.clock import require_clock
+from signerd.core.clock import is_disputed
 from signerd.core.freezes import RESTORED, RETIRED, in_place
 from signerd.core.holdings import node_states
-from signerd.core.store.entries import CustomerAdded, CustomerChanged, FreezeLifted, FreezePut
+from signerd.core.store import schema
 from signerd.core.store.pages import Progress, unwatched
 from signerd.core.store.sqlite import Sqlite
 from signerd.core.store.transaction import Store, Transaction
 from signerd.errors import SignerdError
-from signerd.files import drafted
-from signerd.notify.destinations import Destination, first_unsent
+from signerd.files import drafted, make_folder
+from signerd.notify.destinations import Destination, first_unsent, forget_removed
 from signerd.queries import journal
 from signerd.queries.statement import this_month
 from signerd.review import stored_votes
@@ -92,11 +93,12 @@ def archive(job: Job, on_written: Callable[[Written], None] = lambda _: None) ->
         before = _check(tx, job)
         if not (last := checkpoint.newest(tx)).finished:
             outcome.warnings.append(f"The run that wrote {last.name} did not finish. Keep that file too.")
-    _make(job.folder)
+    make_folder(job.folder)
     while act(job.store, job.actor, leaving.end_overdue):
         pass
     with job.store.write(uses_policy=False) as tx:
         stored_votes.prune(tx)
+    forget_removed(job.store, job.channels)
     is_last = False
     while not is_last:
         try:
@@ -116,12 +118,16 @@ def archive(job: Job, on_written: Callable[[Written], None] = lambda _: None) ->
 
 def _check(tx: Transaction, job: Job) -> int:
     """Returns the moment before which all is archived."""
-    require_clock(tx)
+    _check_clock(tx)
     if stale := in_place(tx, RETIRED) or in_place(tx, RESTORED):
         raise SignerdError(f"Nothing was archived. {stale.reason}")
     if job.month > (present := this_month(tx)):
         raise SignerdError(
             f"--before: only whole months that are over can be archived. Give {present:%Y-%m} or earlier."
+        )
+    if not schema.is_intact(job.store.database, tx.session):
+        raise SignerdError(
+            f"The store {job.store.database.name} is damaged, so nothing was archived. Restore a backup."
         )
     # What is wrong now could no longer be found once it has gone into the sums.
     if not (found := verify_store(tx, None, job.progress)).ok:
@@ -129,11 +135,15 @@ def _check(tx: Transaction, job: Job) -> int:
     return midnight(job.month, tx.unchecked_policy.timezone)
 
 
-def _make(folder: Path) -> None:
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise SignerdError(f"{folder} cannot be used as a folder: {error.strerror}.") from error
+def _check_clock(tx: Transaction) -> None:
+    """One that is ahead would have it take live signatures, tasks and approvals for ended."""
+    doubt = tx.state.clock_fault
+    if watch := tx.store.watch:
+        doubt = doubt or watch.fault(tx.wall, tx.state.time, tx.state.boots)
+    if is_disputed(tx):
+        doubt = doubt or "An agent's clock was far behind the signer's."
+    if doubt:
+        raise SignerdError(f"Nothing was archived. {doubt} Check the time, then run: signerd clock accept")
 
 
 def _one_month(job: Job, before: int, outcome: Outcome, on_written: Callable[[Written], None]) -> bool:
@@ -144,7 +154,8 @@ def _one_month(job: Job, before: int, outcome: Outcome, on_written: Callable[[Wr
             new, cut, is_last = _plan(tx, job, last, before, outcome)
             choice, standing, counts = Choice(tx, cut), _Standing(tx, cut.through), Counter[str]()
             path = job.folder / f"{new.name}{files.SUFFIXES[bool(job.recipients)]}"
-            with drafted(path) as draft:
+            drafts = f".{tx.state.signer_id}_{new.number:04}_"
+            with _unless_overtaken(job.store, last), drafted(path, drafts) as draft:
                 lines = _counting(_lines(tx, last, new, choice, standing), counts)
                 file = files.workfile(draft, bool(job.recipients), job.scratch)
                 stack.callback(_close, file)
@@ -158,11 +169,25 @@ def _one_month(job: Job, before: int, outcome: Outcome, on_written: Callable[[Wr
         except checkpoint.Overtaken:
             path.unlink()
             raise
+        for stale in job.folder.glob(f"{drafts}*"):  # of a run that was killed, or that this one has overtaken
+            shutil.rmtree(stale, ignore_errors=True)
         outcome.written.append(written := Written(new, path, counts))
         on_written(written)
         _remove(job, file, written, standing)
     act(job.store, job.actor, checkpoint.finish, new.number)
     return is_last
+
+
+@contextmanager
+def _unless_overtaken(store: Store, last: Archive) -> Iterator[None]:
+    """The run that was first has removed this one's draft."""
+    try:
+        yield
+    except SignerdError as error:
+        with store.read() as tx:
+            if checkpoint.newest(tx).number != last.number:
+                raise checkpoint.Overtaken from error
+        raise
 
 
 def _close(file: IO[bytes]) -> None:
@@ -173,8 +198,8 @@ def _close(file: IO[bytes]) -> None:
 def _plan(tx: Transaction, job: Job, last: Archive, before: int, outcome: Outcome) -> tuple[Archive, Cut, bool]:
     """The next archive, what bounds it, and whether no other follows."""
     timezone = tx.unchecked_policy.timezone
-    waiting = {seq: each.name for each in job.channels if (seq := first_unsent(tx, each))}
-    told = min([tx.journal.head.seq, *(seq - 1 for seq in waiting)])
+    unsent, channel = first_unsent(tx, job.channels) or (tx.journal.head.seq + 1, "")
+    told = unsent - 1
     oldest = journal.first_since(tx, last.seq, 0)
     at = min(oldest[1] if oldest else before, before - 1)
     month = datetime.fromtimestamp(at // 1000, ZoneInfo(timezone)).date().replace(day=1)
@@ -182,8 +207,7 @@ def _plan(tx: Transaction, job: Job, last: Archive, before: int, outcome: Outcom
     later = journal.first_since(tx, last.seq, end)
     through = later[0] - 1 if later else tx.journal.head.seq
     if is_held_up := told < through:
-        name = waiting[told + 1].capitalize()
-        outcome.warnings.append(f"{name} of signerd.toml has yet to get entry {told + 1}, so all from there on stays.")
+        outcome.warnings.append(f"{channel.capitalize()} has yet to get entry {unsent}, so all from there on stays.")
     head = journal.head_at(tx, through) if (through := max(min(through, told), last.seq)) > last.seq else last.through
     number = last.number + 1
     # A store that was restored gives the same numbers again.
@@ -194,17 +218,8 @@ def _plan(tx: Transaction, job: Job, last: Archive, before: int, outcome: Outcom
 
 
 class _Standing:
-    """Of the entries that say what a freeze or a customer is now, the audit and a replay need only the last."""
-
     def __init__(self, tx: Transaction, through: int) -> None:
-        last: dict[tuple[Any, ...], int | None] = {}
-        for each in journal.of_kinds(tx, 0, (FreezePut.KIND, FreezeLifted.KIND)):
-            last["freeze", each["scope"], each.get("subject")] = each["seq"] if each["kind"] == FreezePut.KIND else None
-        for kind in (CustomerAdded.KIND, CustomerChanged.KIND):
-            for each in journal.of_kinds(tx, 0, [kind]):
-                if each["seq"] <= through:
-                    last["customer", each["agent"], each["customer"]] = each["seq"]
-        self._seqs = set(last.values())
+        self._seqs = {seq for seq, is_needed in audit.Standing.of_store(tx, through).last.values() if is_needed}
 
     def may_leave(self, seq: int, kind: str) -> bool:
         return kind not in leaving.KEPT_KINDS and seq not in self._seqs
@@ -240,7 +255,7 @@ def _has_unneeded(tx: Transaction, last: Archive, standing: _Standing) -> bool:
 def _read_back(file: IO[bytes], last: Archive, new: Archive, path: Path) -> Seal:
     """Returns the seal of its entries."""
     report, seal = AuditReport(head=last.through), Seal()
-    audit.follow(file, new, Chain(report, None), report, on_entry=lambda *row: seal.add("entries", row))
+    audit.follow(file, new, Chain(report, None), report, on_entry=lambda row, _: seal.add("entries", row))
     if not report.ok:
         raise SignerdError(f"{path} did not read back as it was written, so nothing left the store. Check its disk.")
     return seal

@@ -4,8 +4,14 @@
 pages, and earlier releases did not set it. Only VACUUM would clear those, under one long lock. So this zeroes the bytes
 that https://www.sqlite.org/fileformat2.html says are unused: in free pages, and between the cells of other pages.
 
-It looks without a lock, and writes only what it has found again under the lock, with nothing waiting in the log.
-Every byte that has a meaning stays as it is, so a kill or a power cut at any moment harms nothing.
+That is safe only while all of this holds:
+
+- The file has passed SQLite's own check, so what its pages call unused is unused.
+- It looks without a lock, but writes only what it has found again under the write lock, in the file that is locked,
+  with nothing waiting in the log. So every reader's snapshot is the file itself, and no checkpoint has work to do.
+- Its descriptor is never closed, and the commit that follows empties every connection's cache.
+- No byte that has a meaning is written. So a kill harms nothing, and nor does a power cut, on a disk that leaves the
+  bytes beside a write alone. SQLite's log needs that of a disk too: https://www.sqlite.org/psow.html
 """
 
 import os
@@ -15,6 +21,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
+from signerd.core.store.copying import every_table
 from signerd.core.store.pages import Progress
 from signerd.core.store.sqlite import Sqlite
 from signerd.errors import SignerdError
@@ -33,7 +40,7 @@ _descriptors: dict[tuple[int, int], int] = {}
 
 class _File:
     def __init__(self, database: Sqlite) -> None:
-        found = database.path.stat()
+        self._database, found = database, database.path.stat()
         if (key := (found.st_dev, found.st_ino)) not in _descriptors:
             _descriptors[key] = os.open(database.path, os.O_RDWR)
         self.descriptor = _descriptors[key]
@@ -84,21 +91,33 @@ class _File:
             if _TEXT.search(held):
                 os.pwrite(self.descriptor, bytes(len(held)), start)
 
+    def at_rest(self, work: Callable[[], object]) -> None:
+        def attempt() -> bool:
+            with self._database.at_rest() as is_whole:
+                if not os.path.samestat(os.fstat(self.descriptor), self._database.path.stat()):
+                    raise SignerdError("It was replaced meanwhile, as by a restore.")
+                if is_whole:
+                    work()
+            return is_whole
+
+        _patiently(attempt)
+
 
 def scrub(database: Sqlite, progress: Progress) -> None:
     try:
         file = _File(database)
         trunks: list[int] = []
-        _at_rest(database, lambda: trunks.extend(file.trunks()))
+        file.at_rest(lambda: trunks.extend(file.trunks()))
         # Free pages come first: one that is put to use meanwhile is then found among the others.
         for trunk in trunks:
             if _has_text(file.free_under(trunk)):
-                _at_rest(database, partial(_zero_free, file, trunk))
-        _at_rest(database, lambda: None)
+                file.at_rest(partial(_zero_free, file, trunk))
+        database.rewrite_long_rows(every_table())
+        file.at_rest(lambda: None)
         pages = file.pages
         found = (number for number in range(2, pages + 1) if _has_text(file.between_cells([number], pages)))
         while batch := list(islice(found, _AT_ONCE)):
-            _at_rest(database, partial(_zero_between_cells, file, batch))
+            file.at_rest(partial(_zero_between_cells, file, batch))
             progress("Clearing", batch[-1], pages)
         os.fsync(file.descriptor)
         _patiently(database.empty_log)
@@ -120,16 +139,6 @@ def _zero_between_cells(file: _File, numbers: list[int]) -> None:
 
 def _has_text(spans: Iterable[Span]) -> bool:
     return any(_TEXT.search(held) for _, held in spans)
-
-
-def _at_rest(database: Sqlite, work: Callable[[], object]) -> None:
-    def attempt() -> bool:
-        with database.at_rest() as is_whole:
-            if is_whole:
-                work()
-        return is_whole
-
-    _patiently(attempt)
 
 
 def _patiently(attempt: Callable[[], bool]) -> None:

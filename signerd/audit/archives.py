@@ -1,12 +1,12 @@
 """Checks the checkpoint against the journal, and archives' files against both."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import sub
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Self
 
 from policy.quoting import printable
 from signerd.archive import files
@@ -18,17 +18,29 @@ from signerd.core.archives import leaving, memory, sums
 from signerd.core.archives.checkpoint import Archive, Seal
 from signerd.core.archives.sums import Figures, Terms
 from signerd.core.clock import Redating, dated
-from signerd.core.store.entries import StoreArchived, StoreArchiving
+from signerd.core.store.entries import (
+    CustomerAdded,
+    CustomerChanged,
+    FreezeLifted,
+    FreezePut,
+    StoreArchived,
+    StoreArchiving,
+)
 from signerd.core.store.journal import Head
 from signerd.core.store.pages import Progress
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
+from signerd.queries import journal
 
 _PARTS = {
     "entries": "The entries that the store keeps from archived months",
     "sums": "The sums of archived payments",
     "outflows": "The sums of archived movements",
     "keys": "The archived request ids, task names and prices",
+}
+_SUBJECTS = {
+    **dict.fromkeys((FreezePut.KIND, FreezeLifted.KIND), ("scope", "subject")),
+    **dict.fromkeys((CustomerAdded.KIND, CustomerChanged.KIND), ("agent", "customer")),
 }
 
 
@@ -39,6 +51,30 @@ class Shelf:
     folders: Sequence[Path]
     identity: Path | None = None
     first_month: str = ""  # the archives of earlier months were deleted on purpose
+
+
+class Standing:
+    """The last entry about each freeze and each customer. The audit and a replay need it, unless it lifts a freeze."""
+
+    def __init__(self) -> None:
+        self.last: dict[tuple[str, ...], tuple[int, bool]] = {}  # its number, and whether it is needed
+
+    @classmethod
+    def of_store(cls, tx: Transaction, customers_through: int) -> Self:
+        found = cls()
+        for kind, fields in _SUBJECTS.items():
+            for entry in journal.of_kinds(tx, 0, [kind]):
+                if "customer" not in fields or entry["seq"] <= customers_through:
+                    found.add(entry)
+        return found
+
+    def add(self, entry: Mapping[str, Any]) -> None:
+        """In any order."""
+        if fields := _SUBJECTS.get(entry["kind"]):
+            subject = *fields, *(str(entry.get(name)) for name in fields)
+            self.last[subject] = max(
+                self.last.get(subject, (0, False)), (entry["seq"], entry["kind"] != FreezeLifted.KIND)
+            )
 
 
 class Checkpoint:
@@ -54,7 +90,9 @@ class Checkpoint:
         if entry["kind"] == StoreArchiving.KIND:
             self._begun.append(entry)
         elif entry["kind"] == StoreArchived.KIND:
-            self._finished[entry.get("archive")] = entry.get("seal")
+            # A second seal for one archive would need no file to back it.
+            number = entry.get("archive")
+            self._finished[number] = None if number in self._finished else entry.get("seal")
 
     def check(self, tx: Transaction, redatings: Sequence[Redating], report: AuditReport) -> None:
         def wrong(subject: int | str, message: str) -> None:
@@ -100,7 +138,7 @@ def follow(
     archive: Archive,
     chain: Chain,
     report: AuditReport,
-    on_entry: Callable[[str, str], None] = lambda *_: None,
+    on_entry: Callable[[tuple[str, str], ParsedEntry | None], None] = lambda *_: None,
     on_purchase: Callable[[str], None] = lambda _: None,
 ) -> None:
     """Reads one file, and takes the chain through its entries."""
@@ -109,8 +147,7 @@ def follow(
         for text in files.read(file):
             digest.update(text.encode())
             if parts := split_line(text.rstrip("\n")):
-                chain.add(*parts)
-                on_entry(*parts)
+                on_entry(parts, chain.add(*parts))
             elif files.kind_of(text) == "purchase":
                 on_purchase(text)
     except files.Unreadable as error:
@@ -170,7 +207,10 @@ def _follow_all(
         own = AuditReport(head=after)
         chain = Chain(own, saved if saved and after.seq < saved.seq <= archive.seq else None)
         with files.opened(path, shelf.identity) as file:
-            follow(file, archive, chain, own, on_purchase=recount.add if recount else lambda _: None)
+            if recount:
+                recount.follow(file, archive, chain, own)
+            else:
+                follow(file, archive, chain, own)
         for problem in own.problems:
             report.add(*problem)
         progress("Archives", len(known) - index, len(known) - first)
@@ -186,26 +226,63 @@ class _Recount:
         self._tx, self._is_whole = tx, whole
         self._seen = bytearray(tx.state.last_purchase // 8 + 1)
         self._sums: dict[Terms, Figures] = {}
-        self._forgotten: list[int] = []
+        self._payments = Seal()  # by their entries, less those of the purchases
+        self._standing = Standing()
+        self._problems: dict[str, str] = {}  # the first for each part
+        self._stored: Iterator[stored_rows.Row] = iter(())
+        self._next: stored_rows.Row | None = None
 
-    def add(self, text: str) -> None:
-        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):  # its digest will not match
-            record = files.record_in(text)
-            byte, bit = divmod(record["id"], 8)
-            is_stored = any(each.id == record["id"] for each in purchases.under(self._tx, record["nonce"]))
-            if not (is_stored or self._seen[byte] >> bit & 1):
-                self._seen[byte] |= 1 << bit
-                sums.add_purchase(self._sums, leaving.payments_of(record, record["payments"]))
-                if record["nonce"] and not memory.has_purchase(self._tx, record["nonce"]):
-                    self._forgotten = self._forgotten or [record["id"]]
+    def follow(self, file: IO[bytes], archive: Archive, chain: Chain, report: AuditReport) -> None:
+        self._stored = (row for page in stored_rows.entry_pages(self._tx, report.head.seq, archive.seq) for row in page)
+        self._next = next(self._stored, None)
+        follow(file, archive, chain, report, self._add_entry, self._add_purchase)
 
     def check(self, report: AuditReport) -> None:
-        for number in self._forgotten:
-            report.add("checkpoint.forged", "keys", f"Purchase {number} is archived, and its id would be paid again.")
-        if not self._is_whole:
+        stored = Standing.of_store(self._tx, self._tx.journal.head.seq).last
+        for subject, (seq, is_needed) in self._standing.last.items():
+            if is_needed and stored.get(subject, (0,))[0] < seq:
+                self._note_lost(seq)
+        if self._is_whole:
+            for row in stored_rows.rows(self._tx, "archived_sums"):
+                terms, figures = (tuple(row[name] for name in kind._fields) for kind in (Terms, Figures))
+                self._sums[Terms(*terms)] = Figures(*map(sub, self._sums.get(Terms(*terms), Figures()), figures))
+            if any(map(any, self._sums.values())):
+                self._problems["sums"] = "The store's sums are not those of the payments in the archives."
+            if self._payments.sums["entries"]:
+                self._problems["payments"] = "The payments that have left the store are not those of the journal."
+        for part, message in self._problems.items():
+            report.add("checkpoint.forged", part, message)
+
+    def _add_entry(self, line: tuple[str, str], entry: ParsedEntry | None) -> None:
+        if entry is None:
             return
-        for row in stored_rows.rows(self._tx, "archived_sums"):
-            terms, figures = (tuple(row[name] for name in kind._fields) for kind in (Terms, Figures))
-            self._sums[Terms(*terms)] = Figures(*map(sub, self._sums.get(Terms(*terms), Figures()), figures))
-        if any(map(any, self._sums.values())):
-            report.add("checkpoint.forged", "sums", "The store's sums are not those of the payments in the archives.")
+        seq, kind = entry["seq"], entry["kind"]
+        if (row := self._next) and row["seq"] == seq:
+            self._next = next(self._stored, None)
+            if (row["hash"], row["entry"]) != line:
+                self._problems.setdefault("entries", f"Entry {seq} differs between the store and its archive.")
+        elif kind in leaving.KEPT_KINDS:
+            self._note_lost(seq)
+        elif kind in leaving.FIRST_OF_A_PAYMENT:
+            self._count(entry.get("payment"), entry, 1)
+        self._standing.add(entry)
+
+    def _add_purchase(self, text: str) -> None:
+        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):  # its digest will not match
+            record = files.record_in(text)
+            byte, bit = divmod(number := record["id"], 8)
+            is_stored = any(each.id == number for each in purchases.under(self._tx, record["nonce"]))
+            if is_stored or self._seen[byte] >> bit & 1:
+                return
+            self._seen[byte] |= 1 << bit
+            sums.add_purchase(self._sums, leaving.payments_of(record, record["payments"]))
+            for each in record["payments"]:
+                self._count(each["id"], each, 0 if each["state"] == "voided" else -1)
+            if record["nonce"] and not memory.has_purchase(self._tx, record["nonce"]):
+                self._problems.setdefault("keys", f"Purchase {number} is archived, and its id would be paid again.")
+
+    def _count(self, number: object, terms: Mapping[str, Any], times: int) -> None:
+        self._payments.add("entries", (number, terms.get("cost"), terms.get("amount")), times)
+
+    def _note_lost(self, seq: int) -> None:
+        self._problems.setdefault("entries", f"Entry {seq} should have stayed in the store, and is gone.")

@@ -47,7 +47,7 @@ def _walk(
     misfiled, archived = AuditReport(), Checkpoint(report.archives)
     for page in stored_rows.row_pages(tx, "journal"):
         for row in page:
-            if report.archives and row["seq"] <= report.after:  # the chain has gaps there, so the seal stands for it
+            if report.archives and 0 < row["seq"] <= report.after:  # the seal stands for the chain, which has gaps
                 archived.seal.add("entries", (row["hash"], row["entry"]))
                 entry = parse_entry(str(row["entry"]))
             else:

@@ -4,15 +4,19 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from policy.address import Address
+from policy.money import UNIT
+from policy.window import DAY
 from signerd.chain.events import is_native
 from signerd.chain.node import Block
 from signerd.core import evidence, holdings, outside, transfers
 from signerd.core.actors import Actor
+from signerd.core.archives.awaited import MATCH_WITHIN, is_entered
 from signerd.core.balances import Seen, alarmed_block
 from signerd.core.evidence import RoundReport
 from signerd.core.holdings import Holding, Place
-from signerd.core.outside import MATCH_WITHIN, awaited
+from signerd.core.outside import awaited
 from signerd.core.store.transaction import Store, Transaction
+from signerd.queries import archived
 from signerd.text import values
 
 WAY_FORWARD = "Add another node's url in signerd.toml, or run: signerd reconcile --accept"
@@ -47,10 +51,17 @@ class Authorized:
             for each in sorted(transfers.valid_after(self._tx, *key), key=lambda each: int(each.amount)):
                 if not holdings.use_of(self._tx, each.place, each.nonce):
                     signed.setdefault(each.place, {})[each.nonce] = int(each.amount)
-        entered = [each for each in awaited(self._tx, place) if each.at >= at - MATCH_WITHIN]
-        return sum(amount for nonce, amount in self._signed[key].get(place, {}).items() if nonce not in seen) + sum(
-            int(each.amount) for each in entered if each.payee or each.transaction
-        )
+        unseen = sum(amount for nonce, amount in self._signed[key].get(place, {}).items() if nonce not in seen)
+        entered = [each for each in awaited(self._tx, place) if each.at >= at - MATCH_WITHIN and is_entered(each)]
+        return unseen + sum(int(each.amount) for each in entered) + self._archived(place, at)
+
+    def _archived(self, place: Place, at: int) -> int:
+        """For a node that comes back after months."""
+        tx = self._tx
+        if at >= tx.state.archived_before:
+            return 0
+        decimals = next((each.decimals for each in holdings.every(tx, place.chain_id) if each.place == place), None)
+        return 0 if decimals is None else archived.unseen_since(tx, place, at - DAY) * 10**decimals // UNIT
 
 
 def describe(wallet: Address, token: Holding | Seen, excess: int, since: int) -> str:

@@ -24,6 +24,13 @@ def warn(text: str, word: str = "warning") -> None:
     print(f"{word}: " + "\n".join(map(visible, text.split("\n"))), file=sys.stderr, flush=True)
 
 
+def end_lacking(notice: object, for_script: bool) -> None:
+    """Ends a command whose answer lacks archived records. A script gets exit code 3, which an empty list has too."""
+    warn(str(notice), "note")
+    if for_script:
+        raise typer.Exit(3)
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 

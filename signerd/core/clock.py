@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Column, bindparam, delete, select, update
+from sqlalchemy import Column, bindparam, delete, func, select, update
 
 from policy.freezes import Freeze
 from policy.window import DAY, HOUR, MINUTE, SECOND
@@ -58,7 +58,7 @@ MOMENTS: tuple[Column[int], ...] = (
     core.covers.c.asked_at,
     *rooms.route_prices.c["paid_at", "told_at"],
     *core.operators.c["at", "removed_at"],
-    *rooms.channels.c["paused_at", "claimed_at"],
+    *rooms.channels.c["paused_at", "claimed_at", "listed_at"],
     core.payments.c.at,
     archived.sums.c.at,
     journal.c.at,
@@ -114,6 +114,16 @@ def recent_dispute(tx: Transaction) -> str | None:
     if agent := _latest_disputer(tx):
         return f"In the last hour, a call of agent {agent} was refused because its clock was far behind. Check both."
     return None
+
+
+def is_disputed(tx: Transaction) -> bool:
+    """Whether a caller has doubted the time, with no payment and no operator's word since."""
+    last = select(func.max(journal.c.seq))
+    disputed, *agreed = (
+        tx.session.execute(last.where(journal.c.kind == each.KIND)).scalar() or 0
+        for each in (ClockDisputed, ClockAccepted, PaymentSigned)
+    )
+    return disputed > max(agreed)
 
 
 def redatings(tx: Transaction) -> list[Redating]:

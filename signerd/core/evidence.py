@@ -12,7 +12,7 @@ from policy.money import UNIT, Money
 from policy.order import EXACT
 from signerd.core import balances, holdings, outside, payments, permits, transfers
 from signerd.core.actors import SIGNERD, Actor, Right
-from signerd.core.archives import memory
+from signerd.core.archives import awaited, memory
 from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
 from signerd.core.payments import Payment
@@ -83,7 +83,9 @@ def apply_event(tx: Transaction, holding: Holding, event: Event, freeze: bool, r
     event = _with_nonce(tx, event)
     attempts = _attempts(tx, event)
     kind, payment = _explain(tx, event, attempts)
-    if kind == "payment" and payment and payment.state == "signed":
+    if entered := _archived_record(tx, event, kind, payment or attempts):
+        kind, event = "outside", event._replace(nonce=entered)
+    elif kind == "payment" and payment and payment.state == "signed":
         cost = min(-(-event.amount * UNIT // 10**holding.decimals), payment.cost)
         proved = (event.amount, cost) if payment.is_metered and not event.inferred else None
         _resolve(tx, payment, "settled", event.time * 1000, event.transaction, report, proved)
@@ -118,8 +120,8 @@ def is_alarming(tx: Transaction, event: Event) -> bool:
     if event.other == event.place.wallet and permits.could_carry(tx, event.place, event.amount, event.time):
         return False
     event = _with_nonce(tx, event)
-    kind, payment = _explain(tx, event, _attempts(tx, event))
-    return kind in ("outside", "other") and payment is None
+    kind, payment = _explain(tx, event, attempts := _attempts(tx, event))
+    return kind in ("outside", "other") and payment is None and not _archived_record(tx, event, kind, attempts)
 
 
 def warn_of(tx: Transaction, token: Holding | Asset, event: Event, freeze: bool) -> str | None:
@@ -200,7 +202,7 @@ def _with_nonce(tx: Transaction, event: Event) -> Event:
         paired = event._replace(nonce=event.nearby_nonce)
         if _explain(tx, paired, _attempts(tx, paired))[0] in ("payment", "sweep"):
             return paired
-    return event
+    return awaited.as_metered(tx, event) or event
 
 
 def _attempts(tx: Transaction, event: Event) -> list[Payment]:
@@ -237,6 +239,11 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if funds or any(event.other in each.addresses for each in heirs):
         return "other", None
     return "outside", None
+
+
+def _archived_record(tx: Transaction, event: Event, kind: MovementKind, known: object) -> str | None:
+    """Its nonce, for a transfer of which nothing in the store is `known`."""
+    return awaited.record_of(tx, event) if kind in ("outside", "other") and not known else None
 
 
 def _is_transfer(tx: Transaction, event: Event) -> bool:

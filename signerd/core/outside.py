@@ -18,6 +18,7 @@ from signerd.core import customers, forgotten, freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
 from signerd.core.archives import memory
+from signerd.core.archives.awaited import MATCH_WITHIN
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.payments import Payment
 from signerd.core.schemes.upto import PERMIT2
@@ -36,9 +37,6 @@ class Record(NamedTuple):
     id: str
     payment: int
     terms: str
-
-
-MATCH_WITHIN = 7 * DAY  # between a record that names no transaction and its transfer
 
 
 class ManualPayment(NamedTuple):

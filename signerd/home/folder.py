@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from signerd.core.mandates import in_force
 from signerd.core.store import schema
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.database import Database
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
@@ -68,7 +69,7 @@ class Home:
             raise SignerdError("A store is the path of a SQLite file, or a URL that starts with postgresql://.")
         return Sqlite(self.path / location)
 
-    def open_store(self, *, lenient: bool = False) -> Store:
+    def open_store(self, *, lenient: bool = False, watch: ClockWatch | None = None) -> Store:
         """The one that signerd.toml names now. It takes no change that a running daemon would not see.
 
         `lenient` is for looking: it works under a policy that no owner signed.
@@ -78,6 +79,7 @@ class Home:
         return Store(
             self.current_database(location),
             in_force.load_stored,
+            watch,
             mandate=in_force.Owners(self.owners),
             lenient=lenient,
             bypassed=partial(self._bypassed, location),

@@ -2,10 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from policy.window import MINUTE, SECOND
+from policy.window import DAY, MINUTE, SECOND
 from signerd.core import operators
 from signerd.core.store.transaction import Store, Transaction
 from signerd.notify import channels, notices
@@ -14,11 +15,18 @@ from signerd.queries import journal
 from signerd.settings.main import Settings
 from signerd.settings.sections import WebhookSettings, split_endpoint
 
+# A channel that no running daemon or console has listed for this long counts as removed.
+REMOVED_AFTER = 30 * DAY
+
 
 class Destination(NamedTuple):
     name: str  # for messages: it holds no secret
     id: str
     target: str | WebhookSettings  # an Apprise URL, or a webhook
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return frozenset(() if isinstance(self.target, str) else self.target.kinds or [""])
 
 
 def listed(settings: Settings) -> list[Destination]:
@@ -43,13 +51,29 @@ def failing(settings: Settings, tx: Transaction) -> list[Destination]:
     return [each for each in listed(settings) if (position := channels.get(tx, each.id)) and position.failures]
 
 
-def first_unsent(tx: Transaction, to: Destination) -> int | None:
-    """The first entry that it has yet to be sent. An idle channel's place lags behind those that it does not want."""
-    if (position := channels.get(tx, to.id)) is None:
+def first_unsent(tx: Transaction, own: Sequence[Destination]) -> tuple[int, str] | None:
+    """The first entry that a channel of this host or of another has yet to be sent, and which channel that is."""
+    wanting = [(each.id, each.kinds, f"{each.name} of signerd.toml") for each in own]
+    for key, listing in channels.listings(tx).items():
+        if tx.now - listing.at < REMOVED_AFTER and not any(e.id == key and e.kinds >= listing.kinds for e in own):
+            wanting.append((key, listing.kinds, "a channel of another host, or one removed in the last 30 days,"))
+    return min(((seq, name) for key, kinds, name in wanting if (seq := _first_unsent(tx, key, kinds))), default=None)
+
+
+def forget_removed(store: Store, own: Sequence[Destination]) -> None:
+    """The notices that waited for them can name customers."""
+    with store.read() as tx:
+        now = tx.now
+    channels.drop_notices(store, now - REMOVED_AFTER, [each.id for each in own])
+
+
+def _first_unsent(tx: Transaction, channel_id: str, kinds: Collection[str]) -> int | None:
+    """An idle channel's place lags behind the entries that it does not want."""
+    if (position := channels.get(tx, channel_id)) is None:
         return None
-    if isinstance(to.target, str):
+    if not kinds:
         return next((seq for seq, _ in notices.numbered(tx, position.seq)), None)
-    wanted = (kind for kind in journal.kinds(tx) if any(fnmatchcase(kind, each) for each in to.target.kinds))
+    wanted = (kind for kind in journal.kinds(tx) if any(fnmatchcase(kind, each) for each in kinds))
     return min(filter(None, (journal.first_of_kind(tx, position.seq, kind) for kind in wanted)), default=None)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import structlog
 
+from policy.window import HOUR
 from signerd.core import daemons
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError
@@ -34,15 +35,24 @@ def channel_job(to: Destination) -> str:
 
 
 def register(store: Store, listed: list[Destination]) -> None:
-    """Gives each new channel its place in the journal. From there on it misses nothing."""
+    """Gives each new channel its place in the journal. From there on it misses nothing.
+
+    An archive on any host waits for a channel that has lately been listed.
+    """
     with store.read() as tx:
+        known, now = channels.listings(tx), tx.now
         new = [
             chat.beginning(tx, each.id) if isinstance(each.target, str) else Position(each.id, tx.journal.head.seq)
             for each in listed
-            if channels.get(tx, each.id) is None
+            if each.id not in known
         ]
     for position in new:
         channels.add(store, position)
+    for each in listed:
+        if (old := known.get(each.id)) is None or now - old.at > HOUR:
+            channels.note_listed(store, each.id, now, each.kinds)
+        elif not each.kinds <= old.kinds:  # another host may want the others
+            channels.note_listed(store, each.id, now, each.kinds | old.kinds)
 
 
 class DaemonWatch:

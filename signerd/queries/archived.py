@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, func, select
 
+from policy.money import Money
 from signerd.core import customers
 from signerd.core.archives import checkpoint
 from signerd.core.holdings import Movement, Place
@@ -87,6 +88,12 @@ def budget_sums(tx: Transaction, since: int) -> Iterator[Row[*tuple[Any, ...]]]:
     """Those that count in a window which starts then, oldest first."""
     found = select(sums).where(SUMS.at >= since, (SUMS.cost > 0) | (SUMS.counted > 0)).order_by(SUMS.at)
     return iter(tx.session.execute(found) if gap_since(tx, since) else ())
+
+
+def unseen_since(tx: Transaction, place: Place, since: int) -> Money:
+    """What was signed or entered from then on, and archived before a node had seen it leave."""
+    unseen = SUMS.at >= since, SUMS.kind != "settled", place.rows_of(sums)
+    return int(tx.session.execute(select(func.sum(SUMS.spent)).where(*unseen)).scalar() or 0)
 
 
 def movements_since(tx: Transaction, place: Place, at: int) -> Iterator[Movement]:

@@ -8,13 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from signerd.archive import run
 from signerd.audit import export, stored_rows
 from signerd.audit.archives import Shelf
-from signerd.core.archives import checkpoint, sums
+from signerd.core import accounts
+from signerd.core.archives import checkpoint, packed, sums
 from signerd.core.store.journal import Head
 from signerd.core.store.sqlite import Sqlite
-from tests.support.archiving import APRIL, DAY, archive, audit, sql
-from tests.support.desk import SHELL, Desk
+from tests.support.archiving import APRIL, DAY, FEBRUARY, archive, audit, sql
+from tests.support.desk import FINGERPRINT, SHELL, Desk
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +93,47 @@ def test_a_forgery_that_is_sealed_and_journaled_is_found_by_the_archives(own):
     assert audit(own.desk) == [] and audit(own.desk, own.folder) == ["archive.missing"]
     (own.folder / "forged.jsonl").touch()
     assert audit(own.desk, own.folder) == ["checkpoint.forged"]
+
+
+def test_an_archive_cannot_be_sealed_twice(own):
+    with own.desk.elsewhere().write() as tx:
+        tx.session.command("UPDATE archives SET finished = 0 WHERE number = 3")
+        with checkpoint.resealing(tx, 3) as (_, seal):
+            packed.change(tx, seal, 1, lambda _: [])
+        checkpoint.finish(tx, SHELL, 3)
+    assert audit(own.desk) == ["checkpoint.edited"]
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ["DELETE FROM journal WHERE kind = 'freeze'", "DELETE FROM freezes"],
+        ["DELETE FROM journal WHERE kind = 'credential.revoked'", "UPDATE credentials SET revoked_at = NULL"],
+        [
+            "UPDATE journal SET entry = replace(entry, '\"guard\":false', '\"guard\":true')",
+            "UPDATE credentials SET guard = 1",
+        ],
+        ["DELETE FROM journal WHERE payment IS NOT NULL", *(f"DELETE FROM {e}" for e in ("payments", "totals"))],
+    ],
+    ids=["freeze", "revocation", "guard", "payment"],
+)
+def test_what_had_stayed_in_the_store_cannot_be_changed_under_a_new_seal(local, tmp_path, edits):
+    def forge(_):
+        with local.elsewhere().write() as tx, checkpoint.resealing(tx, 1) as (begun, seal):
+            for times, statements in ((-1, edits), (1, [])):
+                for page in stored_rows.entry_pages(tx, 0, begun.seq):
+                    for row in page:
+                        seal.add("entries", (row["hash"], row["entry"]), times)
+                for statement in statements:
+                    tx.session.command(statement)
+
+    local.paid()
+    local.freeze("writer")
+    with local.store.write() as tx:
+        accounts.revoke_credential(tx, SHELL, FINGERPRINT[:12])
+    local.wait(30 * DAY)
+    run.archive(run.Job(local.elsewhere(), SHELL, FEBRUARY, tmp_path, tmp_path, nodes=[84532]), forge)
+    assert (audit(local), audit(local, tmp_path)) == ([], ["checkpoint.forged"])
 
 
 def test_a_head_from_archived_time_is_checked_in_its_archive(own):

@@ -1,6 +1,7 @@
 """`signerd archive` as an operator runs it, and what every report then says."""
 
 import csv
+import json
 import subprocess
 import time
 from datetime import UTC, datetime
@@ -27,6 +28,12 @@ NOW = time.time_ns() // 10**6
 THEN = NOW - 70 * DAY
 OLD = month_of(THEN)
 KEPT = month_of(month_period(parse_month(OLD), "UTC")[1])
+
+
+def lacking(signer, *arguments):
+    ran = signer.cli(*arguments, "--json", check=False)
+    assert ran.code == 3 and "archived" in ran.err
+    return json.loads(ran.out)
 
 
 @pytest.fixture(scope="module")
@@ -63,21 +70,23 @@ def test_every_command_says_when_it_reaches_into_archived_time(signer, tmp_path)
     edge = f"{KEPT}-01T00:00:00Z"
 
     for command in (
-        *("payments", "payments --team red", "approvals --all", "task list --all", "events", "audit export"),
+        *("payments", "payments --team red", "approvals --all", "task list --all", "audit export"),
         *("audit verify", "policy replay --since 90d", "policy suggest --since 90d", f"statement --month {OLD}"),
         f"statement --month {OLD} --by job",
     ):
         assert "archived" in "".join(signer.cli(*command.split())[1:]), command
     for command in ("payments --month " + month_of(NOW), "statement", "policy replay", "task list"):
         assert "archived" not in "".join(signer.cli(*command.split())[1:]), command
-    for command in (f"payments --month {OLD} --json", f"payments --month {OLD} --csv", "task show nightly"):
-        assert (ran := signer.cli(*command.split(), check=False)).code == 1 and "archived" in ran.err
+    assert (ran := signer.cli("task", "show", "nightly", check=False)).code == 1 and "archived" in ran.err
 
-    assert [each["archived_before"] for each in signer.json("payments")] == [edge]
-    assert [row["archived_before"] for row in csv.DictReader(signer.cli("payments", "--csv").out.splitlines())] == [
-        edge
-    ]
-    replayed = signer.json("policy", "replay", "--since", "90d")
+    for command in (f"payments --month {OLD}", "payments --agent cy", "approvals --all", "task list --all"):
+        assert lacking(signer, *command.split()) == [], command
+    assert [each["archived_before"] for each in lacking(signer, "payments")] == [edge]
+    assert [each["archived_before"] for each in signer.json("payments", "--limit", 1)] == [None]
+    listed, events = (signer.cli(*command, check=False) for command in (["payments", "--csv"], ["events"]))
+    assert [row["archived_before"] for row in csv.DictReader(listed.out.splitlines())] == [edge]
+    assert (listed.code, events.code) == (3, 3) and "archived" in events.err
+    replayed = lacking(signer, "policy", "replay", "--since", "90d")
     assert (replayed["archived_before"], replayed["since"], replayed["requests"]) == (edge, edge, 1)
     for keys in ("task", "job", "label", "label:a", "customer,task"):
         report = signer.json("statement", "--month", OLD, "--by", keys)
@@ -98,6 +107,12 @@ def test_bad_input_is_named_and_changes_nothing(signer, tmp_path):
     ):
         assert cause in signer.cli("archive", *arguments, check=False).err
     assert len(signer.json("payments")) == 152
+
+
+def test_a_jump_of_the_clock_that_no_daemon_has_seen_stops_it(signer, tmp_path, monkeypatch):
+    monkeypatch.setattr(Sqlite, "time", lambda *_: NOW + 400 * DAY)
+    ran = signer.cli("archive", "--before", month_of(NOW + 300 * DAY), tmp_path / "out", check=False)
+    assert "jumped forward" in ran.err and len(signer.json("payments")) == 152
 
 
 def test_backups_from_before_and_after_are_restored_and_no_archive_is_overwritten(signer, tmp_path):
@@ -132,7 +147,7 @@ def test_it_runs_beside_a_daemon_whose_gateway_is_told_what_is_archived(signer, 
         assert (page, page.archived_before, client.payments(month=month_of(NOW)).archived_before) == ([], edge, 0)
         bills = [client.spending(OLD, by=key) for key in ("payee", "task")]
         assert [(each.total.spent, each.archived_before) for each in bills] == [("0.02", 0), ("0.02", edge)]
-    assert len(signer.json("payments")) == 1 + len({each.signature for each in traffic.received})
+    assert len(lacking(signer, "payments")) == 1 + len({each.signature for each in traffic.received})
     assert signer.json("audit", "verify", "--archives", tmp_path / "out")["ok"]
     assert [path.name for path in signer.home.glob("signerd.db*") if b"zebra" in path.read_bytes()] == []
 

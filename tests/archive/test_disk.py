@@ -4,11 +4,13 @@ import copy
 import random
 import re
 import secrets
+import shutil
 import sqlite3
 import threading
 from contextlib import closing
 
 import pytest
+from sqlalchemy import Column, Integer, MetaData, Table, Text
 
 from policy.model import TaskTerms
 from signerd.archive import scrub
@@ -90,7 +92,34 @@ def test_no_archived_word_is_in_any_of_the_files_while_the_store_is_in_use(local
     assert files_with(tmp_path, "zebra") == [] and files_with(tmp_path, "kept")
 
 
-def test_scrubbing_changes_no_byte_that_has_a_meaning(tmp_path):
+def test_the_end_of_a_page_that_an_earlier_release_used_again_is_cleared(tmp_path, monkeypatch):
+    path, long = tmp_path / "local.db", "kept" * 1200
+    table = Table("t", MetaData(), Column("id", Integer, primary_key=True), Column("a", Text))
+    monkeypatch.setattr(scrub, "every_table", lambda: [table])
+    with closing(sqlite3.connect(path, isolation_level=None)) as plain:
+        plain.executescript("PRAGMA secure_delete=OFF; CREATE TABLE t (id INTEGER PRIMARY KEY, a); BEGIN")
+        plain.executemany("INSERT INTO t (a) VALUES (?)", [["zebra" * 3000]] * 20)
+        plain.execute("DELETE FROM t WHERE id > 0")
+        plain.executemany("INSERT INTO t (a) VALUES (?)", [[long[:size]] for size in range(4062, 4200, 7)])
+        plain.execute("COMMIT")
+        before = plain.execute("SELECT * FROM t").fetchall()
+    with closing(sqlite.Sqlite(path)) as database:
+        scrub.scrub(database, unwatched)
+    with closing(sqlite3.connect(path)) as plain:
+        assert plain.execute("SELECT * FROM t").fetchall() == before
+    assert files_with(tmp_path, "zebra") == []
+
+
+def test_a_file_that_is_no_longer_the_store_is_not_written_to(local, tmp_path):
+    local.database.close()
+    file = scrub._File(local.database)
+    shutil.copy(local.database.path.rename(tmp_path / "retired"), local.database.path)
+    with pytest.raises(SignerdError, match="replaced"):
+        file.at_rest(pytest.fail)
+
+
+def test_scrubbing_changes_no_byte_that_has_a_meaning(tmp_path, monkeypatch):
+    monkeypatch.setattr(scrub, "every_table", list)
     chance, path = random.Random(3), tmp_path / "local.db"
     with closing(sqlite3.connect(path, isolation_level=None)) as plain:
         plain.executescript("PRAGMA secure_delete=OFF; CREATE TABLE t (a, b); CREATE INDEX i ON t (b); BEGIN")

@@ -8,6 +8,7 @@ from policy.assets import BUILT_IN
 from policy.order import Order, SignInFields
 from policy.origin import parse_target
 from policy.scopes import customer_budgets
+from signerd.chain.gaps import Authorized
 from signerd.core import (
     approvals,
     clock,
@@ -318,6 +319,46 @@ def test_a_node_that_comes_later_raises_the_alarm_only_for_what_was_not_signed(l
     assert all(local.do(evidence.is_alarming, each) for each in thefts) and len(book(local, *thefts).outside) == 3
 
 
+def test_an_entered_payment_leaves_with_its_words_and_still_explains_one_transfer(desk, tmp_path):
+    def out(block, **changes):
+        return Event(HOLDING.place, block, 0, START // 1000, f"0x{block:064x}", "out", PAYEE, 7_000, None)._replace(
+            **changes
+        )
+
+    book(desk)
+    for name, payee, transaction in (("near", PAYEE, None), ("named", None, out(9).transaction)):
+        terms = 7_000, BUILT_IN[84532, USDC], payee, None, transaction, None
+        desk.operate(outside.record, outside.ManualPayment(name, "researcher", *terms, "zebra", {}))
+    desk.wait(30 * DAY)
+    assert archive(desk, tmp_path, nodes=[84532]).stayed == 2
+    assert archive(desk, tmp_path).stayed == 0 and "zebra" not in str(desk.journal())
+    assert desk.do(lambda tx: [Authorized(tx).since(HOLDING.place, at) for at in (START, desk.now)]) == [14_000, 0]
+    others = out(1, amount=6_999), out(2, other=STRANGER), out(3, time=(START + 8 * DAY) // 1000)
+    assert all(desk.do(evidence.is_alarming, each) for each in others)
+    own = out(4, nonce="0x" + "cd" * 32), out(9, other=STRANGER, time=desk.now // 1000)
+    assert not any(desk.do(evidence.is_alarming, each) for each in own) and book(desk, *own) == RoundReport()
+    assert len(book(desk, out(5)).outside) == 1 and audit(desk, tmp_path) == []
+
+
+def test_a_metered_payment_that_was_archived_undecided_explains_one_transfer_with_no_nonce(local, tmp_path):
+    local.apply(payee=SCHEMES)
+    reading = {HOLDING.place: covers.Reading(10**9, set(), "", covers.Allowance(10**9, 0))}
+    local.do(lambda tx: covers.save(tx, covers.outstanding(tx, 84532), 1, tx.now // 1000, reading, MINUTE))
+    local.do(holdings.save_node_state, holdings.NodeState(84532, local.now, SECOND, []))
+    large, _ = (local.paid(amount=most, facilitator=FACILITATOR, host=Host(waits=False)).payment for most in (900, 50))
+    local.do(holdings.forget_nodes, [84532])
+    local.wait(30 * DAY)
+    assert archive(local, tmp_path).stayed == 0
+
+    def hidden(block, amount, at=START + SECOND, **changes):
+        return transfer(large, block, at, nonce=None, amount=amount, **changes)
+
+    others = hidden(1, 901), hidden(2, 5, other=STRANGER), hidden(3, 5, START + HOUR), hidden(4, 5, START + 2 * DAY)
+    assert all(local.do(evidence.is_alarming, each) for each in others)
+    assert book(local, hidden(5, 40), hidden(6, 800)) == RoundReport() and count(local, "payments") == 0
+    assert len(book(local, hidden(7, 1)).outside) == 1
+
+
 def test_corrections_stay_in_force_and_new_ones_of_archived_time_are_refused(desk, tmp_path):
     def record(name, **terms):
         given = outside.ManualPayment(name, "writer", 7_000, BUILT_IN[84532, USDC], None, None, None, None, "why", {})
@@ -333,7 +374,7 @@ def test_corrections_stay_in_force_and_new_ones_of_archived_time_are_refused(des
     record("awaited", payee=PAYEE)
     desk.wait(30 * DAY)
     before = spent(desk), statements(desk)
-    assert archive(desk, tmp_path).stayed == 1 and (spent(desk), statements(desk)) == before
+    assert archive(desk, tmp_path).stayed == 0 and (spent(desk), statements(desk)) == before
     assert book(desk, stolen) == RoundReport()
     for refused in (
         lambda: desk.operate(refunds.apply, payment.id, "0x" + "cd" * 32, None, ()),

@@ -3,18 +3,20 @@
 import errno
 import gzip
 import json
-from contextlib import suppress
+import shutil
+import sqlite3
+from contextlib import closing, suppress
 
 import pyrage
 import pytest
 
 from signerd.archive import files, run
-from signerd.core import refunds
+from signerd.core import clock, refunds
 from signerd.core.archives import checkpoint, leaving
 from signerd.core.gate.next_step import next_step, past_of
 from signerd.core.store import copying
 from signerd.errors import SignerdError
-from signerd.notify import channels, events
+from signerd.notify import channels, events, notifier
 from signerd.notify.channels import Position
 from signerd.notify.destinations import Destination
 from signerd.queries import status
@@ -212,11 +214,63 @@ def test_a_store_that_fails_its_audit_is_not_archived(local, tmp_path):
         archive(local, tmp_path)
 
 
-def test_what_a_channel_has_yet_to_get_stays_but_an_idle_one_holds_up_nothing(local, tmp_path):
-    def webhook(*kinds):
-        settings = WebhookSettings(url="http://127.0.0.1:1", secret="whsec_" + "a" * 44, kinds=list(kinds))
-        return Destination("webhook 1", "hook", settings)
+def test_a_damaged_file_is_not_archived(local, tmp_path):
+    two_months(local)
+    local.database.close()
+    with closing(sqlite3.connect(local.database.path)) as plain:
+        plain.executescript("PRAGMA writable_schema = ON; DELETE FROM sqlite_master WHERE name = 'payments_origin'")
+    with pytest.raises(SignerdError, match="is damaged"):
+        archive(local, tmp_path)
 
+
+def test_a_time_that_an_agent_has_disputed_must_be_accepted_first(local, tmp_path):
+    local.paid()
+    local.wait(30 * DAY)
+    assert local.operate(clock.refusal, "researcher", local.now - 30 * DAY)
+    with pytest.raises(SignerdError, match="clock accept"):
+        archive(local, tmp_path)
+    local.operate(clock.accept_time)
+    assert archive(local, tmp_path).written
+
+
+def test_the_draft_of_a_run_that_was_killed_is_removed(local, tmp_path, monkeypatch):
+    def die(*_):
+        for draft in (tmp_path / "out").iterdir():
+            shutil.copytree(draft, f"{draft}left")
+        raise Killed
+
+    two_months(local)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(run, "_read_back", die)
+        archive(local, tmp_path / "out")
+    assert len(list((tmp_path / "out").iterdir())) == 1
+    assert [each.path for each in archive(local, tmp_path / "out").written] == list((tmp_path / "out").iterdir())
+
+
+def webhook(*kinds, name="hook"):
+    settings = WebhookSettings(url="http://127.0.0.1:1", secret="whsec_" + "a" * 44, kinds=list(kinds))
+    return Destination("webhook 1", name, settings)
+
+
+def test_a_channel_of_another_replica_is_waited_for_until_nobody_has_listed_it_for_a_month(desk, tmp_path):
+    theirs = [webhook("payment.signed"), webhook("approval.*", name="idle")]
+    notifier.register(desk.store, theirs)
+    desk.paid()
+    desk.wait(40 * DAY)
+    notifier.register(desk.store, theirs)
+    assert "another host" in archive(desk, tmp_path).warnings[0] and count(desk, "payments") == 1
+    archive(desk, tmp_path, channels=[webhook("approval.*")])
+    assert count(desk, "payments") == 1
+    sql(desk, "UPDATE console_channels SET low_budgets = '[\"acme\"]'")
+    desk.wait(31 * DAY)
+    notifier.register(desk.store, theirs[1:])
+    archive(desk, tmp_path)
+    assert (count(desk, "payments"), audit(desk, tmp_path)) == (0, [])
+    with desk.store.read() as tx:
+        assert [channels.get(tx, each.id).low_budgets for each in theirs] == ["[]", '["acme"]']
+
+
+def test_what_a_channel_has_yet_to_get_stays_but_an_idle_one_holds_up_nothing(local, tmp_path):
     local.paid("sent")
     with local.store.read() as tx:
         seq = tx.journal.head.seq

@@ -131,6 +131,7 @@ def test_a_home_is_archived_and_its_statement_stays(signer, tmp_path, monkeypatc
     later = datetime.fromisoformat(newest) + timedelta(days=62)
     for database in (Sqlite, Postgres):
         monkeypatch.setattr(database, "time", lambda *_: int(later.timestamp() * 1000))
+    signer.cli("clock", "accept")
     asked = "statement", "--month", newest[:7], "--by", "team,agent,payee"
     before = signer.json(*asked)
     assert signer.json("archive", "--before", f"{later:%Y-%m}", tmp_path / "out")["archives"][0]["purchases"]

@@ -12,7 +12,7 @@ from policy.quoting import visible
 from signerd.admin import approving
 from signerd.admin.writing import act
 from signerd.cli.options import ANSWER, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json_list, say, warn
+from signerd.cli.output import end_lacking, print_json_list, say, warn
 from signerd.cli.views import approval_json, grant_words
 from signerd.core import approvals, tasks
 from signerd.core.approvals import Approval, Ending
@@ -64,15 +64,17 @@ def list_approvals(
         waiting = waiting_approvals(tx)
         ids = [approval.id for approval in approvals.find(tx, limit=100)] if everything else waiting
         found = (approvals.lookup(tx, each) for each in (ids if as_json else reversed(ids)))
-        if gap := archived.gap_since(tx) if everything and len(ids) < 100 else None:
-            warn(str(gap), "note")
+        gap = archived.gap_since(tx) if everything and len(ids) < 100 else None
         if as_json:
-            marked = {"archived_before": archived.stamp(gap)} if gap else {}
+            marked = {"archived_before": archived.stamp(gap)}
             print_json_list(approval_json(approval) | _more_json(tx, approval) | marked for approval in found)
-            return
-        for approval in found:
-            say(_describe(tx, approval))
-    say("Answer with: signerd approve ID [--job] [--pin], or signerd deny ID" if waiting else "No approval is waiting.")
+        else:
+            for approval in found:
+                say(_describe(tx, approval))
+            how = "Answer with: signerd approve ID [--job] [--pin], or signerd deny ID"
+            say(how if waiting else "No approval is waiting.")
+    if gap:
+        end_lacking(gap, as_json)
 
 
 @app.command(rich_help_panel=ANSWER)

@@ -11,6 +11,7 @@ from signerd.archive.files import ENTRY
 from signerd.backup.encryption import parse_recipients
 from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, say, warn
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.home.folder import Home
 from signerd.notify import destinations
 from signerd.settings.chain import by_chain_id
@@ -34,7 +35,7 @@ def archive(
     month, recipients, signer = parse_month(before, "--before"), parse_recipients(encrypt_to or ()), Home(home)
     settings = signer.settings()
     nodes, channels = list(by_chain_id(settings.chains)), destinations.listed(settings)
-    with closing(signer.open_store()) as store, progress_bars() as progress:
+    with closing(signer.open_store(watch=ClockWatch.of_this_host())) as store, progress_bars() as progress:
         job = run.Job(store, operator(), month, folder, signer.path, recipients, nodes, channels, progress)
         outcome = run.archive(job, _say_written if not as_json else lambda _: None)
     if as_json:

@@ -11,7 +11,7 @@ import typer
 
 from policy.quoting import quote
 from signerd.cli.options import DEFAULT_HOME, RUN, HomeOption
-from signerd.cli.output import warn
+from signerd.cli.output import end_lacking, warn
 from signerd.core.store.transaction import Store
 from signerd.errors import SignerdError, StoreError
 from signerd.home.folder import Home
@@ -46,12 +46,15 @@ def events(
         raise SignerdError(
             f"--after: the last event is {head}. Your number is from another store, or from before a restore."
         )
-    if seq < last_archived:
-        warn(f"The events up to {last_archived} are archived, and most of them are not included here.")
+    lacking = f"The events up to {last_archived} are archived, and most of them are not included here."
+    if seq < last_archived and follow:
+        warn(lacking)
     if warning := unmatched_kind(kind or ()):
         warn(warning)
     with suppress(KeyboardInterrupt):
         _print(store, seq, kind or ["*"], None if follow else head)
+    if seq < last_archived and not follow:
+        end_lacking(lacking, for_script=True)
 
 
 def _print(store: Store, seq: int, kinds: list[str], last: int | None) -> None:

@@ -29,7 +29,7 @@ from signerd.cli.options import (
     one_asset,
     operator,
 )
-from signerd.cli.output import print_json, print_json_list, say, table, warn
+from signerd.cli.output import end_lacking, print_json, print_json_list, say, table, warn
 from signerd.cli.views import cost_text, payment_json
 from signerd.core import payments, tasks
 from signerd.core.accounts import account
@@ -111,19 +111,19 @@ def list_payments(
             wanted = replace(wanted, task=tasks.lookup(tx, task, *whose))
         found = every_payment(tx, wanted, most and most + 1)
         shown, gap = islice(found, most), archived.gap_in(tx, wanted)
-        if gap and month and (as_json or as_csv) and not find_payments(tx, wanted, None, 1):
-            # No row could carry the mark, and a program would read that the month had no payments.
-            raise SignerdError(f"{gap} For the month's sums: signerd statement --month {parse_month(month):%Y-%m}")
+        later = islice(every_payment(tx, replace(wanted, since=gap.before), most), most) if gap and most else ()
+        if sum(1 for _ in later) == most:
+            gap = None  # the list is full before it gets there
         if as_json:
             print_json_list(payment_json(each) | {"archived_before": archived.stamp(gap)} for each in shown)
         elif as_csv:
             sys.stdout.writelines(Export.of(tx)._replace(archived_before=archived.stamp(gap)).lines(shown))
         else:
             _print_table(shown)
-        if gap:
-            warn(str(gap), "note")
         if next(found, None):
             warn("There are older ones: raise --limit.", "note")
+    if gap:
+        end_lacking(gap, as_json or as_csv)
 
 
 @group.command()

@@ -15,7 +15,7 @@ from policy.quoting import listed
 from signerd.admin import freed_budgets
 from signerd.cli.changes_view import changes_json, print_cautions, print_changes, print_markdown
 from signerd.cli.options import ALLOW, DEFAULT_HOME, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, progress_bars, require_yes, say, warn
+from signerd.cli.output import end_lacking, print_json, progress_bars, require_yes, say, warn
 from signerd.core import policies
 from signerd.core.mandates import in_force
 from signerd.core.store.transaction import Transaction
@@ -165,10 +165,13 @@ def replay(
     draft = in_force.parse_file(file)
     with progress_bars() as progress, store.read() as tx:
         policies.check_fits(tx, draft, str(file))
-        start = archived.first_whole(tx, parse_since(since, tx.now, draft.timezone))
+        asked = parse_since(since, tx.now, draft.timezone)
+        start, gap = archived.first_whole(tx, asked), archived.gap_since(tx, asked)
         report = run.replay(tx, draft, start, limit, progress)
     if as_json:
         print_json(replay_view.report_json(report, draft, start))
+        if gap:
+            end_lacking(gap, as_json)
     else:
         replay_view.print_report(report, draft, start)
 

@@ -10,7 +10,7 @@ from policy.money import format_money
 from policy.quoting import did_you_mean, printable, quote, visible
 from signerd.admin.writing import act
 from signerd.cli.options import DEFAULT_HOME, STOP, CustomerOption, HomeOption, JsonOption, operator
-from signerd.cli.output import print_json, print_json_list, say, table, warn
+from signerd.cli.output import end_lacking, print_json, print_json_list, say, table, warn
 from signerd.cli.views import approval_json, grant_words, left_cell, payment_json, print_spendable, tightest_json
 from signerd.core import tasks
 from signerd.core.accounts import account
@@ -104,7 +104,7 @@ def list_tasks(
     if len(found.ids) < found.open + found.ended:
         warn(f"These are {len(found.ids):,} of {found.open + found.ended:,} jobs. For all, give --limit 0.", "note")
     if gap:
-        warn(str(gap), "note")
+        end_lacking(gap, as_json)
 
 
 @task.command()
@@ -120,7 +120,7 @@ def show(
         found = tasks.lookup(tx, task_id, *_whose(tx, agent, customer))
         (job,), denied, ending = jobs_of(tx, [found.id], None), denials.of_task(tx, found), journal.ending_of(tx, found)
         own = _json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
-        if gap := archived.gap_in(tx, Query(task=found)):
+        if (gap := archived.gap_in(tx, Query(task=found))) and not as_json:
             warn(str(gap), "note")
         own["archived_before"] = archived.stamp(gap)
         granted = grants_in(tx, found)
@@ -131,6 +131,8 @@ def show(
             listed = [_denial_json(entry) for entry in denied.newest]
             is_whole = not (denied.is_cut or denied.some_uncertain or gap)
             print_json({"task": own, "subtasks": subtasks, "denials": listed, "denials_complete": is_whole})
+            if gap:
+                end_lacking(gap, as_json)
             return
         _print_facts(own, _how_it_ended(tx, ending) if ending else "")
         _print_grants(tx, granted)

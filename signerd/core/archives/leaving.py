@@ -29,7 +29,7 @@ from policy.scopes import task_key
 from policy.window import HOUR
 from signerd.core import approvals, denials, holdings, purchases, tasks
 from signerd.core.actors import Actor, Right
-from signerd.core.archives import memory, sums
+from signerd.core.archives import awaited, memory, sums
 from signerd.core.archives.checkpoint import Seal, resealing
 from signerd.core.gate.request import exported_id
 from signerd.core.holdings import Holding, Movement, Place
@@ -126,10 +126,10 @@ class Choice:
         tx, column = self._tx, core.purchases.c
         for page in pages(tx.session, select(column.id).where(column.at < self._cut.before), column.id):
             found = _load(tx, [row.id for row in page])
-            awaited = self._with_later_entries(found)
+            later = self._with_later_entries(found)
             for each in found:
                 jobs = {tasks.job_of(tx, row["task"]) or "" for row in (*each.payments, *each.approvals)} - {""}
-                is_free = each.row["id"] not in awaited and _has_ended(tx, each, self._cut.before)
+                is_free = each.row["id"] not in later and _has_ended(tx, each, self._cut.before)
                 if is_free and all(map(self._is_over, jobs)) and not self._is_undecided(each):
                     yield each.as_written()
                 else:
@@ -177,10 +177,12 @@ class Choice:
     def _is_undecided(self, purchase: _Purchase) -> bool:
         """Whether a node has yet to say what became of it."""
         for each in payments_of(purchase.row, purchase.payments):
-            if each.outside and each.resolved_at is None and (each.payee or each.transaction):
-                return True  # its transfer would raise the alarm, even with a node that is added years later
-            has_node = each.chain_id in self._cut.nodes
-            if each.state == "signed" and has_node and not _is_past_deciding(each, self._books.get(each.place)):
+            if each.chain_id not in self._cut.nodes:
+                continue
+            holding = self._books.get(each.place)
+            if each.state == "signed" and not _is_past_deciding(each, holding):
+                return True
+            if awaited.is_entered(each) and holding and holding.checked_at < each.at + awaited.MATCH_WITHIN:
                 return True
         return False
 
@@ -221,6 +223,7 @@ def remove_purchases(tx: Transaction, actor: Actor, number: int, written: Sequen
         for each in found:
             own = payments_of(each.row, each.payments)
             memory.note_purchase(tx, seal, each.row["nonce"], each.row["received"], own)
+            awaited.note(tx, seal, own)
             for record in each.records:
                 memory.note_record(tx, seal, record["id"])
             sums.move_in_totals(tx, own)

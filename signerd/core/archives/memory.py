@@ -27,28 +27,28 @@ _MARK = 2**24
 
 
 def has_purchase(tx: Transaction, nonce: str) -> bool:
-    return _get(tx, "nonce", nonce) is not None
+    return recall(tx, "nonce", nonce) is not None
 
 
 def has_task(tx: Transaction, agent: str, customer: str | None, name: str) -> bool:
     """For an outermost task. No other can be named once its job has ended."""
-    return _get(tx, "task", agent, customer, name) is not None
+    return recall(tx, "task", agent, customer, name) is not None
 
 
 def has_record(tx: Transaction, record_id: str) -> bool:
-    return _get(tx, "record", record_id) is not None
+    return recall(tx, "record", record_id) is not None
 
 
 def has_outside(tx: Transaction, transaction: str) -> bool:
-    return _get(tx, "outside", transaction) is not None
+    return recall(tx, "outside", transaction) is not None
 
 
 def has_paid(tx: Transaction, customer: str, route: int) -> bool:
-    return _get(tx, "paid", customer, route) is not None
+    return recall(tx, "paid", customer, route) is not None
 
 
 def has_movement(tx: Transaction, place: Place, block: int, position: int, incoming: bool, transaction: str) -> bool:
-    return not incoming and _get(tx, "movement", *place, block, position, transaction) is not None
+    return not incoming and recall(tx, "movement", *place, block, position, transaction) is not None
 
 
 def accounts_for(tx: Transaction, event: Event) -> bool:
@@ -56,35 +56,35 @@ def accounts_for(tx: Transaction, event: Event) -> bool:
     asked = Authorization(event.place.wallet, event.other, 0, 0, 0, event.nonce or "")
     return any(
         SCHEMES[event.scheme].accounts_for(replace(asked, value=amount), event.other, event.amount)
-        for mark, amount, valid_before in _grouped(_get(tx, "nonce", event.nonce) or [], 3)
+        for mark, amount, valid_before in grouped(recall(tx, "nonce", event.nonce) or [], 3)
         if event.time < valid_before and mark == _mark(tx, event.scheme, event.place, event.other)
     )
 
 
 def last_permit_for(tx: Transaction, place: Place, amount: int) -> int:
     """When the last permit for that amount which a payment carried ran out, in seconds, or 0."""
-    return max(_get(tx, "permit for", *place, amount) or [0])
+    return max(recall(tx, "permit for", *place, amount) or [0])
 
 
 def largest_permit_under(tx: Transaction, place: Place, nonce: int) -> int:
     """Its cost, or -1."""
-    return max(_get(tx, "permit under", *place, nonce) or [-1])
+    return max(recall(tx, "permit under", *place, nonce) or [-1])
 
 
 def last_bought(tx: Transaction, request: int, since: int, for_job: bool) -> int | None:
     """`for_job` leaves out what another job has received."""
-    times = _get(tx, "request", request) if since < tx.state.archived_before else None
+    times = recall(tx, "request", request) if since < tx.state.archived_before else None
     return _in_the_past(tx, times[-1 if for_job else 0]) or None if times else None
 
 
 def costs(tx: Transaction, route: int) -> list[tuple[int, ...]]:
     """The id and the cost of its last few counted payments."""
-    return _grouped(_get(tx, "route", route) or [], 2)
+    return grouped(recall(tx, "route", route) or [], 2)
 
 
 def denials_since(tx: Transaction, agent: str, customer: str | None, since: int) -> int:
-    numbers = _get(tx, "denials", agent, customer) if since < tx.state.archived_before else None
-    return sum(count for at, count in _grouped(numbers or [], 2) if _in_the_past(tx, at) >= since)
+    numbers = recall(tx, "denials", agent, customer) if since < tx.state.archived_before else None
+    return sum(count for at, count in grouped(numbers or [], 2) if _in_the_past(tx, at) >= since)
 
 
 def note_purchase(tx: Transaction, seal: Seal, nonce: str, received: bool, own: Sequence[Payment]) -> None:
@@ -96,19 +96,19 @@ def note_purchase(tx: Transaction, seal: Seal, nonce: str, received: bool, own: 
     }
     if nonce:
         terms = [number for key, valid_before in spendable.items() for number in (*key, valid_before)]
-        packed.change(tx, seal, _key(tx, "nonce", nonce), lambda old: old + terms)
+        packed.change(tx, seal, key_of(tx, "nonce", nonce), lambda old: old + terms)
     for each in own:
         if each.outside and each.transaction:
             note("outside", each.transaction)
         if each.permit_signature and each.permit_nonce is not None:
-            for_amount = _key(tx, "permit for", *each.place, int(each.amount))
+            for_amount = key_of(tx, "permit for", *each.place, int(each.amount))
             packed.change(tx, seal, for_amount, partial(_highest, each.valid_before))
-            under_nonce = _key(tx, "permit under", *each.place, int(each.permit_nonce))
+            under_nonce = key_of(tx, "permit under", *each.place, int(each.permit_nonce))
             packed.change(tx, seal, under_nonce, partial(_highest, each.cost))
         if each.outside or not each.counts:
             continue
-        packed.change(tx, seal, _key(tx, "route", each.route), partial(_with_cost, each))
-        packed.change(tx, seal, _key(tx, "request", each.request), partial(_with_time, each, received))
+        packed.change(tx, seal, key_of(tx, "route", each.route), partial(_with_cost, each))
+        packed.change(tx, seal, key_of(tx, "request", each.request), partial(_with_time, each, received))
         if each.customer and (each.state == "settled" or each.seller_success in (None, True)):
             note("paid", each.customer, each.route)
 
@@ -129,12 +129,12 @@ def note_denials(tx: Transaction, seal: Seal, agent: str, customer: str | None, 
     """`new` are times and counts."""
 
     def merged(old: list[int]) -> list[int]:
-        every = sorted([*_grouped(old, 2), *new])
+        every = sorted([*grouped(old, 2), *new])
         oldest, later = every[: 1 - _DENIAL_TIMES], every[1 - _DENIAL_TIMES :]
         first = [oldest[-1][0], sum(count for _, count in oldest)] if oldest else []
         return first + [number for pair in later for number in pair]
 
-    packed.change(tx, seal, _key(tx, "denials", agent, customer), merged)
+    packed.change(tx, seal, key_of(tx, "denials", agent, customer), merged)
 
 
 def _highest(new: int, old: list[int]) -> list[int]:
@@ -142,7 +142,7 @@ def _highest(new: int, old: list[int]) -> list[int]:
 
 
 def _with_cost(payment: Payment, old: list[int]) -> list[int]:
-    newest = sorted([*_grouped(old, 2), (payment.id, payment.cost)])[-RECENT_COSTS:]
+    newest = sorted([*grouped(old, 2), (payment.id, payment.cost)])[-RECENT_COSTS:]
     return [number for pair in newest for number in pair]
 
 
@@ -161,22 +161,22 @@ def _in_the_past(tx: Transaction, at: int) -> int:
     return tx.session.execute(redated).scalar() or tx.now
 
 
-def _get(tx: Transaction, *parts: object) -> list[int] | None:
-    return packed.get(tx, _key(tx, *parts)) if tx.state.archived_before else None
+def recall(tx: Transaction, *parts: object) -> list[int] | None:
+    return packed.get(tx, key_of(tx, *parts)) if tx.state.archived_before else None
 
 
 def _note(tx: Transaction, seal: Seal, *parts: object) -> None:
-    packed.change(tx, seal, _key(tx, *parts), lambda _: [])
+    packed.change(tx, seal, key_of(tx, *parts), lambda _: [])
 
 
-def _key(tx: Transaction, *parts: object) -> int:
+def key_of(tx: Transaction, *parts: object) -> int:
     text, secret = json.dumps(parts).encode(), bytes.fromhex(tx.state.secret)
     return int.from_bytes(hashlib.blake2b(text, key=secret, digest_size=8).digest(), signed=True)
 
 
 def _mark(tx: Transaction, scheme: str, place: Place, payee: str) -> int:
-    return _key(tx, "terms", scheme, *place, payee) % _MARK
+    return key_of(tx, "terms", scheme, *place, payee) % _MARK
 
 
-def _grouped(numbers: list[int], size: int) -> list[tuple[int, ...]]:
+def grouped(numbers: list[int], size: int) -> list[tuple[int, ...]]:
     return [tuple(numbers[at : at + size]) for at in range(0, len(numbers), size)]

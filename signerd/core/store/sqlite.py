@@ -4,11 +4,13 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import reduce
+from operator import add
 from pathlib import Path
 
-from sqlalchemy import QueuePool, create_engine, text
+from sqlalchemy import Integer, LargeBinary, QueuePool, Table, cast, create_engine, func, or_, select, text, tuple_
 
 from signerd.core.store.database import LOCK_TIMEOUT, Database, give_up_after, time_left
 from signerd.core.store.session import Session
@@ -104,7 +106,32 @@ class Sqlite(Database):
             yield (is_whole := self._write_back())
             if is_whole:
                 session.command("PRAGMA shrink_memory")
-                session.command("PRAGMA user_version = 0")  # any commit empties the others' caches
+                session.command("PRAGMA application_id = 0")  # any commit empties the others' caches
+
+    def rewrite_long_rows(self, tables: Iterable[Table]) -> None:
+        """Moves each row that overflows its page to free pages, which must have been cleared.
+
+        Without `secure_delete`, its last page kept whatever was there before. So a store needs this only once.
+        """
+        with self.transaction(write=False) as session:
+            if session.execute(text("PRAGMA user_version")).scalar():
+                return
+        for table in tables:
+            key = list(table.primary_key)
+            size = reduce(add, (func.coalesce(func.length(cast(column, LargeBinary)), 0) for column in table.c))
+            # A page holds a row of about 4,000 bytes, or a key of about 1,000.
+            is_long = size > (3000 if isinstance(key[0].type, Integer) else 900)
+            with self.transaction(write=False) as session:
+                found = list(map(tuple, session.execute(select(*key).where(is_long))))
+            for start in range(0, len(found), 8):
+                some = or_(*(tuple_(*key) == each for each in found[start : start + 8]))
+                with self.transaction(write=True) as session:
+                    session.command("PRAGMA defer_foreign_keys = ON")
+                    if rows := [row._asdict() for row in session.execute(select(table).where(some))]:
+                        session.execute(table.delete().where(some))
+                        session.execute(table.insert(), rows)
+        with self.transaction(write=True) as session:
+            session.command("PRAGMA user_version = 1")
 
     def empty_log(self) -> bool:
         """Returns False if a reader or a writer is in the way.

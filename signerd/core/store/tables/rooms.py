@@ -15,6 +15,8 @@ channels = Table(
     Column("failures", BigInteger, nullable=False),
     Column("unsent", Text, nullable=False, server_default="[]"),  # JSON: notices from before `seq` that still wait
     Column("claimed_at", BigInteger, nullable=False, server_default="0"),  # when a process began to send, or zero
+    Column("listed_at", BigInteger, nullable=False, server_default="0"),  # when some host's signerd.toml last had it
+    Column("kinds", Text, nullable=False, server_default="[]"),  # JSON: a webhook's patterns, and none for a chat
 )
 
 route_prices = Table(

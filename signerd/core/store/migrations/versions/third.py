@@ -304,6 +304,9 @@ def _archives() -> None:
         return [sa.Column(name, kind, nullable=False) for name in names]
 
     op.add_column("state", sa.Column("archived_before", sa.BigInteger, nullable=False, server_default="0"))
+    op.add_column("console_channels", sa.Column("listed_at", sa.BigInteger, nullable=False, server_default="0"))
+    op.execute("UPDATE console_channels SET listed_at = paused_at")
+    op.add_column("console_channels", sa.Column("kinds", sa.Text, nullable=False, server_default="[]"))
     _partial_index("approvals_task", "approvals", ["task"], "task IS NOT NULL")
     op.create_table(
         "archives",
