@@ -28,6 +28,7 @@ from signerd.core.actors import Caller
 from signerd.core.gate import steps
 from signerd.core.gate.own_tasks import Opening, open_task
 from signerd.core.holdings import Event, Holding
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from tests.support import postgres as server
@@ -47,7 +48,8 @@ def main() -> None:
     parser.add_argument("--postgres", action="store_true", help="also archive them on PostgreSQL")
     options = parser.parse_args()
     clocks = (mock.patch.object(kind, "time", lambda *_: _now) for kind in (Sqlite, Postgres))
-    with tempfile.TemporaryDirectory() as name, next(clocks), next(clocks):
+    trusting = mock.patch.object(ClockWatch, "fault", lambda *_: None)
+    with tempfile.TemporaryDirectory() as name, next(clocks), next(clocks), trusting:
         folder, ids = Path(name), 9 * (options.payments // _IN_A_JOB * _IN_A_JOB)
         empty = Fleet(folder / "empty")
         three = filled(empty.copy(folder / "three"), _MONTHS[9:], options.payments)
@@ -94,7 +96,6 @@ def filled(signer: Fleet, months: list[int], count: int) -> Fleet:
 def archived(signer: Fleet) -> None:
     """Prints how long its transactions take, beside the two of one payment."""
     taken, act = defaultdict(list), run.act
-    signer.cli("clock", "accept")
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
         started = time.thread_time()

@@ -14,6 +14,7 @@ import pytest
 
 from signerd.core import evidence
 from signerd.core.holdings import Event, Place
+from signerd.core.store.clock_watch import ClockWatch
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from signerd_client import InvalidRequest, Unauthenticated
@@ -131,7 +132,7 @@ def test_a_home_is_archived_and_its_statement_stays(signer, tmp_path, monkeypatc
     later = datetime.fromisoformat(newest) + timedelta(days=62)
     for database in (Sqlite, Postgres):
         monkeypatch.setattr(database, "time", lambda *_: int(later.timestamp() * 1000))
-    signer.cli("clock", "accept")
+    monkeypatch.setattr(ClockWatch, "fault", lambda *_: None)  # that time stands still
     asked = "statement", "--month", newest[:7], "--by", "team,agent,payee"
     before = signer.json(*asked)
     assert signer.json("archive", "--before", f"{later:%Y-%m}", tmp_path / "out")["archives"][0]["purchases"]
