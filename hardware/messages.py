@@ -10,8 +10,9 @@ from Crypto.Hash import keccak
 Value = str | int | bytes
 
 # Both have the same address on every network. Only the proxy's code makes the money go to a witness's `to`.
-PERMIT2 = bytes.fromhex("000000000022D473030F116dDEE9F6B43aC78BA3")
-UPTO_PROXY = bytes.fromhex("4020A4f3b7b90ccA423B9fabCc0CE57C6C240002")
+PERMIT2 = "0x000000000022D473030F116dDEE9F6B43aC78BA3"
+UPTO_PROXY = "0x4020A4f3b7b90ccA423B9fabCc0CE57C6C240002"
+_PERMIT2, _UPTO_PROXY = bytes.fromhex(PERMIT2[2:]), bytes.fromhex(UPTO_PROXY[2:])
 
 
 def keccak256(data: bytes) -> bytes:
@@ -127,7 +128,7 @@ class Permit(Struct):
     deadline: int
 
     def values(self) -> tuple[Value, ...]:
-        return self.sender, PERMIT2, self.value, self.nonce, self.deadline
+        return self.sender, _PERMIT2, self.value, self.nonce, self.deadline
 
     def digest(self) -> bytes:
         return keccak256(_prefix(self.domain) + self.struct_hash())
@@ -141,7 +142,7 @@ class Permit2Domain(Struct):
     chain_id: int
 
     def values(self) -> tuple[Value, ...]:
-        return "Permit2", self.chain_id, PERMIT2
+        return "Permit2", self.chain_id, _PERMIT2
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,7 @@ class MeteredTransfer(Struct):
     witness: Witness
 
     def values(self) -> tuple[Value, ...]:
-        return self.permitted.struct_hash(), UPTO_PROXY, self.nonce, self.deadline, self.witness.struct_hash()
+        return self.permitted.struct_hash(), _UPTO_PROXY, self.nonce, self.deadline, self.witness.struct_hash()
 
     def digest(self) -> bytes:
         return keccak256(_prefix(self.domain) + self.struct_hash())

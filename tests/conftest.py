@@ -1,9 +1,12 @@
 """Fixtures that run a test on both databases."""
 
 import itertools
+import shutil
+from contextlib import closing
 
 import pytest
 
+from signerd.core.store import schema
 from signerd.core.store.postgres import Postgres
 from signerd.core.store.sqlite import Sqlite
 from tests.support import postgres as server
@@ -30,24 +33,44 @@ def postgres_server():
         yield running
 
 
+@pytest.fixture(scope="session")
+def new_sqlite_store(tmp_path_factory):
+    """The file of a store that was just made. Copying it is far quicker than running the migrations."""
+    (path := tmp_path_factory.mktemp("new") / "store.db").touch()
+    with closing(Sqlite(path)) as database:
+        schema.create(database)
+    return path
+
+
+@pytest.fixture(scope="session")
+def new_postgres_store(postgres_server):
+    """The same, as a URL."""
+    with closing(Postgres(url := postgres_server.new_database())) as database:
+        schema.create(database)
+    return url
+
+
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def new_database(request, tmp_path):
-    made, numbers = [], itertools.count()
+    made, urls, numbers = [], [], itertools.count()
 
-    def make():
+    def make(is_empty=True):
+        original = None if is_empty else request.getfixturevalue(f"new_{request.param}_store")
         if request.param == "postgres":
-            made.append(Postgres(request.getfixturevalue("postgres_server").new_database()))
+            urls.append((postgres := request.getfixturevalue("postgres_server"), postgres.new_database(original)))
+            made.append(Postgres(urls[-1][1]))
         else:
-            path = tmp_path / f"{next(numbers)}.db"
-            path.touch()
-            made.append(Sqlite(path))
+            (path := tmp_path / f"{next(numbers)}.db").touch()
+            made.append(Sqlite(shutil.copyfile(original, path) if original else path))
         return made[-1]
 
     yield make
     for database in made:
         database.close()
+    for postgres, url in urls:
+        postgres.drop_database(url)
 
 
 @pytest.fixture
 def desk(new_database):
-    return Desk(new_database())
+    return Desk(new_database(is_empty=False), is_empty=False)

@@ -30,5 +30,5 @@ def test_a_task_with_many_below_it_has_all_their_payments(desk):
         desk.paid(by=by)
     query = Query(task=desk.do(tasks.get, job.task))
     for few in (1, 500):
-        with mock.patch("signerd.queries.payments._FEW_TASKS", few):
+        with mock.patch("signerd.queries.payments.FEW_TASKS", few):
             assert desk.do(total, query).spent == 30_000

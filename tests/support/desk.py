@@ -40,10 +40,11 @@ def request(request_id=None, amount=10_000, agent="researcher", url=None, payee=
 
 
 class Desk:
-    def __init__(self, database):
+    def __init__(self, database, is_empty=True):
         self.database = database
         self.now = self.steady = START
-        schema.create(database)
+        if is_empty:
+            schema.create(database)
         self.restart()
         with self.store.write(uses_policy=False) as tx:
             for number, name in enumerate(AGENTS, 1):

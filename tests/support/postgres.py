@@ -47,12 +47,19 @@ class Postgres:
     def pid(self):
         return self._process.pid
 
-    def new_database(self):
-        """The URL of a new, empty database."""
+    def new_database(self, copy_of=None):
+        """The URL of a new database, which is empty unless it is a copy of the one at that URL."""
         name = f"test_{next(self._numbers)}"
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {(copy_of or 'template1').rpartition('/')[2]}")
         return self.url(name)
+
+    def drop_database(self, url):
+        """Removing hundreds of them from the disk at the end would take most of a minute."""
+        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _execute(self, statement):
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
 
     def start(self):
         """Returns once it takes connections, on the same port as before."""

@@ -15,7 +15,7 @@ from policy.order import UPTO, Authorization
 from policy.quoting import quote
 from signerd.core.schemes.scheme import Scheme, UnsignedKind, Unsupported, View, token_domain
 
-PERMIT2, PROXY = (parse_address(f"0x{each.hex()}") for each in (messages.PERMIT2, messages.UPTO_PROXY))
+PERMIT2, PROXY = Address(messages.PERMIT2), Address(messages.UPTO_PROXY)
 
 
 class Upto(Scheme):
