@@ -19,7 +19,6 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.home import running
 from signerd.home.folder import Home
-from signerd.queries.customers import split_name
 
 # A payee or a team is looked up in the policy. The seconds that a large one takes to parse must not fail the freeze.
 _WITH_PARSING = 20
@@ -36,7 +35,7 @@ def targets(
     if bool(agents) + (payee is not None) + (team is not None) + (customer is not None) > 1:
         raise SignerdError("Give agents, a team, a payee or a customer, but only one of these.")
     if customer is not None:
-        return [customer_target(tx, *split_name(customer))]
+        return [customer_target(tx, *customers.split_name(customer))]
     if team is not None:
         return [freezes.team_freeze(tx, team.strip())]
     if payee is not None:

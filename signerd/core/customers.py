@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Text, bindparam, exists, func, insert, literal_column, select, update
 
 from policy.model import Customer
+from policy.quoting import quote
 from policy.scopes import customer_budgets
 from signerd.core.actors import Actor
 from signerd.core.store.entries import CustomerAdded, CustomerChanged
@@ -17,7 +18,7 @@ from signerd.core.store.journal import canonical
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables.core import agents, customers, freezes
 from signerd.core.store.transaction import Transaction
-from signerd.errors import StoreError
+from signerd.errors import SignerdError, StoreError
 
 MAX_CUSTOMERS = 10_000_000  # of each agent
 MAX_NAME = 200
@@ -46,6 +47,13 @@ WHOLE = select(customers, _is_frozen(_COLUMN.agent, _COLUMN.name))
 
 def is_name(text: str) -> bool:
     return 0 < len(text) <= MAX_NAME and text.isprintable()
+
+
+def split_name(typed: str) -> tuple[str, str]:
+    agent, slash, name = typed.partition("/")
+    if not slash:
+        raise SignerdError(f"{quote(typed)} does not say whose customer it is. Write AGENT/NAME, as in gateway/acme.")
+    return agent.strip(), name
 
 
 def get(tx: Transaction, agent: str, name: str) -> Customer:

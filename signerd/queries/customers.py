@@ -11,7 +11,7 @@ from policy.scopes import customer_budgets
 from signerd.core import accounts, customers
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
-from signerd.errors import NotFound, SignerdError
+from signerd.errors import NotFound
 from signerd.queries.status import Gauge, gauges, tightest, tightest_over
 from signerd.queries.words import Words, joined
 
@@ -122,16 +122,9 @@ def frozen_customers(tx: Transaction) -> int:
 
 def lookup(tx: Transaction, typed: str, agent: str | None = None) -> Customer:
     """By AGENT/NAME or, with an agent, by its name. A mistyped one must not pass for one that spent nothing."""
-    agent, name = (agent, typed) if agent else split_name(typed)
+    agent, name = (agent, typed) if agent else customers.split_name(typed)
     accounts.account(tx, agent)
     for each in (name, name.removeprefix(f"{agent}/")):
         if customers.is_name(each) and (found := customers.get(tx, agent, each)).number:
             return found
     raise NotFound(f"Agent {agent} has no customer {quote(name)}. `signerd customers {agent}` lists them.")
-
-
-def split_name(typed: str) -> tuple[str, str]:
-    agent, slash, name = typed.partition("/")
-    if not slash:
-        raise SignerdError(f"{quote(typed)} does not say whose customer it is. Write AGENT/NAME, as in gateway/acme.")
-    return agent.strip(), name

@@ -260,6 +260,7 @@ class Records:
 
     def restored(self, now):
         self.freeze(*RESTORED, now)
+        self.readings.clear()  # they are from before all that the backup has forgotten
         for task in self.tasks:
             self.close(task)
 
