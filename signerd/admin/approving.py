@@ -8,7 +8,7 @@ from signerd.core.approvals import Approval
 from signerd.core.operators import Assertion
 from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
-from signerd.queries.outlook import outlook
+from signerd.queries.approval_outlook import outlook
 
 
 class Unsignable(SignerdError):

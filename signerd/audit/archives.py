@@ -14,7 +14,7 @@ from signerd.audit import stored_rows
 from signerd.audit.hash_chain import Chain, ParsedEntry, split_line
 from signerd.audit.report import AuditReport
 from signerd.core import purchases
-from signerd.core.archives import leaving, memory, sums
+from signerd.core.archives import archived_facts, leaving, sums
 from signerd.core.archives.checkpoint import Archive, Seal
 from signerd.core.archives.sums import Figures, Terms
 from signerd.core.clock import Redating, dated
@@ -278,7 +278,7 @@ class _Recount:
             sums.add_purchase(self._sums, leaving.payments_of(record, record["payments"]))
             for each in record["payments"]:
                 self._count(each["id"], each, 0 if each["state"] == "voided" else -1)
-            if record["nonce"] and not memory.has_purchase(self._tx, record["nonce"]):
+            if record["nonce"] and not archived_facts.has_purchase(self._tx, record["nonce"]):
                 self._problems.setdefault("keys", f"Purchase {number} is archived, and its id would be paid again.")
 
     def _count(self, number: object, terms: Mapping[str, Any], times: int) -> None:

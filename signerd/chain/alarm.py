@@ -27,7 +27,7 @@ from signerd.chain.positions import metered, watched
 from signerd.chain.readings import Readings
 from signerd.chain.settlements import with_nonces
 from signerd.chain.token import Token
-from signerd.core import balances, covers, evidence, forgotten, holdings, outside, permits
+from signerd.core import balances, covers, evidence, forgotten_purchases, holdings, outside, permits
 from signerd.core.balances import Baseline, Obstacle, Seen, Shortfall
 from signerd.core.covers import Allowance, Cover
 from signerd.core.holdings import Event, Holding, Place
@@ -72,7 +72,7 @@ class TheftAlarm:
             outstanding = covers.outstanding(tx, self._node.chain_id)
             drawing = metered(tx, assets)
             covered = covers.every(tx) if drawing else {}
-            asked = forgotten.unanswered(tx, self._node.chain_id)
+            asked = forgotten_purchases.unanswered(tx, self._node.chain_id)
         self.is_metered = bool(drawing)
         head = self._node.start(now)
         found: dict[Place, int] = {}

@@ -10,7 +10,7 @@ from signerd.chain.events import is_native
 from signerd.chain.node import Block
 from signerd.core import evidence, holdings, outside, transfers
 from signerd.core.actors import Actor
-from signerd.core.archives.awaited import MATCH_WITHIN, is_entered
+from signerd.core.archives.unseen_transfers import MATCH_WITHIN, is_entered
 from signerd.core.balances import Seen, alarmed_block
 from signerd.core.evidence import RoundReport
 from signerd.core.holdings import Holding, Place

@@ -10,10 +10,10 @@ from signerd.chain.batches import grouped
 from signerd.chain.errors import NodeError
 from signerd.chain.node import Block, Node
 from signerd.chain.token import Token, has_metering
-from signerd.core import covers, forgotten
+from signerd.core import covers, forgotten_purchases
 from signerd.core.balances import Obstacle
 from signerd.core.covers import Allowance, Blocked, Outstanding, Reading
-from signerd.core.forgotten import Lookup
+from signerd.core.forgotten_purchases import Lookup
 from signerd.core.holdings import Event, Place
 from signerd.core.schemes import SCHEMES
 from signerd.core.store.transaction import Store
@@ -47,7 +47,7 @@ class Readings:
             if self._has_metering or has_metering(self._node, head.number):
                 spent = Token(self._node, group[0].place.asset).spent(SCHEMES[UPTO], nonces, head.number)
             with self._store.write(uses_policy=False) as tx:
-                forgotten.save(tx, dict(zip(group, spent, strict=True)))
+                forgotten_purchases.save(tx, dict(zip(group, spent, strict=True)))
 
     def take(
         self,

@@ -12,11 +12,11 @@ from policy.money import format_money
 from policy.prices import SEGMENT, Price, parse_pattern
 from policy.quoting import quote
 from signerd.cli.output import agrees, progress_bars, say, table, warn
-from signerd.drafting.asking import Asker, Terms, with_asker
-from signerd.drafting.discovery.listed import Route
+from signerd.drafting.discovery.listed_routes import Route
 from signerd.drafting.discovery.survey import USUAL_LISTS, USUAL_SERVER, State, Survey, without_query
 from signerd.drafting.payee_add import Sale
 from signerd.drafting.routes import Wanted
+from signerd.drafting.unpaid_requests import Asker, Terms, with_asker
 from signerd.errors import SignerdError
 from signerd.text.values import counted
 

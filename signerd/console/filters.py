@@ -21,7 +21,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.queries import customers, denials, journal
 from signerd.queries.payments import Query, Seller, find_payments, origins_named
-from signerd.queries.words import Words
+from signerd.queries.search_words import Words
 
 STATES = {state: state.capitalize() for state in get_args(PaymentState)} | {
     "pending": "Settlement pending",

@@ -24,10 +24,10 @@ from signerd.core.actors import Actor, Kind, Right
 from signerd.core.freezes import most_spendable
 from signerd.core.store.transaction import Transaction
 from signerd.queries.actors import who
+from signerd.queries.approval_outlook import outlook
 from signerd.queries.approvals import ender_of, job_of, why_held
 from signerd.queries.customers import any_customers
 from signerd.queries.denials import CAUSES
-from signerd.queries.outlook import outlook
 from signerd.text.untrusted import is_mostly_latin, twins_in, with_number
 from signerd.text.values import counted, iso
 

@@ -12,7 +12,7 @@ from policy.money import UNIT, Money
 from policy.order import EXACT
 from signerd.core import balances, holdings, outside, payments, permits, transfers
 from signerd.core.actors import SIGNERD, Actor, Right
-from signerd.core.archives import awaited, memory
+from signerd.core.archives import archived_facts, unseen_transfers
 from signerd.core.balances import Seen
 from signerd.core.holdings import Event, Holding, Movement, MovementKind, Place
 from signerd.core.payments import Payment
@@ -188,7 +188,7 @@ def warn_of_fall(tx: Transaction, seen: Seen, first: int, last: int, evidence: s
 
 def is_booked(tx: Transaction, event: Event) -> bool:
     log = event.place, event.block, event.position, event.kind == "in", event.transaction
-    return holdings.has_movement(tx, *log) or memory.has_movement(tx, *log)
+    return holdings.has_movement(tx, *log) or archived_facts.has_movement(tx, *log)
 
 
 def _was_alarmed(tx: Transaction, event: Event) -> bool:
@@ -202,7 +202,7 @@ def _with_nonce(tx: Transaction, event: Event) -> Event:
         paired = event._replace(nonce=event.nearby_nonce)
         if _explain(tx, paired, _attempts(tx, paired))[0] in ("payment", "sweep"):
             return paired
-    return awaited.as_metered(tx, event) or event
+    return unseen_transfers.as_metered(tx, event) or event
 
 
 def _attempts(tx: Transaction, event: Event) -> list[Payment]:
@@ -225,7 +225,7 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
     if live := [each for each in alike if each.state == "signed" and event.time < each.valid_before]:
         # Logs do not say which it was. The earliest that could have been keeps the purchase in its month.
         return "payment", live[0]
-    if memory.accounts_for(tx, event):
+    if archived_facts.accounts_for(tx, event):
         return "payment", None
     if _is_transfer(tx, event):
         return "sweep", None
@@ -243,7 +243,7 @@ def _explain(tx: Transaction, event: Event, attempts: list[Payment]) -> tuple[Mo
 
 def _archived_record(tx: Transaction, event: Event, kind: MovementKind, known: object) -> str | None:
     """Its nonce, for a transfer of which nothing in the store is `known`."""
-    return awaited.record_of(tx, event) if kind in ("outside", "other") and not known else None
+    return unseen_transfers.record_of(tx, event) if kind in ("outside", "other") and not known else None
 
 
 def _is_transfer(tx: Transaction, event: Event) -> bool:

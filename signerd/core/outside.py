@@ -14,11 +14,11 @@ from policy.money import MAX_MONEY, UNIT, Money
 from policy.origin import Origin
 from policy.quoting import listed, quote
 from policy.window import DAY
-from signerd.core import customers, forgotten, freezes, payments, wallets
+from signerd.core import customers, forgotten_purchases, freezes, payments, wallets
 from signerd.core.accounts import account
 from signerd.core.actors import SIGNERD, Actor, Right
-from signerd.core.archives import memory
-from signerd.core.archives.awaited import MATCH_WITHIN
+from signerd.core.archives import archived_facts
+from signerd.core.archives.unseen_transfers import MATCH_WITHIN
 from signerd.core.holdings import Event, Holding, Place
 from signerd.core.payments import Payment
 from signerd.core.schemes.upto import PERMIT2
@@ -77,7 +77,8 @@ def record(tx: Transaction, actor: Actor, given: ManualPayment) -> tuple[Payment
                 f"The id {given.id!a} is payment {earlier.payment}, which has other terms. Choose another --id."
             )
         return payment, False
-    if memory.has_record(tx, given.id) or (given.transaction and memory.has_outside(tx, given.transaction)):
+    has_archived_id = archived_facts.has_record(tx, given.id)
+    if has_archived_id or (given.transaction and archived_facts.has_outside(tx, given.transaction)):
         raise SignerdError("That id or transaction is counted already, in a month that is archived.")
     if given.at is not None and given.at < tx.state.archived_before:
         raise SignerdError("--at is in a month that is archived. Leave it out to count the payment from now.")
@@ -100,7 +101,7 @@ def assign(
     """Says whose a transaction's outside spending is, or that it is nobody's. With each row, whether that is news."""
     actor.require(Right.ADMINISTER)
     if not (found := payments.find(tx, core.IS_OUTSIDE, _COLUMN.transaction == transaction, order=[_COLUMN.at])):
-        if memory.has_outside(tx, transaction):
+        if archived_facts.has_outside(tx, transaction):
             raise SignerdError("That transaction's spending is archived, and can no longer be assigned.")
         raise NotFound(
             "No outside spending is booked for that transaction. If it is recent, wait until its block is final, and "
@@ -172,7 +173,7 @@ def count(tx: Transaction, holding: Holding, event: Event) -> Payment:
     tx.record(SIGNERD, replace(entry, nonce=event.nonce, message=payment.reason, restored_at=_forgotten(tx, event)))
     # Whatever the policy says of this payee, since the backup's may be from before it allowed metered payments.
     if not event.nonce and _restore_after(tx, event):
-        forgotten.note(tx, event)
+        forgotten_purchases.note(tx, event)
     if payment.wallet in tx.registry.treasuries:  # which has no budget
         return _assign(tx, SIGNERD, payment, payment.wallet, None)[0]
     return payment
@@ -341,7 +342,7 @@ def _may_be_metered(tx: Transaction, event: Event) -> bool:
     """A settlement shows no nonce if it went through another contract than the proxy."""
     policy = tx.unchecked_policy
     is_hidden = event.kind == "out" and not event.nonce
-    return is_hidden and any(forgotten.is_of(policy.payees[name], event.other) for name in policy.metered)
+    return is_hidden and any(forgotten_purchases.is_of(policy.payees[name], event.other) for name in policy.metered)
 
 
 def _restore_after(tx: Transaction, event: Event) -> int | None:

@@ -10,7 +10,7 @@ from policy.freezes import frozen
 from policy.money import MAX_MONEY
 from signerd.core import covers, payments
 from signerd.core.actors import Actor, Right
-from signerd.core.archives import memory
+from signerd.core.archives import archived_facts
 from signerd.core.freezes import RETIRED, in_place
 from signerd.core.holdings import Place
 from signerd.core.store.entries import PermitSigned
@@ -67,7 +67,7 @@ def could_be_mined(tx: Transaction, place: Place, amount: int, seconds: int) -> 
     """Whether signerd signed a permit for that very amount which was good at that time."""
     if any(each.amount == amount for each in valid_after(tx, place, seconds)):
         return True
-    if memory.last_permit_for(tx, place, amount) > seconds:
+    if archived_facts.last_permit_for(tx, place, amount) > seconds:
         return True
     was_good = _COLUMN.state.in_(["signed", "settled", "expired", "cancelled"]), _COLUMN.valid_before > seconds
     return _was_carried(tx, place, *was_good, _COLUMN.amount == str(amount))
@@ -84,7 +84,7 @@ def could_have_left(tx: Transaction, asset: Asset, wallet: Address, allowance: c
     if any(each.nonce == nonce and each.amount >= allowance.amount for each in valid_after(tx, place, 0)):
         return True
     cost = min(asset.cost(allowance.amount), MAX_MONEY + 1)
-    is_archived = memory.largest_permit_under(tx, place, nonce) >= cost
+    is_archived = archived_facts.largest_permit_under(tx, place, nonce) >= cost
     return is_archived or _was_carried(tx, place, _COLUMN.permit_nonce == str(nonce), _COLUMN.cost >= cost)
 
 

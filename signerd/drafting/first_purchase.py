@@ -17,8 +17,8 @@ from signerd.core import accounts
 from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.gate.request import moment_for
 from signerd.core.store.transaction import Transaction
-from signerd.drafting.asking import Terms
 from signerd.drafting.payee_add import Sale
+from signerd.drafting.unpaid_requests import Terms
 from signerd.text.values import counted
 
 _MAX_DECISIONS = 2000

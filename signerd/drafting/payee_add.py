@@ -21,11 +21,11 @@ from policy.prices import SEGMENT, Price, exceeded
 from policy.quoting import listed, printable
 from policy.verdict import Denial
 from policy.window import parse_window
-from signerd.drafting.asking import Answer, Failure, Terms
-from signerd.drafting.discovery.listed import Route, merged, tool_route
+from signerd.drafting.discovery.listed_routes import Route, merged, tool_route
 from signerd.drafting.editing import PolicyText, as_array, free_name, set_descriptions, set_prices
 from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_or_ceilings
 from signerd.drafting.routes import Wanted, example_of, route_of, without_ids
+from signerd.drafting.unpaid_requests import Answer, Failure, Terms
 
 ANY_ADDRESS_WINDOW = "24h"
 

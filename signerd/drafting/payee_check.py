@@ -10,11 +10,11 @@ from policy.money import Money, format_money
 from policy.origin import Target, parse_target
 from policy.prices import Price, exceeded
 from policy.quoting import listed
-from signerd.drafting.asking import Answer, Asker, Failure, Terms
-from signerd.drafting.discovery.listed import Route
+from signerd.drafting.discovery.listed_routes import Route
 from signerd.drafting.discovery.survey import State, Survey, without_query
 from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_of
 from signerd.drafting.routes import Wanted, example_of
+from signerd.drafting.unpaid_requests import Answer, Asker, Failure, Terms
 
 
 class Problem(NamedTuple):

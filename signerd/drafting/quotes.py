@@ -9,7 +9,7 @@ from policy.model import Policy
 from policy.money import MAX_MONEY, Money
 from policy.order import EXACT, UPTO, Offer, Unreadable
 from policy.quoting import printable
-from signerd.drafting.asking import Answer, Failure
+from signerd.drafting.unpaid_requests import Answer, Failure
 
 
 class Quote(NamedTuple):

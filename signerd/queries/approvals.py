@@ -16,7 +16,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.queries.actors import who
 from signerd.queries.journal import Recorded, has_text, of_agents_and_time, recorded
 from signerd.queries.payments import Query, is_paid_within
-from signerd.queries.words import joined
+from signerd.queries.search_words import joined
 from signerd.text.values import iso
 
 _HOLDS = {

@@ -12,8 +12,8 @@ from signerd.core import accounts, customers
 from signerd.core.store.tables import core
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound
+from signerd.queries.search_words import Words, joined
 from signerd.queries.status import Gauge, gauges, tightest, tightest_over
-from signerd.queries.words import Words, joined
 
 _COLUMN = core.customers.c
 # However few of them are near their limit, one page looks at no more customers than this.

@@ -22,7 +22,7 @@ from signerd.core.store.transaction import Transaction
 from signerd.errors import SignerdError
 from signerd.queries.journal import every_entry
 from signerd.queries.payments import FEW_TASKS, Query, paying_tasks, searched_since, spent_by, sum_by
-from signerd.queries.words import Words, joined
+from signerd.queries.search_words import Words, joined
 
 LATELY = Window(15 * MINUTE)  # what a job has spent in it, it is spending now
 MOST_MATCHES = 5_000  # in a quick search: of tasks by their own words, and as many by payments and by other requests

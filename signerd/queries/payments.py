@@ -40,7 +40,7 @@ from signerd.core.store.tables import core
 from signerd.core.store.tables.core import IS_OUTSIDE, IS_SAID_TO_HAVE_FAILED
 from signerd.core.store.transaction import Transaction
 from signerd.queries import archived
-from signerd.queries.words import Words, joined
+from signerd.queries.search_words import Words, joined
 
 _COLUMN = core.payments.c
 _NEWEST = [_COLUMN.at.desc(), _COLUMN.id.desc()]

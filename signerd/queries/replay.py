@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import func, select
 
-from signerd.core.archives import memory
+from signerd.core.archives import archived_facts
 from signerd.core.payments import WHOLE, Payment
 from signerd.core.store.pages import pages
 from signerd.core.store.tables.core import journal, payments, tasks
@@ -37,7 +37,7 @@ def costs_before(tx: Transaction, route: int, before: int, most: int) -> list[in
     )
     found = [
         *map(tuple, tx.session.execute(older.order_by(payments.c.id.desc()).limit(most))),
-        *memory.costs(tx, route),
+        *archived_facts.costs(tx, route),
     ]
     return [cost for _, cost in sorted(found, reverse=True)[:most]]
 

@@ -29,7 +29,7 @@ DOORS = {
     "holdings": {"add", "mark_read", "mark_checked", "save_node_state", "forget_nodes"},
     "balances": {"save", "set_pace", "tell_low"},
     "covers": {"save", "doubt"},
-    "forgotten": {"save"},
+    "forgotten_purchases": {"save"},
     "outside": {"suspect"},
     # A daemon's heartbeat.
     "upkeep": {"beat", "void_orphans", "stop"},

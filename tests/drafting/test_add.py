@@ -8,9 +8,9 @@ import pytest
 
 from policy.load import load_policy
 from policy.model import Probe
-from signerd.drafting.asking import Terms
 from signerd.drafting.payee_add import Additions, Choices, Sale
 from signerd.drafting.routes import parse_request, without_ids
+from signerd.drafting.unpaid_requests import Terms
 from signerd.x402.challenge import read_challenge
 from tests.support.signer import PAYEE, STRANGER, challenge, policy_text
 

@@ -10,7 +10,7 @@ import pytest
 
 from policy.address import parse_address
 from policy.load import load_policy
-from signerd.drafting.discovery import formats, listed, survey
+from signerd.drafting.discovery import formats, listed_routes, survey
 from signerd.drafting.discovery.openapi import read_openapi
 from signerd.x402.challenge import Challenge
 from tests.support.signer import PAYEE, STRANGER, USDC, challenge
@@ -451,7 +451,7 @@ def test_a_list_past_a_limit_is_refused_by_name(me, seller, answer, told):
 
 
 def test_a_list_that_is_too_slow_to_read_is_refused(me, monkeypatch):
-    monkeypatch.setattr(listed, "MAX_READING", -1)
+    monkeypatch.setattr(listed_routes, "MAX_READING", -1)
     me.lists({"GET /a": paid()})
     assert "takes longer than the limit" in me.discover().err and me.file.read_text() == AGENT
 

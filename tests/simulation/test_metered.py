@@ -3,7 +3,7 @@
 import pytest
 
 from signerd.chain import settlements
-from signerd.core import covers, forgotten, permits
+from signerd.core import covers, forgotten_purchases, permits
 from signerd.core.schemes import upto
 from tests.simulation.searches import of_metering, of_restores, run_seeds
 
@@ -42,6 +42,6 @@ def test_no_purchase_that_a_restore_forgot_is_paid_again(signer):
 
 @pytest.mark.parametrize(("promise", "left_out"), [("4 a purchase that a restore", "check"), ("live", "save")])
 def test_a_planted_fault_of_restores_is_found(signer, monkeypatch, promise, left_out):
-    monkeypatch.setattr(forgotten, left_out, lambda *_: None)
+    monkeypatch.setattr(forgotten_purchases, left_out, lambda *_: None)
     runs = map(of_restores(signer).run, SEEDS)
     assert any(run.broken and run.broken.promise.startswith(promise) for run in runs)

@@ -8,7 +8,7 @@ import pytest
 
 from policy import scopes
 from signerd.core import covers, grants, purchases, refunds, transfers
-from signerd.core.archives import memory, sums
+from signerd.core.archives import archived_facts, sums
 from signerd.core.gate import history, next_step, steps, tries, unfinished
 from signerd.core.schemes import scheme
 from tests.simulation.search import describe
@@ -92,7 +92,10 @@ def test_customers_or_jobs_that_are_not_kept_apart_are_found(signer, monkeypatch
 
 @pytest.mark.parametrize(
     ("module", "name", "promise"),
-    [(memory, "has_purchase", "4 reserved despite request.archived"), (sums, "save", ("3 reserved", "4 a statement"))],
+    [
+        (archived_facts, "has_purchase", "4 reserved despite request.archived"),
+        (sums, "save", ("3 reserved", "4 a statement")),
+    ],
     ids=["forgets ids", "forgets spending"],
 )
 def test_an_archive_that_forgets_is_found(signer, monkeypatch, module, name, promise):

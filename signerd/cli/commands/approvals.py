@@ -21,6 +21,7 @@ from signerd.errors import SignerdError
 from signerd.home.folder import Home
 from signerd.queries import archived
 from signerd.queries.actors import who
+from signerd.queries.approval_outlook import Outlook, outlook
 from signerd.queries.approvals import (
     ender_of,
     grant_end,
@@ -30,7 +31,6 @@ from signerd.queries.approvals import (
     signed_before,
     waiting_approvals,
 )
-from signerd.queries.outlook import Outlook, outlook
 from signerd.queries.tasks import left_in
 from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import iso

@@ -21,9 +21,9 @@ from signerd.cli.route_choice import Chosen, Discovery
 from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.mandates import in_force
 from signerd.drafting import editing, first_purchase, payee_check, routes
-from signerd.drafting.asking import with_asker
 from signerd.drafting.editing import opened_to_others
 from signerd.drafting.payee_add import ANY_ADDRESS_WINDOW, Additions, Choices, Remedy, Sale
+from signerd.drafting.unpaid_requests import with_asker
 from signerd.errors import SignerdError
 from signerd.files import read_text
 from signerd.home.folder import Home

@@ -23,9 +23,9 @@ from signerd.queries.actors import who
 from signerd.queries.approvals import grants_in, waiting_in
 from signerd.queries.jobs import LATELY, SORTS, Job, Line, State, find_jobs, jobs_of
 from signerd.queries.payments import Query
+from signerd.queries.search_words import Words
 from signerd.queries.status import obstacles
 from signerd.queries.tasks import left_in, open_ids, spendable_in
-from signerd.queries.words import Words
 from signerd.text.untrusted import with_twins_numbered
 from signerd.text.values import counted, iso, month_period, parse_month
 

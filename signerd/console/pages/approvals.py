@@ -21,6 +21,7 @@ from signerd.core.operators import Assertion
 from signerd.core.store.journal import canonical
 from signerd.core.store.transaction import Transaction
 from signerd.queries import journal
+from signerd.queries.approval_outlook import outlook
 from signerd.queries.approvals import (
     ender_of,
     find_approvals,
@@ -31,7 +32,6 @@ from signerd.queries.approvals import (
     payment_of,
     signed_before,
 )
-from signerd.queries.outlook import outlook
 from signerd.queries.payments import Query
 from signerd.queries.status import approval_gauges
 from signerd.queries.tasks import task_status

@@ -17,7 +17,7 @@ from signerd.errors import NotFound, SignerdError, StoreError
 from signerd.queries import archived, denials, journal
 from signerd.queries.customers import Page, customer_status, find_customers, tightest_of
 from signerd.queries.payments import Query, find_payments, total
-from signerd.queries.words import Words
+from signerd.queries.search_words import Words
 
 PAGE = 50
 ADDED_UP = 5_000  # a list's total covers this many, unless the reader asks for all

@@ -29,7 +29,7 @@ from policy.scopes import task_key
 from policy.window import HOUR
 from signerd.core import approvals, denials, holdings, purchases, tasks
 from signerd.core.actors import Actor, Right
-from signerd.core.archives import awaited, memory, sums
+from signerd.core.archives import archived_facts, sums, unseen_transfers
 from signerd.core.archives.checkpoint import Seal, resealing
 from signerd.core.gate.request import exported_id
 from signerd.core.holdings import Holding, Movement, Place
@@ -182,7 +182,11 @@ class Choice:
             holding = self._books.get(each.place)
             if each.state == "signed" and not _is_past_deciding(each, holding):
                 return True
-            if awaited.is_entered(each) and holding and holding.checked_at < each.at + awaited.MATCH_WITHIN:
+            if (
+                unseen_transfers.is_entered(each)
+                and holding
+                and holding.checked_at < each.at + unseen_transfers.MATCH_WITHIN
+            ):
                 return True
         return False
 
@@ -222,10 +226,10 @@ def remove_purchases(tx: Transaction, actor: Actor, number: int, written: Sequen
         added: dict[sums.Terms, sums.Figures] = {}
         for each in found:
             own = payments_of(each.row, each.payments)
-            memory.note_purchase(tx, seal, each.row["nonce"], each.row["received"], own)
-            awaited.note(tx, seal, own)
+            archived_facts.note_purchase(tx, seal, each.row["nonce"], each.row["received"], own)
+            unseen_transfers.note(tx, seal, own)
             for record in each.records:
-                memory.note_record(tx, seal, record["id"])
+                archived_facts.note_record(tx, seal, record["id"])
             sums.move_in_totals(tx, own)
             sums.add_purchase(added, own)
         sums.save(tx, seal, added)
@@ -252,7 +256,7 @@ def remove_tasks(tx: Transaction, actor: Actor, number: int, written: Sequence[R
                 continue
             task = tasks.from_row(*row[0])
             if task.name and not task.parent:
-                memory.note_task(tx, seal, task.agent, task.customer, task.name)
+                archived_facts.note_task(tx, seal, task.agent, task.customer, task.name)
             tx.totals.forget(task_key(task))
             tx.session.run(_DELETE_TASK, {"key": task.id})
             opened.append(task.seq)
@@ -269,7 +273,7 @@ def remove_movements(tx: Transaction, actor: Actor, number: int, written: Sequen
             is_same = list(map(tuple, tx.session.rows(_GET_MOVEMENT, **record))) == [movement]
             if is_same and not purchases.under(tx, movement.nonce or ""):
                 tx.session.run(_DELETE_MOVEMENT, record)
-                memory.note_movement(tx, seal, movement)
+                archived_facts.note_movement(tx, seal, movement)
                 found.append(movement)
         sums.save_movements(tx, seal, found)
     return len(found)
@@ -287,7 +291,7 @@ def remove_entries(tx: Transaction, actor: Actor, number: int, seqs: Sequence[in
                 for customer in {None, row.customer}:
                     denied[row.agent, customer].append((min(entry.get("until", row.at), row.at), entry.get("count", 1)))
         for (agent, customer), times in denied.items():
-            memory.note_denials(tx, seal, agent, customer, times)
+            archived_facts.note_denials(tx, seal, agent, customer, times)
         _delete(tx, journal.c.seq, [row.seq for row in found])
     return len(found)
 

@@ -16,8 +16,8 @@ from policy.order import Funds, Offer, Order
 from policy.verdict import PASSING, Denial
 from policy.window import SECOND
 from signerd.core import covers, denials, holdings, payments
-from signerd.core.archives import memory
-from signerd.core.archives.memory import RECENT_COSTS
+from signerd.core.archives import archived_facts
+from signerd.core.archives.archived_facts import RECENT_COSTS
 from signerd.core.gate.metering import NO_HOST, Host, Meter
 from signerd.core.gate.unfinished import GONE_AFTER
 from signerd.core.holdings import Place
@@ -145,12 +145,13 @@ class StoredHistory:
         if self._earlier or (found and found[0] >= self._tx.state.archived_before):
             return found[0] if found else None
         asked = alike["request"], since, bool(self._job)
-        archived = self._once(asked, lambda: memory.last_bought(self._tx, *asked))
+        archived = self._once(asked, lambda: archived_facts.last_bought(self._tx, *asked))
         return max(filter(None, [*found, archived]), default=None)
 
     def earlier_costs(self, order: Order) -> list[int]:
         def newest() -> list[int]:
-            found = [*self._tx.session.rows(_COSTS, route=route, itself=self._itself), *memory.costs(self._tx, route)]
+            stored = self._tx.session.rows(_COSTS, route=route, itself=self._itself)
+            found = [*stored, *archived_facts.costs(self._tx, route)]
             return [cost for _, cost in sorted(found, reverse=True)[:RECENT_COSTS]]
 
         return self._once(("costs", route := route_key(order)), newest)
@@ -159,7 +160,7 @@ class StoredHistory:
         # Denials in this same transaction count from the next one on.
         known, asked = self._tx.denial_counts, (agent, self._customer, since, enough)
         if asked not in known:
-            archived = memory.denials_since(self._tx, agent, self._customer, since)
+            archived = archived_facts.denials_since(self._tx, agent, self._customer, since)
             known[asked] = min(denials.count_since(self._tx, *asked) + archived, enough)
         return known[asked]
 

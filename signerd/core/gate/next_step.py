@@ -16,7 +16,7 @@ from policy.verdict import Code, Denial, Finding
 from signerd.core import approvals, customers, grants, payments, purchases, tasks
 from signerd.core.actors import Caller
 from signerd.core.approvals import Approval
-from signerd.core.archives import memory
+from signerd.core.archives import archived_facts
 from signerd.core.gate.metering import Meter
 from signerd.core.gate.request import Request, Review, moment_for, nonce_for, same_purchase
 from signerd.core.payments import Payment
@@ -95,7 +95,7 @@ def next_step(
         return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.other_task", message))
     if past.outside:
         return Denied(request.offers[0], _already_paid(past.outside[0]))
-    if memory.has_purchase(tx, past.nonce):
+    if archived_facts.has_purchase(tx, past.nonce):
         message = "This request id was used in a month that is archived, and may have been paid. Choose another."
         return Denied(request.offers[0], Denial(Code.REPLAY_DETECTED, "request.archived", message))
     if past.purchase:

@@ -10,7 +10,7 @@ from policy.quoting import quote
 from policy.verdict import Denial
 from signerd.core import customers, tasks
 from signerd.core.actors import Caller
-from signerd.core.archives import checkpoint, memory
+from signerd.core.archives import archived_facts, checkpoint
 from signerd.core.clock import require_clock
 from signerd.core.gate.next_step import removed
 from signerd.core.gate.request import identify, moment_for
@@ -43,7 +43,7 @@ def open_task(tx: Transaction, caller: Caller, agent: str, opening: Opening) -> 
         raise Forbidden(f"No task was opened ({limits.tag}). {limits.message}")
     if opening.name and (earlier := tasks.named(tx, agent, caller.customer, caller.task, opening.name)):
         return _open_again(tx, caller, earlier, opening)
-    if opening.name and not caller.task and memory.has_task(tx, agent, caller.customer, opening.name):
+    if opening.name and not caller.task and archived_facts.has_task(tx, agent, caller.customer, opening.name):
         raise _has_ended(opening.name)
     if len(moment.tasks) >= MAX_DEPTH:
         raise SignerdError(f"Tasks nest {MAX_DEPTH} deep, which is the limit, and task {caller.task} is that deep.")

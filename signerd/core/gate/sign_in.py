@@ -14,7 +14,7 @@ from policy.verdict import Code, Denial
 from policy.window import MINUTE
 from signerd.core import clock, denials, payments, purchases
 from signerd.core.actors import Caller
-from signerd.core.archives import memory
+from signerd.core.archives import archived_facts
 from signerd.core.clock import require_clock
 from signerd.core.gate import unfinished
 from signerd.core.gate.history import route_key
@@ -114,7 +114,7 @@ def _has_paid(tx: Transaction, request: SignInRequest, customer: str) -> bool:
     if request.order is None:
         return False
     route = route_key(request.order)
-    return payments.has_paid(tx, request.agent, customer, route) or memory.has_paid(tx, customer, route)
+    return payments.has_paid(tx, request.agent, customer, route) or archived_facts.has_paid(tx, customer, route)
 
 
 def commit(tx: Transaction, request: SignInRequest, allowed: Allowed, signature: bytes) -> SignedIn | Denial:

@@ -10,7 +10,7 @@ from policy.decide import SETTLE_MARGIN, Denied, Passed, is_usable, judge, reche
 from policy.model import Agent, Customer, Task
 from policy.order import UPTO, Offer
 from policy.verdict import PASSING, Code, Denial, Finding
-from signerd.core import approvals, customers, daemons, denials, forgotten, payments, purchases, tasks
+from signerd.core import approvals, customers, daemons, denials, forgotten_purchases, payments, purchases, tasks
 from signerd.core.actors import SIGNERD, Actor
 from signerd.core.approvals import Approval, Ending
 from signerd.core.clock import require_clock
@@ -113,7 +113,7 @@ def reserve(
 
     if tx.registry.forgotten and isinstance(step, Sign | Ask) and not past.attempts and not request.has_new_id:
         offer, pin = step.verdict.offer, tx.policy.pins.get(request.order.target.origin)
-        if denial := forgotten.check(tx, account, pin, offer.payee, past.nonce):
+        if denial := forgotten_purchases.check(tx, account, pin, offer.payee, past.nonce):
             if denial.tag in PASSING and request.host.waits:
                 return Again(for_allowance=True)
             step = Denied(offer, denial, cost=step.verdict.cost)

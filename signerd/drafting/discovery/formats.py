@@ -9,7 +9,7 @@ from typing import Any
 from policy.fields import MAX_PROBE
 from policy.origin import Origin
 from policy.prices import METHODS, SEGMENT, Price
-from signerd.drafting.discovery.listed import (
+from signerd.drafting.discovery.listed_routes import (
     Listing,
     Route,
     Stated,

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from policy.origin import Origin
 from policy.prices import METHODS
-from signerd.drafting.discovery.listed import Listing, http_route, read_price
+from signerd.drafting.discovery.listed_routes import Listing, http_route, read_price
 from signerd.drafting.discovery.schemas import MAX_WIDTH, Field, Schemas, items, table, text
 from signerd.drafting.routes import path_on
 from signerd_client.reply import PAYMENT_HEADERS

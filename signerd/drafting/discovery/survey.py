@@ -14,11 +14,20 @@ from policy.money import MAX_MONEY, Money
 from policy.origin import Origin
 from policy.prices import SEGMENT, Price
 from policy.quoting import printable
-from signerd.drafting.asking import MAX_DOCUMENT, Answer, Asker, Document, Failure, Terms
 from signerd.drafting.discovery import formats, openapi
-from signerd.drafting.discovery.listed import MAX_ROUTES, BadList, Listing, Route, Stated, described, merged, tool_route
+from signerd.drafting.discovery.listed_routes import (
+    MAX_ROUTES,
+    BadList,
+    Listing,
+    Route,
+    Stated,
+    described,
+    merged,
+    tool_route,
+)
 from signerd.drafting.quotes import Quote, payable_by_agents, quotes_or_ceilings
 from signerd.drafting.routes import Wanted, example_of, route_of
+from signerd.drafting.unpaid_requests import MAX_DOCUMENT, Answer, Asker, Document, Failure, Terms
 from signerd.text.values import counted
 from signerd.x402.wire import InvalidChallenge, check_nesting
 

@@ -12,7 +12,7 @@ from policy.money import Money
 from policy.order import Funds, Offer, Order
 from policy.verdict import Denial
 from signerd.core import payments
-from signerd.core.archives.memory import RECENT_COSTS
+from signerd.core.archives.archived_facts import RECENT_COSTS
 from signerd.core.denials import NOT_PROBES
 from signerd.core.gate.history import request_key, route_key
 from signerd.core.payments import Payment

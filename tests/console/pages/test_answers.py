@@ -8,8 +8,8 @@ import pytest
 from signerd.core import accounts, approvals, grants
 from signerd.core.actors import Actor, Caller, Kind, Role
 from signerd.core.gate import own_tasks
+from signerd.queries.approval_outlook import outlook
 from signerd.queries.approvals import find_approvals
-from signerd.queries.outlook import outlook
 from signerd.queries.payments import Query
 from tests.console.pages.test_jobs import run
 from tests.console.pages.test_truth import words

@@ -497,7 +497,7 @@ permits = Table(
     Column("amount", Text, primary_key=True),
 )
 
-# The addresses that a wallet may have paid for metered purchases that a restore forgot: see `forgotten.py`.
+# The addresses that a wallet may have paid for metered purchases that a restore forgot: see `forgotten_purchases.py`.
 forgotten = Table(
     "forgotten",
     metadata,

@@ -74,7 +74,9 @@ def largest_permit_under(tx: Transaction, place: Place, nonce: int) -> int:
 def last_bought(tx: Transaction, request: int, since: int, for_job: bool) -> int | None:
     """`for_job` leaves out what another job has received."""
     times = recall(tx, "request", request) if since < tx.state.archived_before else None
-    return _in_the_past(tx, times[-1 if for_job else 0]) or None if times else None
+    if not times:
+        return None
+    return _in_the_past(tx, times[-1 if for_job else 0]) or None
 
 
 def costs(tx: Transaction, route: int) -> list[tuple[int, ...]]:
@@ -149,7 +151,9 @@ def _with_cost(payment: Payment, old: list[int]) -> list[int]:
 def _with_time(payment: Payment, received: bool, old: list[int]) -> list[int]:
     """When it was last bought and, if that differs, when last in a way that counts against another job."""
     last, for_job = (old[0], old[-1]) if old else (0, 0)
-    last, for_job = max(last, payment.at), for_job if payment.task and received else max(for_job, payment.at)
+    last = max(last, payment.at)
+    if not (payment.task and received):
+        for_job = max(for_job, payment.at)
     return [last] if last == for_job else [last, for_job]
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from policy.order import EXACT, UPTO
 from policy.window import DAY, SECOND
 from signerd.core import holdings
-from signerd.core.archives import memory, packed
+from signerd.core.archives import archived_facts, packed
 from signerd.core.archives.checkpoint import Seal
 from signerd.core.holdings import Event
 from signerd.core.payments import Payment
@@ -51,7 +51,8 @@ def note(tx: Transaction, seal: Seal, own: Iterable[Payment]) -> None:
         else:
             continue
         for mark in marks or range(terms.since // _WEEK, terms.until // _WEEK + 1):
-            packed.change(tx, seal, memory.key_of(tx, kind, *each.place, each.payee, mark), partial(_with, terms))
+            key = archived_facts.key_of(tx, kind, *each.place, each.payee, mark)
+            packed.change(tx, seal, key, partial(_with, terms))
 
 
 def as_metered(tx: Transaction, event: Event) -> Event | None:
@@ -70,8 +71,8 @@ def record_of(tx: Transaction, event: Event) -> str | None:
 
 def _unused(tx: Transaction, event: Event, kind: str, filed: Iterable[tuple[str, str | int]]) -> str | None:
     for payee, mark in filed:
-        numbers = memory.recall(tx, kind, *event.place, payee, mark) or []
-        for terms in map(_Terms._make, sorted(memory.grouped(numbers, len(_Terms._fields)))):
+        numbers = archived_facts.recall(tx, kind, *event.place, payee, mark) or []
+        for terms in map(_Terms._make, sorted(archived_facts.grouped(numbers, len(_Terms._fields)))):
             nonce = f"0x{terms.nonce:064x}"
             fits = terms.least <= event.amount <= terms.most and terms.since <= event.time <= terms.until
             if fits and not any(holdings.use_of(tx, event.place, nonce, scheme) for scheme in (EXACT, UPTO)):
