@@ -30,9 +30,9 @@ from signerd.audit.hash_chain import Chain, entry_line
 from signerd.audit.report import AuditReport
 from signerd.audit.verify import verify_store
 from signerd.core.actors import Actor
-from signerd.core.archives import checkpoint, leaving
+from signerd.core.archives import checkpoint, choosing, removing
 from signerd.core.archives.checkpoint import Archive, Seal
-from signerd.core.archives.leaving import Choice, Cut
+from signerd.core.archives.choosing import Choice, Cut
 from signerd.core.clock import is_disputed
 from signerd.core.freezes import RESTORED, RETIRED, in_place
 from signerd.core.holdings import node_states
@@ -50,10 +50,10 @@ from signerd.text.values import counted, month_period
 
 # Each kind of line, how it leaves the store, and how many in one transaction. That takes about as long as a payment.
 _REMOVALS: dict[str, tuple[Callable[..., int], int]] = {
-    "purchase": (leaving.remove_purchases, 4),
-    "task": (leaving.remove_tasks, 8),
-    "movement": (leaving.remove_movements, 10),
-    "entry": (leaving.remove_entries, 40),
+    "purchase": (removing.remove_purchases, 4),
+    "task": (removing.remove_tasks, 8),
+    "movement": (removing.remove_movements, 10),
+    "entry": (removing.remove_entries, 40),
 }
 
 
@@ -94,7 +94,7 @@ def archive(job: Job, on_written: Callable[[Written], None] = lambda _: None) ->
         if not (last := checkpoint.newest(tx)).finished:
             outcome.warnings.append(f"The run that wrote {last.name} did not finish. Keep that file too.")
     make_folder(job.folder)
-    while act(job.store, job.actor, leaving.end_overdue):
+    while act(job.store, job.actor, removing.end_overdue):
         pass
     with job.store.write(uses_policy=False) as tx:
         stored_votes.prune(tx)
@@ -208,7 +208,8 @@ def _plan(tx: Transaction, job: Job, last: Archive, before: int, outcome: Outcom
     through = later[0] - 1 if later else tx.journal.head.seq
     if is_held_up := told < through:
         outcome.warnings.append(f"{channel.capitalize()} has yet to get entry {unsent}, so all from there on stays.")
-    head = journal.head_at(tx, through) if (through := max(min(through, told), last.seq)) > last.seq else last.through
+    through = max(min(through, told), last.seq)
+    head = journal.head_at(tx, through) if through > last.seq else last.through
     number = last.number + 1
     # A store that was restored gives the same numbers again.
     name = f"{tx.state.signer_id}_{number:04}_{month:%Y-%m}_{secrets.token_hex(3)}"
@@ -222,7 +223,7 @@ class _Standing:
         self._seqs = {seq for seq, is_needed in audit.Standing.of_store(tx, through).last.values() if is_needed}
 
     def may_leave(self, seq: int, kind: str) -> bool:
-        return kind not in leaving.KEPT_KINDS and seq not in self._seqs
+        return kind not in choosing.KEPT_KINDS and seq not in self._seqs
 
 
 def _lines(tx: Transaction, last: Archive, new: Archive, choice: Choice, standing: _Standing) -> Iterator[str]:
@@ -249,7 +250,7 @@ def _has_unneeded(tx: Transaction, last: Archive, standing: _Standing) -> bool:
     """Whether an earlier run has left entries behind that can go now."""
     pages = stored_rows.entry_pages(tx, 0, last.seq)
     chosen = ([row["seq"] for row in page if standing.may_leave(row["seq"], row["kind"])] for page in pages)
-    return any(leaving.unneeded_entries(tx, seqs) for seqs in chosen)
+    return any(choosing.unneeded_entries(tx, seqs) for seqs in chosen)
 
 
 def _read_back(file: IO[bytes], last: Archive, new: Archive, path: Path) -> Seal:
@@ -283,9 +284,8 @@ def _remove(job: Job, file: IO[bytes], written: Written, standing: _Standing) ->
 
 def _strays(folder: Path, signer: str, known: Sequence[Archive]) -> list[str]:
     names = {each.name for each in known}
-    if not (
-        found := sorted(each.name for each in folder.glob(f"{signer}_*") if each.name.partition(".")[0] not in names)
-    ):
+    found = sorted(each.name for each in folder.glob(f"{signer}_*") if each.name.partition(".")[0] not in names)
+    if not found:
         return []
     return [
         f"The store does not list {counted(len(found), 'file')} in {folder}, such as {found[0]}. Each is from a run "

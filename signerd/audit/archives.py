@@ -14,8 +14,9 @@ from signerd.audit import stored_rows
 from signerd.audit.hash_chain import Chain, ParsedEntry, split_line
 from signerd.audit.report import AuditReport
 from signerd.core import purchases
-from signerd.core.archives import archived_facts, leaving, sums
+from signerd.core.archives import archived_facts, choosing, sums
 from signerd.core.archives.checkpoint import Archive, Seal
+from signerd.core.archives.rows import payments_of
 from signerd.core.archives.sums import Figures, Terms
 from signerd.core.clock import Redating, dated
 from signerd.core.store.entries import (
@@ -261,9 +262,9 @@ class _Recount:
             self._next = next(self._stored, None)
             if (row["hash"], row["entry"]) != line:
                 self._problems.setdefault("entries", f"Entry {seq} differs between the store and its archive.")
-        elif kind in leaving.KEPT_KINDS:
+        elif kind in choosing.KEPT_KINDS:
             self._note_lost(seq)
-        elif kind in leaving.FIRST_OF_A_PAYMENT:
+        elif kind in choosing.FIRST_OF_A_PAYMENT:
             self._count(entry.get("payment"), entry, 1)
         self._standing.add(entry)
 
@@ -275,7 +276,7 @@ class _Recount:
             if is_stored or self._seen[byte] >> bit & 1:
                 return
             self._seen[byte] |= 1 << bit
-            sums.add_purchase(self._sums, leaving.payments_of(record, record["payments"]))
+            sums.add_purchase(self._sums, payments_of(record, record["payments"]))
             for each in record["payments"]:
                 self._count(each["id"], each, 0 if each["state"] == "voided" else -1)
             if record["nonce"] and not archived_facts.has_purchase(self._tx, record["nonce"]):

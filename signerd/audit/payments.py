@@ -15,7 +15,7 @@ from signerd.audit.hash_chain import ParsedEntry, parse_entry
 from signerd.audit.registry import parsed
 from signerd.audit.report import AuditReport
 from signerd.core import payments
-from signerd.core.archives.leaving import FIRST_OF_A_PAYMENT
+from signerd.core.archives.choosing import FIRST_OF_A_PAYMENT
 from signerd.core.clock import Redating, dated
 from signerd.core.gate.request import exported_id
 from signerd.core.payments import Payment

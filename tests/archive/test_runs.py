@@ -12,7 +12,7 @@ import pytest
 
 from signerd.archive import files, run
 from signerd.core import clock, refunds
-from signerd.core.archives import checkpoint, leaving
+from signerd.core.archives import checkpoint, choosing, removing
 from signerd.core.gate.next_step import next_step, past_of
 from signerd.core.store import copying
 from signerd.errors import SignerdError
@@ -35,7 +35,7 @@ KEPT = {
     "one row for each address that a wallet paid before a restore": "forgotten",
     "rows go when they end": "unfinished job_links task_holders ceilings verdicts console_tokens",
 }
-# By how their kinds start. An entry that a decision or the audit reads belongs in `leaving.KEPT_KINDS` instead.
+# By how their kinds start. An entry that a decision or the audit reads belongs in `choosing.KEPT_KINDS` instead.
 ENTRIES_THAT_LEAVE = {
     "approval": "requested repeated ended denied endorsed approved withdrawn granted grant_ended",
     "payment": "signed denied repeated voided reported settled expired cancelled",
@@ -101,7 +101,7 @@ def test_every_table_is_archived_or_kept_for_a_reason():
 
 def test_every_kind_of_entry_is_kept_or_known_to_be_needed_by_nothing():
     known = {f"{start}.{end}".lstrip(".") for start, ends in ENTRIES_THAT_LEAVE.items() for end in ends.split()}
-    assert events._every_kind() - known == leaving.KEPT_KINDS
+    assert events._every_kind() - known == choosing.KEPT_KINDS
 
 
 def test_every_state_between_two_transactions_is_whole(desk, tmp_path, monkeypatch):
@@ -125,7 +125,7 @@ def test_every_state_between_two_transactions_is_whole(desk, tmp_path, monkeypat
     assert not [name for name in lines_of(written[0].path, "purchase")[0]["payments"][0] if "signature" in name]
 
 
-@pytest.mark.parametrize("last", [checkpoint.begin, leaving.remove_purchases, leaving.remove_entries])
+@pytest.mark.parametrize("last", [checkpoint.begin, removing.remove_purchases, removing.remove_entries])
 def test_a_killed_run_is_finished_by_one_with_another_folder_and_recipient(local, tmp_path, monkeypatch, last):
     def kill(action):
         if action is last:
@@ -150,7 +150,7 @@ def test_a_killed_run_is_finished_by_one_with_another_folder_and_recipient(local
         audit(local, tmp_path / "first", tmp_path / "second")
 
 
-@pytest.mark.parametrize("moment", [leaving.end_overdue, checkpoint.begin, leaving.remove_purchases, "written"])
+@pytest.mark.parametrize("moment", [removing.end_overdue, checkpoint.begin, removing.remove_purchases, "written"])
 def test_of_two_runs_at_once_one_goes_on_and_nothing_is_counted_twice(local, tmp_path, monkeypatch, moment):
     def overtake(action):
         if action == moment and not done:
