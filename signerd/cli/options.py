@@ -18,8 +18,13 @@ from signerd.errors import SignerdError
 DEFAULT_HOME = Path("~/.signerd")
 
 HomeOption = Annotated[Path, typer.Option("--home", metavar="PATH", envvar="SIGNERD_HOME", help="The signer's folder.")]
+AgentOption = Annotated[str | None, typer.Option(help="Only this agent's.")]
 CustomerOption = Annotated[str | None, typer.Option(metavar="AGENT/NAME", help="Only this customer of a gateway.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EncryptToOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RECIPIENT", help="An age or SSH public key, or a file of them. May be repeated."),
+]
 
 # Each command gives one of these headings of `signerd --help` as its `rich_help_panel`.
 SET_UP = "Set up a signer"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from policy.address import Address
 from policy.changes.payees import may_overlap
@@ -22,12 +22,11 @@ from policy.quoting import listed, printable
 from policy.verdict import Denial
 from policy.window import parse_window
 from signerd.drafting.discovery.listed_routes import Route, merged, tool_route
-from signerd.drafting.editing import PolicyText, as_array, free_name, set_descriptions, set_prices
+from signerd.drafting.editing import PolicyText, free_name
+from signerd.drafting.payee_text import ANY_ADDRESS_WINDOW, probe_text, write_payee
 from signerd.drafting.quotes import Quote, out_of_reach, payable_by_agents, quotes_or_ceilings
 from signerd.drafting.routes import Wanted, example_of, route_of, without_ids
 from signerd.drafting.unpaid_requests import Answer, Failure, Terms
-
-ANY_ADDRESS_WINDOW = "24h"
 
 
 @dataclass(frozen=True)
@@ -105,10 +104,9 @@ class Additions:
 
             A guessed /items/{id} comes last, so that a dear /items/premium does not raise it.
             """
-            ids = (
-                -sale.template.count(SEGMENT) if sale.template else without_ids(sale.wanted.target.path).count(SEGMENT)
-            )
-            return sellers[sale.wanted.target.origin], sale.only_signs_in, sale.answer is None, ids
+            target = sale.wanted.target
+            ids = -sale.template.count(SEGMENT) if sale.template else without_ids(target.path).count(SEGMENT)
+            return sellers[target.origin], sale.only_signs_in, sale.answer is None, ids
 
         for sale in sorted(sales, key=turn):
             self.take(sale)
@@ -165,12 +163,7 @@ class Additions:
     def text(self) -> str:
         text = PolicyText(self.policy)
         for origin, payee in self.payees.items():
-            if old := self.policy.pins.get(origin):
-                _write_changes(text, old, payee)
-            else:
-                text.add_payee(payee.name, _keys(payee))
-            changed = {key: each for key, each in payee.routes.items() if not old or old.routes.get(key) != each}
-            set_descriptions(text, payee.name, changed)
+            write_payee(text, self.policy.pins.get(origin), payee)
         for agent in map(self.policy.agents.__getitem__, self.choices.agents):
             if names := [payee.name for payee in self.payees.values() if payee.name not in agent.payees]:
                 text.grant(agent.name, agent.team, names)
@@ -210,17 +203,15 @@ class Additions:
         again = second if answer.again and isinstance(second := read(Terms(answer.again)), list) else quotes
         payee = self._with_addresses(payee, {each.address for each in quotes}, {each.address for each in again})
         cost = live = max(quote.cost for quote in (*quotes, *again))
-        most = sale.route.stated.cost(self.policy) if sale.route and sale.route.stated.varies else None
+        stated = sale.route.stated.cost(self.policy) if sale.route else None
+        varies = bool(sale.route and sale.route.stated.varies)
+        most = stated if varies else None
         if most is not None and live < most <= MAX_MONEY and self.choices.listed_max:
             cost = most
         payee = self._with_probe(self._with_price(payee, sale, cost), sale)
-        if sale.route and sale.route.stated.varies and (most is None or _cap(payee, sale) < most):
+        if varies and (most is None or _cap(payee, sale) < most):
             self._note_varying_price(payee, sale, most)
-        if (
-            sale.route
-            and not sale.route.stated.varies
-            and 0 < (stated := sale.route.stated.cost(self.policy) or 0) < live
-        ):
+        if not varies and stated is not None and 0 < stated < live:
             self.notes.append(
                 f"{sale} is listed at {self._money(stated)}, but {sale.wanted} asks {format_money(live)}."
             )
@@ -379,7 +370,7 @@ class Additions:
         probe = wanted.probe if self.choices.keep_query else replace(wanted.probe, path=wanted.target.path)
         if probe in payee.probes or (route and route.filled):
             return payee
-        if len(_probe_text(probe)) > MAX_PROBE or len(payee.probes) >= MAX_PRICES:
+        if len(probe_text(probe)) > MAX_PROBE or len(payee.probes) >= MAX_PRICES:
             self.notes.append(f"{wanted} gets no probe: it is too long, or the payee has too many.")
             return payee
         if probe != wanted.probe:
@@ -423,57 +414,3 @@ def _described(payee: Payee, sale: Sale) -> Payee:
         return payee
     description = merged(had, route.description) if had else route.description
     return replace(payee, routes={**payee.routes, route.pattern: description})
-
-
-def _keys(payee: Payee) -> dict[str, Any]:
-    keys = {
-        "origin": payee.origin,
-        "pay_to": "any" if payee.pay_to is None else sorted(payee.pay_to),
-        "unlisted": payee.unlisted,
-        "schemes": sorted(payee.schemes) if UPTO in payee.schemes else [],
-        "sign_in": payee.sign_in,
-        "probes": as_array([_probe_text(probe) for probe in payee.probes]),
-        "route_lists": list(payee.route_lists),
-        "skipped": as_array(list(payee.skipped)),
-        "overrides": as_array(_overrides(payee)),
-        "budgets": {ANY_ADDRESS_WINDOW: format_money(*payee.budgets.values())} if payee.budgets else {},
-        "prices": {price.pattern: format_money(price.cap) for price in payee.prices},
-    }
-    return {key: value for key, value in keys.items() if value}
-
-
-def _write_changes(text: PolicyText, old: Payee, new: Payee) -> None:
-    key = ("payees", old.name)
-    if new.pay_to is None and old.pay_to is not None:
-        text.set((*key, "pay_to"), "any")
-    elif new.pay_to and old.pay_to and (addresses := new.pay_to - old.pay_to):
-        text.add_to_list((*key, "pay_to"), sorted(addresses))
-    for window, budget in new.budgets.items() - old.budgets.items():
-        spelled = (each for each in text.get(*key, "budgets") or () if parse_window(each, "UTC") == window)
-        text.set_entries((*key, "budgets"), {next(spelled, ANY_ADDRESS_WINDOW): format_money(budget)}, inline=True)
-    if new.max_payment is not None and new.max_payment != old.max_payment:
-        text.set((*key, "max_payment"), format_money(new.max_payment))
-    if new.schemes != old.schemes:
-        text.set((*key, "schemes"), sorted(new.schemes))
-    if new.sign_in != old.sign_in:
-        text.set((*key, "sign_in"), new.sign_in)
-    if probes := new.probes[len(old.probes) :]:
-        text.add_to_list((*key, "probes"), [_probe_text(probe) for probe in probes])
-    for name, before, after in (
-        ("route_lists", old.route_lists, new.route_lists),
-        ("skipped", old.skipped, new.skipped),
-    ):
-        if before != after:
-            text.set_list((*key, name), list(after))
-    if overrides := sorted({*_overrides(new)} - {*_overrides(old)}):
-        text.add_to_list((*key, "overrides"), overrides)
-    caps = {price.pattern: price.cap for price in old.prices}
-    set_prices(text, old.name, {p.pattern: p.cap for p in new.prices if caps.get(p.pattern) != p.cap})
-
-
-def _overrides(payee: Payee) -> list[str]:
-    return [price.pattern for price in payee.prices if price.overrides]
-
-
-def _probe_text(probe: Probe) -> str:
-    return f"{probe.method} {probe.path} {probe.body}".rstrip()

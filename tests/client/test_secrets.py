@@ -8,12 +8,13 @@ import httpx
 import pytest
 
 from signerd_client.cli import main
-from signerd_client.exchange import ANONYMOUS, Order
+from signerd_client.exchange import Order
 from signerd_client.reply import Reply
 from tests.client.proxying import proxying
 from tests.client.scripted import asks, delivers, encoded
 
 URL = "https://ann:hunter%402@shop.example/v1/item?key=sk-live%2F42+x&pin=7391&format=json"
+ANONYMOUS = hashlib.sha256().hexdigest()  # the identity of a request with no header that names its caller
 
 
 def order(*headers, set_cookies=()):

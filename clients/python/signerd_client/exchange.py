@@ -22,8 +22,6 @@ class Header(NamedTuple):
 
 #: Each has a `header_name` and a `header_value`. An MCP tool call takes a payment's `payment_json` instead.
 Proof = Payment | pb.SignedIn | Header
-#: The identity of a request that has no header by which its caller identifies itself.
-ANONYMOUS = hashlib.sha256().hexdigest()
 
 _IDENTIFYING = re.compile(
     r"^authorization$|(^|[-_])((api)?key|token|auth|secret|session|user|tenant|account|customer|organization|project)"

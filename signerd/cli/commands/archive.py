@@ -9,7 +9,7 @@ import typer
 from signerd.archive import run
 from signerd.archive.files import ENTRY
 from signerd.backup.encryption import parse_recipients
-from signerd.cli.options import BOOKS, DEFAULT_HOME, HomeOption, JsonOption, operator
+from signerd.cli.options import BOOKS, DEFAULT_HOME, EncryptToOption, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, say, warn
 from signerd.core.store.clock_watch import ClockWatch
 from signerd.home.folder import Home
@@ -24,10 +24,7 @@ app = typer.Typer()
 def archive(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write one file for each month.")],
     before: Annotated[str, typer.Option(metavar="YYYY-MM", help="The first month that stays in the store.")],
-    encrypt_to: Annotated[
-        list[str] | None,
-        typer.Option(metavar="RECIPIENT", help="An age or SSH public key, or a file of them. May be repeated."),
-    ] = None,
+    encrypt_to: EncryptToOption = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:

@@ -22,7 +22,8 @@ from signerd.core.gate.metering import NO_HOST, Host
 from signerd.core.mandates import in_force
 from signerd.drafting import editing, first_purchase, payee_check, routes
 from signerd.drafting.editing import opened_to_others
-from signerd.drafting.payee_add import ANY_ADDRESS_WINDOW, Additions, Choices, Remedy, Sale
+from signerd.drafting.payee_add import Additions, Choices, Remedy, Sale
+from signerd.drafting.payee_text import ANY_ADDRESS_WINDOW
 from signerd.drafting.unpaid_requests import with_asker
 from signerd.errors import SignerdError
 from signerd.files import read_text

@@ -20,6 +20,7 @@ from signerd.admin.writing import act
 from signerd.cli.options import (
     BOOKS,
     DEFAULT_HOME,
+    AgentOption,
     AssetOption,
     CustomerOption,
     HomeOption,
@@ -53,7 +54,7 @@ _MAX_TEXT = 200
 @group.callback(invoke_without_command=True)
 def list_payments(
     context: typer.Context,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    agent: AgentOption = None,
     customer: CustomerOption = None,
     team: Annotated[str | None, typer.Option(help="Only those made under this team, whoever is in it now.")] = None,
     task: Annotated[

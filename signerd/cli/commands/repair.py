@@ -11,7 +11,7 @@ from policy.assets import network_name
 from policy.quoting import listed
 from signerd.admin.credentials import replace_authority
 from signerd.admin.writing import act
-from signerd.cli.options import DEFAULT_HOME, REPAIR, HomeOption, JsonOption, operator
+from signerd.cli.options import DEFAULT_HOME, REPAIR, EncryptToOption, HomeOption, JsonOption, operator
 from signerd.cli.output import print_json, progress_bars, require_yes, say, table, warn
 from signerd.cli.views import freezes_table, print_spendable
 from signerd.core import freezes
@@ -43,10 +43,7 @@ _ROTATIONS = (
 @app.command(rich_help_panel=REPAIR)
 def backup(
     file: Annotated[Path, typer.Argument(help="A new file, or a folder to put a dated one in.")],
-    encrypt_to: Annotated[
-        list[str] | None,
-        typer.Option(metavar="RECIPIENT", help="An age or SSH public key, or a file of them. May be repeated."),
-    ] = None,
+    encrypt_to: EncryptToOption = None,
     as_json: JsonOption = False,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:

@@ -1,44 +1,46 @@
 """`signerd task`."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from policy.model import buyer
 from policy.money import format_money
-from policy.quoting import did_you_mean, printable, quote, visible
+from policy.quoting import did_you_mean, quote
 from signerd.admin.writing import act
-from signerd.cli.options import DEFAULT_HOME, STOP, CustomerOption, HomeOption, JsonOption, operator
-from signerd.cli.output import end_lacking, print_json, print_json_list, say, table, warn
-from signerd.cli.views import approval_json, grant_words, left_cell, payment_json, print_spendable, tightest_json
+from signerd.cli.options import DEFAULT_HOME, STOP, AgentOption, CustomerOption, HomeOption, JsonOption, operator
+from signerd.cli.output import end_lacking, print_json, print_json_list, say, warn
+from signerd.cli.task_view import (
+    denial_json,
+    how_it_ended,
+    print_denials,
+    print_facts,
+    print_grants,
+    print_jobs,
+    task_json,
+)
+from signerd.cli.views import approval_json, payment_json, print_spendable
 from signerd.core import tasks
 from signerd.core.accounts import account
-from signerd.core.approvals import Approval
 from signerd.core.store.transaction import Transaction
 from signerd.errors import NotFound, SignerdError
 from signerd.home.folder import Home
 from signerd.queries import archived, customers, denials, journal
-from signerd.queries.actors import who
 from signerd.queries.approvals import grants_in, waiting_in
-from signerd.queries.jobs import LATELY, SORTS, Job, Line, State, find_jobs, jobs_of
+from signerd.queries.jobs import SORTS, State, find_jobs, jobs_of
 from signerd.queries.payments import Query
 from signerd.queries.search_words import Words
-from signerd.queries.status import obstacles
-from signerd.queries.tasks import left_in, open_ids, spendable_in
-from signerd.text.untrusted import with_twins_numbered
-from signerd.text.values import counted, iso, month_period, parse_month
+from signerd.queries.tasks import open_ids, spendable_in
+from signerd.text.values import counted, month_period, parse_month
 
 app = typer.Typer()
 task = typer.Typer(no_args_is_help=True, help="Find, show and close the jobs and tasks that agents have opened.")
 app.add_typer(task, name="task", rich_help_panel=STOP)
 
-_JOBS, _SUBTASKS, _DENIALS = 50, 10, 10  # what a table shows of a history that has no end
+_JOBS, _SUBTASKS = 50, 10  # what a table shows of a history that has no end
 
 IdArgument = Annotated[
     str, typer.Argument(metavar="ID", help="From `task list`, or the name that the agent gave the task.")
 ]
-AgentOption = Annotated[str | None, typer.Option(help="Only this agent's.")]
 WhoseOption = Annotated[str | None, typer.Option(help="Whose it is, if several agents have used that name.")]
 
 
@@ -86,7 +88,7 @@ def list_tasks(
         query = _query(tx, search, agent, customer, team, month)
         if as_json and state == "open" and (search, team, month, sort, limit) == (None,) * 5:
             newest = open_ids(tx, query.agents[0] if query.agents else None, customer=query.customer)
-            print_json_list(_json(tx, each.lines[0]) for each in jobs_of(tx, newest, 0))
+            print_json_list(task_json(tx, each.lines[0]) for each in jobs_of(tx, newest, 0))
             return
         size = (_JOBS if is_short else None) if limit is None else limit or None
         found = find_jobs(tx, query, state, (sort or "now").strip().lower(), size=size)
@@ -94,9 +96,9 @@ def list_tasks(
         gap = None if state == "open" else archived.gap_in(tx, query)
         if as_json:
             marked = {"archived_before": archived.stamp(gap)}
-            print_json_list(_json(tx, line) | marked for job in listed for line in job.lines)
+            print_json_list(task_json(tx, line) | marked for job in listed for line in job.lines)
         elif found.ids:
-            _print_table(tx, listed)
+            print_jobs(tx, listed)
         elif state == "open" and (search, agent, customer, team, month) == (None,) * 5:
             say("No task is open. To list those that have ended: signerd task list --ended")
         else:
@@ -119,7 +121,7 @@ def show(
     with Home(home).open_store(lenient=True).read() as tx:
         found = tasks.lookup(tx, task_id, *_whose(tx, agent, customer))
         (job,), denied, ending = jobs_of(tx, [found.id], None), denials.of_task(tx, found), journal.ending_of(tx, found)
-        own = _json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
+        own = task_json(tx, job.lines[0]) | {"ended_by": ending and ending["actor"]}
         if (gap := archived.gap_in(tx, Query(task=found))) and not as_json:
             warn(str(gap), "note")
         own["archived_before"] = archived.stamp(gap)
@@ -127,19 +129,19 @@ def show(
         own["waiting"] = [each.id for each in waiting_in(tx, found)]
         own["grants"] = [approval_json(each) for each in granted]
         if as_json:
-            subtasks = [_json(tx, line) for line in job.lines[1:]]
-            listed = [_denial_json(entry) for entry in denied.newest]
+            subtasks = [task_json(tx, line) for line in job.lines[1:]]
+            listed = [denial_json(entry) for entry in denied.newest]
             is_whole = not (denied.is_cut or denied.some_uncertain or gap)
             print_json({"task": own, "subtasks": subtasks, "denials": listed, "denials_complete": is_whole})
             if gap:
                 end_lacking(gap, as_json)
             return
-        _print_facts(own, _how_it_ended(tx, ending) if ending else "")
-        _print_grants(tx, granted)
+        print_facts(own, how_it_ended(tx, ending) if ending else "")
+        print_grants(tx, granted)
         if job.lines[1:]:
             say()
-            _print_table(tx, [job])
-    _print_denials(denied)
+            print_jobs(tx, [job])
+    print_denials(denied)
     say(f"\nTo list its payments: signerd payments --task {found.id}")
 
 
@@ -158,7 +160,7 @@ def close(
     found = act(store, operator(), tasks.close, task_id, *whose)
     with store.read() as tx:
         (job,) = jobs_of(tx, [found.id], 0)
-        closed, spendable = _json(tx, job.lines[0]), spendable_in(tx, found)
+        closed, spendable = task_json(tx, job.lines[0]), spendable_in(tx, found)
     if as_json:
         print_json({"task": closed, "spendable": [payment_json(payment) for payment in spendable]})
         return
@@ -194,132 +196,3 @@ def _whose(tx: Transaction, agent: str | None, customer: str | None) -> tuple[st
     """As `tasks.lookup` takes them."""
     query = _query(tx, None, agent, customer, None, None)
     return query.agents[0] if query.agents else "", query.customer or ""
-
-
-def _print_table(tx: Transaction, listed: Iterable[Job]) -> None:
-    """What agents wrote comes last, so that none of it can pass for another column."""
-    facts = ["id", "agent", "credential", "opened", "state", f"last {LATELY}", "spent", "budget", "left"]
-    columns = [*facts, "words of", "name", "labels", "purpose"]
-
-    def rows() -> Iterator[list[str]]:
-        for job in listed:
-            for line in job.lines:
-                row = _json(tx, line)
-                yield [
-                    "  " * line.depth + row["id"],
-                    buyer(row["agent"], row["customer"]),
-                    row["credential"],
-                    row["opened"],
-                    _state(row),
-                    row["spent_lately"] if row["open"] else "",
-                    row["spent"],
-                    row["budget"],
-                    _left(row) if row["open"] else "",
-                    "a worker" if row["parent"] else "its opener",
-                    row["name"] or "",
-                    printable(_labels(row), 60),
-                    printable(row["purpose"], 80),
-                ]
-            if job.left_out:
-                yield [f"  and {job.left_out:,} more", *[""] * (len(columns) - 1)]
-
-    table(columns, rows())
-
-
-def _print_facts(row: dict[str, Any], ending: str) -> None:
-    whose = "Worker" if row["parent"] else "Opener"
-    facts = {
-        "Subtask" if row["parent"] else "Job": f"{row['id']} of {buyer(row['agent'], row['customer'])}, {_state(row)}",
-        "Part of job": row["parent"] and row["job"],
-        "Opened": row["opened"],
-        "Ends" if row["open"] else "Ended": f"{row['ended'] or row['expires']} {ending}",
-        "Spent": f"{row['spent']} of {row['budget']}, in {counted(row['payments'], 'payment')}",
-        f"Last {LATELY}": row["open"] and row["spent_lately"],
-        "Left": row["open"] and _left(row),
-        "Waiting": row["waiting"] and f"for approval {', '.join(row['waiting'])}. See: signerd approvals",
-        f"{whose}'s name": row["name"],
-        f"{whose} labels": _labels(row),
-        f"{whose} says": row["purpose"],
-    }
-    for name, value in facts.items():
-        if value:
-            say(f"{name + ':':16}{visible(value.strip())}")
-
-
-def _print_grants(tx: Transaction, granted: list[Approval]) -> None:
-    if granted:
-        say("\nApproved for the rest of the job:")
-    for each in granted:
-        stands = each.granted and tasks.lookup(tx, each.granted).is_open(tx.now)
-        terms = with_twins_numbered(visible(grant_words(each, tx.stored_policy().currency)))
-        by = " and ".join(who(tx, approver) for approver in each.approvers) or "an operator who was removed"
-        say(f"  {each.id}  {terms}, by {by}{'' if stands else ' (ended)'}")
-
-
-def _how_it_ended(tx: Transaction, ending: journal.Recorded) -> str:
-    return f"{ending['message']} Ended by {who(tx, ending['actor'], ending.get('by_task'))}."
-
-
-def _print_denials(denied: denials.OfTask) -> None:
-    if denied.newest:
-        causes = (f"{denials.CAUSES.get(cause, cause)}: {count:,}" for cause, count in denied.by_cause.most_common())
-        say(f"\n{counted(len(denied.newest), 'denial')}{' or more' if denied.is_cut else ''}. {'. '.join(causes)}.")
-        latest = map(_denial_json, denied.newest[:_DENIALS])
-        rows = ([*(each[key] for key in ("at", "task", "tag")), each["origin"] + each["path"]] for each in latest)
-        table(["latest", "task", "tag", "url"], rows)
-    if denied.some_uncertain:
-        say("\nSome of its agent's denials in that time were kept only as a count, which names no task.")
-
-
-def _state(row: dict[str, Any]) -> str:
-    return "frozen" if row["frozen"] else "open" if row["open"] else "ended"
-
-
-def _left(row: dict[str, Any]) -> str:
-    return left_cell({"scope": f"task {row['id']}", "left": row["left"]}, row)
-
-
-def _labels(row: dict[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in row["labels"].items())
-
-
-def _denial_json(entry: journal.Recorded) -> dict[str, Any]:
-    said = {key: entry.get(key) for key in ("task", "code", "tag", "message", "origin", "request_id")}
-    cost = None if entry.get("cost") is None else format_money(entry["cost"])
-    return {"at": iso(entry["at"]), **said, "path": entry.get("path", ""), "cost": cost}
-
-
-def _json(tx: Transaction, line: Line) -> dict[str, Any]:
-    each, terms, tally = line.task, line.task.terms, line.tally
-    job, left, limits = tasks.job_of(tx, each.id), left_in(tx, each), obstacles(tx, each)
-    tx.tasks.clear()  # a long list would keep them all
-    return {
-        "id": each.id,
-        "agent": each.agent,
-        "customer": each.customer,
-        "parent": each.parent,
-        "credential": each.credential[:12],
-        "job": job,
-        "open": tally.is_open,
-        "frozen": limits.freeze is not None,
-        "opened": iso(each.opened_at),
-        "expires": iso(each.expires_at),
-        "ended": None if tally.is_open else iso(each.ended_at or each.expires_at),
-        "budget": format_money(terms.budget),
-        "spent": format_money(tally.spent),
-        "spent_lately": format_money(tally.lately),
-        "left": format_money(left),
-        **tightest_json(limits.tightest),
-        "payments": tally.purchases,
-        "name": each.name,
-        "purpose": terms.purpose,
-        "labels": dict(terms.labels),
-        "payees": None if terms.payees is None else sorted(terms.payees),
-        "prices": {
-            payee: {route.pattern: format_money(route.cap) for route in routes}
-            for payee, routes in terms.prices.items()
-        },
-        "unlisted": terms.unlisted,
-        "max_payment": None if terms.max_payment is None else format_money(terms.max_payment),
-        "max_payments": terms.max_payments,
-    }
