@@ -140,19 +140,20 @@ def reserve(
             row = _row(tx, request, purchase, past.attempts, step, daemon)
             payment = payments.add(tx, _drawing(tx, row, draw) if draw else row, past.attempts)
             unused = past.approval if step.granted or not approval else None
-            asked = unused.id if unused and unused.is_open else None
-            decided = request, credential.actor, verdict, review, votes
-            customer = customers.named(tx, agent, request.caller.customer)
             return Reserved(
-                *decided,
-                payment,
-                not past.attempts,
-                wallet,
-                tx.state.policy_id,
-                asked,
-                delivered,
-                customer,
-                step.granted,
+                request=request,
+                actor=credential.actor,
+                verdict=verdict,
+                review=review,
+                votes=votes,
+                payment=payment,
+                is_first=not past.attempts,
+                wallet=wallet,
+                policy_id=tx.state.policy_id,
+                asked=unused.id if unused and unused.is_open else None,
+                delivered=delivered,
+                customer=customers.named(tx, agent, request.caller.customer),
+                granted=step.granted,
             )
         case Repeat(payment, offer, asset):
             head = payments.receipt_head(tx, payment)
@@ -359,9 +360,8 @@ def _ask(tx: Transaction, actor: Actor, request: Request, past: Past, step: Ask,
         tx.record(actor, ApprovalRepeated(**approvals.named(step.waiting)))
         return step.waiting
     if past.approval and past.approval.is_open:
-        approvals.end(
-            tx, actor, past.approval, Ending.OTHER_HOLDS if covers(past.approval, request, offer) else Ending.REPLACED
-        )
+        ending = Ending.OTHER_HOLDS if covers(past.approval, request, offer) else Ending.REPLACED
+        approvals.end(tx, actor, past.approval, ending)
     if not past.purchase:
         _add_purchase(tx, request, past, offer)  # first, since a new customer takes an entry's number
     approval = Approval(
