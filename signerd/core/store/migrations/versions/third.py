@@ -1,4 +1,4 @@
-"""Format 3: purchases, and what lets a request find an unfinished one again."""
+"""Format 3: purchases, transfers, customers, grants, metered payments and archives."""
 
 import time
 from contextlib import suppress
@@ -55,8 +55,10 @@ def _purchases() -> None:
         "purchases",
         sa.Column("id", _SERIAL, primary_key=True, autoincrement=False),
         sa.Column("at", sa.BigInteger, nullable=False),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("agent", "request_id", "wallet", "scheme", "nonce")),
-        *(sa.Column(name, sa.Boolean, nullable=False) for name in ("accepted", "received")),
+        *_required(sa.Text, "agent", "request_id", "wallet", "scheme", "nonce"),
+        *_required(sa.Boolean, "accepted", "received"),
+        sa.Column("awaited", sa.Boolean, nullable=False, server_default=sa.false()),
+        sa.Column("trace_id", sa.Text),
     )
     op.drop_index("payments_purchase", "payments")
     op.execute("ALTER TABLE payments RENAME COLUMN purchase TO request")
@@ -65,15 +67,16 @@ def _purchases() -> None:
         "UPDATE payments SET purchase = CASE WHEN outside THEN id ELSE "
         "(SELECT min(own.id + 0) FROM payments own WHERE own.nonce = payments.nonce AND NOT own.outside) END"
     )
+    into = "INSERT INTO purchases (id, at, agent, request_id, wallet, scheme, nonce, accepted, received)"
     # Format 2 took a seller's word for delivery.
     accepted = "max(CASE WHEN seller_success THEN 1 ELSE 0 END) = 1"
     op.execute(
-        "INSERT INTO purchases SELECT purchase, coalesce(min(CASE WHEN state != 'voided' THEN at END), min(at)), "
+        f"{into} SELECT purchase, coalesce(min(CASE WHEN state != 'voided' THEN at END), min(at)), "
         f"min(agent), min(request_id), min(wallet), 'exact', min(nonce), {accepted}, {accepted} "
         "FROM payments GROUP BY purchase"
     )
     op.execute(
-        "INSERT INTO purchases SELECT (SELECT last_payment FROM state) + row_number() OVER (ORDER BY min(seq)), "
+        f"{into} SELECT (SELECT last_payment FROM state) + row_number() OVER (ORDER BY min(seq)), "
         "min(approvals.at), min(agent), min(request_id), min(agents.wallet), 'exact', nonce, false, false "
         "FROM approvals JOIN agents ON agents.name = approvals.agent "
         "WHERE NOT EXISTS (SELECT 1 FROM payments WHERE payments.nonce = approvals.nonce AND NOT outside) "
@@ -188,7 +191,7 @@ def _transfers() -> None:
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("nonce", "amount")),
         sa.Column("valid_before", sa.BigInteger, primary_key=True),
         sa.Column("chain_id", sa.BigInteger, nullable=False),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("asset", "wallet", "payee")),
+        *_required(sa.Text, "asset", "wallet", "payee"),
         sa.Column("turn", sa.BigInteger),
     )
     columns = "nonce, amount, valid_before, chain_id, asset, wallet, payee"
@@ -204,20 +207,20 @@ def _balances_and_corrections() -> None:
     op.add_column("movements", sa.Column("sender", sa.Text))
     op.create_table(
         "covers",
-        sa.Column("chain_id", sa.BigInteger, primary_key=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("balance", "promised", "blocked")),
-        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("block", "block_time", "fresh_until")),
+        *_keyed_by_place(),
+        *_required(sa.Text, "balance", "promised", "blocked"),
+        *_required(sa.BigInteger, "block", "block_time", "fresh_until"),
         sa.Column("asked_at", sa.BigInteger),
         sa.Column("wanted", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Text) for name in ("allowance", "permit_nonce")),
     )
     op.create_table(
         "refunds",
         sa.Column("purchase", sa.BigInteger, primary_key=True),
         sa.Column("transaction", sa.Text, primary_key=True),
         sa.Column("chain_id", sa.BigInteger, nullable=False),
-        *(sa.Column(name, sa.Text, nullable=False) for name in ("asset", "wallet")),
-        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("payment", "cost")),
+        *_required(sa.Text, "asset", "wallet"),
+        *_required(sa.BigInteger, "payment", "cost"),
     )
 
 
@@ -228,12 +231,10 @@ def _customers() -> None:
         sa.Column("budgets", sa.Text, nullable=False),
         sa.Column("active", sa.Boolean, nullable=False),
         sa.Column("labels", sa.Text, nullable=False),
-        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("number", "at")),
+        *_required(sa.BigInteger, "number", "at"),
     )
     op.create_index("customers_number", "customers", ["agent", "number"], unique=True)
     op.add_column("credentials", sa.Column("viewer", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("purchases", sa.Column("awaited", sa.Boolean, nullable=False, server_default=sa.false()))
-    op.add_column("purchases", sa.Column("trace_id", sa.Text))
     op.add_column("approvals", sa.Column("customer", sa.Text))
     for table in ("payments", "journal"):
         op.add_column(table, sa.Column("customer", sa.Text))
@@ -249,7 +250,7 @@ def _customers() -> None:
         "denial_runs",
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("agent", "customer", "tag")),
         sa.Column("code", sa.Text),
-        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("rested_at", "denials", "since", "until")),
+        *_required(sa.BigInteger, "rested_at", "denials", "since", "until"),
     )
     op.bulk_insert(rekeyed, [dict(run) for run in runs])
 
@@ -268,31 +269,25 @@ def _metered() -> None:
     op.add_column("payments", sa.Column("proved_cost", sa.BigInteger))
     for table in ("movements", "approvals"):
         op.add_column(table, sa.Column("scheme", sa.Text, nullable=False, server_default="exact"))
-    for name in ("allowance", "permit_nonce"):
-        op.add_column("covers", sa.Column(name, sa.Text))
     op.create_table(
         "ceilings",
-        sa.Column("chain_id", sa.BigInteger, primary_key=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", "nonce")),
+        *_keyed_by_place("nonce"),
         sa.Column("amount", sa.Text, nullable=False),
         sa.Column("valid_before", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "permits",
-        sa.Column("chain_id", sa.BigInteger, primary_key=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
+        *_keyed_by_place(),
         sa.Column("valid_before", sa.BigInteger, primary_key=True),
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("nonce", "amount")),
     )
     op.create_table(
         "forgotten",
-        sa.Column("chain_id", sa.BigInteger, primary_key=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", "payee")),
+        *_keyed_by_place("payee"),
     )
     op.create_table(
         "lookups",
-        sa.Column("chain_id", sa.BigInteger, primary_key=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", "nonce")),
+        *_keyed_by_place("nonce"),
         sa.Column("spent", sa.Boolean),
     )
     op.add_column("wallets", sa.Column("upgraded_at", sa.BigInteger))
@@ -300,9 +295,6 @@ def _metered() -> None:
 
 
 def _archives() -> None:
-    def required(kind: Any, *names: str) -> list[sa.Column[Any]]:
-        return [sa.Column(name, kind, nullable=False) for name in names]
-
     op.add_column("state", sa.Column("archived_before", sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("console_channels", sa.Column("listed_at", sa.BigInteger, nullable=False, server_default="0"))
     op.execute("UPDATE console_channels SET listed_at = paused_at")
@@ -311,16 +303,16 @@ def _archives() -> None:
     op.create_table(
         "archives",
         sa.Column("number", _SERIAL, primary_key=True, autoincrement=False),
-        *required(sa.Text, "month", "name", "digest", "hash", "seal"),
-        *required(sa.BigInteger, "before", "seq", "last_payment"),
-        *required(sa.Boolean, "finished"),
+        *_required(sa.Text, "month", "name", "digest", "hash", "seal"),
+        *_required(sa.BigInteger, "before", "seq", "last_payment"),
+        *_required(sa.Boolean, "finished"),
     )
     op.create_table(
         "archived_sums",
         *(sa.Column(name, sa.BigInteger, primary_key=True, autoincrement=False) for name in ("slot", "key")),
-        *required(sa.BigInteger, "at", "epoch", "chain_id", "left_by", "cost", "counted", "spent", "purchases"),
-        *required(sa.Boolean, "allowance", "outside"),
-        *required(sa.Text, "agent", "wallet", "origin", "payee", "asset", "scopes", "kind"),
+        *_required(sa.BigInteger, "at", "epoch", "chain_id", "left_by", "cost", "counted", "spent", "purchases"),
+        *_required(sa.Boolean, "allowance", "outside"),
+        *_required(sa.Text, "agent", "wallet", "origin", "payee", "asset", "scopes", "kind"),
         *(sa.Column(name, sa.Text) for name in ("customer", "team", "payee_name")),
     )
     op.create_index("archived_sums_at", "archived_sums", ["at"])
@@ -328,16 +320,25 @@ def _archives() -> None:
     _partial_index("archived_sums_customer", "archived_sums", ["customer", "agent", "at"], "customer IS NOT NULL")
     op.create_table(
         "archived_outflows",
-        sa.Column("chain_id", sa.BigInteger, primary_key=True),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet")),
+        *_keyed_by_place(),
         sa.Column("at", sa.BigInteger, primary_key=True),
-        *required(sa.Text, "amount"),
+        *_required(sa.Text, "amount"),
     )
     op.create_table(
         "archived_keys",
         sa.Column("first", _SERIAL, primary_key=True, autoincrement=False),
-        *required(sa.LargeBinary, "data"),
+        *_required(sa.LargeBinary, "data"),
     )
+
+
+def _required(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
+
+
+def _keyed_by_place(*more: str) -> list[sa.Column[Any]]:
+    """A primary key that starts with one wallet's token on one network."""
+    texts = (sa.Column(name, sa.Text, primary_key=True) for name in ("asset", "wallet", *more))
+    return [sa.Column("chain_id", sa.BigInteger, primary_key=True), *texts]
 
 
 def _partial_index(name: str, table: str, columns: list[str], where: str) -> None:
