@@ -5,24 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Row,
-    exists,
-    literal_column,
-    select,
-)
+from sqlalchemy import Row, exists, literal_column, select
 
 from policy.window import HOUR
 from signerd.core import holdings, purchases, tasks
 from signerd.core.archives import sums, unseen_transfers
-from signerd.core.archives.rows import (
-    Record,
-    WholePurchase,
-    as_written,
-    batched,
-    load_purchases,
-    payments_of,
-)
+from signerd.core.archives.rows import Record, WholePurchase, as_written, batched, load_purchases, payments_of
 from signerd.core.holdings import Holding, Place
 from signerd.core.payments import Payment
 from signerd.core.purchases import RENEWABLE

@@ -10,14 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import (
-    Column,
-    Text,
-    bindparam,
-    delete,
-    exists,
-    select,
-)
+from sqlalchemy import Column, Text, bindparam, delete, exists, select
 
 from policy.scopes import task_key
 from signerd.core import approvals, denials, purchases, tasks
@@ -25,13 +18,7 @@ from signerd.core.actors import Actor, Right
 from signerd.core.archives import archived_facts, sums, unseen_transfers
 from signerd.core.archives.checkpoint import Seal, resealing
 from signerd.core.archives.choosing import FIRST_OF_A_PAYMENT, HAS_PARENT, has_ended, unneeded_entries
-from signerd.core.archives.rows import (
-    Record,
-    delete_by,
-    load_purchases,
-    payments_of,
-    rows_by,
-)
+from signerd.core.archives.rows import Record, delete_by, load_purchases, payments_of, rows_by
 from signerd.core.holdings import Movement
 from signerd.core.store.session import Prepared
 from signerd.core.store.tables import core

@@ -6,14 +6,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Boolean,
-    Column,
-    ColumnElement,
-    bindparam,
-    delete,
-    select,
-)
+from sqlalchemy import Boolean, Column, ColumnElement, bindparam, delete, select
 
 from signerd.core.gate.request import exported_id
 from signerd.core.payments import Payment
