@@ -48,12 +48,12 @@ from signerd.queries.statement import this_month
 from signerd.review import stored_votes
 from signerd.text.values import counted, month_period
 
-# Each kind of line, how it leaves the store, and how many in one transaction. That takes about as long as a payment.
+# Each kind of line, how it leaves the store, and how many in one transaction. That takes no longer than a payment.
 _REMOVALS: dict[str, tuple[Callable[..., int], int]] = {
-    "purchase": (removing.remove_purchases, 4),
-    "task": (removing.remove_tasks, 8),
-    "movement": (removing.remove_movements, 10),
-    "entry": (removing.remove_entries, 40),
+    "purchase": (removing.remove_purchases, 2),
+    "task": (removing.remove_tasks, 4),
+    "movement": (removing.remove_movements, 5),
+    "entry": (removing.remove_entries, 20),
 }
 
 

@@ -86,7 +86,8 @@ async def test_a_long_bill_comes_in_parts_and_ends_in_its_total(monkeypatch, cou
     async def report(*_):
         total = {"payments": 1, **dict.fromkeys(("settled", "unsettled", "recorded", "spent"), "1.00")}
         lines = (total | {"customer": str(number)} for number in range(count))
-        return {"month": "", "timezone": "", "currency": "", "by": ["customer"], "lines": lines, "total": total}
+        heading = {"month": "", "timezone": "", "currency": "", "by": ["customer"], "archived_before": None}
+        return heading | {"lines": lines, "total": total}
 
     async def aside(_, work):
         return work()

@@ -82,6 +82,8 @@ def test_a_killed_or_stopped_holder_does_not_keep_the_lock_and_commits_nothing(u
     with subprocess.Popen([sys.executable, "-c", script, url], **pipes) as holder:
         try:
             holder.stdout.readline()
+            with database.transaction(write=False):
+                pass  # on a busy machine, connecting could use up the waiter's time
             holder.send_signal(how)
             note(database, "waiter")
         finally:

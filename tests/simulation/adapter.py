@@ -93,7 +93,7 @@ _CHANGED_FOR_THE_SIMULATION = (
     (writer, "_MAX_SECONDS", math.inf),
     (writer, "_MAX_GROUP", 6),
     (denials, "BURST", 2),
-    (archiving, "_REMOVALS", {kind: (remove, most // 4) for kind, (remove, most) in archiving._REMOVALS.items()}),
+    (archiving, "_REMOVALS", {kind: (remove, most // 2) for kind, (remove, most) in archiving._REMOVALS.items()}),
 )
 
 
