@@ -37,7 +37,7 @@ from tests.support.desk import SHELL, request
 from tests.support.fleet import AGENTS, Fleet
 from tests.support.signer import USDC
 
-_IN_A_JOB, _ROUNDS = 20, 3
+_IN_A_JOB, _ROUNDS = 20, 5
 _MONTHS = [midnight(date(date.today().year, month, 1), "UTC") for month in range(1, 13)]
 _now = _MONTHS[0]
 
