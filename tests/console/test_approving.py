@@ -148,7 +148,8 @@ def test_a_row_stays_put_whatever_happens_around_it(chromium, served, how):
         desk.approve(own), desk.approve(below)
         expect(page.locator("#pending")).to_contain_text("Nothing is waiting")
         assert is_there()
-        page.mouse.move(5, 400), review.blur()
+        review.blur()  # first, since the row goes as soon as nothing holds it
+        page.mouse.move(5, 400)
         expect(review).to_have_count(0)
 
 
